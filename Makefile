@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := cli scheduler runner providers workspace storage statemachine
+# The agent CLIs that the tests start against the model stand-in.
+AGENTS := @anthropic-ai/claude-code@2.1.358
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint format agents soak docs
+
+demo: .venv/installed
+	$(BIN)/loopd demo
+
+test: .venv/dev
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.venv/tree $(BIN)/lint-imports --no-cache
+
+format: .venv/dev
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+# Needs npm. Without it, the tests that start a real agent CLI are skipped.
+agents: .venv/installed
+	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
+
+soak: .venv/dev
+	$(BIN)/python tests/soak.py $(ARGS)
+
+docs: .venv/dev
+	$(BIN)/python tests/generated_docs.py
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loopd needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(PIP) -e .
+	mkdir -p .venv/tree/loopd
+	for folder in $(FOLDERS); do ln -sfn ../../../$$folder .venv/tree/loopd/$$folder; done
+	ln -sfn ../../../alembic .venv/tree/loopd/migrations
+	touch $@
+
+.venv/dev: .venv/installed
+	$(PIP) -e '.[dev]'
+	touch $@

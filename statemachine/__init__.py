@@ -1,0 +1,1 @@
+"""States, events, the fold and the transition table. Pure: no I/O and no clock."""

@@ -1,0 +1,19 @@
+"""Errors that a person can act on. Each message names the cause and the fix."""
+
+
+class LoopdError(Exception):
+    """A fault outside the user's input, such as an unreachable database."""
+
+    exit_code = 1
+
+
+class InputError(LoopdError):
+    """Bad usage, config or input. Nothing was started."""
+
+    exit_code = 2
+
+
+class OwnedError(LoopdError):
+    """Another process owns the run."""
+
+    exit_code = 5

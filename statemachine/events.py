@@ -1,0 +1,231 @@
+"""Everything that can happen to a run. Each docstring's first line goes into the manual."""
+
+import json
+from dataclasses import dataclass
+from typing import ClassVar
+
+from loopd.statemachine.pipeline import Brief, Pipeline
+from loopd.statemachine.records import Prose, ProseTable, Record
+from loopd.statemachine.results import Conversation, Progress, Result, Usage, Work
+from loopd.statemachine.states import PREPARE
+
+EVENTS: dict[str, type["Event"]] = {}
+
+
+class Event(Record):
+    type: ClassVar[str]
+    v: int = 1
+    """When a shape must change, raise this and upgrade old data in a before-validator."""
+    artifacts: dict[str, str] = {}
+    """The SHA-256 of each file that belongs to the event, by its path in the run's folder."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "type" in vars(cls):
+            EVENTS[cls.type] = cls
+
+
+class Stop(Record):
+    """Why a run rests."""
+
+    reason: str | None = None
+    detail: Prose = ""
+    remedy: str = ""
+    """The flags that `resume` needs to move the run on."""
+
+
+class Origin(Record):
+    run: str
+    seq: int
+    hash: str
+    changed: ProseTable = {}
+    """The flags with which the fork differs."""
+
+
+class RunCreated(Event):
+    """The task, config and prompts are frozen. A fork also names the point that it comes from."""
+
+    type = "run_created"
+    id: str
+    name: str
+    repo: str
+    worktree: str
+    branch: str
+    base: str
+    base_tree: str
+    base_branch: str
+    interactive: bool = False
+    pipeline: Pipeline
+    brief: Brief
+    origin: Origin | None = None
+    inherited: Progress | None = None
+
+
+class RunStarted(Event):
+    """An owner has taken the run from the queue."""
+
+    type = "run_started"
+
+
+class StepStarted(Event):
+    """loopd is about to start an agent, a gate or setup."""
+
+    type = "step_started"
+    step: int
+    phase: str
+    engine: str | None = None
+    adapter: str | None = None
+    """The kind of engine, which is all that is needed to read the step's output."""
+    model: str | None = None
+    continues: str | None = None
+    """The id of the conversation that the step picks up."""
+    baseline: bool = False
+    fingerprint: str | None = None
+    """Of the files that a reviewer must leave alone."""
+
+    @property
+    def actor(self) -> str:
+        return "/".join(filter(None, (self.engine, self.model))) or "driver"
+
+
+class StepEnded(Event):
+    """The outcome of the step in flight."""
+
+    seconds: float = 0
+    usage: Usage = Usage()
+    work: Work | None = None
+    conversation: Conversation | None = None
+
+
+class PhaseCompleted(StepEnded):
+    """A phase has its result: a commit, a green or red gate, a valid verdict, a ready branch."""
+
+    type = "phase_completed"
+    result: Result
+
+
+class BaselineChecked(StepEnded):
+    """A gate that is red has been tried on the base commit too."""
+
+    type = "baseline_checked"
+    passed: bool | None
+    """None if it could not be tried."""
+
+
+class VerdictMalformed(StepEnded):
+    """The reviewer gave no valid verdict. It is asked again, up to `verdict_retries` times."""
+
+    type = "verdict_malformed"
+    problem: Prose
+
+
+class StepFailed(StepEnded):
+    """The step has no result. A passing fault is tried again, up to `retries` times."""
+
+    type = "step_failed"
+    stop: Stop
+    passing: bool = False
+
+
+class QuestionAsked(StepFailed):
+    """The coder cannot go on without an answer from the user."""
+
+    type = "question_asked"
+
+
+class StepInterrupted(StepEnded):
+    """The step was stopped, or lost in a reboot. Its partial work is kept."""
+
+    type = "step_interrupted"
+    detail: Prose = ""
+
+
+class UsageLimitHit(StepEnded):
+    """The engine's login has reached a usage limit. The run waits until `wake_at`."""
+
+    type = "usage_limit_hit"
+    detail: Prose = ""
+    wake_at: str
+
+
+class PhaseSkipped(Event):
+    """The user chose to skip an optional phase."""
+
+    type = "phase_skipped"
+
+
+class ChangesAdopted(Event):
+    """The user's own commits or edits are now part of the run, and void its evidence."""
+
+    type = "changes_adopted"
+    work: Work
+
+
+class WorktreeLost(Event):
+    """The worktree is gone, and is made again from the last commit."""
+
+    type = "worktree_lost"
+
+
+class RunBlocked(Event):
+    """The run needs a person."""
+
+    type = "run_blocked"
+    stop: Stop
+
+
+class RoundLimitHit(RunBlocked):
+    """The last allowed round ended with blocking findings."""
+
+    type = "round_limit_hit"
+
+
+class RunPaused(Event):
+    """The user paused the run."""
+
+    type = "run_paused"
+
+
+class RunCancelled(Event):
+    """The user cancelled the run. Its branch and worktree stay."""
+
+    type = "run_cancelled"
+
+
+class RunResumed(Event):
+    """A new owner carries on, with whatever the user changed."""
+
+    type = "run_resumed"
+    message: Prose | None = None
+    from_phase: str | None = None
+    allow: tuple[str, ...] = ()
+    changed: ProseTable = {}
+    """The flags that changed the pipeline or the brief."""
+    pipeline: Pipeline | None = None
+    brief: Brief | None = None
+    new_gate: bool = False
+    new_setup: bool = False
+    interactive: bool | None = None
+
+    def voids(self, step: StepStarted) -> bool:
+        """Whether a step in flight must be ended first, since these changes leave it no meaning."""
+        if self.from_phase or self.new_setup or (self.new_gate and step.engine is None):
+            return True
+        return self.pipeline is not None and step.phase not in (PREPARE, *self.pipeline.names())
+
+
+def parse_event(name: str, data: str) -> Event:
+    return EVENTS[name].model_validate(json.loads(data))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event in its place in the journal."""
+
+    seq: int
+    at: str
+    event: Event
+    source: str
+    dest: str
+    actor: str
+    hash: str

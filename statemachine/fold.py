@@ -1,0 +1,211 @@
+"""The fold: from a run and an event to the next run.
+
+`absorb` takes in what an event says. The table then chooses a state, and the journal records it.
+`fold` applies that recorded state and never chooses again, so old runs outlive a new table.
+"""
+
+from loopd.statemachine import events, results
+from loopd.statemachine.events import Entry, Event, Stop
+from loopd.statemachine.pipeline import CODER_KINDS
+from loopd.statemachine.results import Progress, Round, Work
+from loopd.statemachine.run import Run, Strikes
+from loopd.statemachine.states import BLOCKED, PREPARE, QUEUED, RESTING, STOPPED, WAITING
+
+
+def fold(run: Run | None, entry: Entry) -> Run:
+    run = absorb(run, entry.event)
+    if entry.dest not in (*STOPPED, QUEUED, run.phase):
+        run = run.but(phase=entry.dest, conversation=None, setback=None)
+    return run.but(
+        state=entry.dest,
+        stop=run.stop if entry.dest in RESTING else Stop(),
+        wake_at=run.wake_at if entry.dest == WAITING else None,
+        seq=entry.seq,
+        hash=entry.hash,
+        created_at=run.created_at or entry.at,
+        updated_at=entry.at,
+    )
+
+
+def absorb(run: Run | None, event: Event) -> Run:
+    if run is None:
+        return _created(event)
+    match event:
+        case events.StepStarted():
+            return _step_started(run, event)
+        case events.StepEnded():
+            return _outcome(_step_ended(run, event), event)
+        case events.PhaseSkipped():
+            return run.but(progress=_finish(run.progress, run.state))
+        case events.ChangesAdopted():
+            return run.but(progress=_moved(run.progress, event.work.but(docs_only=False)))
+        case events.WorktreeLost():
+            return run.but(checked_out=False, prepared=False, step=None)
+        case events.RunBlocked():
+            return run.but(stop=event.stop)
+        case events.RunPaused() | events.RunCancelled():
+            return run.but(stop=Stop())
+        case events.RunResumed():
+            return _amended(_afresh(run) if run.state == BLOCKED else run, event)
+    return run
+
+
+def _created(event: Event) -> Run:
+    if not isinstance(event, events.RunCreated):
+        raise ValueError(f"a journal starts with run_created, not {event.type}")
+    return Run(
+        created=event,
+        pipeline=event.pipeline,
+        brief=event.brief,
+        interactive=event.interactive,
+        progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+    )
+
+
+def _step_started(run: Run, event: events.StepStarted) -> Run:
+    progress = run.progress.but(pinned=run.state) if run.kind in CODER_KINDS else run.progress
+    return run.but(
+        steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
+    )
+
+
+def _step_ended(run: Run, event: events.StepEnded) -> Run:
+    return run.but(
+        step=None,
+        usage=run.usage + event.usage,
+        seconds=run.seconds + event.seconds,
+        conversation=event.conversation,
+        progress=_moved(run.progress, event.work) if event.work else run.progress,
+    )
+
+
+def _outcome(run: Run, event: events.StepEnded) -> Run:
+    strikes = run.strikes
+    match event:
+        case events.PhaseCompleted():
+            run = run.but(setback=None, strikes=strikes.but(faults=0, malformed=0, limits=0))
+            return _completed(run, event.result)
+        case events.BaselineChecked():
+            baselines = run.progress.baselines | {run.state: event.passed}
+            return run.but(progress=run.progress.but(baselines=baselines))
+        case events.VerdictMalformed():
+            return run.but(
+                strikes=strikes.but(malformed=strikes.malformed + 1),
+                setback=event.problem,
+                stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
+            )
+        case events.StepFailed():
+            return run.but(strikes=strikes.but(faults=strikes.faults + 1), stop=event.stop)
+        case events.UsageLimitHit():
+            return run.but(
+                strikes=strikes.but(limits=strikes.limits + 1),
+                stop=Stop(reason="usage_limit", detail=event.detail),
+                wake_at=event.wake_at,
+            )
+    return run
+
+
+def _completed(run: Run, result: results.Result) -> Run:
+    progress, strikes, phase = run.progress, run.strikes, run.state
+    match result:
+        case results.Prepared():
+            leftovers = tuple(sorted({*run.leftovers, *result.leftovers}))
+            return run.but(checked_out=True, prepared=True, leftovers=leftovers)
+        case results.Coded():
+            progress = _coded(run, result).but(heard=run.step_guidance)
+            refusals = 0 if result.refusal is None else strikes.refusals + 1
+            strikes = strikes.but(refusals=refusals, protected=bool(progress.violations))
+        case results.Gated():
+            progress = progress.but(gates=progress.gates | {phase: result})
+            reds = 0 if result.passed else strikes.red_gates.get(phase, 0) + 1
+            strikes = strikes.but(red_gates=strikes.red_gates | {phase: reds})
+        case results.Reviewed():
+            number = latest.number + 1 if (latest := progress.latest(phase)) else 1
+            progress = progress.but(
+                rounds=(*progress.rounds, Round(phase=phase, number=number, review=result)),
+                judged=progress.judged | {phase: result.tree},
+                heard=run.step_guidance,
+            )
+        case results.Delivered():
+            return run.but(description=result.description)
+    return run.but(progress=progress, strikes=strikes)
+
+
+def _coded(run: Run, result: results.Coded) -> Progress:
+    progress = _finish(run.progress, run.state).but(refusal=result.refusal)
+    if run.kind != "address":
+        return progress.but(summaries=progress.summaries | {run.state: result.summary})
+    # What the coder was told of is judged again, even if the tree is the same.
+    return progress.but(
+        gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
+        judged={
+            phase: tree for phase, tree in progress.judged.items() if progress.is_approved(phase)
+        },
+        rounds=tuple(
+            round.but(answer=result.response or result.summary) if round.is_open else round
+            for round in progress.rounds
+        ),
+    )
+
+
+def _finish(progress: Progress, *phases: str) -> Progress:
+    return progress.but(pinned=None, finished=tuple(dict.fromkeys((*progress.finished, *phases))))
+
+
+def _moved(progress: Progress, work: Work) -> Progress:
+    """The code has changed. An approval carries over a change to the docs alone."""
+    carried = [phase for phase in progress.judged if work.docs_only and progress.is_approved(phase)]
+    return progress.but(
+        head=work.head,
+        tree=work.tree,
+        draft=work.draft,
+        protected=work.protected,
+        refusal=progress.refusal if work.draft else None,
+        judged=progress.judged | dict.fromkeys(carried, work.tree),
+    )
+
+
+def _afresh(run: Run) -> Run:
+    """The user has seen why the run is blocked, and may have mended what made a gate red."""
+    green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
+    return run.but(strikes=Strikes(), progress=run.progress.but(gates=green))
+
+
+def _amended(run: Run, event: events.RunResumed) -> Run:
+    pipeline, progress = event.pipeline or run.pipeline, run.progress
+    if event.new_gate:
+        progress = progress.but(gates={}, baselines={})
+    if progress.pinned not in pipeline.names(*CODER_KINDS):
+        progress = progress.but(pinned=None)
+    progress = progress.but(
+        guidance=(*progress.guidance, *_guidance(run.stop, event.message)),
+        allowed=(*progress.allowed, *event.allow),
+    )
+    run = run.but(
+        pipeline=pipeline,
+        brief=event.brief or run.brief,
+        interactive=run.interactive if event.interactive is None else event.interactive,
+        prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
+        progress=progress,
+    )
+    return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
+
+
+def _guidance(stop: Stop, message: str | None) -> list[str]:
+    if stop.reason != "needs_input":
+        return [message] if message else []
+    answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
+    return [f"The coder asked: {stop.detail}\nThe user answered: {answer}"]
+
+
+def _rewound(run: Run, start: str) -> Run:
+    """Do `start` and what follows again. Earlier coders are passed over; earlier checks are not."""
+    names, coders = run.pipeline.names(), run.pipeline.names(*CODER_KINDS)
+    earlier = names[: names.index(start)]
+    progress = _finish(run.progress.but(finished=()), *(n for n in earlier if n in coders)).but(
+        gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
+        judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
+    )
+    if start in coders:
+        return run.but(progress=progress.but(pinned=start), conversation=None)
+    return run.but(progress=progress.but(refusal=None), conversation=None)

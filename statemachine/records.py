@@ -1,0 +1,37 @@
+"""The base of every value that the journal stores."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, SerializationInfo
+
+from loopd.statemachine.secrets import Secrets
+
+
+class Record(BaseModel):
+    """An immutable value. A field added later needs a default, so that old journals still load."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates, which undecodable arguments and JSON escapes can bring in."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def _masked(value: Any, info: SerializationInfo) -> Any:
+    if isinstance(value, str):
+        return storable(info.context.mask(value) if isinstance(info.context, Secrets) else value)
+    if isinstance(value, dict):
+        return {key: _masked(item, info) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item, info) for item in value]
+    return value
+
+
+# Text from people, agents or programs. The journal masks secrets in fields of these types, and
+# leaves names, paths and hashes alone, since masking would break those.
+Prose = Annotated[str, PlainSerializer(_masked)]
+ProseTable = Annotated[dict[str, Any], PlainSerializer(_masked)]

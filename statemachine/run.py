@@ -1,0 +1,70 @@
+"""A run's state. Only the fold makes one."""
+
+from loopd.statemachine.events import RunCreated, StepStarted, Stop
+from loopd.statemachine.pipeline import Brief, Kind, Pipeline
+from loopd.statemachine.records import Record
+from loopd.statemachine.results import Conversation, Progress, Usage
+from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
+
+
+class Strikes(Record):
+    """Failures in a row. They outlast crashes and pauses; resuming a blocked run clears them."""
+
+    faults: int = 0
+    malformed: int = 0
+    limits: int = 0
+    refusals: int = 0
+    protected: bool = False
+    red_gates: dict[str, int] = {}
+
+
+class Run(Record):
+    created: RunCreated
+    pipeline: Pipeline
+    brief: Brief
+    interactive: bool
+    progress: Progress
+
+    state: str = QUEUED
+    phase: str | None = None
+    """The working state that the run is in, or was in last."""
+    stop: Stop = Stop()
+    wake_at: str | None = None
+
+    checked_out: bool = False
+    """The worktree was once complete, so it may hold work."""
+    prepared: bool = False
+    leftovers: tuple[str, ...] = ()
+    description: str | None = None
+
+    steps: int = 0
+    step: StepStarted | None = None
+    """The step that has begun and has no outcome yet."""
+    step_guidance: int = 0
+    conversation: Conversation | None = None
+    setback: str | None = None
+    """What was wrong with the previous attempt at this phase."""
+    strikes: Strikes = Strikes()
+    usage: Usage = Usage()
+    seconds: float = 0
+
+    seq: int = 0
+    hash: str = ""
+    created_at: str = ""
+    updated_at: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.created.id
+
+    @property
+    def stopped(self) -> bool:
+        return self.state in STOPPED
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of the current state, if it is a working one."""
+        if self.state == PREPARE:
+            return "prepare"
+        phase = self.pipeline.phase(self.state)
+        return phase.kind if phase else None

@@ -1,0 +1,39 @@
+"""Recognises secrets, to keep them out of the journal and off the screen."""
+
+import re
+from collections.abc import Mapping
+
+MASK = "***"
+# Shorter values are words like "true" or "dummy"; masking those would garble ordinary text.
+SHORTEST_SECRET = 8
+
+_SECRET_NAME = re.compile(r"(^|_)(API)?(KEY|TOKEN|SECRET|PASSWD|CREDENTIALS?)$|PASSWORD$", re.I)
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/\"']{1,512}@")
+_KEY_SHAPE = re.compile(
+    r"\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})",
+    re.ASCII,
+)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable holds a secret. A path only points to one."""
+    return len(value) >= SHORTEST_SECRET and value[0] != "/" and bool(_SECRET_NAME.search(name))
+
+
+class Secrets:
+    """Masks the values of secret variables, passwords in URLs and well-known key formats."""
+
+    def __init__(self, *environments: Mapping[str, str]) -> None:
+        values = {
+            value
+            for environment in environments
+            for name, value in environment.items()
+            if is_secret(name, value)
+        }
+        self._values = sorted(values, key=len, reverse=True)
+
+    def mask(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return _KEY_SHAPE.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}@", text))

@@ -1,0 +1,148 @@
+"""The transition table. Nothing else chooses a state.
+
+Rows are tried from the top, and the first whose guard holds wins. `NEXT` stands for the rows of
+`ONWARD`, which find the first thing that the run still owes. That is why a change after approval,
+a hand edit and `--from git` need no rows of their own: each just leaves a check owed again.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from transitions import Machine
+
+from loopd.statemachine import events, guards
+from loopd.statemachine.events import Event
+from loopd.statemachine.fold import absorb
+from loopd.statemachine.pipeline import CODER_KINDS, Phase
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import (
+    ADDRESS,
+    BLOCKED,
+    CANCELLED,
+    DONE,
+    GIT,
+    PAUSED,
+    PREPARE,
+    QUEUED,
+    RESTING,
+    STOPPED,
+    WAITING,
+)
+
+# Groups of states. The space keeps them apart from any phase's name.
+WORKING = "any phase"
+CODER = "a coder's phase"
+GATE = "a gate"
+REVIEW = "a review"
+OPTIONAL = "an optional phase"
+SAME = "the same"
+NEXT = "what is owed"
+
+
+@dataclass(frozen=True)
+class Row:
+    event: type[Event]
+    sources: tuple[str, ...]
+    dest: str
+    guard: Callable[[Run, Event], bool] | None = None
+
+
+TABLE = (
+    Row(events.RunStarted, (QUEUED,), PREPARE),
+    Row(events.StepStarted, (WORKING,), SAME),
+    Row(events.PhaseCompleted, (GIT,), DONE, guards.proven),
+    Row(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
+    Row(events.PhaseCompleted, (WORKING,), NEXT),
+    Row(events.BaselineChecked, (GATE,), NEXT),
+    Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
+    Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
+    Row(events.WorktreeLost, (WORKING,), PREPARE),
+    Row(events.StepInterrupted, (WORKING,), NEXT),
+    Row(events.StepFailed, (WORKING,), SAME, guards.may_retry),
+    Row(events.StepFailed, (WORKING,), BLOCKED),
+    Row(events.QuestionAsked, (CODER,), BLOCKED),
+    Row(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
+    Row(events.VerdictMalformed, (REVIEW,), BLOCKED),
+    Row(events.RoundLimitHit, (REVIEW,), BLOCKED),
+    Row(events.UsageLimitHit, (WORKING,), WAITING),
+    Row(events.RunBlocked, (WORKING,), BLOCKED),
+    Row(events.RunPaused, (QUEUED, WORKING, WAITING), PAUSED),
+    Row(events.RunCancelled, (QUEUED, WORKING, *RESTING), CANCELLED),
+    Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), NEXT),
+)
+
+ONWARD: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
+    (WORKING, guards.in_flight),
+    (PREPARE, guards.unprepared),
+    (CODER, guards.unfinished),
+    (ADDRESS, guards.repairable),
+    (WORKING, guards.owed),
+)
+
+
+class Refused(Exception):
+    """The table has no row for this event in this state."""
+
+
+def next_state(run: Run, event: Event) -> str:
+    return _router(run.pipeline.phases).route(absorb(run, event), event)
+
+
+def members(group: str, phases: tuple[Phase, ...]) -> list[str]:
+    """The states that a name in the table stands for."""
+    groups = {
+        WORKING: [phase.name for phase in phases] + [PREPARE],
+        CODER: [phase.name for phase in phases if phase.kind in CODER_KINDS],
+        GATE: [phase.name for phase in phases if phase.kind == "gate"],
+        REVIEW: [phase.name for phase in phases if phase.kind == "review"],
+        OPTIONAL: [phase.name for phase in phases if phase.optional],
+    }
+    return groups.get(group, [group])
+
+
+class _Router:
+    """The table as a `transitions` machine. It has no callbacks, so routing has no effects."""
+
+    state: str
+    trigger: Callable[[str, Run, Event], bool]
+
+    def __init__(self, phases: tuple[Phase, ...]) -> None:
+        self._lock = threading.Lock()
+        states = [QUEUED, *members(WORKING, phases), *STOPPED]
+        self._machine = Machine(
+            self, states, initial=QUEUED, auto_transitions=False, ignore_invalid_triggers=True
+        )
+        for row in TABLE:
+            sources = [state for group in row.sources for state in members(group, phases)]
+            for dest, conditions in _targets(row, phases):
+                self._machine.add_transition(row.event.type, [*sources], dest, [*conditions])
+
+    def route(self, run: Run, event: Event) -> str:
+        with self._lock:
+            # A new config may have dropped the phase that the run was in.
+            known = run.state in self._machine.states
+            self._machine.set_state(run.state if known else PAUSED)
+            if self.trigger(event.type, run, event):
+                return self.state
+        raise Refused(f"{event.type} cannot happen in the state {run.state}")
+
+
+def _targets(
+    row: Row, phases: tuple[Phase, ...]
+) -> Iterator[tuple[str, list[Callable[[Run, Event], bool]]]]:
+    conditions = [row.guard] if row.guard else []
+    if row.dest != NEXT:
+        yield ("=" if row.dest == SAME else row.dest), conditions
+        return
+    for group, test in ONWARD:
+        for phase in members(group, phases):
+            yield phase, [*conditions, partial(_holds, test, phase)]
+
+
+def _holds(test: Callable[[Run, str], bool], phase: str, run: Run, event: Event) -> bool:
+    return test(run, phase)
+
+
+_router = lru_cache(maxsize=32)(_Router)

@@ -1,0 +1,133 @@
+"""A reviewer's verdict, and the strict reading of one. Whatever is in doubt is malformed."""
+
+import json
+import re
+from typing import Any, Literal
+
+from loopd.statemachine.records import Prose, Record, storable
+
+MAX_BYTES = 1024 * 1024
+_FENCED = re.compile(r"(`{3,}|~{3,})[ \t]*(?:json)?\s(.*)\1", re.DOTALL | re.IGNORECASE)
+
+_FINDINGS_SCHEMA = {
+    "type": "array",
+    "items": {
+        "type": "object",
+        "properties": {
+            "file": {"type": ["string", "null"]},
+            "line": {"type": ["integer", "null"]},
+            "issue": {"type": "string"},
+        },
+        "required": ["issue"],
+    },
+}
+SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "verdict": {"type": "string", "description": "APPROVED or CHANGES_REQUESTED"},
+        "summary": {"type": "string"},
+        "blocking": _FINDINGS_SCHEMA,
+        "nits": _FINDINGS_SCHEMA,
+    },
+    "required": ["verdict"],
+}
+
+
+class MalformedVerdict(ValueError):
+    """The message tells the reviewer what to correct."""
+
+
+class Finding(Record):
+    issue: Prose
+    file: Prose | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file and self.line else self.file
+        return f"{place}: {self.issue}" if place else self.issue
+
+
+class Verdict(Record):
+    verdict: Literal["APPROVED", "CHANGES_REQUESTED"]
+    summary: Prose = ""
+    blocking: tuple[Finding, ...] = ()
+    nits: tuple[Finding, ...] = ()
+
+    @property
+    def approved(self) -> bool:
+        return self.verdict == "APPROVED" and not self.blocking
+
+
+def parse_verdict(text: str) -> Verdict:
+    fields = _one_object(text)
+    word = fields.get("verdict")
+    word = word.upper() if isinstance(word, str) and word.isascii() else None
+    if word not in ("APPROVED", "CHANGES_REQUESTED"):
+        raise MalformedVerdict('"verdict" must be APPROVED or CHANGES_REQUESTED')
+    summary = fields.get("summary") or ""
+    if not isinstance(summary, str):
+        raise MalformedVerdict('"summary" must be a string')
+    blocking, nits = _findings(fields, "blocking"), _findings(fields, "nits")
+    if word == "CHANGES_REQUESTED":
+        if not blocking:
+            raise MalformedVerdict('CHANGES_REQUESTED needs at least one finding in "blocking"')
+        return Verdict(
+            verdict="CHANGES_REQUESTED", summary=storable(summary), blocking=blocking, nits=nits
+        )
+    if blocking:
+        raise MalformedVerdict('APPROVED contradicts the findings in "blocking"')
+    # Findings under a misspelt key must not pass as an approval.
+    for key, value in fields.items():
+        if key not in SCHEMA["properties"] and value and isinstance(value, list | dict):
+            raise MalformedVerdict(f'{key!r} is no key of a verdict; use "blocking" or "nits"')
+    return Verdict(verdict="APPROVED", summary=storable(summary), nits=nits)
+
+
+def _one_object(text: str) -> dict[str, Any]:
+    if len(text) > MAX_BYTES:
+        raise MalformedVerdict(f"the verdict is longer than {MAX_BYTES:,} bytes")
+    text = text.removeprefix("\ufeff").strip()
+    if not text:
+        raise MalformedVerdict("no verdict was given")
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[2]
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats)
+    except MalformedVerdict:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise MalformedVerdict(f"it is not exactly one JSON object ({error})") from None
+    if not isinstance(value, dict):
+        raise MalformedVerdict("it is JSON, but not an object")
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    seen: set[str] = set()
+    for key, _ in pairs:
+        if key.lower() in seen:
+            raise MalformedVerdict(f"the key {key!r} is repeated")
+        seen.add(key.lower())
+    return dict(pairs)
+
+
+def _findings(fields: dict[str, Any], key: str) -> tuple[Finding, ...]:
+    items = fields.get(key, [])
+    if not isinstance(items, list):
+        raise MalformedVerdict(f'"{key}" must be a list')
+    return tuple(_finding(item, key) for item in items)
+
+
+def _finding(item: object, key: str) -> Finding:
+    if isinstance(item, str) and key == "nits":
+        item = {"issue": item}
+    issue = (item.get("issue") or item.get("summary")) if isinstance(item, dict) else None
+    if not isinstance(item, dict) or not isinstance(issue, str) or not issue.strip():
+        raise MalformedVerdict(f'each finding in "{key}" must be an object with an "issue"')
+    # The place is only a hint, so an odd one does not cost a whole review.
+    file, line = item.get("file"), re.match(r"[0-9]{1,9}", str(item.get("line")))
+    return Finding(
+        issue=storable(issue.strip()),
+        file=storable(file) if isinstance(file, str) and file else None,
+        line=int(line[0]) if line else None,
+    )

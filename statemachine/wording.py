@@ -1,0 +1,52 @@
+"""Small helpers for the sentences that people and agents read."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\))")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Without colours, and without anything else that a terminal would obey."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listing(items: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def shorten(text: str, most: int) -> str:
+    """Keep the head and the tail, since the first error and the summary stand at the two ends."""
+    if len(text) <= most:
+        return text
+    head, tail = text[: most // 4], text[-(most - most // 4) :]
+    return f"{head}\n[… {len(text) - most:,} characters left out …]\n{tail}"
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing."""
+    import difflib  # slow to load, and needed only for errors
+
+    matches = difflib.get_close_matches(word, list(known), 1)
+    return f" Did you mean `{matches[0]}`?" if matches else ""
