@@ -1,0 +1,73 @@
+"""Runs, their journal, and requests to pause or cancel."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("phase", sa.Text),
+        sa.Column("round", sa.Integer, nullable=False),
+        sa.Column("reason", sa.Text),
+        sa.Column("detail", sa.Text, nullable=False),
+        sa.Column("remedy", sa.Text, nullable=False),
+        sa.Column("unchecked", sa.Text, nullable=False),
+        sa.Column("repo", sa.Text, nullable=False),
+        sa.Column("worktree", sa.Text, nullable=False),
+        sa.Column("branch", sa.Text, nullable=False),
+        sa.Column("base", sa.Text, nullable=False),
+        sa.Column("head", sa.Text, nullable=False),
+        sa.Column("tokens", sa.BigInteger),
+        sa.Column("cost_usd", sa.Float),
+        sa.Column("wake_at", sa.Text),
+        sa.Column("description", sa.Text),
+        sa.Column("created_at", sa.Text, nullable=False),
+        sa.Column("updated_at", sa.Text, nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("hash", sa.Text, nullable=False),
+        sa.Column("epoch", sa.Integer, nullable=False),
+        sa.Column("owner", sa.Text),
+    )
+    op.create_index("runs_by_age", "runs", ["created_at"])
+    for column in ("name", "repo", "state"):
+        op.create_index(f"runs_by_{column}", "runs", [column, "created_at"])
+    unfinished = sa.text("state NOT IN ('done', 'cancelled')")
+    op.create_index(
+        "one_unfinished_run_on_a_branch",
+        "runs",
+        ["repo", "branch"],
+        unique=True,
+        sqlite_where=unfinished,
+        postgresql_where=unfinished,
+    )
+
+    texts = ("at", "event", "from_state", "to_state", "actor", "data", "prev_hash", "hash")
+    op.create_table(
+        "journal",
+        sa.Column("run_id", sa.Text, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+    )
+    # INSERT OR REPLACE deletes a row without firing the delete trigger.
+    taken = "WHEN EXISTS (SELECT 1 FROM journal WHERE run_id = NEW.run_id AND seq = NEW.seq)"
+    for action, condition in (("update", ""), ("delete", ""), ("insert", taken)):
+        op.execute(
+            f"CREATE TRIGGER journal_guards_{action} BEFORE {action} ON journal {condition} "
+            "BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END"
+        )
+
+    op.create_table(
+        "requests",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("run_id", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("actor", sa.Text, nullable=False),
+    )
+    op.create_index("requests_by_run", "requests", ["run_id"])

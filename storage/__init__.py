@@ -1,0 +1,1 @@
+"""The tables, the journal and the ownership of runs."""

@@ -1,0 +1,123 @@
+"""The stored form of the journal: its rows, their hash chain, and the replay that checks it."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from loopd.statemachine.errors import LoopdError
+from loopd.statemachine.events import Entry, parse_event
+from loopd.statemachine.fold import fold
+from loopd.statemachine.run import Run
+from loopd.storage import tables
+
+
+class Link(NamedTuple):
+    """A row of the table `journal`."""
+
+    run_id: str
+    seq: int
+    at: str
+    event: str
+    from_state: str
+    to_state: str
+    actor: str
+    data: str
+    prev_hash: str
+    hash: str = ""
+
+    def digest(self) -> str:
+        text = json.dumps(self[:9], separators=(",", ":"), default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def entry(self) -> Entry:
+        event = parse_event(self.event, self.data)
+        return Entry(
+            self.seq, self.at, event, self.from_state, self.to_state, self.actor, self.hash
+        )
+
+
+class Damage(LoopdError):
+    """The stored history is not what loopd wrote."""
+
+    def __init__(self, run_id: str, seq: int, problem: str) -> None:
+        super().__init__(
+            f"run {run_id} is damaged at entry {seq}: {problem}. "
+            f"`loopd fork {run_id} --at SEQ` carries on from an entry before it."
+        )
+        self.seq, self.problem = seq, problem
+
+
+def read_links(connection: Connection, run_id: str, after: int = 0) -> list[Link]:
+    journal = tables.journal
+    query = select(journal).where(journal.c.run_id == run_id, journal.c.seq > after)
+    return [Link(*row) for row in connection.execute(query.order_by(journal.c.seq))]
+
+
+def replay(links: Sequence[Link]) -> Iterator[tuple[Entry, Run]]:
+    """Each entry with the run after it. Raises `Damage` at the first one that is not sound."""
+    run: Run | None = None
+    for seq, link in enumerate(links, start=1):
+        if link.seq != seq:
+            raise Damage(link.run_id, seq, "the entry was removed")
+        if link.hash != link.digest():
+            raise Damage(link.run_id, seq, "the entry was edited or moved: its hash does not match")
+        if link.prev_hash != (run.hash if run else ""):
+            raise Damage(link.run_id, seq, "the entry does not follow from the one before it")
+        if run and link.from_state != run.state:
+            raise Damage(link.run_id, seq, f"it starts in {link.from_state}, not in {run.state}")
+        try:
+            entry = link.entry()
+            run = fold(run, entry)
+        except (KeyError, ValueError) as error:
+            problem = f"this loopd cannot read the event {link.event!r}; a newer one may"
+            raise Damage(link.run_id, seq, problem) from error
+        yield entry, run
+
+
+def load(connection: Connection, run_id: str) -> Run:
+    """Replay the journal, and check that it ends where the row in `runs` says."""
+    run = None
+    for _, run in replay(read_links(connection, run_id)):  # noqa: B007
+        pass
+    query = select(tables.runs).where(tables.runs.c.id == run_id)
+    row = connection.execute(query).mappings().first()
+    if run is None or (row and run.seq < row["seq"]):
+        raise Damage(run_id, run.seq + 1 if run else 1, "the journal is cut off here")
+    if row is None:
+        raise Damage(run_id, run.seq, "the run's row in `runs` is missing")
+    for column, value in summary(run).items():
+        if row[column] != value:
+            problem = f"`runs.{column}` is {row[column]!r}, but the journal gives {value!r}"
+            raise Damage(run_id, run.seq, problem)
+    return run
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """The columns of `runs` that follow from the journal."""
+    created = run.created
+    return {
+        "seq": run.seq,
+        "hash": run.hash,
+        "name": created.name,
+        "state": run.state,
+        "phase": run.phase,
+        "round": run.progress.round,
+        "reason": run.stop.reason,
+        "detail": run.stop.detail,
+        "remedy": run.stop.remedy,
+        "unchecked": ",".join(run.pipeline.unchecked),
+        "repo": created.repo,
+        "worktree": created.worktree,
+        "branch": created.branch,
+        "base": created.base,
+        "head": run.progress.head,
+        "tokens": run.usage.tokens,
+        "cost_usd": run.usage.cost_usd,
+        "wake_at": run.wake_at,
+        "description": run.description,
+        "created_at": run.created_at,
+        "updated_at": run.updated_at,
+    }

@@ -1,0 +1,141 @@
+"""An owner's hold on a run, and the only way to append to its journal."""
+
+import getpass
+import json
+import os
+import socket
+from contextlib import suppress
+from typing import BinaryIO, Self
+
+from sqlalchemy import bindparam, delete, exc, insert, select, update
+
+from loopd.statemachine.errors import LoopdError, OwnedError
+from loopd.statemachine.events import Entry, Event, RunCreated
+from loopd.statemachine.fold import fold
+from loopd.statemachine.records import storable
+from loopd.statemachine.run import Run
+from loopd.statemachine.secrets import Secrets
+from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
+from loopd.storage import chain, clock, locks
+from loopd.storage.database import Database
+from loopd.storage.tables import journal, requests, runs
+
+_APPEND = insert(journal)
+_ADVANCE = update(runs).where(
+    runs.c.id == bindparam("run"),
+    runs.c.seq == bindparam("last_seq"),
+    runs.c.epoch == bindparam("my_epoch"),
+)
+
+
+class BranchTaken(LoopdError):
+    """Another unfinished run works on the branch."""
+
+    exit_code = 2
+
+
+def user() -> str:
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = str(os.getuid())
+    return storable(f"{name}@{socket.gethostname()}")
+
+
+class Journal:
+    """The lock says that the owner lives. The epoch fences out one that has lost its lock."""
+
+    def __init__(self, database: Database, lock: BinaryIO, run: Run, epoch: int) -> None:
+        self.database, self.run = database, run
+        self.secrets = Secrets(os.environ)
+        self._lock, self._epoch = lock, epoch
+
+    @classmethod
+    def create(cls, database: Database, event: RunCreated, secrets: Secrets) -> Self:
+        lock = _own(database, event.id, locks.CLAIM_SECONDS)
+        link, _, run = _extend(None, event.id, event, QUEUED, user(), secrets)
+        row = chain.summary(run) | {"id": run.id, "epoch": 1, "owner": _this_process()}
+        try:
+            with database.writing() as connection:
+                connection.execute(insert(runs), row)
+                connection.execute(_APPEND, link._asdict())
+        except exc.IntegrityError:
+            lock.close()
+            raise _branch_taken(run) from None
+        return cls(database, lock, run, epoch=1)
+
+    @classmethod
+    def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
+        lock = _own(database, run_id, seconds)
+        take = update(runs).where(runs.c.id == run_id).returning(runs.c.epoch)
+        try:
+            with database.writing() as connection:
+                epoch = connection.scalar(
+                    take.values(epoch=runs.c.epoch + 1, owner=_this_process())
+                )
+            with database.reading() as connection:
+                return cls(database, lock, chain.load(connection, run_id), epoch or 0)
+        except BaseException:
+            lock.close()
+            raise
+
+    def append(self, event: Event, dest: str, actor: str) -> Entry:
+        link, entry, run = _extend(self.run, self.run.id, event, dest, actor, self.secrets)
+        expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self._epoch}
+        try:
+            with self.database.writing() as connection:
+                if connection.execute(_ADVANCE, chain.summary(run) | expected).rowcount != 1:
+                    raise OwnedError(f"another process has taken over run {run.id}")
+                connection.execute(_APPEND, link._asdict())
+                if dest in (PAUSED, CANCELLED):
+                    met = (requests.c.kind != "cancel") | (dest == CANCELLED)
+                    connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
+        except exc.IntegrityError:
+            raise _branch_taken(run) from None
+        self.run = run
+        return entry
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """A run that is left in the middle keeps its owner's name, and so shows as interrupted."""
+        mine = update(runs).where(runs.c.id == self.run.id, runs.c.epoch == self._epoch)
+        with self._lock, suppress(LoopdError):
+            if self.run.stopped:
+                with self.database.writing() as connection:
+                    connection.execute(mine.values(owner=None))
+
+
+def _extend(
+    run: Run | None, run_id: str, event: Event, dest: str, actor: str, secrets: Secrets
+) -> tuple[chain.Link, Entry, Run]:
+    """The next run is folded from the stored text, exactly as a replay will fold it."""
+    data = json.dumps(event.model_dump(context=secrets), separators=(",", ":"))
+    seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
+    link = chain.Link(run_id, seq, clock.stamp(), event.type, source, dest, actor, data, previous)
+    link = link._replace(hash=link.digest())
+    entry = link.entry()
+    return link, entry, fold(run, entry)
+
+
+def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:
+    if lock := locks.acquire(database.home.owner_lock(run_id), seconds):
+        return lock
+    with database.reading() as connection:
+        owner = connection.scalar(select(runs.c.owner).where(runs.c.id == run_id))
+    raise OwnedError(
+        f"run {run_id} is being driven by {owner or 'another process'}. "
+        f"Watch it with `loopd logs {run_id} -f`, or stop it with `loopd pause {run_id}`."
+    )
+
+
+def _this_process() -> str:
+    return f"{user()} (pid {os.getpid()})"
+
+
+def _branch_taken(run: Run) -> BranchTaken:
+    return BranchTaken(
+        f"another unfinished run works on the branch {run.created.branch}. "
+        "Finish or cancel that run, or choose another branch with --branch."
+    )

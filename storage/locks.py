@@ -1,0 +1,47 @@
+"""File locks. The kernel frees one when its holder dies, so a held lock proves a living process."""
+
+import fcntl
+import itertools
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from loopd.storage.home import Home
+
+# `is_held` takes the lock for an instant, so one refusal does not yet prove a holder.
+CLAIM_SECONDS = 1.0
+
+
+def acquire(path: Path, seconds: float = CLAIM_SECONDS) -> BinaryIO | None:
+    """Take the lock, or give up after `seconds`. Closing every copy of the file frees it."""
+    path.parent.mkdir(exist_ok=True)
+    file = path.open("ab")
+    deadline = time.monotonic() + seconds
+    while not _try(file, fcntl.LOCK_EX):
+        if time.monotonic() >= deadline:
+            file.close()
+            return None
+        time.sleep(0.01)
+    return file
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return not _try(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def take_slot(home: Home) -> tuple[int, BinaryIO]:
+    """The smallest number that no other live run has."""
+    locks = ((slot, acquire(home.lock(f"slot-{slot}"), 0)) for slot in itertools.count())
+    return next((slot, lock) for slot, lock in locks if lock)
+
+
+def _try(file: BinaryIO, mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,39 @@
+"""Requests to stop a run, which anyone may leave for its owner."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import delete, insert, select
+
+from loopd.storage.database import Database
+from loopd.storage.tables import requests
+
+Kind = Literal["pause", "pause_now", "cancel"]
+_BY_FORCE: tuple[Kind, ...] = ("pause", "pause_now", "cancel")
+
+
+class Request(NamedTuple):
+    kind: Kind
+    actor: str
+
+    @property
+    def urgent(self) -> bool:
+        """Whether the step in flight is to be stopped."""
+        return self.kind != "pause"
+
+
+def leave(database: Database, run_id: str, request: Request) -> None:
+    with database.writing() as connection:
+        connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
+
+
+def strongest(database: Database, run_id: str) -> Request | None:
+    query = select(requests.c.kind, requests.c.actor).where(requests.c.run_id == run_id)
+    with database.reading() as connection:
+        found = [Request(*row) for row in connection.execute(query)]
+    return max(found, key=lambda request: _BY_FORCE.index(request.kind), default=None)
+
+
+def withdraw(database: Database, run_id: str) -> None:
+    """Whoever resumes a run overrules the requests that no owner lived to carry out."""
+    with database.writing() as connection:
+        connection.execute(delete(requests).where(requests.c.run_id == run_id))
