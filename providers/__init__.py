@@ -1,0 +1,1 @@
+"""Engines. Each builds a command line and reads what it printed."""

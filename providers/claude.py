@@ -1,0 +1,206 @@
+"""Claude Code, in print mode with its stream of JSON events."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+
+from loopd.providers import jsonlines
+from loopd.providers.engine import Adapter, Call, Capability, Command, Outcome, Role, Transcript
+from loopd.providers.jsonlines import Fields, number, table, tables, text
+from loopd.statemachine.results import Usage
+
+# Plan mode and a bare tool list are not enough: both still run the repository's hooks and MCP
+# servers. --restricted ignores its settings, and confines reads to the working folders.
+_READ_ONLY = "--restricted --tools Read,Grep,Glob --permission-mode dontAsk --strict-mcp-config"
+_UNATTENDED = "--dangerously-skip-permissions"
+# Claude Code refuses that flag as root.
+_UNATTENDED_AS_ROOT = "--permission-mode dontAsk --allowedTools Bash,Edit,Write,Read,NotebookEdit"
+# What a Claude Code session sets for its shells. A nested CLI would take itself for part of it.
+_OF_AN_OUTER_SESSION = (
+    "CLAUDECODE CLAUDE_PID CLAUDE_EFFORT CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SSE_PORT "
+    "CLAUDE_CODE_SESSION_ID CLAUDE_CODE_CHILD_SESSION CLAUDE_CODE_CHILD_NOTES_DIR "
+    "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
+    "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
+)
+_TOKEN_FIELDS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens"
+
+
+@dataclass
+class _Seen:
+    """What matters in a stream."""
+
+    session: str | None = None
+    result: Fields = field(default_factory=dict)
+    error: str = ""
+    limit: Fields = field(default_factory=dict)
+
+    def take(self, event: Fields) -> None:
+        match event.get("type"):
+            case "assistant" if not event.get("parent_tool_use_id"):
+                # Until the model has answered once, the session may not have been saved.
+                self.session = text(event.get("session_id")) or self.session
+                self.error = text(event.get("error"))
+            case "rate_limit_event":
+                self.limit = table(event.get("rate_limit_info"))
+            case "result":
+                self.result = event
+
+
+class Claude:
+    capabilities: ClassVar[Mapping[Role, Capability]] = {
+        "coder": Capability(write=True, shell=True),
+        "reviewer": Capability(write=False, shell=False),
+    }
+    efforts: ClassVar[tuple[str, ...] | None] = ("low", "medium", "high", "xhigh", "max")
+    reports_usage: ClassVar[bool] = True
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+
+    def program(self, role: Role) -> str:
+        return self.adapter.executable or "claude"
+
+    def payer(self) -> str | None:
+        if self.adapter.api_key_env:
+            return f"the key in {self.adapter.api_key_env}"
+        if "ANTHROPIC_API_KEY" in self.adapter.env:
+            return "the key in its config"
+        if os.environ.get("ANTHROPIC_API_KEY") and not self._has_login():
+            return "the key in ANTHROPIC_API_KEY"
+        return "its saved login"
+
+    def how_to_answer(self, call: Call) -> str:
+        return (
+            "Hand in the verdict with the StructuredOutput tool, once. You cannot write files: "
+            "if anything above asks for a verdict file or a review file, use the tool instead."
+        )
+
+    def command(self, call: Call) -> Command:
+        argv = [self.program(call.role), "-p", "--output-format", "stream-json", "--verbose"]
+        if call.role == "reviewer":
+            argv += _READ_ONLY.split()
+        else:
+            argv += (_UNATTENDED_AS_ROOT if os.geteuid() == 0 else _UNATTENDED).split()
+            argv += self.adapter.args
+        options = {
+            "--add-dir": call.exchange,
+            "--model": call.model,
+            "--effort": call.effort,
+            "--resume": call.conversation,
+            "--json-schema": call.schema and json.dumps(call.schema),
+        }
+        argv += [f"{flag}={value}" for flag, value in options.items() if value]
+        return Command(argv, self._environment(), last_line={"type": "result"})
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        seen = _Seen()
+        for line in transcript.stdout():
+            seen.take(jsonlines.parse(line))
+        outcome = _classify(seen, transcript)
+        denials = tables(seen.result.get("permission_denials"))
+        return replace(
+            outcome,
+            usage=_usage(seen.result, transcript.billed),
+            conversation=seen.session,
+            denials=tuple(_tool(d.get("tool_name"), d.get("tool_input")) for d in denials),
+        )
+
+    def describe(self, line: str) -> list[str]:
+        event = jsonlines.parse(line)
+        blocks = tables(table(event.get("message")).get("content"))
+        match event.get("type"), event.get("subtype"):
+            case None, _:
+                return [line]
+            case "assistant", _:
+                return [said for block in blocks for said in _block(block)]
+            case "user", _:
+                errors = [text(block.get("content")) for block in blocks if block.get("is_error")]
+                return [f"  error: {error.partition(chr(10))[0]}" for error in errors if error]
+            case "system", "api_retry":
+                return [f"retrying the API (attempt {event.get('attempt')})"]
+        return []
+
+    def _environment(self) -> dict[str, str | None]:
+        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        # A background task would keep the process alive, and give a second result.
+        env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
+        # By default even a bad login is retried for three minutes. loopd has its own retries.
+        env["CLAUDE_CODE_MAX_RETRIES"] = os.environ.get("CLAUDE_CODE_MAX_RETRIES", "4")
+        if self.adapter.base_url:
+            env["ANTHROPIC_BASE_URL"] = self.adapter.base_url
+        if self.adapter.api_key_env:
+            env["ANTHROPIC_API_KEY"] = os.environ.get(self.adapter.api_key_env)
+        elif self._has_login():  # an inherited key would silently move it to metered billing
+            env["ANTHROPIC_API_KEY"] = None
+        return env | self.adapter.env
+
+    def _has_login(self) -> bool:
+        env = {**os.environ, **self.adapter.env}
+        folder = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+        # On macOS the token is in the keychain, and only the account is in a file.
+        account = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
+        places = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
+        return bool(env.get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
+            os.access(path, os.R_OK) and jsonlines.parse(path.read_bytes()).get(key)
+            for path, key in places.items()
+        )
+
+
+def _classify(seen: _Seen, transcript: Transcript) -> Outcome:
+    result, code = seen.result, transcript.exit_code
+    if not result:
+        killed = code is None or code < 0 or code > 128 or seen.session
+        said = f"it ended without a result\n{transcript.complaint()}"
+        return Outcome("fault" if killed else "fatal", said)
+    errors = result.get("errors")
+    said = text(result.get("result")) or (
+        " ".join(map(str, errors)) if isinstance(errors, list) else ""
+    )
+    # Failures of the API also come as "success", with is_error beside it.
+    if result.get("is_error") is False and result.get("subtype") == "success" and not code:
+        answer = result.get("structured_output")
+        written = said if answer is None else json.dumps(answer)
+        return Outcome("finished", said, answer=written.encode(errors="replace"))
+    if result.get("subtype") == "error_max_structured_output_retries":
+        return Outcome("finished", said)
+    if transcript.continued and not seen.session and not result.get("num_turns"):
+        return Outcome("forgotten", said)
+    return _failure(seen, said or transcript.complaint() or "it reported an error")
+
+
+def _failure(seen: _Seen, said: str) -> Outcome:
+    status = number(seen.result.get("api_error_status")) or 0
+    if seen.limit.get("status") == "rejected":
+        return Outcome("limit", said, retry_at=jsonlines.moment(seen.limit.get("resetsAt")))
+    if seen.error == "rate_limit" or status == 429:
+        return Outcome("limit", said)
+    if seen.error == "authentication_failed" or status == 401:
+        return Outcome("login", said)
+    if seen.result.get("terminal_reason") == "prompt_too_long":
+        return Outcome("too_large", said)
+    passing = status >= 500 or (not status and seen.error in ("server_error", "unknown"))
+    return Outcome("fault" if passing else "fatal", said)
+
+
+def _usage(result: Fields, billed: Usage) -> Usage:
+    """Tokens are those of this call, but the cost is that of the whole conversation."""
+    counts = [number(table(result.get("usage")).get(name)) for name in _TOKEN_FIELDS.split()]
+    known, cost = [int(n) for n in counts if n is not None], number(result.get("total_cost_usd"))
+    if cost is not None and cost >= (billed.cost_usd or 0):
+        cost = round(cost - (billed.cost_usd or 0), 8)
+    return Usage(tokens=sum(known) if known else None, cost_usd=cost)
+
+
+def _block(block: Fields) -> list[str]:
+    if block.get("type") == "tool_use":
+        return [_tool(block.get("name"), block.get("input"))]
+    return text(block.get("text")).splitlines()
+
+
+def _tool(name: object, arguments: object) -> str:
+    keys = ("command", "file_path", "pattern", "url", "query", "description", "verdict")
+    subject = next(filter(None, (text(table(arguments).get(key)) for key in keys)), "")
+    return f"{text(name)}: {subject}" if subject else text(name)

@@ -1,0 +1,56 @@
+"""Any other CLI: the prompt is on stdin, and the answer goes to `LOOPD_RESULT_FILE`."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from loopd.providers import jsonlines
+from loopd.providers.engine import Adapter, Call, Capability, Command, Outcome, Role, Transcript
+
+EX_TEMPFAIL = 75
+_PLACEHOLDER = re.compile(r"\{(prompt_file|cwd|model|effort)\}")
+
+
+class CustomCommand:
+    capabilities: ClassVar[Mapping[Role, Capability]] = {
+        "coder": Capability(write=True, shell=True),
+        "reviewer": Capability(write=False, shell=False, needs_jail=True),
+    }
+    efforts: ClassVar[tuple[str, ...] | None] = None
+    reports_usage: ClassVar[bool] = False
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+
+    def program(self, role: Role) -> str:
+        return self._words(role)[0]
+
+    def payer(self) -> str | None:
+        return None
+
+    def how_to_answer(self, call: Call) -> str:
+        return f"Write the verdict, and nothing else, to the file {call.result_file}."
+
+    def command(self, call: Call) -> Command:
+        def fill(word: str) -> str:
+            return _PLACEHOLDER.sub(lambda match: str(getattr(call, match[1]) or ""), word)
+
+        return Command([fill(word) for word in self._words(call.role)], self.adapter.env)
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        code, said = transcript.exit_code, transcript.complaint()
+        if code == 0:
+            return Outcome("finished", said, answer=transcript.result_file)
+        if code == EX_TEMPFAIL:
+            retry_at = jsonlines.parse(transcript.result_file or b"").get("retry_at")
+            return Outcome("limit", said, retry_at=jsonlines.moment(retry_at))
+        if code is None or code < 0:
+            return Outcome("fault", f"it was killed\n{said}")
+        return Outcome("fatal", f"it exited with code {code}\n{said}")
+
+    def describe(self, line: str) -> list[str]:
+        return [line]
+
+    def _words(self, role: Role) -> list[str]:
+        special = self.adapter.review_command if role == "reviewer" else None
+        return special or self.adapter.command or []

@@ -1,0 +1,1 @@
+"""Git worktrees, supervised processes and the jail."""

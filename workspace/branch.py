@@ -1,0 +1,115 @@
+"""A run's branch. The worktree holds it while the run works, and lets go when the run rests.
+
+In between the user may commit on the branch, or in the worktree. Neither is ever undone.
+"""
+
+import shlex
+
+from loopd.statemachine.wording import listing
+from loopd.workspace.git import GitError
+from loopd.workspace.worktree import Status, Worktree
+
+
+class Branch:
+    def __init__(self, worktree: Worktree, name: str) -> None:
+        self.worktree, self.name, self.ref = worktree, name, f"refs/heads/{name}"
+
+    def tip(self) -> str | None:
+        return self.worktree.outside.commit_of(self.ref)
+
+    def create(self, commit: str) -> str:
+        """Returns the tip. The run's first ref tells our branch from one of the same name."""
+        git, tip = self.worktree.outside, self.tip()
+        ours = git.commit_of(f"refs/loopd/{self.worktree.run_id}/start")
+        if tip and not ours:
+            raise GitError(f"someone else has made the branch {self.name}. Rename it, then resume.")
+        if not ours:
+            self.worktree.keep("start", commit)
+        if not tip:
+            git("update-ref", "-m", "loopd: create", self.ref, commit, "")
+        return tip or commit
+
+    def refuse_if_held_elsewhere(self) -> None:
+        for path in self.worktree.repository.checkouts_of(self.name):
+            if path.resolve() != self.worktree.path.resolve():
+                raise GitError(
+                    f"the branch {self.name} is checked out in {path}. Leave it there with "
+                    f"`git -C {shlex.quote(str(path))} switch --detach`, then resume."
+                )
+
+    def take(self, known: str) -> Status:
+        """Put the worktree on the branch, with all that was committed since `known`."""
+        git, status = self.worktree.git, self.worktree.status()
+        if status.branch == self.name and status.head == known:
+            return status
+        if status.branch != self.name:
+            self.refuse_if_held_elsewhere()
+        here, tip = self._checked_out(status, known), self.tip()
+        if status.branch == self.name and here == tip:
+            return status
+        if here != tip:
+            self._reconcile(here, tip, known)
+        git("symbolic-ref", "-m", "loopd: take the branch", "HEAD", self.ref)
+        return self.worktree.status()
+
+    def release(self, known: str) -> None:
+        status = self.worktree.status()
+        if status.branch == self.name:
+            here = self._checked_out(status, known)
+            self.worktree.git("update-ref", "--no-deref", "-m", "loopd: rest", "HEAD", here)
+
+    def moved_after(self, time_ns: int) -> bool:
+        logs = (self.worktree.git_dir / "logs/HEAD", self.worktree.common_dir / "logs" / self.ref)
+        times = [log.stat().st_mtime_ns for log in logs if log.exists()]
+        return not times or max(times) > time_ns
+
+    def undo_commits(self, known: str, before_ns: int, keep_as: str) -> bool:
+        """Move what was committed in the worktree before a time off the branch, into a ref."""
+        status = self.worktree.status()
+        if self._checked_out(status, known) == known or self.moved_after(before_ns):
+            return False
+        self.worktree.keep(keep_as, status.head)
+        # HEAD may be on one of the user's branches by now, which must not move.
+        moving = ("HEAD",) if status.branch == self.name else ("--no-deref", "HEAD")
+        self.worktree.git("update-ref", "-m", "loopd: restore", *moving, known)
+        return True
+
+    def _checked_out(self, status: Status, known: str) -> str:
+        """The commit that the files stem from. HEAD lies if the branch was moved from outside."""
+        if status.head == "(initial)":  # the branch was deleted
+            return known
+        if status.head == known or status.branch != self.name:
+            return status.head
+        git = self.worktree.git
+        last = git.ask("log", "--walk-reflogs", "-1", "--format=%H", "HEAD")
+        return last if last and not git.is_ancestor(status.head, last) else status.head
+
+    def _reconcile(self, here: str, tip: str | None, known: str) -> None:
+        git = self.worktree.git
+        if tip and (here == known or git.is_ancestor(here, tip)):
+            self._catch_up(here, tip)
+        elif tip in (None, known) or git.is_ancestor(tip, here):
+            git("update-ref", "-m", "loopd: adopt", self.ref, here, tip or "")
+        else:
+            raise GitError(
+                f"both the branch {self.name} and the worktree have new commits. Join them with "
+                f"`git -C {shlex.quote(str(self.worktree.path))} rebase {self.name}`, then resume."
+            )
+
+    def _catch_up(self, old: str, new: str) -> None:
+        """Bring the files from one commit to another, and keep what is uncommitted."""
+        edited = self.worktree.snapshot()
+        with self.worktree.scratch_index() as scratch:
+            scratch("read-tree", edited)
+            scratch("read-tree", "-i", "-m", "--aggressive", old, edited, new)
+            clashes = sorted({e.partition("\t")[2] for e in scratch.paths("ls-files", "-u")})
+            if clashes:
+                take = ["git", "-C", str(self.worktree.path), "restore", f"--source={self.name}"]
+                raise GitError(
+                    f"new commits on {self.name} and uncommitted work in the worktree both change "
+                    f"{listing(clashes)}. Save what you need from the worktree, take the branch's "
+                    f"version with `{shlex.join([*take, '--', *clashes])}`, then resume."
+                )
+            merged = scratch("write-tree")
+        self.worktree.git("add", "--all")
+        self.worktree.git("read-tree", "--reset", "-u", merged)

@@ -1,0 +1,54 @@
+"""A plain copy of a commit for a reviewer: no .git, and no ignored files."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from loopd.workspace import files
+from loopd.workspace.worktree import Worktree
+
+
+class Export:
+    """It has an index of its own, so a further round writes only the files that changed.
+
+    `git archive` would not do: `export-ignore` would let a coder hide files from the review.
+    """
+
+    def __init__(self, worktree: Worktree, folder: Path) -> None:
+        self.path, self._worktree = folder / "code", worktree
+        self._index, self._intact = folder / "index", folder / "intact"
+
+    def update(self, commit: str) -> None:
+        if not (self._intact.exists() and self.path.is_dir()):
+            files.empty_folder(self.path)
+            self._index.unlink(missing_ok=True)
+            self._index.with_suffix(".lock").unlink(missing_ok=True)
+        self._intact.unlink(missing_ok=True)
+        git = self._worktree.git.but(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
+        git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
+
+    def vouch(self) -> None:
+        """Say that the reviewer left it as it was, so that the next round may build on it."""
+        self._intact.touch()
+
+    def fingerprint(self) -> str:
+        """Changes with the name, mode, size or time of any file, here or in the worktree."""
+        digest = hashlib.sha256()
+        roots = (os.fsencode(self.path), os.fsencode(self._worktree.path))
+        for folder, folders, names in os.walk(roots[0]):
+            folders.sort()
+            for name in (b"", *sorted(names), *folders):
+                path = b"%s/%s" % (folder[len(roots[0]) :], name)
+                digest.update(path + b"".join(_state(root + path) for root in roots))
+        return digest.hexdigest()
+
+
+def _state(path: bytes) -> bytes:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return b"\0missing"
+    if stat.S_ISDIR(info.st_mode):  # a folder's time moves with its ignored files
+        return b"\0%d" % info.st_mode
+    return b"\0%d %d %d" % (info.st_mode, info.st_size, info.st_mtime_ns)

@@ -1,0 +1,59 @@
+"""File operations that must survive a crash, or an agent's leavings."""
+
+import hashlib
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sync(*paths: Path) -> None:
+    """Bring files, and their names, to disk."""
+    for path in {*paths, *(path.parent for path in paths)}:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write(path: Path, text: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # an agent may have left a link to somewhere else
+    path.write_bytes(text.encode(errors="replace"))
+    return path
+
+
+def read_left_by_agent(path: Path, most: int) -> bytes | None:
+    """Only a regular file counts: a link could lead out of the jail, and a pipe could hang."""
+    with suppress(OSError):
+        if stat.S_ISREG(path.lstat().st_mode):
+            with path.open("rb") as file:
+                return file.read(most)
+    return None
+
+
+def remove(path: Path) -> None:
+    """Remove whatever is there, also folders that a tool has made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for child in path.iterdir():
+            remove(child)
+        path.rmdir()
+
+
+def empty_folder(path: Path) -> Path:
+    remove(path)
+    path.mkdir(parents=True)
+    return path

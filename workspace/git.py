@@ -1,0 +1,137 @@
+"""Runs the `git` program."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, Self
+
+from loopd.statemachine.errors import InputError, LoopdError
+from loopd.workspace.processes import exits_within
+
+# Set when loopd is started from a hook, these would point every command at the user's checkout.
+_LOCAL_VARIABLES = (
+    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE "
+    "GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_LITERAL_PATHSPECS"
+).split()
+_SETTINGS = (
+    # Background work would outlive the step, and leave locks among the user's objects if killed.
+    "maintenance.auto=false gc.auto=0 core.fsmonitor=false "
+    # What the journal names must be on disk before it does.
+    "core.fsync=added,reference core.fsyncMethod=batch "
+    "submodule.recurse=false core.quotePath=false log.showSignature=false"
+).split()
+_LONGEST_COMPLAINT = 64 * 1024
+
+
+class GitError(LoopdError):
+    """A git command failed, or the repository is not as the run needs it."""
+
+
+class GitTimeout(GitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def clean_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LOCAL_VARIABLES}
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float = 3600
+
+    def but(self, **env: str) -> Self:
+        return replace(self, env={**self.env, **env})
+
+    def __call__(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> str:
+        result = self.attempt(*args, stdin=stdin, into=into)
+        if result.code != 0:
+            raise GitError(f"`git {args[0]}` failed in {self.cwd}: {result.err or result.out}")
+        return result.out
+
+    def ask(self, *args: str) -> str | None:
+        """The output, or None if the command says no."""
+        result = self.attempt(*args)
+        return result.out if result.code == 0 else None
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        return [path for path in self(command, "-z", *args).split("\0") if path]
+
+    def commit_of(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", older, newer) is not None
+
+    def changed_paths(self, old: str, new: str) -> list[str]:
+        return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
+
+    def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> Result:
+        for pause in (0.05, 0.5, 0):
+            result = self._run(args, stdin, into)
+            # Git trips over a worktree that another process is just adding.
+            if result.code == 0 or "/commondir" not in result.err:
+                break
+            time.sleep(pause)
+        return result
+
+    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
+        """With files, not pipes, and in its own session, git finishes even if loopd dies."""
+        with (
+            tempfile.TemporaryFile() as source,
+            tempfile.TemporaryFile() as out,
+            tempfile.TemporaryFile() as err,
+        ):
+            source.write(os.fsencode(stdin))
+            source.seek(0)
+            process = self._start(args, source, into or out, err)
+            if not exits_within(process, self.timeout):
+                _end(process)
+                raise GitTimeout(f"`git {args[0]}` did not finish in {self.timeout:g} seconds")
+            out.seek(0)
+            err.seek(max(0, err.seek(0, os.SEEK_END) - _LONGEST_COMPLAINT))
+            complaint = err.read().decode(errors="replace").strip()
+            return Result(process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint)
+
+    def _start(
+        self, args: tuple[str, ...], stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]
+    ) -> subprocess.Popen[bytes]:
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+        try:
+            return subprocess.Popen(
+                ["git", "-C", self.cwd, *settings, *args],
+                env={**clean_environment(), **quiet, **self.env},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise InputError("git is not on PATH. Install git 2.31 or later.") from None
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """On SIGTERM git removes its own lock files."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        exits_within(process, 2)
+    process.wait()

@@ -1,0 +1,83 @@
+"""The user's repository, which loopd only reads."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from loopd.statemachine.errors import InputError
+from loopd.workspace.git import Git
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Base:
+    commit: str
+    tree: str
+    branch: str
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        self.root, self.git = root, Git(root)
+
+    @classmethod
+    def find(cls, place: str) -> Self:
+        path = Path(place).expanduser()
+        if not path.is_dir():
+            if _URL.match(place):
+                raise InputError("--repo takes a local path. Clone the repository first.")
+            raise InputError(f"there is no folder {place}. Give a git repository with --repo.")
+        found = Git(path).attempt("rev-parse", "--show-toplevel")
+        if found.code == 0:
+            return cls(Path(found.out))
+        if Git(path).ask("rev-parse", "--is-bare-repository") == "true":
+            return cls(path.resolve())
+        if "safe.directory" in found.err:
+            raise InputError(found.err)
+        raise InputError(
+            f"{path.resolve()} is not in a git repository. "
+            "Go to one, name one with --repo, or start one with `git init`."
+        )
+
+    def base(self, branch: str | None, remote: str) -> Base:
+        if self.git.ask("rev-list", "-1", "--all") == "" or not (
+            branch or self.git.commit_of("HEAD")
+        ):
+            raise InputError(f"{self.root} has no commits yet. Make a first commit.")
+        names = [f"refs/heads/{branch}", branch, f"{remote}/{branch}"] if branch else ["HEAD"]
+        commit = next(filter(None, map(self.git.commit_of, names)), None)
+        if commit is None:
+            raise InputError(
+                f"the base branch {branch!r} is not in {self.root}. "
+                "`git branch --all` lists the branches."
+            )
+        name = branch or self.git.ask("symbolic-ref", "-q", "--short", "HEAD") or commit
+        return Base(commit, self.git.tree_of(commit), name)
+
+    def is_dirty(self, *, but: tuple[str, ...] = ()) -> bool:
+        others = [f":(exclude){path}" for path in but]
+        return bool(self.git.ask("status", "--porcelain", "--", ".", *others))
+
+    def is_branch_name(self, name: str) -> bool:
+        valid = self.git.ask("check-ref-format", f"refs/heads/{name}") is not None
+        return valid and not name.startswith("-") and name != "HEAD"
+
+    def clashing_branch(self, name: str) -> str | None:
+        """A branch with this name, or one that makes it impossible, as `a` does `a/b`."""
+        top = f"refs/heads/{name.partition('/')[0]}"
+        branches = self.git("for-each-ref", "--format=%(refname:lstrip=2)", top).splitlines()
+        nested = (b for b in branches if f"{name}/".startswith(f"{b}/") or b.startswith(f"{name}/"))
+        return next(nested, None)
+
+    def checkouts_of(self, branch: str) -> list[Path]:
+        blocks = self.git("worktree", "list", "--porcelain").split("\n\n")
+        return [
+            Path(lines[0].removeprefix("worktree "))
+            for lines in map(str.splitlines, blocks)
+            if f"branch refs/heads/{branch}" in lines
+        ]
+
+    def common_dir(self) -> Path:
+        return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))

@@ -1,0 +1,95 @@
+"""loopd's side of a supervised step: the job that goes in, and the exit record that comes out."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from loopd.workspace import supervisor
+
+
+@dataclass(frozen=True)
+class Job:
+    commands: Sequence[Sequence[str]]
+    """Run in order, until one fails."""
+    cwd: str
+    timeout: float
+    idle_timeout: float | None = None
+    stdin: str | None = None
+    split_stderr: bool = False
+    last_line: Mapping[str, str] | None = None
+    """The fields of the JSON line that is the agent's result. It may exit within `grace`."""
+    grace: float = 0
+
+
+@dataclass(frozen=True)
+class Exit:
+    ended: Literal["exited", "result", "timeout", "idle", "stopped", "lost"]
+    """`result`: it answered and had to be ended. `lost`: the supervisor died without a record."""
+    codes: tuple[int, ...] = ()
+    times: tuple[float, ...] = ()
+    recorded_ns: int = 0
+
+    @property
+    def code(self) -> int:
+        return self.codes[-1] if self.codes else 0
+
+    @property
+    def seconds(self) -> float:
+        return round(sum(self.times), 3)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ended == "exited" and self.code == 0
+
+    @property
+    def interrupted(self) -> bool:
+        return self.ended in ("stopped", "lost")
+
+
+def launch(
+    folder: Path, job: Job, env: Mapping[str, str], locks: Sequence[BinaryIO]
+) -> subprocess.Popen[bytes]:
+    """Start a supervisor that holds `locks` for as long as it lives."""
+    (folder / "job.json").write_text(json.dumps(asdict(job)))
+    descriptors = [lock.fileno() for lock in locks]
+    with (folder / "supervisor.err").open("wb") as errors:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", supervisor.__file__, folder, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            env=env,
+            cwd=folder,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+
+
+def ask_to_stop(folder: Path) -> None:
+    """A file rather than a signal, since a stored pid may by now be another process's."""
+    (folder / "stop").touch()
+
+
+def read_exit(folder: Path) -> Exit:
+    """Call this only once the step's lock is free."""
+    path = folder / "exit.json"
+    try:
+        record = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return Exit("lost")
+    return Exit(
+        record["ended"],
+        codes=tuple(command["code"] for command in record["commands"]),
+        times=tuple(command["seconds"] for command in record["commands"]),
+        recorded_ns=path.stat().st_mtime_ns,
+    )
+
+
+def supervisor_error(folder: Path) -> str:
+    """Why the supervisor gave up, if it did: a full disk, for one."""
+    path = folder / "supervisor.err"
+    return path.read_text(errors="replace").strip().rpartition("\n")[2] if path.exists() else ""

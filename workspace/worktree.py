@@ -1,0 +1,216 @@
+"""A run's worktree: making it, committing in it, and restoring it.
+
+Every method looks before it acts, so it can be called again after a crash at any point in it.
+"""
+
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from loopd.workspace import files, processes
+from loopd.workspace.git import Git, GitError, GitTimeout
+from loopd.workspace.repository import Repository
+
+# An agent that runs the tests leaves these, also in a project that has no .gitignore.
+CACHES = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".DS_Store")
+
+
+@dataclass(frozen=True)
+class Status:
+    head: str
+    branch: str | None
+    changed: list[str]
+    untracked: list[str]
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self.changed or self.untracked)
+
+
+class Worktree:
+    def __init__(self, repository: Repository, path: Path, run_id: str, excludes: Path) -> None:
+        self.repository, self.path, self.run_id = repository, path, run_id
+        self._excludes = excludes
+        self.outside = repository.git.but(**processes.marker(run_id, "git"))
+
+    @cached_property
+    def git(self) -> Git:
+        # Should the worktree lose its .git, git must not find a repository further up.
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        return Git(self.path, {**self.outside.env, **self.coder_env, **ceiling})
+
+    @cached_property
+    def coder_env(self) -> dict[str, str]:
+        """Settings for loopd's and the coder's git commands, which change no config file."""
+        settings = {"core.excludesFile": str(self._excludes)}
+        known = self.outside.ask("config", "--get-regexp", r"^user\.(name|email)$") or ""
+        if "user.name" not in known:
+            settings["user.name"] = "loopd"
+        if "user.email" not in known:
+            settings["user.email"] = os.environ.get("EMAIL") or "loopd@localhost"
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+        for number, (key, value) in enumerate(settings.items(), start=first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env
+
+    @cached_property
+    def common_dir(self) -> Path:
+        return self.repository.common_dir()
+
+    @property
+    def git_dir(self) -> Path:
+        return self.common_dir / "worktrees" / self.path.name
+
+    @property
+    def exists(self) -> bool:
+        """Git writes the index last, so a half-made worktree does not count."""
+        return (self.path / ".git").is_file() and (self.git_dir / "index").exists()
+
+    def remove(self) -> None:
+        """Git's own command refuses a half-made worktree, whose entry can break `git fetch`."""
+        files.remove(self.git_dir)
+        files.remove(self.path)
+
+    def add(self, commit: str) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        self.outside("worktree", "add", "--quiet", "--detach", str(self.path), commit)
+
+    def ignore(self, leftovers: Iterable[str]) -> None:
+        """Make caches and these paths count as ignored, on top of the user's own excludes."""
+        escaped = ("".join(f"\\{c}" if c in "\\*?[ " else c for c in path) for path in leftovers)
+        own = "\n".join(["", *CACHES, *(f"/{path}" for path in escaped), ""])
+        # A living agent's git reads this file, and must never find it empty.
+        draft = self._excludes.with_suffix(".tmp")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(self._users_excludes + own.encode())
+        draft.replace(self._excludes)
+
+    @cached_property
+    def _users_excludes(self) -> bytes:
+        configured = self.outside.ask("config", "--type=path", "core.excludesFile")
+        settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        path = self.repository.root / (configured or settings / "git" / "ignore")
+        return path.read_bytes() if path.is_file() else b""
+
+    def status(self) -> Status:
+        options = ("--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind")
+        headers, changed, untracked = {}, [], []
+        for entry in self.git.paths("status", *options, "-unormal", "--ignore-submodules=dirty"):
+            if entry[0] == "#":
+                headers[entry.split(" ")[1]] = entry.split(" ", 2)[2]
+            elif entry[0] == "?":
+                untracked.append(entry[2:])
+            else:
+                changed.append(entry.split(" ", 10 if entry[0] == "u" else 8)[-1])
+        branch = None if headers["branch.head"] == "(detached)" else headers["branch.head"]
+        return Status(headers["branch.oid"], branch, changed, untracked)
+
+    def commit(self, message: str, timeout: float) -> str | None:
+        """Commit everything, with the repository's hooks. Returns their output if they refuse.
+
+        It tries twice, since a hook that reformats files fails once, or leaves changes behind.
+        """
+        refusal = None
+        for _ in range(2):
+            self.git("add", "--all")
+            if self.git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
+                return None
+            refusal = self._commit_once(message, timeout)
+        return refusal
+
+    def _commit_once(self, message: str, timeout: float) -> str | None:
+        git = replace(self.git, timeout=timeout).but(LC_MESSAGES="C", LANGUAGE="")
+        try:
+            result = git.attempt("commit", "-q", "--cleanup=whitespace", "-F-", stdin=message)
+        except GitTimeout as error:
+            signs = self.git.ask("config", "--type=bool", "commit.gpgSign") == "true"
+            cause = (
+                "Commit signing is on, and may be waiting for a passphrase: unlock the key"
+                if signs
+                else "A commit hook may hang: mend it or raise `commit_timeout`"
+            )
+            raise GitError(f"{error}. {cause}, then resume. The work is kept.") from None
+        # Git exits with 1 when a hook says no, and with 128 when it fails by itself.
+        if result.code not in (0, 1) or "failed to write commit object" in result.err:
+            raise GitError(f"`git commit` failed, and the work is kept: {result.err}")
+        return None if result.code == 0 else result.err or result.out or "(no output)"
+
+    @contextmanager
+    def scratch_index(self) -> Iterator[Git]:
+        """Git with a copy of the index. It keeps the time stamps, so no file is hashed again."""
+        with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
+            shutil.copy2(self.git_dir / "index", f"{folder}/index")
+            yield self.git.but(GIT_INDEX_FILE=f"{folder}/index")
+
+    def snapshot(self) -> str:
+        """The tree of the files as they are now."""
+        with self.scratch_index() as git:
+            git("add", "--all")
+            return git("write-tree")
+
+    def keep(self, name: str, commit: str) -> None:
+        self.outside("update-ref", f"refs/loopd/{self.run_id}/{name}", commit)
+
+    def keep_tree(self, name: str, tree: str, parent: str, message: str) -> str:
+        """Save a tree in a commit that is on no branch, and so passes no hook."""
+        commit = self.git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message)
+        self.keep(name, commit)
+        return commit
+
+    def set_aside(self, paths: Iterable[str], folder: Path) -> None:
+        """Move files out of the worktree. They may be the user's, so none is overwritten."""
+        for path in paths:
+            source, target = self.path / path, folder / path
+            if os.path.lexists(source) and not (source / ".git").is_file():  # a submodule stays
+                while os.path.lexists(target):
+                    target = target.with_name(f"{target.name}~")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, target)
+
+    def restore(self, aside: Path, before_ns: float = math.inf) -> list[str]:
+        """Undo the changes made before a time. Returns the tracked paths among them."""
+
+        def early(paths: list[str]) -> list[str]:
+            found = [path for path in paths if _modified_ns(self.path / path) <= before_ns]
+            if found:
+                aside.mkdir(parents=True, exist_ok=True)
+                self.set_aside(found, aside)
+            return found
+
+        if aside.exists():  # a crash came in the middle, so newer files may be our own doing
+            before_ns = math.inf
+        status = self.status()
+        if changed := early(status.changed):
+            options = ("--source=HEAD", "--staged", "--worktree", "--pathspec-file-nul")
+            git = self.git.but(GIT_LITERAL_PATHSPECS="1")
+            git("restore", *options, "--pathspec-from-file=-", stdin="\0".join(changed))
+            status = self.status()  # a .gitignore may have come back
+        early(status.untracked)
+        return changed
+
+    def drop_bytecode(self) -> None:
+        """Python trusts bytecode whose source has the same size and second, as a quick fix has."""
+        sources = self.git.paths("ls-files", "*.py")
+        for folder in {source.rpartition("/")[0] for source in sources}:
+            for compiled in (self.path / folder).glob("__pycache__/*.pyc"):
+                compiled.unlink()
+
+    def clear_locks(self, branch: str) -> None:
+        """Remove the locks of the run's own git processes. Call it only once those are dead."""
+        for lock in (
+            *self.git_dir.glob("*.lock"),
+            *self.common_dir.glob(f"refs/loopd/{self.run_id}/*.lock"),
+            self.common_dir / f"refs/heads/{branch}.lock",
+        ):
+            lock.unlink(missing_ok=True)
+
+
+def _modified_ns(path: Path) -> int:
+    return path.lstat().st_mtime_ns if os.path.lexists(path) else 0
