@@ -1,0 +1,1 @@
+"""Commands and terminal views. This layer parses, calls and prints."""

@@ -1,0 +1,60 @@
+"""`loopd diff` and `loopd path`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from loopd.cli import screen
+from loopd.statemachine.wording import plain
+from loopd.storage import listing
+from loopd.storage.home import Home
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@click.argument("run")
+@click.option("--stat", is_flag=True, help="Only the files, and how much each changed.")
+@screen.json_option
+def diff(run: str, stat: bool, as_json: bool) -> None:
+    """Show a run's change against its base, with any unfinished work that it has kept.
+
+    \b
+    Examples:
+      loopd diff k3v9x2qa
+      loopd diff request-tracing --stat
+    """
+    from loopd.runner import records
+    from loopd.storage.database import Database
+
+    home = Home()
+    row = listing.find(home, run)
+    lines = records.diff(Database(home), row["id"], stat=stat, warn=screen.warn)
+    if as_json:
+        text = "".join(lines).encode(errors="replace").decode()
+        screen.print_json({key: row[key] for key in ("id", "base", "head")} | {"diff": text})
+    elif sys.stdout.isatty():
+        for line in lines:
+            click.echo(screen.styled(plain(line), _COLOURS.get(line[0])), nl=False)
+    else:  # byte for byte, so that `git apply` can read it
+        sys.stdout.buffer.writelines(line.encode(errors="surrogateescape") for line in lines)
+
+
+@click.command()
+@click.argument("run")
+@screen.json_option
+def path(run: str, as_json: bool) -> None:
+    """Print the path of a run's worktree.
+
+    \b
+    Example:
+      cd "$(loopd path k3v9x2qa)"
+    """
+    row = listing.find(Home(), run)
+    if not Path(row["worktree"]).is_dir():
+        screen.warn(f"the worktree is not there now. The work is on the branch {row['branch']}.")
+    if as_json:
+        screen.print_json({key: row[key] for key in ("id", "worktree")})
+    else:
+        click.echo(row["worktree"])

@@ -1,0 +1,80 @@
+"""`loopd demo`."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from loopd.cli import options, screen
+from loopd.cli.demo import sample
+from loopd.statemachine.errors import LoopdError
+from loopd.storage import listing
+from loopd.storage.home import Home
+
+
+@click.command()
+@screen.json_option
+def demo(as_json: bool) -> None:
+    """Watch a whole run on a sample project. It needs no key and no network.
+
+    The agent is a script, not a model. The worktree, the commits, the gate, the journal and the
+    `kill -9` in the middle are real.
+
+    \b
+    Example:
+      loopd demo
+    """
+    home = Home()
+    home.create()
+    (home.root / "demo").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="", dir=home.root / "demo"))
+    repo, stage = sample.create(folder), Stage(as_json)
+
+    stage.tell("The agent in this demo is a script, not a model. Everything else is real.")
+    stage.tell(f"The task: {sample.TASK}")
+    first = stage.start("run", "--repo", str(repo), "--name", "demo", "--task", sample.TASK, "-y")
+    try:
+        while not (folder / sample.WORKING).exists():
+            if first.poll() is not None:
+                raise LoopdError("the demo's run stopped early. The lines above say why.")
+            time.sleep(0.05)
+        time.sleep(0.3)
+        first.kill()
+        first.wait()
+        stage.tell(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
+        run_id = listing.newest(home, repo=str(repo))[0]["id"]
+        stage.run("status", run_id)
+        stage.tell("The resume attaches to that same agent. No step is done twice.")
+    finally:
+        (folder / sample.GO_ON).touch()
+    stage.run("resume", run_id)
+    stage.run("verify", run_id)
+    stage.tell(f"Look around: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}")
+    stage.tell("Then, in a repository of your own: loopd init")
+    if as_json:
+        options.finish(home, [run_id], as_json=True)
+
+
+class Stage:
+    """Runs the real commands, as a user would type them."""
+
+    def __init__(self, err: bool) -> None:
+        self._err = err
+
+    def tell(self, text: str) -> None:
+        screen.say(f"\n{screen.styled(f'# {text}', 'magenta', bold=True)}", err=self._err)
+
+    def start(self, *args: str) -> subprocess.Popen[bytes]:
+        screen.say(
+            screen.styled(f"$ loopd {args[0]} {args[1] if len(args) == 2 else '…'}", bold=True),
+            err=self._err,
+        )
+        command = [sys.executable, "-P", "-m", "loopd.cli", *args]
+        return subprocess.Popen(command, stdout=sys.stderr if self._err else None)
+
+    def run(self, *args: str) -> None:
+        if code := self.start(*args).wait():
+            raise LoopdError(f"`loopd {args[0]}` exited with {code}. The lines above say why.")

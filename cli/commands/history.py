@@ -1,0 +1,111 @@
+"""`loopd history`."""
+
+import csv
+import json
+import shutil
+import sys
+import textwrap
+from datetime import datetime
+from typing import Any
+
+import click
+
+from loopd.cli import screen
+from loopd.cli.narration import narrate
+from loopd.statemachine.wording import one_line
+from loopd.storage import chain, listing
+from loopd.storage.chain import Link
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="The default is a table.",
+)
+@screen.json_option
+def history(run: str, form: str, as_json: bool) -> None:
+    """Show a run's journal: every transition, with its time, its actor and its evidence.
+
+    \b
+    Examples:
+      loopd history k3v9x2qa
+      loopd history request-tracing --format csv > audit.csv
+    """
+    home = Home()
+    run_id = listing.find(home, run)["id"]
+    with Database(home).reading() as connection:
+        links = chain.read_links(connection, run_id)
+    if as_json or form == "json":
+        screen.print_json([_fields(link) | {"data": _parsed(link.data)} for link in links])
+    elif form == "csv":
+        writer = csv.writer(sys.stdout)
+        writer.writerow(COLUMNS)
+        writer.writerows(map(_cell, _fields(link).values()) for link in links)
+    else:
+        click.echo("\n".join(_table(links)))
+
+
+def _fields(link: Link) -> dict[str, Any]:
+    return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
+
+
+def _parsed(data: str) -> object:
+    """A damaged journal is shown too; `verify` says what is wrong with it."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{value}" if str(value).startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def _table(links: list[Link]) -> list[str]:
+    moments = [_local(link.at) for link in links]
+    rows = [
+        [
+            str(link.seq),
+            moment[11:],
+            link.event,
+            link.to_state
+            if link.from_state == link.to_state
+            else f"{link.from_state} → {link.to_state}",
+            one_line(link.actor, 24),
+        ]
+        for link, moment in zip(links, moments, strict=True)
+    ]
+    header, *lines = screen.table(
+        ["SEQ", "TIME", "EVENT", "STATE", "ACTOR"], [list(map(screen.safe, row)) for row in rows]
+    )
+    shown, day, width = [header], "", shutil.get_terminal_size((100, 24)).columns
+    for link, moment, line in zip(links, moments, lines, strict=True):
+        if moment[:10] != day:
+            shown.append(screen.styled(day := moment[:10], dim=True))
+        notes = textwrap.wrap(screen.safe(one_line(_note(link), 400)), max(width - 18, 20))
+        shown += [line, *(screen.styled(f"{'':17}{note}", dim=True) for note in notes)]
+    return shown
+
+
+def _note(link: Link) -> str:
+    try:
+        note = narrate(link.entry().event)
+    except (KeyError, ValueError):
+        return "(unreadable: run `loopd verify`)"
+    return "" if link.event == "step_started" and "," not in note else note
+
+
+def _local(stamp: str) -> str:
+    try:
+        return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
+    except ValueError:
+        return stamp

@@ -1,0 +1,103 @@
+"""`loopd run`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loopd.cli import launching, options, screen
+from loopd.runner import start, textfile
+from loopd.runner.settings import Flags
+from loopd.statemachine.errors import InputError
+from loopd.storage.home import Home
+
+
+@click.command()
+@click.option("-t", "--task", metavar="TEXT", help="What to do.")
+@click.option("-f", "--task-file", metavar="FILE", help="A file that says what to do; - is stdin.")
+@click.option("-n", "--name", help="The run's name. The default comes from the task.")
+@click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
+@click.option("-b", "--branch", metavar="NAME", help="The new branch. The default is loopd/NAME.")
+@click.option("--base-branch", metavar="NAME", help="Where to start. The default is HEAD.")
+@click.option(
+    "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
+)
+@click.option("--phases", metavar="A,B", help="The phases to run, in order.")
+@options.overrides
+@click.option("--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing.")
+@options.manner
+def run(
+    task: str | None,
+    task_file: str | None,
+    name: str | None,
+    repo: str,
+    branch: str | None,
+    config: Path | None,
+    phases: str | None,
+    dry_run: bool,
+    yes: bool,
+    no_wait: bool,
+    quiet: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Carry a task through to a reviewed branch, in a worktree of its own.
+
+    Exits with 0 when the run is done, 3 when it is blocked, and 4 when it is paused, cancelled
+    or waiting.
+
+    \b
+    Examples:
+      loopd run --task "Fix the off-by-one in paginate()"
+      loopd run -f tasks/tracing.md --max-rounds 5 -y
+      loopd run -f tasks/tracing.md --dry-run
+    """
+    names = None if phases is None else phases.replace(",", " ").split()
+    order = start.Order(
+        task=_task(task, task_file),
+        task_path=Path(task_file) if task_file and task_file != "-" else None,
+        name=name,
+        repo=repo,
+        branch=branch,
+        config=config,
+        flags=Flags(phases=names, **flags),
+        interactive=not yes,
+    )
+    draft = start.draft(Home(), order)
+    if dry_run:
+        _rehearse(draft, as_json)
+        return
+    if not yes:
+        options.require_terminal()
+    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+
+
+def _task(text: str | None, file: str | None) -> str:
+    if text is not None and file is None:
+        return text.replace("\r\n", "\n")
+    if text is not None or file is None:
+        raise InputError('give the task in one way: --task "..." or --task-file FILE.')
+    if file == "-":
+        return textfile.decode(sys.stdin.buffer.read(textfile.MAX_BYTES + 1), "the task on stdin")
+    return textfile.read(Path(file), "task file")
+
+
+def _rehearse(draft: start.Draft, as_json: bool) -> None:
+    for warning in draft.warnings:
+        screen.warn(warning)
+    event, prompts = draft.event, draft.prompts()
+    screen.say(f"A dry run: nothing is created.\n{launching.header(draft, event)}", err=as_json)
+    if as_json:
+        screen.print_json(
+            {
+                **event.model_dump(include={"name", "repo", "branch", "base"}),
+                "phases": event.pipeline.names(),
+                "unchecked": event.pipeline.unchecked,
+                "prompts": prompts,
+            }
+        )
+        return
+    for phase, prompt in prompts.items():
+        click.echo(screen.styled(f"\n──── the prompt for {phase} ────\n", "cyan", bold=True))
+        click.echo(screen.safe(prompt), nl=False)

@@ -1,0 +1,65 @@
+"""`loopd status`."""
+
+from pathlib import Path
+
+import click
+
+from loopd.cli import screen, summary
+from loopd.runner import views
+from loopd.statemachine.states import STATUSES
+from loopd.storage import listing
+from loopd.storage.home import Home
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every run, not only the newest.")
+@click.option(
+    "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many; 20 by default."
+)
+@click.option(
+    "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these."
+)
+@click.option("--repo", type=Path, metavar="PATH", help="Only the runs in this repository.")
+@screen.json_option
+def status(
+    run: str | None,
+    everything: bool,
+    limit: int,
+    statuses: tuple[str, ...],
+    repo: Path | None,
+    as_json: bool,
+) -> None:
+    """Show one run, or list the newest in all repositories.
+
+    RUN is an id, a name (its newest run) or the start of an id.
+
+    \b
+    Examples:
+      loopd status
+      loopd status --status blocked --repo .
+      loopd status request-tracing --json
+    """
+    home = Home()
+    if run is not None:
+        found = views.view(listing.find(home, run))
+        screen.print_json(found) if as_json else click.echo(summary.one(found))
+        return
+    rows = listing.newest(
+        home,
+        limit=None if everything else limit,
+        statuses=statuses,
+        repo=_top(repo) if repo else None,
+    )
+    runs = [views.view(row) for row in rows]
+    if as_json:
+        screen.print_json(runs)
+    elif runs:
+        click.echo(summary.many(runs))
+    else:
+        click.echo("No run matches." if statuses or repo else "No runs yet. Try `loopd demo`.")
+
+
+def _top(path: Path) -> str:
+    path = path.expanduser().resolve()
+    return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))

@@ -1,0 +1,50 @@
+"""`loopd verify`."""
+
+import sys
+from dataclasses import asdict
+
+import click
+
+from loopd.cli import screen
+from loopd.runner import audit
+from loopd.storage import listing
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+
+@click.command()
+@click.argument("run", required=False)
+@screen.json_option
+def verify(run: str | None, as_json: bool) -> None:
+    """Check that the stored history of a run, or of all runs, is whole and unchanged.
+
+    It checks the hash chain, replays the journal against the stored state, and checks the files
+    and commits that the journal names. Exits with 1 if it finds damage.
+
+    \b
+    Examples:
+      loopd verify
+      loopd verify k3v9x2qa --json
+    """
+    home = Home()
+    database = Database(home) if home.database.exists() else None
+    ids = audit.all_ids(database) if database else []
+    if run is not None:
+        ids = [run if run in ids else listing.find(home, run)["id"]]
+    reports = [audit.verify(database, run_id) for run_id in ids] if database else []
+    documents = [{"ok": not report.problems, **asdict(report)} for report in reports]
+    if as_json:
+        screen.print_json(documents if run is None else documents[0])
+    else:
+        click.echo("\n".join(map(_told, reports)) or "There are no runs to check.")
+    sys.exit(1 if any(report.problems for report in reports) else 0)
+
+
+def _told(report: audit.Report) -> str:
+    if report.problems:
+        first = f"DAMAGED, first at entry {report.problems[0].seq}"
+        lines = [f"{report.id}: {screen.styled(first, 'red', bold=True)}"]
+    else:
+        lines = [f"{report.id}: {screen.styled('ok', 'green')}, {report.entries:,} entries"]
+    lines += [f"  entry {found.seq}: {screen.safe(found.problem)}" for found in report.problems]
+    return "\n".join(lines + [f"  not here, so not checked: {path}" for path in report.absent])

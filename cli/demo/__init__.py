@@ -1,0 +1,1 @@
+"""The sample project and the scripted agent of `loopd demo`."""

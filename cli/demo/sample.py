@@ -1,0 +1,57 @@
+"""Makes the demo's repository."""
+
+import json
+import sys
+from pathlib import Path
+
+from loopd.workspace import jail
+from loopd.workspace.git import Git
+
+TASK = "Add median() to stats.py"
+# The files by which the demo and its agent keep in step.
+WORKING = "agent-is-working"
+GO_ON = "agent-may-finish"
+
+_FILES = {
+    "README.md": "# stats\n\n- `mean(values)`: the average.\n",
+    "stats.py": "def mean(values):\n    return sum(values) / len(values)\n",
+    "test_stats.py": (
+        "import unittest\n\nimport stats\n\n\nclass StatsTest(unittest.TestCase):\n"
+        "    def test_mean(self):\n        self.assertEqual(stats.mean([1, 2, 6]), 3)\n"
+    ),
+}
+# The user's own signing, hooks and identity have no business in a sample.
+_SETTINGS = {
+    "user.name": "loopd demo",
+    "user.email": "demo@localhost",
+    "commit.gpgSign": "false",
+    "core.hooksPath": "/dev/null",
+}
+
+
+def create(folder: Path) -> Path:
+    repo = folder / "stats"
+    repo.mkdir()
+    for name, text in {**_FILES, "loopd.toml": _config(folder)}.items():
+        (repo / name).write_text(text)
+    git = Git(repo)
+    git("init", "--quiet", "--initial-branch=main")
+    for key, value in _SETTINGS.items():
+        git("config", key, value)
+    git("add", "--all", "--force")
+    git("commit", "--quiet", "--message", "Add mean()")
+    return repo
+
+
+def _config(folder: Path) -> str:
+    script = Path(__file__).with_name("agent.py")
+    agent = [sys.executable, "-I", str(script), str(folder / WORKING), str(folder / GO_ON)]
+    gate = [[sys.executable, "-m", "unittest", "-q"]]
+    roles = "".join(f'{role} = "scripted"\n' for role in ("default", "coder", "reviewer"))
+    return (
+        'phases = ["implement", "gate", "review", "address", "docs", "git"]\n'
+        f"gate = {json.dumps(gate, ensure_ascii=False)}\nsetup = []\n"
+        f'sandbox.reviewer = "{"required" if jail.is_available() else "off"}"\n\n'
+        f"[engines]\n{roles}\n[adapters.scripted]\n"
+        f"command = {json.dumps(agent, ensure_ascii=False)}\n"
+    )

@@ -1,0 +1,161 @@
+"""What a person sees while a run works in their terminal."""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from loopd.cli import options, screen
+from loopd.cli.narration import narrate
+from loopd.runner.watcher import Answer, Watcher
+from loopd.statemachine import events, results
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import Entry
+from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.run import Run
+from loopd.statemachine.wording import duration, one_line
+from loopd.storage.journal import user
+from loopd.storage.requests import Request
+
+# Where there is no status line, as in a log file, a silent step is mentioned this often.
+REMINDER_SECONDS = 60
+MOST_LINES_AT_ONCE = 12
+
+
+class Live(Watcher):
+    def __init__(self, *, quiet: bool = False, err: bool = False, label: str = "") -> None:
+        self._quiet, self._err, self._label = quiet, err, label
+        on_terminal = (sys.stderr if err else sys.stdout).isatty() and os.environ.get(
+            "TERM"
+        ) != "dumb"
+        self._redraws = on_terminal and not (quiet or label)
+        self._began = self._step_began = self._spoke = time.monotonic()
+        self._latest = self._drawn = ""
+
+    def entry(self, entry: Entry, run: Run) -> None:
+        event, said = entry.event, narrate(entry.event)
+        if isinstance(event, events.StepStarted):
+            self._step_began, self._latest = time.monotonic(), ""
+        if entry.source != entry.dest:
+            self._line(screen.styled(f"{entry.source} → {entry.dest}", bold=True), said)
+        elif self._quiet:
+            return
+        elif isinstance(event, events.StepStarted):
+            if event.engine or run.kind == "gate":
+                self._line(screen.styled(_place(run), "cyan"), said)
+        else:
+            self._line(_place(run), said or event.type.removeprefix("run_"))
+        if isinstance(event, events.PhaseCompleted) and not self._quiet:
+            self._details(_evidence(event.result))
+
+    def activity(self, run: Run, lines: Sequence[str]) -> None:
+        if self._quiet:
+            return
+        lines = [line for line in lines if line.strip()]
+        if lines:
+            self._latest = lines[-1]
+        # A test suite's output is long, and matters only if it fails.
+        if run.step and run.step.engine:
+            self._details(lines)
+        status = f"{_place(run)} · {duration(int(time.monotonic() - self._step_began))}"
+        if self._redraws:
+            self._draw(self._fit(f"{self._clock()}  {status} · {self._latest}".rstrip(" ·"), 0))
+        elif time.monotonic() - self._spoke > REMINDER_SECONDS and not run.stopped:
+            self._line(status, self._latest)
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            self._line(screen.safe(text), "")
+
+    def require_answers(self) -> None:
+        options.require_terminal()
+        if self._label:
+            raise InputError("several runs cannot all ask on one terminal. Add -y.")
+
+    def ask(self, phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
+        answers: dict[str, Answer] = {"": "run", "r": "run", "y": "run", "p": "pause", "n": "pause"}
+        answers |= {"s": "skip"} if phase.optional else {}
+        choices = "[R]un, [s]kip or [p]ause" if phase.optional else "[R]un or [p]ause"
+        while True:
+            self._draw("")
+            screen.say(f"{self._label}Next is {phase.name}. {choices}? ", err=True, end="")
+            typed = _read_line(give_up)
+            if not typed:
+                screen.say(err=True)
+                return None if typed is None else "pause"
+            if answer := answers.get(typed.strip().lower()[:1]):
+                return answer
+
+    def close(self) -> None:
+        self._draw("")
+
+    def _details(self, lines: Sequence[str]) -> None:
+        if len(lines) > MOST_LINES_AT_ONCE:
+            lines = ["…", *lines[-MOST_LINES_AT_ONCE:]]
+        for line in lines:
+            self._write(f"{self._label}{'':10}{screen.styled(self._fit(line, 10), dim=True)}")
+
+    def _line(self, what: str, detail: str) -> None:
+        detail = screen.safe(one_line(detail, 300))
+        self._write(
+            f"{self._label}{screen.styled(self._clock(), dim=True)}  {what}  {detail}".rstrip()
+        )
+
+    def _write(self, line: str) -> None:
+        self._draw("")
+        screen.say(line, err=self._err)
+        self._spoke = time.monotonic()
+
+    def _draw(self, status: str) -> None:
+        if status != self._drawn:
+            screen.say(f"\r\x1b[K{status}", err=self._err, end="")
+            self._drawn = status
+
+    def _fit(self, text: str, indent: int) -> str:
+        width = shutil.get_terminal_size().columns - indent - 1 if self._redraws else 200
+        margin = text[: len(text) - len(text.lstrip(" "))][:4]
+        return margin + one_line(screen.safe(text[:8192]), max(width - len(margin), 10))
+
+    def _clock(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+        return f"{minutes:3}:{seconds:02}"
+
+
+def pause_on_signals(watchers: Sequence[Watcher]) -> None:
+    """Ctrl-C and SIGTERM pause. A second one ends loopd at once, which a resume also survives."""
+
+    def pause(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        for watcher in watchers:
+            watcher.request = Request("pause_now", user())
+
+    signal.signal(signal.SIGINT, pause)
+    signal.signal(signal.SIGTERM, pause)
+
+
+def _place(run: Run) -> str:
+    if run.kind == "review":
+        latest = run.progress.latest(run.state)
+        answered = latest is not None and run.progress.verdict(run.state) is not None
+        return f"{run.state}, round {(latest.number if latest else 0) + (not answered)}"
+    return f"{run.state}, round {run.progress.round}" if run.progress.round else run.state
+
+
+def _evidence(result: results.Result) -> list[str]:
+    if isinstance(result, results.Reviewed):
+        return [f"- {finding}" for finding in (*result.weakened, *result.verdict.blocking)]
+    return result.tail.splitlines()[-8:] if isinstance(result, results.Gated) else []
+
+
+def _read_line(give_up: Callable[[], bool]) -> str | None:
+    """An empty string means that the terminal has closed."""
+    try:
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            if give_up():
+                return None
+        return os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,85 @@
+"""The `loopd` command."""
+
+import errno
+import sys
+from importlib import import_module
+
+import click
+
+from loopd.statemachine.errors import LoopdError
+
+# The libraries take most of a second to import, so only the chosen command's module is loaded.
+COMMANDS = {
+    "demo": ("demo", "Watch a whole run on a sample project, with no key or network."),
+    "init": ("init", "Write a loopd.toml for this repository."),
+    "run": ("run", "Carry a task through to a reviewed branch."),
+    "resume": ("resume", "Continue runs that were killed, paused or blocked."),
+    "pause": ("stop", "Let a run rest, to be resumed later."),
+    "cancel": ("stop", "End a run for good, and keep its work."),
+    "fork": ("resume", "Start a new run from a point in another's history."),
+    "status": ("status", "Show one run, or list the newest."),
+    "history": ("history", "Show a run's journal."),
+    "logs": ("logs", "Show what a run's agents and gates printed."),
+    "diff": ("change", "Show a run's change."),
+    "path": ("change", "Print the path of a run's worktree."),
+    "verify": ("verify", "Check that the stored history is whole and unchanged."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"loopd.cli.commands.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
+            args = ["run", *args]
+        elif args and not args[0].startswith("-") and args[0] not in COMMANDS:
+            from loopd.statemachine.wording import nearest
+
+            hint = nearest(args[0], COMMANDS) or ' To start a run: loopd run --task "..."'
+            ctx.fail(f"There is no command {args[0]!r}.{hint}")
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="loopd", message="loopd %(version)s")
+def loopd() -> None:
+    """Drives coding agents from a task to a reviewed branch.
+
+    \b
+    Examples:
+      loopd demo
+      loopd run --task "Add a --json flag to the export command"
+      loopd status
+      loopd resume k3v9x2qa
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="replace")
+    try:
+        loopd(prog_name="loopd")
+    except (LoopdError, OSError) as error:
+        from loopd.cli import screen
+
+        screen.error(_explained(error) if isinstance(error, OSError) else str(error))
+        sys.exit(error.exit_code if isinstance(error, LoopdError) else 1)
+
+
+def _explained(error: OSError) -> str:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    advice = "Free some disk space" if full else "Put that right"
+    return f"{error}. {advice}; `loopd resume --all` then continues any run that this stopped."

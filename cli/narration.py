@@ -1,0 +1,90 @@
+"""An event in a few words, for the live view and for `history`."""
+
+from loopd.cli.summary import local_time
+from loopd.statemachine import events, results
+from loopd.statemachine.events import Event
+from loopd.statemachine.wording import count, duration, listing
+
+
+def narrate(event: Event) -> str:
+    match event:
+        case events.RunCreated():
+            origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "
+            return f"{origin or ''}{event.branch} from {event.base[:10]}"
+        case events.StepStarted():
+            return _started(event)
+        case events.StepEnded():
+            return _ended(event)
+        case events.RunBlocked():
+            return event.stop.detail
+        case events.ChangesAdopted():
+            return f"took in the user's changes, now at {event.work.head[:10]}"
+        case events.WorktreeLost():
+            return "the worktree is gone, and is made again"
+        case events.RunResumed():
+            return _resumed(event)
+    return ""
+
+
+def _started(event: events.StepStarted) -> str:
+    parts = [
+        f"step {event.step}",
+        event.engine and event.actor,
+        event.continues and "continuing its conversation",
+        event.baseline and "on the base commit, for comparison",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def _ended(event: events.StepEnded) -> str:
+    match event:
+        case events.PhaseCompleted():
+            return _result(event.result, event)
+        case events.BaselineChecked():
+            colour = {True: "green", False: "already red", None: "could not be tried"}[event.passed]
+            return f"on the base commit: {colour}"
+        case events.VerdictMalformed():
+            return f"malformed verdict: {event.problem}"
+        case events.StepFailed():
+            return event.stop.detail
+        case events.UsageLimitHit():
+            return f"{event.detail}; waiting until {local_time(event.wake_at)}"
+        case events.StepInterrupted():
+            return f"interrupted: {event.detail}"
+    return ""
+
+
+def _result(result: results.Result, event: events.StepEnded) -> str:
+    match result:
+        case results.Prepared():
+            return "worktree ready" + _undone(result.rewritten)
+        case results.Coded() if result.refusal:
+            return f"a hook refused the commit: {result.refusal}"
+        case results.Coded():
+            return f"now at {event.work.head[:10]}" if event.work else ""
+        case results.Gated():
+            said = (
+                f"green in {duration(event.seconds)}" if result.passed else f"red: {result.failure}"
+            )
+            return said + _undone(result.rewritten)
+        case results.Reviewed() if result.verdict.approved:
+            nits = result.verdict.nits
+            return "approved" + (f", with {count(len(nits), 'nit')}" if nits else "")
+        case results.Reviewed():
+            return f"changes requested: {count(len(result.verdict.blocking), 'blocking finding')}"
+        case results.Delivered():
+            return "branch verified" if result.tree else "the branch has changed since the checks"
+
+
+def _undone(rewritten: tuple[str, ...]) -> str:
+    return f"; it rewrote {listing(rewritten)}, which was set aside" if rewritten else ""
+
+
+def _resumed(event: events.RunResumed) -> str:
+    given = {
+        "from": event.from_phase,
+        "allow": ", ".join(event.allow),
+        **event.changed,
+        "message": event.message,
+    }
+    return "; ".join(f"{name.replace('_', '-')}: {value}" for name, value in given.items() if value)

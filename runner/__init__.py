@@ -1,0 +1,1 @@
+"""Drives one run: configuration, prompts, the phases and the driver loop."""

@@ -1,0 +1,188 @@
+"""What coders' and reviewers' steps share: starting an engine, and reading how it ended."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from loopd.providers import registry
+from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
+from loopd.runner import prompts, sections
+from loopd.runner.context import Context, Launch
+from loopd.runner.pipelines import ROLES
+from loopd.runner.prompts import Prompt
+from loopd.statemachine import verdict
+from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
+from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.records import storable
+from loopd.statemachine.results import Conversation, Usage
+from loopd.statemachine.wording import duration, plain, shorten
+from loopd.storage import clock
+from loopd.workspace import files, jail, output
+from loopd.workspace.steps import Exit, Job
+
+# A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
+LONGEST_BACKOFF = timedelta(hours=1)
+RESULT_FILE = "result.json"
+
+
+def exchange_of(context: Context, role: Role) -> Path:
+    return context.records / ("exchange" if role == "coder" else "review/exchange")
+
+
+def prompt_for(context: Context, phase: Phase, weakened: Sequence[str] = ()) -> Prompt:
+    role, conversation = ROLES[phase.kind], context.run.conversation
+    name, engine = context.inputs.engine(phase)
+    choice, exchange = context.config.choice(phase.name, role), exchange_of(context, role)
+    call = Call(
+        role=role,
+        cwd=context.worktree.path if role == "coder" else context.records / "review/code",
+        exchange=exchange,
+        prompt_file=context.folder / "prompt.md",
+        result_file=exchange / RESULT_FILE,
+        model=choice.model,
+        effort=choice.effort,
+        conversation=conversation.id if conversation and conversation.engine == name else None,
+        schema=verdict.SCHEMA if role == "reviewer" else None,
+    )
+    return Prompt(context.run, context.inputs, phase.name, engine, call, context.records, weakened)
+
+
+def launch(context: Context, prompt: Prompt) -> Launch:
+    call, config = prompt.call, context.config
+    _fill_exchange(context, call)
+    files.write(call.prompt_file, prompt.render())
+    command = prompt.engine.command(call)
+    if context.inputs.is_jailed(prompt.engine, call.role):
+        command = _jailed(context, prompt, command)
+    name = config.choice(prompt.phase, call.role).name or ""
+    return Launch(
+        context.intent().but(
+            engine=name,
+            adapter=registry.kind_of(name, config.adapters),
+            model=call.model,
+            continues=call.conversation,
+        ),
+        Job(
+            [command.argv],
+            cwd=str(call.cwd),
+            timeout=config.timeout,
+            idle_timeout=config.idle_timeout,
+            stdin=str(call.prompt_file),
+            split_stderr=command.last_line is not None,
+            last_line=command.last_line,
+            grace=config.result_grace,
+        ),
+        {
+            "LOOPD_ROLE": call.role,
+            "LOOPD_ROUND": str(prompt.round),
+            "LOOPD_RUN_DIR": str(call.exchange),
+            "LOOPD_RESULT_FILE": str(call.result_file),
+            **(context.worktree.coder_env if call.role == "coder" else {}),
+            **command.env,
+        },
+    )
+
+
+def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
+    step, folder, conversation = context.run.step, context.folder, context.run.conversation
+    assert step is not None
+    errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
+    result = files.read_left_by_agent(
+        exchange_of(context, role) / RESULT_FILE, verdict.MAX_BYTES + 1
+    )
+    outcome = registry.reader(step.adapter).outcome(
+        Transcript(
+            stdout=lambda: output.Reader(folder).lines(),
+            complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
+            exit_code=exit.code if exit.ended == "exited" else None,
+            result_file=result,
+            continued=step.continues is not None,
+            billed=conversation.billed if conversation and step.continues else Usage(),
+        )
+    )
+    return replace(outcome, text=clip(context, outcome.text))
+
+
+def clip(context: Context, text: str, most: int = sections.ITEM) -> str:
+    """Masked before it is cut, since half a secret would no longer be recognised."""
+    return shorten(context.secrets.mask(plain(storable(text))).strip(), most)
+
+
+def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
+    """The event for an agent that did not finish."""
+    if outcome.kind == "finished":
+        return None
+    if outcome.kind == "forgotten":
+        return StepInterrupted(detail="the engine no longer knows the conversation")
+    event = _failure(context, exit, outcome)
+    # After these, the conversation itself may be what is wrong.
+    fresh = outcome.kind in ("fatal", "too_large") and exit.ended == "exited"
+    return event.but(
+        usage=outcome.usage, conversation=None if fresh else conversation_of(context, outcome)
+    )
+
+
+def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
+    step = context.run.step
+    assert step is not None and step.engine is not None
+    earlier = context.run.conversation if step.continues else None
+    if not (known := outcome.conversation or step.continues):
+        return None
+    billed = earlier.billed + outcome.usage if earlier else outcome.usage
+    return Conversation(engine=step.engine, id=known, billed=billed)
+
+
+def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
+    name, config = context.run.step and context.run.step.engine, context.config
+    if exit.interrupted:
+        return StepInterrupted()
+    if outcome.kind == "limit":
+        backoff = min(timedelta(minutes=2 ** min(context.run.strikes.limits, 10)), LONGEST_BACKOFF)
+        # A reset time in the past is believed once; after that it would be a busy loop.
+        credible = outcome.retry_at and (
+            outcome.retry_at > clock.now() or not context.run.strikes.limits
+        )
+        wake_at = outcome.retry_at if credible else clock.now() + backoff
+        return UsageLimitHit(
+            detail=f"{name} has reached a usage limit", wake_at=clock.stamp(wake_at)
+        )
+    if outcome.kind == "login":
+        return StepFailed(stop=Stop(reason="login", detail=f"{name} needs a login: {outcome.text}"))
+    detail = {
+        "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",
+        "idle": f"{name} printed nothing for `idle_timeout` ({duration(config.idle_timeout)})",
+    }.get(exit.ended, f"{name} failed: {outcome.text}")
+    if outcome.kind == "too_large":
+        detail += "\nThe input is too large for the model. Split the task, or choose another model."
+    passing = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
+    return StepFailed(stop=Stop(reason="engine_failed", detail=detail), passing=passing)
+
+
+def _fill_exchange(context: Context, call: Call) -> None:
+    """Nothing that an earlier attempt left may pass for this one's answer."""
+    rounds = context.run.progress.rounds
+    files.write(call.exchange / prompts.TASK_FILE, context.inputs.task)
+    files.write(
+        call.exchange / prompts.FINDINGS_FILE, sections.paragraphs(map(sections.review, rounds))
+    )
+    for round in rounds:
+        if round.answer and call.role == "reviewer":
+            files.write(call.exchange / f"response-round-{round.number}.md", round.answer)
+    if rounds and call.role == "coder":
+        files.write(call.exchange / "verdict.json", rounds[-1].review.verdict.model_dump_json())
+    files.remove(call.result_file)
+    files.remove(call.exchange / prompts.QUESTION_FILE)
+
+
+def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:
+    call, adapter = prompt.call, prompt.engine.adapter
+    private = (Path.home(), context.home.root, context.repository.root)
+    read = [call.cwd, call.prompt_file, *jail.installation(command.argv, private)]
+    argv = jail.wrap(
+        command.argv,
+        read=[*read, *map(Path, adapter.read)],
+        write=[call.exchange, *map(Path, adapter.write)],
+    )
+    scratch = files.empty_folder(call.exchange / "tmp")
+    return replace(command, argv=argv, env={"TMPDIR": str(scratch), **command.env})

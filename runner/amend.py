@@ -1,0 +1,83 @@
+"""What the user changes when they resume or fork a run, checked and turned into an event."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from loopd.runner import settings, start
+from loopd.runner.context import Context
+from loopd.runner.inputs import Inputs
+from loopd.runner.settings import Flags
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import RunResumed
+from loopd.statemachine.records import storable
+from loopd.statemachine.states import PREPARE
+from loopd.statemachine.wording import nearest
+
+
+@dataclass(frozen=True)
+class Changes:
+    message: str | None = None
+    from_phase: str | None = None
+    allow: tuple[str, ...] = ()
+    config: Path | None = None
+    flags: Flags = field(default_factory=Flags)
+    interactive: bool | None = None
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.message or self.from_phase or self.allow or self.config or self.flags.given()
+        )
+
+
+def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | None]:
+    """The event, and the new inputs if they change. The caller freezes those into the event."""
+    if changes.message is not None and not changes.message.strip():
+        raise InputError("the message is empty. Give some guidance, or leave --message out.")
+    event = RunResumed(
+        message=changes.message and storable(changes.message),
+        from_phase=changes.from_phase,
+        allow=tuple(storable(path).removeprefix("./") for path in changes.allow),
+        interactive=changes.interactive,
+    )
+    inputs = None
+    if changes.config or changes.flags.given():
+        inputs, event = _reconfigured(context, changes, event)
+    known = [PREPARE, *(event.pipeline or context.run.pipeline).names()]
+    if changes.from_phase and changes.from_phase not in known:
+        raise InputError(
+            f"this run has no phase {changes.from_phase!r}.{nearest(changes.from_phase, known)} "
+            f"Its phases are: {', '.join(known)}."
+        )
+    return event, inputs
+
+
+def frozen(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
+    if inputs is None:
+        return event
+    brief, artifacts = inputs.freeze(context.records, inputs.secrets(context.repository.root))
+    return event.but(brief=brief, artifacts=artifacts)
+
+
+def _reconfigured(
+    context: Context, changes: Changes, event: RunResumed
+) -> tuple[Inputs, RunResumed]:
+    root, old, values = context.repository.root, context.config, context.inputs.values
+    flags = context.inputs.flags
+    if changes.config:
+        values = settings.with_flags(settings.from_files(root, changes.config), Flags(**flags))
+    if changes.flags.engine not in (None, flags.get("engine")):
+        flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
+    values, _ = start.with_guesses(settings.with_flags(values, changes.flags), root)
+    inputs, pipeline = start.checked_inputs(
+        replace(context.inputs, values=values, flags=flags | changes.flags.given()),
+        root,
+        keep_templates=not changes.config,
+    )
+    gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}
+    new = inputs.config
+    return inputs, event.but(
+        changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),
+        pipeline=pipeline,
+        new_gate=any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
+        new_setup=(new.setup, new.copy_) != (old.setup, old.copy_),
+    )

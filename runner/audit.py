@@ -1,0 +1,110 @@
+"""`verify`: checks a run's journal against itself, its files and git."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import select, union
+
+from loopd.statemachine import events
+from loopd.statemachine.events import Entry
+from loopd.storage import chain, tables
+from loopd.storage.database import Database
+from loopd.workspace import files
+from loopd.workspace.git import Git
+
+_TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    seq: int
+    problem: str
+
+
+@dataclass
+class Report:
+    id: str
+    entries: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    """The first bad entry comes first."""
+    absent: list[str] = field(default_factory=list)
+    """What could not be checked because it is not on this machine. That is no damage."""
+
+
+def all_ids(database: Database) -> list[str]:
+    """From both tables, so that a run whose row was deleted is still looked at."""
+    with database.reading() as connection:
+        both = union(select(tables.runs.c.id), select(tables.journal.c.run_id))
+        return sorted(connection.scalars(both))
+
+
+def verify(database: Database, run_id: str) -> Report:
+    entries: list[Entry] = []
+    with database.reading() as connection:
+        links = chain.read_links(connection, run_id)
+        report = Report(run_id, len(links))
+        try:
+            entries.extend(entry for entry, _ in chain.replay(links))
+            chain.load(connection, run_id)
+        except chain.Damage as damage:
+            report.problems.append(Problem(damage.seq, damage.problem))
+    if entries and isinstance(created := entries[0].event, events.RunCreated):
+        records, git = database.home.run(run_id), Git(Path(created.repo))
+        if records.is_dir():
+            report.problems += _artifacts(records, entries)
+        elif any(entry.event.artifacts for entry in entries):
+            report.absent.append(str(records))
+        if git.cwd.is_dir():
+            report.problems += _commits(git, entries)
+            report.problems += _anchors(git, database, created)
+        else:
+            report.absent.append(created.repo)
+    report.problems.sort(key=lambda problem: problem.seq)
+    return report
+
+
+def _artifacts(records: Path, entries: list[Entry]) -> Iterator[Problem]:
+    for entry in entries:
+        for name, digest in entry.event.artifacts.items():
+            if not (path := records / name).is_file():
+                yield Problem(entry.seq, f"the file {path} is missing")
+            elif files.sha256(path) != digest:
+                yield Problem(entry.seq, f"the file {path} was changed")
+
+
+def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
+    named: dict[str, int] = {}
+    for entry in entries:
+        event = entry.event
+        work = event.work if isinstance(event, events.StepEnded | events.ChangesAdopted) else None
+        base = event.base if isinstance(event, events.RunCreated) else None
+        for commit in filter(None, (base, *((work.head, work.draft) if work else ()))):
+            named.setdefault(commit, entry.seq)
+    answer = git.attempt(
+        "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin="\n".join(named)
+    )
+    for commit, seq in named.items():
+        if f"{commit} commit" not in answer.out:
+            yield Problem(seq, f"the commit {commit} is missing from {git.cwd}")
+
+
+def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterator[Problem]:
+    """Finds a chain that was rewritten or cut off as a whole, which its hashes cannot show."""
+    tips = (f"--glob=refs/loopd/{created.id}/*", f"refs/heads/{created.branch}")
+    log = git.ask(
+        "log", f"--format={_TRAILERS}", "--ignore-missing", *tips, f"^{created.base}", "--"
+    )
+    with database.reading() as connection:  # after git, since a live run may have moved on
+        hashes = {link.seq: link.hash for link in chain.read_links(connection, created.id)}
+    for line in (log or "").splitlines():
+        match line.split():
+            case [commit, *_, run_id, seq, digest] if run_id == created.id and seq.isdecimal():
+                if int(seq) not in hashes:
+                    first = min(int(seq), len(hashes) + 1)
+                    yield Problem(first, f"the commit {commit} names entry {seq}, which is gone")
+                elif hashes[int(seq)] != digest:
+                    problem = (
+                        f"this entry or an earlier one was rewritten since the commit {commit}"
+                    )
+                    yield Problem(int(seq), problem)

@@ -1,0 +1,64 @@
+"""What the phases work with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loopd.runner.inputs import Inputs
+from loopd.statemachine.events import StepStarted
+from loopd.statemachine.run import Run
+from loopd.storage.home import Home
+from loopd.workspace.branch import Branch
+from loopd.workspace.repository import Repository
+from loopd.workspace.steps import Job
+from loopd.workspace.worktree import Worktree
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A step that is ready to start. One with no job is concluded at once."""
+
+    intent: StepStarted
+    job: Job | None = None
+    env: Mapping[str, str | None] = field(default_factory=dict)
+
+
+class Context:
+    def __init__(self, home: Home, run: Run, inputs: Inputs | None = None) -> None:
+        self.home, self.run, self.records = home, run, home.run(run.id)
+        self.inputs = inputs or Inputs.thaw(run.brief, self.records)
+        self.config = self.inputs.config
+        self.repository = Repository(Path(run.created.repo))
+        path, excludes = Path(run.created.worktree), self.records / "excludes"
+        self.worktree = Worktree(self.repository, path, run.id, excludes)
+        self.branch = Branch(self.worktree, run.created.branch)
+        self.secrets = self.inputs.secrets(self.repository.root)
+
+    @property
+    def number(self) -> int:
+        """Of the step in flight, or else of the next one."""
+        return self.run.step.step if self.run.step else self.run.steps + 1
+
+    @property
+    def folder(self) -> Path:
+        return self.home.step(self.run.id, self.number)
+
+    @property
+    def aside(self) -> Path:
+        """Where files go that the step changed and may not keep."""
+        return self.folder / "aside"
+
+    @property
+    def commit_timeout(self) -> float:
+        return min(self.config.commit_timeout, self.config.timeout)
+
+    def intent(self) -> StepStarted:
+        return StepStarted(step=self.number, phase=self.run.state)
+
+    def message(self, text: str) -> str:
+        """A commit message, with the trailers by which git anchors the journal's chain."""
+        run = self.run
+        return (
+            f"{self.secrets.mask(text).replace(chr(0), '').strip()}\n\nLoopd-Run: {run.id}\n"
+            f"Loopd-Step: {self.number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
+        )

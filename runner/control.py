@@ -1,0 +1,114 @@
+"""Resumes, forks, pauses and cancels runs."""
+
+import time
+
+from loopd.runner import amend, start
+from loopd.runner.amend import Changes
+from loopd.runner.context import Context
+from loopd.runner.driver import Driver
+from loopd.runner.watcher import Watcher
+from loopd.statemachine import states
+from loopd.statemachine.errors import InputError, OwnedError
+from loopd.statemachine.events import Origin
+from loopd.statemachine.fold import absorb
+from loopd.statemachine.run import Run
+from loopd.storage import chain, listing, requests
+from loopd.storage.database import Database
+from loopd.storage.journal import Journal, user
+from loopd.storage.requests import Request
+from loopd.workspace.git import GitError
+
+# How long `pause --now` and `cancel` wait for a living owner to carry them out.
+OBEY_SECONDS = 60
+
+
+def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | None = None) -> Run:
+    run = journal.run
+    context = Context(journal.database.home, run)
+    event, inputs = amend.amendment(context, changes)
+    if run.state == states.CANCELLED:
+        return run
+    if run.state == states.DONE and not (
+        changes.message or changes.from_phase or _touched(context)
+    ):
+        return run
+    if absorb(run, event).interactive:
+        watcher.require_answers()
+    if run.stopped and run.checked_out:
+        try:
+            context.branch.refuse_if_held_elsewhere()
+        except GitError as error:
+            raise InputError(str(error)) from None
+    requests.withdraw(journal.database, run.id)
+    return Driver(journal, watcher).drive(amend.frozen(context, event, inputs), actor or user())
+
+
+def fork(
+    database: Database,
+    run_id: str,
+    seq: int,
+    changes: Changes,
+    *,
+    name: str | None,
+    branch: str | None,
+) -> start.Draft:
+    """A new run that starts with all that the old one had achieved after the entry `seq`."""
+    with database.reading() as connection:
+        links = chain.read_links(connection, run_id)
+    if not 1 <= seq <= links[-1].seq:
+        raise InputError(
+            f"run {run_id} has the entries 1 to {links[-1].seq}. "
+            f"`loopd history {run_id}` shows them."
+        )
+    *_, (_, parent) = chain.replay(links[:seq])
+    context = Context(database.home, parent)
+    for commit in filter(None, (parent.progress.head, parent.progress.draft)):
+        if not context.repository.git.commit_of(commit):
+            raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
+    # The changes go into the fork's first event, so that no crash can leave it without them.
+    change, inputs = amend.amendment(context, changes)
+    amended = absorb(parent, change)
+    event = parent.created.but(
+        **start.identity(
+            database.home, context.repository, name or f"{parent.created.name[:90]}-fork", branch
+        ),
+        pipeline=amended.pipeline,
+        interactive=amended.interactive,
+        inherited=amended.progress,
+        origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
+    )
+    return start.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
+
+
+def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher) -> None:
+    """Leave a request for the owner. If there is none, become the owner and carry it out."""
+    request = Request(kind, user())
+    state = listing.find(database.home, run_id)["state"]
+    if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
+        return
+    requests.leave(database, run_id, request)
+    deadline = time.monotonic() + OBEY_SECONDS
+    while True:
+        try:
+            journal = Journal.claim(database, run_id, seconds=0.3)
+            break
+        except OwnedError:
+            if not request.urgent:
+                return
+            if time.monotonic() > deadline:
+                raise
+    with journal:
+        # With no owner, nobody would be there to pause the run after its step.
+        watcher.request = request if request.urgent else request._replace(kind="pause_now")
+        Driver(journal, watcher).drive()
+
+
+def _touched(context: Context) -> bool:
+    """Whether the user has committed or edited since the run was done."""
+    known, worktree = context.run.progress.head, context.worktree
+    if context.branch.tip() not in (None, known):
+        return True
+    try:
+        return worktree.exists and ((status := worktree.status()).dirty or status.head != known)
+    except GitError:
+        return False

@@ -1,0 +1,78 @@
+"""Guesses a project's gate and setup from its files."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_NODE = (
+    ("pnpm-lock.yaml", "pnpm", "pnpm install --frozen-lockfile"),
+    ("yarn.lock", "yarn", "yarn install --frozen-lockfile"),
+    ("bun.lock", "bun run", "bun install --frozen-lockfile"),
+    ("package-lock.json", "npm", "npm ci"),
+)
+_PYTHON = (
+    ("uv.lock", "uv run", "uv sync --frozen"),
+    ("poetry.lock", "poetry run", "poetry install"),
+)
+_OTHERS = (
+    ("Cargo.toml", "cargo test"),
+    ("go.mod", "go test ./..."),
+    ("gradlew", "./gradlew test"),
+    ("pom.xml", "mvn -q test"),
+    ("mix.exs", "mix test"),
+)
+
+
+@dataclass(frozen=True)
+class Guess:
+    gate: list[str] = field(default_factory=list)
+    setup: list[str] = field(default_factory=list)
+
+
+def guess(repo: Path) -> Guess:
+    found = _node(repo) or _other(repo) or _python(repo) or Guess()
+    # A Makefile's test target is the project's own word on how it is tested.
+    if re.search(r"^test\s*:(?!=)", _text(repo / "Makefile"), re.MULTILINE):
+        return Guess(["make test"], found.setup)
+    return found
+
+
+def _node(repo: Path) -> Guess | None:
+    try:
+        package = json.loads(_text(repo / "package.json"))
+        if "no test specified" in package["scripts"]["test"]:
+            return None
+    except (ValueError, KeyError, TypeError):
+        return None
+    for lock, tool, install in _NODE:
+        if (repo / lock).exists():
+            return Guess([f"{tool} test"], [install])
+    needs = package.get("dependencies") or package.get("devDependencies")
+    return Guess(["npm test"], ["npm install"] if needs else [])
+
+
+def _python(repo: Path) -> Guess | None:
+    patterns = (
+        "test*/**/test_*.py",
+        "test*/**/*_test.py",
+        "test_*.py",
+        "pytest.ini",
+        "conftest.py",
+    )
+    has_tests = any(next(repo.glob(pattern), None) for pattern in patterns)
+    if not has_tests and "[tool.pytest" not in _text(repo / "pyproject.toml"):
+        return None
+    for lock, tool, install in _PYTHON:
+        if (repo / lock).exists():
+            return Guess([f"{tool} pytest"], [install])
+    return Guess([f"{'python' if shutil.which('python') else 'python3'} -m pytest"])
+
+
+def _other(repo: Path) -> Guess | None:
+    return next((Guess([gate]) for name, gate in _OTHERS if (repo / name).exists()), None)
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""

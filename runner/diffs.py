@@ -1,0 +1,110 @@
+"""Writes a change as a diff, and finds in it the tests that were deleted or skipped."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loopd.workspace.git import Git
+
+MOST_REPORTED = 200
+_LONGEST_LINE = 4096
+_HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$')
+_TEST_FILE = re.compile(
+    r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$"
+    r"|([_.](test|spec)|Tests?)\.\w+$"
+)
+_TEST_CASE = re.compile(
+    r"\s*(?:(?:async |pub |public |void )*(?:def|func|fn|function|void) ([tT]est\w*)"
+    r"|(?:it|test)[ (]\s*['\"`](.+?)['\"`])"
+)
+_SKIP = re.compile(
+    r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bcollect_ignore"
+    r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\b[sS]kipTest\b"
+    r"|\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|test|describe)\(|\bt\.Skip(f|Now)?\("
+    r"|#\[ignore\b|@(Disabled|Ignore)\b|--deselect\b"
+)
+_STEERING = re.compile(
+    r"loopd\.toml$|\.loop/|\.github/workflows/|(.*/)?(Makefile|pytest\.ini|tox\.ini)$"
+)
+
+
+def save(git: Git, old: str, new: str, path: Path) -> Path:
+    """Give it git in the user's repository, where a coder's .gitattributes can hide nothing."""
+    with path.open("wb") as file:
+        git("diff-tree", "--patch", "--find-renames", old, new, into=file)
+    return path
+
+
+@dataclass
+class ChangedFile:
+    path: str
+    old_path: str
+    line: int
+    """Where it starts in the diff."""
+    deleted: bool = False
+    added: int = 0
+    removed: int = 0
+    tests_added: set[str] = field(default_factory=set)
+    tests_removed: set[str] = field(default_factory=set)
+    skips: list[str] = field(default_factory=list)
+
+    def take(self, line: str) -> None:
+        if line.startswith("deleted file mode"):
+            self.deleted = True
+        if line[:1] not in "+-" or line.startswith(("+++ ", "--- ")):
+            return
+        adding, code = line[0] == "+", line[1:]
+        self.added += adding
+        self.removed += not adding
+        if case := _TEST_CASE.match(code):
+            (self.tests_added if adding else self.tests_removed).add(case[1] or case[2])
+        if adding and len(self.skips) < MOST_REPORTED and _SKIP.search(code):
+            self.skips.append(code.strip()[:120])
+
+
+def read(path: Path) -> list[ChangedFile]:
+    changed: list[ChangedFile] = []
+    for number, line in enumerate(_lines(path), start=1):
+        if header := _HEADER.match(line):
+            changed.append(ChangedFile(header[2], header[1], number))
+        elif changed and line:
+            changed[-1].take(line)
+    return changed
+
+
+def index(changed: list[ChangedFile]) -> str:
+    return "".join(f"line {f.line}: {f.path} (+{f.added} -{f.removed})\n" for f in changed)
+
+
+def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:
+    """Found by patterns, for a reviewer to judge. A test that only moved is not reported."""
+    found: list[str] = []
+    moved = {name for file in changed for name in file.tests_added}
+    for file in changed:
+        was_test = _TEST_FILE.search(file.old_path)
+        if file.deleted and was_test:
+            found.append(f"{file.path}: the test file is deleted")
+        elif was_test and not _TEST_FILE.search(file.path):
+            found.append(f"{file.old_path}: the test file is renamed to {file.path}")
+        else:
+            found += [
+                f"{file.path}: the test {name} is deleted"
+                for name in sorted(file.tests_removed - moved)
+            ]
+        if not file.path.endswith((".md", ".rst", ".txt")):
+            found += [f"{file.path}: tests are skipped by `{line}`" for line in file.skips]
+        if _STEERING.match(file.path):
+            found.append(f"{file.path}: this file steers the checks, and is changed")
+    more = [f"and {len(found) - MOST_REPORTED:,} more"] * (len(found) > MOST_REPORTED)
+    return (*found[:MOST_REPORTED], *more)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """The start of each line. A minified file may have one of many megabytes."""
+    with path.open("rb") as file:
+        at_start = True
+        while piece := file.readline(_LONGEST_LINE):
+            if at_start:
+                yield piece.decode(errors="replace").rstrip("\r\n")
+            at_start = piece.endswith(b"\n")

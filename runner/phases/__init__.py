@@ -1,0 +1,28 @@
+"""A phase is two functions: build a step, and turn its outcome into an event.
+
+Neither journals, retries or recovers. `conclude` may be called again after a crash.
+"""
+
+from typing import Protocol
+
+from loopd.runner.context import Context, Launch
+from loopd.runner.phases import coder, gate, git, prepare, review
+from loopd.statemachine.events import StepEnded
+from loopd.statemachine.pipeline import Kind
+from loopd.workspace.steps import Exit
+
+
+class PhaseModule(Protocol):
+    def build(self, context: Context) -> Launch: ...
+
+    def conclude(self, context: Context, exit: Exit) -> StepEnded: ...
+
+
+PHASES: dict[Kind | None, PhaseModule] = {
+    "prepare": prepare,
+    "agent": coder,
+    "address": coder,
+    "gate": gate,
+    "review": review,
+    "git": git,
+}

@@ -1,0 +1,96 @@
+"""`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
+
+from loopd.providers.engine import Outcome
+from loopd.runner import agent, prompts, sections, textfile, work
+from loopd.runner.context import Context, Launch
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, StepFailed, Stop
+from loopd.statemachine.results import Coded, Work
+from loopd.statemachine.states import ADDRESS, IMPLEMENT
+from loopd.statemachine.wording import listing, one_line
+from loopd.workspace import files
+from loopd.workspace.steps import Exit
+
+RESPONSES = "response-round-*.md"
+
+
+def build(context: Context) -> Launch:
+    phase = context.run.pipeline.phase(context.run.state)
+    assert phase is not None
+    if not (context.run.conversation or context.run.progress.draft):
+        exchange = agent.exchange_of(context, "coder")
+        for answer in (exchange / prompts.MESSAGE_FILE, *exchange.glob(RESPONSES)):
+            files.remove(answer)
+    return agent.launch(context, agent.prompt_for(context, phase))
+
+
+def conclude(context: Context, exit: Exit) -> StepEnded:
+    outcome = agent.read_outcome(context, exit, "coder")
+    context.branch.take(context.run.progress.head)
+    if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
+        return unfinished.but(work=work.survey(context, by_coder=True))
+
+    message = context.message(_left(context, prompts.MESSAGE_FILE) or _subject(context))
+    refusal = context.worktree.commit(message, context.commit_timeout)
+    if refusal is None:  # a hook may change files even on the second try
+        context.worktree.restore(context.aside)
+    done = work.survey(context, by_coder=True)
+    result = Coded(
+        summary=outcome.text,
+        response=_left(context, RESPONSES),
+        refusal=refusal and agent.clip(context, refusal),
+    )
+    event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
+    return event.but(work=done, usage=outcome.usage)
+
+
+def _question(context: Context, outcome: Outcome) -> StepEnded | None:
+    if not (question := _left(context, prompts.QUESTION_FILE)):
+        return None
+    return QuestionAsked(
+        stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
+        usage=outcome.usage,
+        conversation=agent.conversation_of(context, outcome),
+    )
+
+
+def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) -> StepEnded | None:
+    """Only `implement` must change something. In `address` the coder may disagree instead."""
+    run = context.run
+    idle = run.state == IMPLEMENT and done.tree == run.created.base_tree
+    denied = run.state == ADDRESS and done.tree == run.progress.tree and outcome.denials
+    if done.draft or not (idle or (denied and not result.response)):
+        return None
+    lines = ["the coder changed nothing"]
+    if outcome.denials:
+        lines.append(
+            f"It was denied: {listing([one_line(agent.clip(context, d)) for d in outcome.denials])}"
+        )
+    if outcome.text:
+        lines.append(f"It said: {one_line(outcome.text, 600)}")
+    return StepFailed(stop=Stop(reason="no_change", detail="\n".join(lines)))
+
+
+def _left(context: Context, pattern: str) -> str:
+    """What the coder wrote into its exchange folder under this name."""
+    paths = sorted(agent.exchange_of(context, "coder").glob(pattern))
+    data = b"\n".join(files.read_left_by_agent(path, 1 << 20) or b"" for path in paths)
+    try:
+        text = textfile.decode(data, pattern)
+    except InputError:
+        text = data.decode(errors="replace")
+    return agent.clip(context, text, sections.SECTION // 2)
+
+
+def _subject(context: Context) -> str:
+    run = context.run
+    title = one_line(textfile.title(run.brief.task), 72)
+    if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.created.base):
+        return title
+    if run.state != ADDRESS:
+        return one_line(f"{run.state}: {title}", 72)
+    if any(round.is_open for round in run.progress.rounds):
+        return f"Address the findings of review round {run.progress.round}"
+    if any(not gate.passed for gate in run.progress.gates.values()):
+        return "Fix the failing checks"
+    return one_line(f"Revise: {title}", 72)

@@ -1,0 +1,68 @@
+"""`prepare`: the worktree, its branch, the copied files and setup."""
+
+import shutil
+
+from loopd.runner import work
+from loopd.runner.config import argv, shown
+from loopd.runner.context import Context, Launch
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.statemachine.results import Prepared
+from loopd.workspace import files, output
+from loopd.workspace.steps import Exit, Job
+
+
+def build(context: Context) -> Launch:
+    worktree, config = context.worktree, context.config
+    if not context.run.checked_out:
+        _check_out(context)
+    # A coder's unfinished work goes into the index, to tell it from what setup leaves.
+    worktree.git("add", "--all")
+    _copy(context)
+    job = Job(list(map(argv, config.setup)), cwd=str(worktree.path), timeout=config.timeout)
+    return Launch(context.intent(), job if config.setup else None)
+
+
+def conclude(context: Context, exit: Exit) -> StepEnded:
+    worktree = context.worktree
+    rewritten = worktree.git.paths("diff", "--name-only", "--no-renames", "--ignore-submodules")
+    if rewritten:
+        worktree.set_aside(rewritten, context.aside)
+        worktree.git("checkout-index", "--all", "--force", "--index")
+    untracked = worktree.status().untracked
+    if exit.succeeded or not context.config.setup:
+        result = Prepared(leftovers=work.printable(untracked), rewritten=work.printable(rewritten))
+        return PhaseCompleted(result=result)
+    if context.run.checked_out:  # or they would be taken for the user's edits
+        worktree.set_aside(untracked, context.aside)
+    if exit.interrupted:
+        return StepInterrupted()
+    command = shown(context.config.setup[len(exit.codes) - 1])
+    how = "timed out" if exit.ended == "timeout" else f"failed with exit code {exit.code}"
+    detail = f"`{command}` {how}\n{output.excerpt(context.folder, head=0, tail=15)}"
+    return StepFailed(stop=Stop(reason="setup_failed", detail=detail.strip()))
+
+
+def _check_out(context: Context) -> None:
+    """Until this phase is journaled, what is there may be half made, so it is never reused."""
+    worktree, progress = context.worktree, context.run.progress
+    if context.run.steps and worktree.path.exists():  # the user may have worked in it
+        shutil.move(worktree.path, context.records / f"worktree-{context.run.seq}")
+    worktree.remove()
+    context.branch.create(progress.head)
+    worktree.add(progress.head)
+    if progress.draft:
+        worktree.git("read-tree", "--reset", "-u", progress.draft)
+    context.branch.take(progress.head)
+
+
+def _copy(context: Context) -> None:
+    root = context.repository.root
+    for source in (path for pattern in context.config.copy_ for path in root.glob(pattern)):
+        target = context.worktree.path / source.relative_to(root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            files.remove(target)
+            shutil.copytree(source, target, symlinks=True)
+        elif source.exists():
+            target.unlink(missing_ok=True)
+            shutil.copy2(source, target)

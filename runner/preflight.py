@@ -1,0 +1,73 @@
+"""Warnings about a set-up that would work, but not as the user expects."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from loopd.runner import settings, templating
+from loopd.runner.inputs import Inputs
+from loopd.runner.pipelines import agent_phases
+from loopd.statemachine.pipeline import Pipeline
+from loopd.workspace.repository import Repository
+
+_POINTERS = ("*.pth", "*.egg-link", "__editable__*.py")
+
+
+def warnings(repository: Repository, inputs: Inputs, pipeline: Pipeline) -> Iterator[str]:
+    root, config = repository.root, inputs.config
+    if repository.is_dirty(but=(settings.FILE_NAME, ".loop")):
+        yield (
+            "your checkout has uncommitted changes. The run starts from the base commit without "
+            "them, and leaves them alone."
+        )
+    if (root / templating.OVERRIDES / "git.md").exists():
+        yield f"{templating.OVERRIDES}/git.md is ignored: no agent runs in the git phase."
+    if (venv := _active_environment()) and _imports(venv, root) and pipeline.names("gate"):
+        yield (
+            f"the Python environment {venv} has your checkout installed as editable, so the gate "
+            "may test your checkout and not the run's code. Give the run its own environment: "
+            'setup = ["python -m venv .venv", ".venv/bin/pip install -e ."], and start the gate '
+            "with .venv/bin/python."
+        )
+    for pattern in config.copy_:
+        if not (found := list(root.glob(pattern))):
+            yield f"`copy` names {pattern}, which is not in {root}."
+        for path in found:
+            if _imports(path, root) or (path / "pyvenv.cfg").exists():
+                yield (
+                    f"a copy of {pattern} still points to your checkout, so the gate may test the "
+                    "wrong code. Take it out of `copy`, and make it in `setup`."
+                )
+    yield from _missing_hooks(repository, config.copy_)
+    if config.budget.usd or config.budget.tokens:
+        engines = dict(map(inputs.engine, agent_phases(pipeline)))
+        for name in (name for name, engine in engines.items() if not engine.reports_usage):
+            yield f"{name} reports no usage, so the budget cannot be measured for its steps."
+
+
+def _active_environment() -> Path | None:
+    if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        return Path(active)
+    python = shutil.which("python") or shutil.which("python3")
+    return Path(python).parent.parent if python else None
+
+
+def _imports(environment: Path, checkout: Path) -> bool:
+    pointers = (
+        p for name in _POINTERS for p in environment.glob(f"lib/python*/site-packages/{name}")
+    )
+    endings = [os.fsencode(checkout) + end for end in (b"/", b"\n", b"'", b'"')]
+    texts = (path.read_bytes() + b"\n" for path in pointers if os.access(path, os.R_OK))
+    return any(ending in text for text in texts for ending in endings)
+
+
+def _missing_hooks(repository: Repository, copied: list[str]) -> Iterator[str]:
+    hooks = repository.git.ask("config", "--type=path", "core.hooksPath")
+    if not hooks or Path(hooks).is_absolute() or repository.git.ask("ls-files", "--", hooks):
+        return
+    if not any(Path(hooks).is_relative_to(path) for path in copied):
+        yield (
+            f"your git hooks are in {hooks}, which is not committed, so the worktree has none. "
+            f'Add copy = ["{hooks}"] to loopd.toml, unless `setup` installs them.'
+        )

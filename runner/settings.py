@@ -1,0 +1,138 @@
+"""Reads and merges config: flags win over the repository's file, which wins over the user's."""
+
+import os
+import tomllib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import BaseModel, ValidationError
+
+from loopd.providers.engine import Adapter
+from loopd.runner import config, textfile
+from loopd.runner.config import Config
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import nearest
+
+FILE_NAME = "loopd.toml"
+Values = dict[str, Any]
+_TABLES: dict[str, type[BaseModel]] = {
+    "engines": config.Choice,
+    "adapters": Adapter,
+    "phase": config.CustomPhase,
+    "budget": config.Budget,
+    "sandbox": config.Sandbox,
+}
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The command-line options that override config."""
+
+    engine: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    phases: list[str] | None = None
+    max_rounds: int | None = None
+    base_branch: str | None = None
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
+    budget_time: str | None = None
+
+    def given(self) -> Values:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def user_file() -> Path:
+    folder = os.environ.get("XDG_CONFIG_HOME")
+    return (
+        Path(folder, "loopd") if folder else platformdirs.user_config_path("loopd")
+    ) / "config.toml"
+
+
+def from_files(repo: Path, explicit: Path | None) -> Values:
+    values: Values = {}
+    for path in (user_file(), explicit or repo / FILE_NAME):
+        if path.exists() or path == explicit:
+            values = _merged(values, _read(path, repo))
+    return values
+
+
+def _merged(lower: Values, upper: Values) -> Values:
+    tables = {key: lower[key] | upper[key] for key in _TABLES if key in lower and key in upper}
+    return lower | upper | tables
+
+
+def with_flags(values: Values, flags: Flags) -> Values:
+    values, given = dict(values), flags.given()
+    default = values.get("engines", {}).get("default", {})
+    if flags.engine and flags.engine != default.get("name"):
+        default = {"name": flags.engine}  # another engine's model would mean nothing to it
+    if default := default | {key: given[key] for key in ("model", "effort") if key in given}:
+        values["engines"] = values.get("engines", {}) | {"default": default}
+    for name, value in given.items():
+        if name.startswith("budget_"):
+            values["budget"] = values.get("budget", {}) | {name.removeprefix("budget_"): value}
+        elif name in Config.model_fields:
+            values[name] = value
+    validate(values, "the command line")
+    return values
+
+
+def validate(values: Values, source: str) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+        first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+        raise InputError(
+            f"{source}: {_explain(first['loc'], first['type'], first['msg'])}"
+        ) from None
+
+
+def _read(path: Path, repo: Path) -> Values:
+    try:
+        values = tomllib.loads(textfile.read(path, "config file"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    if isinstance(engines := values.get("engines"), dict):
+        values["engines"] = {
+            k: {"name": v} if isinstance(v, str) else v for k, v in engines.items()
+        }
+    validate(values, str(path))
+    for adapter in values.get("adapters", {}).values():
+        _anchor(adapter, repo)
+    return values
+
+
+def _anchor(adapter: Values, repo: Path) -> None:
+    """Paths mean the user's checkout. In the worktree a coder could rewrite its own reviewer."""
+
+    def program(word: str) -> str:
+        return str(repo / Path(word).expanduser()) if "/" in word and "{" not in word else word
+
+    for key in adapter.keys() & {"command", "review_command"}:
+        adapter[key][0] = program(adapter[key][0])
+    for key in adapter.keys() & {"read", "write"}:
+        adapter[key] = [str(repo / Path(path).expanduser()) for path in adapter[key]]
+    if "executable" in adapter:
+        adapter["executable"] = program(adapter["executable"])
+
+
+def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
+    key = ".".join(part for part in place if isinstance(part, str))
+    if kind == "missing":
+        return f"`{key}` is missing. Add it."
+    if kind != "extra_forbidden":
+        return f"`{key}` {message.removeprefix('Value error, ').removeprefix('Input ')}."
+    known = _keys(_TABLES[str(place[0])] if len(place) > 1 else Config)
+    wrong = str(place[-1])
+    if len(place) > 1 and wrong in _keys(Config):
+        return f"unknown key `{key}`. Move `{wrong}` above the first [table] of the file."
+    hint = nearest(wrong.lower(), known) or f" The keys here are: {', '.join(known)}."
+    return f"unknown key `{key}`.{hint}"
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]

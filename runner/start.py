@@ -1,0 +1,185 @@
+"""Makes a new run: checks everything first, and only then writes anything."""
+
+import itertools
+import random
+import re
+import string
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from loopd.providers import registry
+from loopd.runner import agent, detect, preflight, settings, templating, textfile
+from loopd.runner.context import Context
+from loopd.runner.inputs import Inputs
+from loopd.runner.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.runner.settings import Flags, Values
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import RunCreated
+from loopd.statemachine.fold import absorb
+from loopd.statemachine.pipeline import Brief, Pipeline
+from loopd.statemachine.records import storable
+from loopd.statemachine.secrets import Secrets
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.journal import BranchTaken, Journal
+from loopd.workspace import files
+from loopd.workspace.repository import Repository
+
+LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asks for."""
+
+    task: str
+    task_path: Path | None = None
+    name: str | None = None
+    repo: str = "."
+    branch: str | None = None
+    config: Path | None = None
+    flags: Flags = field(default_factory=Flags)
+    interactive: bool = False
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run that has passed every check, and does not exist yet."""
+
+    home: Home
+    event: RunCreated
+    inputs: Inputs
+    fixed_branch: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return self.inputs.secrets(Path(self.event.repo))
+
+    def prompts(self) -> dict[str, str]:
+        context = Context(self.home, absorb(None, self.event), self.inputs)
+        phases = agent_phases(self.event.pipeline)
+        return {p.name: context.secrets.mask(agent.prompt_for(context, p).render()) for p in phases}
+
+    def create(self, database: Database) -> Journal:
+        event, repository = self.event, Repository(Path(self.event.repo))
+        records, known = self.home.run(event.id), self.secrets
+        brief, artifacts = self.inputs.freeze(records, known)
+        branches = free_branches(repository, event.name)
+        while True:
+            try:
+                return Journal.create(database, event.but(brief=brief, artifacts=artifacts), known)
+            except BranchTaken:  # by a run that has not made the branch yet
+                if self.fixed_branch:
+                    files.remove(records)
+                    raise
+                event = event.but(branch=next(branches))
+
+
+def draft(home: Home, order: Order) -> Draft:
+    task = storable(order.task).strip("\n")
+    if not textfile.without_front_matter(task).strip():
+        raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
+    repository = Repository.find(order.repo)
+    values = settings.with_flags(settings.from_files(repository.root, order.config), order.flags)
+    config = settings.validate(values, "the config")
+    base = repository.base(config.base_branch, config.remote)
+    values, notes = with_guesses(values, repository.root)
+    source = storable(str(order.task_path.resolve())) if order.task_path else None
+    inputs, pipeline = checked_inputs(
+        Inputs(task, values, order.flags.given(), {}, source), repository.root
+    )
+
+    title = inputs.secrets(repository.root).mask(textfile.title(task))
+    name = order.name or slug(order.task_path.stem if order.task_path else title)
+    event = RunCreated(
+        **identity(home, repository, name, order.branch),
+        repo=str(repository.root),
+        base=base.commit,
+        base_tree=base.tree,
+        base_branch=base.branch,
+        interactive=order.interactive,
+        pipeline=pipeline,
+        brief=Brief(task=""),
+    )
+    warnings = tuple(preflight.warnings(repository, inputs, pipeline))
+    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
+
+
+def with_guesses(values: Values, repo: Path) -> tuple[Values, list[str]]:
+    """Fill in the engine and the gate if the config names none, and say what was chosen."""
+    values, notes, config = dict(values), [], settings.validate(values, "the config")
+    phases = agent_phases(pipeline_of(config))
+    unnamed = any(not config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
+    if unnamed and (installed := registry.installed()):
+        default = values.get("engines", {}).get("default", {}) | {"name": installed[0]}
+        values["engines"] = values.get("engines", {}) | {"default": default}
+        notes.append(f"No engine is configured; found {installed[0]}.")
+    if config.gate is None and "gate" in config.phases:
+        guess = detect.guess(repo)
+        if not guess.gate:
+            raise InputError(
+                f"found no test command in {repo}. Put one in loopd.toml, such as "
+                'gate = ["make test"] (`loopd init` writes the file), or gate = [] to run without.'
+            )
+        values = {"setup": guess.setup, **values, "gate": guess.gate}
+        notes.append(f"No gate is configured; found `{guess.gate[0]}`.")
+    return values, notes
+
+
+def checked_inputs(
+    inputs: Inputs, repo: Path, *, keep_templates: bool = False
+) -> tuple[Inputs, Pipeline]:
+    config, pipeline = inputs.config, pipeline_of(inputs.config)
+    for phase in agent_phases(pipeline):
+        inputs.engine(phase)
+    for name, custom in config.phase.items():
+        if custom.kind == "gate" and name in config.phases and not config.gate_commands(name):
+            raise InputError(
+                f"the gate {name!r} has nothing to run. Give [phase.{name}] `commands`."
+            )
+    if keep_templates:
+        return inputs, pipeline
+    return replace(inputs, templates=templating.read_templates(repo, config, pipeline)), pipeline
+
+
+def identity(home: Home, repository: Repository, name: str, branch: str | None) -> dict[str, str]:
+    """The fields that are a new run's own: its id, name, branch and worktree."""
+    if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
+        raise InputError(f"a run's name is one line of at most {LONGEST_NAME} characters.")
+    if branch and not repository.is_branch_name(branch):
+        raise InputError(f"{branch!r} is not a valid name for a git branch. Choose another.")
+    if branch and (clash := repository.clashing_branch(branch)):
+        raise InputError(
+            f"the branch {clash} exists, and a run needs a new one of its own. Choose another "
+            f"name, or build on that branch with --base-branch {clash}."
+        )
+    # A letter first, so that no spreadsheet takes an id for a number.
+    letters, dice = string.ascii_lowercase, random.SystemRandom()
+    run_id = dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
+    return {
+        "id": run_id,
+        "name": name,
+        "branch": branch or next(free_branches(repository, name)),
+        "worktree": str(home.worktree(run_id)),
+    }
+
+
+def free_branches(repository: Repository, name: str) -> Iterator[str]:
+    stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
+    names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    return (branch for branch in names if not repository.clashing_branch(branch))
+
+
+def slug(text: str, most: int = 48) -> str:
+    letters = "".join(
+        c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
+    )
+    words = "-".join(re.findall(r"\w+", unicodedata.normalize("NFC", letters).lower()))
+    if len(words) > most:
+        words = words[: most + 1].rpartition("-")[0] or words[:most]
+    return words or "task"

@@ -1,0 +1,45 @@
+"""A run as commands print it. This module stays light, since `status` loads it."""
+
+from typing import Any
+
+from loopd.statemachine import states
+from loopd.storage.listing import Row
+
+View = dict[str, Any]
+
+
+def view(row: Row) -> View:
+    status, detail = row["status"], row["detail"] or None
+    if status == states.INTERRUPTED:
+        detail = "its loopd process has died; " + (
+            f"the {row['phase']} step is still at work, and a resume attaches to it"
+            if row["step_alive"]
+            else "nothing of the run is at work"
+        )
+    return {
+        **{key: row[key] for key in ("id", "name", "status", "phase", "round", "reason")},
+        "detail": detail,
+        "next": next_command(row),
+        "unchecked": [name for name in row["unchecked"].split(",") if name],
+        **{key: row[key] for key in ("repo", "worktree", "branch", "base", "head")},
+        "batch": None,
+        **{key: row[key] for key in ("tokens", "cost_usd")},
+        "pr_url": None,
+        **{key: row[key] for key in ("wake_at", "created_at", "updated_at", "step_alive")},
+        "owner": row["owner"] if status == states.RUNNING else None,
+        "pr_description": row["description"] if status == states.DONE else None,
+    }
+
+
+def next_command(row: Row) -> str | None:
+    if row["status"] in (states.DONE, states.RUNNING):
+        return None
+    if row["status"] == states.CANCELLED:
+        return f"loopd fork {row['id']} --at {row['seq']}"
+    return f"loopd resume {row['id']} {row['remedy']}".strip()
+
+
+def exit_code(status: str) -> int:
+    return {states.DONE: 0, states.BLOCKED: 3, states.RUNNING: 5, states.INTERRUPTED: 1}.get(
+        status, 4
+    )
