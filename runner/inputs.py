@@ -67,14 +67,17 @@ class Inputs:
         return settings.validate(self.values, "the run's config")
 
     def secrets(self, repo: Path) -> Secrets:
-        """Those in the environment, in adapters, and in the .env files that `copy` brings in."""
+        """Those in the environment, the task, the config and the .env files of `copy`."""
         adapters = self.config.adapters.values()
         keys = [os.environ.get(adapter.api_key_env or "", "") for adapter in adapters]
         copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
         texts = [files.read_left_by_agent(p.resolve(), 1 << 20) for p in copied if "env" in p.name]
         dotenvs = [dict(_DOTENV.findall(text.decode(errors="replace"))) for text in texts if text]
         named = [{"API_KEY": key} for key in keys]
-        return Secrets(os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs)
+        written = {"task": self.task, "config": json.dumps(self.values)}
+        return Secrets(
+            os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written
+        )
 
     def engine(self, phase: Phase) -> tuple[str, Engine]:
         """The engine for a phase, checked for its role and ready to start."""

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 MASK = "***"
 # Shorter values are words like "true" or "dummy"; masking those would garble ordinary text.
 SHORTEST_SECRET = 8
+_PLACEHOLDERS = ("password", "postgres", "changeme")
 
 _SECRET_NAME = re.compile(r"(^|_)(API)?(KEY|TOKEN|SECRET|PASSWD|CREDENTIALS?)$|PASSWORD$", re.I)
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/\"']{1,512}@")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/\"']{1,512})@")
 _KEY_SHAPE = re.compile(
     r"\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})",
@@ -16,21 +17,20 @@ _KEY_SHAPE = re.compile(
 )
 
 
-def is_secret(name: str, value: str) -> bool:
-    """Whether a variable holds a secret. A path only points to one."""
-    return len(value) >= SHORTEST_SECRET and value[0] != "/" and bool(_SECRET_NAME.search(name))
+def _held_by(name: str, value: str) -> list[str]:
+    """The secrets in a variable. A path only points to one."""
+    found = [match[2] for match in _URL_PASSWORD.finditer(value)]
+    if _SECRET_NAME.search(name) and not value.startswith("/"):
+        found.append(value)
+    return [word for word in found if len(word) >= SHORTEST_SECRET and word not in _PLACEHOLDERS]
 
 
 class Secrets:
     """Masks the values of secret variables, passwords in URLs and well-known key formats."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
-        values = {
-            value
-            for environment in environments
-            for name, value in environment.items()
-            if is_secret(name, value)
-        }
+        variables = (pair for environment in environments for pair in environment.items())
+        values = {secret for name, value in variables for secret in _held_by(name, value)}
         self._values = sorted(values, key=len, reverse=True)
 
     def mask(self, text: str) -> str:

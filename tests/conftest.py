@@ -5,7 +5,8 @@ import pytest
 from hypothesis import settings
 
 from fake_model import FakeModel
-from project import Project, has_jail
+from loopd.workspace.jail import is_available as has_jail
+from project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,18 +1,10 @@
-"""A run with two rounds, and ways to start, kill and judge it. For the crash matrix and the soak."""
+"""A run with two rounds, and how to judge it after kills. For the crash matrix and the soak."""
 
-import multiprocessing
-import os
-import sys
 from collections import Counter
 
+import forking
 from project import approve, reject, wait_until
 
-# Each loopd is a real process, but forked with its libraries loaded, which saves a second.
-_FORK = multiprocessing.get_context("forkserver")
-_FORK.set_forkserver_preload(
-    ["crashing", "alembic.command", "sqlalchemy.dialects.sqlite", "loopd.cli.main"]
-    + [f"loopd.cli.commands.{name}" for name in ("run", "resume", "verify")]
-)
 RUN = ("run", "-t", "Make it two", "-n", "job", "-y")
 
 
@@ -32,30 +24,16 @@ def stage(project, pause="true"):
 
 
 def start(project, args, prelude=None):
-    process = _FORK.Process(target=_main, args=(project.env, project.repo, args, prelude))
-    process.start()
-    return process
+    log = project.root / "output.log"
+    return forking.start(
+        args, env=project.env, cwd=project.repo, stdout=log, stderr=log, prelude=prelude
+    )
 
 
 def complete(project, args, prelude=None):
     process = start(project, args, prelude)
     process.join()
     return process.exitcode
-
-
-def _main(env, repo, args, prelude):
-    from loopd.cli.main import main
-
-    os.environ.clear()
-    os.environ.update(env)
-    os.chdir(repo)
-    log = os.open(repo.parent / "output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    if prelude:
-        prelude()
-    sys.argv = ["loopd", *args]
-    main()
 
 
 def has_run(project):

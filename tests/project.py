@@ -15,6 +15,9 @@ from pathlib import Path
 
 import psutil
 
+import forking
+from loopd.workspace import jail
+
 LOOPD = str(Path(sys.executable).with_name("loopd"))
 
 # The agent and the gate. The Nth call in a phase runs that phase's Nth script, or else its last.
@@ -101,7 +104,7 @@ class Project:
             retry_delay="10ms",
             engines={"default": {"name": "player"}},
             adapters={"player": {"command": [str(self.player)], "write": [str(self.control)]}},
-            sandbox={"reviewer": "required" if has_jail() else "off"},
+            sandbox={"reviewer": "required" if jail.is_available() else "off"},
         )
         self.script(implement="echo two > app.txt", review=approve())
 
@@ -143,14 +146,13 @@ class Project:
         return done.stdout.strip()
 
     def loopd(self, *args, code=0, stdin=b"", cwd=None):
-        done = subprocess.run(
-            [LOOPD, *map(str, args)],
-            cwd=cwd or self.repo,
-            env=self.env,
-            input=stdin,
-            capture_output=True,
-        )
-        result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
+        streams = {name: self.root / name for name in ("stdin", "stdout", "stderr")}
+        for name, path in streams.items():
+            path.write_bytes(stdin if name == "stdin" else b"")
+        process = forking.start(args, env=self.env, cwd=cwd or self.repo, **streams)
+        process.join()
+        out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
+        result = Result(process.exitcode, out, err)
         assert "Traceback" not in result.err, result.err
         assert code in (None, result.code), f"exit {result.code}\n{result.text}"
         return result
@@ -162,6 +164,7 @@ class Project:
         return self.loopd("resume", "job", "--json", *args, code=code).json
 
     def spawn(self, *args, **options):
+        """The installed command itself, in the background."""
         log = self.root / f"spawned-{len(self.started)}.log"
         with log.open("wb") as file:
             options = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options
@@ -235,9 +238,3 @@ class Project:
                     process.kill()
         for process in self.started:
             process.wait()
-
-
-def has_jail():
-    from loopd.workspace import jail
-
-    return jail.is_available()
