@@ -73,7 +73,8 @@ def test_the_database_refuses_to_change_the_journal(project):
         ("UPDATE journal SET data = 'not json' WHERE seq = 5", 5, "edited"),
         ("DELETE FROM journal WHERE seq = 7", 7, "removed"),
         (
-            "UPDATE journal SET seq = -seq WHERE seq IN (4, 5); UPDATE journal SET seq = 9 + seq WHERE seq < 0",
+            "UPDATE journal SET seq = -seq WHERE seq IN (4, 5);"
+            "UPDATE journal SET seq = 9 + seq WHERE seq < 0",
             4,
             "moved",
         ),

@@ -19,7 +19,10 @@ from loopd.workspace import steps
 from loopd.workspace.git import Git
 from project import Project
 
-READ_ONLY = "config diff diff-index diff-tree for-each-ref log ls-files merge-base rev-list rev-parse status"
+READ_ONLY = (
+    "config diff diff-index diff-tree for-each-ref log ls-files "
+    "merge-base rev-list rev-parse status"
+)
 SHARDS = 6
 PAUSE = 'while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
 

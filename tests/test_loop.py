@@ -31,8 +31,9 @@ def test_a_task_becomes_a_reviewed_branch(project):
     )
     assert run.items() >= {
         "status": "done", "round": 2, "reason": None, "next": None, "unchecked": [], "base": base,
-        "head": project.git("rev-parse", "loopd/job"), "branch": "loopd/job", "repo": str(project.repo),
-        "tokens": None, "cost_usd": None, "batch": None, "pr_url": None, "wake_at": None,
+        "head": project.git("rev-parse", "loopd/job"), "branch": "loopd/job",
+        "repo": str(project.repo), "tokens": None, "cost_usd": None,
+        "batch": None, "pr_url": None, "wake_at": None,
     }.items()  # fmt: skip
     assert "expected three" in project.prompt("address", 1)
     assert "passes on the base commit" in project.prompt("address", 1)
@@ -56,7 +57,8 @@ def test_a_task_becomes_a_reviewed_branch(project):
 def test_the_reviewer_gets_the_diff_and_an_export_without_git_or_ignored_files(project):
     project.commit({".gitignore": ".env\n"})
     project.script(
-        implement="echo two > app.txt; echo s > .env; echo 'app.txt export-ignore -diff' > .gitattributes",
+        implement="echo two > app.txt; echo s > .env; "
+        "echo 'app.txt export-ignore -diff' > .gitattributes",
         review=f'ls -A > $CONTROL/seen; cp "$LOOPD_RUN_DIR/changes.diff" $CONTROL; {approve()}',
     )
     project.run()
@@ -145,7 +147,8 @@ def test_a_coder_that_changes_nothing_blocks(project):
 def test_a_rebuttal_alone_goes_to_the_reviewer(project):
     project.script(
         review=[reject(), approve()],
-        address="echo 'The task asks for exactly this.' > $LOOPD_RUN_DIR/response-round-$LOOPD_ROUND.md",
+        address="echo 'The task asks for exactly this.' "
+        "> $LOOPD_RUN_DIR/response-round-$LOOPD_ROUND.md",
     )
     project.run()
     assert project.calls() == ["implement", "gate", "review", "address", "review", "docs"]
@@ -227,7 +230,8 @@ def test_a_protected_path_blocks_before_any_gate(project, way_out):
 
 def test_what_a_gate_leaves_or_commits_reaches_no_commit(project):
     project.script(
-        gate="echo junk > cache.bin; echo formatted > README.md; git commit -qam gate; echo x > app.txt",
+        gate="echo junk > cache.bin; echo formatted > README.md; "
+        "git commit -qam gate; echo x > app.txt",
         docs="echo new > NEWS.md",
     )
     run = project.run()
@@ -243,7 +247,8 @@ def test_setup_and_copies_serve_the_run_and_are_never_committed(project):
         setup=["mkdir 'dep s' && touch 'dep s/a'", ["sh", "-c", "echo lock >> README.md"]],
     )
     project.script(
-        implement="echo two > app.txt; touch 'dep s/b'; mkdir __pycache__; touch __pycache__/a.pyc; git add -A; git commit -qm mine",
+        implement="echo two > app.txt; touch 'dep s/b'; mkdir __pycache__; "
+        "touch __pycache__/a.pyc; git add -A; git commit -qm mine",
         gate="test -f .env && test -f conf/local.ini && test -f 'dep s/a'",
     )
     project.run()

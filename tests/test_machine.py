@@ -41,7 +41,7 @@ PIPELINES = [
         "implement gate review address docs security lint",
     )
 ]
-# A tree is (code, docs). Few values, so that old trees come back and stale evidence gets its chance.
+# A tree is (code, docs). With few values, old trees come back and stale evidence gets a chance.
 TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
 
 

@@ -54,7 +54,10 @@ def test_anything_else_is_malformed(text):
 
 
 def test_a_finding_may_have_a_summary_in_place_of_an_issue():
-    text = '{"verdict": "changes_requested", "blocking": [{"file": "a", "line": "4-6", "summary": "x"}]}'
+    text = (
+        '{"verdict": "changes_requested", '
+        '"blocking": [{"file": "a", "line": "4-6", "summary": "x"}]}'
+    )
     assert [str(finding) for finding in parse_verdict(text).blocking] == ["a:4: x"]
 
 

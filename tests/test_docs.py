@@ -1,0 +1,24 @@
+import re
+import tomllib
+
+import pytest
+
+from generated_docs import DOCS, refreshed
+from loopd.runner import settings, templating
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_current_and_its_links_and_config_examples_work(page):
+    text = page.read_text()
+    assert refreshed(text) == text, "run `make docs`"
+    for target in re.findall(r"\]\(([\w./-]+)[#)]", text):
+        assert (page.parent / target).exists()
+    for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
+        settings.validate(tomllib.loads(example), page.name)
+
+
+def test_every_placeholder_is_documented():
+    text = (DOCS / "prompts.md").read_text()
+    assert [name for name in templating.PLACEHOLDERS if f"`{name}`" not in text] == []
