@@ -76,8 +76,9 @@ class Live(Watcher):
             raise InputError("several runs cannot all ask on one terminal. Add -y.")
 
     def ask(self, phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
-        answers: dict[str, Answer] = {"": "run", "r": "run", "y": "run", "p": "pause", "n": "pause"}
-        answers |= {"s": "skip"} if phase.optional else {}
+        words: dict[Answer, str] = {"run": "r run y yes", "pause": "p pause n no q quit stop"}
+        words |= {"skip": "s skip"} if phase.optional else {}
+        answers = {word: answer for answer, known in words.items() for word in known.split()}
         choices = "[R]un, [s]kip or [p]ause" if phase.optional else "[R]un or [p]ause"
         while True:
             self._draw("")
@@ -86,7 +87,7 @@ class Live(Watcher):
             if not typed:
                 screen.say(err=True)
                 return None if typed is None else "pause"
-            if answer := answers.get(typed.strip().lower()[:1]):
+            if answer := answers.get(typed.strip().lower() or "run"):
                 return answer
 
     def close(self) -> None:
@@ -99,7 +100,7 @@ class Live(Watcher):
             self._write(f"{self._label}{'':10}{screen.styled(self._fit(line, 10), dim=True)}")
 
     def _line(self, what: str, detail: str) -> None:
-        detail = screen.safe(one_line(detail, 300))
+        detail = screen.safe(one_line(detail, 500))
         self._write(
             f"{self._label}{screen.styled(self._clock(), dim=True)}  {what}  {detail}".rstrip()
         )

@@ -42,6 +42,8 @@ class Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--json"] and args[1:2] and args[1] in COMMANDS:
+            args = [args[1], "--json", *args[2:]]
         if args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
             args = ["run", *args]
         elif args and not args[0].startswith("-") and args[0] not in COMMANDS:

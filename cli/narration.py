@@ -14,7 +14,8 @@ def narrate(event: Event) -> str:
         case events.StepStarted():
             return _started(event)
         case events.StepEnded():
-            return _ended(event)
+            kept = f" (what was undone is in {listing(event.set_aside)})" * bool(event.set_aside)
+            return _ended(event) + kept
         case events.RunBlocked():
             return event.stop.detail
         case events.ChangesAdopted():
@@ -59,7 +60,7 @@ def _result(result: results.Result, event: events.StepEnded) -> str:
         case results.Prepared():
             return "worktree ready" + _undone(result.rewritten)
         case results.Coded() if result.refusal:
-            return f"a hook refused the commit: {result.refusal}"
+            return f"the commit was refused: {result.refusal}"
         case results.Coded():
             return f"now at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
@@ -77,7 +78,7 @@ def _result(result: results.Result, event: events.StepEnded) -> str:
 
 
 def _undone(rewritten: tuple[str, ...]) -> str:
-    return f"; it rewrote {listing(rewritten)}, which was set aside" if rewritten else ""
+    return f"; it rewrote {listing(rewritten)}" if rewritten else ""
 
 
 def _resumed(event: events.RunResumed) -> str:

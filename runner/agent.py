@@ -1,6 +1,5 @@
 """What coders' and reviewers' steps share: starting an engine, and reading how it ended."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -30,7 +29,7 @@ def exchange_of(context: Context, role: Role) -> Path:
     return context.records / ("exchange" if role == "coder" else "review/exchange")
 
 
-def prompt_for(context: Context, phase: Phase, weakened: Sequence[str] = ()) -> Prompt:
+def prompt_for(context: Context, phase: Phase) -> Prompt:
     role, conversation = ROLES[phase.kind], context.run.conversation
     name, engine = context.inputs.engine(phase)
     choice, exchange = context.config.choice(phase.name, role), exchange_of(context, role)
@@ -45,7 +44,7 @@ def prompt_for(context: Context, phase: Phase, weakened: Sequence[str] = ()) -> 
         conversation=conversation.id if conversation and conversation.engine == name else None,
         schema=verdict.SCHEMA if role == "reviewer" else None,
     )
-    return Prompt(context.run, context.inputs, phase.name, engine, call, context.records, weakened)
+    return Prompt(context.run, context.inputs, phase.name, engine, call, context.records)
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:

@@ -42,6 +42,10 @@ def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | 
     inputs = None
     if changes.config or changes.flags.given():
         inputs, event = _reconfigured(context, changes, event)
+    if event.message and context.secrets.mask(event.message) != event.message:
+        inputs = replace(
+            inputs or context.inputs, messages=(*context.inputs.messages, event.message)
+        )
     known = [PREPARE, *(event.pipeline or context.run.pipeline).names()]
     if changes.from_phase and changes.from_phase not in known:
         raise InputError(

@@ -12,6 +12,7 @@ from loopd.storage import chain, tables
 from loopd.storage.database import Database
 from loopd.workspace import files
 from loopd.workspace.git import Git
+from loopd.workspace.repository import Repository
 
 _TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
 
@@ -50,7 +51,10 @@ def verify(database: Database, run_id: str) -> Report:
         except chain.Damage as damage:
             report.problems.append(Problem(damage.seq, damage.problem))
     if entries and isinstance(created := entries[0].event, events.RunCreated):
-        records, git = database.home.run(run_id), Git(Path(created.repo))
+        records, git = (
+            database.home.run(run_id),
+            Repository(Path(created.repo), created.git_dir).git,
+        )
         if records.is_dir():
             report.problems += _artifacts(records, entries)
         elif any(entry.event.artifacts for entry in entries):

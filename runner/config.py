@@ -46,6 +46,8 @@ def _inside(path: str) -> str:
     parts = PurePosixPath(path).parts
     if not parts or parts[0] in ("/", ".git") or ".." in parts:
         raise ValueError("should be a path inside the repository, relative to its top")
+    if any("**" in part and part != "**" for part in parts):
+        raise ValueError("can have ** only as a whole part of a path, as in **/.env")
     return path
 
 

@@ -1,5 +1,6 @@
 """What the phases work with."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from loopd.workspace.branch import Branch
 from loopd.workspace.repository import Repository
 from loopd.workspace.steps import Job
 from loopd.workspace.worktree import Worktree
+
+_ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Context:
         self.home, self.run, self.records = home, run, home.run(run.id)
         self.inputs = inputs or Inputs.thaw(run.brief, self.records)
         self.config = self.inputs.config
-        self.repository = Repository(Path(run.created.repo))
+        self.repository = Repository(Path(run.created.repo), run.created.git_dir)
         path, excludes = Path(run.created.worktree), self.records / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes)
         self.branch = Branch(self.worktree, run.created.branch)
@@ -49,6 +52,11 @@ class Context:
         return self.folder / "aside"
 
     @property
+    def aside_ref(self) -> str:
+        """The same for commits, under the run's refs."""
+        return f"aside-{self.number}"
+
+    @property
     def commit_timeout(self) -> float:
         return min(self.config.commit_timeout, self.config.timeout)
 
@@ -57,8 +65,9 @@ class Context:
 
     def message(self, text: str) -> str:
         """A commit message, with the trailers by which git anchors the journal's chain."""
-        run = self.run
+        run, text = self.run, self.secrets.mask(text).strip()
+        gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
         return (
-            f"{self.secrets.mask(text).replace(chr(0), '').strip()}\n\nLoopd-Run: {run.id}\n"
+            f"{text}{gap}Loopd-Run: {run.id}\n"
             f"Loopd-Step: {self.number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
         )

@@ -16,10 +16,11 @@ from loopd.storage import chain, listing, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.storage.requests import Request
+from loopd.workspace import steps
 from loopd.workspace.git import GitError
 
 # How long `pause --now` and `cancel` wait for a living owner to carry them out.
-OBEY_SECONDS = 60
+OBEY_SECONDS = 15
 
 
 def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | None = None) -> Run:
@@ -29,9 +30,10 @@ def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | No
     if run.state == states.CANCELLED:
         return run
     if run.state == states.DONE and not (
-        changes.message or changes.from_phase or _touched(context)
+        changes.message or changes.from_phase or changes.config or _touched(context)
     ):
         return run
+    context.repository.require_present()
     if absorb(run, event).interactive:
         watcher.require_answers()
     if run.stopped and run.checked_out:
@@ -39,7 +41,8 @@ def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | No
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:
             raise InputError(str(error)) from None
-    requests.withdraw(journal.database, run.id)
+    if actor is None:
+        requests.withdraw(journal.database, run.id)
     return Driver(journal, watcher).drive(amend.frozen(context, event, inputs), actor or user())
 
 
@@ -55,13 +58,13 @@ def fork(
     """A new run that starts with all that the old one had achieved after the entry `seq`."""
     with database.reading() as connection:
         links = chain.read_links(connection, run_id)
-    if not 1 <= seq <= links[-1].seq:
+    if not 1 <= seq <= len(links):
         raise InputError(
-            f"run {run_id} has the entries 1 to {links[-1].seq}. "
-            f"`loopd history {run_id}` shows them."
+            f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
         )
     *_, (_, parent) = chain.replay(links[:seq])
     context = Context(database.home, parent)
+    context.repository.require_present()
     for commit in filter(None, (parent.progress.head, parent.progress.draft)):
         if not context.repository.git.commit_of(commit):
             raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
@@ -83,20 +86,23 @@ def fork(
 def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher) -> None:
     """Leave a request for the owner. If there is none, become the owner and carry it out."""
     request = Request(kind, user())
-    state = listing.find(database.home, run_id)["state"]
+    row = listing.find(database.home, run_id)
+    state = row["state"]
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
     requests.leave(database, run_id, request)
+    if request.urgent and row["step_alive"]:
+        # At once, even if the owner is suspended or the journal is damaged.
+        folders = database.home.run(run_id).glob("steps/*")
+        steps.ask_to_stop(max(folders, key=lambda folder: int(folder.name)))
     deadline = time.monotonic() + OBEY_SECONDS
     while True:
         try:
             journal = Journal.claim(database, run_id, seconds=0.3)
             break
         except OwnedError:
-            if not request.urgent:
+            if not request.urgent or time.monotonic() > deadline:
                 return
-            if time.monotonic() > deadline:
-                raise
     with journal:
         # With no owner, nobody would be there to pause the run after its step.
         watcher.request = request if request.urgent else request._replace(kind="pause_now")

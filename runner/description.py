@@ -13,7 +13,8 @@ _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Z
 
 def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     progress, created = run.progress, run.created
-    latest = filter(None, map(progress.latest, run.pipeline.names("review")))
+    latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
+    ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
         "Task": _quoted(shorten(run.brief.task, sections.SECTION)),
         "Later guidance": bullets(progress.guidance),
@@ -23,6 +24,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Open nits": bullets([nit for round in latest for nit in round.review.verdict.nits])
         or "None.",
         "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
+        "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
         "Protected paths that the user allowed": bullets(progress.allowed),
     }
     text = paragraphs(

@@ -35,7 +35,9 @@ def guess(repo: Path) -> Guess:
     found = _node(repo) or _other(repo) or _python(repo) or Guess()
     # A Makefile's test target is the project's own word on how it is tested.
     if re.search(r"^test\s*:(?!=)", _text(repo / "Makefile"), re.MULTILINE):
-        return Guess(["make test"], found.setup)
+        found = Guess(["make test"], found.setup)
+    if (repo / ".gitmodules").exists():
+        found = Guess(found.gate, ["git submodule update --init --recursive", *found.setup])
     return found
 
 

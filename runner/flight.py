@@ -95,7 +95,9 @@ class Flight:
         new = {
             name: path
             for name, path in named.items()
-            if name not in known and path.is_file() and path.stat().st_size
+            if name not in known
+            and path.is_file()
+            and (path.suffix == ".log" or path.stat().st_size)
         }
         files.sync(*new.values())
         return {name: files.sha256(path) for name, path in new.items()}

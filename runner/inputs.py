@@ -19,7 +19,7 @@ from loopd.statemachine.pipeline import Brief, Phase
 from loopd.statemachine.secrets import Secrets
 from loopd.workspace import files, jail
 
-_DOTENV = re.compile(r"^\s*(?:export\s+)?(\w+)\s*=\s*[\"']?(.*?)[\"']?\s*$", re.MULTILINE)
+_DOTENV = re.compile(r"""^ *(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Inputs:
     """Kept apart too, since they also win over a config file that a resume brings in."""
     templates: dict[str, str]
     task_path: str | None = None
+    messages: tuple[str, ...] = ()
 
     @classmethod
     def thaw(cls, brief: Brief, folder: Path) -> Self:
@@ -42,7 +43,9 @@ class Inputs:
                     f"{path} held the secrets in this run's task or config, and "
                     "is missing or damaged. Restore it, or start a new run."
                 ) from None
-        return cls(brief.task, brief.config, brief.flags, brief.templates, brief.task_path)
+        return cls(
+            brief.task, brief.config, brief.flags, brief.templates, brief.task_path, brief.messages
+        )
 
     def freeze(self, folder: Path, secrets: Secrets) -> tuple[Brief, dict[str, str]]:
         """The journal gets no secrets, so a brief that has some is also kept whole in a file."""
@@ -52,6 +55,7 @@ class Inputs:
             flags=self.flags,
             templates=self.templates,
             task_path=self.task_path,
+            messages=self.messages,
         )
         if brief.model_dump(context=secrets) == brief.model_dump():
             return brief, {}
@@ -72,7 +76,14 @@ class Inputs:
         keys = [os.environ.get(adapter.api_key_env or "", "") for adapter in adapters]
         copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
         texts = [files.read_left_by_agent(p.resolve(), 1 << 20) for p in copied if "env" in p.name]
-        dotenvs = [dict(_DOTENV.findall(text.decode(errors="replace"))) for text in texts if text]
+        dotenvs = [
+            {
+                name: "".join(forms)
+                for name, *forms in _DOTENV.findall(text.decode(errors="replace"))
+            }
+            for text in texts
+            if text
+        ]
         named = [{"API_KEY": key} for key in keys]
         written = {"task": self.task, "config": json.dumps(self.values)}
         return Secrets(

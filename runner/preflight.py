@@ -39,6 +39,11 @@ def warnings(repository: Repository, inputs: Inputs, pipeline: Pipeline) -> Iter
                     f"a copy of {pattern} still points to your checkout, so the gate may test the "
                     "wrong code. Take it out of `copy`, and make it in `setup`."
                 )
+    if (root / ".gitmodules").exists() and "submodule" not in str(config.setup):
+        yield (
+            "a new worktree's submodules are empty. If the gate needs them, add "
+            '"git submodule update --init --recursive" to `setup`.'
+        )
     yield from _missing_hooks(repository, config.copy_)
     if config.budget.usd or config.budget.tokens:
         engines = dict(map(inputs.engine, agent_phases(pipeline)))

@@ -36,6 +36,7 @@ class Prompt:
     call: Call
     records: Path
     weakened: Sequence[str] = ()
+    uncommitted: Sequence[str] = ()
 
     @property
     def reviewing(self) -> bool:
@@ -112,8 +113,8 @@ class Prompt:
         notes: list[str | None] = []
         if progress.refusal:
             notes.append(
-                "## A git hook refused the commit\n\nThe work is in the folder, uncommitted. Mend "
-                "what the hook objects to, and leave the hook as it is.\n\n"
+                "## The commit was refused\n\nThe work is in the folder, uncommitted. Mend what "
+                "stands in the way, and leave git's hooks as they are.\n\n"
                 + fenced(progress.refusal)
             )
         elif progress.draft and not self.call.conversation:
@@ -137,16 +138,23 @@ class Prompt:
             f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
             if self.weakened
             else None,
+            "## Ignored files that are not part of the change\n\nThe checks could see these, but "
+            "git ignores them. Build output is harmless. If the change needs one of them as a "
+            f"source, it is broken.\n\n{bullets(self.uncommitted)}"
+            if self.uncommitted
+            else None,
             self.run.setback
             and f"## The last answer was not a valid verdict\n\nThe problem: {self.run.setback}.",
         ]
 
     def _guidance(self) -> str | None:
-        if not (guidance := self.run.progress.guidance):
+        if not (guidance := paragraphs(self.run.progress.guidance)):
             return None
+        for masked, whole in zip(self.run.brief.messages, self.inputs.messages, strict=False):
+            guidance = guidance.replace(masked, whole)
         return (
             "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
-            + shorten(paragraphs(guidance), 4 * SECTION)
+            + shorten(guidance, 4 * SECTION)
         )
 
     def _coder_contract(self) -> str:

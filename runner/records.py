@@ -19,7 +19,7 @@ from loopd.statemachine.wording import plain
 from loopd.storage import chain, listing
 from loopd.storage.database import Database
 from loopd.workspace import output
-from loopd.workspace.git import Git
+from loopd.workspace.repository import Repository
 
 POLL_SECONDS = 0.2
 
@@ -35,7 +35,7 @@ def logs(
             links = chain.read_links(connection, run_id, after=seen)
         for link in links:
             seen = link.seq
-            if link.event != StepStarted.type:
+            if link.event != StepStarted.type or link.hash != link.digest():
                 continue
             step = link.entry().event
             assert isinstance(step, StepStarted)
@@ -60,10 +60,10 @@ def diff(
     run = _sound_part(database, run_id)
     secrets, masked = _secrets(database, run), False
     ends = (run.created.base, run.progress.draft or run.progress.head)
+    repository = Repository(Path(run.created.repo), run.created.git_dir)
+    repository.require_present()
     with tempfile.TemporaryFile() as file:
-        Git(Path(run.created.repo))(
-            "diff-tree", "-M", "--stat" if stat else "--binary", *ends, into=file
-        )
+        repository.git("diff-tree", "-M", "--stat" if stat else "--binary", *ends, into=file)
         file.seek(0)
         while line := file.readline(1 << 20).decode(errors="surrogateescape"):
             shown = secrets.mask(line)

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from dataclasses import asdict, dataclass
+from os.path import expanduser, isfile
 from pathlib import Path
 from typing import Any
 
@@ -110,12 +111,16 @@ def _anchor(adapter: Values, repo: Path) -> None:
     """Paths mean the user's checkout. In the worktree a coder could rewrite its own reviewer."""
 
     def program(word: str) -> str:
-        return str(repo / Path(word).expanduser()) if "/" in word and "{" not in word else word
+        return str(repo / expanduser(word)) if "/" in word and "{" not in word else word
 
     for key in adapter.keys() & {"command", "review_command"}:
         adapter[key][0] = program(adapter[key][0])
+    # A reviewer's script too, as in ["python", "review.py"]. A coder's may be a file to edit.
+    match adapter.get("review_command") or adapter.get("command"):
+        case [interpreter, script, *rest] if isfile(repo / script):
+            adapter["review_command"] = [interpreter, str(repo / script), *rest]
     for key in adapter.keys() & {"read", "write"}:
-        adapter[key] = [str(repo / Path(path).expanduser()) for path in adapter[key]]
+        adapter[key] = [str(repo / expanduser(path)) for path in adapter[key]]
     if "executable" in adapter:
         adapter["executable"] = program(adapter["executable"])
 
@@ -124,6 +129,8 @@ def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
     key = ".".join(part for part in place if isinstance(part, str))
     if kind == "missing":
         return f"`{key}` is missing. Add it."
+    if kind in ("model_type", "dict_type"):
+        return f"`{key}` should be a table, written as [{key}] or {key} = {{ ... }}."
     if kind != "extra_forbidden":
         return f"`{key}` {message.removeprefix('Value error, ').removeprefix('Input ')}."
     known = _keys(_TABLES[str(place[0])] if len(place) > 1 else Config)

@@ -66,7 +66,7 @@ class Draft:
         return {p.name: context.secrets.mask(agent.prompt_for(context, p).render()) for p in phases}
 
     def create(self, database: Database) -> Journal:
-        event, repository = self.event, Repository(Path(self.event.repo))
+        event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
         records, known = self.home.run(event.id), self.secrets
         brief, artifacts = self.inputs.freeze(records, known)
         branches = free_branches(repository, event.name)
@@ -99,6 +99,7 @@ def draft(home: Home, order: Order) -> Draft:
     event = RunCreated(
         **identity(home, repository, name, order.branch),
         repo=str(repository.root),
+        git_dir=str(repository.common_dir()),
         base=base.commit,
         base_tree=base.tree,
         base_branch=base.branch,

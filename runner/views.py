@@ -14,7 +14,7 @@ def view(row: Row) -> View:
         detail = "its loopd process has died; " + (
             f"the {row['phase']} step is still at work, and a resume attaches to it"
             if row["step_alive"]
-            else "nothing of the run is at work"
+            else "no step is under way"
         )
     return {
         **{key: row[key] for key in ("id", "name", "status", "phase", "round", "reason")},

@@ -1,12 +1,13 @@
 """Takes stock of the code after a coder, a check or the user has been at it."""
 
-import math
 import os
+from contextlib import suppress
 
 from loopd.runner.config import matching
 from loopd.runner.context import Context
 from loopd.statemachine.events import ChangesAdopted
 from loopd.statemachine.results import Work
+from loopd.workspace import committing
 from loopd.workspace.git import GitError
 from loopd.workspace.steps import Exit
 
@@ -14,28 +15,29 @@ from loopd.workspace.steps import Exit
 def survey(context: Context, *, by_coder: bool) -> Work:
     """Where the code stands. Refs keep its commit, and whatever is not committed yet."""
     worktree, before, config = context.worktree, context.run.progress, context.config
-    status = worktree.status()
-    tree, draft = worktree.git.tree_of(status.head), None
-    name = f"step-{context.number}" if by_coder else f"user-{context.run.seq + 1}"
-    if status.dirty and (snapshot := worktree.snapshot()) != tree:
-        draft = worktree.keep_tree(name, snapshot, status.head, context.message("Unfinished work"))
+    git, status = worktree.outside, worktree.status() if worktree.exists else None
+    head = status.head if status else context.branch.tip() or before.head
+    tree, draft = git.tree_of(head), None
+    name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
+    if status and status.dirty:
+        draft = worktree.keep_tree(
+            name, worktree.snapshot(), head, context.message("Unfinished work")
+        )
     else:
-        worktree.keep(name, status.head)
+        worktree.keep(name, head)
 
     protected = set(before.protected)
     if by_coder and config.protect:
-        touched = worktree.git.changed_paths(before.draft or before.tree, draft or tree)
+        touched = git.changed_paths(before.draft or before.tree, draft or tree)
         protected |= set(printable(matching(config.protect, touched)))
     if protected:
-        protected &= set(
-            printable(worktree.git.changed_paths(context.run.created.base, draft or tree))
-        )
+        protected &= set(printable(git.changed_paths(context.run.created.base, draft or tree)))
     docs_only = False
     if by_coder and before.judged:
-        changed = worktree.git.changed_paths(before.tree, tree)
+        changed = git.changed_paths(before.tree, tree)
         docs_only = matching(config.docs_paths, changed) == changed
     return Work(
-        head=status.head,
+        head=head,
         tree=tree,
         draft=draft,
         docs_only=docs_only,
@@ -49,11 +51,11 @@ def adopt(context: Context) -> ChangesAdopted | None:
     status = context.branch.take(progress.head)
     coder_goes_on = progress.draft and (progress.pinned or progress.refusal)
     if status.dirty and not coder_goes_on:
-        message = context.message("Edits made by hand in the worktree")
-        if refusal := worktree.commit(message, context.commit_timeout):
+        subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
+        if refusal := committing.commit(worktree, context.message(subject), context.commit_timeout):
             raise GitError(
-                f"a git hook refuses your edits in {worktree.path}. Mend them there, then resume. "
-                f"The hook said:\n{refusal}"
+                f"the edits in {worktree.path} cannot be committed. Mend them or commit them there "
+                f"yourself, then resume. {refusal}"
             )
     elif status.head == progress.head and _draft_is_untouched(context):
         return None
@@ -70,16 +72,36 @@ def _draft_is_untouched(context: Context) -> bool:
     return draft is None or worktree.snapshot() == worktree.git.tree_of(draft)
 
 
-def undo_changes(context: Context, exit: Exit, *, everything: bool = False) -> tuple[str, ...]:
+def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, ...]:
     """Set aside what a gate or a reviewer changed. Returns the tracked paths among that.
 
-    What is newer than the step's exit record is the user's, and stays to be adopted.
+    What is newer than `before_ns` is the user's, and stays to be adopted.
     """
     known = context.run.progress.head
-    context.branch.undo_commits(known, exit.recorded_ns, f"aside-{context.number}")
+    if context.branch.undo_commits(known, exit.ended_ns, context.aside_ref):
+        context.aside.mkdir(exist_ok=True)
     context.branch.take(known)
-    before_ns = math.inf if everything else exit.recorded_ns
     return printable(context.worktree.restore(context.aside, before_ns))
+
+
+def places_set_aside(context: Context) -> tuple[str, ...]:
+    if not context.aside.exists():
+        return ()
+    ref = f"refs/loopd/{context.run.id}/{context.aside_ref}"
+    kept = {
+        str(context.aside): any(context.aside.iterdir()),
+        ref: context.worktree.outside.commit_of(ref),
+    }
+    return tuple(place for place, used in kept.items() if used)
+
+
+def of_open_step(context: Context) -> Work | None:
+    """What a coder has done in a step that could not be concluded, so that it shows and is kept."""
+    step = context.run.step
+    if step and step.phase == context.run.progress.pinned:
+        with suppress(GitError):
+            return survey(context, by_coder=True)
+    return None
 
 
 def printable(paths: list[str]) -> tuple[str, ...]:

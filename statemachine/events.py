@@ -54,6 +54,8 @@ class RunCreated(Event):
     base: str
     base_tree: str
     base_branch: str
+    git_dir: str | None = None
+    """The repository itself, which outlives `repo` if that is a linked worktree."""
     interactive: bool = False
     pipeline: Pipeline
     brief: Brief
@@ -88,13 +90,20 @@ class StepStarted(Event):
         return "/".join(filter(None, (self.engine, self.model))) or "driver"
 
 
-class StepEnded(Event):
+class Stocktaking(Event):
+    """An event that may say where the code now stands."""
+
+    work: Work | None = None
+
+
+class StepEnded(Stocktaking):
     """The outcome of the step in flight."""
 
     seconds: float = 0
     usage: Usage = Usage()
-    work: Work | None = None
     conversation: Conversation | None = None
+    set_aside: tuple[str, ...] = ()
+    """The folder and the ref that keep what loopd undid after the step."""
 
 
 class PhaseCompleted(StepEnded):
@@ -154,20 +163,20 @@ class PhaseSkipped(Event):
     type = "phase_skipped"
 
 
-class ChangesAdopted(Event):
+class ChangesAdopted(Stocktaking):
     """The user's own commits or edits are now part of the run, and void its evidence."""
 
     type = "changes_adopted"
     work: Work
 
 
-class WorktreeLost(Event):
+class WorktreeLost(Stocktaking):
     """The worktree is gone, and is made again from the last commit."""
 
     type = "worktree_lost"
 
 
-class RunBlocked(Event):
+class RunBlocked(Stocktaking):
     """The run needs a person."""
 
     type = "run_blocked"
@@ -180,13 +189,13 @@ class RoundLimitHit(RunBlocked):
     type = "round_limit_hit"
 
 
-class RunPaused(Event):
+class RunPaused(Stocktaking):
     """The user paused the run."""
 
     type = "run_paused"
 
 
-class RunCancelled(Event):
+class RunCancelled(Stocktaking):
     """The user cancelled the run. Its branch and worktree stay."""
 
     type = "run_cancelled"
@@ -209,7 +218,7 @@ class RunResumed(Event):
 
     def voids(self, step: StepStarted) -> bool:
         """Whether a step in flight must be ended first, since these changes leave it no meaning."""
-        if self.from_phase or self.new_setup or (self.new_gate and step.engine is None):
+        if self.from_phase or ((self.new_setup or self.new_gate) and step.engine is None):
             return True
         return self.pipeline is not None and step.phase not in (PREPARE, *self.pipeline.names())
 

@@ -11,6 +11,12 @@ from loopd.statemachine.results import Progress, Round, Work
 from loopd.statemachine.run import Run, Strikes
 from loopd.statemachine.states import BLOCKED, PREPARE, QUEUED, RESTING, STOPPED, WAITING
 
+_RESTLESS = Stop(
+    reason="git_failed",
+    detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
+    "or a file watcher, or have git ignore its files",
+)
+
 
 def fold(run: Run | None, entry: Entry) -> Run:
     run = absorb(run, entry.event)
@@ -30,6 +36,9 @@ def fold(run: Run | None, entry: Entry) -> Run:
 def absorb(run: Run | None, event: Event) -> Run:
     if run is None:
         return _created(event)
+    if isinstance(event, events.Stocktaking) and event.work:
+        by_hand = isinstance(event, events.ChangesAdopted)
+        run = run.but(progress=_moved(run.progress, event.work, by_hand))
     match event:
         case events.StepStarted():
             return _step_started(run, event)
@@ -38,7 +47,9 @@ def absorb(run: Run | None, event: Event) -> Run:
         case events.PhaseSkipped():
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
-            return run.but(progress=_moved(run.progress, event.work.but(docs_only=False)))
+            return run.but(
+                strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1), stop=_RESTLESS
+            )
         case events.WorktreeLost():
             return run.but(checked_out=False, prepared=False, step=None)
         case events.RunBlocked():
@@ -75,7 +86,6 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         usage=run.usage + event.usage,
         seconds=run.seconds + event.seconds,
         conversation=event.conversation,
-        progress=_moved(run.progress, event.work) if event.work else run.progress,
     )
 
 
@@ -152,9 +162,10 @@ def _finish(progress: Progress, *phases: str) -> Progress:
     return progress.but(pinned=None, finished=tuple(dict.fromkeys((*progress.finished, *phases))))
 
 
-def _moved(progress: Progress, work: Work) -> Progress:
-    """The code has changed. An approval carries over a change to the docs alone."""
-    carried = [phase for phase in progress.judged if work.docs_only and progress.is_approved(phase)]
+def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
+    """The code has changed. An approval carries over a coder's change to the docs alone."""
+    harmless = work.docs_only and not by_hand
+    carried = [phase for phase in progress.judged if harmless and progress.is_approved(phase)]
     return progress.but(
         head=work.head,
         tree=work.tree,
@@ -182,11 +193,13 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
         allowed=(*progress.allowed, *event.allow),
     )
     run = run.but(
+        strikes=run.strikes.but(adoptions=0),
         pipeline=pipeline,
         brief=event.brief or run.brief,
         interactive=run.interactive if event.interactive is None else event.interactive,
         prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
         progress=progress,
+        step=None if run.step and event.voids(run.step) else run.step,
     )
     return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
 

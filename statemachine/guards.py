@@ -4,6 +4,8 @@ from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.run import Run
 
+MOST_ADOPTIONS = 5
+
 
 def proven(run: Run, event: Event) -> bool:
     """The one guard on `done`: every gate is green and every review approves, on the final tree."""
@@ -22,6 +24,11 @@ def proven(run: Run, event: Event) -> bool:
 
 def idle(run: Run, event: Event) -> bool:
     return run.step is None
+
+
+def restless(run: Run, event: Event) -> bool:
+    """Each adoption voids the evidence, so whatever keeps writing would keep costing reviews."""
+    return not run.interactive and run.strikes.adoptions > MOST_ADOPTIONS
 
 
 def may_retry(run: Run, event: Event) -> bool:

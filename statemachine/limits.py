@@ -49,8 +49,8 @@ def _refused_commit(run: Run) -> Stop | None:
         return None
     return Stop(
         reason="git_failed",
-        detail="a git hook keeps refusing the commit. The work is kept, uncommitted, in the "
-        f"worktree. The hook said:\n{run.progress.refusal}",
+        detail="the commit keeps being refused. The work is kept, uncommitted, in the "
+        f"worktree. The refusal:\n{run.progress.refusal}",
     )
 
 

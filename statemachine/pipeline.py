@@ -52,5 +52,7 @@ class Brief(Record):
     flags: ProseTable = {}
     templates: ProseTable = {}
     task_path: str | None = None
+    messages: tuple[Prose, ...] = ()
+    """Guidance that has secrets in it, so that it too can be sealed."""
     sealed: str | None = None
     """The file that holds the unmasked brief, if this one had secrets in it."""

@@ -58,7 +58,7 @@ class Coded(Record):
     response: Prose = ""
     """The coder's answer to the findings."""
     refusal: Prose | None = None
-    """The output of a hook that refused the commit."""
+    """Why git or a hook refused the commit."""
 
 
 class Receipt(Record):
@@ -95,6 +95,8 @@ class Reviewed(Record):
     reviewer: str = ""
     weakened: tuple[Prose, ...] = ()
     """Tests that the change deletes or skips."""
+    uncommitted: tuple[Prose, ...] = ()
+    """Ignored paths that the gate could see, and that setup did not make."""
 
 
 class Delivered(Record):

@@ -14,6 +14,7 @@ class Strikes(Record):
     malformed: int = 0
     limits: int = 0
     refusals: int = 0
+    adoptions: int = 0
     protected: bool = False
     red_gates: dict[str, int] = {}
 

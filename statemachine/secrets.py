@@ -18,10 +18,11 @@ _KEY_SHAPE = re.compile(
 
 
 def _held_by(name: str, value: str) -> list[str]:
-    """The secrets in a variable. A path only points to one."""
+    """The secrets in a variable. Output is masked line by line, so each line counts as one."""
     found = [match[2] for match in _URL_PASSWORD.finditer(value)]
-    if _SECRET_NAME.search(name) and not value.startswith("/"):
-        found.append(value)
+    is_path = value.startswith("/") and not re.search("SECRET|PASSW", name, re.IGNORECASE)
+    if _SECRET_NAME.search(name) and not is_path:
+        found += [line.strip() for line in value.splitlines()]
     return [word for word in found if len(word) >= SHORTEST_SECRET and word not in _PLACEHOLDERS]
 
 

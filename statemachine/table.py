@@ -57,6 +57,7 @@ TABLE = (
     Row(events.PhaseCompleted, (WORKING,), NEXT),
     Row(events.BaselineChecked, (GATE,), NEXT),
     Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
+    Row(events.ChangesAdopted, (WORKING,), BLOCKED, guards.restless),
     Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
     Row(events.WorktreeLost, (WORKING,), PREPARE),
     Row(events.StepInterrupted, (WORKING,), NEXT),
@@ -87,7 +88,8 @@ class Refused(Exception):
 
 
 def next_state(run: Run, event: Event) -> str:
-    return _router(run.pipeline.phases).route(absorb(run, event), event)
+    run = absorb(run, event)  # first, since the event may bring a new pipeline
+    return _router(run.pipeline.phases).route(run, event)
 
 
 def members(group: str, phases: tuple[Phase, ...]) -> list[str]:

@@ -57,6 +57,8 @@ class Database:
         connection = sqlite3.connect(
             self.home.database, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
+        # A damaged row must still be readable, or `verify` could not name it.
+        connection.text_factory = lambda data: data.decode(errors="replace")
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA foreign_keys=ON")
         return connection

@@ -47,7 +47,6 @@ class Journal:
 
     def __init__(self, database: Database, lock: BinaryIO, run: Run, epoch: int) -> None:
         self.database, self.run = database, run
-        self.secrets = Secrets(os.environ)
         self._lock, self._epoch = lock, epoch
 
     @classmethod
@@ -79,8 +78,8 @@ class Journal:
             lock.close()
             raise
 
-    def append(self, event: Event, dest: str, actor: str) -> Entry:
-        link, entry, run = _extend(self.run, self.run.id, event, dest, actor, self.secrets)
+    def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
+        link, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self._epoch}
         try:
             with self.database.writing() as connection:

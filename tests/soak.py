@@ -27,20 +27,20 @@ LONGEST_LIFE = 1.2
 def staged(folder, condition):
     project = Project(folder)
     crashing.stage(project, "sleep 0.1")
+    if "checkout" in condition:
+        project.commit({".gitattributes": "*.txt filter=slow\n"})
+        project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
     if "hook" in condition:
         # It also rewrites a file and fails once, as formatters do.
         project.hook(
             "pre-commit", "sleep 0.3; grep -q '^$' new.txt || { echo >> new.txt; exit 1; }"
         )
-    if "checkout" in condition:
-        project.commit({".gitattributes": "*.txt filter=slow\n"})
-        project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
     return project
 
 
 def trial(folder, condition, dice, expected):
     """One run, killed again and again until it is done. Returns where the kills fell."""
-    project, kills, may_repeat, lost = staged(folder, condition), Counter(), [], set()
+    project, kills, lost = staged(folder, condition), Counter(), {}
     try:
         for attempt in itertools.count():
             process = crashing.start(project, crashing.carry_on(project))
@@ -54,16 +54,15 @@ def trial(folder, condition, dice, expected):
             victims = dice.choice(["loopd alone", "everything"])
             if victims == "everything":
                 project.reboot()
-                step = max(project.home.glob("runs/*/steps/*"), default=None)
-                may_repeat += [crashing.in_flight(project)] * (step not in lost)
-                lost.add(step)
+                if phase := crashing.in_flight(project):
+                    lost[max(project.home.glob("runs/*/steps/*"))] = phase
             state = (
                 project.sql("SELECT state FROM runs")[0][0]
                 if crashing.has_run(project)
                 else "start"
             )
             kills[victims, state] += 1
-        crashing.check(project, expected, may_repeat)
+        crashing.check(project, expected, may_repeat=lost.values())
     finally:
         project.reboot()
     shutil.rmtree(folder)

@@ -71,6 +71,7 @@ def test_the_database_refuses_to_change_the_journal(project):
     [
         ("UPDATE journal SET actor = 'someone' WHERE seq = 5", 5, "edited"),
         ("UPDATE journal SET data = 'not json' WHERE seq = 5", 5, "edited"),
+        ("UPDATE journal SET data = CAST(x'ff' AS TEXT) WHERE seq = 5", 5, "edited"),
         ("DELETE FROM journal WHERE seq = 7", 7, "removed"),
         (
             "UPDATE journal SET seq = -seq WHERE seq IN (4, 5);"
@@ -95,6 +96,7 @@ def test_verify_names_the_first_bad_entry(project, statements, seq, words):
     if statements != "DELETE FROM runs":
         assert "damaged" in project.loopd("resume", "job", code=1).err
         project.loopd("history", "job")
+        project.loopd("logs", "job", code=None)
 
 
 def test_a_chain_that_was_rewritten_whole_disagrees_with_git(project):
@@ -146,7 +148,7 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
         "sk-ant-api03-" + "a1" * 20,
     ]
     project.env["SERVICE_API_KEY"] = secrets[0]
-    project.write({".env": f"DB_PASSWORD='{secrets[3]}'\n"})
+    project.write({".env": f"DB_PASSWORD='{secrets[3]}' # a comment\n"})
     player = project.config["adapters"]["player"] | {"env": {"MY_TOKEN": secrets[2]}}
     gate = f"echo postgres://u:{secrets[1]}@db/x | tee {project.control}/url; {project.player}"
     project.configure(adapters={"player": player}, gate=[gate], copy=[".env"], max_rounds=1)
@@ -170,6 +172,7 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
     assert secrets[1] in (project.control / "url").read_text()
     assert secrets[2] in (project.control / "token").read_text()
     assert secrets[4] in project.prompt("address", 2)
+    assert secrets[0] in project.prompt("address", 2).partition("## Guidance")[2]
     project.loopd("verify")
 
 

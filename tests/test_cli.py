@@ -35,6 +35,8 @@ def refused(project, *args, **options):
         (("run", "-f", "nope.md", "-y"), "cannot read the task file nope.md"),
         (("run", "-t", "x"), "Add -y"),
         ((*RUN, "--repo", "/"), "not in a git repository"),
+        ((*RUN, "--repo", "~nobody-here/x"), "there is no folder"),
+        ((*RUN, "-b", "x" * 300), "not a valid name"),
         ((*RUN, "-e", "claud"), "Did you mean `claude`?"),
         ((*RUN, "--phases", "implement,reveiw"), "Did you mean `review`?"),
         ((*RUN, "-b", "main"), "the branch main exists"),
@@ -59,6 +61,8 @@ def test_bad_input(project, args, words):
         ({"timeout": "soon"}, '`timeout` should be a time such as "90s"'),
         ({"max_rounds": 0}, "`max_rounds` should be greater than or equal to 1"),
         ({"gate": None}, "gate = [] to run without"),
+        ({"copy": ["**.env"]}, "as a whole part"),
+        ({"budget": 5}, "`budget` should be a table"),
         ({"copy": ["../x"]}, "inside the repository"),
         (
             {"adapters": {"player": {"command": ["no-such-agent"]}}},

@@ -227,3 +227,111 @@ def test_set_ups_that_would_test_the_wrong_tree_are_warned_of(project):
         "reports no usage",
     ):
         assert warning in warnings
+
+
+def test_what_the_base_builds_cannot_turn_the_gate_green(project):
+    project.commit({".gitignore": "dist/\n"})
+    project.configure(max_gate_fixes=1, setup=["mkdir dist"])
+    project.script(
+        implement="git mv app.txt renamed.txt", gate="cp *.txt dist/; test -f dist/app.txt"
+    )
+    assert project.run(code=3)["reason"] == "gate_failed"
+    assert "passes on the base commit" in project.prompt("address")
+
+
+def test_copies_stay_out_even_if_the_coder_rewrites_gitignore(project):
+    project.commit({".gitignore": ".env\ndeps/\n"})
+    project.write({".env": "A=1\n"})
+    project.configure(copy=[".env"], setup=["mkdir -p deps tests/data; touch deps/a tests/data/b"])
+    project.script(implement="echo lib/ > .gitignore; mkdir lib; touch lib/a.py tests/test_new.py")
+    run = project.run()
+    assert project.files() == [".gitignore", "README.md", "app.txt", "tests/test_new.py"]
+    for text in (project.prompt("review"), Path(run["pr_description"]).read_text()):
+        assert "- lib/" in text
+
+
+@pytest.mark.parametrize(
+    ("mess", "told", "repair"),
+    [
+        ("git init -q sub; echo x > sub/x", "repository of its own", "rm -rf sub/.git"),
+        ("git commit -qam two; git merge -q other", "conflicts in app.txt", "git merge --abort"),
+        ("echo edited > lib/README.md", "submodule lib", "git -C lib checkout README.md"),
+    ],
+    ids=["nested", "merge", "submodule"],
+)
+def test_what_a_commit_would_get_wrong_goes_back_to_the_coder(project, mess, told, repair):
+    project.git("config", "--global", "protocol.file.allow", "always")
+    project.git("submodule", "add", "-q", str(project.repo), "lib")
+    project.git("commit", "-qm", "Add lib")
+    project.git("switch", "-qc", "other")
+    project.commit({"app.txt": "other\n"})
+    project.git("switch", "-q", "main")
+    project.configure(setup=["git submodule update --init"])
+    project.script(implement=f"echo two > app.txt; {mess}; true", address=repair)
+    project.run()
+    assert told in project.prompt("address")
+    assert project.show("app.txt") == "two"
+
+
+def test_index_flags_hide_nothing_from_protect(project):
+    project.configure(protect=["README.md", "app.txt"])
+    project.script(
+        implement="git update-index --skip-worktree README.md; "
+        "git update-index --assume-unchanged app.txt; echo x | tee README.md app.txt"
+    )
+    assert "README.md, app.txt" in project.run(code=3)["detail"]
+
+
+def test_a_rebase_that_the_coder_left_half_done_is_aborted(project):
+    project.git("switch", "-qc", "other")
+    project.commit({"app.txt": "other\n"})
+    project.git("switch", "-q", "main")
+    project.script(implement="echo two > app.txt; git commit -qam two; git rebase other; true")
+    assert "aside-2" in project.loopd("run", "-t", "x", "-n", "job", "-y").out
+    assert project.show("app.txt") == "two"
+    project.git("switch", "loopd/job")
+
+
+def test_a_sparse_checkout_gives_a_full_worktree(project):
+    project.commit({"p/a": "a\n", "q/b": "b\n"})
+    project.git("sparse-checkout", "set", "p")
+    project.script(implement="echo new > q/new", gate="test -f q/b")
+    project.run()
+    assert project.files() == ["README.md", "app.txt", "p/a", "q/b", "q/new"]
+    assert not (project.repo / "q").exists()
+
+
+def test_a_run_outlives_the_linked_worktree_that_it_was_started_in(project):
+    linked = project.root / "linked"
+    project.git("worktree", "add", "-q", str(linked))
+    project.script(implement=["true", "echo two > app.txt"])
+    project.run("--repo", linked, "--config", "loopd.toml", code=3)
+    project.git("worktree", "remove", str(linked))
+    project.resume()
+    assert "+two" in project.loopd("diff", "job").out
+
+
+def test_the_coders_own_trailers_stay_trailers(project):
+    message = r"printf 'Two\n\nSigned-off-by: Test\n' > $LOOPD_RUN_DIR/commit-message.txt"
+    project.script(implement=f"echo two > app.txt; {message}")
+    project.run()
+    trailers = project.git("log", "-1", "--format=%(trailers:keyonly)", "loopd/job").split()
+    assert trailers == ["Signed-off-by", "Loopd-Run", "Loopd-Step", "Loopd-Journal"]
+
+
+def test_a_deletion_and_a_rename_after_a_crash_are_the_users(project):
+    project.script(gate=[f'touch -d "+1 hour" report.xml; {HOLD}', "true"])
+    project.crash_when_held()
+    project.release()
+    wait_until(lambda: not project.processes())
+    worktree = Path(project.status()["worktree"])
+    (worktree / "README.md").rename(worktree / "MOVED.md")
+    project.resume()
+    assert project.files() == ["MOVED.md", "app.txt"]
+
+
+def test_a_worktree_that_never_stops_changing_blocks(project):
+    worktree = Path(project.run()["worktree"])
+    project.hook("post-commit", "echo again >> app.txt")
+    project.write({"app.txt": "mine\n"}, worktree)
+    assert "keeps changing" in project.resume(code=3)["detail"]

@@ -247,7 +247,7 @@ def test_setup_and_copies_serve_the_run_and_are_never_committed(project):
         setup=["mkdir 'dep s' && touch 'dep s/a'", ["sh", "-c", "echo lock >> README.md"]],
     )
     project.script(
-        implement="echo two > app.txt; touch 'dep s/b'; mkdir __pycache__; "
+        implement="echo two > app.txt; touch 'dep s/a'; mkdir __pycache__; "
         "touch __pycache__/a.pyc; git add -A; git commit -qm mine",
         gate="test -f .env && test -f conf/local.ini && test -f 'dep s/a'",
     )
@@ -344,3 +344,19 @@ def test_a_time_budget_holds_across_resumes(project):
     project.resume(code=3)
     assert project.calls() == ["implement", "gate"]
     project.loopd(*run["next"].split()[1:])
+
+
+def test_a_change_that_is_undone_whole_is_no_change(project):
+    project.script(gate="grep one app.txt", address="echo one > app.txt")
+    assert project.run(code=3)["reason"] == "no_change"
+
+
+def test_a_new_config_can_add_and_drop_phases(project):
+    project.configure(phases=["implement", "gate"])
+    project.script(gate="false")
+    project.run(code=3)
+    project.configure(phases=["implement", "review", "docs"])
+    assert project.resume("--config", "loopd.toml")["unchecked"] == ["gate"]
+    assert project.calls()[-2:] == ["review", "docs"]
+    project.configure(phases=["implement", "gate", "review", "docs"])
+    assert project.resume("--config", "loopd.toml", code=3)["reason"] == "gate_failed"

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -318,3 +319,52 @@ def test_a_flood_of_output_keeps_memory_and_disk_bounded(project, flood):
     assert "\x1b" not in shown
     for command in ("status", "history", "verify", "logs"):
         assert project.loopd(command, "job", "--json").json
+
+
+@pytest.mark.parametrize("command", ["pause --now", "cancel"])
+def test_stopping_does_not_wait_for_a_slow_hook_and_keeps_the_finished_work(project, command):
+    project.hook("pre-commit", HOLD)
+    process = project.run_until_held()
+    project.loopd(*command.split(), "job")
+    assert process.wait() == 4
+    assert "+two" in project.loopd("diff", "job").out
+    if command != "cancel":
+        project.release()
+        project.resume()
+        assert project.calls() == UNDISTURBED
+
+
+def test_cancel_ends_the_agent_of_a_suspended_owner(project):
+    project.script(implement=f"{DAEMON}; {PARTIAL}")
+    owner = project.run_until_held()
+    owner.send_signal(signal.SIGSTOP)
+    cancel = project.spawn("cancel", "job")
+    wait_until(lambda: not daemon_lives(project))
+    owner.send_signal(signal.SIGCONT)
+    assert (owner.wait(), cancel.wait()) == (4, 0)
+    assert (project.status()["status"], project.calls()) == ("cancelled", ["implement"])
+
+
+@pytest.mark.parametrize("rebooted", [True, False])
+def test_edits_after_a_lost_gate_are_adopted_or_else_reported(project, rebooted):
+    project.script(gate=[HOLD, "true"])
+    project.run_until_held()
+    project.reboot()
+    if rebooted:  # as if the step had started before the machine did
+        os.utime(next(project.home.glob("runs/*/steps/003/job.json")), (0, 0))
+    project.write({"mine.txt": "mine\n"}, Path(project.status()["worktree"]))
+    shown = project.loopd("resume", "job").out
+    if rebooted:
+        assert project.show("mine.txt") == "mine"
+    else:
+        [kept] = project.home.glob("runs/*/steps/003/aside/mine.txt")
+        assert str(kept.parent) in shown
+
+
+def test_a_coders_commit_stays_the_coders_when_its_worktree_is_deleted(project):
+    project.configure(protect=["README.md"])
+    project.script(implement=[f"echo x > README.md; git commit -qam mine; {HOLD}", "true"])
+    project.run_until_held()
+    project.reboot()
+    shutil.rmtree(project.status()["worktree"])
+    assert project.resume(code=3)["reason"] == "protected_path"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from project import approve
+from project import approve, reject
 
 
 def test_a_custom_reviewer_is_jailed(project, jail):
@@ -44,3 +44,11 @@ def test_a_verdict_is_void_if_anything_changed(project, tampering):
     assert (run["reason"], run["round"]) == ("reviewer_wrote", 0)
     assert project.resume()["head"] == run["head"]
     assert project.show("app.txt") == "two"
+
+
+def test_a_coder_cannot_rewrite_its_reviewers_script(project):
+    project.commit({"review.sh": reject()})
+    player = project.config["adapters"]["player"] | {"review_command": ["sh", "review.sh"]}
+    project.configure(adapters={"player": player}, max_rounds=1)
+    project.script(implement="cp $CONTROL/review.last.sh review.sh")
+    assert project.run(code=3)["reason"] == "round_limit"

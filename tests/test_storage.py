@@ -86,7 +86,7 @@ def write_a_lot(root, run_id, barrier):
     for _ in range(5):
         with Journal.claim(db, run_id) as journal:
             for _ in range(20):
-                journal.append(events.RunResumed(), "prepare", "test")
+                journal.append(events.RunResumed(), "prepare", "test", Secrets())
 
 
 def test_eight_processes_create_the_schema_and_write_with_no_lock_error(tmp_path):
@@ -105,8 +105,8 @@ def test_a_stale_owners_append_is_refused(tmp_path):
         db.home.owner_lock("run").unlink()
         with Journal.claim(db, "run") as current:
             with pytest.raises(OwnedError):
-                stale.append(events.RunCancelled(), "cancelled", "stale")
-            assert current.append(events.RunStarted(), "prepare", "current").seq == 2
+                stale.append(events.RunCancelled(), "cancelled", "stale", Secrets())
+            assert current.append(events.RunStarted(), "prepare", "current", Secrets()).seq == 2
 
 
 def upgrade(root, die):

@@ -42,6 +42,8 @@ class Branch:
         git, status = self.worktree.git, self.worktree.status()
         if status.branch == self.name and status.head == known:
             return status
+        if self._is_rebasing():
+            raise GitError(f"a rebase is under way in {self.worktree.path}. Finish or abort it.")
         if status.branch != self.name:
             self.refuse_if_held_elsewhere()
         here, tip = self._checked_out(status, known), self.tip()
@@ -57,6 +59,22 @@ class Branch:
         if status.branch == self.name:
             here = self._checked_out(status, known)
             self.worktree.git("update-ref", "--no-deref", "-m", "loopd: rest", "HEAD", here)
+
+    def abort_rebase(self, keep_as: str) -> bool:
+        """Go back to before a rebase that was left half done. A ref keeps the state it was in."""
+        if not self._is_rebasing():
+            return False
+        worktree = self.worktree
+        worktree.keep_tree(keep_as, worktree.snapshot(), "HEAD", "An unfinished rebase")
+        worktree.git(
+            "am" if (worktree.git_dir / "rebase-apply/applying").exists() else "rebase", "--abort"
+        )
+        return True
+
+    def _is_rebasing(self) -> bool:
+        return any(
+            (self.worktree.git_dir / f"rebase-{kind}").is_dir() for kind in ("merge", "apply")
+        )
 
     def moved_after(self, time_ns: int) -> bool:
         logs = (self.worktree.git_dir / "logs/HEAD", self.worktree.common_dir / "logs" / self.ref)

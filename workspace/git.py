@@ -5,7 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,8 +24,12 @@ _SETTINGS = (
     "maintenance.auto=false gc.auto=0 core.fsmonitor=false "
     # What the journal names must be on disk before it does.
     "core.fsync=added,reference core.fsyncMethod=batch "
+    # The gate needs every file, even if the user's own checkout is sparse.
+    "core.sparseCheckout=false "
     "submodule.recurse=false core.quotePath=false log.showSignature=false"
 ).split()
+# A git command gets this long to finish by itself after the user has asked to stop.
+_PATIENCE_SECONDS = 2
 _LONGEST_COMPLAINT = 64 * 1024
 
 
@@ -35,6 +39,10 @@ class GitError(LoopdError):
 
 class GitTimeout(GitError):
     pass
+
+
+class GitStopped(GitError):
+    """The user has asked to stop the run, and did not want to wait for a hook or a checkout."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Git:
     cwd: Path
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 3600
+    give_up: Callable[[], bool] = lambda: False
 
     def but(self, **env: str) -> Self:
         return replace(self, env={**self.env, **env})
@@ -102,13 +111,21 @@ class Git:
             source.write(os.fsencode(stdin))
             source.seek(0)
             process = self._start(args, source, into or out, err)
-            if not exits_within(process, self.timeout):
-                _end(process)
-                raise GitTimeout(f"`git {args[0]}` did not finish in {self.timeout:g} seconds")
+            self._wait(process, args[0])
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - _LONGEST_COMPLAINT))
             complaint = err.read().decode(errors="replace").strip()
             return Result(process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint)
+
+    def _wait(self, process: subprocess.Popen[bytes], command: str) -> None:
+        deadline = time.monotonic() + self.timeout
+        while not exits_within(process, min(self.timeout, _PATIENCE_SECONDS)):
+            if time.monotonic() >= deadline:
+                _end(process)
+                raise GitTimeout(f"`git {command}` did not finish in {self.timeout:g} seconds")
+            if self.give_up():
+                _end(process)
+                raise GitStopped(f"`git {command}` was stopped")
 
     def _start(
         self, args: tuple[str, ...], stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]

@@ -36,7 +36,7 @@ def wrap(argv: Sequence[str], *, read: Iterable[Path], write: Iterable[Path]) ->
 def installation(argv: Sequence[str], private: Sequence[Path]) -> list[Path]:
     """What a command needs in order to start, but no folder that holds one of `private`."""
     program = shutil.which(argv[0])
-    scripts = [Path(word) for word in argv[1:] if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+    scripts = [Path(word) for word in argv[1:] if word.startswith("/") and os.path.isfile(word)]
     found = [*_program_paths(Path(program))] if program else []
     found += [path for script in scripts for path in (script, *_package_of(script.resolve()))]
     return [

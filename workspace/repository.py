@@ -1,5 +1,6 @@
 """The user's repository, which loopd only reads."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +20,13 @@ class Base:
 
 
 class Repository:
-    def __init__(self, root: Path) -> None:
-        self.root, self.git = root, Git(root)
+    def __init__(self, root: Path, git_dir: str | None = None) -> None:
+        self.root = root
+        self.git = Git(Path(git_dir) if git_dir and not root.is_dir() else root)
 
     @classmethod
     def find(cls, place: str) -> Self:
-        path = Path(place).expanduser()
+        path = Path(os.path.expanduser(place))
         if not path.is_dir():
             if _URL.match(place):
                 raise InputError("--repo takes a local path. Clone the repository first.")
@@ -35,7 +37,7 @@ class Repository:
         if Git(path).ask("rev-parse", "--is-bare-repository") == "true":
             return cls(path.resolve())
         if "safe.directory" in found.err:
-            raise InputError(found.err)
+            raise InputError(found.err.removeprefix("fatal: "))
         raise InputError(
             f"{path.resolve()} is not in a git repository. "
             "Go to one, name one with --repo, or start one with `git init`."
@@ -62,7 +64,9 @@ class Repository:
 
     def is_branch_name(self, name: str) -> bool:
         valid = self.git.ask("check-ref-format", f"refs/heads/{name}") is not None
-        return valid and not name.startswith("-") and name != "HEAD"
+        return (
+            valid and not name.startswith("-") and name != "HEAD" and len(os.fsencode(name)) < 240
+        )
 
     def clashing_branch(self, name: str) -> str | None:
         """A branch with this name, or one that makes it impossible, as `a` does `a/b`."""
@@ -78,6 +82,13 @@ class Repository:
             for lines in map(str.splitlines, blocks)
             if f"branch refs/heads/{branch}" in lines
         ]
+
+    def require_present(self) -> None:
+        if not self.git.cwd.is_dir():
+            raise InputError(
+                f"the run's repository is no longer at {self.root}. "
+                "Move it back, or put a symbolic link there."
+            )
 
     def common_dir(self) -> Path:
         return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))

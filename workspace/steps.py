@@ -4,9 +4,12 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
+
+import psutil
 
 from loopd.workspace import supervisor
 
@@ -31,7 +34,8 @@ class Exit:
     """`result`: it answered and had to be ended. `lost`: the supervisor died without a record."""
     codes: tuple[int, ...] = ()
     times: tuple[float, ...] = ()
-    recorded_ns: int = 0
+    ended_ns: int = 0
+    """A time by which the step had ended, or 0 if none is known. Later changes are the user's."""
 
     @property
     def code(self) -> int:
@@ -71,7 +75,8 @@ def launch(
 
 def ask_to_stop(folder: Path) -> None:
     """A file rather than a signal, since a stored pid may by now be another process's."""
-    (folder / "stop").touch()
+    with suppress(FileNotFoundError):
+        (folder / "stop").touch()
 
 
 def read_exit(folder: Path) -> Exit:
@@ -80,12 +85,14 @@ def read_exit(folder: Path) -> Exit:
     try:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
-        return Exit("lost")
+        job, booted_ns = folder / "job.json", int(psutil.boot_time() * 1e9)
+        rebooted = job.exists() and job.stat().st_mtime_ns < booted_ns
+        return Exit("lost", ended_ns=booted_ns if rebooted else 0)
     return Exit(
         record["ended"],
         codes=tuple(command["code"] for command in record["commands"]),
         times=tuple(command["seconds"] for command in record["commands"]),
-        recorded_ns=path.stat().st_mtime_ns,
+        ended_ns=path.stat().st_mtime_ns,
     )
 
 

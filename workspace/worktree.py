@@ -1,4 +1,4 @@
-"""A run's worktree: making it, committing in it, and restoring it.
+"""A run's worktree: making it, looking at it, and restoring it.
 
 Every method looks before it acts, so it can be called again after a crash at any point in it.
 """
@@ -7,18 +7,19 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from loopd.workspace import files, processes
-from loopd.workspace.git import Git, GitError, GitTimeout
+from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
 
 # An agent that runs the tests leaves these, also in a project that has no .gitignore.
 CACHES = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".DS_Store")
+_FEW_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Worktree:
     def __init__(self, repository: Repository, path: Path, run_id: str, excludes: Path) -> None:
         self.repository, self.path, self.run_id = repository, path, run_id
         self._excludes = excludes
+        self.give_up: Callable[[], bool] = lambda: False
+        """Whether to break off a slow hook or checkout."""
         self.outside = repository.git.but(**processes.marker(run_id, "git"))
 
     @cached_property
@@ -48,7 +51,7 @@ class Worktree:
     @cached_property
     def coder_env(self) -> dict[str, str]:
         """Settings for loopd's and the coder's git commands, which change no config file."""
-        settings = {"core.excludesFile": str(self._excludes)}
+        settings = {"core.excludesFile": str(self._excludes), "core.sparseCheckout": "false"}
         known = self.outside.ask("config", "--get-regexp", r"^user\.(name|email)$") or ""
         if "user.name" not in known:
             settings["user.name"] = "loopd"
@@ -80,7 +83,8 @@ class Worktree:
 
     def add(self, commit: str) -> None:
         self.path.parent.mkdir(exist_ok=True)
-        self.outside("worktree", "add", "--quiet", "--detach", str(self.path), commit)
+        git = replace(self.outside, give_up=self.give_up)
+        git("worktree", "add", "--quiet", "--detach", str(self.path), commit)
 
     def ignore(self, leftovers: Iterable[str]) -> None:
         """Make caches and these paths count as ignored, on top of the user's own excludes."""
@@ -112,35 +116,24 @@ class Worktree:
         branch = None if headers["branch.head"] == "(detached)" else headers["branch.head"]
         return Status(headers["branch.oid"], branch, changed, untracked)
 
-    def commit(self, message: str, timeout: float) -> str | None:
-        """Commit everything, with the repository's hooks. Returns their output if they refuse.
+    def ignored(self) -> list[str]:
+        entries = self.git.paths(
+            "status", "--porcelain", "--no-renames", "--ignored=matching", "-unormal"
+        )
+        return [entry[3:] for entry in entries if entry[0] == "!" and not entry.endswith(CACHES)]
 
-        It tries twice, since a hook that reformats files fails once, or leaves changes behind.
-        """
-        refusal = None
-        for _ in range(2):
-            self.git("add", "--all")
-            if self.git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
-                return None
-            refusal = self._commit_once(message, timeout)
-        return refusal
-
-    def _commit_once(self, message: str, timeout: float) -> str | None:
-        git = replace(self.git, timeout=timeout).but(LC_MESSAGES="C", LANGUAGE="")
-        try:
-            result = git.attempt("commit", "-q", "--cleanup=whitespace", "-F-", stdin=message)
-        except GitTimeout as error:
-            signs = self.git.ask("config", "--type=bool", "commit.gpgSign") == "true"
-            cause = (
-                "Commit signing is on, and may be waiting for a passphrase: unlock the key"
-                if signs
-                else "A commit hook may hang: mend it or raise `commit_timeout`"
+    def untracked(self) -> list[str]:
+        """File by file, so that a coder can add to a new folder. A big one is named as a whole."""
+        folders, found = self.status().untracked, []
+        inside = self.git.paths("ls-files", "--others", "--exclude-standard") if folders else []
+        for folder in folders:
+            paths = (
+                [path for path in inside if path.startswith(folder)]
+                if folder.endswith("/")
+                else [folder]
             )
-            raise GitError(f"{error}. {cause}, then resume. The work is kept.") from None
-        # Git exits with 1 when a hook says no, and with 128 when it fails by itself.
-        if result.code not in (0, 1) or "failed to write commit object" in result.err:
-            raise GitError(f"`git commit` failed, and the work is kept: {result.err}")
-        return None if result.code == 0 else result.err or result.out or "(no output)"
+            found += paths if len(paths) <= _FEW_FILES else [f"{os.path.commonpath(paths)}/"]
+        return found
 
     @contextmanager
     def scratch_index(self) -> Iterator[Git]:
@@ -152,7 +145,9 @@ class Worktree:
     def snapshot(self) -> str:
         """The tree of the files as they are now."""
         with self.scratch_index() as git:
-            git("add", "--all")
+            # It goes on past what it cannot add, such as a nested repository with no commit.
+            if git.attempt("add", "--all", "--ignore-errors").code not in (0, 1):
+                git("add", "--all")
             return git("write-tree")
 
     def keep(self, name: str, commit: str) -> None:
@@ -178,7 +173,7 @@ class Worktree:
         """Undo the changes made before a time. Returns the tracked paths among them."""
 
         def early(paths: list[str]) -> list[str]:
-            found = [path for path in paths if _modified_ns(self.path / path) <= before_ns]
+            found = [path for path in paths if _changed_ns(self.path / path) <= before_ns]
             if found:
                 aside.mkdir(parents=True, exist_ok=True)
                 self.set_aside(found, aside)
@@ -212,5 +207,8 @@ class Worktree:
             lock.unlink(missing_ok=True)
 
 
-def _modified_ns(path: Path) -> int:
-    return path.lstat().st_mtime_ns if os.path.lexists(path) else 0
+def _changed_ns(path: Path) -> int:
+    """Unlike mtime, ctime cannot be set, and moves with a rename. A deletion dates its folder."""
+    return (
+        next(place for place in (path, *path.parents) if os.path.lexists(place)).lstat().st_ctime_ns
+    )

@@ -44,3 +44,8 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         write('"}' if as_json else "")
         separator = ",\n"
     write("]\n" if as_json else "")
+    if not separator:
+        screen.say(
+            "No step has printed anything yet." if only is None else f"Step {only} has no output.",
+            err=True,
+        )

@@ -45,9 +45,12 @@ def _stop(reference: str, kind: requests.Kind, as_json: bool) -> None:
     control.stop(Database(home), run_id, kind, Watcher())
     run = views.view(listing.find(home, run_id))
     if run["status"] == RUNNING:
-        screen.say(
-            f"Run {run_id} pauses after its current step. --now stops that too.", err=as_json
+        note = (
+            "It pauses after its current step; --now stops that too."
+            if kind == "pause"
+            else "Its step is stopped, but its owner does not answer. The request stands."
         )
+        screen.say(f"Run {run_id} is still running. {note}", err=as_json)
     if as_json:
         screen.print_json(run)
     else:

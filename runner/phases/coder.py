@@ -8,7 +8,7 @@ from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, 
 from loopd.statemachine.results import Coded, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.statemachine.wording import listing, one_line
-from loopd.workspace import files
+from loopd.workspace import committing, files
 from loopd.workspace.steps import Exit
 
 RESPONSES = "response-round-*.md"
@@ -26,12 +26,14 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent.read_outcome(context, exit, "coder")
+    if context.branch.abort_rebase(context.aside_ref):
+        context.aside.mkdir(exist_ok=True)
     context.branch.take(context.run.progress.head)
     if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
         return unfinished.but(work=work.survey(context, by_coder=True))
 
     message = context.message(_left(context, prompts.MESSAGE_FILE) or _subject(context))
-    refusal = context.worktree.commit(message, context.commit_timeout)
+    refusal = committing.commit(context.worktree, message, context.commit_timeout)
     if refusal is None:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
     done = work.survey(context, by_coder=True)
@@ -55,13 +57,18 @@ def _question(context: Context, outcome: Outcome) -> StepEnded | None:
 
 
 def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) -> StepEnded | None:
-    """Only `implement` must change something. In `address` the coder may disagree instead."""
+    """The run must change something. `address` need not, since the coder may disagree instead."""
     run = context.run
-    idle = run.state == IMPLEMENT and done.tree == run.created.base_tree
+    expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
+    idle = expected and done.tree == run.created.base_tree
     denied = run.state == ADDRESS and done.tree == run.progress.tree and outcome.denials
-    if done.draft or not (idle or (denied and not result.response)):
+    if result.refusal or not (idle or (denied and not result.response)):
         return None
-    lines = ["the coder changed nothing"]
+    lines = [
+        "the coder changed nothing"
+        if done.tree == run.progress.tree
+        else "the coder undid the whole change"
+    ]
     if outcome.denials:
         lines.append(
             f"It was denied: {listing([one_line(agent.clip(context, d)) for d in outcome.denials])}"

@@ -1,35 +1,32 @@
 """`gate` and custom gates: the project's own checks, on exactly the committed tree."""
 
+import math
+
 from loopd.runner import agent, sections, work
 from loopd.runner.config import argv, shown
 from loopd.runner.context import Context, Launch
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
 from loopd.statemachine.results import Gated, Receipt
-from loopd.workspace import output
+from loopd.workspace import copies, files, output
 from loopd.workspace.steps import Exit, Job
 
 
 def build(context: Context) -> Launch:
     run, worktree = context.run, context.worktree
     commands = list(map(argv, context.config.gate_commands(run.state)))
-    # The first time that a gate is red, it is also tried on the base, to say whose fault that is.
-    # The switch is part of the step, so that after a crash it is undone like any gate's changes.
-    if baseline := run.progress.is_red(run.state):
-        commands.insert(0, ["git", "read-tree", "--reset", "-u", run.created.base])
+    if run.progress.is_red(run.state):
+        return _build_baseline(context, commands)
     worktree.drop_bytecode()
-    job = Job(commands, cwd=str(worktree.path), timeout=context.config.timeout)
-    return Launch(context.intent().but(baseline=baseline), job)
+    return Launch(context.intent(), Job(commands, str(worktree.path), context.config.timeout))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run = context.run
-    baseline = run.step is not None and run.step.baseline
-    rewritten = work.undo_changes(context, exit, everything=baseline or exit.ended == "lost")
+    if run.step and run.step.baseline:
+        return _conclude_baseline(context, exit)
+    rewritten = work.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
-    if baseline:
-        context.worktree.drop_bytecode()
-        return BaselineChecked(passed=exit.succeeded if len(exit.codes) > 1 else None)
     commands = context.config.gate_commands(run.state)
     tail = "" if exit.succeeded else output.excerpt(context.folder)
     return PhaseCompleted(
@@ -46,3 +43,24 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
             rewritten=rewritten[:100],
         )
     )
+
+
+def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
+    """The first time that a gate is red, it is also tried on the base, to say whose fault that is.
+
+    That takes a folder of its own: what the base builds could make the worktree's gate pass.
+    """
+    config, folder = context.config, context.folder / "base"
+    copies.throwaway_repository(context.worktree, folder)
+    copies.copy_in(config.copy_, context.repository.root, folder)
+    check_out = ["git", "checkout", "--quiet", "--force", "--detach", context.run.created.base]
+    job = Job([check_out, *map(argv, config.setup), *gate], str(folder), config.timeout)
+    return Launch(context.intent().but(baseline=True), job)
+
+
+def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:
+    files.remove(context.folder / "base")
+    if exit.interrupted:
+        return StepInterrupted()
+    reached_the_gate = len(exit.codes) > 1 + len(context.config.setup)
+    return BaselineChecked(passed=exit.succeeded if reached_the_gate else None)

@@ -7,7 +7,7 @@ from loopd.runner.config import argv, shown
 from loopd.runner.context import Context, Launch
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
-from loopd.workspace import files, output
+from loopd.workspace import copies, output
 from loopd.workspace.steps import Exit, Job
 
 
@@ -17,7 +17,7 @@ def build(context: Context) -> Launch:
         _check_out(context)
     # A coder's unfinished work goes into the index, to tell it from what setup leaves.
     worktree.git("add", "--all")
-    _copy(context)
+    copies.copy_in(config.copy_, context.repository.root, worktree.path)
     job = Job(list(map(argv, config.setup)), cwd=str(worktree.path), timeout=config.timeout)
     return Launch(context.intent(), job if config.setup else None)
 
@@ -28,9 +28,11 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if rewritten:
         worktree.set_aside(rewritten, context.aside)
         worktree.git("checkout-index", "--all", "--force", "--index")
-    untracked = worktree.status().untracked
+    untracked = worktree.untracked()
     if exit.succeeded or not context.config.setup:
-        result = Prepared(leftovers=work.printable(untracked), rewritten=work.printable(rewritten))
+        # Also what is ignored now, since a coder may rewrite .gitignore.
+        leftovers = work.printable([*untracked, *worktree.ignored()])
+        result = Prepared(leftovers=leftovers, rewritten=work.printable(rewritten))
         return PhaseCompleted(result=result)
     if context.run.checked_out:  # or they would be taken for the user's edits
         worktree.set_aside(untracked, context.aside)
@@ -53,16 +55,3 @@ def _check_out(context: Context) -> None:
     if progress.draft:
         worktree.git("read-tree", "--reset", "-u", progress.draft)
     context.branch.take(progress.head)
-
-
-def _copy(context: Context) -> None:
-    root = context.repository.root
-    for source in (path for pattern in context.config.copy_ for path in root.glob(pattern)):
-        target = context.worktree.path / source.relative_to(root)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            files.remove(target)
-            shutil.copytree(source, target, symlinks=True)
-        elif source.exists():
-            target.unlink(missing_ok=True)
-            shutil.copy2(source, target)

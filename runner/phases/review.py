@@ -1,6 +1,7 @@
 """`review` and custom reviews: a reviewer reads an export of the commit, and gives a verdict."""
 
 import shutil
+from dataclasses import replace
 
 from loopd.providers.engine import Outcome
 from loopd.runner import agent, diffs, prompts, textfile, work
@@ -30,7 +31,11 @@ def build(context: Context) -> Launch:
     if latest := run.progress.latest(run.state):
         diffs.save(git, latest.review.head, head, exchange / prompts.DELTA_FILE)
 
-    launch = agent.launch(context, agent.prompt_for(context, phase, diffs.weakened(changed)))
+    prompt = agent.prompt_for(context, phase)
+    launch = agent.launch(
+        context,
+        replace(prompt, weakened=diffs.weakened(changed), uncommitted=_uncommitted(context)),
+    )
     return Launch(launch.intent.but(fingerprint=export.fingerprint()), launch.job, launch.env)
 
 
@@ -48,12 +53,17 @@ def _export(context: Context) -> Export:
     return Export(context.worktree, context.records / "review")
 
 
+def _uncommitted(context: Context) -> tuple[str, ...]:
+    ignored = work.printable(context.worktree.ignored())
+    return tuple(sorted(set(ignored) - set(context.run.leftovers)))[:50]
+
+
 def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
     """A verdict is void unless the export, the worktree and the branch are as they were."""
     step, known = context.run.step, context.run.progress.head
     same_files = step is not None and _export(context).fingerprint() == step.fingerprint
-    moved = context.branch.tip() != known and not context.branch.moved_after(exit.recorded_ns)
-    work.undo_changes(context, exit)
+    moved = context.branch.tip() != known and not context.branch.moved_after(exit.ended_ns)
+    work.undo_changes(context, exit, exit.ended_ns)
     if not (moved or context.aside.exists()):
         status = context.worktree.status()
         if status.dirty or status.head != known:
@@ -82,5 +92,6 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             verdict=verdict,
             reviewer=run.step.actor if run.step else "",
             weakened=diffs.weakened(diffs.read(context.folder / prompts.DIFF_FILE)),
+            uncommitted=_uncommitted(context),
         )
     )

@@ -1,0 +1,29 @@
+"""What is copied out of the user's repository, apart from the worktree itself."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from loopd.workspace import files
+from loopd.workspace.git import Git
+from loopd.workspace.worktree import Worktree
+
+
+def copy_in(patterns: Iterable[str], root: Path, folder: Path) -> None:
+    for source in (path for pattern in patterns for path in root.glob(pattern)):
+        target = folder / source.relative_to(root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files.remove(target)
+        if source.is_dir():
+            shutil.copytree(source, target, symlinks=True)
+        elif source.exists():
+            shutil.copy2(source, target)
+
+
+def throwaway_repository(worktree: Worktree, folder: Path) -> None:
+    """An empty repository that borrows the objects, so the user's holds no trace of it."""
+    hashes = worktree.outside("rev-parse", "--show-object-format")
+    Git(files.empty_folder(folder), worktree.outside.env)("init", "-q", f"--object-format={hashes}")
+    files.write(folder / ".git/objects/info/alternates", f"{worktree.common_dir / 'objects'}\n")
+    if (worktree.common_dir / "shallow").exists():
+        shutil.copy(worktree.common_dir / "shallow", folder / ".git")
