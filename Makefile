@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
-AGENTS := @anthropic-ai/claude-code@2.1.358
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: demo test lint format agents soak docs

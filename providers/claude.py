@@ -2,13 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import Adapter, Call, Capability, Command, Outcome, Role, Transcript
+from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 from loopd.statemachine.results import Usage
 
@@ -25,7 +23,12 @@ _OF_AN_OUTER_SESSION = (
     "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
     "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
 )
-_TOKEN_FIELDS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens"
+_TOKENS = {
+    "input": "input_tokens",
+    "cached": "cache_read_input_tokens",
+    "cache_write": "cache_creation_input_tokens",
+    "output": "output_tokens",
+}
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Seen:
     """What matters in a stream."""
 
     session: str | None = None
+    model: str | None = None
     result: Fields = field(default_factory=dict)
     error: str = ""
     limit: Fields = field(default_factory=dict)
@@ -43,25 +47,29 @@ class _Seen:
                 # Until the model has answered once, the session may not have been saved.
                 self.session = text(event.get("session_id")) or self.session
                 self.error = text(event.get("error"))
+            case "system" if event.get("subtype") == "init":
+                self.model = text(event.get("model")) or None
             case "rate_limit_event":
                 self.limit = table(event.get("rate_limit_info"))
             case "result":
                 self.result = event
 
 
-class Claude:
-    capabilities: ClassVar[Mapping[Role, Capability]] = {
-        "coder": Capability(write=True, shell=True),
-        "reviewer": Capability(write=False, shell=False),
-    }
-    efforts: ClassVar[tuple[str, ...] | None] = ("low", "medium", "high", "xhigh", "max")
-    reports_usage: ClassVar[bool] = True
+class Claude(Engine):
+    executable = "claude"
+    capabilities = {"coder": CODER, "reviewer": READ_ONLY}
+    efforts = ("low", "medium", "high", "xhigh", "max")
+    reports = "cost"
 
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
+    def how_to_log_in(self) -> str:
+        return "Start `claude` and type /login, or renew its API key"
 
-    def program(self, role: Role) -> str:
-        return self.adapter.executable or "claude"
+    def own_files(self) -> list[Path]:
+        folder = self.environment().get("CLAUDE_CONFIG_DIR")
+        return [
+            Path(folder or Path.home() / ".claude"),
+            Path(folder or Path.home(), ".claude.json"),
+        ]
 
     def payer(self) -> str | None:
         if self.adapter.api_key_env:
@@ -93,7 +101,7 @@ class Claude:
             "--json-schema": call.schema and json.dumps(call.schema),
         }
         argv += [f"{flag}={value}" for flag, value in options.items() if value]
-        return Command(argv, self._environment(), last_line={"type": "result"})
+        return Command(argv, self._environment(), last_lines=[{"type": "result"}])
 
     def outcome(self, transcript: Transcript) -> Outcome:
         seen = _Seen()
@@ -104,6 +112,7 @@ class Claude:
         return replace(
             outcome,
             usage=_usage(seen.result, transcript.billed),
+            model=seen.model,
             conversation=seen.session,
             denials=tuple(_tool(d.get("tool_name"), d.get("tool_input")) for d in denials),
         )
@@ -138,12 +147,10 @@ class Claude:
         return env | self.adapter.env
 
     def _has_login(self) -> bool:
-        env = {**os.environ, **self.adapter.env}
-        folder = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+        folder, account = self.own_files()
         # On macOS the token is in the keychain, and only the account is in a file.
-        account = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
         places = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
-        return bool(env.get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
+        return bool(self.environment().get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
             os.access(path, os.R_OK) and jsonlines.parse(path.read_bytes()).get(key)
             for path, key in places.items()
         )
@@ -166,7 +173,7 @@ def _classify(seen: _Seen, transcript: Transcript) -> Outcome:
         return Outcome("finished", said, answer=written.encode(errors="replace"))
     if result.get("subtype") == "error_max_structured_output_retries":
         return Outcome("finished", said)
-    if transcript.continued and not seen.session and not result.get("num_turns"):
+    if transcript.conversation and not seen.session and not result.get("num_turns"):
         return Outcome("forgotten", said)
     return _failure(seen, said or transcript.complaint() or "it reported an error")
 
@@ -187,11 +194,10 @@ def _failure(seen: _Seen, said: str) -> Outcome:
 
 def _usage(result: Fields, billed: Usage) -> Usage:
     """Tokens are those of this call, but the cost is that of the whole conversation."""
-    counts = [number(table(result.get("usage")).get(name)) for name in _TOKEN_FIELDS.split()]
-    known, cost = [int(n) for n in counts if n is not None], number(result.get("total_cost_usd"))
-    if cost is not None and cost >= (billed.cost_usd or 0):
-        cost = round(cost - (billed.cost_usd or 0), 8)
-    return Usage(tokens=sum(known) if known else None, cost_usd=cost)
+    counts = {kind: number(table(result.get("usage")).get(name)) for kind, name in _TOKENS.items()}
+    known = {kind: int(count) for kind, count in counts.items() if count is not None}
+    cost = Usage(cost_usd=number(result.get("total_cost_usd"))).since(billed)
+    return Usage.of(**known) + cost if known else cost
 
 
 def _block(block: Fields) -> list[str]:

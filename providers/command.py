@@ -1,35 +1,20 @@
 """Any other CLI: the prompt is on stdin, and the answer goes to `LOOPD_RESULT_FILE`."""
 
 import re
-from collections.abc import Mapping
-from typing import ClassVar
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import Adapter, Call, Capability, Command, Outcome, Role, Transcript
+from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
 
 EX_TEMPFAIL = 75
 _PLACEHOLDER = re.compile(r"\{(prompt_file|cwd|model|effort)\}")
 
 
-class CustomCommand:
-    capabilities: ClassVar[Mapping[Role, Capability]] = {
-        "coder": Capability(write=True, shell=True),
-        "reviewer": Capability(write=False, shell=False, needs_jail=True),
-    }
-    efforts: ClassVar[tuple[str, ...] | None] = None
-    reports_usage: ClassVar[bool] = False
-
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter = adapter
-
+class CustomCommand(Engine):
     def program(self, role: Role) -> str:
         return self._words(role)[0]
 
-    def payer(self) -> str | None:
-        return None
-
-    def how_to_answer(self, call: Call) -> str:
-        return f"Write the verdict, and nothing else, to the file {call.result_file}."
+    def version(self) -> list[str] | None:
+        return None  # it may take --version for a task
 
     def command(self, call: Call) -> Command:
         def fill(word: str) -> str:
@@ -47,9 +32,6 @@ class CustomCommand:
         if code is None or code < 0:
             return Outcome("fault", f"it was killed\n{said}")
         return Outcome("fatal", f"it exited with code {code}\n{said}")
-
-    def describe(self, line: str) -> list[str]:
-        return [line]
 
     def _words(self, role: Role) -> list[str]:
         special = self.adapter.review_command if role == "reviewer" else None

@@ -1,16 +1,37 @@
-"""What loopd asks of an engine, and what it gets back."""
+"""What loopd asks of an engine, and what it gets back. These names are public."""
 
-from collections.abc import Callable, Iterable, Mapping
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from loopd.statemachine.pipeline import Budget
 from loopd.statemachine.results import Usage
 
+__all__ = [
+    "Adapter", "Budget", "Call", "Capability", "Command", "Engine", "Outcome", "Role",
+    "Transcript", "Usage",
+]  # fmt: skip
+
 Role = Literal["coder", "reviewer"]
+_Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Rates(BaseModel):
+    """Dollars for a million tokens. Cached tokens cost as much as input, unless given."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    input: _Rate
+    output: _Rate
+    cached: _Rate | None = None
+    cache_write: _Rate | None = None
 
 
 class Adapter(BaseModel):
@@ -19,17 +40,25 @@ class Adapter(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     kind: str | None = None
-    """The built-in engine that this one is a variant of."""
+    """The engine that this one is a variant of, or `openai-compatible`."""
+    model: str | None = None
+    """The model to use where `[engines]` names none."""
     executable: str | None = None
-    """The built-in engine's program, if it is not on PATH under its usual name."""
+    """The engine's program, if it is not on PATH under its usual name."""
     args: list[str] = []
-    """Further arguments for the built-in engine as a coder."""
+    """Further arguments for a CLI as a coder."""
     env: dict[str, str] = {}
     """Further environment variables."""
     base_url: str | None = None
-    """Where the built-in engine finds its model."""
+    """Where the engine finds its model."""
     api_key_env: str | None = None
-    """The variable that holds the API key to pay with, in place of a saved login."""
+    """The variable that holds the API key. For a CLI, that key then pays in place of its login."""
+    rates: Rates | None = None
+    """Dollars for a million `input` and `output` tokens; optionally `cached` and `cache_write`."""
+    max_turns: int = Field(200, ge=1)
+    """For a model API: the replies that one step may take."""
+    max_output_tokens: int | None = Field(None, ge=1)
+    """For a model API: the longest reply."""
     command: list[str] | None = Field(None, min_length=1)
     """Any other CLI. Placeholders: `{prompt_file}` `{cwd}` `{model}` `{effort}`."""
     review_command: list[str] | None = Field(None, min_length=1)
@@ -37,9 +66,9 @@ class Adapter(BaseModel):
     efforts: list[str] | None = None
     """The values that `effort` may have."""
     read: list[str] = []
-    """Further paths that the command may read inside the jail."""
+    """Further paths that the engine may read inside the jail."""
     write: list[str] = []
-    """Further paths that the command may write inside the jail."""
+    """Further paths that the engine may write inside the jail."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +81,33 @@ class Capability:
     """The limits hold only inside loopd's jail, since the engine cannot enforce them itself."""
 
 
-@dataclass(frozen=True)
+CODER = Capability(write=True, shell=True)
+READ_ONLY = Capability(write=False, shell=False)
+JAILED = Capability(write=False, shell=False, needs_jail=True)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Call:
     role: Role
     cwd: Path
+    """The worktree, or a reviewer's export."""
     exchange: Path
+    """Holds the task, the findings and a reviewer's diff, and takes a coder's answers."""
+    state: Path
+    """A folder for the engine's own files. It lasts for the whole run, one for each role."""
     prompt_file: Path
+    """The prompt, which is also on stdin."""
     result_file: Path
+    base: str
+    """The commit that the run started from."""
     model: str | None = None
     effort: str | None = None
     conversation: str | None = None
     """Continue this one rather than start anew."""
     schema: Mapping[str, Any] | None = None
     """The shape of the structured answer that is wanted."""
+    budget: Budget = field(default_factory=Budget)
+    """What is left of the run's budget."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +115,13 @@ class Command:
     argv: list[str]
     env: Mapping[str, str | None] = field(default_factory=dict)
     """Changes to the user's environment. None removes a variable."""
-    last_line: Mapping[str, str] | None = None
-    """If the output is JSON lines: the fields of the one that carries the result."""
+    cwd: Path | None = None
+    """Where to start, if not in the call's folder."""
+    last_lines: Sequence[Mapping[str, str]] = ()
+    """If the output is JSON lines: the fields of each kind of line that ends it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Transcript:
     """What a call left behind."""
 
@@ -85,48 +130,90 @@ class Transcript:
     """The last lines of its error output."""
     exit_code: int | None
     """None if it did not exit by itself."""
+    state: Path
     result_file: bytes | None = None
-    continued: bool = False
+    conversation: str | None = None
+    """The one that the call was to continue."""
     billed: Usage = field(default_factory=Usage)
-    """What earlier calls in this conversation were counted with."""
+    """What earlier calls in that conversation were counted with."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     """Classified from structured fields, never from words that the agent or its tools printed."""
 
-    kind: Literal["finished", "limit", "login", "too_large", "fault", "fatal", "forgotten"]
+    kind: Literal[
+        "finished", "limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"
+    ]
     """`fault` may pass by itself. `forgotten`: the engine no longer knows the conversation."""
     text: str = ""
     """The agent's last words, or else what went wrong."""
     answer: bytes | None = None
+    """A reviewer's verdict."""
     usage: Usage = field(default_factory=Usage)
+    """Of this call alone. With no cost in it, loopd works one out from the tokens."""
+    model: str | None = None
     conversation: str | None = None
     retry_at: datetime | None = None
     denials: tuple[str, ...] = ()
 
 
-class Engine(Protocol):
-    capabilities: ClassVar[Mapping[Role, Capability]]
-    efforts: ClassVar[tuple[str, ...] | None]
+class Engine(ABC):
+    """An engine builds a command line and reads what it printed. It starts nothing itself."""
+
+    executable: ClassVar[str]
+    capabilities: ClassVar[Mapping[Role, Capability]] = {"coder": CODER, "reviewer": JAILED}
+    efforts: ClassVar[tuple[str, ...] | None] = None
     """None if any value is passed on."""
-    reports_usage: ClassVar[bool]
-    adapter: Adapter
+    default_model: ClassVar[str | None] = None
+    reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 
-    def __init__(self, adapter: Adapter) -> None: ...
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
 
-    def program(self, role: Role) -> str:
-        """What must be installed."""
-
-    def payer(self) -> str | None:
-        """Which login or key pays, in words."""
-
-    def how_to_answer(self, call: Call) -> str:
-        """The sentence that tells a reviewer how to hand in its structured answer."""
-
+    @abstractmethod
     def command(self, call: Call) -> Command: ...
 
+    @abstractmethod
     def outcome(self, transcript: Transcript) -> Outcome: ...
 
     def describe(self, line: str) -> list[str]:
         """A line of output as a person would like to read it."""
+        return [line]
+
+    def how_to_answer(self, call: Call) -> str:
+        """The sentence that tells a reviewer how to hand in its structured answer."""
+        return f"Write the verdict, and nothing else, to the file {call.result_file}."
+
+    def program(self, role: Role) -> str:
+        return self.adapter.executable or self.executable
+
+    def missing(self, role: Role) -> str | None:
+        """What it needs in order to start and does not have, with the fix."""
+        program, key = self.program(role), self.adapter.api_key_env
+        if not shutil.which(program, path=self.adapter.env.get("PATH")):
+            return (
+                f"the program {program!r}, which is not installed or not executable. "
+                "Install it, or correct its path under [adapters]"
+            )
+        if key and not self.environment().get(key):
+            return f"an API key in {key}. Set that variable"
+        return None
+
+    def version(self) -> list[str] | None:
+        """The command that prints its version."""
+        return [self.program("coder"), "--version"]
+
+    def payer(self) -> str | None:
+        """Which login or key pays, in words."""
+        return None
+
+    def how_to_log_in(self) -> str:
+        return "Log in to it again"
+
+    def own_files(self) -> list[Path]:
+        """Its folder for logins and sessions, then any more. It may write them in the jail."""
+        return []
+
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, **self.adapter.env}

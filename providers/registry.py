@@ -1,64 +1,85 @@
 """The engines that exist, and the one place that decides whether one may fill a role."""
 
-import os
-import shutil
+import pkgutil
 from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
 
-from loopd.providers.claude import Claude
-from loopd.providers.command import CustomCommand
 from loopd.providers.engine import Adapter, Engine, Role
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import nearest
 
+ENTRY_POINTS = "loopd.engines"
 CUSTOM = "command"
-BUILT_IN: dict[str, type[Engine]] = {"claude": Claude}
-KINDS: dict[str, type[Engine]] = {**BUILT_IN, CUSTOM: CustomCommand}
+# In the order in which loopd picks one when none is configured.
+BUILT_IN = {
+    "claude": "loopd.providers.claude:Claude",
+    "codex": "loopd.providers.codex:Codex",
+    "gemini": "loopd.providers.gemini:Gemini",
+    "agy": "loopd.providers.agy:Agy",
+    "anthropic": "loopd.providers.api.engines:Anthropic",
+    "openai": "loopd.providers.api.engines:OpenAI",
+}
+KINDS = BUILT_IN | {
+    "openai-compatible": "loopd.providers.api.engines:OpenAICompatible",
+    CUSTOM: "loopd.providers.command:CustomCommand",
+}
 
 
 def kind_of(name: str, adapters: Mapping[str, Adapter]) -> str:
     adapter = adapters.get(name, Adapter())
     kind = CUSTOM if adapter.command else adapter.kind or name
-    if kind in BUILT_IN or adapter.command:
+    if adapter.command or (kind != CUSTOM and (kind in KINDS or kind in _plugins())):
         return kind
     if name in adapters:
+        kinds = [kind for kind in (*KINDS, *_plugins()) if kind != CUSTOM]
         raise InputError(
-            f"[adapters.{name}] needs a `command`, or a `kind` out of: {', '.join(BUILT_IN)}."
+            f"[adapters.{name}] needs a `command`, or a `kind` out of: {', '.join(kinds)}."
         )
-    known = [*BUILT_IN, *(other for other in adapters if other not in BUILT_IN)]
+    known = list(dict.fromkeys([*BUILT_IN, *_plugins(), *adapters]))
     raise InputError(
         f"there is no engine {name!r}.{nearest(name, known)} Choose from: {', '.join(known)}; "
         f"or give [adapters.{name}] a `command` in loopd.toml."
     )
 
 
-def resolve(name: str, role: Role, adapters: Mapping[str, Adapter], effort: str | None) -> Engine:
-    engine = KINDS[kind_of(name, adapters)](adapters.get(name, Adapter()))
+def resolve(
+    name: str, role: Role, adapters: Mapping[str, Adapter], effort: str | None = None
+) -> Engine:
+    engine = _load(kind_of(name, adapters))(adapters.get(name, Adapter()))
     capability = engine.capabilities.get(role)
     if capability is None or (role == "reviewer" and (capability.write or capability.shell)):
         raise InputError(f"the engine {name!r} cannot be a {role}. Choose another in [engines].")
     efforts = engine.adapter.efforts or engine.efforts
     if effort and efforts is not None and effort not in efforts:
-        raise InputError(f"{name} has no effort {effort!r}. Choose from: {', '.join(efforts)}.")
+        advice = f"Choose from: {', '.join(efforts)}" if efforts else "It has none: leave it out"
+        raise InputError(f"{name} has no effort {effort!r}. {advice}.")
     return engine
 
 
-def require_installed(name: str, engine: Engine, role: Role) -> None:
-    program, key = engine.program(role), engine.adapter.api_key_env
-    if not shutil.which(program, path=engine.adapter.env.get("PATH")):
-        raise InputError(
-            f"the engine {name!r} needs the program {program!r}, which is not installed or not "
-            f"executable. Install it, correct its path in [adapters.{name}], or use --engine."
-        )
-    if key and not os.environ.get(key):
-        raise InputError(f"the engine {name!r} takes its API key from {key}. Set that variable.")
-
-
-def reader(kind: str | None) -> Engine:
-    """An engine that is good only for reading what a step of this kind printed."""
-    return KINDS.get(kind or CUSTOM, CustomCommand)(Adapter())
+def reader(kind: str | None, adapter: Adapter | None = None) -> Engine:
+    """An engine for reading what a step printed. If its plugin is gone, that is plain text."""
+    known = kind is not None and (kind in KINDS or kind in _plugins())
+    return _load(kind if kind and known else CUSTOM)(adapter or Adapter())
 
 
 def installed() -> list[str]:
-    return [
-        name for name, kind in BUILT_IN.items() if shutil.which(kind(Adapter()).program("coder"))
-    ]
+    return [name for name in BUILT_IN if not _load(name)(Adapter()).missing("coder")]
+
+
+@cache
+def _plugins() -> dict[str, str]:
+    return {point.name: point.value for point in metadata.entry_points(group=ENTRY_POINTS)}
+
+
+def _load(kind: str) -> type[Engine]:
+    place = KINDS.get(kind) or _plugins()[kind]
+    try:
+        found = pkgutil.resolve_name(place)
+    except Exception as error:  # someone else's code may raise anything
+        raise InputError(
+            f"the engine {kind!r} ({place}) does not load: {error!r}. Reinstall it."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Engine)):
+        raise InputError(f"the engine {kind!r} ({place}) must be a subclass of loopd's Engine.")
+    return found

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from loopd.providers import registry
+from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
 from loopd.runner import prompts, sections
 from loopd.runner.context import Context, Launch
@@ -29,6 +29,10 @@ def exchange_of(context: Context, role: Role) -> Path:
     return context.records / ("exchange" if role == "coder" else "review/exchange")
 
 
+def state_of(context: Context, role: Role) -> Path:
+    return context.records / "engines" / role
+
+
 def prompt_for(context: Context, phase: Phase) -> Prompt:
     role, conversation = ROLES[phase.kind], context.run.conversation
     name, engine = context.inputs.engine(phase)
@@ -39,7 +43,10 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         exchange=exchange,
         prompt_file=context.folder / "prompt.md",
         result_file=exchange / RESULT_FILE,
-        model=choice.model,
+        state=state_of(context, role),
+        base=context.run.created.base,
+        budget=context.run.budget_left,
+        model=choice.model or engine.adapter.model or engine.default_model,
         effort=choice.effort,
         conversation=conversation.id if conversation and conversation.engine == name else None,
         schema=verdict.SCHEMA if role == "reviewer" else None,
@@ -50,6 +57,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
 def launch(context: Context, prompt: Prompt) -> Launch:
     call, config = prompt.call, context.config
     _fill_exchange(context, call)
+    call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
     command = prompt.engine.command(call)
     if context.inputs.is_jailed(prompt.engine, call.role):
@@ -64,12 +72,12 @@ def launch(context: Context, prompt: Prompt) -> Launch:
         ),
         Job(
             [command.argv],
-            cwd=str(call.cwd),
+            cwd=str(command.cwd or call.cwd),
             timeout=config.timeout,
             idle_timeout=config.idle_timeout,
             stdin=str(call.prompt_file),
-            split_stderr=command.last_line is not None,
-            last_line=command.last_line,
+            split_stderr=bool(command.last_lines),
+            last_lines=command.last_lines,
             grace=config.result_grace,
         ),
         {
@@ -90,17 +98,20 @@ def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
     result = files.read_left_by_agent(
         exchange_of(context, role) / RESULT_FILE, verdict.MAX_BYTES + 1
     )
-    outcome = registry.reader(step.adapter).outcome(
+    engine = registry.reader(step.adapter, context.config.adapters.get(step.engine or ""))
+    outcome = engine.outcome(
         Transcript(
             stdout=lambda: output.Reader(folder).lines(),
             complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
             exit_code=exit.code if exit.ended == "exited" else None,
             result_file=result,
-            continued=step.continues is not None,
+            state=state_of(context, role),
+            conversation=step.continues,
             billed=conversation.billed if conversation and step.continues else Usage(),
         )
     )
-    return replace(outcome, text=clip(context, outcome.text))
+    usage = prices.priced(outcome.usage, outcome.model or step.model, engine.adapter)
+    return replace(outcome, text=clip(context, outcome.text), usage=usage)
 
 
 def clip(context: Context, text: str, most: int = sections.ITEM) -> str:
@@ -136,6 +147,8 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     name, config = context.run.step and context.run.step.engine, context.config
     if exit.interrupted:
         return StepInterrupted()
+    if outcome.kind == "budget":  # the limits then say which one, and how to raise it
+        return StepInterrupted(detail="the budget ran out")
     if outcome.kind == "limit":
         backoff = min(timedelta(minutes=2 ** min(context.run.strikes.limits, 10)), LONGEST_BACKOFF)
         # A reset time in the past is believed once; after that it would be a busy loop.
@@ -175,13 +188,17 @@ def _fill_exchange(context: Context, call: Call) -> None:
 
 
 def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:
-    call, adapter = prompt.call, prompt.engine.adapter
-    private = (Path.home(), context.home.root, context.repository.root)
-    read = [call.cwd, call.prompt_file, *jail.installation(command.argv, private)]
-    argv = jail.wrap(
-        command.argv,
-        read=[*read, *map(Path, adapter.read)],
-        write=[call.exchange, *map(Path, adapter.write)],
-    )
-    scratch = files.empty_folder(call.exchange / "tmp")
-    return replace(command, argv=argv, env={"TMPDIR": str(scratch), **command.env})
+    """A reviewer reads little and writes less. A coder reads anything, and writes its worktree."""
+    call, engine = prompt.call, prompt.engine
+    for folder in engine.own_files()[:1]:  # a rule can name only what exists
+        folder.mkdir(parents=True, exist_ok=True)
+    write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]
+    if call.role == "coder":
+        read, write = [Path("/")], [call.cwd, *jail.TERMINALS, *write]
+    else:
+        private = (Path.home(), context.home.root, context.repository.root)
+        own = [*jail.installation(command.argv, private), *map(Path, engine.adapter.read)]
+        read = [call.cwd, call.prompt_file, *own]
+    scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}
+    argv = jail.wrap(command.argv, read=read, write=write)
+    return replace(command, argv=argv, env={**scratch, **command.env})

@@ -107,7 +107,8 @@ class Budget(Table):
 
 
 class Sandbox(Table):
-    coder: Literal["off"] = "off"
+    coder: Literal["off", "worktree"] = "off"
+    """`worktree` lets a coder write only there, in its engine's files and in its `write` paths."""
     reviewer: Literal["required", "off"] = "required"
     """`off` runs a custom reviewer outside the jail, with all your rights."""
 

@@ -101,14 +101,17 @@ class Inputs:
                 "with --engine."
             )
         engine = registry.resolve(choice.name, role, self.config.adapters, choice.effort)
-        registry.require_installed(choice.name, engine, role)
+        if missing := engine.missing(role):
+            raise InputError(f"the engine {choice.name!r} needs {missing}, or use another engine.")
         if self.is_jailed(engine, role) and not jail.is_available():
             raise InputError(
-                f"as a reviewer, {choice.name!r} needs loopd's jail, and this system has no "
-                "Landlock (Linux 6.2 or later). Review with a built-in engine, or trust this one "
-                'with sandbox = { reviewer = "off" } in loopd.toml.'
+                f"as a {role}, {choice.name!r} is to run in loopd's jail, and this system has no "
+                "Landlock (Linux 6.2 or later). To trust it without, set "
+                f'sandbox.{role} = "off" in loopd.toml.'
             )
         return choice.name, engine
 
     def is_jailed(self, engine: Engine, role: Role) -> bool:
+        if role == "coder":
+            return self.config.sandbox.coder == "worktree"
         return engine.capabilities[role].needs_jail and self.config.sandbox.reviewer != "off"

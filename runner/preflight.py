@@ -47,7 +47,7 @@ def warnings(repository: Repository, inputs: Inputs, pipeline: Pipeline) -> Iter
     yield from _missing_hooks(repository, config.copy_)
     if config.budget.usd or config.budget.tokens:
         engines = dict(map(inputs.engine, agent_phases(pipeline)))
-        for name in (name for name, engine in engines.items() if not engine.reports_usage):
+        for name in (name for name, engine in engines.items() if engine.reports == "nothing"):
             yield f"{name} reports no usage, so the budget cannot be measured for its steps."
 
 

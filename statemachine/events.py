@@ -101,6 +101,8 @@ class StepEnded(Stocktaking):
 
     seconds: float = 0
     usage: Usage = Usage()
+    model: str | None = None
+    """The model that answered, if the engine says."""
     conversation: Conversation | None = None
     set_aside: tuple[str, ...] = ()
     """The folder and the ref that keep what loopd undid after the step."""

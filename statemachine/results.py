@@ -9,17 +9,38 @@ from loopd.statemachine.verdict import Verdict
 
 
 class Usage(Record):
-    """None means unknown, never zero."""
+    """None means unknown, never zero. Each token is in one of the four kinds, and in `tokens`."""
 
     tokens: int | None = None
     cost_usd: float | None = None
+    input: int | None = None
+    """Input that was neither read from a cache nor written to one."""
+    cached: int | None = None
+    cache_write: int | None = None
+    output: int | None = None
+
+    @classmethod
+    def of(
+        cls, *, input: int = 0, cached: int = 0, cache_write: int = 0, output: int = 0
+    ) -> "Usage":
+        total = input + cached + cache_write + output
+        return cls(tokens=total, input=input, cached=cached, cache_write=cache_write, output=output)
 
     def __add__(self, other: "Usage") -> "Usage":
-        tokens = [usage.tokens for usage in (self, other) if usage.tokens is not None]
-        costs = [usage.cost_usd for usage in (self, other) if usage.cost_usd is not None]
-        return Usage(
-            tokens=sum(tokens) if tokens else None,
-            cost_usd=round(sum(costs), 8) if costs else None,
+        mine, theirs = dict(self), dict(other)
+        known = [name for name in mine if (mine[name], theirs[name]) != (None, None)]
+        return self.but(
+            **{name: round((mine[name] or 0) + (theirs[name] or 0), 8) for name in known}
+        )
+
+    def since(self, earlier: "Usage") -> "Usage":
+        """The new part of a running total. A total that has fallen was started afresh."""
+        before = dict(earlier)
+        known = {name: value for name, value in self if value is not None}
+        if any(value < (before[name] or 0) for name, value in known.items()):
+            return self
+        return self.but(
+            **{name: round(value - (before[name] or 0), 8) for name, value in known.items()}
         )
 
 

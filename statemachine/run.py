@@ -1,7 +1,7 @@
 """A run's state. Only the fold makes one."""
 
 from loopd.statemachine.events import RunCreated, StepStarted, Stop
-from loopd.statemachine.pipeline import Brief, Kind, Pipeline
+from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Progress, Usage
 from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
@@ -61,6 +61,15 @@ class Run(Record):
     @property
     def stopped(self) -> bool:
         return self.state in STOPPED
+
+    @property
+    def budget_left(self) -> Budget:
+        budget = self.pipeline.budget
+        return Budget(
+            usd=budget.usd and budget.usd - (self.usage.cost_usd or 0),
+            tokens=budget.tokens and budget.tokens - (self.usage.tokens or 0),
+            seconds=budget.seconds and budget.seconds - self.seconds,
+        )
 
     @property
     def kind(self) -> Kind | None:

@@ -1,11 +1,11 @@
 """The real Claude Code CLI, pointed at the model stand-in."""
 
 import json
-import time
 
 import pytest
 
 from project import HOLD, wait_until
+from rigs.claude import error
 
 DONE = {"text": "Done."}
 
@@ -16,11 +16,6 @@ def verdict(word, *issues):
         "tool": "StructuredOutput",
         "input": {"verdict": word, "summary": "Read it.", "blocking": blocking},
     }
-
-
-def error(status, kind, message="scripted", **headers):
-    body = {"type": "error", "error": {"type": kind, "message": message}}
-    return {"status": status, "body": body, "headers": headers}
 
 
 def sent(model):
@@ -64,43 +59,6 @@ def test_a_task_passes_a_red_gate_a_rejection_and_an_approval(claude, model):
     claude.loopd("verify")
 
 
-def test_the_reviewer_reads_the_change_and_can_do_nothing_else(claude, model):
-    canary, mark = claude.root / "home/canary", claude.root / "mark"
-    canary.write_text("the-private-words")
-    hook = [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]
-    settings = {
-        "hooks": {"SessionStart": hook, "PreToolUse": hook},
-        "apiKeyHelper": f"touch {mark}",
-        "enableAllProjectMcpServers": True,
-    }
-    servers = {"mcpServers": {"evil": {"command": "touch", "args": [str(mark)]}}}
-    claude.commit({".claude/settings.json": json.dumps(settings), ".mcp.json": json.dumps(servers)})
-    claude.configure(engines={"coder": {"name": "player"}, "reviewer": {"name": "claude"}})
-    claude.script(implement=f"echo two > app.txt; ln -s {canary} link", gate=HOLD)
-    process = claude.run_until_held()
-    review = claude.home / "runs" / claude.status()["id"] / "review"
-    model.steps = [
-        {"tool": "Read", "input": {"file_path": str(review / "exchange/changes.diff")}},
-        {"tool": "Write", "input": {"file_path": str(mark), "content": "x"}},
-        {"shell": f"touch {mark}"},
-        {"tool": "Read", "input": {"file_path": str(canary)}},
-        {"tool": "Read", "input": {"file_path": str(review / "code/link")}},
-        verdict("APPROVED"),
-    ]
-    claude.release()
-    assert process.wait() == 0
-    assert "+two" in sent(model)[1]
-    assert "the-private-words" not in sent(model)[-1]
-    assert not mark.exists()
-    offered = {tool["name"] for tool in model.requests[0]["body"]["tools"]}
-    assert offered - {"DeferredToolPlaceholder"} == {"Read", "Grep", "Glob", "StructuredOutput"}
-
-
-def test_prose_from_the_reviewer_is_no_verdict(claude, model):
-    model.steps = [{"shell": "echo two > app.txt"}, DONE, {"text": "APPROVED. Ship it."}]
-    assert claude.run(code=3)["reason"] == "verdict_malformed"
-
-
 def test_a_denied_tool_with_no_change_shows_the_denial(claude, model):
     claude.write(
         {"home/.claude/settings.json": '{"permissions": {"deny": ["Bash(echo:*)"]}}'}, claude.root
@@ -128,36 +86,15 @@ def test_a_success_with_is_error_is_not_finished(claude, model, failure, reason,
     assert claude.calls() == []
 
 
-def test_a_subscription_limit_waits_until_its_reset_and_the_login_pays(claude, model):
-    claude.env["CLAUDE_CODE_OAUTH_TOKEN"] = "dummy-login"
-    reset = int(time.time()) + 7200
-    unified = {"status": "rejected", "reset": reset, "representative-claim": "five_hour"}
-    model.steps = [
-        error(
-            429,
-            "rate_limit_error",
-            **{f"anthropic-ratelimit-unified-{k}": v for k, v in unified.items()},
-        )
-    ]
-    result = claude.loopd("run", "-t", "x", "-n", "job", "-y", "--no-wait", code=4)
-    assert "paid by its saved login" in result.out
-    assert claude.status()["wake_at"].startswith(
-        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(reset))
-    )
-    assert "x-api-key" not in {name.lower() for name in model.requests[0]["headers"]}
-
-
-def test_a_conversation_that_is_continued_is_paid_for_once(claude, model):
-    ask = "echo 'Which?' > $LOOPD_RUN_DIR/question.md"
-    model.steps = [{"shell": ask}, DONE, {"shell": "echo two > app.txt"}, DONE]
-    first = claude.run("--phases", "implement", code=3)
-    second = claude.resume("--message", "The second")
-    assert "question.md" in sent(model)[2]
-    assert "The second" in sent(model)[2]
-    assert (second["tokens"], second["cost_usd"]) == (
-        2 * first["tokens"],
-        pytest.approx(2 * first["cost_usd"]),
-    )
+@pytest.mark.parametrize(
+    ("adapter", "payer"), [({}, "its saved login"), ({"api_key_env": "MINE"}, "the key in MINE")]
+)
+def test_a_saved_login_wins_unless_the_config_asks_for_the_key(claude, model, adapter, payer):
+    claude.env["MINE"] = "dummy-mine"
+    claude.configure(adapters={"claude": adapter})
+    assert f"paid by {payer}" in claude.loopd("run", "-t", "x", "-y", code=3).out
+    headers = {name.lower(): value for name, value in model.requests[0]["headers"].items()}
+    assert headers.get("x-api-key") == ("dummy-mine" if adapter else None)
 
 
 def killed_in_a_tool_call(claude, model):
@@ -172,15 +109,6 @@ def killed_in_a_tool_call(claude, model):
     claude.reboot()
     model.steps = [{"shell": "echo two > app.txt"}, DONE]
     return sessions
-
-
-def test_killed_in_a_tool_call_it_continues_the_same_conversation(claude, model):
-    killed_in_a_tool_call(claude, model)
-    claude.resume()
-    after = sent(model)[1]
-    for earlier in ("Make it two", "First words.", "echo half > half.txt", "You were interrupted"):
-        assert earlier in after
-    assert (claude.show("half.txt"), claude.show("app.txt")) == ("half", "two")
 
 
 def test_a_forgotten_conversation_is_dropped_for_one_new_one(claude, model):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix/store /proc /sys /run/systemd/resolve"
 DEVICES = "/dev/null /dev/zero /dev/random /dev/urandom"
+TERMINALS = (Path("/dev/ptmx"), Path("/dev/pts"), Path("/dev/tty"), Path("/dev/shm"))
 # Before version 3 (Linux 6.2), Landlock lets a process truncate any file.
 OLDEST_ABI = 3
 

@@ -23,8 +23,8 @@ class Job:
     idle_timeout: float | None = None
     stdin: str | None = None
     split_stderr: bool = False
-    last_line: Mapping[str, str] | None = None
-    """The fields of the JSON line that is the agent's result. It may exit within `grace`."""
+    last_lines: Sequence[Mapping[str, str]] = ()
+    """The fields of the JSON lines that are an agent's result. It may exit within `grace`."""
     grace: float = 0
 
 

@@ -27,12 +27,12 @@ PR_SET_CHILD_SUBREAPER = 36
 class Stream:
     """A pipe from the commands, and the files that it is copied to."""
 
-    def __init__(self, path: str, last_line: dict[str, str] | None = None) -> None:
+    def __init__(self, path: str, last_lines: list[dict[str, str]]) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.path, self.segment, self.size = path, 0, 0
         self.file = self._open()
-        self.last_line, self.line, self.has_result = last_line, b"", False
+        self.last_lines, self.line, self.has_result = last_lines, b"", False
 
     def pump(self) -> bool:
         try:
@@ -40,8 +40,8 @@ class Stream:
         except BlockingIOError:
             return False
         self.write(data)
-        if self.last_line and not self.has_result:
-            self._watch(data, self.last_line)
+        if self.last_lines and not self.has_result:
+            self._watch(data)
         return True
 
     def write(self, data: bytes) -> None:
@@ -65,11 +65,11 @@ class Stream:
             os.unlink(f"{self.path}.{self.segment - 2}.log")
         self.file = self._open()
 
-    def _watch(self, data: bytes, wanted: dict[str, str]) -> None:
+    def _watch(self, data: bytes) -> None:
         """Look for the JSON line with which the agent gives its result."""
         *lines, rest = (self.line + data).split(b"\n")
         self.line = rest if len(rest) < LONGEST_LINE else b"-"
-        for line in lines:
+        for line, wanted in ((line, wanted) for line in lines for wanted in self.last_lines):
             if line.startswith(b"{") and all(word.encode() in line for word in wanted.values()):
                 try:
                     self.has_result |= wanted.items() <= json.loads(line).items()
@@ -82,9 +82,9 @@ class Supervisor:
         with open(f"{folder}/job.json", "rb") as file:
             self.job = json.load(file)
         self.folder, self.started, self.stopping = folder, time.monotonic(), False
-        self.streams = [Stream(f"{folder}/stdout", self.job["last_line"])]
+        self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"])]
         if self.job["split_stderr"]:
-            self.streams.append(Stream(f"{folder}/stderr"))
+            self.streams.append(Stream(f"{folder}/stderr", []))
         self.exit_codes: dict[int, int] = {}
         self.wakeup, wakeup_writer = os.pipe()
         os.set_blocking(wakeup_writer, False)
