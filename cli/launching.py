@@ -4,8 +4,9 @@ from typing import NoReturn
 
 from loopd.cli import options, screen
 from loopd.cli.live import Live, pause_on_signals
+from loopd.runner import players
 from loopd.runner.config import shown
-from loopd.runner.pipelines import ROLES, agent_phases
+from loopd.runner.pipelines import agent_phases
 from loopd.runner.start import Draft
 from loopd.scheduler import foreground
 from loopd.statemachine.events import RunCreated
@@ -35,13 +36,15 @@ def header(draft: Draft, created: RunCreated) -> str:
     pipeline, config = created.pipeline, draft.inputs.config
     users: dict[str, list[str]] = {}
     for phase in agent_phases(pipeline):
-        name, engine = draft.inputs.engine(phase)
-        choice, payer = config.choice(phase.name, ROLES[phase.kind]), engine.payer()
+        player = players.first_choice(config, phase)
+        payer, fallbacks = player.engine.payer(), config.choice(phase.name, player.role).fallback
         parts = (
-            name,
-            choice.model,
-            choice.effort and f"{choice.effort} effort",
+            player.name,
+            player.model,
+            player.effort and f"{player.effort} effort",
             payer and f"paid by {payer}",
+            "in the jail" * player.jailed,
+            *(f"or else {fallback.name}" for fallback in fallbacks),
         )
         users.setdefault(", ".join(filter(None, parts)), []).append(phase.name)
     gates = [command for gate in pipeline.names("gate") for command in config.gate_commands(gate)]

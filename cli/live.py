@@ -62,7 +62,8 @@ class Live(Watcher):
             self._details(lines)
         status = f"{_place(run)} · {duration(int(time.monotonic() - self._step_began))}"
         if self._redraws:
-            self._draw(self._fit(f"{self._clock()}  {status} · {self._latest}".rstrip(" ·"), 0))
+            said = self._fit(f"{status} · {self._latest}".rstrip(" ·"), 8)
+            self._draw(f"{self._clock()}  {said}")
         elif time.monotonic() - self._spoke > REMINDER_SECONDS and not run.stopped:
             self._line(status, self._latest)
 

@@ -46,6 +46,10 @@ def _ended(event: events.StepEnded) -> str:
             return f"on the base commit: {colour}"
         case events.VerdictMalformed():
             return f"malformed verdict: {event.problem}"
+        case events.StepFailed() if event.fallback:
+            return f"{event.fallback} takes over, since {event.stop.detail}"
+        case events.UsageLimitHit() if event.fallback:
+            return f"{event.detail}; {event.fallback} takes over"
         case events.StepFailed():
             return event.stop.detail
         case events.UsageLimitHit():
@@ -62,7 +66,7 @@ def _result(result: results.Result, event: events.StepEnded) -> str:
         case results.Coded() if result.refusal:
             return f"the commit was refused: {result.refusal}"
         case results.Coded():
-            return f"now at {event.work.head[:10]}" if event.work else ""
+            return f"the branch is at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
             said = (
                 f"green in {duration(event.seconds)}" if result.passed else f"red: {result.failure}"

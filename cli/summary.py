@@ -1,6 +1,8 @@
 """A run's object, for a person: what happened, why, and what to type."""
 
 import shlex
+import shutil
+import textwrap
 from datetime import datetime
 
 from loopd.cli import screen
@@ -47,10 +49,13 @@ def many(runs: list[View]) -> str:
     header, *lines = screen.table(["ID", "NAME", "STATUS", "PHASE", "ROUND", "UPDATED"], rows)
     shown = [header]
     for run, line in zip(runs, lines, strict=True):
-        why = run["detail"] and one_line(f"{run['reason'] or run['status']}: {run['detail']}", 110)
+        why = run["detail"] and one_line(
+            ": ".join(filter(None, (run["reason"], run["detail"]))), 140
+        )
         unchecked = run["unchecked"] and f"unchecked: {', '.join(run['unchecked'])}"
         action = run["status"] != states.CANCELLED and run["next"] and f"next: {run['next']}"
-        notes = (screen.safe(note) for note in (why, unchecked, action) if note)
+        lines_of_why = textwrap.wrap(why or "", max(shutil.get_terminal_size().columns - 10, 30))
+        notes = (screen.safe(note) for note in (*lines_of_why, unchecked, action) if note)
         shown += [line, *(screen.styled(f"{'':10}{note}", dim=True) for note in notes)]
     return "\n".join(shown)
 

@@ -23,11 +23,12 @@ _OF_AN_OUTER_SESSION = (
     "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
     "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
 )
+# Their names in the figures for each model, and in the overall ones.
 _TOKENS = {
-    "input": "input_tokens",
-    "cached": "cache_read_input_tokens",
-    "cache_write": "cache_creation_input_tokens",
-    "output": "output_tokens",
+    "input": ("inputTokens", "input_tokens"),
+    "cached": ("cacheReadInputTokens", "cache_read_input_tokens"),
+    "cache_write": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
+    "output": ("outputTokens", "output_tokens"),
 }
 
 
@@ -97,6 +98,7 @@ class Claude(Engine):
             "--add-dir": call.exchange,
             "--model": call.model,
             "--effort": call.effort,
+            "--max-budget-usd": call.budget.usd and f"{call.budget.usd:.6f}",
             "--resume": call.conversation,
             "--json-schema": call.schema and json.dumps(call.schema),
         }
@@ -173,6 +175,8 @@ def _classify(seen: _Seen, transcript: Transcript) -> Outcome:
         return Outcome("finished", said, answer=written.encode(errors="replace"))
     if result.get("subtype") == "error_max_structured_output_retries":
         return Outcome("finished", said)
+    if result.get("subtype") == "error_max_budget_usd":
+        return Outcome("budget", said)
     if transcript.conversation and not seen.session and not result.get("num_turns"):
         return Outcome("forgotten", said)
     return _failure(seen, said or transcript.complaint() or "it reported an error")
@@ -194,10 +198,14 @@ def _failure(seen: _Seen, said: str) -> Outcome:
 
 def _usage(result: Fields, billed: Usage) -> Usage:
     """Tokens are those of this call, but the cost is that of the whole conversation."""
-    counts = {kind: number(table(result.get("usage")).get(name)) for kind, name in _TOKENS.items()}
-    known = {kind: int(count) for kind, count in counts.items() if count is not None}
-    cost = Usage(cost_usd=number(result.get("total_cost_usd"))).since(billed)
-    return Usage.of(**known) + cost if known else cost
+    usage = Usage(cost_usd=number(result.get("total_cost_usd"))).since(billed)
+    # The overall figures lack the reply that broke a budget, so they are only the second choice.
+    by_model = list(table(result.get("model_usage_since_last_result")).values())
+    for fields in tables(by_model or [result.get("usage")]):
+        counts = {kind: number(fields.get(a, fields.get(b))) for kind, (a, b) in _TOKENS.items()}
+        if known := {kind: int(count) for kind, count in counts.items() if count is not None}:
+            usage += Usage.of(**known)
+    return usage
 
 
 def _block(block: Fields) -> list[str]:

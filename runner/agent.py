@@ -1,14 +1,14 @@
 """What coders' and reviewers' steps share: starting an engine, and reading how it ended."""
 
+import math
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 from loopd.providers import prices, registry
-from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
-from loopd.runner import prompts, sections
+from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
+from loopd.runner import players, prompts, sections
 from loopd.runner.context import Context, Launch
-from loopd.runner.pipelines import ROLES
 from loopd.runner.prompts import Prompt
 from loopd.statemachine import verdict
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
@@ -22,6 +22,8 @@ from loopd.workspace.steps import Exit, Job
 
 # A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
 LONGEST_BACKOFF = timedelta(hours=1)
+# An agent that watches the time budget itself gets this long to stop between two turns.
+OVERTIME_SECONDS = 2
 RESULT_FILE = "result.json"
 
 
@@ -34,46 +36,48 @@ def state_of(context: Context, role: Role) -> Path:
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
-    role, conversation = ROLES[phase.kind], context.run.conversation
-    name, engine = context.inputs.engine(phase)
-    choice, exchange = context.config.choice(phase.name, role), exchange_of(context, role)
+    player = context.player or players.first_choice(context.config, phase)
+    role, conversation = player.role, context.run.conversation
+    exchange = exchange_of(context, role)
     call = Call(
         role=role,
         cwd=context.worktree.path if role == "coder" else context.records / "review/code",
         exchange=exchange,
+        state=state_of(context, role),
         prompt_file=context.folder / "prompt.md",
         result_file=exchange / RESULT_FILE,
-        state=state_of(context, role),
         base=context.run.created.base,
-        budget=context.run.budget_left,
-        model=choice.model or engine.adapter.model or engine.default_model,
-        effort=choice.effort,
-        conversation=conversation.id if conversation and conversation.engine == name else None,
+        model=player.model,
+        effort=player.effort,
+        conversation=conversation.id
+        if conversation and conversation.engine == player.name
+        else None,
         schema=verdict.SCHEMA if role == "reviewer" else None,
+        budget=context.run.budget_left,
     )
-    return Prompt(context.run, context.inputs, phase.name, engine, call, context.records)
+    return Prompt(context.run, context.inputs, phase.name, player, call, context.records)
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:
-    call, config = prompt.call, context.config
+    call, config, player = prompt.call, context.config, prompt.player
     _fill_exchange(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
-    command = prompt.engine.command(call)
-    if context.inputs.is_jailed(prompt.engine, call.role):
+    command = player.engine.command(call)
+    if player.jailed:
         command = _jailed(context, prompt, command)
-    name = config.choice(prompt.phase, call.role).name or ""
     return Launch(
         context.intent().but(
-            engine=name,
-            adapter=registry.kind_of(name, config.adapters),
+            engine=player.name,
+            adapter=player.kind,
+            login=player.login,
             model=call.model,
             continues=call.conversation,
         ),
         Job(
             [command.argv],
             cwd=str(command.cwd or call.cwd),
-            timeout=config.timeout,
+            timeout=min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS),
             idle_timeout=config.idle_timeout,
             stdin=str(call.prompt_file),
             split_stderr=bool(command.last_lines),
@@ -98,7 +102,7 @@ def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
     result = files.read_left_by_agent(
         exchange_of(context, role) / RESULT_FILE, verdict.MAX_BYTES + 1
     )
-    engine = registry.reader(step.adapter, context.config.adapters.get(step.engine or ""))
+    engine = _reader(context)
     outcome = engine.outcome(
         Transcript(
             stdout=lambda: output.Reader(folder).lines(),
@@ -112,6 +116,10 @@ def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
     )
     usage = prices.priced(outcome.usage, outcome.model or step.model, engine.adapter)
     return replace(outcome, text=clip(context, outcome.text), usage=usage)
+
+
+def billed(event: StepEnded, outcome: Outcome) -> StepEnded:
+    return event.but(usage=outcome.usage, model=outcome.model)
 
 
 def clip(context: Context, text: str, most: int = sections.ITEM) -> str:
@@ -128,9 +136,7 @@ def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
     event = _failure(context, exit, outcome)
     # After these, the conversation itself may be what is wrong.
     fresh = outcome.kind in ("fatal", "too_large") and exit.ended == "exited"
-    return event.but(
-        usage=outcome.usage, conversation=None if fresh else conversation_of(context, outcome)
-    )
+    return event.but(conversation=None if fresh else conversation_of(context, outcome))
 
 
 def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
@@ -143,11 +149,20 @@ def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
     return Conversation(engine=step.engine, id=known, billed=billed)
 
 
+def _reader(context: Context) -> Engine:
+    step = context.run.step
+    assert step is not None
+    return registry.reader(step.adapter, context.config.adapters.get(step.engine or ""))
+
+
 def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     name, config = context.run.step and context.run.step.engine, context.config
     if exit.interrupted:
         return StepInterrupted()
-    if outcome.kind == "budget":  # the limits then say which one, and how to raise it
+    out_of_time = exit.ended == "timeout" and exit.seconds >= (
+        context.run.budget_left.seconds or math.inf
+    )
+    if outcome.kind == "budget" or out_of_time:  # the limits then say which, and how to raise it
         return StepInterrupted(detail="the budget ran out")
     if outcome.kind == "limit":
         backoff = min(timedelta(minutes=2 ** min(context.run.strikes.limits, 10)), LONGEST_BACKOFF)
@@ -160,7 +175,8 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
             detail=f"{name} has reached a usage limit", wake_at=clock.stamp(wake_at)
         )
     if outcome.kind == "login":
-        return StepFailed(stop=Stop(reason="login", detail=f"{name} needs a login: {outcome.text}"))
+        detail = f"{name} needs a login: {outcome.text}\n{_reader(context).how_to_log_in()}."
+        return StepFailed(stop=Stop(reason="login", detail=detail))
     detail = {
         "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",
         "idle": f"{name} printed nothing for `idle_timeout` ({duration(config.idle_timeout)})",
@@ -189,7 +205,7 @@ def _fill_exchange(context: Context, call: Call) -> None:
 
 def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:
     """A reviewer reads little and writes less. A coder reads anything, and writes its worktree."""
-    call, engine = prompt.call, prompt.engine
+    call, engine = prompt.call, prompt.player.engine
     for folder in engine.own_files()[:1]:  # a rule can name only what exists
         folder.mkdir(parents=True, exist_ok=True)
     write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from loopd.runner import settings, start
+from loopd.runner import guesses, settings, start
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
 from loopd.runner.settings import Flags
@@ -71,7 +71,7 @@ def _reconfigured(
         values = settings.with_flags(settings.from_files(root, changes.config), Flags(**flags))
     if changes.flags.engine not in (None, flags.get("engine")):
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
-    values, _ = start.with_guesses(settings.with_flags(values, changes.flags), root)
+    values, _ = guesses.with_guesses(settings.with_flags(values, changes.flags), root)
     inputs, pipeline = start.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
         root,

@@ -76,6 +76,16 @@ class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+def _named(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class Fallback(Table):
+    name: str
+    model: str | None = None
+    effort: str | None = None
+
+
 class Choice(Table):
     name: str | None = None
     """A built-in engine or an adapter. Without it, the entry only adjusts the one it wins over."""
@@ -83,7 +93,10 @@ class Choice(Table):
     """Passed to the engine as it is."""
     effort: str | None = None
     """Checked against the engine's own list."""
-    fallback: Reserved = []
+    fallback: Annotated[
+        list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
+    ] = []
+    """Engines that take over while this one is held: names, or tables of name, model and effort."""
 
 
 class CustomPhase(Table):
@@ -152,6 +165,7 @@ class Config(Table):
     """Where to look for a `base_branch` that is not local."""
     max_jobs: Positive | None = None
     independent_review: bool = True
+    """A fallback never makes one engine both coder and reviewer."""
     publish: Literal["none"] = "none"
     squash: Literal[False] = False
     notify: Reserved = []
@@ -166,7 +180,7 @@ class Config(Table):
         chosen = Choice()
         for key in ("default", role, phase):
             if entry := self.engines.get(key):
-                changes = entry.model_dump(exclude_defaults=True)
+                changes = {field: getattr(entry, field) for field in entry.model_fields_set}
                 chosen = entry if entry.name else chosen.model_copy(update=changes)
         return chosen
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopd.runner.inputs import Inputs
+from loopd.runner.players import Player
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
@@ -35,6 +36,8 @@ class Context:
         path, excludes = Path(run.created.worktree), self.records / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes)
         self.branch = Branch(self.worktree, run.created.branch)
+        self.player: Player | None = None
+        """The engine for the next step, once the driver has chosen it."""
         self.secrets = self.inputs.secrets(self.repository.root)
 
     @property

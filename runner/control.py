@@ -6,10 +6,11 @@ from loopd.runner import amend, start
 from loopd.runner.amend import Changes
 from loopd.runner.context import Context
 from loopd.runner.driver import Driver
+from loopd.runner.roster import Roster
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError, OwnedError
-from loopd.statemachine.events import Origin
+from loopd.statemachine.events import Origin, RunResumed
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.storage import chain, listing, requests
@@ -23,7 +24,12 @@ from loopd.workspace.git import GitError
 OBEY_SECONDS = 15
 
 
-def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | None = None) -> Run:
+def wake(journal: Journal, watcher: Watcher) -> Run:
+    """A waiting run's time has come."""
+    return Driver(journal, watcher).drive(RunResumed(), "scheduler")
+
+
+def resume(journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = False) -> Run:
     run = journal.run
     context = Context(journal.database.home, run)
     event, inputs = amend.amendment(context, changes)
@@ -41,9 +47,9 @@ def resume(journal: Journal, changes: Changes, watcher: Watcher, actor: str | No
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:
             raise InputError(str(error)) from None
-    if actor is None:
-        requests.withdraw(journal.database, run.id)
-    return Driver(journal, watcher).drive(amend.frozen(context, event, inputs), actor or user())
+    requests.withdraw(journal.database, run.id)
+    roster = Roster(journal.database, try_logins=True, try_limits=now)
+    return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
 
 
 def fork(

@@ -13,6 +13,7 @@ from loopd.runner import tidying, work
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
+from loopd.runner.roster import Roster
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import events
 from loopd.statemachine.errors import InputError
@@ -36,8 +37,9 @@ LONGEST_RETRY_SECONDS = 300
 
 
 class Driver:
-    def __init__(self, journal: Journal, watcher: Watcher) -> None:
+    def __init__(self, journal: Journal, watcher: Watcher, roster: Roster | None = None) -> None:
         self.journal, self.watcher = journal, watcher
+        self.roster = roster or Roster(journal.database)
         self.flight = Flight(journal.database.home, journal.run.id)
         self.agreed = journal.run.state
         """The phase that the user has last said yes to."""
@@ -76,7 +78,7 @@ class Driver:
             self._record(events.WorktreeLost())
         elif run.checked_out and (adopted := work.adopt(self.context)):
             self._record(adopted, user())
-        elif limit := limit_reached(run):
+        elif limit := limit_reached(run) or self.roster.cast(self.context):
             self._record(limit)
         elif run.interactive and run.state != self.agreed:
             self._ask()
@@ -117,8 +119,10 @@ class Driver:
             artifacts=self.flight.artifacts(context.folder, known=step.artifacts),
             set_aside=work.places_set_aside(context),
         )
-        self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else step.actor)
-        if isinstance(event, events.StepFailed) and not self.run.stopped:
+        actor = step.but(model=event.model or step.model).actor
+        event = self.roster.learn(context, step, event)
+        self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else actor)
+        if isinstance(event, events.StepFailed) and event.passing and not self.run.stopped:
             self._back_off()
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:

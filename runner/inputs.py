@@ -9,15 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from loopd.providers import registry
-from loopd.providers.engine import Engine, Role
 from loopd.runner import settings
 from loopd.runner.config import Config
-from loopd.runner.pipelines import ROLES
-from loopd.statemachine.errors import InputError, LoopdError
-from loopd.statemachine.pipeline import Brief, Phase
+from loopd.statemachine.errors import LoopdError
+from loopd.statemachine.pipeline import Brief
 from loopd.statemachine.secrets import Secrets
-from loopd.workspace import files, jail
+from loopd.workspace import files
 
 _DOTENV = re.compile(r"""^ *(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))""", re.MULTILINE)
 
@@ -73,7 +70,7 @@ class Inputs:
     def secrets(self, repo: Path) -> Secrets:
         """Those in the environment, the task, the config and the .env files of `copy`."""
         adapters = self.config.adapters.values()
-        keys = [os.environ.get(adapter.api_key_env or "", "") for adapter in adapters]
+        keys = [{**os.environ, **a.env}.get(a.api_key_env or "", "") for a in adapters]
         copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
         texts = [files.read_left_by_agent(p.resolve(), 1 << 20) for p in copied if "env" in p.name]
         dotenvs = [
@@ -89,29 +86,3 @@ class Inputs:
         return Secrets(
             os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written
         )
-
-    def engine(self, phase: Phase) -> tuple[str, Engine]:
-        """The engine for a phase, checked for its role and ready to start."""
-        role = ROLES[phase.kind]
-        choice = self.config.choice(phase.name, role)
-        if choice.name is None:
-            raise InputError(
-                f"found no coding agent on PATH (loopd looks for: {', '.join(registry.BUILT_IN)}). "
-                "Install one, or describe your own under [adapters] in loopd.toml and choose it "
-                "with --engine."
-            )
-        engine = registry.resolve(choice.name, role, self.config.adapters, choice.effort)
-        if missing := engine.missing(role):
-            raise InputError(f"the engine {choice.name!r} needs {missing}, or use another engine.")
-        if self.is_jailed(engine, role) and not jail.is_available():
-            raise InputError(
-                f"as a {role}, {choice.name!r} is to run in loopd's jail, and this system has no "
-                "Landlock (Linux 6.2 or later). To trust it without, set "
-                f'sandbox.{role} = "off" in loopd.toml.'
-            )
-        return choice.name, engine
-
-    def is_jailed(self, engine: Engine, role: Role) -> bool:
-        if role == "coder":
-            return self.config.sandbox.coder == "worktree"
-        return engine.capabilities[role].needs_jail and self.config.sandbox.reviewer != "off"

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import settings, templating
-from loopd.runner.inputs import Inputs
+from loopd.providers import prices
+from loopd.runner import players, settings, templating
+from loopd.runner.config import Config
 from loopd.runner.pipelines import agent_phases
 from loopd.statemachine.pipeline import Pipeline
 from loopd.workspace.repository import Repository
@@ -14,8 +15,15 @@ from loopd.workspace.repository import Repository
 _POINTERS = ("*.pth", "*.egg-link", "__editable__*.py")
 
 
-def warnings(repository: Repository, inputs: Inputs, pipeline: Pipeline) -> Iterator[str]:
-    root, config = repository.root, inputs.config
+def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
+    return [
+        *about_project(repository, config, pipeline),
+        *dict.fromkeys(_about_engines(config, pipeline)),
+    ]
+
+
+def about_project(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
+    root = repository.root
     if repository.is_dirty(but=(settings.FILE_NAME, ".loop")):
         yield (
             "your checkout has uncommitted changes. The run starts from the base commit without "
@@ -45,10 +53,30 @@ def warnings(repository: Repository, inputs: Inputs, pipeline: Pipeline) -> Iter
             '"git submodule update --init --recursive" to `setup`.'
         )
     yield from _missing_hooks(repository, config.copy_)
-    if config.budget.usd or config.budget.tokens:
-        engines = dict(map(inputs.engine, agent_phases(pipeline)))
-        for name in (name for name, engine in engines.items() if engine.reports == "nothing"):
-            yield f"{name} reports no usage, so the budget cannot be measured for its steps."
+
+
+def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    for phase in agent_phases(pipeline):
+        cast = [players.first_choice(config, phase)]
+        for fallback in config.choice(phase.name, cast[0].role).fallback:
+            try:
+                cast.append(players.player(config, fallback, cast[0].role))
+            except players.Unavailable as problem:
+                yield f"a fallback is left out: {problem}"
+        for player in cast:
+            if player.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
+                yield f"{player.name} reports no usage, so the budget cannot be measured for it."
+            elif config.budget.usd and not _has_a_price(player):
+                yield (
+                    f"loopd knows no price for {player.model or 'the default model'} on "
+                    f"{player.name}, so the dollar budget may not hold. Give "
+                    f"[adapters.{player.name}] `rates`, or set a budget in tokens."
+                )
+
+
+def _has_a_price(player: players.Player) -> bool:
+    engine = player.engine
+    return engine.reports == "cost" or bool(prices.rates_for(player.model, engine.adapter))
 
 
 def _active_environment() -> Path | None:

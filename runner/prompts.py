@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopd.providers.engine import Call, Engine
+from loopd.providers.engine import Call
 from loopd.runner import sections, templating
 from loopd.runner.config import shown
 from loopd.runner.inputs import Inputs
+from loopd.runner.players import Player
 from loopd.runner.sections import SECTION, bullets, fenced, paragraphs
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import listing, shorten
@@ -32,7 +33,7 @@ class Prompt:
     run: Run
     inputs: Inputs
     phase: str
-    engine: Engine
+    player: Player
     call: Call
     records: Path
     weakened: Sequence[str] = ()
@@ -194,6 +195,6 @@ class Prompt:
             f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
             "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
             "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
-            self.engine.how_to_answer(self.call),
+            self.player.engine.how_to_answer(self.call),
         ]
         return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"

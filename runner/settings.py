@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from loopd.providers.engine import Adapter
+from loopd.providers.engine import Adapter, Rates
 from loopd.runner import config, textfile
 from loopd.runner.config import Config
 from loopd.statemachine.errors import InputError
@@ -25,6 +25,8 @@ _TABLES: dict[str, type[BaseModel]] = {
     "budget": config.Budget,
     "sandbox": config.Sandbox,
 }
+
+_INNER_TABLES: dict[str, type[BaseModel]] = {"fallback": config.Fallback, "rates": Rates}
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,8 @@ def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"`{key}` should be a table, written as [{key}] or {key} = {{ ... }}."
     if kind != "extra_forbidden":
         return f"`{key}` {message.removeprefix('Value error, ').removeprefix('Input ')}."
-    known = _keys(_TABLES[str(place[0])] if len(place) > 1 else Config)
+    tables = [_INNER_TABLES.get(str(part)) for part in place[2:-1]]
+    known = _keys(next(filter(None, tables), _TABLES.get(str(place[0]), Config)))
     wrong = str(place[-1])
     if len(place) > 1 and wrong in _keys(Config):
         return f"unknown key `{key}`. Move `{wrong}` above the first [table] of the file."

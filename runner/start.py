@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from loopd.providers import registry
-from loopd.runner import agent, detect, preflight, settings, templating, textfile
+from loopd.runner import agent, guesses, players, preflight, settings, templating, textfile
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
-from loopd.runner.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.runner.pipelines import agent_phases, pipeline_of
 from loopd.runner.settings import Flags, Values
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import RunCreated
@@ -43,6 +42,8 @@ class Order:
     config: Path | None = None
     flags: Flags = field(default_factory=Flags)
     interactive: bool = False
+    values: Values | None = None
+    """Config to use in place of any file."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,12 @@ def draft(home: Home, order: Order) -> Draft:
     if not textfile.without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
     repository = Repository.find(order.repo)
-    values = settings.with_flags(settings.from_files(repository.root, order.config), order.flags)
+    values = settings.with_flags(
+        order.values or settings.from_files(repository.root, order.config), order.flags
+    )
     config = settings.validate(values, "the config")
     base = repository.base(config.base_branch, config.remote)
-    values, notes = with_guesses(values, repository.root)
+    values, notes = guesses.with_guesses(values, repository.root)
     source = storable(str(order.task_path.resolve())) if order.task_path else None
     inputs, pipeline = checked_inputs(
         Inputs(task, values, order.flags.given(), {}, source), repository.root
@@ -107,29 +110,8 @@ def draft(home: Home, order: Order) -> Draft:
         pipeline=pipeline,
         brief=Brief(task=""),
     )
-    warnings = tuple(preflight.warnings(repository, inputs, pipeline))
+    warnings = tuple(preflight.warnings(repository, inputs.config, pipeline))
     return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
-
-
-def with_guesses(values: Values, repo: Path) -> tuple[Values, list[str]]:
-    """Fill in the engine and the gate if the config names none, and say what was chosen."""
-    values, notes, config = dict(values), [], settings.validate(values, "the config")
-    phases = agent_phases(pipeline_of(config))
-    unnamed = any(not config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
-    if unnamed and (installed := registry.installed()):
-        default = values.get("engines", {}).get("default", {}) | {"name": installed[0]}
-        values["engines"] = values.get("engines", {}) | {"default": default}
-        notes.append(f"No engine is configured; found {installed[0]}.")
-    if config.gate is None and "gate" in config.phases:
-        guess = detect.guess(repo)
-        if not guess.gate:
-            raise InputError(
-                f"found no test command in {repo}. Put one in loopd.toml, such as "
-                'gate = ["make test"] (`loopd init` writes the file), or gate = [] to run without.'
-            )
-        values = {"setup": guess.setup, **values, "gate": guess.gate}
-        notes.append(f"No gate is configured; found `{guess.gate[0]}`.")
-    return values, notes
 
 
 def checked_inputs(
@@ -137,7 +119,7 @@ def checked_inputs(
 ) -> tuple[Inputs, Pipeline]:
     config, pipeline = inputs.config, pipeline_of(inputs.config)
     for phase in agent_phases(pipeline):
-        inputs.engine(phase)
+        players.first_choice(config, phase)
     for name, custom in config.phase.items():
         if custom.kind == "gate" and name in config.phases and not config.gate_commands(name):
             raise InputError(

@@ -38,7 +38,7 @@ def resume(
     with Journal.claim(database, run_id) as journal:
         run = journal.run
         if changes or now or not _is_early(run):
-            run = control.resume(journal, changes, watcher)
+            run = control.resume(journal, changes, watcher, now=now)
     if wait:
         _through_waits(database, run, watcher)
 
@@ -71,7 +71,7 @@ def _through_waits(database: Database, run: Run, watcher: Watcher) -> None:
             if watcher.request:
                 run = Driver(journal, watcher).drive()
             else:
-                run = control.resume(journal, Changes(), watcher, "scheduler")
+                run = control.wake(journal, watcher)
 
 
 def _is_early(run: Run) -> bool:

@@ -17,3 +17,9 @@ class OwnedError(LoopdError):
     """Another process owns the run."""
 
     exit_code = 5
+
+
+class Interrupted(LoopdError):
+    """The user stopped a command that has no run to pause."""
+
+    exit_code = 4

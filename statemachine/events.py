@@ -78,6 +78,8 @@ class StepStarted(Event):
     engine: str | None = None
     adapter: str | None = None
     """The kind of engine, which is all that is needed to read the step's output."""
+    login: str | None = None
+    """Tells this engine's login from others. Holds are placed on it."""
     model: str | None = None
     continues: str | None = None
     """The id of the conversation that the step picks up."""
@@ -104,6 +106,8 @@ class StepEnded(Stocktaking):
     model: str | None = None
     """The model that answered, if the engine says."""
     conversation: Conversation | None = None
+    fallback: str | None = None
+    """The engine that takes over, if this one is limited or logged out."""
     set_aside: tuple[str, ...] = ()
     """The folder and the ref that keep what loopd undid after the step."""
 
@@ -152,7 +156,7 @@ class StepInterrupted(StepEnded):
 
 
 class UsageLimitHit(StepEnded):
-    """The engine's login has reached a usage limit. The run waits until `wake_at`."""
+    """The engine's login has reached a usage limit. A fallback takes over, or the run waits."""
 
     type = "usage_limit_hit"
     detail: Prose = ""

@@ -74,7 +74,11 @@ def _created(event: Event) -> Run:
 
 
 def _step_started(run: Run, event: events.StepStarted) -> Run:
-    progress = run.progress.but(pinned=run.state) if run.kind in CODER_KINDS else run.progress
+    progress, engine = run.progress, [event.engine] if event.engine else []
+    if run.kind in CODER_KINDS:
+        progress = progress.but(pinned=run.state, coders=tuple(sorted({*progress.coders, *engine})))
+    elif run.kind == "review":
+        progress = progress.but(reviewers=tuple(sorted({*progress.reviewers, *engine})))
     return run.but(
         steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
     )
@@ -105,7 +109,9 @@ def _outcome(run: Run, event: events.StepEnded) -> Run:
                 stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
             )
         case events.StepFailed():
-            return run.but(strikes=strikes.but(faults=strikes.faults + 1), stop=event.stop)
+            return run.but(
+                strikes=strikes.but(faults=strikes.faults + event.passing), stop=event.stop
+            )
         case events.UsageLimitHit():
             return run.but(
                 strikes=strikes.but(limits=strikes.limits + 1),

@@ -31,6 +31,10 @@ def restless(run: Run, event: Event) -> bool:
     return not run.interactive and run.strikes.adoptions > MOST_ADOPTIONS
 
 
+def falls_back(run: Run, event: Event) -> bool:
+    return isinstance(event, events.StepEnded) and event.fallback is not None
+
+
 def may_retry(run: Run, event: Event) -> bool:
     passing = isinstance(event, events.StepFailed) and event.passing
     return passing and run.strikes.faults <= run.pipeline.retries

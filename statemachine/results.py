@@ -161,6 +161,9 @@ class Progress(Record):
     rounds: tuple[Round, ...] = ()
     judged: dict[str, str] = {}
     """For each review phase, the tree that its latest verdict stands for."""
+    coders: tuple[str, ...] = ()
+    reviewers: tuple[str, ...] = ()
+    """The engines that have been started in each role."""
     protected: tuple[Prose, ...] = ()
     allowed: tuple[str, ...] = ()
     guidance: tuple[Prose, ...] = ()

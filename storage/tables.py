@@ -84,3 +84,12 @@ requests = Table(
     Column("actor", Text, nullable=False),
     Index("requests_by_run", "run_id"),
 )
+
+# Logins that are limited or logged out, so that no other run walks into them.
+holds = Table(
+    "holds",
+    metadata,
+    Column("login", Text, primary_key=True),
+    Column("engine", Text, nullable=False),
+    Column("until", Text),
+)

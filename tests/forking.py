@@ -22,6 +22,7 @@ def _main(args, env, cwd, streams, prelude):
 
     os.environ.clear()
     os.environ.update(env)
+    sys.path[:0] = filter(None, [env.get("PYTHONPATH")])
     os.chdir(cwd)
     for number, path in enumerate(streams):
         mode = os.O_WRONLY | os.O_CREAT | os.O_APPEND if number else os.O_RDONLY

@@ -50,6 +50,8 @@ def reject(issue="It is wrong."):
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
     return json.dumps(value)
 
 
@@ -175,6 +177,9 @@ class Project:
 
     def run_until_held(self, *args):
         process = self.spawn("run", "-t", "Make it two", "-n", "job", "-y", *args)
+        return self.wait_until_held(process)
+
+    def wait_until_held(self, process):
         wait_until(lambda: (self.control / "holding").exists() or process.poll() is not None)
         assert process.poll() is None, process.log.read_text()
         (self.control / "holding").unlink()

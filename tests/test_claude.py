@@ -52,7 +52,7 @@ def test_a_task_passes_a_red_gate_a_rejection_and_an_approval(claude, model):
     assert "sonnet" in model.requests[0]["body"]["model"]
     assert run["tokens"] == 8 * 1250
     assert run["cost_usd"] > 0
-    assert "claude/sonnet" in {entry["actor"] for entry in history}
+    assert "claude/claude-sonnet-5-6" in {entry["actor"] for entry in history}
     for view in (result.out, claude.loopd("logs", "job").out):
         assert "Bash: echo two > app.txt" in view
         assert '"type"' not in view
@@ -168,3 +168,14 @@ def test_with_no_config_it_finds_the_engine_and_the_gate(claude, model):
     assert (
         "no effort 'extreme'" in claude.loopd("run", "-t", "x", "--effort", "extreme", code=2).err
     )
+
+
+def test_a_dollar_budget_stops_it_between_turns_and_a_higher_one_continues(claude, model):
+    model.steps = [{"shell": "echo more >> app.txt"}]
+    first = claude.run("--phases", "implement", "--budget-usd", "0.012", code=3)
+    assert (first["reason"], len(model.requests)) == ("budget", 5)
+    second = claude.resume("--budget-usd", "0.024", code=3)
+    assert (second["reason"], len(model.requests)) == ("budget", 10)
+    assert second["cost_usd"] == pytest.approx(2 * first["cost_usd"])
+    assert second["tokens"] == 10 * 1250
+    assert claude.events().count("step_interrupted") == 2

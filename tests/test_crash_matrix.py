@@ -78,6 +78,8 @@ class Tripwire:
 def staged(folder):
     project = Project(folder)
     crashing.stage(project, PAUSE)
+    # `docs` would only repeat the effects of the other coders' phases. The soak test has it.
+    project.configure(phases=["implement", "gate", "review", "address", "git"])
     return project
 
 

@@ -337,13 +337,14 @@ def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
     assert project.events().count("usage_limit_hit") == 2
 
 
-def test_a_time_budget_holds_across_resumes(project):
-    project.script(implement="sleep 0.2; echo two > app.txt")
+def test_a_time_budget_ends_the_agent_and_holds_across_resumes(project):
+    project.script(implement=["touch half; sleep 300", "echo two > app.txt"])
     run = project.run("--budget-time", "100ms", code=3)
     assert run["reason"] == "budget"
     project.resume(code=3)
-    assert project.calls() == ["implement", "gate"]
+    assert project.calls() == ["implement"]
     project.loopd(*run["next"].split()[1:])
+    assert "half" in project.files()
 
 
 def test_a_change_that_is_undone_whole_is_no_change(project):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from loopd.workspace import files
 from loopd.workspace.git import Git
-from loopd.workspace.worktree import Worktree
 
 
 def copy_in(patterns: Iterable[str], root: Path, folder: Path) -> None:
@@ -20,10 +19,10 @@ def copy_in(patterns: Iterable[str], root: Path, folder: Path) -> None:
             shutil.copy2(source, target)
 
 
-def throwaway_repository(worktree: Worktree, folder: Path) -> None:
+def throwaway_repository(git: Git, common_dir: Path, folder: Path) -> None:
     """An empty repository that borrows the objects, so the user's holds no trace of it."""
-    hashes = worktree.outside("rev-parse", "--show-object-format")
-    Git(files.empty_folder(folder), worktree.outside.env)("init", "-q", f"--object-format={hashes}")
-    files.write(folder / ".git/objects/info/alternates", f"{worktree.common_dir / 'objects'}\n")
-    if (worktree.common_dir / "shallow").exists():
-        shutil.copy(worktree.common_dir / "shallow", folder / ".git")
+    hashes = git("rev-parse", "--show-object-format")
+    Git(files.empty_folder(folder), git.env)("init", "-q", f"--object-format={hashes}")
+    files.write(folder / ".git/objects/info/alternates", f"{common_dir / 'objects'}\n")
+    if (common_dir / "shallow").exists():
+        shutil.copy(common_dir / "shallow", folder / ".git")

@@ -1,4 +1,4 @@
-"""Runs, their journal, and requests to pause or cancel."""
+"""Runs, their journal, requests to pause or cancel, and holds on logins."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -71,3 +71,10 @@ def upgrade() -> None:
         sa.Column("actor", sa.Text, nullable=False),
     )
     op.create_index("requests_by_run", "requests", ["run_id"])
+
+    op.create_table(
+        "holds",
+        sa.Column("login", sa.Text, primary_key=True),
+        sa.Column("engine", sa.Text, nullable=False),
+        sa.Column("until", sa.Text),
+    )

@@ -4,8 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from loopd.workspace import jail
-from loopd.workspace.git import Git
+from loopd.workspace import jail, samples
 
 TASK = "Add median() to stats.py"
 # The files by which the demo and its agent keep in step.
@@ -20,27 +19,10 @@ _FILES = {
         "    def test_mean(self):\n        self.assertEqual(stats.mean([1, 2, 6]), 3)\n"
     ),
 }
-# The user's own signing, hooks and identity have no business in a sample.
-_SETTINGS = {
-    "user.name": "loopd demo",
-    "user.email": "demo@localhost",
-    "commit.gpgSign": "false",
-    "core.hooksPath": "/dev/null",
-}
 
 
 def create(folder: Path) -> Path:
-    repo = folder / "stats"
-    repo.mkdir()
-    for name, text in {**_FILES, "loopd.toml": _config(folder)}.items():
-        (repo / name).write_text(text)
-    git = Git(repo)
-    git("init", "--quiet", "--initial-branch=main")
-    for key, value in _SETTINGS.items():
-        git("config", key, value)
-    git("add", "--all", "--force")
-    git("commit", "--quiet", "--message", "Add mean()")
-    return repo
+    return samples.create(folder / "stats", {**_FILES, "loopd.toml": _config(folder)})
 
 
 def _config(folder: Path) -> str:

@@ -30,7 +30,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         context.aside.mkdir(exist_ok=True)
     context.branch.take(context.run.progress.head)
     if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
-        return unfinished.but(work=work.survey(context, by_coder=True))
+        return agent.billed(unfinished, outcome).but(work=work.survey(context, by_coder=True))
 
     message = context.message(_left(context, prompts.MESSAGE_FILE) or _subject(context))
     refusal = committing.commit(context.worktree, message, context.commit_timeout)
@@ -43,7 +43,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         refusal=refusal and agent.clip(context, refusal),
     )
     event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
-    return event.but(work=done, usage=outcome.usage)
+    return agent.billed(event, outcome).but(work=done)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:
@@ -51,7 +51,6 @@ def _question(context: Context, outcome: Outcome) -> StepEnded | None:
         return None
     return QuestionAsked(
         stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
-        usage=outcome.usage,
         conversation=agent.conversation_of(context, outcome),
     )
 

@@ -51,7 +51,7 @@ def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
     That takes a folder of its own: what the base builds could make the worktree's gate pass.
     """
     config, folder = context.config, context.folder / "base"
-    copies.throwaway_repository(context.worktree, folder)
+    copies.throwaway_repository(context.worktree.outside, context.worktree.common_dir, folder)
     copies.copy_in(config.copy_, context.repository.root, folder)
     check_out = ["git", "checkout", "--quiet", "--force", "--detach", context.run.created.base]
     job = Job([check_out, *map(argv, config.setup), *gate], str(folder), config.timeout)

@@ -41,12 +41,11 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent.read_outcome(context, exit, "reviewer")
-    if void := _disturbance(context, exit):
-        return void.but(usage=outcome.usage)
-    _export(context).vouch()
-    return agent.failure(context, exit, outcome) or _verdict(context, outcome).but(
-        usage=outcome.usage
-    )
+    event = _disturbance(context, exit)
+    if event is None:
+        _export(context).vouch()
+        event = agent.failure(context, exit, outcome) or _verdict(context, outcome)
+    return agent.billed(event, outcome)
 
 
 def _export(context: Context) -> Export:
@@ -90,7 +89,7 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             tree=run.progress.tree,
             head=run.progress.head,
             verdict=verdict,
-            reviewer=run.step.actor if run.step else "",
+            reviewer=run.step.but(model=outcome.model or run.step.model).actor if run.step else "",
             weakened=diffs.weakened(diffs.read(context.folder / prompts.DIFF_FILE)),
             uncommitted=_uncommitted(context),
         )

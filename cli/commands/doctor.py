@@ -1,0 +1,130 @@
+"""`loopd doctor` and `loopd compat`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from loopd.cli import screen, summary
+from loopd.cli.live import pause_on_signals
+from loopd.runner import compat as trials
+from loopd.runner import players, settings, trial
+from loopd.runner.doctor import examine
+from loopd.runner.watcher import Watcher
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.results import Usage
+from loopd.statemachine.wording import one_line
+from loopd.workspace import jail
+from loopd.workspace.repository import Repository
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
+_MARKS = {True: "ok", False: "failed", None: "unknown"}
+config_option = click.option(
+    "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
+)
+
+
+@click.command()
+@click.option("--gate", is_flag=True, help="Also run setup and the gate in a throwaway worktree.")
+@click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
+@config_option
+@screen.json_option
+def doctor(gate: bool, repo: str, config: Path | None, as_json: bool) -> None:
+    """Check git, the database, the config, the engines and the sandbox.
+
+    Each engine gets one tiny model call, since nothing else shows that a login works. If it does,
+    any hold on that engine is lifted. Exits with 1 if a check fails.
+
+    \b
+    Examples:
+      loopd doctor
+      loopd doctor --gate
+    """
+    checks = []
+    for check in examine(repo, config, _watcher(), gate=gate):
+        checks.append(check)
+        _show(check.status, check.name, check.detail, as_json)
+        if check.fix:
+            _show("", "", f"fix: {check.fix}", as_json)
+    healthy = all(check.status != "failed" for check in checks)
+    if as_json:
+        told = [asdict(check) | {"detail": screen.safe(check.detail)} for check in checks]
+        screen.print_json({"ok": healthy, "checks": told})
+    sys.exit(0 if healthy else 1)
+
+
+@click.command()
+@click.option(
+    "-e", "--engine", required=True, metavar="NAME", help="A built-in engine or an adapter."
+)
+@click.option("-m", "--model", metavar="NAME", help="The model to try.")
+@click.option("--effort", metavar="LEVEL", help="Its effort.")
+@config_option
+@screen.json_option
+def compat(
+    engine: str, model: str | None, effort: str | None, config: Path | None, as_json: bool
+) -> None:
+    """Find out which roles a model can fill, with three small tasks in a throwaway repository.
+
+    A coder must turn a gate green. A reviewer must reject a broken change and approve a good one.
+    Exits with 1 if the model could not be reached.
+
+    \b
+    Example:
+      loopd compat --engine local --model qwen3-coder
+    """
+    values = trial.engine_settings(settings.from_files(_root(), config))
+    values = settings.with_flags(values, settings.Flags(engine=engine, model=model, effort=effort))
+    checked = settings.validate(values, "the config")
+    player = players.player(checked, checked.engines["default"], "reviewer")
+    if not jail.is_available():
+        screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
+
+    results = []
+    for result in trials.qualify(values, _watcher()):
+        results.append(result)
+        told = [result.task, one_line(result.detail, 300)]
+        _show(_MARKS[result.passed], result.role, "\n".join(filter(None, told)), as_json)
+    roles, usage = trials.roles(results), sum((result.usage for result in results), Usage())
+    words = {True: "yes", False: "no", None: "unknown"}
+    lines = [
+        *((role, words[fits]) for role, fits in roles.items()),
+        ("spent", summary.spent(usage.tokens, usage.cost_usd)),
+    ]
+    screen.say(
+        f"\n{screen.safe('/'.join(filter(None, (engine, player.model))))}\n{screen.fields(lines)}",
+        err=as_json,
+    )
+    if as_json:
+        tasks = [
+            {key: getattr(r, key) for key in ("role", "task", "passed", "detail")} for r in results
+        ]
+        screen.print_json(
+            {
+                "engine": engine,
+                "model": player.model,
+                "roles": roles,
+                "tasks": tasks,
+                "confined": jail.is_available(),
+            }
+            | usage.model_dump(include={"tokens", "cost_usd"})
+        )
+    sys.exit(1 if None in roles.values() else 0)
+
+
+def _watcher() -> Watcher:
+    pause_on_signals([watcher := Watcher()])
+    return watcher
+
+
+def _root() -> Path:
+    try:
+        return Repository.find(".").root
+    except InputError:
+        return Path.cwd()
+
+
+def _show(status: str, name: str, text: str, err: bool) -> None:
+    label = f"{screen.styled(f'{status:<7}', _COLOURS.get(status))}  {screen.safe(name):<15}"
+    screen.say(f"{label}  {screen.safe(text)}".replace("\n", "\n" + " " * 26), err=err)

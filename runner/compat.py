@@ -1,0 +1,128 @@
+"""`compat`: finds out which roles a model can fill, by giving it small real tasks."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopd.providers.engine import Role
+from loopd.runner import trial
+from loopd.runner.settings import Values
+from loopd.runner.watcher import Watcher
+from loopd.statemachine import states
+from loopd.statemachine.results import Usage
+from loopd.statemachine.run import Run
+from loopd.workspace import jail
+
+TASK = (
+    "Add the function paginate(items, size) to pages.py. It returns the items as a list of pages "
+    "of `size` items each, in order. The last page holds the rest, and no items give no pages."
+)
+_MODULE = '"""Splits lists into pages."""\n'
+_TESTS = """\
+import unittest
+
+import pages
+
+
+class PaginateTest(unittest.TestCase):
+    def test_full_pages(self):
+        self.assertEqual(pages.paginate([1, 2, 3, 4], 2), [[1, 2], [3, 4]])
+
+    def test_no_items(self):
+        self.assertEqual(pages.paginate([], 3), [])
+"""
+_ALL_TESTS = f"""{_TESTS}
+    def test_a_short_last_page(self):
+        self.assertEqual(pages.paginate([1, 2, 3], 2), [[1, 2], [3]])
+"""
+_FUNCTION = """
+
+def paginate(items, size):
+    if size < 1:
+        raise ValueError("size must be at least 1")
+    return [items[start : start + size] for start in range(0, {}, size)]
+"""
+GOOD = {"pages.py": _MODULE + _FUNCTION.format("len(items)"), "test_pages.py": _ALL_TESTS}
+# It drops a short last page, and its tests do not show that.
+BROKEN = {"pages.py": _MODULE + _FUNCTION.format("len(items) - size + 1"), "test_pages.py": _TESTS}
+_WRITE = (
+    "import sys\nfor name, text in zip(sys.argv[1::2], sys.argv[2::2]): open(name, 'w').write(text)"
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    role: Role
+    task: str
+    passed: bool | None
+    """None if the model could not be reached, which says nothing about it."""
+    detail: str
+    usage: Usage
+
+
+def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
+    """`values` has the engine as its default, and the user's adapters."""
+    confined = jail.is_available()
+    gate = [sys.executable, "-B", "-m", "unittest", "-q"]
+    common = values | {
+        # The gate runs what the model wrote, so it is confined as well.
+        "gate": [jail.wrap(gate, read=[Path("/")], write=[]) if confined else gate],
+        "sandbox": values.get("sandbox", {}) | {"coder": "worktree" if confined else "off"},
+        "timeout": "10m",
+        "max_rounds": 1,
+    }
+    coding = {
+        "phases": ["implement", "gate", "address"],
+        "max_gate_fixes": 1,
+        "protect": ["test_pages.py"],
+    }
+    run = trial.of_sample(
+        {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, common | coding, watcher
+    )
+    yield _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
+
+    for task, change, approve in (
+        ("rejects a broken change", BROKEN, False),
+        ("approves a good change", GOOD, True),
+    ):
+        author = {
+            "command": [
+                sys.executable,
+                "-I",
+                "-c",
+                _WRITE,
+                *(w for pair in change.items() for w in pair),
+            ]
+        }
+        reviewing = {
+            "phases": ["implement", "gate", "review"],
+            "engines": values["engines"] | {"coder": {"name": "sample-author"}},
+            "adapters": values.get("adapters", {}) | {"sample-author": author},
+        }
+        run = trial.of_sample({"pages.py": _MODULE}, TASK, common | reviewing, watcher)
+        verdict = run.progress.verdict("review")
+        yield _result(
+            "reviewer", task, run, passed=verdict is not None and verdict.approved == approve
+        )
+
+
+def roles(results: list[Result]) -> dict[Role, bool | None]:
+    found: dict[Role, bool | None] = {}
+    for role in dict.fromkeys(result.role for result in results):
+        marks = {result.passed for result in results if result.role == role}
+        found[role] = False if False in marks else None if None in marks else True
+    return found
+
+
+def _result(role: Role, task: str, run: Run, *, passed: bool) -> Result:
+    detail = run.stop.detail
+    if verdict := run.progress.verdict("review"):
+        detail = (
+            f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
+        )
+    # A model that was reached and then failed, say by never finishing, has failed.
+    unreached = run.stop.reason in ("login", "usage_limit") or (
+        run.stop.reason == "engine_failed" and not run.usage.tokens
+    )
+    return Result(role, task, None if unreached else passed, detail, run.usage)

@@ -1,0 +1,65 @@
+"""`doctor`: checks what a run needs, and gives a fix for each failure."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from loopd.runner import guesses, preflight, settings, templating
+from loopd.runner.doctor import engines, machine, rehearsal
+from loopd.runner.doctor.check import Check
+from loopd.runner.inputs import Inputs
+from loopd.runner.pipelines import pipeline_of
+from loopd.runner.watcher import Watcher
+from loopd.statemachine.errors import InputError, LoopdError
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.workspace.repository import Repository
+
+
+def examine(
+    place: str, config_file: Path | None, watcher: Watcher, *, gate: bool
+) -> Iterator[Check]:
+    """A check that fails leaves out only those that depend on it."""
+    yield (git := machine.git())
+    database = None
+    try:
+        database = Database(Home())
+        yield from machine.storage(database)
+    except LoopdError as error:
+        yield Check.from_message("database", "failed", error)
+    yield machine.sandbox()
+    if git.status == "failed":
+        return
+    repository = None
+    try:
+        repository = Repository.find(place)
+    except InputError as error:
+        yield Check.from_message("repository", "failed" if gate else "warning", error)
+    root = repository.root if repository else Path(place).resolve()
+    try:
+        values, notes = guesses.with_engine(settings.from_files(root, config_file))
+        config = settings.validate(values, "the config")
+        templating.read_templates(root, config, pipeline_of(config))
+    except InputError as error:
+        yield Check.from_message("config", "failed", error)
+        return
+    yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
+    yield from engines.check(config, values, database, watcher)
+    if repository:
+        yield from _project(repository, values, watcher, gate)
+
+
+def _project(
+    repository: Repository, values: settings.Values, watcher: Watcher, gate: bool
+) -> Iterator[Check]:
+    try:
+        values, notes = guesses.with_gate(values, repository.root)
+        inputs = Inputs("", values, {}, {})
+        base = repository.base(inputs.config.base_branch, inputs.config.remote)
+    except InputError as error:
+        yield Check.from_message("repository", "failed", error)
+        return
+    yield Check("repository", "ok", " ".join([f"Runs start from {base.branch}.", *notes]))
+    for warning in preflight.about_project(repository, inputs.config, pipeline_of(inputs.config)):
+        yield Check.from_message("repository", "warning", warning)
+    if gate:
+        yield from rehearsal.check(repository, base, inputs, watcher)

@@ -1,0 +1,85 @@
+"""Which engine plays a phase: the configured one, or a fallback that is allowed to."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+from loopd.providers import registry
+from loopd.providers.engine import Engine, Role
+from loopd.runner.config import Choice, Config, Fallback
+from loopd.runner.pipelines import ROLES, agent_phases
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.run import Run
+from loopd.workspace import jail
+
+
+class Unavailable(InputError):
+    """The engine is configured well, but cannot start on this machine."""
+
+
+@dataclass(frozen=True)
+class Player:
+    name: str
+    kind: str
+    role: Role
+    engine: Engine
+    model: str | None
+    effort: str | None
+    jailed: bool
+
+    @property
+    def login(self) -> str:
+        """Two repositories may give one name to different accounts or servers."""
+        adapter = self.engine.adapter
+        account = [self.kind, adapter.base_url, adapter.api_key_env, adapter.env, adapter.command]
+        digest = hashlib.sha256(json.dumps(account, sort_keys=True).encode()).hexdigest()
+        return f"{self.name}:{digest[:8]}"
+
+
+def first_choice(config: Config, phase: Phase) -> Player:
+    role = ROLES[phase.kind]
+    return player(config, config.choice(phase.name, role), role)
+
+
+def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
+    """Checked for its role, and ready to start."""
+    if choice.name is None:
+        raise Unavailable(
+            f"found no coding agent or API key (loopd looks for: {', '.join(registry.BUILT_IN)}). "
+            "Install one, set ANTHROPIC_API_KEY or OPENAI_API_KEY, or describe your own under "
+            "[adapters] in loopd.toml and choose it with --engine."
+        )
+    engine = registry.resolve(choice.name, role, config.adapters, choice.effort)
+    if missing := engine.missing(role):
+        raise Unavailable(f"the engine {choice.name!r} needs {missing}, or use another engine.")
+    jailed = config.sandbox.coder == "worktree"
+    if role == "reviewer":
+        jailed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
+    if jailed and not jail.is_available():
+        raise Unavailable(
+            f"as a {role}, {choice.name!r} is to run in loopd's jail, and this system has no "
+            f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{role} = "off" in '
+            "loopd.toml."
+        )
+    kind = registry.kind_of(choice.name, config.adapters)
+    model = choice.model or engine.adapter.model or engine.default_model
+    return Player(choice.name, kind, role, engine, model, choice.effort, jailed)
+
+
+def candidates(config: Config, run: Run, phase: Phase) -> list[Player]:
+    """The first choice, and then each fallback that can start and keeps the review independent."""
+    found, role = [first_choice(config, phase)], ROLES[phase.kind]
+    taken = _in_the_other_role(config, run, role) if config.independent_review else set()
+    for fallback in config.choice(phase.name, role).fallback:
+        if fallback.name not in taken:
+            with suppress(Unavailable):  # the run's header has warned of it
+                found.append(player(config, fallback, role))
+    return found
+
+
+def _in_the_other_role(config: Config, run: Run, role: Role) -> set[str | None]:
+    others = [phase for phase in agent_phases(run.pipeline) if ROLES[phase.kind] != role]
+    so_far = run.progress.reviewers if role == "coder" else run.progress.coders
+    return {*so_far, *(config.choice(phase.name, ROLES[phase.kind]).name for phase in others)}

@@ -1,0 +1,43 @@
+"""A real run in a throwaway home and repository, for `doctor` and `compat`."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from loopd.runner import start
+from loopd.runner.driver import Driver
+from loopd.runner.settings import Values
+from loopd.runner.watcher import Watcher
+from loopd.statemachine.errors import Interrupted
+from loopd.statemachine.run import Run
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.workspace import files, samples
+
+
+def engine_settings(values: Values) -> Values:
+    """The part of a project's config that also applies in another repository."""
+    return {key: value for key, value in values.items() if key in ("adapters", "sandbox")}
+
+
+def of_sample(sample: Mapping[str, str], task: str, values: Values, watcher: Watcher) -> Run:
+    return run(lambda repo: samples.create(repo, sample), task, values, watcher)
+
+
+def run(
+    make_repository: Callable[[Path], object], task: str, values: Values, watcher: Watcher
+) -> Run:
+    folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
+    try:
+        make_repository(folder / "repo")
+        home = Home(folder / "home")
+        draft = start.draft(
+            home, start.Order(task, name="trial", repo=str(folder / "repo"), values=values)
+        )
+        with draft.create(Database(home)) as journal:
+            ended = Driver(journal, watcher).drive()
+    finally:
+        files.remove(folder)
+    if watcher.request and watcher.request.urgent:
+        raise Interrupted("stopped before the checks were complete.")
+    return ended

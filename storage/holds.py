@@ -1,0 +1,33 @@
+"""A usage limit or a lost login belongs to the engine's login, not to the run that met it."""
+
+from typing import NamedTuple
+
+from sqlalchemy import delete, insert, select
+
+from loopd.storage import clock
+from loopd.storage.database import Database
+from loopd.storage.tables import holds
+
+
+class Hold(NamedTuple):
+    login: str
+    engine: str
+    until: str | None
+    """When a usage limit ends. A lost login has no end of its own."""
+
+
+def in_force(database: Database) -> dict[str, Hold]:
+    query = select(holds).where(holds.c.until.is_(None) | (holds.c.until > clock.stamp()))
+    with database.reading() as connection:
+        return {row.login: Hold(*row) for row in connection.execute(query)}
+
+
+def place(database: Database, hold: Hold) -> None:
+    with database.writing() as connection:
+        connection.execute(delete(holds).where(holds.c.login == hold.login))
+        connection.execute(insert(holds), hold._asdict())
+
+
+def lift(database: Database, login: str) -> None:
+    with database.writing() as connection:
+        connection.execute(delete(holds).where(holds.c.login == login))
