@@ -159,11 +159,8 @@ class Prompt:
         )
 
     def _coder_contract(self) -> str:
-        exchange, created, protect = (
-            self.call.exchange,
-            self.run.created,
-            self.inputs.config.protect,
-        )
+        exchange, created = self.call.exchange, self.run.created
+        protect = self.inputs.config.protect
         rules = [
             f"Work only in {self.call.cwd}, a git worktree on the branch {created.branch}. "
             f"`git diff {created.base}` shows the change so far. The task is also in "
@@ -172,6 +169,9 @@ class Prompt:
             f"to {exchange / MESSAGE_FILE}.",
             "Do not push, stash, switch branches or rewrite history: the repository is shared with "
             "the user. Background processes are ended when you finish.",
+            self.player.jailed
+            and "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
+            "can show things, but cannot stage or commit.",
             protect and f"Do not change these protected paths: {listing(protect, 50)}.",
             self.run.leftovers
             and f"Setup made these, which are never committed: {listing(self.run.leftovers, 20)}.",

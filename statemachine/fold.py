@@ -47,9 +47,7 @@ def absorb(run: Run | None, event: Event) -> Run:
         case events.PhaseSkipped():
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
-            return run.but(
-                strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1), stop=_RESTLESS
-            )
+            return _adopted(run)
         case events.WorktreeLost():
             return run.but(checked_out=False, prepared=False, step=None)
         case events.RunBlocked():
@@ -70,6 +68,15 @@ def _created(event: Event) -> Run:
         brief=event.brief,
         interactive=event.interactive,
         progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+    )
+
+
+def _adopted(run: Run) -> Run:
+    """A reviewer starts anew, since its conversation is about code that has changed."""
+    return run.but(
+        strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1),
+        stop=_RESTLESS,
+        conversation=None if run.kind == "review" else run.conversation,
     )
 
 

@@ -14,7 +14,15 @@ from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Brief
-from loopd.statemachine.results import Coded, Delivered, Gated, Prepared, Reviewed, Work
+from loopd.statemachine.results import (
+    Coded,
+    Conversation,
+    Delivered,
+    Gated,
+    Prepared,
+    Reviewed,
+    Work,
+)
 from loopd.statemachine.states import RESTING
 from loopd.statemachine.table import Refused, next_state
 from loopd.statemachine.verdict import Finding, Verdict
@@ -203,6 +211,16 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
     monkeypatch.setattr(table, "_router", table.lru_cache(table._Router))
     with pytest.raises(AssertionError):
         walk()
+
+
+def test_a_reviewer_does_not_continue_a_conversation_about_code_that_has_changed():
+    witness = Witness(pipeline_of(Config(phases=["review"])))
+    while witness.run.state != "review" or not witness.run.step:
+        witness.apply(witness.good_event())
+    witness.apply(events.StepInterrupted(conversation=Conversation(engine="x", id="1")))
+    assert witness.run.conversation
+    witness.apply(events.ChangesAdopted(work=witness.work("b.x")))
+    assert (witness.run.state, witness.run.conversation) == ("review", None)
 
 
 def test_a_cancelled_run_accepts_nothing():

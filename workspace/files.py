@@ -25,7 +25,7 @@ def sync(*paths: Path) -> None:
 
 def write(path: Path, text: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)  # an agent may have left a link to somewhere else
+    remove(path)  # an agent may have left a link to somewhere else
     path.write_bytes(text.encode(errors="replace"))
     return path
 
