@@ -1,0 +1,64 @@
+"""The parts of a conversation, in a form that is the same for every dialect."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from loopd.providers.engine import Usage
+from loopd.providers.jsonlines import Fields
+from loopd.statemachine.records import Record, storable
+
+
+class Prompt(Record):
+    kind: Literal["prompt"] = "prompt"
+    text: str
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, so perhaps not JSON at all."""
+
+    def parsed(self) -> Fields | None:
+        try:
+            value = sendable(json.loads(self.arguments.strip() or "{}"))
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class Reply(Record):
+    kind: Literal["reply"] = "reply"
+    stop: Literal["complete", "truncated", "refused", "overflow"]
+    """Only a complete reply is acted on and sent back. The others are kept for their usage."""
+    text: str
+    calls: tuple[ToolCall, ...]
+    native: list[Fields]
+    """In the dialect's own form, with the reasoning that the server wants to see again."""
+    usage: Usage
+
+
+class Result(Record):
+    kind: Literal["result"] = "result"
+    call: str
+    text: str
+    failed: bool = False
+
+
+class Digest(Record):
+    """Stands in for the replies and results before it, once they no longer fit."""
+
+    kind: Literal["digest"] = "digest"
+    text: str
+
+
+Message = Prompt | Reply | Result
+Entry = Annotated[Message | Digest, Field(discriminator="kind")]
+
+
+def sendable(value: object) -> Any:
+    """Python's JSON admits lone surrogates and NaN. Either would break every later request."""
+    written = storable(json.dumps(value, ensure_ascii=False))
+    return json.loads(written, parse_constant=lambda _: None)

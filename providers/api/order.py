@@ -1,0 +1,29 @@
+"""What an engine tells the agent that it starts."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from loopd.providers.engine import Adapter, Budget, Role
+from loopd.statemachine.records import Record
+
+# It holds the key, so it is in no file and on no command line.
+VARIABLE = "LOOPD_API_ORDER"
+DialectName = Literal["messages", "responses", "chat"]
+
+
+class Order(Record):
+    dialect: DialectName
+    key: str = Field(repr=False)
+    """Empty if the server needs none."""
+    adapter: Adapter
+    role: Role
+    cwd: Path
+    exchange: Path
+    state: Path
+    base: str
+    model: str
+    effort: str | None
+    conversation: str | None
+    budget: Budget

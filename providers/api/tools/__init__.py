@@ -1,0 +1,48 @@
+"""The tools of each role, and the one place where a model's call becomes an action."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from loopd.providers.api.clipping import clip
+from loopd.providers.api.entries import Result, ToolCall
+from loopd.providers.api.tools.reading import ListDir, ReadFile, SavedDiff
+from loopd.providers.api.tools.searching import Grep
+from loopd.providers.api.tools.shell import GitDiff, Run
+from loopd.providers.api.tools.tool import Place, Tool
+from loopd.providers.api.tools.writing import EditFile, WriteFile
+from loopd.providers.engine import Role
+from loopd.providers.jsonlines import Fields
+from loopd.statemachine.records import storable
+
+TOOLS: dict[Role, tuple[type[Tool], ...]] = {
+    "reviewer": (ReadFile, ListDir, Grep, SavedDiff),
+    "coder": (ReadFile, ListDir, Grep, GitDiff, WriteFile, EditFile, Run),
+}
+
+
+class Toolbox:
+    def __init__(self, role: Role, cwd: Path, exchange: Path, base: str) -> None:
+        self._tools = {tool.name: tool for tool in TOOLS[role]}
+        self._place = Place(cwd.resolve(), exchange.resolve(), base)
+
+    def specs(self) -> list[Fields]:
+        return [tool.spec() for tool in self._tools.values()]
+
+    def use(self, call: ToolCall) -> Result:
+        """A call that goes wrong is the model's to correct, so it gets a result like any other."""
+        try:
+            return Result(call=call.id, text=storable(self._use(call)) or "(nothing)")
+        except ValidationError as error:
+            problem = "; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())
+        except (OSError, ValueError) as error:
+            problem = str(error)
+        return Result(call=call.id, text=f"Error: {clip(problem, 1000)}", failed=True)
+
+    def _use(self, call: ToolCall) -> str:
+        if call.name not in self._tools:
+            raise ValueError(f"there is no tool {call.name!r}. You have: {', '.join(self._tools)}")
+        if (arguments := call.parsed()) is None:
+            raise ValueError(f"the arguments are not a valid JSON object: {call.arguments}")
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return self._tools[call.name].model_validate(given).use(self._place)

@@ -1,0 +1,98 @@
+"""Tools that start programs. Only a coder has them."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from pydantic import Field
+
+from loopd.providers.api.clipping import Clipped
+from loopd.providers.api.tools.tool import Place, Tool
+
+# Below the default `idle_timeout`, so that the model hears of a hung command before loopd does.
+LONGEST_SECONDS = 600
+_CHUNK = 65536
+# New files are compared one by one. `git add -N` would write to the repository, which a jail bars.
+_DIFF = """
+export GIT_OPTIONAL_LOCKS=0 GIT_LITERAL_PATHSPECS=1
+git diff --no-color --no-ext-diff "$1" -- "$2"
+git ls-files -z --others --exclude-standard -- "$2" |
+    xargs -0 -r -n 1 git diff --no-color --no-ext-diff --no-index -- /dev/null
+"""
+
+
+class Run(Tool):
+    """Run a shell command in the working folder, with no input, and get its output and exit code.
+    Each call has a new shell. It is killed after `timeout` seconds (default and most: 600). Start
+    anything longer in the background, with its output in a file."""
+
+    name = "run"
+    command: str
+    timeout: float = Field(LONGEST_SECONDS, gt=0)
+
+    def use(self, place: Place) -> str:
+        seconds = min(self.timeout, LONGEST_SECONDS)
+        output, code = _shell([self.command], place.cwd, seconds)
+        ending = f"killed after {seconds:g} seconds" if code is None else f"exit code {code}"
+        return f"{output}\n[{ending}]".lstrip("\n")
+
+
+class GitDiff(Tool):
+    """Show all changes since the task began, new files included. `path` limits it to a file or a
+    folder."""
+
+    name = "git_diff"
+    path: str = "."
+
+    def use(self, place: Place) -> str:
+        words = [_DIFF, "git_diff", place.base, str(place.resolve(self.path))]
+        output, code = _shell(words, place.cwd, 60)
+        if code is None:
+            raise TimeoutError("the diff takes too long. Limit it with `path`.")
+        return output or "Nothing has changed."
+
+
+def _shell(words: list[str], cwd: Path, seconds: float) -> tuple[str, int | None]:
+    process = subprocess.Popen(
+        [shutil.which("bash") or "/bin/sh", "-c", *words],
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        start_new_session=True,
+    )
+    pipe, output, deadline = process.stdout, Clipped(), time.monotonic() + seconds
+    assert pipe is not None
+    # The shell's exit ends the call, not the pipe's end: a background child may keep that open.
+    while (code := process.poll()) is None and time.monotonic() < deadline:
+        if not _copy(pipe, output, wait=0.05):
+            time.sleep(0.005)
+    if code is None:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    for _ in range(16):  # all that a pipe can hold, but not all that such a child goes on writing
+        _copy(pipe, output, wait=0)
+    threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
+    return str(output), code
+
+
+def _copy(pipe: IO[bytes], output: Clipped, wait: float) -> bool:
+    data = pipe.read(_CHUNK) if select.select([pipe], [], [], wait)[0] else b""
+    output.add(data)
+    return bool(data)
+
+
+def _discard(pipe: IO[bytes]) -> None:
+    """A server in the background would die of a closed pipe. The supervisor ends it later."""
+    with pipe:
+        while pipe.read(_CHUNK):
+            continue

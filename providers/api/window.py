@@ -1,0 +1,53 @@
+"""What the model sees of a conversation, and how that shrinks when its context is full.
+
+Old turns are not edited, since servers check that calls, results and signed reasoning belong
+together. They give way to a plain digest, which costs no request. Prompts are always kept whole.
+"""
+
+from collections.abc import Sequence
+
+from loopd.providers.api.clipping import clip
+from loopd.providers.api.entries import Digest, Entry, Message, Prompt, Reply, Result
+
+LONGEST_DIGEST = 40_000
+SHORTEST_DIGEST = 500
+_LONGEST_ITEM = 1000
+_INTRODUCTION = (
+    "Your context was full, so your earlier turns were removed. What you did to the files still "
+    "stands. Go on from there, and read less at a time. Your latest turns, shortened:\n\n"
+)
+
+
+def visible(entries: Sequence[Entry]) -> list[Message]:
+    messages: list[Message] = []
+    prompts: dict[str, None] = {}
+    for entry in entries:
+        if isinstance(entry, Digest):
+            digest = [_INTRODUCTION + entry.text] if entry.text else []
+            messages = [Prompt(text=text) for text in (*prompts, *digest)]
+        elif not isinstance(entry, Reply) or entry.stop == "complete":
+            messages.append(entry)
+        if isinstance(entry, Prompt):
+            prompts[entry.text] = None
+    return messages
+
+
+def shortened(entries: Sequence[Entry]) -> Digest | None:
+    """At most half of what the model sees besides its prompts. None if nothing is left to drop."""
+    size = 0
+    for entry in entries:
+        size = len(entry.text) if isinstance(entry, Digest) else size + sum(map(len, _told(entry)))
+    if not size:
+        return None
+    room = min(size // 2, LONGEST_DIGEST)
+    story = "\n".join(clip(item, _LONGEST_ITEM) for entry in entries for item in _told(entry))
+    return Digest(text=story[-room:] if room >= SHORTEST_DIGEST else "")
+
+
+def _told(entry: Entry) -> list[str]:
+    if isinstance(entry, Result):
+        return [f"Result: {entry.text}"]
+    if isinstance(entry, Reply) and entry.stop == "complete":
+        said = [f"You said: {entry.text}"] if entry.text else []
+        return said + [f"You called {call.name}: {call.arguments}" for call in entry.calls]
+    return []
