@@ -109,7 +109,7 @@ class Agent:
         result = self.toolbox.use(call)
         self.transcript.add(result)
         if result.failed:
-            emit("tool_error", text=result.text.partition("\n")[0])
+            emit("tool_error", text=result.text.removeprefix("Error: ").partition("\n")[0])
 
     def _shorten(self, otherwise: Failure) -> None:
         if not (digest := window.shortened(self.transcript.entries)):

@@ -25,7 +25,7 @@ CUT = "the stream ended before the reply did"
 
 
 class Dialect(ABC):
-    sdk: ClassVar[ModuleType]
+    sdk: ModuleType
     path: ClassVar[str]
 
     def __init__(self, order: Order, instructions: str, tools: list[Fields]) -> None:
