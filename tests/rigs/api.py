@@ -1,8 +1,15 @@
+import os
 import time
+from unittest import mock
 
 from rigs import Rig
 
 KEY = "dummy-key-for-the-stand-in"
+
+
+def environment(variables):
+    """For code that runs in the test's own process: these variables, and none of the machine's."""
+    return mock.patch.dict(os.environ, variables, clear=True)
 
 
 def tool(name, **arguments):
