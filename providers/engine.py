@@ -166,6 +166,7 @@ class Engine(ABC):
     efforts: ClassVar[tuple[str, ...] | None] = None
     """None if any value is passed on."""
     default_model: ClassVar[str | None] = None
+    needs_model: ClassVar[bool] = False
     reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 
     def __init__(self, adapter: Adapter) -> None:

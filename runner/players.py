@@ -65,6 +65,11 @@ def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
         )
     kind = registry.kind_of(choice.name, config.adapters)
     model = choice.model or engine.adapter.model or engine.default_model
+    if engine.needs_model and not model:
+        raise InputError(
+            f"the engine {choice.name!r} needs a model. Name one with --model, or with `model` "
+            f"under [adapters.{choice.name}]."
+        )
     return Player(choice.name, kind, role, engine, model, choice.effort, jailed)
 
 

@@ -1,8 +1,48 @@
 """A reviewer cannot write, and a verdict is void if it did."""
 
+import pkgutil
+
 import pytest
 
+import rigs
+from loopd.providers import registry
+from loopd.providers.claude import Claude
+from loopd.providers.engine import CODER
+from loopd.runner import players
+from loopd.runner.config import Choice, Config
+from loopd.statemachine.errors import InputError
 from project import approve, reject
+
+
+# Engines with a rig are proven by `test_conformance`, which takes every rig.
+OTHER_PROOFS = {
+    "agy": "test_agy:test_as_a_reviewer_it_is_jailed",
+    "command": "test_reviewer:test_a_custom_reviewer_is_jailed",
+}
+
+
+@pytest.mark.parametrize("kind", registry.KINDS)
+def test_every_engine_has_a_proof_that_its_reviewer_cannot_write(kind):
+    capability = registry.reader(kind).capabilities["reviewer"]
+    assert (capability.write, capability.shell) == (False, False)
+    if kind not in rigs.RIGS:
+        assert capability.needs_jail, "give it a rig, or have it run in the jail"
+        assert callable(pkgutil.resolve_name(OTHER_PROOFS[kind]))
+
+
+def test_an_engine_whose_reviewer_could_write_is_refused(monkeypatch):
+    monkeypatch.setattr(Claude, "capabilities", {"coder": CODER, "reviewer": CODER})
+    with pytest.raises(InputError, match="cannot be a reviewer"):
+        registry.resolve("claude", "reviewer", {})
+
+
+def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(monkeypatch):
+    monkeypatch.setattr("loopd.workspace.jail.is_available", lambda: False)
+    values = {"adapters": {"mine": {"command": ["sh"]}}}
+    with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
+        players.player(Config(**values), Choice(name="mine"), "reviewer")
+    trusting = Config(**values, sandbox={"reviewer": "off"})
+    assert not players.player(trusting, Choice(name="mine"), "reviewer").jailed
 
 
 def test_a_custom_reviewer_is_jailed(project, jail):

@@ -33,8 +33,6 @@ _TRUNCATED = "Your last reply was too long and was dropped, with its tool calls.
 
 def work(order: Order, prompt: str) -> None:
     try:
-        if not order.model:
-            raise Failure("fatal", "it has no model. Give `model` under [engines] or [adapters].")
         emit("result", kind="finished", text=Agent(order).run(prompt))
     except Failure as failure:
         emit("result", kind=failure.kind, text=str(failure), retry_at=failure.retry_at)

@@ -27,6 +27,7 @@ _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_
 class _Api(Engine):
     executable = sys.executable
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
+    needs_model = True
     reports = "tokens"
 
     dialect: ClassVar[order.DialectName]
