@@ -1,0 +1,146 @@
+"""OpenAI's Codex CLI, as `codex exec` with its stream of JSON events."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from loopd.providers import codex_config, codex_events, jsonlines
+from loopd.providers.codex_config import UserConfig
+from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+from loopd.providers.jsonlines import Fields
+
+_UNATTENDED = "--dangerously-bypass-approvals-and-sandbox"
+# `-s read-only` is not enough: it reads the whole disk, and in a trusted project it starts the
+# repository's MCP servers and obeys its rules. The trust is in the user's config, so that goes.
+_READ_ONLY = "--ignore-user-config --ignore-rules --skip-git-repo-check"
+# These act outside the sandbox, which holds only commands and patches.
+_UNCONFINED = (
+    "apps browser_use computer_use hooks image_generation plugins shell_snapshot "
+    "skill_mcp_dependency_install view_image"
+)
+_REVIEWER = {
+    "approval_policy": "never",
+    "default_permissions": "loopd-reviewer",
+    "web_search": "disabled",
+    "allow_login_shell": False,
+    "shell_environment_policy.inherit": "core",  # no keys
+    # The change under review must not instruct its reviewer through AGENTS.md or a skill.
+    "project_doc_max_bytes": 0,
+    "skills.include_instructions": False,
+    **{f"features.{name}": False for name in _UNCONFINED.split()},
+}
+# What Codex sets for its shells. A nested CLI would take itself for part of that session.
+_OF_AN_OUTER_SESSION = (
+    "CODEX_THREAD_ID CODEX_SESSION_ID CODEX_TOOL_CALL_ID CODEX_CI CODEX_VERSION CODEX_SANDBOX "
+    "CODEX_SANDBOX_NETWORK_DISABLED CODEX_PERMISSION_PROFILE CODEX_INTERNAL_ORIGINATOR_OVERRIDE"
+)
+_LAST_LINES = ({"type": "turn.completed"}, {"type": "turn.failed"})
+
+
+class Codex(Engine):
+    executable = "codex"
+    capabilities = {"coder": CODER, "reviewer": READ_ONLY}
+    efforts = ("low", "medium", "high", "xhigh", "max", "ultra", "persistent")
+    reports = "tokens"
+
+    def how_to_log_in(self) -> str:
+        return "Run `codex login`, or renew its API key"
+
+    def own_files(self) -> list[Path]:
+        return [Path(self.environment().get("CODEX_HOME") or Path.home() / ".codex")]
+
+    def payer(self) -> str | None:
+        config = self._config()
+        if key := self.adapter.api_key_env or config.provider.get("env_key"):
+            return f"the key in {key}"
+        if config.provider and not config.provider.get("requires_openai_auth"):
+            return f"its model provider {config.provider_name}"
+        if "CODEX_API_KEY" in self.adapter.env:
+            return "the key in its config"
+        if os.environ.get("CODEX_API_KEY") and not config.has_login:
+            return "the key in CODEX_API_KEY"
+        return "its saved login"
+
+    def how_to_answer(self, call: Call) -> str:
+        return (
+            "Give the verdict, and nothing else, as your last message. You cannot write files: "
+            "if anything above asks for a verdict file or a review file, use the message instead."
+        )
+
+    def command(self, call: Call) -> Command:
+        config = self._config()
+        argv = [self.program(call.role), "exec", "--json"]
+        # Otherwise it waits for a lost network for ever. loopd has its own retries.
+        settings: Fields = {"features.unbounded_connection_retries": False}
+        env = self._environment(config)
+        if call.role == "reviewer":
+            argv += _READ_ONLY.split()
+            carried, secrets = config.restated(self.adapter)
+            settings |= carried | _REVIEWER
+            settings["permissions.loopd-reviewer.filesystem"] = self._readable(call)
+            env |= secrets
+        else:
+            argv += [_UNATTENDED, *self.adapter.args]
+            settings |= config.overrides(self.adapter)
+        chosen = {"model": call.model, "model_reasoning_effort": call.effort}
+        argv += codex_config.flags(settings | {key: word for key, word in chosen.items() if word})
+        if call.schema:
+            schema = call.state / "schema.json"
+            schema.write_text(json.dumps(_strict(dict(call.schema))))
+            argv += ["--output-schema", str(schema)]
+        if call.conversation:
+            argv += ["resume", call.conversation]
+        return Command([*argv, "-"], env, last_lines=_LAST_LINES)
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        stream = codex_events.Stream()
+        for line in transcript.stdout():
+            stream.take(jsonlines.parse(line))
+        rollout = codex_events.Rollout.find(self.own_files()[0], stream.thread)
+        return replace(
+            codex_events.classify(stream, transcript, rollout.written),
+            usage=codex_events.usage(stream.totals or rollout.totals).since(transcript.billed),
+            model=rollout.model,
+            # Until the model has answered once, the thread may not hold the prompt.
+            conversation=stream.thread if stream.answered else None,
+        )
+
+    def describe(self, line: str) -> list[str]:
+        event = jsonlines.parse(line)
+        return codex_events.describe(event) if "type" in event else [line]
+
+    def _config(self) -> UserConfig:
+        return UserConfig(self.own_files()[0])
+
+    def _environment(self, config: UserConfig) -> dict[str, str | None]:
+        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        if self.adapter.api_key_env:
+            env["CODEX_API_KEY"] = self.environment().get(self.adapter.api_key_env)
+        elif config.has_login and config.provider.get("env_key") != "CODEX_API_KEY":
+            env["CODEX_API_KEY"] = None  # it would silently move the user to metered billing
+        return env | self.adapter.env
+
+    def _readable(self, call: Call) -> dict[str, str]:
+        """The sandbox starts each command through Codex's own program, so it must see that."""
+        name = self.program(call.role)
+        program = Path(shutil.which(name, path=self.adapter.env.get("PATH")) or name).resolve()
+        packages = [folder for folder in program.parents if folder.name == "node_modules"]
+        helpers = [program.parent.parent / folder for folder in ("codex-path", "codex-resources")]
+        own = packages[-1:] or [path for path in (program, *helpers) if path.exists()]
+        paths = [call.cwd, call.exchange, *own, *map(Path, self.adapter.read)]
+        return dict.fromkeys([":minimal", *(str(path.resolve()) for path in paths)], "read")
+
+
+def _strict(schema: Any) -> Any:
+    """OpenAI accepts a schema only if each object requires all its keys and allows no others."""
+    if isinstance(schema, list):
+        return [_strict(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    strict = {key: _strict(part) for key, part in schema.items()}
+    if schema.get("type") == "object":
+        strict |= {"required": list(schema.get("properties", ())), "additionalProperties": False}
+    return strict

@@ -1,0 +1,79 @@
+"""The user's own Codex settings, and how to override or restate them on its command line."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from loopd.providers.engine import Adapter
+from loopd.providers.jsonlines import Fields, table, text
+
+# What says which model answers, where, and on whose account. None of it grants trust or a tool.
+_CARRIED = (
+    "model model_provider model_reasoning_effort model_reasoning_summary model_verbosity "
+    "model_context_window model_auto_compact_token_limit model_catalog_json service_tier "
+    "openai_base_url chatgpt_base_url cli_auth_credentials_store forced_login_method "
+    "forced_chatgpt_workspace_id analytics check_for_update_on_startup"
+)
+# The defaults multiply to 30 tries. Codex lets only a custom provider change them.
+_RETRIES = {"request_max_retries": 2, "stream_max_retries": 2}
+
+
+class UserConfig:
+    def __init__(self, home: Path) -> None:
+        try:
+            self.settings = tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))
+        except FileNotFoundError:
+            self.settings = {}
+        except (OSError, ValueError):
+            # To carry on with no settings could send the code to a provider that nobody chose.
+            self.settings = {"model_provider": f"unknown, as {home / 'config.toml'} is unreadable"}
+        self.provider_name = text(self.settings.get("model_provider"))
+        self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
+        """Empty for a provider that is built in."""
+        in_keyring = self.settings.get("cli_auth_credentials_store") == "keyring"
+        self.has_login = in_keyring or (home / "auth.json").exists()
+
+    def overrides(self, adapter: Adapter) -> Fields:
+        """What loopd changes, for a Codex that reads the rest itself."""
+        if not self.provider:
+            return {"openai_base_url": adapter.base_url} if adapter.base_url else {}
+        return {"model_providers": {self.provider_name: self._provider_changes(adapter)}}
+
+    def restated(self, adapter: Adapter) -> tuple[Fields, dict[str, str]]:
+        """The settings for a Codex that ignores the file, and variables that hold their secrets."""
+        settings = {key: self.settings[key] for key in _CARRIED.split() if key in self.settings}
+        if not self.provider:
+            return settings | self.overrides(adapter), {}
+        provider, secrets = _without_secrets(self.provider | self._provider_changes(adapter))
+        return settings | {"model_providers": {self.provider_name: provider}}, secrets
+
+    def _provider_changes(self, adapter: Adapter) -> Fields:
+        wanted = {"base_url": adapter.base_url, "env_key": adapter.api_key_env}
+        retries = {key: self.provider.get(key, most) for key, most in _RETRIES.items()}
+        return retries | {key: value for key, value in wanted.items() if value}
+
+
+def flags(settings: Mapping[str, object]) -> list[str]:
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+
+
+def _without_secrets(provider: Fields) -> tuple[Fields, dict[str, str]]:
+    """Every user of a machine can read a command line, so these go through the environment."""
+    provider, secrets = dict(provider), {}
+    if token := text(provider.pop("experimental_bearer_token", None)):
+        secrets["LOOPD_CODEX_TOKEN"] = token
+        provider.setdefault("env_key", "LOOPD_CODEX_TOKEN")
+    for index, (header, value) in enumerate(table(provider.pop("http_headers", None)).items()):
+        variable = f"LOOPD_CODEX_HEADER_{index}"
+        secrets[variable] = text(value)
+        provider["env_http_headers"] = {header: variable} | table(provider.get("env_http_headers"))
+    return provider, secrets
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
