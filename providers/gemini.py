@@ -1,0 +1,145 @@
+"""Google's Gemini CLI, headless with its stream of JSON events."""
+
+import json
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from loopd.providers import gemini_events, jsonlines
+from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+
+_READERS = ["read_file", "list_directory", "glob", "grep_search"]
+# Plan mode is not read-only: with nobody to ask, the model may leave it and then do anything.
+_POLICY = f"""\
+[[rule]]
+toolName = "*"
+decision = "deny"
+priority = 900
+
+[[rule]]
+toolName = {json.dumps(_READERS)}
+decision = "allow"
+priority = 950
+"""
+_REVIEWER_SETTINGS = {
+    # A second lock: --admin-policy is ignored on a machine that has policies of its own.
+    "tools": {"core": _READERS},
+    "hooksConfig": {"enabled": False},
+    "skills": {"enabled": False},
+    # By default a failing request is tried for over three minutes. loopd has its own retries.
+    "general": {"maxAttempts": 3},
+    "context": {
+        # The change under review must neither instruct its reviewer nor hide files from it.
+        "loadMemoryFromIncludeDirectories": False,
+        "fileFiltering": {
+            "respectGitIgnore": False,
+            "respectGeminiIgnore": False,
+            "enableRecursiveFileSearch": False,  # or any @word pulls in a file of a like name
+        },
+    },
+}
+# What Gemini sets for its shells. With these a nested CLI refuses to start, or trusts any folder.
+_OF_AN_OUTER_SESSION = (
+    "GEMINI_CLI GEMINI_CLI_IN_SHELL GEMINI_CLI_NESTED_SESSION GEMINI_CLI_TRUST_WORKSPACE "
+    "GEMINI_CLI_IDE_SERVER_PORT GEMINI_CLI_IDE_WORKSPACE_PATH GEMINI_CLI_IDE_AUTH_TOKEN"
+)
+_BY_KEY = "gemini-api-key"
+
+
+class Gemini(Engine):
+    executable = "gemini"
+    capabilities = {"coder": CODER, "reviewer": READ_ONLY}
+    efforts = ()
+    reports = "tokens"
+
+    def how_to_log_in(self) -> str:
+        return "Start `gemini` and type /auth, or renew its API key"
+
+    def own_files(self) -> list[Path]:
+        return [Path(self.environment().get("GEMINI_CLI_HOME") or Path.home(), ".gemini")]
+
+    def payer(self) -> str | None:
+        if self.adapter.api_key_env:
+            return f"the key in {self.adapter.api_key_env}"
+        if "GEMINI_API_KEY" in self.adapter.env:
+            return "the key in its config"
+        # Gemini itself prefers the saved way of logging in to an inherited key.
+        method = self._saved_method()
+        if method in (None, _BY_KEY) and self.environment().get("GEMINI_API_KEY"):
+            return "the key in GEMINI_API_KEY"
+        return "its saved key" if method == _BY_KEY else "its saved login"
+
+    def how_to_answer(self, call: Call) -> str:
+        return (
+            "Give your tools absolute paths. Give the verdict, and nothing else, as your last "
+            "message. You cannot write files: if anything above asks for a verdict file or a "
+            "review file, use the message instead."
+        )
+
+    def command(self, call: Call) -> Command:
+        argv = [self.program(call.role), "--output-format=stream-json", "--skip-trust"]
+        options = {
+            "--include-directories": call.exchange,
+            "--model": call.model,
+            "--resume": call.conversation,
+        }
+        argv += [f"{flag}={value}" for flag, value in options.items() if value]
+        command = Command(argv, self._environment(), last_lines=[{"type": "result"}])
+        if call.role == "reviewer":
+            return _read_only(command, call)
+        return replace(command, argv=[*argv, "--approval-mode=yolo", *self.adapter.args])
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        stream = gemini_events.Stream()
+        for line in transcript.stdout():
+            stream.take(jsonlines.parse(line))
+        return replace(
+            gemini_events.classify(stream, transcript),
+            usage=stream.usage(),
+            model=stream.busiest_model(),
+            # Until the model has answered once, the session may not hold the prompt.
+            conversation=stream.session if stream.answered else None,
+            denials=tuple(stream.denials),
+        )
+
+    def describe(self, line: str) -> list[str]:
+        event = jsonlines.parse(line)
+        return gemini_events.describe(event) if "type" in event else [line]
+
+    def _environment(self) -> dict[str, str | None]:
+        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        if self.adapter.base_url:
+            env["GOOGLE_GEMINI_BASE_URL"] = self.adapter.base_url
+        if self.adapter.api_key_env:
+            env["GEMINI_API_KEY"] = self.environment().get(self.adapter.api_key_env)
+        if self.adapter.api_key_env or "GEMINI_API_KEY" in self.adapter.env:
+            env["GEMINI_CLI_AUTH_OVERRIDE"] = _BY_KEY
+        return env | self.adapter.env
+
+    def _saved_method(self) -> str | None:
+        with suppress(OSError):  # the file may have comments, so it is not JSON
+            settings = (self.own_files()[0] / "settings.json").read_text(errors="replace")
+            if found := re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings):
+                return found[1]
+        return None
+
+
+def _read_only(command: Command, call: Call) -> Command:
+    """No flag stops the hooks of the folder that it starts in, so it starts in one of loopd's."""
+    folder, policy = call.state / "gemini-reviewer", call.state / "policy.toml"
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / ".gemini").mkdir(parents=True)
+    (folder / ".gemini/settings.json").write_text(json.dumps(_REVIEWER_SETTINGS))
+    policy.write_text(_POLICY)
+    flags = [
+        f"--include-directories={call.cwd}",
+        f"--admin-policy={policy}",
+        "--approval-mode=default",
+        "--extensions=none",
+        "--allowed-mcp-server-names=none",
+    ]
+    # --skip-trust alone comes too late for the folder's settings to be read.
+    env = {**command.env, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    return replace(command, argv=[*command.argv, *flags], env=env, cwd=folder)
