@@ -1,0 +1,159 @@
+"""Google's Antigravity CLI, in print mode. Built from its documented flags and events alone."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from loopd.providers import jsonlines
+from loopd.providers.engine import CODER, JAILED, Call, Command, Engine, Outcome, Transcript, Usage
+from loopd.providers.gemini_events import reset_time
+from loopd.providers.jsonlines import Fields, number, table, tables, text
+
+# Its default of five minutes would cut most steps short. loopd has its own timeouts.
+_PRINT_TIMEOUT = "168h"
+_OF_AN_OUTER_SESSION = (
+    "ANTIGRAVITY_AGENT ANTIGRAVITY_CONVERSATION_ID ANTIGRAVITY_TRAJECTORY_ID "
+    "ANTIGRAVITY_LS_ADDRESS ANTIGRAVITY_CSRF_TOKEN"
+)
+# These are matched against agy's own error, which has no code apart from its text.
+_LIMIT = re.compile(r"RESOURCE_EXHAUSTED|code 429|quota reached", re.IGNORECASE)
+_LOGIN = re.compile(r"UNAUTHENTICATED|code 401|authentication (required|failed)", re.IGNORECASE)
+_TOO_LARGE = re.compile(r"token count.* exceeds", re.IGNORECASE)
+_FORGOTTEN = re.compile(r"conversation.* not found", re.IGNORECASE)
+_PASSING = re.compile(r"code 5\d\d|timeout|timed out|interrupted|connection", re.IGNORECASE)
+
+
+class Agy(Engine):
+    executable = "agy"
+    capabilities = {"coder": CODER, "reviewer": JAILED}  # it has no proven read-only mode
+    efforts = ("low", "medium", "high")
+    reports = "tokens"
+
+    def how_to_log_in(self) -> str:
+        return "Start `agy` and sign in, or renew its API key"
+
+    def own_files(self) -> list[Path]:
+        return [Path.home() / ".gemini/antigravity-cli"]
+
+    def payer(self) -> str | None:
+        if self.adapter.api_key_env:
+            return f"the key in {self.adapter.api_key_env}"
+        return (
+            "the key in its config" if "GEMINI_API_KEY" in self.adapter.env else "its saved login"
+        )
+
+    def how_to_answer(self, call: Call) -> str:
+        return (
+            "Give the verdict, and nothing else, as your final answer. If anything above asks for "
+            "a verdict file or a review file, use the answer instead."
+        )
+
+    def command(self, call: Call) -> Command:
+        argv = [self.program(call.role), "--output-format", "stream-json"]
+        argv += ["--print-timeout", _PRINT_TIMEOUT]
+        # Without --add-dir for the code too, its files may land in a scratch folder of its own.
+        argv += ["--add-dir", str(call.cwd), "--add-dir", str(call.exchange)]
+        if call.role == "coder":
+            argv += ["--dangerously-skip-permissions", *self.adapter.args]
+        options = {
+            "--model": call.model,
+            "--effort": call.effort,
+            "--conversation": call.conversation,
+            "--json-schema": call.schema and json.dumps(call.schema),
+        }
+        argv += [word for flag, value in options.items() if value for word in (flag, value)]
+        # The prompt must be an argument, and Linux refuses a long one. A reviewer has nobody to
+        # ask for leave to read outside its folders, so the file is put in one of them.
+        prompt = call.exchange / "prompt.md"
+        prompt.unlink(missing_ok=True)  # an earlier call could have left a symlink
+        prompt.write_bytes(call.prompt_file.read_bytes())
+        argv += ["-p", f"Read the whole file {prompt} now, and do what it says."]
+        return Command(argv, self._environment(), last_lines=[{"event": "result"}])
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        result: Fields = {}
+        conversation, model, answered = None, None, False
+        for event in map(jsonlines.parse, transcript.stdout()):
+            body = _body(event)
+            conversation = text(body.get("conversation_id")) or conversation
+            answered |= body.get("step_type") in ("agent_response", "tool")
+            if event.get("event") == "init":
+                model = text(body.get("model")) or None
+            elif event.get("event") == "result":
+                result = body
+        usage = _usage(table(result.get("usage")))
+        if transcript.conversation and conversation not in (None, transcript.conversation):
+            # It began a new one, which was told to carry on with a task that it never saw.
+            return Outcome("forgotten", "it started another conversation", usage=usage, model=model)
+        denials = tables(result.get("denied_actions"))
+        return replace(
+            _classify(result, transcript, answered),
+            usage=usage.since(transcript.billed),
+            model=model,
+            conversation=conversation if answered else None,
+            denials=tuple(text(d.get("display_name")) or text(d.get("action")) for d in denials),
+        )
+
+    def describe(self, line: str) -> list[str]:
+        event = jsonlines.parse(line)
+        body = _body(event)
+        tool = table(body.get("tool_info"))
+        match event.get("event"), body.get("step_type"), body.get("state"):
+            case None, _, _:
+                return [line]
+            case "step_update", "tool", "ACTIVE":
+                subject = next(filter(None, map(text, table(tool.get("parameters")).values())), "")
+                return [f"{text(body.get('tool_name'))}: {subject}".removesuffix(": ")]
+            case "step_update", "tool", "ERROR":
+                said = text(table(tool.get("error")).get("message"))
+                return [f"  error: {first}" for first in said.splitlines()[:1]]
+            case "result", _, _:  # whole, where the steps have it in fragments
+                return (text(body.get("error")) or text(body.get("response"))).splitlines()
+        return []
+
+    def _environment(self) -> dict[str, str | None]:
+        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        # Its login is in the keyring, where loopd cannot look, so an inherited key never pays.
+        key = self.adapter.api_key_env
+        env["GEMINI_API_KEY"] = self.environment().get(key) if key else None
+        if self.adapter.base_url:
+            env["GOOGLE_GEMINI_BASE_URL"] = self.adapter.base_url
+        return env | self.adapter.env
+
+
+def _body(event: Fields) -> Fields:
+    """An event has most of its fields under its own name."""
+    return event | table(event.get(text(event.get("event"))))
+
+
+def _classify(result: Fields, transcript: Transcript, answered: bool) -> Outcome:
+    code = transcript.exit_code
+    if result.get("status") == "SUCCESS" and not result.get("error") and not code:
+        said, answer = text(result.get("response")), result.get("structured_output")
+        written = said if answer is None else json.dumps(answer)
+        return Outcome("finished", said, answer=written.encode(errors="replace"))
+    # Once the agent has been at work, its tools may have had a word in the error output.
+    own = text(result.get("error")) or ("" if answered else transcript.complaint())
+    said = own or f"it ended without an answer\n{transcript.complaint()}"
+    if _LIMIT.search(own):
+        return Outcome("limit", said, retry_at=reset_time(own, result))
+    if _LOGIN.search(own):
+        return Outcome("login", said)
+    if _TOO_LARGE.search(own):
+        return Outcome("too_large", said)
+    if transcript.conversation and not answered and _FORGOTTEN.search(own):
+        return Outcome("forgotten", said)
+    # It is known to exit with 0 and no output when a request fails.
+    cut_short = not result and (answered or code is None or code <= 0 or code > 128)
+    return Outcome("fault" if cut_short or _PASSING.search(own) else "fatal", said)
+
+
+def _usage(totals: Fields) -> Usage:
+    """Of the whole conversation. Cached tokens are apart, and thoughts are within the output."""
+    if number(totals.get("input_tokens")) is None:
+        return Usage()
+    fresh, cached, output = (
+        int(number(totals.get(f"{kind}_tokens")) or 0) for kind in ("input", "cache_read", "output")
+    )
+    return Usage.of(input=fresh, cached=cached, output=output)
