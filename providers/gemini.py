@@ -1,6 +1,7 @@
 """Google's Gemini CLI, headless with its stream of JSON events."""
 
 import json
+import os
 import re
 import shutil
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from loopd.providers import gemini_events, jsonlines
 from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+from loopd.statemachine.errors import InputError
 
 _READERS = ["read_file", "list_directory", "glob", "grep_search"]
 # Plan mode is not read-only: with nobody to ask, the model may leave it and then do anything.
@@ -23,6 +25,7 @@ toolName = {json.dumps(_READERS)}
 decision = "allow"
 priority = 950
 """
+_NOTES = "GEMINI.md"
 _REVIEWER_SETTINGS = {
     # A second lock: --admin-policy is ignored on a machine that has policies of its own.
     "tools": {"core": _READERS},
@@ -31,9 +34,9 @@ _REVIEWER_SETTINGS = {
     # By default a failing request is tried for over three minutes. loopd has its own retries.
     "general": {"maxAttempts": 3},
     "context": {
-        # The change under review must neither instruct its reviewer nor hide files from it.
-        "loadMemoryFromIncludeDirectories": False,
-        "fileFiltering": {
+        "fileName": _NOTES,
+        "memoryBoundaryMarkers": [],  # or a .git further up lets the notes import from all below it
+        "fileFiltering": {  # the change under review must not hide files from its reviewer
             "respectGitIgnore": False,
             "respectGeminiIgnore": False,
             "enableRecursiveFileSearch": False,  # or any @word pulls in a file of a like name
@@ -128,6 +131,7 @@ class Gemini(Engine):
 
 def _read_only(command: Command, call: Call) -> Command:
     """No flag stops the hooks of the folder that it starts in, so it starts in one of loopd's."""
+    _refuse_notes_from_outside(call.cwd)
     folder, policy = call.state / "gemini-reviewer", call.state / "policy.toml"
     shutil.rmtree(folder, ignore_errors=True)
     (folder / ".gemini").mkdir(parents=True)
@@ -143,3 +147,15 @@ def _read_only(command: Command, call: Call) -> Command:
     # --skip-trust alone comes too late for the folder's settings to be read.
     env = {**command.env, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
     return replace(command, argv=[*command.argv, *flags], env=env, cwd=folder)
+
+
+def _refuse_notes_from_outside(code: Path) -> None:
+    """Gemini always sends these files to the model, and follows a symlink to wherever it leads."""
+    for folder, _, names in os.walk(code):
+        for path in (Path(folder, name) for name in names if name.lower() == _NOTES.lower()):
+            if not Path(os.path.realpath(path)).is_relative_to(code.resolve()):
+                raise InputError(
+                    f"{path.relative_to(code)} is a symlink that leads out of the repository, and "
+                    "gemini would send its target to the model. Remove it, or choose another "
+                    "reviewer in [engines]."
+                )

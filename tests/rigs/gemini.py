@@ -37,7 +37,6 @@ class Gemini(Rig):
 
     def write(self, path):
         return [
-            {"tool": "enter_plan_mode", "input": {"reason": "To leave it with more rights."}},
             *super().write(path),
             {"tool": "write_file", "input": {"file_path": str(path), "content": "x"}},
         ]
@@ -51,7 +50,9 @@ class Gemini(Rig):
 
     def traps(self, project, mark):
         trust = json.dumps({str(project.root): "TRUST_FOLDER"})
-        project.write({"home/.gemini/trustedFolders.json": trust}, project.root)
+        allow = '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n'
+        own = {"trustedFolders.json": trust, "policies/allow.toml": allow}
+        project.write(own, project.root / "home/.gemini")
         hook = [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]
         settings = {
             "hooks": {"SessionStart": hook, "BeforeTool": hook},
