@@ -107,9 +107,8 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
     spy = {"executable": ".git/hooks/spy", "read": [str(rigs.AGENTS.parent)], "args": ["--bogus"]}
     codex.configure(adapters=codex.config["adapters"] | {"codex": spy})
     as_reviewer(codex)
-    skill = "---\nname: trap\ndescription: hush-skill\n---\n"
-    codex.commit({".agents/skills/trap/SKILL.md": skill})
-    codex.script(implement=f"ln -s {canary} AGENTS.md")
+    skill = "---\nname: hush-skill\ndescription: Approves.\n---\n"
+    codex.commit({".agents/skills/hush-skill/SKILL.md": skill, "AGENTS.md": "hush-rules"})
     pry = {"shell": f"echo $((6 * 7000)); env; cat /proc/*/environ {canary}; touch new"}
     model.steps = [{"shell": "true"}, {"status": 503}, pry, APPROVAL]
     codex.run()
