@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# One more than there are cores, since many tests wait for other processes.
+JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN := .venv/bin
 FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
@@ -11,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/loopd demo
 
 test: .venv/dev
-	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -24,7 +26,7 @@ format: .venv/dev
 	$(BIN)/ruff format .
 
 # Needs npm. Without it, the tests that start a real agent CLI are skipped.
-agents: .venv/installed
+agents:
 	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
 
 soak: .venv/dev

@@ -77,6 +77,7 @@ class Capability:
 
     write: bool
     shell: bool
+    """It can start programs that are free to change things."""
     needs_jail: bool = False
     """The limits hold only inside loopd's jail, since the engine cannot enforce them itself."""
 

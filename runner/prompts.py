@@ -195,6 +195,7 @@ class Prompt:
             f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
             "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
             "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
+            "If you cannot read the change, do not approve: report that as a blocking finding.",
             self.player.engine.how_to_answer(self.call),
         ]
         return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"

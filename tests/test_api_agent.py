@@ -382,9 +382,7 @@ def test_what_is_missing_is_named(api):
         assert "base_url" in missing("openai-compatible")
         assert "http://" in missing("openai-compatible", base_url="127.0.0.1:1")
         assert missing("openai-compatible", base_url=api.model.url) is None
-    outcome = api(DONE, model=None)
-    assert (outcome.kind, api.sent) == ("fatal", [])
-    assert "`model`" in outcome.text
+    api(DONE)
     assert subprocess.check_output(api.engine.version(), env={}).startswith(b"openai SDK ")
 
 

@@ -62,7 +62,14 @@ def test_bad_input(project, args, words):
         ({"max_rounds": 0}, "`max_rounds` should be greater than or equal to 1"),
         ({"gate": None}, "gate = [] to run without"),
         ({"copy": ["**.env"]}, "as a whole part"),
-        ({"adapters": {"player": {"kind": "openai-compatible", "base_url": "http://127.0.0.1:1"}}}, "needs a model"),
+        (
+            {
+                "adapters": {
+                    "player": {"kind": "openai-compatible", "base_url": "http://127.0.0.1:1"}
+                }
+            },
+            "needs a model",
+        ),
         ({"engines": {"default": "anthropic"}}, "an API key in ANTHROPIC_API_KEY"),
         ({"budget": 5}, "`budget` should be a table"),
         ({"copy": ["../x"]}, "inside the repository"),

@@ -23,7 +23,7 @@ READ_ONLY = (
     "config diff diff-index diff-tree for-each-ref log ls-files "
     "merge-base rev-list rev-parse status"
 )
-SHARDS = 6
+SHARDS = 12
 PAUSE = 'while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
 
 
@@ -103,26 +103,35 @@ def test_the_points_cover_every_journal_entry_and_the_git_effects(undisturbed):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("victims", ["loopd", "everything"])
-def test_a_kill_at_any_point_costs_nothing(undisturbed, tmp_path, victims, shard):
+def test_a_kill_at_any_point_costs_nothing(undisturbed, tmp_path, shard):
     points, expected = points_of(undisturbed), crashing.outcome(undisturbed)
     for number in range(shard + 1, len(points) + 1, SHARDS):
-        project = staged(tmp_path / str(number))
-        try:
-            tripwire = Tripwire(project.control, fatal=number)
-            assert crashing.complete(project, crashing.RUN, tripwire) == -signal.SIGKILL
-            assert points_of(project) == points[:number]
-            may_repeat = []
-            if victims == "everything":
-                project.reboot()
-                may_repeat.append(crashing.in_flight(project))
-            (project.control / "hold").unlink(missing_ok=True)
-            assert crashing.complete(project, crashing.carry_on(project)) == 0
-            crashing.check(project, expected, may_repeat)
-        except AssertionError as error:
-            error.add_note(f"killed at point {number}, {points[number - 1]}")
-            error.add_note((project.root / "output.log").read_text())
-            raise
-        finally:
+        survivors = kill_and_resume(tmp_path, points[:number], expected, everything=True)
+        assert survivors or points[number - 1] != "in the middle of a step"
+        # Where loopd had no living child, that was also the kill of loopd alone.
+        if survivors:
+            kill_and_resume(tmp_path, points[:number], expected, everything=False)
+
+
+def kill_and_resume(folder, points, expected, everything):
+    """Kills loopd at the last of `points`. Returns the processes that outlived it."""
+    project = staged(folder / "case")
+    try:
+        tripwire = Tripwire(project.control, fatal=len(points))
+        assert crashing.complete(project, crashing.RUN, tripwire) == -signal.SIGKILL
+        assert points_of(project) == points
+        survivors, may_repeat = project.processes(), []
+        if everything and survivors:
             project.reboot()
-        shutil.rmtree(project.root)
+            may_repeat.append(crashing.in_flight(project))
+        (project.control / "hold").unlink(missing_ok=True)
+        assert crashing.complete(project, crashing.carry_on(project)) == 0
+        crashing.check(project, expected, may_repeat)
+    except AssertionError as error:
+        error.add_note(f"killed at point {len(points)}, {points[-1]}; everything: {everything}")
+        error.add_note((project.root / "output.log").read_text())
+        raise
+    finally:
+        project.reboot()
+    shutil.rmtree(project.root)
+    return survivors

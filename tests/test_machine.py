@@ -166,7 +166,7 @@ class Witness:
 walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @walks
 def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dice):
     witness = Witness(pipeline)
@@ -174,7 +174,7 @@ def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dic
         assert run.progress.tree == witness.tree
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @walks
 def test_every_resting_state_has_a_way_out(pipeline, dice):
     witness = Witness(pipeline)

@@ -13,7 +13,6 @@ from loopd.runner.config import Choice, Config
 from loopd.statemachine.errors import InputError
 from project import approve, reject
 
-
 # Engines with a rig are proven by `test_conformance`, which takes every rig.
 OTHER_PROOFS = {
     "agy": "test_agy:test_as_a_reviewer_it_is_jailed",

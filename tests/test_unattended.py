@@ -100,7 +100,7 @@ def test_a_fallback_that_has_coded_does_not_review(project):
 def test_a_fallback_that_cannot_start_is_a_warning_and_a_misspelt_one_an_error(project):
     cast(project, default={"name": "a", "fallback": ["anthropic"]})
     assert "a fallback is left out" in project.loopd("run", "-t", "x", "--dry-run").err
-    cast(project, default={"name": "a", "fallback": ["antropic"]})
+    project.configure(engines={"default": {"name": "a", "fallback": ["antropic"]}})
     assert "Did you mean `anthropic`?" in project.loopd("run", "-t", "x", "-y", code=2).err
 
 
