@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 
-from loopd.providers.engine import Adapter, Engine, Role
+from loopd.providers.engine import Adapter, Engine, Outcome, Role, Transcript
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import nearest
 
@@ -57,10 +57,27 @@ def resolve(
     return engine
 
 
-def reader(kind: str | None, adapter: Adapter | None = None) -> Engine:
-    """An engine for reading what a step printed. If its plugin is gone, that is plain text."""
-    known = kind is not None and (kind in KINDS or kind in _plugins())
-    return _load(kind if kind and known else CUSTOM)(adapter or Adapter())
+class Reader:
+    """Reads what a step printed. A parser that raises must not leave a run that cannot go on."""
+
+    def __init__(self, kind: str | None, adapter: Adapter | None = None) -> None:
+        # If a plugin has been removed since, its output is read as plain text.
+        known = kind is not None and (kind in KINDS or kind in _plugins())
+        self.engine = _load(kind if kind and known else CUSTOM)(adapter or Adapter())
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        try:
+            return self.engine.outcome(transcript)
+        except OSError:
+            raise
+        except Exception as error:
+            return Outcome("fatal", f"its adapter cannot read what it printed: {error!r}")
+
+    def describe(self, line: str) -> list[str]:
+        try:
+            return [str(said) for said in self.engine.describe(line)]
+        except Exception:
+            return [line]
 
 
 def installed() -> list[str]:

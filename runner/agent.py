@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from loopd.providers import prices, registry
-from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
+from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
 from loopd.runner import players, prompts, sections
 from loopd.runner.context import Context, Launch
 from loopd.runner.prompts import Prompt
@@ -102,8 +102,8 @@ def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
     result = files.read_left_by_agent(
         exchange_of(context, role) / RESULT_FILE, verdict.MAX_BYTES + 1
     )
-    engine = _reader(context)
-    outcome = engine.outcome(
+    reader = _reader(context)
+    outcome = reader.outcome(
         Transcript(
             stdout=lambda: output.Reader(folder).lines(),
             complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
@@ -114,7 +114,7 @@ def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
             billed=conversation.billed if conversation and step.continues else Usage(),
         )
     )
-    usage = prices.priced(outcome.usage, outcome.model or step.model, engine.adapter)
+    usage = prices.priced(outcome.usage, outcome.model or step.model, reader.engine.adapter)
     return replace(outcome, text=clip(context, outcome.text), usage=usage)
 
 
@@ -149,10 +149,10 @@ def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
     return Conversation(engine=step.engine, id=known, billed=billed)
 
 
-def _reader(context: Context) -> Engine:
+def _reader(context: Context) -> registry.Reader:
     step = context.run.step
     assert step is not None
-    return registry.reader(step.adapter, context.config.adapters.get(step.engine or ""))
+    return registry.Reader(step.adapter, context.config.adapters.get(step.engine or ""))
 
 
 def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
@@ -175,7 +175,7 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
             detail=f"{name} has reached a usage limit", wake_at=clock.stamp(wake_at)
         )
     if outcome.kind == "login":
-        detail = f"{name} needs a login: {outcome.text}\n{_reader(context).how_to_log_in()}."
+        detail = f"{name} needs a login: {outcome.text}\n{_reader(context).engine.how_to_log_in()}."
         return StepFailed(stop=Stop(reason="login", detail=detail))
     detail = {
         "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",

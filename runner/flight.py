@@ -67,7 +67,7 @@ class Flight:
     ) -> Exit:
         """The lock is tried first and the exit record read second, or a finish could be missed."""
         folder = self._home.step(self._run_id, step.step)
-        reader, engine = output.Reader(folder), registry.reader(step.adapter)
+        reader, engine = output.Reader(folder), registry.Reader(step.adapter)
         alive, next_poll = True, time.monotonic()
         while alive:
             alive = self.is_alive

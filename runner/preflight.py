@@ -69,8 +69,8 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
             elif config.budget.usd and not _has_a_price(player):
                 yield (
                     f"loopd knows no price for {player.model or 'the default model'} on "
-                    f"{player.name}, so the dollar budget may not hold. Give "
-                    f"[adapters.{player.name}] `rates`, or set a budget in tokens."
+                    f"{player.name}, so the dollar budget may not hold. Name a `model` that has "
+                    f"one, give [adapters.{player.name}] `rates`, or set a budget in tokens."
                 )
 
 

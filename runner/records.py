@@ -74,7 +74,7 @@ def diff(
 
 
 def _output(database: Database, run_id: str, step: StepStarted, follow: bool) -> Iterator[str]:
-    folder, engine = database.home.step(run_id, step.step), registry.reader(step.adapter)
+    folder, engine = database.home.step(run_id, step.step), registry.Reader(step.adapter)
     readers = (output.Reader(folder), output.Reader(folder, "stderr"))
     while True:
         alive = follow and _at_work(database, run_id, step)

@@ -22,7 +22,7 @@ OTHER_PROOFS = {
 
 @pytest.mark.parametrize("kind", registry.KINDS)
 def test_every_engine_has_a_proof_that_its_reviewer_cannot_write(kind):
-    capability = registry.reader(kind).capabilities["reviewer"]
+    capability = registry.Reader(kind).engine.capabilities["reviewer"]
     assert (capability.write, capability.shell) == (False, False)
     if kind not in rigs.RIGS:
         assert capability.needs_jail, "give it a rig, or have it run in the jail"

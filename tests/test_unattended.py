@@ -193,3 +193,10 @@ def test_each_token_has_its_own_price():
     local = Adapter(kind="openai-compatible", base_url="http://127.0.0.1:1/v1")
     assert prices.priced(usage, "gpt-5.5", local).cost_usd is None
     assert prices.priced(Usage(), "gpt-5.5", rated).cost_usd is None
+
+
+def test_an_adapter_whose_parser_raises_blocks_the_run_and_keeps_the_work(project):
+    plugin_example.install(project)
+    (project.root / "bin/acme").write_text("""#!/bin/sh\ntouch half; echo '{"event": "done"}'""")
+    assert "KeyError('input')" in project.run("--engine", "acme", code=3)["detail"]
+    assert "half" in project.loopd("diff", "job").out
