@@ -20,8 +20,6 @@ def narrate(event: Event) -> str:
             return event.stop.detail
         case events.ChangesAdopted():
             return f"took in the user's changes, now at {event.work.head[:10]}"
-        case events.WorktreeLost():
-            return "the worktree is gone, and is made again"
         case events.RunResumed():
             return _resumed(event)
     return ""
@@ -31,6 +29,7 @@ def _started(event: events.StepStarted) -> str:
     parts = [
         f"step {event.step}",
         event.engine and event.actor,
+        event.instead_of and f"since {event.instead_of}",
         event.continues and "continuing its conversation",
         event.baseline and "on the base commit, for comparison",
     ]
@@ -54,6 +53,8 @@ def _ended(event: events.StepEnded) -> str:
             return event.stop.detail
         case events.UsageLimitHit():
             return f"{event.detail}; waiting until {local_time(event.wake_at)}"
+        case events.WorktreeLost():
+            return "the worktree is gone"
         case events.StepInterrupted():
             return f"interrupted: {event.detail}"
     return ""

@@ -8,7 +8,7 @@ from datetime import datetime
 from loopd.cli import screen
 from loopd.runner.views import View
 from loopd.statemachine import states
-from loopd.statemachine.wording import duration, one_line
+from loopd.statemachine.wording import dollars, duration, one_line
 from loopd.storage import clock
 
 
@@ -61,7 +61,7 @@ def many(runs: list[View]) -> str:
 
 
 def spent(tokens: int | None, cost: float | None) -> str:
-    parts = [tokens is not None and f"{tokens:,} tokens", cost is not None and f"${cost:.2f}"]
+    parts = [tokens is not None and f"{tokens:,} tokens", cost is not None and dollars(cost)]
     return ", ".join(part for part in parts if part)
 
 

@@ -61,6 +61,7 @@ class Claude(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ("low", "medium", "high", "xhigh", "max")
     reports = "cost"
+    account = ("ANTHROPIC_BASE_URL", "CLAUDE_CONFIG_DIR")
 
     def how_to_log_in(self) -> str:
         return "Start `claude` and type /login, or renew its API key"

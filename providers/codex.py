@@ -45,6 +45,7 @@ class Codex(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ("low", "medium", "high", "xhigh", "max", "ultra", "persistent")
     reports = "tokens"
+    account = ("CODEX_HOME",)
 
     def how_to_log_in(self) -> str:
         return "Run `codex login`, or renew its API key"

@@ -167,6 +167,8 @@ class Engine(ABC):
     efforts: ClassVar[tuple[str, ...] | None] = None
     """None if any value is passed on."""
     default_model: ClassVar[str | None] = None
+    account: ClassVar[tuple[str, ...]] = ()
+    """Variables that choose its server or account. A hold applies only while they are the same."""
     needs_model: ClassVar[bool] = False
     reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 

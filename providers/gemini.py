@@ -56,6 +56,7 @@ class Gemini(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ()
     reports = "tokens"
+    account = ("GOOGLE_GEMINI_BASE_URL", "GEMINI_CLI_HOME")
 
     def how_to_log_in(self) -> str:
         return "Start `gemini` and type /auth, or renew its API key"

@@ -15,7 +15,7 @@ from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, St
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Conversation, Usage
-from loopd.statemachine.wording import duration, plain, shorten
+from loopd.statemachine.wording import duration, one_line, plain, shorten
 from loopd.storage import clock
 from loopd.workspace import files, jail, output
 from loopd.workspace.steps import Exit, Job
@@ -71,6 +71,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             engine=player.name,
             adapter=player.kind,
             login=player.login,
+            instead_of=context.passed_over,
             model=call.model,
             continues=call.conversation,
         ),
@@ -95,7 +96,8 @@ def launch(context: Context, prompt: Prompt) -> Launch:
     )
 
 
-def read_outcome(context: Context, exit: Exit, role: Role) -> Outcome:
+def read_outcome(context: Context, exit: Exit) -> Outcome:
+    role: Role = "reviewer" if context.run.kind == "review" else "coder"
     step, folder, conversation = context.run.step, context.folder, context.run.conversation
     assert step is not None
     errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
@@ -171,8 +173,9 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
             outcome.retry_at > clock.now() or not context.run.strikes.limits
         )
         wake_at = outcome.retry_at if credible else clock.now() + backoff
+        said = f" ({one_line(outcome.text, 300)})" * bool(outcome.text)
         return UsageLimitHit(
-            detail=f"{name} has reached a usage limit", wake_at=clock.stamp(wake_at)
+            detail=f"{name} has reached a usage limit{said}", wake_at=clock.stamp(wake_at)
         )
     if outcome.kind == "login":
         detail = f"{name} needs a login: {outcome.text}\n{_reader(context).engine.how_to_log_in()}."

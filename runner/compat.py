@@ -121,8 +121,5 @@ def _result(role: Role, task: str, run: Run, *, passed: bool) -> Result:
         detail = (
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
         )
-    # A model that was reached and then failed, say by never finishing, has failed.
-    unreached = run.stop.reason in ("login", "usage_limit") or (
-        run.stop.reason == "engine_failed" and not run.usage.tokens
-    )
+    unreached = run.stop.reason in ("login", "usage_limit") or run.strikes.faults
     return Result(role, task, None if unreached else passed, detail, run.usage)

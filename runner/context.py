@@ -38,6 +38,7 @@ class Context:
         self.branch = Branch(self.worktree, run.created.branch)
         self.player: Player | None = None
         """The engine for the next step, once the driver has chosen it."""
+        self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
 
     @property

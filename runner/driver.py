@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from loopd.runner import tidying, work
+from loopd.runner import agent, tidying, work
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
@@ -111,10 +111,12 @@ class Driver:
         context = self.context
         exit = self.flight.follow(step, self._show, self._is_urgent)
         tidying.clear_the_field(context)
-        if not context.worktree.exists:
-            self._record(events.WorktreeLost(work=work.of_open_step(context)))
-            return
-        event = self._bounded(PHASES[self.run.kind].conclude(context, exit), exit).but(
+        if context.worktree.exists:
+            event = self._bounded(PHASES[self.run.kind].conclude(context, exit), exit)
+        else:
+            event = events.WorktreeLost(work=work.of_open_step(context))
+            event = agent.billed(event, agent.read_outcome(context, exit)) if step.engine else event
+        event = event.but(
             seconds=exit.seconds,
             artifacts=self.flight.artifacts(context.folder, known=step.artifacts),
             set_aside=work.places_set_aside(context),

@@ -34,6 +34,7 @@ class Player:
         """Two repositories may give one name to different accounts or servers."""
         adapter = self.engine.adapter
         account = [self.kind, adapter.base_url, adapter.api_key_env, adapter.env, adapter.command]
+        account += map(self.engine.environment().get, self.engine.account)
         digest = hashlib.sha256(json.dumps(account, sort_keys=True).encode()).hexdigest()
         return f"{self.name}:{digest[:8]}"
 
@@ -49,7 +50,7 @@ def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
         raise Unavailable(
             f"found no coding agent or API key (loopd looks for: {', '.join(registry.BUILT_IN)}). "
             "Install one, set ANTHROPIC_API_KEY or OPENAI_API_KEY, or describe your own under "
-            "[adapters] in loopd.toml and choose it with --engine."
+            "[adapters] in loopd.toml and name it under [engines]."
         )
     engine = registry.resolve(choice.name, role, config.adapters, choice.effort)
     if missing := engine.missing(role):

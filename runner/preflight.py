@@ -64,6 +64,9 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
             except players.Unavailable as problem:
                 yield f"a fallback is left out: {problem}"
         for player in cast:
+            for path in player.engine.adapter.write:
+                if player.jailed and not Path(path).exists():
+                    yield f"the jail cannot let {player.name} write {path}. Create it first."
             if player.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
                 yield f"{player.name} reports no usage, so the budget cannot be measured for it."
             elif config.budget.usd and not _has_a_price(player):

@@ -32,18 +32,11 @@ class Roster:
             return None
         context.player, held = self._first_free(context)
         if context.player:
+            context.passed_over = _explained(held[0]) if held else None
             return None
-        if limit := min((hold for hold in held if hold.until), key=_end, default=None):
-            return events.UsageLimitHit(
-                detail=f"{limit.engine} is held at a usage limit",
-                wake_at=_end(limit),
-                conversation=context.run.conversation,
-            )
-        detail = (
-            f"{held[0].engine} is held, since its login has failed. Log in again; a resume or "
-            "`loopd doctor` that succeeds lifts the hold"
-        )
-        return events.RunBlocked(stop=Stop(reason="login", detail=detail))
+        if wait := _wait_for(held):
+            return wait.but(conversation=context.run.conversation)
+        return events.RunBlocked(stop=Stop(reason="login", detail=_explained(held[0])))
 
     def learn(self, context: Context, step: events.StepStarted, event: StepEnded) -> StepEnded:
         """Place or lift the hold on a step's login, and name the engine that takes over."""
@@ -63,8 +56,9 @@ class Roster:
         free, held = self._first_free(context)
         if free and free.login != step.login:
             return event.but(fallback=free.name)
-        if until:  # a fallback may come free sooner
-            return event.but(wake_at=min([until, *(hold.until for hold in held if hold.until)]))
+        # Another engine's limit may end sooner, or end at all.
+        if (wait := _wait_for(held)) and wait.wake_at != until:
+            return wait.but(**{field: getattr(event, field) for field in StepEnded.model_fields})
         return event
 
     def _first_free(self, context: Context) -> tuple[Player | None, list[Hold]]:
@@ -82,5 +76,17 @@ class Roster:
         return None, held
 
 
-def _end(hold: Hold) -> str:
-    return hold.until or ""
+def _wait_for(held: list[Hold]) -> events.UsageLimitHit | None:
+    ends = {hold.until: hold for hold in held if hold.until}
+    if not ends:
+        return None
+    return events.UsageLimitHit(detail=_explained(ends[min(ends)]), wake_at=min(ends))
+
+
+def _explained(hold: Hold) -> str:
+    if hold.until:
+        return f"{hold.engine} is held at a usage limit"
+    return (
+        f"{hold.engine} is held after a failed login. Log in again; a resume or `loopd doctor` "
+        "that succeeds lifts the hold"
+    )

@@ -30,7 +30,8 @@ def run(
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         make_repository(folder / "repo")
-        home = Home(folder / "home")
+        shared = Home().slots  # or its gate could take the ports of a live run
+        home = Home(folder / "home", slots=shared if shared.is_dir() else None)
         draft = start.draft(
             home, start.Order(task, name="trial", repo=str(folder / "repo"), values=values)
         )

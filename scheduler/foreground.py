@@ -12,7 +12,7 @@ from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import LoopdError
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import WAITING
-from loopd.storage import clock, listing
+from loopd.storage import clock, holds, listing
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
 
@@ -36,9 +36,7 @@ def resume(
     now: bool = False,
 ) -> None:
     with Journal.claim(database, run_id) as journal:
-        run = journal.run
-        if changes or now or not _is_early(run):
-            run = control.resume(journal, changes, watcher, now=now)
+        run = control.resume(journal, changes, watcher, now=now)
     if wait:
         _through_waits(database, run, watcher)
 
@@ -60,7 +58,9 @@ def together(jobs: Sequence[Callable[[], None]]) -> list[LoopdError]:
 def _through_waits(database: Database, run: Run, watcher: Watcher) -> None:
     """A waiting run has no owner, so another process may resume or stop it in the meantime."""
     while run.state == WAITING:
-        while _is_early(run) and not watcher.request:
+        held = holds.in_force(database).keys()
+        # A hold that is lifted early may be the one that this run waits for.
+        while _is_early(run) and held <= holds.in_force(database).keys() and not watcher.request:
             if listing.find(database.home, run.id)["seq"] != run.seq:
                 return
             watcher.activity(run, [])

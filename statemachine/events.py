@@ -80,6 +80,8 @@ class StepStarted(Event):
     """The kind of engine, which is all that is needed to read the step's output."""
     login: str | None = None
     """Tells this engine's login from others. Holds are placed on it."""
+    instead_of: Prose | None = None
+    """Why the first choice was passed over."""
     model: str | None = None
     continues: str | None = None
     """The id of the conversation that the step picks up."""
@@ -176,7 +178,7 @@ class ChangesAdopted(Stocktaking):
     work: Work
 
 
-class WorktreeLost(Stocktaking):
+class WorktreeLost(StepEnded):
     """The worktree is gone, and is made again from the last commit."""
 
     type = "worktree_lost"

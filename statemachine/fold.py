@@ -16,6 +16,10 @@ _RESTLESS = Stop(
     detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
     "or a file watcher, or have git ignore its files",
 )
+_VANISHING = Stop(
+    reason="git_failed",
+    detail="a step keeps deleting the worktree or its .git. `loopd logs` shows what it ran",
+)
 
 
 def fold(run: Run | None, entry: Entry) -> Run:
@@ -43,13 +47,11 @@ def absorb(run: Run | None, event: Event) -> Run:
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
-            return _outcome(_step_ended(run, event), event)
+            return _outcome(_step_ended(run, event), event, tried=run.step is not None)
         case events.PhaseSkipped():
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
             return _adopted(run)
-        case events.WorktreeLost():
-            return run.but(checked_out=False, prepared=False, step=None)
         case events.RunBlocked():
             return run.but(stop=event.stop)
         case events.RunPaused() | events.RunCancelled():
@@ -100,7 +102,8 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
     )
 
 
-def _outcome(run: Run, event: events.StepEnded) -> Run:
+def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
+    """A hold, or a worktree deleted between steps, comes without a step, and is no strike."""
     strikes = run.strikes
     match event:
         case events.PhaseCompleted():
@@ -119,9 +122,12 @@ def _outcome(run: Run, event: events.StepEnded) -> Run:
             return run.but(
                 strikes=strikes.but(faults=strikes.faults + event.passing), stop=event.stop
             )
+        case events.WorktreeLost():
+            strikes = strikes.but(lost_worktrees=strikes.lost_worktrees + tried)
+            return run.but(checked_out=False, prepared=False, strikes=strikes, stop=_VANISHING)
         case events.UsageLimitHit():
             return run.but(
-                strikes=strikes.but(limits=strikes.limits + 1),
+                strikes=strikes.but(limits=strikes.limits + tried),
                 stop=Stop(reason="usage_limit", detail=event.detail),
                 wake_at=event.wake_at,
             )

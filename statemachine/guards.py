@@ -5,6 +5,7 @@ from loopd.statemachine.events import Event
 from loopd.statemachine.run import Run
 
 MOST_ADOPTIONS = 5
+MOST_LOST_WORKTREES = 2
 
 
 def proven(run: Run, event: Event) -> bool:
@@ -29,6 +30,10 @@ def idle(run: Run, event: Event) -> bool:
 def restless(run: Run, event: Event) -> bool:
     """Each adoption voids the evidence, so whatever keeps writing would keep costing reviews."""
     return not run.interactive and run.strikes.adoptions > MOST_ADOPTIONS
+
+
+def keeps_vanishing(run: Run, event: Event) -> bool:
+    return run.strikes.lost_worktrees > MOST_LOST_WORKTREES
 
 
 def falls_back(run: Run, event: Event) -> bool:

@@ -6,7 +6,7 @@ import shlex
 from loopd.statemachine import guards
 from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import count, duration, listing
+from loopd.statemachine.wording import count, dollars, duration, listing
 
 _ASK_FOR_REPAIR = "--from address"
 
@@ -73,7 +73,7 @@ def _budget(run: Run) -> Stop | None:
         return None
     budget, cost, tokens = run.pipeline.budget, run.usage.cost_usd or 0, run.usage.tokens or 0
     if budget.usd is not None and cost >= budget.usd:
-        detail = f"${cost:.2f} is spent, of a budget of ${budget.usd:.2f}"
+        detail = f"{dollars(cost)} is spent, of a budget of {dollars(budget.usd)}"
         remedy = f"--budget-usd {math.ceil(cost * 2)}"
     elif budget.tokens is not None and tokens >= budget.tokens:
         detail = f"{tokens:,} tokens are spent, of a budget of {budget.tokens:,}"

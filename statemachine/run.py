@@ -15,6 +15,7 @@ class Strikes(Record):
     limits: int = 0
     refusals: int = 0
     adoptions: int = 0
+    lost_worktrees: int = 0
     protected: bool = False
     red_gates: dict[str, int] = {}
 

@@ -59,6 +59,7 @@ TABLE = (
     Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
     Row(events.ChangesAdopted, (WORKING,), BLOCKED, guards.restless),
     Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
+    Row(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_vanishing),
     Row(events.WorktreeLost, (WORKING,), PREPARE),
     Row(events.StepInterrupted, (WORKING,), NEXT),
     Row(events.StepFailed, (WORKING,), SAME, guards.may_retry),

@@ -21,6 +21,10 @@ def listing(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + more
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"

@@ -9,7 +9,7 @@ from loopd.statemachine.errors import InputError
 class Home:
     """`LOOPD_HOME`: the database, each run's records and the worktrees."""
 
-    def __init__(self, root: Path | None = None) -> None:
+    def __init__(self, root: Path | None = None, slots: Path | None = None) -> None:
         if os.environ.get("LOOPD_DATABASE_URL"):
             raise InputError(
                 "LOOPD_DATABASE_URL is set, but this version stores runs only in SQLite. "
@@ -17,6 +17,7 @@ class Home:
             )
         self.root = (root or _default_root()).expanduser().resolve()
         self.database = self.root / "loopd.db"
+        self.slots = slots or self.root / "locks"
 
     def create(self) -> None:
         try:

@@ -35,7 +35,7 @@ def is_held(path: Path) -> bool:
 
 def take_slot(home: Home) -> tuple[int, BinaryIO]:
     """The smallest number that no other live run has."""
-    locks = ((slot, acquire(home.lock(f"slot-{slot}"), 0)) for slot in itertools.count())
+    locks = ((slot, acquire(home.slots / f"slot-{slot}", 0)) for slot in itertools.count())
     return next((slot, lock) for slot, lock in locks if lock)
 
 

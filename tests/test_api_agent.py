@@ -251,6 +251,8 @@ def test_errors_are_retried_only_if_they_may_pass(api):
         (400, {"message": "This model's maximum context length is 8 tokens."}, "too_large"),
         (400, {"error": {"code": 400, "type": "exceed_context_size_error"}}, "too_large"),
         (413, "<html>", "too_large"),
+        (429, {"error": {"message": "Request too large: limit 8, requested 9"}}, "too_large"),
+        (400, {"error": {"message": "You have reached your API usage limits."}}, "limit"),
         (400, {"error": {"message": "401: the rate limit tool is unknown"}}, "fatal"),
         (402, None, "limit"),
         (200, {"error": {"code": 429}}, "limit"),

@@ -334,7 +334,8 @@ def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
     project.resume("--no-wait", code=4)
     assert project.calls() == ["implement"]
     assert project.resume("--now")["status"] == "done"
-    assert project.events().count("usage_limit_hit") == 2
+    assert project.calls() == ["implement", "implement", "gate", "review", "review", "docs"]
+    assert "step_failed" not in project.events()
 
 
 def test_a_time_budget_ends_the_agent_and_holds_across_resumes(project):

@@ -7,7 +7,7 @@ import pytest
 import plugin_example
 from loopd.providers import prices
 from loopd.providers.engine import Adapter, Usage
-from project import HOLD, answer, approve
+from project import HOLD, answer, approve, wait_until
 from rigs.claude import error
 
 LIMITED = answer('{"retry_at": "2099-01-01T00:00:00Z"}') + "; exit 75"
@@ -200,3 +200,42 @@ def test_an_adapter_whose_parser_raises_blocks_the_run_and_keeps_the_work(projec
     (project.root / "bin/acme").write_text("""#!/bin/sh\ntouch half; echo '{"event": "done"}'""")
     assert "KeyError('input')" in project.run("--engine", "acme", code=3)["detail"]
     assert "half" in project.loopd("diff", "job").out
+
+
+def test_a_coder_that_keeps_losing_its_worktree_is_billed_and_stopped(project):
+    plugin_example.install(project)
+    project.script(implement="rm .git")
+    run = project.run("--engine", "acme", code=3)
+    assert (run["reason"], run["cost_usd"]) == ("git_failed", 3.0)
+    project.script(implement="echo two > app.txt")
+    project.resume()
+
+
+def test_a_limit_is_waited_out_even_if_the_fallback_has_lost_its_login(claude, model):
+    claude.configure(
+        phases=["implement"], engines={"default": {"name": "player", "fallback": "claude"}}
+    )
+    claude.script(implement=LIMITED)
+    model.steps = [error(401, "authentication_error")]
+    assert claude.run("--no-wait", code=4)["wake_at"].startswith("2099")
+    model.steps = list(WORK)
+    assert "since player is held" in claude.loopd("resume", "job", "--no-wait").out
+
+
+def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):
+    cast(project, default={"name": "a"})
+    limit(project, "a")
+    project.run("--no-wait", code=4)
+    sleeper = project.spawn("run", "-t", "x", "-y")
+    wait_until(lambda: "waiting until" in sleeper.log.read_text())
+    (project.control / "limited-a").unlink()
+    project.resume("--now")
+    assert sleeper.wait() == 0
+
+
+def test_time_that_was_spent_before_a_reboot_counts(project):
+    project.script(implement=f"sleep 1.2; echo still here; sleep 0.3; {HOLD}")
+    project.run_until_held()
+    project.reboot()
+    assert project.resume("--budget-time", "1s", code=3)["reason"] == "budget"
+    assert project.calls() == ["implement"]

@@ -85,15 +85,22 @@ def read_exit(folder: Path) -> Exit:
     try:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
-        job, booted_ns = folder / "job.json", int(psutil.boot_time() * 1e9)
-        rebooted = job.exists() and job.stat().st_mtime_ns < booted_ns
-        return Exit("lost", ended_ns=booted_ns if rebooted else 0)
+        return _lost(folder)
     return Exit(
         record["ended"],
         codes=tuple(command["code"] for command in record["commands"]),
         times=tuple(command["seconds"] for command in record["commands"]),
         ended_ns=path.stat().st_mtime_ns,
     )
+
+
+def _lost(folder: Path) -> Exit:
+    """It worked at least until its last output, which counts against a time budget."""
+    if not (job := folder / "job.json").exists():
+        return Exit("lost")
+    began, booted = job.stat().st_mtime, psutil.boot_time()
+    heard = max([began, *(log.stat().st_mtime for log in folder.glob("*.log"))])
+    return Exit("lost", times=(heard - began,), ended_ns=int(booted * 1e9) if began < booted else 0)
 
 
 def supervisor_error(folder: Path) -> str:

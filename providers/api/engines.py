@@ -123,6 +123,7 @@ class _Api(Engine):
 
 class Anthropic(_Api):
     dialect, sdk, usual_key_env = "messages", "anthropic", "ANTHROPIC_API_KEY"
+    account = ("ANTHROPIC_BASE_URL",)
     efforts = ("low", "medium", "high", "xhigh", "max")
     # The newest that genai-prices knows, so that a budget in dollars holds with no config.
     default_model = "claude-sonnet-5-5"
@@ -130,6 +131,7 @@ class Anthropic(_Api):
 
 class OpenAI(_Api):
     dialect, sdk, usual_key_env = "responses", "openai", "OPENAI_API_KEY"
+    account = ("OPENAI_BASE_URL",)
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
     default_model = "gpt-6.2-sol"
 

@@ -25,6 +25,10 @@ _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "requ
 _OVERFLOW_WORDS = re.compile(
     r"prompt is too long|maximum (context|model) length|exceeds? .{0,30}context (limit|size|window)"
 )
+# OpenAI refuses with 429 a request that is larger than a whole minute's allowance.
+_NEVER_FITS = "request too large"
+# Anthropic refuses with 400 once a workspace has spent what it may.
+_SPENDING_CAP = "api usage limits"
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -46,7 +50,9 @@ def classify(body: object, status: int = 200, headers: Mapping[str, str] | None 
     told = said if status == 200 else f"{said} (HTTP {status})"
     if status == 401:
         return Failure("login", told)
-    if status in (402, 429):
+    if status == 429 and _NEVER_FITS in said.lower():
+        return Failure("too_large", told)
+    if status in (402, 429) or (status == 400 and _SPENDING_CAP in said.lower()):
         return Failure("limit", told, max(_resets(headers or {}), default=None))
     if status == 413 or _OVERFLOW_CODES.intersection(codes) or _OVERFLOW_WORDS.search(said.lower()):
         return Failure("too_large", told)

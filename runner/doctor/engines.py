@@ -70,7 +70,7 @@ def _version(player: Player) -> Check:
 def _login(player: Player, values: Values, watcher: Watcher) -> Check:
     """Only a real call shows that a login has not expired. It is a tiny one, as a reviewer."""
     name = f"{player.name} login"
-    chosen = {"name": player.name, "model": player.model}
+    chosen = {"name": player.name, "model": player.model, "effort": player.effort}
     probe = trial.engine_settings(values) | {
         "phases": ["review"],
         "engines": {"default": chosen},
@@ -92,7 +92,7 @@ def _login(player: Player, values: Values, watcher: Watcher) -> Check:
             return Check(
                 name, "warning", cause, f"Runs wait until {run.wake_at}, or use a fallback."
             )
-        case "engine_failed":
+        case str(reason) if reason not in ("round_limit", "verdict_malformed"):
             fix = f"Check the model's name, the network and [adapters.{player.name}]."
             return Check(name, "failed", one_line(run.stop.detail, 400), fix)
     payer = player.engine.payer()

@@ -25,7 +25,7 @@ def build(context: Context) -> Launch:
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    outcome = agent.read_outcome(context, exit, "coder")
+    outcome = agent.read_outcome(context, exit)
     if context.branch.abort_rebase(context.aside_ref):
         context.aside.mkdir(exist_ok=True)
     context.branch.take(context.run.progress.head)

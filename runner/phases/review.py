@@ -40,7 +40,7 @@ def build(context: Context) -> Launch:
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    outcome = agent.read_outcome(context, exit, "reviewer")
+    outcome = agent.read_outcome(context, exit)
     event = _disturbance(context, exit)
     if event is None:
         _export(context).vouch()
