@@ -31,9 +31,7 @@ def start(project, args, prelude=None):
 
 
 def complete(project, args, prelude=None):
-    process = start(project, args, prelude)
-    process.join()
-    return process.exitcode
+    return forking.finish(start(project, args, prelude))
 
 
 def has_run(project):

@@ -1,9 +1,14 @@
 """Starts loopd as a real process, but forked with its libraries loaded, which halves the suite."""
 
+import math
 import multiprocessing
 import os
 import sys
+import threading
+import time
 
+# Starting one process polls all the others, and of two threads that poll one, one is told 255.
+_REAPING = threading.Lock()
 _FORK = multiprocessing.get_context("forkserver")
 _FORK.set_forkserver_preload(
     ["alembic.command", "sqlalchemy.dialects.sqlite", "platformdirs", "pytest", "loopd.cli.main"]
@@ -13,8 +18,21 @@ _FORK.set_forkserver_preload(
 
 def start(args, *, env, cwd, stdin=os.devnull, stdout, stderr, prelude=None):
     process = _FORK.Process(target=_main, args=(args, env, cwd, (stdin, stdout, stderr), prelude))
-    process.start()
+    with _REAPING:
+        process.start()
     return process
+
+
+def finish(process, kill_after=None):
+    """Returns its exit code."""
+    deadline = math.inf if kill_after is None else time.monotonic() + kill_after
+    while True:
+        with _REAPING:
+            if (code := process.exitcode) is not None:
+                return code
+            if time.monotonic() >= deadline:
+                process.kill()
+        time.sleep(0.003)
 
 
 def _main(args, env, cwd, streams, prelude):

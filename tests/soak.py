@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import crashing
+import forking
 from project import Project
 
 CONDITIONS = ("plain", "slow hook", "slow checkout", "slow hook and slow checkout")
@@ -44,12 +45,9 @@ def trial(folder, condition, dice, expected):
     try:
         for attempt in itertools.count():
             process = crashing.start(project, crashing.carry_on(project))
-            process.join(dice.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
-            if process.exitcode is None:
-                process.kill()
-            process.join()
-            if process.exitcode != -signal.SIGKILL:
-                assert process.exitcode == 0
+            code = forking.finish(process, dice.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
+            if code != -signal.SIGKILL:
+                assert code == 0, f"loopd exited with {code}"
                 break
             victims = dice.choice(["loopd alone", "everything"])
             if victims == "everything":
