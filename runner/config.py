@@ -129,6 +129,8 @@ class Sandbox(Table):
 class Config(Table):
     phases: list[str] = DEFAULT_PHASES
     """The phases, in order. `git` always comes last, even if it is left out."""
+    preset: str | None = None
+    """`work-item`, or a folder of prompts and settings, relative to the repository."""
     setup: Commands = []
     """Run once in the new worktree. What they leave there is never committed."""
     copy_: Annotated[list[Annotated[str, AfterValidator(_inside)]], BeforeValidator(_as_list)] = (
