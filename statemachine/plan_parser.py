@@ -73,6 +73,7 @@ def parse_plan(text: str) -> Plan | None:
     if not _MENTION.search(text):
         return None
     clean = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    clean = re.sub(r"\x1b\[[\d;]*+m", "", clean)  # colours, in text copied from a terminal
     if len(clean.encode(errors="replace")) <= MAX_BYTES:
         return _Reader(markdown.read_lines(clean)).plan(text)
     prose = markdown.without_fences(clean)
@@ -201,7 +202,7 @@ class _Reader:
         goal = next((line.text for line in goals[0] if line.text), f"Scope {label}")
         return Scope(
             label=label,
-            title=entry.title or re.sub(f"^{BULLET}", "", goal),
+            title=(entry.title or re.sub(f"^{BULLET}", "", goal)).replace("\xa0", " "),
             text=markdown.source(body),
             commands=tuple(chain(*commands)) if all(commands) else (),
         )
