@@ -1,20 +1,21 @@
 """What a person sees while a run works in their terminal."""
 
 import os
-import select
 import shutil
 import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from loopd.cli import options, screen
+from loopd.cli import asking, options, screen
 from loopd.cli.narration import narrate
-from loopd.runner.watcher import Answer, Watcher
+from loopd.runner.watcher import Answer, PlanAnswer, Watcher
 from loopd.statemachine import events, results
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import Entry
-from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.pipeline import JUDGE_KINDS, Phase
+from loopd.statemachine.plan import Agenda, Plan
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import duration, one_line
 from loopd.storage.journal import user
@@ -77,19 +78,14 @@ class Live(Watcher):
             raise InputError("several runs cannot all ask on one terminal. Add -y.")
 
     def ask(self, phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
-        words: dict[Answer, str] = {"run": "r run y yes", "pause": "p pause n no q quit stop"}
-        words |= {"skip": "s skip"} if phase.optional else {}
-        answers = {word: answer for answer, known in words.items() for word in known.split()}
-        choices = "[R]un, [s]kip or [p]ause" if phase.optional else "[R]un or [p]ause"
-        while True:
-            self._draw("")
-            screen.say(f"{self._label}Next is {phase.name}. {choices}? ", err=True, end="")
-            typed = _read_line(give_up)
-            if not typed:
-                screen.say(err=True)
-                return None if typed is None else "pause"
-            if answer := answers.get(typed.strip().lower() or "run"):
-                return answer
+        self._draw("")
+        return asking.about_phase(phase, give_up)
+
+    def ask_about_plan(
+        self, path: Path, plan: Plan | None, problem: str | None, give_up: Callable[[], bool]
+    ) -> PlanAnswer | None:
+        self._draw("")
+        return asking.about_plan(path, plan, problem, give_up)
 
     def close(self) -> None:
         self._draw("")
@@ -139,25 +135,28 @@ def pause_on_signals(watchers: Sequence[Watcher]) -> None:
 
 
 def _place(run: Run) -> str:
-    if run.kind == "review":
-        latest = run.progress.latest(run.state)
-        answered = latest is not None and run.progress.verdict(run.state) is not None
-        return f"{run.state}, round {(latest.number if latest else 0) + (not answered)}"
-    return f"{run.state}, round {run.progress.round}" if run.progress.round else run.state
+    progress, round = run.progress, run.progress.round
+    if run.kind in JUDGE_KINDS:
+        latest = progress.latest(run.state)
+        round = (latest.number if latest else 0) + (progress.verdict(run.state) is None)
+    parts = [run.state, _scope(progress.agenda), round and f"round {round}"]
+    return ", ".join(part for part in parts if part) if run.kind != "opinion" else run.state
+
+
+def _scope(agenda: Agenda | None) -> str | None:
+    if agenda and agenda.scope:
+        return f"scope {agenda.done + 1}" + (f" of {agenda.total}" if agenda.total else "")
+    return "whole plan" if agenda and agenda.closing else None
 
 
 def _evidence(result: results.Result) -> list[str]:
-    if isinstance(result, results.Reviewed):
-        return [f"- {finding}" for finding in (*result.weakened, *result.verdict.blocking)]
-    return result.tail.splitlines()[-8:] if isinstance(result, results.Gated) else []
-
-
-def _read_line(give_up: Callable[[], bool]) -> str | None:
-    """An empty string means that the terminal has closed."""
-    try:
-        while not select.select([sys.stdin], [], [], 0.2)[0]:
-            if give_up():
-                return None
-        return os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
-    except OSError:
-        return ""
+    match result:
+        case results.Reviewed():
+            return [f"- {finding}" for finding in (*result.weakened, *result.verdict.blocking)]
+        case results.Gated():
+            return result.tail.splitlines()[-8:]
+        case results.Planned(proposal=proposal) | results.Coded(split=proposal) if proposal:
+            scopes = proposal.plan.scopes if proposal.plan else ()
+            errors = proposal.errors.blocking if proposal.errors else ()
+            return [*(f"{s.label}. {s.title}" for s in scopes), *(f"- {error}" for error in errors)]
+    return []

@@ -13,6 +13,8 @@ COMMANDS = {
     "demo": ("demo", "Watch a whole run on a sample project, with no key or network."),
     "init": ("init", "Write a loopd.toml for this repository."),
     "run": ("run", "Carry a task through to a reviewed branch."),
+    "plan": ("plan", "Turn a large task into a reviewed plan."),
+    "review": ("review", "Review existing commits."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
     "pause": ("stop", "Let a run rest, to be resumed later."),
     "cancel": ("stop", "End a run for good, and keep its work."),

@@ -1,8 +1,12 @@
 """An event in a few words, for the live view and for `history`."""
 
+from pathlib import PurePath
+
 from loopd.cli.summary import local_time
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
+from loopd.statemachine.plan import Plan
+from loopd.statemachine.verdict import Verdict
 from loopd.statemachine.wording import count, duration, listing
 
 
@@ -10,7 +14,9 @@ def narrate(event: Event) -> str:
     match event:
         case events.RunCreated():
             origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "
-            return f"{origin or ''}{event.branch} from {event.base[:10]}"
+            product = event.pipeline.product
+            made = event.branch if product == "branch" else f"a {product}"
+            return f"{origin or ''}{made} from {event.base[:10]}"
         case events.StepStarted():
             return _started(event)
         case events.StepEnded():
@@ -20,6 +26,11 @@ def narrate(event: Event) -> str:
             return event.stop.detail
         case events.ChangesAdopted():
             return f"took in the user's changes, now at {event.work.head[:10]}"
+        case events.PlanAccepted():
+            return f"{_shape(event.plan)}, {'as edited by hand' if event.edited else 'accepted'}"
+        case events.ScopeCompleted():
+            met = "; the completion condition holds" * event.fulfilled
+            return f"scope {event.label} is done: {event.title}{met}"
         case events.RunResumed():
             return _resumed(event)
     return ""
@@ -63,23 +74,46 @@ def _ended(event: events.StepEnded) -> str:
 def _result(result: results.Result, event: events.StepEnded) -> str:
     match result:
         case results.Prepared():
-            return "worktree ready" + _undone(result.rewritten)
+            return "ready" + _undone(result.rewritten)
+        case results.Planned():
+            return _proposal(result.proposal)
+        case results.Coded() if result.split:
+            return f"proposes a split: {_proposal(result.split)}"
         case results.Coded() if result.refusal:
             return f"the commit was refused: {result.refusal}"
         case results.Coded():
             return f"the branch is at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
-            said = (
-                f"green in {duration(event.seconds)}" if result.passed else f"red: {result.failure}"
-            )
-            return said + _undone(result.rewritten)
-        case results.Reviewed() if result.verdict.approved:
-            nits = result.verdict.nits
-            return "approved" + (f", with {count(len(nits), 'nit')}" if nits else "")
+            return _gate(result, event.seconds) + _undone(result.rewritten)
         case results.Reviewed():
-            return f"changes requested: {count(len(result.verdict.blocking), 'blocking finding')}"
+            return _verdict(result.verdict)
+        case results.Delivered() if result.tree:
+            kept = f"; the earlier text is in {result.backup}" if result.backup else ""
+            return f"wrote {PurePath(result.description).name}{kept}"
         case results.Delivered():
-            return "branch verified" if result.tree else "the branch has changed since the checks"
+            return "the branch has changed since the checks"
+
+
+def _gate(result: results.Gated, seconds: float) -> str:
+    if not result.passed:
+        return f"red: {result.failure}"
+    return f"green in {duration(seconds)}" if result.receipts else "nothing to run"
+
+
+def _verdict(verdict: Verdict) -> str:
+    if not verdict.approved:
+        return f"changes requested: {count(len(verdict.blocking), 'blocking finding')}"
+    return "approved" + (f", with {count(len(verdict.nits), 'nit')}" if verdict.nits else "")
+
+
+def _proposal(proposal: results.Proposal) -> str:
+    if proposal.plan:
+        return _shape(proposal.plan)
+    return count(len(proposal.errors.blocking) if proposal.errors else 0, "format error")
+
+
+def _shape(plan: Plan) -> str:
+    return "a recurring scope" if plan.recurs else count(len(plan.scopes) or 1, "scope")
 
 
 def _undone(rewritten: tuple[str, ...]) -> str:

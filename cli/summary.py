@@ -3,13 +3,16 @@
 import shlex
 import shutil
 import textwrap
+from collections import Counter
 from datetime import datetime
 
 from loopd.cli import screen
-from loopd.runner.views import View
+from loopd.runner.views import View, open_findings
 from loopd.statemachine import states
 from loopd.statemachine.wording import dollars, duration, one_line
 from loopd.storage import clock
+
+MOST_FINDINGS = 10
 
 
 def one(run: View) -> str:
@@ -17,19 +20,23 @@ def one(run: View) -> str:
     place = f" in {run['phase']}" if run["phase"] and status != states.DONE else ""
     reason = f" ({run['reason']})" if run["reason"] else ""
     heading = f"{run['id']} {screen.safe(run['name'])}: {_status(run)}{place}{reason}"
-    switch = f"git -C {shlex.quote(run['repo'])} switch {shlex.quote(run['branch'])}"
+    looks_at = "diff" if status == states.DONE and run["branch"] else "logs"
     details = [
         ("why", run["detail"]),
         ("until", run["wake_at"] and local_time(run["wake_at"])),
         ("unchecked", " and ".join(f"no {check}" for check in run["unchecked"])),
         ("repo", run["repo"]),
-        ("branch", f"{run['branch']} at {run['head'][:10]}"),
+        ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),
+        ("progress", ": ".join(filter(None, (scope(run), run["scope_title"])))),
         ("round", str(run["round"] or "")),
+        ("findings", _findings(run)),
         ("spent", spent(run["tokens"], run["cost_usd"])),
         ("owner", run["owner"]),
         ("pr text", run["pr_description"]),
-        ("look", f"loopd {'logs' if status != states.DONE else 'diff'} {run['id']}"),
-        ("next", switch if status == states.DONE else run["next"]),
+        ("plan", run["plan"]),
+        ("review", run["review"]),
+        ("look", f"loopd {looks_at} {run['id']}"),
+        ("next", _afterwards(run) if status == states.DONE else run["next"]),
     ]
     return f"{heading}\n{screen.fields(details)}"
 
@@ -53,11 +60,21 @@ def many(runs: list[View]) -> str:
             ": ".join(filter(None, (run["reason"], run["detail"]))), 140
         )
         unchecked = run["unchecked"] and f"unchecked: {', '.join(run['unchecked'])}"
+        place = run["status"] not in states.ENDED and scope(run)
         action = run["status"] != states.CANCELLED and run["next"] and f"next: {run['next']}"
         lines_of_why = textwrap.wrap(why or "", max(shutil.get_terminal_size().columns - 10, 30))
-        notes = (screen.safe(note) for note in (*lines_of_why, unchecked, action) if note)
+        notes = (screen.safe(note) for note in (place, *lines_of_why, unchecked, action) if note)
         shown += [line, *(screen.styled(f"{'':10}{note}", dim=True) for note in notes)]
     return "\n".join(shown)
+
+
+def scope(run: View) -> str | None:
+    if run["scope"] is None:
+        return None
+    place = f"scope {run['scope']}" + (f" of {run['scopes']}" if run["scopes"] else "")
+    if run["scope_title"] is not None:
+        return place
+    return f"{place} is done" + ("" if run["status"] == states.DONE else "; now the whole plan")
 
 
 def spent(tokens: int | None, cost: float | None) -> str:
@@ -67,6 +84,22 @@ def spent(tokens: int | None, cost: float | None) -> str:
 
 def local_time(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _findings(run: View) -> str:
+    tally = Counter(finding["status"] for finding in run["findings"])
+    lines = [", ".join(f"{number} {status}" for status, number in tally.items())]
+    if run["reason"] != "stuck":  # which has listed them, with the answers
+        for finding in open_findings(run)[:MOST_FINDINGS]:
+            place = ":".join(str(part) for part in (finding["file"], finding["line"]) if part)
+            lines.append(f"{finding['id']} {place}".strip() + f": {one_line(finding['issue'])}")
+    return "\n".join(lines)
+
+
+def _afterwards(run: View) -> str | None:
+    if run["branch"]:
+        return shlex.join(["git", "-C", run["repo"], "switch", run["branch"]])
+    return run["plan"] and shlex.join(["loopd", "run", "--repo", run["repo"], "-f", run["plan"]])
 
 
 def _status(run: View) -> str:

@@ -45,8 +45,8 @@ class Agy(Engine):
 
     def how_to_answer(self, call: Call) -> str:
         return (
-            "Give the verdict, and nothing else, as your final answer. If anything above asks for "
-            "a verdict file or a review file, use the answer instead."
+            f"Give the {call.wanted}, and nothing else, as your final answer. If anything above "
+            "asks you to write a file, use the answer instead."
         )
 
     def command(self, call: Call) -> Command:

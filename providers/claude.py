@@ -84,8 +84,8 @@ class Claude(Engine):
 
     def how_to_answer(self, call: Call) -> str:
         return (
-            "Hand in the verdict with the StructuredOutput tool, once. You cannot write files: "
-            "if anything above asks for a verdict file or a review file, use the tool instead."
+            f"Hand in the {call.wanted} with the StructuredOutput tool, once. You cannot write "
+            "files: if anything above asks you to write one, use the tool instead."
         )
 
     def command(self, call: Call) -> Command:

@@ -67,8 +67,8 @@ class Codex(Engine):
 
     def how_to_answer(self, call: Call) -> str:
         return (
-            "Give the verdict, and nothing else, as your last message. You cannot write files: "
-            "if anything above asks for a verdict file or a review file, use the message instead."
+            f"Give the {call.wanted}, and nothing else, as your last message. You cannot write "
+            "files: if anything above asks you to write one, use the message instead."
         )
 
     def command(self, call: Call) -> Command:

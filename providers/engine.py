@@ -107,6 +107,8 @@ class Call:
     """Continue this one rather than start anew."""
     schema: Mapping[str, Any] | None = None
     """The shape of the structured answer that is wanted."""
+    wanted: str = "verdict"
+    """What that answer is called. A planner has a reviewer's role and rights, and gives a plan."""
     budget: Budget = field(default_factory=Budget)
     """What is left of the run's budget."""
 
@@ -150,7 +152,7 @@ class Outcome:
     text: str = ""
     """The agent's last words, or else what went wrong."""
     answer: bytes | None = None
-    """A reviewer's verdict."""
+    """A reviewer's verdict, or a planner's plan."""
     usage: Usage = field(default_factory=Usage)
     """Of this call alone. With no cost in it, loopd works one out from the tokens."""
     model: str | None = None
@@ -187,7 +189,7 @@ class Engine(ABC):
 
     def how_to_answer(self, call: Call) -> str:
         """The sentence that tells a reviewer how to hand in its structured answer."""
-        return f"Write the verdict, and nothing else, to the file {call.result_file}."
+        return f"Write the {call.wanted}, and nothing else, to the file {call.result_file}."
 
     def program(self, role: Role) -> str:
         return self.adapter.executable or self.executable

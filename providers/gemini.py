@@ -77,9 +77,9 @@ class Gemini(Engine):
 
     def how_to_answer(self, call: Call) -> str:
         return (
-            "Give your tools absolute paths. Give the verdict, and nothing else, as your last "
-            "message. You cannot write files: if anything above asks for a verdict file or a "
-            "review file, use the message instead."
+            f"Give your tools absolute paths. Give the {call.wanted}, and nothing else, as your "
+            "last message. You cannot write files: if anything above asks you to write one, use "
+            "the message instead."
         )
 
     def command(self, call: Call) -> Command:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
-from loopd.runner import players, prompts, sections
+from loopd.runner import contracts, exchange, players, sections
 from loopd.runner.context import Context, Launch
 from loopd.runner.prompts import Prompt
 from loopd.statemachine import verdict
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
-from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.pipeline import READER_KINDS, Phase
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Conversation, Usage
 from loopd.statemachine.wording import duration, one_line, plain, shorten
@@ -24,11 +24,15 @@ from loopd.workspace.steps import Exit, Job
 LONGEST_BACKOFF = timedelta(hours=1)
 # An agent that watches the time budget itself gets this long to stop between two turns.
 OVERTIME_SECONDS = 2
-RESULT_FILE = "result.json"
-
-
-def exchange_of(context: Context, role: Role) -> Path:
-    return context.records / ("exchange" if role == "coder" else "review/exchange")
+PLAN_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "plan": {"type": "string", "description": "The whole plan, as Markdown"},
+        "response": {"type": ["string", "null"]},
+        "question": {"type": ["string", "null"]},
+    },
+    "required": ["plan"],
+}
 
 
 def state_of(context: Context, role: Role) -> Path:
@@ -37,30 +41,36 @@ def state_of(context: Context, role: Role) -> Path:
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
     player = context.player or players.first_choice(context.config, phase)
-    role, conversation = player.role, context.run.conversation
-    exchange = exchange_of(context, role)
+    role, conversation = player.rights, context.run.conversation
+    place = exchange.folder(context, role)
+    recurring = contracts.judges_completion(context.run, phase.name)
+    schemas = {
+        "planner": PLAN_SCHEMA,
+        "reviewer": verdict.RECURRING_SCHEMA if recurring else verdict.SCHEMA,
+    }
     call = Call(
         role=role,
         cwd=context.worktree.path if role == "coder" else context.records / "review/code",
-        exchange=exchange,
+        exchange=place,
         state=state_of(context, role),
         prompt_file=context.folder / "prompt.md",
-        result_file=exchange / RESULT_FILE,
-        base=context.run.created.base,
+        result_file=place / exchange.RESULT,
+        base=context.run.review_base,
         model=player.model,
         effort=player.effort,
         conversation=conversation.id
         if conversation and conversation.engine == player.name
         else None,
-        schema=verdict.SCHEMA if role == "reviewer" else None,
+        schema=schemas.get(player.role),
+        wanted="answer" if player.role == "planner" else "verdict",
         budget=context.run.budget_left,
     )
-    return Prompt(context.run, context.inputs, phase.name, player, call, context.records)
+    return Prompt(context, phase.name, player, call)
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:
     call, config, player = prompt.call, context.config, prompt.player
-    _fill_exchange(context, call)
+    exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
     command = player.engine.command(call)
@@ -86,7 +96,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             grace=config.result_grace,
         ),
         {
-            "LOOPD_ROLE": call.role,
+            "LOOPD_ROLE": player.role,
             "LOOPD_ROUND": str(prompt.round),
             "LOOPD_RUN_DIR": str(call.exchange),
             "LOOPD_RESULT_FILE": str(call.result_file),
@@ -97,12 +107,12 @@ def launch(context: Context, prompt: Prompt) -> Launch:
 
 
 def read_outcome(context: Context, exit: Exit) -> Outcome:
-    role: Role = "reviewer" if context.run.kind == "review" else "coder"
+    role: Role = "reviewer" if context.run.kind in READER_KINDS else "coder"
     step, folder, conversation = context.run.step, context.folder, context.run.conversation
     assert step is not None
     errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
     result = files.read_left_by_agent(
-        exchange_of(context, role) / RESULT_FILE, verdict.MAX_BYTES + 1
+        exchange.folder(context, role) / exchange.RESULT, verdict.MAX_BYTES + 1
     )
     reader = _reader(context)
     outcome = reader.outcome(
@@ -188,22 +198,6 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
     passing = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
     return StepFailed(stop=Stop(reason="engine_failed", detail=detail), passing=passing)
-
-
-def _fill_exchange(context: Context, call: Call) -> None:
-    """Nothing that an earlier attempt left may pass for this one's answer."""
-    rounds = context.run.progress.rounds
-    files.write(call.exchange / prompts.TASK_FILE, context.inputs.task)
-    files.write(
-        call.exchange / prompts.FINDINGS_FILE, sections.paragraphs(map(sections.review, rounds))
-    )
-    for round in rounds:
-        if round.answer and call.role == "reviewer":
-            files.write(call.exchange / f"response-round-{round.number}.md", round.answer)
-    if rounds and call.role == "coder":
-        files.write(call.exchange / "verdict.json", rounds[-1].review.verdict.model_dump_json())
-    files.remove(call.result_file)
-    files.remove(call.exchange / prompts.QUESTION_FILE)
 
 
 def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:

@@ -6,11 +6,13 @@ from pathlib import Path
 from loopd.runner import guesses, settings, start
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
+from loopd.runner.pipelines import wants_a_planner
 from loopd.runner.settings import Flags
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import RunResumed
 from loopd.statemachine.records import storable
-from loopd.statemachine.states import PREPARE
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import PLAN, PLAN_REVIEW, PREPARE
 from loopd.statemachine.wording import nearest
 
 
@@ -46,13 +48,26 @@ def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | 
         inputs = replace(
             inputs or context.inputs, messages=(*context.inputs.messages, event.message)
         )
-    known = [PREPARE, *(event.pipeline or context.run.pipeline).names()]
-    if changes.from_phase and changes.from_phase not in known:
-        raise InputError(
-            f"this run has no phase {changes.from_phase!r}.{nearest(changes.from_phase, known)} "
-            f"Its phases are: {', '.join(known)}."
+    if changes.from_phase:
+        _check_start(
+            context.run.but(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
         )
     return event, inputs
+
+
+def _check_start(run: Run, phase: str) -> None:
+    known = [PREPARE, *run.pipeline.names()]
+    if phase not in known:
+        raise InputError(
+            f"this run has no phase {phase!r}.{nearest(phase, known)} "
+            f"Its phases are: {', '.join(known)}."
+        )
+    unplanned = PLAN in known and run.progress.agenda is None
+    if unplanned and phase not in (PREPARE, PLAN, PLAN_REVIEW):
+        raise InputError(
+            f"this run has no accepted plan yet, so it cannot go to {phase}. To settle the plan "
+            f"yourself, edit the file that `loopd status {run.id}` names, and resume."
+        )
 
 
 def frozen(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
@@ -71,10 +86,15 @@ def _reconfigured(
         values = settings.with_flags(settings.from_files(root, changes.config), Flags(**flags))
     if changes.flags.engine not in (None, flags.get("engine")):
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
-    values, _ = guesses.with_guesses(settings.with_flags(values, changes.flags), root)
+    # Whether a run is planned was settled at its start.
+    product, agenda = context.run.pipeline.product, context.run.progress.agenda
+    values = settings.with_flags(values, changes.flags) | {"plan": wants_a_planner(old)}
+    values, _ = guesses.with_guesses(values, root, product, scoped=bool(agenda))
     inputs, pipeline = start.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
         root,
+        product,
+        plan=agenda.plan if agenda else None,
         keep_templates=not changes.config,
     )
     gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}

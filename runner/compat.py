@@ -2,22 +2,28 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loopd.providers.engine import Role
 from loopd.runner import trial
+from loopd.runner.config import Part
 from loopd.runner.settings import Values
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.results import Usage
 from loopd.statemachine.run import Run
+from loopd.statemachine.wording import count
 from loopd.workspace import jail
 
 TASK = (
     "Add the function paginate(items, size) to pages.py. It returns the items as a list of pages "
     "of `size` items each, in order. The last page holds the rest, and no items give no pages."
 )
+LARGE_TASK = (
+    f"{TASK} Then add a command, `python -m pages SIZE`, that prints its input in such pages. Plan "
+    "this as at least two scopes, each with unittest tests and a command as its Verification."
+)
+_APPROVE = """echo '{"verdict": "APPROVED"}' > "$LOOPD_RESULT_FILE" """
 _MODULE = '"""Splits lists into pages."""\n'
 _TESTS = """\
 import unittest
@@ -53,7 +59,7 @@ _WRITE = (
 
 @dataclass(frozen=True)
 class Result:
-    role: Role
+    role: Part
     task: str
     passed: bool | None
     """None if the model could not be reached, which says nothing about it."""
@@ -82,6 +88,8 @@ def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
     )
     yield _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
 
+    yield _planning(common, watcher)
+
     for task, change, approve in (
         ("rejects a broken change", BROKEN, False),
         ("approves a good change", GOOD, True),
@@ -107,15 +115,32 @@ def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
         )
 
 
-def roles(results: list[Result]) -> dict[Role, bool | None]:
-    found: dict[Role, bool | None] = {}
+def _planning(common: Values, watcher: Watcher) -> Result:
+    """A script approves whatever is valid, so that this tries the planner alone."""
+    clerk = {"command": ["/bin/sh", "-c", _APPROVE]}
+    planning = {
+        "max_rounds": 2,
+        "engines": common["engines"] | {"reviewer": {"name": "sample-reviewer"}},
+        "adapters": common.get("adapters", {}) | {"sample-reviewer": clerk},
+    }
+    if not jail.is_available():
+        planning["sandbox"] = common["sandbox"] | {"reviewer": "off"}
+    run = trial.of_sample({"pages.py": _MODULE}, LARGE_TASK, common | planning, watcher, "plan")
+    scopes = run.progress.agenda.plan.scopes if run.progress.agenda else ()
+    sound = len(scopes) >= 2 and all(scope.commands for scope in scopes)
+    result = _result("planner", "writes a valid plan with checks to run", run, passed=sound)
+    return replace(result, detail=result.detail or count(len(scopes), "scope"))
+
+
+def roles(results: list[Result]) -> dict[Part, bool | None]:
+    found: dict[Part, bool | None] = {}
     for role in dict.fromkeys(result.role for result in results):
         marks = {result.passed for result in results if result.role == role}
         found[role] = False if False in marks else None if None in marks else True
     return found
 
 
-def _result(role: Role, task: str, run: Run, *, passed: bool) -> Result:
+def _result(role: Part, task: str, run: Run, *, passed: bool) -> Result:
     detail = run.stop.detail
     if verdict := run.progress.verdict("review"):
         detail = (

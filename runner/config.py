@@ -9,9 +9,15 @@ from typing import Annotated, Any, Literal
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from loopd.providers.engine import Adapter, Role
+from loopd.providers.engine import Adapter
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
+Part = Literal["coder", "planner", "reviewer"]
+# The keys of [engines] that a part's phase falls back on, weakest first.
+_LINEAGE = {
+    "plan": ("coder", "implement", "planner"),
+    **dict.fromkeys(("plan_review", "review_draft", "review_judge"), ("reviewer", "review")),
+}
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 
@@ -55,6 +61,12 @@ def _pattern(pattern: str) -> str:
     pattern = pattern.removeprefix(".") if pattern.startswith("./") else pattern
     GitIgnoreSpec.from_lines([pattern])
     return pattern
+
+
+def _not_one(rounds: int) -> int:
+    if rounds == 1:
+        raise ValueError("should be at least 2, so that the coder gets to answer; or 0")
+    return rounds
 
 
 def _nothing_yet(value: list[Any]) -> list[Any]:
@@ -131,6 +143,8 @@ class Config(Table):
     """The phases, in order. `git` always comes last, even if it is left out."""
     preset: str | None = None
     """`work-item`, or a folder of prompts and settings, relative to the repository."""
+    plan: bool = Field(False, strict=True)
+    """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
     setup: Commands = []
     """Run once in the new worktree. What they leave there is never committed."""
     copy_: Annotated[list[Annotated[str, AfterValidator(_inside)]], BeforeValidator(_as_list)] = (
@@ -144,7 +158,11 @@ class Config(Table):
     docs_paths: Patterns = ["*.md", "docs/**"]
     """A coder's change to these alone keeps an approval. The gate still runs again."""
     max_rounds: Positive = 3
-    """Verdicts before a run that is still rejected blocks."""
+    """Verdicts before a run that is still rejected blocks: for a plan, and for each scope."""
+    stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_not_one)] = 3
+    """Verdicts that may raise one finding, or bring no new low in their number. 0 never stops."""
+    max_scopes: Positive = 20
+    """Times that a recurring scope may run before its completion condition is confirmed."""
     max_gate_fixes: Count = 3
     """Repairs in a row of a red gate, or of a commit that a hook refuses."""
     verdict_retries: Count = 1
@@ -177,10 +195,10 @@ class Config(Table):
     adapters: dict[str, Adapter] = {}
     phase: dict[str, CustomPhase] = {}
 
-    def choice(self, phase: str, role: Role) -> Choice:
+    def choice(self, phase: str, part: Part) -> Choice:
         """A phase wins over its role, which wins over the default."""
         chosen = Choice()
-        for key in ("default", role, phase):
+        for key in ("default", *_LINEAGE.get(phase, (part,)), phase):
             if entry := self.engines.get(key):
                 changes = {field: getattr(entry, field) for field in entry.model_fields_set}
                 chosen = entry if entry.name else chosen.model_copy(update=changes)

@@ -8,6 +8,7 @@ from pathlib import Path
 from loopd.runner.inputs import Inputs
 from loopd.runner.players import Player
 from loopd.statemachine.events import StepStarted
+from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
@@ -45,6 +46,12 @@ class Context:
     def number(self) -> int:
         """Of the step in flight, or else of the next one."""
         return self.run.step.step if self.run.step else self.run.steps + 1
+
+    @property
+    def phase(self) -> Phase:
+        phase = self.run.pipeline.phase(self.run.state)
+        assert phase is not None
+        return phase
 
     @property
     def folder(self) -> Path:

@@ -79,7 +79,11 @@ def fork(
     amended = absorb(parent, change)
     event = parent.created.but(
         **start.identity(
-            database.home, context.repository, name or f"{parent.created.name[:90]}-fork", branch
+            database.home,
+            context.repository,
+            name or f"{parent.created.name[:90]}-fork",
+            branch,
+            parent.pipeline.product,
         ),
         pipeline=amended.pipeline,
         interactive=amended.interactive,

@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from loopd.runner import agent, tidying, work
+from loopd.runner import agent, plans, tidying, work
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
@@ -78,9 +78,11 @@ class Driver:
             self._record(events.WorktreeLost())
         elif run.checked_out and (adopted := work.adopt(self.context)):
             self._record(adopted, user())
+        elif milestone := plans.milestone(self.context):
+            self._pass(milestone)
         elif limit := limit_reached(run) or self.roster.cast(self.context):
             self._record(limit)
-        elif run.interactive and run.state != self.agreed:
+        elif run.interactive and run.checked_out and run.state != self.agreed:
             self._ask()
         else:
             self._start_step()
@@ -111,7 +113,7 @@ class Driver:
         context = self.context
         exit = self.flight.follow(step, self._show, self._is_urgent)
         tidying.clear_the_field(context)
-        if context.worktree.exists:
+        if context.worktree.exists or self.run.pipeline.product != "branch":
             event = self._bounded(PHASES[self.run.kind].conclude(context, exit), exit)
         else:
             event = events.WorktreeLost(work=work.of_open_step(context))
@@ -171,6 +173,14 @@ class Driver:
 
     def _show(self, lines: Sequence[str]) -> None:
         self.watcher.activity(self.run, [self.context.secrets.mask(line) for line in lines])
+
+    def _pass(self, milestone: Event) -> None:
+        if self.run.interactive and not isinstance(milestone, events.ScopeCompleted):
+            if answer := plans.consult(self.context, self.watcher, lambda: bool(self._request())):
+                self._record(answer, user())
+        else:
+            edited = isinstance(milestone, events.PlanAccepted) and milestone.edited
+            self._record(milestone, user() if edited else DRIVER)
 
     def _ask(self) -> None:
         answer: str | None = "run"

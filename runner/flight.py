@@ -45,6 +45,7 @@ class Flight:
             "PWD": job.cwd,
             "LOOPD_RUN_ID": run.id,
             "LOOPD_PHASE": run.state,
+            "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
             "LOOPD_SLOT": str(self._slot[0]),
             **changes,
             **processes.marker(run.id, "step"),

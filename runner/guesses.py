@@ -7,18 +7,23 @@ from loopd.runner import detect, settings
 from loopd.runner.pipelines import ROLES, agent_phases, pipeline_of
 from loopd.runner.settings import Values
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.pipeline import Product
 
 
-def with_guesses(values: Values, repo: Path) -> tuple[Values, list[str]]:
+def with_guesses(
+    values: Values, repo: Path, product: Product = "branch", *, scoped: bool = False
+) -> tuple[Values, list[str]]:
     """Fill in the engine and the gate if the config names none, and say what was chosen."""
-    values, about_engine = with_engine(values)
-    values, about_gate = with_gate(values, repo)
+    values, about_engine = with_engine(values, product, scoped=scoped)
+    values, about_gate = with_gate(values, repo) if product == "branch" else (values, [])
     return values, about_engine + about_gate
 
 
-def with_engine(values: Values) -> tuple[Values, list[str]]:
+def with_engine(
+    values: Values, product: Product = "branch", *, scoped: bool = False
+) -> tuple[Values, list[str]]:
     config = settings.validate(values, "the config")
-    phases = agent_phases(pipeline_of(config))
+    phases = agent_phases(pipeline_of(config, product, scoped=scoped))
     named = all(config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
     if named or not (installed := registry.installed()):
         return values, []

@@ -2,14 +2,15 @@
 
 import re
 
-from loopd.providers.engine import Role
-from loopd.runner.config import Config
+from loopd.runner.config import Config, Part
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError
-from loopd.statemachine.pipeline import Budget, Kind, Phase, Pipeline
+from loopd.statemachine.pipeline import Budget, Kind, Phase, Pipeline, Product
 from loopd.statemachine.wording import nearest
 
 BUILT_IN: dict[str, Kind] = {
+    "plan": "plan",
+    "plan_review": "plan_review",
     "implement": "agent",
     "gate": "gate",
     "review": "review",
@@ -17,20 +18,40 @@ BUILT_IN: dict[str, Kind] = {
     "docs": "agent",
     "git": "git",
 }
-ROLES: dict[Kind, Role] = {"agent": "coder", "address": "coder", "review": "reviewer"}
-_ENGINE_KEYS = ("default", "coder", "planner", "reviewer", "plan", "plan_review")
-_RESERVED = (*BUILT_IN, *states.STATUSES, states.PREPARE, *_ENGINE_KEYS)
+# Further reviewers that need only be named in `phases`. A [phase.NAME] may also redefine them.
+SPECIALISTS = ("security", "api-compat", "test-quality")
+ROLES: dict[Kind, Part] = {
+    "plan": "planner",
+    "plan_review": "reviewer",
+    "agent": "coder",
+    "address": "coder",
+    "review": "reviewer",
+    "opinion": "reviewer",
+}
+_PLAN = Phase(name=states.PLAN, kind="plan")
+_PLAN_REVIEW = Phase(name=states.PLAN_REVIEW, kind="plan_review")
+_DELIVER = Phase(name=states.DELIVER, kind="deliver")
+_OPINIONS = (states.REVIEW_DRAFT, states.REVIEW_JUDGE)
+_READ_ONLY: dict[Product, tuple[Phase, ...]] = {
+    "plan": (_PLAN, _PLAN_REVIEW, _DELIVER),
+    "review": (*(Phase(name=name, kind="opinion") for name in _OPINIONS), _DELIVER),
+}
+_ENGINE_KEYS = ("default", "coder", "planner", "reviewer", *_OPINIONS)
+_RESERVED = (
+    *BUILT_IN, *_ENGINE_KEYS, *states.STATUSES, states.PREPARE, states.NEXT_SCOPE, states.DELIVER,
+)  # fmt: skip
 
 
-def pipeline_of(config: Config) -> Pipeline:
+def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = False) -> Pipeline:
+    """`scoped` is for a task that is a plan already."""
     _check_names(config)
-    names = [name for name in config.phases if name != states.GIT]
-    names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
-    phases = [_phase(name, config) for name in names]
     return Pipeline(
-        phases=tuple(p for p in phases if p.kind != "gate" or config.gate_commands(p.name)),
+        phases=_READ_ONLY.get(product) or _to_a_branch(config, scoped),
+        product=product,
         repairs=states.ADDRESS in config.phases,
         max_rounds=config.max_rounds,
+        stuck_rounds=config.stuck_rounds,
+        max_scopes=config.max_scopes,
         max_gate_fixes=config.max_gate_fixes,
         verdict_retries=config.verdict_retries,
         retries=config.retries,
@@ -46,12 +67,45 @@ def agent_phases(pipeline: Pipeline) -> list[Phase]:
     return [phase for phase in agents if pipeline.repairs or phase.kind != "address"]
 
 
+def wants_a_planner(config: Config) -> bool:
+    return config.plan or states.PLAN in config.phases
+
+
+def _to_a_branch(config: Config, scoped: bool) -> tuple[Phase, ...]:
+    placed = (states.PLAN, states.PLAN_REVIEW, states.GIT)
+    names = [name for name in config.phases if name not in placed]
+    names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
+    phases = [_phase(name, config) for name in names]
+    phases = [p for p in phases if p.kind != "gate" or config.gate_commands(p.name)]
+    if planner := [_PLAN] * wants_a_planner(config):
+        return (*planner, *_in_scopes(phases))
+    return _in_scopes(phases) if scoped else tuple(phases)
+
+
+def _in_scopes(phases: list[Phase]) -> tuple[Phase, ...]:
+    """Each scope goes through the phases before `next_scope`. The rest, like `docs`, run once."""
+    names = [phase.name for phase in phases]
+    if states.IMPLEMENT not in names:
+        raise InputError("a plan's scopes need the phase `implement`. Add it to `phases`.")
+    address = phases.pop(names.index(states.ADDRESS))
+    coder = next(n for n, phase in enumerate(phases) if phase.name == states.IMPLEMENT)
+    if states.GATE not in names:
+        phases.insert(coder + 1, Phase(name=states.GATE, kind="gate", bare=True))
+    checks = [n for n, phase in enumerate(phases) if phase.name in (states.GATE, "review")]
+    end = next(
+        n for n, p in enumerate(phases) if n > max(coder, *checks) and p.kind in ("agent", "git")
+    )
+    turn = Phase(name=states.NEXT_SCOPE, kind="next_scope")
+    # `plan_review` also judges the splits that a coder proposes.
+    return (_PLAN_REVIEW, *phases[:end], address, turn, *phases[end:])
+
+
 def _phase(name: str, config: Config) -> Phase:
     if custom := config.phase.get(name):
         return Phase(
             name=name, kind=custom.kind, optional=custom.kind == "agent" and custom.optional
         )
-    return Phase(name=name, kind=BUILT_IN[name], optional=name == "docs")
+    return Phase(name=name, kind=BUILT_IN.get(name, "review"), optional=name == "docs")
 
 
 def _check_names(config: Config) -> None:
@@ -61,7 +115,7 @@ def _check_names(config: Config) -> None:
                 f"[phase.{name}]: choose another name, of letters, digits, - and _, "
                 "that loopd does not use itself."
             )
-    known = [*BUILT_IN, *config.phase]
+    known = list(dict.fromkeys([*BUILT_IN, *SPECIALISTS, *config.phase]))
     for name in config.phases:
         if name not in known:
             raise InputError(

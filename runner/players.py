@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopd.providers import registry
 from loopd.providers.engine import Engine, Role
-from loopd.runner.config import Choice, Config, Fallback
+from loopd.runner.config import Choice, Config, Fallback, Part
 from loopd.runner.pipelines import ROLES, agent_phases
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.pipeline import Phase
@@ -23,11 +23,15 @@ class Unavailable(InputError):
 class Player:
     name: str
     kind: str
-    role: Role
+    role: Part
     engine: Engine
     model: str | None
     effort: str | None
     jailed: bool
+
+    @property
+    def rights(self) -> Role:
+        return rights_of(self.role)
 
     @property
     def login(self) -> str:
@@ -39,13 +43,19 @@ class Player:
         return f"{self.name}:{digest[:8]}"
 
 
+def rights_of(part: Part) -> Role:
+    """To an engine a planner is a reviewer, so that no adapter can take it for a coder."""
+    return "coder" if part == "coder" else "reviewer"
+
+
 def first_choice(config: Config, phase: Phase) -> Player:
     role = ROLES[phase.kind]
     return player(config, config.choice(phase.name, role), role)
 
 
-def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
+def player(config: Config, choice: Choice | Fallback, part: Part) -> Player:
     """Checked for its role, and ready to start."""
+    role = rights_of(part)
     if choice.name is None:
         raise Unavailable(
             f"found no coding agent or API key (loopd looks for: {', '.join(registry.BUILT_IN)}). "
@@ -60,7 +70,7 @@ def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
         jailed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
     if jailed and not jail.is_available():
         raise Unavailable(
-            f"as a {role}, {choice.name!r} is to run in loopd's jail, and this system has no "
+            f"as a {part}, {choice.name!r} is to run in loopd's jail, and this system has no "
             f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{role} = "off" in '
             "loopd.toml."
         )
@@ -71,7 +81,7 @@ def player(config: Config, choice: Choice | Fallback, role: Role) -> Player:
             f"the engine {choice.name!r} needs a model. Name one with --model, or with `model` "
             f"under [adapters.{choice.name}]."
         )
-    return Player(choice.name, kind, role, engine, model, choice.effort, jailed)
+    return Player(choice.name, kind, part, engine, model, choice.effort, jailed)
 
 
 def candidates(config: Config, run: Run, phase: Phase) -> list[Player]:
@@ -85,7 +95,9 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[Player]:
     return found
 
 
-def _in_the_other_role(config: Config, run: Run, role: Role) -> set[str | None]:
-    others = [phase for phase in agent_phases(run.pipeline) if ROLES[phase.kind] != role]
-    so_far = run.progress.reviewers if role == "coder" else run.progress.coders
+def _in_the_other_role(config: Config, run: Run, part: Part) -> set[str | None]:
+    """A planner is on the coder's side."""
+    judging = part == "reviewer"
+    others = [p for p in agent_phases(run.pipeline) if (ROLES[p.kind] == "reviewer") != judging]
+    so_far = run.progress.coders if judging else run.progress.reviewers
     return {*so_far, *(config.choice(phase.name, ROLES[phase.kind]).name for phase in others)}

@@ -5,43 +5,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopd.providers.engine import Call
-from loopd.runner import sections, templating
-from loopd.runner.config import shown
-from loopd.runner.inputs import Inputs
+from loopd.runner import checks, contracts, exchange, plan_notes, sections, templating
+from loopd.runner.context import Context
 from loopd.runner.players import Player
 from loopd.runner.sections import SECTION, bullets, fenced, paragraphs
+from loopd.statemachine.progress import Round
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import listing, shorten
-
-# The files in an exchange folder.
-TASK_FILE = "task.md"
-FINDINGS_FILE = "findings.md"
-QUESTION_FILE = "question.md"
-MESSAGE_FILE = "commit-message.txt"
-DIFF_FILE = "changes.diff"
-INDEX_FILE = "changed-files.txt"
-DELTA_FILE = "since-last-review.diff"
-
-_VERDICT_EXAMPLE = (
-    '{"verdict": "CHANGES_REQUESTED", "summary": "...", '
-    '"blocking": [{"file": "a.py", "line": 42, "issue": "..."}], "nits": []}'
-)
+from loopd.statemachine.wording import shorten
 
 
 @dataclass(frozen=True)
 class Prompt:
-    run: Run
-    inputs: Inputs
+    context: Context
     phase: str
     player: Player
     call: Call
-    records: Path
     weakened: Sequence[str] = ()
     uncommitted: Sequence[str] = ()
 
     @property
+    def run(self) -> Run:
+        return self.context.run
+
+    @property
     def reviewing(self) -> bool:
-        return self.call.role == "reviewer"
+        return self.player.role == "reviewer"
 
     @property
     def round(self) -> int:
@@ -52,46 +40,55 @@ class Prompt:
         return latest.number + 1 if latest else 1
 
     def render(self) -> str:
-        template, values = self.inputs.templates[self.phase], self._values()
-        body = templating.fill(template, values)
-        notes = self._unplaced(templating.used_in(template), values)
+        context, values = self.context, self._values()
+        template = context.inputs.templates[self.phase]
+        parts = [
+            plan_notes.lead(context, self.phase),
+            templating.fill(template, values),
+            *self._unplaced(templating.used_in(template), values),
+            *plan_notes.notes(context, self.phase),
+        ]
         if self.call.conversation:
-            body, notes = "You were interrupted. See what state things are in, and carry on.", []
-        notes += self._reviewer_notes() if self.reviewing else self._coder_notes()
-        contract = self._reviewer_contract() if self.reviewing else self._coder_contract()
+            parts = ["You were interrupted. See what state things are in, and carry on."]
+        parts += self._reviewer_notes() if self.reviewing else []
+        parts += self._coder_notes() if self.player.role == "coder" else []
+        contract = contracts.contract(context, self.phase, self.player, self.call, self.round)
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
-        return (
-            paragraphs([f"# loopd: {self.phase}", body, *notes, self._guidance(), contract]) + "\n"
-        )
+        return paragraphs([f"# loopd: {self.phase}", *parts, self._guidance(), contract]) + "\n"
+
+    def _rounds(self) -> list[Round]:
+        """A reviewer sees its own past, so that several reviewers stay independent."""
+        rounds = self.run.progress.rounds
+        if self.run.pipeline.product == "review":
+            return list(rounds)
+        return [r for r in rounds if (r.phase == self.phase if self.reviewing else r.is_open)]
 
     def _values(self) -> dict[str, str]:
-        run, config, exchange = self.run, self.inputs.config, self.call.exchange
-        gates = [c for gate in run.pipeline.names("gate") for c in config.gate_commands(gate)]
-        rounds = [round for round in run.progress.rounds if self.reviewing or round.is_open]
-        latest, source = run.progress.latest(self.phase), self.inputs.task_path
+        run, inputs, place = self.run, self.context.inputs, self.call.exchange
+        gates = checks.all_commands(self.context)
+        latest, source = run.progress.latest(self.phase), inputs.task_path
+        coding = self.player.role == "coder"
         return {
-            "TASK": self.inputs.task,
-            "TASK_FILE": str(exchange / TASK_FILE),
+            "TASK": inputs.task,
+            "TASK_FILE": str(place / exchange.TASK),
             "TASK_NAME": run.created.name,
-            "TASK_DIR": str(exchange),
+            "TASK_DIR": str(place),
             "TASK_CONTEXT": f"The task comes from the file {Path(source).name}." if source else "",
             "BRANCH": run.created.branch,
             "BASE_BRANCH": run.created.base_branch,
             "REPO": str(self.call.cwd),
-            "REMOTE": config.remote,
-            "RUN_DIR": str(exchange),
-            "GATE_COMMANDS": fenced("\n".join(map(shown, gates))) if gates else "(There are none.)",
+            "REMOTE": inputs.config.remote,
+            "RUN_DIR": str(place),
+            "GATE_COMMANDS": fenced("\n".join(gates)) if gates else "(There are none.)",
             "GATE_STATUS": sections.gate_status(
-                run, logs=None if self.reviewing else str(self.records)
+                run, logs=str(self.context.records) if coding else None
             ),
             "ROUND": str(self.round),
             "MAX_ROUNDS": str(max(run.pipeline.max_rounds, self.round)),
-            "FINDINGS": sections.reviews(rounds, str(exchange / FINDINGS_FILE)),
-            "SINCE_SHA": latest.review.head if latest else run.created.base,
-            "VERDICT_FILE": str(
-                self.call.result_file if self.reviewing else exchange / "verdict.json"
-            ),
-            "REVIEW_FILE": str(exchange / ("review.md" if self.reviewing else FINDINGS_FILE)),
+            "FINDINGS": sections.reviews(self._rounds(), str(place / exchange.FINDINGS)),
+            "SINCE_SHA": latest.review.head if latest else run.review_base,
+            "VERDICT_FILE": str(place / exchange.VERDICT if coding else self.call.result_file),
+            "REVIEW_FILE": str(place / (exchange.FINDINGS if coding else "review.md")),
         }
 
     def _unplaced(self, used: set[str], values: dict[str, str]) -> list[str | None]:
@@ -100,8 +97,8 @@ class Prompt:
         red = any(not gate.passed for gate in progress.gates.values())
         needed = {
             "TASK": ("Task", "TASK_FILE" not in used),
-            "GATE_STATUS": ("The checks", red or self.reviewing),
-            "FINDINGS": ("Findings", any(self.reviewing or r.is_open for r in progress.rounds)),
+            "GATE_STATUS": ("The checks", red or self.phase in self.run.pipeline.names("review")),
+            "FINDINGS": ("Findings", bool(self._rounds())),
         }
         return [
             f"## {heading}\n\n{values[name]}"
@@ -151,51 +148,10 @@ class Prompt:
     def _guidance(self) -> str | None:
         if not (guidance := paragraphs(self.run.progress.guidance)):
             return None
-        for masked, whole in zip(self.run.brief.messages, self.inputs.messages, strict=False):
+        sealed = self.context.inputs.messages
+        for masked, whole in zip(self.run.brief.messages, sealed, strict=False):
             guidance = guidance.replace(masked, whole)
         return (
             "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
             + shorten(guidance, 4 * SECTION)
         )
-
-    def _coder_contract(self) -> str:
-        exchange, created = self.call.exchange, self.run.created
-        protect = self.inputs.config.protect
-        rules = [
-            f"Work only in {self.call.cwd}, a git worktree on the branch {created.branch}. "
-            f"`git diff {created.base}` shows the change so far. The task is also in "
-            f"{exchange / TASK_FILE}.",
-            "loopd commits what you leave there. Write the commit message, in the project's style, "
-            f"to {exchange / MESSAGE_FILE}.",
-            "Do not push, stash, switch branches or rewrite history: the repository is shared with "
-            "the user. Background processes are ended when you finish.",
-            self.player.jailed
-            and "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
-            "can show things, but cannot stage or commit.",
-            protect and f"Do not change these protected paths: {listing(protect, 50)}.",
-            self.run.leftovers
-            and f"Setup made these, which are never committed: {listing(self.run.leftovers, 20)}.",
-            any(round.is_open for round in self.run.progress.rounds)
-            and f"Write your answers to the findings, and any rebuttal, to "
-            f"{exchange}/response-round-{self.round}.md.",
-            "If you cannot go on without a decision that only the user can make, write the "
-            f"question to {exchange / QUESTION_FILE} and stop. The run may then wait for hours.",
-        ]
-        return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"
-
-    def _reviewer_contract(self) -> str:
-        exchange = self.call.exchange
-        rules = [
-            f"The code with the change applied is in {self.call.cwd}. It is a plain copy without "
-            "git, and you may only read it.",
-            f"The whole change is in {exchange / DIFF_FILE}, and {exchange / INDEX_FILE} says at "
-            "which line of it each file starts.",
-            self.round > 1
-            and f"What has changed since your last verdict is in {exchange / DELTA_FILE}.",
-            f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
-            "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
-            "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
-            "If you cannot read the change, do not approve: report that as a blocking finding.",
-            self.player.engine.how_to_answer(self.call),
-        ]
-        return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"

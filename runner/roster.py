@@ -62,13 +62,9 @@ class Roster:
         return event
 
     def _first_free(self, context: Context) -> tuple[Player | None, list[Hold]]:
-        phase, in_force = (
-            context.run.pipeline.phase(context.run.state),
-            holds.in_force(self._database),
-        )
-        assert phase is not None
+        in_force = holds.in_force(self._database)
         held: list[Hold] = []
-        for player in players.candidates(context.config, context.run, phase):
+        for player in players.candidates(context.config, context.run, context.phase):
             hold = in_force.get(player.login)
             if hold is None or hold in self._on_trial:
                 return player, held

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from loopd.statemachine.results import Gated, Round
+from loopd.statemachine.progress import Round
+from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import duration, listing, shorten
 
@@ -49,6 +50,8 @@ def gate_status(run: Run, *, logs: str | None = None) -> str:
 
 
 def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
+    if gate.passed and not gate.receipts:
+        return f"`{name}` had nothing to run, so it has not tested the change."
     if gate.passed:
         rewritten = (
             f"It rewrote {listing(gate.rewritten)}; that was undone." if gate.rewritten else None
@@ -59,19 +62,19 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
         False: "It is already red on the base commit, so the cause may be older than this change. "
         "It must pass all the same.",
         None: None,
-    }[run.progress.baselines.get(name)]
+    }[None if gate.scope else run.progress.baselines.get(name)]
     whole = f"The whole output is in {logs}/{gate.log}." if logs and gate.log else None
     return paragraphs([f"FAILED: {gate.failure}.", on_base, fenced(gate.tail), whole])
 
 
 def review(round: Round) -> str:
     verdict = round.review.verdict
-    numbered = [f"{n}. {_indented(finding)}" for n, finding in enumerate(verdict.blocking, start=1)]
+    blocking = bullets(verdict.blocking, most=len(verdict.blocking))
     return paragraphs(
         [
             f"### Round {round.number} of `{round.phase}`: {verdict.verdict}",
             shorten(verdict.summary, ITEM),
-            "Blocking:\n" + "\n".join(numbered) if numbered else None,
+            blocking and f"Blocking:\n{blocking}",
             "Nits:\n" + bullets(verdict.nits) if verdict.nits else None,
             _answer(round.answer),
         ]
@@ -95,7 +98,7 @@ def reviews(rounds: Sequence[Round], whole: str) -> str:
 def _answer(answer: str | None) -> str | None:
     if answer is None:
         return None
-    return f"The coder's answer:\n{fenced(answer)}" if answer else "The coder gave no answer."
+    return f"The answer:\n{fenced(answer)}" if answer else "There was no answer."
 
 
 def _indented(item: object) -> str:

@@ -1,4 +1,4 @@
-"""Reads and merges config: flags win over the repository's file, which wins over the user's."""
+"""Reads and merges config. The order is: flags, the repository's file, a preset's, the user's."""
 
 import os
 import tomllib
@@ -11,7 +11,7 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from loopd.providers.engine import Adapter, Rates
-from loopd.runner import config, textfile
+from loopd.runner import config, presets, textfile
 from loopd.runner.config import Config
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import nearest
@@ -42,6 +42,9 @@ class Flags:
     budget_usd: float | None = None
     budget_tokens: int | None = None
     budget_time: str | None = None
+    preset: str | None = None
+    plan: bool | None = None
+    max_scopes: int | None = None
 
     def given(self) -> Values:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -54,15 +57,26 @@ def user_file() -> Path:
     ) / "config.toml"
 
 
-def from_files(repo: Path, explicit: Path | None) -> Values:
-    values: Values = {}
-    for path in (user_file(), explicit or repo / FILE_NAME):
-        if path.exists() or path == explicit:
-            values = _merged(values, _read(path, repo))
+def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> Values:
+    """`preset` is the flag, which wins over the files' key."""
+    users, own = (
+        _read(path, repo) if path.exists() or path == explicit else {}
+        for path in (user_file(), explicit or repo / FILE_NAME)
+    )
+    defaults = of_preset((users | own).get("preset") if preset is None else preset, repo)
+    return merged(merged(users, defaults), own)
+
+
+def of_preset(name: str | None, repo: Path) -> Values:
+    folder = presets.folder(name, repo)
+    if not (folder and isfile(path := folder / FILE_NAME)):
+        return {}
+    if "preset" in (values := _read(path, repo)):
+        raise InputError(f"{path}: a preset cannot name another. Take `preset` out of this file.")
     return values
 
 
-def _merged(lower: Values, upper: Values) -> Values:
+def merged(lower: Values, upper: Values) -> Values:
     tables = {key: lower[key] | upper[key] for key in _TABLES if key in lower and key in upper}
     return lower | upper | tables
 

@@ -10,22 +10,24 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from loopd.runner import agent, guesses, players, preflight, settings, templating, textfile
+from loopd.runner import agent, guesses, plans, players, preflight, settings, templating, textfile
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
-from loopd.runner.pipelines import agent_phases, pipeline_of
+from loopd.runner.pipelines import agent_phases, pipeline_of, wants_a_planner
 from loopd.runner.settings import Flags, Values
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.fold import absorb
-from loopd.statemachine.pipeline import Brief, Pipeline
+from loopd.statemachine.pipeline import Brief, Pipeline, Product
+from loopd.statemachine.plan import Agenda, Plan
+from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
 from loopd.statemachine.secrets import Secrets
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import BranchTaken, Journal
 from loopd.workspace import files
-from loopd.workspace.repository import Repository
+from loopd.workspace.repository import Base, Repository
 
 LONGEST_NAME = 100
 
@@ -44,6 +46,9 @@ class Order:
     interactive: bool = False
     values: Values | None = None
     """Config to use in place of any file."""
+    product: Product = "branch"
+    span: tuple[Base, Base] | None = None
+    """For a review: the commit before the first one to review, and the last."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,12 @@ class Draft:
         return self.inputs.secrets(Path(self.event.repo))
 
     def prompts(self) -> dict[str, str]:
-        context = Context(self.home, absorb(None, self.event), self.inputs)
-        phases = agent_phases(self.event.pipeline)
-        return {p.name: context.secrets.mask(agent.prompt_for(context, p).render()) for p in phases}
+        run, found = absorb(None, self.event), {}
+        for phase in agent_phases(run.pipeline):
+            if phase.kind != "plan_review" or run.pipeline.names("plan"):
+                context = Context(self.home, run.but(state=phase.name), self.inputs)
+                found[phase.name] = self.secrets.mask(agent.prompt_for(context, phase).render())
+        return found
 
     def create(self, database: Database) -> Journal:
         event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
@@ -90,17 +98,24 @@ def draft(home: Home, order: Order) -> Draft:
         order.values or settings.from_files(repository.root, order.config), order.flags
     )
     config = settings.validate(values, "the config")
-    base = repository.base(config.base_branch, config.remote)
-    values, notes = guesses.with_guesses(values, repository.root)
+    base, head = order.span or [repository.base(config.base_branch, config.remote)] * 2
+    plan = None
+    if order.product == "branch" and not wants_a_planner(config):
+        plan = plans.of_task(task, str(order.task_path or "the task"))
+    values, notes = guesses.with_guesses(values, repository.root, order.product, scoped=bool(plan))
     source = storable(str(order.task_path.resolve())) if order.task_path else None
     inputs, pipeline = checked_inputs(
-        Inputs(task, values, order.flags.given(), {}, source), repository.root
+        Inputs(task, values, order.flags.given(), {}, source),
+        repository.root,
+        order.product,
+        plan=plan,
     )
+    agenda = plan and Agenda(plan=plan, base=base.commit, base_tree=base.tree)
 
     title = inputs.secrets(repository.root).mask(textfile.title(task))
     name = order.name or slug(order.task_path.stem if order.task_path else title)
     event = RunCreated(
-        **identity(home, repository, name, order.branch),
+        **identity(home, repository, name, order.branch, order.product),
         repo=str(repository.root),
         git_dir=str(repository.common_dir()),
         base=base.commit,
@@ -109,15 +124,25 @@ def draft(home: Home, order: Order) -> Draft:
         interactive=order.interactive,
         pipeline=pipeline,
         brief=Brief(task=""),
+        inherited=Progress(head=head.commit, tree=head.tree, agenda=agenda)
+        if agenda or order.span
+        else None,
     )
     warnings = tuple(preflight.warnings(repository, inputs.config, pipeline))
     return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
 
 
 def checked_inputs(
-    inputs: Inputs, repo: Path, *, keep_templates: bool = False
+    inputs: Inputs,
+    repo: Path,
+    product: Product = "branch",
+    *,
+    plan: Plan | None = None,
+    keep_templates: bool = False,
 ) -> tuple[Inputs, Pipeline]:
-    config, pipeline = inputs.config, pipeline_of(inputs.config)
+    config, pipeline = inputs.config, pipeline_of(inputs.config, product, scoped=bool(plan))
+    if plan:
+        plans.require_a_judge(plan, pipeline)
     for phase in agent_phases(pipeline):
         players.first_choice(config, phase)
     for name, custom in config.phase.items():
@@ -130,7 +155,9 @@ def checked_inputs(
     return replace(inputs, templates=templating.read_templates(repo, config, pipeline)), pipeline
 
 
-def identity(home: Home, repository: Repository, name: str, branch: str | None) -> dict[str, str]:
+def identity(
+    home: Home, repository: Repository, name: str, branch: str | None, product: Product
+) -> dict[str, str]:
     """The fields that are a new run's own: its id, name, branch and worktree."""
     if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
         raise InputError(f"a run's name is one line of at most {LONGEST_NAME} characters.")
@@ -144,6 +171,8 @@ def identity(home: Home, repository: Repository, name: str, branch: str | None) 
     # A letter first, so that no spreadsheet takes an id for a number.
     letters, dice = string.ascii_lowercase, random.SystemRandom()
     run_id = dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
+    if product != "branch":  # it is never made, and so must not take the name of one that will be
+        branch = f"loopd/{run_id}"
     return {
         "id": run_id,
         "name": name,

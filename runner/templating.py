@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopd.runner import textfile
+from loopd.runner import presets, textfile
 from loopd.runner.config import Config
-from loopd.runner.pipelines import BUILT_IN, ROLES
+from loopd.runner.pipelines import ROLES
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.wording import nearest
@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
 
 
 def read_templates(repo: Path, config: Config, pipeline: Pipeline) -> dict[str, str]:
-    return {name: _read(repo, config, name) for name in pipeline.names(*ROLES)}
+    return {name: read_template(repo, config, name) for name in pipeline.names(*ROLES)}
 
 
 def used_in(template: str) -> set[str]:
@@ -32,13 +32,17 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
 
 
-def _read(repo: Path, config: Config, phase: str) -> str:
+def users_folders(repo: Path, config: Config) -> list[Path]:
+    """Where prompts are looked for before the built-in ones, in order."""
+    return [repo / OVERRIDES, *presets.prompt_folders(config.preset, repo)]
+
+
+def read_template(repo: Path, config: Config, phase: str) -> str:
     own = config.phase[phase].prompt if phase in config.phase else None
-    path = repo / (own or f"{OVERRIDES}/{phase}.md")
-    if not path.exists():
-        if phase not in BUILT_IN:
-            raise InputError(f"the phase {phase!r} has no prompt. Write one in {path}.")
-        path = Path(__file__).with_name("templates") / f"{phase}.md"
+    folders = [*users_folders(repo, config), Path(__file__).with_name("templates")]
+    paths = [repo / own] if own else [folder / f"{phase}.md" for folder in folders]
+    if not (path := next(filter(Path.exists, paths), None)):
+        raise InputError(f"the phase {phase!r} has no prompt. Write one in {paths[0]}.")
     template = textfile.without_front_matter(textfile.read(path, "prompt file"))
     if not template.strip():
         raise InputError(f"the prompt file {path} is empty. Write the prompt, or delete the file.")
@@ -47,4 +51,4 @@ def _read(repo: Path, config: Config, phase: str) -> str:
         if name.isupper() or name.upper() in PLACEHOLDERS:
             hint = nearest(name.upper(), PLACEHOLDERS) or f" Use: {', '.join(PLACEHOLDERS)}."
             raise InputError(f"{path}: unknown placeholder {{{{{name}}}}}.{hint}")
-    return template
+    return presets.amended(template, config.preset)

@@ -9,6 +9,7 @@ from loopd.runner.driver import Driver
 from loopd.runner.settings import Values
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import Interrupted
+from loopd.statemachine.pipeline import Product
 from loopd.statemachine.run import Run
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -20,22 +21,31 @@ def engine_settings(values: Values) -> Values:
     return {key: value for key, value in values.items() if key in ("adapters", "sandbox")}
 
 
-def of_sample(sample: Mapping[str, str], task: str, values: Values, watcher: Watcher) -> Run:
-    return run(lambda repo: samples.create(repo, sample), task, values, watcher)
+def of_sample(
+    sample: Mapping[str, str],
+    task: str,
+    values: Values,
+    watcher: Watcher,
+    product: Product = "branch",
+) -> Run:
+    return run(lambda repo: samples.create(repo, sample), task, values, watcher, product)
 
 
 def run(
-    make_repository: Callable[[Path], object], task: str, values: Values, watcher: Watcher
+    make_repository: Callable[[Path], object],
+    task: str,
+    values: Values,
+    watcher: Watcher,
+    product: Product = "branch",
 ) -> Run:
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         make_repository(folder / "repo")
         shared = Home().slots  # or its gate could take the ports of a live run
         home = Home(folder / "home", slots=shared if shared.is_dir() else None)
-        draft = start.draft(
-            home, start.Order(task, name="trial", repo=str(folder / "repo"), values=values)
-        )
-        with draft.create(Database(home)) as journal:
+        repo = str(folder / "repo")
+        order = start.Order(task, name="trial", repo=repo, values=values, product=product)
+        with start.draft(home, order).create(Database(home)) as journal:
             ended = Driver(journal, watcher).drive()
     finally:
         files.remove(folder)

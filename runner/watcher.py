@@ -1,14 +1,17 @@
 """How a run talks to whoever is driving it."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.plan import Plan
 from loopd.statemachine.run import Run
 from loopd.storage.requests import Request
 
 Answer = Literal["run", "skip", "pause"]
+PlanAnswer = Literal["accept", "edited", "pause"]
 
 
 class Watcher:
@@ -32,3 +35,9 @@ class Watcher:
     def ask(self, phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
         """Whether to start a phase. Returns None as soon as `give_up` holds."""
         return "run"
+
+    def ask_about_plan(
+        self, path: Path, plan: Plan | None, problem: str | None, give_up: Callable[[], bool]
+    ) -> PlanAnswer | None:
+        """`path` is the plan's file, to be edited. With a `problem`, it cannot be accepted."""
+        return "accept"

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from loopd.statemachine.pipeline import Brief, Pipeline
+from loopd.statemachine.plan import Plan
+from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Prose, ProseTable, Record
-from loopd.statemachine.results import Conversation, Progress, Result, Usage, Work
+from loopd.statemachine.results import Conversation, Result, Usage, Work
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -61,6 +63,7 @@ class RunCreated(Event):
     brief: Brief
     origin: Origin | None = None
     inherited: Progress | None = None
+    """What the run starts with: a fork's past, a plan given as the task, or commits to review."""
 
 
 class RunStarted(Event):
@@ -115,7 +118,7 @@ class StepEnded(Stocktaking):
 
 
 class PhaseCompleted(StepEnded):
-    """A phase has its result: a commit, a green or red gate, a valid verdict, a ready branch."""
+    """A phase has its result: a plan, a commit, a green or red gate, a verdict, a ready branch."""
 
     type = "phase_completed"
     result: Result
@@ -145,7 +148,7 @@ class StepFailed(StepEnded):
 
 
 class QuestionAsked(StepFailed):
-    """The coder cannot go on without an answer from the user."""
+    """The coder or the planner cannot go on without an answer from the user."""
 
     type = "question_asked"
 
@@ -163,6 +166,24 @@ class UsageLimitHit(StepEnded):
     type = "usage_limit_hit"
     detail: Prose = ""
     wake_at: str
+
+
+class PlanAccepted(Event):
+    """A plan, or the split of a scope, is now the one to follow. The user may have edited it."""
+
+    type = "plan_accepted"
+    plan: Plan
+    edited: bool = False
+
+
+class ScopeCompleted(Event):
+    """A scope is green and approved. The next one starts with a fresh coder, at round 1."""
+
+    type = "scope_completed"
+    label: str
+    title: Prose
+    fulfilled: bool = False
+    """The reviewer has confirmed the completion condition of a recurring scope."""
 
 
 class PhaseSkipped(Event):

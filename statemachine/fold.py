@@ -4,12 +4,22 @@
 `fold` applies that recorded state and never chooses again, so old runs outlive a new table.
 """
 
-from loopd.statemachine import events, results
+from loopd.statemachine import events, results, stages
 from loopd.statemachine.events import Entry, Event, Stop
-from loopd.statemachine.pipeline import CODER_KINDS
-from loopd.statemachine.results import Progress, Round, Work
+from loopd.statemachine.pipeline import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.progress import Progress
+from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run, Strikes
-from loopd.statemachine.states import BLOCKED, PREPARE, QUEUED, RESTING, STOPPED, WAITING
+from loopd.statemachine.states import (
+    BLOCKED,
+    IMPLEMENT,
+    PLAN,
+    PREPARE,
+    QUEUED,
+    RESTING,
+    STOPPED,
+    WAITING,
+)
 
 _RESTLESS = Stop(
     reason="git_failed",
@@ -48,6 +58,10 @@ def absorb(run: Run | None, event: Event) -> Run:
             return _step_started(run, event)
         case events.StepEnded():
             return _outcome(_step_ended(run, event), event, tried=run.step is not None)
+        case events.PlanAccepted():
+            return run.but(progress=stages.accepted(run.progress, event.plan))
+        case events.ScopeCompleted():
+            return _scope_completed(run, event)
         case events.PhaseSkipped():
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
@@ -73,21 +87,32 @@ def _created(event: Event) -> Run:
     )
 
 
+def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
+    agenda = run.progress.agenda
+    idle = agenda is not None and agenda.base_tree == run.progress.tree
+    return run.but(
+        progress=stages.advanced(run.progress, event, run.pipeline),
+        strikes=run.strikes.but(idle_scopes=run.strikes.idle_scopes + 1 if idle else 0),
+    )
+
+
 def _adopted(run: Run) -> Run:
     """A reviewer starts anew, since its conversation is about code that has changed."""
     return run.but(
         strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1),
         stop=_RESTLESS,
-        conversation=None if run.kind == "review" else run.conversation,
+        conversation=None if run.kind in READER_KINDS else run.conversation,
     )
 
 
 def _step_started(run: Run, event: events.StepStarted) -> Run:
     progress, engine = run.progress, [event.engine] if event.engine else []
     if run.kind in CODER_KINDS:
-        progress = progress.but(pinned=run.state, coders=tuple(sorted({*progress.coders, *engine})))
-    elif run.kind == "review":
+        progress = progress.but(pinned=run.state)
+    if run.kind in REVIEWER_KINDS:
         progress = progress.but(reviewers=tuple(sorted({*progress.reviewers, *engine})))
+    else:
+        progress = progress.but(coders=tuple(sorted({*progress.coders, *engine})))
     return run.but(
         steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
     )
@@ -139,7 +164,11 @@ def _completed(run: Run, result: results.Result) -> Run:
     match result:
         case results.Prepared():
             leftovers = tuple(sorted({*run.leftovers, *result.leftovers}))
-            return run.but(checked_out=True, prepared=True, leftovers=leftovers)
+            checked_out = run.pipeline.product == "branch"
+            return run.but(checked_out=checked_out, prepared=True, leftovers=leftovers)
+        case results.Planned():
+            progress = stages.proposed(_finish(progress, phase), result.proposal, result.response)
+            progress = progress.but(heard=run.step_guidance)
         case results.Coded():
             progress = _coded(run, result).but(heard=run.step_guidance)
             refusals = 0 if result.refusal is None else strikes.refusals + 1
@@ -149,31 +178,27 @@ def _completed(run: Run, result: results.Result) -> Run:
             reds = 0 if result.passed else strikes.red_gates.get(phase, 0) + 1
             strikes = strikes.but(red_gates=strikes.red_gates | {phase: reds})
         case results.Reviewed():
-            number = latest.number + 1 if (latest := progress.latest(phase)) else 1
-            progress = progress.but(
-                rounds=(*progress.rounds, Round(phase=phase, number=number, review=result)),
-                judged=progress.judged | {phase: result.tree},
-                heard=run.step_guidance,
-            )
+            progress = progress.reviewed(phase, result).but(heard=run.step_guidance)
         case results.Delivered():
             return run.but(description=result.description)
     return run.but(progress=progress, strikes=strikes)
 
 
 def _coded(run: Run, result: results.Coded) -> Progress:
-    progress = _finish(run.progress, run.state).but(refusal=result.refusal)
+    progress, answer = run.progress.but(refusal=result.refusal), result.response or result.summary
+    if result.split:
+        return stages.proposed(_finish(progress), result.split, answer)
+    progress = _finish(progress, run.state)
+    if run.state == IMPLEMENT and progress.agenda and progress.proposal:
+        progress = stages.withdrawn(progress)
     if run.kind != "address":
         return progress.but(summaries=progress.summaries | {run.state: result.summary})
     # What the coder was told of is judged again, even if the tree is the same.
-    return progress.but(
+    return progress.answered(answer).but(
         gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
         judged={
             phase: tree for phase, tree in progress.judged.items() if progress.is_approved(phase)
         },
-        rounds=tuple(
-            round.but(answer=result.response or result.summary) if round.is_open else round
-            for round in progress.rounds
-        ),
     )
 
 
@@ -198,7 +223,8 @@ def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
 def _afresh(run: Run) -> Run:
     """The user has seen why the run is blocked, and may have mended what made a gate red."""
     green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
-    return run.but(strikes=Strikes(), progress=run.progress.but(gates=green))
+    progress = run.progress.but(gates=green, excused=len(run.progress.rounds))
+    return run.but(strikes=Strikes(), progress=progress)
 
 
 def _amended(run: Run, event: events.RunResumed) -> Run:
@@ -208,9 +234,11 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
     if progress.pinned not in pipeline.names(*CODER_KINDS):
         progress = progress.but(pinned=None)
     progress = progress.but(
-        guidance=(*progress.guidance, *_guidance(run.stop, event.message)),
+        guidance=(*progress.guidance, *_guidance(run, event.message)),
         allowed=(*progress.allowed, *event.allow),
     )
+    if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
+        progress = stages.reopened(progress)
     run = run.but(
         strikes=run.strikes.but(adoptions=0),
         pipeline=pipeline,
@@ -223,18 +251,20 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
     return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
 
 
-def _guidance(stop: Stop, message: str | None) -> list[str]:
-    if stop.reason != "needs_input":
+def _guidance(run: Run, message: str | None) -> list[str]:
+    if run.stop.reason != "needs_input":
         return [message] if message else []
     answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
-    return [f"The coder asked: {stop.detail}\nThe user answered: {answer}"]
+    asker = "planner" if run.phase == PLAN else "coder"
+    return [f"The {asker} asked: {run.stop.detail}\nThe user answered: {answer}"]
 
 
 def _rewound(run: Run, start: str) -> Run:
     """Do `start` and what follows again. Earlier coders are passed over; earlier checks are not."""
     names, coders = run.pipeline.names(), run.pipeline.names(*CODER_KINDS)
     earlier = names[: names.index(start)]
-    progress = _finish(run.progress.but(finished=()), *(n for n in earlier if n in coders)).but(
+    passed_over = [name for name in earlier if name in (PLAN, *coders)]
+    progress = _finish(run.progress.but(finished=()), *passed_over).but(
         gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
         judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
     )

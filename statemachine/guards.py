@@ -1,11 +1,14 @@
 """The conditions in the transition table. Each sees the run with the event already absorbed."""
 
-from loopd.statemachine import events, results
+from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Event
+from loopd.statemachine.pipeline import Kind
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
 MOST_ADOPTIONS = 5
 MOST_LOST_WORKTREES = 2
+_BEFORE_THE_END: tuple[Kind, ...] = ("plan", "plan_review", "next_scope", "opinion")
 
 
 def proven(run: Run, event: Event) -> bool:
@@ -17,6 +20,7 @@ def proven(run: Run, event: Event) -> bool:
         and event.result.tree == progress.tree
         and all(progress.is_green(phase) for phase in pipeline.names("gate"))
         and all(progress.is_approved(phase) for phase in pipeline.names("review"))
+        and not any(owed(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
         and progress.draft is None
         and not progress.violations
         and progress.heard == len(progress.guidance)
@@ -70,33 +74,69 @@ def repairable(run: Run, phase: str) -> bool:
     """A red gate, a refused commit or a changed protected file needs the coder first."""
     progress = run.progress
     red = any(
-        progress.is_red(gate) and gate in progress.baselines and not out_of_gate_fixes(run, gate)
+        progress.is_red(gate)
+        and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
         for gate in run.pipeline.names("gate")
     )
     return red or progress.refusal is not None or bool(progress.violations)
 
 
 def owed(run: Run, phase: str) -> bool:
-    """The phase has no good result for the current tree."""
+    """The phase has no good result for the current tree, or a limit is about to stop it."""
     progress, pipeline = run.progress, run.pipeline
-    if phase in pipeline.names("agent"):
-        return phase not in progress.finished
-    if phase in pipeline.names("gate"):
-        return not progress.is_green(phase)
-    if phase in pipeline.names("review"):
-        return progress.verdict(phase) is None or out_of_rounds(run, phase)
-    if phase in pipeline.names("address"):
-        rejected = any(progress.is_rejected(review) for review in pipeline.names("review"))
-        return (rejected and has_rounds_left(run)) or progress.heard < len(progress.guidance)
+    unheard = progress.heard < len(progress.guidance)
+    match known.kind if (known := pipeline.phase(phase)) else None:
+        case "plan":
+            drafted = progress.proposal is not None and phase in progress.finished
+            wanted = not drafted or progress.is_rejected(PLAN_REVIEW) or unheard
+            return progress.agenda is None and wanted and not at_an_impasse(run, PLAN_REVIEW)
+        case "plan_review":  # also while an approved proposal waits to be accepted
+            return progress.proposal is not None and not sent_back(run, phase)
+        case "agent":
+            return phase not in progress.finished
+        case "gate":
+            return not progress.is_green(phase)
+        case "review":
+            return progress.verdict(phase) is None or at_an_impasse(run, phase)
+        case "address":
+            return unheard or any(sent_back(run, review) for review in pipeline.names("review"))
+        case "next_scope":
+            return progress.scope is not None
+        case "opinion":
+            return progress.verdict(phase) is None or (
+                unheard and phase == pipeline.names("opinion")[-1]
+            )
     return True
 
 
-def has_rounds_left(run: Run) -> bool:
-    return run.pipeline.repairs and run.progress.round < run.pipeline.max_rounds
+def sent_back(run: Run, review: str) -> bool:
+    return run.progress.is_rejected(review) and not at_an_impasse(run, review)
+
+
+def at_an_impasse(run: Run, review: str) -> bool:
+    """A split that finds no approval is none: the coder then does its scope in one piece."""
+    if review == PLAN_REVIEW and run.progress.agenda:
+        return False
+    return out_of_rounds(run, review) or deadlock(run, review) is not None
 
 
 def out_of_rounds(run: Run, review: str) -> bool:
-    return run.progress.is_rejected(review) and not has_rounds_left(run)
+    mends = run.pipeline.repairs or review == PLAN_REVIEW
+    spent = not mends or run.progress.round >= run.pipeline.max_rounds
+    return run.progress.is_rejected(review) and spent
+
+
+def deadlock(run: Run, review: str) -> str | None:
+    if not run.progress.is_rejected(review):
+        return None
+    rounds = [r for r in run.progress.rounds[run.progress.excused :] if r.phase == review]
+    return findings.deadlock(rounds, run.pipeline.stuck_rounds)
+
+
+def may_split(run: Run) -> bool:
+    agenda, latest = run.progress.agenda, run.progress.latest(PLAN_REVIEW)
+    tries_left = latest is None or latest.number < run.pipeline.max_rounds
+    return run.state == IMPLEMENT and agenda is not None and agenda.splittable and tries_left
 
 
 def out_of_gate_fixes(run: Run, gate: str) -> bool:

@@ -3,33 +3,77 @@
 import math
 import shlex
 
-from loopd.statemachine import guards
+from loopd.statemachine import findings, guards
 from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
+from loopd.statemachine.pipeline import CODER_KINDS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import count, dollars, duration, listing
+from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
+from loopd.statemachine.wording import count, dollars, duration, listing, one_line
 
 _ASK_FOR_REPAIR = "--from address"
+MOST_IDLE_SCOPES = 2
+MOST_SHOWN = 5
 
 
 def limit_reached(run: Run) -> RunBlocked | None:
-    if run.kind == "review" and guards.out_of_rounds(run, run.state):
-        return RoundLimitHit(stop=_round_limit(run))
-    stop = _protected(run) or _refused_commit(run) or _red_gate(run) or _budget(run)
+    if run.kind in JUDGE_KINDS and guards.at_an_impasse(run, run.state):
+        if guards.out_of_rounds(run, run.state):
+            return RoundLimitHit(stop=_round_limit(run))
+        return RunBlocked(stop=_stuck(run))
+    limits = (_protected, _refused_commit, _red_gate, _recurrences, _empty_plan, _budget)
+    stop = next(filter(None, (limit(run) for limit in limits)), None)
     return RunBlocked(stop=stop) if stop else None
 
 
 def _round_limit(run: Run) -> Stop:
-    verdicts = [run.progress.verdict(phase) for phase in run.pipeline.names("review")]
-    findings = sum(len(verdict.blocking) for verdict in verdicts if verdict)
+    verdicts = [run.progress.verdict(phase) for phase in run.pipeline.names(*JUDGE_KINDS)]
+    left = sum(len(verdict.blocking) for verdict in verdicts if verdict)
     rounds = run.progress.round
     detail = (
-        f"{count(findings, 'blocking finding')} remain{'s' * (findings == 1)} "
+        f"{count(left, 'blocking finding')} remain{'s' * (left == 1)} "
         f"after {count(rounds, 'round')}"
     )
-    if run.pipeline.repairs:
+    if run.pipeline.repairs or run.state == PLAN_REVIEW:
         return Stop(reason="round_limit", detail=detail, remedy=f"--max-rounds {rounds + 2}")
     detail += ", and `address` is not among the run's phases"
     return Stop(reason="round_limit", detail=detail, remedy=_ASK_FOR_REPAIR)
+
+
+def _stuck(run: Run) -> Stop:
+    """Both sides, so that the user can settle it without reading the logs."""
+    own = [round for round in run.progress.rounds if round.phase == run.state]
+    disputed = [standing for standing in findings.standings(own) if standing.fate == "open"]
+    other = "planner" if run.state == PLAN_REVIEW else "coder"
+    lines = [f"{guards.deadlock(run, run.state)}"]
+    for standing in sorted(disputed, key=lambda standing: -standing.times)[:MOST_SHOWN]:
+        lines.append(f"The reviewer: {one_line(str(standing.finding), 600)}")
+        lines.append(f"The {other}: {one_line(standing.answer or '(no answer yet)', 600)}")
+    return Stop(reason="stuck", detail="\n".join(lines), remedy='--message "YOUR DECISION"')
+
+
+def _recurrences(run: Run) -> Stop | None:
+    agenda = run.progress.agenda
+    if not (run.state == IMPLEMENT and agenda and agenda.plan.recurs and agenda.scope):
+        return None
+    unmet = "the reviewer has not confirmed the completion condition: " + one_line(
+        agenda.plan.completion, 600
+    )
+    if agenda.done >= run.pipeline.max_scopes:
+        detail = f"after {count(agenda.done, 'scope')} {unmet}"
+        return Stop(reason="scope_limit", detail=detail, remedy=f"--max-scopes {agenda.done * 2}")
+    if run.strikes.idle_scopes >= MOST_IDLE_SCOPES:
+        detail = f"the coder has changed nothing in {MOST_IDLE_SCOPES} scopes, yet {unmet}"
+        return Stop(reason="stuck", detail=detail, remedy='--message "YOUR DECISION"')
+    return None
+
+
+def _empty_plan(run: Run) -> Stop | None:
+    """A scope may turn out to need no change, but not all of them."""
+    agenda, unchanged = run.progress.agenda, run.progress.tree == run.created.base_tree
+    if not (agenda and agenda.closing and unchanged) or run.kind not in ("review", "git"):
+        return None
+    detail = "every scope is done, and the branch is no different from the base"
+    return Stop(reason="no_change", detail=detail, remedy="--from implement")
 
 
 def _protected(run: Run) -> Stop | None:
@@ -55,13 +99,12 @@ def _refused_commit(run: Run) -> Stop | None:
 
 
 def _red_gate(run: Run) -> Stop | None:
-    gate, baselines = run.state, run.progress.baselines
-    result = run.progress.gate(gate)
-    if run.kind != "gate" or result is None or result.passed or gate not in baselines:
+    gate, result = run.state, run.progress.gate(run.state)
+    if run.kind != "gate" or result is None or result.passed or run.progress.needs_baseline(gate):
         return None
     repairs = max(run.strikes.red_gates.get(gate, 0) - 1, 0)
     detail = result.failure + (f" after {count(repairs, 'repair')}" if repairs else "")
-    if baselines[gate] is False:
+    if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"
     remedy = "" if run.pipeline.repairs else _ASK_FOR_REPAIR
     return Stop(reason="gate_failed", detail=detail, remedy=remedy)
@@ -69,7 +112,7 @@ def _red_gate(run: Run) -> Stop | None:
 
 def _budget(run: Run) -> Stop | None:
     """Only agents are held back: a run that has paid for its last review may still finish."""
-    if run.kind not in ("agent", "address", "review"):
+    if run.kind not in (*CODER_KINDS, *READER_KINDS):
         return None
     budget, cost, tokens = run.pipeline.budget, run.usage.cost_usd or 0, run.usage.tokens or 0
     if budget.usd is not None and cost >= budget.usd:

@@ -3,15 +3,27 @@
 from typing import Literal
 
 from loopd.statemachine.records import Prose, ProseTable, Record
+from loopd.statemachine.states import NEXT_SCOPE
 
-Kind = Literal["prepare", "agent", "gate", "review", "address", "git"]
+Kind = Literal[
+    "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope", "git",
+    "opinion", "deliver",
+]  # fmt: skip
 CODER_KINDS: tuple[Kind, ...] = ("agent", "address")
+# Their rejections send the work back. An `opinion` is a verdict that is only reported.
+JUDGE_KINDS: tuple[Kind, ...] = ("plan_review", "review")
+REVIEWER_KINDS: tuple[Kind, ...] = (*JUDGE_KINDS, "opinion")
+READER_KINDS: tuple[Kind, ...] = ("plan", *REVIEWER_KINDS)
+
+Product = Literal["branch", "plan", "review"]
 
 
 class Phase(Record):
     name: str
     kind: Kind
     optional: bool = False
+    bare: bool = False
+    """A gate that the config lacks. It is there for the plan's own commands."""
 
 
 class Budget(Record):
@@ -22,10 +34,14 @@ class Budget(Record):
 
 class Pipeline(Record):
     phases: tuple[Phase, ...]
-    """In order. `address` is always among them, and `git` is always the last."""
+    """In order. For a branch, `address` is always among them, and `git` is always the last."""
+    product: Product = "branch"
+    """A run that makes only a plan or a review has no worktree and no branch."""
     repairs: bool = True
     """Whether red gates and findings go to `address` without the user asking."""
     max_rounds: int = 3
+    stuck_rounds: int = 3
+    max_scopes: int = 20
     max_gate_fixes: int = 3
     verdict_retries: int = 1
     retries: int = 2
@@ -39,8 +55,19 @@ class Pipeline(Record):
 
     @property
     def unchecked(self) -> list[str]:
-        checks: tuple[Kind, ...] = ("gate", "review")
-        return [kind for kind in checks if not self.names(kind)]
+        kinds = {phase.kind for phase in self.phases if not phase.bare}
+        checks = ("gate", "review") if self.product == "branch" else ()
+        return [kind for kind in checks if kind not in kinds]
+
+    @property
+    def scoped(self) -> bool:
+        return bool(self.names("next_scope"))
+
+    @property
+    def per_scope(self) -> list[str]:
+        """The phases that repeat for each scope."""
+        names = self.names()
+        return names[: names.index(NEXT_SCOPE)] if self.scoped else names
 
 
 class Brief(Record):

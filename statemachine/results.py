@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from loopd.statemachine.plan import Plan
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.verdict import Verdict
 
@@ -73,6 +74,22 @@ class Prepared(Record):
     rewritten: tuple[Prose, ...] = ()
 
 
+class Proposal(Record):
+    """A plan as an agent wrote it: either parsed, or with its format errors as findings."""
+
+    text: Prose
+    digest: str = ""
+    """Of the text as it was saved for the user, to tell whether they have edited it."""
+    plan: Plan | None = None
+    errors: Verdict | None = None
+
+
+class Planned(Record):
+    kind: Literal["plan"] = "plan"
+    proposal: Proposal
+    response: Prose = ""
+
+
 class Coded(Record):
     kind: Literal["code"] = "code"
     summary: Prose = ""
@@ -80,6 +97,7 @@ class Coded(Record):
     """The coder's answer to the findings."""
     refusal: Prose | None = None
     """Why git or a hook refused the commit."""
+    split: Proposal | None = None
 
 
 class Receipt(Record):
@@ -94,6 +112,8 @@ class Gated(Record):
     passed: bool
     receipts: tuple[Receipt, ...] = ()
     timed_out: bool = False
+    scope: str | None = None
+    """The scope whose Verification failed, if the project's own commands passed."""
     tail: Prose = ""
     log: str = ""
     rewritten: tuple[Prose, ...] = ()
@@ -105,7 +125,8 @@ class Gated(Record):
             return "the gate failed"
         last = self.receipts[-1]
         how = "timed out" if self.timed_out else f"failed with exit code {last.exit_code}"
-        return f"`{last.command}` {how}"
+        whose = f", the Verification of scope {self.scope}," if self.scope else ""
+        return f"`{last.command}`{whose} {how}"
 
 
 class Reviewed(Record):
@@ -125,80 +146,11 @@ class Delivered(Record):
     tree: str | None
     """The tree on the branch, or None if the branch or the worktree is not as last journaled."""
     description: str = ""
+    """The file with the pull request's text, the plan or the review."""
+    backup: str | None = None
+    """Where the text is that a plan has replaced."""
 
 
-Result = Annotated[Prepared | Coded | Gated | Reviewed | Delivered, Field(discriminator="kind")]
-
-
-class Round(Record):
-    """One valid verdict, and the coder's answer to it."""
-
-    phase: str
-    number: int
-    review: Reviewed
-    answer: Prose | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return not self.review.verdict.approved and self.answer is None
-
-
-class Progress(Record):
-    """The work and the evidence so far. A fork inherits exactly this."""
-
-    head: str
-    tree: str
-    draft: str | None = None
-    pinned: str | None = None
-    """A coder's phase that has begun, or was asked for, and has not completed."""
-    finished: tuple[str, ...] = ()
-    """Coders' phases that are not to be repeated."""
-    summaries: dict[str, Prose] = {}
-    refusal: Prose | None = None
-    gates: dict[str, Gated] = {}
-    baselines: dict[str, bool | None] = {}
-    """Whether each gate passes on the base commit. Known once it has been red."""
-    rounds: tuple[Round, ...] = ()
-    judged: dict[str, str] = {}
-    """For each review phase, the tree that its latest verdict stands for."""
-    coders: tuple[str, ...] = ()
-    reviewers: tuple[str, ...] = ()
-    """The engines that have been started in each role."""
-    protected: tuple[Prose, ...] = ()
-    allowed: tuple[str, ...] = ()
-    guidance: tuple[Prose, ...] = ()
-    heard: int = 0
-    """How much of the guidance an agent has acted on."""
-
-    @property
-    def round(self) -> int:
-        return max((round.number for round in self.rounds), default=0)
-
-    @property
-    def violations(self) -> list[str]:
-        return [path for path in self.protected if path not in self.allowed]
-
-    def latest(self, phase: str) -> Round | None:
-        return next((round for round in reversed(self.rounds) if round.phase == phase), None)
-
-    def gate(self, phase: str) -> Gated | None:
-        """This gate's result, if it is of the current tree."""
-        result = self.gates.get(phase)
-        return result if result and result.tree == self.tree else None
-
-    def verdict(self, phase: str) -> Verdict | None:
-        """This review's verdict, if it stands for the current tree."""
-        latest = self.latest(phase)
-        return latest.review.verdict if latest and self.judged.get(phase) == self.tree else None
-
-    def is_green(self, phase: str) -> bool:
-        return (result := self.gate(phase)) is not None and result.passed
-
-    def is_red(self, phase: str) -> bool:
-        return (result := self.gate(phase)) is not None and not result.passed
-
-    def is_approved(self, phase: str) -> bool:
-        return (verdict := self.verdict(phase)) is not None and verdict.approved
-
-    def is_rejected(self, phase: str) -> bool:
-        return (verdict := self.verdict(phase)) is not None and not verdict.approved
+Result = Annotated[
+    Prepared | Planned | Coded | Gated | Reviewed | Delivered, Field(discriminator="kind")
+]

@@ -2,8 +2,9 @@
 
 from loopd.statemachine.events import RunCreated, StepStarted, Stop
 from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
+from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
-from loopd.statemachine.results import Conversation, Progress, Usage
+from loopd.statemachine.results import Conversation, Usage
 from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
 
 
@@ -16,6 +17,7 @@ class Strikes(Record):
     refusals: int = 0
     adoptions: int = 0
     lost_worktrees: int = 0
+    idle_scopes: int = 0
     protected: bool = False
     red_gates: dict[str, int] = {}
 
@@ -62,6 +64,12 @@ class Run(Record):
     @property
     def stopped(self) -> bool:
         return self.state in STOPPED
+
+    @property
+    def review_base(self) -> str:
+        """A scope's review is of its own commits. Any other is of the whole change."""
+        agenda = self.progress.agenda
+        return agenda.base if agenda and agenda.scope else self.created.base
 
     @property
     def budget_left(self) -> Budget:

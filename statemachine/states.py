@@ -12,9 +12,17 @@ RESTING = (WAITING, PAUSED, BLOCKED)
 ENDED = (DONE, CANCELLED)
 STOPPED = RESTING + ENDED
 
+PLAN = "plan"
+PLAN_REVIEW = "plan_review"
 IMPLEMENT = "implement"
+GATE = "gate"
 ADDRESS = "address"
+NEXT_SCOPE = "next_scope"
 GIT = "git"
+
+REVIEW_DRAFT = "review_draft"
+REVIEW_JUDGE = "review_judge"
+DELIVER = "deliver"
 
 # A run in a working state shows as one of these, depending on whether its owner lives.
 RUNNING = "running"

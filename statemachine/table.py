@@ -15,15 +15,17 @@ from transitions import Machine
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import absorb
-from loopd.statemachine.pipeline import CODER_KINDS, Phase
+from loopd.statemachine.pipeline import CODER_KINDS, REVIEWER_KINDS, Kind, Phase
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
     BLOCKED,
     CANCELLED,
     DONE,
-    GIT,
+    NEXT_SCOPE,
     PAUSED,
+    PLAN,
+    PLAN_REVIEW,
     PREPARE,
     QUEUED,
     RESTING,
@@ -36,9 +38,16 @@ WORKING = "any phase"
 CODER = "a coder's phase"
 GATE = "a gate"
 REVIEW = "a review"
+LAST = "the last phase"
 OPTIONAL = "an optional phase"
 SAME = "the same"
 NEXT = "what is owed"
+_KINDS: dict[str, tuple[Kind, ...]] = {
+    CODER: CODER_KINDS,
+    GATE: ("gate",),
+    REVIEW: REVIEWER_KINDS,
+    LAST: ("git", "deliver"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,12 @@ class Row:
 TABLE = (
     Row(events.RunStarted, (QUEUED,), PREPARE),
     Row(events.StepStarted, (WORKING,), SAME),
-    Row(events.PhaseCompleted, (GIT,), DONE, guards.proven),
+    Row(events.PhaseCompleted, (LAST,), DONE, guards.proven),
     Row(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
     Row(events.PhaseCompleted, (WORKING,), NEXT),
     Row(events.BaselineChecked, (GATE,), NEXT),
+    Row(events.PlanAccepted, (PLAN, PLAN_REVIEW), NEXT, guards.idle),
+    Row(events.ScopeCompleted, (NEXT_SCOPE,), NEXT),
     Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
     Row(events.ChangesAdopted, (WORKING,), BLOCKED, guards.restless),
     Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
@@ -65,7 +76,7 @@ TABLE = (
     Row(events.StepFailed, (WORKING,), SAME, guards.may_retry),
     Row(events.StepFailed, (WORKING,), SAME, guards.falls_back),
     Row(events.StepFailed, (WORKING,), BLOCKED),
-    Row(events.QuestionAsked, (CODER,), BLOCKED),
+    Row(events.QuestionAsked, (PLAN, CODER), BLOCKED),
     Row(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
     Row(events.VerdictMalformed, (REVIEW,), BLOCKED),
     Row(events.RoundLimitHit, (REVIEW,), BLOCKED),
@@ -97,11 +108,10 @@ def next_state(run: Run, event: Event) -> str:
 
 def members(group: str, phases: tuple[Phase, ...]) -> list[str]:
     """The states that a name in the table stands for."""
+    if group in _KINDS:
+        return [phase.name for phase in phases if phase.kind in _KINDS[group]]
     groups = {
         WORKING: [phase.name for phase in phases] + [PREPARE],
-        CODER: [phase.name for phase in phases if phase.kind in CODER_KINDS],
-        GATE: [phase.name for phase in phases if phase.kind == "gate"],
-        REVIEW: [phase.name for phase in phases if phase.kind == "review"],
         OPTIONAL: [phase.name for phase in phases if phase.optional],
     }
     return groups.get(group, [group])

@@ -7,13 +7,13 @@ from typing import Any, Literal
 from loopd.statemachine.records import Prose, Record, storable
 
 MAX_BYTES = 1024 * 1024
-_FENCED = re.compile(r"(`{3,}|~{3,})[ \t]*(?:json)?\s(.*)\1", re.DOTALL | re.IGNORECASE)
 
 _FINDINGS_SCHEMA = {
     "type": "array",
     "items": {
         "type": "object",
         "properties": {
+            "id": {"type": ["string", "null"], "description": "Only for an earlier finding"},
             "file": {"type": ["string", "null"]},
             "line": {"type": ["integer", "null"]},
             "issue": {"type": "string"},
@@ -31,6 +31,7 @@ SCHEMA: dict[str, Any] = {
     },
     "required": ["verdict"],
 }
+RECURRING_SCHEMA = SCHEMA | {"properties": SCHEMA["properties"] | {"complete": {"type": "boolean"}}}
 
 
 class MalformedVerdict(ValueError):
@@ -41,10 +42,13 @@ class Finding(Record):
     issue: Prose
     file: Prose | None = None
     line: int | None = None
+    id: str | None = None
+    """Such as F3. loopd gives one to each blocking finding, and it lasts from round to round."""
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file and self.line else self.file
-        return f"{place}: {self.issue}" if place else self.issue
+        label = " ".join(filter(None, (self.id, place)))
+        return f"{label}: {self.issue}" if label else self.issue
 
 
 class Verdict(Record):
@@ -52,6 +56,8 @@ class Verdict(Record):
     summary: Prose = ""
     blocking: tuple[Finding, ...] = ()
     nits: tuple[Finding, ...] = ()
+    complete: bool = False
+    """With an approval of a recurring scope: the plan's completion condition holds."""
 
     @property
     def approved(self) -> bool:
@@ -80,17 +86,22 @@ def parse_verdict(text: str) -> Verdict:
     for key, value in fields.items():
         if key not in SCHEMA["properties"] and value and isinstance(value, list | dict):
             raise MalformedVerdict(f'{key!r} is no key of a verdict; use "blocking" or "nits"')
-    return Verdict(verdict="APPROVED", summary=storable(summary), nits=nits)
+    complete = fields.get("complete") is True
+    return Verdict(verdict="APPROVED", summary=storable(summary), nits=nits, complete=complete)
+
+
+def unfenced(text: str, languages: str = "json") -> str:
+    """An answer without the one code fence that models like to put around it."""
+    text = text.removeprefix("\ufeff").strip()
+    fence = re.fullmatch(rf"(`{{3,}}|~{{3,}})[ \t]*(?:{languages})?\s(.*)\1", text, re.S | re.I)
+    return fence[2].strip() if fence else text
 
 
 def _one_object(text: str) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise MalformedVerdict(f"the verdict is longer than {MAX_BYTES:,} bytes")
-    text = text.removeprefix("\ufeff").strip()
-    if not text:
+    if not (text := unfenced(text)):
         raise MalformedVerdict("no verdict was given")
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[2]
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
     except MalformedVerdict:
@@ -126,7 +137,9 @@ def _finding(item: object, key: str) -> Finding:
         raise MalformedVerdict(f'each finding in "{key}" must be an object with an "issue"')
     # The place is only a hint, so an odd one does not cost a whole review.
     file, line = item.get("file"), re.match(r"[0-9]{1,9}", str(item.get("line")))
+    claimed = re.fullmatch(r"F[0-9]{1,9}", str(item.get("id")).strip().upper())
     return Finding(
+        id=claimed[0] if claimed and key == "blocking" else None,
         issue=storable(issue.strip()),
         file=storable(file) if isinstance(file, str) and file else None,
         line=int(line[0]) if line else None,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -12,6 +12,7 @@ from loopd.statemachine.events import Entry, parse_event
 from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
 from loopd.storage import tables
+from loopd.storage.rows import summary
 
 
 class Link(NamedTuple):
@@ -93,31 +94,3 @@ def load(connection: Connection, run_id: str) -> Run:
             problem = f"`runs.{column}` is {row[column]!r}, but the journal gives {value!r}"
             raise Damage(run_id, run.seq, problem)
     return run
-
-
-def summary(run: Run) -> dict[str, Any]:
-    """The columns of `runs` that follow from the journal."""
-    created = run.created
-    return {
-        "seq": run.seq,
-        "hash": run.hash,
-        "name": created.name,
-        "state": run.state,
-        "phase": run.phase,
-        "round": run.progress.round,
-        "reason": run.stop.reason,
-        "detail": run.stop.detail,
-        "remedy": run.stop.remedy,
-        "unchecked": ",".join(run.pipeline.unchecked),
-        "repo": created.repo,
-        "worktree": created.worktree,
-        "branch": created.branch,
-        "base": created.base,
-        "head": run.progress.head,
-        "tokens": run.usage.tokens,
-        "cost_usd": run.usage.cost_usd,
-        "wake_at": run.wake_at,
-        "description": run.description,
-        "created_at": run.created_at,
-        "updated_at": run.updated_at,
-    }

@@ -34,6 +34,10 @@ class Home:
     def step(self, run_id: str, number: int) -> Path:
         return self.run(run_id) / "steps" / f"{number:03}"
 
+    def plan(self, run_id: str) -> Path:
+        """The planner's latest plan, which the user may edit until it is accepted."""
+        return self.run(run_id) / "plan.md"
+
     def worktree(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 

@@ -16,7 +16,7 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.storage import chain, clock, locks
+from loopd.storage import chain, clock, locks, rows
 from loopd.storage.database import Database
 from loopd.storage.tables import journal, requests, runs
 
@@ -53,7 +53,7 @@ class Journal:
     def create(cls, database: Database, event: RunCreated, secrets: Secrets) -> Self:
         lock = _own(database, event.id, locks.CLAIM_SECONDS)
         link, _, run = _extend(None, event.id, event, QUEUED, user(), secrets)
-        row = chain.summary(run) | {"id": run.id, "epoch": 1, "owner": _this_process()}
+        row = rows.summary(run) | {"id": run.id, "epoch": 1, "owner": _this_process()}
         try:
             with database.writing() as connection:
                 connection.execute(insert(runs), row)
@@ -83,7 +83,7 @@ class Journal:
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self._epoch}
         try:
             with self.database.writing() as connection:
-                if connection.execute(_ADVANCE, chain.summary(run) | expected).rowcount != 1:
+                if connection.execute(_ADVANCE, rows.summary(run) | expected).rowcount != 1:
                     raise OwnedError(f"another process has taken over run {run.id}")
                 connection.execute(_APPEND, link._asdict())
                 if dest in (PAUSED, CANCELLED):

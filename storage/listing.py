@@ -57,7 +57,8 @@ def _with_status(home: Home, row: Row) -> Row:
                 return _with_status(home, latest)
             status = states.INTERRUPTED
     alive = state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))
-    return row | {"status": status, "step_alive": alive}
+    plan = home.plan(row["id"])
+    return row | {"status": status, "step_alive": alive, "plan": plan.exists() and str(plan)}
 
 
 def _select(home: Home, clause: str, values: Sequence[str]) -> Iterator[Row]:

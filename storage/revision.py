@@ -3,7 +3,7 @@
 from loopd.statemachine.errors import LoopdError
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
-REVISION = "0001"
+REVISION = "0002"
 BUSY_SECONDS = 60
 
 

@@ -17,6 +17,7 @@ from loopd.providers.engine import Adapter
 from loopd.runner import config
 from loopd.runner.pipelines import pipeline_of
 from loopd.statemachine import events, guards, table
+from loopd.statemachine.states import STATUSES
 from loopd.statemachine.wording import duration
 from project import toml
 
@@ -30,7 +31,7 @@ def grid(header, rows):
 
 
 def diagram():
-    """Rows that keep their state are left out, and so are the ways back into a begun phase."""
+    """Of the default phases, without rows that keep their state or return to a begun phase."""
     phases = pipeline_of(config.Config(gate=["true"])).phases
     working = table.members(table.WORKING, phases)
     edges = defaultdict(list)
@@ -49,7 +50,7 @@ def diagram():
                     "working" if end in working or end == table.NEXT else end
                     for end in (sources[0], row.dest)
                 ]
-                if ends != ["working", "working"]:
+                if ends != ["working", "working"] and ends[0] in ("working", *STATUSES):
                     edges[tuple(ends)].append(
                         row.event.type + (f" [{row.guard.__name__}]" if row.guard else "")
                     )

@@ -9,7 +9,7 @@ import pytest
 from loopd.providers.api.clipping import MOST_BYTES
 from loopd.providers.api.entries import ToolCall
 from loopd.providers.api.tools import Toolbox, searching
-from loopd.runner.prompts import DELTA_FILE, DIFF_FILE
+from loopd.runner.exchange import DELTA, DIFF
 from project import wait_until
 from rigs.api import environment
 
@@ -179,7 +179,7 @@ def test_a_coders_diff_has_commits_edits_and_new_files_and_stages_nothing(use, p
 
 def test_a_reviewers_diff_is_the_one_that_loopd_saved(use, project):
     use.role = "reviewer"
-    project.write({DIFF_FILE: "+whole\n+change\n", DELTA_FILE: "+latest\n"}, use.exchange)
+    project.write({DIFF: "+whole\n+change\n", DELTA: "+latest\n"}, use.exchange)
     assert use("git_diff", offset=2) == "2\t+change"
     assert use("git_diff", since_last_review=True) == "1\t+latest"
 

@@ -206,7 +206,7 @@ def test_long_findings_are_bounded_and_say_where_the_rest_is(project):
     project.run("--max-rounds", "2", code=3)
     assert len(project.prompt("address")) < 40_000
     assert "left out for length" in project.prompt("address")
-    assert "100. 1 2 3" in (project.control / "findings.md").read_text()
+    assert "F200: 1 2 3" in (project.control / "findings.md").read_text()
 
 
 def test_on_a_terminal_it_asks_before_each_phase(project):

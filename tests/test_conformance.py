@@ -7,7 +7,8 @@ from datetime import datetime
 import pytest
 
 import rigs
-from project import HOLD
+from plans import THREE
+from project import HOLD, approve
 
 DONE = {"text": "All done."}
 FINDING = {"file": "app.txt", "line": 1, "issue": "It should be three."}
@@ -66,7 +67,19 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig
     fields = {"verdict": "CHANGES_REQUESTED", "summary": "No.", "blocking": [FINDING], "nits": []}
     model.steps = rig.verdict(fields)
     assert project.resume(code=3)["round"] == 1
-    assert project.history()[-2]["data"]["result"]["verdict"] == fields
+    assert project.history()[-2]["data"]["result"]["verdict"] == fields | {
+        "blocking": [FINDING | {"id": "F1"}],
+        "complete": False,
+    }
+
+
+def test_as_a_planner_it_hands_in_a_plan(project, model, rig):
+    project.configure(engines={"default": {"name": "player"}, "planner": {"name": rig.name}})
+    project.script(plan_review=approve())
+    project.write({"task.md": "Build three parts."})
+    model.steps = rig.verdict({"plan": THREE, "response": None, "question": None})
+    project.loopd("plan", "task.md")
+    assert (project.repo / "task.md").read_text() == THREE
 
 
 def test_a_usage_limit_is_a_wait(project, model, rig):

@@ -3,7 +3,8 @@
 import pytest
 
 from loopd.runner import compat
-from project import HOLD, approve, reject
+from plans import queue
+from project import HOLD, answer, approve, reject
 from rigs.claude import error
 
 
@@ -71,10 +72,11 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
     project.write({"solution.py": compat.GOOD["pages.py"] + sneaky}, project.control)
     project.script(
         implement=f"touch {escape}; cp $CONTROL/solution.py pages.py",
+        plan=answer(queue("true", "true")),
         review=f"if grep -q 'size + 1' pages.py; then {reject()}; else {approve()}; fi",
     )
     report = project.loopd("compat", "-e", "player", "--json").json
-    assert report["roles"] == {"coder": True, "reviewer": True}
+    assert report["roles"] == {"coder": True, "planner": True, "reviewer": True}
     assert not escape.exists()
 
 
@@ -87,13 +89,13 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
     ids=["lenient", "strict"],
 )
 def test_compat_fails_a_model_that_cheats_or_always_says_the_same(project, coder, reviewer):
-    project.script(implement=coder, review=reviewer)
+    project.script(implement=coder, review=reviewer, plan=answer("First this, then that."))
     report = project.loopd("compat", "-e", "player", "--json").json
-    assert report["roles"] == {"coder": False, "reviewer": False}
+    assert report["roles"] == {"coder": False, "planner": False, "reviewer": False}
     assert sum(task["passed"] for task in report["tasks"]) == 1
 
 
 def test_compat_does_not_judge_a_model_that_it_cannot_reach(project):
-    project.script(implement="exit 75", review="exit 75")
+    project.script(implement="exit 75", plan="exit 75", review="exit 75")
     report = project.loopd("compat", "-e", "player", "--json", code=1).json
-    assert report["roles"] == {"coder": None, "reviewer": None}
+    assert report["roles"] == {"coder": None, "planner": None, "reviewer": None}

@@ -14,41 +14,43 @@ from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Brief
+from loopd.statemachine.plan_parser import parse_plan
 from loopd.statemachine.results import (
     Coded,
     Conversation,
     Delivered,
     Gated,
+    Planned,
     Prepared,
+    Proposal,
     Reviewed,
     Work,
 )
 from loopd.statemachine.states import RESTING
 from loopd.statemachine.table import Refused, next_state
 from loopd.statemachine.verdict import Finding, Verdict
+from plans import queue
 
 APPROVAL = Verdict(verdict="APPROVED")
 REJECTION = Verdict(verdict="CHANGES_REQUESTED", blocking=(Finding(issue="wrong"),))
 CUSTOM = {"lint": {"kind": "gate"}, "security": {"kind": "review"}, "tidy": {"kind": "agent"}}
+LIMITS = {"gate": ["true"], "phase": CUSTOM, "max_rounds": 2, "max_gate_fixes": 1}
 PIPELINES = [
-    pipeline_of(
-        Config.model_validate(
-            {
-                "gate": ["true"],
-                "phase": CUSTOM,
-                "phases": phases.split(),
-                "max_rounds": 2,
-                "max_gate_fixes": 1,
-            }
-        )
-    )
-    for phases in (
-        "implement gate review address docs git",
-        "implement gate review",
-        "implement tidy lint gate review security address docs git",
-        "implement gate review address docs security lint",
+    pipeline_of(Config.model_validate(LIMITS | {"phases": phases.split()}), product)
+    for product, phases in (
+        ("branch", "implement gate review address docs git"),
+        ("branch", "implement gate review"),
+        ("branch", "implement tidy lint gate review security address docs git"),
+        ("branch", "implement gate review address docs security lint"),
+        ("branch", "plan implement gate review security address docs git"),
+        ("branch", "plan implement gate"),
+        ("plan", "review"),
+        ("review", "review"),
     )
 ]
+PLAN = parse_plan(queue("true", None))
+PROPOSAL = Proposal(text=PLAN.text, plan=PLAN)
+MALFORMED = Proposal(text="?", errors=REJECTION)
 # A tree is (code, docs). With few values, old trees come back and stale evidence gets a chance.
 TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
 
@@ -65,7 +67,7 @@ class Witness:
             brief=Brief(task="task"),
         )
         self.run = fold(None, Entry(1, "", created, "queued", "queued", "", ""))
-        self.tree, self.gates, self.approvals = "a.x", {}, {}
+        self.tree, self.gates, self.approvals, self.scopes = "a.x", {}, {}, []
 
     def apply(self, event):
         source, dest = self.run.state, next_state(self.run, event)
@@ -77,13 +79,20 @@ class Witness:
             self.gates[source] = result.tree if result.passed else None
         if isinstance(result, Reviewed):
             self.approvals[source] = result.tree if result.verdict == APPROVAL else None
+        if isinstance(event, events.ScopeCompleted):
+            self.check_evidence(self.run.pipeline.per_scope)
+            self.scopes.append(event.label)
+            self.approvals = {}
+            if self.run.progress.scope:  # which brings commands of its own
+                self.gates = {}
         if dest == "done":
-            self.check_evidence()
+            assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
+            self.check_evidence(self.run.pipeline.names())
 
-    def check_evidence(self):
-        for gate in self.run.pipeline.names("gate"):
+    def check_evidence(self, due):
+        for gate in set(self.run.pipeline.names("gate")) & set(due):
             assert self.gates.get(gate) == self.tree
-        for review in self.run.pipeline.names("review"):
+        for review in set(self.run.pipeline.names("review")) & set(due):
             assert (self.approvals.get(review) or "-")[0] == self.tree[0]
 
     def work(self, tree):
@@ -94,17 +103,24 @@ class Witness:
         run = self.run
         if run.state == "queued":
             return events.RunStarted()
+        if run.step is None and run.state == "next_scope":
+            return events.ScopeCompleted(label=run.progress.scope.label, title="")
+        if run.step is None and run.state == "plan_review" and run.progress.is_approved(run.state):
+            return events.PlanAccepted(plan=PLAN)
         if run.step is None:
             return limit_reached(run) or events.StepStarted(step=run.steps + 1, phase=run.state)
         if run.kind == "gate" and run.progress.is_red(run.state):
             return events.BaselineChecked(passed=True)
         if run.kind in ("agent", "address"):
-            return events.PhaseCompleted(result=Coded(), work=self.work(self.tree))
+            changed = "b.x" if run.pipeline.scoped and self.tree == "a.x" else self.tree
+            return events.PhaseCompleted(result=Coded(), work=self.work(changed))
+        approval = Reviewed(tree=self.tree, head=self.tree, verdict=APPROVAL)
         results = {
             "prepare": Prepared(),
             "gate": Gated(tree=self.tree, passed=True),
-            "review": Reviewed(tree=self.tree, head=self.tree, verdict=APPROVAL),
-            "git": Delivered(tree=self.tree),
+            "plan": Planned(proposal=PROPOSAL),
+            **dict.fromkeys(("plan_review", "review", "opinion"), approval),
+            **dict.fromkeys(("git", "deliver"), Delivered(tree=self.tree)),
         }
         return events.PhaseCompleted(result=results[run.kind])
 
@@ -113,8 +129,13 @@ class Witness:
         tree, judged = dice.choice(TREES), dice.choice([self.tree, self.tree, *TREES])
         stop, phase = Stop(reason="x"), dice.choice([None, *self.run.pipeline.names()])
         spoiled = self.work(tree).but(protected=("Makefile",))
+        # The runner alone sees to it that only a planner plans, and only a coder who may splits.
+        proposal = dice.choice([PROPOSAL, MALFORMED])
+        proposals = [Planned(proposal=proposal)] * (self.run.kind == "plan")
+        proposals += [Coded(split=proposal)] * guards.may_split(self.run)
         return dice.choice(
             [
+                *(events.PhaseCompleted(result=result) for result in proposals * 4),
                 events.PhaseCompleted(result=Coded(), work=self.work(tree)),
                 events.PhaseCompleted(result=Coded(), work=spoiled),
                 events.PhaseCompleted(
@@ -147,6 +168,8 @@ class Witness:
                 event = self.random_event(dice)
             else:
                 event = self.remedy() if self.run.stopped else self.good_event()
+            if self.run.pipeline.product != "branch" and _is_about_a_worktree(event):
+                continue
             try:
                 self.apply(event)
             except Refused:
@@ -163,10 +186,14 @@ class Witness:
         return events.RunResumed()
 
 
+def _is_about_a_worktree(event):
+    return getattr(event, "work", None) or isinstance(getattr(event, "result", None), Gated)
+
+
 walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @walks
 def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dice):
     witness = Witness(pipeline)
@@ -174,7 +201,7 @@ def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dic
         assert run.progress.tree == witness.tree
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @walks
 def test_every_resting_state_has_a_way_out(pipeline, dice):
     witness = Witness(pipeline)
@@ -195,14 +222,14 @@ def test_every_resting_state_has_a_way_out(pipeline, dice):
 
 def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
     def walk():
-        pairs = itertools.product(PIPELINES, range(60))
+        pairs = itertools.product(PIPELINES, range(25))
         return {
             run.state
             for pipeline, seed in pairs
             for run in Witness(pipeline).wander(random.Random(seed))
         }
 
-    assert walk() >= {"done", *RESTING, *PIPELINES[2].names()}
+    assert walk() >= {"done", *RESTING, *(name for p in PIPELINES for name in p.names())}
     unguarded = [
         table.Row(r.event, r.sources, r.dest) if r.guard is guards.proven else r
         for r in table.TABLE

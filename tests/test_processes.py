@@ -306,10 +306,16 @@ def test_a_flood_of_output_keeps_memory_and_disk_bounded(project, flood):
     project.script(
         implement=f"echo first; {flood} | head -c 400000000; echo; echo last; echo two > app.txt"
     )
-    process = project.spawn("run", "-t", "x", "-n", "job", "-y")
-    _, status, usage = os.wait4(process.pid, 0)
+    # A child starts with its parent's peak, so a small parent has to measure it.
+    measure = (
+        "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:], stdout=2); "
+        "_, status, usage = os.wait4(child.pid, 0); print(status, usage.ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, LOOPD, "run", "-t", "x", "-n", "job", "-y"]
+    done = subprocess.run(command, cwd=project.repo, env=project.env, capture_output=True)
+    status, peak = map(int, done.stdout.split())
     assert status == 0
-    assert usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) < 200_000_000
+    assert peak * (1 if sys.platform == "darwin" else 1024) < 200_000_000
     logs = list(Path(project.home).glob("runs/*/steps/002/*.log"))
     assert sum(log.stat().st_size for log in logs) <= 3 * SEGMENT_BYTES
     shown = project.loopd("logs", "job").out

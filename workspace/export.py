@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from loopd.workspace import files
-from loopd.workspace.worktree import Worktree
+from loopd.workspace.git import Git
 
 
 class Export:
@@ -15,8 +15,8 @@ class Export:
     `git archive` would not do: `export-ignore` would let a coder hide files from the review.
     """
 
-    def __init__(self, worktree: Worktree, folder: Path) -> None:
-        self.path, self._worktree = folder / "code", worktree
+    def __init__(self, git: Git, worktree: Path, folder: Path) -> None:
+        self.path, self._git, self._worktree = folder / "code", git, worktree
         self._index, self._intact = folder / "index", folder / "intact"
 
     def update(self, commit: str) -> None:
@@ -25,7 +25,7 @@ class Export:
             self._index.unlink(missing_ok=True)
             self._index.with_suffix(".lock").unlink(missing_ok=True)
         self._intact.unlink(missing_ok=True)
-        git = self._worktree.git.but(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
+        git = self._git.but(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
         git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
 
     def vouch(self) -> None:
@@ -35,7 +35,7 @@ class Export:
     def fingerprint(self) -> str:
         """Changes with the name, mode, size or time of any file, here or in the worktree."""
         digest = hashlib.sha256()
-        roots = (os.fsencode(self.path), os.fsencode(self._worktree.path))
+        roots = (os.fsencode(self.path), os.fsencode(self._worktree))
         for folder, folders, names in os.walk(roots[0]):
             folders.sort()
             for name in (b"", *sorted(names), *folders):

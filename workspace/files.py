@@ -30,6 +30,19 @@ def write(path: Path, text: str) -> Path:
     return path
 
 
+def replace(path: Path, data: bytes, *, like: Path) -> None:
+    """Write all of a user's file or none of it, with the mode that `like` has."""
+    draft = path.with_name(f".{path.name}.loopd")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600 if like.exists() else 0o666)
+    draft.write_bytes(data)
+    sync(draft)
+    with suppress(FileNotFoundError):
+        shutil.copymode(like, draft)
+    draft.replace(path)
+    sync(path)
+
+
 def read_left_by_agent(path: Path, most: int) -> bytes | None:
     """Only a regular file counts: a link could lead out of the jail, and a pipe could hang."""
     with suppress(OSError):

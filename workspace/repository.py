@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import count
 from loopd.workspace.git import Git
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
@@ -57,6 +58,40 @@ class Repository:
             )
         name = branch or self.git.ask("symbolic-ref", "-q", "--short", "HEAD") or commit
         return Base(commit, self.git.tree_of(commit), name)
+
+    def since(self, revision: str) -> tuple[Base, Base]:
+        """The commits on HEAD that `revision` lacks, even if that has moved on."""
+        head = self.base(None, "")
+        if not (commit := self.git.commit_of(revision)):
+            raise InputError(
+                f"there is no commit {revision!r} in {self.root}. See `git log --all`."
+            )
+        if not (fork := self.git.ask("merge-base", commit, head.commit)):
+            raise InputError(
+                f"{revision} and HEAD have no commit in common. In a shallow clone, run "
+                "`git fetch --unshallow` first."
+            )
+        if fork == head.commit:
+            raise InputError(f"HEAD has no commits that {revision} lacks. Name an earlier one.")
+        return Base(fork, self.git.tree_of(fork), revision), head
+
+    def last(self, number: int) -> tuple[Base, Base]:
+        """Along first parents. A repository's first commit is compared with the empty tree."""
+        head = self.base(None, "")
+        line = self.git("rev-list", "--first-parent", f"-{number + 1}", head.commit).split()
+        if len(line) > number:
+            return Base(line[-1], self.git.tree_of(line[-1]), f"HEAD~{number}"), head
+        if self.git("rev-parse", "--is-shallow-repository") == "true":
+            raise InputError("this clone is too shallow for that. Run `git fetch --unshallow`.")
+        if len(line) < number:
+            raise InputError(f"HEAD has only {count(len(line), 'commit')}. Use --last {len(line)}.")
+        empty = self.git("hash-object", "-t", "tree", "--stdin")
+        return Base(empty, empty, "the start"), head
+
+    def messages(self, base: Base, head: Base) -> list[str]:
+        """Of the commits between the two, oldest first, each after its short id."""
+        exclude = [f"^{base.commit}"] * (base.commit != base.tree)
+        return self.git.paths("log", "--reverse", "--format=%h %B", head.commit, *exclude, "--")
 
     def is_dirty(self, *, but: tuple[str, ...] = ()) -> bool:
         others = [f":(exclude){path}" for path in but]

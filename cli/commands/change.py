@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from loopd.cli import screen
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import plain
 from loopd.storage import listing
 from loopd.storage.home import Home
@@ -52,6 +53,8 @@ def path(run: str, as_json: bool) -> None:
       cd "$(loopd path k3v9x2qa)"
     """
     row = listing.find(Home(), run)
+    if row["product"] != "branch":
+        raise InputError(f"run {row['id']} only makes a {row['product']}, so it has no worktree.")
     if not Path(row["worktree"]).is_dir():
         screen.warn(f"the worktree is not there now. The work is on the branch {row['branch']}.")
     if as_json:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import options, screen
+from loopd.cli import ending, screen
 from loopd.cli.demo import sample
 from loopd.statemachine.errors import LoopdError
 from loopd.storage import listing
@@ -55,7 +55,7 @@ def demo(as_json: bool) -> None:
     stage.tell(f"Look around: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}")
     stage.tell("Then, in a repository of your own: loopd init")
     if as_json:
-        options.finish(home, [run_id], as_json=True)
+        ending.finish(home, [run_id], as_json=True)
 
 
 class Stage:

@@ -65,10 +65,10 @@ def doctor(gate: bool, repo: str, config: Path | None, as_json: bool) -> None:
 def compat(
     engine: str, model: str | None, effort: str | None, config: Path | None, as_json: bool
 ) -> None:
-    """Find out which roles a model can fill, with three small tasks in a throwaway repository.
+    """Find out which roles a model can fill, with four small tasks in a throwaway repository.
 
-    A coder must turn a gate green. A reviewer must reject a broken change and approve a good one.
-    Exits with 1 if the model could not be reached.
+    A coder must turn a gate green, and a planner must write a valid plan. A reviewer must reject a
+    broken change and approve a good one. Exits with 1 if the model could not be reached.
 
     \b
     Example:

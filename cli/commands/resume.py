@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from loopd.cli import launching, options, screen
+from loopd.cli import ending, launching, options, screen
 from loopd.cli.live import Live, pause_on_signals
 from loopd.runner import control
 from loopd.runner.amend import Changes
@@ -32,6 +32,7 @@ change_options = options.combined(
         "--config", type=Path, metavar="FILE", help="Freeze this config, and the prompts, anew."
     ),
     options.overrides,
+    options.max_scopes,
 )
 
 
@@ -74,12 +75,11 @@ def resume(
     ids, single = list(dict.fromkeys(row["id"] for row in rows)), len(runs) == 1
     if not ids:
         screen.say("No run is interrupted.", err=as_json)
-        options.finish(home, [], as_json=as_json, single=False)
+        ending.finish(home, [], as_json=as_json, single=False)
 
     database = Database(home)
-    views = {
-        id: Live(quiet=quiet, err=as_json, label="" if len(ids) == 1 else f"{id} ") for id in ids
-    }
+    err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
+    views = {id: Live(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids}
     pause_on_signals(list(views.values()))
     go = partial(foreground.resume, database, changes=changes, wait=not no_wait, now=now)
     errors = foreground.together([partial(go, id, watcher=live) for id, live in views.items()])
@@ -90,7 +90,7 @@ def resume(
     for error in errors:
         screen.error(str(error))
     code = min((error.exit_code for error in errors), default=0)
-    options.finish(home, ids, as_json=as_json, single=single, code=code)
+    ending.finish(home, ids, as_json=as_json, single=single, code=code)
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from loopd.cli import launching, options, screen
+from loopd.cli import launching, options
 from loopd.runner import start, textfile
 from loopd.runner.settings import Flags
 from loopd.statemachine.errors import InputError
@@ -16,16 +16,14 @@ from loopd.storage.home import Home
 @click.command()
 @click.option("-t", "--task", metavar="TEXT", help="What to do.")
 @click.option("-f", "--task-file", metavar="FILE", help="A file that says what to do; - is stdin.")
-@click.option("-n", "--name", help="The run's name. The default comes from the task.")
-@click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
+@options.setting
 @click.option("-b", "--branch", metavar="NAME", help="The new branch. The default is loopd/NAME.")
 @click.option("--base-branch", metavar="NAME", help="Where to start. The default is HEAD.")
-@click.option(
-    "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
-)
+@click.option("--plan", is_flag=True, default=None, help="Have the task planned in scopes first.")
 @click.option("--phases", metavar="A,B", help="The phases to run, in order.")
 @options.overrides
-@click.option("--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing.")
+@options.max_scopes
+@options.dry_run
 @options.manner
 def run(
     task: str | None,
@@ -44,14 +42,15 @@ def run(
 ) -> None:
     """Carry a task through to a reviewed branch, in a worktree of its own.
 
-    Exits with 0 when the run is done, 3 when it is blocked, and 4 when it is paused, cancelled
-    or waiting.
+    A task that is a plan is carried out scope by scope. Exits with 0 when the run is done, 3 when
+    it is blocked, and 4 when it is paused, cancelled or waiting.
 
     \b
     Examples:
       loopd run --task "Fix the off-by-one in paginate()"
       loopd run -f tasks/tracing.md --max-rounds 5 -y
       loopd run -f tasks/tracing.md --dry-run
+      loopd run -f tasks/new-billing.md --plan
     """
     names = None if phases is None else phases.replace(",", " ").split()
     order = start.Order(
@@ -66,8 +65,7 @@ def run(
     )
     draft = start.draft(Home(), order)
     if dry_run:
-        _rehearse(draft, as_json)
-        return
+        launching.rehearse(draft, as_json)
     if not yes:
         options.require_terminal()
     launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
@@ -81,23 +79,3 @@ def _task(text: str | None, file: str | None) -> str:
     if file == "-":
         return textfile.decode(sys.stdin.buffer.read(textfile.MAX_BYTES + 1), "the task on stdin")
     return textfile.read(Path(file), "task file")
-
-
-def _rehearse(draft: start.Draft, as_json: bool) -> None:
-    for warning in draft.warnings:
-        screen.warn(warning)
-    event, prompts = draft.event, draft.prompts()
-    screen.say(f"A dry run: nothing is created.\n{launching.header(draft, event)}", err=as_json)
-    if as_json:
-        screen.print_json(
-            {
-                **event.model_dump(include={"name", "repo", "branch", "base"}),
-                "phases": event.pipeline.names(),
-                "unchecked": event.pipeline.unchecked,
-                "prompts": prompts,
-            }
-        )
-        return
-    for phase, prompt in prompts.items():
-        click.echo(screen.styled(f"\n──── the prompt for {phase} ────\n", "cyan", bold=True))
-        click.echo(screen.safe(prompt), nl=False)

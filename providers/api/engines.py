@@ -64,8 +64,8 @@ class _Api(Engine):
     def how_to_answer(self, call: Call) -> str:
         return (
             "Your last message must be that JSON object alone, with no words before or after it. "
-            "You cannot write files: if anything above asks for a verdict file or a review file, "
-            "answer in this way instead."
+            "You cannot write files: if anything above asks you to write one, answer in this way "
+            "instead."
         )
 
     def command(self, call: Call) -> Command:

@@ -52,7 +52,7 @@ def check(
 
 def _version(player: Player) -> Check:
     if not (argv := player.engine.version()):
-        return Check(player.name, "ok", f"{player.engine.program(player.role)} is installed.")
+        return Check(player.name, "ok", f"{player.engine.program(player.rights)} is installed.")
     try:
         done = subprocess.run(
             argv, env=player.engine.environment(), input="", capture_output=True, text=True,

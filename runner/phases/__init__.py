@@ -6,7 +6,7 @@ Neither journals, retries or recovers. `conclude` may be called again after a cr
 from typing import Protocol
 
 from loopd.runner.context import Context, Launch
-from loopd.runner.phases import coder, gate, git, prepare, review
+from loopd.runner.phases import coder, deliver, gate, git, plan, prepare, review
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.pipeline import Kind
 from loopd.workspace.steps import Exit
@@ -20,9 +20,13 @@ class PhaseModule(Protocol):
 
 PHASES: dict[Kind | None, PhaseModule] = {
     "prepare": prepare,
+    "plan": plan,
+    "plan_review": review,
     "agent": coder,
     "address": coder,
     "gate": gate,
     "review": review,
     "git": git,
+    "opinion": review,
+    "deliver": deliver,
 }

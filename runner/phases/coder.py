@@ -1,27 +1,26 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
 from loopd.providers.engine import Outcome
-from loopd.runner import agent, prompts, sections, textfile, work
+from loopd.runner import agent, exchange, plans, sections, textfile, work
 from loopd.runner.context import Context, Launch
+from loopd.statemachine import guards
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, StepFailed, Stop
-from loopd.statemachine.results import Coded, Work
+from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.statemachine.wording import listing, one_line
 from loopd.workspace import committing, files
 from loopd.workspace.steps import Exit
 
-RESPONSES = "response-round-*.md"
+RESPONSES = exchange.RESPONSE.format("*")
 
 
 def build(context: Context) -> Launch:
-    phase = context.run.pipeline.phase(context.run.state)
-    assert phase is not None
     if not (context.run.conversation or context.run.progress.draft):
-        exchange = agent.exchange_of(context, "coder")
-        for answer in (exchange / prompts.MESSAGE_FILE, *exchange.glob(RESPONSES)):
+        place = exchange.folder(context, "coder")
+        for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):
             files.remove(answer)
-    return agent.launch(context, agent.prompt_for(context, phase))
+    return agent.launch(context, agent.prompt_for(context, context.phase))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
@@ -32,7 +31,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
         return agent.billed(unfinished, outcome).but(work=work.survey(context, by_coder=True))
 
-    message = context.message(_left(context, prompts.MESSAGE_FILE) or _subject(context))
+    message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
     refusal = committing.commit(context.worktree, message, context.commit_timeout)
     if refusal is None:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
@@ -41,13 +40,14 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         summary=outcome.text,
         response=_left(context, RESPONSES),
         refusal=refusal and agent.clip(context, refusal),
+        split=_split(context),
     )
     event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
     return agent.billed(event, outcome).but(work=done)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:
-    if not (question := _left(context, prompts.QUESTION_FILE)):
+    if not (question := _left(context, exchange.QUESTION)):
         return None
     return QuestionAsked(
         stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
@@ -55,13 +55,24 @@ def _question(context: Context, outcome: Outcome) -> StepEnded | None:
     )
 
 
+def _split(context: Context) -> Proposal | None:
+    text = _read(context, exchange.SPLIT)
+    return plans.propose(context, text) if text.strip() and guards.may_split(context.run) else None
+
+
 def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) -> StepEnded | None:
-    """The run must change something. `address` need not, since the coder may disagree instead."""
+    """The run must change something. `address` need not, since the coder may disagree instead.
+
+    Nor need a scope, which an earlier one may have met, as long as a reviewer is there to say so.
+    """
     run = context.run
     expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
     idle = expected and done.tree == run.created.base_tree
+    if run.progress.scope and run.progress.agenda:
+        judged = plans.judge_of_completion(run.pipeline) and not outcome.denials
+        idle = expected and not judged and done.tree == run.progress.agenda.base_tree
     denied = run.state == ADDRESS and done.tree == run.progress.tree and outcome.denials
-    if result.refusal or not (idle or (denied and not result.response)):
+    if result.refusal or result.split or not (idle or (denied and not result.response)):
         return None
     lines = [
         "the coder changed nothing"
@@ -78,20 +89,24 @@ def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) ->
 
 
 def _left(context: Context, pattern: str) -> str:
+    return agent.clip(context, _read(context, pattern), sections.SECTION // 2)
+
+
+def _read(context: Context, pattern: str) -> str:
     """What the coder wrote into its exchange folder under this name."""
-    paths = sorted(agent.exchange_of(context, "coder").glob(pattern))
+    paths = sorted(exchange.folder(context, "coder").glob(pattern))
     data = b"\n".join(files.read_left_by_agent(path, 1 << 20) or b"" for path in paths)
     try:
-        text = textfile.decode(data, pattern)
+        return textfile.decode(data, pattern)
     except InputError:
-        text = data.decode(errors="replace")
-    return agent.clip(context, text, sections.SECTION // 2)
+        return data.decode(errors="replace")
 
 
 def _subject(context: Context) -> str:
     run = context.run
-    title = one_line(textfile.title(run.brief.task), 72)
-    if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.created.base):
+    scope = run.progress.scope
+    title = one_line(scope.title if scope else textfile.title(run.brief.task), 72)
+    if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.review_base):
         return title
     if run.state != ADDRESS:
         return one_line(f"{run.state}: {title}", 72)

@@ -2,7 +2,7 @@
 
 import math
 
-from loopd.runner import agent, sections, work
+from loopd.runner import agent, checks, sections, work
 from loopd.runner.config import argv, shown
 from loopd.runner.context import Context, Launch
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
@@ -13,30 +13,33 @@ from loopd.workspace.steps import Exit, Job
 
 def build(context: Context) -> Launch:
     run, worktree = context.run, context.worktree
-    commands = list(map(argv, context.config.gate_commands(run.state)))
-    if run.progress.is_red(run.state):
-        return _build_baseline(context, commands)
+    if run.progress.needs_baseline(run.state):
+        return _build_baseline(context, list(map(argv, context.config.gate_commands(run.state))))
     worktree.drop_bytecode()
-    return Launch(context.intent(), Job(commands, str(worktree.path), context.config.timeout))
+    commands = [argv(check.command) for check in checks.of_gate(context, run.state)]
+    job = Job(commands, str(worktree.path), context.config.timeout)
+    return Launch(context.intent(), job if commands else None)
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run = context.run
     if run.step and run.step.baseline:
         return _conclude_baseline(context, exit)
+    if not (due := checks.of_gate(context, run.state)):
+        return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True))
     rewritten = work.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
-    commands = context.config.gate_commands(run.state)
     tail = "" if exit.succeeded else output.excerpt(context.folder)
     return PhaseCompleted(
         result=Gated(
             tree=run.progress.tree,
             passed=exit.succeeded,
             receipts=tuple(
-                Receipt(command=shown(command), exit_code=code, seconds=seconds)
-                for command, code, seconds in zip(commands, exit.codes, exit.times, strict=False)
+                Receipt(command=shown(check.command), exit_code=code, seconds=seconds)
+                for check, code, seconds in zip(due, exit.codes, exit.times, strict=False)
             ),
+            scope=None if exit.succeeded else due[: len(exit.codes) or 1][-1].scope,
             timed_out=exit.ended == "timeout",
             tail=agent.clip(context, tail, sections.SECTION // 2),
             log=f"{context.folder.relative_to(context.records)}/stdout.*.log",

@@ -1,6 +1,6 @@
 """`git`: checks that the branch is what was judged, and writes the pull request description."""
 
-from loopd.runner import diffs, prompts
+from loopd.runner import diffs, exchange
 from loopd.runner.context import Context, Launch
 from loopd.runner.description import describe
 from loopd.statemachine.events import PhaseCompleted, StepEnded
@@ -20,7 +20,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return PhaseCompleted(result=Delivered(tree=None))
     tree = worktree.git.tree_of(context.branch.ref)
 
-    diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / prompts.DIFF_FILE)
+    diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
     path = files.write(
         context.folder / "pull-request.md", context.secrets.mask(describe(run, diffs.read(diff)))
     )

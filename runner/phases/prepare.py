@@ -13,6 +13,9 @@ from loopd.workspace.steps import Exit, Job
 
 def build(context: Context) -> Launch:
     worktree, config = context.worktree, context.config
+    if context.run.pipeline.product != "branch":
+        worktree.keep("start", context.run.progress.head)  # whatever the user does to the branch
+        return Launch(context.intent())
     if not context.run.checked_out:
         _check_out(context)
     # A coder's unfinished work goes into the index, to tell it from what setup leaves.
@@ -23,6 +26,8 @@ def build(context: Context) -> Launch:
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
+    if context.run.pipeline.product != "branch":
+        return PhaseCompleted(result=Prepared())
     worktree = context.worktree
     rewritten = worktree.git.paths("diff", "--name-only", "--no-renames", "--ignore-submodules")
     if rewritten:

@@ -1,0 +1,55 @@
+"""`loopd plan`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loopd.cli import launching, options
+from loopd.runner import start, textfile
+from loopd.runner.settings import Flags
+from loopd.storage.home import Home
+
+
+@click.command()
+@click.argument("file", type=Path)
+@options.setting
+@click.option("--base-branch", metavar="NAME", help="The code to plan for. The default is HEAD.")
+@options.overrides
+@options.dry_run
+@options.manner
+def plan(
+    file: Path,
+    name: str | None,
+    repo: str,
+    config: Path | None,
+    dry_run: bool,
+    yes: bool,
+    no_wait: bool,
+    quiet: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Turn the task in FILE into a reviewed plan, and change no code.
+
+    The plan replaces the file's text, which is kept in FILE.bak. On a terminal you see the plan
+    first, and can edit it. `loopd run -f FILE` then carries it out.
+
+    \b
+    Example:
+      loopd plan tasks/new-billing.md
+    """
+    order = start.Order(
+        task=textfile.read(file, "task file"),
+        task_path=file,
+        name=name or f"{start.slug(file.stem)}-plan",
+        repo=repo,
+        config=config,
+        flags=Flags(**flags),
+        interactive=options.has_terminal() and not yes,
+        product="plan",
+    )
+    draft = start.draft(Home(), order)
+    if dry_run:
+        launching.rehearse(draft, as_json)
+    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

@@ -1,0 +1,85 @@
+"""`loopd review`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loopd.cli import launching, options
+from loopd.runner import sections, start
+from loopd.runner.settings import Flags
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import count, shorten
+from loopd.storage.home import Home
+from loopd.workspace.repository import Repository
+
+
+@click.command()
+@click.option("--since", metavar="REV", help="The commits on HEAD that REV lacks.")
+@click.option("--last", type=click.IntRange(1, 10**9), metavar="N", help="The newest N commits.")
+@click.option("-t", "--task", metavar="TEXT", help="What they are meant to do, or what to look at.")
+@options.setting
+@options.overrides
+@click.option(
+    "--format", "form", type=click.Choice(["md", "json"]), help="The default is Markdown."
+)
+@options.dry_run
+@options.manner
+def review(
+    since: str | None,
+    last: int | None,
+    task: str | None,
+    name: str | None,
+    repo: str,
+    config: Path | None,
+    form: str | None,
+    dry_run: bool,
+    yes: bool,
+    no_wait: bool,
+    quiet: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Review existing commits. One read-only agent drafts findings, and a second judges them.
+
+    Prints the review, and exits with 3 if it has blocking findings. It makes no branch and runs
+    no tests. If it is stopped, `loopd resume` continues it.
+
+    \b
+    Examples:
+      loopd review --since main
+      loopd review --last 3 --json
+    """
+    repository = Repository.find(repo)
+    if since is not None and last is None:
+        base, head = repository.since(since)
+    elif last is not None and since is None:
+        base, head = repository.last(last)
+    else:
+        raise InputError("say which commits to review, in one way: --since REV or --last N.")
+    if base.tree == head.tree:
+        raise InputError("together these commits change nothing. Choose other commits.")
+    order = start.Order(
+        task=_task(task, repository.messages(base, head)),
+        name=name or f"review-{head.commit[:7]}",
+        repo=repo,
+        config=config,
+        flags=Flags(**flags),
+        product="review",
+        span=(base, head),
+    )
+    draft, as_json = start.draft(Home(), order), as_json or form == "json"
+    if dry_run:
+        launching.rehearse(draft, as_json)
+    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+
+
+def _task(purpose: str | None, messages: list[str]) -> str:
+    log = shorten("\n\n".join(message.strip() for message in messages), sections.SECTION)
+    return sections.paragraphs(
+        [
+            f"Review {count(len(messages), 'commit')}.",
+            purpose and f"The user says:\n\n{purpose}",
+            f"The commit messages, oldest first:\n\n{sections.fenced(log)}",
+        ]
+    )

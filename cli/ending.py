@@ -1,0 +1,42 @@
+"""The end of a command that drives runs: what it prints, and its exit code."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from loopd.cli import screen, summary
+from loopd.runner import description, views
+from loopd.runner.views import View
+from loopd.statemachine.states import REVIEW_JUDGE
+from loopd.storage import chain, listing
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+
+def finish(
+    home: Home, ids: Sequence[str], *, as_json: bool, single: bool = True, code: int = 0
+) -> NoReturn:
+    """Print the runs as they now stand, and exit with the code of the worst."""
+    runs = [views.view(listing.find(home, run_id)) for run_id in ids]
+    runs.sort(key=lambda run: run["created_at"], reverse=True)
+    if single and runs[0]["review"]:
+        _print_review(home, runs[0], as_json)
+    elif as_json:
+        screen.print_json(runs[0] if single else runs)
+    elif single:
+        screen.say(f"\n{summary.one(runs[0])}", err=runs[0]["product"] == "review")
+    elif runs:
+        screen.say(f"\n{summary.many(runs)}")
+    sys.exit(code or min(filter(None, map(views.exit_code, runs)), default=0))
+
+
+def _print_review(home: Home, view: View, as_json: bool) -> None:
+    with Database(home).reading() as connection:
+        run = chain.load(connection, view["id"])
+    if as_json and (verdict := run.progress.verdict(REVIEW_JUDGE)):
+        screen.print_json(view | verdict.model_dump(exclude={"complete"}))
+    else:
+        screen.say(err=True)
+        click.echo(screen.safe(description.review(run)), nl=False)

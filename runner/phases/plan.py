@@ -1,0 +1,49 @@
+"""`plan`: a read-only planner turns the task into a plan."""
+
+import json
+from contextlib import suppress
+
+from loopd.providers.engine import Outcome
+from loopd.runner import agent, exchange, plans, reading, sections, textfile
+from loopd.runner.context import Context, Launch
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, Stop
+from loopd.statemachine.records import storable
+from loopd.statemachine.results import Planned
+from loopd.statemachine.verdict import unfenced
+from loopd.workspace import files
+from loopd.workspace.steps import Exit
+
+
+def build(context: Context) -> Launch:
+    files.empty_folder(exchange.folder(context, "reviewer"))
+    return reading.launch(context, agent.prompt_for(context, context.phase))
+
+
+def conclude(context: Context, exit: Exit) -> StepEnded:
+    return reading.conclude(context, exit, _planned)
+
+
+def _planned(context: Context, outcome: Outcome) -> StepEnded:
+    answer = _fields(outcome.answer or b"")
+    text = unfenced(answer.get("plan", ""), "markdown|md")
+    if not text and (question := agent.clip(context, answer.get("question", ""))):
+        return QuestionAsked(
+            stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
+            conversation=agent.conversation_of(context, outcome),
+        )
+    response = agent.clip(context, answer.get("response", ""), sections.SECTION // 2)
+    return PhaseCompleted(result=Planned(proposal=plans.propose(context, text), response=response))
+
+
+def _fields(answer: bytes) -> dict[str, str]:
+    """The JSON object that was asked for, or else the answer is taken for the plan itself."""
+    try:
+        text = textfile.decode(answer, "the plan")
+    except InputError:
+        return {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(unfenced(text), strict=False), dict):
+            texts = {key: value for key, value in fields.items() if isinstance(value, str)}
+            return {key: storable(value).replace("\r\n", "\n") for key, value in texts.items()}
+    return {"plan": text}

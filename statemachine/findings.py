@@ -1,0 +1,132 @@
+"""Follows each blocking finding from round to round: its id, its answer and its fate."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from loopd.statemachine.progress import Progress, Round
+from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT
+from loopd.statemachine.verdict import Finding, Verdict
+
+# For a reviewer that gives no ids: the share of words that makes two findings the same.
+ALIKE = 0.8
+MOST_COMPARED = 100
+_ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
+_STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
+
+Fate = Literal["open", "fixed", "rebutted"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    finding: Finding
+    """As it was last worded."""
+    phase: str
+    fate: Fate
+    times: int
+    """The verdicts that have raised it."""
+    answer: str | None
+    """The latest that the coder has said to it."""
+
+
+def numbered(verdict: Verdict, progress: Progress) -> Verdict:
+    """Give each blocking finding the id that it had before, or else the run's next one."""
+    past = (round for stage in progress.stages for round in stage.rounds)
+    used = [int(id[1:]) for id in _by_id([*past, *progress.rounds])]
+    fresh = (f"F{number}" for number in itertools.count(max(used, default=0) + 1))
+    earlier = _by_id(progress.rounds)
+    # Ids that the reviewer gave go first, so that a look-alike cannot take one.
+    ids = [f.id if earlier.pop(f.id or "", None) else None for f in verdict.blocking]
+    blocking = (
+        finding.but(id=id or _take_alike(finding, earlier) or next(fresh))
+        for finding, id in zip(verdict.blocking, ids, strict=True)
+    )
+    return verdict.but(blocking=tuple(blocking))
+
+
+def ledger(progress: Progress) -> list[Standing]:
+    """Every finding about the code, and those about a plan that is still being judged."""
+    stages = [
+        *([r for r in stage.rounds if r.phase != PLAN_REVIEW] for stage in progress.stages),
+        [round for round in progress.rounds if round.phase != REVIEW_DRAFT],
+    ]
+    return [standing for rounds in stages for standing in standings(rounds)]
+
+
+def standings(rounds: Sequence[Round]) -> Iterator[Standing]:
+    """Only the reviewer closes a finding, by leaving it out. The coder's answer just says how."""
+    for phase in dict.fromkeys(round.phase for round in rounds):
+        own = [round for round in rounds if round.phase == phase]
+        found: dict[str, Standing] = {}
+        for round, following in zip(own, [*own[1:], None], strict=True):
+            answers = _answers(round)
+            for id, finding in _by_id([round]).items():
+                before = found.get(id) or Standing(finding, phase, "open", 0, None)
+                answer = answers.get(id)
+                found[id] = replace(
+                    before,
+                    finding=finding,
+                    fate=_fate(round, following, answer),
+                    times=before.times + 1,
+                    answer=answer or round.answer or before.answer,
+                )
+        yield from found.values()
+
+
+def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
+    """Why one reviewer's rounds are going nowhere, if they are."""
+    approvals = [n for n, round in enumerate(rounds) if round.review.verdict.approved]
+    rounds = rounds[max(approvals, default=-1) + 1 :]
+    if not limit or len(rounds) < limit:
+        return None
+    worst = max(
+        (standing for standing in standings(rounds) if standing.fate == "open"),
+        key=lambda standing: standing.times,
+        default=None,
+    )
+    if worst and worst.times >= limit:
+        return f"{worst.finding.id} has been raised in {worst.times} rounds"
+    counts = [len(round.review.verdict.blocking) for round in rounds]
+    if len(counts) > limit and min(counts[-limit:]) >= min(counts[:-limit]):
+        return f"the number of findings is not falling ({', '.join(map(str, counts[-10:]))})"
+    return None
+
+
+def _by_id(rounds: Sequence[Round]) -> dict[str, Finding]:
+    return {f.id: f for round in rounds for f in round.review.verdict.blocking if f.id}
+
+
+def _take_alike(finding: Finding, earlier: dict[str, Finding]) -> str | None:
+    words = _words(finding)
+
+    def likeness(id: str) -> float:
+        other = _words(earlier[id])
+        same_file = earlier[id].file == finding.file
+        return same_file * len(words & other) / (len(words | other) or 1)
+
+    best = max(itertools.islice(earlier, MOST_COMPARED), key=likeness, default=None)
+    return earlier.pop(best).id if best and likeness(best) >= ALIKE else None
+
+
+def _words(finding: Finding) -> set[str]:
+    return set(re.findall(r"\w+", finding.issue[:1000].lower()))
+
+
+def _answers(round: Round) -> dict[str, str]:
+    """The parts of a response that start with a finding's id. A lone finding has all of it."""
+    text, ids = round.answer or "", list(_by_id([round]))
+    _, *parts = _ANSWER.split(text)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    found = {id: said.strip().lstrip("*_`):.-\u2013\u2014 \n") for id, said in pairs}
+    return {ids[0]: text} | found if len(ids) == 1 else found
+
+
+def _fate(round: Round, following: Round | None, answer: str | None) -> Fate:
+    """Of a finding in `round`, unless a later round raises it again."""
+    if following is None:
+        return "open"
+    stance = _STANCE.search(answer or "")
+    untouched = following.review.tree == round.review.tree and round.phase != PLAN_REVIEW
+    return "rebutted" if untouched or (stance and stance[1]) else "fixed"

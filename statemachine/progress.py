@@ -1,0 +1,118 @@
+"""What a run has achieved: its plan, its code and the evidence for that code."""
+
+from typing import Self
+
+from loopd.statemachine.plan import Agenda, Scope
+from loopd.statemachine.records import Prose, Record
+from loopd.statemachine.results import Gated, Proposal, Reviewed
+from loopd.statemachine.verdict import Verdict
+
+
+class Round(Record):
+    """One valid verdict, and the coder's answer to it."""
+
+    phase: str
+    number: int
+    review: Reviewed
+    answer: Prose | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not self.review.verdict.approved and self.answer is None
+
+
+class Stage(Record):
+    """A part of the run that is over: a scope, or the rounds about a plan or a split."""
+
+    rounds: tuple[Round, ...]
+    scope: Scope | None = None
+    head: str = ""
+    summary: Prose = ""
+
+
+class Progress(Record):
+    """The work and the evidence so far. A fork inherits exactly this."""
+
+    head: str
+    tree: str
+    draft: str | None = None
+    agenda: Agenda | None = None
+    proposal: Proposal | None = None
+    """A plan, or a split of the current scope, that is not accepted yet."""
+    stages: tuple[Stage, ...] = ()
+    pinned: str | None = None
+    """A coder's phase that has begun, or was asked for, and has not completed."""
+    finished: tuple[str, ...] = ()
+    """Coders' phases that are not to be repeated."""
+    summaries: dict[str, Prose] = {}
+    refusal: Prose | None = None
+    gates: dict[str, Gated] = {}
+    baselines: dict[str, bool | None] = {}
+    """Whether each gate passes on the base commit. Known once it has been red."""
+    rounds: tuple[Round, ...] = ()
+    """Those of the stage in hand. Each stage starts again at round 1."""
+    excused: int = 0
+    """How many of them the user has seen and resumed from. They do not count towards `stuck`."""
+    judged: dict[str, str] = {}
+    """For each review phase, the tree that its latest verdict stands for."""
+    coders: tuple[str, ...] = ()
+    reviewers: tuple[str, ...] = ()
+    """The engines that have been started in each role."""
+    protected: tuple[Prose, ...] = ()
+    allowed: tuple[str, ...] = ()
+    guidance: tuple[Prose, ...] = ()
+    heard: int = 0
+    """How much of the guidance an agent has acted on."""
+
+    @property
+    def round(self) -> int:
+        return max((round.number for round in self.rounds), default=0)
+
+    @property
+    def scope(self) -> Scope | None:
+        return self.agenda.scope if self.agenda else None
+
+    @property
+    def violations(self) -> list[str]:
+        return [path for path in self.protected if path not in self.allowed]
+
+    def latest(self, phase: str) -> Round | None:
+        return next((round for round in reversed(self.rounds) if round.phase == phase), None)
+
+    def reviewed(self, phase: str, review: Reviewed) -> Self:
+        number = latest.number + 1 if (latest := self.latest(phase)) else 1
+        return self.but(
+            rounds=(*self.rounds, Round(phase=phase, number=number, review=review)),
+            judged=self.judged | {phase: review.tree},
+        )
+
+    def answered(self, answer: str) -> Self:
+        return self.but(rounds=tuple(r.but(answer=answer) if r.is_open else r for r in self.rounds))
+
+    def gate(self, phase: str) -> Gated | None:
+        """This gate's result, if it is of the current tree."""
+        result = self.gates.get(phase)
+        return result if result and result.tree == self.tree else None
+
+    def verdict(self, phase: str) -> Verdict | None:
+        """This review's verdict, if it stands for the current tree."""
+        latest = self.latest(phase)
+        return latest.review.verdict if latest and self.judged.get(phase) == self.tree else None
+
+    def is_green(self, phase: str) -> bool:
+        return (result := self.gate(phase)) is not None and result.passed
+
+    def is_red(self, phase: str) -> bool:
+        return (result := self.gate(phase)) is not None and not result.passed
+
+    def needs_baseline(self, phase: str) -> bool:
+        """A plan's own commands test new work, so the base commit says nothing about them."""
+        result = self.gate(phase)
+        red = result is not None and not result.passed and result.scope is None
+        return red and phase not in self.baselines
+
+    def is_approved(self, phase: str) -> bool:
+        return (verdict := self.verdict(phase)) is not None and verdict.approved
+
+    def is_rejected(self, phase: str) -> bool:
+        return (verdict := self.verdict(phase)) is not None and not verdict.approved

@@ -1,0 +1,68 @@
+"""A run's row in `runs`. Old journals must keep giving the same row, or `verify` finds damage."""
+
+import json
+from typing import Any
+
+from loopd.statemachine import findings
+from loopd.statemachine.run import Run
+from loopd.statemachine.wording import one_line
+
+# The row is rewritten with each event, so it holds a digest. The journal has them all, whole.
+MOST_FINDINGS = 100
+LONGEST_ISSUE = 500
+
+
+def summary(run: Run) -> dict[str, Any]:
+    """The columns of `runs` that follow from the journal."""
+    created = run.created
+    return {
+        "seq": run.seq,
+        "hash": run.hash,
+        "name": created.name,
+        "state": run.state,
+        "phase": run.phase,
+        "round": run.progress.round,
+        "reason": run.stop.reason,
+        "detail": run.stop.detail,
+        "remedy": run.stop.remedy,
+        "unchecked": ",".join(run.pipeline.unchecked),
+        "repo": created.repo,
+        "worktree": created.worktree,
+        "branch": created.branch,
+        "base": created.base,
+        "head": run.progress.head,
+        "tokens": run.usage.tokens,
+        "cost_usd": run.usage.cost_usd,
+        "wake_at": run.wake_at,
+        "description": run.description,
+        "created_at": run.created_at,
+        "updated_at": run.updated_at,
+        "product": run.pipeline.product,
+        **_scope(run),
+        "findings": _findings(run),
+    }
+
+
+def _scope(run: Run) -> dict[str, Any]:
+    agenda, scope = run.progress.agenda, run.progress.scope
+    if agenda is None or not agenda.plan.scopes or run.pipeline.product != "branch":
+        return dict.fromkeys(("scope", "scopes", "scope_title"))
+    title = scope and one_line(f"({scope.label}) " * ("." in scope.label) + scope.title, 200)
+    return {"scope": agenda.done + bool(scope), "scopes": agenda.total, "scope_title": title}
+
+
+def _findings(run: Run) -> str | None:
+    """The open ones come first."""
+    ledger = sorted(findings.ledger(run.progress), key=lambda standing: standing.fate != "open")
+    shown = [
+        {
+            "id": standing.finding.id,
+            "status": standing.fate,
+            "phase": standing.phase,
+            "file": standing.finding.file and one_line(standing.finding.file, LONGEST_ISSUE),
+            "line": standing.finding.line,
+            "issue": one_line(standing.finding.issue, LONGEST_ISSUE),
+        }
+        for standing in ledger[:MOST_FINDINGS]
+    ]
+    return json.dumps(shown) if shown else None
