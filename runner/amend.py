@@ -83,7 +83,8 @@ def _reconfigured(
     root, old, values = context.repository.root, context.config, context.inputs.values
     flags = context.inputs.flags
     if changes.config:
-        values = settings.with_flags(settings.from_files(root, changes.config), Flags(**flags))
+        values = settings.from_files(root, changes.config, flags.get("preset"))
+        values = settings.with_flags(values, Flags(**flags))
     if changes.flags.engine not in (None, flags.get("engine")):
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
     # Whether a run is planned was settled at its start.

@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from loopd.runner import agent, plans, tidying, work
+from loopd.runner import agent, plans, tidying, work, workitem
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
@@ -135,6 +135,8 @@ class Driver:
             # First, so that no crash leaves a resting run holding its branch.
             found = event.work if isinstance(event, events.Stocktaking) else None
             tidying.let_go(self.context, (found or self.run.progress).head)
+        if warning := workitem.note(self.context, event, dest):
+            self.watcher.note(warning)
         entry = self.journal.append(event, dest, actor, self.context.secrets)
         self.context.run = self.run
         self.watcher.entry(entry, self.run)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopd.providers import prices
-from loopd.runner import players, settings, templating
+from loopd.runner import aloop, players, settings, templating
 from loopd.runner.config import Config
 from loopd.runner.pipelines import agent_phases
 from loopd.statemachine.pipeline import Pipeline
@@ -17,6 +17,7 @@ _POINTERS = ("*.pth", "*.egg-link", "__editable__*.py")
 
 def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
     return [
+        *filter(None, [aloop.hint(repository.root)]),
         *about_project(repository, config, pipeline),
         *dict.fromkeys(_about_engines(config, pipeline)),
     ]
@@ -29,8 +30,9 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
             "your checkout has uncommitted changes. The run starts from the base commit without "
             "them, and leaves them alone."
         )
-    if (root / templating.OVERRIDES / "git.md").exists():
-        yield f"{templating.OVERRIDES}/git.md is ignored: no agent runs in the git phase."
+    for folder in templating.users_folders(root, config):
+        if (path := folder / "git.md").exists():
+            yield f"{os.path.relpath(path, root)} is ignored: no agent runs in the git phase."
     if (venv := _active_environment()) and _imports(venv, root) and pipeline.names("gate"):
         yield (
             f"the Python environment {venv} has your checkout installed as editable, so the gate "

@@ -26,7 +26,7 @@ def folder(name: str | None, repo: Path) -> Path | None:
     if not name.strip() or not _is_folder(path):
         raise InputError(
             f"there is no preset {name!r}.{nearest(name, _NAMES)} Use `{WORK_ITEM}`, `{NONE}`, or "
-            f"the path of a folder, relative to {repo}."
+            "the path of a folder, relative to the repository."
         )
     if not any(any(path.glob(pattern)) for pattern in ("*.md", "prompts/*.md", "loopd.toml")):
         raise InputError(

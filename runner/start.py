@@ -10,7 +10,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from loopd.runner import agent, guesses, plans, players, preflight, settings, templating, textfile
+from loopd.runner import (
+    agent,
+    aloop,
+    guesses,
+    plans,
+    players,
+    preflight,
+    settings,
+    templating,
+    textfile,
+    workitem,
+)
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
 from loopd.runner.pipelines import agent_phases, pipeline_of, wants_a_planner
@@ -95,21 +106,27 @@ def draft(home: Home, order: Order) -> Draft:
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
     repository = Repository.find(order.repo)
     values = settings.with_flags(
-        order.values or settings.from_files(repository.root, order.config), order.flags
+        order.values or settings.from_files(repository.root, order.config, order.flags.preset),
+        order.flags,
     )
     config = settings.validate(values, "the config")
     base, head = order.span or [repository.base(config.base_branch, config.remote)] * 2
     plan = None
     if order.product == "branch" and not wants_a_planner(config):
         plan = plans.of_task(task, str(order.task_path or "the task"))
-    values, notes = guesses.with_guesses(values, repository.root, order.product, scoped=bool(plan))
     source = storable(str(order.task_path.resolve())) if order.task_path else None
-    inputs, pipeline = checked_inputs(
-        Inputs(task, values, order.flags.given(), {}, source),
-        repository.root,
-        order.product,
-        plan=plan,
-    )
+    with aloop.hinted(repository.root):
+        values, notes = guesses.with_guesses(
+            values, repository.root, order.product, scoped=bool(plan)
+        )
+        inputs, pipeline = checked_inputs(
+            Inputs(task, values, order.flags.given(), {}, source),
+            repository.root,
+            order.product,
+            plan=plan,
+        )
+    if order.product == "branch":
+        workitem.require(inputs)
     agenda = plan and Agenda(plan=plan, base=base.commit, base_tree=base.tree)
 
     title = inputs.secrets(repository.root).mask(textfile.title(task))

@@ -1,83 +1,86 @@
 """`loopd init`."""
 
-import json
+from os.path import isfile, lexists
+from pathlib import Path
 
 import click
 
 from loopd.cli import screen
 from loopd.providers import registry
-from loopd.runner import detect, settings
+from loopd.runner import aloop, detect, presets, scaffold, settings
+from loopd.runner.config import shown
+from loopd.runner.settings import Values
 from loopd.statemachine.errors import InputError
 from loopd.workspace.repository import Repository
 
-TEMPLATE = """\
-# loopd's settings for this repository. A run freezes them when it starts.
-
-# The checks that must pass before a review. The exit code decides; [] runs without any.
-{gate}
-
-# Run once in each new worktree. What it leaves there is never committed.
-{setup}
-
-# Ignored files that a worktree needs from your checkout.
-# copy = [".env"]
-
-# Files that the coder may not change, written as in .gitignore.
-protect = ["/loopd.toml", "/.loop/"]
-
-# phases = ["implement", "gate", "review", "address", "docs", "git"]
-# max_rounds = 3          # reviews before a run that is still rejected stops for you
-# max_gate_fixes = 3      # repairs of a red gate in a row
-# timeout = "60m"         # for each step
-# idle_timeout = "15m"    # for an agent that prints nothing
-# budget = {{ usd = 5.0 }}  # for each run
-
-[engines]
-{engine}
-# reviewer = {{ name = "claude", effort = "high" }}
-
-# Any other CLI can be an engine. It gets the prompt on stdin.
-# [adapters.mine]
-# command = ["my-agent", "--yes"]
-"""
+PROTECTED = ["/loopd.toml", "/.loop/"]
 
 
 @click.command()
 @click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
+@click.option(
+    "--preset", type=presets.as_typed, metavar="P", help="work-item, or a folder of your own."
+)
+@click.option(
+    "--from", "source", type=Path, metavar="FILE", help="An aloop config to convert; node runs it."
+)
 @screen.json_option
-def init(repo: str, as_json: bool) -> None:
+def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> None:
     """Write a commented loopd.toml with the engine, gate and setup that loopd detects.
 
     \b
-    Example:
+    Examples:
       loopd init
+      loopd init --preset work-item
+      loopd init --from loop.config.mjs
     """
     root = Repository.find(repo).root
-    path, guess, engines = root / settings.FILE_NAME, detect.guess(root), registry.installed()
-    text = TEMPLATE.format(
-        gate=f"gate = {json.dumps(guess.gate)}" if guess.gate else '# gate = ["make test"]',
-        setup=f"setup = {json.dumps(guess.setup)}" if guess.setup else '# setup = ["npm ci"]',
-        engine=f'default = {{ name = "{engines[0]}" }}'
-        if engines
-        else '# default = { name = "claude" }',
-    )
-    try:
-        with path.open("x") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} exists. Edit it, or delete it to start again.") from None
+    path, engines = root / settings.FILE_NAME, registry.installed()
+    if lexists(path):
+        raise InputError(f"{path} exists. Edit it, or delete it to start again.")
+    values: Values = {}
+    left_out: dict[str, str] = {}
+    if source:
+        values, left_out = aloop.convert(source if isfile(source) else root / source, root)
+    hint = not source and aloop.hint(root)
+    if preset is not None:
+        inside = Path(preset).is_relative_to(root)
+        values["preset"] = f"./{Path(preset).relative_to(root)}" if inside else preset
+    # A guess in this file would win over what the preset knows.
+    defaults = settings.of_preset(values.get("preset"), root)
+    values = _guesses(root, engines, settings.merged(defaults, values)) | values
+    with path.open("x", encoding="utf-8") as file:
+        file.write(scaffold.render(values, left_out))
 
+    config = settings.validate(settings.merged(defaults, values), str(path))
+    gate, setup = config.gate or [], config.setup
+    engine = config.choice("default", "coder").name
+    task = "-f TASK.md" if config.preset == presets.WORK_ITEM else '--task "..."'
     found = [
-        (
-            "engine",
-            engines[0] if engines else "none found: install one, or describe yours in the file",
-        ),
-        ("gate", ", ".join(guess.gate) or "none found: set `gate` in the file"),
-        ("setup", ", ".join(guess.setup)),
-        ("next", 'loopd run --task "..." --dry-run'),
+        ("preset", config.preset),
+        ("engine", engine or "none found: install one, or describe yours in the file"),
+        ("gate", ", ".join(map(shown, gate)) or "none found: set `gate` in the file"),
+        ("setup", ", ".join(map(shown, setup))),
+        *(("left out", f"{key}: {instead}") for key, instead in left_out.items()),
+        ("next", f"loopd run {task} --dry-run"),
     ]
     screen.say(f"Wrote {path}\n{screen.fields(found)}", err=as_json)
+    if hint:
+        screen.warn(f"{hint} Delete this new {settings.FILE_NAME} first.")
     if as_json:
+        told = [{"key": key, "instead": screen.safe(text)} for key, text in left_out.items()]
         screen.print_json(
-            {"path": str(path), "engines": engines, "gate": guess.gate, "setup": guess.setup}
+            {"path": str(path), "engines": engines, "gate": gate, "setup": setup}
+            | {"preset": config.preset, "left_out": told}
         )
+
+
+def _guesses(root: Path, engines: list[str], known: Values) -> Values:
+    guess = detect.Guess() if "gate" in known else detect.guess(root)
+    guesses = {
+        "gate": guess.gate,
+        "setup": guess.setup,
+        "protect": PROTECTED,
+        "engines": {"default": {"name": engines[0]}} if engines else None,
+    }
+    return {key: value for key, value in guesses.items() if value and key not in known}

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from loopd.cli import launching, options
-from loopd.runner import start, textfile
+from loopd.runner import presets, start, textfile
 from loopd.runner.settings import Flags
 from loopd.statemachine.errors import InputError
 from loopd.storage.home import Home
@@ -21,6 +21,9 @@ from loopd.storage.home import Home
 @click.option("--base-branch", metavar="NAME", help="Where to start. The default is HEAD.")
 @click.option("--plan", is_flag=True, default=None, help="Have the task planned in scopes first.")
 @click.option("--phases", metavar="A,B", help="The phases to run, in order.")
+@click.option(
+    "--preset", type=presets.as_typed, metavar="P", help="work-item, a folder of your own, or none."
+)
 @options.overrides
 @options.max_scopes
 @options.dry_run

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import guesses, preflight, settings, templating
+from loopd.runner import aloop, guesses, preflight, settings, templating
 from loopd.runner.doctor import engines, machine, rehearsal
 from loopd.runner.doctor.check import Check
 from loopd.runner.inputs import Inputs
@@ -35,6 +35,8 @@ def examine(
     except InputError as error:
         yield Check.from_message("repository", "failed" if gate else "warning", error)
     root = repository.root if repository else Path(place).resolve()
+    if hint := aloop.hint(root):
+        yield Check.from_message("config", "warning", hint)
     try:
         values, notes = guesses.with_engine(settings.from_files(root, config_file))
         config = settings.validate(values, "the config")

@@ -39,7 +39,8 @@ def check(repository: Repository, base: Base, inputs: Inputs, watcher: Watcher) 
         copies.copy_in(inputs.config.copy_, repository.root, folder)
 
     gates = pipeline_of(inputs.config).names("gate")
-    values = inputs.values | {"phases": [*gates, "git"], "base_branch": None}
+    only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
+    values = inputs.values | only_gates | {"base_branch": None}
     run = trial.run(copy_of_checkout, "A rehearsal", values, _UntilRed(watcher))
     if not run.prepared:
         yield Check("setup", "failed", run.stop.detail, "Mend `setup` or `copy` in loopd.toml.")
