@@ -3,14 +3,13 @@
 from collections import Counter
 
 import forking
-from project import approve, reject, wait_until
+from project import approve, reject
 
 RUN = ("run", "-t", "Make it two", "-n", "job", "-y")
 
 
-def stage(project, pause="true"):
+def stage(project, busy):
     """The scripts go by what they find, so a step that is repeated does the same again."""
-    busy = f'touch "$CONTROL/busy"; {pause}'
     project.commit({"keep/a.txt": "a\n", "old.txt": "old\n"})
     project.configure(setup=[[str(project.player)]])
     project.script(
@@ -37,20 +36,20 @@ def complete(project, args, prelude=None):
 def has_run(project):
     return (project.home / "loopd.db").exists() and bool(
         project.sql("SELECT 1 FROM sqlite_master WHERE name = 'runs'")
-        and project.sql("SELECT 1 FROM runs")
+        and project.sql("SELECT 1 FROM runs WHERE name = 'job'")
     )
 
 
-def carry_on(project):
+def carry_on(project, command=RUN):
     """What the user types next. A kill before the first write leaves no run to resume."""
-    return ("resume", "job") if has_run(project) else RUN
+    return ("resume", "job") if has_run(project) else command
 
 
 def in_flight(project):
     """The phase of a step that has begun and has no exit record."""
     if not has_run(project):
         return None
-    [(run_id, phase)] = project.sql("SELECT id, phase FROM runs")
+    [(run_id, phase)] = project.sql("SELECT id, phase FROM runs WHERE name = 'job'")
     steps = sorted((project.home / "runs" / run_id).glob("steps/*"))
     unfinished = (
         steps and (steps[-1] / "job.json").exists() and not (steps[-1] / "exit.json").exists()
@@ -58,26 +57,35 @@ def in_flight(project):
     return phase if unfinished else None
 
 
-def outcome(project):
-    return project.git("rev-parse", "loopd/job^{tree}"), Counter(project.calls())
-
-
-def check(project, expected, may_repeat):
-    """The run has ended as an undisturbed one does, and has left nothing behind."""
-    (tree, calls), (expected_tree, expected_calls) = outcome(project), expected
+def delivered_tree(project):
+    """The run is done, and has made one branch, which the user can check out."""
     assert project.sql("SELECT state FROM runs") == [("done",)]
-    assert tree == expected_tree
-    assert not expected_calls - calls
-    assert not calls - expected_calls - Counter(may_repeat), f"repeated calls: {project.calls()}"
-    assert not project.sql("SELECT 1 FROM journal WHERE event = 'changes_adopted'")
-    assert complete(project, ("verify",)) == 0
-    assert not project.processes()
-    assert not list((project.repo / ".git").rglob("*.lock"))
     assert project.git("status", "--porcelain") == "?? loopd.toml"
     assert project.git("branch", "--format=%(refname:short)").split() == ["loopd/job", "main"]
-    project.git("fsck", "--no-dangling")
     project.git("switch", "-q", "loopd/job")
+    return project.git("rev-parse", "loopd/job^{tree}")
 
 
-def wait_for_work(control):
-    wait_until((control / "busy").exists)
+def outcome(project, result=delivered_tree):
+    """What must be the same after kills, and the calls."""
+    ending = {
+        "states": project.sql("SELECT state, reason FROM runs ORDER BY created_at"),
+        "checkout": project.git("status", "--porcelain", "--branch"),
+        "branches": project.git("branch", "--format=%(refname:short)"),
+        "worktrees": len(project.git("worktree", "list").splitlines()),
+        "result": result(project),
+    }
+    return ending, Counter(project.calls())
+
+
+def check(project, expected, may_repeat, result=delivered_tree):
+    """The run has ended as an undisturbed one does, and has left nothing behind."""
+    assert not project.processes()
+    assert not list((project.repo / ".git").rglob("*.lock"))
+    assert not project.sql("SELECT 1 FROM journal WHERE event = 'changes_adopted'")
+    assert complete(project, ("verify",)) == 0
+    project.git("fsck", "--no-dangling")
+    (ending, calls), (expected_ending, expected_calls) = outcome(project, result), expected
+    assert ending == expected_ending, f"{ending} is not {expected_ending}"
+    assert not expected_calls - calls, f"missing calls: {project.calls()}"
+    assert not calls - expected_calls - Counter(may_repeat), f"repeated calls: {project.calls()}"

@@ -74,7 +74,8 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig
 
 
 def test_as_a_planner_it_hands_in_a_plan(project, model, rig):
-    project.configure(engines={"default": {"name": "player"}, "planner": {"name": rig.name}})
+    planner = {"name": rig.name, "model": rig.model}
+    project.configure(engines={"default": {"name": "player"}, "planner": planner})
     project.script(plan_review=approve())
     project.write({"task.md": "Build three parts."})
     model.steps = rig.verdict({"plan": THREE, "response": None, "question": None})

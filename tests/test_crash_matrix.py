@@ -1,137 +1,223 @@
 """SIGKILL before and after every effect of a run, to loopd alone and to everything.
 
-The points are not listed. A first run records each database write, each git command that is not
-known to only read, and each launch of a step, so a new effect is covered by itself.
+A first run records its points. Case k then kills one run at the k-th point of every stage, and
+resumes it after each kill. So a longer run makes the cases longer, but makes no more of them.
 """
 
-import os
 import shutil
 import signal
-from contextlib import contextmanager
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import groupby, zip_longest
+from typing import NamedTuple
 
 import pytest
 
 import crashing
-from loopd.storage.database import Database
-from loopd.workspace import steps
-from loopd.workspace.git import Git
-from project import Project
+from plans import WRITE_SCOPE, queue
+from project import Project, answer, approve, reject
+from tripwire import BUSY, MIDDLE, Point, Tripwire
 
-READ_ONLY = (
-    "config diff diff-index diff-tree for-each-ref log ls-files "
-    "merge-base rev-list rev-parse status"
-)
-SHARDS = 12
-PAUSE = 'while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
+SHARDS = 3
 
 
-@dataclass
-class Tripwire:
-    """Runs inside loopd's process. It notes each point that it passes, and dies at one."""
-
-    control: Path
-    fatal: int = 0
-    passed: int = 0
-
-    def __call__(self):
-        writing, run_git, launch = Database.writing, Git._run, steps.launch
-
-        @contextmanager
-        def watched_writing(database):
-            with self.around("write"), writing(database) as connection:
-                yield connection
-
-        def watched_git(git, args, *rest):
-            if args[0] in READ_ONLY.split():
-                return run_git(git, args, *rest)
-            with self.around(f"git {args[0]}"):
-                return run_git(git, args, *rest)
-
-        def watched_launch(*args):
-            (self.control / "busy").unlink(missing_ok=True)
-            (self.control / "hold").touch()
-            with self.around("launch"):
-                supervisor = launch(*args)
-            crashing.wait_for_work(self.control)
-            self.point("in the middle of a step")
-            (self.control / "hold").unlink()
-            return supervisor
-
-        Database.writing, Git._run, steps.launch = watched_writing, watched_git, watched_launch
-
-    @contextmanager
-    def around(self, effect):
-        self.point(f"before {effect}")
-        yield
-        self.point(f"after {effect}")
-
-    def point(self, name):
-        self.passed += 1
-        with (self.control / "points").open("a") as points:
-            print(name, file=points)
-        if self.passed == self.fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    arrange: Callable[[Project], None]
+    """Each step's script must hold `BUSY`, and do the same again if it is repeated."""
+    command: tuple[str, ...] = crashing.RUN
+    """It must name its run `job`."""
+    code: int = 0
+    result: Callable[[Project], object] = crashing.delivered_tree
+    """Reads what the run has made, which kills must not change."""
+    stages: Container[int] | None = None
+    """Those to kill in, if not all. Stage n begins when n phases are completed."""
+    effects: tuple[str, ...] = ()
+    """Some that the run is known to have, to show that the tripwire sees them."""
 
 
-def staged(folder):
-    project = Project(folder)
-    crashing.stage(project, PAUSE)
+def two_rounds(project):
+    crashing.stage(project, BUSY)
     # `docs` would only repeat the effects of the other coders' phases. The soak test has it.
     project.configure(phases=["implement", "gate", "review", "address", "git"])
-    return project
 
 
-def points_of(project):
-    return (project.control / "points").read_text().splitlines()
+def tree_after_two_rounds(project):
+    assert project.sql("SELECT round FROM runs") == [(2,)]
+    return crashing.delivered_tree(project)
 
 
-@pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    project = staged(tmp_path_factory.mktemp("undisturbed"))
-    assert crashing.complete(project, crashing.RUN, Tripwire(project.control)) == 0
-    return project
+def planned(project):
+    project.commit({"task.md": "Build two parts."})
+    project.configure(phases=["implement", "review", "address"], gate=[])
+    project.script(
+        plan=f"{BUSY}; {answer(queue(None, None))}",
+        plan_review=f"{BUSY}; {approve()}",
+        implement=f"{BUSY}; {WRITE_SCOPE}",
+        review=f"{BUSY}; {approve()}",
+    )
 
 
-def test_the_points_cover_every_journal_entry_and_the_git_effects(undisturbed):
-    points = points_of(undisturbed)
-    assert undisturbed.status()["round"] == 2
-    assert points.count("after write") >= len(undisturbed.history())
-    assert points.count("in the middle of a step") == len(undisturbed.calls())
-    assert {"after git worktree", "after git commit", "after git update-ref"} <= set(points)
+def tree_after_two_scopes(project):
+    assert project.events().count("scope_completed") == 2
+    return crashing.delivered_tree(project)
+
+
+def plan_and_backups(project):
+    return {path.name: path.read_text() for path in project.repo.glob("task.md*")}
+
+
+def commit_to_review(project):
+    project.commit({"app.txt": "two\n"})
+    project.script(review_draft=f"{BUSY}; {reject()}", review_judge=f"{BUSY}; {reject()}")
+
+
+def work_item(project):
+    project.commit({"item.md": "---\nstatus: TODO\n---\nMake it two\n"})
+    project.configure(phases=["review"], preset="work-item")
+    project.script(review=f"{BUSY}; {approve()}")
+
+
+def item_without_ids(project):
+    text = (project.repo / "item.md").read_text()
+    assert text.count("APPROVED") == text.count("UNDER REVIEW") == 1
+    return [line for line in text.splitlines() if not line.startswith(("<!--", "###"))]
+
+
+SCENARIOS = [
+    Scenario(
+        "two rounds",
+        two_rounds,
+        result=tree_after_two_rounds,
+        effects=("git worktree", "git commit", "git update-ref"),
+    ),
+    # From the plan's acceptance, and from the end of each scope. `plan` has the stages before.
+    Scenario(
+        "scopes",
+        planned,
+        (*crashing.RUN, "--plan"),
+        result=tree_after_two_scopes,
+        stages=(3, 6, 9),
+    ),
+    Scenario(
+        "plan",
+        planned,
+        ("plan", "task.md", "-n", "job"),
+        result=plan_and_backups,
+        effects=("file",),
+    ),
+    Scenario(
+        "review",
+        commit_to_review,
+        ("review", "--last", "1", "-n", "job"),
+        code=3,
+        result=lambda project: project.status()["findings"],
+    ),
+    Scenario(
+        "work item",
+        work_item,
+        ("run", "-f", "item.md", "-n", "job", "-y"),
+        result=item_without_ids,
+        effects=("file",),
+    ),
+]
+
+
+class Case(NamedTuple):
+    everything: bool
+    kills: list[Point]
+
+
+class Matrix:
+    """A scenario's undisturbed run, and the cases that follow from it."""
+
+    def __init__(self, scenario, folder):
+        self.scenario, self.project = scenario, Project(folder)
+        scenario.arrange(self.project)
+        tripwire = Tripwire(self.project)
+        code = crashing.complete(self.project, scenario.command, tripwire)
+        assert code == scenario.code, (folder / "output.log").read_text()
+        self.points = tripwire.passed()
+        self.outcome = crashing.outcome(self.project, scenario.result)
+
+    def cases(self, shard):
+        stages = self.scenario.stages
+        points = [point for point in self.points if stages is None or point.stage in stages]
+        # Outside a step loopd has no living child, so the two kills are the same.
+        in_steps = [point for point in points if point.in_step]
+        cases = [Case(True, kills) for kills in one_of_each_stage(points)]
+        cases += [Case(False, kills) for kills in one_of_each_stage(in_steps)]
+        return cases[shard::SHARDS]
+
+    def play(self, project, case):
+        scenario, lost = self.scenario, []
+        scenario.arrange(project)
+        for point in case.kills:
+            tripwire = self._kill_at(project, point)
+            if case.everything and point.in_step:
+                project.reboot()
+                # Only a call that was made may repeat, or a spare one could hide a repeat.
+                if len(project.calls()) - len(lost) > self._steps_before(point):
+                    lost.append(crashing.in_flight(project))
+            tripwire.let_go()
+        code = crashing.complete(project, crashing.carry_on(project, scenario.command))
+        assert code == scenario.code
+        crashing.check(project, self.outcome, lost, scenario.result)
+
+    def _kill_at(self, project, point):
+        tripwire = Tripwire(project, fatal=point)
+        command = crashing.carry_on(project, self.scenario.command)
+        assert crashing.complete(project, command, tripwire) == -signal.SIGKILL, point
+        # The last recovery has not shifted the points, and has left no process behind.
+        way = [p for p in self.points if p.stage == point.stage and p.number <= point.number]
+        assert tripwire.passed()[-len(way) :] == way
+        assert bool(project.processes()) == point.in_step, point
+        return tripwire
+
+    def _steps_before(self, point):
+        return sum(earlier.name == MIDDLE for earlier in self.points if earlier < point)
+
+
+def one_of_each_stage(points):
+    stages = [list(stage) for _, stage in groupby(points, lambda point: point.stage)]
+    return [[point for point in row if point] for row in zip_longest(*stages)]
+
+
+@pytest.fixture(scope="module", params=SCENARIOS, ids=lambda scenario: scenario.name)
+def matrix(request, tmp_path_factory):
+    return Matrix(request.param, tmp_path_factory.mktemp("undisturbed"))
+
+
+def test_the_points_cover_every_journal_entry_step_and_known_effect(matrix):
+    names = [point.name for point in matrix.points]
+    assert names.count("after write") >= len(matrix.project.history())
+    assert names.count(MIDDLE) == len(matrix.project.calls()) > 0
+    assert {f"after {effect}" for effect in matrix.scenario.effects} <= set(names)
+    assert all(point.in_step for point in matrix.points if point.name in ("after launch", MIDDLE))
+
+
+def test_the_cases_kill_at_every_point_in_both_ways(matrix):
+    cases = [case for shard in range(SHARDS) for case in matrix.cases(shard)]
+    kills = [(point, case.everything) for case in cases for point in case.kills]
+    stages = matrix.scenario.stages
+    points = [point for point in matrix.points if stages is None or point.stage in stages]
+    assert points
+    assert sorted(point for point, everything in kills if everything) == points
+    assert sorted(point for point, everything in kills if not everything) == [
+        point for point in points if point.in_step
+    ]
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_a_kill_at_any_point_costs_nothing(undisturbed, tmp_path, shard):
-    points, expected = points_of(undisturbed), crashing.outcome(undisturbed)
-    for number in range(shard + 1, len(points) + 1, SHARDS):
-        survivors = kill_and_resume(tmp_path, points[:number], expected, everything=True)
-        assert survivors or points[number - 1] != "in the middle of a step"
-        # Where loopd had no living child, that was also the kill of loopd alone.
-        if survivors:
-            kill_and_resume(tmp_path, points[:number], expected, everything=False)
-
-
-def kill_and_resume(folder, points, expected, everything):
-    """Kills loopd at the last of `points`. Returns the processes that outlived it."""
-    project = staged(folder / "case")
-    try:
-        tripwire = Tripwire(project.control, fatal=len(points))
-        assert crashing.complete(project, crashing.RUN, tripwire) == -signal.SIGKILL
-        assert points_of(project) == points
-        survivors, may_repeat = project.processes(), []
-        if everything and survivors:
+def test_a_kill_at_any_point_costs_nothing(matrix, tmp_path, shard):
+    for case in matrix.cases(shard):
+        project = Project(tmp_path / "case")
+        try:
+            matrix.play(project, case)
+        except AssertionError as error:
+            error.add_note(f"{case}\n{(project.root / 'output.log').read_text()}")
+            raise
+        finally:
             project.reboot()
-            may_repeat.append(crashing.in_flight(project))
-        (project.control / "hold").unlink(missing_ok=True)
-        assert crashing.complete(project, crashing.carry_on(project)) == 0
-        crashing.check(project, expected, may_repeat)
-    except AssertionError as error:
-        error.add_note(f"killed at point {len(points)}, {points[-1]}; everything: {everything}")
-        error.add_note((project.root / "output.log").read_text())
-        raise
-    finally:
-        project.reboot()
-    shutil.rmtree(project.root)
-    return survivors
+        shutil.rmtree(project.root)

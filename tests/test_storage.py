@@ -11,8 +11,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config as AlembicConfig
 from alembic.migration import MigrationContext
+from sqlalchemy import create_engine
 
 from loopd.runner.config import Config
 from loopd.runner.pipelines import pipeline_of
@@ -130,8 +133,29 @@ def test_an_interrupted_upgrade_loses_no_row_and_an_older_program_refuses_the_re
     assert project.sql("SELECT * FROM runs") == [(*runs[0], None)]
     with closing(sqlite3.connect(project.home / f"loopd.db.{REVISION}.bak")) as backup:
         assert backup.execute("SELECT * FROM runs").fetchall() == runs
-    for command in ("status", "verify"):
-        assert "newer loopd" in project.loopd(command, code=1).err
+    for name in ("status", "verify"):
+        assert "newer loopd" in project.loopd(name, code=1).err
+
+
+def test_a_run_in_the_first_schema_is_upgraded_and_resumes(project):
+    project.script(implement=["true", "echo two > app.txt"])
+    project.run(code=3)
+    old = project.root / "old.db"
+    with create_engine(f"sqlite:///{old}").begin() as connection:
+        config = AlembicConfig(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0001")
+    with closing(sqlite3.connect(old)) as connection, connection:
+        connection.execute("ATTACH ? AS new", [str(project.home / "loopd.db")])
+        for table in ("runs", "journal"):
+            columns = ", ".join(c[1] for c in connection.execute(f"PRAGMA table_info({table})"))
+            connection.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
+    for path in project.home.glob("loopd.db*"):
+        path.unlink()
+    old.rename(project.home / "loopd.db")
+    assert project.status()["reason"] == "no_change"
+    project.loopd("verify")
+    assert project.resume()["status"] == "done"
 
 
 def test_a_database_file_with_no_tables_reads_as_empty(project):
@@ -142,8 +166,8 @@ def test_a_database_file_with_no_tables_reads_as_empty(project):
 
 def test_a_file_that_is_no_database_is_a_clear_fault(project):
     project.write({"loopd.db": "not a database " * 100}, project.home)
-    for command in (["status"], ["run", "-t", "x", "-y"]):
-        assert "cannot use the database" in project.loopd(*command, code=1).err
+    for args in (["status"], ["run", "-t", "x", "-y"]):
+        assert "cannot use the database" in project.loopd(*args, code=1).err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")

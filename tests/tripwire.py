@@ -1,0 +1,109 @@
+"""Runs inside loopd's process: notes each point that a run passes, and dies at one.
+
+The points are not listed. They lie around each database write, each git command that is not known
+to only read, each file of the user's that is replaced, and each launch of a step, so a new effect
+is covered by itself.
+"""
+
+import json
+import os
+import signal
+import sqlite3
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from loopd.storage.database import Database
+from loopd.workspace import steps
+from loopd.workspace.git import Git
+from project import wait_until
+
+READ_ONLY = (
+    "config diff diff-index diff-tree for-each-ref log ls-files "
+    "merge-base rev-list rev-parse status"
+).split()
+# Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
+BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
+MIDDLE = "in the middle of a step"
+
+
+class Point(NamedTuple):
+    stage: int
+    """How many phases the journal has as completed."""
+    number: int
+    """Its place in the stage. A resume adds effects only to the stage in which it begins."""
+    name: str
+    in_step: bool
+    """Whether a supervisor lives."""
+
+
+class Tripwire:
+    def __init__(self, project, fatal=None):
+        self.control, self.database = project.control, project.home / "loopd.db"
+        self.repo = project.repo.resolve()
+        self.fatal, self.counts, self.supervisor = fatal, Counter(), None
+        (self.control / "points").write_text("")
+
+    def passed(self):
+        lines = (self.control / "points").read_text().splitlines()
+        return [Point(*json.loads(line)) for line in lines]
+
+    def let_go(self):
+        (self.control / "hold").unlink(missing_ok=True)
+
+    def __call__(self):
+        writing, run_git, launch, replace = Database.writing, Git._run, steps.launch, os.replace
+
+        @contextmanager
+        def watched_writing(database):
+            with self._around("write"), writing(database) as connection:
+                yield connection
+
+        def watched_git(git, args, *rest):
+            if args[0] in READ_ONLY:
+                return run_git(git, args, *rest)
+            with self._around(f"git {args[0]}"):
+                return run_git(git, args, *rest)
+
+        def watched_replace(source, target):
+            if not Path(target).resolve().is_relative_to(self.repo):
+                return replace(source, target)
+            with self._around("file"):
+                return replace(source, target)
+
+        def watched_launch(*args):
+            (self.control / "busy").unlink(missing_ok=True)
+            (self.control / "hold").touch()
+            with self._around("launch"):
+                self.supervisor = launch(*args)
+            wait_until((self.control / "busy").exists)
+            self._pass(MIDDLE)
+            self.let_go()
+            return self.supervisor
+
+        Database.writing, Git._run, steps.launch = watched_writing, watched_git, watched_launch
+        os.replace = watched_replace
+
+    @contextmanager
+    def _around(self, effect):
+        self._pass(f"before {effect}")
+        yield
+        self._pass(f"after {effect}")
+
+    def _pass(self, name):
+        stage = self._stage()
+        in_step = self.supervisor is not None and self.supervisor.poll() is None
+        point = Point(stage, self.counts[stage], name, in_step)
+        self.counts[stage] += 1
+        with (self.control / "points").open("a") as points:
+            print(json.dumps(point), file=points)
+        if self.fatal and (stage, point.number) == (self.fatal.stage, self.fatal.number):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def _stage(self):
+        if not self.database.exists():
+            return 0
+        with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:
+            query = "SELECT count(*) FROM journal WHERE event = 'phase_completed'"
+            return database.execute(query).fetchone()[0]
