@@ -7,8 +7,9 @@ from typing import NoReturn
 import click
 
 from loopd.cli import screen, summary
-from loopd.runner import description, views
+from loopd.runner import description, obstacles, views
 from loopd.runner.views import View
+from loopd.scheduler import courier
 from loopd.statemachine.states import REVIEW_JUDGE
 from loopd.storage import chain, listing
 from loopd.storage.database import Database
@@ -19,6 +20,23 @@ def finish(
     home: Home, ids: Sequence[str], *, as_json: bool, single: bool = True, code: int = 0
 ) -> NoReturn:
     """Print the runs as they now stand, and exit with the code of the worst."""
+    runs = show(home, ids, as_json=as_json, single=single)
+    if runs:
+        courier.deliver(Database(home), screen.warn)
+    sys.exit(code or min(filter(None, map(views.exit_code, runs)), default=0))
+
+
+def leave(
+    home: Home, ids: Sequence[str], *, as_json: bool, single: bool, code: int = 0
+) -> NoReturn:
+    """The runs are queued, and the command has done its job."""
+    show(home, ids, as_json=as_json, single=single)
+    if warning := obstacles.missing_daemon(home):
+        screen.warn(warning)
+    sys.exit(code)
+
+
+def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[View]:
     runs = [views.view(listing.find(home, run_id)) for run_id in ids]
     runs.sort(key=lambda run: run["created_at"], reverse=True)
     if single and runs[0]["review"]:
@@ -29,7 +47,7 @@ def finish(
         screen.say(f"\n{summary.one(runs[0])}", err=runs[0]["product"] == "review")
     elif runs:
         screen.say(f"\n{summary.many(runs)}")
-    sys.exit(code or min(filter(None, map(views.exit_code, runs)), default=0))
+    return runs
 
 
 def _print_review(home: Home, view: View, as_json: bool) -> None:

@@ -18,6 +18,7 @@ from loopd.statemachine.plan import Scope
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
 from loopd.statemachine.wording import one_line
 from loopd.storage.database import Database
+from loopd.storage.journal import user
 
 
 def launch(draft: Draft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoReturn:
@@ -26,16 +27,27 @@ def launch(draft: Draft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoRetu
     pause_on_signals([live])
     journal = draft.create(Database(draft.home))
     created = journal.run.created
-    screen.say(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
-    if not quiet:
-        screen.say(header(draft, created), err=err)
-    for warning in draft.warnings:
-        screen.warn(warning)
+    _announce(draft, created, quiet=quiet, err=err)
     try:
         foreground.start(journal, live, wait=not no_wait)
     finally:
         live.close()
     ending.finish(draft.home, [created.id], as_json=as_json)
+
+
+def enqueue(draft: Draft, *, quiet: bool, as_json: bool) -> NoReturn:
+    with Database(draft.home).writing() as connection:
+        created = draft.enqueue(connection, user()).created
+    _announce(draft, created, quiet=quiet, err=as_json)
+    ending.leave(draft.home, [created.id], as_json=as_json, single=True)
+
+
+def _announce(draft: Draft, created: RunCreated, *, quiet: bool, err: bool) -> None:
+    screen.say(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
+    if not quiet:
+        screen.say(header(draft, created), err=err)
+    for warning in draft.warnings:
+        screen.warn(warning)
 
 
 def rehearse(draft: Draft, as_json: bool) -> NoReturn:
@@ -96,6 +108,9 @@ def header(draft: Draft, created: RunCreated) -> str:
 
 def _subject(created: RunCreated) -> tuple[str, str]:
     start = f"{created.base_branch} at {created.base[:10]}"
+    if created.ticket:
+        source = f"run {created.ticket.after}" if created.ticket.after else created.base_branch
+        start = f"{source} as it is when this run starts"
     if created.pipeline.product == "branch":
         return "branch", f"{created.branch}, from {start}"
     if created.pipeline.product == "review" and created.inherited:

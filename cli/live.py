@@ -46,9 +46,9 @@ class Live(Watcher):
             return
         elif isinstance(event, events.StepStarted):
             if event.engine or run.kind == "gate":
-                self._line(screen.styled(_place(run), "cyan"), said)
+                self._line(screen.styled(place(run), "cyan"), said)
         else:
-            self._line(_place(run), said or event.type.removeprefix("run_"))
+            self._line(place(run), said or event.type.removeprefix("run_"))
         if isinstance(event, events.PhaseCompleted) and not self._quiet:
             self._details(_evidence(event.result))
 
@@ -61,7 +61,7 @@ class Live(Watcher):
         # A test suite's output is long, and matters only if it fails.
         if run.step and run.step.engine:
             self._details(lines)
-        status = f"{_place(run)} · {duration(int(time.monotonic() - self._step_began))}"
+        status = f"{place(run)} · {duration(int(time.monotonic() - self._step_began))}"
         if self._redraws:
             said = self._fit(f"{status} · {self._latest}".rstrip(" ·"), 8)
             self._draw(f"{self._clock()}  {said}")
@@ -123,18 +123,25 @@ class Live(Watcher):
 
 
 def pause_on_signals(watchers: Sequence[Watcher]) -> None:
-    """Ctrl-C and SIGTERM pause. A second one ends loopd at once, which a resume also survives."""
-
-    def pause(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+    def pause() -> None:
         for watcher in watchers:
             watcher.request = Request("pause_now", user())
 
-    signal.signal(signal.SIGINT, pause)
-    signal.signal(signal.SIGTERM, pause)
+    once(signal.SIGINT, pause)
+    once(signal.SIGTERM, pause)
 
 
-def _place(run: Run) -> str:
+def once(number: int, action: Callable[[], None]) -> None:
+    """The second such signal ends loopd at once, which a resume also survives."""
+
+    def handle(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        action()
+
+    signal.signal(number, handle)
+
+
+def place(run: Run) -> str:
     progress, round = run.progress, run.progress.round
     if run.kind in JUDGE_KINDS:
         latest = progress.latest(run.state)

@@ -2,12 +2,12 @@
 
 from pathlib import PurePath
 
-from loopd.cli.summary import local_time
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.plan import Plan
 from loopd.statemachine.verdict import Verdict
 from loopd.statemachine.wording import count, duration, listing
+from loopd.storage import clock
 
 
 def narrate(event: Event) -> str:
@@ -16,13 +16,17 @@ def narrate(event: Event) -> str:
             origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "
             product = event.pipeline.product
             made = event.branch if product == "branch" else f"a {product}"
-            return f"{origin or ''}{made} from {event.base[:10]}"
+            start = "queued" if event.ticket else f"from {event.base[:10]}"
+            return f"{origin or ''}{made} {start}"
         case events.StepStarted():
             return _started(event)
         case events.StepEnded():
             kept = f" (what was undone is in {listing(event.set_aside)})" * bool(event.set_aside)
             return _ended(event) + kept
-        case events.RunBlocked():
+        case events.RunStarted(footing=events.Footing() as footing):
+            start = f"from {footing.base_branch} at {footing.base[:10]}"
+            return "; ".join(filter(None, (start, event.warning)))
+        case events.RunBlocked() | events.RunDeferred():
             return event.stop.detail
         case events.ChangesAdopted():
             return f"took in the user's changes, now at {event.work.head[:10]}"
@@ -63,7 +67,7 @@ def _ended(event: events.StepEnded) -> str:
         case events.StepFailed():
             return event.stop.detail
         case events.UsageLimitHit():
-            return f"{event.detail}; waiting until {local_time(event.wake_at)}"
+            return f"{event.detail}; waiting until {clock.local(event.wake_at)}"
         case events.WorktreeLost():
             return "the worktree is gone"
         case events.StepInterrupted():

@@ -1,5 +1,6 @@
 """What the commands that drive a run have in common: their options and their ending."""
 
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,12 @@ def combined(*options: Callable[[Function], Function]) -> Callable[[Function], F
         return function
 
     return decorate
+
+
+def _dollars(text: str) -> float:
+    if not 0 < (amount := float(text.removeprefix("$"))) < math.inf:
+        raise ValueError(f"{text} is not an amount above 0")
+    return amount
 
 
 # Each of these is a field of `settings.Flags`.
@@ -44,6 +51,14 @@ setting = combined(
     click.option(
         "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
     ),
+)
+JOBS = click.IntRange(1, 10_000)
+queue = click.option("--queue", is_flag=True, help="Leave it to `loopd serve`, and exit.")
+terms = combined(
+    click.option("--repo", metavar="PATH", help="The repository of tasks that name none."),
+    click.option("--jobs", type=JOBS, metavar="N", help="Runs of the batch at once."),
+    click.option("--until", metavar="HH:MM", help="Start no step after this time."),
+    click.option("--budget-usd", type=_dollars, metavar="USD", help="Dollars for the whole batch."),
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing."

@@ -23,9 +23,10 @@ def one(run: View) -> str:
     looks_at = "diff" if status == states.DONE and run["branch"] else "logs"
     details = [
         ("why", run["detail"]),
-        ("until", run["wake_at"] and local_time(run["wake_at"])),
+        ("until", run["wake_at"] and clock.local(run["wake_at"])),
         ("unchecked", " and ".join(f"no {check}" for check in run["unchecked"])),
         ("repo", run["repo"]),
+        ("batch", run["batch"]),
         ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),
         ("progress", ": ".join(filter(None, (scope(run), run["scope_title"])))),
         ("round", str(run["round"] or "")),
@@ -80,10 +81,6 @@ def scope(run: View) -> str | None:
 def spent(tokens: int | None, cost: float | None) -> str:
     parts = [tokens is not None and f"{tokens:,} tokens", cost is not None and dollars(cost)]
     return ", ".join(part for part in parts if part)
-
-
-def local_time(stamp: str) -> str:
-    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _findings(run: View) -> str:

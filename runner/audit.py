@@ -84,7 +84,9 @@ def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
         work = event.work if isinstance(event, events.StepEnded | events.ChangesAdopted) else None
         # A review that starts before the first commit has the empty tree as its base.
         first = event if isinstance(event, events.RunCreated) else None
-        base = first.base if first and first.base != first.base_tree else None
+        base = first.base if first and not first.ticket and first.base != first.base_tree else None
+        if isinstance(event, events.RunStarted) and event.footing:
+            base = event.footing.base
         for commit in filter(None, (base, *((work.head, work.draft) if work else ()))):
             named.setdefault(commit, entry.seq)
     answer = git.attempt(

@@ -34,7 +34,7 @@ def parse_duration(value: object) -> float:
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
 
 
 def _command(value: object) -> object:
@@ -69,9 +69,11 @@ def _not_one(rounds: int) -> int:
     return rounds
 
 
-def _nothing_yet(value: list[Any]) -> list[Any]:
-    if value:
-        raise ValueError("is not supported by this version; leave it empty")
+def _notifier(value: object) -> object:
+    if isinstance(value, dict) and value.keys() == {"command"}:
+        _command(value["command"])
+    elif not (isinstance(value, str) and "://" in value):
+        raise ValueError('should list Apprise URLs, or tables such as { command = ["mail", "me"] }')
     return value
 
 
@@ -79,7 +81,7 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 ShellCommand = Annotated[str | list[str], BeforeValidator(_command)]
 Commands = Annotated[list[ShellCommand], BeforeValidator(_as_list)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_as_list)]
-Reserved = Annotated[list[Any], AfterValidator(_nothing_yet)]
+Notifier = Annotated[str | dict[str, ShellCommand], BeforeValidator(_notifier)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[int, Field(ge=1, strict=True)]
 
@@ -180,15 +182,17 @@ class Config(Table):
     commit_timeout: Seconds = 600
     """For `git commit`, with its hooks and signing. `timeout` caps it."""
     base_branch: str | None = None
-    """Where runs start. The default is your checkout's `HEAD`."""
+    """Where runs start. The default is `HEAD`, and for a queued run the default branch."""
     remote: str = "origin"
-    """Where to look for a `base_branch` that is not local."""
+    """Where queued runs fetch their base, and where a `base_branch` is that is not local."""
     max_jobs: Positive | None = None
+    """Queued runs that may work in this repository at once."""
     independent_review: bool = True
     """A fallback never makes one engine both coder and reviewer."""
     publish: Literal["none"] = "none"
     squash: Literal[False] = False
-    notify: Reserved = []
+    notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
+    """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
     sandbox: Sandbox = Sandbox()
     budget: Budget = Budget()
     engines: dict[str, Choice] = {}

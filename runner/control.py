@@ -1,8 +1,9 @@
 """Resumes, forks, pauses and cancels runs."""
 
+import os
 import time
 
-from loopd.runner import amend, start
+from loopd.runner import amend, obstacles, start
 from loopd.runner.amend import Changes
 from loopd.runner.context import Context
 from loopd.runner.driver import Driver
@@ -10,9 +11,11 @@ from loopd.runner.roster import Roster
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError, OwnedError
-from loopd.statemachine.events import Origin, RunResumed
+from loopd.statemachine.events import Origin, RunBlocked, RunDeferred, RunResumed, Ticket
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
+from loopd.statemachine.secrets import Secrets
+from loopd.statemachine.table import next_state
 from loopd.storage import chain, listing, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
@@ -22,14 +25,30 @@ from loopd.workspace.git import GitError
 
 # How long `pause --now` and `cancel` wait for a living owner to carry them out.
 OBEY_SECONDS = 15
+SCHEDULER = "scheduler"
 
 
 def wake(journal: Journal, watcher: Watcher) -> Run:
     """A waiting run's time has come."""
-    return Driver(journal, watcher).drive(RunResumed(), "scheduler")
+    return Driver(journal, watcher).drive(RunResumed(), SCHEDULER)
 
 
-def resume(journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = False) -> Run:
+def work_on(journal: Journal, watcher: Watcher, *, try_logins: bool) -> Run:
+    """As a worker does. From now on the run has a ticket, so a daemon resumes it after a crash."""
+    run, roster = journal.run, Roster(journal.database, try_logins=try_logins, patient=True)
+    resumed = None if run.state == states.QUEUED else RunResumed(ticket=run.ticket or Ticket())
+    return Driver(journal, watcher, roster).drive(resumed, SCHEDULER)
+
+
+def put_off(journal: Journal, event: RunDeferred | RunBlocked, watcher: Watcher) -> None:
+    """Say why a run does not go on, without touching its files, which may be what is wrong."""
+    dest = next_state(journal.run, event)
+    watcher.entry(journal.append(event, dest, SCHEDULER, Secrets(os.environ)), journal.run)
+
+
+def resume(
+    journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = False, queue: bool = False
+) -> Run:
     run = journal.run
     context = Context(journal.database.home, run)
     event, inputs = amend.amendment(context, changes)
@@ -40,6 +59,7 @@ def resume(journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = 
     ):
         return run
     context.repository.require_present()
+    event = _with_ticket(journal, event, now=now, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
     if run.stopped and run.checked_out:
@@ -50,6 +70,25 @@ def resume(journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = 
     requests.withdraw(journal.database, run.id)
     roster = Roster(journal.database, try_logins=True, try_limits=now)
     return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
+
+
+def _with_ticket(journal: Journal, event: RunResumed, *, now: bool, queue: bool) -> RunResumed:
+    """Queueing by hand overrules the limits that the run's batch has reached, and no others."""
+    row, ticket = listing.find(journal.database.home, journal.run.id), journal.run.ticket
+    if ticket and (parent := obstacles.dependency(row)):
+        if not (now or queue):
+            raise InputError(
+                f"run {row['id']} cannot start: {parent.detail}. --now starts it anyway."
+            )
+        ticket = ticket.but(after=None) if now else ticket
+    if not queue:
+        return event.but(ticket=ticket)
+    ticket = ticket or Ticket()
+    if row["batch"]:
+        terms = listing.find_batch(journal.database.home, row["batch"])
+        if (reached := obstacles.of_terms(terms)) and (now or not reached.until):
+            ticket = ticket.but(exempt_from=row["batch"])
+    return event.but(ticket=ticket, queue=True, interactive=False)
 
 
 def fork(
@@ -88,6 +127,7 @@ def fork(
         pipeline=amended.pipeline,
         interactive=amended.interactive,
         inherited=amended.progress,
+        ticket=None,
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
     )
     return start.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
@@ -98,6 +138,8 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
     request = Request(kind, user())
     row = listing.find(database.home, run_id)
     state = row["state"]
+    if kind != "cancel" and state == states.BLOCKED and row["reason"] == "login" and row["managed"]:
+        requests.leave(database, run_id, request)  # for the worker that would resume it
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
     requests.leave(database, run_id, request)

@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from loopd.runner import agent, plans, tidying, work, workitem
+from loopd.runner import agent, footing, plans, tidying, work, workitem
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
@@ -59,6 +59,8 @@ class Driver:
                 tidying.clear_the_field(self.context)
             if resumed:
                 self._resume(resumed, actor)
+                if resumed.queue:
+                    return self.run
             while not self.run.stopped:
                 self._advance_or_rest()
             if (request := self._request()) and self.run.state not in ENDED:
@@ -68,19 +70,19 @@ class Driver:
     def _advance(self) -> None:
         run = self.run
         self.context.worktree.ignore(run.leftovers)
-        if run.step:
+        if run.step and run.state != QUEUED:
             self._finish_step(run.step)
-        elif request := self._request():
+        elif not run.step and (request := self._request()):
             self._obey(request)
         elif run.state == QUEUED:
-            self._record(events.RunStarted())
+            self._record(footing.start(self.context))
         elif run.checked_out and not self.context.worktree.exists:
             self._record(events.WorktreeLost())
         elif run.checked_out and (adopted := work.adopt(self.context)):
             self._record(adopted, user())
         elif milestone := plans.milestone(self.context):
             self._pass(milestone)
-        elif limit := limit_reached(run) or self.roster.cast(self.context):
+        elif limit := limit_reached(run) or self._curfew() or self.roster.cast(self.context):
             self._record(limit)
         elif run.interactive and run.checked_out and run.state != self.agreed:
             self._ask()
@@ -100,6 +102,10 @@ class Driver:
             # An InputError means that the engine has gone since the run began.
             reason = "git_failed" if isinstance(error, GitError) else "engine_failed"
             self._record(events.RunBlocked(stop=Stop(reason=reason, detail=str(error)), work=kept))
+
+    def _curfew(self) -> events.RunDeferred | None:
+        stop = self.watcher.curfew(self.run)
+        return events.RunDeferred(stop=stop) if stop else None
 
     def _start_step(self) -> None:
         tidying.clear_the_field(self.context)
@@ -144,12 +150,14 @@ class Driver:
     def _resume(self, event: events.RunResumed, actor: str) -> None:
         if self.run.step and event.voids(self.run.step) and not self.run.stopped:
             self.flight.ask_to_stop(self.run.step)
+            if self.run.state == QUEUED:
+                self._advance_or_rest()
             self._advance_or_rest()
         if event.brief:
             self._use_brief_of(self.run.but(brief=event.brief))
         self._record(event, actor)
         self.agreed = self.run.state if self.run.step else ""
-        if self.flight.is_alive:
+        if self.flight.is_alive and not event.queue:
             self.watcher.note(f"attached to the {self.run.state} step, which is still at work")
 
     def _use_brief_of(self, run: Run) -> None:

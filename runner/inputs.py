@@ -81,7 +81,8 @@ class Inputs:
             for text in texts
             if text
         ]
-        named = [{"API_KEY": key} for key in keys]
+        urls = [target for target in self.config.notify if isinstance(target, str)]
+        named = [{"API_KEY": key} for key in (*keys, *urls)]
         written = {"task": self.task, "config": json.dumps(self.values)}
         return Secrets(
             os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written

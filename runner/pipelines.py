@@ -55,6 +55,8 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
         max_gate_fixes=config.max_gate_fixes,
         verdict_retries=config.verdict_retries,
         retries=config.retries,
+        max_jobs=config.max_jobs,
+        notifies=bool(config.notify),
         budget=Budget(
             usd=config.budget.usd, tokens=config.budget.tokens, seconds=config.budget.time
         ),

@@ -57,6 +57,23 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
     yield from _missing_hooks(repository, config.copy_)
 
 
+def about_the_default_branch(repository: Repository, branch: str, config: Config) -> Iterator[str]:
+    """A queued run does not start from the checkout, as one in the foreground does."""
+    git, upstream = repository.git, f"{config.remote}/{branch}"
+    start = upstream if git.commit_of(f"refs/remotes/{upstream}") else branch
+    if git.commit_of("HEAD") and not git.is_ancestor("HEAD", start):
+        yield (
+            f"a queued run starts from {start}, which lacks commits that your checkout has. "
+            "To build on those, name their branch with --base-branch or `base_branch`."
+        )
+
+
+def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    for phase in agent_phases(pipeline):
+        if not _has_a_price(player := players.first_choice(config, phase)):
+            yield f"loopd cannot measure what {player.name} costs, so the batch's budget omits it."
+
+
 def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
         cast = [players.first_choice(config, phase)]
@@ -81,7 +98,8 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
 
 def _has_a_price(player: players.Player) -> bool:
     engine = player.engine
-    return engine.reports == "cost" or bool(prices.rates_for(player.model, engine.adapter))
+    priced = engine.reports == "tokens" and prices.rates_for(player.model, engine.adapter)
+    return engine.reports == "cost" or bool(priced)
 
 
 def _active_environment() -> Path | None:

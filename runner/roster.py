@@ -5,7 +5,10 @@ from loopd.runner.context import Context
 from loopd.runner.pipelines import ROLES
 from loopd.runner.players import Player
 from loopd.statemachine import events
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import StepEnded, Stop
+from loopd.statemachine.states import PAUSED
+from loopd.statemachine.table import next_state
 from loopd.storage import holds
 from loopd.storage.database import Database
 from loopd.storage.holds import Hold
@@ -15,10 +18,18 @@ _ANSWERED = (events.PhaseCompleted, events.QuestionAsked, events.VerdictMalforme
 
 class Roster:
     def __init__(
-        self, database: Database, *, try_logins: bool = False, try_limits: bool = False
+        self,
+        database: Database,
+        *,
+        try_logins: bool = False,
+        try_limits: bool = False,
+        patient: bool = False,
     ) -> None:
-        """A person who resumes may have logged in again, so each such hold is tried once."""
-        self._database = database
+        """A person who resumes may have logged in again, so each such hold is tried once.
+
+        A `patient` run has a worker that will come back to it, so it waits for a login.
+        """
+        self._database, self._patient = database, patient
         self._on_trial = {
             hold
             for hold in holds.in_force(database).values()
@@ -36,7 +47,7 @@ class Roster:
             return None
         if wait := _wait_for(held):
             return wait.but(conversation=context.run.conversation)
-        return events.RunBlocked(stop=Stop(reason="login", detail=_explained(held[0])))
+        return deferral(held) if self._patient else events.RunBlocked(stop=deferral(held).stop)
 
     def learn(self, context: Context, step: events.StepStarted, event: StepEnded) -> StepEnded:
         """Place or lift the hold on a step's login, and name the engine that takes over."""
@@ -70,6 +81,26 @@ class Roster:
                 return player, held
             held.append(hold)
         return None, held
+
+
+def logins_needed(context: Context) -> list[str]:
+    """Those that could play the run's next agent, if an agent is next once it is prepared."""
+    run = context.run
+    ready = run.but(state=PAUSED, prepared=True, floating=False)
+    phase = run.pipeline.phase(next_state(ready, events.RunResumed()))
+    if run.step or phase is None or phase.kind not in ROLES:
+        return []
+    try:
+        return [player.login for player in players.candidates(context.config, run, phase)]
+    except InputError:  # the engine has gone, which the driver will say
+        return []
+
+
+def deferral(held: list[Hold]) -> events.RunDeferred:
+    if wait := _wait_for(held):
+        stop = Stop(reason="usage_limit", detail=wait.detail)
+        return events.RunDeferred(stop=stop, wake_at=wait.wake_at)
+    return events.RunDeferred(stop=Stop(reason="login", detail=_explained(held[0])))
 
 
 def _wait_for(held: list[Hold]) -> events.UsageLimitHit | None:

@@ -5,15 +5,19 @@ import random
 import re
 import string
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import Connection
 
 from loopd.runner import (
     agent,
     aloop,
     guesses,
+    notifiers,
     plans,
     players,
     preflight,
@@ -27,20 +31,23 @@ from loopd.runner.inputs import Inputs
 from loopd.runner.pipelines import agent_phases, pipeline_of, wants_a_planner
 from loopd.runner.settings import Flags, Values
 from loopd.statemachine.errors import InputError
-from loopd.statemachine.events import RunCreated
+from loopd.statemachine.events import RunCreated, Ticket
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.pipeline import Brief, Pipeline, Product
 from loopd.statemachine.plan import Agenda, Plan
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
+from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
+from loopd.storage import journal
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import BranchTaken, Journal
-from loopd.workspace import files
+from loopd.workspace import files, remotes
 from loopd.workspace.repository import Base, Repository
 
 LONGEST_NAME = 100
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Order:
     product: Product = "branch"
     span: tuple[Base, Base] | None = None
     """For a review: the commit before the first one to review, and the last."""
+    ticket: Ticket | None = None
 
 
 @dataclass(frozen=True)
@@ -86,13 +94,20 @@ class Draft:
         return found
 
     def create(self, database: Database) -> Journal:
+        """The run, with this process as its owner."""
+        return self._written(lambda event: Journal.create(database, event, self.secrets))
+
+    def enqueue(self, connection: Connection, actor: str) -> Run:
+        return self._written(lambda event: journal.begin(connection, event, actor, self.secrets))
+
+    def _written(self, write: Callable[[RunCreated], T]) -> T:
         event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
-        records, known = self.home.run(event.id), self.secrets
-        brief, artifacts = self.inputs.freeze(records, known)
+        records = self.home.run(event.id)
+        brief, artifacts = self.inputs.freeze(records, self.secrets)
         branches = free_branches(repository, event.name)
         while True:
             try:
-                return Journal.create(database, event.but(brief=brief, artifacts=artifacts), known)
+                return write(event.but(brief=brief, artifacts=artifacts))
             except BranchTaken:  # by a run that has not made the branch yet
                 if self.fixed_branch:
                     files.remove(records)
@@ -110,7 +125,10 @@ def draft(home: Home, order: Order) -> Draft:
         order.flags,
     )
     config = settings.validate(values, "the config")
-    base, head = order.span or [repository.base(config.base_branch, config.remote)] * 2
+    branch = config.base_branch
+    if order.ticket and not branch:
+        branch = remotes.default_branch(repository, config.remote)
+    base, head = order.span or [repository.base(branch, config.remote)] * 2
     plan = None
     if order.product == "branch" and not wants_a_planner(config):
         plan = plans.of_task(task, str(order.task_path or "the task"))
@@ -141,11 +159,14 @@ def draft(home: Home, order: Order) -> Draft:
         interactive=order.interactive,
         pipeline=pipeline,
         brief=Brief(task=""),
+        ticket=order.ticket,
         inherited=Progress(head=head.commit, tree=head.tree, agenda=agenda)
         if agenda or order.span
         else None,
     )
     warnings = tuple(preflight.warnings(repository, inputs.config, pipeline))
+    if order.ticket and not (config.base_branch or order.ticket.after):
+        warnings += tuple(preflight.about_the_default_branch(repository, base.branch, config))
     return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
 
 
@@ -162,6 +183,7 @@ def checked_inputs(
         plans.require_a_judge(plan, pipeline)
     for phase in agent_phases(pipeline):
         players.first_choice(config, phase)
+    notifiers.check(config.notify)
     for name, custom in config.phase.items():
         if custom.kind == "gate" and name in config.phases and not config.gate_commands(name):
             raise InputError(
@@ -185,9 +207,7 @@ def identity(
             f"the branch {clash} exists, and a run needs a new one of its own. Choose another "
             f"name, or build on that branch with --base-branch {clash}."
         )
-    # A letter first, so that no spreadsheet takes an id for a number.
-    letters, dice = string.ascii_lowercase, random.SystemRandom()
-    run_id = dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
+    run_id = new_id()
     if product != "branch":  # it is never made, and so must not take the name of one that will be
         branch = f"loopd/{run_id}"
     return {
@@ -196,6 +216,12 @@ def identity(
         "branch": branch or next(free_branches(repository, name)),
         "worktree": str(home.worktree(run_id)),
     }
+
+
+def new_id() -> str:
+    """A letter first, so that no spreadsheet takes an id for a number."""
+    letters, dice = string.ascii_lowercase, random.SystemRandom()
+    return dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
 
 
 def free_branches(repository: Repository, name: str) -> Iterator[str]:

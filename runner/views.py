@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from loopd.runner import obstacles
 from loopd.statemachine import states
 from loopd.storage.listing import Row
 
@@ -17,26 +18,30 @@ def view(row: Row) -> View:
             if row["step_alive"]
             else "no step is under way"
         )
+    told = {"reason": row["reason"], "detail": detail, "next": next_command(row)}
+    wake_at = row["wake_at"]
+    if obstacle := obstacles.explain(row):
+        told, wake_at = {key: getattr(obstacle, key) for key in told}, obstacle.until
     has_branch = row["product"] == "branch"
     result = row["description"] if status == states.DONE else None
     return {
-        **{key: row[key] for key in ("id", "name", "status", "phase", "round", "reason")},
-        "detail": detail,
-        "next": next_command(row),
+        **{key: row[key] for key in ("id", "name", "status", "phase", "round")},
+        **told,
         "unchecked": [name for name in row["unchecked"].split(",") if name],
         "repo": row["repo"],
         **{key: row[key] if has_branch else None for key in ("worktree", "branch")},
-        **{key: row[key] for key in ("base", "head")},
-        "batch": None,
-        **{key: row[key] for key in ("tokens", "cost_usd")},
+        **{key: row[key] for key in ("base", "head", "batch", "tokens", "cost_usd")},
         "pr_url": None,
-        **{key: row[key] for key in ("wake_at", "created_at", "updated_at", "step_alive")},
+        "wake_at": wake_at,
+        **{key: row[key] for key in ("created_at", "updated_at", "step_alive")},
         "owner": row["owner"] if status == states.RUNNING else None,
         "pr_description": result if has_branch else None,
         **{key: row[key] for key in ("product", "scope", "scopes", "scope_title")},
         "plan": (result if row["product"] == "plan" else None) or row["plan"] or None,
         "review": result if row["product"] == "review" else None,
         "findings": json.loads(row["findings"] or "[]"),
+        "priority": row["priority"],
+        "after": row["after_run"],
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from loopd.statemachine.events import Entry
+from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plan import Plan
 from loopd.statemachine.run import Run
@@ -28,6 +28,10 @@ class Watcher:
 
     def note(self, text: str) -> None:
         """Something that the user should know, and that is no event."""
+
+    def curfew(self, run: Run) -> Stop | None:
+        """Why the next step is to be left for later, if it is."""
+        return None
 
     def require_answers(self) -> None:
         """Raise an `InputError` if nobody is there to be asked."""

@@ -60,7 +60,8 @@ def note(context: Context, event: Event, dest: str) -> str | None:
     if context.config.preset != presets.WORK_ITEM or not path or run.pipeline.product != "branch":
         return None
     entries = [*_of_result(context, event), *_of_stop(context, dest)]
-    begins = run.state in (states.QUEUED, *states.STOPPED) and dest not in states.STOPPED
+    at_rest = (states.QUEUED, *states.STOPPED)
+    begins = run.state in at_rest and dest not in at_rest
     if not (entries or begins or dest in LAST_STATUS):
         return None
 

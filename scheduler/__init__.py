@@ -1,1 +1,1 @@
-"""Decides when runs are driven: several at once, and again after a wait."""
+"""Decides when runs are driven: the queue, batches, schedules, and what is told of them."""

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import datetime
+from functools import partial
 
 from loopd.runner import control
 from loopd.runner.amend import Changes
@@ -11,8 +13,8 @@ from loopd.runner.driver import Driver
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import LoopdError
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import WAITING
-from loopd.storage import clock, holds, listing
+from loopd.statemachine.states import RUNNING, WAITING
+from loopd.storage import batches, clock, holds, listing, locks, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
 
@@ -23,7 +25,7 @@ def start(journal: Journal, watcher: Watcher, *, wait: bool) -> None:
     with journal:
         run = Driver(journal, watcher).drive()
     if wait:
-        _through_waits(journal.database, run, watcher)
+        _attend(journal.database, run, watcher)
 
 
 def resume(
@@ -38,11 +40,29 @@ def resume(
     with Journal.claim(database, run_id) as journal:
         run = control.resume(journal, changes, watcher, now=now)
     if wait:
-        _through_waits(database, run, watcher)
+        _attend(database, run, watcher)
 
 
-def together(jobs: Sequence[Callable[[], None]]) -> list[LoopdError]:
-    """Each job has a thread of its own, and one that fails does not hold up the others."""
+def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool = False) -> None:
+    with Journal.claim(database, run_id) as journal:
+        before = journal.run.seq
+        run = control.resume(journal, changes, Watcher(), now=now, queue=True)
+    if run.seq != before and (batch := listing.find(database.home, run_id)["batch"]):
+        batches.reopen(database, batch)
+
+
+def stop_batch(database: Database, batch: str, kind: requests.Kind) -> list[LoopdError]:
+    """Those at work come last, or the workers that they free would take the others."""
+    stops = [
+        (row["status"] == RUNNING, partial(control.stop, database, row["id"], kind, Watcher()))
+        for row in listing.newest(database.home, batch=batch)
+    ]
+    at_work, idle = ([stop for busy, stop in stops if busy == side] for side in (True, False))
+    return together(idle, at_once=1) + together(at_work)
+
+
+def together(jobs: Sequence[Callable[[], None]], at_once: int | None = None) -> list[LoopdError]:
+    """By default each job has a thread. One that fails does not hold up the others."""
 
     def attempt(job: Callable[[], None]) -> LoopdError | None:
         try:
@@ -51,8 +71,14 @@ def together(jobs: Sequence[Callable[[], None]]) -> list[LoopdError]:
             return error
         return None
 
-    with ThreadPoolExecutor(max(len(jobs), 1)) as pool:
+    with ThreadPoolExecutor(at_once or max(len(jobs), 1)) as pool:
         return [error for error in pool.map(attempt, jobs) if error]
+
+
+def _attend(database: Database, run: Run, watcher: Watcher) -> None:
+    if run.state == WAITING:
+        with locks.acquire(database.home.attendant_lock(run.id)) or nullcontext():
+            _through_waits(database, run, watcher)
 
 
 def _through_waits(database: Database, run: Run, watcher: Watcher) -> None:

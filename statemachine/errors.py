@@ -13,6 +13,10 @@ class InputError(LoopdError):
     exit_code = 2
 
 
+class DatabaseAway(LoopdError):
+    """The database cannot be used at the moment. That may pass."""
+
+
 class OwnedError(LoopdError):
     """Another process owns the run."""
 

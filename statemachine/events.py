@@ -44,6 +44,18 @@ class Origin(Record):
     """The flags with which the fork differs."""
 
 
+class Ticket(Record):
+    """A place in the queue. A run that has one is looked after by `serve`, also after a crash."""
+
+    batch: str | None = None
+    """The one that it was queued in."""
+    priority: int = 0
+    after: str | None = None
+    """The run that must be done first."""
+    exempt_from: str | None = None
+    """The batch whose closed window or spent budget the user has overruled."""
+
+
 class RunCreated(Event):
     """The task, config and prompts are frozen. A fork also names the point that it comes from."""
 
@@ -64,12 +76,32 @@ class RunCreated(Event):
     origin: Origin | None = None
     inherited: Progress | None = None
     """What the run starts with: a fork's past, a plan given as the task, or commits to review."""
+    ticket: Ticket | None = None
+    """With one, the base is provisional until the run starts."""
+
+
+class Footing(Record):
+    """Where a queued run really starts."""
+
+    base: str
+    base_tree: str
+    base_branch: str
 
 
 class RunStarted(Event):
-    """An owner has taken the run from the queue."""
+    """An owner has taken the run from the queue. A queued run gets its base now."""
 
     type = "run_started"
+    footing: Footing | None = None
+    warning: Prose | None = None
+
+
+class RunDeferred(Event):
+    """The run waits for its engine, its batch's next window or budget, or a worker."""
+
+    type = "run_deferred"
+    stop: Stop
+    wake_at: str | None = None
 
 
 class StepStarted(Event):
@@ -231,7 +263,7 @@ class RunCancelled(Stocktaking):
 
 
 class RunResumed(Event):
-    """A new owner carries on, with whatever the user changed."""
+    """A new owner carries on, or the run is queued, with whatever the user changed."""
 
     type = "run_resumed"
     message: Prose | None = None
@@ -244,6 +276,8 @@ class RunResumed(Event):
     new_gate: bool = False
     new_setup: bool = False
     interactive: bool | None = None
+    ticket: Ticket | None = None
+    queue: bool = False
 
     def voids(self, step: StepStarted) -> bool:
         """Whether a step in flight must be ended first, since these changes leave it no meaning."""

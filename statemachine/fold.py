@@ -36,10 +36,11 @@ def fold(run: Run | None, entry: Entry) -> Run:
     run = absorb(run, entry.event)
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
         run = run.but(phase=entry.dest, conversation=None, setback=None)
+    deferred = isinstance(entry.event, events.RunDeferred)
     return run.but(
         state=entry.dest,
-        stop=run.stop if entry.dest in RESTING else Stop(),
-        wake_at=run.wake_at if entry.dest == WAITING else None,
+        stop=run.stop if entry.dest in RESTING or deferred else Stop(),
+        wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
         seq=entry.seq,
         hash=entry.hash,
         created_at=run.created_at or entry.at,
@@ -66,6 +67,15 @@ def absorb(run: Run | None, event: Event) -> Run:
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
             return _adopted(run)
+    return _in_or_out_of_rest(run, event)
+
+
+def _in_or_out_of_rest(run: Run, event: Event) -> Run:
+    match event:
+        case events.RunStarted(footing=events.Footing() as footing):
+            return _placed(run, footing)
+        case events.RunDeferred():
+            return run.but(stop=event.stop, wake_at=event.wake_at)
         case events.RunBlocked():
             return run.but(stop=event.stop)
         case events.RunPaused() | events.RunCancelled():
@@ -84,7 +94,19 @@ def _created(event: Event) -> Run:
         brief=event.brief,
         interactive=event.interactive,
         progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+        ticket=event.ticket,
+        floating=event.ticket is not None,
     )
+
+
+def _placed(run: Run, footing: events.Footing) -> Run:
+    agenda = run.progress.agenda
+    progress = run.progress.but(
+        head=footing.base,
+        tree=footing.base_tree,
+        agenda=agenda and agenda.but(base=footing.base, base_tree=footing.base_tree),
+    )
+    return run.but(created=run.created.but(**dict(footing)), progress=progress, floating=False)
 
 
 def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
@@ -243,6 +265,7 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
         strikes=run.strikes.but(adoptions=0),
         pipeline=pipeline,
         brief=event.brief or run.brief,
+        ticket=event.ticket or run.ticket,
         interactive=run.interactive if event.interactive is None else event.interactive,
         prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
         progress=progress,

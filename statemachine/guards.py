@@ -31,6 +31,11 @@ def idle(run: Run, event: Event) -> bool:
     return run.step is None
 
 
+def queues(run: Run, event: Event) -> bool:
+    """Also a run that has no base yet, since only `run_started` gives it one."""
+    return run.floating or (isinstance(event, events.RunResumed) and event.queue)
+
+
 def restless(run: Run, event: Event) -> bool:
     """Each adoption voids the evidence, so whatever keeps writing would keep costing reviews."""
     return not run.interactive and run.strikes.adoptions > MOST_ADOPTIONS

@@ -46,6 +46,8 @@ class Pipeline(Record):
     verdict_retries: int = 1
     retries: int = 2
     budget: Budget = Budget()
+    max_jobs: int | None = None
+    notifies: bool = False
 
     def phase(self, name: str) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)

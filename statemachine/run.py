@@ -1,6 +1,6 @@
 """A run's state. Only the fold makes one."""
 
-from loopd.statemachine.events import RunCreated, StepStarted, Stop
+from loopd.statemachine.events import RunCreated, StepStarted, Stop, Ticket
 from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
@@ -28,6 +28,10 @@ class Run(Record):
     brief: Brief
     interactive: bool
     progress: Progress
+
+    ticket: Ticket | None = None
+    floating: bool = False
+    """It was queued, and has not got its base yet."""
 
     state: str = QUEUED
     phase: str | None = None

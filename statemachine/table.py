@@ -59,7 +59,7 @@ class Row:
 
 
 TABLE = (
-    Row(events.RunStarted, (QUEUED,), PREPARE),
+    Row(events.RunStarted, (QUEUED,), NEXT),
     Row(events.StepStarted, (WORKING,), SAME),
     Row(events.PhaseCompleted, (LAST,), DONE, guards.proven),
     Row(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
@@ -82,9 +82,12 @@ TABLE = (
     Row(events.RoundLimitHit, (REVIEW,), BLOCKED),
     Row(events.UsageLimitHit, (WORKING,), SAME, guards.falls_back),
     Row(events.UsageLimitHit, (WORKING,), WAITING),
-    Row(events.RunBlocked, (WORKING,), BLOCKED),
+    Row(events.RunDeferred, (QUEUED,), SAME),
+    Row(events.RunDeferred, (WORKING, WAITING), WAITING, guards.idle),
+    Row(events.RunBlocked, (QUEUED, WORKING, WAITING), BLOCKED),
     Row(events.RunPaused, (QUEUED, WORKING, WAITING), PAUSED),
     Row(events.RunCancelled, (QUEUED, WORKING, *RESTING), CANCELLED),
+    Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), QUEUED, guards.queues),
     Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), NEXT),
 )
 

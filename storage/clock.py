@@ -1,12 +1,21 @@
 """The one source of the time of day."""
 
-from datetime import UTC, datetime
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 
 def now() -> datetime:
-    return datetime.now(UTC)
+    """For a simulated night, `LOOPD_CLOCK` names a file with seconds that all processes add."""
+    path = os.environ.get("LOOPD_CLOCK")
+    return datetime.now(UTC) + timedelta(seconds=float(Path(path).read_text()) if path else 0)
 
 
 def stamp(moment: datetime | None = None) -> str:
     """ISO 8601 in UTC, at a fixed width, so that stored times sort as text."""
     return (moment or now()).astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def local(time: str) -> str:
+    """A stored time, for a person."""
+    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S %Z}"

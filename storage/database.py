@@ -19,11 +19,12 @@ MIGRATIONS = "loopd.migrations"
 class Database:
     def __init__(self, home: Home) -> None:
         home.create()
-        self.home = home
+        self.home, self._mode = home, "rwc"
         url = URL.create("sqlite", database=str(home.database))
         self._engine = create_engine(url, creator=self._connect, max_overflow=-1)
         if self._revision() != REVISION:
             self._upgrade()
+        self._mode = "rw"  # if the file goes away, an empty one must not take its place
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -54,8 +55,9 @@ class Database:
             raise database_fault(error.orig, self.home.database) from error
 
     def _connect(self) -> sqlite3.Connection:
+        uri = f"{self.home.database.as_uri()}?mode={self._mode}"
         connection = sqlite3.connect(
-            self.home.database, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         # A damaged row must still be readable, or `verify` could not name it.
         connection.text_factory = lambda data: data.decode(errors="replace")

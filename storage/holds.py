@@ -14,6 +14,7 @@ class Hold(NamedTuple):
     engine: str
     until: str | None
     """When a usage limit ends. A lost login has no end of its own."""
+    since: str = ""
 
 
 def in_force(database: Database) -> dict[str, Hold]:
@@ -23,9 +24,12 @@ def in_force(database: Database) -> dict[str, Hold]:
 
 
 def place(database: Database, hold: Hold) -> None:
+    """One that is only confirmed keeps its start, and so stays one incident with one notice."""
+    same = holds.c.login == hold.login
     with database.writing() as connection:
-        connection.execute(delete(holds).where(holds.c.login == hold.login))
-        connection.execute(insert(holds), hold._asdict())
+        since = connection.scalar(select(holds.c.since).where(same, holds.c.until == hold.until))
+        connection.execute(delete(holds).where(same))
+        connection.execute(insert(holds), hold._replace(since=since or clock.stamp())._asdict())
 
 
 def lift(database: Database, login: str) -> None:

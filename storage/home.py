@@ -47,6 +47,14 @@ class Home:
     def owner_lock(self, run_id: str) -> Path:
         return self.lock(f"{run_id}.owner")
 
+    def attendant_lock(self, run_or_batch: str) -> Path:
+        """Held by a foreground command that will go on with it, so that no daemon takes it."""
+        return self.lock(f"{run_or_batch}.attendant")
+
+    def daemon_lock(self) -> Path:
+        """Shared by all daemons, for as long as they live."""
+        return self.lock("daemons")
+
     def step_lock(self, run_id: str) -> Path:
         """Held for as long as the run's supervisor lives."""
         return self.lock(f"{run_id}.step")

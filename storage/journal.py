@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from typing import BinaryIO, Self
 
-from sqlalchemy import bindparam, delete, exc, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
 from loopd.statemachine.errors import LoopdError, OwnedError
 from loopd.statemachine.events import Entry, Event, RunCreated
@@ -16,9 +16,9 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.storage import chain, clock, locks, rows
+from loopd.storage import chain, clock, locks, notices, rows
 from loopd.storage.database import Database
-from loopd.storage.tables import journal, requests, runs
+from loopd.storage.tables import UNFINISHED, journal, requests, runs
 
 _APPEND = insert(journal)
 _ADVANCE = update(runs).where(
@@ -52,15 +52,12 @@ class Journal:
     @classmethod
     def create(cls, database: Database, event: RunCreated, secrets: Secrets) -> Self:
         lock = _own(database, event.id, locks.CLAIM_SECONDS)
-        link, _, run = _extend(None, event.id, event, QUEUED, user(), secrets)
-        row = rows.summary(run) | {"id": run.id, "epoch": 1, "owner": _this_process()}
         try:
             with database.writing() as connection:
-                connection.execute(insert(runs), row)
-                connection.execute(_APPEND, link._asdict())
-        except exc.IntegrityError:
+                run = begin(connection, event, user(), secrets, owner=_this_process())
+        except BaseException:
             lock.close()
-            raise _branch_taken(run) from None
+            raise
         return cls(database, lock, run, epoch=1)
 
     @classmethod
@@ -86,6 +83,7 @@ class Journal:
                 if connection.execute(_ADVANCE, rows.summary(run) | expected).rowcount != 1:
                     raise OwnedError(f"another process has taken over run {run.id}")
                 connection.execute(_APPEND, link._asdict())
+                notices.owe_for(connection, self.run, entry)
                 if dest in (PAUSED, CANCELLED):
                     met = (requests.c.kind != "cancel") | (dest == CANCELLED)
                     connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
@@ -101,9 +99,32 @@ class Journal:
         """A run that is left in the middle keeps its owner's name, and so shows as interrupted."""
         mine = update(runs).where(runs.c.id == self.run.id, runs.c.epoch == self._epoch)
         with self._lock, suppress(LoopdError):
-            if self.run.stopped:
+            if self.run.stopped or (self.run.state == QUEUED and self.run.ticket):
                 with self.database.writing() as connection:
                     connection.execute(mine.values(owner=None))
+
+
+def begin(
+    connection: Connection,
+    event: RunCreated,
+    actor: str,
+    secrets: Secrets,
+    owner: str | None = None,
+) -> Run:
+    """Write a run's first entry. A batch writes those of all its runs in one transaction."""
+    link, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
+    if branch_is_taken(connection, event.repo, event.branch):
+        raise _branch_taken(run)
+    own = {"id": run.id, "epoch": 1, "owner": owner, "batch": event.ticket and event.ticket.batch}
+    connection.execute(insert(runs), rows.summary(run) | own)
+    connection.execute(_APPEND, link._asdict())
+    return run
+
+
+def branch_is_taken(connection: Connection, repo: str, branch: str) -> bool:
+    """By an unfinished run, which may not have made the branch yet."""
+    rivals = select(runs.c.id).where(runs.c.repo == repo, runs.c.branch == branch, UNFINISHED)
+    return connection.scalar(rivals) is not None
 
 
 def _extend(

@@ -1,8 +1,9 @@
 """Finds and lists runs through the bare database driver, so that `status` starts quickly."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -14,45 +15,106 @@ from loopd.storage.revision import BUSY_SECONDS, REVISION, database_fault, refus
 
 Row = dict[str, Any]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
+_RUNS = """SELECT *,
+    (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
+    (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
+    (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy
+    FROM runs"""
+_BATCHES = """SELECT *,
+    (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
+        WHERE members.batch = batches.id) AS spent
+    FROM batches"""
 
 
 def find(home: Home, reference: str) -> Row:
     """The run with this id, else the newest with this name, else the only one with this prefix."""
-    reference = reference.encode(errors="replace").decode()
-    for where in ("id = ?", "name = ?"):
-        for row in _select(home, f"WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
-            return _with_status(home, row)
-    rows = list(_select(home, "WHERE id > ? AND id < ? LIMIT 6", [reference, reference + "~"]))
-    if len(rows) == 1 and reference:
-        return _with_status(home, rows[0])
-    if rows and reference:
-        ids = ", ".join(row["id"] for row in rows)
-        raise InputError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
-    raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
+    if not (row := _referred_to(home, _RUNS, reference)):
+        raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
+    return next(_completed(home, [row]))
+
+
+def find_batch(home: Home, reference: str) -> Row:
+    if not (row := _referred_to(home, _BATCHES, reference)):
+        raise InputError(f"there is no batch {reference!r}. `loopd status RUN` names a run's.")
+    return row
 
 
 def newest(
-    home: Home, *, limit: int | None = None, statuses: Sequence[str] = (), repo: str | None = None
+    home: Home,
+    *,
+    limit: int | None = None,
+    statuses: Sequence[str] = (),
+    repo: str | None = None,
+    batch: str | None = None,
+    since: str | None = None,
 ) -> list[Row]:
-    conditions, values = ["1"], []
-    if repo:
-        conditions.append("repo = ?")
-        values.append(repo)
+    given = {
+        "repo = ?": repo,
+        "id IN (SELECT run_id FROM members WHERE batch = ?)": batch,
+        "updated_at >= ?": since,
+    }
+    conditions = ["1", *(condition for condition, value in given.items() if value)]
+    values = list(filter(None, given.values()))
     if unwanted := [state for state in states.STOPPED if statuses and state not in statuses]:
         conditions.append(f"state NOT IN ({', '.join('?' * len(unwanted))})")
         values += unwanted
-    rows = _select(home, f"WHERE {' AND '.join(conditions)} {_NEWEST_FIRST}", values)
-    shown = (_with_status(home, row) for row in rows)
+    rows = _select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST}", values)
+    shown = _completed(home, rows)
     return list(islice((row for row in shown if not statuses or row["status"] in statuses), limit))
+
+
+def pending(home: Home) -> list[Row]:
+    """The unfinished runs that came through the queue, and all that are waiting."""
+    # Ranges, so that the index on the state passes over the finished runs.
+    unfinished = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
+    query = f"{_RUNS} WHERE ({unfinished}) AND (managed OR state = 'waiting')"
+    return list(_completed(home, _select(home, query)))
+
+
+def has_schedules(home: Home) -> bool:
+    return bool(list(_select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
+
+
+def has_daemon(home: Home) -> bool:
+    return locks.is_shared(home.daemon_lock())
+
+
+def _referred_to(home: Home, table: str, reference: str) -> Row | None:
+    reference = reference.encode(errors="replace").decode()
+    for where in ("id = ?", "name = ?"):
+        for row in _select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
+            return row
+    prefixed = f"{table} WHERE id > ? AND id < ? LIMIT 6"
+    rows = list(_select(home, prefixed, [reference, reference + "~"])) if reference else []
+    if len(rows) > 1:
+        ids = ", ".join(row["id"] for row in rows)
+        raise InputError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
+    return next(iter(rows), None)
+
+
+def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
+    """With what the locks say, and for an unfinished run the terms of its batch."""
+    daemon, batch = cache(lambda: has_daemon(home)), cache(lambda id: find_batch(home, id))
+    for row in (_with_status(home, row) for row in rows):
+        looked_after = row["state"] not in states.ENDED and (
+            row["managed"] or row["state"] == states.WAITING
+        )
+        charges = filter(None, (row["id"], row["batch"]) if looked_after else ())
+        yield row | {
+            "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
+            "attended": any(locks.is_held(home.attendant_lock(id)) for id in charges),
+            "daemon": bool(looked_after) and daemon(),
+        }
 
 
 def _with_status(home: Home, row: Row) -> Row:
     status, state = row["state"], row["state"]
     if state not in states.STOPPED and row["owner"]:
-        status = states.RUNNING
-        if not locks.is_held(home.owner_lock(row["id"])):
+        if locks.is_held(home.owner_lock(row["id"])):
+            status = states.RUNNING
+        elif not (state == states.QUEUED and row["managed"]):
             # The owner may have finished since the row was read.
-            latest = next(_select(home, "WHERE id = ?", [row["id"]]))
+            latest = next(_select(home, f"{_RUNS} WHERE id = ?", [row["id"]]))
             if latest != row:
                 return _with_status(home, latest)
             status = states.INTERRUPTED
@@ -61,14 +123,14 @@ def _with_status(home: Home, row: Row) -> Row:
     return row | {"status": status, "step_alive": alive, "plan": plan.exists() and str(plan)}
 
 
-def _select(home: Home, clause: str, values: Sequence[str]) -> Iterator[Row]:
+def _select(home: Home, query: str, values: Sequence[str] = ()) -> Iterator[Row]:
     if not home.database.exists():
         return
     try:
         with closing(sqlite3.connect(home.database, timeout=BUSY_SECONDS)) as connection:
             if _is_ready(connection, home):
                 connection.row_factory = sqlite3.Row
-                yield from map(dict, connection.execute(f"SELECT * FROM runs {clause}", values))
+                yield from map(dict, connection.execute(query, values))
     except sqlite3.Error as error:
         raise database_fault(error, home.database) from error
 

@@ -33,6 +33,26 @@ def is_held(path: Path) -> bool:
         return False
 
 
+def wait_for(path: Path, *, shared: bool = False) -> BinaryIO:
+    path.parent.mkdir(exist_ok=True)
+    file = path.open("ab")
+    fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+    return file
+
+
+def is_shared(path: Path) -> bool:
+    """A refusal may come from another process that is asking the same, so it is tried again."""
+    try:
+        with path.open("rb") as file:
+            for pause in (0.002, 0):
+                if _try(file, fcntl.LOCK_EX):
+                    return False
+                time.sleep(pause)
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def take_slot(home: Home) -> tuple[int, BinaryIO]:
     """The smallest number that no other live run has."""
     locks = ((slot, acquire(home.slots / f"slot-{slot}", 0)) for slot in itertools.count())

@@ -1,9 +1,9 @@
 """The schema revision that this program reads and writes."""
 
-from loopd.statemachine.errors import LoopdError
+from loopd.statemachine.errors import DatabaseAway, LoopdError
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
-REVISION = "0002"
+REVISION = "0003"
 BUSY_SECONDS = 60
 
 
@@ -15,9 +15,9 @@ def refuse_newer(found: str | None, database: object) -> None:
         )
 
 
-def database_fault(error: BaseException | None, database: object) -> LoopdError:
+def database_fault(error: BaseException | None, database: object) -> DatabaseAway:
     if "full" in str(error) or "disk I/O" in str(error):
         advice = "Free some disk space, then run `loopd resume --all`. Nothing is lost."
     else:
         advice = "Check the file and its permissions, or choose another folder with LOOPD_HOME."
-    return LoopdError(f"cannot use the database {database}: {error}. {advice}")
+    return DatabaseAway(f"cannot use the database {database}: {error}. {advice}")

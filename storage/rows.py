@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from loopd.statemachine import findings
+from loopd.statemachine.events import Ticket
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import one_line
 
@@ -14,7 +15,7 @@ LONGEST_ISSUE = 500
 
 def summary(run: Run) -> dict[str, Any]:
     """The columns of `runs` that follow from the journal."""
-    created = run.created
+    created, ticket = run.created, run.ticket or Ticket()
     return {
         "seq": run.seq,
         "hash": run.hash,
@@ -40,6 +41,11 @@ def summary(run: Run) -> dict[str, Any]:
         "product": run.pipeline.product,
         **_scope(run),
         "findings": _findings(run),
+        "managed": run.ticket is not None,
+        "priority": ticket.priority,
+        "after_run": ticket.after,
+        "exempt_from": ticket.exempt_from,
+        "max_jobs": run.pipeline.max_jobs,
     }
 
 

@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Float,
     ForeignKey,
@@ -10,11 +11,12 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
     text,
 )
 
 metadata = MetaData()
-_UNFINISHED = text("state NOT IN ('done', 'cancelled')")
+UNFINISHED = text("state NOT IN ('done', 'cancelled')")
 
 # The fold of each journal, kept for quick listing, and the run's owner.
 runs = Table(
@@ -49,6 +51,13 @@ runs = Table(
     Column("scopes", Integer),
     Column("scope_title", Text),
     Column("findings", Text),
+    Column("managed", Boolean, nullable=False, server_default=false()),
+    Column("priority", Integer, nullable=False, server_default="0"),
+    Column("after_run", Text),
+    Column("exempt_from", Text),
+    Column("max_jobs", Integer),
+    # The batch whose terms hold for it now. A schedule's next firing may change that.
+    Column("batch", Text),
     Index("runs_by_age", "created_at"),
     Index("runs_by_name", "name", "created_at"),
     Index("runs_by_repo", "repo", "created_at"),
@@ -58,8 +67,8 @@ runs = Table(
         "repo",
         "branch",
         unique=True,
-        sqlite_where=_UNFINISHED,
-        postgresql_where=_UNFINISHED,
+        sqlite_where=UNFINISHED,
+        postgresql_where=UNFINISHED,
     ),
 )
 
@@ -97,4 +106,75 @@ holds = Table(
     Column("login", Text, primary_key=True),
     Column("engine", Text, nullable=False),
     Column("until", Text),
+    Column("since", Text, nullable=False, server_default=""),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("schedule", Text),
+    Column("jobs", Integer),
+    Column("budget_usd", Float),
+    Column("opens_at", Text),
+    Column("closes_at", Text),
+    Column("created_at", Text, nullable=False),
+    Column("ended_at", Text),
+    Index("batches_by_end", "ended_at"),
+    Index("batches_by_schedule", "schedule"),
+)
+
+# A run that is carried over is in several batches, and each pays only for what it adds.
+members = Table(
+    "members",
+    metadata,
+    Column("batch", Text, ForeignKey("batches.id"), primary_key=True),
+    Column("run_id", Text, ForeignKey("runs.id"), primary_key=True),
+    Column("cost_before", Float, nullable=False),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("cron", Text, nullable=False),
+    Column("tz", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("repo", Text, nullable=False),
+    Column("until", Text),
+    Column("budget_usd", Float),
+    Column("jobs", Integer),
+    Column("paused", Boolean, nullable=False),
+    # Every slot up to this time is recorded, or fell while the schedule was paused.
+    Column("settled", Text, nullable=False),
+)
+
+# The key is what lets only one of several daemons fire a slot. Firings outlive their schedule.
+firings = Table(
+    "firings",
+    metadata,
+    Column("schedule", Text, primary_key=True),
+    Column("slot", Text, primary_key=True),
+    Column("at", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("batch", Text, ForeignKey("batches.id")),
+)
+
+# Notifications that are owed. Each is written in the transaction of what it is about.
+notices = Table(
+    "notices",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("created_at", Text, nullable=False),
+    Column("due_at", Text),
+    Column("tries", Integer, nullable=False),
+    Column("reached", Text, nullable=False),
+    Column("error", Text),
+    Index("notices_by_time", "due_at"),
 )

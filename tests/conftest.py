@@ -4,6 +4,7 @@ from hypothesis import settings
 import rigs
 from fake_model import FakeModel
 from loopd.workspace.jail import is_available as has_jail
+from night import Night
 from project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -17,6 +18,11 @@ def project(tmp_path):
     leaked = [process.cmdline() for process in project.processes()]
     project.reboot()
     assert not leaked
+
+
+@pytest.fixture
+def night(project):
+    return Night(project)
 
 
 @pytest.fixture

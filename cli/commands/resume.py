@@ -1,23 +1,25 @@
 """`loopd resume` and `loopd fork`."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from loopd.cli import ending, launching, options, screen
+from loopd.cli import ending, launching, options, queueing, screen
 from loopd.cli.live import Live, pause_on_signals
 from loopd.runner import control
 from loopd.runner.amend import Changes
 from loopd.runner.settings import Flags
 from loopd.scheduler import foreground
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.states import INTERRUPTED
+from loopd.statemachine.errors import InputError, LoopdError
+from loopd.statemachine.states import INTERRUPTED, PAUSED, QUEUED, WAITING
 from loopd.storage import listing
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
+_CAN_GO_ON = (QUEUED, INTERRUPTED, WAITING, PAUSED)
 change_options = options.combined(
     click.option(
         "--message", metavar="TEXT", help="Guidance for the next agent and later reviewers."
@@ -39,13 +41,17 @@ change_options = options.combined(
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every interrupted run, at the same time.")
+@click.option("--batch", metavar="ID", help="What is left of a batch, except its blocked runs.")
 @change_options
-@click.option("--now", is_flag=True, help="Try a waiting run at once.")
+@click.option("--now", is_flag=True, help="Do not wait for a limit's end, or for the `after` run.")
+@options.queue
 @options.manner
 def resume(
     runs: tuple[str, ...],
     everything: bool,
+    batch: str | None,
     now: bool,
+    queue: bool,
     yes: bool,
     no_wait: bool,
     quiet: bool,
@@ -63,10 +69,20 @@ def resume(
       loopd resume request-tracing --max-rounds 5
       loopd resume k3v9 --message "Keep the old flag working"
       loopd resume --all -y
+      loopd resume k3v9 --max-rounds 5 --queue
     """
-    if everything == bool(runs):
-        raise InputError("name the runs to resume, or give --all. `loopd status` lists them.")
+    if everything + bool(runs) + (batch is not None) != 1:
+        raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
     home, changes = Home(), _changes(yes, **given)
+    if batch is not None:
+        database, batch = Database(home), listing.find_batch(home, batch)["id"]
+        with nullcontext() if queue else queueing.attend(home, batch):
+            left = listing.newest(home, batch=batch, statuses=_CAN_GO_ON)
+            ids = [row["id"] for row in reversed(left)]
+            code = _enqueue(database, ids, changes, now=now)
+            if queue:
+                ending.leave(home, ids, as_json=as_json, single=False, code=code)
+            queueing.see_through(database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait)
     rows = (
         listing.newest(home, statuses=[INTERRUPTED])
         if everything
@@ -78,6 +94,9 @@ def resume(
         ending.finish(home, [], as_json=as_json, single=False)
 
     database = Database(home)
+    if queue:
+        code = _enqueue(database, ids, changes, now=now, single=single)
+        ending.leave(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
     views = {id: Live(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids}
     pause_on_signals(list(views.values()))
@@ -85,12 +104,7 @@ def resume(
     errors = foreground.together([partial(go, id, watcher=live) for id, live in views.items()])
     for live in views.values():
         live.close()
-    if errors and single:
-        raise errors[0]
-    for error in errors:
-        screen.error(str(error))
-    code = min((error.exit_code for error in errors), default=0)
-    ending.finish(home, ids, as_json=as_json, single=single, code=code)
+    ending.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
 
 
 @click.command()
@@ -129,6 +143,28 @@ def fork(
     if draft.event.interactive:
         options.require_terminal()
     launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+
+
+def _enqueue(
+    database: Database, ids: list[str], changes: Changes, *, now: bool, single: bool = False
+) -> int:
+    jobs = [partial(foreground.enqueue, database, id, changes, now=now) for id in ids]
+    code = _told(foreground.together(jobs, at_once=1), single)
+    rows = [listing.find(database.home, id) for id in ids]
+    for batch in {
+        row["batch"] for row in rows if row["batch"] and row["exempt_from"] == row["batch"]
+    }:
+        screen.warn(f"the time and the budget of batch {batch} no longer hold for what is queued.")
+    return code
+
+
+def _told(errors: list[LoopdError], single: bool) -> int:
+    """Returns the exit code."""
+    if errors and single:
+        raise errors[0]
+    for error in errors:
+        screen.error(str(error))
+    return min((error.exit_code for error in errors), default=0)
 
 
 def _changes(

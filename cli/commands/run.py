@@ -10,6 +10,8 @@ from loopd.cli import launching, options
 from loopd.runner import presets, start, textfile
 from loopd.runner.settings import Flags
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import Ticket
+from loopd.storage import listing
 from loopd.storage.home import Home
 
 
@@ -26,6 +28,14 @@ from loopd.storage.home import Home
 )
 @options.overrides
 @options.max_scopes
+@options.queue
+@click.option(
+    "--priority",
+    type=click.IntRange(-(10**9), 10**9),
+    metavar="N",
+    help="With --queue: higher first.",
+)
+@click.option("--after", metavar="RUN", help="With --queue: start on that run's finished branch.")
 @options.dry_run
 @options.manner
 def run(
@@ -36,6 +46,9 @@ def run(
     branch: str | None,
     config: Path | None,
     phases: str | None,
+    queue: bool,
+    priority: int | None,
+    after: str | None,
     dry_run: bool,
     yes: bool,
     no_wait: bool,
@@ -55,6 +68,10 @@ def run(
       loopd run -f tasks/tracing.md --dry-run
       loopd run -f tasks/new-billing.md --plan
     """
+    home = Home()
+    if not queue and (priority, after) != (None, None):
+        raise InputError("--priority and --after place a run in the queue. Add --queue.")
+    parent = None if after is None else listing.find(home, after)["id"]
     names = None if phases is None else phases.replace(",", " ").split()
     order = start.Order(
         task=_task(task, task_file),
@@ -64,11 +81,14 @@ def run(
         branch=branch,
         config=config,
         flags=Flags(phases=names, **flags),
-        interactive=not yes,
+        interactive=not (yes or queue),
+        ticket=Ticket(priority=priority or 0, after=parent) if queue else None,
     )
-    draft = start.draft(Home(), order)
+    draft = start.draft(home, order)
     if dry_run:
         launching.rehearse(draft, as_json)
+    if queue:
+        launching.enqueue(draft, quiet=quiet, as_json=as_json)
     if not yes:
         options.require_terminal()
     launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from loopd.cli import screen, summary
-from loopd.runner import views
+from loopd.runner import obstacles, views
 from loopd.statemachine.states import STATUSES
 from loopd.storage import listing
 from loopd.storage.home import Home
@@ -14,20 +14,20 @@ from loopd.storage.home import Home
 @click.command()
 @click.argument("run", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every run, not only the newest.")
-@click.option(
-    "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many; 20 by default."
-)
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="How many; 20 by default.")
 @click.option(
     "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these."
 )
 @click.option("--repo", type=Path, metavar="PATH", help="Only the runs in this repository.")
+@click.option("--batch", metavar="ID", help="Only the runs of this batch, and all of them.")
 @screen.json_option
 def status(
     run: str | None,
     everything: bool,
-    limit: int,
+    limit: int | None,
     statuses: tuple[str, ...],
     repo: Path | None,
+    batch: str | None,
     as_json: bool,
 ) -> None:
     """Show one run, or list the newest in all repositories.
@@ -41,15 +41,18 @@ def status(
       loopd status request-tracing --json
     """
     home = Home()
+    if warning := obstacles.missing_daemon(home):
+        screen.warn(warning)
     if run is not None:
         found = views.view(listing.find(home, run))
         screen.print_json(found) if as_json else click.echo(summary.one(found))
         return
     rows = listing.newest(
         home,
-        limit=None if everything else limit,
+        limit=None if everything else limit or (None if batch else 20),
         statuses=statuses,
         repo=_top(repo) if repo else None,
+        batch=None if batch is None else listing.find_batch(home, batch)["id"],
     )
     runs = [views.view(row) for row in rows]
     if as_json:
@@ -57,7 +60,9 @@ def status(
     elif runs:
         click.echo(summary.many(runs))
     else:
-        click.echo("No run matches." if statuses or repo else "No runs yet. Try `loopd demo`.")
+        click.echo(
+            "No run matches." if statuses or repo or batch else "No runs yet. Try `loopd demo`."
+        )
 
 
 def _top(path: Path) -> str:

@@ -1,10 +1,14 @@
 """`loopd pause` and `loopd cancel`."""
 
+import sys
+
 import click
 
-from loopd.cli import screen, summary
+from loopd.cli import ending, screen, summary
 from loopd.runner import control, views
 from loopd.runner.watcher import Watcher
+from loopd.scheduler import foreground
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.states import RUNNING
 from loopd.storage import listing, requests
 from loopd.storage.database import Database
@@ -12,35 +16,58 @@ from loopd.storage.home import Home
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", required=False)
+@click.option("--batch", metavar="ID", help="Every unfinished run of this batch.")
 @click.option("--now", is_flag=True, help="Stop the agent at once, and keep its work.")
 @screen.json_option
-def pause(run: str, now: bool, as_json: bool) -> None:
+def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
     """Let a run rest after its current step. `loopd resume` continues it.
 
     \b
     Examples:
       loopd pause k3v9x2qa
       loopd pause request-tracing --now
+      loopd pause --batch nightly
     """
-    _stop(run, "pause_now" if now else "pause", as_json)
+    _stop(run, batch, "pause_now" if now else "pause", as_json)
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", required=False)
+@click.option("--batch", metavar="ID", help="Every unfinished run of this batch.")
 @screen.json_option
-def cancel(run: str, as_json: bool) -> None:
+def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
     """End a run for good. Its agent stops at once; its branch, worktree and history stay.
 
     \b
     Example:
       loopd cancel k3v9x2qa
     """
-    _stop(run, "cancel", as_json)
+    _stop(run, batch, "cancel", as_json)
 
 
-def _stop(reference: str, kind: requests.Kind, as_json: bool) -> None:
-    home = Home()
+def _stop(run: str | None, batch: str | None, kind: requests.Kind, as_json: bool) -> None:
+    if run is not None and batch is None:
+        _stop_run(Home(), run, kind, as_json)
+    elif batch is not None and run is None:
+        _stop_batch(Home(), batch, kind, as_json)
+    else:
+        raise InputError("name one run, or give --batch ID. `loopd status` lists the runs.")
+
+
+def _stop_batch(home: Home, reference: str, kind: requests.Kind, as_json: bool) -> None:
+    batch = listing.find_batch(home, reference)["id"]
+    errors = foreground.stop_batch(Database(home), batch, kind)
+    for error in errors:
+        screen.error(str(error))
+    ids = [row["id"] for row in listing.newest(home, batch=batch)]
+    runs = ending.show(home, ids, as_json=as_json, single=False)
+    if kind == "pause" and any(run["status"] == RUNNING for run in runs):
+        screen.say("\nThose that are running pause after their current step.", err=as_json)
+    sys.exit(min((error.exit_code for error in errors), default=0))
+
+
+def _stop_run(home: Home, reference: str, kind: requests.Kind, as_json: bool) -> None:
     run_id = listing.find(home, reference)["id"]
     control.stop(Database(home), run_id, kind, Watcher())
     run = views.view(listing.find(home, run_id))

@@ -1,0 +1,51 @@
+"""`loopd report`."""
+
+from datetime import timedelta
+
+import click
+
+from loopd.cli import reporting, screen
+from loopd.runner.config import parse_duration
+from loopd.scheduler.report import gather
+from loopd.statemachine.errors import InputError
+from loopd.storage import clock, listing
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+_FORMS = {"text": reporting.as_text, "md": reporting.as_markdown, "html": reporting.as_html}
+_A_CENTURY = 100 * 365 * 86400
+
+
+@click.command()
+@click.option("--since", metavar="TIME", help="How far back, such as 12h or 7d; 24h by default.")
+@click.option("--batch", metavar="ID", help="One batch, by its id or name.")
+@click.option(
+    "--format", "form", type=click.Choice([*_FORMS, "json"]), default="text", help="Its form."
+)
+@screen.json_option
+def report(since: str | None, batch: str | None, form: str, as_json: bool) -> None:
+    """Tell what needs you, what is done, what never started, and what it cost.
+
+    \b
+    Examples:
+      loopd report
+      loopd report --batch nightly --format html > night.html
+    """
+    home = Home()
+    if batch is None:
+        told = gather(Database(home), since=_moment(since or "24h"))
+    elif since is None:
+        told = gather(Database(home), batch=listing.find_batch(home, batch)["id"])
+    else:
+        raise InputError("give --since or --batch, not both.")
+    if as_json or form == "json":
+        screen.print_json(told)
+    else:
+        click.echo(_FORMS[form](told))
+
+
+def _moment(ago: str) -> str:
+    try:
+        return clock.stamp(clock.now() - timedelta(seconds=min(parse_duration(ago), _A_CENTURY)))
+    except ValueError:
+        raise InputError(f"--since takes a time such as 90m, 12h or 7d, not {ago!r}.") from None

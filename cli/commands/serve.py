@@ -1,0 +1,83 @@
+"""`loopd serve`."""
+
+import os
+import signal
+
+import click
+
+from loopd.cli import ending, options, screen
+from loopd.cli.board import Log
+from loopd.cli.live import once
+from loopd.scheduler import service
+from loopd.scheduler.daemon import Daemon
+from loopd.scheduler.dispatcher import DEFAULT_JOBS
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import count
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+_FAREWELLS = {
+    "detach": "stopped. Agents that are at work go on, and the next daemon attaches to them",
+    "stop": "stopped, and so are the agents. Their work is kept for the next daemon",
+    None: "nothing more can go on without you: loopd report",
+}
+
+
+@click.command()
+@click.option(
+    "--jobs",
+    type=options.JOBS,
+    default=DEFAULT_JOBS,
+    metavar="N",
+    help="Runs at once; 4 by default.",
+)
+@click.option("--until-idle", is_flag=True, help="Exit when nothing can go on without a person.")
+@click.option("--install", is_flag=True, help="Write a systemd or launchd file that runs it.")
+@screen.json_option
+def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
+    """Fire schedules, take queued runs, wake waiting ones, and resume its own after a crash.
+
+    SIGTERM leaves the agents working, for the next daemon to attach to. Ctrl-C stops them, and
+    keeps their work for it.
+
+    \b
+    Examples:
+      loopd serve --jobs 4
+      loopd serve --until-idle
+      loopd serve --install
+    """
+    home = Home()
+    if install and until_idle:
+        raise InputError("a service stays alive, so --install does not go with --until-idle.")
+    if install:
+        _install(home, jobs, as_json)
+        return
+    log = Log(err=as_json)
+    daemon = Daemon(Database(home), log, jobs)
+    once(signal.SIGTERM, lambda: daemon.leave("detach"))
+    once(signal.SIGINT, lambda: daemon.leave("stop"))
+    os.chdir("/")  # the folder that it was started in may be deleted or unmounted
+    log.note(f"serving {home.root} with {count(jobs, 'worker')}, as pid {os.getpid()}")
+    daemon.serve(until_idle=until_idle)
+    log.note(_FAREWELLS[daemon.leaving])
+    if as_json:
+        ending.show(home, list(log.seen), as_json=True, single=False)
+
+
+def _install(home: Home, jobs: int, as_json: bool) -> None:
+    made = service.install(home, jobs)
+    commands = "".join(f"\n  {command}" for command in made.enable)
+    screen.say(
+        screen.safe(
+            f"Wrote {made.path}.\nTo start it now and after each boot:{commands}\n"
+            f"To follow its log:\n  {made.log}"
+        ),
+        err=as_json,
+    )
+    if made.lacking:
+        screen.warn(
+            f"the service will not have {', '.join(made.lacking)} from this shell. If your "
+            f"engines need that, put it in {made.keys} as NAME=value, with mode 600."
+        )
+    if as_json:
+        screen.print_json({"path": str(made.path), "enable": made.enable, "env": str(made.keys)})

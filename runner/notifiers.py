@@ -1,0 +1,92 @@
+"""Sends one message to one target in `notify`: an Apprise URL, or a command."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from loopd.runner.config import Notifier, ShellCommand, argv, shown
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import one_line
+
+TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
+    env: Mapping[str, str]
+
+
+def check(targets: Sequence[Notifier]) -> None:
+    """A URL holds a token, so errors name only its scheme."""
+    for url in (target for target in targets if isinstance(target, str)):
+        if not find_spec("apprise"):
+            raise InputError(
+                "`notify` has a URL, which needs Apprise. Install loopd with its `notify` extra, "
+                "as in `pipx install '.[notify]'`, or use { command = [...] }."
+            )
+        import apprise  # slow to load
+
+        if not apprise.Apprise().add(url):
+            raise InputError(
+                f"Apprise does not accept the {name(url)} URL in `notify`. Compare it with the "
+                "form that Apprise documents for that service."
+            )
+
+
+def name(target: Notifier) -> str:
+    if isinstance(target, str):
+        return f"{target.partition('://')[0]}://"
+    return f"`{one_line(shown(target['command']), 60)}`"
+
+
+def send(target: Notifier, message: Message, repo: Path) -> str | None:
+    """Returns what went wrong."""
+    try:
+        if isinstance(target, str):
+            problem = _through_apprise(target, message)
+        else:
+            problem = _through_command(target["command"], message, repo)
+    except Exception as error:  # whatever a plugin raises must not reach a run
+        problem = f"{type(error).__name__}: {error}"
+    return problem and f"{name(target)}: {one_line(problem, 300)}"
+
+
+def _through_apprise(url: str, message: Message) -> str | None:
+    import apprise
+
+    service = apprise.Apprise(url)
+    text = apprise.NotifyFormat.TEXT  # so that it is escaped for services that take HTML
+    sent = service.notify(title=message.title, body=message.body, body_format=text)
+    return None if sent else "the service did not take the message"
+
+
+def _through_command(command: ShellCommand, message: Message, repo: Path) -> str | None:
+    with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as output:
+        text.write(f"{message.title}\n\n{message.body}\n".encode())
+        text.seek(0)
+        process = subprocess.Popen(
+            argv(command),
+            stdin=text,
+            stdout=output,
+            stderr=output,
+            cwd=repo if repo.is_dir() else None,
+            env={**os.environ, **message.env, "LOOPD_TITLE": message.title},
+            start_new_session=True,
+        )
+        try:
+            code = process.wait(TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            return f"it did not finish in {TIMEOUT_SECONDS} seconds"
+        output.seek(max(output.tell() - 250, 0))
+        return f"exit code {code}. {output.read().decode(errors='replace')}" if code else None

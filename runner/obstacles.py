@@ -1,0 +1,87 @@
+"""Why a queued or waiting run does not go on. `status` and the workers ask the same questions."""
+
+from typing import NamedTuple
+
+from loopd.statemachine import states
+from loopd.statemachine.wording import dollars
+from loopd.storage import clock, listing
+from loopd.storage.home import Home
+from loopd.storage.listing import Row
+
+HOLDS = ("usage_limit", "login")
+
+
+class Obstacle(NamedTuple):
+    reason: str | None
+    detail: str
+    next: str | None = None
+    until: str | None = None
+    """When it goes away by itself."""
+
+
+def explain(row: Row) -> Obstacle | None:
+    """What is so now. The journal has only what was so when a worker last looked."""
+    if not row["managed"] or row["status"] not in (states.QUEUED, states.WAITING):
+        return None
+    serve = None if row["daemon"] or row["attended"] else "loopd serve"
+    if found := dependency(row) or of_batch(row):
+        return found._replace(next=found.next or serve)
+    if row["reason"] in HOLDS:
+        next = "loopd doctor" if row["reason"] == "login" else serve
+        return Obstacle(row["reason"], row["detail"], next, row["wake_at"])
+    if serve:
+        return Obstacle("no_worker", "no daemon is alive to take it", serve)
+    return Obstacle(None, "it waits for a free worker")
+
+
+def dependency(row: Row) -> Obstacle | None:
+    parent, state = row["after_run"], row["parent_state"]
+    if parent is None or state == states.DONE or row["phase"]:
+        return None
+    detail = f"it starts when {row['parent_name']} ({parent}) is done"
+    if state == states.CANCELLED:
+        alone = f"loopd resume {row['id']} --queue --now"
+        return Obstacle("dependency", f"{detail}, and that run was cancelled", alone)
+    if state in (states.BLOCKED, states.PAUSED):
+        resume = f"loopd resume {parent} --queue {row['parent_remedy']}".strip()
+        return Obstacle("dependency", f"{detail}, and that run is {state}", resume)
+    return Obstacle("dependency", detail, f"loopd status {parent}")
+
+
+def of_batch(row: Row) -> Obstacle | None:
+    if row["terms"] is None or row["exempt_from"] == row["batch"]:
+        return None
+    found = of_terms(row["terms"])
+    if found is None or found.until:
+        return found
+    return found._replace(next=f"loopd resume {row['id']} --queue")
+
+
+def of_terms(batch: Row) -> Obstacle | None:
+    now, opens, closes = clock.stamp(), batch["opens_at"], batch["closes_at"]
+    later = f"; it goes on when {batch['schedule']} next fires" if batch["schedule"] else ""
+    if opens and now < opens:
+        return Obstacle("window_closed", f"its batch starts at {clock.local(opens)}", until=opens)
+    if closes and now >= closes:
+        return Obstacle("window_closed", f"its batch's time ended at {clock.local(closes)}{later}")
+    if batch["budget_usd"] and (spent := batch["spent"] or 0) >= batch["budget_usd"]:
+        detail = f"its batch has spent {dollars(spent)}, of {dollars(batch['budget_usd'])}{later}"
+        return Obstacle("batch_budget", detail)
+    return None
+
+
+def missing_daemon(home: Home) -> str | None:
+    """A warning, if there is work that only a daemon would do."""
+    if listing.has_daemon(home):
+        return None
+    if not (listing.has_schedules(home) or any(map(_needs_a_daemon, listing.pending(home)))):
+        return None
+    return (
+        "no daemon is alive, so nothing that is queued or scheduled will run. Start one with "
+        "`loopd serve`, or have the system keep one alive with `loopd serve --install`."
+    )
+
+
+def _needs_a_daemon(row: Row) -> bool:
+    idle = row["status"] in (states.QUEUED, states.WAITING, states.INTERRUPTED)
+    return bool(row["managed"] and idle and not row["attended"])

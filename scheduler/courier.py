@@ -1,0 +1,58 @@
+"""Delivers the notifications that are owed, at least once each."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from loopd.runner import notifiers
+from loopd.scheduler import messages
+from loopd.statemachine.errors import DatabaseAway, LoopdError
+from loopd.storage import clock, locks, notices
+from loopd.storage.database import Database
+from loopd.storage.notices import Notice
+
+# After 1, 2, 4 ... minutes, which together is about eight hours: a night.
+MOST_TRIES = 10
+
+
+def has_work(database: Database) -> bool:
+    return bool(notices.due(database))
+
+
+def deliver(database: Database, warn: Callable[[str], None]) -> None:
+    """It raises nothing. What cannot be sent or noted now stays owed."""
+    with suppress(LoopdError, OSError):
+        if has_work(database):
+            with locks.wait_for(database.home.lock("notices")):
+                for notice in notices.due(database):
+                    if error := _attempt(database, notice):
+                        warn(f"a notification was not delivered: {error}")
+
+
+def _attempt(database: Database, notice: Notice) -> str | None:
+    problems = []
+    try:
+        message, targets = messages.compose(database, notice)
+    except DatabaseAway:
+        raise
+    except LoopdError as error:
+        problems, targets = [str(error)], []
+    for target, repo in targets:
+        digest = hashlib.sha256(json.dumps(target).encode()).hexdigest()[:12]
+        if digest in notice.reached:
+            continue
+        if problem := notifiers.send(target, message, repo):
+            problems.append(problem)
+        else:
+            notice = notice._replace(reached=f"{notice.reached} {digest}".strip())
+            notices.save(database, notice)
+    again = bool(problems) and notice.tries + 1 < MOST_TRIES
+    notice = notice._replace(
+        tries=notice.tries + 1,
+        due_at=clock.stamp(clock.now() + timedelta(minutes=2**notice.tries)) if again else None,
+        error="; ".join(problems) or None,
+    )
+    notices.save(database, notice)
+    return notice.error

@@ -1,0 +1,131 @@
+"""The loop around a dispatcher: the daemon, and its small form that sees one batch through."""
+
+import threading
+import time
+from collections.abc import Callable, Set
+from datetime import datetime
+
+from loopd.runner.watcher import Watcher
+from loopd.scheduler import courier, firing, foreground
+from loopd.scheduler.awake import Awake
+from loopd.scheduler.dispatcher import Dispatcher, Outlook
+from loopd.scheduler.setbacks import may_pass
+from loopd.scheduler.worker import Leaving
+from loopd.statemachine.errors import DatabaseAway, InputError
+from loopd.storage import clock, locks, schedules
+from loopd.storage.database import Database
+from loopd.storage.journal import user
+from loopd.storage.requests import Request
+from loopd.storage.revision import database_fault
+
+# Looking for work takes at most this share of a core, so a long queue is looked at less often.
+DUTY = 0.005
+QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 5
+LEAVING_SECONDS = 8
+# A daemon waits for its database for good. A command that someone waits for does not.
+PATIENCE_SECONDS = 300
+
+
+class Daemon:
+    def __init__(self, database: Database, observer: Watcher, jobs: int, batch: str | None = None):
+        self._database, self._observer, self._batch = database, observer, batch
+        self._dispatcher = Dispatcher(database, observer, jobs, batch)
+        self._courier: threading.Thread | None = None
+        self._away_since: float | None = None
+        self._next_slots: dict[schedules.Schedule, datetime | None] = {}
+        self.leaving: Leaving | None = None
+
+    def leave(self, how: Leaving) -> None:
+        """Safe to call from a signal handler, which is why it takes no lock."""
+        self.leaving = how
+
+    def serve(self, *, until_idle: bool) -> None:
+        with locks.wait_for(self._database.home.daemon_lock(), shared=True):
+            try:
+                self._loop({"busy", "later"} if until_idle else None)
+            finally:
+                self._dispatcher.dismiss(self.leaving or "detach", LEAVING_SECONDS)
+
+    def see_through(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
+        """Work on the batch while it can go on. If that is broken off, the batch is paused."""
+        self._loop({"busy", "later"} if wait else {"busy"}, each_tick)
+        if self.leaving and self._batch:
+            for worker in self._dispatcher.workers.values():
+                worker.request = Request("pause_now", user())
+            self._dispatcher.dismiss(None, LEAVING_SECONDS)
+            foreground.stop_batch(self._database, self._batch, "pause_now")
+
+    def _loop(
+        self, go_on: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
+    ) -> None:
+        with Awake(self._observer) as awake:
+            while not self.leaving:
+                self._dispatcher.stirred.clear()
+                began = time.thread_time()
+                outlooks = self._tick(patient=go_on is None)
+                if go_on is not None and not outlooks & go_on:
+                    self._deliver_the_rest()
+                    return
+                awake.keep(bool(outlooks & {"busy", "later"}))
+                pause = (time.thread_time() - began) / DUTY if not self._batch else 0
+                self._rest(min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS))
+                if each_tick and self._away_since is None:
+                    each_tick()
+
+    def _rest(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.leaving and time.monotonic() < deadline:
+            if self._dispatcher.stirred.wait(QUICKEST_SECONDS):
+                return
+
+    def _tick(self, *, patient: bool) -> set[Outlook]:
+        try:
+            if not (path := self._database.home.database).exists():
+                raise database_fault(FileNotFoundError("the file is gone"), path)
+            if not self._batch:
+                self._fire()
+            outlooks = self._dispatcher.tick()
+            self._send()
+        except (DatabaseAway, OSError) as error:
+            if self._away_since is None:
+                self._away_since = time.monotonic()
+                self._observer.note(f"{error} Trying again; the agents work on.")
+            too_long = not patient and time.monotonic() - self._away_since > PATIENCE_SECONDS
+            if too_long or not (patient or may_pass(error)):
+                raise
+            return {"busy"}
+        if self._away_since is not None:
+            self._away_since = None
+            self._observer.note("the database is back")
+        return outlooks
+
+    def _fire(self) -> None:
+        known, self._next_slots = self._next_slots, {}
+        for schedule in (s for s in schedules.every(self._database) if not s.paused):
+            self._next_slots[schedule] = slot = (
+                known[schedule] if schedule in known else self._next_slot(schedule)
+            )
+            if slot and slot <= clock.now():
+                for done in firing.catch_up(self._database, schedule):
+                    when = clock.local(done.slot)
+                    self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+
+    def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
+        try:
+            slots = firing.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+        except InputError as error:  # its time zone has gone from the system
+            self._observer.note(f"{schedule.name} cannot fire: {error}")
+            return None
+        return next(iter(slots), None)
+
+    def _send(self) -> None:
+        """In a thread, since a notifier may hang."""
+        if not (self._courier and self._courier.is_alive()) and courier.has_work(self._database):
+            arguments = (self._database, self._observer.note)
+            self._courier = threading.Thread(target=courier.deliver, args=arguments, daemon=True)
+            self._courier.start()
+
+    def _deliver_the_rest(self) -> None:
+        if self._courier:
+            self._courier.join()
+        courier.deliver(self._database, self._observer.note)

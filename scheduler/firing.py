@@ -1,0 +1,144 @@
+"""Turns a schedule's slots into batches. A slot, its batch and its runs commit together."""
+
+from collections import deque
+from datetime import datetime
+from itertools import islice, takewhile
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from loopd.runner.control import SCHEDULER
+from loopd.scheduler import batching, cron
+from loopd.scheduler.batching import Checked
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import count, listing
+from loopd.storage import batches, clock, locks, schedules
+from loopd.storage.database import Database
+from loopd.storage.journal import BranchTaken
+from loopd.storage.schedules import Firing, Schedule
+
+# After a long sleep, the misses before these share one record.
+MOST_MISSES = 100
+_AWAY = "no daemon was running, or the machine slept"
+
+
+def times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
+    return list(islice(cron.Cron(schedule.cron, cron.zone(schedule.tz)).times(after), number))
+
+
+def catch_up(database: Database, schedule: Schedule) -> list[Firing]:
+    """Settle every slot whose time has come. Only the newest can still fire."""
+    now = clock.now()
+    slots = cron.Cron(schedule.cron, cron.zone(schedule.tz))
+    passed = takewhile(
+        lambda slot: slot <= now, slots.times(datetime.fromisoformat(schedule.settled))
+    )
+    due = deque(enumerate(passed), MOST_MISSES + 1)
+    if not due:
+        return []
+    *older, (_, newest) = due
+    missed = [_record(schedule, slot, "missed", _missed(n, n == due[0][0])) for n, slot in older]
+    closes = _closing(schedule, newest)
+    if closes is None or now < closes:
+        return _fire(database, schedule, newest, missed)
+    missed.append(_record(schedule, newest, "missed", f"{_AWAY} until after {schedule.until}"))
+    with database.writing() as connection:
+        return _settled(connection, schedule, missed)
+
+
+def trigger(database: Database, schedule: Schedule) -> Firing:
+    return _fire(database, schedule, clock.now(), [], by_hand=True)[-1]
+
+
+def _fire(
+    database: Database,
+    schedule: Schedule,
+    slot: datetime,
+    missed: list[Firing],
+    *,
+    by_hand: bool = False,
+) -> list[Firing]:
+    """Under a lock, since which tasks have run is read long before the new runs are written."""
+    with locks.wait_for(database.home.lock("firing")):
+        checked, problem = _checked(database, schedule, slot)
+        with database.writing() as connection:
+            if not by_hand and not schedules.settle(connection, schedule, clock.stamp(slot)):
+                return []
+            firing = _queued(connection, schedule, slot, checked, problem)
+            for past in missed:
+                schedules.record(connection, past)
+            schedules.record(connection, firing, tell=firing.outcome == "failed" and not by_hand)
+    return [*missed, firing]
+
+
+def _checked(database: Database, schedule: Schedule, slot: datetime) -> tuple[Checked, str | None]:
+    """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
+    closes = _closing(schedule, slot)
+    batch = batching.new_batch(Path(schedule.path), schedule.name)._replace(
+        schedule=schedule.name,
+        jobs=schedule.jobs,
+        budget_usd=schedule.budget_usd,
+        closes_at=clock.stamp(closes) if closes else None,
+    )
+    with database.reading() as connection:
+        earlier = batches.tasks_run_by(connection, schedule.name)
+    try:
+        return batching.check(database.home, batch, schedule.repo, earlier), None
+    except InputError as error:
+        return Checked(batch, [], {}, []), str(error)
+
+
+def _queued(
+    connection: Connection,
+    schedule: Schedule,
+    slot: datetime,
+    checked: Checked,
+    problem: str | None,
+) -> Firing:
+    carried = batches.left_over(connection, schedule.name)
+    if checked.drafts or carried:
+        try:
+            with connection.begin_nested():
+                checked.enqueue(connection, SCHEDULER)
+        except BranchTaken as error:
+            return _queued(
+                connection, schedule, slot, Checked(checked.batch, [], {}, []), str(error)
+            )
+        batches.admit(connection, checked.batch.id, carried)
+    skipped = [f"{name} ({why})" for name, why in checked.skipped.items()]
+    parts = (
+        problem,
+        checked.drafts and f"{count(len(checked.drafts), 'task')} queued",
+        carried and f"{count(len(carried), 'run')} carried over",
+        skipped and f"{len(skipped):,} skipped: {listing(skipped)}",
+    )
+    detail = "; ".join(part for part in parts if part) or "the batch has no tasks"
+    if not (checked.drafts or carried):
+        return _record(schedule, slot, "failed" if problem else "skipped", detail)
+    firing = _record(schedule, slot, "failed" if problem else "fired", detail)
+    return firing._replace(batch=checked.batch.id)
+
+
+def _settled(connection: Connection, schedule: Schedule, missed: list[Firing]) -> list[Firing]:
+    if not schedules.settle(connection, schedule, missed[-1].slot):
+        return []
+    for firing in missed:
+        schedules.record(connection, firing, tell=firing is missed[-1])
+    return missed
+
+
+def _closing(schedule: Schedule, slot: datetime) -> datetime | None:
+    if schedule.until is None:
+        return None
+    return cron.next_at(cron.time_of_day(schedule.until, "--until"), slot, cron.zone(schedule.tz))
+
+
+def _missed(number: int, is_oldest_kept: bool) -> str:
+    before = (
+        f", also for {count(number, 'slot')} before this one" if number and is_oldest_kept else ""
+    )
+    return _AWAY + before
+
+
+def _record(schedule: Schedule, slot: datetime, outcome: schedules.Outcome, detail: str) -> Firing:
+    return Firing(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)

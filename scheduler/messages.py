@@ -1,0 +1,88 @@
+"""What a notification says, and to whom."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from loopd.runner import settings
+from loopd.runner.config import Notifier
+from loopd.runner.inputs import Inputs
+from loopd.runner.notifiers import Message
+from loopd.scheduler import report
+from loopd.statemachine import events
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.run import Run
+from loopd.statemachine.wording import one_line, plain, shorten
+from loopd.storage import chain, clock, listing, schedules
+from loopd.storage.database import Database
+from loopd.storage.notices import Notice
+
+# Chat services refuse long messages.
+LONGEST_BODY = 1800
+MOST_RUNS = 8
+Targets = list[tuple[Notifier, Path]]
+
+
+def compose(database: Database, notice: Notice) -> tuple[Message, Targets]:
+    """The texts come from the journal, so their secrets are masked already."""
+    about = {"batch": _of_batch, "schedule": _of_schedule}.get(notice.kind, _of_run)
+    title, lines, targets = about(database, notice)
+    subject = {"batch": "LOOPD_BATCH", "schedule": "LOOPD_SCHEDULE"}.get(notice.kind)
+    body = shorten(plain("\n".join(filter(None, lines))), LONGEST_BODY)
+    env = {"LOOPD_EVENT": notice.kind, subject or "LOOPD_RUN_ID": notice.subject}
+    return Message(one_line(plain(f"loopd: {title}")), body, env), targets
+
+
+def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
+    """It tells of the run as it was then, and goes where the run's config says now."""
+    with database.reading() as connection:
+        history = list(chain.replay(chain.read_links(connection, notice.subject)))
+    (entry, run), targets = history[int(notice.place) - 1], _targets(database, history[-1][1])
+    name, where = run.created.name, f"Run {run.id} in {run.created.repo}"
+    if notice.kind == "done":
+        has_branch = run.pipeline.product == "branch"
+        result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
+        unchecked = " and ".join(f"no {check}" for check in run.pipeline.unchecked)
+        lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
+        return f"{name} is done", lines, targets
+    if notice.kind == "login" and isinstance(entry.event, events.StepFailed | events.RunBlocked):
+        lines = [entry.event.stop.detail, where, "Once you have logged in: loopd doctor"]
+        return f"{entry.actor.partition('/')[0]} needs a login", lines, targets
+    resume = f"Next: loopd resume {run.id} {run.stop.remedy}".strip()
+    return f"{name} is blocked ({run.stop.reason})", [run.stop.detail, where, resume], targets
+
+
+def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
+    batch, targets = listing.find_batch(database.home, notice.subject), Targets()
+    for row in listing.newest(database.home, batch=batch["id"]):
+        with suppress(chain.Damage), database.reading() as connection:
+            targets += _targets(database, chain.load(connection, row["id"]))
+    if not targets:
+        return "", [], []
+    told = report.gather(database, batch=batch["id"])
+    left = [
+        f"{run['name']}: {run['reason'] or run['status']}. {one_line(run['detail'] or '', 120)}"
+        for run in (*told["needs_you"], *told["not_started"])
+    ]
+    more = f"… and {len(left) - MOST_RUNS} more" * (len(left) > MOST_RUNS)
+    lines = [*left[:MOST_RUNS], more, told["spent"], f"Next: loopd report --batch {batch['id']}"]
+    return f"{batch['name']} has ended: {told['headline']}", lines, targets
+
+
+def _of_schedule(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
+    """No run has frozen a config for it, so this reads the files."""
+    try:
+        repo = Path(schedules.find(database, notice.subject).repo)
+    except InputError:  # it was removed since
+        return "", [], []
+    notify = settings.validate(settings.from_files(repo, None), "the config").notify
+    [firing] = (f for f in schedules.history(database, notice.subject) if f.slot == notice.place)
+    lines = [firing.detail, f"Next: loopd schedule trigger {firing.schedule}"]
+    title = f"{firing.schedule} {firing.outcome} at {clock.local(firing.slot)}"
+    return title, lines, [(target, repo) for target in notify]
+
+
+def _targets(database: Database, run: Run) -> Targets:
+    if not run.pipeline.notifies:
+        return []
+    notify = Inputs.thaw(run.brief, database.home.run(run.id)).config.notify
+    return [(target, Path(run.created.repo)) for target in notify]

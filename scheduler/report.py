@@ -1,0 +1,205 @@
+"""Gathers the morning report, as the JSON document from which its other forms are made."""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from loopd.runner import audit, diffs, obstacles, views
+from loopd.runner.views import View
+from loopd.scheduler.incidents import incidents
+from loopd.statemachine import events, states
+from loopd.statemachine.events import Entry
+from loopd.statemachine.run import Run
+from loopd.statemachine.wording import count, dollars, duration, shorten
+from loopd.storage import chain, clock, listing, notices, schedules
+from loopd.storage.database import Database
+from loopd.storage.listing import Row
+from loopd.workspace.git import GitError
+from loopd.workspace.repository import Repository
+
+Report = dict[str, Any]
+SECTIONS = {
+    "needs_you": ("needs you", "need you"),
+    "done": ("done", "done"),
+    "under_way": ("under way", "under way"),
+    "not_started": ("not started", "not started"),
+    "cancelled": ("cancelled", "cancelled"),
+}
+LONGEST_SUMMARY = 1200
+
+
+def gather(database: Database, *, since: str | None = None, batch: str | None = None) -> Report:
+    """Of a batch, or else of all that has moved since a time, and all that the queue still owes."""
+    home = database.home
+    rows = {row["id"]: row for row in listing.newest(home, batch=batch, since=since)}
+    if since:
+        rows |= {row["id"]: row for row in listing.pending(home) if _section(row) != "needs_you"}
+    ordered = sorted(rows.values(), key=lambda row: row["created_at"])
+    runs = [_told(database, row) for row in ordered]
+    _find_overlaps(runs)
+    sections: dict[str, list[View]] = {name: [] for name in SECTIONS}
+    for row, run in zip(ordered, runs, strict=True):
+        sections["needs_you" if run["damage"] else _section(row)].append(run)
+    terms = listing.find_batch(home, batch) if batch else None
+    start = terms["created_at"] if terms else since or ""
+    firings = [f for f in schedules.history(database, since=start) if batch in (None, f.batch)]
+    totals = _totals(runs)
+    return {
+        "created_at": clock.stamp(),
+        "since": since,
+        "batch": terms and {key: terms[key] for key in ("id", "name", "budget_usd", "closes_at")},
+        "headline": _headline(sections),
+        "warnings": list(_warnings(database, start, firings, {*rows} if since else None)),
+        **sections,
+        "firings": [firing._asdict() for firing in reversed(firings)],
+        "totals": totals,
+        "spent": _spent(totals),
+    }
+
+
+def summary_of(run: Run) -> str:
+    """The reviewers' last word."""
+    latest = filter(None, map(run.progress.latest, run.pipeline.names("review", "opinion")))
+    said = {round.phase: round.review.verdict.summary for round in latest}
+    lines = (f"{phase}: " * (len(said) > 1) + text for phase, text in said.items() if text)
+    return shorten("\n".join(lines), LONGEST_SUMMARY)
+
+
+def _section(row: Row) -> str:
+    status, obstacle = row["status"], obstacles.explain(row)
+    if status in states.ENDED:
+        return "done" if status == states.DONE else "cancelled"
+    if status == states.QUEUED and not row["phase"]:
+        return "not_started"
+    looked_after = row["daemon"] or row["attended"]
+    goes_on = status == states.RUNNING or (
+        looked_after and status not in (states.BLOCKED, states.PAUSED)
+    )
+    return "under_way" if goes_on and not (obstacle and obstacle.next) else "needs_you"
+
+
+def _told(database: Database, row: Row) -> View:
+    history: list[tuple[Entry, Run]] = []
+    with suppress(chain.Damage), database.reading() as connection:
+        history.extend(chain.replay(chain.read_links(connection, row["id"])))
+    entries, run = [entry for entry, _ in history], history[-1][1] if history else None
+    steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
+    changed = _changed(run) if run else []
+    return views.view(row) | {
+        "summary": summary_of(run) if run else "",
+        "files": [file.path for file in changed],
+        "added": sum(file.added for file in changed),
+        "removed": sum(file.removed for file in changed),
+        "weakened": list(diffs.weakened(changed)),
+        "overlaps": [],
+        "incidents": incidents(entries),
+        "started_at": steps[0].at if steps else None,
+        "seconds": round(run.seconds, 3) if run else 0,
+        "agent_calls": sum(bool(getattr(step.event, "engine", None)) for step in steps),
+        "damage": [found.problem for found in audit.verify(database, row["id"]).problems],
+    }
+
+
+def _changed(run: Run) -> list[diffs.ChangedFile]:
+    """Nothing if the repository is gone."""
+    if run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree:
+        git = Repository(Path(run.created.repo), run.created.git_dir).git
+        with suppress(GitError), tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "change.diff")
+            return diffs.read(diffs.save(git, run.created.base, run.progress.head, path))
+    return []
+
+
+def _find_overlaps(runs: list[View]) -> None:
+    """Branches that may conflict. One that is built on the other cannot."""
+    by_id, touching = {run["id"]: run for run in runs}, defaultdict(list)
+    live = [run for run in runs if run["files"] and run["status"] != states.CANCELLED]
+    for run in live:
+        for path in run["files"]:
+            touching[run["repo"], path].append(run["id"])
+    lines = {run["id"]: set(_line(run, by_id)) for run in live}
+    for run in live:
+        shared = defaultdict(list)
+        for path in run["files"]:
+            for other in touching[run["repo"], path]:
+                if other not in lines[run["id"]] and run["id"] not in lines[other]:
+                    shared[other].append(path)
+        run["overlaps"] = [
+            {"id": other, "name": by_id[other]["name"], "files": paths}
+            for other, paths in shared.items()
+        ]
+
+
+def _line(run: View | None, by_id: dict[str, View]) -> Iterator[str]:
+    while run:
+        yield run["id"]
+        run = by_id.get(run["after"])
+
+
+def _warnings(
+    database: Database, since: str, firings: list[schedules.Firing], shown: set[str] | None
+) -> Iterator[str]:
+    if warning := obstacles.missing_daemon(database.home):
+        yield warning
+    for firing in {f.schedule: f for f in reversed(firings)}.values():
+        if firing.outcome in ("failed", "missed"):
+            yield (
+                f"{firing.schedule} {firing.outcome} at {clock.local(firing.slot)}: "
+                f"{firing.detail}\nTo run it now: loopd schedule trigger {firing.schedule}"
+            )
+    for error, times in Counter(n.error for n in notices.failed(database, since)).items():
+        yield f"{count(times, 'notification')} could not be delivered: {error}"
+    if shown is not None:
+        stopped = (states.BLOCKED, states.INTERRUPTED)
+        older = [r for r in listing.newest(database.home, statuses=stopped) if r["id"] not in shown]
+        if older:
+            yield (
+                f"{count(len(older), 'run')} stopped before this report's time. "
+                "To see them: loopd status --status blocked --status interrupted"
+            )
+
+
+def _totals(runs: list[View]) -> dict[str, Any]:
+    started = [run for run in runs if run["started_at"]]
+    first = min((run["started_at"] for run in started), default=None)
+    last = max((run["updated_at"] for run in started), default=None)
+
+    def known(key: str) -> float | None:
+        values = [run[key] for run in runs if run[key] is not None]
+        return round(sum(values), 6) if values else None
+
+    return {
+        "runs": len(runs),
+        "verified": sum(not run["damage"] for run in runs),
+        **{key: known(key) or 0 for key in ("agent_calls", "seconds")},
+        **{key: known(key) for key in ("tokens", "cost_usd")},
+        "unpriced": sum(run["cost_usd"] is None and run["agent_calls"] > 0 for run in runs),
+        "started_at": first,
+        "ended_at": last,
+    }
+
+
+def _headline(sections: dict[str, list[View]]) -> str:
+    order = ("done", *(name for name in SECTIONS if name != "done"))
+    counts = {name: len(sections[name]) for name in order}
+    parts = (f"{n:,} {SECTIONS[name][n != 1]}" for name, n in counts.items() if n)
+    return ", ".join(parts) or "no runs"
+
+
+def _spent(totals: dict[str, Any]) -> str:
+    if not totals["started_at"]:
+        return "Nothing has run."
+    first, last = (datetime.fromisoformat(totals[key]) for key in ("started_at", "ended_at"))
+    cost, unpriced = totals["cost_usd"], totals["unpriced"]
+    parts = (
+        f"{duration(totals['seconds'])} of work in {duration((last - first).total_seconds())}",
+        count(totals["agent_calls"], "agent call"),
+        totals["tokens"] is not None and count(totals["tokens"], "token"),
+        "cost unknown" if cost is None else dollars(cost),
+        cost is not None and unpriced and f"without {count(unpriced, 'run')} of unknown cost",
+    )
+    return ", ".join(part for part in parts if part) + "."

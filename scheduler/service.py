@@ -1,0 +1,110 @@
+"""Writes the file with which systemd or launchd keeps a daemon alive."""
+
+import os
+import plistlib
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopd.runner import settings
+from loopd.storage.home import Home
+from loopd.workspace import files
+
+# Where programs and their logins are found. No secret is among these, since anyone may read a unit.
+_PASSED_ON = "PATH LANG TZ XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME".split()
+_NOT_PASSED_ON = re.compile(r"\w+_(API_KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY", re.I)
+_UNIT = """\
+[Unit]
+Description=loopd: queued and scheduled runs
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+{environment}
+# API keys go here, as NAME=value.
+EnvironmentFile=-{keys}
+Restart=always
+RestartSec=5
+# Agents outlive a restart, and the next daemon attaches to them.
+KillMode=process
+# A gate that runs out of memory must not take the daemon with it.
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
+
+
+@dataclass(frozen=True)
+class Service:
+    path: Path
+    enable: list[str]
+    """The commands that start it, now and after each boot."""
+    log: str
+    keys: Path
+    """The file from which it reads further variables."""
+    lacking: list[str]
+    """Variables of this shell that it will not have."""
+
+
+def install(home: Home, jobs: int) -> Service:
+    command = [sys.executable, "-P", "-m", "loopd.cli", "serve", "--jobs", str(jobs)]
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env["LOOPD_HOME"] = str(home.root)
+    keys = settings.user_file().with_name("env")
+    known = keys.read_text(errors="replace") if keys.exists() else ""
+    lacking = [
+        n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and f"{n}=" not in known
+    ]
+    home.create()
+    if sys.platform == "darwin":
+        path, log = Path.home() / "Library/LaunchAgents/loopd.plist", home.root / "serve.log"
+        _write(path, launch_agent(command, env, keys, log))
+        enable = [f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"]
+        return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, lacking)
+    path = settings.user_file().parent.with_name("systemd") / "user/loopd.service"
+    _write(path, os.fsencode(unit(command, env, keys)))
+    enable = [
+        "systemctl --user daemon-reload",
+        "systemctl --user enable loopd",
+        "systemctl --user restart loopd",
+        "loginctl enable-linger",
+    ]
+    return Service(path, enable, "journalctl --user -u loopd -f", keys, lacking)
+
+
+def unit(command: list[str], env: dict[str, str], keys: Path) -> str:
+    program, *arguments = command
+    return _UNIT.format(
+        command=" ".join([_quoted(program), *(_quoted(a).replace("$", "$$") for a in arguments)]),
+        environment="\n".join(f"Environment={_quoted(f'{k}={v}')}" for k, v in env.items()),
+        keys=str(keys).replace("%", "%%"),
+    )
+
+
+def launch_agent(command: list[str], env: dict[str, str], keys: Path, log: Path) -> bytes:
+    with_keys = 'set -a; [ ! -f "$0" ] || . "$0"; exec "$@"'
+    return plistlib.dumps(
+        {
+            "Label": "loopd",
+            "ProgramArguments": ["/bin/sh", "-c", with_keys, str(keys), *command],
+            "EnvironmentVariables": env,
+            **dict.fromkeys(("RunAtLoad", "KeepAlive", "AbandonProcessGroup"), True),
+            **dict.fromkeys(("StandardOutPath", "StandardErrorPath"), str(log)),
+        }
+    )
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return '"' + escaped.replace("%", "%%") + '"'
+
+
+def _write(path: Path, data: bytes) -> None:
+    """The user may have edited an earlier one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and path.read_bytes() != data:
+        files.replace(path.with_name(f"{path.name}.bak"), path.read_bytes(), like=path)
+    files.replace(path, data, like=path)

@@ -1,0 +1,68 @@
+"""A thread that drives one queued run until it rests."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from loopd.runner import control, obstacles
+from loopd.runner.pipelines import ROLES
+from loopd.runner.watcher import Watcher
+from loopd.statemachine.events import Entry, Stop
+from loopd.statemachine.run import Run
+from loopd.storage import listing
+from loopd.storage.journal import Journal
+from loopd.workspace import steps
+
+Leaving = Literal["detach", "stop"]
+
+
+class _Detached(Exception):
+    """The step goes on under its supervisor, and the next owner attaches to it."""
+
+
+class Worker(Watcher):
+    def __init__(self, journal: Journal, observer: Watcher) -> None:
+        self._journal, self._observer, self._home = journal, observer, journal.database.home
+        self.leaving: Leaving | None = None
+        self.error: Exception | None = None
+        self.finished = threading.Event()
+
+    def start(self, *, try_logins: bool, then: Callable[[], None]) -> None:
+        """A daemon thread, since a slow hook must not hold up an exit that the run survives."""
+        threading.Thread(target=self._work, args=(try_logins, then), daemon=True).start()
+
+    def entry(self, entry: Entry, run: Run) -> None:
+        self._observer.entry(entry, run)
+
+    def note(self, text: str) -> None:
+        self._observer.note(f"{self._journal.run.id}: {text}")
+
+    def activity(self, run: Run, lines: Sequence[str]) -> None:
+        if self.leaving == "detach":
+            raise _Detached
+        if self.leaving == "stop":
+            steps.ask_to_stop(self._home.step(run.id, run.steps))
+        self._observer.activity(run, lines)
+
+    def curfew(self, run: Run) -> Stop | None:
+        """What costs nothing may still happen, so that approved work is not left undelivered."""
+        if run.kind in ("git", "deliver"):
+            return None
+        if self.leaving:
+            return Stop(reason="no_worker", detail="its daemon was stopped")
+        found = obstacles.of_batch(listing.find(self._home, run.id))
+        if found is None or (found.reason == "batch_budget" and run.kind not in ROLES):
+            return None
+        return Stop(reason=found.reason, detail=found.detail)
+
+    def _work(self, try_logins: bool, then: Callable[[], None]) -> None:
+        try:
+            with self._journal:
+                control.work_on(self._journal, self, try_logins=try_logins)
+        except _Detached:
+            pass
+        except Exception as error:  # no run may take the others down
+            self.error = error
+        finally:
+            self.finished.set()
+            then()

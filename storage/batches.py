@@ -1,0 +1,75 @@
+"""Batches: runs that share a window of time, a budget and a number of workers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, insert, literal, select, update
+
+from loopd.statemachine.states import BLOCKED, PAUSED
+from loopd.storage import clock, notices
+from loopd.storage.database import Database
+from loopd.storage.tables import UNFINISHED, batches, members, runs
+
+
+class Batch(NamedTuple):
+    id: str
+    name: str
+    path: str
+    schedule: str | None = None
+    jobs: int | None = None
+    budget_usd: float | None = None
+    opens_at: str | None = None
+    closes_at: str | None = None
+
+
+def add(connection: Connection, batch: Batch) -> None:
+    connection.execute(insert(batches), batch._asdict() | {"created_at": clock.stamp()})
+
+
+def admit(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
+    """From now on this batch's terms hold for the runs, and it pays for what they spend."""
+    chosen = runs.c.id.in_(run_ids)
+    entering = select(literal(batch_id), runs.c.id, func.coalesce(runs.c.cost_usd, 0)).where(chosen)
+    connection.execute(insert(members).from_select(list(members.c), entering))
+    connection.execute(update(runs).where(chosen).values(batch=batch_id))
+
+
+def left_over(connection: Connection, schedule: str) -> list[str]:
+    """The runs of a schedule's earlier firings that can go on without a person."""
+    able = runs.c.state.not_in((BLOCKED, PAUSED)) | (runs.c.reason == "login")
+    query = select(runs.c.id).join(batches, batches.c.id == runs.c.batch)
+    return list(connection.scalars(query.where(batches.c.schedule == schedule, UNFINISHED, able)))
+
+
+def tasks_run_by(connection: Connection, schedule: str) -> dict[str, tuple[str, str]]:
+    """The id and the state of the newest run of each task's name."""
+    query = (
+        select(runs.c.name, runs.c.id, runs.c.state)
+        .join(batches, batches.c.id == runs.c.batch)
+        .where(batches.c.schedule == schedule)
+        .order_by(runs.c.created_at)
+    )
+    return {name: (run_id, state) for name, run_id, state in connection.execute(query)}
+
+
+def under_way(database: Database) -> list[str]:
+    with database.reading() as connection:
+        return list(connection.scalars(select(batches.c.id).where(batches.c.ended_at.is_(None))))
+
+
+def end(database: Database, batch_id: str) -> bool:
+    """Whether this call has ended it. One whose runs were all carried over has nothing to tell."""
+    now = clock.stamp()
+    ending = update(batches).where(batches.c.id == batch_id, batches.c.ended_at.is_(None))
+    stayed = select(members).join(runs).where(members.c.batch == batch_id, runs.c.batch == batch_id)
+    with database.writing() as connection:
+        if not connection.execute(ending.values(ended_at=now)).rowcount:
+            return False
+        if connection.execute(stayed.limit(1)).first():
+            notices.owe(connection, "batch", batch_id, now)
+    return True
+
+
+def reopen(database: Database, batch_id: str) -> None:
+    with database.writing() as connection:
+        connection.execute(update(batches).where(batches.c.id == batch_id).values(ended_at=None))

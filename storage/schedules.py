@@ -1,0 +1,96 @@
+"""Schedules, and what became of each of their slots."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, delete, exc, insert, select, update
+
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import nearest
+from loopd.storage import clock, notices
+from loopd.storage.database import Database
+from loopd.storage.tables import firings, schedules
+
+Outcome = Literal["fired", "skipped", "missed", "failed"]
+
+
+class Schedule(NamedTuple):
+    name: str
+    cron: str
+    tz: str
+    path: str
+    repo: str
+    """For tasks that name none."""
+    until: str | None
+    budget_usd: float | None
+    jobs: int | None
+    paused: bool
+    settled: str
+
+
+class Firing(NamedTuple):
+    schedule: str
+    slot: str
+    at: str
+    outcome: Outcome
+    detail: str
+    batch: str | None = None
+
+
+def add(database: Database, schedule: Schedule) -> None:
+    try:
+        with database.writing() as connection:
+            connection.execute(insert(schedules), schedule._asdict())
+    except exc.IntegrityError:
+        raise InputError(
+            f"the schedule {schedule.name} exists. To change it, run `loopd schedule remove "
+            f"{schedule.name}` and add it again; it still knows which tasks it has run."
+        ) from None
+
+
+def every(database: Database) -> list[Schedule]:
+    with database.reading() as connection:
+        rows = connection.execute(select(schedules).order_by(schedules.c.name))
+        return [Schedule(*row) for row in rows]
+
+
+def find(database: Database, name: str) -> Schedule:
+    known = {schedule.name: schedule for schedule in every(database)}
+    if name not in known:
+        hint = nearest(name, known) or " `loopd schedule list` shows them."
+        raise InputError(f"there is no schedule {name!r}.{hint}")
+    return known[name]
+
+
+def set_paused(database: Database, name: str, paused: bool) -> None:
+    """Slots that fall in a pause are not caught up."""
+    changing = update(schedules).where(schedules.c.name == name, schedules.c.paused != paused)
+    with database.writing() as connection:
+        connection.execute(changing.values(paused=paused, settled=clock.stamp()))
+
+
+def remove(database: Database, name: str) -> None:
+    with database.writing() as connection:
+        connection.execute(delete(schedules).where(schedules.c.name == name))
+
+
+def settle(connection: Connection, schedule: Schedule, slot: str) -> bool:
+    """False if another daemon has got there first, or the user has paused or removed it."""
+    same = (schedules.c.name == schedule.name) & (schedules.c.settled == schedule.settled)
+    return bool(connection.execute(update(schedules).where(same).values(settled=slot)).rowcount)
+
+
+def record(connection: Connection, firing: Firing, *, tell: bool = False) -> None:
+    connection.execute(insert(firings), firing._asdict())
+    if tell:
+        notices.owe(connection, "schedule", firing.schedule, firing.slot)
+
+
+def history(
+    database: Database, name: str | None = None, *, since: str = "", limit: int | None = None
+) -> list[Firing]:
+    """The newest first."""
+    query = select(firings).where(firings.c.at >= since).order_by(firings.c.slot.desc())
+    if name is not None:
+        query = query.where(firings.c.schedule == name)
+    with database.reading() as connection:
+        return [Firing(*row) for row in connection.execute(query.limit(limit))]

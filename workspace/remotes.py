@@ -1,0 +1,39 @@
+"""What a remote has now. Fetching moves none of the user's refs."""
+
+from dataclasses import replace
+
+from loopd.workspace.git import Git, GitError
+from loopd.workspace.repository import Repository
+
+# Nobody is there to answer ssh, and a dead network must not hold a worker for long.
+PATIENCE_SECONDS = 120
+_USUAL = ("main", "master", "trunk")
+
+
+def exists(git: Git, remote: str) -> bool:
+    return git.ask("config", f"remote.{remote}.url") is not None
+
+
+def default_branch(repository: Repository, remote: str) -> str | None:
+    """As far as is known without the network. None means the checkout's HEAD."""
+    git = repository.git
+    known = git.ask("symbolic-ref", "-q", f"refs/remotes/{remote}/HEAD")
+    if known and git.commit_of(known):
+        return known.removeprefix(f"refs/remotes/{remote}/")
+    names = filter(None, (git.ask("config", "init.defaultBranch"), *_USUAL))
+    return next((name for name in names if git.commit_of(f"refs/heads/{name}")), None)
+
+
+def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
+    """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
+    git = replace(git, timeout=PATIENCE_SECONDS)
+    wanted = f"refs/heads/{branch}" if branch else "HEAD"
+    listed = git("ls-remote", "--symref", "--", remote, wanted).splitlines()
+    own = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
+    if not own:
+        return None
+    quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+    git("fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
+    if not (commit := git.commit_of(ref)):
+        raise GitError(f"{remote} sent no commit for {wanted}")
+    return branch or own[0].removeprefix("ref: refs/heads/"), commit
