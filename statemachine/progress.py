@@ -5,6 +5,7 @@ from typing import Self
 from loopd.statemachine.plan import Agenda, Scope
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
+from loopd.statemachine.states import PLAN_REVIEW
 from loopd.statemachine.verdict import Verdict
 
 
@@ -96,6 +97,8 @@ class Progress(Record):
 
     def verdict(self, phase: str) -> Verdict | None:
         """This review's verdict, if it stands for the current tree."""
+        if phase == PLAN_REVIEW and self.proposal and self.proposal.errors:
+            return self.proposal.errors  # on any tree: no approval could make a plan of it
         latest = self.latest(phase)
         return latest.review.verdict if latest and self.judged.get(phase) == self.tree else None
 

@@ -129,3 +129,11 @@ def test_on_a_terminal_the_user_sees_the_plan_and_can_edit_it(project):
     os.close(terminal)
     assert "- Goal: Build part 2." in process.log.read_text()
     assert (project.repo / "task.md").read_text() == THREE.replace("3: Part 3", "3: Mine")
+
+
+def test_a_proposal_in_the_wrong_format_never_reaches_the_reviewer(project):
+    project.script(plan=answer("Just do it."), plan_review=findings("Asked."))
+    run = project.run("--plan", "--max-rounds", "1", code=3)
+    project.write({"app.txt": "by hand\n"}, Path(run["worktree"]))
+    assert project.resume("--from", "plan_review", code=3)["reason"] == "round_limit"
+    assert project.calls() == ["plan"]
