@@ -60,7 +60,7 @@ def absorb(run: Run | None, event: Event) -> Run:
         case events.StepEnded():
             return _outcome(_step_ended(run, event), event, tried=run.step is not None)
         case events.PlanAccepted():
-            return run.but(progress=stages.accepted(run.progress, event.plan))
+            return run.but(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
             return _scope_completed(run, event)
         case events.PhaseSkipped():

@@ -36,13 +36,16 @@ def withdrawn(progress: Progress) -> Progress:
     )
 
 
-def accepted(progress: Progress, plan: Plan) -> Progress:
+def accepted(progress: Progress, plan: Plan, pipeline: Pipeline) -> Progress:
     """What a coder did before it proposed a split belongs to the first part."""
     if progress.agenda:
         agenda = progress.agenda.split(plan)
     else:
         agenda = Agenda(plan=plan, base=progress.head, base_tree=progress.tree)
-    return _closed(progress, Stage(rounds=progress.rounds)).but(agenda=agenda, gates={})
+    progress = _closed(progress, Stage(rounds=progress.rounds)).but(agenda=agenda, gates={})
+    # With no coder to come, only the planner can act on a message that came with an edit.
+    unheard = pipeline.product == "plan" and progress.heard < len(progress.guidance)
+    return reopened(progress) if unheard else progress
 
 
 def reopened(progress: Progress) -> Progress:

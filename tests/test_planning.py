@@ -137,3 +137,14 @@ def test_a_proposal_in_the_wrong_format_never_reaches_the_reviewer(project):
     project.write({"app.txt": "by hand\n"}, Path(run["worktree"]))
     assert project.resume("--from", "plan_review", code=3)["reason"] == "round_limit"
     assert project.calls() == ["plan"]
+
+
+def test_a_message_that_comes_with_an_edit_has_the_edited_plan_revised(project):
+    stage(project)
+    project.script(plan_review=[findings("No."), approve()])
+    project.write({"task.md": "Do it."})
+    run = project.loopd("plan", "task.md", "-n", "job", "--max-rounds", "1", "--json", code=3).json
+    Path(run["plan"]).write_text(queue("echo mine"))
+    project.resume("--message", "Add two more.")
+    assert "echo mine" in project.prompt("plan", 2) and "Add two more." in project.prompt("plan", 2)
+    assert (project.repo / "task.md").read_text() == THREE

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopd.runner import description, plans, textfile
 from loopd.runner.context import Context, Launch
-from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Delivered
 from loopd.workspace import files
 from loopd.workspace.steps import Exit
@@ -18,10 +18,12 @@ def build(context: Context) -> Launch:
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run, agenda = context.run, context.run.progress.agenda
     result = Delivered(tree=run.progress.tree)
-    if agenda is None:
+    if run.pipeline.product == "review":
         text = context.secrets.mask(description.review(run))
         report = files.write(context.folder / "review.md", text)
         return PhaseCompleted(result=result.but(description=str(report)))
+    if agenda is None:  # a resume has brought a message
+        return StepInterrupted(detail="the plan is to be revised")
     target = Path(context.inputs.task_path or plans.draft_path(context))
     try:
         backup = _replace(target, _with_front_matter(context, agenda.plan.text))
