@@ -51,7 +51,8 @@ def judge_of_completion(pipeline: Pipeline) -> str | None:
 
 def propose(context: Context, text: str) -> Proposal:
     """Take in an agent's plan or split, and save it where the user can read and edit it."""
-    text = f"{text.strip()}\n"
+    # As it will be read back, or it would pass for the user's edit, which needs no review.
+    text = textfile.normalized(f"{text.strip()}\n")
     files.write(context.folder / "plan.md", text)
     files.sync(files.write(draft_path(context), text))
     proposal = Proposal(text=text, digest=_digest(text))

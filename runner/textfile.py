@@ -78,7 +78,11 @@ def _write_like(model: Path, path: Path, data: bytes) -> None:
 
 
 def decode(data: bytes, source: str) -> str:
-    return _exactly(data, source).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return normalized(_exactly(data, source))
+
+
+def normalized(text: str) -> str:
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _exactly(data: bytes, source: str) -> str:

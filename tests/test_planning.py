@@ -148,3 +148,10 @@ def test_a_message_that_comes_with_an_edit_has_the_edited_plan_revised(project):
     project.resume("--message", "Add two more.")
     assert "echo mine" in project.prompt("plan", 2) and "Add two more." in project.prompt("plan", 2)
     assert (project.repo / "task.md").read_text() == THREE
+
+
+def test_a_planners_odd_characters_do_not_pass_for_the_users_edit(project):
+    odd = json.dumps({"plan": f" \ufeff{THREE}\rThe end."})
+    project.script(plan=answer(odd), plan_review=findings("No."))
+    assert project.run("--plan", "--max-rounds", "1", code=3)["phase"] == "plan_review"
+    assert project.calls() == ["plan", "plan_review"]

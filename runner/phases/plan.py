@@ -45,5 +45,5 @@ def _fields(answer: bytes) -> dict[str, str]:
     with suppress(ValueError, RecursionError):
         if isinstance(fields := json.loads(unfenced(text), strict=False), dict):
             texts = {key: value for key, value in fields.items() if isinstance(value, str)}
-            return {key: storable(value).replace("\r\n", "\n") for key, value in texts.items()}
+            return {key: textfile.normalized(storable(value)) for key, value in texts.items()}
     return {"plan": text}
