@@ -93,7 +93,7 @@ def _reviewer(run: Run, phase: str, call: Call, round: int) -> Rules:
         f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
         "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
         "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
-        any(earlier.review.verdict.blocking for earlier in run.progress.rounds)
+        any(earlier.review.verdict.blocking for earlier in run.progress.shown_to(phase))
         and 'To uphold an earlier finding, list it again with its id, as in "id": "F1". One that '
         "you leave out is closed. Give a new finding no id.",
         judges_completion(run, phase)

@@ -63,7 +63,7 @@ def propose(context: Context, text: str) -> Proposal:
         verdict = Verdict(
             verdict="CHANGES_REQUESTED", summary="The format is wrong.", blocking=tuple(wrong)
         )
-        return proposal.but(errors=findings.numbered(verdict, context.run.progress))
+        return proposal.but(errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW))
 
 
 def draft_path(context: Context) -> Path:

@@ -57,11 +57,9 @@ class Prompt:
         return paragraphs([f"# loopd: {self.phase}", *parts, self._guidance(), contract]) + "\n"
 
     def _rounds(self) -> list[Round]:
-        """A reviewer sees its own past, so that several reviewers stay independent."""
-        rounds = self.run.progress.rounds
-        if self.run.pipeline.product == "review":
-            return list(rounds)
-        return [r for r in rounds if (r.phase == self.phase if self.reviewing else r.is_open)]
+        if self.reviewing:
+            return self.run.progress.shown_to(self.phase)
+        return [round for round in self.run.progress.rounds if round.is_open]
 
     def _values(self) -> dict[str, str]:
         run, inputs, place = self.run, self.context.inputs, self.call.exchange

@@ -31,12 +31,12 @@ class Standing:
     """The latest that the coder has said to it."""
 
 
-def numbered(verdict: Verdict, progress: Progress) -> Verdict:
+def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
     """Give each blocking finding the id that it had before, or else the run's next one."""
     past = (round for stage in progress.stages for round in stage.rounds)
     used = [int(id[1:]) for id in _by_id([*past, *progress.rounds])]
     fresh = (f"F{number}" for number in itertools.count(max(used, default=0) + 1))
-    earlier = _by_id(progress.rounds)
+    earlier = _by_id(progress.shown_to(phase))
     # Ids that the reviewer gave go first, so that a look-alike cannot take one.
     ids = [f.id if earlier.pop(f.id or "", None) else None for f in verdict.blocking]
     blocking = (

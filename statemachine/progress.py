@@ -5,7 +5,7 @@ from typing import Self
 from loopd.statemachine.plan import Agenda, Scope
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
-from loopd.statemachine.states import PLAN_REVIEW
+from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Verdict
 
 
@@ -79,6 +79,11 @@ class Progress(Record):
 
     def latest(self, phase: str) -> Round | None:
         return next((round for round in reversed(self.rounds) if round.phase == phase), None)
+
+    def shown_to(self, phase: str) -> list[Round]:
+        """A reviewer sees its own past, to stay independent. A judge also sees the draft."""
+        shared = phase in (REVIEW_DRAFT, REVIEW_JUDGE)
+        return [round for round in self.rounds if shared or round.phase == phase]
 
     def reviewed(self, phase: str, review: Reviewed) -> Self:
         number = latest.number + 1 if (latest := self.latest(phase)) else 1

@@ -75,12 +75,14 @@ def test_built_in_specialists_all_approve_one_tree_and_share_one_address(project
     project.configure(
         phases=["implement", *reviews, "address"], phase={"security": {"kind": "review"}}
     )
+    own_count = {"id": "F1", "issue": "No test."}
     project.script(
         security=[findings("Injection."), approve()],
         address=CHANGE,
-        **{"api-compat": approve(), "test-quality": [findings("No test."), approve()]},
+        **{"api-compat": approve(), "test-quality": [findings(own_count), approve()]},
     )
     run = project.run()
+    assert "To uphold" not in project.prompt("test-quality")
     assert project.calls() == ["implement", *reviews, "address", *reviews]
     assert "F1: Injection." in project.prompt("address") and "F2: No test." in project.prompt(
         "address"

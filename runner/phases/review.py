@@ -59,7 +59,7 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
         result=Reviewed(
             tree=run.progress.tree,
             head=run.progress.head,
-            verdict=findings.numbered(verdict, run.progress),
+            verdict=findings.numbered(verdict, run.progress, run.state),
             reviewer=run.step.but(model=outcome.model or run.step.model).actor if run.step else "",
             weakened=() if run.state == PLAN_REVIEW else diffs.weakened(diffs.read(diff)),
             uncommitted=_uncommitted(context),
