@@ -76,14 +76,24 @@ def unfinished(run: Run, phase: str) -> bool:
 
 
 def repairable(run: Run, phase: str) -> bool:
-    """A red gate, a refused commit or a changed protected file needs the coder first."""
+    """A red gate, a refused commit or a changed protected file needs the coder first.
+
+    So does a message about a plan that has come to nothing, since there is nothing to review.
+    """
     progress = run.progress
     red = any(
         progress.is_red(gate)
         and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
         for gate in run.pipeline.names("gate")
     )
-    return red or progress.refusal is not None or bool(progress.violations)
+    told = came_to_nothing(run) and progress.heard < len(progress.guidance)
+    return red or told or progress.refusal is not None or bool(progress.violations)
+
+
+def came_to_nothing(run: Run) -> bool:
+    """A scope may turn out to need no change, but not all of them."""
+    agenda = run.progress.agenda
+    return agenda is not None and agenda.closing and run.progress.tree == run.created.base_tree
 
 
 def owed(run: Run, phase: str) -> bool:

@@ -68,9 +68,7 @@ def _recurrences(run: Run) -> Stop | None:
 
 
 def _empty_plan(run: Run) -> Stop | None:
-    """A scope may turn out to need no change, but not all of them."""
-    agenda, unchanged = run.progress.agenda, run.progress.tree == run.created.base_tree
-    if not (agenda and agenda.closing and unchanged) or run.kind not in ("review", "git"):
+    if not guards.came_to_nothing(run) or run.kind not in ("review", "git"):
         return None
     detail = "every scope is done, and the branch is no different from the base"
     return Stop(reason="no_change", detail=detail, remedy="--from implement")

@@ -129,6 +129,13 @@ def test_a_scope_may_need_no_change_but_a_whole_plan_may_not(project):
     project.loopd(*run["next"].split()[1:])
 
 
+def test_a_message_reaches_a_coder_when_a_plan_has_changed_nothing(project):
+    project.script(implement="true", address="echo two > app.txt")
+    assert project.run(task=queue(None), code=3)["reason"] == "no_change"
+    project.resume("--message", "Look at app.txt.")
+    assert "Look at app.txt." in project.prompt("address")
+
+
 def test_a_split_is_reviewed_and_keeps_the_scopes_own_verification(project):
     stage(project)
     parts = queue("test -f scope-1.1.txt", None)
