@@ -106,10 +106,20 @@ def unmasked(context: Context, piece: str) -> str:
     """A plan, a scope or a command as it was written. The journal has its secrets masked."""
     if MASK not in piece:
         return piece
-    saved = [*context.records.glob("steps/*/plan.md"), *context.records.glob("plan-edited-*.md")]
-    sources = [*(path.read_text(errors="replace") for path in sorted(saved)), context.inputs.task]
+    sources = [*_saved(context.records), context.inputs.task]
     originals = {context.secrets.mask(p): p for source in sources for p in _pieces(source)}
     return originals.get(piece, piece)
+
+
+def inherit(parent: Path, records: Path) -> None:
+    """A fork needs the plans as they were written, also once its parent's folder is gone."""
+    for number, text in enumerate(dict.fromkeys(_saved(parent))):
+        files.sync(files.write(records / f"plan-inherited-{number:03}.md", text))
+
+
+def _saved(records: Path) -> list[str]:
+    paths = [*records.glob("steps/*/plan.md"), *records.glob("plan-*.md")]
+    return [path.read_text(errors="replace") for path in sorted(paths)]
 
 
 def _pieces(source: str) -> Iterator[str]:
@@ -122,7 +132,11 @@ def _pieces(source: str) -> Iterator[str]:
 def _edited(context: Context, proposal: Proposal) -> Event | None:
     """The user's own version needs no review."""
     path = draft_path(context)
-    if not (proposal.digest and path.exists()):
+    if not proposal.digest:
+        return None
+    if not path.exists():  # in a fork, or once the user has deleted an edit
+        if _digest(text := unmasked(context, proposal.text)) == proposal.digest:
+            files.sync(files.write(path, text))
         return None
     try:
         text = textfile.read(path, "plan")

@@ -104,6 +104,8 @@ class Draft:
         event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
         records = self.home.run(event.id)
         brief, artifacts = self.inputs.freeze(records, self.secrets)
+        if event.origin:
+            plans.inherit(self.home.run(event.origin.run), records)
         branches = free_branches(repository, event.name)
         while True:
             try:

@@ -225,3 +225,9 @@ def test_a_password_in_a_verification_reaches_the_shell_and_not_the_journal(proj
     project.run("--plan")
     assert "hunter2" in (project.root / "home/seen").read_text()
     assert not project.sql("SELECT 1 FROM journal WHERE data LIKE '%hunter2%'")
+
+    (project.root / "home/seen").unlink()
+    seq = project.events().index("plan_accepted")
+    fork = project.loopd("fork", "job", "--at", seq, "-y", "--json").json
+    assert "hunter2" in (project.root / "home/seen").read_text()
+    assert "hunter2" in Path(fork["plan"]).read_text()
