@@ -48,7 +48,8 @@ def lead(context: Context, phase: str) -> str | None:
     reviewing = phase in pipeline.names("review")
     if agenda.scope:
         about = _FOR_A_REVIEWER if reviewing else _FOR_A_CODER
-        return paragraphs([_scope(context, agenda, agenda.scope), about, _behind(context)])
+        scope = _scope(context, agenda, agenda.scope)
+        return paragraphs([scope, about, _behind(context), _other_parts(context, agenda)])
     if agenda.closing:
         about = _LAST_REVIEW if reviewing else "All scopes are done. The task is the whole plan."
         return paragraphs(["## The whole plan", about, _behind(context)])
@@ -112,3 +113,16 @@ def _behind(context: Context) -> str | None:
     width = min(ITEM, SECTION // (len(done) or 1))
     lines = [one_line(f"Scope {s.label}: {s.title}. {said}", width) for s, said in done]
     return f"Done so far:\n{shorten(bullets(lines, len(lines)), SECTION)}" if lines else None
+
+
+def _other_parts(context: Context, agenda: Agenda) -> str | None:
+    """The plan's text knows of no split, so without these the rest of the scope looks forgotten."""
+    whole, dot, _ = (agenda.scope.label if agenda.scope else "").partition(".")
+    later = [
+        f"Scope {part.label}: {part.title}\n{plans.unmasked(context, part.text)}"
+        for part in agenda.plan.scopes[agenda.done + 1 :]
+        if dot and part.label.startswith(f"{whole}.")
+    ]
+    if not later:
+        return None
+    return f"Scope {whole} was split. These parts come later:\n{shorten(bullets(later), SECTION)}"

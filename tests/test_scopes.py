@@ -153,6 +153,8 @@ def test_a_split_is_reviewed_and_keeps_the_scopes_own_verification(project):
     assert project.calls()[:5] == ["implement", *["implement", "plan_review"] * 2]
     assert "this is not a plan" in project.prompt("implement", 2)
     assert "The halves overlap." in project.prompt("implement", 3)
+    for first_part in (project.prompt("implement", 4), project.prompt("review")):
+        assert "These parts come later:\n- Scope 1.2: Part 2" in first_part
     assert "The current scope: Scope 1.2" in project.prompt("implement", 5)
     assert "split.md" not in project.prompt("implement", 5)
     assert gates(project)[1][1:] == ["test -f scope-1.1.txt", "test -f begun.txt"]
