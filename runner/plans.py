@@ -106,20 +106,22 @@ def unmasked(context: Context, piece: str) -> str:
     """A plan, a scope or a command as it was written. The journal has its secrets masked."""
     if MASK not in piece:
         return piece
-    sources = [*_saved(context.records), context.inputs.task]
+    sources = [context.inputs.task, *_saved(context.records)]
     originals = {context.secrets.mask(p): p for source in sources for p in _pieces(source)}
     return originals.get(piece, piece)
 
 
 def inherit(parent: Path, records: Path) -> None:
     """A fork needs the plans as they were written, also once its parent's folder is gone."""
-    for number, text in enumerate(dict.fromkeys(_saved(parent))):
+    for number, text in enumerate(_saved(parent)):
         files.sync(files.write(records / f"plan-inherited-{number:03}.md", text))
 
 
 def _saved(records: Path) -> list[str]:
-    paths = [*records.glob("steps/*/plan.md"), *records.glob("plan-*.md")]
-    return [path.read_text(errors="replace") for path in sorted(paths)]
+    """The user's edits come last, and so win over a version that differs only in a secret."""
+    patterns = ("plan-inherited-*.md", "steps/*/plan.md", "plan-edited-*.md")
+    paths = (path for pattern in patterns for path in sorted(records.glob(pattern)))
+    return [path.read_text(errors="replace") for path in paths]
 
 
 def _pieces(source: str) -> Iterator[str]:
@@ -146,7 +148,7 @@ def _edited(context: Context, proposal: Proposal) -> Event | None:
     except (InvalidPlan, InputError) as error:
         detail = f"{path} was edited, and is not valid:\n{error}\nCorrect it, or delete it."
         return events.RunBlocked(stop=Stop(reason="plan_invalid", detail=detail))
-    kept = files.write(context.records / f"plan-edited-{context.run.seq}.md", text)
+    kept = files.write(context.records / f"plan-edited-{context.run.seq:05}.md", text)
     files.sync(kept)
     return events.PlanAccepted(plan=plan, edited=True, artifacts={kept.name: files.sha256(kept)})
 

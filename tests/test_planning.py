@@ -155,3 +155,13 @@ def test_a_planners_odd_characters_do_not_pass_for_the_users_edit(project):
     project.script(plan=answer(odd), plan_review=findings("No."))
     assert project.run("--plan", "--max-rounds", "1", code=3)["phase"] == "plan_review"
     assert project.calls() == ["plan", "plan_review"]
+
+
+def test_a_password_that_the_user_has_corrected_wins_over_the_planners(project):
+    plan = queue("echo db://me:placeholder@host > $HOME/seen; false")
+    project.script(plan=answer(plan), plan_review=findings("No."))
+    project.configure(max_gate_fixes=0)
+    run = project.run("--plan", "--max-rounds", "1", code=3)
+    Path(run["plan"]).write_text(plan.replace("placeholder", "hunter2hunter2"))
+    project.resume(code=3)
+    assert "hunter2" in (project.root / "home/seen").read_text()
