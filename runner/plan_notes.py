@@ -42,7 +42,8 @@ def lead(context: Context, phase: str) -> str | None:
     """Stands before the template, since it narrows what the template calls the task."""
     agenda, pipeline = context.run.progress.agenda, context.run.pipeline
     if agenda is None or phase == PLAN:
-        return None
+        done = _behind(context)
+        return done and paragraphs(["## The task is being planned again", _AGAIN, done])
     if phase == PLAN_REVIEW:
         return _about_a_split(context, agenda)
     reviewing = phase in pipeline.names("review")
@@ -81,6 +82,10 @@ _FOR_A_REVIEWER = (
     "Where the text below speaks of the task, judge by this scope's Goal, Verification and Success "
     "Condition. What belongs to a later scope is not missing. If the diff is empty, approve only "
     "if the code meets the scope as it stands."
+)
+_AGAIN = (
+    "The work of these scopes of an earlier plan is in the code. The new plan runs from its own "
+    "first scope, and need only cover what is left."
 )
 _LAST_REVIEW = (
     "This is the last review. Each scope has been approved by itself, and the diff holds them all. "

@@ -134,15 +134,15 @@ def _pieces(source: str) -> Iterator[str]:
 def _edited(context: Context, proposal: Proposal) -> Event | None:
     """The user's own version needs no review."""
     path = draft_path(context)
-    if not proposal.digest:
-        return None
     if not path.exists():  # in a fork, or once the user has deleted an edit
         if _digest(text := unmasked(context, proposal.text)) == proposal.digest:
             files.sync(files.write(path, text))
         return None
     try:
         text = textfile.read(path, "plan")
-        if _digest(text) == proposal.digest:
+        # A plan that was accepted and is now reopened has no digest.
+        reopened = not proposal.digest and context.secrets.mask(text) == proposal.text
+        if reopened or _digest(text) == proposal.digest:
             return None
         plan = _fitting(context.run, text)
     except (InvalidPlan, InputError) as error:

@@ -104,6 +104,12 @@ def _red_gate(run: Run) -> Stop | None:
     detail = result.failure + (f" after {count(repairs, 'repair')}" if repairs else "")
     if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"
+    if result.scope:
+        detail += "\nIf that command is itself wrong, correct the plan, and " + (
+            "resume with --from plan"
+            if run.pipeline.names("plan")
+            else f"run it again with --base-branch {shlex.quote(run.created.branch)}"
+        )
     remedy = "" if run.pipeline.repairs else _ASK_FOR_REPAIR
     return Stop(reason="gate_failed", detail=detail, remedy=remedy)
 

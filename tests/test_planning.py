@@ -165,3 +165,17 @@ def test_a_password_that_the_user_has_corrected_wins_over_the_planners(project):
     Path(run["plan"]).write_text(plan.replace("placeholder", "hunter2hunter2"))
     project.resume(code=3)
     assert "hunter2" in (project.root / "home/seen").read_text()
+
+
+def test_a_wrong_verification_can_be_corrected_and_the_work_is_kept(project):
+    stage(project, queue("true", "false"))
+    project.configure(gate=[], max_gate_fixes=0, phases=["implement", "address"])
+    run = project.run("--plan", code=3)
+    assert "--from plan" in run["detail"]
+    project.resume("--from", "plan", code=3)
+    assert "Done so far:\n- Scope 1: Part 1" in project.prompt("plan", 2)
+
+    Path(run["plan"]).write_text(queue("test -f scope-2.txt"))
+    project.script(implement="echo two > app.txt")
+    assert project.resume("--from", "plan")["scopes"] == 1
+    assert project.calls().count("plan") == 2
