@@ -89,10 +89,13 @@ def note(context: Context, event: Event, dest: str) -> str | None:
 
 
 def _of_result(context: Context, event: Event) -> Iterator[_Entry]:
-    phase, step = context.run.state, f"step {context.number}"
+    agenda, step = context.run.progress.agenda, f"step {context.number}"
+    phase = f"`{context.run.state}`"
+    if agenda and agenda.plan.scopes:
+        phase += f" of scope {agenda.scope.label}" if agenda.scope else " of the whole plan"
     match event:
         case PhaseCompleted(result=Coded() as coded):
-            yield _Entry(CHANGELOG, step, f"`{phase}`", {"": coded.summary})
+            yield _Entry(CHANGELOG, step, phase, {"": coded.summary})
             if coded.response:
                 title = "the coder's answer"
                 yield _Entry(CODE_REVIEW, f"{step} answer", title, {"": coded.response})
@@ -102,7 +105,7 @@ def _of_result(context: Context, event: Event) -> Iterator[_Entry]:
                 "Blocking:": _listed(verdict.blocking),
                 "Nits:": _listed(verdict.nits),
             }
-            yield _Entry(CODE_REVIEW, step, f"`{phase}` says {verdict.verdict}", parts)
+            yield _Entry(CODE_REVIEW, step, f"{phase} says {verdict.verdict}", parts)
 
 
 def _of_stop(context: Context, dest: str) -> Iterator[_Entry]:

@@ -233,3 +233,10 @@ def test_a_password_in_a_verification_reaches_the_shell_and_not_the_journal(proj
     fork = project.loopd("fork", "job", "--at", seq, "-y", "--json").json
     assert "hunter2" in (project.root / "home/seen").read_text()
     assert "hunter2" in Path(fork["plan"]).read_text()
+
+
+def test_a_work_items_entries_name_their_scope(project):
+    project.write({"task.md": f"---\nstatus: TODO\n---\n{queue(None)}"})
+    project.loopd("run", "-f", "task.md", "-y", "--preset", "work-item")
+    text = (project.repo / "task.md").read_text()
+    assert "`review` of scope 1 says" in text and "`review` of the whole plan says" in text
