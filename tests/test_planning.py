@@ -5,6 +5,8 @@ import os
 import pty
 from pathlib import Path
 
+from crashing import complete
+from loopd.runner.phases import deliver
 from plans import THREE, findings, queue, stage
 from project import answer, approve, wait_until
 
@@ -179,3 +181,15 @@ def test_a_wrong_verification_can_be_corrected_and_the_work_is_kept(project):
     project.script(implement="echo two > app.txt")
     assert project.resume("--from", "plan")["scopes"] == 1
     assert project.calls().count("plan") == 2
+
+
+def die_while_delivering():
+    deliver.conclude = lambda *_: os._exit(9)
+
+
+def test_a_message_after_a_crash_in_the_last_step_has_the_plan_revised(project):
+    stage(project)
+    project.write({"task.md": "Do it."})
+    assert complete(project, ("plan", "task.md", "-n", "job"), die_while_delivering) == 9
+    project.resume("--message", "Once more.")
+    assert "Once more." in project.prompt("plan", 2)
