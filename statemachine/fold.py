@@ -216,11 +216,11 @@ def _coded(run: Run, result: results.Coded) -> Progress:
     if run.kind != "address":
         return progress.but(summaries=progress.summaries | {run.state: result.summary})
     # What the coder was told of is judged again, even if the tree is the same.
+    guided = progress.heard < run.step_guidance
+    approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
     return progress.answered(answer).but(
         gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
-        judged={
-            phase: tree for phase, tree in progress.judged.items() if progress.is_approved(phase)
-        },
+        judged={phase: progress.judged[phase] for phase in approved},
     )
 
 

@@ -321,6 +321,8 @@ def test_a_done_run_stays_done_unless_there_is_more_to_do(project):
     project.resume("--message", "Make it three")
     assert project.calls()[-3:] == ["address", "gate", "review"]
     assert project.show("app.txt") == "three"
+    project.resume("--message", "Make it four")  # which the coder ignores
+    assert "Make it four" in project.prompt("review", 3)
 
 
 def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
