@@ -125,13 +125,15 @@ def config_keys():
 
 
 def commands():
-    def help_of(name):
-        command = loopd.get_command(None, name)
-        return command.get_help(
+    def pages(name, command):
+        text = command.get_help(
             click.Context(command, info_name=f"loopd {name}", terminal_width=96)
         )
+        yield f"### {name}\n\n```text\n{text}\n```"
+        for word, inner in getattr(command, "commands", {}).items():
+            yield from pages(f"{name} {word}", inner)
 
-    return "\n\n".join(f"### {name}\n\n```text\n{help_of(name)}\n```" for name in COMMANDS)
+    return "\n\n".join(p for name in COMMANDS for p in pages(name, loopd.get_command(None, name)))
 
 
 PARTS = {part.__name__: part for part in (diagram, transitions, event_list, config_keys, commands)}

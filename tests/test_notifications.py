@@ -79,6 +79,12 @@ def test_a_crash_before_the_delivery_loses_nothing(night, project):
     assert "job is done" in night.inbox()[0]
 
 
+def test_doctor_sends_a_test_message(night, project):
+    night.notify({"command": "echo Refused; exit 3"})
+    assert "exit code 3. Refused" in project.loopd("doctor", "--notify", code=1).out
+    assert night.inbox() == ["test\nloopd: a test\n\nNotifications reach you.\n"]
+
+
 def test_a_bad_notifier_is_refused_before_any_run(project):
     for notify, said in (
         (["nosuch://secret-token"], "does not accept the nosuch:// URL"),

@@ -27,10 +27,11 @@ config_option = click.option(
 
 @click.command()
 @click.option("--gate", is_flag=True, help="Also run setup and the gate in a throwaway worktree.")
+@click.option("--notify", is_flag=True, help="Also send a test message to each target in `notify`.")
 @click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
 @config_option
 @screen.json_option
-def doctor(gate: bool, repo: str, config: Path | None, as_json: bool) -> None:
+def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bool) -> None:
     """Check git, the database, the config, the engines and the sandbox.
 
     Each engine gets one tiny model call, since nothing else shows that a login works. If it does,
@@ -42,7 +43,7 @@ def doctor(gate: bool, repo: str, config: Path | None, as_json: bool) -> None:
       loopd doctor --gate
     """
     checks = []
-    for check in examine(repo, config, _watcher(), gate=gate):
+    for check in examine(repo, config, _watcher(), gate=gate, notify=notify):
         checks.append(check)
         _show(check.status, check.name, check.detail, as_json)
         if check.fix:

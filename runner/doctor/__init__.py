@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import aloop, guesses, preflight, settings, templating
+from loopd.runner import aloop, guesses, notifiers, preflight, settings, templating
+from loopd.runner.config import Config
 from loopd.runner.doctor import engines, machine, rehearsal
 from loopd.runner.doctor.check import Check
 from loopd.runner.inputs import Inputs
@@ -16,7 +17,7 @@ from loopd.workspace.repository import Repository
 
 
 def examine(
-    place: str, config_file: Path | None, watcher: Watcher, *, gate: bool
+    place: str, config_file: Path | None, watcher: Watcher, *, gate: bool, notify: bool
 ) -> Iterator[Check]:
     """A check that fails leaves out only those that depend on it."""
     yield (git := machine.git())
@@ -41,13 +42,29 @@ def examine(
         values, notes = guesses.with_engine(settings.from_files(root, config_file))
         config = settings.validate(values, "the config")
         templating.read_templates(root, config, pipeline_of(config))
+        notifiers.check(config.notify)
     except InputError as error:
         yield Check.from_message("config", "failed", error)
         return
     yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
+    if notify:
+        yield from _notifiers(config, root)
     yield from engines.check(config, values, database, watcher)
     if repository:
         yield from _project(repository, values, watcher, gate)
+
+
+def _notifiers(config: Config, root: Path) -> Iterator[Check]:
+    if not config.notify:
+        yield Check("notify", "failed", "No target is configured", "Set `notify` in the config.")
+    message = notifiers.Message(
+        "loopd: a test", "Notifications reach you.", {"LOOPD_EVENT": "test"}
+    )
+    for target in config.notify:
+        if problem := notifiers.send(target, message, root):
+            yield Check("notify", "failed", problem, "Correct it under `notify`.")
+        else:
+            yield Check("notify", "ok", f"{notifiers.name(target)} took a test message.")
 
 
 def _project(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from loopd.runner import tidying
+from loopd.runner import obstacles, tidying
 from loopd.runner.context import Context
 from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
@@ -55,6 +55,8 @@ def storage(database: Database) -> Iterator[Check]:
     yield Check("database", "ok", str(home.database))
     if (free := shutil.disk_usage(home.root).free) < LOW_DISK_BYTES:
         yield Check("database", "warning", f"Only {free >> 20} MiB of disk are free", "Free some.")
+    if warning := obstacles.missing_daemon(home):
+        yield Check.from_message("daemon", "warning", warning)
     for row in listing.newest(home, statuses=[states.INTERRUPTED]):
         mended = " Its half-made worktree was removed." * _mend(database, row)
         detail = f"The run {row['id']} is interrupted.{mended}"
