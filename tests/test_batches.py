@@ -128,7 +128,7 @@ def test_tasks_as_people_save_them_give_the_same_batch(night, project):
         "clean": clean.encode(),
         "windows": codecs.BOM_UTF8 + clean.replace("\n", "\r\n").encode(),
         "wide": clean.encode("utf-16"),
-        "loose": b"\n---\ntitle: Fix: it\nPriority : '3' # soon\ntags:\n- a\nafter:\n  - no\n---\nx",
+        "loose": b"\n---\ntitle: A: b\nPriority : '3' # soon\ntags:\n- a\nafter:\n  - no\n---\nx",
     }
     for name, data in forms.items():
         (night.tasks / f"{name}.MD").write_bytes(data)
