@@ -1,8 +1,10 @@
 """Finds a run's processes by a marker in their environment. A bare pid may have been reused."""
 
+import io
 import os
 import select
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,7 +65,7 @@ def exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _marked(run_id: str, role: Role | None) -> list[psutil.Process]:
     found = []
-    for pid in psutil.pids():
+    for pid in _suspects(_variable(run_id).encode()):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             mark = process.environ().get(_variable(run_id))
@@ -74,6 +76,18 @@ def _marked(run_id: str, role: Role | None) -> list[psutil.Process]:
     # `loopd cancel` may be typed by the run's own agent.
     ours = {psutil.Process(), *psutil.Process().parents()}
     return [process for process in found if process not in ours]
+
+
+def _suspects(word: bytes) -> list[int]:
+    """Those whose environment may hold the word. psutil is slow to parse that of every process."""
+    if sys.platform != "linux":
+        return psutil.pids()
+    found = []
+    for pid in psutil.pids():
+        with suppress(OSError), io.FileIO(f"/proc/{pid}/environ") as file:
+            if word in file.readall():
+                found.append(pid)
+    return found
 
 
 def _is_git(process: psutil.Process) -> bool:
