@@ -104,7 +104,7 @@ class Git:
     def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
         """With files, not pipes, and in its own session, git finishes even if loopd dies."""
         with (
-            tempfile.TemporaryFile() as source,
+            tempfile.TemporaryFile() if stdin else Path(os.devnull).open("r+b") as source,
             tempfile.TemporaryFile() as out,
             tempfile.TemporaryFile() as err,
         ):

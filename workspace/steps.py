@@ -13,6 +13,10 @@ import psutil
 
 from loopd.workspace import supervisor
 
+# Imported, not run as a script, which Python would compile again for every step.
+_START = "import sys; sys.path.append(sys.argv[1]); import supervisor as s; s.main(*sys.argv[2:])"
+_SUPERVISOR = (sys.executable, "-I", "-S", "-c", _START, Path(supervisor.__file__).parent)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -62,7 +66,7 @@ def launch(
     descriptors = [lock.fileno() for lock in locks]
     with (folder / "supervisor.err").open("wb") as errors:
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", supervisor.__file__, folder, *map(str, descriptors)],
+            [*_SUPERVISOR, folder, *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=errors,

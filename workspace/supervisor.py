@@ -1,7 +1,5 @@
 """The supervisor: runs one step's commands, and outlives loopd.
 
-    python -I -S supervisor.py STEP_FOLDER LOCK_DESCRIPTOR...
-
 It reads `job.json`, copies the output to files, enforces the timeouts, ends every process that the
 step started, syncs, and only then writes `exit.json`. It holds the step's lock by an inherited
 descriptor, which the commands never get. It uses the standard library alone, and little of that,
@@ -232,7 +230,4 @@ def main(folder: str, *locks: str) -> None:
         # Orphans of the step become our children, even those that drop their environment.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     Supervisor(folder).run()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    os._exit(0)  # all is on disk, and loopd should not wait for the interpreter's clean-up
