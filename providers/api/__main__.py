@@ -1,10 +1,11 @@
 """The agent as a program: an order in the environment, the prompt on stdin, JSON lines out."""
 
 import ctypes
+import gc
 import os
 import sys
 
-from loopd.providers.api import agent, order
+from loopd.providers.api import agent, dialects, order
 
 
 def _take(name: str) -> str:
@@ -17,7 +18,14 @@ def _take(name: str) -> str:
     return value
 
 
-agent.work(
-    order.Order.model_validate_json(_take(order.VARIABLE)),
-    sys.stdin.buffer.read().decode(errors="replace"),
-)
+def _load_sdk(dialect: order.DialectName) -> None:
+    """An SDK makes thousands of classes, which the collector would search again and again."""
+    gc.disable()
+    dialects.load(dialect)
+    gc.freeze()
+    gc.enable()
+
+
+wanted = order.Order.model_validate_json(_take(order.VARIABLE))
+_load_sdk(wanted.dialect)
+agent.work(wanted, sys.stdin.buffer.read().decode(errors="replace"))

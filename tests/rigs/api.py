@@ -29,6 +29,7 @@ class Api(Rig):
 
     def wire(self, project, model):
         project.env[self.key_env] = KEY
+        project.env["SSL_CERT_DIR"] = str(project.root / "tmp")  # the real ones are slow to load
         return self.adapter(model.url)
 
     def shell(self, command):
