@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -9,6 +11,16 @@ from project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_crash_matrix.py")
+
+
+def pytest_collection_finish():
+    """Else each collection of garbage searches all the test modules and their libraries."""
+    gc.freeze()
 
 
 @pytest.fixture

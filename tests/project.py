@@ -1,5 +1,6 @@
 """A scratch repository with its own HOME and LOOPD_HOME, and a scripted agent."""
 
+import io
 import json
 import os
 import shlex
@@ -61,6 +62,13 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, f"waited in vain for {condition}"
         time.sleep(0.02)
     return result
+
+
+def has_variable(pid, name, value):
+    if sys.platform != "linux":
+        return psutil.Process(pid).environ().get(name) == value
+    with io.FileIO(f"/proc/{pid}/environ") as file:  # several times as fast as psutil
+        return os.fsencode(f"{name}={value}") in file.readall().split(b"\0")
 
 
 @dataclass
@@ -175,8 +183,19 @@ class Project:
         self.started.append(process)
         return process
 
+    def fork(self, *args):
+        """Like `spawn`, without the second that a new interpreter takes."""
+        log = self.root / f"spawned-{len(self.started)}.log"
+        log.touch()
+        process = forking.Background(
+            forking.start(args, env=self.env, cwd=self.repo, stdout=log, stderr=log)
+        )
+        process.log = log
+        self.started.append(process)
+        return process
+
     def run_until_held(self, *args):
-        process = self.spawn("run", "-t", "Make it two", "-n", "job", "-y", *args)
+        process = self.fork("run", "-t", "Make it two", "-n", "job", "-y", *args)
         return self.wait_until_held(process)
 
     def wait_until_held(self, process):
@@ -220,13 +239,13 @@ class Project:
             return database.execute(statement, values).fetchall()
 
     def processes(self):
-        """Those that this project started: they alone have its LOOPD_HOME."""
+        """Those that this project started. All but the forks show its LOOPD_HOME."""
+        own = {process.pid for process in self.started if process.poll() is None}
         found = []
-        for pid in psutil.pids():
+        for pid in set(psutil.pids()) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get("LOOPD_HOME") == str(self.home) and pid != os.getpid():
-                    found.append(process)
+                if pid in own or has_variable(pid, "LOOPD_HOME", str(self.home)):
+                    found.append(psutil.Process(pid))
         return found
 
     def reboot(self):

@@ -16,7 +16,7 @@ def blocked_at_review(project):
 def test_twenty_runs_at_once_all_succeed_with_no_stray_branch(project):
     project.script(implement="echo $LOOPD_RUN_ID > app.txt")
     command = ("run", "-t", "x", "-n", "same", "-y", "--phases", "implement")
-    for process in [project.spawn(*command) for _ in range(20)]:
+    for process in [project.fork(*command) for _ in range(20)]:
         assert process.wait() == 0, process.log.read_text()
     runs = project.loopd("status", "--json").json
     branches = project.git("for-each-ref", "--format=%(refname:short)", "refs/heads").split()
