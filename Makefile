@@ -6,6 +6,8 @@ FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Without bytecode, each test process would compile loopd and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format agents soak docs
 
@@ -35,15 +37,18 @@ soak: .venv/dev
 docs: .venv/dev
 	$(BIN)/python tests/generated_docs.py
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/tree: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loopd needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(PIP) -e .
 	mkdir -p .venv/tree/loopd
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder .venv/tree/loopd/$$folder; done
 	ln -sfn ../../../alembic .venv/tree/loopd/migrations
 	touch $@
 
-.venv/dev: .venv/installed
-	$(PIP) -e '.[dev]'
+.venv/installed: pyproject.toml constraints.txt | .venv/tree
+	$(PIP) -e .
 	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | .venv/tree
+	$(PIP) -e '.[dev]'
+	touch $@ .venv/installed
