@@ -33,6 +33,8 @@ class Log(Watcher):
         self.seen[run.id] = None
         if entry.source != entry.dest:
             change = screen.styled(f"{entry.source} → {entry.dest}", screen.COLOURS.get(entry.dest))
+        elif isinstance(entry.event, events.PhaseCompleted):
+            change = entry.source
         elif not isinstance(entry.event, events.StepStarted):
             change = f"{entry.source}: {entry.event.type.removeprefix('run_').replace('_', ' ')}"
         else:

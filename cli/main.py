@@ -1,6 +1,7 @@
 """The `loopd` command."""
 
 import errno
+import gc
 import sys
 from importlib import import_module
 
@@ -41,7 +42,12 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"loopd.cli.commands.{COMMANDS[cmd_name][0]}")
+        gc.disable()  # imports make no garbage, and searching for it takes a third of their time
+        try:
+            module = import_module(f"loopd.cli.commands.{COMMANDS[cmd_name][0]}")
+        finally:
+            gc.freeze()
+            gc.enable()
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -132,13 +132,19 @@ class _Router:
         self._machine = Machine(
             self, states, initial=QUEUED, auto_transitions=False, ignore_invalid_triggers=True
         )
-        for row in TABLE:
-            sources = [state for group in row.sources for state in members(group, phases)]
-            for dest, conditions in _targets(row, phases):
-                self._machine.add_transition(row.event.type, [*sources], dest, [*conditions])
+        self._phases = phases
+
+    def _learn(self, event: Event) -> None:
+        """A run meets few kinds of event, so the rows of each are added when it first comes."""
+        for row in (row for row in TABLE if row.event.type == event.type):
+            sources = [state for group in row.sources for state in members(group, self._phases)]
+            for dest, conditions in _targets(row, self._phases):
+                self._machine.add_transition(event.type, [*sources], dest, [*conditions])
 
     def route(self, run: Run, event: Event) -> str:
         with self._lock:
+            if event.type not in self._machine.events:
+                self._learn(event)
             # A new config may have dropped the phase that the run was in.
             known = run.state in self._machine.states
             self._machine.set_state(run.state if known else PAUSED)

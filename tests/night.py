@@ -60,7 +60,7 @@ class Night:
         return self.project.loopd("serve", "--until-idle", *args).out
 
     def daemon(self, *args):
-        process = self.project.spawn("serve", *args)
+        process = self.project.fork("serve", *args)
         wait_until(lambda: "serving" in process.log.read_text() or process.poll() is not None)
         return process
 

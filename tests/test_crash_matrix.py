@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pytest
 
 import crashing
+from night import Night
 from plans import WRITE_SCOPE, queue
 from project import Project, answer, approve, reject
 from tripwire import BUSY, MIDDLE, Point, Tripwire
@@ -33,6 +34,8 @@ class Scenario:
     """Reads what the run has made, which kills must not change."""
     stages: Container[int] | None = None
     """Those to kill in, if not all. Stage n begins when n phases are completed."""
+    again: tuple[str, ...] | None = None
+    """What is typed after a kill, if not `resume`."""
     effects: tuple[str, ...] = ()
     """Some that the run is known to have, to show that the tripwire sees them."""
 
@@ -85,6 +88,22 @@ def item_without_ids(project):
     return [line for line in text.splitlines() if not line.startswith(("<!--", "###"))]
 
 
+def scheduled(project):
+    night = Night(project)
+    night.notify()
+    project.script(implement=f"{BUSY}; echo two > app.txt")
+    project.write({"job.md": "---\nrepeat: true\n---\nMake it two"}, night.tasks)
+    project.loopd("schedule", "add", "nightly", "--cron", "0 23 * * *", "--batch", night.tasks)
+    night.set_clock("2030-03-04T23:00:00Z")
+
+
+def one_firing_and_its_notice(project):
+    assert project.sql("SELECT outcome FROM firings") == [("fired",)]
+    assert "nightly has ended: 1 done" in (project.root / "inbox").read_text()
+    return crashing.delivered_tree(project)
+
+
+SERVE = ("serve", "--until-idle")
 SCENARIOS = [
     Scenario(
         "two rounds",
@@ -113,6 +132,10 @@ SCENARIOS = [
         ("review", "--last", "1", "-n", "job"),
         code=3,
         result=lambda project: project.status()["findings"],
+    ),
+    # From the firing to the worktree, and from the run's end to the notification.
+    Scenario(
+        "daemon", scheduled, SERVE, result=one_firing_and_its_notice, stages=(0, 3), again=SERVE
     ),
     Scenario(
         "work item",
@@ -161,13 +184,15 @@ class Matrix:
                 if len(project.calls()) - len(lost) > self._steps_before(point):
                     lost.append(crashing.in_flight(project))
             tripwire.let_go()
-        code = crashing.complete(project, crashing.carry_on(project, scenario.command))
+        code = crashing.complete(
+            project, scenario.again or crashing.carry_on(project, scenario.command)
+        )
         assert code == scenario.code
         crashing.check(project, self.outcome, lost, scenario.result)
 
     def _kill_at(self, project, point):
         tripwire = Tripwire(project, fatal=point)
-        command = crashing.carry_on(project, self.scenario.command)
+        command = self.scenario.again or crashing.carry_on(project, self.scenario.command)
         assert crashing.complete(project, command, tripwire) == -signal.SIGKILL, point
         # The last recovery has not shifted the points, and has left no process behind.
         way = [p for p in self.points if p.stage == point.stage and p.number <= point.number]

@@ -65,7 +65,7 @@ def test_a_failing_notifier_harms_no_run_and_only_it_is_tried_again(night, proje
 
 def test_a_crash_before_the_delivery_loses_nothing(night, project):
     night.notify({"command": ["/bin/sh", "-c", f"CONTROL={project.control}; {hold('note')}"]})
-    project.spawn("run", "-t", "x", "-n", "job", "-y")
+    project.fork("run", "-t", "x", "-n", "job", "-y")
     night.wait_until_in("note")
     project.reboot()
     assert (night.states(), night.inbox()) == ({"job": "done"}, [])

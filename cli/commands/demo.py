@@ -45,12 +45,16 @@ def demo(as_json: bool) -> None:
         first.kill()
         first.wait()
         stage.tell(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
-        run_id = listing.newest(home, repo=str(repo))[0]["id"]
+        killed = listing.newest(home, repo=str(repo))[0]
+        run_id = killed["id"]
         stage.run("status", run_id)
         stage.tell("The resume attaches to that same agent. No step is done twice.")
+        second = stage.start("resume", run_id)
+        while second.poll() is None and listing.find(home, run_id)["seq"] == killed["seq"]:
+            time.sleep(0.05)
     finally:
         (folder / sample.GO_ON).touch()
-    stage.run("resume", run_id)
+    stage.finish(second, "resume")
     stage.run("verify", run_id)
     stage.tell(f"Look around: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}")
     stage.tell("Then, in a repository of your own: loopd init")
@@ -76,5 +80,8 @@ class Stage:
         return subprocess.Popen(command, stdout=sys.stderr if self._err else None)
 
     def run(self, *args: str) -> None:
-        if code := self.start(*args).wait():
-            raise LoopdError(f"`loopd {args[0]}` exited with {code}. The lines above say why.")
+        self.finish(self.start(*args), args[0])
+
+    def finish(self, process: subprocess.Popen[bytes], command: str) -> None:
+        if code := process.wait():
+            raise LoopdError(f"`loopd {command}` exited with {code}. The lines above say why.")

@@ -65,7 +65,7 @@ def address() -> None:
     deadline = time.monotonic() + 60
     while not go_on.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    time.sleep(2)  # long enough to be seen at work after the resume
+    time.sleep(0.7)  # long enough to be seen at work after the resume
     say("Adding a test for an even count.")
     append("test_stats.py", TEST.format("even", [1, 2, 3, 4], 2.5))
     Path(os.environ["LOOPD_RUN_DIR"], "response-round-1.md").write_text("1. Fixed, with a test.")
