@@ -79,15 +79,17 @@ class Cron:
 
     def _first(self, after: datetime) -> datetime | None:
         """Around a change of the clocks, wall-clock order is not the order in time."""
-        around = (after + sign * _LARGEST_CLOCK_CHANGE for sign in (-1, 1))
-        offsets = [moment.astimezone(self._zone).utcoffset() or timedelta() for moment in around]
-        wall, best = after + min(offsets), None
+        wall, best = after + min(self._offsets(after)), None
         while wall := self._wall.get_next_fire_time(None, wall + timedelta(microseconds=1)):
             moments = [moment for moment in self._moments(wall) if moment > after]
             best = min(filter(None, (best, *moments)), default=None)
-            if best and (offsets[0] == offsets[1] or wall >= best + max(offsets)):
+            if best and wall >= best + max(self._offsets(best)):
                 break
         return best
+
+    def _offsets(self, near: datetime) -> list[timedelta]:
+        around = (near + sign * _LARGEST_CLOCK_CHANGE for sign in (-1, 1))
+        return [moment.astimezone(self._zone).utcoffset() or timedelta() for moment in around]
 
     def _moments(self, wall: datetime) -> list[datetime]:
         first, second = (wall.replace(tzinfo=self._zone, fold=n).astimezone(UTC) for n in (0, 1))

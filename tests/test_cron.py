@@ -56,6 +56,10 @@ def test_a_change_of_the_clocks_neither_skips_nor_repeats(expression, after, exp
     assert times(expression, after, 3, NEW_YORK, "%d %H:%M %Z") == expected
 
 
+def test_a_time_that_the_clocks_jump_over_does_not_hide_the_next():
+    assert times("15,40 2 * * *", "2030-10-05T12", 2, "Australia/Lord_Howe", "%R") == "02:40, 02:45"
+
+
 @settings(max_examples=25)
 @given(
     st.sampled_from([NEW_YORK, "Europe/London", "America/Havana", "Australia/Lord_Howe"]),
