@@ -7,6 +7,7 @@ here, in UTC where no hour is missing, and the zone is attached afterwards.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
@@ -17,6 +18,7 @@ from apscheduler.triggers.cron import CronTrigger
 
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import nearest
+from loopd.storage import clock
 
 _MACROS = {
     "@hourly": "0 * * * *",
@@ -100,14 +102,21 @@ class Cron:
 
 def zone(name: str | None) -> ZoneInfo:
     """By default the machine's own."""
-    try:
-        return ZoneInfo(name or tzlocal.get_localzone_name() or "UTC")
-    except (LookupError, ValueError, OSError):
-        hint = nearest(name or "", available_timezones())
-        raise InputError(
-            f"{f'there is no time zone {name!r}' if name else 'the time zone here has no name'}."
-            f"{hint or ' Give one such as Europe/Paris with --tz.'}"
-        ) from None
+    with suppress(LookupError, ValueError, OSError):
+        found = ZoneInfo(name or tzlocal.get_localzone_name() or "UTC")
+        if name or _is_local(found):
+            return found
+    hint = nearest(name or "", available_timezones())
+    raise InputError(
+        f"{f'there is no time zone {name!r}' if name else 'the time zone here has no name'}."
+        f"{hint or ' Give one such as Europe/Paris with --tz.'}"
+    )
+
+
+def _is_local(zone: tzinfo) -> bool:
+    """The name is a wrong guess if /etc/localtime is a copy, or TZ is a rule like CET-1CEST."""
+    seasons = (clock.now() + timedelta(days) for days in (0, 182))
+    return all(t.astimezone(zone).utcoffset() == t.astimezone().utcoffset() for t in seasons)
 
 
 def time_of_day(text: str, flag: str) -> time:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopd.scheduler.cron import Cron
+from loopd.scheduler.cron import Cron, zone
 from loopd.statemachine.errors import InputError
 
 NEW_YORK = "America/New_York"
@@ -99,3 +99,9 @@ def test_any_text_is_refused_or_fires(fields):
 def test_a_bad_expression_names_its_fault(expression, said):
     with pytest.raises(InputError, match=said):
         Cron(expression, UTC)
+
+
+def test_a_wrong_guess_at_the_machines_zone_is_not_used(monkeypatch):
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: "Etc/GMT+12")  # nobody lives there
+    with pytest.raises(InputError, match="--tz"):
+        zone(None)
