@@ -1,18 +1,23 @@
 """Turns a schedule's slots into batches. A slot, its batch and its runs commit together."""
 
+import os
 from collections import deque
 from datetime import datetime
 from itertools import islice, takewhile
-from pathlib import Path
 
 from sqlalchemy import Connection
 
+from loopd.runner import start
 from loopd.runner.control import SCHEDULER
 from loopd.scheduler import batching, cron
 from loopd.scheduler.batching import Checked
-from loopd.statemachine.errors import InputError
+from loopd.scheduler.setbacks import may_pass
+from loopd.statemachine.errors import LoopdError
+from loopd.statemachine.records import storable
+from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.wording import count, listing
 from loopd.storage import batches, clock, locks, schedules
+from loopd.storage.batches import Batch
 from loopd.storage.database import Database
 from loopd.storage.journal import BranchTaken
 from loopd.storage.schedules import Firing, Schedule
@@ -74,7 +79,10 @@ def _fire(
 def _checked(database: Database, schedule: Schedule, slot: datetime) -> tuple[Checked, str | None]:
     """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
     closes = _closing(schedule, slot)
-    batch = batching.new_batch(Path(schedule.path), schedule.name)._replace(
+    batch = Batch(
+        id=start.new_id(),
+        name=schedule.name,
+        path=storable(os.path.realpath(schedule.path)),
         schedule=schedule.name,
         jobs=schedule.jobs,
         budget_usd=schedule.budget_usd,
@@ -84,8 +92,11 @@ def _checked(database: Database, schedule: Schedule, slot: datetime) -> tuple[Ch
         earlier = batches.tasks_run_by(connection, schedule.name)
     try:
         return batching.check(database.home, batch, schedule.repo, earlier), None
-    except InputError as error:
-        return Checked(batch, [], {}, []), str(error)
+    except Exception as error:  # no schedule may take the daemon down, or stall its queue
+        if may_pass(error):
+            raise
+        problem = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
+        return Checked(batch, [], {}, []), problem
 
 
 def _queued(
@@ -141,4 +152,5 @@ def _missed(number: int, is_oldest_kept: bool) -> str:
 
 
 def _record(schedule: Schedule, slot: datetime, outcome: schedules.Outcome, detail: str) -> Firing:
+    detail = storable(Secrets(os.environ).mask(detail))
     return Firing(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)
