@@ -69,9 +69,11 @@ def _fire(
         with database.writing() as connection:
             if not by_hand and not schedules.settle(connection, schedule, clock.stamp(slot)):
                 return []
-            firing = _queued(connection, schedule, slot, checked, problem)
             for past in missed:
                 schedules.record(connection, past)
+            if schedules.is_recorded(connection, schedule.name, clock.stamp(slot)):
+                return missed
+            firing = _queued(connection, schedule, slot, checked, problem)
             schedules.record(connection, firing, tell=firing.outcome == "failed" and not by_hand)
     return [*missed, firing]
 

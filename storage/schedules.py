@@ -79,7 +79,15 @@ def settle(connection: Connection, schedule: Schedule, slot: str) -> bool:
     return bool(connection.execute(update(schedules).where(same).values(settled=slot)).rowcount)
 
 
+def is_recorded(connection: Connection, name: str, slot: str) -> bool:
+    """A slot can come again after the machine's clock was set back."""
+    query = select(firings).where(firings.c.schedule == name, firings.c.slot == slot)
+    return connection.execute(query).first() is not None
+
+
 def record(connection: Connection, firing: Firing, *, tell: bool = False) -> None:
+    if is_recorded(connection, firing.schedule, firing.slot):
+        return
     connection.execute(insert(firings), firing._asdict())
     if tell:
         notices.owe(connection, "schedule", firing.schedule, firing.slot)

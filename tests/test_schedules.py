@@ -135,10 +135,15 @@ def test_what_the_budget_leaves_carries_over_even_if_the_next_batch_is_refused(n
     project.loopd("verify")
 
 
-def test_no_fault_of_a_batch_takes_the_daemon_down(night):
+def test_no_faulty_batch_or_clock_takes_the_daemon_down(night, project):
     add(night)
     for day, name, text in ((5, "caf\udce9", ""), (6, "a", f"---\nrepo: {'x' * 300}\n---\nDo.")):
         (night.tasks / f"{name}.md").write_text(text)
         night.set_clock(f"2030-03-0{day}T02:00:00Z")
         night.serve()
+    night.set_clock("2030-03-06T01:59:00Z")
+    for command in ("pause", "resume"):
+        project.loopd("schedule", command, "nightly")
+    night.set_clock("2030-03-06T02:00:00Z")
+    night.serve()
     assert outcomes(night) == [("05T02", "failed"), ("06T02", "failed")]
