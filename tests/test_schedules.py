@@ -44,7 +44,11 @@ def test_each_firing_reads_the_folder_anew_and_runs_no_task_twice(night, project
     night.task("once")
     night.task("daily", repeat=True)
     night.task("bad", "exit 1", repeat=True)
-    add(night)
+    link = project.root / "tonight"
+    link.symlink_to(project.root / "tmp")
+    add(night, "--batch", link)
+    link.unlink()
+    link.symlink_to(night.tasks)
     night.serve()
     assert night.states() == {}
     night.set_clock("2030-03-05T02:00:00Z")

@@ -1,5 +1,6 @@
 """`loopd schedule`."""
 
+import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from loopd.cli import options, screen
 from loopd.runner import obstacles
 from loopd.scheduler import batching, cron, firing
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.records import storable
 from loopd.statemachine.wording import count, dollars, one_line
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
@@ -58,7 +60,8 @@ def add(
         name=name,
         cron=" ".join(expression.split()),
         tz=zone.key,
-        path=batch.path,
+        # Not resolved, since a link may point elsewhere each night.
+        path=storable(os.path.abspath(path.expanduser())),  # noqa: PTH100
         repo=batching.default_repo(Path(batch.path), repo),
         until=None if until is None else f"{cron.time_of_day(until, '--until'):%H:%M}",
         budget_usd=budget_usd,
