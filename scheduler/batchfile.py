@@ -14,13 +14,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from loopd.runner import start, textfile
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.wording import listing, nearest
 
 MOST_TASKS = 1000
 _MARKDOWN = (".md", ".markdown")
 # Front matter also serves other tools. These are known to be theirs, and get no warning.
 _FOREIGN = "title status tags labels date created updated author assignee description id".split()
-_ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:.*\n(?:(?:[ \t#]|- ).*\n|\n)*""", re.MULTILINE)
+_ENTRY = re.compile(r"""^["']?(\w[\w -]*)["']?\t*:.*\n(?:(?:[ \t#]|- ).*\n|\n)*""", re.MULTILINE)
+_NOTHING = ("", "~", "null")
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -67,6 +69,13 @@ class Keys(Options):
     branch: str | None = None
 
 
+# One of our keys under an opening fence.
+_UNREAD = re.compile(
+    r"(?:-{3,}|\+{3})[ \t]*\n(?:(?!---|\+{3}).*\n){0,30}?"
+    rf"""[ \t]*["']?({"|".join(Keys.model_fields)})["']?[ \t]*[:=]"""
+)
+
+
 class _Table(Keys):
     task: str | None = None
     task_file: str | None = None
@@ -104,11 +113,15 @@ def read(path: Path) -> Listed:
     if not path.is_dir():
         return _of_batch_file(path)
     try:
-        files = [file for file in path.iterdir() if _is_a_task(file)]
+        found = sorted(filter(_is_meant, path.iterdir()), key=_natural_order)
     except OSError as error:
         raise InputError(f"cannot read the folder {path}: {error.strerror}.") from None
+    files = [file for file in found if file.suffix.lower() in _MARKDOWN]
     _require_few(len(files), path)
-    return _of_files(sorted(files, key=_natural_order))
+    listed = _of_files(files)
+    if others := [file.name for file in found if file.suffix.lower() not in _MARKDOWN]:
+        listed.warnings.append(f"only .md files are tasks, so this leaves out {listing(others)}.")
+    return listed
 
 
 def _of_files(files: list[Path]) -> Listed:
@@ -160,7 +173,8 @@ def _of_table(table: dict[str, Any], defaults: dict[str, Any], source: str, list
         raise InputError(f"{source}: give the task in one way, `task` or `task_file`.")
     given = own.model_dump(exclude_unset=True, exclude={"task", "task_file"})
     keys = _checked(Keys, defaults | front | given, str(file or source))
-    name = keys.name or (_name_of(file) if file else start.slug(textfile.title(text)))
+    title = Secrets(os.environ).mask(textfile.title(text))
+    name = keys.name or (_name_of(file) if file else start.slug(title))
     return Task(name, text, file, keys, source)
 
 
@@ -168,9 +182,14 @@ def _front_matter(text: str, file: Path, listed: Listed) -> dict[str, Any]:
     """Only our own keys are parsed, so that another tool's loose YAML does no harm."""
     text = f"{text.lstrip()}\n"
     front = text.removesuffix(textfile.without_front_matter(text))
+    if not front and (unread := _UNREAD.match(text)):
+        raise InputError(
+            f"{file}: `{unread[1]}` is in front matter that loopd cannot read. Put it between two "
+            "lines of ---, as `key: value`, with no indent and no empty line at the top."
+        )
     values, ignored = {}, []
     for written, entry in _entries(front):
-        key = written.lower().replace("-", "_")
+        key = re.sub("[ -]", "_", written.strip().lower())
         if key in values:
             raise InputError(f"{file}: `{written}` is in the front matter twice. Keep one.")
         if key in Keys.model_fields:
@@ -183,7 +202,7 @@ def _front_matter(text: str, file: Path, listed: Listed) -> dict[str, Any]:
             ignored.append(f"`{written}`")
     if ignored:
         listed.warnings.append(f"{listing(ignored)} in the front matter means nothing to loopd.")
-    return _anchored({key: value for key, value in values.items() if value != ""}, file)
+    return _anchored({key: value for key, value in values.items() if value not in _NOTHING}, file)
 
 
 def _entries(front: str) -> Iterator[tuple[str, str]]:
@@ -226,10 +245,10 @@ def _checked(model: type[Model], values: dict[str, Any], source: str) -> Model:
         raise InputError(f"{source}: `{first['loc'][0]}` {said}.") from None
 
 
-def _is_a_task(file: Path) -> bool:
-    """Editors leave hidden files and lock files beside what they edit."""
-    aside = file.name.startswith((".", "~")) or file.stem.lower() == "readme"
-    return file.suffix.lower() in _MARKDOWN and not aside and not file.is_dir()
+def _is_meant(file: Path) -> bool:
+    """Editors leave hidden files, lock files and backups beside what they edit."""
+    aside = file.name.startswith((".", "~")) or file.name.endswith(("~", ".bak"))
+    return not (aside or file.stem.lower() == "readme" or file.is_dir())
 
 
 def _name_of(file: Path) -> str:

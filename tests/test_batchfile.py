@@ -1,0 +1,35 @@
+"""Task folders and batch files as people write them: nothing is dropped in silence."""
+
+import pytest
+
+from loopd.scheduler import batchfile
+
+
+def read(folder, front):
+    (folder / "a.md").write_text(f"{front}\nDo it.\n")
+    return batchfile.read(folder)
+
+
+@pytest.mark.parametrize(
+    "front",
+    ["---\nafter: b\n", "---\n  title: x\n  after: b\n---", '+++\nafter = "b"\n+++'],
+)
+def test_a_key_in_front_matter_that_cannot_be_read_is_refused(tmp_path, front):
+    [problem] = read(tmp_path, front).problems
+    assert "`after` is in front matter that loopd cannot read" in problem
+
+
+def test_null_is_no_value_and_a_key_may_have_spaces(tmp_path):
+    [task] = read(tmp_path, "---\nbranch: null\nmodel: ~\nMax rounds : 5\n---").tasks
+    assert task.keys == batchfile.Keys(max_rounds=5)
+
+
+def test_a_file_that_is_left_out_is_named(tmp_path):
+    for name in ("b.md.txt", "a.md~", ".a.md.swp", "README.md"):
+        (tmp_path / name).touch()
+    assert read(tmp_path, "").warnings == ["only .md files are tasks, so this leaves out b.md.txt."]
+
+
+def test_a_key_in_a_task_does_not_become_its_name(tmp_path):
+    (path := tmp_path / "night.toml").write_text(f'[[task]]\ntask = "Revoke ghp_{"a" * 36} now"')
+    assert batchfile.read(path).tasks[0].name == "revoke-now"
