@@ -53,12 +53,13 @@ def test_each_firing_reads_the_folder_anew_and_runs_no_task_twice(night, project
     assert night.states() == {}
     night.set_clock("2030-03-05T02:00:00Z")
     night.serve()
-    night.task("late", after="once")
+    night.task("late", after="once", depends="daily")
     night.set_clock("2030-03-06T02:00:00Z")
     night.serve()
     assert sorted(night.started()) == ["bad", "daily", "daily", "late", "once"]
     assert night.runs()["late"]["base"] == night.runs()["once"]["head"]
     assert "2 tasks queued; 2 skipped: bad (run" in firings(night)[-1]["detail"]
+    assert "warning: `depends` in the front matter" in firings(night)[-1]["detail"]
 
     (night.tasks / "daily.md").unlink()
     assert project.loopd("schedule", "trigger", "nightly", "--json").json["outcome"] == "skipped"
