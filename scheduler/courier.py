@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from loopd.runner import notifiers
+from loopd.runner.config import Notifier
 from loopd.scheduler import messages
 from loopd.statemachine.errors import DatabaseAway, LoopdError
 from loopd.storage import clock, locks, notices
@@ -37,10 +38,11 @@ def _attempt(database: Database, notice: Notice) -> str | None:
         message, targets = messages.compose(database, notice)
     except DatabaseAway:
         raise
-    except LoopdError as error:
+    except Exception as error:  # or this notice would hold up all later ones
         problems, targets = [str(error)], []
-    for target, repo in targets:
-        digest = hashlib.sha256(json.dumps(target).encode()).hexdigest()[:12]
+    # The runs of a batch mostly have the same targets.
+    distinct = {_digest(target): (target, repo) for target, repo in targets}
+    for digest, (target, repo) in distinct.items():
         if digest in notice.reached:
             continue
         if problem := notifiers.send(target, message, repo):
@@ -56,3 +58,7 @@ def _attempt(database: Database, notice: Notice) -> str | None:
     )
     notices.save(database, notice)
     return notice.error
+
+
+def _digest(target: Notifier) -> str:
+    return hashlib.sha256(json.dumps(target).encode()).hexdigest()[:12]

@@ -30,7 +30,7 @@ def service():
 
 
 def test_blocked_and_done_runs_are_told_and_a_batch_once_at_its_end(night, project):
-    night.notify()
+    night.notify({"command": f"echo $LOOPD_EVENT >> {project.root}/tries; false"})
     project.loopd("run", "-t", "x", "-n", "$(alone)", "-y")
     night.task("bad", "echo Broken; exit 1")
     night.task("child", after="bad")
@@ -45,6 +45,7 @@ def test_blocked_and_done_runs_are_told_and_a_batch_once_at_its_end(night, proje
     assert f"Next: {runs['bad']['next']}" in blocked
     assert batch.startswith("batch\nloopd: tasks has ended: 1 done, 1 needs you, 1 not started\n")
     assert "child: dependency" in batch
+    assert (project.root / "tries").read_text().split() == ["done", "blocked", "batch"]
 
 
 def test_a_failing_notifier_harms_no_run_and_only_it_is_tried_again(night, project, service):
