@@ -12,6 +12,7 @@ from pathlib import Path
 
 from loopd.runner.config import Notifier, ShellCommand, argv, shown
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.wording import one_line
 
 TIMEOUT_SECONDS = 30
@@ -25,7 +26,6 @@ class Message:
 
 
 def check(targets: Sequence[Notifier]) -> None:
-    """A URL holds a token, so errors name only its scheme."""
     for url in (target for target in targets if isinstance(target, str)):
         if not find_spec("apprise"):
             raise InputError(
@@ -42,9 +42,10 @@ def check(targets: Sequence[Notifier]) -> None:
 
 
 def name(target: Notifier) -> str:
+    """Only the scheme or the program, since a URL holds a token, and so may an argument."""
     if isinstance(target, str):
         return f"{target.partition('://')[0]}://"
-    return f"`{one_line(shown(target['command']), 60)}`"
+    return f"`{one_line(shown(target['command']).split()[0].partition('=')[0], 60)}`"
 
 
 def send(target: Notifier, message: Message, repo: Path) -> str | None:
@@ -56,7 +57,8 @@ def send(target: Notifier, message: Message, repo: Path) -> str | None:
             problem = _through_command(target["command"], message, repo)
     except Exception as error:  # whatever a plugin raises must not reach a run
         problem = f"{type(error).__name__}: {error}"
-    return problem and f"{name(target)}: {one_line(problem, 300)}"
+    secrets = Secrets(os.environ, {"API_KEY": target} if isinstance(target, str) else {})
+    return problem and f"{name(target)}: {one_line(secrets.mask(problem), 300)}"
 
 
 def _through_apprise(url: str, message: Message) -> str | None:

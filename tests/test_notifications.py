@@ -50,10 +50,13 @@ def test_blocked_and_done_runs_are_told_and_a_batch_once_at_its_end(night, proje
 
 def test_a_failing_notifier_harms_no_run_and_only_it_is_tried_again(night, project, service):
     service.status = 500
-    night.notify(service.url, {"command": ["no-such-program"]})
+    night.notify(service.url, {"command": ["no-such-program", "hook-token"]})
     first = project.loopd("run", "-t", "x", "-n", "job", "-y")
     assert "a notification was not delivered: json://" in first.err
-    assert "could not be delivered" in project.loopd("report").out
+    assert "`no-such-program`" in first.err
+    report = project.loopd("report").out
+    assert "could not be delivered" in report
+    assert "hook-token" not in first.text + report
     service.status, tries = 200, len(service.got)
     night.serve()
     assert len(service.got) == tries
