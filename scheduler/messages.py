@@ -52,11 +52,8 @@ def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets
 
 
 def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
-    batch, targets = listing.find_batch(database.home, notice.subject), Targets()
-    for row in listing.newest(database.home, batch=batch["id"]):
-        with suppress(chain.Damage), database.reading() as connection:
-            targets += _targets(database, chain.load(connection, row["id"]))
-    if not targets:
+    batch = listing.find_batch(database.home, notice.subject)
+    if not (targets := _targets_of_batch(database, batch["id"])):
         return "", [], []
     told = report.gather(database, batch=batch["id"])
     left = [
@@ -69,16 +66,36 @@ def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targe
 
 
 def _of_schedule(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
-    """No run has frozen a config for it, so this reads the files."""
     try:
         repo = Path(schedules.find(database, notice.subject).repo)
     except InputError:  # it was removed since
         return "", [], []
-    notify = settings.validate(settings.from_files(repo, None), "the config").notify
-    [firing] = (f for f in schedules.history(database, notice.subject) if f.slot == notice.place)
+    firings = schedules.history(database, notice.subject)
+    [firing] = (f for f in firings if f.slot == notice.place)
+    try:
+        targets = _targets_in_files(repo, None)
+    except InputError:  # a broken config is a likely cause of the very failure to be told
+        last = next((f.batch for f in firings if f.batch), None)
+        targets = _targets_of_batch(database, last) if last else []
+        if not targets and not settings.user_file().exists():
+            raise
+        targets = targets or _targets_in_files(repo, settings.user_file())
     lines = [firing.detail, f"Next: loopd schedule trigger {firing.schedule}"]
     title = f"{firing.schedule} {firing.outcome} at {clock.local(firing.slot)}"
-    return title, lines, [(target, repo) for target in notify]
+    return title, lines, targets
+
+
+def _targets_in_files(repo: Path, file: Path | None) -> Targets:
+    notify = settings.validate(settings.from_files(repo, file), "the config").notify
+    return [(target, repo) for target in notify]
+
+
+def _targets_of_batch(database: Database, batch: str) -> Targets:
+    targets = Targets()
+    for row in listing.newest(database.home, batch=batch):
+        with suppress(chain.Damage), database.reading() as connection:
+            targets += _targets(database, chain.load(connection, row["id"]))
+    return targets
 
 
 def _targets(database: Database, run: Run) -> Targets:

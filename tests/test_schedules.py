@@ -130,6 +130,7 @@ def test_what_the_budget_leaves_carries_over_even_if_the_next_batch_is_refused(n
     assert "it goes on when nightly next fires" in project.status("b")["detail"]
 
     night.task("d", afer="a")
+    project.configure(gaet=[])  # the notice must not depend on this file
     night.set_clock("2030-03-06T02:00:00Z")
     night.serve()
     assert night.states() == dict.fromkeys("abc", "done")
