@@ -30,6 +30,8 @@ SECTIONS = {
     "cancelled": ("cancelled", "cancelled"),
 }
 LONGEST_SUMMARY = 1200
+# These may lie for months, so old ones are only counted.
+_STOPPED = (states.BLOCKED, states.PAUSED, states.INTERRUPTED)
 
 
 def gather(database: Database, *, since: str | None = None, batch: str | None = None) -> Report:
@@ -37,7 +39,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     home = database.home
     rows = {row["id"]: row for row in listing.newest(home, batch=batch, since=since)}
     if since:
-        rows |= {row["id"]: row for row in listing.pending(home) if _section(row) != "needs_you"}
+        rows |= {row["id"]: row for row in listing.pending(home) if row["status"] not in _STOPPED}
     ordered = sorted(rows.values(), key=lambda row: row["created_at"])
     runs = [_told(database, row) for row in ordered]
     _find_overlaps(runs)
@@ -154,12 +156,11 @@ def _warnings(
     for error, times in Counter(n.error for n in notices.failed(database, since)).items():
         yield f"{count(times, 'notification')} could not be delivered: {error}"
     if shown is not None:
-        stopped = (states.BLOCKED, states.INTERRUPTED)
-        older = [r for r in listing.newest(database.home, statuses=stopped) if r["id"] not in shown]
-        if older:
+        stopped = listing.newest(database.home, statuses=_STOPPED)
+        if older := [row for row in stopped if row["id"] not in shown]:
             yield (
                 f"{count(len(older), 'run')} stopped before this report's time. "
-                "To see them: loopd status --status blocked --status interrupted"
+                f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
             )
 
 

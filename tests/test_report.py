@@ -4,6 +4,7 @@ import re
 
 from markdown_it import MarkdownIt
 
+from night import limit_once
 from project import approve
 
 HOSTILE = "<script>alert(1)</script> [x](http://e.invalid) $(x) [red]\x1b[31m\n# Heading"
@@ -52,13 +53,15 @@ def test_since_leaves_out_old_runs_but_never_work_that_is_still_owed(night, proj
     project.loopd("run", "-t", "x", "-n", "old", "-y")
     project.loopd("run", "-t", "x\n$ exit 1", "-n", "blocked", "-y", code=3)
     project.loopd("run", "-t", "x", "-n", "forgotten", "--queue")
+    limited = f"x\n$ {limit_once('it', '2030-03-05T09:00:00Z')}"
+    project.loopd("run", "-t", limited, "-n", "waiting", "-y", "--no-wait", code=4)
     night.set_clock("2030-03-06T22:00:00Z")
     report = project.loopd("report", "--since", "12h", "--json").json
-    assert report["headline"] == "1 not started"
+    assert report["headline"] == "1 needs you, 1 not started"
     assert [warning[:18] for warning in report["warnings"]] == [
         "no daemon is alive",
         "1 run stopped befo",
     ]
-    assert project.loopd("report", "--since", "3d", "--json").json["totals"]["runs"] == 3
+    assert project.loopd("report", "--since", "3d", "--json").json["totals"]["runs"] == 4
     assert "such as 90m" in project.loopd("report", "--since", "yesterday", code=2).err
     assert "there is no batch" in project.loopd("report", "--batch", "x", code=2).err
