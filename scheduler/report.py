@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         sections["needs_you" if run["damage"] else _section(row)].append(run)
     terms = listing.find_batch(home, batch) if batch else None
     start = terms["created_at"] if terms else since or ""
-    firings = [f for f in schedules.history(database, since=start) if batch in (None, f.batch)]
+    firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
     totals = _totals(runs)
     return {
         "created_at": clock.stamp(),
@@ -69,6 +70,14 @@ def summary_of(run: Run) -> str:
     said = {round.phase: round.review.verdict.summary for round in latest}
     lines = (f"{phase}: " * (len(said) > 1) + text for phase, text in said.items() if text)
     return shorten("\n".join(lines), LONGEST_SUMMARY)
+
+
+def _of_batch(database: Database, batch: Row) -> list[schedules.Firing]:
+    """Its firing, and the later ones that made no batch: else it could pass for last night's."""
+    if not batch["schedule"]:
+        return []
+    later = reversed(schedules.history(database, batch["schedule"], since=batch["created_at"]))
+    return list(takewhile(lambda firing: firing.batch in (None, batch["id"]), later))[::-1]
 
 
 def _section(row: Row) -> str:

@@ -75,7 +75,9 @@ def test_after_a_sleep_it_catches_up_once_inside_the_window_and_else_records_a_m
         night.set_clock(f"2030-03-{now}:00Z")
         night.serve()
         if now.startswith("06"):
-            assert "warning: nightly missed at 2030-03-06 02:00" in project.loopd("report").out
+            for which in ((), ("--batch", "nightly")):
+                report = project.loopd("report", *which).out
+                assert "warning: nightly missed at 2030-03-06 02:00" in report
     project.loopd("schedule", "pause", "nightly")
     night.set_clock("2030-03-12T03:00:00Z")
     night.serve()
