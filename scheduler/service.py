@@ -14,7 +14,9 @@ from loopd.workspace import files
 
 # Where programs and their logins are found. No secret is among these, since anyone may read a unit.
 _PASSED_ON = "PATH LANG TZ XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME".split()
-_NOT_PASSED_ON = re.compile(r"\w+_(API_KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY", re.I)
+_NOT_PASSED_ON = re.compile(r"\w+_(KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY", re.I)
+# systemd passes over a line that starts with `export`.
+_ASSIGNED = re.compile(r"^[ \t]*(\w+)=", re.MULTILINE)
 _UNIT = """\
 [Unit]
 Description=loopd: queued and scheduled runs
@@ -54,10 +56,8 @@ def install(home: Home, jobs: int) -> Service:
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env["LOOPD_HOME"] = str(home.root)
     keys = settings.user_file().with_name("env")
-    known = keys.read_text(errors="replace") if keys.exists() else ""
-    lacking = [
-        n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and f"{n}=" not in known
-    ]
+    known = _ASSIGNED.findall(keys.read_text(errors="replace")) if keys.exists() else []
+    lacking = [n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and n not in known]
     home.create()
     if sys.platform == "darwin":
         path, log = Path.home() / "Library/LaunchAgents/loopd.plist", home.root / "serve.log"

@@ -155,3 +155,11 @@ def test_no_faulty_batch_or_clock_takes_the_daemon_down(night, project):
     night.set_clock("2030-03-06T02:00:00Z")
     night.serve()
     assert outcomes(night) == [("05T02", "failed"), ("06T02", "failed")]
+
+
+def test_install_names_the_keys_that_the_service_will_not_read(project):
+    project.env |= dict.fromkeys(("A_API_KEY", "B_API_KEY", "C_API_KEY", "LOCAL_KEY"), "x")
+    keys = "A_API_KEY=x\nexport B_API_KEY=x\n# C_API_KEY=x\n"
+    project.write({"home/.config/loopd/env": keys}, project.root)
+    warning = project.loopd("serve", "--install").err
+    assert "will not have B_API_KEY, C_API_KEY, LOCAL_KEY from" in warning
