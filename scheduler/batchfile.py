@@ -4,13 +4,14 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from loopd.runner import start, textfile
 from loopd.statemachine.errors import InputError
@@ -36,6 +37,12 @@ def _one(value: object) -> object:
     return next(iter(value), None) if isinstance(value, list) else value
 
 
+def _composed(name: str) -> str:
+    """macOS stores the accents of a file's name apart, and people type them joined."""
+    return unicodedata.normalize("NFC", name)
+
+
+_Name = Annotated[str, AfterValidator(_composed)]
 _Count = Annotated[int, Field(ge=1, le=10**15)]
 _Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -64,8 +71,8 @@ class Options(BaseModel):
 
 
 class Keys(Options):
-    name: str | None = None
-    after: Annotated[str | None, BeforeValidator(_one)] = None
+    name: _Name | None = None
+    after: Annotated[_Name | None, BeforeValidator(_one)] = None
     branch: str | None = None
 
 
@@ -252,7 +259,7 @@ def _is_meant(file: Path) -> bool:
 
 
 def _name_of(file: Path) -> str:
-    return file.stem if file.stem.isprintable() else start.slug(file.stem)
+    return _composed(file.stem) if file.stem.isprintable() else start.slug(file.stem)
 
 
 def _natural_order(file: Path) -> list[str]:

@@ -33,3 +33,9 @@ def test_a_file_that_is_left_out_is_named(tmp_path):
 def test_a_key_in_a_task_does_not_become_its_name(tmp_path):
     (path := tmp_path / "night.toml").write_text(f'[[task]]\ntask = "Revoke ghp_{"a" * 36} now"')
     assert batchfile.read(path).tasks[0].name == "revoke-now"
+
+
+def test_a_name_is_the_same_however_its_accents_are_stored(tmp_path):
+    (tmp_path / "cafe\u0301.md").write_text("Do it.")
+    child, parent = read(tmp_path, "---\nafter: caf\u00e9\n---").tasks
+    assert child.keys.after == parent.name
