@@ -16,7 +16,6 @@ from loopd.storage import clock, locks, schedules
 from loopd.storage.database import Database
 from loopd.storage.journal import user
 from loopd.storage.requests import Request
-from loopd.storage.revision import database_fault
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
 DUTY = 0.005
@@ -80,8 +79,6 @@ class Daemon:
 
     def _tick(self, *, patient: bool) -> set[Outlook]:
         try:
-            if not (path := self._database.home.database).exists():
-                raise database_fault(FileNotFoundError("the file is gone"), path)
             if not self._batch:
                 self._fire()
             outlooks = self._dispatcher.tick()

@@ -20,11 +20,13 @@ class Database:
     def __init__(self, home: Home) -> None:
         home.create()
         self.home, self._mode = home, "rwc"
+        self._inode: int | None = None
         url = URL.create("sqlite", database=str(home.database))
         self._engine = create_engine(url, creator=self._connect, max_overflow=-1)
         if self._revision() != REVISION:
             self._upgrade()
         self._mode = "rw"  # if the file goes away, an empty one must not take its place
+        self._follow_the_file()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -43,6 +45,8 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str, *, foreign_keys: bool = True) -> Iterator[Connection]:
+        if self._mode == "rw":
+            self._follow_the_file()
         try:
             with self._engine.begin() as connection:
                 if not foreign_keys:
@@ -53,6 +57,14 @@ class Database:
             raise
         except exc.DatabaseError as error:
             raise database_fault(error.orig, self.home.database) from error
+
+    def _follow_the_file(self) -> None:
+        """Open connections would go on writing to one that was moved or replaced."""
+        known, self._inode = self._inode, _inode(self.home.database)
+        if known not in (None, self._inode):
+            self._engine.dispose()
+        if self._inode is None:
+            raise database_fault(FileNotFoundError("the file is gone"), self.home.database)
 
     def _connect(self) -> sqlite3.Connection:
         uri = f"{self.home.database.as_uri()}?mode={self._mode}"
@@ -97,6 +109,13 @@ class Database:
                         connection.backup(backup)
         except sqlite3.Error as error:
             raise database_fault(error, self.home.database) from error
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:

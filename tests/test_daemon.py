@@ -72,6 +72,7 @@ def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
 
 
 def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, project):
+    project.configure(phases=["implement", "gate"])
     night.task("a", hold("a"))
     night.task("b", after="a")
     night.batch("--queue")
@@ -82,7 +83,8 @@ def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, pro
     night.release("a")
     wait_until(lambda: list(project.home.glob("runs/*/steps/002/exit.json")))
     assert not (project.home / "loopd.db").exists()
-    (project.root / "away.db").rename(project.home / "loopd.db")
+    # It comes back as another file, as from a backup or another disk.
+    Path(shutil.copy(project.root / "away.db", project.home)).rename(project.home / "loopd.db")
     night.wait_for(a="done", b="done")
     assert night.started() == ["a", "b"]
     project.loopd("verify")
