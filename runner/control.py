@@ -85,9 +85,9 @@ def _with_ticket(journal: Journal, event: RunResumed, *, now: bool, queue: bool)
         return event.but(ticket=ticket)
     ticket = ticket or Ticket()
     if row["batch"]:
-        terms = listing.find_batch(journal.database.home, row["batch"])
-        if (reached := obstacles.of_terms(terms)) and (now or not reached.until):
-            ticket = ticket.but(exempt_from=row["batch"])
+        reached = obstacles.reached(listing.find_batch(journal.database.home, row["batch"]))
+        overruled = (limit for limit, obstacle in reached.items() if now or not obstacle.until)
+        ticket = ticket.but(exempt_from=tuple(sorted({*ticket.exempt_from, *overruled})))
     return event.but(ticket=ticket, queue=True, interactive=False)
 
 

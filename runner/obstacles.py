@@ -49,25 +49,27 @@ def dependency(row: Row) -> Obstacle | None:
 
 
 def of_batch(row: Row) -> Obstacle | None:
-    if row["terms"] is None or row["exempt_from"] == row["batch"]:
-        return None
-    found = of_terms(row["terms"])
+    limits = reached(row["terms"]) if row["terms"] else {}
+    found = next((limits[key] for key in limits if key not in (row["exempt_from"] or "")), None)
     if found is None or found.until:
         return found
     return found._replace(next=f"loopd resume {row['id']} --queue")
 
 
-def of_terms(batch: Row) -> Obstacle | None:
-    now, opens, closes = clock.stamp(), batch["opens_at"], batch["closes_at"]
+def reached(batch: Row) -> dict[str, Obstacle]:
+    """The limits that hold a batch back now, by the names that exempt a run from them."""
+    now, opens, closes, found = clock.stamp(), batch["opens_at"], batch["closes_at"], {}
     later = f"; it goes on when {batch['schedule']} next fires" if batch["schedule"] else ""
     if opens and now < opens:
-        return Obstacle("window_closed", f"its batch starts at {clock.local(opens)}", until=opens)
+        detail = f"its batch starts at {clock.local(opens)}"
+        found["--at"] = Obstacle("window_closed", detail, until=opens)
     if closes and now >= closes:
-        return Obstacle("window_closed", f"its batch's time ended at {clock.local(closes)}{later}")
+        detail = f"its batch's time ended at {clock.local(closes)}{later}"
+        found["--until"] = Obstacle("window_closed", detail)
     if batch["budget_usd"] and (spent := batch["spent"] or 0) >= batch["budget_usd"]:
         detail = f"its batch has spent {dollars(spent)}, of {dollars(batch['budget_usd'])}{later}"
-        return Obstacle("batch_budget", detail)
-    return None
+        found["--budget-usd"] = Obstacle("batch_budget", detail)
+    return {f"{batch['id']}:{limit}": obstacle for limit, obstacle in found.items()}
 
 
 def missing_daemon(home: Home) -> str | None:

@@ -52,8 +52,8 @@ class Ticket(Record):
     priority: int = 0
     after: str | None = None
     """The run that must be done first."""
-    exempt_from: str | None = None
-    """The batch whose closed window or spent budget the user has overruled."""
+    exempt_from: tuple[str, ...] = ()
+    """The limits that the user has overruled, each as BATCH:LIMIT."""
 
 
 class RunCreated(Event):

@@ -44,7 +44,7 @@ def summary(run: Run) -> dict[str, Any]:
         "managed": run.ticket is not None,
         "priority": ticket.priority,
         "after_run": ticket.after,
-        "exempt_from": ticket.exempt_from,
+        "exempt_from": ",".join(ticket.exempt_from) or None,
         "max_jobs": run.pipeline.max_jobs,
     }
 

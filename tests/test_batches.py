@@ -168,7 +168,10 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
     project.configure(phases=["implement", "gate"], engines={"default": {"name": "acme"}})
     for name in "abc":
         night.task(name)
-    runs = night.batch("--budget-usd", "2", "--jobs", "1", code=3)
+    night.batch("--budget-usd", "2", "--jobs", "1", "--until", "07:00", "--queue")
+    night.set_clock("2030-03-05T08:00:00Z")  # overruling the time leaves the budget in force
+    told = project.loopd("resume", "--batch", "tasks", "--json", code=3).json
+    runs = {run["name"]: run for run in told}
     assert [runs[name]["status"] for name in "abc"] == ["done", "done", "queued"]
     assert (runs["c"]["reason"], runs["c"]["cost_usd"]) == ("batch_budget", None)
     night.task("a", engine="player")

@@ -151,10 +151,10 @@ def _enqueue(
     jobs = [partial(foreground.enqueue, database, id, changes, now=now) for id in ids]
     code = _told(foreground.together(jobs, at_once=1), single)
     rows = [listing.find(database.home, id) for id in ids]
-    for batch in {
-        row["batch"] for row in rows if row["batch"] and row["exempt_from"] == row["batch"]
-    }:
-        screen.warn(f"the time and the budget of batch {batch} no longer hold for what is queued.")
+    exempt = {key for row in rows for key in (row["exempt_from"] or "").split(",")}
+    for batch, _, limit in sorted(key.partition(":") for key in exempt):
+        if any(row["batch"] == batch for row in rows):
+            screen.warn(f"the {limit} of batch {batch} no longer holds for what is queued.")
     return code
 
 
