@@ -7,7 +7,7 @@ from loopd.runner import amend, obstacles, start
 from loopd.runner.amend import Changes
 from loopd.runner.context import Context
 from loopd.runner.driver import Driver
-from loopd.runner.roster import Roster
+from loopd.runner.roster import Roster, logins_needed
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError, OwnedError
@@ -16,7 +16,7 @@ from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.table import next_state
-from loopd.storage import chain, listing, requests
+from loopd.storage import chain, holds, listing, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.storage.requests import Request
@@ -47,8 +47,15 @@ def put_off(journal: Journal, event: RunDeferred | RunBlocked, watcher: Watcher)
 
 
 def resume(
-    journal: Journal, changes: Changes, watcher: Watcher, *, now: bool = False, queue: bool = False
+    journal: Journal,
+    changes: Changes,
+    watcher: Watcher,
+    *,
+    now: bool = False,
+    alone: bool = False,
+    queue: bool = False,
 ) -> Run:
+    """With `now` it does not wait for a time, and with `alone` not for its `after` run."""
     run = journal.run
     context = Context(journal.database.home, run)
     event, inputs = amend.amendment(context, changes)
@@ -59,7 +66,7 @@ def resume(
     ):
         return run
     context.repository.require_present()
-    event = _with_ticket(journal, event, now=now, queue=queue)
+    event = _with_ticket(journal, event, now=now, alone=alone, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
     if run.stopped and run.checked_out:
@@ -68,19 +75,26 @@ def resume(
         except GitError as error:
             raise InputError(str(error)) from None
     requests.withdraw(journal.database, run.id)
+    if now and queue:  # a worker tries no limit that it knows of
+        held = holds.in_force(journal.database)
+        for login in logins_needed(context):
+            if login in held and held[login].until:
+                holds.lift(journal.database, login)
     roster = Roster(journal.database, try_logins=True, try_limits=now)
     return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
 
 
-def _with_ticket(journal: Journal, event: RunResumed, *, now: bool, queue: bool) -> RunResumed:
+def _with_ticket(
+    journal: Journal, event: RunResumed, *, now: bool, alone: bool, queue: bool
+) -> RunResumed:
     """Queueing by hand overrules the limits that the run's batch has reached, and no others."""
     row, ticket = listing.find(journal.database.home, journal.run.id), journal.run.ticket
     if ticket and (parent := obstacles.dependency(row)):
-        if not (now or queue):
+        if not (alone or queue):
             raise InputError(
                 f"run {row['id']} cannot start: {parent.detail}. --now starts it anyway."
             )
-        ticket = ticket.but(after=None) if now else ticket
+        ticket = ticket.but(after=None) if alone else ticket
     if not queue:
         return event.but(ticket=ticket)
     ticket = ticket or Ticket()

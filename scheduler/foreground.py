@@ -38,15 +38,15 @@ def resume(
     now: bool = False,
 ) -> None:
     with Journal.claim(database, run_id) as journal:
-        run = control.resume(journal, changes, watcher, now=now)
+        run = control.resume(journal, changes, watcher, now=now, alone=now)
     if wait:
         _attend(database, run, watcher)
 
 
-def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool = False) -> None:
+def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool, alone: bool) -> None:
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
-        run = control.resume(journal, changes, Watcher(), now=now, queue=True)
+        run = control.resume(journal, changes, Watcher(), now=now, alone=alone, queue=True)
     if run.seq != before and (batch := listing.find(database.home, run_id)["batch"]):
         batches.reopen(database, batch)
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import plugin_example
-from night import hold
+from night import hold, limit_once
 from project import wait_until
 
 
@@ -14,9 +14,11 @@ def test_runs_go_by_priority_and_a_child_starts_on_its_parents_branch(night, pro
     night.task("a-child", after="parent", priority=9)
     night.task("b10")
     night.task("b9")
-    night.task("parent", priority=1)
-    runs = night.batch("--jobs", "1")
-    assert night.started() == ["parent", "a-child", "b9", "b10"]
+    night.task("parent", limit_once("parent", "2030-03-05T01:00:00Z"), priority=1)
+    night.batch("--jobs", "1", "--no-wait", code=3)
+    project.loopd("resume", "--batch", "tasks", "--now", "--no-wait")
+    runs = night.runs()
+    assert night.started() == ["parent", "parent", "a-child", "b9", "b10"]
     assert runs["a-child"]["base"] == runs["parent"]["head"] != runs["b9"]["base"]
     assert len({run["batch"] for run in runs.values()}) == 1
     project.loopd("verify")

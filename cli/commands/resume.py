@@ -79,7 +79,7 @@ def resume(
         with nullcontext() if queue else queueing.attend(home, batch):
             left = listing.newest(home, batch=batch, statuses=_CAN_GO_ON)
             ids = [row["id"] for row in reversed(left)]
-            code = _enqueue(database, ids, changes, now=now)
+            code = _enqueue(database, ids, changes, now=now, alone=False)
             if queue:
                 ending.leave(home, ids, as_json=as_json, single=False, code=code)
             queueing.see_through(database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait)
@@ -95,7 +95,7 @@ def resume(
 
     database = Database(home)
     if queue:
-        code = _enqueue(database, ids, changes, now=now, single=single)
+        code = _enqueue(database, ids, changes, now=now, alone=now, single=single)
         ending.leave(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
     views = {id: Live(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids}
@@ -146,9 +146,15 @@ def fork(
 
 
 def _enqueue(
-    database: Database, ids: list[str], changes: Changes, *, now: bool, single: bool = False
+    database: Database,
+    ids: list[str],
+    changes: Changes,
+    *,
+    now: bool,
+    alone: bool,
+    single: bool = False,
 ) -> int:
-    jobs = [partial(foreground.enqueue, database, id, changes, now=now) for id in ids]
+    jobs = [partial(foreground.enqueue, database, id, changes, now=now, alone=alone) for id in ids]
     code = _told(foreground.together(jobs, at_once=1), single)
     rows = [listing.find(database.home, id) for id in ids]
     exempt = {key for row in rows for key in (row["exempt_from"] or "").split(",")}
