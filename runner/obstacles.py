@@ -8,8 +8,6 @@ from loopd.storage import clock, listing
 from loopd.storage.home import Home
 from loopd.storage.listing import Row
 
-HOLDS = ("usage_limit", "login")
-
 
 class Obstacle(NamedTuple):
     reason: str | None
@@ -21,17 +19,25 @@ class Obstacle(NamedTuple):
 
 def explain(row: Row) -> Obstacle | None:
     """What is so now. The journal has only what was so when a worker last looked."""
+    if row["status"] == states.PAUSED and (found := dependency(row)):
+        return Obstacle(None, found.detail, f"loopd resume {row['id']} --queue")
     if not row["managed"] or row["status"] not in (states.QUEUED, states.WAITING):
         return None
     serve = None if row["daemon"] or row["attended"] else "loopd serve"
     if found := dependency(row) or of_batch(row):
         return found._replace(next=found.next or serve)
-    if row["reason"] in HOLDS:
+    if _is_still_held(row):
         next = "loopd doctor" if row["reason"] == "login" else serve
         return Obstacle(row["reason"], row["detail"], next, row["wake_at"])
     if serve:
         return Obstacle("no_worker", "no daemon is alive to take it", serve)
     return Obstacle(None, "it waits for a free worker")
+
+
+def _is_still_held(row: Row) -> bool:
+    if row["reason"] == "usage_limit":
+        return clock.stamp() < min(row["wake_at"] or "", row["limited_until"] or "")
+    return row["reason"] == "login" and bool(row["logged_out"])
 
 
 def dependency(row: Row) -> Obstacle | None:

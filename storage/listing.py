@@ -18,7 +18,9 @@ _NEWEST_FIRST = "ORDER BY created_at DESC"
 _RUNS = """SELECT *,
     (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
     (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
-    (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy
+    (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy,
+    (SELECT max(until) FROM holds) AS limited_until,
+    EXISTS (SELECT 1 FROM holds WHERE until IS NULL) AS logged_out
     FROM runs"""
 _BATCHES = """SELECT *,
     (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id

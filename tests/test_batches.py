@@ -15,7 +15,10 @@ def test_runs_go_by_priority_and_a_child_starts_on_its_parents_branch(night, pro
     night.task("b10")
     night.task("b9")
     night.task("parent", limit_once("parent", "2030-03-05T01:00:00Z"), priority=1)
-    night.batch("--jobs", "1", "--no-wait", code=3)
+    assert night.batch("--jobs", "1", "--no-wait", code=3)["b9"]["reason"] == "usage_limit"
+    night.set_clock("2030-03-05T01:00:01Z")
+    assert project.status("b9")["reason"] == "no_worker"
+    night.set_clock("2030-03-04T23:00:00Z")
     project.loopd("resume", "--batch", "tasks", "--now", "--no-wait")
     runs = night.runs()
     assert night.started() == ["parent", "parent", "a-child", "b9", "b10"]
@@ -45,6 +48,8 @@ def test_a_blocked_run_stops_only_its_children_which_say_why(night, project):
 def test_the_child_of_a_cancelled_run_can_be_started_alone(night, project):
     project.loopd("run", "-t", "One", "-n", "parent", "--queue")
     project.loopd("run", "-t", "Two", "-n", "child", "--queue", "--after", "parent")
+    project.loopd("pause", "child")
+    project.loopd(*project.status("child")["next"].split()[1:])
     project.loopd("cancel", "parent")
     project.loopd(*project.status("child")["next"].split()[1:])
     night.serve()
