@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from datetime import timedelta
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from loopd.runner import control, obstacles, roster
@@ -106,9 +107,10 @@ class Dispatcher:
         needs = self._needs_of(row) if held or not row["managed"] else _Needs(0, [], False)
         if needs.interactive and not row["managed"]:
             return "stuck"
-        barring = [held[login] for login in needs.logins if login in held]
+        barring = [held[login] for login in takewhile(held.__contains__, needs.logins)]
         barred = 0 < len(barring) == len(needs.logins) and row["status"] != states.INTERRUPTED
-        on_trial = [hold for hold in barring if barred and self._is_due_for_a_try(hold)]
+        # Also if a fallback is free, or that would be paid for ever after one lost login.
+        on_trial = [hold for hold in barring if self._is_due_for_a_try(hold)]
         if barred and not on_trial:
             return self._hold_back(row, roster.deferral(barring))
         if row["step_alive"] or self._has_room(row, load):

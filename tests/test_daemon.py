@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import plugin_example
 import rigs
 from loopd.scheduler import service
 from night import hold, limit_once
@@ -42,6 +43,17 @@ def test_it_wakes_a_run_that_was_left_waiting_but_not_one_that_is_waited_for(nig
     assert night.states() == {"left": "done", "attended": "waiting"}
     attended.send_signal(signal.SIGCONT)
     assert attended.wait() == 0
+
+
+def test_a_lost_login_is_tried_again_although_a_fallback_is_free(night, project):
+    plugin_example.install(project)
+    adapter = project.root / "site/loopd_acme.py"
+    adapter.write_text(adapter.read_text().replace('"fatal"', '"login"'))
+    project.configure(engines={"default": {"name": "acme", "fallback": ["player"]}})
+    night.task("a", "mkdir $CONTROL/refused && exit 1")
+    assert night.batch()["a"]["cost_usd"] is None
+    assert night.batch()["a"]["cost_usd"] == 1
+    assert not project.sql("SELECT * FROM holds")
 
 
 def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
