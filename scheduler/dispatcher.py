@@ -94,7 +94,7 @@ class Dispatcher:
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
         cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]
         if not cut_off and (obstacle := obstacles.dependency(row) or obstacles.of_batch(row)):
-            return "later" if obstacle.until else "stuck"
+            return "later" if obstacle.until or self._awaits_a_command(row) else "stuck"
         if self._setbacks.is_pausing(row["id"]):
             return "busy"
         try:
@@ -102,6 +102,13 @@ class Dispatcher:
         except Exception as error:  # no run may take the others down
             self._setbacks.add(row["id"], error)
             return "busy"
+
+    def _awaits_a_command(self, row: Row) -> bool:
+        """Outside a batch, the `after` run may be one that a foreground command sees through."""
+        if row["batch"]:
+            return False
+        parent = listing.find(self.database.home, row["after_run"])
+        return parent["status"] in (states.RUNNING, states.DONE) or bool(parent["attended"])
 
     def _take(self, row: Row, held: dict[str, Hold], load: Counter[str | None]) -> Outlook:
         needs = self._needs_of(row) if held or not row["managed"] else _Needs(0, [], False)

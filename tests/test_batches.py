@@ -2,6 +2,7 @@
 
 import codecs
 import signal
+import subprocess
 
 import pytest
 
@@ -256,12 +257,17 @@ def test_a_queued_run_starts_from_the_default_branch_as_it_is_then(night, projec
 def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, project):
     process = project.spawn("run", "-t", f"Do it\n$ {hold('job')}", "-n", "job", "-y")
     night.wait_until_in("job")
+    project.loopd("run", "-t", "Go on", "-n", "child", "--queue", "--after", "job")
+    daemon = night.daemon("--until-idle")
+    with pytest.raises(subprocess.TimeoutExpired):  # the child needs no person yet
+        daemon.wait(0.5)
     process.kill()
     process.wait()
-    assert "→" not in night.serve()
+    assert daemon.wait() == 0
+    assert "→" not in daemon.log.read_text()
     assert project.resume("--queue")["status"] == "queued"
     daemon = night.daemon("--until-idle")
     wait_until(lambda: night.states()["job"] == "implement")
     night.release("job")
     assert daemon.wait() == 0
-    assert (night.states(), night.started()) == ({"job": "done"}, ["job"])
+    assert (night.states(), night.started()) == ({"job": "done", "child": "done"}, ["job", "child"])
