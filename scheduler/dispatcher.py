@@ -89,7 +89,7 @@ class Dispatcher:
         # One that has ended since it was read may have freed a child.
         if row["id"] in self.workers or self._has_owner(row) or row["state"] in states.ENDED:
             return "busy"
-        if _needs_a_person(row) or self._setbacks.is_hopeless(row["id"]):
+        if _needs_a_person(row) or self._setbacks.is_hopeless(row["id"], row["seq"]):
             return "stuck"
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
         cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]

@@ -2,7 +2,6 @@
 
 import errno
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 from loopd.runner import control
@@ -10,6 +9,7 @@ from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import DatabaseAway, LoopdError, OwnedError
 from loopd.statemachine.events import RunBlocked, Stop
 from loopd.statemachine.table import Refused
+from loopd.storage import listing
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
 
@@ -21,7 +21,7 @@ LONGEST_PAUSE_SECONDS = 60
 class _Setback:
     tries: int = 0
     until: float = 0
-    hopeless: bool = False
+    hopeless_at: int | None = None
 
 
 class Setbacks:
@@ -32,9 +32,10 @@ class Setbacks:
     def is_pausing(self, run_id: str) -> bool:
         return run_id in self._of and time.monotonic() < self._of[run_id].until
 
-    def is_hopeless(self, run_id: str) -> bool:
-        """Not even the block could be journaled, as when the journal is damaged."""
-        return run_id in self._of and self._of[run_id].hopeless
+    def is_hopeless(self, run_id: str, seq: int) -> bool:
+        """Not even the block could be journaled. A later entry shows that this was mended."""
+        setback = self._of.get(run_id)
+        return setback is not None and setback.hopeless_at == seq
 
     def forget(self, run_id: str) -> None:
         self._of.pop(run_id, None)
@@ -49,11 +50,15 @@ class Setbacks:
         setback.tries = min(setback.tries + 1, 20)
         if setback.tries < MOST_TRIES or may_pass(error):
             return
-        setback.hopeless = True
-        with suppress(LoopdError, Refused), Journal.claim(self._database, run_id) as journal:
-            stop = Stop(reason="fault", detail=f"loopd could not drive it: {said}")
-            control.put_off(journal, RunBlocked(stop=stop), self._observer)
+        stop = Stop(reason="fault", detail=f"loopd could not drive it: {said}")
+        try:
+            with Journal.claim(self._database, run_id) as journal:
+                control.put_off(journal, RunBlocked(stop=stop), self._observer)
             self.forget(run_id)
+        except (DatabaseAway, OwnedError):
+            pass
+        except (LoopdError, Refused):
+            setback.hopeless_at = listing.find(self._database.home, run_id)["seq"]
 
 
 def may_pass(error: Exception) -> bool:

@@ -115,7 +115,9 @@ def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_othe
     shutil.rmtree(project.root / "gone")
     shutil.rmtree(project.home / "runs" / runs["sealed"]["id"])
     project.sql("UPDATE runs SET round = 7 WHERE name = 'damaged'")
-    assert "is damaged" in night.serve()
+    daemon = night.daemon()
+    wait_until(lambda: "has ended" in daemon.log.read_text())
+    assert "is damaged" in daemon.log.read_text()
     runs = night.runs()
     assert runs["fine"]["status"] == "done"
     assert (runs["gone"]["reason"], runs["sealed"]["reason"]) == ("git_failed", "fault")
@@ -123,6 +125,12 @@ def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_othe
     assert "missing or damaged" in runs["sealed"]["detail"]
     report = project.loopd("report", "--json").json
     assert {run["name"] for run in report["needs_you"]} == {"gone", "sealed", "damaged"}
+
+    project.sql("UPDATE runs SET round = 0 WHERE name = 'damaged'")
+    project.loopd("resume", "damaged", "--queue")
+    night.wait_for(damaged="done")
+    daemon.terminate()
+    daemon.wait()
 
 
 def test_sleep_is_held_off_only_while_there_is_work(night, project):
