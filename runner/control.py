@@ -153,10 +153,10 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
     row = listing.find(database.home, run_id)
     state = row["state"]
     if kind != "cancel" and state == states.BLOCKED and row["reason"] == "login" and row["managed"]:
-        requests.leave(database, run_id, request)  # for the worker that would resume it
+        requests.leave(database, [run_id], request)  # for the worker that would resume it
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
-    requests.leave(database, run_id, request)
+    requests.leave(database, [run_id], request)
     if request.urgent and row["step_alive"]:
         # At once, even if the owner is suspended or the journal is damaged.
         folders = database.home.run(run_id).glob("steps/*")

@@ -13,10 +13,10 @@ from loopd.runner.driver import Driver
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import LoopdError
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import RUNNING, WAITING
+from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, RUNNING, WAITING
 from loopd.storage import batches, clock, holds, listing, locks, requests
 from loopd.storage.database import Database
-from loopd.storage.journal import Journal
+from loopd.storage.journal import Journal, user
 
 POLL_SECONDS = 0.25
 
@@ -52,10 +52,13 @@ def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool, alo
 
 
 def stop_batch(database: Database, batch: str, kind: requests.Kind) -> list[LoopdError]:
-    """Those at work come last, or the workers that they free would take the others."""
+    """All are asked first, or workers would start one end of a long queue while the other stops."""
+    rows = listing.newest(database.home, batch=batch)
+    moving = [row["id"] for row in rows if row["status"] not in (*ENDED, PAUSED, BLOCKED)]
+    requests.leave(database, moving, requests.Request(kind, user()))
     stops = [
         (row["status"] == RUNNING, partial(control.stop, database, row["id"], kind, Watcher()))
-        for row in listing.newest(database.home, batch=batch)
+        for row in rows
     ]
     at_work, idle = ([stop for busy, stop in stops if busy == side] for side in (True, False))
     return together(idle, at_once=1) + together(at_work)

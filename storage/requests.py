@@ -1,5 +1,6 @@
 """Requests to stop a run, which anyone may leave for its owner."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from sqlalchemy import delete, insert, select
@@ -21,9 +22,10 @@ class Request(NamedTuple):
         return self.kind != "pause"
 
 
-def leave(database: Database, run_id: str, request: Request) -> None:
+def leave(database: Database, run_ids: Iterable[str], request: Request) -> None:
     with database.writing() as connection:
-        connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
+        for run_id in run_ids:
+            connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
 
 
 def strongest(database: Database, run_id: str) -> Request | None:

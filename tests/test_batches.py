@@ -3,10 +3,15 @@
 import codecs
 import signal
 import subprocess
+from contextlib import closing
 
 import pytest
 
 import plugin_example
+from loopd.runner import control
+from loopd.scheduler import foreground
+from loopd.storage.database import Database
+from loopd.storage.home import Home
 from night import hold, limit_once
 from project import wait_until
 
@@ -207,6 +212,17 @@ def test_a_whole_batch_is_stopped_and_what_is_paused_goes_on(night, project, how
         assert (
             len(project.loopd("status", "--batch", "tasks", "--status", "done", "--json").json) == 3
         )
+
+
+def test_no_run_starts_while_its_batch_is_being_stopped(night, project, monkeypatch):
+    night.task("a")
+    batch = night.batch("--queue")["a"]["batch"]
+    monkeypatch.setenv("LOOPD_HOME", str(project.home))
+    monkeypatch.setattr(control, "stop", lambda *_: None)  # it has not got to this run yet
+    with closing(Database(Home())) as database:
+        foreground.stop_batch(database, batch, "cancel")
+    night.serve()
+    assert (night.states(), night.started()) == ({"a": "cancelled"}, [])
 
 
 def test_a_daemon_leaves_a_foreground_batch_alone_until_that_dies(night, project):
