@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from loopd.runner import control, obstacles, roster
 from loopd.runner.context import Context
 from loopd.runner.watcher import Watcher
-from loopd.scheduler.setbacks import Setbacks
+from loopd.scheduler.setbacks import Setbacks, may_pass
 from loopd.scheduler.worker import Leaving, Worker
 from loopd.statemachine import states
 from loopd.statemachine.events import RunDeferred
@@ -101,6 +101,8 @@ class Dispatcher:
             return self._take(row, held, load)
         except Exception as error:  # no run may take the others down
             self._setbacks.add(row["id"], error)
+            if may_pass(error):  # the others would meet it too, each after a long wait
+                raise
             return "busy"
 
     def _awaits_a_command(self, row: Row) -> bool:

@@ -6,11 +6,21 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
 
 import plugin_example
 import rigs
+from loopd.runner.watcher import Watcher
 from loopd.scheduler import service
+from loopd.scheduler.dispatcher import Dispatcher
+from loopd.statemachine.errors import DatabaseAway
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.journal import Journal
 from night import hold, limit_once
 from project import wait_until
 
@@ -104,6 +114,17 @@ def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, pro
     project.sql("UPDATE alembic_version SET version_num = '9999'")
     assert daemon.wait() == 1
     assert "newer loopd" in daemon.log.read_text()
+
+
+def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, monkeypatch):
+    night.task("a")
+    night.task("b")
+    night.batch("--queue")
+    monkeypatch.setenv("LOOPD_HOME", str(project.home))
+    monkeypatch.setattr(Journal, "claim", claim := Mock(side_effect=DatabaseAway("locked")))
+    with closing(Database(Home())) as database, pytest.raises(DatabaseAway):
+        Dispatcher(database, Watcher(), jobs=4).tick()
+    assert claim.call_count == 1
 
 
 def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_other(night, project):
