@@ -18,7 +18,7 @@ from loopd.storage.journal import user
 from loopd.storage.requests import Request
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
-DUTY = 0.005
+DUTY, WATCHED_DUTY = 0.005, 0.05
 QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 5
 LEAVING_SECONDS = 8
 # A daemon waits for its database for good. A command that someone waits for does not.
@@ -57,17 +57,18 @@ class Daemon:
     def _loop(
         self, go_on: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
     ) -> None:
+        began = time.thread_time()
         with Awake(self._observer) as awake:
             while not self.leaving:
                 self._dispatcher.stirred.clear()
-                began = time.thread_time()
                 outlooks = self._tick(patient=go_on is None)
                 if go_on is not None and not outlooks & go_on:
                     self._deliver_the_rest()
                     return
                 awake.keep(bool(outlooks & {"busy", "later"}))
-                pause = (time.thread_time() - began) / DUTY if not self._batch else 0
+                pause = (time.thread_time() - began) / (WATCHED_DUTY if self._batch else DUTY)
                 self._rest(min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS))
+                began = time.thread_time()
                 if each_tick and self._away_since is None:
                     each_tick()
 
