@@ -10,8 +10,8 @@ from loopd.runner.driver import Driver
 from loopd.runner.roster import Roster, logins_needed
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
-from loopd.statemachine.errors import InputError, OwnedError
-from loopd.statemachine.events import Origin, RunBlocked, RunDeferred, RunResumed, Ticket
+from loopd.statemachine.errors import InputError, LoopdError, OwnedError
+from loopd.statemachine.events import Event, Origin, RunCancelled, RunResumed, Ticket
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
@@ -40,10 +40,10 @@ def work_on(journal: Journal, watcher: Watcher, *, try_logins: bool) -> Run:
     return Driver(journal, watcher, roster).drive(resumed, SCHEDULER)
 
 
-def put_off(journal: Journal, event: RunDeferred | RunBlocked, watcher: Watcher) -> None:
+def put_off(journal: Journal, event: Event, watcher: Watcher, actor: str = SCHEDULER) -> None:
     """Say why a run does not go on, without touching its files, which may be what is wrong."""
     dest = next_state(journal.run, event)
-    watcher.entry(journal.append(event, dest, SCHEDULER, Secrets(os.environ)), journal.run)
+    watcher.entry(journal.append(event, dest, actor, Secrets(os.environ)), journal.run)
 
 
 def resume(
@@ -172,7 +172,13 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
     with journal:
         # With no owner, nobody would be there to pause the run after its step.
         watcher.request = request if request.urgent else request._replace(kind="pause_now")
-        Driver(journal, watcher).drive()
+        try:
+            Driver(journal, watcher).drive()
+        except LoopdError:
+            if kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
+                raise
+            # What keeps it from being driven must not keep it from being ended.
+            put_off(journal, RunCancelled(), watcher, request.actor)
 
 
 def _touched(context: Context) -> bool:

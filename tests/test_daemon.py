@@ -147,6 +147,7 @@ def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_othe
     report = project.loopd("report", "--json").json
     assert {run["name"] for run in report["needs_you"]} == {"gone", "sealed", "damaged"}
 
+    assert project.loopd("cancel", "sealed", "--json").json["status"] == "cancelled"
     project.sql("UPDATE runs SET round = 0 WHERE name = 'damaged'")
     project.loopd("resume", "damaged", "--queue")
     night.wait_for(damaged="done")
