@@ -141,10 +141,18 @@ def fork(
         pipeline=amended.pipeline,
         interactive=amended.interactive,
         inherited=amended.progress,
-        ticket=None,
+        ticket=_ticket_of_fork(database, parent),
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
     )
     return start.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
+
+
+def _ticket_of_fork(database: Database, parent: Run) -> Ticket | None:
+    """A fork from before a queued run's start must still get its base, as that run would have."""
+    after = parent.ticket.after if parent.ticket and parent.floating else None
+    if after and listing.find(database.home, after)["state"] != states.DONE:
+        raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
+    return Ticket(after=after) if parent.floating else None
 
 
 def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher) -> None:

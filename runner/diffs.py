@@ -43,6 +43,7 @@ class ChangedFile:
     line: int
     """Where it starts in the diff."""
     deleted: bool = False
+    in_hunks: bool = False
     added: int = 0
     removed: int = 0
     tests_added: set[str] = field(default_factory=set)
@@ -52,7 +53,8 @@ class ChangedFile:
     def take(self, line: str) -> None:
         if line.startswith("deleted file mode"):
             self.deleted = True
-        if line[:1] not in "+-" or line.startswith(("+++ ", "--- ")):
+        self.in_hunks |= line.startswith("@@")
+        if line[:1] not in "+-" or not self.in_hunks:
             return
         adding, code = line[0] == "+", line[1:]
         self.added += adding

@@ -192,7 +192,7 @@ def _front_matter(text: str, file: Path, listed: Listed) -> dict[str, Any]:
     if not front and (unread := _UNREAD.match(text)):
         raise InputError(
             f"{file}: `{unread[1]}` is in front matter that loopd cannot read. Put it between two "
-            "lines of ---, as `key: value`, with no indent and no empty line at the top."
+            "lines of ---, as `key: value`, with no indent."
         )
     values, ignored = {}, []
     for written, entry in _entries(front):

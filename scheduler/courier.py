@@ -25,8 +25,8 @@ def has_work(database: Database) -> bool:
 def deliver(database: Database, warn: Callable[[str], None]) -> None:
     """It raises nothing. What cannot be sent or noted now stays owed."""
     with suppress(LoopdError, OSError):
-        if has_work(database):
-            with locks.wait_for(database.home.lock("notices")):
+        if has_work(database) and (lock := locks.acquire(database.home.lock("notices"), 5)):
+            with lock:
                 for notice in notices.due(database):
                     if error := _attempt(database, notice):
                         warn(f"a notification was not delivered: {error}")

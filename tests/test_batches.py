@@ -49,6 +49,8 @@ def test_a_blocked_run_stops_only_its_children_which_say_why(night, project):
     assert project.status("bad")["reason"] == "no_worker"
     night.serve()
     assert set(night.states().values()) == {"done"}
+    fork = project.loopd("fork", "child", "--at", "1", "--json").json
+    assert fork["base"] == project.status("bad")["head"]
 
 
 def test_the_child_of_a_cancelled_run_can_be_started_alone(night, project):
