@@ -5,7 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ _SETTINGS = (
     "core.sparseCheckout=false "
     "submodule.recurse=false core.quotePath=false log.showSignature=false"
 ).split()
+_QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
 _PATIENCE_SECONDS = 2
 _LONGEST_COMPLAINT = 64 * 1024
@@ -101,8 +102,10 @@ class Git:
             time.sleep(pause)
         return result
 
-    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
-        """With files, not pipes, and in its own session, git finishes even if loopd dies."""
+    def run_program(
+        self, name: str, command: Sequence[str], stdin: str = "", into: IO[bytes] | None = None
+    ) -> Result:
+        """With files, not pipes, and in its own session, it finishes even if loopd dies."""
         with (
             tempfile.TemporaryFile() if stdin else Path(os.devnull).open("r+b") as source,
             tempfile.TemporaryFile() as out,
@@ -110,39 +113,41 @@ class Git:
         ):
             source.write(os.fsencode(stdin))
             source.seek(0)
-            process = self._start(args, source, into or out, err)
-            self._wait(process, args[0])
+            process = subprocess.Popen(
+                command,
+                # Git has -C, and says so itself if the folder is gone.
+                cwd=None if command[0] == "git" else self.cwd,
+                env={**clean_environment(), **_QUIET, **self.env},
+                stdin=source,
+                stdout=into or out,
+                stderr=err,
+                start_new_session=True,
+            )
+            self._wait(process, name)
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - _LONGEST_COMPLAINT))
             complaint = err.read().decode(errors="replace").strip()
             return Result(process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint)
 
-    def _wait(self, process: subprocess.Popen[bytes], command: str) -> None:
+    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        command = ["git", "-C", str(self.cwd), *settings, *args]
+        try:
+            return self.run_program(f"git {args[0]}", command, stdin, into)
+        except FileNotFoundError as error:
+            if error.filename != "git":
+                raise
+            raise InputError("git is not on PATH. Install git 2.31 or later.") from None
+
+    def _wait(self, process: subprocess.Popen[bytes], name: str) -> None:
         deadline = time.monotonic() + self.timeout
         while not exits_within(process, min(self.timeout, _PATIENCE_SECONDS)):
             if time.monotonic() >= deadline:
                 _end(process)
-                raise GitTimeout(f"`git {command}` did not finish in {self.timeout:g} seconds")
+                raise GitTimeout(f"`{name}` did not finish in {self.timeout:g} seconds")
             if self.give_up():
                 _end(process)
-                raise GitStopped(f"`git {command}` was stopped")
-
-    def _start(
-        self, args: tuple[str, ...], stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]
-    ) -> subprocess.Popen[bytes]:
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-        quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-        try:
-            return subprocess.Popen(
-                ["git", "-C", self.cwd, *settings, *args],
-                env={**clean_environment(), **quiet, **self.env},
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                start_new_session=True,
-            )
-        except FileNotFoundError:
-            raise InputError("git is not on PATH. Install git 2.31 or later.") from None
+                raise GitStopped(f"`{name}` was stopped")
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
