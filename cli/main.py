@@ -30,6 +30,7 @@ COMMANDS = {
     "diff": ("change", "Show a run's change."),
     "path": ("change", "Print the path of a run's worktree."),
     "verify": ("verify", "Check that the stored history is whole and unchanged."),
+    "clean": ("clean", "Free the disk of finished runs."),
     "doctor": ("doctor", "Check the set-up, and say how to fix it."),
     "compat": ("doctor", "Find out which roles a model can fill."),
 }

@@ -30,6 +30,8 @@ def narrate(event: Event) -> str:
             return event.stop.detail
         case events.ChangesAdopted():
             return f"took in the user's changes, now at {event.work.head[:10]}"
+        case events.BranchMoved():
+            return _moved(event)
         case events.PlanAccepted():
             return f"{_shape(event.plan)}, {'as edited by hand' if event.edited else 'accepted'}"
         case events.ScopeCompleted():
@@ -38,6 +40,15 @@ def narrate(event: Event) -> str:
         case events.RunResumed():
             return _resumed(event)
     return ""
+
+
+def _moved(event: events.BranchMoved) -> str:
+    parts = (
+        f"replayed on {event.footing.base_branch} at {event.footing.base[:10]}, as {event.branch}",
+        event.conflict and f"conflicts in {listing(event.conflict.paths)}",
+        event.warning,
+    )
+    return "; ".join(part for part in parts if isinstance(part, str))
 
 
 def _started(event: events.StepStarted) -> str:
@@ -91,6 +102,8 @@ def _result(result: results.Result, event: events.StepEnded) -> str:
             return _gate(result, event.seconds) + _undone(result.rewritten)
         case results.Reviewed():
             return _verdict(result.verdict)
+        case results.Delivered() if result.pushed:
+            return f"pushed {result.pushed[:10]}" + f"; {result.pr_url}" * bool(result.pr_url)
         case results.Delivered() if result.tree:
             kept = f"; the earlier text is in {result.backup}" if result.backup else ""
             return f"wrote {PurePath(result.description).name}{kept}"
@@ -128,6 +141,8 @@ def _resumed(event: events.RunResumed) -> str:
     given = {
         "from": event.from_phase,
         "allow": ", ".join(event.allow),
+        "waive": ", ".join(event.waive),
+        "onto": event.onto,
         **event.changed,
         "message": event.message,
     }

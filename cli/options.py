@@ -3,15 +3,19 @@
 import math
 import sys
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import click
 
 from loopd.cli import screen
+from loopd.runner.config import parse_duration
 from loopd.statemachine.errors import InputError
+from loopd.storage import clock
 
 Function = Callable[..., Any]
+_A_CENTURY = 100 * 365 * 86400
 
 
 def combined(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
@@ -69,6 +73,14 @@ manner = combined(
     click.option("-q", "--quiet", is_flag=True, help="Print only the transitions."),
     screen.json_option,
 )
+
+
+def ago(text: str, flag: str) -> str:
+    """The stored form of the time that lies so far back."""
+    try:
+        return clock.stamp(clock.now() - timedelta(seconds=min(parse_duration(text), _A_CENTURY)))
+    except ValueError:
+        raise InputError(f"{flag} takes a time such as 90m, 12h or 7d, not {text!r}.") from None
 
 
 def has_terminal() -> bool:

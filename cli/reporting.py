@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import NamedTuple
 
+from markupsafe import Markup, escape
+
 from loopd.cli import screen, summary
 from loopd.runner.views import View, open_findings
 from loopd.scheduler.report import Report
@@ -77,6 +79,7 @@ def as_html(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_printable
     )
+    environment.filters["prose"] = _prose
     page = environment.from_string(source).render(
         title=_title(report),
         report=report,
@@ -118,19 +121,26 @@ def _facts(run: View) -> list[Fact]:
         run["round"] and count(run["round"], "round"),
         summary.spent(run["tokens"], run["cost_usd"]),
     )
+    action = run["next"] or (summary.advice(run) if done else None)
+    action = f"loopd verify {run['id']}" if run["damage"] else action
     facts = [
         Fact("damaged", _few(run["damage"])),
         Fact("why", shorten(run["detail"] or "", 1500)),
+        Fact("output", run["output"]),
         Fact("until", run["wake_at"] and clock.local(run["wake_at"])),
         Fact("findings", _few(findings) if run["reason"] != "stuck" else ""),
-        Fact("next", f"loopd verify {run['id']}" if run["damage"] else run["next"], is_code=True),
+        Fact("next", action or "", is_code=True),
         Fact("unchecked", " and ".join(f"no {check}" for check in run["unchecked"])),
         Fact("branch", run["branch"] if started else "", is_code=True),
+        Fact("on top of", run["base_branch"] if run["after"] and started else "", is_code=True),
+        Fact("stands", summary.standing(run) or ""),
+        Fact("pr", run["pr_url"]),
         Fact("result", (run["plan"] or run["review"]) if done and not run["branch"] else "", True),
         Fact("repo", run["repo"], is_code=True),
         Fact("progress", "" if done else summary.scope(run) or ""),
         Fact("change", size),
         Fact("review", run["summary"] if done else ""),
+        Fact("overruled", _few(run["overruled"])),
         Fact("weakened", _few(run["weakened"])),
         Fact("overlaps", _few(overlaps)),
         Fact("rode out", "\n".join(run["incidents"])),
@@ -174,4 +184,9 @@ def _code(text: str) -> str:
 
 
 def _printable(value: object) -> object:
-    return screen.safe(value) if isinstance(value, str) else value
+    return screen.safe(value) if type(value) is str else value
+
+
+def _prose(text: str) -> Markup:
+    """What stands in backticks is set as code. All of it is escaped first."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(screen.safe(text)))))

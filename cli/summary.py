@@ -9,7 +9,7 @@ from datetime import datetime
 from loopd.cli import screen
 from loopd.runner.views import View, open_findings
 from loopd.statemachine import states
-from loopd.statemachine.wording import dollars, duration, one_line
+from loopd.statemachine.wording import count, dollars, duration, listing, one_line
 from loopd.storage import clock
 
 MOST_FINDINGS = 10
@@ -28,6 +28,9 @@ def one(run: View) -> str:
         ("repo", run["repo"]),
         ("batch", run["batch"]),
         ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),
+        ("edited", "by hand; a resume takes that in" * (run["edited"] and status != states.DONE)),
+        ("stands", standing(run)),
+        ("pr", run["pr_url"]),
         ("progress", ": ".join(filter(None, (scope(run), run["scope_title"])))),
         ("round", str(run["round"] or "")),
         ("findings", _findings(run)),
@@ -37,7 +40,7 @@ def one(run: View) -> str:
         ("plan", run["plan"]),
         ("review", run["review"]),
         ("look", f"loopd {looks_at} {run['id']}"),
-        ("next", _afterwards(run) if status == states.DONE else run["next"]),
+        ("next", run["next"] or (_afterwards(run) if status == states.DONE else None)),
     ]
     return f"{heading}\n{screen.fields(details)}"
 
@@ -78,6 +81,28 @@ def scope(run: View) -> str | None:
     return f"{place} is done" + ("" if run["status"] == states.DONE else "; now the whole plan")
 
 
+def standing(run: View) -> str | None:
+    if not (found := run["standing"]):
+        return None
+    if found["merged"]:
+        return f"merged into {found['trunk']}"
+    if not found["behind"]:
+        return f"up to date with {found['trunk']}"
+    conflicts = f", and in conflict with it in {listing(found['conflicts'] or [])}"
+    return f"{count(found['behind'], 'commit')} behind {found['trunk']}" + conflicts * bool(
+        found["conflicts"]
+    )
+
+
+def advice(run: View) -> str | None:
+    """What a done run's standing calls for."""
+    found = run["standing"] or {}
+    if found.get("merged"):
+        return None if run["cleaned"] else "loopd clean --merged"
+    onto = ["loopd", "resume", run["id"], "--onto", found.get("trunk", "")]
+    return shlex.join(onto) if found.get("conflicts") else None
+
+
 def spent(tokens: int | None, cost: float | None) -> str:
     parts = [tokens is not None and f"{tokens:,} tokens", cost is not None and dollars(cost)]
     return ", ".join(part for part in parts if part)
@@ -94,6 +119,8 @@ def _findings(run: View) -> str:
 
 
 def _afterwards(run: View) -> str | None:
+    if run["standing"] and (run["standing"]["merged"] or run["standing"]["conflicts"]):
+        return advice(run)
     if run["branch"]:
         return shlex.join(["git", "-C", run["repo"], "switch", run["branch"]])
     return run["plan"] and shlex.join(["loopd", "run", "--repo", run["repo"], "-f", run["plan"]])

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from loopd.runner import guesses, settings, start
+from loopd.runner import guesses, moving, publishing, settings, start
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
 from loopd.runner.pipelines import wants_a_planner
 from loopd.runner.settings import Flags
+from loopd.statemachine import findings
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import RunResumed
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import PLAN, PLAN_REVIEW, PREPARE
-from loopd.statemachine.wording import nearest
+from loopd.statemachine.wording import listing, nearest
+from loopd.storage.journal import user
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,12 @@ class Changes:
     config: Path | None = None
     flags: Flags = field(default_factory=Flags)
     interactive: bool | None = None
+    waive: tuple[str, ...] = ()
+    onto: str | None = None
 
-    def __bool__(self) -> bool:
-        return bool(
-            self.message or self.from_phase or self.allow or self.config or self.flags.given()
-        )
+    @property
+    def reopens(self) -> bool:
+        return bool(self.message or self.from_phase or self.config or self.onto)
 
 
 def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | None]:
@@ -39,8 +42,13 @@ def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | 
         message=changes.message and storable(changes.message),
         from_phase=changes.from_phase,
         allow=tuple(storable(path).removeprefix("./") for path in changes.allow),
+        waive=_waived(context.run, changes.waive),
+        by=user() if changes.allow or changes.waive else "",
+        onto=changes.onto,
         interactive=changes.interactive,
     )
+    if changes.onto is not None:
+        moving.check(context, changes.onto, more_to_do=bool(changes.message))
     inputs = None
     if changes.config or changes.flags.given():
         inputs, event = _reconfigured(context, changes, event)
@@ -53,6 +61,16 @@ def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | 
             context.run.but(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
         )
     return event, inputs
+
+
+def _waived(run: Run, given: tuple[str, ...]) -> tuple[str, ...]:
+    known = findings.waivable(run.progress) if run.pipeline.product != "review" else {}
+    words = (word for item in given for word in item.upper().replace(",", " ").split() or [item])
+    ids = tuple(dict.fromkeys(f"F{word}" if word.isdigit() else word for word in words))
+    for id in (id for id in ids if id not in known):
+        others = f"Those that can are {listing(list(known), 20)}." if known else "None is open."
+        raise InputError(f"{id!r} is no finding of run {run.id} that can be waived. {others}")
+    return ids
 
 
 def _check_start(run: Run, phase: str) -> None:
@@ -100,8 +118,11 @@ def _reconfigured(
     )
     gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}
     new = inputs.config
+    if product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
+        publishing.check(context.repository, new)
     return inputs, event.but(
         changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),
+        config_file=settings.fingerprint(root, changes.config) if changes.config else None,
         pipeline=pipeline,
         new_gate=any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
         new_setup=(new.setup, new.copy_) != (old.setup, old.copy_),

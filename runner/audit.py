@@ -14,6 +14,7 @@ from loopd.workspace import files
 from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
 
+_WITH_COMMITS = (events.StepEnded, events.ChangesAdopted, events.BranchMoved)
 _TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
 
 
@@ -30,7 +31,7 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
     """The first bad entry comes first."""
     absent: list[str] = field(default_factory=list)
-    """What could not be checked because it is not on this machine. That is no damage."""
+    """What could not be checked because it was cleaned, or is not on this machine."""
 
 
 def all_ids(database: Database) -> list[str]:
@@ -55,9 +56,10 @@ def verify(database: Database, run_id: str) -> Report:
             database.home.run(run_id),
             Repository(Path(created.repo), created.git_dir).git,
         )
+        cleaned = max((e.seq for e in entries if isinstance(e.event, events.RunCleaned)), default=0)
         if records.is_dir():
-            report.problems += _artifacts(records, entries)
-        elif any(entry.event.artifacts for entry in entries):
+            report.problems += _artifacts(records, entries, cleaned)
+        if (cleaned or not records.is_dir()) and any(entry.event.artifacts for entry in entries):
             report.absent.append(str(records))
         if git.cwd.is_dir():
             report.problems += _commits(git, entries)
@@ -68,11 +70,12 @@ def verify(database: Database, run_id: str) -> Report:
     return report
 
 
-def _artifacts(records: Path, entries: list[Entry]) -> Iterator[Problem]:
+def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Problem]:
     for entry in entries:
         for name, digest in entry.event.artifacts.items():
             if not (path := records / name).is_file():
-                yield Problem(entry.seq, f"the file {path} is missing")
+                if entry.seq > cleaned:
+                    yield Problem(entry.seq, f"the file {path} is missing")
             elif files.sha256(path) != digest:
                 yield Problem(entry.seq, f"the file {path} was changed")
 
@@ -81,7 +84,7 @@ def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
     named: dict[str, int] = {}
     for entry in entries:
         event = entry.event
-        work = event.work if isinstance(event, events.StepEnded | events.ChangesAdopted) else None
+        work = event.work if isinstance(event, _WITH_COMMITS) else None
         # A review that starts before the first commit has the empty tree as its base.
         first = event if isinstance(event, events.RunCreated) else None
         base = first.base if first and not first.ticket and first.base != first.base_tree else None

@@ -184,13 +184,15 @@ class Config(Table):
     base_branch: str | None = None
     """Where runs start. The default is `HEAD`, and for a queued run the default branch."""
     remote: str = "origin"
-    """Where queued runs fetch their base, and where a `base_branch` is that is not local."""
+    """Where runs are published, and where bases are fetched from."""
     max_jobs: Positive | None = None
     """Queued runs that may work in this repository at once."""
     independent_review: bool = True
     """A fallback never makes one engine both coder and reviewer."""
-    publish: Literal["none"] = "none"
-    squash: Literal[False] = False
+    publish: Literal["none", "push", "github", "gitlab"] = "none"
+    """`push` pushes the approved commit. `github` and `gitlab` also open a draft pull request."""
+    squash: bool = Field(False, strict=True)
+    """Fold the commits into one when the run is first done, before any push."""
     notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
     sandbox: Sandbox = Sandbox()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopd.runner.inputs import Inputs
@@ -12,6 +12,7 @@ from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
+from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
 from loopd.workspace.steps import Job
 from loopd.workspace.worktree import Worktree
@@ -36,11 +37,20 @@ class Context:
         self.repository = Repository(Path(run.created.repo), run.created.git_dir)
         path, excludes = Path(run.created.worktree), self.records / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes)
-        self.branch = Branch(self.worktree, run.created.branch)
         self.player: Player | None = None
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
+
+    @property
+    def branch(self) -> Branch:
+        return Branch(self.worktree, self.run.created.branch)
+
+    @property
+    def git(self) -> Git:
+        """In the user's repository, with an identity, and given up when the run is to stop."""
+        git = self.worktree.outside.but(**self.worktree.coder_env)
+        return replace(git, give_up=self.worktree.give_up)
 
     @property
     def number(self) -> int:

@@ -61,15 +61,13 @@ def resume(
     event, inputs = amend.amendment(context, changes)
     if run.state == states.CANCELLED:
         return run
-    if run.state == states.DONE and not (
-        changes.message or changes.from_phase or changes.config or _touched(context)
-    ):
+    if run.state == states.DONE and not (changes.reopens or _touched(context)):
         return run
     context.repository.require_present()
     event = _with_ticket(journal, event, now=now, alone=alone, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
-    if run.stopped and run.checked_out:
+    if run.stopped and (run.checked_out or run.cleaned):
         try:
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:
@@ -142,6 +140,7 @@ def fork(
         interactive=amended.interactive,
         inherited=amended.progress,
         ticket=_ticket_of_fork(database, parent),
+        config_file=amended.config_file,
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
     )
     return start.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))

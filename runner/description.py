@@ -28,7 +28,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Open nits": bullets(_nits(run)) or "None.",
         "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
         "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
-        "Protected paths that the user allowed": bullets(progress.allowed),
+        "Overruled by a person": bullets(overrulings(run)),
     }
     return _document(
         one_line(textfile.title(run.brief.task), 72),
@@ -36,6 +36,20 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
         f"`{created.base_branch}` at {created.base}.",
     )
+
+
+def overrulings(run: Run) -> list[str]:
+    progress = run.progress
+    return [
+        *(
+            f"{waiver.by} waived {one_line(str(waiver.finding), 600)}"
+            for waiver in progress.waivers
+        ),
+        *(
+            f"{by or 'The user'} allowed a change to the protected path {path}"
+            for path, by in progress.allowed_by.items()
+        ),
+    ]
 
 
 def review(run: Run) -> str:
@@ -111,8 +125,9 @@ def _reviews(run: Run) -> str:
     for round in filter(None, map(run.progress.latest, run.pipeline.names("review"))):
         review = round.review
         since = "" if review.tree == run.progress.tree else " Only docs have changed since."
+        did = "approved" if review.verdict.approved else "was **overruled** on"
         parts += [
-            f"`{round.phase}`: {review.reviewer} approved the tree {review.tree} in round "
+            f"`{round.phase}`: {review.reviewer} {did} the tree {review.tree} in round "
             f"{round.number}.{since}",
             _quoted(shorten(review.verdict.summary, sections.ITEM)),
         ]

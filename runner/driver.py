@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Sequence
 
-from loopd.runner import agent, footing, plans, tidying, work, workitem
+from loopd.runner import agent, footing, moving, plans, tidying, work, workitem
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
@@ -80,6 +80,8 @@ class Driver:
             self._record(events.WorktreeLost())
         elif run.checked_out and (adopted := work.adopt(self.context)):
             self._record(adopted, user())
+        elif moved := moving.move(self.context):
+            self._record(moved)
         elif milestone := plans.milestone(self.context):
             self._pass(milestone)
         elif limit := limit_reached(run) or self._curfew() or self.roster.cast(self.context):

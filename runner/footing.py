@@ -1,7 +1,5 @@
 """A queued run gets its base when it starts, since its parent or the default branch moves on."""
 
-from dataclasses import replace
-
 from loopd.runner.context import Context
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import Footing, RunStarted
@@ -14,17 +12,29 @@ from loopd.workspace.git import Git, GitError, GitStopped
 def start(context: Context) -> RunStarted:
     if not context.run.floating:
         return RunStarted()
-    git, warning = replace(context.worktree.outside, give_up=context.worktree.give_up), None
+    run = context.run
+    if parent := _of_parent(context, context.git):
+        return RunStarted(footing=_footing(context.git, *parent))
+    footing, warning = fresh(context, context.config.base_branch, run.created.base_branch)
+    return RunStarted(footing=footing, warning=warning)
+
+
+def fresh(context: Context, named: str | None, local: str) -> tuple[Footing, str | None]:
+    """The named branch, or else the default one, as it is now. And a warning, if any."""
+    git, remote, warning = context.git, context.config.remote, None
     try:
-        found = _of_parent(context, git) or _fetched(context, git)
+        found = _fetched(context, git, named)
     except GitStopped:
         raise
     except GitError as error:  # a base that is a day old is better than a night without work
-        found, remote = _last_fetched(context, git), context.config.remote
+        commit = None if named else git.commit_of(f"refs/remotes/{remote}/{local}")
+        found = (local, commit) if commit else None
         warning = f"{remote} could not be fetched, so the base may be old: {one_line(str(error))}"
-    branch, commit = found or _local(context)
-    footing = Footing(base=commit, base_tree=git.tree_of(commit), base_branch=branch)
-    return RunStarted(footing=footing, warning=warning)
+    return _footing(git, *(found or _local(context, local))), warning
+
+
+def _footing(git: Git, branch: str, commit: str) -> Footing:
+    return Footing(base=commit, base_tree=git.tree_of(commit), base_branch=branch)
 
 
 def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
@@ -38,9 +48,9 @@ def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
     return parent["branch"], git.commit_of(f"refs/heads/{parent['branch']}") or parent["head"]
 
 
-def _fetched(context: Context, git: Git) -> tuple[str, str] | None:
+def _fetched(context: Context, git: Git, named: str | None) -> tuple[str, str] | None:
     """A branch that the user has named is taken from the remote only if theirs is behind it."""
-    remote, named = context.config.remote, context.config.base_branch
+    remote = context.config.remote
     if not remotes.exists(git, remote):
         return None
     wanted = named and named.removeprefix(f"{remote}/")
@@ -49,16 +59,10 @@ def _fetched(context: Context, git: Git) -> tuple[str, str] | None:
     return None if found and own and not git.is_ancestor(own, found[1]) else found
 
 
-def _last_fetched(context: Context, git: Git) -> tuple[str, str] | None:
-    branch = context.run.created.base_branch
-    commit = git.commit_of(f"refs/remotes/{context.config.remote}/{branch}")
-    return (branch, commit) if commit and not context.config.base_branch else None
-
-
-def _local(context: Context) -> tuple[str, str]:
+def _local(context: Context, branch: str) -> tuple[str, str]:
     try:
         context.repository.require_present()
-        base = context.repository.base(context.run.created.base_branch, context.config.remote)
+        base = context.repository.base(branch, context.config.remote)
     except InputError as error:
         raise GitError(str(error)) from None
     return base.branch, base.commit

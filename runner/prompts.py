@@ -9,9 +9,10 @@ from loopd.runner import checks, contracts, exchange, plan_notes, sections, temp
 from loopd.runner.context import Context
 from loopd.runner.players import Player
 from loopd.runner.sections import SECTION, bullets, fenced, paragraphs
-from loopd.statemachine.progress import Round
+from loopd.statemachine import findings
+from loopd.statemachine.progress import Progress, Round
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import shorten
+from loopd.statemachine.wording import one_line, shorten
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Prompt:
         parts += self._coder_notes() if self.player.role == "coder" else []
         contract = contracts.contract(context, self.phase, self.player, self.call, self.round)
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
-        return paragraphs([f"# loopd: {self.phase}", *parts, self._guidance(), contract]) + "\n"
+        parts += [self._waivers(), self._guidance(), contract]
+        return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
 
     def _rounds(self) -> list[Round]:
         if self.reviewing:
@@ -107,17 +109,27 @@ class Prompt:
     def _coder_notes(self) -> list[str | None]:
         progress = self.run.progress
         notes: list[str | None] = []
+        if progress.conflict:
+            notes.append(
+                f"## Conflicts with {self.run.created.base_branch}\n\nThe change has been replayed "
+                "on that branch, which has moved on. What did not fit is in the folder, "
+                "uncommitted. Resolve each conflict so that the intent of both sides survives: "
+                "between the marks, the new base comes first and this task's work second."
+                f"\n\n{fenced(progress.conflict.said)}"
+            )
         if progress.refusal:
             notes.append(
                 "## The commit was refused\n\nThe work is in the folder, uncommitted. Mend what "
                 "stands in the way, and leave git's hooks as they are.\n\n"
                 + fenced(progress.refusal)
             )
-        elif progress.draft and not self.call.conversation:
+        elif progress.draft and not (self.call.conversation or progress.conflict):
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
             )
+        if progress.heard < len(progress.guidance) and (settled := _settled(progress)):
+            notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(settled)}")
         if progress.violations:
             notes.append(
                 "## Protected files were changed\n\nPut these back as they are in the commit "
@@ -143,6 +155,14 @@ class Prompt:
             and f"## The last answer was not a valid verdict\n\nThe problem: {self.run.setback}.",
         ]
 
+    def _waivers(self) -> str | None:
+        if not (waived := [waiver.finding for waiver in self.run.progress.waivers]):
+            return None
+        return (
+            "## Findings that the user has waived\n\nThey block nothing. Neither fix them nor "
+            f"raise them again.\n\n{bullets(waived)}"
+        )
+
     def _guidance(self) -> str | None:
         if not (guidance := paragraphs(self.run.progress.guidance)):
             return None
@@ -153,3 +173,9 @@ class Prompt:
             "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
             + shorten(guidance, 4 * SECTION)
         )
+
+
+def _settled(progress: Progress) -> list[str]:
+    """So that a coder who is asked for more does not undo what the reviews have brought."""
+    closed = (s for s in findings.ledger(progress) if s.fate in ("fixed", "rebutted"))
+    return [f"{one_line(str(standing.finding), 400)} ({standing.fate})" for standing in closed]

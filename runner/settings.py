@@ -11,9 +11,11 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from loopd.providers.engine import Adapter, Rates
-from loopd.runner import config, presets, textfile
+from loopd.runner import config, presets, textfile, views
 from loopd.runner.config import Config
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import ConfigFile
+from loopd.statemachine.records import storable
 from loopd.statemachine.wording import nearest
 
 FILE_NAME = "loopd.toml"
@@ -65,6 +67,11 @@ def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> 
     )
     defaults = of_preset((users | own).get("preset") if preset is None else preset, repo)
     return merged(merged(users, defaults), own)
+
+
+def fingerprint(repo: Path, explicit: Path | None) -> ConfigFile:
+    path = (explicit or repo / FILE_NAME).absolute()
+    return ConfigFile(path=storable(str(path)), digest=views.digest(path))
 
 
 def of_preset(name: str | None, repo: Path) -> Values:

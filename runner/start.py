@@ -21,6 +21,7 @@ from loopd.runner import (
     plans,
     players,
     preflight,
+    publishing,
     settings,
     templating,
     textfile,
@@ -68,6 +69,8 @@ class Order:
     span: tuple[Base, Base] | None = None
     """For a review: the commit before the first one to review, and the last."""
     ticket: Ticket | None = None
+    online: bool = True
+    """Whether to ask the remote now. A schedule's runs do that when they start."""
 
 
 @dataclass(frozen=True)
@@ -162,11 +165,16 @@ def draft(home: Home, order: Order) -> Draft:
         pipeline=pipeline,
         brief=Brief(task=""),
         ticket=order.ticket,
+        config_file=None if order.values else settings.fingerprint(repository.root, order.config),
         inherited=Progress(head=head.commit, tree=head.tree, agenda=agenda)
         if agenda or order.span
         else None,
     )
     warnings = tuple(preflight.warnings(repository, inputs.config, pipeline))
+    if order.product == "branch" and order.online:
+        stacked = bool(order.ticket and order.ticket.after)
+        publishing.check(repository, config)
+        warnings += publishing.check_branches(repository, config, event, stacked=stacked)
     if order.ticket and not (config.base_branch or order.ticket.after):
         warnings += tuple(preflight.about_the_default_branch(repository, base.branch, config))
     return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
@@ -229,7 +237,7 @@ def new_id() -> str:
 def free_branches(repository: Repository, name: str) -> Iterator[str]:
     stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
     names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    return (branch for branch in names if not repository.clashing_branch(branch))
+    return (branch for branch in names if repository.is_free(branch))
 
 
 def slug(text: str, most: int = 48) -> str:

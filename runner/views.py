@@ -1,6 +1,9 @@
 """A run as commands print it. This module stays light, since `status` loads it."""
 
+import hashlib
 import json
+import shlex
+from pathlib import Path
 from typing import Any
 
 from loopd.runner import obstacles
@@ -19,7 +22,10 @@ def view(row: Row) -> View:
             else "no step is under way"
         )
     told = {"reason": row["reason"], "detail": detail, "next": next_command(row)}
-    wake_at = row["wake_at"]
+    wake_at, edited = row["wake_at"], row.get("edited") or _has_new_commits(row)
+    if edited and status == states.DONE:
+        detail = "it was changed by hand since, so the approval is out of date"
+        told |= {"detail": detail, "next": f"loopd resume {row['id']}"}
     if obstacle := obstacles.explain(row):
         told, wake_at = {key: getattr(obstacle, key) for key in told}, obstacle.until
     has_branch = row["product"] == "branch"
@@ -31,7 +37,7 @@ def view(row: Row) -> View:
         "repo": row["repo"],
         **{key: row[key] if has_branch else None for key in ("worktree", "branch")},
         **{key: row[key] for key in ("base", "head", "batch", "tokens", "cost_usd")},
-        "pr_url": None,
+        "pr_url": row["pr_url"],
         "wake_at": wake_at,
         **{key: row[key] for key in ("created_at", "updated_at", "step_alive")},
         "owner": row["owner"] if status == states.RUNNING else None,
@@ -42,6 +48,9 @@ def view(row: Row) -> View:
         "findings": json.loads(row["findings"] or "[]"),
         "priority": row["priority"],
         "after": row["after_run"],
+        "edited": edited,
+        "standing": row.get("standing"),
+        "cleaned": bool(row["cleaned"]),
     }
 
 
@@ -50,7 +59,28 @@ def next_command(row: Row) -> str | None:
         return None
     if row["status"] == states.CANCELLED:
         return f"loopd fork {row['id']} --at {row['seq']}"
-    return f"loopd resume {row['id']} {row['remedy']}".strip()
+    path, rests = row["config_path"], row["status"] in (states.BLOCKED, states.PAUSED)
+    changed = rests and path and digest(Path(path)) not in ("", row["config_digest"])
+    config = f"--config {shlex.quote(path)}" if changed else None
+    return " ".join(filter(None, ("loopd resume", row["id"], row["remedy"], config)))
+
+
+def digest(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _has_new_commits(row: Row) -> bool:
+    """For lists, which must not start git. A branch that has just moved has a file of its own."""
+    if row["status"] not in (states.DONE, *states.RESTING) or "edited" in row:
+        return False
+    try:
+        tip = Path(row["repo"], ".git/refs/heads", row["branch"]).read_text().strip()
+    except (OSError, ValueError):
+        return False
+    return bool(tip != row["head"] and not row["cleaned"])
 
 
 def open_findings(run: View) -> list[dict[str, Any]]:
@@ -58,7 +88,7 @@ def open_findings(run: View) -> list[dict[str, Any]]:
 
 
 def exit_code(run: View) -> int:
-    if run["review"] and open_findings(run):
+    if run["product"] == "review" and run["status"] == states.DONE and open_findings(run):
         return 3
     codes = {states.DONE: 0, states.BLOCKED: 3, states.RUNNING: 5, states.INTERRUPTED: 1}
     return codes.get(run["status"], 4)

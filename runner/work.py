@@ -7,6 +7,7 @@ from loopd.runner.config import matching
 from loopd.runner.context import Context
 from loopd.statemachine.events import ChangesAdopted
 from loopd.statemachine.results import Work
+from loopd.statemachine.wording import listing
 from loopd.workspace import committing
 from loopd.workspace.git import GitError
 from loopd.workspace.steps import Exit
@@ -45,6 +46,14 @@ def survey(context: Context, *, by_coder: bool) -> Work:
     )
 
 
+def commit(context: Context, message: str) -> str | None:
+    """Returns why the worktree cannot be committed as it is, if it cannot."""
+    conflict = context.run.progress.conflict
+    if left := committing.with_conflict_marks(context.worktree, conflict.paths if conflict else ()):
+        return f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
+    return committing.commit(context.worktree, message, context.commit_timeout)
+
+
 def adopt(context: Context) -> ChangesAdopted | None:
     """Take in what the user has committed or edited since the last entry in the journal."""
     worktree, progress = context.worktree, context.run.progress
@@ -52,7 +61,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
     coder_goes_on = progress.draft and (progress.pinned or progress.refusal)
     if status.dirty and not coder_goes_on:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
-        if refusal := committing.commit(worktree, context.message(subject), context.commit_timeout):
+        if refusal := commit(context, context.message(subject)):
             raise GitError(
                 f"the edits in {worktree.path} cannot be committed. Mend them or commit them there "
                 f"yourself, then resume. {refusal}"

@@ -76,11 +76,10 @@ def check(
     for task in _parents_first(listed.tasks) if not problems else listed.tasks:
         if task.name in skipped:
             continue
-        ticket = Ticket(batch=batch.id, priority=task.keys.priority)
+        after = ids.get(task.keys.after or "")
+        ticket = Ticket(batch=batch.id, priority=task.keys.priority, after=after)
         try:
-            draft = start.draft(
-                home, _order(task, repo, ticket.but(after=ids.get(task.keys.after or "")))
-            )
+            draft = start.draft(home, _order(task, repo, ticket, online=not batch.schedule))
         except InputError as error:
             problems.append(f"{task.source}: {error}")
             continue
@@ -127,7 +126,7 @@ def _ran(task: Task, last: tuple[str, str] | None) -> str | None:
     return None if task.keys.repeat else f"run {last[0]} has done it"
 
 
-def _order(task: Task, repo: str, ticket: Ticket) -> start.Order:
+def _order(task: Task, repo: str, ticket: Ticket, *, online: bool) -> start.Order:
     keys = task.keys
     return start.Order(
         task=task.text,
@@ -138,6 +137,7 @@ def _order(task: Task, repo: str, ticket: Ticket) -> start.Order:
         config=Path(keys.config) if keys.config else None,
         flags=Flags(**{flag.name: getattr(keys, flag.name) for flag in fields(Flags)}),
         ticket=ticket,
+        online=online,
     )
 
 

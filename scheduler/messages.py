@@ -41,6 +41,7 @@ def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets
     if notice.kind == "done":
         has_branch = run.pipeline.product == "branch"
         result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
+        result = run.pr_url or result
         unchecked = " and ".join(f"no {check}" for check in run.pipeline.unchecked)
         lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
         return f"{name} is done", lines, targets

@@ -9,13 +9,13 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from loopd.runner import audit, diffs, obstacles, views
+from loopd.runner import audit, description, diffs, obstacles, standing, views
 from loopd.runner.views import View
 from loopd.scheduler.incidents import incidents
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import count, dollars, duration, shorten
+from loopd.statemachine.wording import count, dollars, duration, one_line, shorten
 from loopd.storage import chain, clock, listing, notices, schedules
 from loopd.storage.database import Database
 from loopd.storage.listing import Row
@@ -46,7 +46,8 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     _find_overlaps(runs)
     sections: dict[str, list[View]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
-        sections["needs_you" if run["damage"] else _section(row)].append(run)
+        stale = run["edited"] and run["status"] == states.DONE
+        sections["needs_you" if run["damage"] or stale else _section(row)].append(run)
     terms = listing.find_batch(home, batch) if batch else None
     start = terms["created_at"] if terms else since or ""
     firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
@@ -100,19 +101,28 @@ def _told(database: Database, row: Row) -> View:
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
     changed = _changed(run) if run else []
-    return views.view(row) | {
+    return views.view(standing.looked_at(database.home, row)) | {
         "summary": summary_of(run) if run else "",
         "files": [file.path for file in changed],
         "added": sum(file.added for file in changed),
         "removed": sum(file.removed for file in changed),
         "weakened": list(diffs.weakened(changed)),
         "overlaps": [],
+        "overruled": description.overrulings(run) if run else [],
+        "base_branch": row["base_branch"],
+        "output": _red_output(run) if run else "",
         "incidents": incidents(entries),
         "started_at": steps[0].at if steps else None,
         "seconds": round(run.seconds, 3) if run else 0,
         "agent_calls": sum(bool(getattr(step.event, "engine", None)) for step in steps),
         "damage": [found.problem for found in audit.verify(database, row["id"]).problems],
     }
+
+
+def _red_output(run: Run) -> str:
+    """The last lines of the gate that has blocked it."""
+    gate = run.progress.gates.get(run.phase or "") if run.stop.reason == "gate_failed" else None
+    return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:]) if gate else ""
 
 
 def _changed(run: Run) -> list[diffs.ChangedFile]:

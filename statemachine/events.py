@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from loopd.statemachine.pipeline import Brief, Pipeline
 from loopd.statemachine.plan import Plan
-from loopd.statemachine.progress import Progress
+from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import Prose, ProseTable, Record
 from loopd.statemachine.results import Conversation, Result, Usage, Work
 from loopd.statemachine.states import PREPARE
@@ -56,6 +56,14 @@ class Ticket(Record):
     """The limits that the user has overruled, each as BATCH:LIMIT."""
 
 
+class ConfigFile(Record):
+    """Tells whether the file has changed since it was frozen."""
+
+    path: str
+    digest: str
+    """Empty if there was no such file."""
+
+
 class RunCreated(Event):
     """The task, config and prompts are frozen. A fork also names the point that it comes from."""
 
@@ -78,10 +86,11 @@ class RunCreated(Event):
     """What the run starts with: a fork's past, a plan given as the task, or commits to review."""
     ticket: Ticket | None = None
     """With one, the base is provisional until the run starts."""
+    config_file: ConfigFile | None = None
 
 
 class Footing(Record):
-    """Where a queued run really starts."""
+    """Where a queued run really starts, or where a run stands after `--onto`."""
 
     base: str
     base_tree: str
@@ -231,6 +240,24 @@ class ChangesAdopted(Stocktaking):
     work: Work
 
 
+class BranchMoved(Stocktaking):
+    """The run's own commits are replayed on another base, on a new branch. The old one stays."""
+
+    type = "branch_moved"
+    work: Work
+    footing: Footing
+    branch: str
+    conflict: Conflict | None = None
+    warning: Prose | None = None
+
+
+class RunCleaned(Event):
+    """The worktree and the run's files are deleted, and its branch if that is merged."""
+
+    type = "run_cleaned"
+    branch_deleted: bool = False
+
+
 class WorktreeLost(StepEnded):
     """The worktree is gone, and is made again from the last commit."""
 
@@ -269,6 +296,11 @@ class RunResumed(Event):
     message: Prose | None = None
     from_phase: str | None = None
     allow: tuple[str, ...] = ()
+    waive: tuple[str, ...] = ()
+    by: str = ""
+    """Who gave those two."""
+    onto: str | None = None
+    config_file: ConfigFile | None = None
     changed: ProseTable = {}
     """The flags that changed the pipeline or the brief."""
     pipeline: Pipeline | None = None
@@ -281,7 +313,11 @@ class RunResumed(Event):
 
     def voids(self, step: StepStarted) -> bool:
         """Whether a step in flight must be ended first, since these changes leave it no meaning."""
-        if self.from_phase or ((self.new_setup or self.new_gate) and step.engine is None):
+        if (
+            self.from_phase
+            or self.onto
+            or ((self.new_setup or self.new_gate) and step.engine is None)
+        ):
             return True
         return self.pipeline is not None and step.phase not in (PREPARE, *self.pipeline.names())
 

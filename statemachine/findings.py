@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from loopd.statemachine.progress import Progress, Round
+from loopd.statemachine.progress import Progress, Round, Waiver
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT
 from loopd.statemachine.verdict import Finding, Verdict
 
 # For a reviewer that gives no ids: the share of words that makes two findings the same.
 ALIKE = 0.8
+# And that which lets a waiver cover a finding that comes back under its id.
+STILL_THE_SAME = 0.5
 MOST_COMPARED = 100
 _ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
 _STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
 
-Fate = Literal["open", "fixed", "rebutted"]
+Fate = Literal["open", "fixed", "rebutted", "waived"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,29 @@ def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
     return verdict.but(blocking=tuple(blocking))
 
 
+def waivable(progress: Progress) -> dict[str, Finding]:
+    """The open ones. A plan's format errors are no matter of opinion."""
+    errors = progress.proposal.errors if progress.proposal else None
+    ids = {finding.id for finding in errors.blocking} if errors else set()
+    found = (standing.finding for standing in ledger(progress) if standing.fate == "open")
+    return {finding.id: finding for finding in found if finding.id and finding.id not in ids}
+
+
+def waived(progress: Progress, ids: Sequence[str] = (), by: str = "") -> Progress:
+    """Add waivers, and apply all to the rounds. An id alone could be a reviewer's slip."""
+    known = waivable(progress) if ids else {}
+    waivers = (*progress.waivers, *(Waiver(finding=known[id], by=by) for id in ids if id in known))
+
+    def covered(round: Round) -> Iterator[str]:
+        for id, finding in _by_id([round]).items():
+            same = (waiver.finding for waiver in waivers if waiver.finding.id == id)
+            if any(_likeness(finding, earlier) >= STILL_THE_SAME for earlier in same):
+                yield id
+
+    rounds = tuple(round.but(waived=tuple(covered(round))) for round in progress.rounds)
+    return progress.but(waivers=waivers, rounds=rounds)
+
+
 def ledger(progress: Progress) -> list[Standing]:
     """Every finding about the code, and those about a plan that is still being judged."""
     stages = [
@@ -68,7 +93,7 @@ def standings(rounds: Sequence[Round]) -> Iterator[Standing]:
                 found[id] = replace(
                     before,
                     finding=finding,
-                    fate=_fate(round, following, answer),
+                    fate="waived" if id in round.waived else _fate(round, following, answer),
                     times=before.times + 1,
                     answer=answer or round.answer or before.answer,
                 )
@@ -77,7 +102,7 @@ def standings(rounds: Sequence[Round]) -> Iterator[Standing]:
 
 def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
     """Why one reviewer's rounds are going nowhere, if they are."""
-    approvals = [n for n, round in enumerate(rounds) if round.review.verdict.approved]
+    approvals = [n for n, round in enumerate(rounds) if round.verdict.approved]
     rounds = rounds[max(approvals, default=-1) + 1 :]
     if not limit or len(rounds) < limit:
         return None
@@ -88,7 +113,7 @@ def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
     )
     if worst and worst.times >= limit:
         return f"{worst.finding.id} has been raised in {worst.times} rounds"
-    counts = [len(round.review.verdict.blocking) for round in rounds]
+    counts = [len(round.verdict.blocking) for round in rounds]
     if len(counts) > limit and min(counts[-limit:]) >= min(counts[:-limit]):
         return f"the number of findings is not falling ({', '.join(map(str, counts[-10:]))})"
     return None
@@ -99,15 +124,16 @@ def _by_id(rounds: Sequence[Round]) -> dict[str, Finding]:
 
 
 def _take_alike(finding: Finding, earlier: dict[str, Finding]) -> str | None:
-    words = _words(finding)
-
     def likeness(id: str) -> float:
-        other = _words(earlier[id])
-        same_file = earlier[id].file == finding.file
-        return same_file * len(words & other) / (len(words | other) or 1)
+        return _likeness(finding, earlier[id])
 
     best = max(itertools.islice(earlier, MOST_COMPARED), key=likeness, default=None)
     return earlier.pop(best).id if best and likeness(best) >= ALIKE else None
+
+
+def _likeness(one: Finding, other: Finding) -> float:
+    words, others = _words(one), _words(other)
+    return (one.file == other.file) * (len(words & others) / len(words | others) if words else 1)
 
 
 def _words(finding: Finding) -> set[str]:

@@ -4,16 +4,18 @@
 `fold` applies that recorded state and never chooses again, so old runs outlive a new table.
 """
 
-from loopd.statemachine import events, results, stages
+from loopd.statemachine import events, findings, results, stages
 from loopd.statemachine.events import Entry, Event, Stop
 from loopd.statemachine.pipeline import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run, Strikes
 from loopd.statemachine.states import (
+    ADDRESS,
     BLOCKED,
     IMPLEMENT,
     PLAN,
+    PLAN_REVIEW,
     PREPARE,
     QUEUED,
     RESTING,
@@ -44,7 +46,7 @@ def fold(run: Run | None, entry: Entry) -> Run:
         seq=entry.seq,
         hash=entry.hash,
         created_at=run.created_at or entry.at,
-        updated_at=entry.at,
+        updated_at=run.updated_at if isinstance(entry.event, events.RunCleaned) else entry.at,
     )
 
 
@@ -67,6 +69,8 @@ def absorb(run: Run | None, event: Event) -> Run:
             return run.but(progress=_finish(run.progress, run.state))
         case events.ChangesAdopted():
             return _adopted(run)
+        case events.BranchMoved():
+            return _branch_moved(run, event)
     return _in_or_out_of_rest(run, event)
 
 
@@ -74,6 +78,9 @@ def _in_or_out_of_rest(run: Run, event: Event) -> Run:
     match event:
         case events.RunStarted(footing=events.Footing() as footing):
             return _placed(run, footing)
+        case events.RunCleaned():
+            kept = run.description if run.pipeline.product == "plan" else None
+            return run.but(cleaned=True, checked_out=False, prepared=False, description=kept)
         case events.RunDeferred():
             return run.but(stop=event.stop, wake_at=event.wake_at)
         case events.RunBlocked():
@@ -94,6 +101,7 @@ def _created(event: Event) -> Run:
         brief=event.brief,
         interactive=event.interactive,
         progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+        config_file=event.config_file,
         ticket=event.ticket,
         floating=event.ticket is not None,
     )
@@ -107,6 +115,31 @@ def _placed(run: Run, footing: events.Footing) -> Run:
         agenda=agenda and agenda.but(base=footing.base, base_tree=footing.base_tree),
     )
     return run.but(created=run.created.but(**dict(footing)), progress=progress, floating=False)
+
+
+def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
+    """No evidence carries over, and the worktree is made anew, since setup may differ there."""
+    progress, footing, old = run.progress, event.footing, run.created.branch
+    progress = progress.but(
+        agenda=progress.agenda
+        and progress.agenda.but(base=footing.base, base_tree=footing.base_tree),
+        pinned=progress.pinned or (ADDRESS if event.conflict else None),
+        conflict=event.conflict,
+        moving=None,
+        gates={},
+        baselines={},
+        judged={phase: tree for phase, tree in progress.judged.items() if phase == PLAN_REVIEW},
+    )
+    return run.but(
+        created=run.created.but(**dict(footing), branch=event.branch),
+        progress=progress,
+        former_branches=(*run.former_branches, *[old] * (old != event.branch)),
+        ticket=run.ticket and run.ticket.but(after=None),
+        checked_out=False,
+        prepared=False,
+        delivered=False,
+        conversation=None,
+    )
 
 
 def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
@@ -201,8 +234,13 @@ def _completed(run: Run, result: results.Result) -> Run:
             strikes = strikes.but(red_gates=strikes.red_gates | {phase: reds})
         case results.Reviewed():
             progress = progress.reviewed(phase, result).but(heard=run.step_guidance)
+            progress = findings.waived(progress) if progress.waivers else progress
         case results.Delivered():
-            return run.but(description=result.description)
+            return run.but(
+                description=result.description,
+                delivered=run.delivered or result.tree is not None,
+                pr_url=result.pr_url or run.pr_url,
+            )
     return run.but(progress=progress, strikes=strikes)
 
 
@@ -238,6 +276,7 @@ def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
         draft=work.draft,
         protected=work.protected,
         refusal=progress.refusal if work.draft else None,
+        conflict=progress.conflict if work.draft else None,
         judged=progress.judged | dict.fromkeys(carried, work.tree),
     )
 
@@ -258,7 +297,11 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
     progress = progress.but(
         guidance=(*progress.guidance, *_guidance(run, event.message)),
         allowed=(*progress.allowed, *event.allow),
+        allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
+        moving=event.onto or progress.moving,
     )
+    if event.waive:
+        progress = findings.waived(progress, event.waive, event.by)
     if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
         progress = stages.reopened(progress)
     run = run.but(
@@ -266,6 +309,8 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
         pipeline=pipeline,
         brief=event.brief or run.brief,
         ticket=event.ticket or run.ticket,
+        config_file=event.config_file or run.config_file,
+        cleaned=False,
         interactive=run.interactive if event.interactive is None else event.interactive,
         prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
         progress=progress,

@@ -22,6 +22,7 @@ def proven(run: Run, event: Event) -> bool:
         and all(progress.is_approved(phase) for phase in pipeline.names("review"))
         and not any(owed(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
         and progress.draft is None
+        and progress.moving is None
         and not progress.violations
         and progress.heard == len(progress.guidance)
     )

@@ -20,7 +20,7 @@ def limit_reached(run: Run) -> RunBlocked | None:
         if guards.out_of_rounds(run, run.state):
             return RoundLimitHit(stop=_round_limit(run))
         return RunBlocked(stop=_stuck(run))
-    limits = (_protected, _refused_commit, _red_gate, _recurrences, _empty_plan, _budget)
+    limits = (_protected, _refused_commit, _red_gate, _recurrences, _empty_plan, _merged, _budget)
     stop = next(filter(None, (limit(run) for limit in limits)), None)
     return RunBlocked(stop=stop) if stop else None
 
@@ -72,6 +72,14 @@ def _empty_plan(run: Run) -> Stop | None:
         return None
     detail = "every scope is done, and the branch is no different from the base"
     return Stop(reason="no_change", detail=detail, remedy="--from implement")
+
+
+def _merged(run: Run) -> Stop | None:
+    unchanged = run.former_branches and run.progress.tree == run.created.base_tree
+    if not unchanged or run.progress.scope or run.kind not in ("gate", "review", "git"):
+        return None
+    detail = f"{run.created.base_branch} has all of this change already"
+    return Stop(reason="no_change", detail=detail, remedy='--message "WHAT MORE TO DO"')
 
 
 def _protected(run: Run) -> Stop | None:

@@ -6,7 +6,7 @@ from loopd.statemachine.plan import Agenda, Scope
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
-from loopd.statemachine.verdict import Verdict
+from loopd.statemachine.verdict import Finding, Verdict
 
 
 class Round(Record):
@@ -16,10 +16,31 @@ class Round(Record):
     number: int
     review: Reviewed
     answer: Prose | None = None
+    waived: tuple[str, ...] = ()
+    """The ids of its findings that the user has overruled."""
+
+    @property
+    def verdict(self) -> Verdict:
+        """What counts of the reviewer's own."""
+        said = self.review.verdict
+        left = tuple(finding for finding in said.blocking if finding.id not in self.waived)
+        return said.but(blocking=left, verdict=said.verdict if left else "APPROVED")
 
     @property
     def is_open(self) -> bool:
-        return not self.review.verdict.approved and self.answer is None
+        return not self.verdict.approved and self.answer is None
+
+
+class Waiver(Record):
+    finding: Finding
+    by: str
+
+
+class Conflict(Record):
+    """What stands in the way of the change on its new base, for the coder to resolve."""
+
+    paths: tuple[Prose, ...]
+    said: Prose
 
 
 class Stage(Record):
@@ -61,6 +82,11 @@ class Progress(Record):
     """The engines that have been started in each role."""
     protected: tuple[Prose, ...] = ()
     allowed: tuple[str, ...] = ()
+    allowed_by: dict[str, str] = {}
+    waivers: tuple[Waiver, ...] = ()
+    moving: str | None = None
+    """The branch onto which the run's commits are to be replayed."""
+    conflict: Conflict | None = None
     guidance: tuple[Prose, ...] = ()
     heard: int = 0
     """How much of the guidance an agent has acted on."""
@@ -105,7 +131,7 @@ class Progress(Record):
         if phase == PLAN_REVIEW and self.proposal and self.proposal.errors:
             return self.proposal.errors  # on any tree: no approval could make a plan of it
         latest = self.latest(phase)
-        return latest.review.verdict if latest and self.judged.get(phase) == self.tree else None
+        return latest.verdict if latest and self.judged.get(phase) == self.tree else None
 
     def is_green(self, phase: str) -> bool:
         return (result := self.gate(phase)) is not None and result.passed

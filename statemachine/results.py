@@ -149,6 +149,9 @@ class Delivered(Record):
     """The file with the pull request's text, the plan or the review."""
     backup: str | None = None
     """Where the text is that a plan has replaced."""
+    pushed: str | None = None
+    """The commit that the remote's branch was seen to have."""
+    pr_url: str | None = None
 
 
 Result = Annotated[

@@ -1,6 +1,6 @@
 """A run's state. Only the fold makes one."""
 
-from loopd.statemachine.events import RunCreated, StepStarted, Stop, Ticket
+from loopd.statemachine.events import ConfigFile, RunCreated, StepStarted, Stop, Ticket
 from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
@@ -44,6 +44,12 @@ class Run(Record):
     prepared: bool = False
     leftovers: tuple[str, ...] = ()
     description: str | None = None
+    config_file: ConfigFile | None = None
+    delivered: bool = False
+    """Its branch was once done, so someone may have built on its commits."""
+    pr_url: str | None = None
+    former_branches: tuple[str, ...] = ()
+    cleaned: bool = False
 
     steps: int = 0
     step: StepStarted | None = None

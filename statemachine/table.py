@@ -70,6 +70,7 @@ TABLE = (
     Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
     Row(events.ChangesAdopted, (WORKING,), BLOCKED, guards.restless),
     Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
+    Row(events.BranchMoved, (WORKING,), NEXT, guards.idle),
     Row(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_vanishing),
     Row(events.WorktreeLost, (WORKING,), PREPARE),
     Row(events.StepInterrupted, (WORKING,), NEXT),
@@ -89,6 +90,7 @@ TABLE = (
     Row(events.RunCancelled, (QUEUED, WORKING, *RESTING), CANCELLED),
     Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), QUEUED, guards.queues),
     Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), NEXT),
+    Row(events.RunCleaned, (DONE, CANCELLED), SAME),
 )
 
 ONWARD: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (

@@ -39,7 +39,7 @@ def owe(connection: Connection, kind: Kind, subject: str, place: str, key: str =
 
 def owe_for(connection: Connection, before: Run, entry: Entry) -> None:
     """A lost login is told once, however many runs meet it."""
-    if not before.pipeline.notifies:
+    if not before.pipeline.notifies or isinstance(entry.event, events.RunCleaned):
         return
     event, place = entry.event, str(entry.seq)
     if isinstance(event, events.StepFailed | events.RunBlocked) and event.stop.reason == "login":

@@ -46,6 +46,11 @@ def summary(run: Run) -> dict[str, Any]:
         "after_run": ticket.after,
         "exempt_from": ",".join(ticket.exempt_from) or None,
         "max_jobs": run.pipeline.max_jobs,
+        "base_branch": created.base_branch,
+        "pr_url": run.pr_url,
+        "config_path": run.config_file and run.config_file.path,
+        "config_digest": run.config_file and run.config_file.digest,
+        "cleaned": run.cleaned,
     }
 
 

@@ -56,6 +56,11 @@ runs = Table(
     Column("after_run", Text),
     Column("exempt_from", Text),
     Column("max_jobs", Integer),
+    Column("base_branch", Text, nullable=False, server_default=""),
+    Column("pr_url", Text),
+    Column("config_path", Text),
+    Column("config_digest", Text),
+    Column("cleaned", Boolean, nullable=False, server_default=false()),
     # The batch whose terms hold for it now. A schedule's next firing may change that.
     Column("batch", Text),
     Index("runs_by_age", "created_at"),

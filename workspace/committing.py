@@ -1,11 +1,16 @@
 """Commits all that is in a worktree, with the repository's hooks and signing."""
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from loopd.statemachine.wording import listing
+from loopd.workspace import files
 from loopd.workspace.git import GitError, GitTimeout
 from loopd.workspace.worktree import Worktree
+
+_MARK = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)
 
 
 def commit(worktree: Worktree, message: str, timeout: float) -> str | None:
@@ -22,6 +27,12 @@ def commit(worktree: Worktree, message: str, timeout: float) -> str | None:
             return None
         refusal = _commit_once(worktree, message, timeout)
     return refusal
+
+
+def with_conflict_marks(worktree: Worktree, paths: Iterable[str]) -> list[str]:
+    """Only the marks that name a commit, as those of a replay do."""
+    texts = {path: files.read_left_by_agent(worktree.path / path, 1 << 26) for path in paths}
+    return [path for path, text in texts.items() if text and _MARK.search(text)]
 
 
 def _obstacle(worktree: Worktree) -> str | None:

@@ -17,6 +17,8 @@ from loopd.statemachine.errors import LoopdError
 Role = Literal["step", "git"]
 # A signed commit may start these. They hold the user's passphrase, and are the user's to keep.
 _KEY_AGENTS = ("gpg-agent", "keyboxd", "scdaemon")
+# One that is killed in the middle of a request leaves open whether that took effect.
+_WORTH_WAITING_FOR = ("git", "gh", "glab")
 _DYING_SECONDS = 30
 
 
@@ -92,7 +94,7 @@ def _suspects(word: bytes) -> list[int]:
 
 def _is_git(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.name() == "git"
+        return process.name() in _WORTH_WAITING_FOR
     return False
 
 

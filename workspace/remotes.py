@@ -24,6 +24,20 @@ def default_branch(repository: Repository, remote: str) -> str | None:
     return next((name for name in names if git.commit_of(f"refs/heads/{name}")), None)
 
 
+def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
+    """The commits of those that the remote has."""
+    refs = {f"refs/heads/{branch}": branch for branch in branches}
+    listed = replace(git, timeout=PATIENCE_SECONDS)("ls-remote", "--", remote, *refs)
+    pairs = (line.split("\t") for line in listed.splitlines())
+    return {refs[ref]: commit for commit, ref in pairs if ref in refs}
+
+
+def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
+    """Exactly that commit to exactly that branch, whatever the config adds, and never by force."""
+    alone = ("--no-follow-tags", "--recurse-submodules=no")
+    git("push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}")
+
+
 def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
     """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
     git = replace(git, timeout=PATIENCE_SECONDS)

@@ -110,6 +110,11 @@ class Repository:
         nested = (b for b in branches if f"{name}/".startswith(f"{b}/") or b.startswith(f"{name}/"))
         return next(nested, None)
 
+    def is_free(self, branch: str) -> bool:
+        """Here, and as far as is known on the remotes, where a push would meet the other."""
+        elsewhere = self.git("for-each-ref", "--count=1", f"refs/remotes/*/{branch}")
+        return not (elsewhere or self.clashing_branch(branch))
+
     def checkouts_of(self, branch: str) -> list[Path]:
         blocks = self.git("worktree", "list", "--porcelain").split("\n\n")
         return [

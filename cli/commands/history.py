@@ -12,6 +12,7 @@ import click
 
 from loopd.cli import screen
 from loopd.cli.narration import narrate
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import one_line
 from loopd.storage import chain, listing
 from loopd.storage.chain import Link
@@ -22,7 +23,9 @@ COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", required=False)
+@click.option("--commit", metavar="SHA", help="Find the run behind a commit, and sum it up.")
+@click.option("--repo", default=".", metavar="PATH", help="The commit's, if not this repository.")
 @click.option(
     "--format",
     "form",
@@ -31,15 +34,23 @@ COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
     help="The default is a table.",
 )
 @screen.json_option
-def history(run: str, form: str, as_json: bool) -> None:
+def history(run: str | None, commit: str | None, repo: str, form: str, as_json: bool) -> None:
     """Show a run's journal: every transition, with its time, its actor and its evidence.
 
     \b
     Examples:
       loopd history k3v9x2qa
       loopd history request-tracing --format csv > audit.csv
+      loopd history --commit 4f1c2ab
     """
     home = Home()
+    if commit is not None and run is None and form != "csv":
+        from loopd.cli import tracing
+
+        tracing.show(home, repo, commit, as_json=as_json or form == "json")
+        return
+    if run is None or commit is not None:
+        raise InputError("name one run, or give --commit SHA, which has no CSV form.")
     run_id = listing.find(home, run)["id"]
     with Database(home).reading() as connection:
         links = chain.read_links(connection, run_id)

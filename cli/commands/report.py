@@ -1,19 +1,15 @@
 """`loopd report`."""
 
-from datetime import timedelta
-
 import click
 
-from loopd.cli import reporting, screen
-from loopd.runner.config import parse_duration
+from loopd.cli import options, reporting, screen
 from loopd.scheduler.report import gather
 from loopd.statemachine.errors import InputError
-from loopd.storage import clock, listing
+from loopd.storage import listing
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
 _FORMS = {"text": reporting.as_text, "md": reporting.as_markdown, "html": reporting.as_html}
-_A_CENTURY = 100 * 365 * 86400
 
 
 @click.command()
@@ -33,7 +29,7 @@ def report(since: str | None, batch: str | None, form: str, as_json: bool) -> No
     """
     home = Home()
     if batch is None:
-        told = gather(Database(home), since=_moment(since or "24h"))
+        told = gather(Database(home), since=options.ago(since or "24h", "--since"))
     elif since is None:
         told = gather(Database(home), batch=listing.find_batch(home, batch)["id"])
     else:
@@ -42,10 +38,3 @@ def report(since: str | None, batch: str | None, form: str, as_json: bool) -> No
         screen.print_json(told)
     else:
         click.echo(_FORMS[form](told))
-
-
-def _moment(ago: str) -> str:
-    try:
-        return clock.stamp(clock.now() - timedelta(seconds=min(parse_duration(ago), _A_CENTURY)))
-    except ValueError:
-        raise InputError(f"--since takes a time such as 90m, 12h or 7d, not {ago!r}.") from None

@@ -31,6 +31,12 @@ change_options = options.combined(
         "--allow", metavar="PATH", multiple=True, help="Accept a change to a protected path."
     ),
     click.option(
+        "--waive", metavar="FINDING", multiple=True, help="Overrule a finding, such as F2."
+    ),
+    click.option(
+        "--onto", metavar="BRANCH", help="Replay the run's commits there, on a new branch."
+    ),
+    click.option(
         "--config", type=Path, metavar="FILE", help="Freeze this config, and the prompts, anew."
     ),
     options.overrides,
@@ -68,6 +74,7 @@ def resume(
       loopd resume k3v9x2qa
       loopd resume request-tracing --max-rounds 5
       loopd resume k3v9 --message "Keep the old flag working"
+      loopd resume k3v9 --onto main
       loopd resume --all -y
       loopd resume k3v9 --max-rounds 5 --queue
     """
@@ -178,7 +185,10 @@ def _changes(
     message: str | None,
     from_phase: str | None,
     allow: tuple[str, ...],
+    waive: tuple[str, ...],
+    onto: str | None,
     config: Path | None,
     **flags: Any,
 ) -> Changes:
-    return Changes(message, from_phase, allow, config, Flags(**flags), False if yes else None)
+    asks = False if yes else None
+    return Changes(message, from_phase, allow, config, Flags(**flags), asks, waive, onto)

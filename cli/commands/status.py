@@ -44,7 +44,9 @@ def status(
     if warning := obstacles.missing_daemon(home):
         screen.warn(warning)
     if run is not None:
-        found = views.view(listing.find(home, run))
+        from loopd.runner import standing  # it needs git, which a list does without
+
+        found = views.view(standing.looked_at(home, listing.find(home, run)))
         screen.print_json(found) if as_json else click.echo(summary.one(found))
         return
     rows = listing.newest(

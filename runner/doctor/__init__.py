@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import aloop, guesses, notifiers, preflight, settings, templating
+from loopd.runner import aloop, guesses, notifiers, preflight, publishing, settings, templating
 from loopd.runner.config import Config
 from loopd.runner.doctor import engines, machine, rehearsal
 from loopd.runner.doctor.check import Check
@@ -80,5 +80,15 @@ def _project(
     yield Check("repository", "ok", " ".join([f"Runs start from {base.branch}.", *notes]))
     for warning in preflight.about_project(repository, inputs.config, pipeline_of(inputs.config)):
         yield Check.from_message("repository", "warning", warning)
+    if inputs.config.publish != "none":
+        yield _publishing(repository, inputs.config)
     if gate:
         yield from rehearsal.check(repository, base, inputs, watcher)
+
+
+def _publishing(repository: Repository, config: Config) -> Check:
+    try:
+        publishing.check(repository, config)
+    except InputError as error:
+        return Check.from_message("publish", "failed", error)
+    return Check("publish", "ok", f"Runs can be published to {config.remote}.")

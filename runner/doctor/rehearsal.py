@@ -40,7 +40,7 @@ def check(repository: Repository, base: Base, inputs: Inputs, watcher: Watcher) 
 
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
-    values = inputs.values | only_gates | {"base_branch": None}
+    values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
     run = trial.run(copy_of_checkout, "A rehearsal", values, _UntilRed(watcher))
     if not run.prepared:
         yield Check("setup", "failed", run.stop.detail, "Mend `setup` or `copy` in loopd.toml.")

@@ -9,7 +9,7 @@ from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, 
 from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.statemachine.wording import listing, one_line
-from loopd.workspace import committing, files
+from loopd.workspace import files
 from loopd.workspace.steps import Exit
 
 RESPONSES = exchange.RESPONSE.format("*")
@@ -32,7 +32,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return agent.billed(unfinished, outcome).but(work=work.survey(context, by_coder=True))
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
-    refusal = committing.commit(context.worktree, message, context.commit_timeout)
+    refusal = work.commit(context, message)
     if refusal is None:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
     done = work.survey(context, by_coder=True)
@@ -106,6 +106,9 @@ def _subject(context: Context) -> str:
     run = context.run
     scope = run.progress.scope
     title = one_line(scope.title if scope else textfile.title(run.brief.task), 72)
+    if run.progress.conflict:
+        first = run.progress.head == run.created.base
+        return title if first else one_line(f"Carry the rest over to {run.created.base_branch}", 72)
     if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.review_base):
         return title
     if run.state != ADDRESS:

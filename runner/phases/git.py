@@ -1,11 +1,13 @@
-"""`git`: checks that the branch is what was judged, and writes the pull request description."""
+"""`git`: checks that the branch is what was judged, describes it, and publishes it."""
 
-from loopd.runner import diffs, exchange
+from loopd.runner import diffs, exchange, publishing, squashing
 from loopd.runner.context import Context, Launch
 from loopd.runner.description import describe
-from loopd.statemachine.events import PhaseCompleted, StepEnded
-from loopd.statemachine.results import Delivered
+from loopd.statemachine import guards
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
+from loopd.statemachine.results import Delivered, Work
 from loopd.workspace import files
+from loopd.workspace.git import GitError, GitStopped
 from loopd.workspace.steps import Exit
 
 
@@ -14,16 +16,42 @@ def build(context: Context) -> Launch:
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    run, worktree = context.run, context.worktree
-    status = context.branch.take(run.progress.head)
-    if status.dirty or status.head != run.progress.head:
+    run, progress = context.run, context.run.progress
+    status = context.branch.take(progress.head)
+    judged = not status.dirty and status.head in (progress.head, squashing.made(context))
+    # Nothing leaves the machine that could not be `done`.
+    if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
         return PhaseCompleted(result=Delivered(tree=None))
-    tree = worktree.git.tree_of(context.branch.ref)
+    head = status.head
+    try:
+        if head == progress.head and _is_to_be_squashed(context):
+            head = squashing.squash(context)
+        event: StepEnded = PhaseCompleted(result=_deliver(context, head))
+    except GitStopped:
+        raise
+    except GitError as error:
+        reason = "git_failed" if context.config.publish == "none" else "publish_failed"
+        event = StepFailed(stop=Stop(reason=reason, detail=str(error)))
+    if head == progress.head:
+        return event
+    return event.but(work=Work(head=head, tree=progress.tree, protected=progress.protected))
 
+
+def _is_to_be_squashed(context: Context) -> bool:
+    fresh = context.config.squash and not context.run.delivered
+    return fresh and publishing.remote_tip(context) is None
+
+
+def _deliver(context: Context, head: str) -> Delivered:
+    worktree, run = context.worktree, context.run.but(progress=context.run.progress.but(head=head))
+    tree = worktree.git.tree_of(head)
     diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
-    path = files.write(
-        context.folder / "pull-request.md", context.secrets.mask(describe(run, diffs.read(diff)))
+    text = context.secrets.mask(describe(run, diffs.read(diff)))
+    result = Delivered(
+        tree=tree, description=str(files.write(context.folder / "pull-request.md", text))
     )
     # The last gate and approval come after the last commit, so this anchors them in git too.
-    worktree.keep_tree(f"step-{context.number}", tree, status.head, context.message("Ready"))
-    return PhaseCompleted(result=Delivered(tree=tree, description=str(path)))
+    worktree.keep_tree(f"step-{context.number}", tree, head, context.message("Ready"))
+    if context.config.publish == "none":
+        return result
+    return result.but(pr_url=publishing.publish(context, head, text), pushed=head)

@@ -2,7 +2,7 @@
 
 import shutil
 
-from loopd.runner import work
+from loopd.runner import publishing, work
 from loopd.runner.config import argv, shown
 from loopd.runner.context import Context, Launch
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
@@ -16,6 +16,8 @@ def build(context: Context) -> Launch:
     if context.run.pipeline.product != "branch":
         worktree.keep("start", context.run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
+    if context.run.ticket:  # the daemon's tools and logins may not be those that were checked
+        publishing.check_again(context)
     if not context.run.checked_out:
         _check_out(context)
     # A coder's unfinished work goes into the index, to tell it from what setup leaves.
@@ -53,6 +55,7 @@ def _check_out(context: Context) -> None:
     """Until this phase is journaled, what is there may be half made, so it is never reused."""
     worktree, progress = context.worktree, context.run.progress
     if context.run.steps and worktree.path.exists():  # the user may have worked in it
+        context.records.mkdir(exist_ok=True)
         shutil.move(worktree.path, context.records / f"worktree-{context.run.seq}")
     worktree.remove()
     context.branch.create(progress.head)

@@ -37,7 +37,10 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
     changed = diffs.read(diff)
     files.write(place / exchange.INDEX, diffs.index(changed))
     if latest := run.progress.latest(run.state):
-        diffs.save(git, latest.review.head, run.progress.head, place / exchange.DELTA)
+        # After --onto, the old commit would make all that is new on the base look like the run's.
+        moved = run.former_branches and not git.is_ancestor(run.created.base, latest.review.head)
+        since = run.review_base if moved else latest.review.head
+        diffs.save(git, since, run.progress.head, place / exchange.DELTA)
     return changed
 
 

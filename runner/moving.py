@@ -1,0 +1,79 @@
+"""`--onto`: the run's own commits are replayed on another base, and it goes on on a new branch."""
+
+import itertools
+import re
+
+from loopd.runner import footing, standing, work
+from loopd.runner.context import Context
+from loopd.statemachine.errors import InputError
+from loopd.statemachine.events import BranchMoved
+from loopd.statemachine.progress import Conflict
+from loopd.statemachine.results import Work
+from loopd.statemachine.wording import shorten
+from loopd.workspace import replay
+from loopd.workspace.git import Git
+
+
+def check(context: Context, onto: str, *, more_to_do: bool) -> None:
+    run, repository = context.run, context.repository
+    if run.pipeline.product != "branch":
+        raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
+    repository.require_present()
+    if not onto.strip():
+        raise InputError("--onto takes a branch, such as main.")
+    target, git = repository.base(onto, context.config.remote).commit, repository.git
+    if not replay.can_merge(git):
+        raise InputError(f"{replay.TOO_OLD}.")
+    head = context.branch.tip() or run.progress.head
+    if (
+        not more_to_do
+        and not run.progress.draft
+        and standing.is_merged(git, run.created.base, head, target)
+    ):
+        raise InputError(f"{onto} has all of this change already. Add --message to ask for more.")
+
+
+def move(context: Context) -> BranchMoved | None:
+    """Only once the user's changes are adopted, which needs a worktree if there is a branch."""
+    run, progress = context.run, context.run.progress
+    if progress.moving is None or not (run.checked_out or context.branch.tip() is None):
+        return None
+    git, name = context.git, f"moved-{run.seq + 1}"
+    new, warning = footing.fresh(context, progress.moving, progress.moving)
+    head, rest = replay.replay(git, run.created.base, progress.head, new.base)
+    if progress.draft:
+        rest = _with_draft(git, rest, head, progress.head, progress.draft)
+    draft = None
+    if rest:
+        message = context.message("Unfinished work")
+        draft = git("commit-tree", "--no-gpg-sign", "-p", head, rest.tree, stdin=message)
+    context.worktree.keep(name, draft or head)
+    conflict = progress.conflict
+    if rest and rest.conflicts:
+        paths = {*work.printable(rest.conflicts), *(conflict.paths if conflict else ())}
+        conflict = Conflict(paths=tuple(sorted(paths)), said=shorten(rest.said, 8000))
+    return BranchMoved(
+        work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
+        footing=new,
+        branch=_new_branch(context, new.base_branch) if run.steps else run.created.branch,
+        conflict=conflict,
+        warning=warning,
+    )
+
+
+def _with_draft(
+    git: Git, rest: replay.Merge | None, tip: str, head: str, draft: str
+) -> replay.Merge:
+    merged = replay.merge(git, rest.tree if rest else tip, draft, head)
+    if rest is None:
+        return merged
+    said = f"{rest.said}\n{merged.said}".strip()
+    return replay.Merge(merged.tree, [*rest.conflicts, *merged.conflicts], said)
+
+
+def _new_branch(context: Context, onto: str) -> str:
+    run, target = context.run, re.sub(r"\W+", "-", onto).strip("-")[:40]
+    taken = (*run.former_branches, run.created.branch)
+    stem = f"{taken[0][:180]}-on-{target}"
+    names = (stem + f"-{n}" * (n > 1) for n in itertools.count(1))
+    return next(name for name in names if name not in taken and context.repository.is_free(name))
