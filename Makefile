@@ -5,11 +5,12 @@ BIN := .venv/bin
 FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
+FORGES := gh=2.102.0 glab=1.91.0
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format agents soak docs
+.PHONY: demo test lint format agents forges crashes soak docs
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -30,6 +31,13 @@ format: .venv/dev
 # Needs npm. Without it, the tests that start a real agent CLI are skipped.
 agents:
 	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
+
+# Needs micromamba. Without it, the tests use the gh and glab on PATH, or are skipped.
+forges: | .venv/tree
+	micromamba create -y -q -p $(CURDIR)/.venv/forges -c conda-forge --override-channels --no-deps $(FORGES)
+
+crashes: .venv/dev
+	EVERY_KILL=1 $(MAKE) test ARGS="tests/test_crash_matrix.py $(ARGS)"
 
 soak: .venv/dev
 	$(BIN)/python tests/soak.py $(ARGS)

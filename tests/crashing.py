@@ -70,6 +70,7 @@ def outcome(project, result=delivered_tree):
     """What must be the same after kills, and the calls."""
     ending = {
         "states": project.sql("SELECT state, reason FROM runs ORDER BY created_at"),
+        "adopted": project.sql("SELECT count(*) FROM journal WHERE event = 'changes_adopted'"),
         "checkout": project.git("status", "--porcelain", "--branch"),
         "branches": project.git("branch", "--format=%(refname:short)"),
         "worktrees": len(project.git("worktree", "list").splitlines()),
@@ -82,7 +83,6 @@ def check(project, expected, may_repeat, result=delivered_tree):
     """The run has ended as an undisturbed one does, and has left nothing behind."""
     assert not project.processes()
     assert not list((project.repo / ".git").rglob("*.lock"))
-    assert not project.sql("SELECT 1 FROM journal WHERE event = 'changes_adopted'")
     assert complete(project, ("verify",)) == 0
     project.git("fsck", "--no-dangling")
     (ending, calls), (expected_ending, expected_calls) = outcome(project, result), expected

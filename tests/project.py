@@ -10,7 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,7 +89,7 @@ class Result:
 class Project:
     def __init__(self, root):
         self.root, self.repo, self.control = root, root / "repo", root / "control"
-        self.home, self.started = root / "state", []
+        self.home, self.started, self.closing = root / "state", [], ExitStack()
         for folder in (self.repo, self.control, root / "home", root / "bin", root / "tmp"):
             folder.mkdir(parents=True)
         # Built from nothing, so that no test can reach the machine's own agents or keys.

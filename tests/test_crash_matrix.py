@@ -2,24 +2,30 @@
 
 A first run records its points. Case k then kills one run at the k-th point of every stage, and
 resumes it after each kill. So a longer run makes the cases longer, but makes no more of them.
+
+`make crashes` plays every case. To stay quick, `make test` does that for the first scenario only.
 """
 
+import os
 import shutil
 import signal
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 import crashing
+from fake_forge import FakeForge
 from night import Night
 from plans import WRITE_SCOPE, queue
 from project import Project, answer, approve, reject
 from tripwire import BUSY, MIDDLE, Point, Tripwire
 
 SHARDS = 3
+SAMPLE = 1 if os.environ.get("EVERY_KILL") else 6
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,8 @@ class Scenario:
     """Reads what the run has made, which kills must not change."""
     stages: Container[int] | None = None
     """Those to kill in, if not all. Stage n begins when n phases are completed."""
-    again: tuple[str, ...] | None = None
-    """What is typed after a kill, if not `resume`."""
+    again: Callable[[Project, tuple[str, ...]], tuple[str, ...]] = crashing.carry_on
+    """What is typed after a kill."""
     effects: tuple[str, ...] = ()
     """Some that the run is known to have, to show that the tripwire sees them."""
 
@@ -103,6 +109,42 @@ def one_firing_and_its_notice(project):
     return crashing.delivered_tree(project)
 
 
+def published(project, kind="gitlab"):
+    project.forge = project.closing.enter_context(FakeForge(project, kind))
+    project.configure(phases=["implement", "address"], publish=kind, squash=True)
+    two_commits = "grep -q one app.txt && echo 1 > app.txt && git commit -qam One"
+    project.script(implement=f"{two_commits}; {BUSY}; echo two > app.txt")
+
+
+def one_pull_request(project):
+    run, forge = project.status(), project.forge
+    [pull] = (pull for pull in forge.pulls if pull["state"] == "open")
+    assert (pull["url"], forge.tip(run["branch"])) == (run["pr_url"], run["head"])
+    return len(forge.pulls), project.git("log", "--format=%an %T", f"main..{run['branch']}")
+
+
+def fixed_by_hand_while_main_moved(project):
+    published(project, "github")
+    project.configure(squash=None)
+    project.script(implement="echo two > two.txt", address=f"{BUSY}; echo both > app.txt")
+    worktree = Path(project.run()["worktree"])
+    project.commit({"fix.txt": "by hand\n"}, worktree)
+    project.write({"app.txt": "not even committed\n"}, worktree)
+    project.commit({"app.txt": "on main\n"})
+    project.git("push", "-q", "origin", "main")
+
+
+def both_branches(project):
+    assert project.show("app.txt") == "not even committed"
+    assert project.show("fix.txt", "loopd/job-on-main") == "by hand"
+    return one_pull_request(project)
+
+
+def until_journaled(project, command):
+    resumed = project.sql("SELECT 1 FROM journal WHERE event = 'run_resumed'")
+    return command[:2] if resumed else command
+
+
 SERVE = ("serve", "--until-idle")
 SCENARIOS = [
     Scenario(
@@ -135,7 +177,27 @@ SCENARIOS = [
     ),
     # From the firing to the worktree, and from the run's end to the notification.
     Scenario(
-        "daemon", scheduled, SERVE, result=one_firing_and_its_notice, stages=(0, 3), again=SERVE
+        "daemon",
+        scheduled,
+        SERVE,
+        result=one_firing_and_its_notice,
+        stages=(0, 3),
+        again=lambda project, command: command,
+    ),
+    Scenario(
+        "publish",
+        published,
+        result=one_pull_request,
+        stages=(2,),
+        effects=("git push", "forge POST"),
+    ),
+    Scenario(
+        "reopen onto",
+        fixed_by_hand_while_main_moved,
+        ("resume", "job", "--message", "One more change", "--onto", "main"),
+        result=both_branches,
+        again=until_journaled,
+        effects=("git push", "forge PATCH", "forge POST"),
     ),
     Scenario(
         "work item",
@@ -158,20 +220,32 @@ class Matrix:
     def __init__(self, scenario, folder):
         self.scenario, self.project = scenario, Project(folder)
         scenario.arrange(self.project)
+        self.calls_before, self.entries_before = len(self.project.calls()), entries(self.project)
         tripwire = Tripwire(self.project)
         code = crashing.complete(self.project, scenario.command, tripwire)
         assert code == scenario.code, (folder / "output.log").read_text()
         self.points = tripwire.passed()
         self.outcome = crashing.outcome(self.project, scenario.result)
+        self.project.closing.close()
 
-    def cases(self, shard):
+    def chosen(self):
+        """Every case that kills right after one of the known effects, and a sample of the rest."""
+        every = 1 if self.scenario is SCENARIOS[0] else SAMPLE
+        crucial = {f"after {effect}" for effect in self.scenario.effects}
+        return [
+            case
+            for number, case in enumerate(self.cases())
+            if number % every == every // 2 or crucial & {point.name for point in case.kills}
+        ]
+
+    def cases(self):
         stages = self.scenario.stages
         points = [point for point in self.points if stages is None or point.stage in stages]
         # Outside a step loopd has no living child, so the two kills are the same.
         in_steps = [point for point in points if point.in_step]
         cases = [Case(True, kills) for kills in one_of_each_stage(points)]
         cases += [Case(False, kills) for kills in one_of_each_stage(in_steps)]
-        return cases[shard::SHARDS]
+        return cases
 
     def play(self, project, case):
         scenario, lost = self.scenario, []
@@ -184,15 +258,13 @@ class Matrix:
                 if len(project.calls()) - len(lost) > self._steps_before(point):
                     lost.append(crashing.in_flight(project))
             tripwire.let_go()
-        code = crashing.complete(
-            project, scenario.again or crashing.carry_on(project, scenario.command)
-        )
+        code = crashing.complete(project, scenario.again(project, scenario.command))
         assert code == scenario.code
         crashing.check(project, self.outcome, lost, scenario.result)
 
     def _kill_at(self, project, point):
         tripwire = Tripwire(project, fatal=point)
-        command = self.scenario.again or crashing.carry_on(project, self.scenario.command)
+        command = self.scenario.again(project, self.scenario.command)
         assert crashing.complete(project, command, tripwire) == -signal.SIGKILL, point
         # The last recovery has not shifted the points, and has left no process behind.
         way = [p for p in self.points if p.stage == point.stage and p.number <= point.number]
@@ -201,7 +273,11 @@ class Matrix:
         return tripwire
 
     def _steps_before(self, point):
-        return sum(earlier.name == MIDDLE for earlier in self.points if earlier < point)
+        return self.calls_before + sum(p.name == MIDDLE for p in self.points if p < point)
+
+
+def entries(project):
+    return len(project.history()) if crashing.has_run(project) else 0
 
 
 def one_of_each_stage(points):
@@ -216,15 +292,15 @@ def matrix(request, tmp_path_factory):
 
 def test_the_points_cover_every_journal_entry_step_and_known_effect(matrix):
     names = [point.name for point in matrix.points]
-    assert names.count("after write") >= len(matrix.project.history())
-    assert names.count(MIDDLE) == len(matrix.project.calls()) > 0
+    assert names.count("after write") >= entries(matrix.project) - matrix.entries_before
+    assert names.count(MIDDLE) == len(matrix.project.calls()) - matrix.calls_before > 0
     assert {f"after {effect}" for effect in matrix.scenario.effects} <= set(names)
     assert all(point.in_step for point in matrix.points if point.name in ("after launch", MIDDLE))
 
 
 def test_the_cases_kill_at_every_point_in_both_ways(matrix):
-    cases = [case for shard in range(SHARDS) for case in matrix.cases(shard)]
-    kills = [(point, case.everything) for case in cases for point in case.kills]
+    assert matrix.chosen()
+    kills = [(point, case.everything) for case in matrix.cases() for point in case.kills]
     stages = matrix.scenario.stages
     points = [point for point in matrix.points if stages is None or point.stage in stages]
     assert points
@@ -236,7 +312,7 @@ def test_the_cases_kill_at_every_point_in_both_ways(matrix):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_a_kill_at_any_point_costs_nothing(matrix, tmp_path, shard):
-    for case in matrix.cases(shard):
+    for case in matrix.chosen()[shard::SHARDS]:
         project = Project(tmp_path / "case")
         try:
             matrix.play(project, case)
@@ -245,4 +321,5 @@ def test_a_kill_at_any_point_costs_nothing(matrix, tmp_path, shard):
             raise
         finally:
             project.reboot()
+            project.closing.close()
         shutil.rmtree(project.root)

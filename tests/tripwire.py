@@ -1,8 +1,8 @@
 """Runs inside loopd's process: notes each point that a run passes, and dies at one.
 
 The points are not listed. They lie around each database write, each git command that is not known
-to only read, each file of the user's that is replaced, and each launch of a step, so a new effect
-is covered by itself.
+to only read, each file of the user's that is replaced, each change on a forge and each launch of a
+step, so a new effect is covered by itself.
 """
 
 import json
@@ -10,18 +10,21 @@ import os
 import signal
 import sqlite3
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from loopd.storage.database import Database
 from loopd.workspace import steps
+from loopd.workspace.forges import Forge
 from loopd.workspace.git import Git
 from project import wait_until
 
 READ_ONLY = (
-    "config diff diff-index diff-tree for-each-ref log ls-files "
-    "merge-base rev-list rev-parse status"
+    "config diff diff-index diff-tree for-each-ref log ls-files ls-remote "
+    "merge-base patch-id rev-list rev-parse status var "
+    # These only add objects, which nothing refers to yet.
+    "commit-tree merge-tree write-tree"
 ).split()
 # Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
@@ -66,6 +69,10 @@ class Tripwire:
             with self._around(f"git {args[0]}"):
                 return run_git(git, args, *rest)
 
+        def watched_forge(forge, method, *rest, **fields):
+            with nullcontext() if method == "GET" else self._around(f"forge {method}"):
+                return ask_forge(forge, method, *rest, **fields)
+
         def watched_replace(source, target):
             if not Path(target).resolve().is_relative_to(self.repo):
                 return replace(source, target)
@@ -83,7 +90,7 @@ class Tripwire:
             return self.supervisor
 
         Database.writing, Git._run, steps.launch = watched_writing, watched_git, watched_launch
-        os.replace = watched_replace
+        ask_forge, Forge._api, os.replace = Forge._api, watched_forge, watched_replace
 
     @contextmanager
     def _around(self, effect):
