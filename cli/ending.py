@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from loopd.cli import screen, summary
-from loopd.runner import description, obstacles, views
+from loopd.runner import description, obstacles, standing, views
 from loopd.runner.views import View
 from loopd.scheduler import courier
 from loopd.statemachine.states import REVIEW_JUDGE
@@ -37,7 +37,8 @@ def leave(
 
 
 def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[View]:
-    runs = [views.view(listing.find(home, run_id)) for run_id in ids]
+    rows = (listing.find(home, run_id) for run_id in ids)
+    runs = [views.view(standing.looked_at(home, row) if single else row) for row in rows]
     runs.sort(key=lambda run: run["created_at"], reverse=True)
     if single and runs[0]["review"]:
         _print_review(home, runs[0], as_json)

@@ -60,7 +60,7 @@ def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
 
 def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:
     """In a run that is not done, what is uncommitted may be the coder's."""
-    if row["status"] not in (states.DONE, *states.RESTING):
+    if row["status"] not in (states.DONE, *states.RESTING) or row["phase"] == states.PREPARE:
         return False
     worktree = worktree_of(home, row, repository)
     if tip != row["head"] or not worktree.exists:
@@ -74,6 +74,8 @@ def _standing(repository: Repository, base: str, tip: str, name: str) -> dict[st
     copies = _copies(git, name) or _copies(git, remotes.default_branch(repository, "origin") or "")
     if not copies:
         return None
+    if {*copies.values()} == {base}:
+        return {"trunk": next(iter(copies)), "merged": False, "behind": 0, "conflicts": []}
     for label, commit in copies.items():
         if is_merged(git, base, tip, commit):
             return {"trunk": label, "merged": True, "behind": 0, "conflicts": []}

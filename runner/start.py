@@ -40,7 +40,7 @@ from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
-from loopd.storage import journal
+from loopd.storage import clock, journal
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import BranchTaken, Journal
@@ -83,6 +83,8 @@ class Draft:
     fixed_branch: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    since: str = field(default_factory=clock.stamp)
+    """When its branch was found to be free, or earlier."""
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -98,10 +100,14 @@ class Draft:
 
     def create(self, database: Database) -> Journal:
         """The run, with this process as its owner."""
-        return self._written(lambda event: Journal.create(database, event, self.secrets))
+        return self._written(
+            lambda event: Journal.create(database, event, self.secrets, self.since)
+        )
 
     def enqueue(self, connection: Connection, actor: str) -> Run:
-        return self._written(lambda event: journal.begin(connection, event, actor, self.secrets))
+        return self._written(
+            lambda event: journal.begin(connection, event, actor, self.secrets, self.since)
+        )
 
     def _written(self, write: Callable[[RunCreated], T]) -> T:
         event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
@@ -113,7 +119,7 @@ class Draft:
         while True:
             try:
                 return write(event.but(brief=brief, artifacts=artifacts))
-            except BranchTaken:  # by a run that has not made the branch yet
+            except BranchTaken:  # by a run that had not made the branch yet
                 if self.fixed_branch:
                     files.remove(records)
                     raise
@@ -121,7 +127,7 @@ class Draft:
 
 
 def draft(home: Home, order: Order) -> Draft:
-    task = storable(order.task).strip("\n")
+    task, since = storable(order.task).strip("\n"), clock.stamp()
     if not textfile.without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
     repository = Repository.find(order.repo)
@@ -177,7 +183,7 @@ def draft(home: Home, order: Order) -> Draft:
         warnings += publishing.check_branches(repository, config, event, stacked=stacked)
     if order.ticket and not (config.base_branch or order.ticket.after):
         warnings += tuple(preflight.about_the_default_branch(repository, base.branch, config))
-    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
+    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings, since)
 
 
 def checked_inputs(

@@ -80,7 +80,7 @@ def _has_new_commits(row: Row) -> bool:
         tip = Path(row["repo"], ".git/refs/heads", row["branch"]).read_text().strip()
     except (OSError, ValueError):
         return False
-    return bool(tip != row["head"] and not row["cleaned"])
+    return bool(tip != row["head"] and not row["cleaned"] and row["phase"] != states.PREPARE)
 
 
 def open_findings(run: View) -> list[dict[str, Any]]:

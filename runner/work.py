@@ -86,7 +86,9 @@ def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, .
 
     What is newer than `before_ns` is the user's, and stays to be adopted.
     """
-    known = context.run.progress.head
+    known, status = context.run.progress.head, context.worktree.status()
+    if (status.head, status.branch, status.dirty) == (known, context.branch.name, False):
+        return ()
     if context.branch.undo_commits(known, exit.ended_ns, context.aside_ref):
         context.aside.mkdir(exist_ok=True)
     context.branch.take(known)

@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from typing import BinaryIO, Self
 
-from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, exc, insert, or_, select, update
 
 from loopd.statemachine.errors import LoopdError, OwnedError
 from loopd.statemachine.events import Entry, Event, RunCreated
@@ -50,11 +50,13 @@ class Journal:
         self._lock, self._epoch = lock, epoch
 
     @classmethod
-    def create(cls, database: Database, event: RunCreated, secrets: Secrets) -> Self:
+    def create(
+        cls, database: Database, event: RunCreated, secrets: Secrets, since: str = ""
+    ) -> Self:
         lock = _own(database, event.id, locks.CLAIM_SECONDS)
         try:
             with database.writing() as connection:
-                run = begin(connection, event, user(), secrets, owner=_this_process())
+                run = begin(connection, event, user(), secrets, since, owner=_this_process())
         except BaseException:
             lock.close()
             raise
@@ -109,22 +111,18 @@ def begin(
     event: RunCreated,
     actor: str,
     secrets: Secrets,
+    since: str,
     owner: str | None = None,
 ) -> Run:
-    """Write a run's first entry. A batch writes those of all its runs in one transaction."""
+    """Write a run's first entry. `since` is a time at which git did not have its branch."""
     link, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
-    if branch_is_taken(connection, event.repo, event.branch):
+    rivals = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
+    if connection.scalar(rivals.where(or_(UNFINISHED, runs.c.updated_at >= since))):
         raise _branch_taken(run)
     own = {"id": run.id, "epoch": 1, "owner": owner, "batch": event.ticket and event.ticket.batch}
     connection.execute(insert(runs), rows.summary(run) | own)
     connection.execute(_APPEND, link._asdict())
     return run
-
-
-def branch_is_taken(connection: Connection, repo: str, branch: str) -> bool:
-    """By an unfinished run, which may not have made the branch yet."""
-    rivals = select(runs.c.id).where(runs.c.repo == repo, runs.c.branch == branch, UNFINISHED)
-    return connection.scalar(rivals) is not None
 
 
 def _extend(

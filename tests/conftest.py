@@ -38,8 +38,9 @@ def night(project):
 
 
 @pytest.fixture
-def jail():
+def jail(project):
     rigs.require(has_jail(), "Landlock")
+    project.configure(sandbox=None)
 
 
 @pytest.fixture

@@ -9,15 +9,18 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 import forking
-from loopd.workspace import jail
+from loopd.storage.database import Database
+from loopd.storage.home import Home
 
 LOOPD = str(Path(sys.executable).with_name("loopd"))
 
@@ -71,6 +74,13 @@ def has_variable(pid, name, value):
         return os.fsencode(f"{name}={value}") in file.readall().split(b"\0")
 
 
+@cache
+def empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        Database(home := Home(Path(folder))).close()
+        return home.database.read_bytes()
+
+
 @dataclass
 class Result:
     code: int
@@ -114,7 +124,7 @@ class Project:
             retry_delay="10ms",
             engines={"default": {"name": "player"}},
             adapters={"player": {"command": [str(self.player)], "write": [str(self.control)]}},
-            sandbox={"reviewer": "required" if jail.is_available() else "off"},
+            sandbox={"reviewer": "off"},  # the fixture `jail` turns it on
         )
         self.script(implement="echo two > app.txt", review=approve())
 
@@ -167,7 +177,14 @@ class Project:
         assert code in (None, result.code), f"exit {result.code}\n{result.text}"
         return result
 
+    def with_database(self):
+        """Saves the migrations' time, for a test that is not about loopd's first use."""
+        if not self.home.exists():
+            self.home.mkdir(mode=0o700)
+            (self.home / "loopd.db").write_bytes(empty_database())
+
     def run(self, *args, code=0, task="Make it two"):
+        self.with_database()
         return self.loopd("run", "-t", task, "-n", "job", "-y", "--json", *args, code=code).json
 
     def resume(self, *args, code=0):
@@ -195,6 +212,7 @@ class Project:
         return process
 
     def run_until_held(self, *args):
+        self.with_database()
         process = self.fork("run", "-t", "Make it two", "-n", "job", "-y", *args)
         return self.wait_until_held(process)
 

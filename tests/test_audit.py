@@ -181,6 +181,7 @@ def test_a_fork_from_any_entry_repeats_no_earlier_step(project):
         review=f"if grep -q three app.txt; then {approve()}; else {reject()}; fi",
         address="echo three > app.txt",
     )
+    project.configure(phases=["implement", "gate", "review", "address"])
     parent = project.run()
     history, tree = project.history(), project.git("rev-parse", "loopd/job^{tree}")
     for entry in history:

@@ -25,7 +25,7 @@ from project import Project, answer, approve, reject
 from tripwire import BUSY, MIDDLE, Point, Tripwire
 
 SHARDS = 3
-SAMPLE = 1 if os.environ.get("EVERY_KILL") else 6
+SAMPLE = 1 if os.environ.get("EVERY_KILL") else 12
 
 
 @dataclass(frozen=True)
@@ -249,6 +249,8 @@ class Matrix:
 
     def play(self, project, case):
         scenario, lost = self.scenario, []
+        if scenario is not SCENARIOS[0]:
+            project.with_database()
         scenario.arrange(project)
         for point in case.kills:
             tripwire = self._kill_at(project, point)

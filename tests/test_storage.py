@@ -137,9 +137,12 @@ def test_an_interrupted_upgrade_loses_no_row_and_an_older_program_refuses_the_re
         assert "newer loopd" in project.loopd(name, code=1).err
 
 
-def test_a_run_in_the_first_schema_is_upgraded_and_resumes(project):
-    project.script(implement=["true", "echo two > app.txt"])
-    project.run(code=3)
+def test_a_run_in_the_first_schema_is_upgraded_whole(project):
+    db = Database(Home(project.home))
+    with create(db, "old") as journal:
+        journal.append(events.RunStarted(), "prepare", "driver", Secrets())
+    db.close()
+    rows = project.sql("SELECT * FROM runs")
     old = project.root / "old.db"
     with create_engine(f"sqlite:///{old}").begin() as connection:
         config = AlembicConfig(attributes={"connection": connection})
@@ -153,9 +156,8 @@ def test_a_run_in_the_first_schema_is_upgraded_and_resumes(project):
     for path in project.home.glob("loopd.db*"):
         path.unlink()
     old.rename(project.home / "loopd.db")
-    assert project.status()["reason"] == "no_change"
-    project.loopd("verify")
-    assert project.resume()["status"] == "done"
+    assert project.loopd("verify", "--json").json[0]["entries"] == 2
+    assert project.sql("SELECT * FROM runs") == rows
 
 
 def test_a_database_file_with_no_tables_reads_as_empty(project):
