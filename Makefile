@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# One more than there are cores, since many tests wait for other processes.
-JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
+# More than there are cores, since many tests wait for other processes.
+JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 2)))
 BIN := .venv/bin
 FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.

@@ -44,6 +44,8 @@ class Scenario:
     """What is typed after a kill."""
     effects: tuple[str, ...] = ()
     """Some that the run is known to have, to show that the tripwire sees them."""
+    sample: int = SAMPLE
+    """One in so many cases is played."""
 
 
 def two_rounds(project):
@@ -152,6 +154,7 @@ SCENARIOS = [
         two_rounds,
         result=tree_after_two_rounds,
         effects=("git worktree", "git commit", "git update-ref"),
+        sample=1,
     ),
     # From the plan's acceptance, and from the end of each scope. `plan` has the stages before.
     Scenario(
@@ -230,7 +233,7 @@ class Matrix:
 
     def chosen(self):
         """Every case that kills right after one of the known effects, and a sample of the rest."""
-        every = 1 if self.scenario is SCENARIOS[0] else SAMPLE
+        every = self.scenario.sample
         crucial = {f"after {effect}" for effect in self.scenario.effects}
         return [
             case
@@ -287,12 +290,8 @@ def one_of_each_stage(points):
     return [[point for point in row if point] for row in zip_longest(*stages)]
 
 
-@pytest.fixture(scope="module", params=SCENARIOS, ids=lambda scenario: scenario.name)
-def matrix(request, tmp_path_factory):
-    return Matrix(request.param, tmp_path_factory.mktemp("undisturbed"))
-
-
-def test_the_points_cover_every_journal_entry_step_and_known_effect(matrix):
+def check_the_points(matrix):
+    """They cover every journal entry, step and known effect."""
     names = [point.name for point in matrix.points]
     assert names.count("after write") >= entries(matrix.project) - matrix.entries_before
     assert names.count(MIDDLE) == len(matrix.project.calls()) - matrix.calls_before > 0
@@ -300,8 +299,8 @@ def test_the_points_cover_every_journal_entry_step_and_known_effect(matrix):
     assert all(point.in_step for point in matrix.points if point.name in ("after launch", MIDDLE))
 
 
-def test_the_cases_kill_at_every_point_in_both_ways(matrix):
-    assert matrix.chosen()
+def check_the_cases(matrix):
+    """They kill at every point, in both ways."""
     kills = [(point, case.everything) for case in matrix.cases() for point in case.kills]
     stages = matrix.scenario.stages
     points = [point for point in matrix.points if stages is None or point.stage in stages]
@@ -312,9 +311,21 @@ def test_the_cases_kill_at_every_point_in_both_ways(matrix):
     ]
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_a_kill_at_any_point_costs_nothing(matrix, tmp_path, shard):
-    for case in matrix.chosen()[shard::SHARDS]:
+def shards():
+    """A whole scenario is spread over the workers. A sample is not worth a run for each."""
+    for scenario in SCENARIOS:
+        parts = SHARDS if scenario.sample == 1 else 1
+        for part in range(parts):
+            yield pytest.param(scenario, slice(part, None, parts), id=f"{scenario.name}-{part}")
+
+
+@pytest.mark.parametrize(("scenario", "shard"), list(shards()))
+def test_a_kill_at_any_point_costs_nothing(tmp_path, scenario, shard):
+    matrix = Matrix(scenario, tmp_path / "undisturbed")
+    check_the_points(matrix)
+    check_the_cases(matrix)
+    assert matrix.chosen()[shard]
+    for case in matrix.chosen()[shard]:
         project = Project(tmp_path / "case")
         try:
             matrix.play(project, case)
