@@ -243,7 +243,7 @@ def test_clean_takes_nothing_unfinished_unsaved_or_unmerged(night, project):
     assert (left, project.git("branch")) == ({"dirty", "detached", "blocked"}, branches)
     assert len(project.git("worktree", "list").splitlines()) == 4
     project.loopd("verify")
-    project.loopd("logs", "plain")
+    assert "loopd clean" in project.loopd("logs", "plain").err
     assert not project.loopd("report", "--json").json["done"]
 
     project.loopd("resume", "ahead", "--message", "One more")

@@ -27,11 +27,11 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
       loopd logs request-tracing -f
     """
     home = Home()
-    run_id = listing.find(home, run)["id"]
+    row = listing.find(home, run)
     # Written piece by piece, since a log may be far larger than is wise to hold in memory.
     write, separator = sys.stdout.write, ""
     write("[" if as_json else "")
-    for step, blocks in records.logs(Database(home), run_id, follow=follow, only=only):
+    for step, blocks in records.logs(Database(home), row["id"], follow=follow, only=only):
         if as_json:
             about = json.dumps({"step": step.step, "phase": step.phase, "engine": step.engine})
             write(f'{separator}{about[:-1]}, "text": "')
@@ -45,7 +45,7 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         separator = ",\n"
     write("]\n" if as_json else "")
     if not separator:
-        screen.say(
-            "No step has printed anything yet." if only is None else f"Step {only} has no output.",
-            err=True,
+        none = (
+            "No step has printed anything yet." if only is None else f"Step {only} has no output."
         )
+        screen.say("The logs were removed by `loopd clean`." if row["cleaned"] else none, err=True)
