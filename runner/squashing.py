@@ -6,6 +6,8 @@ from loopd.runner.sections import bullets, paragraphs
 from loopd.statemachine.wording import one_line
 from loopd.workspace import replay
 
+_CREDITS = "%(trailers:key=Co-authored-by,key=Signed-off-by,unfold)"
+
 
 def made(context: Context) -> str | None:
     """The commit that this step has made, perhaps before a crash."""
@@ -23,8 +25,8 @@ def squash(context: Context) -> str:
         me = git("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
         authors, _, subjects = zip(*(commit.partition("\n") for commit in commits), strict=True)
         credits = "\n".join(f"Co-authored-by: {who}" for who in dict.fromkeys(authors) if who != me)
-        signed = git("log", "--format=%(trailers:key=Signed-off-by,unfold)", head, f"^{base}", "--")
-        trailers = "\n".join(dict.fromkeys(filter(None, f"{credits}\n{signed}".splitlines())))
+        given = git("log", f"--format={_CREDITS}", head, f"^{base}", "--")
+        trailers = "\n".join(dict.fromkeys(filter(None, f"{credits}\n{given}".splitlines())))
         # The first subject has passed the project's hooks. In a plan it names only one scope.
         title = one_line(textfile.title(run.brief.task), 72) if run.progress.stages else subjects[0]
         message = context.message(paragraphs([title, bullets(subjects), trailers]))

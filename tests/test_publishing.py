@@ -80,17 +80,21 @@ def test_a_refused_push_keeps_the_work_and_the_commits_are_folded_only_before_th
 ):
     project.configure(squash=True)
     theirs = "git commit -qam One --author='Someone Else <else@localhost>'"
+    theirs += " -m 'Co-authored-by: Their Pair <pair@localhost>'"
     project.script(implement=f"echo 1 > app.txt; {theirs}; echo two > app.txt")
-    project.write({"hooks/pre-receive": "#!/bin/sh\necho Frozen; exit 1\n"}, remote)
+    project.write(
+        {"hooks/pre-receive": "#!/bin/sh\necho Frozen at http://t0ken@host; exit 1\n"}, remote
+    )
     (remote / "hooks/pre-receive").chmod(0o755)
     project.git("config", "push.followTags", "true")
     project.git("tag", "-am", "Private", "private")
     run = project.run(code=3)
-    assert (run["reason"], "Frozen" in run["detail"]) == ("publish_failed", True)
+    assert (run["reason"], "Frozen at http://host" in run["detail"]) == ("publish_failed", True)
     (remote / "hooks/pre-receive").unlink()
     folded = project.resume()["head"]
     assert project.git("rev-list", "main..loopd/job", cwd=remote) == folded == run["head"]
-    assert "Co-authored-by: Someone Else" in project.git("log", "-1", "--format=%B", folded)
+    message = project.git("log", "-1", "--format=%B", folded)
+    assert "Co-authored-by: Someone Else <else@localhost>\nCo-authored-by: Their Pair" in message
     assert (project.show("app.txt"), project.git("tag", cwd=remote)) == ("two", "")
 
     project.script(address="echo three > app.txt")
