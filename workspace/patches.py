@@ -1,6 +1,7 @@
 """Patch ids, by which a change is known again after a rebase or a squash merge."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 
@@ -16,25 +17,27 @@ _PATCH = (
     "--full-index",
 )
 _MOST_PATHS = 50
+_CHANGED_LINE = re.compile(rb"^(?!--- |\+\+\+ )([-+])(.*)", re.MULTILINE)
 
 
 def of_ranges(git: Git, ranges: Sequence[tuple[str, str]]) -> dict[str, str]:
     """The id of each whole change from a base to a head, by that head."""
-    pairs = "".join(f"{head} {base}\n" for base, head in ranges)
-    return _ids(git, "diff-tree", "--stdin", "-r", *_PATCH, stdin=pairs)
+    return _ids(git, "".join(f"{head} {base}\n" for base, head in ranges))
 
 
 def of_commits(git: Git, revisions: Sequence[str], touching: Sequence[str]) -> dict[str, str]:
     """The id of each commit among these that changes one of the paths."""
-    options = ("--no-merges", "--full-history", "--full-diff", "--no-color", "--format=commit %H")
     git, paths = git.but(GIT_LITERAL_PATHSPECS="1"), touching[:_MOST_PATHS]
-    prefixes = ("--src-prefix=a/", "--dst-prefix=b/", "--diff-algorithm=myers")
-    return _ids(git, "log", *options, *_PATCH, *prefixes, *revisions, "--", *paths)
+    commits = git("rev-list", "--no-merges", "--full-history", *revisions, "--", *paths)
+    return _ids(git, f"{commits}\n") if commits else {}
 
 
-def _ids(git: Git, *command: str, stdin: str = "") -> dict[str, str]:
+def _ids(git: Git, commits: str) -> dict[str, str]:
+    """With plumbing only, which the user's `log.*` and `diff.*` settings do not reach."""
     with tempfile.TemporaryFile() as patches:
-        git(*command, stdin=stdin, into=patches)
+        git("diff-tree", "--stdin", "-r", *_PATCH, stdin=commits, into=patches)
         patches.seek(0)
-        listed = git("patch-id", "--stable", stdin=os.fsdecode(patches.read()))
+        # Git would ignore white space, but other indentation can be another program.
+        exact = _CHANGED_LINE.sub(lambda line: line[1] + line[2].hex().encode(), patches.read())
+    listed = git("patch-id", "--stable", stdin=os.fsdecode(exact))
     return {commit: id for id, commit in map(str.split, listed.splitlines())}
