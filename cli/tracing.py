@@ -31,11 +31,10 @@ def show(home: Home, repo: str, revision: str, *, as_json: bool) -> None:
 def _facts(found: dict[str, Any]) -> list[tuple[str, str | None]]:
     asker = f"the schedule {found['schedule']}" if found["schedule"] else found["asked_by"]
     doubt = f"the run was never done with it, and is {found['status']}"
-    judged = found["approved"] or found["unchecked"] or found["match"] == "trailer"
     lines = {
         "damaged": found["damage"],
         "found": [_MATCHES[found["match"]]],
-        "warning": [] if judged else [doubt],
+        "warning": [] if found["done"] or found["match"] == "trailer" else [doubt],
         "task": [one_line(found["task"], 300)],
         "asked": [f"by {asker} at {clock.local(found['asked_at'])}"],
         "fork of": [found["forked_from"]],

@@ -1,8 +1,9 @@
 """Finds the run behind a commit, and sums up who had a hand in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from loopd.runner import audit, textfile
@@ -25,71 +26,85 @@ class History(NamedTuple):
     """After each entry."""
 
     @property
-    def ranges(self) -> list[tuple[str, str]]:
+    def ranges(self) -> set[tuple[str, str]]:
         """The base and the head each time that it was done, and as it stands."""
         done = [run for run in self.runs if run.state == states.DONE]
-        return list(
-            dict.fromkeys((r.created.base, r.progress.head) for r in (*done, self.runs[-1]))
-        )
+        return {(run.created.base, run.progress.head) for run in (*done, self.runs[-1])}
+
+
+Histories = Callable[[str], History | None]
 
 
 def trace(database: Database, repository: Repository, revision: str) -> dict[str, Any]:
     git = repository.git
     if not (commit := git.commit_of(revision)):
         raise InputError(f"there is no commit {revision!r} in {repository.root}. See `git log`.")
-    for run_id, match, original in _candidates(database, git, commit):
-        history = _history(database, run_id)
-        if history and (match != "id" or _is_own(git, history, original)):
-            found = {
-                "commit": commit,
-                "match": match if commit == original or match != "id" else "patch",
-            }
-            return found | _summary(database, git, history, original)
+    named = _TRAILER.findall(git("log", "-1", "--format=%B", commit))
+    history_of = cache(partial(_history, database))
+    for match, candidates in _candidates(git, history_of, commit, named):
+        found = (
+            (history, original)
+            for run_id, original in dict.fromkeys(candidates)
+            if (history := history_of(run_id))
+            and (match == "trailer" or _is_own(git, history, original, commit))
+        )
+        if best := _best(git, found):
+            return {"commit": commit, "match": match} | _summary(database, git, *best)
     raise InputError(
         f"no run in {database.home.root} is behind {commit[:10]}, by its id, its patch or its "
         "message. It may be a person's own, or come from another machine."
     )
 
 
-def _candidates(database: Database, git: Git, commit: str) -> Iterator[tuple[str, str, str]]:
-    """A run, how it matches, and the commit of its own that matches. The surest come first."""
-    named = _TRAILER.findall(git("log", "-1", "--format=%B", commit))
-    yield from ((run_id, "id", commit) for run_id in (*named, *_holding(git, commit)))
+def _candidates(
+    git: Git, history_of: Histories, commit: str, named: list[str]
+) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """How they match, and the runs, each with its own commit that does. The surest come first."""
+    yield "id", [(run_id, commit) for run_id in (*named, *_holding(git, commit))]
+    alike = list(_same_patch(git, history_of, commit))
+    # Several runs may make the same change. Then the message tells whose it is.
+    theirs = {original for run_id, original in alike if run_id in named}
+    alike.sort(key=lambda pair: pair[0] not in named)
+    yield "patch", [pair for pair in alike if pair[1] in theirs]
+    yield "patch", alike
+    yield "trailer", [(run_id, commit) for run_id in named]
+
+
+def _best(git: Git, found: Iterator[tuple[History, str]]) -> tuple[History, str] | None:
+    """A run and its forks share commits, and perhaps only one of them was done."""
+    first = None
+    for pair in found:
+        if _delivery(git, *pair):
+            return pair
+        first = first or pair
+    return first
+
+
+def _same_patch(git: Git, history_of: Histories, commit: str) -> Iterator[tuple[str, str]]:
     parent = git.commit_of(f"{commit}^")
-    if parent and (wanted := patches.of_ranges(git, [(parent, commit)]).get(commit)):
-        heads = _ranges(database, git, named)
-        for head, id in patches.of_ranges(
-            git, [(base, head) for head, (_, base) in heads.items()]
-        ).items():
-            if id == wanted:
-                yield heads[head][0], "patch", head
-        paths, others = git.changed_paths(parent, commit), ["--glob=refs/loopd/*", f"^{commit}"]
-        for original, id in patches.of_commits(git, others, paths).items():
-            if id == wanted:
-                yield from ((run_id, "id", original) for run_id in _holding(git, original))
-    yield from ((run_id, "trailer", commit) for run_id in named)
+    if not (parent and (wanted := patches.of_ranges(git, [(parent, commit)]).get(commit))):
+        return
+    histories = filter(None, map(history_of, _holding(git, None)))
+    ranges = [
+        (history.runs[0].id, span)
+        for history in sorted(histories, key=lambda history: history.entries[0].at, reverse=True)
+        if history.runs[0].pipeline.product == "branch"
+        for span in sorted(history.ranges)
+    ]
+    wholes = patches.of_ranges(git, [span for _, span in ranges])
+    yield from ((run_id, head) for run_id, (_, head) in ranges if wholes.get(head) == wanted)
+    paths, others = git.changed_paths(parent, commit), ["--glob=refs/loopd/*", f"^{commit}"]
+    for original, id in patches.of_commits(git, others, paths).items():
+        if id == wanted:
+            yield from ((run_id, original) for run_id in _holding(git, original))
 
 
-def _holding(git: Git, commit: str) -> list[str]:
-    """The runs that have it among their own commits, and not just in their base."""
-    refs = git("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/loopd/")
-    names = set(refs.split())
+def _holding(git: Git, commit: str | None) -> list[str]:
+    """The runs that have it, last those that started with it. With None, all that worked here."""
+    having = ("--contains", commit) if commit else ()
+    names = set(git("for-each-ref", "--format=%(refname:lstrip=2)", *having, "refs/loopd/").split())
     ids = {name.partition("/")[0] for name in names}
-    return sorted(ids, key=lambda run_id: f"{run_id}/start" in names)
-
-
-def _ranges(database: Database, git: Git, named: list[str]) -> dict[str, tuple[str, str]]:
-    """The run and the base, by the head. Refs tell which runs worked in this repository."""
-    here = {
-        ref.partition("/")[0]
-        for ref in git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/loopd/").split()
-    }
-    rows = [row for row in listing.newest(database.home) if row["id"] in here]
-    found = {row["head"]: (row["id"], row["base"]) for row in rows if row["product"] == "branch"}
-    for run_id in here.intersection(named):
-        if history := _history(database, run_id):
-            found |= {head: (run_id, base) for base, head in history.ranges}
-    return found
+    return sorted(ids, key=lambda run_id: (f"{run_id}/start" in names, run_id))
 
 
 def _history(database: Database, run_id: str) -> History | None:
@@ -100,30 +115,44 @@ def _history(database: Database, run_id: str) -> History | None:
     return History([entry for entry, _ in pairs], [run for _, run in pairs]) if pairs else None
 
 
-def _is_own(git: Git, history: History, commit: str) -> bool:
+def _is_own(git: Git, history: History, original: str, commit: str) -> bool:
+    """What was there before the run began cannot come from it, even if it is the same change."""
     spans = {(run.created.base, run.progress.head) for run in history.runs}
     return history.runs[0].pipeline.product == "branch" and any(
-        git.is_ancestor(commit, head) and not git.is_ancestor(commit, base) for base, head in spans
+        _is_between(git, original, base, head) and not git.is_ancestor(commit, base)
+        for base, head in spans
     )
+
+
+def _is_between(git: Git, commit: str, base: str, head: str) -> bool:
+    return not git.is_ancestor(commit, base) and git.is_ancestor(commit, head)
+
+
+def _delivery(git: Git, history: History, commit: str) -> int | None:
+    """The first entry by which the run was done with this commit in it, if it ever was."""
+    for seq, run in enumerate(history.runs, start=1):
+        if run.state == states.DONE:
+            # A squash changes the head, and keeps the tree.
+            so_far = (earlier.progress for earlier in history.runs[:seq])
+            heads = {then.head for then in so_far if then.tree == run.progress.tree}
+            if any(_is_between(git, commit, run.created.base, head) for head in heads):
+                return seq
+    return None
 
 
 def _summary(database: Database, git: Git, history: History, commit: str) -> dict[str, Any]:
-    """Up to the first time that the run was done with this commit in it, if it ever was."""
-    deliveries = (
-        number
-        for number, run in enumerate(history.runs, start=1)
-        if run.state == states.DONE and git.is_ancestor(commit, run.progress.head)
-    )
-    end = next(deliveries, None)
+    end = _delivery(git, history, commit)
     entries, run, latest = history.entries[:end], history.runs[:end][-1], history.runs[-1]
     progress, told = run.progress, listing.find(database.home, run.id)
-    last_rounds = filter(None, map(progress.latest, run.pipeline.names("review")))
+    last_rounds = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
+    verdicts = {last.review.verdict.verdict for last in last_rounds}
     gates = {name: gate for name in run.pipeline.names("gate") if (gate := progress.gate(name))}
     return {
         "run": run.id,
         "name": run.created.name,
         "status": told["status"],
-        "approved": end is not None and "review" not in run.pipeline.unchecked,
+        "done": end is not None,
+        "approved": end is not None and verdicts == {"APPROVED"},
         "head": progress.head,
         "branch": run.created.branch,
         "pr_url": run.pr_url or latest.pr_url,
