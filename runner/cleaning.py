@@ -21,7 +21,9 @@ from loopd.workspace import files
 from loopd.workspace.repository import Repository
 
 # Small, and a run that is reopened or forked needs them: they have what the journal masks.
-_KEPT = ("brief-*.json", "plan*.md", "steps/*/plan.md")
+# The report is all that `loopd review` makes.
+_KEPT = ("brief-*.json", "plan*.md", "steps/*/plan.md", "steps/*/review.md")
+_UNSAVED = "git status --porcelain -unormal; git rev-list -1 HEAD --branches --not --remotes --tags"
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,10 @@ def _unsaved(home: Home, row: Row, repository: Repository) -> str | None:
         return f"it has uncommitted work in {worktree.path}"
     if not repository.git("for-each-ref", "--count=1", "--contains", status.head):
         return f"it has commits that are on no branch, in {worktree.path}"
+    # A submodule's repository goes with the worktree.
+    in_each = ("submodule", "--quiet", "foreach", "--recursive")
+    if (worktree.git_dir / "modules").exists() and worktree.git(*in_each, _UNSAVED):
+        return f"a submodule in {worktree.path} has work that is not pushed"
     return None
 
 
@@ -118,7 +124,14 @@ def _may_lose_its_branch(row: Row, repository: Repository, unfinished: list[Row]
     held = [path for path in repository.checkouts_of(branch) if path != Path(row["worktree"])]
     merged = (row.get("standing") or {}).get("merged")
     own = git.is_ancestor(row["head"], f"refs/heads/{branch}")
-    return bool(merged and own and not (needed or held))
+    return bool(merged and own and not (needed or held or _is_being_rebased(repository, branch)))
+
+
+def _is_being_rebased(repository: Repository, branch: str) -> bool:
+    """Git then lists the checkout as detached, but needs the branch to finish."""
+    common = repository.common_dir()
+    notes = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
+    return any(os.fsdecode(note.read_bytes()).strip() == f"refs/heads/{branch}" for note in notes)
 
 
 def _remove(home: Home, found: Verdict) -> None:
