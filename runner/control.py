@@ -64,6 +64,8 @@ def resume(
     if run.state == states.DONE and not (changes.reopens or _touched(context)):
         return run
     context.repository.require_present()
+    if run.state == states.DONE:
+        _require_own_branch(context)
     event = _with_ticket(journal, event, now=now, alone=alone, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
@@ -80,6 +82,15 @@ def resume(
                 holds.lift(journal.database, login)
     roster = Roster(journal.database, try_logins=True, try_limits=now)
     return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
+
+
+def _require_own_branch(context: Context) -> None:
+    run, branch = context.run, context.run.created.branch
+    if (newest := listing.branches(context.home, run.created.repo)[branch]) != run.id:
+        raise InputError(
+            f"the name {branch} now belongs to run {newest}. To go on from this run's work, use "
+            f"`loopd fork {run.id} --at {run.seq}`."
+        )
 
 
 def _with_ticket(

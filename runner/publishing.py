@@ -30,6 +30,10 @@ _checked: dict[tuple[object, ...], float] = {}
 class PublishError(GitError):
     """The work is approved and kept, but is not where it should be yet."""
 
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
 
 def check(repository: Repository, config: Config) -> None:
     """The remote is there and takes pushes, and the forge's program is there and logged in."""
@@ -149,10 +153,11 @@ def _open_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
         if pull.state == "merged" and pull.head == head:
             return pull
         onto = f"--onto {shlex.quote(pull.base)}"
-        advice = (
-            f"Go on with {onto}" if pull.state == "merged" else f"Reopen it, or go on with {onto}"
+        if pull.state == "merged":
+            raise PublishError(f"the pull request {pull.url} is merged, and takes no more", onto)
+        raise PublishError(
+            f"the pull request {pull.url} is closed. Reopen it, or go on with {onto}."
         )
-        raise PublishError(f"the pull request {pull.url} is {pull.state}. {advice}.")
     return None
 
 

@@ -40,7 +40,7 @@ from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
-from loopd.storage import clock, journal
+from loopd.storage import journal, listing
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import BranchTaken, Journal
@@ -83,8 +83,6 @@ class Draft:
     fixed_branch: bool = False
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    since: str = field(default_factory=clock.stamp)
-    """When its branch was found to be free, or earlier."""
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -100,14 +98,12 @@ class Draft:
 
     def create(self, database: Database) -> Journal:
         """The run, with this process as its owner."""
-        return self._written(
-            lambda event: Journal.create(database, event, self.secrets, self.since)
-        )
+        reuse = self.fixed_branch
+        return self._written(lambda e: Journal.create(database, e, self.secrets, reuse=reuse))
 
     def enqueue(self, connection: Connection, actor: str) -> Run:
-        return self._written(
-            lambda event: journal.begin(connection, event, actor, self.secrets, self.since)
-        )
+        known, reuse = self.secrets, self.fixed_branch
+        return self._written(lambda e: journal.begin(connection, e, actor, known, reuse=reuse))
 
     def _written(self, write: Callable[[RunCreated], T]) -> T:
         event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
@@ -115,7 +111,7 @@ class Draft:
         brief, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
             plans.inherit(self.home.run(event.origin.run), records)
-        branches = free_branches(repository, event.name)
+        branches = free_branches(self.home, repository, event.name)
         while True:
             try:
                 return write(event.but(brief=brief, artifacts=artifacts))
@@ -127,7 +123,7 @@ class Draft:
 
 
 def draft(home: Home, order: Order) -> Draft:
-    task, since = storable(order.task).strip("\n"), clock.stamp()
+    task = storable(order.task).strip("\n")
     if not textfile.without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
     repository = Repository.find(order.repo)
@@ -183,7 +179,7 @@ def draft(home: Home, order: Order) -> Draft:
         warnings += publishing.check_branches(repository, config, event, stacked=stacked)
     if order.ticket and not (config.base_branch or order.ticket.after):
         warnings += tuple(preflight.about_the_default_branch(repository, base.branch, config))
-    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings, since)
+    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
 
 
 def checked_inputs(
@@ -229,7 +225,7 @@ def identity(
     return {
         "id": run_id,
         "name": name,
-        "branch": branch or next(free_branches(repository, name)),
+        "branch": branch or next(free_branches(home, repository, name)),
         "worktree": str(home.worktree(run_id)),
     }
 
@@ -240,10 +236,12 @@ def new_id() -> str:
     return dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
 
 
-def free_branches(repository: Repository, name: str) -> Iterator[str]:
+def free_branches(home: Home, repository: Repository, name: str) -> Iterator[str]:
+    """Not that of an earlier run, even if it is deleted: that run would take it for its own."""
+    used = listing.branches(home, str(repository.root))
     stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
     names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    return (branch for branch in names if repository.is_free(branch))
+    return (branch for branch in names if branch not in used and repository.is_free(branch))
 
 
 def slug(text: str, most: int = 48) -> str:

@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from typing import BinaryIO, Self
 
-from sqlalchemy import Connection, bindparam, delete, exc, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
 from loopd.statemachine.errors import LoopdError, OwnedError
 from loopd.statemachine.events import Entry, Event, RunCreated
@@ -51,12 +51,12 @@ class Journal:
 
     @classmethod
     def create(
-        cls, database: Database, event: RunCreated, secrets: Secrets, since: str = ""
+        cls, database: Database, event: RunCreated, secrets: Secrets, *, reuse: bool = False
     ) -> Self:
         lock = _own(database, event.id, locks.CLAIM_SECONDS)
         try:
             with database.writing() as connection:
-                run = begin(connection, event, user(), secrets, since, owner=_this_process())
+                run = begin(connection, event, user(), secrets, reuse=reuse, owner=_this_process())
         except BaseException:
             lock.close()
             raise
@@ -111,13 +111,14 @@ def begin(
     event: RunCreated,
     actor: str,
     secrets: Secrets,
-    since: str,
+    *,
+    reuse: bool,
     owner: str | None = None,
 ) -> Run:
-    """Write a run's first entry. `since` is a time at which git did not have its branch."""
+    """Write a run's first entry. With `reuse`, its branch may have been a finished run's."""
     link, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
     rivals = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
-    if connection.scalar(rivals.where(or_(UNFINISHED, runs.c.updated_at >= since))):
+    if connection.scalar(rivals.where(UNFINISHED) if reuse else rivals):
         raise _branch_taken(run)
     own = {"id": run.id, "epoch": 1, "owner": owner, "batch": event.ticket and event.ticket.batch}
     connection.execute(insert(runs), rows.summary(run) | own)

@@ -73,6 +73,12 @@ def pending(home: Home) -> list[Row]:
     return list(_completed(home, _select(home, query)))
 
 
+def branches(home: Home, repo: str) -> dict[str, str]:
+    """The newest run on each."""
+    rows = _select(home, "SELECT branch, id FROM runs WHERE repo = ? ORDER BY created_at", [repo])
+    return {row["branch"]: row["id"] for row in rows}
+
+
 def has_schedules(home: Home) -> bool:
     return bool(list(_select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 

@@ -107,6 +107,15 @@ def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project
     assert "By hand" in project.loopd("history", "--commit", merged).out
 
 
+def test_a_deleted_branchs_name_does_not_make_two_runs_share_a_branch(project):
+    project.configure(phases=["implement"])
+    first = project.run()
+    project.git("branch", "-D", "loopd/job")
+    assert project.run()["branch"] == "loopd/job-2"
+    project.run("--branch", "loopd/job")
+    assert "now belongs to" in project.loopd("resume", first["id"], "--message", "x", code=2).err
+
+
 def test_an_approval_is_out_of_date_until_a_hand_edit_is_judged(project):
     project.configure(phases=["implement", "review"])
     run = project.run()

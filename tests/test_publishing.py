@@ -63,7 +63,10 @@ def test_a_pull_request_that_was_ended_is_not_replaced(project, forge):
     project.script(address="echo three > app.txt")
     forge.pulls[0]["state"] = "closed"
     assert "is closed. Reopen it" in project.resume("--message", "More", code=3)["detail"]
-    forge.pulls[0]["state"] = "open"
+    forge.pulls[0]["state"] = "merged"
+    forge.stale_head = project.git("rev-parse", "loopd/job^")
+    assert project.resume(code=3)["next"].endswith("--onto main")
+    forge.pulls[0]["state"], forge.stale_head = "open", None
     assert project.resume()["pr_url"] == forge.pulls[0]["url"]
     assert len(forge.pulls) == 1
 

@@ -56,7 +56,7 @@ def path(run: str, as_json: bool) -> None:
     if row["product"] != "branch":
         raise InputError(f"run {row['id']} only makes a {row['product']}, so it has no worktree.")
     if not Path(row["worktree"]).is_dir():
-        screen.warn(f"the worktree is not there now. The work is on the branch {row['branch']}.")
+        screen.warn(f"the worktree is not there now. The work is in the commit {row['head']}.")
     if as_json:
         screen.print_json({key: row[key] for key in ("id", "worktree")})
     else:

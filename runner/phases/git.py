@@ -31,7 +31,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         raise
     except GitError as error:
         reason = "git_failed" if context.config.publish == "none" else "publish_failed"
-        event = StepFailed(stop=Stop(reason=reason, detail=str(error)))
+        remedy = error.remedy if isinstance(error, publishing.PublishError) else ""
+        event = StepFailed(stop=Stop(reason=reason, detail=str(error), remedy=remedy))
     if head == progress.head:
         return event
     return event.but(work=Work(head=head, tree=progress.tree, protected=progress.protected))
