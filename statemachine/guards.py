@@ -79,7 +79,7 @@ def unfinished(run: Run, phase: str) -> bool:
 def repairable(run: Run, phase: str) -> bool:
     """A red gate, a refused commit or a changed protected file needs the coder first.
 
-    So does a message about a plan that has come to nothing, since there is nothing to review.
+    So does a message about work that has come to nothing, since there is nothing to review.
     """
     progress = run.progress
     red = any(
@@ -87,7 +87,7 @@ def repairable(run: Run, phase: str) -> bool:
         and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
         for gate in run.pipeline.names("gate")
     )
-    told = came_to_nothing(run) and progress.heard < len(progress.guidance)
+    told = (came_to_nothing(run) or merged(run)) and progress.heard < len(progress.guidance)
     return red or told or progress.refusal is not None or bool(progress.violations)
 
 
@@ -95,6 +95,14 @@ def came_to_nothing(run: Run) -> bool:
     """A scope may turn out to need no change, but not all of them."""
     agenda = run.progress.agenda
     return agenda is not None and agenda.closing and run.progress.tree == run.created.base_tree
+
+
+def merged(run: Run) -> bool:
+    """`--onto` has left nothing of the change."""
+    progress = run.progress
+    written = IMPLEMENT in progress.finished or IMPLEMENT not in run.pipeline.names()
+    moved = bool(run.former_branches) and written and not progress.scope
+    return moved and progress.tree == run.created.base_tree
 
 
 def owed(run: Run, phase: str) -> bool:

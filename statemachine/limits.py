@@ -75,8 +75,7 @@ def _empty_plan(run: Run) -> Stop | None:
 
 
 def _merged(run: Run) -> Stop | None:
-    unchanged = run.former_branches and run.progress.tree == run.created.base_tree
-    if not unchanged or run.progress.scope or run.kind not in ("gate", "review", "git"):
+    if not guards.merged(run) or run.kind not in ("gate", "review", "git"):
         return None
     detail = f"{run.created.base_branch} has all of this change already"
     return Stop(reason="no_change", detail=detail, remedy='--message "WHAT MORE TO DO"')

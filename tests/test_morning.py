@@ -172,7 +172,9 @@ def test_a_child_of_a_squash_merged_parent_replays_only_its_own_commits(night, p
     assert trace(project, old["base"]).json["name"] == "parent"
 
     project.script(address="touch more.txt")
-    more = project.loopd("resume", "parent", "--onto", "main", "--message", "More", "--json").json
+    project.configure(phases=["implement", "review"])  # a check must not come before the coder
+    asked = ("--onto", "main", "--message", "More", "--config", "loopd.toml", "--json")
+    more = project.loopd("resume", "parent", *asked).json
     assert project.git("rev-list", "--count", f"main..{more['branch']}") == "1"
     project.loopd("verify")
 
