@@ -51,7 +51,10 @@ def move(context: Context) -> BranchMoved | None:
     conflict = progress.conflict
     if rest and rest.conflicts:
         paths = {*work.printable(rest.conflicts), *(conflict.paths if conflict else ())}
-        conflict = Conflict(paths=tuple(sorted(paths)), said=shorten(rest.said, 8000))
+        # A binary or deleted file has no marks, so the worktree shows only one side of it.
+        before = f"The task's work before the replay: {progress.draft or progress.head}"
+        said = f"{shorten(rest.said, 8000)}\n{before}"
+        conflict = Conflict(paths=tuple(sorted(paths)), said=said)
     return BranchMoved(
         work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
         footing=new,

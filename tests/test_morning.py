@@ -190,6 +190,30 @@ def test_conflict_marks_never_reach_a_commit(project):
     assert project.show("app.txt", project.resume()["branch"]) == "dos"
 
 
+@pytest.mark.parametrize("theirs", ["app.txt", "new.txt"])
+def test_a_replay_keeps_what_the_user_did_in_a_merge(project, theirs):
+    project.configure(phases=["implement"])
+    project.run()
+    project.commit({theirs: "uno\n"})
+    project.git("switch", "-q", "loopd/job")
+    project.git("merge", "-q", "--no-commit", "-Xours", "main")
+    project.commit({"app.txt": "dos\n"})
+    project.git("switch", "-q", "main")
+    project.commit({"new.txt": "later\n"})
+    branch = project.resume("--onto", "main")["branch"]
+    assert [project.show(name, branch) for name in ("app.txt", "new.txt")] == ["dos", "later"]
+    assert project.calls() == ["implement"]
+
+
+def test_a_conflict_without_marks_goes_to_the_coder(project):
+    project.configure(phases=["implement"])
+    project.script(implement="rm app.txt", address="rm app.txt")
+    old = project.run()["head"]
+    project.commit({"app.txt": "uno\n"})
+    assert project.files(project.resume("--onto", "main")["branch"]) == ["README.md"]
+    assert f"before the replay: {old}" in project.prompt("address")
+
+
 def test_a_plan_moves_in_the_middle_of_a_scope_with_its_unfinished_work(project):
     project.configure(phases=["implement", "address"])
     project.script(implement=[WRITE_SCOPE, "touch half; exit 1", f"test -f half && {WRITE_SCOPE}"])

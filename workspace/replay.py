@@ -44,16 +44,20 @@ def merge(git: Git, ours: str, theirs: str, base: str | None = None) -> Merge:
 
 def replay(git: Git, base: str, head: str, onto: str) -> tuple[str, Merge | None]:
     """The new head, and the merge of all that is left from the first commit that does not fit."""
-    if merge(git, onto, head, base).tree == git.tree_of(onto):  # as after a squash merge
+    whole = merge(git, onto, head, _foreign(git, base, head, onto))
+    if not whole.conflicts and whole.tree == git.tree_of(onto):  # as after a squash merge
         return onto, None
-    tip, order = onto, ("--reverse", "--topo-order", "--no-merges")
-    for commit in git("rev-list", *order, head, f"^{base}", f"^{onto}").split():
+    tip, own = onto, (head, f"^{base}", f"^{onto}")
+    # A merge may hold a resolution or a fix that no other commit has, but the whole change does.
+    last_merge = git("rev-list", "--merges", "-1", *own)
+    for commit in git("rev-list", "--reverse", "--topo-order", "--no-merges", *own).split():
         merged = merge(git, tip, commit, f"{commit}^")
         if merged.conflicts:
-            return _rest(git, tip, head, commit)
+            rest = whole if last_merge else merge(git, tip, head, f"{commit}^")
+            return _with_rest(git, tip, rest, commit)
         if merged.tree != git.tree_of(tip):
             tip = _copy(git, commit, merged.tree, tip)
-    return tip, None
+    return _with_rest(git, tip, whole, last_merge) if last_merge else (tip, None)
 
 
 def commit(git: Git, tree: str, parent: str, message: str) -> str:
@@ -62,9 +66,17 @@ def commit(git: Git, tree: str, parent: str, message: str) -> str:
     return git("commit-tree", *["-S"] * signs, "-p", parent, tree, stdin=message)
 
 
-def _rest(git: Git, tip: str, head: str, first: str) -> tuple[str, Merge | None]:
+def _foreign(git: Git, base: str, head: str, onto: str) -> str:
+    """What the branch holds that is not its own: its base, and what it has taken in of `onto`."""
+    shared = git.ask("merge-base", head, onto)
+    if not shared or git.is_ancestor(shared, base):
+        return base
+    both = merge(git, base, shared)
+    return shared if both.conflicts else both.tree
+
+
+def _with_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge | None]:
     """A later commit may have undone what is in conflict."""
-    rest = merge(git, tip, head, f"{first}^")
     if rest.conflicts:
         return tip, rest
     return (tip if rest.tree == git.tree_of(tip) else _copy(git, first, rest.tree, tip)), None
