@@ -34,9 +34,8 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
 
 
 def move(context: Context) -> BranchMoved | None:
-    """Only once the user's changes are adopted, which needs a worktree if there is a branch."""
     run, progress = context.run, context.run.progress
-    if progress.moving is None or not (run.checked_out or context.branch.tip() is None):
+    if progress.moving is None or not _is_all_adopted(context):
         return None
     git, name = context.git, f"moved-{run.seq + 1}"
     new, warning = footing.fresh(context, progress.moving, progress.moving)
@@ -62,6 +61,12 @@ def move(context: Context) -> BranchMoved | None:
         conflict=conflict,
         warning=warning,
     )
+
+
+def _is_all_adopted(context: Context) -> bool:
+    """Adopting needs a worktree. None is made in vain, since setup may fail on the old base."""
+    run, tip = context.run, context.branch.tip()
+    return run.checked_out or tip is None or (run.steps > 0 and tip == run.progress.head)
 
 
 def _with_draft(

@@ -214,10 +214,12 @@ def test_a_conflict_without_marks_goes_to_the_coder(project):
     assert f"before the replay: {old}" in project.prompt("address")
 
 
-def test_a_plan_moves_in_the_middle_of_a_scope_with_its_unfinished_work(project):
-    project.configure(phases=["implement", "address"])
+def test_a_plan_moves_from_a_failed_setup_and_in_the_middle_of_a_scope(project):
+    project.configure(phases=["implement", "address"], setup=["test -f mended"])
     project.script(implement=[WRITE_SCOPE, "touch half; exit 1", f"test -f half && {WRITE_SCOPE}"])
     project.run(task=queue("test -f scope-1.txt", "test -f new.txt"), code=3)
+    project.commit({"mended": "x\n"})
+    assert project.resume("--onto", "main", code=3)["phase"] == "implement"
     project.commit({"new.txt": "x\n"})
     run = project.resume("--onto", "main")
     assert {"half", "new.txt", "scope-1.txt", "scope-2.txt"} <= set(project.files(run["branch"]))
