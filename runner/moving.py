@@ -11,7 +11,7 @@ from loopd.statemachine.progress import Conflict
 from loopd.statemachine.results import Work
 from loopd.statemachine.wording import shorten
 from loopd.workspace import replay
-from loopd.workspace.git import Git
+from loopd.workspace.git import Git, GitError
 
 
 def check(context: Context, onto: str, *, more_to_do: bool) -> None:
@@ -21,7 +21,10 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
     repository.require_present()
     if not onto.strip():
         raise InputError("--onto takes a branch, such as main.")
-    target, git = repository.base(onto, context.config.remote).commit, repository.git
+    try:
+        target, git = footing.fresh(context, onto, onto)[0].base, repository.git
+    except GitError as error:
+        raise InputError(str(error)) from None
     if not replay.can_merge(git):
         raise InputError(f"{replay.TOO_OLD}.")
     head = context.branch.tip() or run.progress.head

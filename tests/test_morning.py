@@ -86,6 +86,10 @@ def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project
     assert project.loopd("clean", "--merged", "--json").json == []
     project.commit({"other.txt": "x\n"})
     merged = squash_merge(project, moved["branch"])
+    project.git("push", "-q", "origin", "main")
+    project.git("reset", "-q", "--hard", "HEAD^")  # as if it was merged there, and not pulled yet
+    assert "all of this change" in project.loopd("resume", "job", "--onto", "main", code=2).err
+    project.git("merge", "-q", merged)
     project.commit({"app.txt": "tres\n"})
     assert project.status()["standing"]["merged"]
     [preview] = project.loopd("clean", "--merged", "--json").json
