@@ -48,10 +48,14 @@ def survey(context: Context, *, by_coder: bool) -> Work:
 
 def commit(context: Context, message: str) -> str | None:
     """Returns why the worktree cannot be committed as it is, if it cannot."""
-    conflict = context.run.progress.conflict
-    if left := committing.with_conflict_marks(context.worktree, conflict.paths if conflict else ()):
-        return f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
-    return committing.commit(context.worktree, message, context.commit_timeout)
+    worktree, conflict = context.worktree, context.run.progress.conflict
+    if conflict:
+        # The journal has the names only as they are printed.
+        changed = worktree.git.changed_paths(context.run.created.base, worktree.snapshot())
+        marked = printable(committing.with_conflict_marks(worktree, changed))
+        if left := [path for path in marked if path in conflict.paths]:
+            return f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
+    return committing.commit(worktree, message, context.commit_timeout)
 
 
 def adopt(context: Context) -> ChangesAdopted | None:

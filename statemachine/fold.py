@@ -246,6 +246,8 @@ def _completed(run: Run, result: results.Result) -> Run:
 
 def _coded(run: Run, result: results.Coded) -> Progress:
     progress, answer = run.progress.but(refusal=result.refusal), result.response or result.summary
+    if result.refusal is None:  # a commit of the coder's own may still hold the marks
+        progress = progress.but(conflict=None)
     if result.split:
         return stages.proposed(_finish(progress), result.split, answer)
     progress = _finish(progress, run.state)
@@ -276,7 +278,7 @@ def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
         draft=work.draft,
         protected=work.protected,
         refusal=progress.refusal if work.draft else None,
-        conflict=progress.conflict if work.draft else None,
+        conflict=None if by_hand and not work.draft else progress.conflict,
         judged=progress.judged | dict.fromkeys(carried, work.tree),
     )
 

@@ -1,6 +1,8 @@
 """The morning after: hand fixes, overruling, a main that has moved, tracing and cleaning."""
 
+import os
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -183,14 +185,19 @@ def test_a_child_of_a_squash_merged_parent_replays_only_its_own_commits(night, p
     project.loopd("verify")
 
 
-def test_conflict_marks_never_reach_a_commit(project):
+def test_conflict_marks_never_reach_the_checks(project):
     project.configure(phases=["implement", "address"], max_gate_fixes=1)
+    latin = os.fsdecode(b"caf\xe9.txt") if sys.platform == "linux" else "cafe.txt"
+    project.commit({latin: "one\n"})
+    project.script(implement="echo two | tee *.txt")
     project.run()
-    project.commit({"app.txt": "uno\n"})
+    project.commit({"app.txt": "uno\n", latin: "uno\n"})
     run = project.resume("--onto", "main", code=3)
     assert "CONFLICT (content): Merge conflict in app.txt" in project.prompt("address")
-    assert "still conflict marks in app.txt" in run["detail"]
-    project.write({"app.txt": "dos\n"}, Path(run["worktree"]))
+    assert "still conflict marks in app.txt, caf" in run["detail"]
+    project.script(address="git commit -qam 'With the marks' || true")
+    assert "still conflict marks" in project.resume(code=3)["detail"]
+    project.write({"app.txt": "dos\n", latin: "dos\n"}, Path(run["worktree"]))
     assert project.show("app.txt", project.resume()["branch"]) == "dos"
 
 
