@@ -43,6 +43,9 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
         return False
     if git.is_ancestor(head, target):
         return True
+    shared = git.ask("merge-base", head, target)
+    if shared and git.is_ancestor(base, shared):  # what it has taken in since is not its change
+        base, paths = shared, git.changed_paths(shared, head)
     landed = set(patches.of_commits(git, [target, f"^{head}"], paths).values())
     if not landed:
         return False

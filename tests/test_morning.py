@@ -216,6 +216,18 @@ def test_a_replay_keeps_what_the_user_did_in_a_merge(project, theirs):
     assert project.calls() == ["implement"]
 
 
+def test_a_branch_that_took_in_main_is_known_as_squash_merged(project):
+    project.configure(phases=["implement"])
+    project.run()
+    on_branch(project, "loopd/job", {"fix.txt": "x\n"})
+    project.commit({"new.txt": "x\n"})
+    project.git("rebase", "-q", "main", "loopd/job")
+    project.git("switch", "-q", "main")
+    squash_merge(project, "loopd/job")
+    project.commit({"new.txt": "later\n"})
+    assert project.status()["standing"]["merged"]
+
+
 def test_a_conflict_without_marks_goes_to_the_coder(project):
     project.configure(phases=["implement"])
     project.script(implement="rm app.txt", address="rm app.txt")
