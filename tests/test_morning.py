@@ -224,8 +224,10 @@ def test_a_branch_that_took_in_main_is_known_as_squash_merged(project):
     project.git("rebase", "-q", "main", "loopd/job")
     project.git("switch", "-q", "main")
     squash_merge(project, "loopd/job")
-    project.commit({"new.txt": "later\n"})
+    project.commit({"new.txt": "later\n", "app.txt": "later\n"})
     assert project.status()["standing"]["merged"]
+    on_branch(project, "loopd/job", {"fix.txt": "    x\n"})
+    assert not project.status()["standing"]["merged"]
 
 
 def test_a_conflict_without_marks_goes_to_the_coder(project):
