@@ -68,8 +68,11 @@ def move(context: Context) -> BranchMoved | None:
 
 def _is_all_adopted(context: Context) -> bool:
     """Adopting needs a worktree. None is made in vain, since setup may fail on the old base."""
-    run, tip = context.run, context.branch.tip()
-    return run.checked_out or tip is None or (run.steps > 0 and tip == run.progress.head)
+    run, worktree, tip = context.run, context.worktree, context.branch.tip()
+    if run.checked_out or tip is None:
+        return True
+    here = worktree.status().head if worktree.exists else tip
+    return run.steps > 0 and here == tip == run.progress.head
 
 
 def _with_draft(

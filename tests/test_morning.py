@@ -250,6 +250,15 @@ def test_a_plan_moves_from_a_failed_setup_and_in_the_middle_of_a_scope(project):
     assert {"half", "new.txt", "scope-1.txt", "scope-2.txt"} <= set(project.files(run["branch"]))
 
 
+def test_a_commit_that_mends_the_setup_on_a_new_base_is_adopted(project):
+    project.configure(phases=["implement"], setup=["test ! -s broken"])
+    project.run()
+    project.commit({"broken": "yes\n"})
+    run = project.resume("--onto", "main", code=3)
+    fix = project.commit({"broken": ""}, Path(run["worktree"]))
+    assert project.resume()["head"] == fix
+
+
 def test_a_fork_onto_another_base_makes_one_branch(project):
     project.configure(phases=["implement"])
     project.run()

@@ -55,6 +55,8 @@ def _check_out(context: Context) -> None:
     """Until this phase is journaled, what is there may be half made, so it is never reused."""
     worktree, progress = context.worktree, context.run.progress
     if context.run.steps and worktree.path.exists():  # the user may have worked in it
+        if worktree.exists and context.branch.tip() not in (None, worktree.status().head):
+            context.branch.take(progress.head)  # their commits go on the branch, to be adopted
         context.records.mkdir(exist_ok=True)
         shutil.move(worktree.path, context.records / f"worktree-{context.run.seq}")
     worktree.remove()
