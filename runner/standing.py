@@ -46,15 +46,12 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
     shared = git.ask("merge-base", head, target)
     if shared and git.is_ancestor(base, shared):  # what it has taken in since is not its change
         base, paths = shared, git.changed_paths(shared, head)
-    landed = patches.of_commits(git, [target, f"^{head}"], paths)
+    landed = set(patches.of_commits(git, [target, f"^{head}"], paths).values())
     if not landed:
         return False
     whole = patches.of_ranges(git, [(base, head)]).get(head)
     each = set(patches.of_commits(git, [head, f"^{base}", f"^{target}"], []).values())
-    squashes = (commit for commit, id in landed.items() if id == whole)
-    if any(_lines(git, commit) == _lines(git, base, head) for commit in squashes):
-        return True
-    if each and each <= {*landed.values()}:
+    if whole in landed or (each and each <= landed):
         return True
     merged = _tried(git, target, head, base)
     return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
@@ -62,12 +59,6 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
 
 def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
     return Worktree(repository, Path(row["worktree"]), row["id"], home.run(row["id"]) / "excludes")
-
-
-def _lines(git: Git, *commits: str) -> list[str]:
-    """Those added and removed. A patch id is blind to a later fix of their white space."""
-    patch = git("diff-tree", "-r", "--patch", "--unified=0", "--no-renames", *commits)
-    return sorted(line for line in patch.split("\n") if line.startswith(("+", "-")))
 
 
 def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:
