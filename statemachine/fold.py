@@ -9,14 +9,12 @@ from loopd.statemachine.events import Entry, Event, Stop
 from loopd.statemachine.pipeline import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
-from loopd.statemachine.run import Run, Strikes
+from loopd.statemachine.resuming import resumed
+from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
-    BLOCKED,
     IMPLEMENT,
-    PLAN,
     PLAN_REVIEW,
-    PREPARE,
     QUEUED,
     RESTING,
     STOPPED,
@@ -66,7 +64,7 @@ def absorb(run: Run | None, event: Event) -> Run:
         case events.ScopeCompleted():
             return _scope_completed(run, event)
         case events.PhaseSkipped():
-            return run.but(progress=_finish(run.progress, run.state))
+            return run.but(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
             return _adopted(run)
         case events.BranchMoved():
@@ -88,7 +86,7 @@ def _in_or_out_of_rest(run: Run, event: Event) -> Run:
         case events.RunPaused() | events.RunCancelled():
             return run.but(stop=Stop())
         case events.RunResumed():
-            return _amended(_afresh(run) if run.state == BLOCKED else run, event)
+            return resumed(run, event)
     return run
 
 
@@ -222,7 +220,7 @@ def _completed(run: Run, result: results.Result) -> Run:
             checked_out = run.pipeline.product == "branch"
             return run.but(checked_out=checked_out, prepared=True, leftovers=leftovers)
         case results.Planned():
-            progress = stages.proposed(_finish(progress, phase), result.proposal, result.response)
+            progress = stages.proposed(progress.finishing(phase), result.proposal, result.response)
             progress = progress.but(heard=run.step_guidance)
         case results.Coded():
             progress = _coded(run, result).but(heard=run.step_guidance)
@@ -249,8 +247,8 @@ def _coded(run: Run, result: results.Coded) -> Progress:
     if result.refusal is None:  # a commit of the coder's own may still hold the marks
         progress = progress.but(conflict=None)
     if result.split:
-        return stages.proposed(_finish(progress), result.split, answer)
-    progress = _finish(progress, run.state)
+        return stages.proposed(progress.finishing(), result.split, answer)
+    progress = progress.finishing(run.state)
     if run.state == IMPLEMENT and progress.agenda and progress.proposal:
         progress = stages.withdrawn(progress)
     if run.kind != "address":
@@ -262,10 +260,6 @@ def _coded(run: Run, result: results.Coded) -> Progress:
         gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
         judged={phase: progress.judged[phase] for phase in approved},
     )
-
-
-def _finish(progress: Progress, *phases: str) -> Progress:
-    return progress.but(pinned=None, finished=tuple(dict.fromkeys((*progress.finished, *phases))))
 
 
 def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
@@ -281,63 +275,3 @@ def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
         conflict=None if by_hand and not work.draft else progress.conflict,
         judged=progress.judged | dict.fromkeys(carried, work.tree),
     )
-
-
-def _afresh(run: Run) -> Run:
-    """The user has seen why the run is blocked, and may have mended what made a gate red."""
-    green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
-    progress = run.progress.but(gates=green, excused=len(run.progress.rounds))
-    return run.but(strikes=Strikes(), progress=progress)
-
-
-def _amended(run: Run, event: events.RunResumed) -> Run:
-    pipeline, progress = event.pipeline or run.pipeline, run.progress
-    if event.new_gate:
-        progress = progress.but(gates={}, baselines={})
-    if progress.pinned not in pipeline.names(*CODER_KINDS):
-        progress = progress.but(pinned=None)
-    progress = progress.but(
-        guidance=(*progress.guidance, *_guidance(run, event.message)),
-        allowed=(*progress.allowed, *event.allow),
-        allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
-        moving=event.onto or progress.moving,
-    )
-    if event.waive:
-        progress = findings.waived(progress, event.waive, event.by)
-    if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
-        progress = stages.reopened(progress)
-    run = run.but(
-        strikes=run.strikes.but(adoptions=0),
-        pipeline=pipeline,
-        brief=event.brief or run.brief,
-        ticket=event.ticket or run.ticket,
-        config_file=event.config_file or run.config_file,
-        cleaned=False,
-        interactive=run.interactive if event.interactive is None else event.interactive,
-        prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
-        progress=progress,
-        step=None if run.step and event.voids(run.step) else run.step,
-    )
-    return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
-
-
-def _guidance(run: Run, message: str | None) -> list[str]:
-    if run.stop.reason != "needs_input":
-        return [message] if message else []
-    answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
-    asker = "planner" if run.phase == PLAN else "coder"
-    return [f"The {asker} asked: {run.stop.detail}\nThe user answered: {answer}"]
-
-
-def _rewound(run: Run, start: str) -> Run:
-    """Do `start` and what follows again. Earlier coders are passed over; earlier checks are not."""
-    names, coders = run.pipeline.names(), run.pipeline.names(*CODER_KINDS)
-    earlier = names[: names.index(start)]
-    passed_over = [name for name in earlier if name in (PLAN, *coders)]
-    progress = _finish(run.progress.but(finished=()), *passed_over).but(
-        gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
-        judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
-    )
-    if start in coders:
-        return run.but(progress=progress.but(pinned=start), conversation=None)
-    return run.but(progress=progress.but(refusal=None), conversation=None)

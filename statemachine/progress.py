@@ -118,6 +118,9 @@ class Progress(Record):
             judged=self.judged | {phase: review.tree},
         )
 
+    def finishing(self, *phases: str) -> Self:
+        return self.but(pinned=None, finished=tuple(dict.fromkeys((*self.finished, *phases))))
+
     def answered(self, answer: str) -> Self:
         return self.but(rounds=tuple(r.but(answer=answer) if r.is_open else r for r in self.rounds))
 
