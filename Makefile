@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than there are cores, since many tests wait for other processes.
-JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 2)))
+JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN := .venv/bin
 FOLDERS := cli scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format agents forges crashes soak docs
+.PHONY: demo test test-all lint format agents forges crashes soak docs
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -35,6 +35,9 @@ agents:
 # Needs micromamba. Without it, the tests use the gh and glab on PATH, or are skipped.
 forges: | .venv/tree
 	micromamba create -y -q -p $(CURDIR)/.venv/forges -c conda-forge --override-channels --no-deps $(FORGES)
+
+test-all: .venv/dev
+	EVERY_KILL=1 $(MAKE) test ARGS="-m '' $(ARGS)"
 
 crashes: .venv/dev
 	EVERY_KILL=1 $(MAKE) test ARGS="tests/test_crash_matrix.py $(ARGS)"

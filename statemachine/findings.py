@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from loopd.statemachine.progress import Progress, Round, Waiver
@@ -132,12 +133,13 @@ def _take_alike(finding: Finding, earlier: dict[str, Finding]) -> str | None:
 
 
 def _likeness(one: Finding, other: Finding) -> float:
-    words, others = _words(one), _words(other)
+    words, others = _words(one.issue[:1000]), _words(other.issue[:1000])
     return (one.file == other.file) * (len(words & others) / len(words | others) if words else 1)
 
 
-def _words(finding: Finding) -> set[str]:
-    return set(re.findall(r"\w+", finding.issue[:1000].lower()))
+@lru_cache(maxsize=2 * MOST_COMPARED)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text.lower()))
 
 
 def _answers(round: Round) -> dict[str, str]:

@@ -66,37 +66,42 @@ def test_the_database_refuses_to_change_the_journal(project):
             project.sql(statement)
 
 
-@pytest.mark.parametrize(
-    ("statements", "seq", "words"),
-    [
-        ("UPDATE journal SET actor = 'someone' WHERE seq = 5", 5, "edited"),
-        ("UPDATE journal SET data = 'not json' WHERE seq = 5", 5, "edited"),
-        ("UPDATE journal SET data = CAST(x'ff' AS TEXT) WHERE seq = 5", 5, "edited"),
-        ("DELETE FROM journal WHERE seq = 7", 7, "removed"),
-        (
-            "UPDATE journal SET seq = -seq WHERE seq IN (4, 5);"
-            "UPDATE journal SET seq = 9 + seq WHERE seq < 0",
-            4,
-            "moved",
-        ),
-        ("DELETE FROM journal WHERE seq > 10", 11, "cut off"),
-        ("DELETE FROM journal", 1, "cut off"),
-        ("UPDATE runs SET state = 'blocked'", 14, "`runs.state` is 'blocked'"),
-        ("DELETE FROM runs", 14, "missing"),
-    ],
-)
-def test_verify_names_the_first_bad_entry(project, statements, seq, words):
+DAMAGE = [
+    ("UPDATE journal SET actor = 'someone' WHERE seq = 5", 5, "edited"),
+    ("UPDATE journal SET data = 'not json' WHERE seq = 5", 5, "edited"),
+    ("UPDATE journal SET data = CAST(x'ff' AS TEXT) WHERE seq = 5", 5, "edited"),
+    ("DELETE FROM journal WHERE seq = 7", 7, "removed"),
+    (
+        "UPDATE journal SET seq = -seq WHERE seq IN (4, 5);"
+        "UPDATE journal SET seq = 9 + seq WHERE seq < 0",
+        4,
+        "moved",
+    ),
+    ("DELETE FROM journal WHERE seq > 10", 11, "cut off"),
+    ("DELETE FROM journal", 1, "cut off"),
+    ("UPDATE runs SET state = 'blocked'", 14, "`runs.state` is 'blocked'"),
+    ("DELETE FROM runs", 14, "missing"),
+]
+
+
+def test_verify_names_the_first_bad_entry(project):
     project.run()
     unguard(project)
-    for statement in statements.split(";"):
-        project.sql(statement)
-    found = first_bad(project)
-    assert found["seq"] == seq
-    assert words in found["problem"]
-    if statements != "DELETE FROM runs":
-        assert "damaged" in project.loopd("resume", "job", code=1).err
-        project.loopd("history", "job")
-        project.loopd("logs", "job", code=None)
+    for table in ("runs", "journal"):
+        project.sql(f"CREATE TABLE sound_{table} AS SELECT * FROM {table}")
+    for statements, seq, words in DAMAGE:
+        for statement in statements.split(";"):
+            project.sql(statement)
+        found = first_bad(project)
+        assert (found["seq"], words in found["problem"]) == (seq, True), statements
+        if statements != "DELETE FROM runs":
+            assert "damaged" in project.loopd("resume", "job", code=1).err
+            project.loopd("history", "job")
+            project.loopd("logs", "job", code=None)
+        for table in ("runs", "journal"):
+            project.sql(f"DELETE FROM {table}")
+            project.sql(f"INSERT INTO {table} SELECT * FROM sound_{table}")
+    project.loopd("verify")
 
 
 def test_a_chain_that_was_rewritten_whole_disagrees_with_git(project):
@@ -176,6 +181,7 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
     project.loopd("verify")
 
 
+@pytest.mark.slow
 def test_a_fork_from_any_entry_repeats_no_earlier_step(project):
     project.script(
         review=f"if grep -q three app.txt; then {approve()}; else {reject()}; fi",

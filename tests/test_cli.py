@@ -346,6 +346,7 @@ def test_status_loads_no_heavy_library(project):
     assert not re.search("sqlalchemy|pydantic|alembic|transitions", loaded)
 
 
+@pytest.mark.slow
 def test_the_demo_survives_a_real_kill(project):
     shutil.rmtree(project.repo)
     result = project.loopd("demo", "--json", cwd=project.root)

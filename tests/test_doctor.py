@@ -88,6 +88,7 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
     ],
     ids=["lenient", "strict"],
 )
+@pytest.mark.slow
 def test_compat_fails_a_model_that_cheats_or_always_says_the_same(project, coder, reviewer):
     project.script(implement=coder, review=reviewer, plan=answer("First this, then that."))
     report = project.loopd("compat", "-e", "player", "--json").json

@@ -36,6 +36,7 @@ def failed(message, kind="Error"):
     return {"type": "result", "status": "error", "error": {"type": kind, "message": message}}
 
 
+@pytest.mark.slow
 def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, rig):
     """Also inside another session, and with a key that is to pay in place of the saved login."""
     write_settings(project, login="vertex-ai")

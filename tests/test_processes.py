@@ -300,7 +300,9 @@ def test_a_two_megabyte_prompt_arrives_whole(project):
 
 
 @pytest.mark.parametrize(
-    "flood", ["tr '\\0' x < /dev/zero", "cat /dev/urandom"], ids=["one line", "binary"]
+    "flood",
+    ["tr '\\0' x < /dev/zero", pytest.param("cat /dev/urandom", marks=pytest.mark.slow)],
+    ids=["one line", "binary"],
 )
 def test_a_flood_of_output_keeps_memory_and_disk_bounded(project, flood):
     project.script(
