@@ -16,7 +16,7 @@ from loopd.statemachine.events import RunCreated
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.plan import Scope
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
-from loopd.statemachine.wording import one_line
+from loopd.statemachine.wording import lacking, one_line
 from loopd.storage.database import Database
 from loopd.storage.journal import user
 
@@ -100,7 +100,7 @@ def header(draft: Draft, created: RunCreated) -> str:
         ),
         ("setup", "\n".join(map(shown, config.setup if pipeline.product == "branch" else []))),
         ("gate", "\n".join(map(shown, gates))),
-        ("unchecked", " and ".join(f"no {check}" for check in pipeline.unchecked)),
+        ("unchecked", lacking(pipeline.unchecked)),
         ("chosen", "\n".join(draft.notes)),
     ]
     return draft.secrets.mask(screen.fields(lines))

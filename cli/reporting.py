@@ -13,7 +13,7 @@ from loopd.cli import screen, summary
 from loopd.runner.views import View, open_findings
 from loopd.scheduler.report import Report
 from loopd.statemachine import states
-from loopd.statemachine.wording import count, duration, listing, one_line, shorten
+from loopd.statemachine.wording import count, duration, lacking, listing, one_line, shorten
 from loopd.storage import clock
 
 TITLES = {
@@ -130,7 +130,7 @@ def _facts(run: View) -> list[Fact]:
         Fact("until", run["wake_at"] and clock.local(run["wake_at"])),
         Fact("findings", _few(findings) if run["reason"] != "stuck" else ""),
         Fact("next", action or "", is_code=True),
-        Fact("unchecked", " and ".join(f"no {check}" for check in run["unchecked"])),
+        Fact("unchecked", lacking(run["unchecked"])),
         Fact("branch", run["branch"] if started else "", is_code=True),
         Fact("on top of", run["base_branch"] if run["after"] and started else "", is_code=True),
         Fact("stands", summary.standing(run) or ""),

@@ -9,7 +9,7 @@ from datetime import datetime
 from loopd.cli import screen
 from loopd.runner.views import View, open_findings
 from loopd.statemachine import states
-from loopd.statemachine.wording import count, dollars, duration, listing, one_line
+from loopd.statemachine.wording import count, dollars, duration, lacking, listing, one_line
 from loopd.storage import clock
 
 MOST_FINDINGS = 10
@@ -24,7 +24,7 @@ def one(run: View) -> str:
     details = [
         ("why", run["detail"]),
         ("until", run["wake_at"] and clock.local(run["wake_at"])),
-        ("unchecked", " and ".join(f"no {check}" for check in run["unchecked"])),
+        ("unchecked", lacking(run["unchecked"])),
         ("repo", run["repo"]),
         ("batch", run["batch"]),
         ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),

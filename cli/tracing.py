@@ -6,7 +6,7 @@ import click
 
 from loopd.cli import screen
 from loopd.runner.tracing import trace
-from loopd.statemachine.wording import duration, one_line
+from loopd.statemachine.wording import duration, lacking, one_line
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -54,7 +54,7 @@ def _facts(found: dict[str, Any]) -> list[tuple[str, str | None]]:
             + one_line(r["summary"], 300)
             for r in found["reviews"]
         ],
-        "unchecked": [" and ".join(f"no {check}" for check in found["unchecked"])],
+        "unchecked": [lacking(found["unchecked"])],
         "waived": [f"{w['id']}, by {w['by']}: {one_line(w['issue'])}" for w in found["waivers"]],
         "allowed": [f"{a['path']}, by {a['by'] or 'the user'}" for a in found["allowed"]],
         "branch": [f"{found['branch']} at {found['head'][:10]}"],

@@ -4,7 +4,6 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -101,14 +100,11 @@ def _at_work(database: Database, run_id: str, step: StepStarted | None = None) -
 
 
 def _sound_part(database: Database, run_id: str) -> Run:
-    """The run as far as its journal is undamaged, so that a damaged run can still be looked at."""
-    run = None
-    with database.reading() as connection, suppress(chain.Damage):
-        for _, run in chain.replay(chain.read_links(connection, run_id)):  # noqa: B007
-            pass
-    if run is None:
+    with database.reading() as connection:
+        history = chain.sound_part(connection, run_id)
+    if not history:
         raise chain.Damage(run_id, 1, "the first entry is missing or changed")
-    return run
+    return history[-1][1]
 
 
 def _secrets(database: Database, run: Run) -> Secrets:

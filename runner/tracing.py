@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -109,9 +108,8 @@ def _holding(git: Git, commit: str | None) -> list[str]:
 
 def _history(database: Database, run_id: str) -> History | None:
     """As far as it is sound."""
-    pairs: list[tuple[Entry, Run]] = []
-    with suppress(chain.Damage), database.reading() as connection:
-        pairs.extend(chain.replay(chain.read_links(connection, run_id)))
+    with database.reading() as connection:
+        pairs = chain.sound_part(connection, run_id)
     return History([entry for entry, _ in pairs], [run for _, run in pairs]) if pairs else None
 
 

@@ -11,7 +11,7 @@ from loopd.scheduler import report
 from loopd.statemachine import events
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import one_line, plain, shorten
+from loopd.statemachine.wording import lacking, one_line, plain, shorten
 from loopd.storage import chain, clock, listing, schedules
 from loopd.storage.database import Database
 from loopd.storage.notices import Notice
@@ -42,7 +42,7 @@ def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets
         has_branch = run.pipeline.product == "branch"
         result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
         result = run.pr_url or result
-        unchecked = " and ".join(f"no {check}" for check in run.pipeline.unchecked)
+        unchecked = lacking(run.pipeline.unchecked)
         lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
         return f"{name} is done", lines, targets
     if notice.kind == "login" and isinstance(entry.event, events.StepFailed | events.RunBlocked):

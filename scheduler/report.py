@@ -13,7 +13,6 @@ from loopd.runner import audit, description, diffs, obstacles, standing, views
 from loopd.runner.views import View
 from loopd.scheduler.incidents import incidents
 from loopd.statemachine import events, states
-from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import count, dollars, duration, one_line, shorten
 from loopd.storage import chain, clock, listing, notices, schedules
@@ -95,9 +94,8 @@ def _section(row: Row) -> str:
 
 
 def _told(database: Database, row: Row) -> View:
-    history: list[tuple[Entry, Run]] = []
-    with suppress(chain.Damage), database.reading() as connection:
-        history.extend(chain.replay(chain.read_links(connection, row["id"])))
+    with database.reading() as connection:
+        history = chain.sound_part(connection, row["id"])
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
     changed = _changed(run) if run else []

@@ -21,6 +21,10 @@ def listing(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + more
 
 
+def lacking(checks: Iterable[str]) -> str:
+    return " and ".join(f"no {check}" for check in checks)
+
+
 def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 

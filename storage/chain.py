@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -76,6 +77,14 @@ def replay(links: Sequence[Link]) -> Iterator[tuple[Entry, Run]]:
             problem = f"this loopd cannot read the event {link.event!r}; a newer one may"
             raise Damage(link.run_id, seq, problem) from error
         yield entry, run
+
+
+def sound_part(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]:
+    """The replay up to any damage, so that a damaged run can still be looked at."""
+    history: list[tuple[Entry, Run]] = []
+    with suppress(Damage):
+        history.extend(replay(read_links(connection, run_id)))
+    return history
 
 
 def load(connection: Connection, run_id: str) -> Run:
