@@ -193,7 +193,7 @@ def _is_about_a_worktree(event):
 walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
 
 
-@settings(max_examples=150)
+@settings(max_examples=400)
 @walks
 def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dice):
     witness = Witness(pipeline)
@@ -201,7 +201,7 @@ def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dic
         assert run.progress.tree == witness.tree
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @walks
 def test_every_resting_state_has_a_way_out(pipeline, dice):
     witness = Witness(pipeline)
@@ -222,7 +222,7 @@ def test_every_resting_state_has_a_way_out(pipeline, dice):
 
 def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
     def walk():
-        pairs = itertools.product(PIPELINES, range(25))
+        pairs = itertools.product(PIPELINES, range(60))
         return {
             run.state
             for pipeline, seed in pairs

@@ -306,7 +306,7 @@ def test_a_two_megabyte_prompt_arrives_whole(project):
 )
 def test_a_flood_of_output_keeps_memory_and_disk_bounded(project, flood):
     project.script(
-        implement=f"echo first; {flood} | head -c 220000000; echo; echo last; echo two > app.txt"
+        implement=f"echo first; {flood} | head -c 400000000; echo; echo last; echo two > app.txt"
     )
     # A child starts with its parent's peak, so a small parent has to measure it.
     measure = (
