@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from loopd.statemachine.pipeline import Budget
 from loopd.statemachine.results import Usage
+from loopd.statemachine.secrets import without_database_login
 
 __all__ = [
     "Adapter", "Budget", "Call", "Capability", "Command", "Engine", "Outcome", "Role",
@@ -222,4 +223,4 @@ class Engine(ABC):
         return []
 
     def environment(self) -> dict[str, str]:
-        return {**os.environ, **self.adapter.env}
+        return {**without_database_login(os.environ), **self.adapter.env}

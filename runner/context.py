@@ -36,7 +36,7 @@ class Context:
         self.config = self.inputs.config
         self.repository = Repository(Path(run.created.repo), run.created.git_dir)
         path, excludes = Path(run.created.worktree), self.records / "excludes"
-        self.worktree = Worktree(self.repository, path, run.id, excludes)
+        self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
         self.player: Player | None = None
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None

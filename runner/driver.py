@@ -54,7 +54,8 @@ class Driver:
         """Advance the run until it rests."""
         with self.flight:
             # A dead owner's `git commit` may still be in a slow hook.
-            processes.wait_for_git(self.run.id, self.context.commit_timeout, self._is_urgent)
+            mark, patience = self.context.worktree.mark, self.context.commit_timeout
+            processes.wait_for_git(mark, patience, self._is_urgent)
             if not self.flight.is_alive:
                 tidying.clear_the_field(self.context)
             if resumed:

@@ -48,7 +48,7 @@ class Flight:
             "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
             "LOOPD_SLOT": str(self._slot[0]),
             **changes,
-            **processes.marker(run.id, "step"),
+            **processes.marker(self._home.mark(run.id), "step"),
         }
         if not (lock := locks.acquire(self._lock)):
             raise OwnedError(f"another process has started a step of run {run.id}")

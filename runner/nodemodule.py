@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.secrets import without_database_login
 from loopd.statemachine.wording import duration, one_line
 
 SECONDS = 20.0
@@ -77,7 +78,13 @@ def _run(argv: list[str], cwd: Path, log: Path) -> int | None:
     with log.open("wb") as errors:
         nothing = subprocess.DEVNULL
         process = subprocess.Popen(
-            argv, cwd=cwd, stdin=nothing, stdout=nothing, stderr=errors, start_new_session=True
+            argv,
+            cwd=cwd,
+            env=without_database_login(os.environ),
+            stdin=nothing,
+            stdout=nothing,
+            stderr=errors,
+            start_new_session=True,
         )
     try:
         return process.wait(SECONDS)

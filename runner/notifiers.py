@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loopd.runner.config import Notifier, ShellCommand, argv, shown
 from loopd.statemachine.errors import InputError
-from loopd.statemachine.secrets import Secrets
+from loopd.statemachine.secrets import Secrets, without_database_login
 from loopd.statemachine.wording import one_line
 
 TIMEOUT_SECONDS = 30
@@ -80,7 +80,7 @@ def _through_command(command: ShellCommand, message: Message, repo: Path) -> str
             stdout=output,
             stderr=output,
             cwd=repo if repo.is_dir() else None,
-            env={**os.environ, **message.env, "LOOPD_TITLE": message.title},
+            env={**without_database_login(os.environ), **message.env, "LOOPD_TITLE": message.title},
             start_new_session=True,
         )
         try:

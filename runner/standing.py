@@ -58,7 +58,8 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
 
 
 def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
-    return Worktree(repository, Path(row["worktree"]), row["id"], home.run(row["id"]) / "excludes")
+    run_id, excludes = row["id"], home.run(row["id"]) / "excludes"
+    return Worktree(repository, Path(row["worktree"]), run_id, excludes, home.mark(run_id))
 
 
 def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:

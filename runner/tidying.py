@@ -9,7 +9,7 @@ from loopd.workspace.git import GitError
 
 def clear_the_field(context: Context) -> None:
     """Nothing outlives its step, and the locks of dead git processes go with them."""
-    processes.end_survivors(context.run.id)
+    processes.end_survivors(context.worktree.mark)
     with suppress(GitError):  # the repository is gone, which its next use will report
         context.worktree.clear_locks(context.branch.name)
 

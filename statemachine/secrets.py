@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 
 MASK = "***"
+DATABASE_URL = "LOOPD_DATABASE_URL"
 # Shorter values are words like "true" or "dummy"; masking those would garble ordinary text.
 SHORTEST_SECRET = 8
 _PLACEHOLDERS = ("password", "postgres", "changeme")
 
 _SECRET_NAME = re.compile(r"(^|_)(API)?(KEY|TOKEN|SECRET|PASSWD|CREDENTIALS?)$|PASSWORD$", re.I)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/\"']{1,512})@")
+_PASSWORD_OPTION = re.compile(r"[?&]password=([^&]+)")
+_ESCAPE = re.compile(r"%([0-7][0-9a-fA-F])")
 _KEY_SHAPE = re.compile(
     r"\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})",
@@ -17,9 +20,21 @@ _KEY_SHAPE = re.compile(
 )
 
 
+def without_database_login(environment: Mapping[str, str]) -> dict[str, str]:
+    """For every child process. Whoever can write to a team's database commands all its workers."""
+    public = dict(environment)
+    url = public.pop(DATABASE_URL, "")
+    if url and not (_URL_PASSWORD.search(url) or _PASSWORD_OPTION.search(url)):
+        public.pop("PGPASSWORD", None)  # so it is loopd's, and not that of the project's tests
+    return public
+
+
 def _held_by(name: str, value: str) -> list[str]:
     """The secrets in a variable. Output is masked line by line, so each line counts as one."""
     found = [match[2] for match in _URL_PASSWORD.finditer(value)]
+    if name == DATABASE_URL:
+        found += _PASSWORD_OPTION.findall(value)
+    found += [_ESCAPE.sub(lambda match: chr(int(match[1], 16)), word) for word in found]
     is_path = value.startswith("/") and not re.search("SECRET|PASSW", name, re.IGNORECASE)
     if _SECRET_NAME.search(name) and not is_path:
         found += [line.strip() for line in value.splitlines()]

@@ -41,6 +41,10 @@ class Home:
     def worktree(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 
+    def mark(self, run_id: str) -> str:
+        """What the run's processes are known by."""
+        return run_id
+
     def lock(self, name: str) -> Path:
         return self.root / "locks" / name
 

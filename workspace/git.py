@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from loopd.statemachine.errors import InputError, LoopdError
+from loopd.statemachine.secrets import without_database_login
 from loopd.workspace.processes import exits_within
 
 # Set when loopd is started from a hook, these would point every command at the user's checkout.
@@ -54,7 +55,8 @@ class Result:
 
 
 def clean_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _LOCAL_VARIABLES}
+    public = without_database_login(os.environ)
+    return {name: value for name, value in public.items() if name not in _LOCAL_VARIABLES}
 
 
 @dataclass(frozen=True)

@@ -35,12 +35,14 @@ class Status:
 
 
 class Worktree:
-    def __init__(self, repository: Repository, path: Path, run_id: str, excludes: Path) -> None:
-        self.repository, self.path, self.run_id = repository, path, run_id
+    def __init__(
+        self, repository: Repository, path: Path, run_id: str, excludes: Path, mark: str
+    ) -> None:
+        self.repository, self.path, self.run_id, self.mark = repository, path, run_id, mark
         self._excludes = excludes
         self.give_up: Callable[[], bool] = lambda: False
         """Whether to break off a slow hook or checkout."""
-        self.outside = repository.git.but(**processes.marker(run_id, "git"))
+        self.outside = repository.git.but(**processes.marker(mark, "git"))
 
     @cached_property
     def git(self) -> Git:
