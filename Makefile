@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges crashes soak docs
+.PHONY: demo test test-all lint format agents forges crashes soak bench-workers docs
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -44,6 +44,9 @@ crashes: .venv/dev
 
 soak: .venv/dev
 	$(BIN)/python tests/soak.py $(ARGS)
+
+bench-workers: .venv/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/workers.py $(ARGS)
 
 docs: .venv/dev
 	$(BIN)/python tests/generated_docs.py

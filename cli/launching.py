@@ -76,7 +76,7 @@ def header(draft: Draft, created: RunCreated) -> str:
     pipeline, config = created.pipeline, draft.inputs.config
     users: dict[str, list[str]] = {}
     for phase in (p for p in agent_phases(pipeline) if p.name in _usual_phases(pipeline)):
-        player = players.first_choice(config, phase)
+        player = players.first_choice(config, phase, here=False)
         payer, fallbacks = player.engine.payer(), config.choice(phase.name, player.role).fallback
         parts = (
             player.name,

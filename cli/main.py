@@ -19,6 +19,7 @@ COMMANDS = {
     "batch": ("batch", "Run a folder or a file of tasks, unattended."),
     "schedule": ("schedule", "Run a batch at set times."),
     "serve": ("serve", "The daemon: fire schedules, and work on the queue."),
+    "workers": ("workers", "List the daemons, with their engines and load."),
     "report": ("report", "Tell what the night has brought."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
     "pause": ("stop", "Let a run rest, to be resumed later."),

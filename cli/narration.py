@@ -17,7 +17,9 @@ def narrate(event: Event) -> str:
             product = event.pipeline.product
             made = event.branch if product == "branch" else f"a {product}"
             start = "queued" if event.ticket else f"from {event.base[:10]}"
-            return f"{origin or ''}{made} {start}"
+            return f"{origin or ''}{made} {start}" + f", on {event.host}" * bool(event.host)
+        case events.HostChanged():
+            return f"now on {event.host}"
         case events.StepStarted():
             return _started(event)
         case events.StepEnded():

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from loopd.cli import screen
-from loopd.runner.config import parse_duration
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.wording import parse_duration
 from loopd.storage import clock
 
 Function = Callable[..., Any]
@@ -51,7 +51,9 @@ max_scopes = click.option(
 # Where a new run works, and under which name.
 setting = combined(
     click.option("-n", "--name", help="The run's name, if not one made from the task."),
-    click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one."),
+    click.option(
+        "--repo", default=".", metavar="PATH", help="The repository; `run` also takes a git URL."
+    ),
     click.option(
         "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
     ),
@@ -59,7 +61,7 @@ setting = combined(
 JOBS = click.IntRange(1, 10_000)
 queue = click.option("--queue", is_flag=True, help="Leave it to `loopd serve`, and exit.")
 terms = combined(
-    click.option("--repo", metavar="PATH", help="The repository of tasks that name none."),
+    click.option("--repo", metavar="PATH|URL", help="The repository of tasks that name none."),
     click.option("--jobs", type=JOBS, metavar="N", help="Runs of the batch at once."),
     click.option("--until", metavar="HH:MM", help="Start no step after this time."),
     click.option("--budget-usd", type=_dollars, metavar="USD", help="Dollars for the whole batch."),

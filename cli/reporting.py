@@ -137,6 +137,7 @@ def _facts(run: View) -> list[Fact]:
         Fact("pr", run["pr_url"]),
         Fact("result", (run["plan"] or run["review"]) if done and not run["branch"] else "", True),
         Fact("repo", run["repo"], is_code=True),
+        Fact("host", run["host"]),
         Fact("progress", "" if done else summary.scope(run) or ""),
         Fact("change", size),
         Fact("review", run["summary"] if done else ""),

@@ -9,6 +9,7 @@ from datetime import datetime
 from loopd.cli import screen
 from loopd.runner.views import View, open_findings
 from loopd.statemachine import states
+from loopd.statemachine.places import is_url
 from loopd.statemachine.wording import count, dollars, duration, lacking, listing, one_line
 from loopd.storage import clock
 
@@ -26,6 +27,7 @@ def one(run: View) -> str:
         ("until", run["wake_at"] and clock.local(run["wake_at"])),
         ("unchecked", lacking(run["unchecked"])),
         ("repo", run["repo"]),
+        ("host", run["host"]),
         ("batch", run["batch"]),
         ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),
         ("edited", "by hand; a resume takes that in" * (run["edited"] and status != states.DONE)),
@@ -46,6 +48,7 @@ def one(run: View) -> str:
 
 
 def many(runs: list[View]) -> str:
+    hosted = any(run["host"] for run in runs)
     rows = [
         [
             run["id"],
@@ -54,10 +57,12 @@ def many(runs: list[View]) -> str:
             (run["phase"] or "") if run["status"] != states.DONE else "",
             str(run["round"]),
             _age(run["updated_at"]),
+            *[screen.safe(run["host"] or "")] * hosted,
         ]
         for run in runs
     ]
-    header, *lines = screen.table(["ID", "NAME", "STATUS", "PHASE", "ROUND", "UPDATED"], rows)
+    titles = ["ID", "NAME", "STATUS", "PHASE", "ROUND", "UPDATED", *["HOST"] * hosted]
+    header, *lines = screen.table(titles, rows)
     shown = [header]
     for run, line in zip(runs, lines, strict=True):
         why = run["detail"] and one_line(
@@ -121,6 +126,8 @@ def _findings(run: View) -> str:
 def _afterwards(run: View) -> str | None:
     if run["standing"] and (run["standing"]["merged"] or run["standing"]["conflicts"]):
         return advice(run)
+    if run["branch"] and is_url(run["repo"]):
+        return shlex.join(["git", "fetch", run["repo"], f"{run['branch']}:{run['branch']}"])
     if run["branch"]:
         return shlex.join(["git", "-C", run["repo"], "switch", run["branch"]])
     return run["plan"] and shlex.join(["loopd", "run", "--repo", run["repo"], "-f", run["plan"]])

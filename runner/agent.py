@@ -40,7 +40,7 @@ def state_of(context: Context, role: Role) -> Path:
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
-    player = context.player or players.first_choice(context.config, phase)
+    player = context.player or players.first_choice(context.config, phase, here=False)
     role, conversation = player.rights, context.run.conversation
     place = exchange.folder(context, role)
     recurring = contracts.judges_completion(context.run, phase.name)

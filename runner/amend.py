@@ -34,8 +34,13 @@ class Changes:
         return bool(self.message or self.from_phase or self.config or self.onto)
 
 
-def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | None]:
-    """The event, and the new inputs if they change. The caller freezes those into the event."""
+def amendment(
+    context: Context, changes: Changes, *, here: bool = True
+) -> tuple[RunResumed, Inputs | None]:
+    """The event, and the new inputs if they change. The caller freezes those into the event.
+
+    Without `here`, another host may be the one to go on, so this one's tools do not matter.
+    """
     if changes.message is not None and not changes.message.strip():
         raise InputError("the message is empty. Give some guidance, or leave --message out.")
     event = RunResumed(
@@ -51,7 +56,7 @@ def amendment(context: Context, changes: Changes) -> tuple[RunResumed, Inputs | 
         moving.check(context, changes.onto, more_to_do=bool(changes.message))
     inputs = None
     if changes.config or changes.flags.given():
-        inputs, event = _reconfigured(context, changes, event)
+        inputs, event = _reconfigured(context, changes, event, here)
     if event.message and context.secrets.mask(event.message) != event.message:
         inputs = replace(
             inputs or context.inputs, messages=(*context.inputs.messages, event.message)
@@ -95,8 +100,21 @@ def frozen(context: Context, event: RunResumed, inputs: Inputs | None) -> RunRes
     return event.but(brief=brief, artifacts=artifacts)
 
 
+def frozen_from_afar(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
+    """The run's host would never see a file that is written here, so its secrets stay put."""
+    if inputs is None:
+        return event
+    old, new = context.run.brief, inputs.brief(inputs.secrets(context.repository.root))
+    if new.bound and not old.bound:
+        raise InputError(
+            "this change holds a secret, which the database never gets. Take it out, or resume "
+            f"run {context.run.id} on {context.run.host}."
+        )
+    return event.but(brief=new.but(sealed=old.sealed, bound=old.bound))
+
+
 def _reconfigured(
-    context: Context, changes: Changes, event: RunResumed
+    context: Context, changes: Changes, event: RunResumed, here: bool
 ) -> tuple[Inputs, RunResumed]:
     root, old, values = context.repository.root, context.config, context.inputs.values
     flags = context.inputs.flags
@@ -108,6 +126,7 @@ def _reconfigured(
     # Whether a run is planned was settled at its start.
     product, agenda = context.run.pipeline.product, context.run.progress.agenda
     values = settings.with_flags(values, changes.flags) | {"plan": wants_a_planner(old)}
+    values = settings.for_a_url(values) if context.repository.url else values
     values, _ = guesses.with_guesses(values, root, product, scoped=bool(agenda))
     inputs, pipeline = start.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
@@ -118,7 +137,9 @@ def _reconfigured(
     )
     gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}
     new = inputs.config
-    if product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
+    if here:
+        start.require_tools(new, pipeline)
+    if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
         publishing.check(context.repository, new)
     return inputs, event.but(
         changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),

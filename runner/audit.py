@@ -6,14 +6,17 @@ from pathlib import Path
 
 from sqlalchemy import select, union
 
+from loopd.runner import sites
 from loopd.statemachine import events
 from loopd.statemachine.events import Entry
+from loopd.statemachine.run import Run
 from loopd.storage import chain, tables
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 from loopd.workspace import files
 from loopd.workspace.git import Git
-from loopd.workspace.repository import Repository
 
+History = list[tuple[Entry, Run]]
 _WITH_COMMITS = (events.StepEnded, events.ChangesAdopted, events.BranchMoved)
 _TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
 
@@ -42,32 +45,48 @@ def all_ids(database: Database) -> list[str]:
 
 
 def verify(database: Database, run_id: str) -> Report:
-    entries: list[Entry] = []
+    history = History()
     with database.reading() as connection:
         links = chain.read_links(connection, run_id)
         report = Report(run_id, len(links))
         try:
-            entries.extend(entry for entry, _ in chain.replay(links))
+            history.extend(chain.replay(links))
             chain.load(connection, run_id)
         except chain.Damage as damage:
             report.problems.append(Problem(damage.seq, damage.problem))
-    if entries and isinstance(created := entries[0].event, events.RunCreated):
-        records, git = (
-            database.home.run(run_id),
-            Repository(Path(created.repo), created.git_dir).git,
-        )
-        cleaned = max((e.seq for e in entries if isinstance(e.event, events.RunCleaned)), default=0)
-        if records.is_dir():
-            report.problems += _artifacts(records, entries, cleaned)
-        if (cleaned or not records.is_dir()) and any(entry.event.artifacts for entry in entries):
-            report.absent.append(str(records))
-        if git.cwd.is_dir():
-            report.problems += _commits(git, entries)
-            report.problems += _anchors(git, database, created)
-        else:
-            report.absent.append(created.repo)
+    if history:
+        _check_files(database.home, history, report)
+        _check_git(database, history, report)
     report.problems.sort(key=lambda problem: problem.seq)
     return report
+
+
+def _check_files(home: Home, history: History, report: Report) -> None:
+    """An entry's files are on the host that the run had then."""
+    records = home.run(report.id)
+    entries = [entry for entry, run in history if run.host == home.host]
+    cleanings = (e.seq for e, _ in history if isinstance(e.event, events.RunCleaned))
+    cleaned = max(cleanings, default=0)
+    if records.is_dir():
+        report.problems += _artifacts(records, entries, cleaned)
+    if (cleaned or not records.is_dir()) and any(entry.event.artifacts for entry in entries):
+        report.absent.append(str(records))
+    others = (run.host for entry, run in history if entry.event.artifacts and run.host != home.host)
+    report.absent += [f"its files on {host}" for host in dict.fromkeys(others)]
+
+
+def _check_git(database: Database, history: History, report: Report) -> None:
+    home, (_, first), (_, run) = database.home, history[0], history[-1]
+    repository, here = sites.of(home, run), run.host == home.host
+    if not (repository.git.cwd.is_dir() and (here or repository.url)):
+        report.absent.append(run.created.repo if here else f"its commits on {run.host}")
+        return
+    missing = list(_commits(repository.git, [entry for entry, _ in history]))
+    if here:
+        report.problems += missing
+    elif missing:  # this host's clone has only what it has fetched
+        report.absent.append(f"its commits on {run.host}")
+    report.problems += _anchors(repository.git, database, first.created)
 
 
 def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Problem]:

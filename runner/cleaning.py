@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopd.runner import standing
+from loopd.runner import records, sites, standing, travel
+from loopd.runner.context import Context
 from loopd.statemachine import states
 from loopd.statemachine.errors import LoopdError, OwnedError
 from loopd.statemachine.events import RunCleaned
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.table import next_state
-from loopd.storage import listing
+from loopd.storage import listing, locks, tails
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal, user
@@ -53,6 +54,8 @@ def survey(home: Home, *, merged: bool, before: str | None) -> Iterator[Verdict]
 def clean(database: Database, seen: Verdict) -> Verdict:
     """It is looked at again under its lock, since the user may have gone back to it."""
     home, run_id = database.home, seen.row["id"]
+    if seen.row["elsewhere"]:
+        return _clean_what_was_left(database, seen)
     try:
         journal = Journal.claim(database, run_id)
     except OwnedError:
@@ -67,16 +70,37 @@ def clean(database: Database, seen: Verdict) -> Verdict:
         event = RunCleaned(branch_deleted=found.merged_tip is not None)
         journal.append(event, next_state(journal.run, event), user(), Secrets())
         _remove(home, found)
+        if home.shared:
+            tails.drop(database, run_id)
     return found
+
+
+def _clean_what_was_left(database: Database, seen: Verdict) -> Verdict:
+    """The run has moved on, and its journal is the other host's to append to."""
+    home, run_id = database.home, seen.row["id"]
+    with locks.acquire(home.owner_lock(run_id)) or nullcontext() as lock:
+        context = Context(home, records.sound_part(database, run_id))
+        if not (lock and context.is_elsewhere):
+            return Verdict(seen.row, kept="another process is at work on it")
+        if context.repository.root.is_dir():
+            travel.vacate(context)
+        for path in seen.paths:
+            files.remove(path)
+    return seen
 
 
 def _judge(home: Home, row: Row, unfinished: list[Row]) -> Verdict:
     if row["state"] not in states.ENDED:
         return Verdict(row, kept="it is not finished")
-    worktree, records = Path(row["worktree"]), home.run(row["id"])
-    keep = {path for pattern in _KEPT for path in records.glob(pattern)}
-    paths = [*filter(os.path.lexists, (worktree, _trash(worktree))), *_all_but(records, keep)]
-    repository = Repository(Path(row["repo"]))
+    worktree, folder = Path(row["worktree"]), home.run(row["id"])
+    if row["elsewhere"]:
+        left = list(filter(Path.exists, (home.worktree(row["id"]), folder)))
+        return Verdict(
+            standing.looked_at(home, row) if left else row, None, left, sum(map(_size, left))
+        )
+    keep = {path for pattern in _KEPT for path in folder.glob(pattern)}
+    paths = [*filter(os.path.lexists, (worktree, _trash(worktree))), *_all_but(folder, keep)]
+    repository = sites.at(home, row["repo"])
     has_branch = repository.root.is_dir() and repository.git.commit_of(
         f"refs/heads/{row['branch']}"
     )
@@ -137,7 +161,7 @@ def _is_being_rebased(repository: Repository, branch: str) -> bool:
 def _remove(home: Home, found: Verdict) -> None:
     """The worktree goes at one stroke, or a crash would leave what looks like uncommitted work."""
     row, worktree = found.row, Path(found.row["worktree"])
-    repository, trash = Repository(Path(row["repo"])), _trash(worktree)
+    repository, trash = sites.at(home, row["repo"]), _trash(worktree)
     if worktree.exists():
         files.remove(trash)
         worktree.rename(trash)

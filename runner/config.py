@@ -1,7 +1,5 @@
 """The keys of `loopd.toml`. Each field's docstring goes into the manual."""
 
-import math
-import re
 import shlex
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
@@ -10,6 +8,7 @@ from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from loopd.providers.engine import Adapter
+from loopd.statemachine.wording import parse_duration
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
 Part = Literal["coder", "planner", "reviewer"]
@@ -18,19 +17,6 @@ _LINEAGE = {
     "plan": ("coder", "implement", "planner"),
     **dict.fromkeys(("plan_review", "review_draft", "review_judge"), ("reviewer", "review")),
 }
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
-
-
-def parse_duration(value: object) -> float:
-    seconds = math.nan
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        seconds = value
-    elif isinstance(value, str) and not _DURATION.sub("", value.lower().strip()):
-        seconds = sum(float(n) * _UNITS[unit] for n, unit in _DURATION.findall(value.lower()))
-    if not 0 < seconds < math.inf:
-        raise ValueError('should be a time such as "90s", "15m" or "1h30m"')
-    return float(seconds)
 
 
 def _as_list(value: object) -> object:

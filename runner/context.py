@@ -1,10 +1,11 @@
 """What the phases work with."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from loopd.runner import sites
 from loopd.runner.inputs import Inputs
 from loopd.runner.players import Player
 from loopd.statemachine.events import StepStarted
@@ -13,7 +14,6 @@ from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
 from loopd.workspace.git import Git
-from loopd.workspace.repository import Repository
 from loopd.workspace.steps import Job
 from loopd.workspace.worktree import Worktree
 
@@ -32,15 +32,22 @@ class Launch:
 class Context:
     def __init__(self, home: Home, run: Run, inputs: Inputs | None = None) -> None:
         self.home, self.run, self.records = home, run, home.run(run.id)
-        self.inputs = inputs or Inputs.thaw(run.brief, self.records)
+        self.inputs = inputs or Inputs.thaw(run, home)
         self.config = self.inputs.config
-        self.repository = Repository(Path(run.created.repo), run.created.git_dir)
-        path, excludes = Path(run.created.worktree), self.records / "excludes"
+        self.repository = sites.of(home, run)
+        path = home.worktree(run.id) if self.repository.url else Path(run.created.worktree)
+        excludes = self.records / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
+        self.confirm: Callable[[], None] = lambda: None
+        """Raises if another host has taken the run. It comes before each effect on the remote."""
         self.player: Player | None = None
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.run.host != self.home.host
 
     @property
     def branch(self) -> Branch:

@@ -3,15 +3,16 @@
 import os
 import time
 
-from loopd.runner import amend, obstacles, start
+from loopd.runner import amend, obstacles, sites, start, travel
 from loopd.runner.amend import Changes
 from loopd.runner.context import Context
 from loopd.runner.driver import Driver
+from loopd.runner.flight import Flight
 from loopd.runner.roster import Roster, logins_needed
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError, LoopdError, OwnedError
-from loopd.statemachine.events import Event, Origin, RunCancelled, RunResumed, Ticket
+from loopd.statemachine.events import Event, Origin, RunCancelled, RunPaused, RunResumed, Ticket
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
@@ -20,7 +21,6 @@ from loopd.storage import chain, holds, listing, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.storage.requests import Request
-from loopd.workspace import steps
 from loopd.workspace.git import GitError
 
 # How long `pause --now` and `cancel` wait for a living owner to carry them out.
@@ -56,32 +56,70 @@ def resume(
     queue: bool = False,
 ) -> Run:
     """With `now` it does not wait for a time, and with `alone` not for its `after` run."""
-    run = journal.run
-    context = Context(journal.database.home, run)
-    event, inputs = amend.amendment(context, changes)
+    run, database = journal.run, journal.database
+    context = Context(database.home, run)
+    afar = context.is_elsewhere
+    if run.state not in states.ENDED or (run.state == states.DONE and changes.reopens):
+        _require_reach(context, changes, queue=queue)
+    if run.state == states.DONE or changes.config or changes.onto:
+        _catch_up(context)
+    event, inputs = amend.amendment(context, changes, here=not (queue and (afar or run.mobile)))
     if run.state == states.CANCELLED:
         return run
     if run.state == states.DONE and not (changes.reopens or _touched(context)):
         return run
-    context.repository.require_present()
+    if not (afar or context.repository.url):
+        context.repository.require_present()
     if run.state == states.DONE:
         _require_own_branch(context)
     event = _with_ticket(journal, event, now=now, alone=alone, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
-    if run.stopped and (run.checked_out or run.cleaned):
+    if not afar:
+        _require_free_branch(context)
+    requests.withdraw(database, run.id)
+    if now and queue:
+        _lift_limits(database, context)
+    if afar and queue:
+        put_off(journal, amend.frozen_from_afar(context, event, inputs), watcher, user())
+        return journal.run
+    roster = Roster(database, try_logins=True, try_limits=now)
+    return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
+
+
+def _require_reach(context: Context, changes: Changes, *, queue: bool) -> None:
+    if changes.config or changes.onto:
+        travel.require_reach(context.home, context.run, "Give --config or --onto there.")
+    if not queue:
+        advice = (
+            f"Resume it there, or leave it to its worker: loopd resume {context.run.id} --queue"
+        )
+        travel.require_reach(context.home, context.run, advice)
+
+
+def _catch_up(context: Context) -> None:
+    try:
+        travel.catch_up(context)
+    except GitError as error:
+        raise InputError(str(error)) from None
+
+
+def _require_free_branch(context: Context) -> None:
+    run = context.run
+    if run.stopped and (run.checked_out or run.cleaned) and context.repository.git.cwd.is_dir():
         try:
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:
             raise InputError(str(error)) from None
-    requests.withdraw(journal.database, run.id)
-    if now and queue:  # a worker tries no limit that it knows of
-        held = holds.in_force(journal.database)
-        for login in logins_needed(context):
-            if login in held and held[login].until:
-                holds.lift(journal.database, login)
-    roster = Roster(journal.database, try_logins=True, try_limits=now)
-    return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
+
+
+def _lift_limits(database: Database, context: Context) -> None:
+    """A worker tries no limit that it knows of. Only its own host knows the run's logins."""
+    host = context.run.host
+    held = holds.in_force(database, host)
+    for login in held if context.is_elsewhere else logins_needed(context):
+        if login in held and held[login].until:
+            holds.lift(database, login, host)
 
 
 def _require_own_branch(context: Context) -> None:
@@ -131,6 +169,8 @@ def fork(
             f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
         )
     *_, (_, parent) = chain.replay(links[:seq])
+    travel.require_reach(database.home, parent, "Fork it there.")
+    sites.with_commits(database.home, parent)
     context = Context(database.home, parent)
     context.repository.require_present()
     for commit in filter(None, (parent.progress.head, parent.progress.draft)):
@@ -177,8 +217,7 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
     requests.leave(database, [run_id], request)
     if request.urgent and row["step_alive"]:
         # At once, even if the owner is suspended or the journal is damaged.
-        folders = database.home.run(run_id).glob("steps/*")
-        steps.ask_to_stop(max(folders, key=lambda folder: int(folder.name)))
+        Flight(database.home, run_id).ask_to_stop()
     deadline = time.monotonic() + OBEY_SECONDS
     while True:
         try:
@@ -188,6 +227,9 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
             if not request.urgent or time.monotonic() > deadline:
                 return
     with journal:
+        if journal.run.host != database.home.host:
+            _stop_from_afar(journal, request, watcher)
+            return
         # With no owner, nobody would be there to pause the run after its step.
         watcher.request = request if request.urgent else request._replace(kind="pause_now")
         try:
@@ -199,8 +241,19 @@ def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher)
             put_off(journal, RunCancelled(), watcher, request.actor)
 
 
+def _stop_from_afar(journal: Journal, request: Request, watcher: Watcher) -> None:
+    """If a step is still at work there, the next daemon on that host ends it."""
+    state = journal.run.state
+    if request.kind == "cancel" and state not in states.ENDED:
+        put_off(journal, RunCancelled(), watcher, request.actor)
+    elif state not in (*states.ENDED, states.PAUSED, states.BLOCKED):
+        put_off(journal, RunPaused(), watcher, request.actor)
+
+
 def _touched(context: Context) -> bool:
     """Whether the user has committed or edited since the run was done."""
+    if context.is_elsewhere:
+        return context.run.mobile and travel.pushed_by_hand(context) is not None
     known, worktree = context.run.progress.head, context.worktree
     if context.branch.tip() not in (None, known):
         return True

@@ -7,23 +7,24 @@ ordinary path, not a special one.
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from loopd.runner import agent, footing, moving, plans, tidying, work, workitem
+from loopd.runner import agent, footing, moving, plans, tidying, travel, work, workitem
 from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.runner.phases import PHASES
 from loopd.runner.roster import Roster
+from loopd.runner.tether import Tether
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import events
-from loopd.statemachine.errors import InputError
+from loopd.statemachine.errors import DatabaseAway, InputError, OwnedError
 from loopd.statemachine.events import Event, Stop
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
 from loopd.statemachine.table import next_state
-from loopd.storage import requests
 from loopd.storage.journal import Journal, user
 from loopd.storage.requests import Request
 from loopd.workspace import files, processes
@@ -41,9 +42,12 @@ class Driver:
         self.journal, self.watcher = journal, watcher
         self.roster = roster or Roster(journal.database)
         self.flight = Flight(journal.database.home, journal.run.id)
+        self.tether = Tether(journal, watcher)
         self.agreed = journal.run.state
         """The phase that the user has last said yes to."""
         self.interruptions = 0
+        self.saved = journal.run.progress.newest if journal.run.seq > 1 else None
+        """The commit that is known to be on the remote, if the run can move."""
         self._use_brief_of(journal.run)
 
     @property
@@ -52,28 +56,49 @@ class Driver:
 
     def drive(self, resumed: events.RunResumed | None = None, actor: str = DRIVER) -> Run:
         """Advance the run until it rests."""
-        with self.flight:
-            # A dead owner's `git commit` may still be in a slow hook.
-            mark, patience = self.context.worktree.mark, self.context.commit_timeout
-            processes.wait_for_git(mark, patience, self._is_urgent)
-            if not self.flight.is_alive:
-                tidying.clear_the_field(self.context)
+        with self.flight, self._letting_go_if_taken():
+            self._take_over()
             if resumed:
                 self._resume(resumed, actor)
                 if resumed.queue:
                     return self.run
             while not self.run.stopped:
-                self._advance_or_rest()
-            if (request := self._request()) and self.run.state not in ENDED:
+                self.tether.holding_on(self._advance_or_rest)
+            if self.run.state not in ENDED and (request := self.tether.request()):
                 self._obey(request)
         return self.run
 
+    def _take_over(self) -> None:
+        # A dead owner's `git commit` may still be in a slow hook.
+        context = self.context
+        processes.wait_for_git(context.worktree.mark, context.commit_timeout, self.tether.is_urgent)
+        if context.is_elsewhere:
+            self._record(travel.arrive(context))
+        elif not self.flight.is_alive:
+            tidying.clear_the_field(context)
+            drafted_just_now = self.run.seq == 1 and not self.run.ticket
+            if not (drafted_just_now or self.run.step or self.tether.request()):
+                travel.catch_up(context)
+
+    @contextmanager
+    def _letting_go_if_taken(self) -> Iterator[None]:
+        try:
+            yield
+        except OwnedError:
+            if self.context.home.shared:
+                travel.give_up(self.context)
+            raise
+        except DatabaseAway:
+            if self.watcher.request:
+                self.flight.ask_to_stop()
+            raise
+
     def _advance(self) -> None:
-        run = self.run
+        self.context.run = run = self.run
         self.context.worktree.ignore(run.leftovers)
         if run.step and run.state != QUEUED:
             self._finish_step(run.step)
-        elif not run.step and (request := self._request()):
+        elif not run.step and (request := self.tether.request()):
             self._obey(request)
         elif run.state == QUEUED:
             self._record(footing.start(self.context))
@@ -98,19 +123,34 @@ class Driver:
             self._advance()
         except (GitError, InputError) as error:
             tidying.clear_the_field(self.context)
-            kept = work.of_open_step(self.context)
-            if isinstance(error, GitStopped) and (request := self._request()):
+            kept = self._kept()
+            if isinstance(error, GitStopped) and (request := self.tether.request()):
                 self._obey(request, kept)
                 return
             # An InputError means that the engine has gone since the run began.
             reason = "git_failed" if isinstance(error, GitError) else "engine_failed"
             self._record(events.RunBlocked(stop=Stop(reason=reason, detail=str(error)), work=kept))
 
+    def _kept(self) -> Work | None:
+        """What cannot be saved stays in the open step, and out of the journal."""
+        kept = work.of_open_step(self.context)
+        try:
+            self._save((kept.draft or kept.head) if kept else None, give_up=lambda: True)
+        except GitError:
+            return None
+        return kept
+
+    def _save(self, commit: str | None, give_up: Callable[[], bool]) -> None:
+        if self.run.mobile and commit and commit not in (self.saved, self.run.created.base):
+            travel.save(self.context, self.journal.epoch, commit, give_up)
+            self.saved = commit
+
     def _curfew(self) -> events.RunDeferred | None:
         stop = self.watcher.curfew(self.run)
         return events.RunDeferred(stop=stop) if stop else None
 
     def _start_step(self) -> None:
+        self._save(self.run.progress.newest, self.tether.is_urgent)  # what a fork has inherited
         tidying.clear_the_field(self.context)
         folder = files.empty_folder(self.context.folder)
         launch = PHASES[self.run.kind].build(self.context)
@@ -120,7 +160,9 @@ class Driver:
 
     def _finish_step(self, step: events.StepStarted) -> None:
         context = self.context
-        exit = self.flight.follow(step, self._show, self._is_urgent)
+        self.tether.start_tail()
+        exit = self.flight.follow(step, self._show, self.tether.is_urgent)
+        self.tether.hear([], last=True)
         tidying.clear_the_field(context)
         if context.worktree.exists or self.run.pipeline.product != "branch":
             event = self._bounded(PHASES[self.run.kind].conclude(context, exit), exit)
@@ -140,6 +182,8 @@ class Driver:
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:
         dest = next_state(self.run, event)
+        if isinstance(event, events.Stocktaking) and event.work:
+            self._save(event.work.draft or event.work.head, self.tether.is_urgent)
         if dest in STOPPED and not self.run.stopped:
             # First, so that no crash leaves a resting run holding its branch.
             found = event.work if isinstance(event, events.Stocktaking) else None
@@ -152,7 +196,7 @@ class Driver:
 
     def _resume(self, event: events.RunResumed, actor: str) -> None:
         if self.run.step and event.voids(self.run.step) and not self.run.stopped:
-            self.flight.ask_to_stop(self.run.step)
+            self.flight.ask_to_stop()
             if self.run.state == QUEUED:
                 self._advance_or_rest()
             self._advance_or_rest()
@@ -165,7 +209,9 @@ class Driver:
 
     def _use_brief_of(self, run: Run) -> None:
         self.context = Context(self.journal.database.home, run)
-        self.context.worktree.give_up = self._is_urgent
+        self.context.worktree.give_up = self.tether.is_urgent
+        if self.context.home.shared:
+            self.context.confirm = self.journal.confirm
 
     def _bounded(self, event: events.StepEnded, exit: Exit) -> events.StepEnded:
         if not isinstance(event, events.StepInterrupted):
@@ -181,15 +227,19 @@ class Driver:
     def _back_off(self) -> None:
         seconds = self.context.config.retry_delay * 2 ** min(self.run.strikes.faults - 1, 10)
         deadline = time.monotonic() + min(seconds, LONGEST_RETRY_SECONDS) * random.uniform(0.5, 1)
-        while time.monotonic() < deadline and not self._request():
+        while time.monotonic() < deadline and not self.tether.glance():
             time.sleep(0.05)
 
     def _show(self, lines: Sequence[str]) -> None:
-        self.watcher.activity(self.run, [self.context.secrets.mask(line) for line in lines])
+        masked = [self.context.secrets.mask(line) for line in lines]
+        self.watcher.activity(self.run, masked)
+        self.tether.hear(masked)
 
     def _pass(self, milestone: Event) -> None:
         if self.run.interactive and not isinstance(milestone, events.ScopeCompleted):
-            if answer := plans.consult(self.context, self.watcher, lambda: bool(self._request())):
+            if answer := plans.consult(
+                self.context, self.watcher, lambda: bool(self.tether.glance())
+            ):
                 self._record(answer, user())
         else:
             edited = isinstance(milestone, events.PlanAccepted) and milestone.edited
@@ -199,18 +249,11 @@ class Driver:
         answer: str | None = "run"
         if phase := self.run.pipeline.phase(self.run.state):
             phase = phase.but(optional=phase.optional and not self.run.progress.draft)
-            answer = self.watcher.ask(phase, give_up=lambda: bool(self._request()))
+            answer = self.watcher.ask(phase, give_up=lambda: bool(self.tether.glance()))
         if answer == "run":
             self.agreed = self.run.state
         elif answer:
             self._record(events.PhaseSkipped() if answer == "skip" else events.RunPaused(), user())
-
-    def _request(self) -> Request | None:
-        stored = requests.strongest(self.journal.database, self.run.id)
-        return stored if stored and stored.urgent else self.watcher.request or stored
-
-    def _is_urgent(self) -> bool:
-        return (request := self._request()) is not None and request.urgent
 
     def _obey(self, request: Request, kept: Work | None = None) -> None:
         if request.kind == "cancel":

@@ -16,6 +16,7 @@ from loopd.workspace import files, git, output, processes, steps
 from loopd.workspace.steps import Exit, Job
 
 POLL_SECONDS = 0.1
+HALT_SECONDS = 15
 # Of a flood of output, a watcher is shown only this much at each poll.
 SHOWN_BYTES = 512 * 1024
 
@@ -86,9 +87,18 @@ class Flight:
         folder.mkdir(parents=True, exist_ok=True)
         return steps.read_exit(folder)
 
-    def ask_to_stop(self, step: StepStarted) -> None:
-        if self.is_alive:
-            steps.ask_to_stop(self._home.step(self._run_id, step.step))
+    def ask_to_stop(self) -> None:
+        """It goes by the folders, and so works whatever the journal says."""
+        folders = (f for f in self._home.run(self._run_id).glob("steps/*") if f.name.isdecimal())
+        if self.is_alive and (last := max(folders, key=lambda f: int(f.name), default=None)):
+            steps.ask_to_stop(last)
+
+    def halt(self) -> None:
+        """Stop the step, and wait while its supervisor ends all that it has started."""
+        self.ask_to_stop()
+        deadline = time.monotonic() + HALT_SECONDS
+        while self.is_alive and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
 
     def artifacts(self, folder: Path, known: Container[str] = ()) -> dict[str, str]:
         records = self._home.run(self._run_id)

@@ -5,7 +5,7 @@ from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import Footing, RunStarted
 from loopd.statemachine.wording import one_line
 from loopd.storage import listing
-from loopd.workspace import remotes
+from loopd.workspace import clones, remotes
 from loopd.workspace.git import Git, GitError, GitStopped
 
 
@@ -45,7 +45,9 @@ def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
         return None
     if parent["repo"] != run.created.repo and not git.commit_of(f"refs/loopd/{parent['id']}/start"):
         return None
-    return parent["branch"], git.commit_of(f"refs/heads/{parent['branch']}") or parent["head"]
+    # A clone's own branch is out of date if the parent has moved on.
+    refs = f"refs/remotes/{clones.REMOTE}" if context.repository.url else "refs/heads"
+    return parent["branch"], git.commit_of(f"{refs}/{parent['branch']}") or parent["head"]
 
 
 def _fetched(context: Context, git: Git, named: str | None) -> tuple[str, str] | None:
@@ -55,7 +57,7 @@ def _fetched(context: Context, git: Git, named: str | None) -> tuple[str, str] |
         return None
     wanted = named and named.removeprefix(f"{remote}/")
     found = remotes.fetch(git, remote, wanted, f"refs/loopd/{context.run.id}/base")
-    own = named and git.commit_of(f"refs/heads/{named}")
+    own = named and not context.repository.url and git.commit_of(f"refs/heads/{named}")
     return None if found and own and not git.is_ancestor(own, found[1]) else found
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,13 @@ from typing import Self
 
 from loopd.runner import settings
 from loopd.runner.config import Config
-from loopd.statemachine.errors import LoopdError
+from loopd.runner.presets import WORK_ITEM
+from loopd.statemachine.errors import InputError, LoopdError
 from loopd.statemachine.pipeline import Brief
-from loopd.statemachine.secrets import Secrets
+from loopd.statemachine.places import is_url
+from loopd.statemachine.run import Run
+from loopd.statemachine.secrets import MASK, Secrets
+from loopd.storage.home import Home
 from loopd.workspace import files
 
 _DOTENV = re.compile(r"""^ *(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))""", re.MULTILINE)
@@ -30,23 +35,20 @@ class Inputs:
     messages: tuple[str, ...] = ()
 
     @classmethod
-    def thaw(cls, brief: Brief, folder: Path) -> Self:
-        if brief.sealed:
-            path = folder / brief.sealed
-            try:
-                brief = Brief.model_validate_json(path.read_bytes())
-            except (OSError, ValueError):
-                raise LoopdError(
-                    f"{path} held the secrets in this run's task or config, and "
-                    "is missing or damaged. Restore it, or start a new run."
-                ) from None
+    def thaw(cls, run: Run, home: Home) -> Self:
+        brief, root = run.brief, home.checkout(run.created.repo)
+        sealed = brief.sealed and home.run(run.id) / brief.sealed
+        if sealed and run.mobile and not sealed.exists():
+            brief = brief.but(config=_with_own_notifiers(brief.config, root))
+        elif sealed and (run.host == home.host or sealed.exists()):
+            brief = _unsealed(brief, sealed)
+        values = _rooted(brief.config, root) if is_url(run.created.repo) else brief.config
         return cls(
-            brief.task, brief.config, brief.flags, brief.templates, brief.task_path, brief.messages
+            brief.task, values, brief.flags, brief.templates, brief.task_path, brief.messages
         )
 
-    def freeze(self, folder: Path, secrets: Secrets) -> tuple[Brief, dict[str, str]]:
-        """The journal gets no secrets, so a brief that has some is also kept whole in a file."""
-        brief = Brief(
+    def brief(self, secrets: Secrets) -> Brief:
+        whole = Brief(
             task=self.task,
             config=self.values,
             flags=self.flags,
@@ -54,7 +56,12 @@ class Inputs:
             task_path=self.task_path,
             messages=self.messages,
         )
-        if brief.model_dump(context=secrets) == brief.model_dump():
+        needed = whole.but(config=self.values | {"notify": []})
+        return whole.but(bound=_has_secrets(needed, secrets) or self.config.preset == WORK_ITEM)
+
+    def freeze(self, folder: Path, secrets: Secrets) -> tuple[Brief, dict[str, str]]:
+        """The journal gets no secrets, so a brief that has some is also kept whole in a file."""
+        if not _has_secrets(brief := self.brief(secrets), secrets):
             return brief, {}
         path = files.write(
             folder / f"brief-{uuid.uuid4().hex[:8]}.json", json.dumps(brief.model_dump())
@@ -87,3 +94,42 @@ class Inputs:
         return Secrets(
             os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written
         )
+
+
+def _has_secrets(brief: Brief, secrets: Secrets) -> bool:
+    return brief.model_dump(context=secrets) != brief.model_dump()
+
+
+def _unsealed(brief: Brief, path: Path) -> Brief:
+    """A host that lacks the file may since have changed the keys that hold no secret."""
+    try:
+        whole = Brief.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        raise LoopdError(
+            f"{path} held the secrets in this run's task or config, and "
+            "is missing or damaged. Restore it, or start a new run."
+        ) from None
+
+    def filled(masked: settings.Values, known: settings.Values) -> settings.Values:
+        return masked | {key: known[key] for key in known if MASK in json.dumps(masked.get(key))}
+
+    return whole.but(
+        config=filled(brief.config, whole.config), flags=filled(brief.flags, whole.flags)
+    )
+
+
+def _with_own_notifiers(values: settings.Values, repo: Path) -> settings.Values:
+    """Those with a secret have stayed on another host, so this one's take their place."""
+    with suppress(InputError):
+        if own := settings.validate(settings.from_files(repo, None), "the config").notify:
+            frozen = settings.validate(values, "the run's config").notify
+            kept = [target for target in frozen if MASK not in json.dumps(target)]
+            return values | {"notify": kept + [target for target in own if target not in kept]}
+    return values
+
+
+def _rooted(values: settings.Values, clone: Path) -> settings.Values:
+    """An adapter may name a script in the repository, and each host has its own clone of that."""
+    anywhere = re.compile(rf'"/[^"]*/repos/{re.escape(clone.name)}(?=[/"])')
+    text = anywhere.sub(lambda _: json.dumps(str(clone))[:-1], json.dumps(values.get("adapters")))
+    return values | {"adapters": json.loads(text)} if "adapters" in values else values

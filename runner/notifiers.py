@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loopd.runner.config import Notifier, ShellCommand, argv, shown
 from loopd.statemachine.errors import InputError
-from loopd.statemachine.secrets import Secrets, without_database_login
+from loopd.statemachine.secrets import MASK, Secrets, without_database_login
 from loopd.statemachine.wording import one_line
 
 TIMEOUT_SECONDS = 30
@@ -26,7 +26,7 @@ class Message:
 
 
 def check(targets: Sequence[Notifier]) -> None:
-    for url in (target for target in targets if isinstance(target, str)):
+    for url in (target for target in targets if isinstance(target, str) and MASK not in target):
         if not find_spec("apprise"):
             raise InputError(
                 "`notify` has a URL, which needs Apprise. Install loopd with its `notify` extra, "
@@ -50,6 +50,8 @@ def name(target: Notifier) -> str:
 
 def send(target: Notifier, message: Message, repo: Path) -> str | None:
     """Returns what went wrong."""
+    if isinstance(target, str) and MASK in target:
+        return "its URL has stayed on the host that made the run. Set `notify` on each worker."
     try:
         if isinstance(target, str):
             problem = _through_apprise(target, message)

@@ -7,6 +7,7 @@ from loopd.statemachine.wording import dollars
 from loopd.storage import clock, listing
 from loopd.storage.home import Home
 from loopd.storage.listing import Row
+from loopd.storage.presence import Presence
 
 
 class Obstacle(NamedTuple):
@@ -26,12 +27,23 @@ def explain(row: Row) -> Obstacle | None:
     serve = None if row["daemon"] or row["attended"] else "loopd serve"
     if found := dependency(row) or of_batch(row):
         return found._replace(next=found.next or serve)
-    if _is_still_held(row):
+    if found := _declined(row):
+        return found
+    if _is_still_held(row) and not (row["roams"] and row["daemon"]):
         next = "loopd doctor" if row["reason"] == "login" else serve
         return Obstacle(row["reason"], row["detail"], next, row["wake_at"])
     if serve:
-        return Obstacle("no_worker", "no daemon is alive to take it", serve)
+        where = f" on {row['host']}" if row["host"] and not row["roams"] else ""
+        return Obstacle("no_worker", f"no daemon is alive{where} to take it", serve)
     return Obstacle(None, "it waits for a free worker")
+
+
+def _declined(row: Row) -> Obstacle | None:
+    if not (refusal := row["refusal"]):
+        return None
+    detail = f"no worker can take it now. On {refusal['host']}, {refusal['detail']}"
+    next = None if refusal["until"] else "loopd workers"
+    return Obstacle(refusal["reason"], detail, next, refusal["until"])
 
 
 def _is_still_held(row: Row) -> bool:
@@ -80,8 +92,15 @@ def reached(batch: Row) -> dict[str, Obstacle]:
 
 def missing_daemon(home: Home) -> str | None:
     """A warning, if there is work that only a daemon would do."""
-    if listing.has_daemon(home):
+    presence = Presence(home)
+    if presence.has_local_daemon:
         return None
+    if home.shared and presence.daemons:
+        if not any(_needs_a_daemon(row) and not row["elsewhere"] for row in listing.pending(home)):
+            return None
+        return (
+            "no daemon is alive on this host, and only one here can take its runs: `loopd serve`."
+        )
     if not (listing.has_schedules(home) or any(map(_needs_a_daemon, listing.pending(home)))):
         return None
     return (
@@ -92,4 +111,4 @@ def missing_daemon(home: Home) -> str | None:
 
 def _needs_a_daemon(row: Row) -> bool:
     idle = row["status"] in (states.QUEUED, states.WAITING, states.INTERRUPTED)
-    return bool(row["managed"] and idle and not row["attended"])
+    return bool(row["managed"] and idle and not (row["attended"] or row["daemon"]))

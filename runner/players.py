@@ -48,13 +48,13 @@ def rights_of(part: Part) -> Role:
     return "coder" if part == "coder" else "reviewer"
 
 
-def first_choice(config: Config, phase: Phase) -> Player:
+def first_choice(config: Config, phase: Phase, *, here: bool = True) -> Player:
     role = ROLES[phase.kind]
-    return player(config, config.choice(phase.name, role), role)
+    return player(config, config.choice(phase.name, role), role, here=here)
 
 
-def player(config: Config, choice: Choice | Fallback, part: Part) -> Player:
-    """Checked for its role, and ready to start."""
+def player(config: Config, choice: Choice | Fallback, part: Part, *, here: bool = True) -> Player:
+    """Checked for its role, and ready to start, unless that is to be on another host."""
     role = rights_of(part)
     if choice.name is None:
         raise Unavailable(
@@ -63,12 +63,12 @@ def player(config: Config, choice: Choice | Fallback, part: Part) -> Player:
             "[adapters] in loopd.toml and name it under [engines]."
         )
     engine = registry.resolve(choice.name, role, config.adapters, choice.effort)
-    if missing := engine.missing(role):
+    if here and (missing := engine.missing(role)):
         raise Unavailable(f"the engine {choice.name!r} needs {missing}, or use another engine.")
     jailed = config.sandbox.coder == "worktree"
     if role == "reviewer":
         jailed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
-    if jailed and not jail.is_available():
+    if here and jailed and not jail.is_available():
         raise Unavailable(
             f"as a {part}, {choice.name!r} is to run in loopd's jail, and this system has no "
             f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{role} = "off" in '

@@ -68,15 +68,25 @@ def about_the_default_branch(repository: Repository, branch: str, config: Config
         )
 
 
+def about_moving(config: Config, *, mobile: bool) -> Iterator[str]:
+    if not mobile:
+        yield (
+            "only a worker on this host can take the run: it is a work item, or its task or config "
+            "holds a secret, which the database never gets. Name a key with `api_key_env` instead."
+        )
+    elif any(isinstance(target, str) for target in config.notify):
+        yield "a URL in `notify` stays on this host. Other workers use those of their own config."
+
+
 def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
-        if not _has_a_price(player := players.first_choice(config, phase)):
+        if not _has_a_price(player := players.first_choice(config, phase, here=False)):
             yield f"loopd cannot measure what {player.name} costs, so the batch's budget omits it."
 
 
 def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
-        cast = [players.first_choice(config, phase)]
+        cast = [players.first_choice(config, phase, here=False)]
         for fallback in config.choice(phase.name, cast[0].role).fallback:
             try:
                 cast.append(players.player(config, fallback, cast[0].role))

@@ -12,7 +12,7 @@ from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.wording import count, one_line, shorten
 from loopd.storage import listing
-from loopd.workspace import forges, remotes
+from loopd.workspace import clones, forges, remotes
 from loopd.workspace.forges import Forge, ForgeError, PullRequest
 from loopd.workspace.git import Git, GitError, GitStopped
 from loopd.workspace.repository import Repository
@@ -136,8 +136,14 @@ def _push(context: Context, head: str) -> None:
             f"Take them in with `{pull}` and resume, or go on on a new branch with --onto "
             f"{shlex.quote(run.created.base_branch)}."
         )
+    git = replace(git, timeout=context.commit_timeout)
     try:
-        remotes.push(replace(git, timeout=context.commit_timeout), remote, head, branch)
+        fence = clones.Fence(git, run.id) if run.mobile else None
+        context.confirm()
+        if fence:
+            fence.push(f"Run {run.id} pushes {head}", f"{head}:refs/heads/{branch}")
+        else:
+            remotes.push(git, remote, head, branch)
     except GitStopped:
         raise
     except GitError as error:
@@ -168,13 +174,17 @@ def _propose(
     # The old one goes first, so that two are never open.
     old = [pull for branch in run.former_branches for pull in forge.find(branch)]
     for former in (pull for pull in old if pull.state == "open" and run.id in pull.body):
+        context.confirm()
         forge.close(former)
     replaces = "".join(f"\nIt replaces {pull.url}." for pull in old if run.id in pull.body)
     ours = f"{_BEGIN}\n{shorten(text.strip(), LONGEST_BODY)}{replaces}\n{_END}"
     if pull is None:
         title = one_line(title.removeprefix("# ").replace("\\<", "<"))
-        pull = forge.create(run.created.branch, _base(context, forge), title, ours)
+        base = _base(context, forge)
+        context.confirm()
+        pull = forge.create(run.created.branch, base, title, ours)
     if pull.state == "open" and (body := _with_ours(pull.body, ours)) != pull.body:
+        context.confirm()
         forge.describe(pull, body)
     for pause in HEAD_PAUSES:
         if pull.head == head or pause > context.config.timeout or context.worktree.give_up():

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from loopd.runner import sites
 from loopd.statemachine import states
 from loopd.statemachine.errors import LoopdError
 from loopd.storage import listing
@@ -18,12 +19,13 @@ from loopd.workspace.worktree import Worktree
 
 def looked_at(home: Home, row: Row) -> Row:
     """With `edited` and `standing`, if it has a branch and git can tell."""
-    repository = Repository(Path(row["repo"]))
-    if row["product"] != "branch" or not row["phase"] or not repository.root.is_dir():
+    repository, afar = sites.at(home, row["repo"]), row["elsewhere"]
+    at_hand = repository.root.is_dir() and (repository.url or not afar)
+    if row["product"] != "branch" or not row["phase"] or not at_hand:
         return row
     with suppress(LoopdError):
-        tip = repository.git.commit_of(f"refs/heads/{row['branch']}") or row["head"]
-        row = row | {"edited": _is_edited(home, row, repository, tip)}
+        tip = (not afar and repository.git.commit_of(f"refs/heads/{row['branch']}")) or row["head"]
+        row = row | {"edited": not afar and _is_edited(home, row, repository, tip)}
         return row | {"standing": _standing(repository, row["base"], tip, trunk(home, row))}
     return row
 

@@ -23,10 +23,12 @@ from loopd.runner import (
     preflight,
     publishing,
     settings,
+    sites,
     templating,
     textfile,
     workitem,
 )
+from loopd.runner.config import Config
 from loopd.runner.context import Context
 from loopd.runner.inputs import Inputs
 from loopd.runner.pipelines import agent_phases, pipeline_of, wants_a_planner
@@ -86,7 +88,11 @@ class Draft:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return self.inputs.secrets(Path(self.event.repo))
+        return self.inputs.secrets(self.home.checkout(self.event.repo))
+
+    @property
+    def mobile(self) -> bool:
+        return absorb(None, self.event.but(brief=self.inputs.brief(self.secrets))).mobile
 
     def prompts(self) -> dict[str, str]:
         run, found = absorb(None, self.event), {}
@@ -106,7 +112,7 @@ class Draft:
         return self._written(lambda e: journal.begin(connection, e, actor, known, reuse=reuse))
 
     def _written(self, write: Callable[[RunCreated], T]) -> T:
-        event, repository = self.event, Repository(Path(self.event.repo), self.event.git_dir)
+        event, repository = self.event, sites.at(self.home, self.event.repo, self.event.git_dir)
         records = self.home.run(event.id)
         brief, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
@@ -126,14 +132,15 @@ def draft(home: Home, order: Order) -> Draft:
     task = storable(order.task).strip("\n")
     if not textfile.without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
-    repository = Repository.find(order.repo)
+    repository = _repository(home, order)
     values = settings.with_flags(
         order.values or settings.from_files(repository.root, order.config, order.flags.preset),
         order.flags,
     )
+    values = settings.for_a_url(values) if repository.url else values
     config = settings.validate(values, "the config")
     branch = config.base_branch
-    if order.ticket and not branch:
+    if (order.ticket or repository.url) and not branch:
         branch = remotes.default_branch(repository, config.remote)
     base, head = order.span or [repository.base(branch, config.remote)] * 2
     plan = None
@@ -144,12 +151,8 @@ def draft(home: Home, order: Order) -> Draft:
         values, notes = guesses.with_guesses(
             values, repository.root, order.product, scoped=bool(plan)
         )
-        inputs, pipeline = checked_inputs(
-            Inputs(task, values, order.flags.given(), {}, source),
-            repository.root,
-            order.product,
-            plan=plan,
-        )
+        inputs = Inputs(task, values, order.flags.given(), {}, source)
+        inputs, pipeline = checked_inputs(inputs, repository.root, order.product, plan=plan)
     if order.product == "branch":
         workitem.require(inputs)
     agenda = plan and Agenda(plan=plan, base=base.commit, base_tree=base.tree)
@@ -158,8 +161,8 @@ def draft(home: Home, order: Order) -> Draft:
     name = order.name or slug(order.task_path.stem if order.task_path else title)
     event = RunCreated(
         **identity(home, repository, name, order.branch, order.product),
-        repo=str(repository.root),
-        git_dir=str(repository.common_dir()),
+        repo=repository.address,
+        git_dir=None if repository.url else str(repository.common_dir()),
         base=base.commit,
         base_tree=base.tree,
         base_branch=base.branch,
@@ -172,14 +175,39 @@ def draft(home: Home, order: Order) -> Draft:
         if agenda or order.span
         else None,
     )
-    warnings = tuple(preflight.warnings(repository, inputs.config, pipeline))
+    made = Draft(home, event, inputs, bool(order.branch), tuple(notes))
+    return replace(made, warnings=tuple(_warnings(made, order, repository)))
+
+
+def _repository(home: Home, order: Order) -> Repository:
+    if order.product != "branch":
+        return Repository.find(order.repo)
+    return sites.find(home, order.repo, stale_will_do=not order.online)
+
+
+def _warnings(draft: Draft, order: Order, repository: Repository) -> Iterator[str]:
+    """It raises if this host is to do the work, and cannot. A worker checks that for itself."""
+    config, event, ticket = draft.inputs.config, draft.event, order.ticket
+    here = not (ticket and draft.mobile)
+    if here:
+        with aloop.hinted(repository.root):
+            require_tools(config, event.pipeline)
+    yield from preflight.warnings(repository, config, event.pipeline)
     if order.product == "branch" and order.online:
-        stacked = bool(order.ticket and order.ticket.after)
-        publishing.check(repository, config)
-        warnings += publishing.check_branches(repository, config, event, stacked=stacked)
-    if order.ticket and not (config.base_branch or order.ticket.after):
-        warnings += tuple(preflight.about_the_default_branch(repository, base.branch, config))
-    return Draft(home, event, inputs, bool(order.branch), tuple(notes), warnings)
+        if here:
+            publishing.check(repository, config)
+        stacked = bool(ticket and ticket.after)
+        yield from publishing.check_branches(repository, config, event, stacked=stacked)
+    if ticket and not (config.base_branch or ticket.after):
+        yield from preflight.about_the_default_branch(repository, event.base_branch, config)
+    if ticket and repository.url and draft.home.shared:
+        yield from preflight.about_moving(config, mobile=draft.mobile)
+
+
+def require_tools(config: Config, pipeline: Pipeline) -> None:
+    for phase in agent_phases(pipeline):
+        players.first_choice(config, phase)
+    notifiers.check(config.notify)
 
 
 def checked_inputs(
@@ -194,8 +222,7 @@ def checked_inputs(
     if plan:
         plans.require_a_judge(plan, pipeline)
     for phase in agent_phases(pipeline):
-        players.first_choice(config, phase)
-    notifiers.check(config.notify)
+        players.first_choice(config, phase, here=False)
     for name, custom in config.phase.items():
         if custom.kind == "gate" and name in config.phases and not config.gate_commands(name):
             raise InputError(
@@ -209,7 +236,7 @@ def checked_inputs(
 def identity(
     home: Home, repository: Repository, name: str, branch: str | None, product: Product
 ) -> dict[str, str]:
-    """The fields that are a new run's own: its id, name, branch and worktree."""
+    """The fields that are a new run's own: its id, name, branch, host and worktree."""
     if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
         raise InputError(f"a run's name is one line of at most {LONGEST_NAME} characters.")
     if branch and not repository.is_branch_name(branch):
@@ -226,6 +253,7 @@ def identity(
         "id": run_id,
         "name": name,
         "branch": branch or next(free_branches(home, repository, name)),
+        "host": home.host,
         "worktree": str(home.worktree(run_id)),
     }
 
@@ -238,7 +266,7 @@ def new_id() -> str:
 
 def free_branches(home: Home, repository: Repository, name: str) -> Iterator[str]:
     """Not that of an earlier run, even if it is deleted: that run would take it for its own."""
-    used = listing.branches(home, str(repository.root))
+    used = listing.branches(home, repository.address)
     stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
     names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     return (branch for branch in names if branch not in used and repository.is_free(branch))

@@ -15,7 +15,9 @@ View = dict[str, Any]
 
 def view(row: Row) -> View:
     status, detail = row["status"], row["detail"] or None
-    if status == states.INTERRUPTED:
+    if status == states.INTERRUPTED and row["elsewhere"]:
+        detail = f"its loopd process on {row['host']} has died, or is silent"
+    elif status == states.INTERRUPTED:
         detail = "its loopd process has died; " + (
             f"the {row['phase']} step is still at work, and a resume attaches to it"
             if row["step_alive"]
@@ -51,6 +53,7 @@ def view(row: Row) -> View:
         "edited": edited,
         "standing": row.get("standing"),
         "cleaned": bool(row["cleaned"]),
+        "host": (row["host"] or None) if row["phase"] or not row["roams"] else None,
     }
 
 
@@ -61,8 +64,9 @@ def next_command(row: Row) -> str | None:
         return f"loopd fork {row['id']} --at {row['seq']}"
     path, rests = row["config_path"], row["status"] in (states.BLOCKED, states.PAUSED)
     changed = rests and path and digest(Path(path)) not in ("", row["config_digest"])
-    config = f"--config {shlex.quote(path)}" if changed else None
-    return " ".join(filter(None, ("loopd resume", row["id"], row["remedy"], config)))
+    config = f"--config {shlex.quote(path)}" if changed and not row["elsewhere"] else None
+    queue = "--queue" if row["elsewhere"] else None
+    return " ".join(filter(None, ("loopd resume", row["id"], row["remedy"], config, queue)))
 
 
 def digest(path: Path) -> str:
@@ -74,7 +78,7 @@ def digest(path: Path) -> str:
 
 def _has_new_commits(row: Row) -> bool:
     """For lists, which must not start git. A branch that has just moved has a file of its own."""
-    if row["status"] not in (states.DONE, *states.RESTING) or "edited" in row:
+    if row["status"] not in (states.DONE, *states.RESTING) or "edited" in row or row["elsewhere"]:
         return False
     try:
         tip = Path(row["repo"], ".git/refs/heads", row["branch"]).read_text().strip()

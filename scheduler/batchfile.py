@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from loopd.runner import start, textfile
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.places import is_url
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.wording import listing, nearest
 
@@ -232,7 +233,8 @@ def _anchored(values: dict[str, Any], file: Path) -> dict[str, Any]:
     for key in values.keys() & {"repo", "config", "task_file", "preset"}:
         if isinstance(value := values[key], str) and "\0" not in value:
             path = os.path.normpath(file.absolute().parent / os.path.expanduser(value))
-            is_path = "://" not in value and (key != "preset" or os.path.isdir(path))  # noqa: PTH112
+            may_be_a_name = key == "preset" or (key == "repo" and is_url(value))
+            is_path = not may_be_a_name or os.path.isdir(path)  # noqa: PTH112
             values[key] = path if is_path else value
     return values
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from loopd.runner import preflight, presets, start
+from loopd.runner import preflight, presets, sites, start
 from loopd.runner.settings import Flags
 from loopd.runner.start import Draft
 from loopd.runner.taskfile import TaskFile
@@ -53,7 +53,7 @@ def new_batch(path: Path, name: str | None = None) -> Batch:
 def default_repo(path: Path, given: str | None) -> str:
     """The one that is given, else the one that the batch lies in, else the one we are in."""
     if given is not None:
-        return str(Repository.find(given).root)
+        return sites.url_in(given) or str(Repository.find(given).root)
     try:
         return str(Repository.find(str(path if path.is_dir() else path.parent)).root)
     except InputError:
@@ -90,6 +90,8 @@ def check(
     _refuse([*problems, *_about_branches(drafts)])
     in_order = [drafts[task.name] for task in listed.tasks if task.name in drafts]
     warnings = dict.fromkeys([*listed.warnings, *_warnings(in_order, batch)])
+    if not all(draft.mobile for draft in in_order):
+        batch = batch._replace(host=home.host)
     return Checked(batch, in_order, skipped, list(warnings))
 
 

@@ -10,6 +10,7 @@ from loopd.runner import notifiers
 from loopd.runner.config import Notifier
 from loopd.scheduler import messages
 from loopd.statemachine.errors import DatabaseAway, LoopdError
+from loopd.statemachine.wording import plain
 from loopd.storage import clock, locks, notices
 from loopd.storage.database import Database
 from loopd.storage.notices import Notice
@@ -27,7 +28,9 @@ def deliver(database: Database, warn: Callable[[str], None]) -> None:
     with suppress(LoopdError, OSError):
         if has_work(database) and (lock := locks.acquire(database.home.lock("notices"), 5)):
             with lock:
-                for notice in notices.due(database):
+                for notice in filter(
+                    None, (notices.reserve(database, n) for n in notices.due(database))
+                ):
                     if error := _attempt(database, notice):
                         warn(f"a notification was not delivered: {error}")
 
@@ -54,7 +57,7 @@ def _attempt(database: Database, notice: Notice) -> str | None:
     notice = notice._replace(
         tries=notice.tries + 1,
         due_at=clock.stamp(clock.now() + timedelta(minutes=2**notice.tries)) if again else None,
-        error="; ".join(problems) or None,
+        error=plain("; ".join(problems)) or None,
     )
     notices.save(database, notice)
     return notice.error

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Set
 from datetime import datetime
+from pathlib import Path
 
 from loopd.runner.watcher import Watcher
 from loopd.scheduler import courier, firing, foreground
@@ -12,14 +13,19 @@ from loopd.scheduler.dispatcher import Dispatcher, Outlook
 from loopd.scheduler.setbacks import may_pass
 from loopd.scheduler.worker import Leaving
 from loopd.statemachine.errors import DatabaseAway, InputError
+from loopd.statemachine.places import is_url
 from loopd.storage import clock, locks, schedules
 from loopd.storage.database import Database
 from loopd.storage.journal import user
+from loopd.storage.presence import Presence
 from loopd.storage.requests import Request
+from loopd.storage.workers import Badge
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
 DUTY, WATCHED_DUTY = 0.005, 0.05
 QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 5
+# There a takeover waits for the next look.
+SLOWEST_IN_A_TEAM = 2
 LEAVING_SECONDS = 8
 # A daemon waits for its database for good. A command that someone waits for does not.
 PATIENCE_SECONDS = 300
@@ -29,6 +35,7 @@ class Daemon:
     def __init__(self, database: Database, observer: Watcher, jobs: int, batch: str | None = None):
         self._database, self._observer, self._batch = database, observer, batch
         self._dispatcher = Dispatcher(database, observer, jobs, batch)
+        self._badge = None if batch else Badge(database, jobs)
         self._courier: threading.Thread | None = None
         self._away_since: float | None = None
         self._next_slots: dict[schedules.Schedule, datetime | None] = {}
@@ -43,11 +50,16 @@ class Daemon:
             try:
                 self._loop({"busy", "later"} if until_idle else None)
             finally:
-                self._dispatcher.dismiss(self.leaving or "detach", LEAVING_SECONDS)
+                how = self.leaving or "detach"
+                self._dispatcher.dismiss(how, LEAVING_SECONDS)
+                if self._badge:
+                    self._badge.hand_in(
+                        keep_runs=how == "detach" and bool(self._dispatcher.workers)
+                    )
 
     def see_through(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
         """Work on the batch while it can go on. If that is broken off, the batch is paused."""
-        self._loop({"busy", "later"} if wait else {"busy"}, each_tick)
+        self._loop({"busy", "later", "others"} if wait else {"busy"}, each_tick)
         if self.leaving and self._batch:
             for worker in self._dispatcher.workers.values():
                 worker.request = Request("pause_now", user())
@@ -57,6 +69,7 @@ class Daemon:
     def _loop(
         self, go_on: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
     ) -> None:
+        slowest = SLOWEST_IN_A_TEAM if self._database.home.shared else SLOWEST_SECONDS
         began = time.thread_time()
         with Awake(self._observer) as awake:
             while not self.leaving:
@@ -67,7 +80,7 @@ class Daemon:
                     return
                 awake.keep(bool(outlooks & {"busy", "later"}))
                 pause = (time.thread_time() - began) / (WATCHED_DUTY if self._batch else DUTY)
-                self._rest(min(max(pause, QUICKEST_SECONDS), SLOWEST_SECONDS))
+                self._rest(min(max(pause, QUICKEST_SECONDS), slowest))
                 began = time.thread_time()
                 if each_tick and self._away_since is None:
                     each_tick()
@@ -80,9 +93,12 @@ class Daemon:
 
     def _tick(self, *, patient: bool) -> set[Outlook]:
         try:
-            if not self._batch:
+            if self._badge:
+                self._badge.enlist()
                 self._fire()
             outlooks = self._dispatcher.tick()
+            if self._badge:
+                self._badge.show(self._dispatcher.needs.engines(), self._dispatcher.refused)
             self._send()
         except (DatabaseAway, OSError) as error:
             if self._away_since is None:
@@ -103,10 +119,21 @@ class Daemon:
             self._next_slots[schedule] = slot = (
                 known[schedule] if schedule in known else self._next_slot(schedule)
             )
-            if slot and slot <= clock.now():
+            if slot and slot <= clock.now() and self._is_ours(schedule):
                 for done in firing.catch_up(self._database, schedule):
                     when = clock.local(done.slot)
                     self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+
+    def _is_ours(self, schedule: schedules.Schedule) -> bool:
+        """Its path means the host that added it. If that is away, any with the path may."""
+        home = self._database.home
+        if schedule.host == home.host:
+            return True
+        in_reach = Path(schedule.path).exists() and (
+            is_url(schedule.repo) or Path(schedule.repo).exists()
+        )
+        served = any(daemon["host"] == schedule.host for daemon in Presence(home).daemons)
+        return in_reach and not served and self._dispatcher.queue.may_take_over()
 
     def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
         try:

@@ -3,35 +3,42 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from datetime import timedelta
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from loopd.runner import control, obstacles, roster
-from loopd.runner.context import Context
 from loopd.runner.watcher import Watcher
+from loopd.scheduler import queues
+from loopd.scheduler.needs import Ledger, Needs
 from loopd.scheduler.setbacks import Setbacks, may_pass
 from loopd.scheduler.worker import Leaving, Worker
 from loopd.statemachine import states
 from loopd.statemachine.events import RunDeferred
-from loopd.storage import batches, chain, clock, holds, listing, locks
+from loopd.storage import batches, clock, holds, listing, locks
 from loopd.storage.database import Database
 from loopd.storage.holds import Hold
 from loopd.storage.journal import Journal
 from loopd.storage.listing import Row
+from loopd.storage.workers import Refusal
 
 DEFAULT_JOBS = 4
 # Nothing says when a person has logged in again, so one run finds out. A refused call is free.
 LOGIN_RETRY = timedelta(minutes=15)
 
-# `busy`: at work, or about to be. `later`: at a known time. `login` and `stuck` need a person.
-Outlook = Literal["busy", "later", "login", "stuck"]
+# `busy`: at work, or about to be. `later`: at a known time. `others`: if another host takes it.
+# `login` and `stuck` need a person.
+Outlook = Literal["busy", "later", "others", "login", "stuck"]
 
 
-class _Needs(NamedTuple):
-    seq: int
-    logins: list[str]
-    interactive: bool
+class _Offer(NamedTuple):
+    """A run that this dispatcher can start, given room."""
+
+    row: Row
+    barring: list[Hold]
+    barred: bool
 
 
 class Dispatcher:
@@ -43,8 +50,10 @@ class Dispatcher:
         self.workers: dict[str, Worker] = {}
         self.stirred = threading.Event()
         """Set when there is reason to look again at once."""
+        self.needs, self.queue = Ledger(database), queues.of(database)
+        self.refused: dict[str, Refusal] = {}
         self._setbacks = Setbacks(database, observer)
-        self._needs: dict[str, _Needs] = {}
+        self._offers: dict[str, _Offer] = {}
         self._began, self._login_tried = clock.stamp(), dict[str, str]()
 
     def tick(self) -> set[Outlook]:
@@ -54,13 +63,11 @@ class Dispatcher:
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(self.database.home.lock("dispatch")):
             rows = sorted(listing.pending(self.database.home), key=_urgency)
-            held, load = holds.in_force(self.database), Counter[str | None]()
-            for row in filter(self._is_at_work, rows):
-                load.update((row["repo"], row["batch"]))
-            outlooks = [(row, self._consider(row, held, load)) for row in rows if self._owns(row)]
-        self._needs = {
-            row["id"]: self._needs[row["id"]] for row in rows if row["id"] in self._needs
-        }
+            held, self._offers, self.refused = holds.in_force(self.database), {}, {}
+            outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
+            self.queue.sweep(rows, [offer.row for offer in self._offers.values()], self.workers)
+            self._fill({row["id"]: row for row in rows})
+        self.needs.keep_only({row["id"] for row in rows})
         for batch in under_way:
             members = [row for row in rows if row["batch"] == batch]
             mine = [outlook for row, outlook in outlooks if row["batch"] == batch]
@@ -77,33 +84,37 @@ class Dispatcher:
             worker.finished.wait(max(deadline - time.monotonic(), 0))
 
     def _owns(self, row: Row) -> bool:
-        return row["batch"] == self._batch if self._batch else not row["attended"]
+        in_reach = row["roams"] or not row["elsewhere"]
+        return in_reach and (row["batch"] == self._batch if self._batch else not row["attended"])
 
-    def _is_at_work(self, row: Row) -> bool:
-        return bool(row["id"] in self.workers or row["step_alive"] or self._has_owner(row))
-
-    def _has_owner(self, row: Row) -> bool:
-        return bool(row["owner"]) and locks.is_held(self.database.home.owner_lock(row["id"]))
-
-    def _consider(self, row: Row, held: dict[str, Hold], load: Counter[str | None]) -> Outlook:
+    def _consider(self, row: Row, held: dict[str, Hold]) -> Outlook:
         # One that has ended since it was read may have freed a child.
-        if row["id"] in self.workers or self._has_owner(row) or row["state"] in states.ENDED:
+        if row["id"] in self.workers or row["owned"] or row["state"] in states.ENDED:
             return "busy"
         if _needs_a_person(row) or self._setbacks.is_hopeless(row["id"], row["seq"]):
             return "stuck"
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
-        cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]
+        cut_off = (row["status"] == states.INTERRUPTED and not row["elsewhere"]) or row[
+            "step_alive"
+        ]
         if not cut_off and (obstacle := obstacles.dependency(row) or obstacles.of_batch(row)):
             return "later" if obstacle.until or self._awaits_a_command(row) else "stuck"
+        if row["elsewhere"] and (failure := self._setbacks.lasting(row["id"])):
+            self.refused[row["id"]] = Refusal("no_worker", failure)
         if self._setbacks.is_pausing(row["id"]):
-            return "busy"
+            return "others" if row["id"] in self.refused else "busy"
+        with self._sparing_the_others(row):
+            return self._offer(row, held, cut_off)
+        return "busy"
+
+    @contextmanager
+    def _sparing_the_others(self, row: Row) -> Iterator[None]:
         try:
-            return self._take(row, held, load)
-        except Exception as error:  # no run may take the others down
+            yield
+        except Exception as error:
             self._setbacks.add(row["id"], error)
-            if may_pass(error):  # the others would meet it too, each after a long wait
+            if may_pass(error):  # they would meet it too, each after a long wait
                 raise
-            return "busy"
 
     def _awaits_a_command(self, row: Row) -> bool:
         """Outside a batch, the `after` run may be one that a foreground command sees through."""
@@ -112,56 +123,71 @@ class Dispatcher:
         parent = listing.find(self.database.home, row["after_run"])
         return parent["status"] in (states.RUNNING, states.DONE) or bool(parent["attended"])
 
-    def _take(self, row: Row, held: dict[str, Hold], load: Counter[str | None]) -> Outlook:
-        needs = self._needs_of(row) if held or not row["managed"] else _Needs(0, [], False)
+    def _offer(self, row: Row, held: dict[str, Hold], cut_off: bool) -> Outlook:
+        needs = self.needs.of(row) if held or row["roams"] or not row["managed"] else Needs()
         if needs.interactive and not row["managed"]:
             return "stuck"
+        if needs.lack:
+            self.refused[row["id"]] = Refusal("no_worker", needs.lack)
+            return "others"
         barring = [held[login] for login in takewhile(held.__contains__, needs.logins)]
-        barred = 0 < len(barring) == len(needs.logins) and row["status"] != states.INTERRUPTED
-        # Also if a fallback is free, or that would be paid for ever after one lost login.
-        on_trial = [hold for hold in barring if self._is_due_for_a_try(hold)]
-        if barred and not on_trial:
+        offer = _Offer(row, barring, 0 < len(barring) == len(needs.logins) and not cut_off)
+        if not self._may_start(offer):
             return self._hold_back(row, roster.deferral(barring))
-        if row["step_alive"] or self._has_room(row, load):
-            self._start(row, try_logins=bool(on_trial))
-            self._login_tried |= {hold.login: clock.stamp() for hold in on_trial}
-            load.update(() if row["step_alive"] else (row["repo"], row["batch"]))
+        has_begun_there = row["elsewhere"] and row["phase"]
+        if not (row["reserved"] or (has_begun_there and not self.queue.may_take_over())):
+            self._offers[row["id"]] = offer
         return "busy"
 
-    def _needs_of(self, row: Row) -> _Needs:
-        if (known := self._needs.get(row["id"])) and known.seq == row["seq"]:
-            return known
-        with self.database.reading() as connection:
-            run = chain.load(connection, row["id"])
-        logins = roster.logins_needed(Context(self.database.home, run))
-        self._needs[run.id] = _Needs(run.seq, logins, run.interactive)
-        return self._needs[run.id]
+    def _may_start(self, offer: _Offer) -> bool:
+        return not offer.barred or any(map(self._is_due_for_a_try, offer.barring))
 
     def _is_due_for_a_try(self, hold: Hold) -> bool:
         """Also once at the start: whoever starts a daemon may just have logged in."""
         last = max(hold.since, self._login_tried.get(hold.login, ""))
         return not hold.until and last < max(self._began, clock.stamp(clock.now() - LOGIN_RETRY))
 
-    def _has_room(self, row: Row, load: Counter[str | None]) -> bool:
-        limits = {row["repo"]: row["max_jobs"], row["batch"]: row["terms"] and row["terms"]["jobs"]}
-        full = any(most and load[group] >= most for group, most in limits.items())
-        return len(self.workers) < self._jobs and not full
-
     def _hold_back(self, row: Row, event: RunDeferred) -> Outlook:
         told = (row["reason"], row["wake_at"]) == (event.stop.reason, event.wake_at)
-        if not told and row["managed"] and row["state"] != states.BLOCKED:
+        if row["roams"]:  # another host's login may be free
+            reason: Literal["usage_limit", "login"] = "usage_limit" if event.wake_at else "login"
+            self.refused[row["id"]] = Refusal(reason, event.stop.detail, event.wake_at)
+        elif not told and row["managed"] and row["state"] != states.BLOCKED:
             with Journal.claim(self.database, row["id"], seconds=0.05) as journal:
                 if journal.run.seq == row["seq"]:
                     control.put_off(journal, event, self.observer)
         return "later" if event.wake_at else "login"
 
-    def _start(self, row: Row, *, try_logins: bool) -> None:
-        journal = Journal.claim(self.database, row["id"], seconds=0.05)
-        if journal.run.seq != row["seq"]:  # someone has moved it since
+    def _fill(self, rows: dict[str, Row]) -> None:
+        def choose(taken: Set[str]) -> list[str]:
+            at_work = {id for id, row in rows.items() if row["owned"] or row["step_alive"]}
+            busy = (rows.get(id) or self._find(id) for id in at_work | taken | self.workers.keys())
+            load = Counter(group for row in busy for group in _limits(row))
+            offers = filter(self._may_start, self._offers.values())
+            return [offer.row["id"] for offer in offers if self._has_room(offer.row, load)]
+
+        while self._offers and (run_id := self.queue.take(choose)):
+            offer = self._offers.pop(run_id)
+            with self._sparing_the_others(offer.row):
+                self._start(offer)
+
+    def _find(self, run_id: str) -> Row:
+        return listing.find(self.database.home, run_id)
+
+    def _has_room(self, row: Row, load: Counter[object]) -> bool:
+        full = any(most and load[group] >= most for group, most in _limits(row).items())
+        return row["step_alive"] or (len(self.workers) < self._jobs and not full)
+
+    def _start(self, offer: _Offer) -> None:
+        journal = Journal.claim(self.database, offer.row["id"], seconds=0.05)
+        if journal.run.seq != offer.row["seq"]:  # someone has moved it since
             with journal:
                 return
-        self.workers[row["id"]] = worker = Worker(journal, self.observer)
-        worker.start(try_logins=try_logins, then=self.stirred.set)
+        # Also if a fallback is free, or that would be paid for ever after one lost login.
+        on_trial = list(filter(self._is_due_for_a_try, offer.barring))
+        self._login_tried |= {hold.login: clock.stamp() for hold in on_trial}
+        self.workers[journal.run.id] = worker = Worker(journal, self.observer)
+        worker.start(try_logins=bool(on_trial), then=self.stirred.set)
 
     def _reap(self) -> None:
         for run_id in [id for id, worker in self.workers.items() if worker.finished.is_set()]:
@@ -175,6 +201,12 @@ class Dispatcher:
         paused = {row["state"] for row in unfinished} == {states.PAUSED}
         if not paused and batches.end(self.database, batch):
             self.observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
+
+
+def _limits(row: Row) -> dict[object, int | None]:
+    """How many runs may work at once in its repository, and in its batch."""
+    repo = (row["repo"], None if row["mobile"] else row["host"])
+    return {repo: row["max_jobs"], row["batch"]: row["terms"] and row["terms"]["jobs"]}
 
 
 def _needs_a_person(row: Row) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import islice, takewhile
 
@@ -15,8 +16,8 @@ from loopd.scheduler.setbacks import may_pass
 from loopd.statemachine.errors import LoopdError
 from loopd.statemachine.records import storable
 from loopd.statemachine.secrets import Secrets
-from loopd.statemachine.wording import count, listing
-from loopd.storage import batches, clock, locks, schedules
+from loopd.statemachine.wording import count, listing, plain
+from loopd.storage import batches, clock, schedules
 from loopd.storage.batches import Batch
 from loopd.storage.database import Database
 from loopd.storage.journal import BranchTaken
@@ -48,7 +49,7 @@ def catch_up(database: Database, schedule: Schedule) -> list[Firing]:
         return _fire(database, schedule, newest, missed)
     missed.append(_record(schedule, newest, "missed", f"{_AWAY} until after {schedule.until}"))
     with database.writing() as connection:
-        return _settled(connection, schedule, missed)
+        return _settled(connection, schedule, missed, database.home.host)
 
 
 def trigger(database: Database, schedule: Schedule) -> Firing:
@@ -63,10 +64,15 @@ def _fire(
     *,
     by_hand: bool = False,
 ) -> list[Firing]:
-    """Under a lock, since which tasks have run is read long before the new runs are written."""
-    with locks.wait_for(database.home.lock("firing")):
-        checked, problem = _checked(database, schedule, slot)
+    """Which tasks have run is read long before the new runs are written, so it is read again."""
+    while True:
+        with database.reading() as connection:
+            earlier = batches.tasks_run_by(connection, schedule.name)
+        checked, problem = _checked(database, schedule, slot, earlier)
         with database.writing() as connection:
+            latest = batches.tasks_run_by(connection, schedule.name)
+            if {id for id, _ in latest.values()} != {id for id, _ in earlier.values()}:
+                continue
             if not by_hand and not schedules.settle(connection, schedule, clock.stamp(slot)):
                 return []
             for past in missed:
@@ -74,11 +80,14 @@ def _fire(
             if schedules.is_recorded(connection, schedule.name, clock.stamp(slot)):
                 return missed
             firing = _queued(connection, schedule, slot, checked, problem)
-            schedules.record(connection, firing, tell=firing.outcome == "failed" and not by_hand)
-    return [*missed, firing]
+            tell = firing.outcome == "failed" and not by_hand
+            schedules.record(connection, firing, told_by=database.home.host if tell else None)
+        return [*missed, firing]
 
 
-def _checked(database: Database, schedule: Schedule, slot: datetime) -> tuple[Checked, str | None]:
+def _checked(
+    database: Database, schedule: Schedule, slot: datetime, earlier: Mapping[str, tuple[str, str]]
+) -> tuple[Checked, str | None]:
     """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
     closes = _closing(schedule, slot)
     batch = Batch(
@@ -90,8 +99,6 @@ def _checked(database: Database, schedule: Schedule, slot: datetime) -> tuple[Ch
         budget_usd=schedule.budget_usd,
         closes_at=clock.stamp(closes) if closes else None,
     )
-    with database.reading() as connection:
-        earlier = batches.tasks_run_by(connection, schedule.name)
     try:
         return batching.check(database.home, batch, schedule.repo, earlier), None
     except Exception as error:  # no schedule may take the daemon down, or stall its queue
@@ -133,11 +140,13 @@ def _queued(
     return firing._replace(batch=checked.batch.id)
 
 
-def _settled(connection: Connection, schedule: Schedule, missed: list[Firing]) -> list[Firing]:
+def _settled(
+    connection: Connection, schedule: Schedule, missed: list[Firing], host: str
+) -> list[Firing]:
     if not schedules.settle(connection, schedule, missed[-1].slot):
         return []
     for firing in missed:
-        schedules.record(connection, firing, tell=firing is missed[-1])
+        schedules.record(connection, firing, told_by=host if firing is missed[-1] else None)
     return missed
 
 
@@ -155,5 +164,5 @@ def _missed(number: int, is_oldest_kept: bool) -> str:
 
 
 def _record(schedule: Schedule, slot: datetime, outcome: schedules.Outcome, detail: str) -> Firing:
-    detail = storable(Secrets(os.environ).mask(detail))
+    detail = storable(Secrets(os.environ).mask(plain(detail)))
     return Firing(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)

@@ -44,6 +44,8 @@ def _mishap(entry: Entry) -> str | None:
     match entry.event:
         case events.RunResumed() if entry.source not in (states.QUEUED, *states.STOPPED):
             return "was taken over after its loopd process had ended"
+        case events.HostChanged() if entry.source != states.QUEUED:
+            return f"moved to {entry.event.host}"
         case events.StepInterrupted():
             return f"{entry.source} was cut short"
         case events.StepEnded(fallback=str(engine)):

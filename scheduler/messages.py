@@ -38,6 +38,7 @@ def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets
         history = list(chain.replay(chain.read_links(connection, notice.subject)))
     (entry, run), targets = history[int(notice.place) - 1], _targets(database, history[-1][1])
     name, where = run.created.name, f"Run {run.id} in {run.created.repo}"
+    where += f", on {run.host}" * bool(run.host)
     if notice.kind == "done":
         has_branch = run.pipeline.product == "branch"
         result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
@@ -68,7 +69,7 @@ def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targe
 
 def _of_schedule(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
     try:
-        repo = Path(schedules.find(database, notice.subject).repo)
+        repo = database.home.checkout(schedules.find(database, notice.subject).repo)
     except InputError:  # it was removed since
         return "", [], []
     firings = schedules.history(database, notice.subject)
@@ -94,13 +95,14 @@ def _targets_in_files(repo: Path, file: Path | None) -> Targets:
 def _targets_of_batch(database: Database, batch: str) -> Targets:
     targets = Targets()
     for row in listing.newest(database.home, batch=batch):
-        with suppress(chain.Damage), database.reading() as connection:
-            targets += _targets(database, chain.load(connection, row["id"]))
+        if row["mobile"] or not row["elsewhere"]:
+            with suppress(chain.Damage), database.reading() as connection:
+                targets += _targets(database, chain.load(connection, row["id"]))
     return targets
 
 
 def _targets(database: Database, run: Run) -> Targets:
     if not run.pipeline.notifies:
         return []
-    notify = Inputs.thaw(run.brief, database.home.run(run.id)).config.notify
-    return [(target, Path(run.created.repo)) for target in notify]
+    notify = Inputs.thaw(run, database.home).config.notify
+    return [(target, database.home.checkout(run.created.repo)) for target in notify]

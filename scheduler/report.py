@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from loopd.runner import audit, description, diffs, obstacles, standing, views
+from loopd.runner import audit, description, diffs, obstacles, sites, standing, views
 from loopd.runner.views import View
 from loopd.scheduler.incidents import incidents
 from loopd.statemachine import events, states
@@ -17,9 +17,9 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.wording import count, dollars, duration, one_line, shorten
 from loopd.storage import chain, clock, listing, notices, schedules
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 from loopd.storage.listing import Row
 from loopd.workspace.git import GitError
-from loopd.workspace.repository import Repository
 
 Report = dict[str, Any]
 SECTIONS = {
@@ -98,7 +98,7 @@ def _told(database: Database, row: Row) -> View:
         history = chain.sound_part(connection, row["id"])
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
-    changed = _changed(run) if run else []
+    changed = _changed(database.home, run) if run else []
     return views.view(standing.looked_at(database.home, row)) | {
         "summary": summary_of(run) if run else "",
         "files": [file.path for file in changed],
@@ -123,10 +123,11 @@ def _red_output(run: Run) -> str:
     return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:]) if gate else ""
 
 
-def _changed(run: Run) -> list[diffs.ChangedFile]:
-    """Nothing if the repository is gone."""
-    if run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree:
-        git = Repository(Path(run.created.repo), run.created.git_dir).git
+def _changed(home: Home, run: Run) -> list[diffs.ChangedFile]:
+    """Nothing if the repository is gone, or is on another host."""
+    has_changes = run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree
+    if has_changes and (repository := sites.with_commits(home, run)):
+        git = repository.git
         with suppress(GitError), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "change.diff")
             return diffs.read(diffs.save(git, run.created.base, run.progress.head, path))

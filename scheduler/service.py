@@ -9,12 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopd.runner import settings
+from loopd.statemachine.secrets import DATABASE_URL
 from loopd.storage.home import Home
 from loopd.workspace import files
 
 # Where programs and their logins are found. No secret is among these, since anyone may read a unit.
-_PASSED_ON = "PATH LANG TZ XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME".split()
-_NOT_PASSED_ON = re.compile(r"\w+_(KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY", re.I)
+_PASSED_ON = (
+    "PATH LANG TZ XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME LOOPD_WORKER_TIMEOUT"
+).split()
+_NOT_PASSED_ON = re.compile(
+    r"\w+_(KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY|PGPASSWORD", re.IGNORECASE
+)
 # systemd passes over a line that starts with `export`.
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)=", re.MULTILINE)
 _UNIT = """\
@@ -59,6 +64,8 @@ def install(home: Home, jobs: int) -> Service:
     known = _ASSIGNED.findall(keys.read_text(errors="replace")) if keys.exists() else []
     lacking = [n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and n not in known]
     home.create()
+    if home.url:
+        _note_the_database(keys, home.url)
     if sys.platform == "darwin":
         path, log = Path.home() / "Library/LaunchAgents/loopd.plist", home.root / "serve.log"
         _write(path, launch_agent(command, env, keys, log))
@@ -73,6 +80,17 @@ def install(home: Home, jobs: int) -> Service:
         "loginctl enable-linger",
     ]
     return Service(path, enable, "journalctl --user -u loopd -f", keys, lacking)
+
+
+def _note_the_database(keys: Path, url: str) -> None:
+    """Without it the service would serve an empty SQLite file, and nobody would notice."""
+    old = keys.read_bytes().splitlines() if keys.exists() else []
+    others = [line for line in old if not line.strip().startswith(f"{DATABASE_URL}=".encode())]
+    own = os.fsencode(f"{DATABASE_URL}='{url.replace(chr(39), '%27')}'")
+    keys.parent.mkdir(parents=True, exist_ok=True)
+    keys.touch()
+    keys.chmod(0o600)
+    files.replace(keys, b"\n".join([*others, own, b""]), like=keys)
 
 
 def unit(command: list[str], env: dict[str, str], keys: Path) -> str:

@@ -1,6 +1,7 @@
 """Runs that a worker could not drive at all. They are tried again, and then blocked."""
 
 import errno
+import os
 import time
 from dataclasses import dataclass
 
@@ -8,10 +9,13 @@ from loopd.runner import control
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import DatabaseAway, LoopdError, OwnedError
 from loopd.statemachine.events import RunBlocked, Stop
+from loopd.statemachine.records import storable
+from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.table import Refused
+from loopd.statemachine.wording import one_line
 from loopd.storage import listing
 from loopd.storage.database import Database
-from loopd.storage.journal import Journal
+from loopd.storage.journal import Journal, TakenOver
 
 MOST_TRIES = 3
 LONGEST_PAUSE_SECONDS = 60
@@ -22,6 +26,7 @@ class _Setback:
     tries: int = 0
     until: float = 0
     hopeless_at: int | None = None
+    said: str = ""
 
 
 class Setbacks:
@@ -37,21 +42,32 @@ class Setbacks:
         setback = self._of.get(run_id)
         return setback is not None and setback.hopeless_at == seq
 
+    def lasting(self, run_id: str) -> str | None:
+        """What has gone wrong again and again."""
+        setback = self._of.get(run_id)
+        return setback.said if setback and setback.tries >= MOST_TRIES else None
+
     def forget(self, run_id: str) -> None:
         self._of.pop(run_id, None)
 
     def add(self, run_id: str, error: Exception) -> None:
         if isinstance(error, OwnedError):
+            if isinstance(error, TakenOver):
+                self._observer.note(f"{run_id}: {error}, so this worker has let go of it")
             return
         said = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
         self._observer.note(f"{run_id}: {said}")
         setback = self._of.setdefault(run_id, _Setback())
         setback.until = time.monotonic() + min(0.5 * 2**setback.tries, LONGEST_PAUSE_SECONDS)
         setback.tries = min(setback.tries + 1, 20)
+        setback.said = one_line(Secrets(os.environ).mask(storable(said)), 500)
         if setback.tries < MOST_TRIES or may_pass(error):
             return
         stop = Stop(reason="fault", detail=f"loopd could not drive it: {said}")
         try:
+            row = listing.find(self._database.home, run_id)
+            if row["elsewhere"] and row["roams"]:  # the fault may be this host's alone
+                return
             with Journal.claim(self._database, run_id) as journal:
                 control.put_off(journal, RunBlocked(stop=stop), self._observer)
             self.forget(run_id)

@@ -71,6 +71,7 @@ class RunCreated(Event):
     id: str
     name: str
     repo: str
+    """A path or a git URL."""
     worktree: str
     branch: str
     base: str
@@ -87,6 +88,8 @@ class RunCreated(Event):
     ticket: Ticket | None = None
     """With one, the base is provisional until the run starts."""
     config_file: ConfigFile | None = None
+    host: str = ""
+    """In a team, where it is made."""
 
 
 class Footing(Record):
@@ -249,6 +252,14 @@ class BranchMoved(Stocktaking):
     branch: str
     conflict: Conflict | None = None
     warning: Prose | None = None
+
+
+class HostChanged(Event):
+    """Another host carries on from the last commit. A step that was in flight is done again."""
+
+    type = "host_changed"
+    host: str
+    worktree: str
 
 
 class RunCleaned(Event):

@@ -69,6 +69,8 @@ def absorb(run: Run | None, event: Event) -> Run:
             return _adopted(run)
         case events.BranchMoved():
             return _branch_moved(run, event)
+        case events.HostChanged():
+            return _host_changed(run, event)
     return _in_or_out_of_rest(run, event)
 
 
@@ -136,6 +138,18 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
         checked_out=False,
         prepared=False,
         delivered=False,
+        conversation=None,
+    )
+
+
+def _host_changed(run: Run, event: events.HostChanged) -> Run:
+    """Only what the journal and the remote have comes along."""
+    return run.but(
+        created=run.created.but(host=event.host, worktree=event.worktree),
+        step=None,
+        checked_out=False,
+        prepared=False,
+        leftovers=(),
         conversation=None,
     )
 

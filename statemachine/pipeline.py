@@ -85,3 +85,5 @@ class Brief(Record):
     """Guidance that has secrets in it, so that it too can be sealed."""
     sealed: str | None = None
     """The file that holds the unmasked brief, if this one had secrets in it."""
+    bound: bool = False
+    """It needs something that only its host has: that file, or a work item's."""

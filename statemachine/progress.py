@@ -96,6 +96,11 @@ class Progress(Record):
         return max((round.number for round in self.rounds), default=0)
 
     @property
+    def newest(self) -> str:
+        """The commit with all the work, finished or not."""
+        return self.draft or self.head
+
+    @property
     def scope(self) -> Scope | None:
         return self.agenda.scope if self.agenda else None
 

@@ -2,6 +2,7 @@
 
 from loopd.statemachine.events import ConfigFile, RunCreated, StepStarted, Stop, Ticket
 from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
+from loopd.statemachine.places import is_url
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Usage
@@ -70,6 +71,16 @@ class Run(Record):
     @property
     def id(self) -> str:
         return self.created.id
+
+    @property
+    def host(self) -> str:
+        """Where its files are, in a team."""
+        return self.created.host
+
+    @property
+    def mobile(self) -> bool:
+        """Whether it can go on on another host."""
+        return bool(self.host) and is_url(self.created.repo) and not self.brief.bound
 
     @property
     def stopped(self) -> bool:

@@ -73,6 +73,8 @@ TABLE = (
     Row(events.BranchMoved, (WORKING,), NEXT, guards.idle),
     Row(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_vanishing),
     Row(events.WorktreeLost, (WORKING,), PREPARE),
+    Row(events.HostChanged, (WORKING,), PREPARE),
+    Row(events.HostChanged, (QUEUED, *RESTING, DONE), SAME),
     Row(events.StepInterrupted, (WORKING,), NEXT),
     Row(events.StepFailed, (WORKING,), SAME, guards.may_retry),
     Row(events.StepFailed, (WORKING,), SAME, guards.falls_back),

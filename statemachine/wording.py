@@ -1,10 +1,13 @@
 """Small helpers for the sentences that people and agents read."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\))")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 
 
 def plain(text: str) -> str:
@@ -37,6 +40,17 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def parse_duration(value: object) -> float:
+    seconds = math.nan
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = value
+    elif isinstance(value, str) and not _DURATION.sub("", value.lower().strip()):
+        seconds = sum(float(n) * _UNITS[unit] for n, unit in _DURATION.findall(value.lower()))
+    if not 0 < seconds < math.inf:
+        raise ValueError('should be a time such as "90s", "15m" or "1h30m"')
+    return float(seconds)
 
 
 def one_line(text: str, width: int = 200) -> str:

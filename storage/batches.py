@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     budget_usd: float | None = None
     opens_at: str | None = None
     closes_at: str | None = None
+    host: str = ""
 
 
 def add(connection: Connection, batch: Batch) -> None:
@@ -53,8 +54,9 @@ def tasks_run_by(connection: Connection, schedule: str) -> dict[str, tuple[str, 
 
 
 def under_way(database: Database) -> list[str]:
+    ours = batches.c.ended_at.is_(None) & batches.c.host.in_(("", database.home.host))
     with database.reading() as connection:
-        return list(connection.scalars(select(batches.c.id).where(batches.c.ended_at.is_(None))))
+        return list(connection.scalars(select(batches.c.id).where(ours)))
 
 
 def end(database: Database, batch_id: str) -> bool:
@@ -63,11 +65,10 @@ def end(database: Database, batch_id: str) -> bool:
     ending = update(batches).where(batches.c.id == batch_id, batches.c.ended_at.is_(None))
     stayed = select(members).join(runs).where(members.c.batch == batch_id, runs.c.batch == batch_id)
     with database.writing() as connection:
-        if not connection.execute(ending.values(ended_at=now)).rowcount:
-            return False
-        if connection.execute(stayed.limit(1)).first():
-            notices.owe(connection, "batch", batch_id, now)
-    return True
+        host = connection.scalar(ending.values(ended_at=now).returning(batches.c.host))
+        if host is not None and connection.execute(stayed.limit(1)).first():
+            notices.owe(connection, "batch", batch_id, now, host)
+    return host is not None
 
 
 def reopen(database: Database, batch_id: str) -> None:

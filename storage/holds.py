@@ -17,21 +17,28 @@ class Hold(NamedTuple):
     since: str = ""
 
 
-def in_force(database: Database) -> dict[str, Hold]:
-    query = select(holds).where(holds.c.until.is_(None) | (holds.c.until > clock.stamp()))
+def in_force(database: Database, host: str | None = None) -> dict[str, Hold]:
+    """Those of this host, by default. Each host has its own logins."""
+    query = select(*holds.c[Hold._fields]).where(
+        holds.c.host == (host or database.home.host),
+        holds.c.until.is_(None) | (holds.c.until > clock.stamp()),
+    )
     with database.reading() as connection:
         return {row.login: Hold(*row) for row in connection.execute(query)}
 
 
 def place(database: Database, hold: Hold) -> None:
     """One that is only confirmed keeps its start, and so stays one incident with one notice."""
-    same = holds.c.login == hold.login
+    host = database.home.host
+    same = (holds.c.host == host) & (holds.c.login == hold.login)
     with database.writing() as connection:
         since = connection.scalar(select(holds.c.since).where(same, holds.c.until == hold.until))
         connection.execute(delete(holds).where(same))
-        connection.execute(insert(holds), hold._replace(since=since or clock.stamp())._asdict())
+        new = hold._replace(since=since or clock.stamp())
+        connection.execute(insert(holds), new._asdict() | {"host": host})
 
 
-def lift(database: Database, login: str) -> None:
+def lift(database: Database, login: str, host: str | None = None) -> None:
+    same = (holds.c.host == (host or database.home.host)) & (holds.c.login == login)
     with database.writing() as connection:
-        connection.execute(delete(holds).where(holds.c.login == login))
+        connection.execute(delete(holds).where(same))

@@ -1,21 +1,26 @@
 """Where loopd keeps its files."""
 
+import hashlib
 import os
+import re
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.places import is_url
+from loopd.statemachine.secrets import DATABASE_URL
 
 
 class Home:
-    """`LOOPD_HOME`: the database, each run's records and the worktrees."""
+    """`LOOPD_HOME`: each run's records, the worktrees, and the database unless a team shares it."""
 
-    def __init__(self, root: Path | None = None, slots: Path | None = None) -> None:
-        if os.environ.get("LOOPD_DATABASE_URL"):
-            raise InputError(
-                "LOOPD_DATABASE_URL is set, but this version stores runs only in SQLite. "
-                "Unset it, and choose the folder with LOOPD_HOME."
-            )
+    def __init__(
+        self, root: Path | None = None, slots: Path | None = None, *, url: str | None = None
+    ) -> None:
         self.root = (root or _default_root()).expanduser().resolve()
+        self.url = url if root else os.environ.get(DATABASE_URL, "").strip() or None
+        self.shared = self.url is not None
         self.database = self.root / "loopd.db"
         self.slots = slots or self.root / "locks"
 
@@ -27,6 +32,21 @@ class Home:
                 f"cannot create {self.root}: {error.strerror}. "
                 "Set LOOPD_HOME to a folder that you can write to."
             ) from None
+
+    @cached_property
+    def host(self) -> str:
+        """Its name in a team, or else empty. A home that is made anew is another host."""
+        if not self.shared:
+            return ""
+        path = self.root / "host"
+        if not path.exists():
+            self.create()
+            _write_once(path, f"{_word(os.uname().nodename.split('.')[0])}-{os.urandom(3).hex()}\n")
+        if not re.fullmatch(
+            r"[\w.-]{1,100}", name := path.read_text("utf-8-sig", "replace").strip()
+        ):
+            raise InputError(f"{path} should hold this host's name, as one word. Put it back.")
+        return name
 
     def run(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
@@ -41,9 +61,16 @@ class Home:
     def worktree(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 
+    def checkout(self, repo: str) -> Path:
+        """The user's own folder, or for a git URL loopd's clone."""
+        if not is_url(repo):
+            return Path(repo)
+        name = _word(re.split("[/:]", repo)[-1].removesuffix(".git"))
+        return self.root / "repos" / f"{name}-{_digest(repo)}"
+
     def mark(self, run_id: str) -> str:
-        """What the run's processes are known by."""
-        return run_id
+        """What the run's processes are known by. Several hosts may be on one machine."""
+        return f"{run_id}_{_digest(self.host)}" if self.shared else run_id
 
     def lock(self, name: str) -> Path:
         return self.root / "locks" / name
@@ -59,6 +86,10 @@ class Home:
         """Shared by all daemons, for as long as they live."""
         return self.lock("daemons")
 
+    def worker_lock(self, worker: int) -> Path:
+        """Held by that one daemon."""
+        return self.lock(f"worker-{worker}")
+
     def step_lock(self, run_id: str) -> Path:
         """Held for as long as the run's supervisor lives."""
         return self.lock(f"{run_id}.step")
@@ -70,3 +101,23 @@ def _default_root() -> Path:
     import platformdirs
 
     return platformdirs.user_state_path("loopd")
+
+
+def _write_once(path: Path, text: str) -> None:
+    """Of several processes the first wins, and none reads half of it."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
+    with draft.open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    with suppress(FileExistsError):
+        path.hardlink_to(draft)
+    draft.unlink()
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", text)[:40].strip("-") or "unnamed"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

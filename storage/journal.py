@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import BinaryIO, Self
 
@@ -16,8 +17,10 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
+from loopd.statemachine.wording import plain
 from loopd.storage import chain, clock, locks, notices, rows
 from loopd.storage.database import Database
+from loopd.storage.presence import Presence
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
 
 _APPEND = insert(journal)
@@ -34,6 +37,10 @@ class BranchTaken(LoopdError):
     exit_code = 2
 
 
+class TakenOver(OwnedError):
+    """This process was taken for dead, and its run has a new owner."""
+
+
 def user() -> str:
     try:
         name = getpass.getuser()
@@ -43,11 +50,14 @@ def user() -> str:
 
 
 class Journal:
-    """The lock says that the owner lives. The epoch fences out one that has lost its lock."""
+    """The lock says that the owner lives, and on other hosts its heartbeat does.
+
+    The epoch fences out an owner that was taken for dead.
+    """
 
     def __init__(self, database: Database, lock: BinaryIO, run: Run, epoch: int) -> None:
-        self.database, self.run = database, run
-        self._lock, self._epoch = lock, epoch
+        self.database, self.run, self.epoch = database, run, epoch
+        self._lock = lock
 
     @classmethod
     def create(
@@ -55,8 +65,9 @@ class Journal:
     ) -> Self:
         lock = _own(database, event.id, locks.CLAIM_SECONDS)
         try:
+            owner = _this_process(database)
             with database.writing() as connection:
-                run = begin(connection, event, user(), secrets, reuse=reuse, owner=_this_process())
+                run = begin(connection, event, user(), secrets, reuse=reuse, owner=owner)
         except BaseException:
             lock.close()
             raise
@@ -64,13 +75,17 @@ class Journal:
 
     @classmethod
     def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
-        lock = _own(database, run_id, seconds)
-        take = update(runs).where(runs.c.id == run_id).returning(runs.c.epoch)
+        lock, row = _own(database, run_id, seconds), runs.c.id == run_id
         try:
-            with database.writing() as connection:
-                epoch = connection.scalar(
-                    take.values(epoch=runs.c.epoch + 1, owner=_this_process())
+            take = update(runs).where(row).values(epoch=runs.c.epoch + 1, **_this_process(database))
+            with database.writing(alone=False) as connection:
+                holding = (
+                    select(runs.c.owner, runs.c.worker).where(row).with_for_update(key_share=True)
                 )
+                holder = connection.execute(holding).first()
+                if holder and Presence(database.home).is_afar(holder.worker):
+                    raise _owned(run_id, holder.owner)
+                epoch = connection.scalar(take.returning(runs.c.epoch))
             with database.reading() as connection:
                 return cls(database, lock, chain.load(connection, run_id), epoch or 0)
         except BaseException:
@@ -79,14 +94,14 @@ class Journal:
 
     def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
         link, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
-        expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self._epoch}
+        expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         try:
-            with self.database.writing() as connection:
+            with self.database.writing(alone=False) as connection:
                 if connection.execute(_ADVANCE, rows.summary(run) | expected).rowcount != 1:
-                    raise OwnedError(f"another process has taken over run {run.id}")
+                    raise self._taken_over()
                 connection.execute(_APPEND, link._asdict())
                 notices.owe_for(connection, self.run, entry)
-                if dest in (PAUSED, CANCELLED):
+                if dest in (PAUSED, CANCELLED) and dest != entry.source:
                     met = (requests.c.kind != "cancel") | (dest == CANCELLED)
                     connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
         except exc.IntegrityError:
@@ -94,16 +109,31 @@ class Journal:
         self.run = run
         return entry
 
+    def confirm(self) -> None:
+        """Raise unless the run is still ours. A commit whose answer was lost is taken in."""
+        query = select(runs.c.epoch, runs.c.seq).where(runs.c.id == self.run.id)
+        with self.database.reading() as connection:
+            epoch, seq = connection.execute(query).first() or (None, None)
+            if epoch != self.epoch:
+                raise self._taken_over()
+            if seq != self.run.seq:
+                self.run = chain.load(connection, self.run.id)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         """A run that is left in the middle keeps its owner's name, and so shows as interrupted."""
-        mine = update(runs).where(runs.c.id == self.run.id, runs.c.epoch == self._epoch)
+        mine = update(runs).where(runs.c.id == self.run.id, runs.c.epoch == self.epoch)
+        at_rest = self.run.stopped or (self.run.state == QUEUED and self.run.ticket)
         with self._lock, suppress(LoopdError):
-            if self.run.stopped or (self.run.state == QUEUED and self.run.ticket):
-                with self.database.writing() as connection:
-                    connection.execute(mine.values(owner=None))
+            if at_rest or self.database.home.shared:
+                with self.database.writing(alone=False) as connection:
+                    owner = None if at_rest else runs.c.owner
+                    connection.execute(mine.values(owner=owner, worker=None))
+
+    def _taken_over(self) -> TakenOver:
+        return TakenOver(f"another process has taken over run {self.run.id}")
 
 
 def begin(
@@ -113,14 +143,14 @@ def begin(
     secrets: Secrets,
     *,
     reuse: bool,
-    owner: str | None = None,
+    owner: Mapping[str, object] | None = None,
 ) -> Run:
     """Write a run's first entry. With `reuse`, its branch may have been a finished run's."""
     link, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
     rivals = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
     if connection.scalar(rivals.where(UNFINISHED) if reuse else rivals):
         raise _branch_taken(run)
-    own = {"id": run.id, "epoch": 1, "owner": owner, "batch": event.ticket and event.ticket.batch}
+    own = {"id": run.id, "epoch": 1, "batch": event.ticket and event.ticket.batch, **(owner or {})}
     connection.execute(insert(runs), rows.summary(run) | own)
     connection.execute(_APPEND, link._asdict())
     return run
@@ -132,7 +162,8 @@ def _extend(
     """The next run is folded from the stored text, exactly as a replay will fold it."""
     data = json.dumps(event.model_dump(context=secrets), separators=(",", ":"))
     seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
-    link = chain.Link(run_id, seq, clock.stamp(), event.type, source, dest, actor, data, previous)
+    who = plain(actor)  # it may hold what an engine calls its model
+    link = chain.Link(run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous)
     link = link._replace(hash=link.digest())
     entry = link.entry()
     return link, entry, fold(run, entry)
@@ -143,14 +174,18 @@ def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:
         return lock
     with database.reading() as connection:
         owner = connection.scalar(select(runs.c.owner).where(runs.c.id == run_id))
-    raise OwnedError(
+    raise _owned(run_id, owner)
+
+
+def _owned(run_id: str, owner: str | None) -> OwnedError:
+    return OwnedError(
         f"run {run_id} is being driven by {owner or 'another process'}. "
         f"Watch it with `loopd logs {run_id} -f`, or stop it with `loopd pause {run_id}`."
     )
 
 
-def _this_process() -> str:
-    return f"{user()} (pid {os.getpid()})"
+def _this_process(database: Database) -> dict[str, object]:
+    return {"owner": f"{user()} (pid {os.getpid()})", "worker": database.worker}
 
 
 def _branch_taken(run: Run) -> BranchTaken:

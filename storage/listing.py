@@ -1,26 +1,24 @@
-"""Finds and lists runs through the bare database driver, so that `status` starts quickly."""
+"""Finds and lists runs. This module stays light, so that `status` starts quickly."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import cache
 from itertools import islice
-from typing import Any
 
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError
 from loopd.storage import locks
+from loopd.storage.bare import Row as Row
+from loopd.storage.bare import select
 from loopd.storage.home import Home
-from loopd.storage.revision import BUSY_SECONDS, REVISION, database_fault, refuse_newer
+from loopd.storage.presence import Presence
 
-Row = dict[str, Any]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
 _RUNS = """SELECT *,
     (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
     (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
     (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy,
-    (SELECT max(until) FROM holds) AS limited_until,
-    EXISTS (SELECT 1 FROM holds WHERE until IS NULL) AS logged_out
+    (SELECT max(until) FROM holds WHERE holds.host = runs.host) AS limited_until,
+    EXISTS (SELECT 1 FROM holds WHERE holds.host = runs.host AND until IS NULL) AS logged_out
     FROM runs"""
 _BATCHES = """SELECT *,
     (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
@@ -55,12 +53,13 @@ def newest(
         "id IN (SELECT run_id FROM members WHERE batch = ?)": batch,
         "updated_at >= ?": since,
     }
-    conditions = ["1", *(condition for condition, value in given.items() if value)]
+    conditions = ["TRUE", *(condition for condition, value in given.items() if value)]
     values = list(filter(None, given.values()))
     if unwanted := [state for state in states.STOPPED if statuses and state not in statuses]:
         conditions.append(f"state NOT IN ({', '.join('?' * len(unwanted))})")
         values += unwanted
-    rows = _select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST}", values)
+    most = f"LIMIT {min(limit, 2**62)}" if limit and not statuses else ""
+    rows = select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST} {most}", values)
     shown = _completed(home, rows)
     return list(islice((row for row in shown if not statuses or row["status"] in statuses), limit))
 
@@ -70,30 +69,27 @@ def pending(home: Home) -> list[Row]:
     # Ranges, so that the index on the state passes over the finished runs.
     unfinished = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
     query = f"{_RUNS} WHERE ({unfinished}) AND (managed OR state = 'waiting')"
-    return list(_completed(home, _select(home, query)))
+    return list(_completed(home, select(home, query)))
 
 
 def branches(home: Home, repo: str) -> dict[str, str]:
     """The newest run on each."""
-    rows = _select(home, "SELECT branch, id FROM runs WHERE repo = ? ORDER BY created_at", [repo])
+    rows = select(home, "SELECT branch, id FROM runs WHERE repo = ? ORDER BY created_at", [repo])
     return {row["branch"]: row["id"] for row in rows}
 
 
 def has_schedules(home: Home) -> bool:
-    return bool(list(_select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
-
-
-def has_daemon(home: Home) -> bool:
-    return locks.is_shared(home.daemon_lock())
+    return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 
 
 def _referred_to(home: Home, table: str, reference: str) -> Row | None:
-    reference = reference.encode(errors="replace").decode()
+    reference = reference.encode(errors="replace").decode().replace("\0", "?")
     for where in ("id = ?", "name = ?"):
-        for row in _select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
+        for row in select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
             return row
-    prefixed = f"{table} WHERE id > ? AND id < ? LIMIT 6"
-    rows = list(_select(home, prefixed, [reference, reference + "~"])) if reference else []
+    id = 'id COLLATE "C"' if home.shared else "id"  # a language's order has no place for ~
+    prefixed = f"{table} WHERE {id} > ? AND {id} < ? LIMIT 6"
+    rows = list(select(home, prefixed, [reference, reference + "~"])) if reference else []
     if len(rows) > 1:
         ids = ", ".join(row["id"] for row in rows)
         raise InputError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
@@ -101,56 +97,42 @@ def _referred_to(home: Home, table: str, reference: str) -> Row | None:
 
 
 def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
-    """With what the locks say, and for an unfinished run the terms of its batch."""
-    daemon, batch = cache(lambda: has_daemon(home)), cache(lambda id: find_batch(home, id))
-    for row in (_with_status(home, row) for row in rows):
+    """With who is there for it, and for an unfinished run the terms of its batch."""
+    presence, batch = Presence(home), cache(lambda id: find_batch(home, id))
+    for row in (_with_status(home, row, presence) for row in rows):
         looked_after = row["state"] not in states.ENDED and (
             row["managed"] or row["state"] == states.WAITING
         )
         charges = filter(None, (row["id"], row["batch"]) if looked_after else ())
+        roams = bool(looked_after and row["managed"] and row["mobile"])
         yield row | {
             "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
             "attended": any(locks.is_held(home.attendant_lock(id)) for id in charges),
-            "daemon": bool(looked_after) and daemon(),
+            "daemon": bool(looked_after) and presence.is_served(row),
+            "roams": roams,
+            "reserved": roams and row["elsewhere"] and presence.is_wanted_where_it_is(row),
+            "refusal": presence.refusal(row) if roams else None,
         }
 
 
-def _with_status(home: Home, row: Row) -> Row:
+def _with_status(home: Home, row: Row, presence: Presence) -> Row:
     status, state = row["state"], row["state"]
+    owned = bool(row["owner"]) and presence.is_owned(row)
     if state not in states.STOPPED and row["owner"]:
-        if locks.is_held(home.owner_lock(row["id"])):
+        if owned:
             status = states.RUNNING
         elif not (state == states.QUEUED and row["managed"]):
             # The owner may have finished since the row was read.
-            latest = next(_select(home, f"{_RUNS} WHERE id = ?", [row["id"]]))
+            latest = next(select(home, f"{_RUNS} WHERE id = ?", [row["id"]]))
             if latest != row:
-                return _with_status(home, latest)
+                return _with_status(home, latest, Presence(home))
             status = states.INTERRUPTED
-    alive = state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))
-    plan = home.plan(row["id"])
-    return row | {"status": status, "step_alive": alive, "plan": plan.exists() and str(plan)}
-
-
-def _select(home: Home, query: str, values: Sequence[str] = ()) -> Iterator[Row]:
-    if not home.database.exists():
-        return
-    try:
-        with closing(sqlite3.connect(home.database, timeout=BUSY_SECONDS)) as connection:
-            if _is_ready(connection, home):
-                connection.row_factory = sqlite3.Row
-                yield from map(dict, connection.execute(query, values))
-    except sqlite3.Error as error:
-        raise database_fault(error, home.database) from error
-
-
-def _is_ready(connection: sqlite3.Connection, home: Home) -> bool:
-    """A file with no tables yet, as a crash at first use leaves it, reads as empty."""
-    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchall():
-        return False
-    [(found,)] = connection.execute("SELECT version_num FROM alembic_version").fetchall()
-    refuse_newer(found, home.database)
-    if found != REVISION:
-        from loopd.storage.database import Database
-
-        Database(home).close()
-    return True
+    here, plan = row["host"] == home.host, home.plan(row["id"])
+    alive = here and state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))
+    return row | {
+        "status": status,
+        "owned": owned,
+        "elsewhere": not here,
+        "step_alive": alive,
+        "plan": here and plan.exists() and str(plan),
+    }

@@ -1,8 +1,9 @@
 """Notifications that are owed. Each commits together with its cause, so no crash loses one."""
 
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, select, text, update
 
 from loopd.statemachine import events
 from loopd.statemachine.events import Entry
@@ -13,6 +14,7 @@ from loopd.storage.database import Database
 from loopd.storage.tables import holds, notices
 
 Kind = Literal["blocked", "login", "done", "batch", "schedule"]
+RESERVED_FOR = timedelta(minutes=5)
 
 
 class Notice(NamedTuple):
@@ -29,33 +31,55 @@ class Notice(NamedTuple):
     reached: str = ""
     """Digests of the targets that have it, so that a retry does not repeat it there."""
     error: str | None = None
+    host: str = ""
 
 
-def owe(connection: Connection, kind: Kind, subject: str, place: str, key: str = "") -> None:
-    key, now = key or f"{kind} {subject} {place}", clock.stamp()
-    if connection.scalar(select(notices.c.key).where(notices.c.key == key)) is None:
-        connection.execute(insert(notices), Notice(key, kind, subject, place, now, now)._asdict())
+_OWE = text(
+    f"INSERT INTO notices ({', '.join(Notice._fields)}) VALUES (:{', :'.join(Notice._fields)}) "
+    "ON CONFLICT DO NOTHING"
+)
+
+
+def owe(
+    connection: Connection, kind: Kind, subject: str, place: str, host: str = "", key: str = ""
+) -> None:
+    now = clock.stamp()
+    notice = Notice(key or f"{kind} {subject} {place}", kind, subject, place, now, now, host=host)
+    connection.execute(_OWE, notice._asdict())
 
 
 def owe_for(connection: Connection, before: Run, entry: Entry) -> None:
     """A lost login is told once, however many runs meet it."""
-    if not before.pipeline.notifies or isinstance(entry.event, events.RunCleaned):
+    if not before.pipeline.notifies or (before.stopped and entry.source == entry.dest):
         return
-    event, place = entry.event, str(entry.seq)
+    event, place, host = entry.event, str(entry.seq), "" if before.mobile else before.host
     if isinstance(event, events.StepFailed | events.RunBlocked) and event.stop.reason == "login":
         if login := before.step and before.step.login:
-            since = connection.scalar(select(holds.c.since).where(holds.c.login == login))
-            owe(connection, "login", before.id, place, key=f"login {login} {since}")
+            same = (holds.c.host == before.host) & (holds.c.login == login)
+            since = connection.scalar(select(holds.c.since).where(same))
+            owe(connection, "login", before.id, place, before.host, f"login {login} {since}")
     elif entry.dest == BLOCKED:
-        owe(connection, "blocked", before.id, place)
+        owe(connection, "blocked", before.id, place, host)
     elif entry.dest == DONE and not (before.ticket and before.ticket.batch):
-        owe(connection, "done", before.id, place)
+        owe(connection, "done", before.id, place, host)
 
 
 def due(database: Database) -> list[Notice]:
-    query = select(notices).where(notices.c.due_at <= clock.stamp())
+    ours = notices.c.host.in_(("", database.home.host))
+    query = select(notices).where(notices.c.due_at <= clock.stamp(), ours)
     with database.reading() as connection:
         return [Notice(*row) for row in connection.execute(query.order_by(notices.c.created_at))]
+
+
+def reserve(database: Database, notice: Notice) -> Notice | None:
+    """Of one that any host may send. If this host then dies, it falls due again."""
+    if notice.host == database.home.host:
+        return notice
+    reserved = notice._replace(due_at=clock.stamp(clock.now() + RESERVED_FOR))
+    same = (notices.c.key == notice.key) & (notices.c.due_at == notice.due_at)
+    with database.writing(alone=False) as connection:
+        taking = update(notices).where(same).values(due_at=reserved.due_at)
+        return reserved if connection.execute(taking).rowcount else None
 
 
 def failed(database: Database, since: str) -> list[Notice]:

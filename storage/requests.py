@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 
 def leave(database: Database, run_ids: Iterable[str], request: Request) -> None:
-    with database.writing() as connection:
+    with database.writing(alone=False) as connection:
         for run_id in run_ids:
             connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
 
@@ -37,5 +37,5 @@ def strongest(database: Database, run_id: str) -> Request | None:
 
 def withdraw(database: Database, run_id: str) -> None:
     """Whoever resumes a run overrules the requests that no owner lived to carry out."""
-    with database.writing() as connection:
+    with database.writing(alone=False) as connection:
         connection.execute(delete(requests).where(requests.c.run_id == run_id))

@@ -3,7 +3,7 @@
 from loopd.statemachine.errors import DatabaseAway, LoopdError
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
-REVISION = "0004"
+REVISION = "0005"
 BUSY_SECONDS = 60
 
 

@@ -16,7 +16,7 @@ LONGEST_ISSUE = 500
 def summary(run: Run) -> dict[str, Any]:
     """The columns of `runs` that follow from the journal."""
     created, ticket = run.created, run.ticket or Ticket()
-    return {
+    row: dict[str, Any] = {
         "seq": run.seq,
         "hash": run.hash,
         "name": created.name,
@@ -51,7 +51,12 @@ def summary(run: Run) -> dict[str, Any]:
         "config_path": run.config_file and run.config_file.path,
         "config_digest": run.config_file and run.config_file.digest,
         "cleaned": run.cleaned,
+        "host": run.host,
+        "mobile": run.mobile,
     }
+    if run.host:  # PostgreSQL's text cannot hold a NUL
+        row |= {key: row[key].replace("\0", "") for key in ("detail", "scope_title") if row[key]}
+    return row
 
 
 def _scope(run: Run) -> dict[str, Any]:

@@ -25,6 +25,8 @@ class Schedule(NamedTuple):
     jobs: int | None
     paused: bool
     settled: str
+    host: str = ""
+    """Where it was added."""
 
 
 class Firing(NamedTuple):
@@ -85,12 +87,13 @@ def is_recorded(connection: Connection, name: str, slot: str) -> bool:
     return connection.execute(query).first() is not None
 
 
-def record(connection: Connection, firing: Firing, *, tell: bool = False) -> None:
+def record(connection: Connection, firing: Firing, *, told_by: str | None = None) -> None:
+    """`told_by` is the host that owes a notice of it, if one does."""
     if is_recorded(connection, firing.schedule, firing.slot):
         return
     connection.execute(insert(firings), firing._asdict())
-    if tell:
-        notices.owe(connection, "schedule", firing.schedule, firing.slot)
+    if told_by is not None:
+        notices.owe(connection, "schedule", firing.schedule, firing.slot, told_by)
 
 
 def history(

@@ -63,6 +63,9 @@ runs = Table(
     Column("cleaned", Boolean, nullable=False, server_default=false()),
     # The batch whose terms hold for it now. A schedule's next firing may change that.
     Column("batch", Text),
+    Column("host", Text, nullable=False, server_default=""),
+    Column("mobile", Boolean, nullable=False, server_default=false()),
+    Column("worker", BigInteger),
     Index("runs_by_age", "created_at"),
     Index("runs_by_name", "name", "created_at"),
     Index("runs_by_repo", "repo", "created_at"),
@@ -108,6 +111,7 @@ requests = Table(
 holds = Table(
     "holds",
     metadata,
+    Column("host", Text, primary_key=True),
     Column("login", Text, primary_key=True),
     Column("engine", Text, nullable=False),
     Column("until", Text),
@@ -127,6 +131,8 @@ batches = Table(
     Column("closes_at", Text),
     Column("created_at", Text, nullable=False),
     Column("ended_at", Text),
+    # Here and in `notices`: the host that must see to it. If it is empty, any may.
+    Column("host", Text, nullable=False, server_default=""),
     Index("batches_by_end", "ended_at"),
     Index("batches_by_schedule", "schedule"),
 )
@@ -154,6 +160,7 @@ schedules = Table(
     Column("paused", Boolean, nullable=False),
     # Every slot up to this time is recorded, or fell while the schedule was paused.
     Column("settled", Text, nullable=False),
+    Column("host", Text, nullable=False, server_default=""),
 )
 
 # The key is what lets only one of several daemons fire a slot. Firings outlive their schedule.
@@ -181,5 +188,42 @@ notices = Table(
     Column("tries", Integer, nullable=False),
     Column("reached", Text, nullable=False),
     Column("error", Text),
+    Column("host", Text, nullable=False, server_default=""),
     Index("notices_by_time", "due_at"),
 )
+
+# In a team the id is Procrastinate's, whose table has the heartbeat. On SQLite it is the pid.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("started_at", Text, nullable=False),
+    Column("timeout", Float),
+    # A command that drives its own run has none.
+    Column("jobs", Integer),
+    Column("engines", Text, nullable=False, server_default=""),
+)
+
+# Why a worker leaves a run to the others.
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("worker", BigInteger, ForeignKey("workers.id", ondelete="CASCADE"), primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("until", Text),
+)
+
+tails = Table(
+    "tails",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("step", Integer, primary_key=True, autoincrement=False),
+    Column("folder", Text, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+queue_migrations = Table("queue_migrations", metadata, Column("name", Text, primary_key=True))

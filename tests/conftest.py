@@ -4,10 +4,12 @@ import pytest
 from hypothesis import settings
 
 import rigs
+import servers
 from fake_model import FakeModel
 from loopd.workspace.jail import is_available as has_jail
 from night import Night
 from project import Project
+from team import Team
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -24,12 +26,33 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path)
+def project(tmp_path, request):
+    """On SQLite, unless the test is marked `team` or `each_database`."""
+    marked = request.node.get_closest_marker("team")
+    on_postgres = marked or getattr(request, "param", None) == "postgresql"
+    server = request.getfixturevalue("postgres") if on_postgres else None
+    project = Team(tmp_path, server) if server else Project(tmp_path)
     yield project
+    daemons = {getattr(host, "daemon", None) for host in getattr(project, "hosts", [])} - {None}
+    for daemon in daemons:
+        daemon.kill()
+        daemon.wait()
     leaked = [process.cmdline() for process in project.processes()]
     project.reboot()
+    project.closing.close()
     assert not leaked
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    rigs.require(servers.programs(), "PostgreSQL")
+    with servers.Postgres() as server:
+        yield server
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("each_database"):
+        metafunc.parametrize("project", ["sqlite", "postgresql"], indirect=True)
 
 
 @pytest.fixture

@@ -34,10 +34,12 @@ def complete(project, args, prelude=None):
 
 
 def has_run(project):
-    return (project.home / "loopd.db").exists() and bool(
-        project.sql("SELECT 1 FROM sqlite_master WHERE name = 'runs'")
-        and project.sql("SELECT 1 FROM runs WHERE name = 'job'")
-    )
+    if "LOOPD_DATABASE_URL" in project.env:
+        ready = project.sql("SELECT 1 FROM pg_tables WHERE tablename = 'runs'")
+    else:
+        tables = "SELECT 1 FROM sqlite_master WHERE name = 'runs'"
+        ready = (project.home / "loopd.db").exists() and project.sql(tables)
+    return bool(ready and project.sql("SELECT 1 FROM runs WHERE name = 'job'"))
 
 
 def carry_on(project, command=RUN):
@@ -82,7 +84,7 @@ def outcome(project, result=delivered_tree):
 def check(project, expected, may_repeat, result=delivered_tree):
     """The run has ended as an undisturbed one does, and has left nothing behind."""
     assert not project.processes()
-    assert not list((project.repo / ".git").rglob("*.lock"))
+    assert not [*(project.repo / ".git").rglob("*.lock"), *project.home.glob("repos/**/*.lock")]
     assert complete(project, ("verify",)) == 0
     project.git("fsck", "--no-dangling")
     (ending, calls), (expected_ending, expected_calls) = outcome(project, result), expected

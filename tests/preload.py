@@ -24,7 +24,15 @@ def models(base=pydantic.BaseModel):
 
 gc.disable()
 # A fork imports its parent's main script, which may be pytest's, and its prelude's module.
-for name in ("pytest", "tripwire", "platformdirs"):
+for name in (
+    "pytest",
+    "tripwire",
+    "platformdirs",
+    "loopd.scheduler.team",
+    "loopd.storage.heartbeat",
+    "loopd.storage.server",
+    "sqlalchemy.dialects.postgresql.psycopg",
+):
     import_module(name)
 for name, _ in COMMANDS.values():
     import_module(f"loopd.cli.commands.{name}")

@@ -3,14 +3,16 @@
 A first run records its points. Case k then kills one run at the k-th point of every stage, and
 resumes it after each kill. So a longer run makes the cases longer, but makes no more of them.
 
-`make crashes` plays every case. To stay quick, `make test` does that for the first scenario only.
+`make crashes` plays every case. To stay quick, `make test` does that for the first scenario only,
+on SQLite.
 """
 
 import os
 import shutil
 import signal
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,7 @@ from fake_forge import FakeForge
 from night import Night
 from plans import WRITE_SCOPE, queue
 from project import Project, answer, approve, reject
+from team import Team, on_a_remote, on_remote
 from tripwire import BUSY, MIDDLE, Point, Tripwire
 
 SHARDS = 3
@@ -46,6 +49,9 @@ class Scenario:
     """Some that the run is known to have, to show that the tripwire sees them."""
     sample: int = SAMPLE
     """One in so many cases is played."""
+    postgres: bool = False
+    loses_the_host: bool = False
+    """After a kill of everything, the home is deleted too."""
 
 
 def two_rounds(project):
@@ -142,11 +148,24 @@ def both_branches(project):
     return one_pull_request(project)
 
 
+def on_a_url(project):
+    crashing.stage(project, BUSY)
+    project.configure(phases=["implement", "gate"])
+    project.script(implement=f"echo two > app.txt; {BUSY}; echo new > new.txt")
+    project.git("config", "--global", f"url.{on_a_remote(project)}.insteadOf", URL)
+
+
+def tree_on_the_remote(project):
+    assert project.sql("SELECT head FROM runs") == [(on_remote(project, "rev-parse", "loopd/job"),)]
+    return on_remote(project, "diff", "main", "loopd/job")
+
+
 def until_journaled(project, command):
     resumed = project.sql("SELECT 1 FROM journal WHERE event = 'run_resumed'")
     return command[:2] if resumed else command
 
 
+URL = "https://git.localhost/team/app.git"
 SERVE = ("serve", "--until-idle")
 SCENARIOS = [
     Scenario(
@@ -210,6 +229,22 @@ SCENARIOS = [
         effects=("file",),
     ),
 ]
+SCENARIOS += [
+    replace(scenario, name=f"{scenario.name}, postgresql", postgres=True, sample=SAMPLE, effects=())
+    for scenario in SCENARIOS
+    if SAMPLE == 1 or scenario.name in ("two rounds", "daemon")
+]
+SCENARIOS.append(
+    Scenario(
+        "lost host",
+        on_a_url,
+        (*crashing.RUN, "--repo", URL),
+        result=tree_on_the_remote,
+        effects=("git push",),
+        postgres=True,
+        loses_the_host=True,
+    )
+)
 
 
 class Case(NamedTuple):
@@ -220,15 +255,16 @@ class Case(NamedTuple):
 class Matrix:
     """A scenario's undisturbed run, and the cases that follow from it."""
 
-    def __init__(self, scenario, folder):
-        self.scenario, self.project = scenario, Project(folder)
+    def __init__(self, scenario, project):
+        self.scenario, self.project = scenario, project
         scenario.arrange(self.project)
         self.calls_before, self.entries_before = len(self.project.calls()), entries(self.project)
         tripwire = Tripwire(self.project)
         code = crashing.complete(self.project, scenario.command, tripwire)
-        assert code == scenario.code, (folder / "output.log").read_text()
+        assert code == scenario.code, (project.root / "output.log").read_text()
         self.points = tripwire.passed()
         self.outcome = crashing.outcome(self.project, scenario.result)
+        self.entries = entries(project)
         self.project.closing.close()
 
     def chosen(self):
@@ -247,6 +283,8 @@ class Matrix:
         # Outside a step loopd has no living child, so the two kills are the same.
         in_steps = [point for point in points if point.in_step]
         cases = [Case(True, kills) for kills in one_of_each_stage(points)]
+        if self.scenario.loses_the_host:  # which begins the run's preparation anew
+            cases = [Case(True, [point]) for point in points]
         cases += [Case(False, kills) for kills in one_of_each_stage(in_steps)]
         return cases
 
@@ -257,12 +295,14 @@ class Matrix:
         scenario.arrange(project)
         for point in case.kills:
             tripwire = self._kill_at(project, point)
-            if case.everything and point.in_step:
+            if case.everything and point.in_step and not scenario.loses_the_host:
                 project.reboot()
                 # Only a call that was made may repeat, or a spare one could hide a repeat.
                 if len(project.calls()) - len(lost) > self._steps_before(point):
                     lost.append(crashing.in_flight(project))
             tripwire.let_go()
+            if case.everything and scenario.loses_the_host:
+                lost += lose_the_host(project)
         code = crashing.complete(project, scenario.again(project, scenario.command))
         assert code == scenario.code
         crashing.check(project, self.outcome, lost, scenario.result)
@@ -285,6 +325,15 @@ def entries(project):
     return len(project.history()) if crashing.has_run(project) else 0
 
 
+def lose_the_host(project):
+    """Returns the steps that may then be repeated: setup, and one that had no outcome yet."""
+    project.reboot()
+    shutil.rmtree(project.home, ignore_errors=True)
+    project.sql("DELETE FROM procrastinate_workers")  # as if the timeout had passed
+    last = project.sql("SELECT event, to_state FROM journal ORDER BY seq DESC LIMIT 1")
+    return ["prepare", *(state for event, state in last if event == "step_started")]
+
+
 def one_of_each_stage(points):
     stages = [list(stage) for _, stage in groupby(points, lambda point: point.stage)]
     return [[point for point in row if point] for row in zip_longest(*stages)]
@@ -293,7 +342,7 @@ def one_of_each_stage(points):
 def check_the_points(matrix):
     """They cover every journal entry, step and known effect."""
     names = [point.name for point in matrix.points]
-    assert names.count("after write") >= entries(matrix.project) - matrix.entries_before
+    assert names.count("after write") >= matrix.entries - matrix.entries_before
     assert names.count(MIDDLE) == len(matrix.project.calls()) - matrix.calls_before > 0
     assert {f"after {effect}" for effect in matrix.scenario.effects} <= set(names)
     assert all(point.in_step for point in matrix.points if point.name in ("after launch", MIDDLE))
@@ -320,13 +369,16 @@ def shards():
 
 
 @pytest.mark.parametrize(("scenario", "shard"), list(shards()))
-def test_a_kill_at_any_point_costs_nothing(tmp_path, scenario, shard):
-    matrix = Matrix(scenario, tmp_path / "undisturbed")
+def test_a_kill_at_any_point_costs_nothing(tmp_path, request, scenario, shard):
+    new = (
+        partial(Team, server=request.getfixturevalue("postgres")) if scenario.postgres else Project
+    )
+    matrix = Matrix(scenario, new(tmp_path / "undisturbed"))
     check_the_points(matrix)
     check_the_cases(matrix)
     assert matrix.chosen()[shard]
     for case in matrix.chosen()[shard]:
-        project = Project(tmp_path / "case")
+        project = new(tmp_path / "case")
         try:
             matrix.play(project, case)
         except AssertionError as error:

@@ -10,27 +10,31 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config as AlembicConfig
 from alembic.migration import MigrationContext
+from procrastinate.schema import SchemaManager
 from sqlalchemy import create_engine
 
+import forking
 from loopd.runner.config import Config
 from loopd.runner.pipelines import pipeline_of
 from loopd.statemachine import events
 from loopd.statemachine.errors import OwnedError
 from loopd.statemachine.pipeline import Brief
 from loopd.statemachine.secrets import Secrets
-from loopd.storage import chain, database, tables
+from loopd.storage import chain, database, listing, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from loopd.storage.revision import REVISION
 from project import HOLD, wait_until
 
-SPAWN = multiprocessing.get_context("spawn")
+FORK = multiprocessing.get_context("forkserver")
+PRAGMAS = {"PRAGMA journal_mode": "wal", "PRAGMA synchronous": 2}
 MIGRATIONS = Path(__file__).parent.parent / "alembic"
 REBUILD = f"""
 import os, signal
@@ -38,14 +42,15 @@ import sqlalchemy as sa
 from alembic import op
 
 revision, down_revision = "9999", "{REVISION}"
+RECREATE = dict(sqlite="always", postgresql="never")
 
 def upgrade():
     def die(connection, cursor, statement, *rest):
-        if os.environ.get("DIE") and "RENAME TO" in statement:
+        if os.environ.get("DIE") and ("RENAME TO" in statement or "9999" in statement):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sa.event.listen(op.get_bind(), "before_cursor_execute", die)
-    with op.batch_alter_table("runs", recreate="always") as runs:
+    with op.batch_alter_table("runs", recreate=RECREATE[op.get_bind().dialect.name]) as runs:
         runs.add_column(sa.Column("extra", sa.Text))
 """
 
@@ -53,13 +58,17 @@ def upgrade():
 def create(db, run_id):
     fields = ["id", "name", "repo", "worktree", "branch", "base", "base_tree", "base_branch"]
     event = events.RunCreated(
-        **dict.fromkeys(fields, run_id), pipeline=pipeline_of(Config()), brief=Brief(task="t")
+        **dict.fromkeys(fields, run_id),
+        host=db.home.host,
+        pipeline=pipeline_of(Config()),
+        brief=Brief(task="t"),
     )
     return Journal.create(db, event, Secrets())
 
 
 def in_process(target, *args):
-    process = SPAWN.Process(target=target, args=args)
+    forking._start_server()
+    process = FORK.Process(target=target, args=args)
     process.start()
     return process
 
@@ -69,22 +78,41 @@ def exit_code(process):
     return process.exitcode
 
 
-def test_the_migrated_schema_is_the_declared_one(tmp_path):
-    with Database(Home(tmp_path / "state")).reading() as connection:
-        context = MigrationContext.configure(connection)
+def home_of(project, name="state"):
+    return Home(project.root / name, url=project.env.get("LOOPD_DATABASE_URL"))
+
+
+@pytest.fixture
+def blank(project):
+    """Its database has no tables yet."""
+    if "LOOPD_DATABASE_URL" in project.env:
+        project.database = project.env["LOOPD_DATABASE_URL"] = project.server.new_database("empty")
+    return project
+
+
+@pytest.fixture
+def db(project):
+    with closing(Database(home_of(project))) as opened:
+        yield opened
+
+
+@pytest.mark.each_database
+def test_the_migrated_schema_is_the_declared_one(blank, db):
+    def is_ours(name, kind, parents):
+        return not (name or "").startswith("procrastinate_")
+
+    with db.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"include_name": is_ours})
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == REVISION
-        pragmas = [
-            connection.exec_driver_sql(f"PRAGMA {p}").scalar()
-            for p in ("journal_mode", "synchronous")
-        ]
-    assert pragmas == ["wal", 2]
-    assert (tmp_path / "state").stat().st_mode & 0o777 == 0o700
+        durable = {"SHOW synchronous_commit": "on"} if db.home.shared else PRAGMAS
+        assert {ask: connection.exec_driver_sql(ask).scalar() for ask in durable} == durable
+    assert db.home.root.stat().st_mode & 0o777 == 0o700
 
 
-def write_a_lot(root, run_id, barrier):
+def write_a_lot(home, run_id, barrier):
     barrier.wait()
-    db = Database(Home(root))
+    db = Database(home)
     create(db, run_id).__exit__()
     for _ in range(5):
         with Journal.claim(db, run_id) as journal:
@@ -92,16 +120,18 @@ def write_a_lot(root, run_id, barrier):
                 journal.append(events.RunResumed(), "prepare", "test", Secrets())
 
 
-def test_eight_processes_create_the_schema_and_write_with_no_lock_error(tmp_path):
-    barrier = SPAWN.Barrier(8)
-    writers = [in_process(write_a_lot, tmp_path, f"run{n}", barrier) for n in range(8)]
+@pytest.mark.each_database
+def test_eight_processes_create_the_schema_and_write_with_no_lock_error(blank):
+    barrier, shared = FORK.Barrier(8), home_of(blank).shared
+    homes = [home_of(blank, f"host{n}" if shared else "state") for n in range(8)]
+    writers = [in_process(write_a_lot, home, f"run{n}", barrier) for n, home in enumerate(homes)]
     assert list(map(exit_code, writers)) == [0] * 8
-    with Database(Home(tmp_path)).reading() as connection:
+    with closing(Database(homes[0])) as db, db.reading() as connection:
         assert [chain.load(connection, f"run{n}").seq for n in range(8)] == [101] * 8
 
 
-def test_a_stale_owners_append_is_refused(tmp_path):
-    db = Database(Home(tmp_path))
+@pytest.mark.each_database
+def test_a_stale_owners_append_is_refused(db):
     with create(db, "run") as stale:
         with pytest.raises(OwnedError, match=f"pid {os.getpid()}"):
             Journal.claim(db, "run", seconds=0)
@@ -112,29 +142,87 @@ def test_a_stale_owners_append_is_refused(tmp_path):
             assert current.append(events.RunStarted(), "prepare", "current", Secrets()).seq == 2
 
 
-def upgrade(root, die):
+@pytest.mark.team
+def test_another_host_gets_a_run_only_once_its_owner_is_silent(project, db):
+    with closing(Database(home_of(project, "other"))) as other, create(db, "run") as stale:
+        with pytest.raises(OwnedError, match=f"pid {os.getpid()}"):
+            Journal.claim(other, "run")
+        project.sql("UPDATE workers SET timeout = 0 WHERE id = ?", db.worker)
+        with Journal.claim(other, "run"), pytest.raises(OwnedError, match="taken over"):
+            stale.append(events.RunCancelled(), "cancelled", "stale", Secrets())
+
+
+@pytest.mark.each_database
+@pytest.mark.parametrize("change", ["UPDATE journal SET actor = 'x'", "DELETE FROM journal"])
+def test_the_database_itself_refuses_to_change_the_journal(project, db, change):
+    create(db, "run").__exit__()
+    with pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError), match="append-only"):
+        project.sql(change)
+
+
+@pytest.mark.each_database
+def test_runs_are_found_by_a_prefix_and_hold_any_text(db):
+    for run_id in ("abzz0000", "b0000000"):
+        with create(db, run_id) as journal:
+            stop = events.Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
+            journal.append(events.RunBlocked(stop=stop), "blocked", "mod\0el", Secrets())
+    assert listing.find(db.home, "ab")["detail"].endswith("100% ? and 🙂")
+    with Journal.claim(db, "abzz0000") as journal:
+        assert journal.run.stop == stop
+
+
+def upgrade(root, home, die):
     """As a later release would, whose migration rebuilds the table that the others refer to."""
     os.environ["DIE"] = die
     sys.path.insert(0, str(root))
     database.MIGRATIONS, database.REVISION = "later", "9999"
-    Database(Home(root / "state"))
+    Database(home)
 
 
+@pytest.mark.each_database
 def test_an_interrupted_upgrade_loses_no_row_and_an_older_program_refuses_the_result(project):
     project.run()
     shutil.copytree(MIGRATIONS, project.root / "later")
     (project.root / "later/versions/9999_rebuild.py").write_text(REBUILD)
     journal, runs = project.sql("SELECT * FROM journal"), project.sql("SELECT * FROM runs")
 
-    assert exit_code(in_process(upgrade, project.root, "yes")) == -signal.SIGKILL
+    home = home_of(project)
+    assert exit_code(in_process(upgrade, project.root, home, "yes")) == -signal.SIGKILL
     project.loopd("verify")
-    assert exit_code(in_process(upgrade, project.root, "")) == 0
+    assert exit_code(in_process(upgrade, project.root, home, "")) == 0
     assert project.sql("SELECT * FROM journal") == journal
     assert project.sql("SELECT * FROM runs") == [(*runs[0], None)]
-    with closing(sqlite3.connect(project.home / f"loopd.db.{REVISION}.bak")) as backup:
-        assert backup.execute("SELECT * FROM runs").fetchall() == runs
+    if not home.shared:
+        with closing(sqlite3.connect(project.home / f"loopd.db.{REVISION}.bak")) as backup:
+            assert backup.execute("SELECT * FROM runs").fetchall() == runs
     for name in ("status", "verify"):
         assert "newer loopd" in project.loopd(name, code=1).err
+
+
+@pytest.mark.team
+def test_procrastinates_schema_is_upgraded_with_its_jobs_and_a_newer_one_is_refused(project):
+    functions = "SELECT proname FROM pg_proc WHERE proname LIKE 'procrastinate%' ORDER BY 1"
+    fresh = project.sql(functions)
+    for kind, names in {
+        "TABLE": "SELECT tablename FROM pg_tables WHERE tablename LIKE 'procrastinate%'",
+        "FUNCTION": functions,
+        "TYPE": "SELECT typname FROM pg_type WHERE typname LIKE 'procrastinate%'",
+    }.items():
+        project.sql(f"DROP {kind} {', '.join(name for (name,) in project.sql(names))} CASCADE")
+    with psycopg.connect(project.database, autocommit=True) as connection:
+        for script in sorted(Path(SchemaManager.get_migrations_path()).glob("*.sql")):
+            if script.name < "03.02":
+                connection.execute(script.read_text())
+    project.sql("DELETE FROM queue_migrations WHERE name > '03.02'")
+    project.sql("INSERT INTO procrastinate_jobs (queue_name, task_name) VALUES ('old', 'other')")
+
+    project.loopd("run", "-t", "Make it two", "-n", "job", "--queue")
+    project.loopd("serve", "--until-idle")
+    assert project.status()["status"] == "done"
+    assert set(project.sql(functions)) >= set(fresh)
+    assert project.sql("SELECT queue_name FROM procrastinate_jobs") == [("old",)]
+    project.sql("INSERT INTO queue_migrations VALUES ('99.00.00_01_later.sql')")
+    assert "newer Procrastinate" in project.loopd("serve", code=1).err
 
 
 def test_a_run_in_the_first_schema_is_upgraded_whole(project):
@@ -142,6 +230,7 @@ def test_a_run_in_the_first_schema_is_upgraded_whole(project):
     with create(db, "old") as journal:
         journal.append(events.RunStarted(), "prepare", "driver", Secrets())
     db.close()
+    project.sql("UPDATE runs SET worker = NULL")
     rows = project.sql("SELECT * FROM runs")
     old = project.root / "old.db"
     with create_engine(f"sqlite:///{old}").begin() as connection:
@@ -149,6 +238,7 @@ def test_a_run_in_the_first_schema_is_upgraded_whole(project):
         config.set_main_option("script_location", str(MIGRATIONS))
         command.upgrade(config, "0001")
     with closing(sqlite3.connect(old)) as connection, connection:
+        connection.execute("INSERT INTO holds VALUES ('claude:1', 'claude', NULL)")
         connection.execute("ATTACH ? AS new", [str(project.home / "loopd.db")])
         for table in ("runs", "journal"):
             columns = ", ".join(c[1] for c in connection.execute(f"PRAGMA table_info({table})"))
@@ -158,6 +248,7 @@ def test_a_run_in_the_first_schema_is_upgraded_whole(project):
     old.rename(project.home / "loopd.db")
     assert project.loopd("verify", "--json").json[0]["entries"] == 2
     assert project.sql("SELECT * FROM runs") == rows
+    assert project.sql("SELECT host, login, until FROM holds") == [("", "claude:1", None)]
 
 
 def test_a_database_file_with_no_tables_reads_as_empty(project):

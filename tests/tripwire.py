@@ -9,12 +9,16 @@ import json
 import os
 import signal
 import sqlite3
+import traceback
 from collections import Counter
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from loopd.storage import bare, tails
 from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.workers import Badge
 from loopd.workspace import steps
 from loopd.workspace.forges import Forge
 from loopd.workspace.git import Git
@@ -24,10 +28,12 @@ READ_ONLY = (
     "config diff diff-index diff-tree for-each-ref log ls-files ls-remote "
     "merge-base patch-id rev-list rev-parse status var "
     # These only add objects, which nothing refers to yet.
-    "commit-tree merge-tree write-tree"
+    "commit-tree merge-tree mktree write-tree"
 ).split()
 # Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
+# These only inform others, and come when a timer says, so a kill could not be aimed at them.
+BY_THE_CLOCK = {tails.save.__code__, Badge.show.__code__}
 MIDDLE = "in the middle of a step"
 
 
@@ -44,7 +50,8 @@ class Point(NamedTuple):
 class Tripwire:
     def __init__(self, project, fatal=None):
         self.control, self.database = project.control, project.home / "loopd.db"
-        self.repo = project.repo.resolve()
+        self.repo, self.url = project.repo.resolve(), project.env.get("LOOPD_DATABASE_URL")
+        self.stage = None
         self.fatal, self.counts, self.supervisor = fatal, Counter(), None
         (self.control / "points").write_text("")
 
@@ -59,9 +66,15 @@ class Tripwire:
         writing, run_git, launch, replace = Database.writing, Git._run, steps.launch, os.replace
 
         @contextmanager
-        def watched_writing(database):
-            with self._around("write"), writing(database) as connection:
-                yield connection
+        def watched_writing(database, **how):
+            if any(frame.f_code in BY_THE_CLOCK for frame, _ in traceback.walk_stack(None)):
+                with writing(database, **how) as connection:
+                    yield connection
+                return
+            with self._around("write"):
+                with writing(database, **how) as connection:
+                    yield connection
+                self.stage = None
 
         def watched_git(git, args, *rest):
             if args[0] in READ_ONLY:
@@ -99,7 +112,7 @@ class Tripwire:
         self._pass(f"after {effect}")
 
     def _pass(self, name):
-        stage = self._stage()
+        stage = self.stage = self._stage() if self.stage is None else self.stage
         in_step = self.supervisor is not None and self.supervisor.poll() is None
         point = Point(stage, self.counts[stage], name, in_step)
         self.counts[stage] += 1
@@ -109,8 +122,10 @@ class Tripwire:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def _stage(self):
+        completed = "SELECT count(*) AS n FROM journal WHERE event = 'phase_completed'"
+        if self.url:
+            return sum(row["n"] for row in bare.select(Home(), completed))
         if not self.database.exists():
             return 0
         with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:
-            query = "SELECT count(*) FROM journal WHERE event = 'phase_completed'"
-            return database.execute(query).fetchone()[0]
+            return database.execute(completed).fetchone()[0]

@@ -8,7 +8,7 @@ from loopd.workspace.repository import Repository
 
 # Nobody is there to answer ssh, and a dead network must not hold a worker for long.
 PATIENCE_SECONDS = 120
-_USUAL = ("main", "master", "trunk")
+USUAL_BRANCHES = ("main", "master", "trunk")
 _LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 
 
@@ -22,14 +22,14 @@ def default_branch(repository: Repository, remote: str) -> str | None:
     known = git.ask("symbolic-ref", "-q", f"refs/remotes/{remote}/HEAD")
     if known and git.commit_of(known):
         return known.removeprefix(f"refs/remotes/{remote}/")
-    names = filter(None, (git.ask("config", "init.defaultBranch"), *_USUAL))
+    names = filter(None, (git.ask("config", "init.defaultBranch"), *USUAL_BRANCHES))
     return next((name for name in names if git.commit_of(f"refs/heads/{name}")), None)
 
 
 def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
     """The commits of those that the remote has."""
     refs = {f"refs/heads/{branch}": branch for branch in branches}
-    listed = _talk(replace(git, timeout=PATIENCE_SECONDS), "ls-remote", "--", remote, *refs)
+    listed = talk(replace(git, timeout=PATIENCE_SECONDS), "ls-remote", "--", remote, *refs)
     pairs = (line.split("\t") for line in listed.splitlines())
     return {refs[ref]: commit for commit, ref in pairs if ref in refs}
 
@@ -37,25 +37,25 @@ def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
 def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
     """Exactly that commit to exactly that branch, whatever the config adds, and never by force."""
     alone = ("--no-follow-tags", "--recurse-submodules=no")
-    _talk(git, "push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}")
+    talk(git, "push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}")
 
 
 def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
     """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
     git = replace(git, timeout=PATIENCE_SECONDS)
     wanted = f"refs/heads/{branch}" if branch else "HEAD"
-    listed = _talk(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
+    listed = talk(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
     own = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
     if not own:
         return None
     quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-    _talk(git, "fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
+    talk(git, "fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
     if not (commit := git.commit_of(ref)):
         raise GitError(f"{remote} sent no commit for {wanted}")
     return branch or own[0].removeprefix("ref: refs/heads/"), commit
 
 
-def _talk(git: Git, *args: str) -> str:
+def talk(git: Git, *args: str) -> str:
     """Git quotes a URL's user name when a login fails, and that is often a token."""
     try:
         return git(*args)

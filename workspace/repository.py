@@ -1,16 +1,14 @@
 """The user's repository, which loopd only reads."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from loopd.statemachine.errors import InputError
+from loopd.statemachine.places import is_url
 from loopd.statemachine.wording import count
 from loopd.workspace.git import Git
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,16 +19,17 @@ class Base:
 
 
 class Repository:
-    def __init__(self, root: Path, git_dir: str | None = None) -> None:
-        self.root = root
+    def __init__(self, root: Path, git_dir: str | None = None, url: str | None = None) -> None:
+        """With a `url`, it is loopd's clone of that."""
+        self.root, self.url, self.address = root, url, url or str(root)
         self.git = Git(Path(git_dir) if git_dir and not root.is_dir() else root)
 
     @classmethod
     def find(cls, place: str) -> Self:
         path = Path(os.path.expanduser(place))
         if not path.is_dir():
-            if _URL.match(place):
-                raise InputError("--repo takes a local path. Clone the repository first.")
+            if is_url(place):
+                raise InputError("here --repo takes a local path. Clone the repository first.")
             raise InputError(f"there is no folder {place}. Give a git repository with --repo.")
         found = Git(path).attempt("rev-parse", "--show-toplevel")
         if found.code == 0:
@@ -53,7 +52,7 @@ class Repository:
         commit = next(filter(None, map(self.git.commit_of, names)), None)
         if commit is None:
             raise InputError(
-                f"the base branch {branch!r} is not in {self.root}. "
+                f"the base branch {branch!r} is not in {self.address}. "
                 "`git branch --all` lists the branches."
             )
         name = branch or self.git.ask("symbolic-ref", "-q", "--short", "HEAD") or commit

@@ -55,13 +55,7 @@ def upgrade() -> None:
         sa.Column("seq", sa.Integer, primary_key=True, autoincrement=False),
         *(sa.Column(name, sa.Text, nullable=False) for name in texts),
     )
-    # INSERT OR REPLACE deletes a row without firing the delete trigger.
-    taken = "WHEN EXISTS (SELECT 1 FROM journal WHERE run_id = NEW.run_id AND seq = NEW.seq)"
-    for action, condition in (("update", ""), ("delete", ""), ("insert", taken)):
-        op.execute(
-            f"CREATE TRIGGER journal_guards_{action} BEFORE {action} ON journal {condition} "
-            "BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END"
-        )
+    _guard_the_journal()
 
     op.create_table(
         "requests",
@@ -78,3 +72,24 @@ def upgrade() -> None:
         sa.Column("engine", sa.Text, nullable=False),
         sa.Column("until", sa.Text),
     )
+
+
+def _guard_the_journal() -> None:
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute(
+            "CREATE FUNCTION journal_guard() RETURNS trigger LANGUAGE plpgsql AS "
+            "$$ BEGIN RAISE integrity_constraint_violation "
+            "USING MESSAGE = 'the journal is append-only'; END $$"
+        )
+        op.execute(
+            "CREATE TRIGGER journal_guard BEFORE UPDATE OR DELETE OR TRUNCATE ON journal "
+            "EXECUTE FUNCTION journal_guard()"
+        )
+        return
+    # INSERT OR REPLACE deletes a row without firing the delete trigger.
+    taken = "WHEN EXISTS (SELECT 1 FROM journal WHERE run_id = NEW.run_id AND seq = NEW.seq)"
+    for action, condition in (("update", ""), ("delete", ""), ("insert", taken)):
+        op.execute(
+            f"CREATE TRIGGER journal_guards_{action} BEFORE {action} ON journal {condition} "
+            "BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END"
+        )

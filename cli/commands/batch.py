@@ -128,7 +128,8 @@ def _rehearse(checked: Checked, as_json: bool) -> NoReturn:
 
 def _engines(draft: Draft) -> list[str]:
     phases = agent_phases(draft.event.pipeline)
-    return list(dict.fromkeys(players.first_choice(draft.inputs.config, p).name for p in phases))
+    cast = (players.first_choice(draft.inputs.config, phase, here=False) for phase in phases)
+    return list(dict.fromkeys(player.name for player in cast))
 
 
 def _cell(value: object) -> str:

@@ -55,9 +55,13 @@ def path(run: str, as_json: bool) -> None:
     row = listing.find(Home(), run)
     if row["product"] != "branch":
         raise InputError(f"run {row['id']} only makes a {row['product']}, so it has no worktree.")
-    if not Path(row["worktree"]).is_dir():
+    if row["elsewhere"]:
+        screen.warn(f"that path is on the host {row['host']}.")
+    elif not Path(row["worktree"]).is_dir():
         screen.warn(f"the worktree is not there now. The work is in the commit {row['head']}.")
     if as_json:
-        screen.print_json({key: row[key] for key in ("id", "worktree")})
+        screen.print_json(
+            {key: row[key] for key in ("id", "worktree")} | {"host": row["host"] or None}
+        )
     else:
         click.echo(row["worktree"])

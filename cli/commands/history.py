@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -55,7 +56,7 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
     with Database(home).reading() as connection:
         links = chain.read_links(connection, run_id)
     if as_json or form == "json":
-        screen.print_json([_fields(link) | {"data": _parsed(link.data)} for link in links])
+        screen.print_json(list(_documents(links)))
     elif form == "csv":
         writer = csv.writer(sys.stdout)
         writer.writerow(COLUMNS)
@@ -66,6 +67,15 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
 
 def _fields(link: Link) -> dict[str, Any]:
     return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
+
+
+def _documents(links: list[Link]) -> Iterator[dict[str, Any]]:
+    """In a team, each also has the host that the run was on."""
+    host = None
+    for link in links:
+        data = _parsed(link.data)
+        host = (data.get("host") if isinstance(data, dict) else None) or host
+        yield _fields(link) | {"data": data} | ({"host": host} if host else {})
 
 
 def _parsed(data: str) -> object:

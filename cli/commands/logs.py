@@ -2,11 +2,12 @@
 
 import json
 import sys
+from pathlib import Path
 
 import click
 
 from loopd.cli import screen
-from loopd.runner import records
+from loopd.runner import logs as reader
 from loopd.statemachine.wording import plain
 from loopd.storage import listing
 from loopd.storage.database import Database
@@ -31,14 +32,12 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
     # Written piece by piece, since a log may be far larger than is wise to hold in memory.
     write, separator = sys.stdout.write, ""
     write("[" if as_json else "")
-    for step, blocks in records.logs(Database(home), row["id"], follow=follow, only=only):
+    for log in reader.read(Database(home), row["id"], follow=follow, only=only):
         if as_json:
-            about = json.dumps({"step": step.step, "phase": step.phase, "engine": step.engine})
-            write(f'{separator}{about[:-1]}, "text": "')
+            write(f'{separator}{json.dumps(_facts(log))[:-1]}, "text": "')
         else:
-            about = f" ({step.actor})" if step.engine else " on the base commit" * step.baseline
-            click.echo(screen.styled(f"── step {step.step}: {step.phase}{plain(about)}", "cyan"))
-        for block in blocks:
+            click.echo(screen.styled(plain(_heading(log)), "cyan"))
+        for block in log.blocks:
             write(json.dumps(block)[1:-1] if as_json else block)
             sys.stdout.flush()
         write('"}' if as_json else "")
@@ -48,4 +47,22 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         none = (
             "No step has printed anything yet." if only is None else f"Step {only} has no output."
         )
+        if row["elsewhere"] and row["phase"]:
+            none += f" Its files are on {row['host']}, in {_folder(row)}."
         screen.say("The logs were removed by `loopd clean`." if row["cleaned"] else none, err=True)
+
+
+def _folder(row: listing.Row) -> str:
+    return plain(str(Home(Path(row["worktree"]).parent.parent).run(row["id"])))
+
+
+def _facts(log: reader.Log) -> dict[str, object]:
+    step = {"step": log.step.step, "phase": log.step.phase, "engine": log.step.engine}
+    return step | {"host": log.host or None, "folder": log.folder, "whole": log.whole}
+
+
+def _heading(log: reader.Log) -> str:
+    step = log.step
+    about = f" ({step.actor})" if step.engine else " on the base commit" * step.baseline
+    rest = "" if log.whole else f"\n   its last lines; all of it is on {log.host}, in {log.folder}"
+    return f"── step {step.step}: {step.phase}{about}{rest}"

@@ -91,7 +91,7 @@ def resume(
                 ending.leave(home, ids, as_json=as_json, single=False, code=code)
             queueing.see_through(database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait)
     rows = (
-        listing.newest(home, statuses=[INTERRUPTED])
+        [row for row in listing.newest(home, statuses=[INTERRUPTED]) if not row["elsewhere"]]
         if everything
         else [listing.find(home, run) for run in runs]
     )

@@ -68,8 +68,9 @@ def add(
         jobs=jobs,
         paused=False,
         settled=clock.stamp(),
+        host=(home := Home()).host,
     )
-    database = Database(Home())
+    database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
     for warning in batching.check(database.home, batch, new.repo, earlier).warnings:

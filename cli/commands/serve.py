@@ -53,11 +53,12 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
         _install(home, jobs, as_json)
         return
     log = Log(err=as_json)
-    daemon = Daemon(Database(home), log, jobs)
+    daemon = Daemon(database := Database(home), log, jobs)
     once(signal.SIGTERM, lambda: daemon.leave("detach"))
     once(signal.SIGINT, lambda: daemon.leave("stop"))
     os.chdir("/")  # the folder that it was started in may be deleted or unmounted
-    log.note(f"serving {home.root} with {count(jobs, 'worker')}, as pid {os.getpid()}")
+    place = f"{database.name} on the host {home.host}" if home.shared else home.root
+    log.note(f"serving {place}, {count(jobs, 'run')} at once, as pid {os.getpid()}")
     daemon.serve(until_idle=until_idle)
     log.note(_FAREWELLS[daemon.leaving])
     if as_json:
@@ -67,10 +68,11 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
 def _install(home: Home, jobs: int, as_json: bool) -> None:
     made = service.install(home, jobs)
     commands = "".join(f"\n  {command}" for command in made.enable)
+    told = f"It reads LOOPD_DATABASE_URL from {made.keys}.\n" * home.shared
     screen.say(
         screen.safe(
             f"Wrote {made.path}.\nTo start it now and after each boot:{commands}\n"
-            f"To follow its log:\n  {made.log}"
+            f"{told}To follow its log:\n  {made.log}"
         ),
         err=as_json,
     )

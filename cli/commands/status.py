@@ -6,6 +6,7 @@ import click
 
 from loopd.cli import screen, summary
 from loopd.runner import obstacles, views
+from loopd.statemachine.places import is_url
 from loopd.statemachine.states import STATUSES
 from loopd.storage import listing
 from loopd.storage.home import Home
@@ -18,7 +19,7 @@ from loopd.storage.home import Home
 @click.option(
     "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these."
 )
-@click.option("--repo", type=Path, metavar="PATH", help="Only the runs in this repository.")
+@click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
 @click.option("--batch", metavar="ID", help="Only the runs of this batch, and all of them.")
 @screen.json_option
 def status(
@@ -26,7 +27,7 @@ def status(
     everything: bool,
     limit: int | None,
     statuses: tuple[str, ...],
-    repo: Path | None,
+    repo: str | None,
     batch: str | None,
     as_json: bool,
 ) -> None:
@@ -67,6 +68,8 @@ def status(
         )
 
 
-def _top(path: Path) -> str:
-    path = path.expanduser().resolve()
+def _top(place: str) -> str:
+    if is_url(place) and not Path(place).exists():
+        return place.rstrip("/")
+    path = Path(place).expanduser().resolve()
     return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))

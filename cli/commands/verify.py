@@ -27,7 +27,7 @@ def verify(run: str | None, as_json: bool) -> None:
       loopd verify k3v9x2qa --json
     """
     home = Home()
-    database = Database(home) if home.database.exists() else None
+    database = Database(home) if home.shared or home.database.exists() else None
     ids = audit.all_ids(database) if database else []
     if run is not None:
         ids = [run if run in ids else listing.find(home, run)["id"]]
@@ -47,4 +47,6 @@ def _told(report: audit.Report) -> str:
     else:
         lines = [f"{report.id}: {screen.styled('ok', 'green')}, {report.entries:,} entries"]
     lines += [f"  entry {found.seq}: {screen.safe(found.problem)}" for found in report.problems]
-    return "\n".join(lines + [f"  not here, so not checked: {path}" for path in report.absent])
+    return "\n".join(
+        lines + [f"  not here, so not checked: {screen.safe(path)}" for path in report.absent]
+    )

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import aloop, guesses, notifiers, preflight, publishing, settings, templating
+from loopd.runner import (
+    aloop,
+    guesses,
+    notifiers,
+    preflight,
+    publishing,
+    settings,
+    sites,
+    templating,
+)
 from loopd.runner.config import Config
 from loopd.runner.doctor import engines, machine, rehearsal
 from loopd.runner.doctor.check import Check
@@ -32,7 +41,7 @@ def examine(
         return
     repository = None
     try:
-        repository = Repository.find(place)
+        repository = sites.find(Home(), place)
     except InputError as error:
         yield Check.from_message("repository", "failed" if gate else "warning", error)
     root = repository.root if repository else Path(place).resolve()
@@ -40,6 +49,7 @@ def examine(
         yield Check.from_message("config", "warning", hint)
     try:
         values, notes = guesses.with_engine(settings.from_files(root, config_file))
+        values = settings.for_a_url(values) if repository and repository.url else values
         config = settings.validate(values, "the config")
         templating.read_templates(root, config, pipeline_of(config))
         notifiers.check(config.notify)

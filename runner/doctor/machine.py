@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sqlalchemy import text
+
 from loopd.runner import obstacles, tidying
 from loopd.runner.context import Context
 from loopd.runner.doctor.check import Check
@@ -45,19 +47,21 @@ def sandbox() -> Check:
 def storage(database: Database) -> Iterator[Check]:
     home = database.home
     with database.writing() as connection:
-        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+        verdict = "ok" if home.shared else connection.scalar(text("PRAGMA quick_check(1)"))
     if verdict != "ok":
         fix = (
             "Restore it from a backup, or move it away to start afresh. Branches are not affected."
         )
         yield Check("database", "failed", f"{home.database} is damaged: {verdict}", fix)
         return
-    yield Check("database", "ok", str(home.database))
+    yield Check("database", "ok", database.name + f", as the host {home.host}" * home.shared)
     if (free := shutil.disk_usage(home.root).free) < LOW_DISK_BYTES:
         yield Check("database", "warning", f"Only {free >> 20} MiB of disk are free", "Free some.")
     if warning := obstacles.missing_daemon(home):
         yield Check.from_message("daemon", "warning", warning)
     for row in listing.newest(home, statuses=[states.INTERRUPTED]):
+        if row["elsewhere"]:
+            continue
         mended = " Its half-made worktree was removed." * _mend(database, row)
         detail = f"The run {row['id']} is interrupted.{mended}"
         yield Check("runs", "warning", detail, f"loopd resume {row['id']}")

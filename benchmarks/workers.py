@@ -1,0 +1,141 @@
+"""The throughput of four workers against that of one, and what a run asks of the database.
+
+make bench-workers
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+
+import servers
+from night import Night
+from project import approve, reject, wait_until
+from team import Team, on_a_remote
+
+# A real server's settings, but for a smaller cache. Each commit is synced.
+SETTINGS = tuple(setting for setting in servers.SETTINGS if not setting.startswith("fsync"))
+SIZE = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
+    WHERE relname IN ('runs', 'journal', 'tails')"""
+
+
+class Meter:
+    """Commits that write, bytes of WAL, bytes stored and the server's CPU, from its creation."""
+
+    def __init__(self, team):
+        self._team, self._began = team, self._read()
+
+    def since(self):
+        return {name: value - self._began[name] for name, value in self._read().items()}
+
+    def _read(self):
+        [(writes, log)] = self._team.sql(
+            "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,"
+            " (pg_current_wal_insert_lsn() - '0/0')::bigint"
+        )
+        server = psutil.Process(self._team.server.pid)
+        cpu = sum(server.cpu_times()[:4]) + sum(sum(c.cpu_times()[:2]) for c in server.children())
+        stored = self._team.sql(SIZE)[0][0]
+        return {"writes": writes, "log": log, "stored": stored, "cpu": cpu, "wall": time.time()}
+
+
+def staged(folder, server, runs, **scripts):
+    team = Team(folder, server)
+    night = Night(team)
+    team.configure(phases=None, setup=[[str(team.player)]])
+    team.script(**scripts)
+    for number in range(runs):
+        (night.tasks / f"task-{number}.md").write_text(f"Task {number}. {os.urandom(1000).hex()}")
+    return team, night, on_a_remote(team)
+
+
+def finish(team, runs):
+    done = "SELECT count(*) FROM runs WHERE state IN ('done', 'blocked')"
+    while team.sql(done) != [(runs,)]:
+        time.sleep(1)
+    assert team.sql("SELECT DISTINCT state FROM runs") == [("done",)]
+
+
+def runs_a_minute(folder, server, workers, runs, sleep):
+    """From the moment that the batch is in the queue to its last run's end."""
+    nap = f"sleep {sleep}"
+    scripts = {"implement": f"{nap}; echo two > app.txt", "review": f"{nap}; {approve()}"}
+    team, night, url = staged(folder, server, runs, **scripts)
+    team.configure(phases=["implement", "review"], setup=None)
+    on_a_remote(team)
+    try:
+        for number in range(workers):
+            team.host(f"worker{number}").serve("--jobs", "2")
+        night.batch("--queue", "--repo", url)
+        finish(team, runs)
+        [span] = team.sql("SELECT max(created_at), max(updated_at) FROM runs")
+    finally:
+        team.reboot()
+    first, last = map(datetime.fromisoformat, span)
+    return runs * 60 / (last - first).total_seconds()
+
+
+def costs(folder, server, runs=40):
+    """Of a run with two rounds and a task of 2 kB, whose steps each print 4 kB."""
+    talk = "head -c 3000 /dev/urandom | base64 -w 100"
+    team, night, url = staged(
+        folder, server, runs,
+        implement=f"{talk}; echo two > app.txt", gate=talk, address=f"{talk}; echo 3 > app.txt",
+        review=f"{talk}; if grep -q 3 app.txt; then {approve()}; else {reject()}; fi",
+        docs=f"{talk}; echo docs > README.md",
+    )  # fmt: skip
+    try:
+        worker = team.host("worker").serve("--jobs", str(runs))
+        idle = _over(team, 30)
+        meter = Meter(team)
+        night.batch("--queue", "--repo", url, "--jobs", "2")
+        finish(team, runs)
+        each = {name: value / runs for name, value in meter.since().items()}
+        [(entries,)] = team.sql("SELECT count(*) FROM journal")
+        team.script(implement=f"while :; do {talk} | head -1; sleep 1; done")
+        night.batch("--queue", "--repo", url)
+        wait_until(lambda: team.sql("SELECT count(*) FROM tails WHERE step = 2") == [(2 * runs,)])
+        live = {name: (value - idle[name]) / runs for name, value in _over(team, 30).items()}
+        assert worker.daemon.poll() is None
+    finally:
+        team.reboot()
+    print(
+        f"a whole run, {entries / runs:.0f} entries: {_told(each)}, {each['stored'] / 1e3:.0f} kB kept"
+    )
+    print(f"each second of a live run: {_told(live)}")
+    print(f"each second of an idle worker: {_told(idle)}")
+
+
+def _over(team, seconds):
+    meter = Meter(team)
+    time.sleep(seconds)
+    used = meter.since()
+    return {name: value / used["wall"] for name, value in used.items()}
+
+
+def _told(used):
+    return f"{used['writes']:.2g} commits, {used['log'] / 1e3:.3g} kB of WAL, {used['cpu'] * 1e3:.3g} ms of the server's CPU"
+
+
+def main():
+    options = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    options.add_argument("--runs", type=int, default=24)
+    options.add_argument("--sleep", type=float, default=10, help="seconds, for each of two agents")
+    given, folder = options.parse_args(), Path(tempfile.mkdtemp(prefix="loopd-bench-"))
+    with servers.Postgres(SETTINGS) as server:
+        one, four = (
+            runs_a_minute(folder / str(n), server, n, given.runs, given.sleep) for n in (1, 4)
+        )
+        print(f"one worker: {one:.1f} runs a minute; four: {four:.1f}; ratio {four / one:.2f}")
+        costs(folder / "costs", server)
+    shutil.rmtree(folder)
+    return int(four / one < 3.5)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,83 @@
+"""Keeps this process alive in Procrastinate's eyes, whether it is a daemon or a command."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from loopd.statemachine.errors import DatabaseAway
+from loopd.storage import clock, postgres
+from loopd.storage.home import Home
+from loopd.storage.jobs import Jobs
+
+BEATS_IN_A_TIMEOUT, LONGEST_PAUSE_SECONDS = 6, 5
+FORGOTTEN_AFTER_SECONDS = 2 * postgres.LONGEST_TIMEOUT_SECONDS
+_ENTER = "INSERT INTO workers (id, host, pid, timeout, started_at) VALUES (%s, %s, %s, %s, %s)"
+
+
+class Heartbeat:
+    """It has a connection of its own, so that no wait for a lock makes the process look dead."""
+
+    def __init__(self, home: Home) -> None:
+        self._url, self._host, self.timeout = home.url or "", home.host, postgres.worker_timeout()
+        self._connection: postgres.Connection | None = None
+        self._stopped, self._turn = threading.Event(), threading.Lock()
+        self._last, self._doubtful_until = time.monotonic(), 0.0
+        with self._connected() as connection:
+            self.worker = self._register(connection)
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+        atexit.register(self.stop)
+
+    @property
+    def can_judge(self) -> bool:
+        """If the database was out of our reach, the others may need time to reach it too."""
+        return self._doubtful_until <= time.monotonic() < self._last + self.timeout * 2 / 3
+
+    def stop(self, *, keep_runs: bool = False) -> None:
+        """With `keep_runs` it only falls silent, so no other host takes them until the timeout."""
+        if not self._stopped.is_set():
+            self._stopped.set()
+            with suppress(DatabaseAway), self._connected() as connection, connection:
+                if keep_runs:
+                    Jobs(connection).beat(self.worker)
+                else:
+                    Jobs(connection).unregister(self.worker)
+                    connection.execute("DELETE FROM workers WHERE id = %s", [self.worker])
+
+    def _keep_beating(self) -> None:
+        pause = min(self.timeout / BEATS_IN_A_TIMEOUT, LONGEST_PAUSE_SECONDS)
+        while not self._stopped.wait(pause):
+            with suppress(DatabaseAway), self._connected() as connection:
+                if not self._stopped.is_set():
+                    self._beat(connection)
+
+    def _beat(self, connection: postgres.Connection) -> None:
+        Jobs(connection).beat(self.worker)
+        if not connection.execute("SELECT 1 FROM workers WHERE id = %s", [self.worker]).rowcount:
+            old, self.worker = self.worker, self._register(connection)  # after a long sleep
+            connection.execute("UPDATE runs SET worker = %s WHERE worker = %s", [self.worker, old])
+        if (now := time.monotonic()) > self._last + self.timeout * 2 / 3:
+            self._doubtful_until = now + self.timeout
+        self._last = now
+
+    def _register(self, connection: postgres.Connection) -> int:
+        with connection.transaction():
+            if gone := Jobs(connection).prune(FORGOTTEN_AFTER_SECONDS):
+                connection.execute("DELETE FROM workers WHERE id = ANY(%s)", [gone])
+            worker = Jobs(connection).register()
+            connection.execute(
+                _ENTER, [worker, self._host, os.getpid(), self.timeout, clock.stamp()]
+            )
+        return worker
+
+    @contextmanager
+    def _connected(self) -> Iterator[postgres.Connection]:
+        with self._turn:
+            try:
+                if self._connection is None or self._connection.closed:
+                    self._connection = postgres.connect(self._url)
+                yield self._connection
+            except postgres.Error as error:
+                raise postgres.fault(error, self._url) from None

@@ -1,0 +1,84 @@
+"""loopd's own clone of a git URL. Its checkout is the default branch, for the config and scripts.
+
+It has no branches but those of runs, so none can be out of date.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from loopd.workspace import files
+from loopd.workspace.git import Git, GitError
+from loopd.workspace.remotes import PATIENCE_SECONDS, USUAL_BRANCHES, talk
+
+REMOTE = "origin"
+_FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules")
+_OWN_LOCKS = ("index.lock", "HEAD.lock", "refs/remotes/**/*.lock", "refs/tags/**/*.lock")
+
+
+def refresh(git: Git, url: str, run_ids: Iterable[str]) -> None:
+    """With what those runs have saved on the remote. Only one process at a time may call this."""
+    if not (git.cwd / ".git").is_dir():
+        _clone(git, url)
+    for pattern in _OWN_LOCKS:  # left by a crash
+        for lock in (git.cwd / ".git").glob(pattern):
+            lock.unlink(missing_ok=True)
+    saved = [f"+refs/loopd/{id}/saved/*:refs/loopd/{id}/saved/*" for id in run_ids]
+    talk(git, *_FETCH, "--prune", REMOTE, f"+refs/heads/*:refs/remotes/{REMOTE}/*", *saved)
+    _check_out(git, url)
+
+
+def save(git: Git, run_id: str, epoch: int, commit: str) -> None:
+    """Under the owner's epoch, so that one that was taken for dead overwrites nothing."""
+    ref = f"refs/loopd/{run_id}/saved/{epoch}"
+    if (last := git.commit_of(ref)) and not git.is_ancestor(last, commit):
+        ref += f"-{commit[:12]}"
+    _push(replace(git, timeout=5 * PATIENCE_SECONDS), "--no-verify", f"{commit}:{ref}")
+    git("update-ref", ref, commit)
+
+
+class Fence:
+    """A ref on the remote that each new host moves on, and that moves with each push of the branch.
+
+    A host reads it, confirms that the run is still its own, and then pushes a child of what it has
+    read, together with the branch. If the run has moved in between, git refuses both.
+    """
+
+    def __init__(self, git: Git, run_id: str) -> None:
+        self._git, self._ref = git, f"refs/loopd/{run_id}/fence"
+        patient = replace(git, timeout=PATIENCE_SECONDS)
+        self._read = talk(patient, "ls-remote", REMOTE, self._ref).partition("\t")[0]
+        if self._read and not git.commit_of(self._read):
+            talk(patient, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}")
+
+    def push(self, note: str, *refspecs: str) -> None:
+        git, parents = self._git, ("-p", self._read) if self._read else ()
+        post = git("commit-tree", "--no-gpg-sign", *parents, git("mktree"), stdin=note)
+        _push(git, "--atomic" if refspecs else "--no-verify", f"{post}:{self._ref}", *refspecs)
+
+
+def _push(git: Git, option: str, *refspecs: str) -> None:
+    alone = ("--no-follow-tags", "--recurse-submodules=no")
+    talk(git, "push", "--quiet", *alone, option, REMOTE, *refspecs)
+
+
+def _clone(git: Git, url: str) -> None:
+    """It appears at one stroke, so a crash leaves no half of one."""
+    draft = replace(git, cwd=files.empty_folder(Path(f"{git.cwd}.new")))
+    try:
+        talk(draft, "clone", "--quiet", "--no-checkout", "--origin", REMOTE, "--", url, ".")
+        _check_out(draft, url)
+        for branch in draft("for-each-ref", "--format=%(refname)", "refs/heads").splitlines():
+            draft("update-ref", "-d", branch)
+        files.remove(git.cwd)
+        draft.cwd.rename(git.cwd)
+    finally:
+        files.remove(draft.cwd)
+
+
+def _check_out(git: Git, url: str) -> None:
+    names = ("--auto", *USUAL_BRANCHES)
+    patient = replace(git, timeout=PATIENCE_SECONDS)
+    if all(patient.ask("remote", "set-head", REMOTE, name) is None for name in names):
+        raise GitError(f"{url} has no default branch. Push one there")
+    git("checkout", "--quiet", "--force", "--detach", f"refs/remotes/{REMOTE}/HEAD")
