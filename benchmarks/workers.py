@@ -28,7 +28,8 @@ class Meter:
     """Commits that write, bytes of WAL, bytes stored and the server's CPU, from its creation."""
 
     def __init__(self, team):
-        self._team, self._began = team, self._read()
+        self._team = team
+        self._began = self._read()
 
     def since(self):
         return {name: value - self._began[name] for name, value in self._read().items()}
@@ -104,9 +105,8 @@ def costs(folder, server, runs=40):
         assert worker.daemon.poll() is None
     finally:
         team.reboot()
-    print(
-        f"a whole run, {entries / runs:.0f} entries: {_told(each)}, {each['stored'] / 1e3:.0f} kB kept"
-    )
+    print(f"a whole run: {_told(each)}")
+    print(f"  it leaves {entries / runs:.0f} entries, and {each['stored'] / 1e3:.0f} kB in all")
     print(f"each second of a live run: {_told(live)}")
     print(f"each second of an idle worker: {_told(idle)}")
 
@@ -119,7 +119,8 @@ def _over(team, seconds):
 
 
 def _told(used):
-    return f"{used['writes']:.2g} commits, {used['log'] / 1e3:.3g} kB of WAL, {used['cpu'] * 1e3:.3g} ms of the server's CPU"
+    log, cpu = used["log"] / 1e3, used["cpu"] * 1e3
+    return f"{used['writes']:.2f} commits, {log:.2f} kB of WAL, {cpu:.1f} ms of the server's CPU"
 
 
 def main():
