@@ -12,7 +12,15 @@ from loopd.runner.roster import Roster, logins_needed
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError, LoopdError, OwnedError
-from loopd.statemachine.events import Event, Origin, RunCancelled, RunPaused, RunResumed, Ticket
+from loopd.statemachine.events import (
+    Event,
+    Origin,
+    RunCancelled,
+    RunPaused,
+    RunResumed,
+    Stop,
+    Ticket,
+)
 from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
@@ -59,8 +67,7 @@ def resume(
     run, database = journal.run, journal.database
     context = Context(database.home, run)
     afar = context.is_elsewhere
-    if run.state not in states.ENDED or (run.state == states.DONE and changes.reopens):
-        _require_reach(context, changes, queue=queue)
+    _require_reach(context, changes, queue=queue)
     if run.state == states.DONE or changes.config or changes.onto:
         _catch_up(context)
     event, inputs = amend.amendment(context, changes, here=not (queue and (afar or run.mobile)))
@@ -75,19 +82,48 @@ def resume(
     event = _with_ticket(journal, event, now=now, alone=alone, queue=queue)
     if absorb(run, event).interactive:
         watcher.require_answers()
-    if not afar:
-        _require_free_branch(context)
+    _require_free_branch(context)
     requests.withdraw(database, run.id)
     if now and queue:
         _lift_limits(database, context)
     if afar and queue:
-        put_off(journal, amend.frozen_from_afar(context, event, inputs), watcher, user())
+        _queue_from_afar(journal, amend.frozen_from_afar(context, event, inputs), watcher)
         return journal.run
     roster = Roster(database, try_logins=True, try_limits=now)
-    return Driver(journal, watcher, roster).drive(amend.frozen(context, event, inputs), user())
+    event = amend.frozen(context, event, inputs)
+    if queue and run.mobile and run.stopped and _may_have_edits(context):
+        # The next host sees only what is journaled and saved, so the edits are taken in now.
+        Driver(journal, _TakingStock()).drive(event.but(queue=False), user())
+        if journal.run.state == states.WAITING:
+            put_off(journal, RunResumed(queue=True), watcher, user())
+        return journal.run
+    return Driver(journal, watcher, roster).drive(event, user())
+
+
+class _TakingStock(Watcher):
+    def curfew(self, run: Run) -> Stop:
+        return Stop(detail="it is left to a worker")
+
+
+def _may_have_edits(context: Context) -> bool:
+    planning = context.run.phase in (states.PLAN, states.PLAN_REVIEW)
+    return planning or (context.run.checked_out and _touched(context))
+
+
+def _queue_from_afar(journal: Journal, event: RunResumed, watcher: Watcher) -> None:
+    run = journal.run
+    if run.step and event.voids(run.step):  # what the step has done would pass for the user's edits
+        raise InputError(
+            f"that change ends the {run.step.phase} step, which is still open on {run.host}. Give "
+            f"it there, or after that step: loopd resume {run.id} --queue"
+        )
+    put_off(journal, event, watcher, user())
 
 
 def _require_reach(context: Context, changes: Changes, *, queue: bool) -> None:
+    state = context.run.state
+    if state == states.CANCELLED or (state == states.DONE and not changes.reopens):
+        return
     if changes.config or changes.onto:
         travel.require_reach(context.home, context.run, "Give --config or --onto there.")
     if not queue:
@@ -106,7 +142,8 @@ def _catch_up(context: Context) -> None:
 
 def _require_free_branch(context: Context) -> None:
     run = context.run
-    if run.stopped and (run.checked_out or run.cleaned) and context.repository.git.cwd.is_dir():
+    at_hand = not context.is_elsewhere and context.repository.git.cwd.is_dir()
+    if at_hand and run.stopped and (run.checked_out or run.cleaned):
         try:
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:

@@ -41,7 +41,13 @@ def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
     """A parent in another repository only sets the order."""
     run = context.run
     parent = listing.find(context.home, run.ticket.after) if run.ticket and run.ticket.after else {}
-    if not parent or parent["product"] != "branch" or not git.commit_of(parent["head"]):
+    if not parent or parent["product"] != "branch":
+        return None
+    if not git.commit_of(parent["head"]):
+        if parent["repo"] == context.repository.url:
+            raise GitError(
+                f"the work of run {parent['id']} could not be fetched from {parent['repo']}"
+            )
         return None
     if parent["repo"] != run.created.repo and not git.commit_of(f"refs/loopd/{parent['id']}/start"):
         return None

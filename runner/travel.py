@@ -47,7 +47,8 @@ def catch_up(context: Context) -> None:
     try:
         sites.refresh(context.home, url, *sites.sources(run), give_up=context.worktree.give_up)
     except GitError:
-        if context.is_elsewhere or not context.repository.root.is_dir():
+        stacked = run.floating and run.ticket and run.ticket.after
+        if context.is_elsewhere or stacked or not context.repository.root.is_dir():
             raise
     if not context.is_elsewhere:
         _follow_the_remote(context)
@@ -104,6 +105,9 @@ def vacate(context: Context) -> None:
     worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
     Flight(context.home, context.run.id).halt()
     tidying.clear_the_field(context)
+    for plan in (context.records / "plan.md", context.records / "split.md"):
+        if plan.exists():  # or it would pass for the user's edit of a later version
+            plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))
     if worktree.exists:
         status = worktree.status()
         parent = context.run.created.base if status.head == "(initial)" else status.head

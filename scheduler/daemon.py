@@ -132,8 +132,11 @@ class Daemon:
         in_reach = Path(schedule.path).exists() and (
             is_url(schedule.repo) or Path(schedule.repo).exists()
         )
-        served = any(daemon["host"] == schedule.host for daemon in Presence(home).daemons)
-        return in_reach and not served and self._dispatcher.queue.may_take_over()
+        there = [
+            p for p in Presence(home).processes.values() if p["host"] == schedule.host and p["jobs"]
+        ]
+        believed = not there or self._dispatcher.queue.may_take_over()
+        return in_reach and believed and not any(daemon["alive"] for daemon in there)
 
     def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
         try:

@@ -94,17 +94,15 @@ class Dispatcher:
         if _needs_a_person(row) or self._setbacks.is_hopeless(row["id"], row["seq"]):
             return "stuck"
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
-        cut_off = (row["status"] == states.INTERRUPTED and not row["elsewhere"]) or row[
-            "step_alive"
-        ]
+        cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]
         if not cut_off and (obstacle := obstacles.dependency(row) or obstacles.of_batch(row)):
             return "later" if obstacle.until or self._awaits_a_command(row) else "stuck"
         if row["elsewhere"] and (failure := self._setbacks.lasting(row["id"])):
             self.refused[row["id"]] = Refusal("no_worker", failure)
         if self._setbacks.is_pausing(row["id"]):
-            return "others" if row["id"] in self.refused else "busy"
+            return _left_to_others(row) if row["id"] in self.refused else "busy"
         with self._sparing_the_others(row):
-            return self._offer(row, held, cut_off)
+            return self._offer(row, held, cut_off and not row["elsewhere"])
         return "busy"
 
     @contextmanager
@@ -129,13 +127,12 @@ class Dispatcher:
             return "stuck"
         if needs.lack:
             self.refused[row["id"]] = Refusal("no_worker", needs.lack)
-            return "others"
+            return _left_to_others(row)
         barring = [held[login] for login in takewhile(held.__contains__, needs.logins)]
         offer = _Offer(row, barring, 0 < len(barring) == len(needs.logins) and not cut_off)
         if not self._may_start(offer):
             return self._hold_back(row, roster.deferral(barring))
-        has_begun_there = row["elsewhere"] and row["phase"]
-        if not (row["reserved"] or (has_begun_there and not self.queue.may_take_over())):
+        if not (row["reserved"] or (row["silenced"] and not self.queue.may_take_over())):
             self._offers[row["id"]] = offer
         return "busy"
 
@@ -160,7 +157,7 @@ class Dispatcher:
 
     def _fill(self, rows: dict[str, Row]) -> None:
         def choose(taken: Set[str]) -> list[str]:
-            at_work = {id for id, row in rows.items() if row["owned"] or row["step_alive"]}
+            at_work = {id for id, row in rows.items() if _is_at_work(row)}
             busy = (rows.get(id) or self._find(id) for id in at_work | taken | self.workers.keys())
             load = Counter(group for row in busy for group in _limits(row))
             offers = filter(self._may_start, self._offers.values())
@@ -201,6 +198,16 @@ class Dispatcher:
         paused = {row["state"] for row in unfinished} == {states.PAUSED}
         if not paused and batches.end(self.database, batch):
             self.observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
+
+
+def _is_at_work(row: Row) -> bool:
+    awaited_there = row["reserved"] and row["status"] == states.INTERRUPTED
+    return bool(row["owned"] or row["step_alive"] or awaited_there)
+
+
+def _left_to_others(row: Row) -> Outlook:
+    hopeless = row["refusal"] and row["refusal"]["reason"] == "no_worker"
+    return "others" if row["daemon"] and not hopeless else "stuck"
 
 
 def _limits(row: Row) -> dict[object, int | None]:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from datetime import timedelta
 
 from procrastinate.jobs import Job
 from sqlalchemy import Connection
@@ -12,20 +13,21 @@ from loopd.runner.context import Context
 from loopd.runner.flight import Flight
 from loopd.scheduler.queues import Choice, Queue
 from loopd.statemachine import states
-from loopd.statemachine.errors import DatabaseAway, LoopdError
-from loopd.storage import chain, listing, locks
+from loopd.statemachine.errors import LoopdError
+from loopd.storage import chain, clock, listing, locks
 from loopd.storage.database import Database
 from loopd.storage.jobs import Jobs
 from loopd.storage.listing import Row
 from loopd.storage.presence import Presence
 
 _FIRST_OF_ALL = 2**31 - 1
+_CLOCKS_MAY_DIFFER, _LONGEST_ABSENCE = timedelta(minutes=1), timedelta(days=14)
 
 
 class TeamQueue(Queue):
     def __init__(self, database: Database) -> None:
         self._database, self._home, self._heartbeat = database, database.home, database.heartbeat
-        self._next_patrol = 0.0
+        self._next_patrol, self._patrolled = 0.0, clock.stamp(clock.now() - _LONGEST_ABSENCE)
 
     def sweep(self, pending: Sequence[Row], due: Sequence[Row], driven: Collection[str]) -> None:
         """It mostly finds nothing to do, and so looks first without holding up the others."""
@@ -59,8 +61,9 @@ class TeamQueue(Queue):
     ) -> tuple[list[Job], list[Row]]:
         """The jobs that are over, and the runs that then lack one."""
         every, alive = jobs.every(), {row["id"] for row in pending}
-        stalled = {job.id for job in jobs.stalled(self._heartbeat.timeout)}
         holders = Presence(self._home).processes
+        shortest = min((holder["timeout"] for holder in holders.values()), default=0)
+        stalled = {job.id for job in jobs.stalled(shortest)}
 
         def is_over(job: Job) -> bool:
             if job.status == "todo":
@@ -82,24 +85,28 @@ class TeamQueue(Queue):
         """End the steps whose runs were moved or stopped while no loopd was here to see it."""
         if time.monotonic() < self._next_patrol:
             return
-        for path in self._home.lock("").glob("*.step"):
-            if locks.is_held(path) and (lock := locks.acquire(self._home.owner_lock(path.stem), 0)):
-                with lock:
-                    self._end_if_stray(path.stem)
-        self._next_patrol = time.monotonic() + min(self._heartbeat.timeout, 30)
+        home, now = self._home, clock.stamp(clock.now() - _CLOCKS_MAY_DIFFER)
+        stopped = listing.newest(
+            home, statuses=[states.PAUSED, states.CANCELLED], since=self._patrolled
+        )
+        at_work = (path.stem for path in home.lock("").glob("*.step") if locks.is_held(path))
+        for run_id in {*at_work, *(row["id"] for row in stopped if not row["elsewhere"])}:
+            with locks.acquire(home.owner_lock(run_id), 0) or nullcontext() as lock:
+                if lock:
+                    self._end_if_stray(run_id)
+        self._patrolled, self._next_patrol = (
+            now,
+            time.monotonic() + min(self._heartbeat.timeout, 30),
+        )
 
     def _end_if_stray(self, run_id: str) -> None:
-        try:
-            row = listing.find(self._home, run_id)
-        except DatabaseAway:
-            raise
-        except LoopdError:  # it is a run of this home's SQLite file
-            return
-        if row["elsewhere"] or row["state"] in states.STOPPED:
-            Flight(self._home, run_id).ask_to_stop()
+        """A run that this database lacks is one of the home's SQLite file."""
+        with self._database.reading() as connection:
+            history = chain.sound_part(connection, run_id)
+        run, flight = history[-1][1] if history else None, Flight(self._home, run_id)
+        if run and (run.host != self._home.host or (run.stopped and (run.step or flight.is_alive))):
+            flight.ask_to_stop()
             with suppress(LoopdError):
-                with self._database.reading() as connection:
-                    run = chain.load(connection, run_id)
                 travel.give_up(Context(self._home, run))
 
 

@@ -20,9 +20,15 @@ _turn = threading.RLock()
 
 def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[Row]:
     """Values stand as `?`. A database with no tables yet, as a crash may leave it, is empty."""
+    values = [_storable(value) if isinstance(value, str) else value for value in values]
     if home.url:
         return iter(_from_server(home, home.url, query.replace("?", "%s"), values))
     return _from_file(home, query, values)
+
+
+def _storable(text: str) -> str:
+    """What a person has typed, or put into an address, need not be."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Row]:

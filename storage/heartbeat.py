@@ -4,7 +4,8 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from loopd.statemachine.errors import DatabaseAway
@@ -13,6 +14,7 @@ from loopd.storage.home import Home
 from loopd.storage.jobs import Jobs
 
 BEATS_IN_A_TIMEOUT, LONGEST_PAUSE_SECONDS = 6, 5
+RECONNECT_SECONDS = 15
 FORGOTTEN_AFTER_SECONDS = 2 * postgres.LONGEST_TIMEOUT_SECONDS
 _ENTER = "INSERT INTO workers (id, host, pid, timeout, started_at) VALUES (%s, %s, %s, %s, %s)"
 
@@ -24,7 +26,10 @@ class Heartbeat:
         self._url, self._host, self.timeout = home.url or "", home.host, postgres.worker_timeout()
         self._connection: postgres.Connection | None = None
         self._stopped, self._turn = threading.Event(), threading.Lock()
-        self._last, self._doubtful_until = time.monotonic(), 0.0
+        self._last = time.monotonic()
+        # It may have started because an outage has just ended.
+        self._doubtful_until = self._last + min(self.timeout, RECONNECT_SECONDS)
+        self._owed: deque[Callable[[], None]] = deque()
         with self._connected() as connection:
             self.worker = self._register(connection)
         threading.Thread(target=self._keep_beating, daemon=True).start()
@@ -34,6 +39,10 @@ class Heartbeat:
     def can_judge(self) -> bool:
         """If the database was out of our reach, the others may need time to reach it too."""
         return self._doubtful_until <= time.monotonic() < self._last + self.timeout * 2 / 3
+
+    def owe(self, write: Callable[[], None]) -> None:
+        """To be done once the database is back."""
+        self._owed.append(write)
 
     def stop(self, *, keep_runs: bool = False) -> None:
         """With `keep_runs` it only falls silent, so no other host takes them until the timeout."""
@@ -52,6 +61,10 @@ class Heartbeat:
             with suppress(DatabaseAway), self._connected() as connection:
                 if not self._stopped.is_set():
                     self._beat(connection)
+            with suppress(DatabaseAway):
+                while self._owed:
+                    self._owed[0]()
+                    self._owed.popleft()
 
     def _beat(self, connection: postgres.Connection) -> None:
         Jobs(connection).beat(self.worker)

@@ -5,12 +5,11 @@ import json
 import os
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
-from loopd.statemachine.errors import LoopdError, OwnedError
+from loopd.statemachine.errors import DatabaseAway, LoopdError, OwnedError
 from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
@@ -55,9 +54,12 @@ class Journal:
     The epoch fences out an owner that was taken for dead.
     """
 
-    def __init__(self, database: Database, lock: BinaryIO, run: Run, epoch: int) -> None:
-        self.database, self.run, self.epoch = database, run, epoch
-        self._lock = lock
+    def __init__(
+        self, database: Database, lock: BinaryIO, run: Run, found: Mapping[str, Any] | None = None
+    ) -> None:
+        """`found` is who had the run before, if it is not new."""
+        self.database, self.run, self._lock, self._found = database, run, lock, found
+        self.epoch: int = found["epoch"] + 1 if found else 1
 
     @classmethod
     def create(
@@ -71,7 +73,7 @@ class Journal:
         except BaseException:
             lock.close()
             raise
-        return cls(database, lock, run, epoch=1)
+        return cls(database, lock, run)
 
     @classmethod
     def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
@@ -79,15 +81,15 @@ class Journal:
         try:
             take = update(runs).where(row).values(epoch=runs.c.epoch + 1, **_this_process(database))
             with database.writing(alone=False) as connection:
-                holding = (
-                    select(runs.c.owner, runs.c.worker).where(row).with_for_update(key_share=True)
+                holder = select(*runs.c["epoch", "seq", "owner", "worker"]).where(row)
+                found = (
+                    connection.execute(holder.with_for_update(key_share=True)).mappings().first()
                 )
-                holder = connection.execute(holding).first()
-                if holder and Presence(database.home).is_afar(holder.worker):
-                    raise _owned(run_id, holder.owner)
-                epoch = connection.scalar(take.returning(runs.c.epoch))
+                if found and Presence(database.home).is_afar(found["worker"]):
+                    raise _owned(run_id, found["owner"])
+                connection.execute(take)
             with database.reading() as connection:
-                return cls(database, lock, chain.load(connection, run_id), epoch or 0)
+                return cls(database, lock, chain.load(connection, run_id), dict(found or {}))
         except BaseException:
             lock.close()
             raise
@@ -123,14 +125,28 @@ class Journal:
         return self
 
     def __exit__(self, *error: object) -> None:
+        with self._lock:
+            try:
+                self._release()
+            except DatabaseAway:
+                if self.database.home.shared:  # or other hosts would see an owner for good
+                    self.database.heartbeat.owe(self._release)
+
+    def _release(self) -> None:
         """A run that is left in the middle keeps its owner's name, and so shows as interrupted."""
-        mine = update(runs).where(runs.c.id == self.run.id, runs.c.epoch == self.epoch)
-        at_rest = self.run.stopped or (self.run.state == QUEUED and self.run.ticket)
-        with self._lock, suppress(LoopdError):
-            if at_rest or self.database.home.shared:
-                with self.database.writing(alone=False) as connection:
-                    owner = None if at_rest else runs.c.owner
-                    connection.execute(mine.values(owner=owner, worker=None))
+        run, home = self.run, self.database.home
+        mine = update(runs).where(runs.c.id == run.id, runs.c.epoch == self.epoch)
+        if run.host != home.host and self._found and self._found["seq"] == run.seq:
+            # Nothing came of the claim, so a silent owner may still go on with its agent.
+            release = mine.where(runs.c.seq == run.seq).values(**self._found)
+        elif run.stopped or (run.state == QUEUED and run.ticket):
+            release = mine.values(owner=None, worker=None)
+        elif home.shared:
+            release = mine.values(worker=None)
+        else:
+            return
+        with self.database.writing(alone=False) as connection:
+            connection.execute(release)
 
     def _taken_over(self) -> TakenOver:
         return TakenOver(f"another process has taken over run {self.run.id}")

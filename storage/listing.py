@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
+from typing import Literal
 
 from loopd.statemachine import states
 from loopd.statemachine.errors import InputError
@@ -12,7 +13,10 @@ from loopd.storage.bare import select
 from loopd.storage.home import Home
 from loopd.storage.presence import Presence
 
+Named = Literal["runs", "batches"]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
+# Ranges, so that the index on the state passes over the finished runs.
+_UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
 _RUNS = """SELECT *,
     (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
     (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
@@ -47,8 +51,12 @@ def newest(
     repo: str | None = None,
     batch: str | None = None,
     since: str | None = None,
+    containing: str | None = None,
+    skip: int = 0,
 ) -> list[Row]:
     given = {
+        "lower(name || ' ' || id) LIKE lower(?) ESCAPE '!'": containing
+        and f"%{_literal(containing)}%",
         "repo = ?": repo,
         "id IN (SELECT run_id FROM members WHERE batch = ?)": batch,
         "updated_at >= ?": since,
@@ -58,18 +66,45 @@ def newest(
     if unwanted := [state for state in states.STOPPED if statuses and state not in statuses]:
         conditions.append(f"state NOT IN ({', '.join('?' * len(unwanted))})")
         values += unwanted
-    most = f"LIMIT {min(limit, 2**62)}" if limit and not statuses else ""
+    most = f"LIMIT {min(skip + limit, 2**62)}" if limit and not statuses else ""
     rows = select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST} {most}", values)
     shown = _completed(home, rows)
-    return list(islice((row for row in shown if not statuses or row["status"] in statuses), limit))
+    wanted = (row for row in shown if not statuses or row["status"] in statuses)
+    return list(islice(wanted, skip, limit and min(skip + limit, 2**62)))
+
+
+def unfinished(home: Home) -> list[Row]:
+    return list(_completed(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}")))
 
 
 def pending(home: Home) -> list[Row]:
     """The unfinished runs that came through the queue, and all that are waiting."""
-    # Ranges, so that the index on the state passes over the finished runs.
-    unfinished = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
-    query = f"{_RUNS} WHERE ({unfinished}) AND (managed OR state = 'waiting')"
+    query = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
     return list(_completed(home, select(home, query)))
+
+
+def newest_batches(home: Home, limit: int) -> list[Row]:
+    """Each with `states`, the number of its runs in each."""
+    found = list(select(home, f"{_BATCHES} {_NEWEST_FIRST} LIMIT ?", [limit]))
+    tally = (
+        "SELECT state, count(*) AS n FROM members JOIN runs ON id = run_id WHERE members.batch = ?"
+    )
+    each = (select(home, f"{tally} GROUP BY state", [batch["id"]]) for batch in found)
+    return [
+        b | {"states": {r["state"]: r["n"] for r in rows}}
+        for b, rows in zip(found, each, strict=True)
+    ]
+
+
+def repos(home: Home) -> list[str]:
+    return [row["repo"] for row in select(home, "SELECT DISTINCT repo FROM runs ORDER BY repo")]
+
+
+def names(home: Home, table: Named, start: str) -> list[tuple[str, str]]:
+    """The ids and names of the newest of which either starts so."""
+    where = "id LIKE ? ESCAPE '!' OR name LIKE ? ESCAPE '!'"
+    query = f"SELECT id, name FROM {table} WHERE {where} {_NEWEST_FIRST} LIMIT 200"
+    return [(row["id"], row["name"]) for row in select(home, query, [f"{_literal(start)}%"] * 2)]
 
 
 def branches(home: Home, repo: str) -> dict[str, str]:
@@ -82,8 +117,11 @@ def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 
 
+def _literal(text: str) -> str:
+    return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+
+
 def _referred_to(home: Home, table: str, reference: str) -> Row | None:
-    reference = reference.encode(errors="replace").decode().replace("\0", "?")
     for where in ("id = ?", "name = ?"):
         for row in select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
             return row
@@ -111,6 +149,7 @@ def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
             "daemon": bool(looked_after) and presence.is_served(row),
             "roams": roams,
             "reserved": roams and row["elsewhere"] and presence.is_wanted_where_it_is(row),
+            "silenced": roams and row["elsewhere"] and presence.may_be_cut_off(row),
             "refusal": presence.refusal(row) if roams else None,
         }
 

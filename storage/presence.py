@@ -61,6 +61,11 @@ class Presence:
         own = {daemon["id"] for daemon in self._team if daemon["host"] == run["host"]}
         return bool(run["phase"] and own and own - self._refusals[run["id"]].keys())
 
+    def may_be_cut_off(self, run: Row) -> bool:
+        """Whether it has begun on a host where a process has fallen silent."""
+        there = (row for row in self.processes.values() if row["host"] == run["host"])
+        return bool(run["phase"]) and not all(row["alive"] for row in there)
+
     def refusal(self, run: Row) -> Row | None:
         """If every worker has declined the run, the most hopeful of their reasons."""
         given = self._refusals[run["id"]] if run["mobile"] else {}

@@ -13,7 +13,9 @@ from loopd.storage.tables import queue_migrations
 
 # Whatever the number of runs. With the heartbeat's and the lists', a worker has six.
 CONNECTIONS = 4
-_TAKE_TURNS = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'loopd')})"
+# All others wait for this lock, so a holder that freezes loses it sooner than its runs.
+_TAKE_TURNS = f"""SELECT pg_advisory_xact_lock({int.from_bytes(b"loopd")}),
+    set_config('idle_in_transaction_session_timeout', '5s', true)"""
 _FIRST = {"read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "alone": _TAKE_TURNS}
 _IN_THE_WAY = ("runs", "journal", "procrastinate_jobs", "alembic_version")
 

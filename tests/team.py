@@ -6,7 +6,11 @@ import signal
 
 import psycopg
 
-from project import Project, wait_until
+from project import Project, approve, wait_until
+
+IMPATIENT = {"LOOPD_WORKER_TIMEOUT": "2s"}
+# Each call notes its run, its phase and its host.
+NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
 
 
 def query(url, statement, values=()):
@@ -48,10 +52,6 @@ class Team(Project):
         assert self.daemon.poll() is None, self.daemon.log.read_text()
         return self
 
-    def signal(self, number):
-        for process in super().processes():
-            process.send_signal(number)
-
     def freeze(self):
         self.daemon.send_signal(signal.SIGSTOP)
 
@@ -84,3 +84,38 @@ def on_a_remote(project):
 
 def on_remote(project, *args):
     return project.git(*args, cwd=project.remote)
+
+
+def queue(project, *args, name="job"):
+    return project.loopd("run", "-t", "Make it two", "-n", name, "--queue", *args)
+
+
+def notes(project):
+    path = project.control / "notes"
+    return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def played(project):
+    return [note[1:] for note in notes(project)]
+
+
+def wait_for(project, state, name="job"):
+    wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE name = ? AND state = ?", name, state))
+
+
+def wait_until_held(project):
+    wait_until((project.control / "holding").exists)
+    (project.control / "holding").unlink()
+
+
+def agents_of(host):
+    return [process for process in host.processes() if process.pid != host.daemon.pid]
+
+
+def noting(project):
+    """Returns the URL of a project with setup and a review, whose scripts leave notes."""
+    project.configure(phases=["implement", "gate", "review"], setup=[[str(project.player)]])
+    project.script(
+        prepare=NOTE, implement=f"{NOTE}; echo two > app.txt", review=f"{NOTE}; {approve()}"
+    )
+    return on_a_remote(project)

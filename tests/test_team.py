@@ -11,47 +11,26 @@ import servers
 from fake_forge import FakeForge
 from night import hold, limit_once
 from project import HOLD, approve, wait_until
-from team import on_a_remote, on_remote
+from team import (
+    IMPATIENT,
+    NOTE,
+    agents_of,
+    notes,
+    noting,
+    on_a_remote,
+    on_remote,
+    played,
+    queue,
+    wait_for,
+    wait_until_held,
+)
 
 pytestmark = pytest.mark.team
-IMPATIENT = {"LOOPD_WORKER_TIMEOUT": "2s"}
-# Each call notes its run, its phase and its host.
-NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
-
-
-def queue(project, *args, name="job"):
-    return project.loopd("run", "-t", "Make it two", "-n", name, "--queue", *args)
-
-
-def notes(project):
-    path = project.control / "notes"
-    return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-def played(project):
-    return [note[1:] for note in notes(project)]
-
-
-def wait_for(project, state, name="job"):
-    wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE name = ? AND state = ?", name, state))
-
-
-def wait_until_held(project):
-    wait_until((project.control / "holding").exists)
-    (project.control / "holding").unlink()
-
-
-def agents_of(host):
-    return [process for process in host.processes() if process.pid != host.daemon.pid]
 
 
 @pytest.fixture
 def url(project):
-    project.configure(phases=["implement", "gate", "review"], setup=[[str(project.player)]])
-    project.script(
-        prepare=NOTE, implement=f"{NOTE}; echo two > app.txt", review=f"{NOTE}; {approve()}"
-    )
-    return on_a_remote(project)
+    return noting(project)
 
 
 def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_database(project, night):
