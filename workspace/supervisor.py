@@ -3,15 +3,21 @@
 It reads `job.json`, copies the output to files, enforces the timeouts, ends every process that the
 step started, syncs, and only then writes `exit.json`. It holds the step's lock by an inherited
 descriptor, which the commands never get. It uses the standard library alone, and little of that,
-since it starts for every step and a hundred may run at once.
+since it starts for every step and a hundred may run at once. `json`, `signal` and `ctypes` would
+double the time that it takes to start, so it uses the C modules beneath them.
 """
 
-import json
+import _json
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 # Output is kept in segments: the first, and the last two. That caps a stream at three of them.
 SEGMENT_BYTES = 8 * 1024 * 1024
@@ -20,6 +26,13 @@ POLL_SECONDS = 0.1
 # Time for an agent to save its conversation between SIGTERM and SIGKILL.
 TERM_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
+
+
+class JsonOptions:
+    """What `json` would give its scanner."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
 
 
 class Stream:
@@ -69,6 +82,8 @@ class Stream:
         self.line = rest if len(rest) < LONGEST_LINE else b"-"
         for line, wanted in ((line, wanted) for line in lines for wanted in self.last_lines):
             if line.startswith(b"{") and all(word.encode() in line for word in wanted.values()):
+                import json
+
                 try:
                     self.has_result |= wanted.items() <= json.loads(line).items()
                 except (ValueError, RecursionError):
@@ -77,8 +92,8 @@ class Stream:
 
 class Supervisor:
     def __init__(self, folder: str) -> None:
-        with open(f"{folder}/job.json", "rb") as file:
-            self.job = json.load(file)
+        with open(f"{folder}/job.json") as file:
+            self.job, _ = _json.make_scanner(JsonOptions)(file.read(), 0)  # type: ignore[arg-type]
         self.folder, self.started, self.stopping = folder, time.monotonic(), False
         self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"])]
         if self.job["split_stderr"]:
@@ -97,7 +112,7 @@ class Supervisor:
             for argv in self.job["commands"]:
                 begun = time.monotonic()
                 ended, code = self._run_command(argv)
-                commands.append({"code": code, "seconds": round(time.monotonic() - begun, 3)})
+                commands.append(f'{{"code": {code}, "seconds": {time.monotonic() - begun:.3f}}}')
                 if ended != "exited" or code != 0:
                     break
         finally:
@@ -107,7 +122,7 @@ class Supervisor:
             for _ in range(64):
                 stream.pump()
             stream.close()
-        self._record({"ended": ended, "commands": commands})
+        self._record(f'{{"ended": "{ended}", "commands": [{", ".join(commands)}]}}')
 
     def _run_command(self, argv: list[str]) -> tuple[str, int]:
         try:
@@ -181,9 +196,9 @@ class Supervisor:
                     send(pid, signal.SIGKILL if waited > TERM_SECONDS else signal.SIGTERM)
             self._wait(0.02, copy=False)
 
-    def _record(self, record: dict[str, object]) -> None:
+    def _record(self, record: str) -> None:
         with open(f"{self.folder}/exit.tmp", "w") as file:
-            json.dump(record, file)
+            file.write(record)
             file.flush()
             os.fsync(file.fileno())
         os.rename(f"{self.folder}/exit.tmp", f"{self.folder}/exit.json")
@@ -225,9 +240,10 @@ def main(folder: str, *locks: str) -> None:
     for descriptor in locks:
         os.set_inheritable(int(descriptor), False)
     if sys.platform == "linux":
-        import ctypes
+        import _ctypes
 
         # Orphans of the step become our children, even those that drop their environment.
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
+        _ctypes.call_function(prctl, (PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
     Supervisor(folder).run()
     os._exit(0)  # all is on disk, and loopd should not wait for the interpreter's clean-up
