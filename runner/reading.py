@@ -39,7 +39,7 @@ def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
     """An answer is void unless the export, the worktree and the branch are as they were."""
     run, known = context.run, context.run.progress.head
     intact = run.step is not None and _export(context).fingerprint() == run.step.fingerprint
-    if run.checked_out:
+    if run.checked_out and (context.aside.exists() or not work.is_untouched(context)):
         moved = context.branch.tip() != known and not context.branch.moved_after(exit.ended_ns)
         work.undo_changes(context, exit, exit.ended_ns)
         if moved or context.aside.exists():

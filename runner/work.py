@@ -11,14 +11,18 @@ from loopd.statemachine.wording import listing
 from loopd.workspace import committing
 from loopd.workspace.git import GitError
 from loopd.workspace.steps import Exit
+from loopd.workspace.worktree import Status
 
 
-def survey(context: Context, *, by_coder: bool) -> Work:
-    """Where the code stands. Refs keep its commit, and whatever is not committed yet."""
+def survey(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
+    """Where the code stands. Refs keep its commit, and whatever is not committed yet.
+
+    Give it the worktree's status if you have just read it.
+    """
     worktree, before, config = context.worktree, context.run.progress, context.config
-    git, status = worktree.outside, worktree.status() if worktree.exists else None
+    git, status = worktree.outside, status or (worktree.status() if worktree.exists else None)
     head = status.head if status else context.branch.tip() or before.head
-    tree, draft = git.tree_of(head), None
+    tree, draft = before.tree if head == before.head else git.tree_of(head), None
     name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
     if status and status.dirty:
         draft = worktree.keep_tree(
@@ -46,15 +50,15 @@ def survey(context: Context, *, by_coder: bool) -> Work:
     )
 
 
-def commit(context: Context, message: str) -> str | None:
-    """Returns why the worktree cannot be committed as it is, if it cannot."""
+def commit(context: Context, message: str) -> committing.Attempt:
     worktree, conflict = context.worktree, context.run.progress.conflict
     if conflict:
         # The journal has the names only as they are printed.
         changed = worktree.git.changed_paths(context.run.created.base, worktree.snapshot())
         marked = printable(committing.with_conflict_marks(worktree, changed))
         if left := [path for path in marked if path in conflict.paths]:
-            return f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
+            refusal = f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
+            return committing.Attempt(worktree.status(), refusal)
     return committing.commit(worktree, message, context.commit_timeout)
 
 
@@ -65,14 +69,16 @@ def adopt(context: Context) -> ChangesAdopted | None:
     coder_goes_on = progress.draft and (progress.pinned or progress.refusal)
     if status.dirty and not coder_goes_on:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
-        if refusal := commit(context, context.message(subject)):
+        attempt = commit(context, context.message(subject))
+        if attempt.refusal:
             raise GitError(
                 f"the edits in {worktree.path} cannot be committed. Mend them or commit them there "
-                f"yourself, then resume. {refusal}"
+                f"yourself, then resume. {attempt.refusal}"
             )
+        status = attempt.status
     elif status.head == progress.head and _draft_is_untouched(context):
         return None
-    work = survey(context, by_coder=False)
+    work = survey(context, status, by_coder=False)
     return (
         ChangesAdopted(work=work)
         if work.head != progress.head or work.draft or progress.draft
@@ -85,14 +91,18 @@ def _draft_is_untouched(context: Context) -> bool:
     return draft is None or worktree.snapshot() == worktree.git.tree_of(draft)
 
 
+def is_untouched(context: Context) -> bool:
+    """Whether the worktree is clean and on the branch, and both are where the journal says."""
+    known, status = context.run.progress.head, context.worktree.status()
+    return (status.head, status.branch, status.dirty) == (known, context.branch.name, False)
+
+
 def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, ...]:
     """Set aside what a gate or a reviewer changed. Returns the tracked paths among that.
 
     What is newer than `before_ns` is the user's, and stays to be adopted.
     """
-    known, status = context.run.progress.head, context.worktree.status()
-    if (status.head, status.branch, status.dirty) == (known, context.branch.name, False):
-        return ()
+    known = context.run.progress.head
     if context.branch.undo_commits(known, exit.ended_ns, context.aside_ref):
         context.aside.mkdir(exist_ok=True)
     context.branch.take(known)

@@ -3,30 +3,38 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from loopd.statemachine.wording import listing
 from loopd.workspace import files
 from loopd.workspace.git import GitError, GitTimeout
-from loopd.workspace.worktree import Worktree
+from loopd.workspace.worktree import Status, Worktree
 
 _MARK = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)
 
 
-def commit(worktree: Worktree, message: str, timeout: float) -> str | None:
-    """Returns the reason if the files cannot be committed as they are, for a coder to mend.
+@dataclass(frozen=True)
+class Attempt:
+    status: Status
+    """Of the worktree afterwards."""
+    refusal: str | None = None
+    """Why the files cannot be committed as they are, for a coder to mend."""
 
-    It tries twice, since a hook that reformats files fails once, or leaves changes behind.
-    """
+
+def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
+    """It tries twice, since a hook that reformats files fails once, or leaves changes behind."""
     git, refusal = worktree.git, _obstacle(worktree)
     if refusal:
-        return refusal
+        return Attempt(worktree.status(), refusal)
     for _ in range(2):
         git("add", "--all")
         if git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
-            return None
+            return Attempt(worktree.status())
         refusal = _commit_once(worktree, message, timeout)
-    return refusal
+        status = worktree.status()
+        if not (refusal or status.dirty):
+            break
+    return Attempt(status, refusal)
 
 
 def with_conflict_marks(worktree: Worktree, paths: Iterable[str]) -> list[str]:

@@ -93,6 +93,8 @@ class Git:
         return self.ask("merge-base", "--is-ancestor", older, newer) is not None
 
     def changed_paths(self, old: str, new: str) -> list[str]:
+        if old == new:
+            return []
         return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
     def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> Result:
@@ -109,9 +111,9 @@ class Git:
     ) -> Result:
         """With files, not pipes, and in its own session, it finishes even if loopd dies."""
         with (
-            tempfile.TemporaryFile() if stdin else Path(os.devnull).open("r+b") as source,
-            tempfile.TemporaryFile() as out,
-            tempfile.TemporaryFile() as err,
+            _file_in_memory() as source,
+            _file_in_memory() as out,
+            tempfile.TemporaryFile() as err,  # a hook may print any amount
         ):
             source.write(os.fsencode(stdin))
             source.seek(0)
@@ -150,6 +152,14 @@ class Git:
             if self.give_up():
                 _end(process)
                 raise GitStopped(f"`{name}` was stopped")
+
+
+def _file_in_memory() -> IO[bytes]:
+    """Making a file on disk can take as long as a quick git command."""
+    try:
+        return os.fdopen(os.memfd_create("git"), "r+b")
+    except (AttributeError, OSError):
+        return tempfile.TemporaryFile()
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

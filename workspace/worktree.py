@@ -92,10 +92,13 @@ class Worktree:
         """Make caches and these paths count as ignored, on top of the user's own excludes."""
         escaped = ("".join(f"\\{c}" if c in "\\*?[ " else c for c in path) for path in leftovers)
         own = "\n".join(["", *CACHES, *(f"/{path}" for path in escaped), ""])
+        wanted = self._users_excludes + own.encode()
+        if files.read_left_by_agent(self._excludes, len(wanted) + 1) == wanted:
+            return
         # A living agent's git reads this file, and must never find it empty.
         draft = self._excludes.with_suffix(".tmp")
         draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(self._users_excludes + own.encode())
+        draft.write_bytes(wanted)
         draft.replace(self._excludes)
 
     @cached_property

@@ -27,15 +27,18 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent.read_outcome(context, exit)
     if context.branch.abort_rebase(context.aside_ref):
         context.aside.mkdir(exist_ok=True)
-    context.branch.take(context.run.progress.head)
+    status = context.branch.take(context.run.progress.head)
     if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
-        return agent.billed(unfinished, outcome).but(work=work.survey(context, by_coder=True))
+        kept = work.survey(context, status, by_coder=True)
+        return agent.billed(unfinished, outcome).but(work=kept)
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
-    refusal = work.commit(context, message)
-    if refusal is None:  # a hook may change files even on the second try
+    attempt = work.commit(context, message)
+    refusal, status = attempt.refusal, attempt.status
+    if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
-    done = work.survey(context, by_coder=True)
+        status = context.worktree.status()
+    done = work.survey(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,
         response=_left(context, RESPONSES),

@@ -27,7 +27,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return _conclude_baseline(context, exit)
     if not (due := checks.of_gate(context, run.state)):
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True))
-    rewritten = work.undo_changes(context, exit, exit.ended_ns or math.inf)
+    untouched = work.is_untouched(context)
+    rewritten = () if untouched else work.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
     tail = "" if exit.succeeded else output.excerpt(context.folder)
