@@ -1,6 +1,5 @@
 """Finds a run's processes by a marker in their environment. A bare pid may have been reused."""
 
-import io
 import os
 import select
 import subprocess
@@ -84,12 +83,22 @@ def _suspects(word: bytes) -> list[int]:
     """Those whose environment may hold the word. psutil is slow to parse that of every process."""
     if sys.platform != "linux":
         return psutil.pids()
-    found = []
-    for pid in psutil.pids():
-        with suppress(OSError), io.FileIO(f"/proc/{pid}/environ") as file:
-            if word in file.readall():
-                found.append(pid)
-    return found
+    return [pid for pid in psutil.pids() if word in _environment(pid)]
+
+
+def _environment(pid: int) -> bytes:
+    """It is read for every process at every step, so this makes no file object."""
+    chunks = []
+    try:
+        descriptor = os.open(f"/proc/{pid}/environ", os.O_RDONLY)
+        try:
+            while chunk := os.read(descriptor, 65536):
+                chunks.append(chunk)
+        finally:
+            os.close(descriptor)
+    except OSError:  # it has ended, or is not ours
+        pass
+    return b"".join(chunks)
 
 
 def _is_git(process: psutil.Process) -> bool:
