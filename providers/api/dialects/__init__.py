@@ -1,11 +1,13 @@
 """One module for each API. Only the one in use is loaded, since an SDK takes a second to import."""
 
-import pkgutil
-
 from loopd.providers.api.dialects.dialect import Dialect
+from loopd.providers.api.dialects.lazy import import_sparingly
 from loopd.providers.api.order import DialectName
+
+_SDKS = {"messages": "anthropic", "responses": "openai", "chat": "openai"}
 
 
 def load(name: DialectName) -> type[Dialect]:
-    found: type[Dialect] = pkgutil.resolve_name(f"{__name__}.{name}:{name.title()}")
+    module = import_sparingly(f"{__name__}.{name}", _SDKS[name])
+    found: type[Dialect] = getattr(module, name.title())
     return found
