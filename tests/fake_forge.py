@@ -63,6 +63,7 @@ class FakeForge:
         self.thread.start()
         proxy = f"http://127.0.0.1:{self.server.server_port}"
         project.env |= {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
+        project.env |= {"GOGC": "off", "GOMAXPROCS": "1"}  # both programs start faster so
         self.api.log_in(project)
         return self
 

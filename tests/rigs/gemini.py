@@ -2,6 +2,12 @@ import json
 
 from rigs import AGENTS, Rig, link_program
 
+# Node would spend a quarter of each call on optimising code that is about to end.
+NO_OPTIMISING = "--import=data:text/javascript," + "".join(
+    f"(await(import('v8'))).setFlagsFromString('--no-{work}');"
+    for work in ("opt", "wasm-tier-up", "wasm-dynamic-tiering")
+)
+
 
 def error(status, message="scripted", **more):
     return {"status": status, "body": {"error": {"code": status, "message": message, **more}}}
@@ -30,6 +36,7 @@ class Gemini(Rig):
             # Together these halve the time that it takes to start.
             "GEMINI_CLI_NO_RELAUNCH": "1",
             "NODE_COMPILE_CACHE": str(AGENTS.parents[2] / "node-cache"),
+            "NODE_OPTIONS": NO_OPTIMISING,
         }
 
     def read(self, path):
