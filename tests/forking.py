@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
-from multiprocessing import forkserver
+from multiprocessing import connection, forkserver
 from pathlib import Path
 from unittest import mock
 
@@ -68,7 +68,7 @@ def finish(process, kill_after=None):
                 return code
             if time.monotonic() >= deadline:
                 process.kill()
-        time.sleep(0.003)
+        connection.wait([process.sentinel], min(deadline - time.monotonic(), 0.1))
 
 
 @cache

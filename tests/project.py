@@ -26,7 +26,7 @@ LOOPD = str(Path(sys.executable).with_name("loopd"))
 
 # The agent and the gate. The Nth call in a phase runs that phase's Nth script, or else its last.
 PLAYER = """#!/bin/sh
-CONTROL=$(dirname "$0")
+CONTROL=${0%/*}
 echo "$LOOPD_PHASE" >> "$CONTROL/calls"
 n=$(grep -cx "$LOOPD_PHASE" "$CONTROL/calls")
 cat > "$CONTROL/prompt.$LOOPD_PHASE.$n"
@@ -36,6 +36,8 @@ script="$CONTROL/$LOOPD_PHASE.$n.sh"
 """
 # Says that the step is in the middle of its work, and waits there for `release()`.
 HOLD = 'touch "$CONTROL/holding"; while [ ! -e "$CONTROL/released" ]; do sleep 0.02; done'
+# To most tests `docs` is only one more step to wait for. A script for it brings it back.
+WITHOUT_DOCS = ["implement", "gate", "review", "address", "git"]
 
 
 def answer(text):
@@ -116,10 +118,12 @@ class Project:
         self.player = self.control / "play"
         self.player.write_text(PLAYER)
         self.player.chmod(0o755)
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "--template=", "-b", "main")
+        (self.repo / ".git/hooks").mkdir()
         self.commit({"app.txt": "one\n", "README.md": "# App\n"})
         self.config = {}
         self.configure(
+            phases=WITHOUT_DOCS,
             gate=[[str(self.player)]],
             retry_delay="10ms",
             engines={"default": {"name": "player"}},
@@ -134,7 +138,13 @@ class Project:
         lines = (f"{key} = {toml(value)}\n" for key, value in self.config.items())
         (self.repo / "loopd.toml").write_text("".join(lines))
 
+    def with_docs(self):
+        """The phases that loopd has by default."""
+        self.configure(phases=None)
+
     def script(self, **phases):
+        if "docs" in phases and self.config.get("phases") is WITHOUT_DOCS:
+            self.with_docs()
         for phase, scripts in phases.items():
             for old in self.control.glob(f"{phase}.*.sh"):
                 old.unlink()
@@ -151,7 +161,7 @@ class Project:
     def commit(self, files, folder=None):
         self.write(files, folder)
         self.git("add", "--", *files, cwd=folder)
-        self.git("commit", "-qm", "By hand", cwd=folder)
+        self.git("-c", "maintenance.auto=false", "commit", "-qm", "By hand", cwd=folder)
         return self.git("rev-parse", "HEAD", cwd=folder)
 
     def hook(self, name, text):

@@ -41,6 +41,7 @@ def test_an_auditor_can_recompute_the_chain_and_git_anchors_it(project):
 
 
 def test_history_in_three_formats(project):
+    project.with_docs()
     project.run(task="=HYPERLINK(1) \x1b[31m[red]")
     entries = project.history()
     assert list(entries[0]) == ["seq", "at", "event", "from", "to", "actor", "data", "hash"]
@@ -85,6 +86,7 @@ DAMAGE = [
 
 
 def test_verify_names_the_first_bad_entry(project):
+    project.with_docs()
     project.run()
     unguard(project)
     for table in ("runs", "journal"):

@@ -69,7 +69,7 @@ def test_jobs_and_max_jobs_bound_the_runs_at_once_and_each_has_its_own_slot(nigh
     project.configure(max_jobs=1)
     for name, repo in (("a", "."), ("b", "."), ("c", other), ("d", other), ("e", other)):
         night.task(name, hold(name), repo=str(project.repo / repo))
-    process = project.spawn("batch", night.tasks, "--jobs", "3")
+    process = project.fork("batch", night.tasks, "--jobs", "3")
     night.wait_until_in("a", "c", "d")
     assert night.states()["b"] == night.states()["e"] == "queued"
     assert project.status("b")["detail"] == "it waits for a free worker"
@@ -77,9 +77,9 @@ def test_jobs_and_max_jobs_bound_the_runs_at_once_and_each_has_its_own_slot(nigh
     night.release("c")
     night.wait_until_in("e")
     assert night.states()["b"] == "queued"
+    wait_until(lambda: "1 of 5 done · 1 queued · 3 running" in process.log.read_text())
     night.release(*"abde")
     assert process.wait() == 0
-    assert "1 of 5 done · 1 queued · 3 running" in process.log.read_text()
 
 
 BAD_FILES = {
@@ -198,7 +198,8 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
 def test_a_whole_batch_is_stopped_and_what_is_paused_goes_on(night, project, how):
     for name in "abc":
         night.task(name, hold(name))
-    process = project.spawn("batch", night.tasks, "--jobs", "2")
+    start = project.spawn if how == "Ctrl-C" else project.fork
+    process = start("batch", night.tasks, "--jobs", "2")
     night.wait_until_in("a", "b")
     if how == "Ctrl-C":
         process.send_signal(signal.SIGINT)
@@ -230,7 +231,7 @@ def test_no_run_starts_while_its_batch_is_being_stopped(night, project, monkeypa
 def test_a_daemon_leaves_a_foreground_batch_alone_until_that_dies(night, project):
     night.task("a", hold("a"))
     night.task("b")
-    process = project.spawn("batch", night.tasks, "--jobs", "1")
+    process = project.fork("batch", night.tasks, "--jobs", "1")
     night.wait_until_in("a")
     assert "→" not in night.serve()
     process.kill()
@@ -273,7 +274,7 @@ def test_a_queued_run_starts_from_the_default_branch_as_it_is_then(night, projec
 
 
 def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, project):
-    process = project.spawn("run", "-t", f"Do it\n$ {hold('job')}", "-n", "job", "-y")
+    process = project.fork("run", "-t", f"Do it\n$ {hold('job')}", "-n", "job", "-y")
     night.wait_until_in("job")
     project.loopd("run", "-t", "Go on", "-n", "child", "--queue", "--after", "job")
     daemon = night.daemon("--until-idle")

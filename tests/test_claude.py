@@ -125,7 +125,7 @@ def test_a_forgotten_conversation_is_dropped_for_one_new_one(claude, model):
 
 def test_killed_at_its_first_request_it_starts_a_new_conversation(claude, model):
     model.steps = [{"text": "Never arrives.", "stall": 60}, {"shell": "echo two > app.txt"}, DONE]
-    claude.spawn("run", "-t", "Make it two", "-n", "job", "-y", "--phases", "implement")
+    claude.fork("run", "-t", "Make it two", "-n", "job", "-y", "--phases", "implement")
     wait_until(lambda: len(model.steps) == 2)
     claude.reboot()
     claude.resume()

@@ -91,6 +91,7 @@ def test_a_repository_with_no_commits(project):
 
 
 def test_an_unknown_placeholder_is_refused_before_anything_runs(project):
+    project.with_docs()
     project.write({".loop/prompts/docs.md": "Do {{TASKS}}"})
     assert "docs.md: unknown placeholder {{TASKS}}. Did you mean `TASK`?" in refused(project, *RUN)
 
@@ -108,6 +109,7 @@ def test_flags_win_over_the_repository_which_wins_over_the_user(project):
 
 
 def test_a_phases_engine_wins_over_its_role_which_wins_over_the_default(project):
+    project.with_docs()
     command = [
         "sh",
         "-c",
@@ -128,6 +130,7 @@ def test_a_phases_engine_wins_over_its_role_which_wins_over_the_default(project)
 
 
 def test_a_dry_run_shows_every_prompt_and_creates_nothing(project):
+    project.with_docs()
     project.write({".loop/prompts/review.md": "My own review of {{TASK_NAME}} on {{BRANCH}}"})
     shown = project.loopd("--task", "Tidy up", "--dry-run", "--json").json
     assert list(shown["prompts"]) == ["implement", "review", "address", "docs"]
@@ -210,6 +213,8 @@ def test_long_findings_are_bounded_and_say_where_the_rest_is(project):
 
 
 def test_on_a_terminal_it_asks_before_each_phase(project):
+    project.with_docs()
+
     def answer(args, *exchanges):
         terminal, device = pty.openpty()
         process = project.spawn(*args, stdin=device)
@@ -243,6 +248,7 @@ def test_on_a_terminal_it_asks_before_each_phase(project):
 
 
 def test_progress_is_readable_and_quiet_shows_only_transitions(project):
+    project.with_docs()
     project.script(implement="echo 'editing app.txt'; echo two > app.txt")
     shown = project.loopd(*RUN).out
     assert "editing app.txt" in shown

@@ -45,7 +45,7 @@ def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, pro
 def test_it_wakes_a_run_that_was_left_waiting_but_not_one_that_is_waited_for(night, project):
     task = f"Do it\n$ {limit_once('x', '2030-03-05T01:00:00Z')}"
     project.loopd("run", "-t", task, "-n", "left", "-y", "--no-wait", code=4)
-    attended = project.spawn("run", "-t", task, "-n", "attended", "-y")
+    attended = project.fork("run", "-t", task, "-n", "attended", "-y")
     wait_until(lambda: list(project.home.glob("locks/*.attendant")))
     attended.send_signal(signal.SIGSTOP)
     night.set_clock("2030-03-05T01:00:01Z")

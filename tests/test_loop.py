@@ -79,6 +79,7 @@ def test_max_rounds_at_n_and_beyond(project, rejections, status):
 
 
 def test_a_round_limit_holds_until_it_is_raised(project):
+    project.with_docs()
     project.script(review=[reject(), approve()], address="echo x >> app.txt")
     run = project.run("--max-rounds", "1", code=3)
     assert (run["reason"], run["phase"]) == ("round_limit", "review")
@@ -145,6 +146,7 @@ def test_a_coder_that_changes_nothing_blocks(project):
 
 
 def test_a_rebuttal_alone_goes_to_the_reviewer(project):
+    project.with_docs()
     project.script(
         review=[reject(), approve()],
         address="echo 'The task asks for exactly this.' "
@@ -326,6 +328,7 @@ def test_a_done_run_stays_done_unless_there_is_more_to_do(project):
 
 
 def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
+    project.with_docs()
     project.configure(retries=0)
     limit = answer('{"retry_at": "2099-01-01T02:00:00+02:00"}') + "; exit 75"
     soon = answer('{"retry_at": 1}') + "; exit 75"

@@ -35,6 +35,7 @@ def titles(path):
 
 
 def test_a_preset_stands_between_the_repository_and_the_user(project):
+    project.with_docs()
     project.write({"home/.config/loopd/config.toml": "max_rounds = 5\nremote = 'up'"}, project.root)
     project.write(
         {

@@ -20,7 +20,7 @@ DAEMON = (
     '(env -i setsid sh -c \'trap "" TERM; echo $$ > "$0"; exec sleep 300\' $CONTROL/daemon &); '
     "while [ ! -s $CONTROL/daemon ]; do sleep 0.01; done"
 )
-UNDISTURBED = ["implement", "gate", "review", "docs"]
+UNDISTURBED = ["implement", "gate", "review"]
 
 
 def daemon_lives(project):
@@ -34,7 +34,7 @@ def test_resume_attaches_to_a_living_step(project, phase):
     run = project.status()
     assert (run["status"], run["phase"], run["step_alive"]) == ("interrupted", phase, True)
     assert run["next"] == f"loopd resume {run['id']}"
-    process = project.spawn("resume", "job")
+    process = project.fork("resume", "job")
     wait_until(lambda: "attached" in process.log.read_text())
     project.release()
     assert process.wait() == 0
@@ -126,7 +126,7 @@ def test_a_half_made_worktree_is_never_reused(project, then):
 def test_a_second_resume_exits_5_and_names_the_owner(project):
     project.script(implement=PARTIAL)
     project.crash_when_held()
-    both = [project.spawn("resume", "job") for _ in range(2)]
+    both = [project.fork("resume", "job") for _ in range(2)]
     loser = wait_until(lambda: next((p for p in both if p.poll() is not None), None))
     [winner] = [process for process in both if process is not loser]
     assert loser.returncode == 5
@@ -228,7 +228,7 @@ def test_a_signal_pauses_cleanly(project, number):
 
 def test_a_signal_pauses_a_run_that_sleeps_through_a_limit(project):
     project.script(implement="exit 75")
-    process = project.spawn("run", "-t", "x", "-n", "job", "-y")
+    process = project.fork("run", "-t", "x", "-n", "job", "-y")
     wait_until(lambda: "waiting until" in process.log.read_text())
     process.terminate()
     assert process.wait() == 4

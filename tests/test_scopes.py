@@ -26,6 +26,7 @@ def gates(project):
 
 
 def test_each_scope_has_its_own_coder_gate_and_rounds_and_a_last_review_sees_it_all(project):
+    project.with_docs()
     stage(project)
     save = 'cp "$LOOPD_RUN_DIR/changed-files.txt" "$CONTROL/files.$n"; '
     project.script(
@@ -96,6 +97,7 @@ def test_the_last_review_can_ask_for_a_bounded_amount_of_work(project):
 
 
 def test_a_plan_with_no_queue_is_one_scope(project):
+    project.with_docs()
     run = project.run(task=ONE_SHOT)
     assert project.calls() == [*SCOPE, "docs"]
     assert run["scope"] is None
@@ -103,6 +105,7 @@ def test_a_plan_with_no_queue_is_one_scope(project):
 
 @pytest.mark.parametrize(("cap", "code"), [(3, 0), (2, 3)])
 def test_a_recurring_scope_ends_when_the_reviewer_says_so_under_a_cap(project, cap, code):
+    project.with_docs()
     stage(project)
     project.script(review=[approve(), approve(complete="yes"), approve(complete=True), approve()])
     run = project.run("--max-scopes", cap, task=RECURRING, code=code)
@@ -163,6 +166,7 @@ def test_a_split_is_reviewed_and_keeps_the_scopes_own_verification(project):
 
 
 def test_a_split_that_finds_no_approval_costs_the_scope_no_round(project):
+    project.with_docs()
     project.script(
         implement=[split(THREE), f"{split(THREE)}; echo two > app.txt"],
         plan_review=findings("It fits in one step."),
@@ -174,6 +178,7 @@ def test_a_split_that_finds_no_approval_costs_the_scope_no_round(project):
 
 
 def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
+    project.with_docs()
     stage(project)
     project.script(implement=f'{WRITE_SCOPE}; {HOLD}; rm "$CONTROL/released"')
     process = project.run_until_held("--plan")
@@ -184,13 +189,14 @@ def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
         assert (run["status"], run["scope"], run["step_alive"]) == ("interrupted", scope, True)
         project.release()
         if scope < 3:
-            process = project.wait_until_held(project.spawn("resume", "job"))
+            process = project.wait_until_held(project.fork("resume", "job"))
     project.resume()
     assert project.calls() == ["plan", "plan_review", *SCOPE * 3, "review", "docs"]
     project.loopd("verify")
 
 
 def test_a_fork_carries_on_in_the_scope_where_it_begins(project):
+    project.with_docs()
     stage(project)
     project.run(task=THREE)
     seq = project.events().index("scope_completed") + 1

@@ -134,6 +134,7 @@ def test_a_fallback_takes_over_from_a_lost_login(claude, model):
 
 
 def test_the_manuals_python_adapter_works_in_both_roles(project):
+    project.with_docs()
     plugin_example.install(project)
     run = project.run("--engine", "acme")
     assert (run["tokens"], run["cost_usd"]) == (1_500_000, 3.0)
@@ -154,7 +155,7 @@ def test_a_dollar_budget_holds_across_restarts(project):
         process.kill()
         process.wait()
         project.release()
-        process = project.spawn("resume", "job")
+        process = project.fork("resume", "job")
         project.wait_until_held(process)
     project.release()
     assert process.wait() == 3
@@ -226,7 +227,7 @@ def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):
     cast(project, default={"name": "a"})
     limit(project, "a")
     project.run("--no-wait", code=4)
-    sleeper = project.spawn("run", "-t", "x", "-y")
+    sleeper = project.fork("run", "-t", "x", "-y")
     wait_until(lambda: "waiting until" in sleeper.log.read_text())
     (project.control / "limited-a").unlink()
     project.resume("--now")
