@@ -65,6 +65,8 @@ class _Loader(SourceFileLoader):
             if name in origins():
                 source, original = origins()[name]
                 setattr(module, name, getattr(import_module(source, self.name), original))
+            elif name.startswith("__") and name != "__all__":  # Python only probes for these
+                raise AttributeError(name)
             elif find_spec(f"{self.name}.{name}"):
                 return import_module(f"{self.name}.{name}")
             else:
