@@ -4,6 +4,7 @@ In between the user may commit on the branch, or in the worktree. Neither is eve
 """
 
 import shlex
+from dataclasses import replace
 
 from loopd.statemachine.wording import listing
 from loopd.workspace.git import GitError
@@ -52,7 +53,7 @@ class Branch:
         if here != tip:
             self._reconcile(here, tip, known)
         git("symbolic-ref", "-m", "loopd: take the branch", "HEAD", self.ref)
-        return self.worktree.status()
+        return replace(status, branch=self.name) if status.head == tip else self.worktree.status()
 
     def release(self, known: str) -> None:
         status = self.worktree.status()

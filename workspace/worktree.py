@@ -7,7 +7,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -43,27 +43,31 @@ class Worktree:
         self.give_up: Callable[[], bool] = lambda: False
         """Whether to break off a slow hook or checkout."""
         self.outside = repository.git.but(**processes.marker(mark, "git"))
+        self._settings = {"core.excludesFile": str(excludes), "core.sparseCheckout": "false"}
+
+    @cached_property
+    def _anonymous(self) -> Git:
+        """Enough for looking. An identity would take a git command to find."""
+        # Should the worktree lose its .git, git must not find a repository further up.
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
+        return Git(self.path, {**self.outside.env, **_as_variables(self._settings), **ceiling})
 
     @cached_property
     def git(self) -> Git:
-        # Should the worktree lose its .git, git must not find a repository further up.
-        ceiling = {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
-        return Git(self.path, {**self.outside.env, **self.coder_env, **ceiling})
+        return self._anonymous.but(**self.coder_env)
 
     @cached_property
     def coder_env(self) -> dict[str, str]:
         """Settings for loopd's and the coder's git commands, which change no config file."""
-        settings = {"core.excludesFile": str(self._excludes), "core.sparseCheckout": "false"}
-        known = self.outside.ask("config", "--get-regexp", r"^user\.(name|email)$") or ""
-        if "user.name" not in known:
-            settings["user.name"] = "loopd"
-        if "user.email" not in known:
-            settings["user.email"] = os.environ.get("EMAIL") or "loopd@localhost"
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
-        for number, (key, value) in enumerate(settings.items(), start=first):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        return env
+        spare = {"user.name": "loopd", "user.email": os.environ.get("EMAIL") or "loopd@localhost"}
+        missing = {key: value for key, value in spare.items() if key not in self._configured}
+        return _as_variables(self._settings | missing)
+
+    @cached_property
+    def _configured(self) -> list[str]:
+        """Which of the settings that matter here the user has made."""
+        keys = r"^(user\.(name|email)|core\.excludesfile)$"
+        return (self.outside.ask("config", "--name-only", "--get-regexp", keys) or "").split()
 
     @cached_property
     def common_dir(self) -> Path:
@@ -103,15 +107,17 @@ class Worktree:
 
     @cached_property
     def _users_excludes(self) -> bytes:
-        configured = self.outside.ask("config", "--type=path", "core.excludesFile")
+        configured = None
+        if "core.excludesfile" in self._configured:
+            configured = self.outside.ask("config", "--type=path", "core.excludesFile")
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         path = self.repository.root / (configured or settings / "git" / "ignore")
         return path.read_bytes() if path.is_file() else b""
 
     def status(self) -> Status:
-        options = ("--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind")
+        options = ("--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind", "-unormal")
         headers, changed, untracked = {}, [], []
-        for entry in self.git.paths("status", *options, "-unormal", "--ignore-submodules=dirty"):
+        for entry in self._anonymous.paths("status", *options, "--ignore-submodules=dirty"):
             if entry[0] == "#":
                 headers[entry.split(" ")[1]] = entry.split(" ", 2)[2]
             elif entry[0] == "?":
@@ -127,9 +133,9 @@ class Worktree:
         )
         return [entry[3:] for entry in entries if entry[0] == "!" and not entry.endswith(CACHES)]
 
-    def untracked(self) -> list[str]:
+    def untracked(self, status: Status) -> list[str]:
         """File by file, so that a coder can add to a new folder. A big one is named as a whole."""
-        folders, found = self.status().untracked, []
+        folders, found = status.untracked, []
         inside = self.git.paths("ls-files", "--others", "--exclude-standard") if folders else []
         for folder in folders:
             paths = (
@@ -210,6 +216,15 @@ class Worktree:
             self.common_dir / f"refs/heads/{branch}.lock",
         ):
             lock.unlink(missing_ok=True)
+
+
+def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:
+    """They follow any that the user has set in the same way."""
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), start=first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
 
 
 def _changed_ns(path: Path) -> int:

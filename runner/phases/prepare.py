@@ -30,12 +30,14 @@ def build(context: Context) -> Launch:
 def conclude(context: Context, exit: Exit) -> StepEnded:
     if context.run.pipeline.product != "branch":
         return PhaseCompleted(result=Prepared())
-    worktree = context.worktree
-    rewritten = worktree.git.paths("diff", "--name-only", "--no-renames", "--ignore-submodules")
+    worktree, status = context.worktree, context.worktree.status()
+    options = ("--name-only", "--no-renames", "--ignore-submodules")
+    rewritten = worktree.git.paths("diff", *options) if status.changed else []
     if rewritten:
         worktree.set_aside(rewritten, context.aside)
         worktree.git("checkout-index", "--all", "--force", "--index")
-    untracked = worktree.untracked()
+        status = worktree.status()  # a .gitignore may have come back
+    untracked = worktree.untracked(status)
     if exit.succeeded or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
         leftovers = work.printable([*untracked, *worktree.ignored()])
