@@ -65,11 +65,15 @@ def _check_files(home: Home, history: History, report: Report) -> None:
     """An entry's files are on the host that the run had then."""
     records = home.run(report.id)
     entries = [entry for entry, run in history if run.host == home.host]
-    cleanings = (e.seq for e, _ in history if isinstance(e.event, events.RunCleaned))
-    cleaned = max(cleanings, default=0)
+    # What a run has left behind in a move can be cleaned with no entry.
+    endings = (
+        e.seq for e, _ in history if isinstance(e.event, events.RunCleaned | events.HostChanged)
+    )
+    cleaned = max(endings, default=0)
     if records.is_dir():
         report.problems += _artifacts(records, entries, cleaned)
-    if (cleaned or not records.is_dir()) and any(entry.event.artifacts for entry in entries):
+    old = (e for e in entries if e.seq < cleaned or not records.is_dir())
+    if not all((records / name).exists() for entry in old for name in entry.event.artifacts):
         report.absent.append(str(records))
     others = (run.host for entry, run in history if entry.event.artifacts and run.host != home.host)
     report.absent += [f"its files on {host}" for host in dict.fromkeys(others)]

@@ -42,6 +42,7 @@ class Verdict:
 
 def survey(home: Home, *, merged: bool, before: str | None) -> Iterator[Verdict]:
     rows = listing.newest(home)
+    sites.freshen(home, (row["repo"] for row in rows if not row["cleaned"]))
     unfinished = [row for row in rows if row["state"] not in states.ENDED]
     for row in reversed(rows):
         if row["state"] in states.ENDED and (before is None or row["updated_at"] < before):

@@ -16,6 +16,7 @@ from loopd.runner.presets import WORK_ITEM
 from loopd.statemachine.errors import InputError, LoopdError
 from loopd.statemachine.pipeline import Brief
 from loopd.statemachine.places import is_url
+from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import MASK, Secrets
 from loopd.storage.home import Home
@@ -42,7 +43,7 @@ class Inputs:
             brief = brief.but(config=_with_own_notifiers(brief.config, root))
         elif sealed and (run.host == home.host or sealed.exists()):
             brief = _unsealed(brief, sealed)
-        values = _rooted(brief.config, root) if is_url(run.created.repo) else brief.config
+        values = _rooted(brief, root) if is_url(run.created.repo) else brief.config
         return cls(
             brief.task, values, brief.flags, brief.templates, brief.task_path, brief.messages
         )
@@ -55,6 +56,7 @@ class Inputs:
             templates=self.templates,
             task_path=self.task_path,
             messages=self.messages,
+            user_home=storable(os.path.expanduser("~")),
         )
         needed = whole.but(config=self.values | {"notify": []})
         return whole.but(bound=_has_secrets(needed, secrets) or self.config.preset == WORK_ITEM)
@@ -128,8 +130,20 @@ def _with_own_notifiers(values: settings.Values, repo: Path) -> settings.Values:
     return values
 
 
-def _rooted(values: settings.Values, clone: Path) -> settings.Values:
-    """An adapter may name a script in the repository, and each host has its own clone of that."""
-    anywhere = re.compile(rf'"/[^"]*/repos/{re.escape(clone.name)}(?=[/"])')
-    text = anywhere.sub(lambda _: json.dumps(str(clone))[:-1], json.dumps(values.get("adapters")))
-    return values | {"adapters": json.loads(text)} if "adapters" in values else values
+def _rooted(brief: Brief, clone: Path) -> settings.Values:
+    """An adapter may name a file in the repository or under `~`, and each host has its own."""
+    in_a_clone = re.compile(rf"/.*/repos/{re.escape(clone.name)}(?=/|$)")
+
+    def here(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: here(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(here, value))
+        if isinstance(value, str) and (found := in_a_clone.match(value)):
+            return f"{clone}{value[found.end() :]}"
+        if isinstance(value, str) and brief.user_home and value.startswith(f"{brief.user_home}/"):
+            own = os.path.expanduser(f"~{value.removeprefix(brief.user_home)}")
+            return own if os.path.lexists(own) else value
+        return value
+
+    return {key: here(value) if key == "adapters" else value for key, value in brief.config.items()}

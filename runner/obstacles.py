@@ -24,18 +24,23 @@ def explain(row: Row) -> Obstacle | None:
         return Obstacle(None, found.detail, f"loopd resume {row['id']} --queue")
     if not row["managed"] or row["status"] not in (states.QUEUED, states.WAITING):
         return None
-    serve = None if row["daemon"] or row["attended"] else "loopd serve"
+    serve = None if row["daemon"] or row["attended"] else there(row, "loopd serve")
     if found := dependency(row) or of_batch(row):
         return found._replace(next=found.next or serve)
     if found := _declined(row):
         return found
     if _is_still_held(row) and not (row["roams"] and row["daemon"]):
-        next = "loopd doctor" if row["reason"] == "login" else serve
+        next = there(row, "loopd doctor") if row["reason"] == "login" else serve
         return Obstacle(row["reason"], row["detail"], next, row["wake_at"])
     if serve:
         where = f" on {row['host']}" if row["host"] and not row["roams"] else ""
         return Obstacle("no_worker", f"no daemon is alive{where} to take it", serve)
     return Obstacle(None, "it waits for a free worker")
+
+
+def there(row: Row, command: str) -> str:
+    """For a command that works only on the run's own host."""
+    return command + f"  # on {row['host']}" * (row["elsewhere"] and not row["mobile"])
 
 
 def _declined(row: Row) -> Obstacle | None:

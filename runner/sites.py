@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,7 +41,9 @@ def url_in(place: str) -> str | None:
         )
     if not place.isprintable():
         raise InputError("the repository's URL has a character in it that cannot be printed.")
-    return place.rstrip("/")
+    if not is_url(url := place.rstrip("/")) or url.endswith(":"):
+        raise InputError(f"{place} names no repository. Give its whole URL.")
+    return url
 
 
 def find(home: Home, place: str, *, stale_will_do: bool = False) -> Repository:
@@ -56,6 +58,13 @@ def find(home: Home, place: str, *, stale_will_do: bool = False) -> Repository:
                 raise InputError(str(error)) from None
         _fresh[repository.root] = time.monotonic() + _FRESH_SECONDS
     return repository
+
+
+def freshen(home: Home, repos: Iterable[str]) -> None:
+    """Fetch into those of loopd's clones that this host has, to see what was merged since."""
+    for repo in set(repos):
+        if is_url(repo) and home.checkout(repo).is_dir():
+            find(home, repo, stale_will_do=True)
 
 
 def refresh(home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = bool) -> None:

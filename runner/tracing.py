@@ -1,7 +1,7 @@
 """Finds the run behind a commit, and sums up who had a hand in it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
 from loopd.storage import chain, listing
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 from loopd.workspace import patches
 from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
@@ -40,7 +41,7 @@ def trace(database: Database, repository: Repository, revision: str) -> dict[str
         raise InputError(f"there is no commit {revision!r} in {repository.root}. See `git log`.")
     named = _TRAILER.findall(git("log", "-1", "--format=%B", commit))
     history_of = cache(partial(_history, database))
-    for match, candidates in _candidates(git, history_of, commit, named):
+    for match, candidates in _candidates(database.home, git, history_of, commit, named):
         found = (
             (history, original)
             for run_id, original in dict.fromkeys(candidates)
@@ -50,17 +51,17 @@ def trace(database: Database, repository: Repository, revision: str) -> dict[str
         if best := _best(git, found):
             return {"commit": commit, "match": match} | _summary(database, git, *best)
     raise InputError(
-        f"no run in {database.home.root} is behind {commit[:10]}, by its id, its patch or its "
+        f"no run in {database.name} is behind {commit[:10]}, by its id, its patch or its "
         "message. It may be a person's own, or come from another machine."
     )
 
 
 def _candidates(
-    git: Git, history_of: Histories, commit: str, named: list[str]
+    home: Home, git: Git, history_of: Histories, commit: str, named: list[str]
 ) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """How they match, and the runs, each with its own commit that does. The surest come first."""
     yield "id", [(run_id, commit) for run_id in (*named, *_holding(git, commit))]
-    alike = list(_same_patch(git, history_of, commit))
+    alike = list(_same_patch(home, git, history_of, commit))
     # Several runs may make the same change. Then the message tells whose it is.
     theirs = {original for run_id, original in alike if run_id in named}
     alike.sort(key=lambda pair: pair[0] not in named)
@@ -79,23 +80,38 @@ def _best(git: Git, found: Iterator[tuple[History, str]]) -> tuple[History, str]
     return first
 
 
-def _same_patch(git: Git, history_of: Histories, commit: str) -> Iterator[tuple[str, str]]:
+def _same_patch(
+    home: Home, git: Git, history_of: Histories, commit: str
+) -> Iterator[tuple[str, str]]:
     parent = git.commit_of(f"{commit}^")
     if not (parent and (wanted := patches.of_ranges(git, [(parent, commit)]).get(commit))):
         return
-    histories = filter(None, map(history_of, _holding(git, None)))
+    histories = filter(None, map(history_of, {*_holding(git, None), *_fetched(home, git)}))
     ranges = [
         (history.runs[0].id, span)
         for history in sorted(histories, key=lambda history: history.entries[0].at, reverse=True)
         if history.runs[0].pipeline.product == "branch"
         for span in sorted(history.ranges)
     ]
-    wholes = patches.of_ranges(git, [span for _, span in ranges])
+    present = _present(git, [commit for _, span in ranges for commit in span])
+    wholes = patches.of_ranges(git, [span for _, span in ranges if present.issuperset(span)])
     yield from ((run_id, head) for run_id, (_, head) in ranges if wholes.get(head) == wanted)
     paths, others = git.changed_paths(parent, commit), ["--glob=refs/loopd/*", f"^{commit}"]
     for original, id in patches.of_commits(git, others, paths).items():
         if id == wanted:
             yield from ((run_id, original) for run_id in _holding(git, original))
+
+
+def _fetched(home: Home, git: Git) -> list[str]:
+    """The runs on a git URL whose work this repository has. They have left no refs in it."""
+    heads = listing.heads_on_urls(home)
+    present = _present(git, heads.values())
+    return [run_id for run_id, head in heads.items() if head in present]
+
+
+def _present(git: Git, commits: Iterable[str]) -> set[str]:
+    found = git("cat-file", "--batch-check=%(objectname)", stdin="\n".join(commits))
+    return set(found.splitlines())
 
 
 def _holding(git: Git, commit: str | None) -> list[str]:

@@ -36,7 +36,17 @@ def lack(context: Context) -> str | None:
         except InputError as error:
             if not (context.is_elsewhere and adapter and root in repr(adapter)):
                 return str(error)
-    return None
+    return _missing_copy(context) if context.repository.root.is_dir() else None
+
+
+def _missing_copy(context: Context) -> str | None:
+    """Without it the gate would be red, and a coder would be paid to find out why."""
+    root, wanted = (
+        context.repository.root,
+        [] if context.run.prepared and not context.is_elsewhere else context.config.copy_,
+    )
+    missing = next((pattern for pattern in wanted if not any(root.glob(pattern))), None)
+    return missing and f"`copy` names {missing}, which is not in {root}. Put it there."
 
 
 def catch_up(context: Context) -> None:
@@ -61,6 +71,8 @@ def arrive(context: Context) -> HostChanged:
     catch_up(context)
     for phase in agent_phases(run.pipeline):
         players.first_choice(context.config, phase)
+    if missing := _missing_copy(context):
+        raise InputError(missing)
     publishing.check(context.repository, context.config)
     newest = run.progress.newest
     if not (run.floating or context.git.commit_of(newest)):
@@ -122,7 +134,7 @@ def pushed_by_hand(context: Context) -> str | None:
     """The remote's tip of the run's branch, if someone has added to it there."""
     run, git = context.run, context.worktree.outside
     tip = git.commit_of(f"refs/remotes/{clones.REMOTE}/{run.created.branch}")
-    added = run.delivered and tip and tip != run.progress.head
+    added = run.progress.head not in (tip, run.created.base)
     return tip if added and tip and git.is_ancestor(run.progress.head, tip) else None
 
 

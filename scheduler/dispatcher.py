@@ -63,10 +63,13 @@ class Dispatcher:
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(self.database.home.lock("dispatch")):
             rows = sorted(listing.pending(self.database.home), key=_urgency)
-            held, self._offers, self.refused = holds.in_force(self.database), {}, {}
+            held, told = holds.in_force(self.database), self.refused
+            self._offers, self.refused = {}, {}
             outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
             self.queue.sweep(rows, [offer.row for offer in self._offers.values()], self.workers)
             self._fill({row["id"]: row for row in rows})
+        for run_id, refusal in self.refused.items() - told.items():
+            self.observer.note(f"{run_id} is left to other workers: {refusal.detail}")
         self.needs.keep_only({row["id"] for row in rows})
         for batch in under_way:
             members = [row for row in rows if row["batch"] == batch]

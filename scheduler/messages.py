@@ -49,7 +49,7 @@ def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets
     if notice.kind == "login" and isinstance(entry.event, events.StepFailed | events.RunBlocked):
         lines = [entry.event.stop.detail, where, "Once you have logged in: loopd doctor"]
         return f"{entry.actor.partition('/')[0]} needs a login", lines, targets
-    resume = f"Next: loopd resume {run.id} {run.stop.remedy}".strip()
+    resume = f"Next: loopd resume {run.id} {run.stop.remedy}".strip() + " --queue" * bool(run.host)
     return f"{name} is blocked ({run.stop.reason})", [run.stop.detail, where, resume], targets
 
 

@@ -87,3 +87,5 @@ class Brief(Record):
     """The file that holds the unmasked brief, if this one had secrets in it."""
     bound: bool = False
     """It needs something that only its host has: that file, or a work item's."""
+    user_home: str | None = None
+    """What `~` stood for in the config's paths."""

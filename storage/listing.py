@@ -113,6 +113,11 @@ def branches(home: Home, repo: str) -> dict[str, str]:
     return {row["branch"]: row["id"] for row in rows}
 
 
+def heads_on_urls(home: Home) -> dict[str, str]:
+    rows = select(home, "SELECT id, head FROM runs WHERE repo NOT LIKE ? AND head != base", ["/%"])
+    return {row["id"]: row["head"] for row in rows}
+
+
 def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 
@@ -141,8 +146,9 @@ def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
         looked_after = row["state"] not in states.ENDED and (
             row["managed"] or row["state"] == states.WAITING
         )
-        charges = filter(None, (row["id"], row["batch"]) if looked_after else ())
         roams = bool(looked_after and row["managed"] and row["mobile"])
+        in_reach = roams or not row["elsewhere"]
+        charges = filter(None, (row["id"], row["batch"]) if looked_after and in_reach else ())
         yield row | {
             "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
             "attended": any(locks.is_held(home.attendant_lock(id)) for id in charges),

@@ -1,13 +1,16 @@
 """Several hosts: cut cables, frozen transactions, and what must not get lost in a move."""
 
+import re
 import signal
+import subprocess
+from pathlib import Path
 
 import psycopg
 import pytest
 
 import plans
 from night import hold
-from project import HOLD, answer, approve, wait_until
+from project import HOLD, answer, approve, reject, wait_until
 from servers import Cable
 from team import (
     IMPATIENT,
@@ -181,3 +184,64 @@ def test_a_batch_that_no_worker_can_drive_ends_and_says_why(project, night):
     project.host("worker", GIT_ALLOW_PROTOCOL="none").serve()
     wait_until(lambda: "cannot fetch" in "".join(night.inbox()))
     wait_until(lambda: project.sql("SELECT tries FROM notices") == [(1,)])
+
+
+def test_a_plan_that_is_edited_goes_along_too(project):
+    project.configure(max_rounds=1, phases=["implement"])
+    project.script(plan=answer(plans.THREE), plan_review=reject(), implement=plans.WRITE_SCOPE)
+    run = project.run("--repo", on_a_remote(project), "--plan", code=3)
+    Path(run["plan"]).write_text(plans.queue("true # mine"))
+    project.resume("--queue")
+    project.host("worker").loopd("serve", "--until-idle")
+    assert "# mine" in project.prompt("implement")
+
+
+def test_a_blocked_run_is_mended_in_any_clone_and_is_traced_and_cleaned_after_its_merge(project):
+    project.configure(max_rounds=1, phases=["implement", "review", "address"])
+    project.script(review=[reject(), approve()], address="echo $$ >> app.txt")
+    url, first = on_a_remote(project), project.host("first")
+    first.run("--repo", url, code=3)
+    [fetch] = re.findall(r"fetch +(git fetch .*)", project.loopd("status", "job").out)
+    subprocess.run(fetch, shell=True, cwd=project.repo, env=project.env, check=True)
+    project.commit({"fix.txt": "by hand\n"})
+    project.git("push", "-q", url, "loopd/job")
+    project.resume("--max-rounds", "9")
+    assert on_remote(project, "show", "loopd/job:fix.txt") == "by hand"
+    first.loopd("clean", "-y")
+    first.resume("--message", "More")
+    first.loopd("verify")
+
+    project.git("switch", "-q", "main")
+    project.git("fetch", "-q", url, "loopd/job")
+    project.git("merge", "--squash", "FETCH_HEAD")
+    project.git("commit", "-qm", "Squashed")
+    assert project.loopd("history", "--commit", "HEAD", "--json").json["match"] == "patch"
+    project.git("push", "-q", url, "main")
+    assert first.loopd("clean", "--merged", "--json").json
+
+
+def test_each_worker_has_its_own_tilde_and_its_own_files_to_copy(project):
+    project.commit({".gitignore": ".env\n"})
+    project.configure(adapters={"player": {"command": ["~/agent"]}}, copy=[".env"])
+    project.script(gate="test -f .env")
+    queue(project, "--repo", on_a_remote(project))
+    worker = project.host("worker", HOME=str(project.root / "bob"))
+    assert "needs the program" in worker.loopd("serve", "--until-idle").out
+    project.write({"bob/agent": f"#!/bin/sh\nexec {project.player}\n"}, project.root)
+    (project.root / "bob/agent").chmod(0o755)
+    [clone] = set(re.findall(r"not in (\S+)\. Put", worker.loopd("serve", "--until-idle").out))
+    Path(clone, ".env").touch()
+    worker.loopd("serve", "--until-idle")
+    assert project.status()["status"] == "done"
+
+
+def test_what_only_another_host_can_do_says_so(project, night):
+    queue(away := project.host("away"))
+    assert project.status()["next"] == "loopd serve  # on away"
+    assert project.loopd("cancel", "job", "--json").json["next"].endswith("# on away")
+    night.task("task")
+    away.loopd("schedule", "add", "nightly", "--cron", "0 23 * * *", "--batch", night.tasks)
+    night.tasks.rename(project.root / "only-there")
+    night.set_clock("2030-03-04T23:30:00Z")
+    project.loopd("serve", "--until-idle")
+    assert "nightly has not fired" in project.loopd("report").out
