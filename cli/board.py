@@ -1,6 +1,5 @@
 """What is shown of many runs at once: the daemon's log, and a batch's live progress."""
 
-import os
 import shutil
 import sys
 import threading
@@ -62,8 +61,7 @@ class Board(Log):
     def __init__(self, home: Home, batch: str, *, quiet: bool, err: bool) -> None:
         super().__init__(err=err)
         self._home, self._batch, self._quiet = home, batch, quiet
-        stream = sys.stderr if err else sys.stdout
-        self._redraws = stream.isatty() and os.environ.get("TERM") != "dumb" and not quiet
+        self._redraws = screen.can_redraw(sys.stderr if err else sys.stdout) and not quiet
         self._steps: dict[str, tuple[Run, float, str]] = {}
         self._drawn: list[str] = []
         self._tally = ""

@@ -1,6 +1,5 @@
 """What a person sees while a run works in their terminal."""
 
-import os
 import shutil
 import signal
 import sys
@@ -29,10 +28,9 @@ MOST_LINES_AT_ONCE = 12
 class Live(Watcher):
     def __init__(self, *, quiet: bool = False, err: bool = False, label: str = "") -> None:
         self._quiet, self._err, self._label = quiet, err, label
-        on_terminal = (sys.stderr if err else sys.stdout).isatty() and os.environ.get(
-            "TERM"
-        ) != "dumb"
-        self._redraws = on_terminal and not (quiet or label)
+        self._redraws = screen.can_redraw(sys.stderr if err else sys.stdout) and not (
+            quiet or label
+        )
         self._began = self._step_began = self._spoke = time.monotonic()
         self._latest = self._drawn = ""
 

@@ -4,10 +4,14 @@ import errno
 import gc
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from loopd.statemachine.errors import LoopdError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # The libraries take most of a second to import, so only the chosen command's module is loaded.
 COMMANDS = {
@@ -21,6 +25,8 @@ COMMANDS = {
     "serve": ("serve", "The daemon: fire schedules, and work on the queue."),
     "workers": ("workers", "List the daemons, with their engines and load."),
     "report": ("report", "Tell what the night has brought."),
+    "ui": ("ui", "Open the dashboard."),
+    "stats": ("stats", "Compare engines and models by cost, time and rounds."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
     "pause": ("stop", "Let a run rest, to be resumed later."),
     "cancel": ("stop", "End a run for good, and keep its work."),
@@ -57,12 +63,25 @@ class Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """Click's own would load every command."""
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        own = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in names), *own]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args[:1] == ["--json"] and args[1:2] and args[1] in COMMANDS:
             args = [args[1], "--json", *args[2:]]
         if args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
             args = ["run", *args]
-        elif args and not args[0].startswith("-") and args[0] not in COMMANDS:
+        elif (
+            args
+            and not args[0].startswith("-")
+            and args[0] not in COMMANDS
+            and not ctx.resilient_parsing
+        ):
             from loopd.statemachine.wording import nearest
 
             hint = nearest(args[0], COMMANDS) or ' To start a run: loopd run --task "..."'

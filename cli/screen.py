@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from typing import TextIO
 
 import click
 
@@ -62,10 +63,10 @@ def print_json(document: object) -> None:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Aligned columns. The last one is not padded, and may be long."""
-    widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+    widths = [max(map(width, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
-        padded = [cell + " " * (w - _width(cell)) for cell, w in zip(cells, widths, strict=True)]
+        padded = [cell + " " * (w - width(cell)) for cell, w in zip(cells, widths, strict=True)]
         return "  ".join(padded).rstrip()
 
     return [styled(line(header), bold=True), *map(line, rows)]
@@ -80,5 +81,21 @@ def fields(pairs: Sequence[tuple[str, str | None]]) -> str:
     )
 
 
-def _width(cell: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in click.unstyle(cell))
+def width(cell: str) -> int:
+    letters = (c for c in click.unstyle(cell) if not unicodedata.combining(c))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in letters)
+
+
+def fit(text: str, columns: int, *, pad: bool = False) -> str:
+    """One line of at most that width."""
+    text = " ".join(text[: columns * 4].expandtabs(1).splitlines())
+    if width(text) > columns:
+        text = text[:columns]
+        while text and width(text) >= columns:
+            text = text[:-1]
+        text += "…"
+    return text + " " * (columns - width(text)) * pad
+
+
+def can_redraw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"

@@ -4,13 +4,12 @@ import shlex
 import shutil
 import textwrap
 from collections import Counter
-from datetime import datetime
 
-from loopd.cli import screen
+from loopd.cli import figures, screen
 from loopd.runner.views import View, open_findings
 from loopd.statemachine import states
 from loopd.statemachine.places import is_url
-from loopd.statemachine.wording import count, dollars, duration, lacking, listing, one_line
+from loopd.statemachine.wording import count, dollars, lacking, listing, one_line
 from loopd.storage import clock
 
 MOST_FINDINGS = 10
@@ -30,6 +29,7 @@ def one(run: View) -> str:
         ("host", run["host"]),
         ("batch", run["batch"]),
         ("branch", run["branch"] and f"{run['branch']} at {run['head'][:10]}"),
+        ("fetch", _to_mend_by_hand(run)),
         ("edited", "by hand; a resume takes that in" * (run["edited"] and status != states.DONE)),
         ("stands", standing(run)),
         ("pr", run["pr_url"]),
@@ -56,7 +56,7 @@ def many(runs: list[View]) -> str:
             _status(run),
             (run["phase"] or "") if run["status"] != states.DONE else "",
             str(run["round"]),
-            _age(run["updated_at"]),
+            f"{figures.since(run['updated_at'])} ago",
             *[screen.safe(run["host"] or "")] * hosted,
         ]
         for run in runs
@@ -123,20 +123,26 @@ def _findings(run: View) -> str:
     return "\n".join(lines)
 
 
+def _to_mend_by_hand(run: View) -> str | None:
+    """Until it is done, the remote has its commits but not its branch."""
+    rests = run["status"] in (states.BLOCKED, states.PAUSED) and run["head"] != run["base"]
+    if not (rests and run["host"] and not run["bound"]):
+        return None
+    saved = f"refs/loopd/{run['id']}/saved/*"
+    fetch = shlex.join(["git", "fetch", run["repo"], f"{saved}:{saved}"])
+    return f"{fetch} && {shlex.join(['git', 'switch', '-c', run['branch'], run['head'][:12]])}"
+
+
 def _afterwards(run: View) -> str | None:
     if run["standing"] and (run["standing"]["merged"] or run["standing"]["conflicts"]):
         return advice(run)
     if run["branch"] and is_url(run["repo"]):
         return shlex.join(["git", "fetch", run["repo"], f"{run['branch']}:{run['branch']}"])
     if run["branch"]:
-        return shlex.join(["git", "-C", run["repo"], "switch", run["branch"]])
+        switch = shlex.join(["git", "-C", run["repo"], "switch", run["branch"]])
+        return switch + f"  # on {run['host']}" * bool(run["bound"])
     return run["plan"] and shlex.join(["loopd", "run", "--repo", run["repo"], "-f", run["plan"]])
 
 
 def _status(run: View) -> str:
     return screen.styled(run["status"], screen.COLOURS.get(run["status"]), bold=True)
-
-
-def _age(stamp: str) -> str:
-    seconds = max((clock.now() - datetime.fromisoformat(stamp)).total_seconds(), 0)
-    return f"{duration(round(seconds))} ago" if seconds < 172800 else f"{seconds // 86400:.0f}d ago"

@@ -4,15 +4,17 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from loopd.providers import registry
-from loopd.runner import records
+from loopd.runner import records, views
 from loopd.statemachine.events import HostChanged, RunCreated, StepStarted
-from loopd.statemachine.states import RUNNING
+from loopd.statemachine.states import QUEUED, RUNNING
 from loopd.statemachine.wording import plain
 from loopd.storage import chain, listing, tails
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 from loopd.workspace import output
 
 POLL_SECONDS = 0.2
@@ -56,6 +58,14 @@ def read(
         time.sleep(POLL_SECONDS)
 
 
+def folder_of(home: Home, run_id: str, step: int) -> Path | None:
+    """If it has logs. An agent could put a link in their place, to have any file shown."""
+    folder = home.step(run_id, step)
+    inside = home.run(run_id).resolve()
+    own = [log.resolve().is_relative_to(inside) and log.is_file() for log in folder.glob("*.log")]
+    return folder if own and all(own) else None
+
+
 class _Source(ABC):
     def __init__(
         self, database: Database, run_id: str, step: StepStarted, seq: int, follow: bool
@@ -95,8 +105,8 @@ class _Here(_Source):
     readers: tuple[output.Reader, ...] = ()
 
     def folder(self) -> str | None:
-        folder = self.database.home.step(self.run_id, self.step.step)
-        return str(folder) if (folder / "stdout.0.log").exists() else None
+        folder = folder_of(self.database.home, self.run_id, self.step.step)
+        return str(folder) if folder else None
 
     def news(self, *, final: bool) -> Iterator[str]:
         folder = self.database.home.step(self.run_id, self.step.step)
@@ -127,4 +137,5 @@ class _Afar(_Source):
 
 def _at_work(database: Database, run_id: str) -> bool:
     row = listing.find(database.home, run_id)
-    return bool(row["status"] == RUNNING or row["step_alive"])
+    taken_soon = row["status"] == QUEUED and row["daemon"] and not views.view(row)["next"]
+    return bool(row["status"] == RUNNING or row["step_alive"] or taken_soon)

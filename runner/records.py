@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 from loopd.runner import sites
 from loopd.runner.inputs import Inputs
@@ -15,8 +15,9 @@ from loopd.storage.home import Home
 
 
 def diff(
-    database: Database, run_id: str, *, stat: bool, warn: Callable[[str], None]
-) -> Iterator[str]:
+    database: Database, run_id: str, *, form: str, warn: Callable[[str], None]
+) -> Generator[str, None, None]:
+    """`form` is git's option for it."""
     run = sound_part(database, run_id)
     known, masked = secrets(database.home, run), False
     ends = (run.created.base, run.progress.newest)
@@ -27,7 +28,7 @@ def diff(
         )
     repository.require_present()
     with tempfile.TemporaryFile() as file:
-        repository.git("diff-tree", "-M", "--stat" if stat else "--binary", *ends, into=file)
+        repository.git("diff-tree", "-M", form, *ends, into=file)
         file.seek(0)
         while line := file.readline(1 << 20).decode(errors="surrogateescape"):
             shown = known.mask(line)

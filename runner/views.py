@@ -8,6 +8,8 @@ from typing import Any
 
 from loopd.runner import obstacles
 from loopd.statemachine import states
+from loopd.statemachine.places import is_url
+from loopd.statemachine.wording import one_line
 from loopd.storage.listing import Row
 
 View = dict[str, Any]
@@ -53,6 +55,7 @@ def view(row: Row) -> View:
         "edited": edited,
         "standing": row.get("standing"),
         "cleaned": bool(row["cleaned"]),
+        "bound": bool(row["host"]) and not row["mobile"],
         "host": (row["host"] or None) if row["phase"] or not row["roams"] else None,
     }
 
@@ -61,7 +64,7 @@ def next_command(row: Row) -> str | None:
     if row["status"] in (states.DONE, states.RUNNING):
         return None
     if row["status"] == states.CANCELLED:
-        return f"loopd fork {row['id']} --at {row['seq']}"
+        return obstacles.there(row, f"loopd fork {row['id']} --at {row['seq']}")
     path, rests = row["config_path"], row["status"] in (states.BLOCKED, states.PAUSED)
     changed = rests and path and digest(Path(path)) not in ("", row["config_digest"])
     config = f"--config {shlex.quote(path)}" if changed and not row["elsewhere"] else None
@@ -85,6 +88,37 @@ def _has_new_commits(row: Row) -> bool:
     except (OSError, ValueError):
         return False
     return bool(tip != row["head"] and not row["cleaned"] and row["phase"] != states.PREPARE)
+
+
+def section(row: Row) -> str:
+    """Its place in the report and on the dashboard."""
+    status, obstacle = row["status"], obstacles.explain(row)
+    if status in states.ENDED:
+        return "done" if status == states.DONE else "cancelled"
+    if status == states.QUEUED and not row["phase"]:
+        return "not_started"
+    looked_after = row["daemon"] or row["attended"]
+    goes_on = status == states.RUNNING or (
+        looked_after and status not in (states.BLOCKED, states.PAUSED)
+    )
+    return "under_way" if goes_on and not (obstacle and obstacle.next) else "needs_you"
+
+
+def doing(run: View) -> str:
+    """Of a live view, in one line: its step's last action, or why it does not go on."""
+    if run["status"] == states.RUNNING:
+        return ": ".join(filter(None, (run["actor"], run["action"])))
+    if run["status"] == states.QUEUED and not run["reason"]:
+        return ""
+    return one_line(": ".join(filter(None, (run["reason"], run["detail"]))), 300)
+
+
+def repo_named(place: str) -> str:
+    """As the runs have it, from a URL or any folder in it."""
+    if is_url(place) and not Path(place).exists():
+        return place.rstrip("/")
+    path = Path(place).expanduser().resolve()
+    return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))
 
 
 def open_findings(run: View) -> list[dict[str, Any]]:

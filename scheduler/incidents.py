@@ -21,17 +21,17 @@ _WAITS = {
 def incidents(entries: Sequence[Entry]) -> list[str]:
     waits: dict[str, float] = {}
     for entry, following in pairwise(entries):
-        if cause := _WAITS.get(_waits_for(entry) or ""):
+        if cause := _WAITS.get(waits_for(entry) or ""):
             waited = datetime.fromisoformat(following.at) - datetime.fromisoformat(entry.at)
             waits[cause] = waits.get(cause, 0) + waited.total_seconds()
-    others = Counter(filter(None, map(_mishap, entries)))
+    others = Counter(filter(None, map(mishap, entries)))
     return [
         *(f"waited {duration(seconds)} for {cause}" for cause, seconds in waits.items()),
         *(text + f" ({times} times)" * (times > 1) for text, times in others.items()),
     ]
 
 
-def _waits_for(entry: Entry) -> str | None:
+def waits_for(entry: Entry) -> str | None:
     match entry.event:
         case events.UsageLimitHit(fallback=None):
             return "usage_limit"
@@ -40,7 +40,7 @@ def _waits_for(entry: Entry) -> str | None:
     return None
 
 
-def _mishap(entry: Entry) -> str | None:
+def mishap(entry: Entry) -> str | None:
     match entry.event:
         case events.RunResumed() if entry.source not in (states.QUEUED, *states.STOPPED):
             return "was taken over after its loopd process had ended"

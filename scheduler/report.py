@@ -4,15 +4,17 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from loopd.runner import audit, description, diffs, obstacles, sites, standing, views
 from loopd.runner.views import View
+from loopd.scheduler import firing
 from loopd.scheduler.incidents import incidents
 from loopd.statemachine import events, states
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.run import Run
 from loopd.statemachine.wording import count, dollars, duration, one_line, shorten
 from loopd.storage import chain, clock, listing, notices, schedules
@@ -30,6 +32,7 @@ SECTIONS = {
     "cancelled": ("cancelled", "cancelled"),
 }
 LONGEST_SUMMARY = 1200
+OVERDUE = timedelta(minutes=5)
 # These may lie for months, so old ones are only counted.
 _STOPPED = (states.BLOCKED, states.PAUSED, states.INTERRUPTED)
 
@@ -41,12 +44,13 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     if since:
         rows |= {row["id"]: row for row in listing.pending(home) if row["status"] not in _STOPPED}
     ordered = sorted(rows.values(), key=lambda row: row["created_at"])
+    sites.freshen(home, (row["repo"] for row in ordered))
     runs = [_told(database, row) for row in ordered]
     _find_overlaps(runs)
     sections: dict[str, list[View]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         stale = run["edited"] and run["status"] == states.DONE
-        sections["needs_you" if run["damage"] or stale else _section(row)].append(run)
+        sections["needs_you" if run["damage"] or stale else views.section(row)].append(run)
     terms = listing.find_batch(home, batch) if batch else None
     start = terms["created_at"] if terms else since or ""
     firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
@@ -58,7 +62,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         "headline": _headline(sections),
         "warnings": list(_warnings(database, start, firings, {*rows} if since else None)),
         **sections,
-        "firings": [firing._asdict() for firing in reversed(firings)],
+        "firings": [each._asdict() for each in reversed(firings)],
         "totals": totals,
         "spent": _spent(totals),
     }
@@ -77,20 +81,7 @@ def _of_batch(database: Database, batch: Row) -> list[schedules.Firing]:
     if not batch["schedule"]:
         return []
     later = reversed(schedules.history(database, batch["schedule"], since=batch["created_at"]))
-    return list(takewhile(lambda firing: firing.batch in (None, batch["id"]), later))[::-1]
-
-
-def _section(row: Row) -> str:
-    status, obstacle = row["status"], obstacles.explain(row)
-    if status in states.ENDED:
-        return "done" if status == states.DONE else "cancelled"
-    if status == states.QUEUED and not row["phase"]:
-        return "not_started"
-    looked_after = row["daemon"] or row["attended"]
-    goes_on = status == states.RUNNING or (
-        looked_after and status not in (states.BLOCKED, states.PAUSED)
-    )
-    return "under_way" if goes_on and not (obstacle and obstacle.next) else "needs_you"
+    return list(takewhile(lambda each: each.batch in (None, batch["id"]), later))[::-1]
 
 
 def _told(database: Database, row: Row) -> View:
@@ -165,12 +156,13 @@ def _warnings(
 ) -> Iterator[str]:
     if warning := obstacles.missing_daemon(database.home):
         yield warning
-    for firing in {f.schedule: f for f in reversed(firings)}.values():
-        if firing.outcome in ("failed", "missed"):
+    for last in {f.schedule: f for f in reversed(firings)}.values():
+        if last.outcome in ("failed", "missed"):
             yield (
-                f"{firing.schedule} {firing.outcome} at {clock.local(firing.slot)}: "
-                f"{firing.detail}\nTo run it now: loopd schedule trigger {firing.schedule}"
+                f"{last.schedule} {last.outcome} at {clock.local(last.slot)}: "
+                f"{last.detail}\nTo run it now: loopd schedule trigger {last.schedule}"
             )
+    yield from _overdue(database)
     for error, times in Counter(n.error for n in notices.failed(database, since)).items():
         yield f"{count(times, 'notification')} could not be delivered: {error}"
     if shown is not None:
@@ -180,6 +172,19 @@ def _warnings(
                 f"{count(len(older), 'run')} stopped before this report's time. "
                 f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
             )
+
+
+def _overdue(database: Database) -> Iterator[str]:
+    """Other hosts' daemons are alive, so nothing else would tell."""
+    home, late = database.home, clock.now() - OVERDUE
+    for schedule in schedules.every(database) if home.shared else ():
+        with suppress(InputError):
+            slots = firing.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+            if slots and slots[0] < late and not schedule.paused:
+                yield (
+                    f"{schedule.name} has not fired at {clock.local(clock.stamp(slots[0]))}: no "
+                    f"daemon is alive on {schedule.host}, and none elsewhere has {schedule.path}."
+                )
 
 
 def _totals(runs: list[View]) -> dict[str, Any]:

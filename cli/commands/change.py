@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import screen
+from loopd.cli import completion, screen
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import plain
 from loopd.storage import listing
@@ -15,7 +15,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.option("--stat", is_flag=True, help="Only the files, and how much each changed.")
 @screen.json_option
 def diff(run: str, stat: bool, as_json: bool) -> None:
@@ -31,7 +31,9 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
 
     home = Home()
     row = listing.find(home, run)
-    lines = records.diff(Database(home), row["id"], stat=stat, warn=screen.warn)
+    lines = records.diff(
+        Database(home), row["id"], form="--stat" if stat else "--binary", warn=screen.warn
+    )
     if as_json:
         text = "".join(lines).encode(errors="replace").decode()
         screen.print_json({key: row[key] for key in ("id", "base", "head")} | {"diff": text})
@@ -43,7 +45,7 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @screen.json_option
 def path(run: str, as_json: bool) -> None:
     """Print the path of a run's worktree.

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from loopd.cli import screen
+from loopd.cli import completion, screen
 from loopd.cli.narration import narrate
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import one_line
@@ -24,7 +24,7 @@ COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=completion.runs)
 @click.option("--commit", metavar="SHA", help="Find the run behind a commit, and sum it up.")
 @click.option("--repo", default=".", metavar="PATH", help="The commit's, if not this repository.")
 @click.option(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import screen
+from loopd.cli import completion, screen
 from loopd.runner import logs as reader
 from loopd.statemachine.wording import plain
 from loopd.storage import listing
@@ -15,7 +15,7 @@ from loopd.storage.home import Home
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing while the run works.")
 @click.option("--step", "only", type=int, metavar="N", help="Only this step.")
 @screen.json_option

@@ -2,7 +2,7 @@
 
 import click
 
-from loopd.cli import options, reporting, screen
+from loopd.cli import completion, options, reporting, screen
 from loopd.scheduler.report import gather
 from loopd.statemachine.errors import InputError
 from loopd.storage import listing
@@ -14,7 +14,9 @@ _FORMS = {"text": reporting.as_text, "md": reporting.as_markdown, "html": report
 
 @click.command()
 @click.option("--since", metavar="TIME", help="How far back, such as 12h or 7d; 24h by default.")
-@click.option("--batch", metavar="ID", help="One batch, by its id or name.")
+@click.option(
+    "--batch", metavar="ID", shell_complete=completion.batches, help="One batch, by its id or name."
+)
 @click.option(
     "--format", "form", type=click.Choice([*_FORMS, "json"]), default="text", help="Its form."
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from loopd.cli import ending, launching, options, queueing, screen
+from loopd.cli import completion, ending, launching, options, queueing, screen
 from loopd.cli.live import Live, pause_on_signals
 from loopd.runner import control
 from loopd.runner.amend import Changes
@@ -45,9 +45,14 @@ change_options = options.combined(
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...", nargs=-1)
+@click.argument("runs", metavar="RUN...", nargs=-1, shell_complete=completion.runs)
 @click.option("--all", "everything", is_flag=True, help="Every interrupted run, at the same time.")
-@click.option("--batch", metavar="ID", help="What is left of a batch, except its blocked runs.")
+@click.option(
+    "--batch",
+    metavar="ID",
+    shell_complete=completion.batches,
+    help="What is left of a batch, except its blocked runs.",
+)
 @change_options
 @click.option("--now", is_flag=True, help="Do not wait for a limit's end, or for the `after` run.")
 @options.queue
@@ -115,7 +120,7 @@ def resume(
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs)
 @click.option("--at", "seq", type=int, required=True, metavar="SEQ", help="The last entry to keep.")
 @click.option("-n", "--name", help="The new run's name.")
 @click.option("-b", "--branch", metavar="NAME", help="The new run's branch.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from loopd.cli import launching, options
+from loopd.cli import completion, launching, options
 from loopd.runner import presets, start, textfile
 from loopd.runner.settings import Flags
 from loopd.statemachine.errors import InputError
@@ -35,7 +35,12 @@ from loopd.storage.home import Home
     metavar="N",
     help="With --queue: higher first.",
 )
-@click.option("--after", metavar="RUN", help="With --queue: start on that run's finished branch.")
+@click.option(
+    "--after",
+    metavar="RUN",
+    shell_complete=completion.runs,
+    help="With --queue: start on that run's finished branch.",
+)
 @options.dry_run
 @options.manner
 def run(

@@ -1,26 +1,35 @@
 """`loopd status`."""
 
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import click
 
-from loopd.cli import screen, summary
+from loopd.cli import completion, screen, summary
 from loopd.runner import obstacles, views
-from loopd.statemachine.places import is_url
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.states import STATUSES
 from loopd.storage import listing
 from loopd.storage.home import Home
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=completion.runs)
 @click.option("--all", "everything", is_flag=True, help="Every run, not only the newest.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="How many; 20 by default.")
 @click.option(
     "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these."
 )
 @click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
-@click.option("--batch", metavar="ID", help="Only the runs of this batch, and all of them.")
+@click.option(
+    "--batch",
+    metavar="ID",
+    shell_complete=completion.batches,
+    help="Only the runs of this batch, and all of them.",
+)
+@click.option(
+    "-w", "--watch", is_flag=True, help="Keep it current; for a run or a batch, to its end."
+)
 @screen.json_option
 def status(
     run: str | None,
@@ -29,6 +38,7 @@ def status(
     statuses: tuple[str, ...],
     repo: str | None,
     batch: str | None,
+    watch: bool,
     as_json: bool,
 ) -> None:
     """Show one run, or list the newest in all repositories.
@@ -38,10 +48,30 @@ def status(
     \b
     Examples:
       loopd status
+      loopd status --watch
       loopd status --status blocked --repo .
       loopd status request-tracing --json
     """
     home = Home()
+    if watch and as_json:
+        raise InputError("--watch has no JSON form. Call `loopd status --json` again and again.")
+    find = partial(
+        listing.newest,
+        home,
+        statuses=statuses,
+        repo=views.repo_named(repo) if repo else None,
+        batch=None if batch is None else listing.find_batch(home, batch)["id"],
+    )
+    most = None if everything else limit or (None if batch else 20)
+    if watch:
+        _watch(
+            home,
+            run,
+            partial(find, limit=most),
+            plain=not (statuses or repo or batch or limit),
+            of_batch=bool(batch),
+        )
+        return
     if warning := obstacles.missing_daemon(home):
         screen.warn(warning)
     if run is not None:
@@ -50,13 +80,7 @@ def status(
         found = views.view(standing.looked_at(home, listing.find(home, run)))
         screen.print_json(found) if as_json else click.echo(summary.one(found))
         return
-    rows = listing.newest(
-        home,
-        limit=None if everything else limit or (None if batch else 20),
-        statuses=statuses,
-        repo=_top(repo) if repo else None,
-        batch=None if batch is None else listing.find_batch(home, batch)["id"],
-    )
+    rows = find(limit=most)
     runs = [views.view(row) for row in rows]
     if as_json:
         screen.print_json(runs)
@@ -68,8 +92,22 @@ def status(
         )
 
 
-def _top(place: str) -> str:
-    if is_url(place) and not Path(place).exists():
-        return place.rstrip("/")
-    path = Path(place).expanduser().resolve()
-    return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))
+def _watch(
+    home: Home,
+    run: str | None,
+    find: Callable[[], list[listing.Row]],
+    *,
+    plain: bool,
+    of_batch: bool,
+) -> None:
+    """The plain list also has every unfinished run, however old."""
+    from loopd.cli.watch import watch
+
+    def rows() -> list[listing.Row]:
+        if run_id:
+            return [listing.find(home, run_id)]
+        found = {row["id"]: row for row in (*(listing.unfinished(home) if plain else ()), *find())}
+        return sorted(found.values(), key=lambda row: row["created_at"], reverse=True)
+
+    run_id = None if run is None else listing.find(home, run)["id"]
+    watch(home, rows, to_the_end=bool(run_id) or of_batch)

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from loopd.cli import ending, screen, summary
+from loopd.cli import completion, ending, screen, summary
 from loopd.runner import control, views
 from loopd.runner.watcher import Watcher
 from loopd.scheduler import foreground
@@ -16,8 +16,13 @@ from loopd.storage.home import Home
 
 
 @click.command()
-@click.argument("run", required=False)
-@click.option("--batch", metavar="ID", help="Every unfinished run of this batch.")
+@click.argument("run", required=False, shell_complete=completion.runs)
+@click.option(
+    "--batch",
+    metavar="ID",
+    shell_complete=completion.batches,
+    help="Every unfinished run of this batch.",
+)
 @click.option("--now", is_flag=True, help="Stop the agent at once, and keep its work.")
 @screen.json_option
 def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
@@ -33,8 +38,13 @@ def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run", required=False)
-@click.option("--batch", metavar="ID", help="Every unfinished run of this batch.")
+@click.argument("run", required=False, shell_complete=completion.runs)
+@click.option(
+    "--batch",
+    metavar="ID",
+    shell_complete=completion.batches,
+    help="Every unfinished run of this batch.",
+)
 @screen.json_option
 def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
     """End a run for good. Its agent stops at once; its branch, worktree and history stay.

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from loopd.cli import screen
+from loopd.cli import completion, screen
 from loopd.runner import audit
 from loopd.storage import listing
 from loopd.storage.database import Database
@@ -13,7 +13,7 @@ from loopd.storage.home import Home
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=completion.runs)
 @screen.json_option
 def verify(run: str | None, as_json: bool) -> None:
     """Check that the stored history of a run, or of all runs, is whole and unchanged.

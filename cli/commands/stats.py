@@ -1,0 +1,103 @@
+"""`loopd stats`."""
+
+import click
+
+from loopd.cli import completion, figures, options, screen
+from loopd.runner import views
+from loopd.runner.stats import Line, gather
+from loopd.statemachine.wording import count
+from loopd.storage import listing
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+_KEY = """FIRST: the share that was approved in the first round. ROUNDS: the mean to approval.
+FOUND, FIXED: blocking findings, and those that the coder then fixed."""
+
+
+@click.command()
+@click.option("--since", metavar="TIME", help="Only runs that have moved since, such as 30d.")
+@click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
+@click.option(
+    "--batch", metavar="ID", help="Only the runs of this batch.", shell_complete=completion.batches
+)
+@screen.json_option
+def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool) -> None:
+    """Show what each engine and model has cost in each phase, and what it has achieved.
+
+    \b
+    Examples:
+      loopd stats
+      loopd stats --since 30d --repo . --json
+    """
+    home = Home()
+    lines = gather(
+        Database(home),
+        since=None if since is None else options.ago(since, "--since"),
+        repo=None if repo is None else views.repo_named(repo),
+        batch=None if batch is None else listing.find_batch(home, batch)["id"],
+    )
+    if as_json:
+        screen.print_json(lines)
+    elif lines:
+        parts = (_by_phase(lines), _reviewers(lines), _stops(lines), _footnotes(lines))
+        click.echo("\n\n".join("\n".join(part) for part in parts if part))
+    else:
+        click.echo("No step has ended yet" + " in those runs" * bool(since or repo or batch) + ".")
+
+
+def _by_phase(lines: list[Line]) -> list[str]:
+    rows = [
+        [
+            *_who(line),
+            f"{line['runs']:,}",
+            figures.share(line["first_round_share"]),
+            figures.compact(line["rounds_to_approval"]),
+            figures.span(line["seconds"]),
+            figures.compact(line["tokens"]),
+            _cost(line, "cost_usd"),
+        ]
+        for line in lines
+    ]
+    return screen.table(
+        ["ENGINE", "PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"], rows
+    )
+
+
+def _reviewers(lines: list[Line]) -> list[str]:
+    rows = [
+        [
+            *_who(line),
+            f"{line['verdicts']:,}",
+            _cost(line, "cost_per_verdict"),
+            f"{sum(line['findings'].values()):,}",
+            f"{line['findings']['fixed']:,}",
+            _cost(line, "cost_per_fixed_finding"),
+        ]
+        for line in lines
+        if line["verdicts"]
+    ]
+    titles = ["REVIEWER", "PHASE", "VERDICTS", "EACH", "FOUND", "FIXED", "PER FIX"]
+    return screen.table(titles, rows) if rows else []
+
+
+def _stops(lines: list[Line]) -> list[str]:
+    rows = [
+        [*_who(line), ", ".join(f"{reason} {times:,}" for reason, times in line["stops"].items())]
+        for line in lines
+        if line["stops"]
+    ]
+    return screen.table(["STOPPED", "PHASE", "WHY"], rows) if rows else []
+
+
+def _footnotes(lines: list[Line]) -> list[str]:
+    unpriced = sum(line["unpriced_calls"] for line in lines if line["cost_usd"] is not None)
+    notes = [_KEY, *[f"+: without {count(unpriced, 'call')} of unknown cost."] * bool(unpriced)]
+    return [screen.styled(note, dim=True) for note in notes]
+
+
+def _who(line: Line) -> list[str]:
+    return [screen.fit(screen.safe(figures.player(line)), 40), screen.safe(line["phase"])]
+
+
+def _cost(line: Line, key: str) -> str:
+    return figures.money(line[key]) + "+" * bool(line[key] is not None and line["unpriced_calls"])

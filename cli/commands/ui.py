@@ -1,0 +1,60 @@
+"""`loopd ui`."""
+
+import errno
+import secrets
+import socket
+from importlib.util import find_spec
+
+import click
+
+from loopd.cli import screen
+from loopd.statemachine.errors import InputError
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+ADDRESS, USUAL_PORT = "127.0.0.1", 7557
+
+
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help=f"{USUAL_PORT} by default, or else any that is free.",
+)
+@screen.json_option
+def ui(port: int | None, as_json: bool) -> None:
+    """Serve the dashboard on 127.0.0.1, until Ctrl-C.
+
+    It prints a link with a token. Whoever has that can resume, pause and cancel your runs.
+
+    \b
+    Examples:
+      loopd ui
+      loopd ui --port 8080
+    """
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise InputError(
+            "the dashboard needs the `ui` extra. Install loopd with it, as in "
+            "`pipx install --force '.[ui]'`. `loopd status --watch` works without."
+        )
+    from loopd.cli.ui import app
+
+    database, token = Database(Home()), secrets.token_urlsafe(24)
+    with _listening(port) as listener:
+        port = listener.getsockname()[1]
+        link = f"http://{ADDRESS}:{port}/?token={token}"
+        if as_json:
+            screen.print_json({"url": link, "port": port, "token": token})
+        screen.say(f"The dashboard is at {link}\nCtrl-C stops it, and no run.", err=as_json)
+        app.serve(database, listener, token)
+
+
+def _listening(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((ADDRESS, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listening(0)
+        cause = "is in use" if error.errno == errno.EADDRINUSE else "is not yours to open"
+        raise InputError(f"the port {port} {cause}. Choose another, or leave --port out.") from None

@@ -1,0 +1,85 @@
+"""A run's own state diagram, with the path that it took.
+
+Its phases stand in a column. A jump curves past them on the right, and rests lie to the left.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from loopd.cli.ui.timeline import tone
+from loopd.statemachine import states
+from loopd.statemachine.events import Entry
+from loopd.statemachine.run import Run
+
+WIDTH, ROW, HALF_HEIGHT = 320, 46, 14
+_COLUMN, _HALF_WIDTH, _SIDE, _SIDE_HALF_WIDTH = 186, 56, 44, 41
+_RESTS = (*states.RESTING, states.CANCELLED)
+
+
+class Node(NamedTuple):
+    name: str
+    tone: str
+    x: float
+    y: float
+    half_width: float
+    visits: int
+    current: bool
+
+
+class Edge(NamedTuple):
+    source: str
+    dest: str
+    path: str
+    times: int
+
+
+class Diagram(NamedTuple):
+    height: int
+    nodes: list[Node]
+    edges: list[Edge]
+    path: list[str]
+
+
+def draw(run: Run, entries: Sequence[Entry]) -> Diagram:
+    path = [states.QUEUED, *(entry.dest for entry in entries if entry.source != entry.dest)]
+    visits, taken = Counter(path), Counter(pairwise(path))
+    # A new config may have dropped a phase that it has been in.
+    phases = dict.fromkeys([*run.pipeline.names(), *(s for s in path if s not in states.STATUSES)])
+    column = [
+        states.QUEUED,
+        states.PREPARE,
+        *(p for p in phases if p != states.PREPARE),
+        states.DONE,
+    ]
+    height = ROW * len(column)
+
+    def node(name: str, x: float, y: float, half_width: float) -> Node:
+        return Node(
+            name, tone(run.pipeline, name), x, y, half_width, visits[name], name == run.state
+        )
+
+    nodes = {
+        name: node(name, _COLUMN, ROW * (n + 0.5), _HALF_WIDTH) for n, name in enumerate(column)
+    }
+    for n, name in enumerate(_RESTS, start=1):
+        nodes[name] = node(name, _SIDE, round(height * n / 5), _SIDE_HALF_WIDTH)
+    pairs = dict.fromkeys([*(pair for pair in pairwise(column) if pair not in taken), *taken])
+    edges = [Edge(a, b, _line(nodes[a], nodes[b]), taken[a, b]) for a, b in pairs]
+    return Diagram(height, list(nodes.values()), edges, path)
+
+
+def _line(source: Node, dest: Node) -> str:
+    if source.x != dest.x:  # the way there and the way back lie a little apart
+        side = 1 if source.x < dest.x else -1
+        start, end = source.x + side * source.half_width, dest.x - side * (dest.half_width + 2)
+        top, bottom, middle = source.y + 5 * side, dest.y + 5 * side, (start + end) / 2
+        return f"M{start},{top} C{middle},{top} {middle},{bottom} {end},{bottom}"
+    rows = (dest.y - source.y) / ROW
+    if rows == 1:
+        return f"M{source.x},{source.y + HALF_HEIGHT} V{dest.y - HALF_HEIGHT - 2}"
+    edge, nudge = source.x + source.half_width, 5 if rows > 0 else -5
+    reach = edge + min(14 + 18 * abs(rows) + 8 * (rows < 0), 98)
+    top, bottom = source.y + nudge, dest.y - nudge
+    return f"M{edge},{top} C{reach},{top} {reach},{bottom} {edge + 2},{bottom}"

@@ -1,0 +1,89 @@
+"""The first page: what needs the user, what is at work, what waits, and what is over."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from loopd.cli.ui.rendering import page_number
+from loopd.runner import obstacles, views
+from loopd.runner.pulse import Pulse
+from loopd.scheduler import firing
+from loopd.statemachine import states
+from loopd.statemachine.errors import InputError
+from loopd.storage import clock, listing, schedules
+from loopd.storage.database import Database
+from loopd.storage.listing import Row
+
+PER_PAGE = 25
+MOST_IN_A_SECTION, MOST_BATCHES, MOST_FINISHED = 12, 5, 10
+SECTIONS = {
+    "needs_you": "Needs you",
+    "running": "Running",
+    "queue": "Queue",
+    "finished": "Finished",
+}
+
+
+def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
+    home = pulse.database.home
+    shown = {
+        "statuses": states.STATUSES,
+        "sections": SECTIONS,
+        "repos": listing.repos(home),
+        "warning": obstacles.missing_daemon(home),
+    }
+    if any(asked.get(key) for key in ("q", "status", "repo", "batch", "page")):
+        return shown | _filtered(pulse, asked)
+    groups = _grouped(listing.unfinished(home))
+    groups["finished"] = listing.newest(home, limit=MOST_FINISHED + 1, statuses=states.ENDED)
+    most = dict.fromkeys(SECTIONS, MOST_IN_A_SECTION) | {"finished": MOST_FINISHED}
+    return shown | {
+        "found": None,
+        "groups": {name: list(map(pulse.view, groups[name][: most[name]])) for name in SECTIONS},
+        "counts": {name: len(groups[name]) for name in SECTIONS},
+        "batches": listing.newest_batches(home, MOST_BATCHES),
+        "schedules": _coming(pulse.database),
+    }
+
+
+def _filtered(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
+    """`status` is one of a run's, or the name of a section."""
+    home, status, number = pulse.database.home, asked.get("status", ""), page_number(asked)
+    batch = listing.find_batch(home, asked["batch"])["id"] if asked.get("batch") else None
+    scope: dict[str, Any] = {
+        "repo": asked.get("repo"),
+        "batch": batch,
+        "containing": asked.get("q", "").strip(),
+    }
+    skip = (number - 1) * PER_PAGE
+    if status in ("needs_you", "queue"):
+        unfinished = [s for s in states.STATUSES if s not in states.ENDED]
+        rows = _grouped(listing.newest(home, statuses=unfinished, **scope))[status][skip:]
+    else:
+        statuses = states.ENDED if status == "finished" else [status] * bool(status)
+        rows = listing.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
+    found = list(map(pulse.view, rows[:PER_PAGE]))
+    return {"found": found, "page": number, "more": len(rows) > PER_PAGE}
+
+
+def _grouped(rows: list[Row]) -> dict[str, list[Row]]:
+    """The newest need first, and the queue in the order in which it is taken."""
+    groups = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (-row["priority"], row["created_at"])):
+        name = "running" if row["status"] == states.RUNNING else views.section(row)
+        groups[name if name in SECTIONS else "queue"].append(row)
+    groups["needs_you"].sort(key=lambda row: row["updated_at"], reverse=True)
+    return groups
+
+
+def _coming(database: Database) -> list[dict[str, Any]]:
+    found = []
+    for schedule in schedules.every(database):
+        time = None
+        with suppress(InputError):  # its time zone has gone from the system
+            times = [] if schedule.paused else firing.times(schedule, clock.now(), 1)
+            time = clock.stamp(times[0]) if times else None
+        last = next(iter(schedules.history(database, schedule.name, limit=1)), None)
+        found.append(schedule._asdict() | {"next": time, "last": last})
+    return sorted(found, key=lambda schedule: schedule["next"] or "~")

@@ -1,0 +1,135 @@
+"""A run's page."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from loopd.cli.narration import narrate
+from loopd.cli.ui import actions, diagram
+from loopd.runner import obstacles, records, standing, stats
+from loopd.runner.pulse import Past, Pulse
+from loopd.statemachine import events, findings, results
+from loopd.statemachine.errors import LoopdError
+from loopd.statemachine.run import Run
+from loopd.storage import listing, requests
+from loopd.storage.listing import Row
+
+LOG_LINES, GATE_LINES, MOST_ENTRIES, MOST_GATES = 400, 40, 500, 20
+MOST_DIFF_LINES, LONGEST_DIFF_LINE = 5000, 1000
+_FILE = re.compile(r'diff --git "?a/.*"? "?b/(.*?)"?$')
+_LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
+
+
+class Changed(NamedTuple):
+    path: str
+    lines: list[tuple[str, str]]
+
+    def count_of(self, kind: str) -> int:
+        return sum(found == kind for found, _ in self.lines)
+
+
+def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
+    """While the journal stands still, a refresh gets only what moves without it."""
+    database = pulse.database
+    row = listing.find(database.home, asked["run"])
+    past, request = pulse.past(row), requests.strongest(database, row["id"])
+    version = f"{row['seq']}-{row['status']}-{request and request.kind}"
+    whole = asked.get("known") != version
+    shown = {
+        "run": pulse.view(standing.looked_at(database.home, row) if whole else row),
+        "version": version,
+        "whole": whole,
+        "warning": obstacles.missing_daemon(database.home),
+        "request": request,
+        "error": None,
+        "typed": {},
+        "sound": past.run is not None and past.run.seq >= row["seq"],
+        **_log(pulse, row, past, asked.get("step", "")),
+    }
+    if not (whole and past.run):
+        return shown | {"state": None}
+    run = past.run
+    return shown | {
+        "state": run,
+        "batch": row["batch"] and listing.find_batch(database.home, row["batch"]),
+        "fields": {
+            n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row["remedy"]).items()
+        },
+        "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
+        "diagram": diagram.draw(run, past.entries),
+        "journal": [(entry, narrate(entry.event)) for entry in past.entries[-MOST_ENTRIES:]],
+        "rounds": list(_rounds(run)),
+        "gates": _gates(pulse, row, past),
+        "costs": [line for line in stats.gather(database, run=run.id) if line["calls"]],
+        **_diff(pulse, run),
+    }
+
+
+def _log(pulse: Pulse, row: Row, past: Past, wanted: str) -> dict[str, Any]:
+    """Of the step that is asked for, or else of the newest that has a command."""
+    steps = [(s, host) for s, host in past.steps() if s.phase not in ("git", "deliver")]
+    chosen = [pair for pair in steps if str(pair[0].step) == wanted] or steps[-1:]
+    lines = pulse.tail(row, *chosen[0], LOG_LINES) if chosen else []
+    step, host = chosen[0] if chosen else (None, "")
+    afar = host if host != pulse.database.home.host else ""
+    return {"steps": [s for s, _ in steps], "step": step, "log": lines, "log_host": afar}
+
+
+def _rounds(run: Run) -> Iterator[dict[str, Any]]:
+    progress = run.progress
+    stages = [
+        *((stage.scope, stage.rounds) for stage in progress.stages),
+        (progress.scope, progress.rounds),
+    ]
+    for scope, rounds in stages:
+        fates = {found.finding.id: found.fate for found in findings.standings(rounds)}
+        yield from ({"scope": scope, "round": round, "fates": fates} for round in rounds)
+
+
+def _gates(pulse: Pulse, row: Row, past: Past) -> list[dict[str, Any]]:
+    """The newest first. The journal has the output of a red one only."""
+    steps, found = iter(past.steps()), []
+    for entry in past.entries:
+        match entry.event:
+            case events.StepStarted():
+                step, host = next(steps)
+            case events.PhaseCompleted(result=results.Gated(receipts=[_, *_]) as result):
+                found.append((entry, step, host, result))
+    return [
+        {
+            "entry": entry,
+            "step": step.step,
+            "result": result,
+            "output": result.tail or "\n".join(pulse.tail(row, step, host, GATE_LINES)),
+        }
+        for entry, step, host, result in reversed(found[-MOST_GATES:])
+    ]
+
+
+def _diff(pulse: Pulse, run: Run) -> dict[str, Any]:
+    changed: list[Changed] = []
+    notes: list[str] = []
+    try:
+        with closing(
+            records.diff(pulse.database, run.id, form="--patch", warn=notes.append)
+        ) as lines:
+            for number, line in enumerate(lines):
+                if number == MOST_DIFF_LINES:
+                    notes.append(f"It goes on. For all of it: loopd diff {run.id}")
+                    break
+                _take(changed, line.rstrip("\r\n")[:LONGEST_DIFF_LINE])
+    except LoopdError as error:
+        notes.append(str(error))
+    return {"changed": changed, "diff_notes": notes}
+
+
+def _take(changed: list[Changed], line: str) -> None:
+    if header := _FILE.match(line):
+        changed.append(Changed(header[1], []))
+    elif changed:
+        lines = changed[-1].lines
+        if line.startswith("@@") or (lines and lines[-1][0] != "about"):
+            lines.append((_LINE_KINDS.get(line[:1], "same"), line))
+        elif not line.startswith(("index ", "--- ", "+++ ")):
+            lines.append(("about", line))

@@ -1,0 +1,101 @@
+// Keeps a page current. The server renders everything; this only swaps in the parts that differ.
+const PAUSE = 1500;
+const root = document.documentElement;
+const served = new Map();
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function offerThemes() {
+  const button = document.getElementById("theme");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const other = () => ((root.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark");
+  const label = () => (button.textContent = other() === "dark" ? "Dark" : "Light");
+  button.onclick = () => {
+    root.dataset.theme = localStorage.theme = other();
+    label();
+  };
+  system.onchange = label;
+  button.hidden = false;
+  label();
+}
+
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+
+// What the user has typed, opened, scrolled to or focused outlasts the swap.
+function swap(old, fresh) {
+  const restore = [];
+  for (const before of old.querySelectorAll("[id]")) {
+    const after = fresh.querySelector(`#${CSS.escape(before.id)}`);
+    if (!after) continue;
+    const { scrollTop, scrollLeft, selectionStart, selectionEnd } = before;
+    const follows = "follow" in before.dataset && isAtEnd(before);
+    const focused = before === document.activeElement;
+    if (before.matches("details")) after.open = before.open;
+    if (before.matches("input, textarea") && before.value !== before.defaultValue) after.value = before.value;
+    if (before.matches("input")) after.checked = before.checked;
+    restore.push(() => {
+      after.scrollTo(scrollLeft, follows ? after.scrollHeight : scrollTop);
+      if (focused) after.focus({ preventScroll: true });
+      if (focused && selectionStart != null) after.setSelectionRange(selectionStart, selectionEnd);
+    });
+  }
+  old.replaceWith(fresh);
+  restore.forEach((step) => step());
+}
+
+async function refresh(main) {
+  const headers = { "X-Known": main.dataset.known ?? "" };
+  const response = await fetch(main.dataset.refresh || location.href, { headers });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) throw new Error((page.getElementById("problem") ?? page.body).textContent);
+  if (document.getElementById("problem")) return location.reload();
+  let skipped = false;
+  for (const fresh of page.querySelectorAll("[data-live]")) {
+    const old = document.getElementById(fresh.id);
+    if (!old || served.get(fresh.id) === fresh.innerHTML) continue;
+    // A swap would end a selection, or swallow a click that has begun.
+    const selection = getSelection();
+    if (old.matches(":active") || (!selection.isCollapsed && selection.containsNode(old, true))) {
+      skipped = true;
+      continue;
+    }
+    served.set(fresh.id, fresh.innerHTML);
+    swap(old, fresh);
+  }
+  document.title = page.title;
+  if (!skipped) main.dataset.known = page.querySelector("main").dataset.known ?? "";
+}
+
+async function keepCurrent(main) {
+  const notice = document.getElementById("offline");
+  for (let pause = PAUSE; ; ) {
+    await new Promise((done) => setTimeout(done, pause));
+    if (document.hidden) continue;
+    const began = performance.now();
+    try {
+      await refresh(main);
+      notice.hidden = true;
+    } catch (error) {
+      const cause = error instanceof TypeError ? "`loopd ui` does not answer." : error.message;
+      notice.textContent = `This page is out of date. ${cause}`;
+      notice.hidden = false;
+    }
+    pause = Math.max(PAUSE, 4 * (performance.now() - began));
+  }
+}
+
+addEventListener("DOMContentLoaded", () => {
+  offerThemes();
+  for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, part.innerHTML);
+  for (const box of document.querySelectorAll("[data-follow]")) box.scrollTop = box.scrollHeight;
+  const main = document.querySelector("main[data-refresh]");
+  if (main) keepCurrent(main);
+});
+
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
