@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges crashes soak bench-workers docs
+.PHONY: demo test test-all lint format agents forges crashes soak bench bench-workers screenshots docs
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -45,8 +45,15 @@ crashes: .venv/dev
 soak: .venv/dev
 	$(BIN)/python tests/soak.py $(ARGS)
 
+bench: .venv/dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
+
 bench-workers: .venv/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/workers.py $(ARGS)
+
+screenshots: .venv/dev
+	$(BIN)/python tests/sample_night.py .venv/screenshots $(ARGS)
+	cp .venv/screenshots/nightly-light-1280.png docs/night.png
 
 docs: .venv/dev
 	$(BIN)/python tests/generated_docs.py

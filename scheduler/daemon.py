@@ -46,6 +46,7 @@ class Daemon:
         self.leaving = how
 
     def serve(self, *, until_idle: bool) -> None:
+        self._dispatcher.needs.engines()  # loading them must not count as looking for work
         with locks.wait_for(self._database.home.daemon_lock(), shared=True):
             try:
                 self._loop({"busy", "later"} if until_idle else None)

@@ -33,10 +33,9 @@ def project(tmp_path, request):
     server = request.getfixturevalue("postgres") if on_postgres else None
     project = Team(tmp_path, server) if server else Project(tmp_path)
     yield project
-    daemons = {getattr(host, "daemon", None) for host in getattr(project, "hosts", [])} - {None}
-    for daemon in daemons:
-        daemon.kill()
-        daemon.wait()
+    for servant in project.servants:
+        servant.kill()
+        servant.wait()
     leaked = [process.cmdline() for process in project.processes()]
     project.reboot()
     project.closing.close()

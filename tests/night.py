@@ -43,7 +43,7 @@ class Night:
         draft.write_text(str(datetime.fromisoformat(now).timestamp() - time.time()))
         draft.replace(self.project.root / "clock")
 
-    def task(self, name, *commands, **keys):
+    def task(self, name, /, *commands, **keys):
         front = "".join(f"{key}: {toml(value)}\n" for key, value in keys.items())
         body = "".join(f"$ {command}\n" for command in commands)
         text = f"---\n{front}---\n" * bool(keys) + f"Do {name}.\n{body}"

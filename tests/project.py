@@ -102,6 +102,8 @@ class Project:
     def __init__(self, root):
         self.root, self.repo, self.control = root, root / "repo", root / "control"
         self.home, self.started, self.closing = root / "state", [], ExitStack()
+        self.servants = []
+        """Those of `started` that are meant to live until the test is over."""
         for folder in (self.repo, self.control, root / "home", root / "bin", root / "tmp"):
             folder.mkdir(parents=True)
         # Built from nothing, so that no test can reach the machine's own agents or keys.

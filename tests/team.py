@@ -47,6 +47,7 @@ class Team(Project):
 
     def serve(self, *args):
         self.daemon = self.fork("serve", *args)
+        self.servants.append(self.daemon)
         enlisted = "SELECT 1 FROM workers WHERE pid = ? AND jobs > 0"
         wait_until(lambda: self.daemon.poll() is not None or self.sql(enlisted, self.daemon.pid))
         assert self.daemon.poll() is None, self.daemon.log.read_text()

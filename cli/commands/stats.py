@@ -1,5 +1,8 @@
 """`loopd stats`."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 import click
 
 from loopd.cli import completion, figures, options, screen
@@ -10,8 +13,8 @@ from loopd.storage import listing
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_KEY = """FIRST: the share that was approved in the first round. ROUNDS: the mean to approval.
-FOUND, FIXED: blocking findings, and those that the coder then fixed."""
+_KEY = """FIRST: the share approved in the first round. ROUNDS: the mean to approval.
+FOUND: blocking findings. FIXED: those that the coder then fixed."""
 
 
 @click.command()
@@ -46,57 +49,56 @@ def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool)
 
 
 def _by_phase(lines: list[Line]) -> list[str]:
-    rows = [
-        [
-            *_who(line),
+    return _table(
+        ["ENGINE, PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"],
+        lines,
+        lambda line: [
             f"{line['runs']:,}",
             figures.share(line["first_round_share"]),
             figures.compact(line["rounds_to_approval"]),
             figures.span(line["seconds"]),
             figures.compact(line["tokens"]),
             _cost(line, "cost_usd"),
-        ]
-        for line in lines
-    ]
-    return screen.table(
-        ["ENGINE", "PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"], rows
+        ],
     )
 
 
 def _reviewers(lines: list[Line]) -> list[str]:
-    rows = [
-        [
-            *_who(line),
+    return _table(
+        ["REVIEWER", "VERDICTS", "COST EACH", "FOUND", "FIXED", "COST OF A FIX"],
+        [line for line in lines if line["verdicts"]],
+        lambda line: [
             f"{line['verdicts']:,}",
             _cost(line, "cost_per_verdict"),
             f"{sum(line['findings'].values()):,}",
             f"{line['findings']['fixed']:,}",
             _cost(line, "cost_per_fixed_finding"),
-        ]
-        for line in lines
-        if line["verdicts"]
-    ]
-    titles = ["REVIEWER", "PHASE", "VERDICTS", "EACH", "FOUND", "FIXED", "PER FIX"]
-    return screen.table(titles, rows) if rows else []
+        ],
+    )
 
 
 def _stops(lines: list[Line]) -> list[str]:
-    rows = [
-        [*_who(line), ", ".join(f"{reason} {times:,}" for reason, times in line["stops"].items())]
-        for line in lines
-        if line["stops"]
-    ]
-    return screen.table(["STOPPED", "PHASE", "WHY"], rows) if rows else []
+    return _table(
+        ["STOPPED IN", "WHY"],
+        [line for line in lines if line["stops"]],
+        lambda line: [", ".join(f"{reason} {n:,}" for reason, n in line["stops"].items())],
+    )
+
+
+def _table(titles: list[str], lines: list[Line], cells: Callable[[Line], list[str]]) -> list[str]:
+    """Each engine has a line to itself, since a model's name can take half the screen."""
+    rows = [[f"  {screen.safe(line['phase'])}", *cells(line)] for line in lines]
+    header, *shown = screen.table(titles, rows)
+    groups = defaultdict(list)
+    for line, text in zip(lines, shown, strict=True):
+        groups[screen.styled(screen.safe(figures.player(line)), "cyan")].append(text)
+    return [header, *(text for who, own in groups.items() for text in (who, *own))] if lines else []
 
 
 def _footnotes(lines: list[Line]) -> list[str]:
     unpriced = sum(line["unpriced_calls"] for line in lines if line["cost_usd"] is not None)
     notes = [_KEY, *[f"+: without {count(unpriced, 'call')} of unknown cost."] * bool(unpriced)]
     return [screen.styled(note, dim=True) for note in notes]
-
-
-def _who(line: Line) -> list[str]:
-    return [screen.fit(screen.safe(figures.player(line)), 40), screen.safe(line["phase"])]
 
 
 def _cost(line: Line, key: str) -> str:

@@ -36,7 +36,11 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     if any(asked.get(key) for key in ("q", "status", "repo", "batch", "page")):
         return shown | _filtered(pulse, asked)
     groups = _grouped(listing.unfinished(home))
-    groups["finished"] = listing.newest(home, limit=MOST_FINISHED + 1, statuses=states.ENDED)
+    groups["finished"] = sorted(
+        listing.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
+        key=lambda row: row["updated_at"],
+        reverse=True,
+    )
     most = dict.fromkeys(SECTIONS, MOST_IN_A_SECTION) | {"finished": MOST_FINISHED}
     return shown | {
         "found": None,

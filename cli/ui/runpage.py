@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from loopd.cli.narration import narrate
 from loopd.cli.ui import actions, diagram
-from loopd.runner import obstacles, records, standing, stats
+from loopd.runner import obstacles, records, standing, stats, textfile
 from loopd.runner.pulse import Past, Pulse
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.errors import LoopdError
@@ -52,6 +52,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     run = past.run
     return shown | {
         "state": run,
+        "task": textfile.without_front_matter(run.brief.task).strip(),
         "batch": row["batch"] and listing.find_batch(database.home, row["batch"]),
         "fields": {
             n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row["remedy"]).items()
