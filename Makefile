@@ -2,7 +2,7 @@ PYTHON ?= python3
 # More than there are cores, since many tests wait for other processes.
 JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN := .venv/bin
-FOLDERS := cli scheduler runner providers workspace storage statemachine
+FOLDERS := cli api scheduler runner providers workspace storage statemachine
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 FORGES := gh=2.102.0 glab=1.91.0
@@ -10,7 +10,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges crashes soak bench bench-workers screenshots docs
+.PHONY: demo test test-all lint format agents forges crashes soak bench bench-workers screenshots \
+	promises stored-release docs
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -54,6 +55,12 @@ bench-workers: .venv/dev
 screenshots: .venv/dev
 	$(BIN)/python tests/sample_night.py .venv/screenshots $(ARGS)
 	cp .venv/screenshots/nightly-light-1280.png docs/night.png
+
+promises: .venv/dev
+	$(BIN)/python tests/surface.py
+
+stored-release: .venv/dev
+	$(BIN)/python tests/stored.py
 
 docs: .venv/dev
 	$(BIN)/python tests/generated_docs.py

@@ -1,8 +1,10 @@
-"""Reads a run's change from git, with its secrets masked. It works on a damaged run too."""
+"""A run's journal and its change, as commands print them. It works on a damaged run too."""
 
+import json
 import os
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
 from loopd.runner import sites
 from loopd.runner.inputs import Inputs
@@ -12,6 +14,29 @@ from loopd.statemachine.secrets import Secrets
 from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+
+COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
+
+
+def columns(link: chain.Link) -> dict[str, Any]:
+    return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
+
+
+def documents(links: list[chain.Link]) -> Iterator[dict[str, Any]]:
+    """In a team, each also has the host that the run was on."""
+    host = None
+    for link in links:
+        data = _parsed(link.data)
+        host = (data.get("host") if isinstance(data, dict) else None) or host
+        yield columns(link) | {"data": data} | ({"host": host} if host else {})
+
+
+def _parsed(data: str) -> object:
+    """A damaged journal is shown too; `verify` says what is wrong with it."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data
 
 
 def diff(

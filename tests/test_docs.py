@@ -9,12 +9,19 @@ from loopd.runner import settings, templating
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_is_current_and_its_links_and_config_examples_work(page):
     text = page.read_text()
     assert refreshed(text) == text, "run `make docs`"
-    for target in re.findall(r"\]\(([\w./-]+)[#)]", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         settings.validate(tomllib.loads(example), page.name)
 

@@ -1,26 +1,22 @@
 """`loopd history`."""
 
 import csv
-import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 import click
 
 from loopd.cli import completion, screen
 from loopd.cli.narration import narrate
+from loopd.runner import records
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.wording import one_line
 from loopd.storage import chain, listing
 from loopd.storage.chain import Link
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-
-COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
 
 @click.command()
@@ -56,34 +52,13 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
     with Database(home).reading() as connection:
         links = chain.read_links(connection, run_id)
     if as_json or form == "json":
-        screen.print_json(list(_documents(links)))
+        screen.print_json(list(records.documents(links)))
     elif form == "csv":
         writer = csv.writer(sys.stdout)
-        writer.writerow(COLUMNS)
-        writer.writerows(map(_cell, _fields(link).values()) for link in links)
+        writer.writerow(records.COLUMNS)
+        writer.writerows(map(_cell, records.columns(link).values()) for link in links)
     else:
         click.echo("\n".join(_table(links)))
-
-
-def _fields(link: Link) -> dict[str, Any]:
-    return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
-
-
-def _documents(links: list[Link]) -> Iterator[dict[str, Any]]:
-    """In a team, each also has the host that the run was on."""
-    host = None
-    for link in links:
-        data = _parsed(link.data)
-        host = (data.get("host") if isinstance(data, dict) else None) or host
-        yield _fields(link) | {"data": data} | ({"host": host} if host else {})
-
-
-def _parsed(data: str) -> object:
-    """A damaged journal is shown too; `verify` says what is wrong with it."""
-    try:
-        return json.loads(data)
-    except ValueError:
-        return data
 
 
 def _cell(value: object) -> object:
