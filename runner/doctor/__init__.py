@@ -22,6 +22,7 @@ from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import InputError, LoopdError
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from loopd.workspace import remotes
 from loopd.workspace.repository import Repository
 
 
@@ -83,7 +84,9 @@ def _project(
     try:
         values, notes = guesses.with_gate(values, repository.root)
         inputs = Inputs("", values, {}, {})
-        base = repository.base(inputs.config.base_branch, inputs.config.remote)
+        branch, remote = inputs.config.base_branch, inputs.config.remote
+        usual = remotes.default_branch(repository, remote) if repository.url else None
+        base = repository.base(branch or usual, remote)
     except InputError as error:
         yield Check.from_message("repository", "failed", error)
         return
