@@ -224,6 +224,18 @@ def test_a_refused_resume_keeps_the_message_and_a_good_one_overrules_and_allows(
     assert "nothing was queued" in client.ask("/runs/job/resume", {}).text
 
 
+def test_a_diff_hides_no_code_and_names_each_file_whole(project):
+    project.script(
+        implement=r"mkdir 'x b'; printf 'a\033]0;evil()\007\n%01010d\n' 1 > 'x b/y'; mv app.txt z"
+    )
+    project.run()
+    shown = Client(project).ask("/runs/job").text
+    assert "+a&lt;U+001B&gt;]0;evil()" in shown
+    assert "0 [… 11 more]" in shown
+    assert "<code>x b/y</code>" in shown
+    assert "<code>z</code>" in shown
+
+
 def test_a_damaged_run_a_review_and_a_lost_repository_still_have_pages(project):
     project.commit({"app.txt": "three\n"})
     verdict = answer(json.dumps({"verdict": "APPROVED"}))

@@ -12,12 +12,14 @@ from loopd.runner.pulse import Past, Pulse
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.errors import LoopdError
 from loopd.statemachine.run import Run
+from loopd.statemachine.wording import plain
 from loopd.storage import listing, requests
 from loopd.storage.listing import Row
 
 LOG_LINES, GATE_LINES, MOST_ENTRIES, MOST_GATES = 400, 40, 500, 20
 MOST_DIFF_LINES, LONGEST_DIFF_LINE = 5000, 1000
-_FILE = re.compile(r'diff --git "?a/.*"? "?b/(.*?)"?$')
+# A name may itself hold " b/", so first it is taken to stand there twice.
+_FILE = re.compile(r'diff --git "?a/(?:(.*)"? "?b/\1|.*? "?b/(.*?))"?$')
 _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -119,7 +121,7 @@ def _diff(pulse: Pulse, run: Run) -> dict[str, Any]:
                 if number == MOST_DIFF_LINES:
                     notes.append(f"It goes on. For all of it: loopd diff {run.id}")
                     break
-                _take(changed, line.rstrip("\r\n")[:LONGEST_DIFF_LINE])
+                _take(changed, line.rstrip("\r\n"))
     except LoopdError as error:
         notes.append(str(error))
     return {"changed": changed, "diff_notes": notes}
@@ -127,10 +129,18 @@ def _diff(pulse: Pulse, run: Run) -> dict[str, Any]:
 
 def _take(changed: list[Changed], line: str) -> None:
     if header := _FILE.match(line):
-        changed.append(Changed(header[1], []))
+        changed.append(Changed(_legible(header[1] or header[2]), []))
     elif changed:
         lines = changed[-1].lines
         if line.startswith("@@") or (lines and lines[-1][0] != "about"):
-            lines.append((_LINE_KINDS.get(line[:1], "same"), line))
+            lines.append((_LINE_KINDS.get(line[:1], "same"), _legible(line)))
         elif not line.startswith(("index ", "--- ", "+++ ")):
-            lines.append(("about", line))
+            lines.append(("about", _legible(line)))
+
+
+def _legible(line: str) -> str:
+    """Dropping an escape sequence, or a line's end without a word, would hide code."""
+    shown = line[:LONGEST_DIFF_LINE]
+    if plain(shown) != shown:
+        shown = "".join(plain(letter) or f"<U+{ord(letter):04X}>" for letter in shown)
+    return shown + f" [… {len(line) - LONGEST_DIFF_LINE:,} more]" * (len(line) > LONGEST_DIFF_LINE)
