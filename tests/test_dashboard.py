@@ -1,6 +1,7 @@
 """`loopd ui`, in a real headless Chromium and over plain HTTP."""
 
 import json
+import re
 import socket
 from http.client import HTTPConnection
 from pathlib import Path
@@ -234,6 +235,22 @@ def test_a_diff_hides_no_code_and_names_each_file_whole(project):
     assert "0 [… 11 more]" in shown
     assert "<code>x b/y</code>" in shown
     assert "<code>z</code>" in shown
+
+
+def test_a_queued_run_that_is_held_back_says_why_at_once_and_can_be_let_go(project, night):
+    night.task("first")
+    night.task("second", after="first")
+    night.batch("--queue")
+    client = Client(project)
+    known = re.search(r'data-known="(.*?)"', client.ask("/runs/second").text)[1]
+    assert 'id="controls"' not in client.ask("/runs/second", **{"X-Known": known}).text
+    project.loopd("cancel", "first")
+    shown = client.ask("/runs/second", **{"X-Known": known}).text
+    assert "that run was cancelled" in shown
+    assert "Do not wait" in shown
+    client.ask("/runs/second/resume", {"now": "1"})
+    night.serve()
+    assert night.states()["second"] == "done"
 
 
 def test_a_damaged_run_a_review_and_a_lost_repository_still_have_pages(project):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from loopd.cli.narration import narrate
 from loopd.cli.ui import actions, diagram
@@ -36,7 +37,9 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     database = pulse.database
     row = listing.find(database.home, asked["run"])
     past, request = pulse.past(row), requests.strongest(database, row["id"])
-    version = f"{row['seq']}-{row['status']}-{request and request.kind}"
+    # Why a run waits can change without an entry, as when a daemon starts.
+    why = crc32(ascii(obstacles.explain(row)).encode())
+    version = f"{row['seq']}-{row['status']}-{request and request.kind}-{why}"
     whole = asked.get("known") != version
     shown = {
         "run": pulse.view(standing.looked_at(database.home, row) if whole else row),
