@@ -130,6 +130,31 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
 
 
+def test_a_refresh_keeps_a_refused_message_the_focus_and_the_batch(project, night, page):
+    project.configure(phases=["implement", "review", "address"], max_rounds=1)
+    project.script(review=reject())
+    night.task("job")
+    first = night.batch(code=3)["job"]
+    page.clock.install()
+    page.goto(link := browsing.dashboard(project))
+    page.goto(link.partition("?")[0] + "batches/tasks")
+    expect(page.locator("main")).to_have_attribute("data-refresh", f"/batches/{first['batch']}?")
+    page.get_by_role("link", name="job").first.click()
+    page.get_by_label("Message").fill("Do not lose me")
+    page.get_by_label("Rounds in all").fill("many")
+    page.route("**/resume", lambda route: route.fulfill(response=route.fetch(), status=200))
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("takes a number")
+    page.locator("#round-1 summary").focus()
+    for command, status in (("resume --queue --waive F1", "queued"), ("pause", "paused")):
+        project.loopd(*command.split(), "job")
+        wait_until(lambda s=status: page.clock.fast_forward(60_000) or s in page.title())
+    expect(page.get_by_label("Message")).to_have_value("Do not lose me")
+    expect(page.locator("#round-1 summary")).to_be_focused()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert "resume" not in page.url
+
+
 def test_it_lets_in_only_the_link_from_its_own_pages_and_changes_things_only_on_post(project):
     project.loopd("run", "-t", "x", "-n", "job", "--queue")
     client = Client(project)

@@ -105,4 +105,7 @@ def _problem(request: Request, error: Exception) -> Response:
             error.status_code,
             "There is no such page." if error.status_code == 404 else error.detail,
         )
-    return HTMLResponse(render("problem.html", query={}, status=status, said=said), status)
+    passing = status == 503 and request.method == "GET"
+    return HTMLResponse(
+        render("problem.html", query={}, status=status, said=said, passing=passing), status
+    )

@@ -2,6 +2,7 @@
 const PAUSE = 1500;
 const root = document.documentElement;
 const served = new Map();
+let draft = ""; // the message, which outlasts a time without its form
 
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
@@ -24,6 +25,9 @@ const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 2
 // What the user has typed, opened, scrolled to or focused outlasts the swap.
 function swap(old, fresh) {
   const restore = [];
+  draft = old.querySelector("#message")?.value ?? draft;
+  const message = fresh.querySelector("#message");
+  if (message) message.value = draft;
   for (const before of old.querySelectorAll("[id]")) {
     const after = fresh.querySelector(`#${CSS.escape(before.id)}`);
     if (!after) continue;
@@ -31,7 +35,9 @@ function swap(old, fresh) {
     const follows = "follow" in before.dataset && isAtEnd(before);
     const focused = before === document.activeElement;
     if (before.matches("details")) after.open = before.open;
-    if (before.matches("input, textarea") && before.value !== before.defaultValue) after.value = before.value;
+    if (before === document.activeElement.closest("summary")?.parentNode)
+      restore.push(() => after.querySelector("summary").focus({ preventScroll: true }));
+    if (before.matches("input") && before.value !== before.defaultValue) after.value = before.value;
     if (before.matches("input")) after.checked = before.checked;
     restore.push(() => {
       after.scrollTo(scrollLeft, follows ? after.scrollHeight : scrollTop);
@@ -63,7 +69,9 @@ async function refresh(main) {
     swap(old, fresh);
   }
   document.title = page.title;
-  if (!skipped) main.dataset.known = page.querySelector("main").dataset.known ?? "";
+  const known = page.querySelector("main").dataset.known ?? "";
+  if (known !== main.dataset.known) document.getElementById("refusal")?.remove();
+  if (!skipped) main.dataset.known = known;
 }
 
 async function keepCurrent(main) {
@@ -89,6 +97,8 @@ addEventListener("DOMContentLoaded", () => {
   for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, part.innerHTML);
   for (const box of document.querySelectorAll("[data-follow]")) box.scrollTop = box.scrollHeight;
   const main = document.querySelector("main[data-refresh]");
+  // A refused form has left its own address, where a reload would send it again.
+  if (document.getElementById("refusal")) history.replaceState(null, "", main.dataset.refresh);
   if (main) keepCurrent(main);
 });
 
