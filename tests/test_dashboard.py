@@ -184,11 +184,13 @@ def test_it_lets_in_only_the_link_from_its_own_pages_and_changes_things_only_on_
 
 def test_it_shows_no_secret_and_no_file_from_outside_the_runs_folder(project):
     project.env["MY_TOKEN"] = "very-secret-token"
-    project.script(implement='echo "$MY_TOKEN" | tee app.txt', gate="echo plain")
+    key = rf"printf '\033[1mghp_{'k' * 30}' > colours.txt"
+    project.script(implement=f'echo "$MY_TOKEN" | tee app.txt; {key}', gate="echo plain")
     run, client = project.run(), Client(project)
     shown = client.ask("/runs/job?step=2").text
     assert "+***" in shown
     assert "very-secret" not in shown
+    assert "ghp_k" not in shown.partition('id="diff"')[2]
     project.write({"private.txt": "for my eyes\n"}, project.root)
     log = project.home / "runs" / run["id"] / "steps/003/stdout.0.log"
     log.unlink()

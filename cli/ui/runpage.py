@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from loopd.cli import screen
 from loopd.cli.narration import narrate
 from loopd.cli.ui import actions, diagram
 from loopd.runner import obstacles, records, standing, stats, textfile
@@ -143,6 +144,8 @@ def _take(changed: list[Changed], line: str) -> None:
 
 def _legible(line: str) -> str:
     """Dropping an escape sequence, or a line's end without a word, would hide code."""
+    if (masked := screen.safe(line)) != plain(line):  # a colour's code stood against a secret
+        line = masked
     shown = line[:LONGEST_DIFF_LINE]
     if plain(shown) != shown:
         shown = "".join(plain(letter) or f"<U+{ord(letter):04X}>" for letter in shown)
