@@ -1,6 +1,7 @@
 """`status --watch`: a table that keeps itself current. In a pipe, a line for each change."""
 
 import os
+import select
 import shutil
 import signal
 import sys
@@ -37,19 +38,33 @@ def watch(home: Home, find: Callable[[], list[Row]], *, to_the_end: bool) -> Non
     with suppress(KeyboardInterrupt), _screen() if on_terminal else _lines() as show:
         while True:
             try:
-                runs = sorted(map(pulse.view, find()), key=lambda run: _ORDER.index(run["status"]))
+                runs = sorted(map(pulse.view, find()), key=_rank)
                 show(runs, obstacles.missing_daemon(home))
             except DatabaseAway as error:
                 show(runs, str(error))
-            if to_the_end and runs and all(run["status"] in _AT_REST for run in runs):
+            rests = runs and all(run["status"] in _AT_REST for run in runs)
+            if (to_the_end and rests) or _is_unread():
                 break
             time.sleep(SECONDS)
     if on_terminal:
         click.echo("\n".join(frame(runs, None, *shutil.get_terminal_size())))
 
 
+def _is_unread() -> bool:
+    """As after `| head`. Otherwise only the next change would show that, perhaps in hours."""
+    poll = select.poll()
+    poll.register(sys.stdout, 0)
+    return any(event & (select.POLLERR | select.POLLHUP) for _, event in poll.poll(0))
+
+
+def _rank(run: View) -> tuple[int, tuple[int, str]]:
+    """The queue is in the order in which it is taken."""
+    turn = (-run["priority"], run["created_at"]) if run["status"] == states.QUEUED else (0, "")
+    return _ORDER.index(run["status"]), turn
+
+
 def frame(runs: list[View], warning: str | None, columns: int, rows: int) -> list[str]:
-    """Where the rows do not suffice, finished runs go first, and then the second lines."""
+    """Where the rows do not suffice, finished and queued runs go first, then second lines."""
     counts = Counter(run["status"] for run in runs)
     tally = " · ".join(f"{counts[status]} {status}" for status in _ORDER if counts[status])
     now = f"{clock.now().astimezone():%H:%M:%S}"
@@ -64,9 +79,14 @@ def frame(runs: list[View], warning: str | None, columns: int, rows: int) -> lis
     if not runs:
         return top
     room, shown = rows - len(top) - 3, runs[: max(rows - len(top) - 4, 1)]
-    noted = [run["id"] for run in shown if _note(run)]
-    unfinished = sum(run["status"] not in states.ENDED for run in shown)
-    noted = noted[: max(room - unfinished - (len(runs) > unfinished), 0)]
+
+    def notes_without(dropped: tuple[str, ...]) -> list[str]:
+        kept = [run for run in shown if run["status"] not in dropped]
+        spare = max(room - len(kept) - (len(runs) > len(kept)), 0)
+        return [run["id"] for run in kept if _note(run)][:spare]
+
+    choices = ((), states.ENDED, (states.QUEUED, *states.ENDED))
+    noted = max(map(notes_without, choices), key=len)
     if len(runs) + len(noted) > room:
         shown = shown[: max(room - len(noted) - 1, 1)]
     header, *lines = _table(shown, columns)
@@ -120,6 +140,9 @@ def _screen() -> Iterator[Show]:
     def suspend(*_: object) -> None:
         os.write(sys.stdout.fileno(), _LEAVE)
         os.kill(os.getpid(), signal.SIGSTOP)
+        with suppress(OSError):  # after `bg` it would draw over the shell
+            while os.tcgetpgrp(sys.stdout.fileno()) != os.getpgrp():
+                os.kill(os.getpid(), signal.SIGSTOP)
         os.write(sys.stdout.fileno(), _ENTER)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

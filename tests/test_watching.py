@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import struct
+import subprocess
 import termios
 
 import click
@@ -77,6 +78,25 @@ def test_a_long_list_keeps_to_the_screen_with_the_unfinished_first(columns, rows
     shown = sum(line.startswith("0000") for line in lines)
     assert shown >= min(12, rows - 5)
     assert shown == 40 or f"and {40 - shown} more" in lines[-1]
+
+
+def test_a_long_queue_leaves_room_for_the_agents_action():
+    run = {
+        "id": "1", "name": "n", "status": "queued", "phase": None, "cost_usd": None, "host": None,
+        "since": "2020-01-01T00:00:00+00:00", "wake_at": None, "reason": "no_worker", "detail": "",
+    }  # fmt: skip
+    at_work = run | {"id": "0", "status": "running", "actor": "coder", "action": "Edit app.py"}
+    lines = watch.frame([at_work, *[run] * 50], None, 80, 24)
+    assert "coder: Edit app.py" in lines[4]
+    assert len(lines) == 23
+
+
+def test_it_ends_with_the_reader_of_its_pipe(project):
+    project.loopd("run", "-t", "x", "-n", "job", "--queue")
+    process = project.spawn("status", "--watch", stdout=subprocess.PIPE)
+    with process.stdout:
+        assert b"queued" in process.stdout.readline()
+    assert process.wait(60) == 0
 
 
 def test_the_shell_completes_commands_runs_and_batches_but_no_name_that_it_would_run(
