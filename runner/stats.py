@@ -138,9 +138,14 @@ class _Reading:
                 about_plans = (act.key.phase == states.PLAN_REVIEW) == (key.phase == states.PLAN)
                 if act.key.phase == key.phase or (acts[first].approved is None and about_plans):
                     verdicts[act.key.phase].append(act.approved)
-            needed = [each.index(True) + 1 for each in verdicts.values() if True in each]
             if verdicts:
-                self._of(key).rounds.append(max(needed) if len(needed) == len(verdicts) else None)
+                self._of(key).rounds.append(_agreed(list(verdicts.values())))
+
+
+def _agreed(verdicts: list[list[bool | None]]) -> int | None:
+    """The first round in which all approve. One may reject what it had approved before."""
+    rounds = range(1, max(map(len, verdicts)) + 1)
+    return next((n for n in rounds if all(each[:n][-1] for each in verdicts)), None)
 
 
 def _steps(

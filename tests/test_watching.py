@@ -153,6 +153,19 @@ def test_stats_count_rounds_findings_stops_and_cost_for_each_engine_and_phase(pr
     assert project.loopd("stats", "--repo", project.root, "--json").json == []
 
 
+def test_stats_count_a_coder_as_approved_only_once_all_reviewers_agree(project):
+    project.configure(phases=["implement", "review", "security", "address"])
+    project.script(
+        address="echo $$ >> app.txt",
+        review=[approve(), reject("One"), approve()],
+        security=[reject("Other"), approve()],
+    )
+    project.run()
+    lines = {line["phase"]: line for line in project.loopd("stats", "--json").json}
+    phases = ("implement", "address", "review", "security")
+    assert [lines[phase]["rounds_to_approval"] for phase in phases] == [3, 2, 1, 2]
+
+
 def test_stats_judge_each_scope_and_the_plan_apart(project):
     project.configure(phases=["implement", "review", "address"])
     project.script(
