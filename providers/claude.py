@@ -6,7 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+from loopd.providers.engine import (
+    CODER,
+    READ_ONLY,
+    Call,
+    Command,
+    Engine,
+    Outcome,
+    Transcript,
+    unfinished,
+)
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 from loopd.statemachine.results import Usage
 
@@ -162,9 +171,7 @@ class Claude(Engine):
 def _classify(seen: _Seen, transcript: Transcript) -> Outcome:
     result, code = seen.result, transcript.exit_code
     if not result:
-        killed = code is None or code < 0 or code > 128 or seen.session
-        said = f"it ended without a result\n{transcript.complaint()}"
-        return Outcome("fault" if killed else "fatal", said)
+        return unfinished(transcript, had_begun=bool(seen.session))
     errors = result.get("errors")
     said = text(result.get("result")) or (
         " ".join(map(str, errors)) if isinstance(errors, list) else ""

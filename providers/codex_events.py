@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import Outcome, Transcript, Usage
+from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 
 # A failed turn has only a message. Codex words its start, and a server's words can only follow.
@@ -105,9 +105,8 @@ def classify(stream: Stream, transcript: Transcript, now: datetime) -> Outcome:
             return Outcome("forgotten", complaint)
         if "input_too_large" in complaint:
             return Outcome("too_large", complaint)
-    killed = code is None or code < 0 or code > 128
-    passing = killed or stream.thread or "already has an active writer" in complaint
-    return Outcome("fault" if passing else "fatal", f"it ended without a result\n{complaint}")
+    had_begun = bool(stream.thread) or "already has an active writer" in complaint
+    return unfinished(transcript, had_begun=had_begun)
 
 
 def describe(event: Fields) -> list[str]:

@@ -162,6 +162,14 @@ class Outcome:
     denials: tuple[str, ...] = ()
 
 
+def unfinished(transcript: Transcript, *, had_begun: bool = False) -> Outcome:
+    """A program that gives up before it has begun will do so again."""
+    code = transcript.exit_code
+    passing = had_begun or code is None or not 0 <= code <= 128
+    said = f"it ended without a result\n{transcript.complaint()}"
+    return Outcome("fault" if passing else "fatal", said)
+
+
 class Engine(ABC):
     """An engine builds a command line and reads what it printed. It starts nothing itself."""
 

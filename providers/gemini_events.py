@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import Outcome, Transcript, Usage
+from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, text
 
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
@@ -121,8 +121,7 @@ def _unfinished(stream: Stream, transcript: Transcript) -> Outcome:
         return Outcome("login", complaint)
     if code == _EXIT_BAD_INPUT and transcript.conversation and not stream.session:
         return Outcome("forgotten", complaint)
-    killed = code is None or code < 0 or code > 128 or stream.session
-    return Outcome("fault" if killed else "fatal", f"it ended without a result\n{complaint}")
+    return unfinished(transcript, had_begun=bool(stream.session))
 
 
 def _tool(event: Fields) -> str:

@@ -16,6 +16,7 @@ from loopd.providers.engine import (
     Role,
     Transcript,
     Usage,
+    unfinished,
 )
 from loopd.providers.jsonlines import Fields, text
 from loopd.statemachine.secrets import SHORTEST_SECRET
@@ -155,9 +156,7 @@ def _holds(value: str, key: str) -> bool:
 
 def _ending(result: Fields | None, transcript: Transcript) -> Outcome:
     if result is None:
-        killed = transcript.exit_code is None or not 0 <= transcript.exit_code <= 128
-        said = f"it ended without a result\n{transcript.complaint()}"
-        return Outcome("fault" if killed else "fatal", said)
+        return unfinished(transcript)
     said = text(result.get("text"))
     if result["kind"] == "finished":
         return Outcome("finished", said, answer=said.encode(errors="replace"))
