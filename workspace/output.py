@@ -39,7 +39,7 @@ class Reader:
 
     def _spans(self) -> list[tuple[Path, int, int]]:
         spans = []
-        for path in self._folder.glob(f"{self._stream}.*.log"):
+        for path in self._folder.glob(f"{self._stream}.[0-9]*.log"):
             start = int(path.name.split(".")[1]) * SEGMENT_BYTES
             try:
                 spans.append((path, start, start + path.stat().st_size))

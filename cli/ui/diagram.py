@@ -13,7 +13,7 @@ from loopd.statemachine import states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
 
-WIDTH, ROW, HALF_HEIGHT = 320, 46, 14
+ROW, HALF_HEIGHT = 46, 14
 _COLUMN, _HALF_WIDTH, _SIDE, _SIDE_HALF_WIDTH = 186, 56, 44, 41
 _RESTS = (*states.RESTING, states.CANCELLED)
 
