@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from loopd.runner import control, records, standing, views
+from loopd.runner import records, standing, stopping, views
 from loopd.runner import start as starting
 from loopd.runner.amend import Changes
 from loopd.runner.settings import Flags
@@ -168,7 +168,7 @@ def history(run: str) -> list[dict[str, Any]]:
 def _stop(run: str, kind: requests.Kind) -> _Run:
     run_id = listing.find(home := Home(), run)["id"]
     with closing(Database(home)) as database:
-        control.stop(database, run_id, kind, Watcher())
+        stopping.stop(database, run_id, kind, Watcher())
     return get(run_id)
 
 

@@ -1,22 +1,17 @@
-"""Resumes, forks, pauses and cancels runs."""
+"""Takes a run up again, for a person or for the scheduler."""
 
 import os
-import time
 
-from loopd.runner import amend, obstacles, sites, start, travel
+from loopd.runner import amend, obstacles, travel
 from loopd.runner.amend import Changes
 from loopd.runner.context import Context
 from loopd.runner.driver import Driver
-from loopd.runner.flight import Flight
 from loopd.runner.roster import Roster, logins_needed
 from loopd.runner.watcher import Watcher
 from loopd.statemachine import states
-from loopd.statemachine.errors import InputError, LoopdError, OwnedError
+from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import (
     Event,
-    Origin,
-    RunCancelled,
-    RunPaused,
     RunResumed,
     Stop,
     Ticket,
@@ -25,14 +20,11 @@ from loopd.statemachine.fold import absorb
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.table import next_state
-from loopd.storage import chain, holds, listing, requests
+from loopd.storage import holds, listing, requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
-from loopd.storage.requests import Request
 from loopd.workspace.git import GitError
 
-# How long `pause --now` and `cancel` wait for a living owner to carry them out.
-OBEY_SECONDS = 15
 SCHEDULER = "scheduler"
 
 
@@ -187,104 +179,6 @@ def _with_ticket(
         overruled = (limit for limit, obstacle in reached.items() if now or not obstacle.until)
         ticket = ticket.but(exempt_from=tuple(sorted({*ticket.exempt_from, *overruled})))
     return event.but(ticket=ticket, queue=True, interactive=False)
-
-
-def fork(
-    database: Database,
-    run_id: str,
-    seq: int,
-    changes: Changes,
-    *,
-    name: str | None,
-    branch: str | None,
-) -> start.Draft:
-    """A new run that starts with all that the old one had achieved after the entry `seq`."""
-    with database.reading() as connection:
-        links = chain.read_links(connection, run_id)
-    if not 1 <= seq <= len(links):
-        raise InputError(
-            f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
-        )
-    *_, (_, parent) = chain.replay(links[:seq])
-    travel.require_reach(database.home, parent, "Fork it there.")
-    sites.with_commits(database.home, parent)
-    context = Context(database.home, parent)
-    context.repository.require_present()
-    for commit in filter(None, (parent.progress.head, parent.progress.draft)):
-        if not context.repository.git.commit_of(commit):
-            raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
-    # The changes go into the fork's first event, so that no crash can leave it without them.
-    change, inputs = amend.amendment(context, changes)
-    amended = absorb(parent, change)
-    event = parent.created.but(
-        **start.identity(
-            database.home,
-            context.repository,
-            name or f"{parent.created.name[:90]}-fork",
-            branch,
-            parent.pipeline.product,
-        ),
-        pipeline=amended.pipeline,
-        interactive=amended.interactive,
-        inherited=amended.progress,
-        ticket=_ticket_of_fork(database, parent),
-        config_file=amended.config_file,
-        origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
-    )
-    return start.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
-
-
-def _ticket_of_fork(database: Database, parent: Run) -> Ticket | None:
-    """A fork from before a queued run's start must still get its base, as that run would have."""
-    after = parent.ticket.after if parent.ticket and parent.floating else None
-    if after and listing.find(database.home, after)["state"] != states.DONE:
-        raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
-    return Ticket(after=after) if parent.floating else None
-
-
-def stop(database: Database, run_id: str, kind: requests.Kind, watcher: Watcher) -> None:
-    """Leave a request for the owner. If there is none, become the owner and carry it out."""
-    request = Request(kind, user())
-    row = listing.find(database.home, run_id)
-    state = row["state"]
-    if kind != "cancel" and state == states.BLOCKED and row["reason"] == "login" and row["managed"]:
-        requests.leave(database, [run_id], request)  # for the worker that would resume it
-    if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
-        return
-    requests.leave(database, [run_id], request)
-    if request.urgent and row["step_alive"]:
-        # At once, even if the owner is suspended or the journal is damaged.
-        Flight(database.home, run_id).ask_to_stop()
-    deadline = time.monotonic() + OBEY_SECONDS
-    while True:
-        try:
-            journal = Journal.claim(database, run_id, seconds=0.3)
-            break
-        except OwnedError:
-            if not request.urgent or time.monotonic() > deadline:
-                return
-    with journal:
-        if journal.run.host != database.home.host:
-            _stop_from_afar(journal, request, watcher)
-            return
-        # With no owner, nobody would be there to pause the run after its step.
-        watcher.request = request if request.urgent else request._replace(kind="pause_now")
-        try:
-            Driver(journal, watcher).drive()
-        except LoopdError:
-            if kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
-                raise
-            # What keeps it from being driven must not keep it from being ended.
-            put_off(journal, RunCancelled(), watcher, request.actor)
-
-
-def _stop_from_afar(journal: Journal, request: Request, watcher: Watcher) -> None:
-    """If a step is still at work there, the next daemon on that host ends it."""
-    state = journal.run.state
-    if request.kind == "cancel" and state not in states.ENDED:
-        put_off(journal, RunCancelled(), watcher, request.actor)
-    elif state not in (*states.ENDED, states.PAUSED, states.BLOCKED):
-        put_off(journal, RunPaused(), watcher, request.actor)
 
 
 def _touched(context: Context) -> bool:

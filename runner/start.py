@@ -1,10 +1,5 @@
 """Makes a new run: checks everything first, and only then writes anything."""
 
-import itertools
-import random
-import re
-import string
-import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +12,7 @@ from loopd.runner import (
     agent,
     aloop,
     guesses,
+    naming,
     notifiers,
     plans,
     players,
@@ -42,14 +38,13 @@ from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
-from loopd.storage import journal, listing
+from loopd.storage import journal
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import BranchTaken, Journal
 from loopd.workspace import files, remotes
 from loopd.workspace.repository import Base, Repository
 
-LONGEST_NAME = 100
 T = TypeVar("T")
 
 
@@ -117,7 +112,7 @@ class Draft:
         brief, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
             plans.inherit(self.home.run(event.origin.run), records)
-        branches = free_branches(self.home, repository, event.name)
+        branches = naming.free_branches(self.home, repository, event.name)
         while True:
             try:
                 return write(event.but(brief=brief, artifacts=artifacts))
@@ -158,9 +153,9 @@ def draft(home: Home, order: Order) -> Draft:
     agenda = plan and Agenda(plan=plan, base=base.commit, base_tree=base.tree)
 
     title = inputs.secrets(repository.root).mask(textfile.title(task))
-    name = order.name or slug(order.task_path.stem if order.task_path else title)
+    name = order.name or naming.slug(order.task_path.stem if order.task_path else title)
     event = RunCreated(
-        **identity(home, repository, name, order.branch, order.product),
+        **naming.identity(home, repository, name, order.branch, order.product),
         repo=repository.address,
         git_dir=None if repository.url else str(repository.common_dir()),
         base=base.commit,
@@ -231,52 +226,3 @@ def checked_inputs(
     if keep_templates:
         return inputs, pipeline
     return replace(inputs, templates=templating.read_templates(repo, config, pipeline)), pipeline
-
-
-def identity(
-    home: Home, repository: Repository, name: str, branch: str | None, product: Product
-) -> dict[str, str]:
-    """The fields that are a new run's own: its id, name, branch, host and worktree."""
-    if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
-        raise InputError(f"a run's name is one line of at most {LONGEST_NAME} characters.")
-    if branch and not repository.is_branch_name(branch):
-        raise InputError(f"{branch!r} is not a valid name for a git branch. Choose another.")
-    if branch and (clash := repository.clashing_branch(branch)):
-        raise InputError(
-            f"the branch {clash} exists, and a run needs a new one of its own. Choose another "
-            f"name, or build on that branch with --base-branch {clash}."
-        )
-    run_id = new_id()
-    if product != "branch":  # it is never made, and so must not take the name of one that will be
-        branch = f"loopd/{run_id}"
-    return {
-        "id": run_id,
-        "name": name,
-        "branch": branch or next(free_branches(home, repository, name)),
-        "host": home.host,
-        "worktree": str(home.worktree(run_id)),
-    }
-
-
-def new_id() -> str:
-    """A letter first, so that no spreadsheet takes an id for a number."""
-    letters, dice = string.ascii_lowercase, random.SystemRandom()
-    return dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
-
-
-def free_branches(home: Home, repository: Repository, name: str) -> Iterator[str]:
-    """Not that of an earlier run, even if it is deleted: that run would take it for its own."""
-    used = listing.branches(home, repository.address)
-    stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
-    names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    return (branch for branch in names if branch not in used and repository.is_free(branch))
-
-
-def slug(text: str, most: int = 48) -> str:
-    letters = "".join(
-        c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
-    )
-    words = "-".join(re.findall(r"\w+", unicodedata.normalize("NFC", letters).lower()))
-    if len(words) > most:
-        words = words[: most + 1].rpartition("-")[0] or words[:most]
-    return words or "task"

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from loopd.runner import start, textfile
+from loopd.runner import naming, textfile
 from loopd.statemachine.errors import InputError
 from loopd.statemachine.places import is_url
 from loopd.statemachine.secrets import Secrets
@@ -182,7 +182,7 @@ def _of_table(table: dict[str, Any], defaults: dict[str, Any], source: str, list
     given = own.model_dump(exclude_unset=True, exclude={"task", "task_file"})
     keys = _checked(Keys, defaults | front | given, str(file or source))
     title = Secrets(os.environ).mask(textfile.title(text))
-    name = keys.name or (_name_of(file) if file else start.slug(title))
+    name = keys.name or (_name_of(file) if file else naming.slug(title))
     return Task(name, text, file, keys, source)
 
 
@@ -261,7 +261,7 @@ def _is_meant(file: Path) -> bool:
 
 
 def _name_of(file: Path) -> str:
-    return _composed(file.stem) if file.stem.isprintable() else start.slug(file.stem)
+    return _composed(file.stem) if file.stem.isprintable() else naming.slug(file.stem)
 
 
 def _natural_order(file: Path) -> list[str]:

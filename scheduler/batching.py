@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from loopd.runner import preflight, presets, sites, start
+from loopd.runner import naming, preflight, presets, sites, start
 from loopd.runner.settings import Flags
 from loopd.runner.start import Draft
 from loopd.runner.taskfile import TaskFile
@@ -47,7 +47,7 @@ class Checked:
 
 def new_batch(path: Path, name: str | None = None) -> Batch:
     path = path.expanduser().resolve()
-    return Batch(start.new_id(), name or storable(path.stem) or "batch", storable(str(path)))
+    return Batch(naming.new_id(), name or storable(path.stem) or "batch", storable(str(path)))
 
 
 def default_repo(path: Path, given: str | None) -> str:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from loopd.runner import control, obstacles, roster
+from loopd.runner import obstacles, resuming, roster
 from loopd.runner.watcher import Watcher
 from loopd.scheduler import queues
 from loopd.scheduler.needs import Ledger, Needs
@@ -155,7 +155,7 @@ class Dispatcher:
         elif not told and row["managed"] and row["state"] != states.BLOCKED:
             with Journal.claim(self.database, row["id"], seconds=0.05) as journal:
                 if journal.run.seq == row["seq"]:
-                    control.put_off(journal, event, self.observer)
+                    resuming.put_off(journal, event, self.observer)
         return "later" if event.wake_at else "login"
 
     def _fill(self, rows: dict[str, Row]) -> None:

@@ -8,8 +8,8 @@ from itertools import islice, takewhile
 
 from sqlalchemy import Connection
 
-from loopd.runner import start
-from loopd.runner.control import SCHEDULER
+from loopd.runner import naming
+from loopd.runner.resuming import SCHEDULER
 from loopd.scheduler import batching, cron
 from loopd.scheduler.batching import Checked
 from loopd.scheduler.setbacks import may_pass
@@ -91,7 +91,7 @@ def _checked(
     """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
     closes = _closing(schedule, slot)
     batch = Batch(
-        id=start.new_id(),
+        id=naming.new_id(),
         name=schedule.name,
         path=storable(os.path.realpath(schedule.path)),
         schedule=schedule.name,

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 
-from loopd.runner import control
+from loopd.runner import resuming, stopping
 from loopd.runner.amend import Changes
 from loopd.runner.driver import Driver
 from loopd.runner.watcher import Watcher
@@ -38,7 +38,7 @@ def resume(
     now: bool = False,
 ) -> None:
     with Journal.claim(database, run_id) as journal:
-        run = control.resume(journal, changes, watcher, now=now, alone=now)
+        run = resuming.resume(journal, changes, watcher, now=now, alone=now)
     if wait:
         _attend(database, run, watcher)
 
@@ -46,7 +46,7 @@ def resume(
 def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool, alone: bool) -> None:
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
-        run = control.resume(journal, changes, Watcher(), now=now, alone=alone, queue=True)
+        run = resuming.resume(journal, changes, Watcher(), now=now, alone=alone, queue=True)
     if run.seq != before and (batch := listing.find(database.home, run_id)["batch"]):
         batches.reopen(database, batch)
 
@@ -57,7 +57,7 @@ def stop_batch(database: Database, batch: str, kind: requests.Kind) -> list[Loop
     moving = [row["id"] for row in rows if row["status"] not in (*ENDED, PAUSED, BLOCKED)]
     requests.leave(database, moving, requests.Request(kind, user()))
     stops = [
-        (row["status"] == RUNNING, partial(control.stop, database, row["id"], kind, Watcher()))
+        (row["status"] == RUNNING, partial(stopping.stop, database, row["id"], kind, Watcher()))
         for row in rows
     ]
     at_work, idle = ([stop for busy, stop in stops if busy == side] for side in (True, False))
@@ -100,7 +100,7 @@ def _through_waits(database: Database, run: Run, watcher: Watcher) -> None:
             if watcher.request:
                 run = Driver(journal, watcher).drive()
             else:
-                run = control.wake(journal, watcher)
+                run = resuming.wake(journal, watcher)
 
 
 def _is_early(run: Run) -> bool:

@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from loopd.runner import control
+from loopd.runner import resuming
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.errors import DatabaseAway, LoopdError, OwnedError
 from loopd.statemachine.events import RunBlocked, Stop
@@ -69,7 +69,7 @@ class Setbacks:
             if row["elsewhere"] and row["roams"]:  # the fault may be this host's alone
                 return
             with Journal.claim(self._database, run_id) as journal:
-                control.put_off(journal, RunBlocked(stop=stop), self._observer)
+                resuming.put_off(journal, RunBlocked(stop=stop), self._observer)
             self.forget(run_id)
         except (DatabaseAway, OwnedError):
             pass

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from loopd.runner import control, obstacles
+from loopd.runner import obstacles, resuming
 from loopd.runner.pipelines import ROLES
 from loopd.runner.watcher import Watcher
 from loopd.statemachine.events import Entry, Stop
@@ -58,7 +58,7 @@ class Worker(Watcher):
     def _work(self, try_logins: bool, then: Callable[[], None]) -> None:
         try:
             with self._journal:
-                control.work_on(self._journal, self, try_logins=try_logins)
+                resuming.work_on(self._journal, self, try_logins=try_logins)
         except _Detached:
             pass
         except Exception as error:  # no run may take the others down

@@ -14,9 +14,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, Literal
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 from loopd.statemachine.errors import LoopdError
+from loopd.workspace.addresses import Address, address_of
 from loopd.workspace.git import Git, GitTimeout, Result, clean_environment
 from loopd.workspace.remotes import PATIENCE_SECONDS
 
@@ -29,10 +30,6 @@ _QUIET |= dict.fromkeys(
     "0",
 )
 _QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
-_URL = re.compile(r"(?P<scheme>[\w+]+)://([^/]*@)?(?P<host>\w[\w.-]*)(?P<port>:\d+)?/(?P<path>.*)")
-_SCP = re.compile(r"([^/:]*@)?(?P<host>\w[\w.-]*):(?!//)(?P<path>.*)")
-# These take ssh on port 443, and have no API.
-_SSH_ONLY = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 _QUICK_ACTION = r"(?=/\w+(?:\s|$))"
 _PAGE = 100
 _LONGEST_TITLE = 255
@@ -52,16 +49,10 @@ class PullRequest:
     body: str
 
 
-@dataclass(frozen=True)
-class _Address:
-    host: str
-    path: str
-
-
 class Forge(ABC):
     _program: str
 
-    def __init__(self, git: Git, address: _Address | None) -> None:
+    def __init__(self, git: Git, address: Address | None) -> None:
         """With no address, the program chooses the repository."""
         self._git, self._address = git.but(**_QUIET), address
 
@@ -280,37 +271,14 @@ def connect(kind: Literal["github", "gitlab"], git: Git, remote: str) -> Forge:
     git = replace(git, timeout=min(git.timeout, PATIENCE_SECONDS))
     if not (urls := git.ask("config", "--get-all", f"remote.{remote}.url")):
         raise ForgeError(f"there is no remote {remote}. Add it with `git remote add`.")
-    address = _address(git, urls.splitlines()[0])
+    address = address_of(git, urls.splitlines()[0])
     if address and "." not in address.host:
         # In `work:team/app`, `work:` may be a shorthand that insteadOf spells out.
-        address = _address(git, git("remote", "get-url", "--", remote)) or address
+        address = address_of(git, git("remote", "get-url", "--", remote)) or address
     if kind == "gitlab":
         return GitLab(git, address)
     named = {**clean_environment(), **git.env}.get("GH_REPO", "")
     if not address and named.count("/") == 2:
         # `gh api` would take the repository from HOST/OWNER/REPO, and ask another host for it.
-        address = _Address(*named.split("/", 1))
+        address = Address(*named.split("/", 1))
     return GitHub(git, address)
-
-
-def _address(git: Git, url: str) -> _Address | None:
-    if not (found := _URL.fullmatch(url) or _SCP.fullmatch(url)):
-        return None
-    scheme = found.groupdict().get("scheme", "ssh")
-    if scheme == "file":
-        return None
-    host = _behind_alias(git, found["host"]) if "ssh" in scheme else found["host"]
-    # The port of ssh says nothing about that of the API.
-    if scheme.startswith("http") and found["port"] not in (None, ":80", ":443"):
-        host += found["port"]
-    path = unquote(found["path"]).strip("/").removesuffix(".git")
-    return _Address(_SSH_ONLY.get(host.lower(), host.lower()), path)
-
-
-def _behind_alias(git: Git, host: str) -> str:
-    with suppress(FileNotFoundError, GitTimeout):
-        settings = git.run_program("ssh -G", ["ssh", "-G", host]).out
-        # A login and a certificate are for a name, so a bare address is no better than the alias.
-        if found := re.search(r"(?m)^hostname (?![\d.]+$)([\w.-]+)$", settings):
-            return found[1]
-    return host

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from loopd.cli import launching, options
-from loopd.runner import start, textfile
+from loopd.runner import naming, start, textfile
 from loopd.runner.settings import Flags
 from loopd.storage.home import Home
 
@@ -42,7 +42,7 @@ def plan(
     order = start.Order(
         task=textfile.read(file, "task file"),
         task_path=file,
-        name=name or f"{start.slug(file.stem)}-plan",
+        name=name or f"{naming.slug(file.stem)}-plan",
         repo=repo,
         config=config,
         flags=Flags(**flags),

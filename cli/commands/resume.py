@@ -9,7 +9,7 @@ import click
 
 from loopd.cli import completion, ending, launching, options, queueing, screen
 from loopd.cli.live import Live, pause_on_signals
-from loopd.runner import control
+from loopd.runner import forking
 from loopd.runner.amend import Changes
 from loopd.runner.settings import Flags
 from loopd.scheduler import foreground
@@ -149,7 +149,7 @@ def fork(
     """
     home = Home()
     parent = listing.find(home, run)["id"]
-    draft = control.fork(
+    draft = forking.fork(
         Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch
     )
     if draft.event.interactive:

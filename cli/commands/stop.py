@@ -5,7 +5,7 @@ import sys
 import click
 
 from loopd.cli import completion, ending, screen, summary
-from loopd.runner import control, views
+from loopd.runner import stopping, views
 from loopd.runner.watcher import Watcher
 from loopd.scheduler import foreground
 from loopd.statemachine.errors import InputError
@@ -79,7 +79,7 @@ def _stop_batch(home: Home, reference: str, kind: requests.Kind, as_json: bool) 
 
 def _stop_run(home: Home, reference: str, kind: requests.Kind, as_json: bool) -> None:
     run_id = listing.find(home, reference)["id"]
-    control.stop(Database(home), run_id, kind, Watcher())
+    stopping.stop(Database(home), run_id, kind, Watcher())
     run = views.view(listing.find(home, run_id))
     if run["status"] == RUNNING:
         note = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from loopd.runner import control
+from loopd.runner import stopping
 from loopd.runner.amend import Changes
 from loopd.runner.settings import Flags
 from loopd.runner.watcher import Watcher
@@ -62,11 +62,11 @@ def resume(database: Database, run_id: str, form: Form) -> None:
 
 
 def pause(database: Database, run_id: str, form: Form) -> None:
-    control.stop(database, run_id, "pause_now" if "now" in form else "pause", Watcher())
+    stopping.stop(database, run_id, "pause_now" if "now" in form else "pause", Watcher())
 
 
 def cancel(database: Database, run_id: str, form: Form) -> None:
-    control.stop(database, run_id, "cancel", Watcher())
+    stopping.stop(database, run_id, "cancel", Watcher())
 
 
 BY_NAME = {action.__name__: action for action in (resume, pause, cancel)}

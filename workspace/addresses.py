@@ -1,0 +1,42 @@
+"""Finds the forge's host and the repository's path in a remote's URL."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from loopd.workspace.git import Git, GitTimeout
+
+_URL = re.compile(r"(?P<scheme>[\w+]+)://([^/]*@)?(?P<host>\w[\w.-]*)(?P<port>:\d+)?/(?P<path>.*)")
+_SCP = re.compile(r"([^/:]*@)?(?P<host>\w[\w.-]*):(?!//)(?P<path>.*)")
+# These take ssh on port 443, and have no API.
+_SSH_ONLY = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    path: str
+
+
+def address_of(git: Git, url: str) -> Address | None:
+    if not (found := _URL.fullmatch(url) or _SCP.fullmatch(url)):
+        return None
+    scheme = found.groupdict().get("scheme", "ssh")
+    if scheme == "file":
+        return None
+    host = _behind_alias(git, found["host"]) if "ssh" in scheme else found["host"]
+    # The port of ssh says nothing about that of the API.
+    if scheme.startswith("http") and found["port"] not in (None, ":80", ":443"):
+        host += found["port"]
+    path = unquote(found["path"]).strip("/").removesuffix(".git")
+    return Address(_SSH_ONLY.get(host.lower(), host.lower()), path)
+
+
+def _behind_alias(git: Git, host: str) -> str:
+    with suppress(FileNotFoundError, GitTimeout):
+        settings = git.run_program("ssh -G", ["ssh", "-G", host]).out
+        # A login and a certificate are for a name, so a bare address is no better than the alias.
+        if found := re.search(r"(?m)^hostname (?![\d.]+$)([\w.-]+)$", settings):
+            return found[1]
+    return host
