@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from loopd.providers import jsonlines
 from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
@@ -111,8 +111,9 @@ def reset_time(said: str, result: Fields) -> datetime | None:
     if not (delay := _DELAY.search(said)):
         return None
     parts = re.findall(r"([\d.]+)([hms])", delay[1])
-    wait = timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in parts))
-    return (jsonlines.moment(result.get("timestamp")) or datetime.now(UTC)) + wait
+    start = jsonlines.moment(result.get("timestamp")) or datetime.now(UTC)
+    wait = sum(float(count) * _SECONDS[unit] for count, unit in parts)
+    return jsonlines.moment(start.timestamp() + wait)
 
 
 def _unfinished(stream: Stream, transcript: Transcript) -> Outcome:

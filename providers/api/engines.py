@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar, get_args, get_type_hints
 
 from loopd.providers import jsonlines
 from loopd.providers.api import order
@@ -18,11 +18,12 @@ from loopd.providers.engine import (
     Usage,
     unfinished,
 )
-from loopd.providers.jsonlines import Fields, text
+from loopd.providers.jsonlines import Fields, number, table, text
 from loopd.statemachine.secrets import SHORTEST_SECRET
 
 # What one model's shell prints goes to that model's server, so it gets no other's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
+_ENDINGS = get_args(get_type_hints(Outcome)["kind"])
 
 
 class _Api(Engine):
@@ -97,7 +98,7 @@ class _Api(Engine):
     def outcome(self, transcript: Transcript) -> Outcome:
         last = {text(e.get("type")): e for e in map(jsonlines.parse, transcript.stdout())}
         # A running total, so what a crash kept from being counted is made up for in the next call.
-        total = Usage.model_validate(last.get("usage", {}).get("total", {}))
+        total = _usage(table(last.get("usage", {}).get("total")))
         return replace(
             _ending(last.get("result"), transcript),
             usage=total.since(transcript.billed),
@@ -154,10 +155,15 @@ def _holds(value: str, key: str) -> bool:
     return key in value if len(key) >= SHORTEST_SECRET else bool(key) and value.strip() == key
 
 
+def _usage(total: Fields) -> Usage:
+    return Usage.model_validate({name: number(total.get(name)) for name in Usage.model_fields})
+
+
 def _ending(result: Fields | None, transcript: Transcript) -> Outcome:
     if result is None:
         return unfinished(transcript)
     said = text(result.get("text"))
-    if result["kind"] == "finished":
+    kind: Any = result.get("kind") if result.get("kind") in _ENDINGS else "fatal"
+    if kind == "finished":
         return Outcome("finished", said, answer=said.encode(errors="replace"))
-    return Outcome(result["kind"], said, retry_at=jsonlines.moment(result.get("retry_at")))
+    return Outcome(kind, said, retry_at=jsonlines.moment(result.get("retry_at")))
