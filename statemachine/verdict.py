@@ -93,7 +93,8 @@ def parse_verdict(text: str) -> Verdict:
 def unfenced(text: str, languages: str = "json") -> str:
     """An answer without the one code fence that models like to put around it."""
     text = text.removeprefix("\ufeff").strip()
-    fence = re.fullmatch(rf"(`{{3,}}|~{{3,}})[ \t]*(?:{languages})?\s(.*)\1", text, re.S | re.I)
+    opening = rf"(`{{3,}}|~{{3,}})(?:[ \t]*(?:{languages}))?\s"
+    fence = re.fullmatch(rf"{opening}(.*)\1", text, re.S | re.I)
     return fence[2].strip() if fence else text
 
 

@@ -1,7 +1,7 @@
 """Standard cron, also while the clocks change."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -74,6 +74,39 @@ def test_a_daily_job_fires_once_on_each_local_day_of_a_year(zone, hour, minute):
     assert [time.date() for time in fired] == [
         start.date() + timedelta(days) for days in range(1, 366)
     ]
+
+
+def field(low, high):
+    """A field's text, and the values that it stands for."""
+
+    def span(ends, step):
+        return f"{min(ends)}-{max(ends)}/{step}", range(min(ends), max(ends) + 1, step)
+
+    def joined(items):
+        return ",".join(text for text, _ in items), {n for _, values in items for n in values}
+
+    value, steps = st.integers(low, high), st.integers(1, 9)
+    item = value.map(lambda n: (str(n), [n])) | st.builds(span, st.tuples(value, value), steps)
+    star = steps.map(lambda n: (f"*/{n}".removesuffix("/1"), range(low, high + 1, n)))
+    return star | st.lists(item, min_size=1, max_size=2).map(joined)
+
+
+@settings(max_examples=60)
+@given(st.tuples(field(0, 59), field(0, 23), field(1, 28), field(1, 12), field(0, 7)))
+def test_it_fires_when_a_search_of_the_calendar_says(fields):
+    texts, (minutes, hours, days, months, weekdays) = zip(*fields, strict=True)
+    join = all if "*" in texts[2] + texts[4] else any
+    start = datetime(2030, 1, 1, tzinfo=UTC)
+    expected = (
+        day.replace(hour=hour, minute=minute)
+        for day in (start + timedelta(n) for n in count())
+        if day.month in months
+        and join([day.day in days, day.isoweekday() % 7 in {n % 7 for n in weekdays}])
+        for hour in sorted(hours)
+        for minute in sorted(minutes)
+    )
+    fired = Cron(" ".join(texts), UTC).times(start - timedelta(seconds=1))
+    assert list(islice(fired, 8)) == list(islice(expected, 8))
 
 
 @given(st.lists(st.text("0123789*/,-monfeb@L", min_size=1, max_size=5), min_size=4, max_size=6))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from loopd.statemachine.plan import Plan, Scope
 from loopd.statemachine.plan_parser import MAX_BYTES, InvalidPlan, parse_plan
+from plans import queue
 
 FIELDS = "- Goal: Do it.\n- Verification: `make test`\n- Success Condition: It is done.\n"
 ONE_SHOT = "## Execution Shape\nexecutionShape: one_shot\n"
@@ -266,3 +267,17 @@ PIECES = [
 def test_any_text_is_read_or_refused(start, pieces):
     with contextlib.suppress(InvalidPlan):
         parse_plan(start + "".join(pieces))
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.integers(0, 20), st.sampled_from(PIECES)), max_size=3))
+def test_no_scope_is_lost_in_silence(insertions):
+    lines = queue("a", "b", "c").splitlines(keepends=True)
+    for place, piece in insertions:
+        lines.insert(place, piece.rstrip("\n") + "\n")
+    text = "".join(lines)
+    with contextlib.suppress(InvalidPlan):
+        # Two fences make an example of what is between them.
+        if text.count("```") < 2:
+            titles = {scope.title for scope in parse_plan(text).scopes}
+            assert titles >= {"Part 1", "Part 2", "Part 3"}

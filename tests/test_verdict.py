@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopd.statemachine.verdict import MalformedVerdict, parse_verdict
+from loopd.statemachine.verdict import Finding, MalformedVerdict, Verdict, parse_verdict
 
 APPROVED = '{"verdict": "APPROVED"}'
 
@@ -77,3 +77,28 @@ def test_only_the_word_with_no_blocking_finding_approves(word, fields):
     except MalformedVerdict:
         approved = False
     assert not approved or (fields["verdict"] == "APPROVED" and not fields.get("blocking"))
+
+
+prose = st.text(min_size=1, max_size=8).map(str.strip).filter(bool)
+findings = st.builds(Finding, issue=prose, file=st.none() | prose, line=st.integers(0, 999))
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(findings, max_size=2),
+    prose | st.just("```"),
+    st.sampled_from(["{}", "\ufeff{}\r\n", "```json\n{}\n```", "~~~ JSON\r\n{}~~~", "``` {} ```"]),
+    st.data(),
+)
+def test_a_verdict_is_read_whole_or_not_at_all(blocking, summary, form, data):
+    word = "CHANGES_REQUESTED" if blocking else "APPROVED"
+    verdict = Verdict(verdict=word, summary=summary, blocking=blocking)
+    text = json.dumps(verdict.model_dump(), ensure_ascii=data.draw(st.booleans()))
+    assert parse_verdict(form.format(text)) == verdict
+    with pytest.raises(MalformedVerdict):
+        parse_verdict(form.format(text[: data.draw(st.integers(0, len(text) - 1))]))
+
+
+def test_an_open_fence_and_endless_spaces_do_not_hang():
+    with pytest.raises(MalformedVerdict):
+        parse_verdict("```" + " " * 1_000_000 + APPROVED)
