@@ -1,7 +1,6 @@
 """Reads and merges config. The order is: flags, the repository's file, a preset's, the user's."""
 
 import os
-import tomllib
 from dataclasses import asdict, dataclass
 from os.path import expanduser, isfile
 from pathlib import Path
@@ -122,10 +121,7 @@ def validate(values: Values, source: str) -> Config:
 
 
 def _read(path: Path, repo: Path) -> Values:
-    try:
-        values = tomllib.loads(textfile.read(path, "config file"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    values = textfile.read_toml(path, "config file")
     if isinstance(engines := values.get("engines"), dict):
         values["engines"] = {
             k: {"name": v} if isinstance(v, str) else v for k, v in engines.items()
@@ -160,6 +156,9 @@ def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"`{key}` is missing. Add it."
     if kind in ("model_type", "dict_type"):
         return f"`{key}` should be a table, written as [{key}] or {key} = {{ ... }}."
+    if kind in ("int_type", "bool_type"):
+        wanted = "a whole number" if kind == "int_type" else "true or false"
+        return f"`{key}` should be {wanted}, with no quotes."
     if kind != "extra_forbidden":
         return f"`{key}` {message.removeprefix('Value error, ').removeprefix('Input ')}."
     tables = [_INNER_TABLES.get(str(part)) for part in place[2:-1]]

@@ -5,7 +5,7 @@ import re
 from markdown_it import MarkdownIt
 
 _STATUS = re.compile(
-    r"""(?P<key>["']?status["']?[ \t]*:)[ \t]*(?P<quote>["']?)(?P<value>.*?)(?P=quote)"""
+    r"""(?P<key>["']?status["']?[ \t\xa0]*:)[ \t\xa0]*(?P<quote>["']?)(?P<value>.*?)(?P=quote)"""
     r"(?P<rest>(?:(?<![^ \t])#.*|[ \t]+#.*)?\s*)",
     re.IGNORECASE,
 )

@@ -17,6 +17,8 @@ PLACEHOLDERS = (
     "GATE_COMMANDS GATE_STATUS ROUND MAX_ROUNDS FINDINGS SINCE_SHA VERDICT_FILE REVIEW_FILE"
 ).split()
 _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
+# As editors save one: with non-breaking spaces, or with the underscore escaped for Markdown.
+_AS_SAVED = re.compile(r"\{\{[ \xa0]*([A-Z]+(?:\\?_[A-Z]+)*)[ \xa0]*\}\}")
 
 
 def read_templates(repo: Path, config: Config, pipeline: Pipeline) -> dict[str, str]:
@@ -44,6 +46,7 @@ def read_template(repo: Path, config: Config, phase: str) -> str:
     if not (path := next(filter(Path.exists, paths), None)):
         raise InputError(f"the phase {phase!r} has no prompt. Write one in {paths[0]}.")
     template = textfile.without_front_matter(textfile.read(path, "prompt file"))
+    template = _AS_SAVED.sub(lambda match: "{{" + match[1].replace("\\", "") + "}}", template)
     if not template.strip():
         raise InputError(f"the prompt file {path} is empty. Write the prompt, or delete the file.")
     for name in sorted(used_in(template) - set(PLACEHOLDERS)):

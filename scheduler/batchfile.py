@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,6 +23,7 @@ _MARKDOWN = (".md", ".markdown")
 # Front matter also serves other tools. These are known to be theirs, and get no warning.
 _FOREIGN = "title status tags labels date created updated author assignee description id".split()
 _ENTRY = re.compile(r"""^["']?(\w[\w -]*)["']?\t*:.*\n(?:(?:[ \t#]|- ).*\n|\n)*""", re.MULTILINE)
+_CURLY = re.compile(r"[^:]*:[\s\[]*[\u2018-\u201e]")
 _NOTHING = ("", "~", "null")
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -80,7 +80,8 @@ class Keys(Options):
 # One of our keys under an opening fence.
 _UNREAD = re.compile(
     r"(?:-{3,}|\+{3})[ \t]*\n(?:(?!---|\+{3}).*\n){0,30}?"
-    rf"""[ \t]*["']?({"|".join(Keys.model_fields)})["']?[ \t]*[:=]"""
+    rf"""[ \t]*["']?({"|".join(Keys.model_fields).replace("_", "[ _-]")})["']?[ \t]*[:=]""",
+    re.IGNORECASE,
 )
 
 
@@ -145,10 +146,7 @@ def _of_files(files: list[Path]) -> Listed:
 
 
 def _of_batch_file(path: Path) -> Listed:
-    try:
-        values = tomllib.loads(textfile.read(path, "batch file"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    values = textfile.read_toml(path, "batch file")
     if not isinstance(values.get("task", []), list):
         raise InputError(f"{path}: start each task with [[task]], in double brackets.")
     top = _checked(_Top, _anchored(values, path), str(path))
@@ -188,7 +186,7 @@ def _of_table(table: dict[str, Any], defaults: dict[str, Any], source: str, list
 
 def _front_matter(text: str, file: Path, listed: Listed) -> dict[str, Any]:
     """Only our own keys are parsed, so that another tool's loose YAML does no harm."""
-    text = f"{text.lstrip()}\n"
+    text = f"{text.lstrip()}\n".replace("\xa0", " ")
     front = text.removesuffix(textfile.without_front_matter(text))
     if not front and (unread := _UNREAD.match(text)):
         raise InputError(
@@ -219,10 +217,12 @@ def _entries(front: str) -> Iterator[tuple[str, str]]:
 
 def _value(entry: str, file: Path) -> Any:
     """Every scalar stays text, so that a task called `no` or `1.10` keeps its name."""
+    line = entry.partition("\n")[0]
+    if _CURLY.match(line):  # YAML would take them for a part of the value
+        raise InputError(f'{file}: `{line}` has curly quotes. Write key: "value".')
     try:
-        [value] = yaml.load(entry, yaml.BaseLoader).values()
+        [value] = yaml.load(entry.expandtabs(), yaml.BaseLoader).values()
     except (yaml.YAMLError, AttributeError, ValueError, RecursionError):
-        line = entry.partition("\n")[0]
         raise InputError(f'{file}: `{line}` is not valid YAML. Write key: "value".') from None
     return value
 
