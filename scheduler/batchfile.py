@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -19,6 +20,7 @@ from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.wording import listing, nearest
 
 MOST_TASKS = 1000
+MOST_BYTES = 256 * 1024 * 1024
 _MARKDOWN = (".md", ".markdown")
 # Front matter also serves other tools. These are known to be theirs, and get no warning.
 _FOREIGN = "title status tags labels date created updated author assignee description id".split()
@@ -127,6 +129,7 @@ def read(path: Path) -> Listed:
         raise InputError(f"cannot read the folder {path}: {error.strerror}.") from None
     files = [file for file in found if file.suffix.lower() in _MARKDOWN]
     _require_few(len(files), path)
+    _require_small(files, path)
     listed = _of_files(files)
     if others := [file.name for file in found if file.suffix.lower() not in _MARKDOWN]:
         listed.warnings.append(f"only .md files are tasks, so this leaves out {listing(others)}.")
@@ -151,13 +154,15 @@ def _of_batch_file(path: Path) -> Listed:
         raise InputError(f"{path}: start each task with [[task]], in double brackets.")
     top = _checked(_Top, _anchored(values, path), str(path))
     _require_few(len(top.task), path)
+    tables = [_anchored(table, path) for table in top.task]
+    _require_small([Path(str(t["task_file"])) for t in tables if "task_file" in t], path)
     listed = Listed(jobs=top.jobs, budget_usd=top.budget_usd)
     defaults = top.model_dump(exclude_unset=True, exclude={"jobs", "budget_usd", "task"})
-    for number, table in enumerate(top.task, start=1):
+    for number, table in enumerate(tables, start=1):
         named = f" ({table['name']})" if "name" in table else ""
         try:
             source = f"{path}, task {number}{named}"
-            listed.tasks.append(_of_table(_anchored(table, path), defaults, source, listed))
+            listed.tasks.append(_of_table(table, defaults, source, listed))
         except InputError as error:
             listed.problems.append(str(error))
     return listed
@@ -271,3 +276,15 @@ def _natural_order(file: Path) -> list[str]:
 def _require_few(number: int, path: Path) -> None:
     if number > MOST_TASKS:
         raise InputError(f"{path} has {number:,} tasks. Split it into batches of {MOST_TASKS:,}.")
+
+
+def _require_small(files: list[Path], path: Path) -> None:
+    """Before any is read, since a batch is checked whole, in memory."""
+    total = 0
+    for file in files:
+        with suppress(OSError, ValueError):  # what is wrong with one file is said when it is read
+            total += min(file.stat().st_size, textfile.MAX_BYTES)
+    if total > MOST_BYTES:
+        raise InputError(
+            f"the tasks of {path} are larger than {MOST_BYTES >> 20} MiB together. Split the batch."
+        )
