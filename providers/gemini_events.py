@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from loopd.providers import jsonlines
 from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, text
+from loopd.statemachine.wording import seconds_in
 
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
 # After a failed request, the exit code is the HTTP status modulo 256.
@@ -18,7 +19,6 @@ _TOO_LARGE = re.compile(r"input token count.* exceeds|^Context window will overf
 _DELAY = re.compile(
     r"(?:retry in|retry after|reset after|Resets in) ((?:\d{1,6}(?:\.\d+)?[hms])+)\b"
 )
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
 _SUBJECTS = ("command", "file_path", "pattern", "dir_path", "query", "prompt")
 
 
@@ -110,10 +110,8 @@ def reset_time(said: str, result: Fields) -> datetime | None:
     """Google words it as a delay, such as 2h39m52s."""
     if not (delay := _DELAY.search(said)):
         return None
-    parts = re.findall(r"([\d.]+)([hms])", delay[1])
     start = jsonlines.moment(result.get("timestamp")) or datetime.now(UTC)
-    wait = sum(float(count) * _SECONDS[unit] for count, unit in parts)
-    return jsonlines.moment(start.timestamp() + wait)
+    return jsonlines.moment(start.timestamp() + (seconds_in(delay[1]) or 0))
 
 
 def _unfinished(stream: Stream, transcript: Transcript) -> Outcome:

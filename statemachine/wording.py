@@ -42,12 +42,19 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
+def seconds_in(text: str) -> float | None:
+    """Of a time such as 1h30m. None if it is anything else."""
+    if not text or _DURATION.sub("", text):
+        return None
+    return sum(float(count) * _UNITS[unit] for count, unit in _DURATION.findall(text))
+
+
 def parse_duration(value: object) -> float:
     seconds = math.nan
     if isinstance(value, int | float) and not isinstance(value, bool):
         seconds = value
-    elif isinstance(value, str) and not _DURATION.sub("", value.lower().strip()):
-        seconds = sum(float(n) * _UNITS[unit] for n, unit in _DURATION.findall(value.lower()))
+    elif isinstance(value, str):
+        seconds = seconds_in(value.lower().strip()) or 0
     if not 0 < seconds < math.inf:
         raise ValueError('should be a time such as "90s", "15m" or "1h30m"')
     return float(seconds)

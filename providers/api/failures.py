@@ -9,6 +9,7 @@ from typing import Literal
 
 from loopd.providers.api.clipping import clip
 from loopd.providers.jsonlines import moment, table, text
+from loopd.statemachine.wording import seconds_in
 
 Kind = Literal["limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"]
 
@@ -29,8 +30,6 @@ _OVERFLOW_WORDS = re.compile(
 _NEVER_FITS = "request too large"
 # Anthropic refuses with 400 once a workspace has spent what it may.
 _SPENDING_CAP = "api usage limits"
-_SPAN = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Failure(Exception):
@@ -76,8 +75,8 @@ def _time(value: str) -> float | None:
     if re.fullmatch(r"\d{1,13}(\.\d+)?", value):
         number = float(value)
         return number / 1000 if number > 1e12 else number if number > 1e9 else time.time() + number
-    if value and not _SPAN.sub("", value):
-        return time.time() + sum(float(n) * _SECONDS_IN[unit] for n, unit in _SPAN.findall(value))
+    if (seconds := seconds_in(value)) is not None:
+        return time.time() + seconds
     with suppress(ValueError, OverflowError):
         return (moment(value) or parsedate_to_datetime(value)).timestamp()
     return None
