@@ -124,6 +124,7 @@ class Draft:
 
 
 def draft(home: Home, order: Order) -> Draft:
+    textfile.refuse_if_huge(len(order.task), "the task")
     task = storable(order.task).strip("\n")
     if not textfile.without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')

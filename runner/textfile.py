@@ -130,9 +130,13 @@ def normalized(text: str) -> str:
     return re.sub("\n\ufeff+", "\n", text)
 
 
-def _exactly(data: bytes, source: str) -> str:
-    if len(data) > MAX_BYTES:
+def refuse_if_huge(size: int, source: str) -> None:
+    if size > MAX_BYTES:
         raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MiB. Shorten it.")
+
+
+def _exactly(data: bytes, source: str) -> str:
+    refuse_if_huge(len(data), source)
     encoding = _encoding(data)
     try:
         text = data.decode(encoding)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from generated_docs import DOCS
+from loopd import api
 from loopd.runner import textfile
 from loopd.scheduler import batchfile
 from loopd.statemachine import plan_parser, verdict
@@ -43,6 +44,12 @@ def test_the_manual_has_the_figures():
 def test_a_huge_file_is_refused(project, name, command):
     hollow(project.repo / name, 1 << 30)
     assert f"{name} is larger than 16 MiB" in project.loopd(*command.split(), code=2).err
+
+
+def test_a_huge_task_from_a_program_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPD_HOME", str(tmp_path / "home"))
+    with pytest.raises(InputError, match="the task is larger than 16 MiB"):
+        api.start("x" * (textfile.MAX_BYTES + 1), repo=tmp_path)
 
 
 def test_a_file_at_the_limit_is_read():
