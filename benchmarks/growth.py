@@ -64,8 +64,8 @@ def shown_log(project, lines):
 
 
 JOBS = (
-    ("A batch, checked and queued", queued_batch, 15, "tasks"),
-    ("A batch, carried out", finished_batch, 6, "tasks"),
+    ("A batch, checked and queued", queued_batch, 20, "tasks"),
+    ("A batch, carried out", finished_batch, 20, "tasks"),
     ("A plan, checked", checked_plan, 20, "long scopes"),
     ("A plan, carried out", finished_plan, 5, "scopes"),
     ("A diff, committed and reviewed", reviewed_diff, 60, "files of 400 lines"),

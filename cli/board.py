@@ -18,6 +18,9 @@ from loopd.statemachine.wording import duration, one_line
 from loopd.storage import clock, listing
 from loopd.storage.home import Home
 
+# The tally reads every run, so that of a long batch is refreshed less often.
+TALLY_DUTY = 0.02
+
 
 class Log(Watcher):
     """A line for each transition, and for each mishap that leaves the state as it is."""
@@ -64,7 +67,7 @@ class Board(Log):
         self._redraws = screen.can_redraw(sys.stderr if err else sys.stdout) and not quiet
         self._steps: dict[str, tuple[Run, float, str]] = {}
         self._drawn: list[str] = []
-        self._tally = ""
+        self._tally, self._due = "", 0.0
 
     def entry(self, entry: Entry, run: Run) -> None:
         self._steps[run.id] = (run, time.monotonic(), "")
@@ -75,8 +78,12 @@ class Board(Log):
             self._steps[run.id] = (*self._steps[run.id][:2], said[-1])
 
     def refresh(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        began = time.thread_time()
         runs = [views.view(row) for row in listing.newest(self._home, batch=self._batch)]
         tally = _tally(runs)
+        self._due = time.monotonic() + (time.thread_time() - began) / TALLY_DUTY
         if self._redraws:
             working = [run["id"] for run in reversed(runs) if run["status"] == states.RUNNING]
             with self._lock:
