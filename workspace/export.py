@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 from loopd.workspace import files
@@ -34,19 +35,36 @@ class Export:
 
     def fingerprint(self) -> str:
         """Changes with the name, mode, size or time of any file, here or in the worktree."""
-        digest = hashlib.sha256()
-        roots = (os.fsencode(self.path), os.fsencode(self._worktree))
-        for folder, folders, names in os.walk(roots[0]):
-            folders.sort()
-            for name in (b"", *sorted(names), *folders):
-                path = b"%s/%s" % (folder[len(roots[0]) :], name)
-                digest.update(path + b"".join(_state(root + path) for root in roots))
+        digest, roots = hashlib.sha256(), (self.path, self._worktree)
+        for folder, names in _listing(os.fsencode(self.path)):
+            here, there = (_states(bytes(root) + folder, names) for root in roots)
+            entries = zip(names, here, there, strict=True)
+            digest.update(b"".join([b"%s/%s%s%s" % (folder, *entry) for entry in entries]))
         return digest.hexdigest()
 
 
-def _state(path: bytes) -> bytes:
+def _listing(root: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
+    """Each folder and its names, the first of which is empty and stands for the folder itself."""
+    for folder, folders, names in os.walk(root):
+        folders.sort()
+        yield folder[len(root) :], [b"", *sorted(names), *folders]
+
+
+def _states(folder: bytes, names: list[bytes]) -> list[bytes]:
+    """By a descriptor, the kernel need not follow the folder's path again for each file."""
     try:
-        info = os.lstat(path)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return [_state(b"%s/%s" % (folder, name)) for name in names]
+    try:
+        return [_state(name or folder + b"/", descriptor) for name in names]
+    finally:
+        os.close(descriptor)
+
+
+def _state(path: bytes, folder: int | None = None) -> bytes:
+    try:
+        info = os.lstat(path, dir_fd=folder)
     except OSError:
         return b"\0missing"
     if stat.S_ISDIR(info.st_mode):  # a folder's time moves with its ignored files
