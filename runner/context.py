@@ -1,6 +1,7 @@
 """What the phases work with."""
 
 import re
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,9 +16,11 @@ from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
 from loopd.workspace.git import Git
 from loopd.workspace.steps import Job
-from loopd.workspace.worktree import Worktree
+from loopd.workspace.worktree import Status, Worktree
 
 _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
+# Time enough to journal a step's end. After a longer wait, the user may have been at work.
+_MOMENT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Context:
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
+        self._seen: tuple[Status, float] | None = None
 
     @property
     def is_elsewhere(self) -> bool:
@@ -87,6 +91,15 @@ class Context:
     @property
     def commit_timeout(self) -> float:
         return min(self.config.commit_timeout, self.config.timeout)
+
+    def remember(self, status: Status | None) -> None:
+        """Hand a status that was just read on to the next step. It is slow among many files."""
+        self._seen = (status, time.time()) if status and not self.run.interactive else None
+
+    def just_seen(self) -> Status | None:
+        if self._seen and 0 <= time.time() - self._seen[1] < _MOMENT_SECONDS:
+            return self._seen[0]
+        return None
 
     def intent(self) -> StepStarted:
         return StepStarted(step=self.number, phase=self.run.state)

@@ -28,6 +28,8 @@ class Status:
     branch: str | None
     changed: list[str]
     untracked: list[str]
+    ignored: list[str]
+    """Without the caches."""
 
     @property
     def dirty(self) -> bool:
@@ -116,22 +118,19 @@ class Worktree:
 
     def status(self) -> Status:
         options = ("--porcelain=v2", "--branch", "--no-renames", "--no-ahead-behind", "-unormal")
-        headers, changed, untracked = {}, [], []
-        for entry in self._anonymous.paths("status", *options, "--ignore-submodules=dirty"):
+        scope = ("--ignored=matching", "--ignore-submodules=dirty")
+        headers, changed, untracked, ignored = {}, [], [], []
+        for entry in self._anonymous.paths("status", *options, *scope):
             if entry[0] == "#":
                 headers[entry.split(" ")[1]] = entry.split(" ", 2)[2]
             elif entry[0] == "?":
                 untracked.append(entry[2:])
+            elif entry[0] == "!":
+                ignored += [] if entry.endswith(CACHES) else [entry[2:]]
             else:
                 changed.append(entry.split(" ", 10 if entry[0] == "u" else 8)[-1])
         branch = None if headers["branch.head"] == "(detached)" else headers["branch.head"]
-        return Status(headers["branch.oid"], branch, changed, untracked)
-
-    def ignored(self) -> list[str]:
-        entries = self.git.paths(
-            "status", "--porcelain", "--no-renames", "--ignored=matching", "-unormal"
-        )
-        return [entry[3:] for entry in entries if entry[0] == "!" and not entry.endswith(CACHES)]
+        return Status(headers["branch.oid"], branch, changed, untracked, ignored)
 
     def untracked(self, status: Status) -> list[str]:
         """File by file, so that a coder can add to a new folder. A big one is named as a whole."""

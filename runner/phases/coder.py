@@ -38,6 +38,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
         status = context.worktree.status()
+    context.remember(status)
     done = work.survey(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,

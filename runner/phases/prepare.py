@@ -40,7 +40,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     untracked = worktree.untracked(status)
     if exit.succeeded or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
-        leftovers = work.printable([*untracked, *worktree.ignored()])
+        leftovers = work.printable([*untracked, *status.ignored])
         result = Prepared(leftovers=leftovers, rewritten=work.printable(rewritten))
         return PhaseCompleted(result=result)
     if context.run.checked_out:  # or they would be taken for the user's edits

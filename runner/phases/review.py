@@ -45,7 +45,9 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
 
 
 def _uncommitted(context: Context) -> tuple[str, ...]:
-    ignored = work.printable(context.worktree.ignored()) if context.run.kind == "review" else ()
+    if context.run.kind != "review":
+        return ()
+    ignored = work.printable((context.just_seen() or context.worktree.status()).ignored)
     return tuple(sorted(set(ignored) - set(context.run.leftovers)))[:50]
 
 
