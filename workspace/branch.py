@@ -38,6 +38,11 @@ class Branch:
                     f"`git -C {shlex.quote(str(path))} switch --detach`, then resume."
                 )
 
+    def is_held_at(self, commit: str) -> bool:
+        """Whether the worktree is on the branch, and there. It looks at no file."""
+        found = self.worktree.git.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
+        return (found or "").splitlines()[:2] == [commit, self.ref]
+
     def take(self, known: str) -> Status:
         """Put the worktree on the branch, with all that was committed since `known`."""
         git, status = self.worktree.git, self.worktree.status()

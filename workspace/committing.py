@@ -23,11 +23,14 @@ class Attempt:
 
 def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
     """It tries twice, since a hook that reformats files fails once, or leaves changes behind."""
-    git, refusal = worktree.git, _obstacle(worktree)
-    if refusal:
+    git = worktree.git
+    entries = git.paths("ls-files", "-v", "--cached", "--others", "--exclude-standard")
+    unusual = [(entry[0], entry[2:]) for entry in entries if entry[0] != "H"]
+    if refusal := _obstacle(worktree, unusual):
         return Attempt(worktree.status(), refusal)
-    for _ in range(2):
-        git("add", "--all")
+    # If all files are plainly tracked, git need not search every folder for new ones again.
+    for which in ("--all" if unusual else "--update", "--all"):
+        git("add", which)
         if git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
             return Attempt(worktree.status())
         refusal = _commit_once(worktree, message, timeout)
@@ -43,13 +46,9 @@ def with_conflict_marks(worktree: Worktree, paths: Iterable[str]) -> list[str]:
     return [path for path, text in texts.items() if text and _MARK.search(text)]
 
 
-def _obstacle(worktree: Worktree) -> str | None:
+def _obstacle(worktree: Worktree, tagged: list[tuple[str, str]]) -> str | None:
     """What the gate would see, and a commit would silently leave out or get wrong."""
     git = worktree.git
-    tagged = [
-        (entry[0], entry[2:])
-        for entry in git.paths("ls-files", "-v", "--cached", "--others", "--exclude-standard")
-    ]
     if conflicts := sorted({path for tag, path in tagged if tag in "Mm"}):
         return f"A merge has left conflicts in {listing(conflicts)}. Resolve them, or abort it."
     if nested := [path for tag, path in tagged if tag == "?" and path.endswith("/")]:

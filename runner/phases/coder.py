@@ -27,9 +27,10 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent.read_outcome(context, exit)
     if context.branch.abort_rebase(context.aside_ref):
         context.aside.mkdir(exist_ok=True)
-    status = context.branch.take(context.run.progress.head)
+    if not context.branch.is_held_at(context.run.progress.head):
+        context.branch.take(context.run.progress.head)
     if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
-        kept = work.survey(context, status, by_coder=True)
+        kept = work.survey(context, by_coder=True)
         return agent.billed(unfinished, outcome).but(work=kept)
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
