@@ -204,8 +204,10 @@ class Worktree:
         """Python trusts bytecode whose source has the same size and second, as a quick fix has."""
         sources = self.git.paths("ls-files", "*.py")
         for folder in {source.rpartition("/")[0] for source in sources}:
-            for compiled in (self.path / folder).glob("__pycache__/*.pyc"):
-                compiled.unlink()
+            # Few folders have one, and pathlib is slow to find that out for thousands.
+            if os.access(cache := f"{self.path}/{folder}/__pycache__", os.F_OK):
+                for compiled in Path(cache).glob("*.pyc"):
+                    compiled.unlink()
 
     def clear_locks(self, branch: str) -> None:
         """Remove the locks of the run's own git processes. Call it only once those are dead."""
