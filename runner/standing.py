@@ -97,11 +97,10 @@ def _copies(git: Git, branch: str) -> dict[str, str]:
     if not branch:
         return {}
     upstream = git.ask("rev-parse", "-q", "--verify", "--abbrev-ref", f"{branch}@{{upstream}}")
-    refs = {branch: f"refs/heads/{branch}"}
-    for name in (upstream or f"origin/{branch}", branch):
-        if name not in refs or not git.commit_of(refs[name]):
-            refs[name] = f"refs/remotes/{name}"
-    return {label: commit for label, ref in refs.items() if (commit := git.commit_of(ref))}
+    local = git.commit_of(f"refs/heads/{branch}") or git.commit_of(f"refs/remotes/{branch}")
+    other = upstream or f"origin/{branch}"
+    fetched = git.commit_of(f"refs/remotes/{other}") if other != branch else None
+    return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
 
 
 def _tried(git: Git, ours: str, theirs: str, base: str | None = None) -> replay.Merge | None:

@@ -44,13 +44,11 @@ class Repository:
         )
 
     def base(self, branch: str | None, remote: str) -> Base:
-        if self.git.ask("rev-list", "-1", "--all") == "" or not (
-            branch or self.git.commit_of("HEAD")
-        ):
-            raise InputError(f"{self.root} has no commits yet. Make a first commit.")
         names = [f"refs/heads/{branch}", branch, f"{remote}/{branch}"] if branch else ["HEAD"]
         commit = next(filter(None, map(self.git.commit_of, names)), None)
         if commit is None:
+            if not branch or self.git.ask("rev-list", "-1", "--all") == "":
+                raise InputError(f"{self.root} has no commits yet. Make a first commit.")
             raise InputError(
                 f"the base branch {branch!r} is not in {self.address}. "
                 "`git branch --all` lists the branches."

@@ -18,7 +18,8 @@ def build(context: Context) -> Launch:
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run, progress = context.run, context.run.progress
     status = context.branch.take(progress.head)
-    judged = not status.dirty and status.head in (progress.head, squashing.made(context))
+    ours = status.head == progress.head or status.head == squashing.made(context)
+    judged = ours and not status.dirty
     # Nothing leaves the machine that could not be `done`.
     if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
         return PhaseCompleted(result=Delivered(tree=None))
@@ -45,7 +46,7 @@ def _is_to_be_squashed(context: Context) -> bool:
 
 def _deliver(context: Context, head: str) -> Delivered:
     worktree, run = context.worktree, context.run.but(progress=context.run.progress.but(head=head))
-    tree = worktree.git.tree_of(head)
+    tree = run.progress.tree  # a squash keeps it
     diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
     text = context.secrets.mask(describe(run, diffs.read(diff)))
     result = Delivered(
