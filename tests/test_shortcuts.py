@@ -1,0 +1,77 @@
+"""Where loopd saves itself a look at the worktree, it must still see all that it saw."""
+
+import hashlib
+import os
+import shutil
+import stat
+
+from loopd.workspace.export import Export
+from loopd.workspace.git import Git
+
+
+def plain_fingerprint(*roots):
+    """As earlier versions journaled it. Their reviews in flight are judged by today's."""
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(roots[0]):
+        folders.sort()
+        for name in (b"", *sorted(names), *folders):
+            digest.update(path := b"%s/%s" % (folder[len(roots[0]) :], name))
+            for root in roots:
+                if not os.path.lexists(root + path):
+                    digest.update(b"\0missing")
+                elif stat.S_ISDIR((info := os.lstat(root + path)).st_mode):
+                    digest.update(b"\0%d" % info.st_mode)
+                else:
+                    digest.update(b"\0%d %d %d" % (info.st_mode, info.st_size, info.st_mtime_ns))
+    return digest.hexdigest()
+
+
+def test_the_fingerprint_is_the_one_that_earlier_versions_journaled(project):
+    code, worktree = project.root / "code", project.root / "worktree"
+    project.write(dict.fromkeys(["a", "é", "b/c/d", "gone/e", "file/f", "linked/d"], "x"), code)
+    (code / "link").symlink_to("b")
+    (code / "broken").symlink_to("nowhere")
+    shutil.copytree(code, worktree, symlinks=True)
+    for name in ("gone", "file", "linked"):
+        shutil.rmtree(worktree / name)
+    (worktree / "file").touch()
+    (worktree / "linked").symlink_to("b/c")
+    export = Export(Git(worktree), worktree, project.root)
+    assert export.fingerprint() == plain_fingerprint(bytes(code), bytes(worktree))
+
+
+def test_an_edit_during_a_wait_between_two_steps_is_adopted(project):
+    edit = 'echo mine > "$LOOPD_HOME/worktrees/$(ls "$LOOPD_HOME/worktrees")/README.md"'
+    once = 'grep -q /work- && mkdir "$CONTROL/once"'
+    project.hook("reference-transaction", f"if {once}; then sleep 0.3; {edit}; fi")
+    project.run()
+    assert "changes_adopted" in project.events()
+    assert project.show("README.md") == "mine"
+
+
+def test_a_file_that_becomes_a_folder_takes_one_commit(project):
+    project.script(implement="rm app.txt; mkdir app.txt; echo two > app.txt/inner")
+    project.run()
+    assert project.files() == ["README.md", "app.txt/inner"]
+    assert project.git("rev-list", "--count", "main..loopd/job") == "1"
+
+
+def test_the_reviewer_is_told_of_ignored_files_but_not_of_caches(project):
+    project.script(
+        implement="echo '*.dat' > .gitignore; mkdir -p new __pycache__; "
+        "touch 'new/a b.dat' __pycache__/a.pyc"
+    )
+    project.run()
+    assert "new/a b.dat" in project.prompt("review")
+    assert "__pycache__" not in project.prompt("review")
+
+
+def test_the_gate_finds_no_stale_bytecode(project):
+    project.commit({"a.py": "", "lib/b.py": "", "other/c.py": ""})
+    project.script(
+        implement="echo two > app.txt; for f in . lib; do "
+        "mkdir $f/__pycache__; touch $f/__pycache__/a.pyc; done",
+        gate='test -z "$(find . -name "*.pyc")"',
+    )
+    project.run()
+    assert "address" not in project.calls()
