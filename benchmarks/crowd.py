@@ -1,0 +1,53 @@
+"""The memory of a daemon with a hundred runs at once, against that of a daemon with one."""
+
+import os
+import sys
+
+import psutil
+from measuring import Row
+
+from night import Night
+from project import Project, wait_until
+
+RUNS = 100
+# It sleeps until the pipe has a line for it.
+AGENT = '#!/bin/sh\necho two > app.txt; touch "$0.in-$LOOPD_RUN_ID"; read -r _ < "$0.pipe"\n'
+# RSS counts the pages of Python and its libraries again for each supervisor. PSS shares them out.
+KINDS = ("pss", "rss") if sys.platform == "linux" else ("rss",)
+
+
+def measure(folder):
+    (one, _), (crowd, done) = serve(folder / "one", 1), serve(folder / "crowd", RUNS)
+    yield Row(f"{RUNS} runs at once: those that finish", f"{done} of {RUNS}", done, RUNS, False)
+    for kind in KINDS:
+        found = f"{crowd[kind]:.0f} MB for the daemon and supervisors, against {one[kind]:.0f} MB"
+        each = (crowd[kind] - one[kind]) / (RUNS - 1)
+        yield Row(
+            f"{RUNS} runs at once: MB of {kind.upper()} for each further run", found, each, 12
+        )
+
+
+def serve(root, runs):
+    """The megabytes while all agents sleep, and how many runs are done after they wake."""
+    night = Night(project := Project(root))
+    project.player.write_text(AGENT)
+    os.mkfifo(pipe := project.control / "play.pipe")
+    for number in range(runs):
+        night.task(f"task-{number}")
+    night.batch("--queue", "--jobs", str(runs))
+    with pipe.open("r+b", buffering=0) as alarm:
+        daemon = project.spawn("serve", "--until-idle", "--jobs", str(runs))
+        try:
+            wait_until(lambda: len(list(project.control.glob("play.in-*"))) == runs, 300)
+            used = megabytes(psutil.Process(daemon.pid))
+            alarm.write(b"\n" * runs)
+            daemon.wait(300)
+        finally:
+            project.reboot()
+    return used, list(night.states().values()).count("done")
+
+
+def megabytes(daemon):
+    """Its children are the supervisors. The agents are theirs, and do not count."""
+    used = [process.memory_full_info() for process in (daemon, *daemon.children())]
+    return {kind: sum(getattr(info, kind) for info in used) / 1e6 for kind in KINDS}

@@ -1,0 +1,63 @@
+"""A further round of address, gate and review among 50,000 files, against `git status` there."""
+
+import os
+import subprocess
+import time
+
+from measuring import Row, medians
+
+from project import Project, approve, reject, wait_until
+
+FILES, ROUNDS = 50_000, 7
+# Each review waits for a line, so the baseline is taken between the rounds, while loopd is idle.
+PAUSE = 'touch "$CONTROL/holding"; read -r _ < "$CONTROL/pipe"'
+
+
+def measure(folder):
+    project = prepared(folder)
+    os.mkfifo(pipe := project.control / "pipe")
+    with pipe.open("r+b", buffering=0) as go:
+        try:
+            run = project.fork("run", "-t", "Make it two", "-y")
+            wait_until(lambda: "review" in project.calls() or run.poll() is not None, 600)
+            project.wait_until_held(run)
+            project.git("status")  # from now on the index vouches for every file
+            began = time.time_ns()
+
+            def further_round():
+                go.write(b"\n")
+                project.wait_until_held(run)
+
+            taken, status = medians(further_round, lambda: project.git("status"), times=ROUNDS)
+            go.write(b"\n")
+            assert run.wait(300) == 0, run.log.read_text()
+        finally:
+            project.reboot()
+    found = f"{taken:.2f} s, against {status:.3f} s for `git status`"
+    yield Row(f"A further review round among {FILES:,} files", found, taken / status, 10)
+    copies = list(project.home.glob("**/src/*/*/*.py"))
+    again = sum(path.stat().st_ctime_ns > began for path in copies)
+    found = f"{again} of {len(copies):,} in the worktree and the reviewer's export"
+    yield Row("Unchanged files that those rounds wrote again", found, again, 0)
+
+
+def prepared(folder):
+    project = Project(folder)
+    # Packed, as in a clone, and far quicker than `git add`.
+    files = "".join(
+        f"M 644 inline src/{n // 1000}/{n // 20 % 50}/file_{n}.py\ndata <<END\nNUMBER = {n}\nEND\n"
+        for n in range(FILES)
+    )
+    commit = "commit refs/heads/main\ncommitter Test <test@localhost> 0 +0000\ndata 0\n"
+    subprocess.run(
+        ["git", "fast-import", "--quiet"],
+        input=f"{commit}from refs/heads/main^0\n{files}".encode(),
+        cwd=project.repo,
+        env=project.env,
+        check=True,
+    )
+    project.git("reset", "-q", "--hard")
+    project.configure(max_rounds=ROUNDS + 1, stuck_rounds=ROUNDS + 1)
+    verdicts = [*(reject(f"Flaw {n}.") for n in range(ROUNDS)), approve()]
+    project.script(review=[f"{PAUSE}; {v}" for v in verdicts], address="echo more >> app.txt")
+    return project
