@@ -8,7 +8,7 @@ from loopd.providers import registry
 from loopd.runner import players, roster, travel
 from loopd.runner.context import Context
 from loopd.runner.pipelines import agent_phases
-from loopd.storage import chain
+from loopd.storage import chain, folds
 from loopd.storage.database import Database
 from loopd.storage.listing import Row
 
@@ -36,8 +36,9 @@ class Ledger:
         known = self._known.get(row["id"])
         if known and known.seq == row["seq"] and not (known.lack and _is_old(known.found_at)):
             return known
+        saved = folds.read(self._database.home, row["id"])
         with self._database.reading() as connection:
-            run = chain.load(connection, row["id"])
+            run = chain.load(connection, row["id"], saved)
         context = Context(self._database.home, run)
         begun_here = run.step and not context.is_elsewhere
         lack = travel.lack(context) if row["roams"] and not begun_here else None

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -14,6 +15,8 @@ from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
 from loopd.storage import tables
 from loopd.storage.rows import summary
+
+_as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 
 class Link(NamedTuple):
@@ -31,8 +34,7 @@ class Link(NamedTuple):
     hash: str = ""
 
     def digest(self) -> str:
-        text = json.dumps(self[:9], separators=(",", ":"), default=repr)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(_as_json(self[:9]).encode()).hexdigest()
 
     def entry(self) -> Entry:
         event = parse_event(self.event, self.data)
@@ -60,22 +62,32 @@ def read_links(connection: Connection, run_id: str, after: int = 0) -> list[Link
 
 def replay(links: Sequence[Link]) -> Iterator[tuple[Entry, Run]]:
     """Each entry with the run after it. Raises `Damage` at the first one that is not sound."""
-    run: Run | None = None
+    return _folded(None, _checked(links))
+
+
+def _checked(links: Sequence[Link]) -> Iterator[Link]:
+    last: Link | None = None
     for seq, link in enumerate(links, start=1):
         if link.seq != seq:
             raise Damage(link.run_id, seq, "the entry was removed")
         if link.hash != link.digest():
             raise Damage(link.run_id, seq, "the entry was edited or moved: its hash does not match")
-        if link.prev_hash != (run.hash if run else ""):
+        if link.prev_hash != (last.hash if last else ""):
             raise Damage(link.run_id, seq, "the entry does not follow from the one before it")
-        if run and link.from_state != run.state:
-            raise Damage(link.run_id, seq, f"it starts in {link.from_state}, not in {run.state}")
+        if last and link.from_state != last.to_state:
+            problem = f"it starts in {link.from_state}, not in {last.to_state}"
+            raise Damage(link.run_id, seq, problem)
+        yield (last := link)
+
+
+def _folded(run: Run | None, links: Iterable[Link]) -> Iterator[tuple[Entry, Run]]:
+    for link in links:
         try:
             entry = link.entry()
             run = fold(run, entry)
         except (KeyError, ValueError) as error:
             problem = f"this loopd cannot read the event {link.event!r}; a newer one may"
-            raise Damage(link.run_id, seq, problem) from error
+            raise Damage(link.run_id, link.seq, problem) from error
         yield entry, run
 
 
@@ -87,10 +99,15 @@ def sound_part(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]:
     return history
 
 
-def load(connection: Connection, run_id: str) -> Run:
-    """Replay the journal, and check that it ends where the row in `runs` says."""
-    run = None
-    for _, run in replay(read_links(connection, run_id)):  # noqa: B007
+def load(connection: Connection, run_id: str, saved: Run | None = None) -> Run:
+    """Replay the journal, and check that it ends where the row in `runs` says.
+
+    A `saved` fold of one of its entries spares the folding up to there, and none of the checks.
+    """
+    links = read_links(connection, run_id)
+    fits = saved and saved.seq <= len(links) and links[saved.seq - 1].hash == saved.hash
+    start = run = saved if fits else None
+    for _, run in _folded(start, islice(_checked(links), start.seq if start else 0, None)):  # noqa: B007
         pass
     query = select(tables.runs).where(tables.runs.c.id == run_id)
     row = connection.execute(query).mappings().first()

@@ -17,7 +17,7 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
 from loopd.statemachine.wording import plain
-from loopd.storage import chain, clock, locks, notices, rows
+from loopd.storage import chain, clock, folds, locks, notices, rows
 from loopd.storage.database import Database
 from loopd.storage.presence import Presence
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
@@ -88,8 +88,7 @@ class Journal:
                 if found and Presence(database.home).is_afar(found["worker"]):
                     raise _owned(run_id, found["owner"])
                 connection.execute(take)
-            with database.reading() as connection:
-                return cls(database, lock, chain.load(connection, run_id), dict(found or {}))
+            return cls(database, lock, _load(database, run_id), dict(found or {}))
         except BaseException:
             lock.close()
             raise
@@ -109,6 +108,8 @@ class Journal:
         except exc.IntegrityError:
             raise _branch_taken(run) from None
         self.run = run
+        if run.seq % folds.EVERY == 0:
+            folds.save(self.database.home, run)
         return entry
 
     def confirm(self) -> None:
@@ -183,6 +184,15 @@ def _extend(
     link = link._replace(hash=link.digest())
     entry = link.entry()
     return link, entry, fold(run, entry)
+
+
+def _load(database: Database, run_id: str) -> Run:
+    saved = folds.read(database.home, run_id)
+    with database.reading() as connection:
+        run = chain.load(connection, run_id, saved)
+    if run.seq - (saved.seq if saved else 0) >= folds.EVERY:
+        folds.save(database.home, run)
+    return run
 
 
 def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:
