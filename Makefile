@@ -46,7 +46,7 @@ crashes: .venv/dev
 soak: .venv/dev
 	$(BIN)/python tests/soak.py $(ARGS)
 
-bench: .venv/dev
+bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 bench-workers: .venv/dev
@@ -80,3 +80,8 @@ docs: .venv/dev
 .venv/dev: pyproject.toml constraints.txt | .venv/tree
 	$(PIP) -e '.[dev]'
 	touch $@ .venv/installed
+
+# DBOS is only a baseline, so neither the tests nor CI install it.
+.venv/bench: .venv/dev
+	$(PIP) dbos
+	touch $@

@@ -21,6 +21,7 @@ from loopd.statemachine.states import (
     WAITING,
 )
 
+_NO_STOP = Stop()
 _RESTLESS = Stop(
     reason="git_failed",
     detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
@@ -39,7 +40,7 @@ def fold(run: Run | None, entry: Entry) -> Run:
     deferred = isinstance(entry.event, events.RunDeferred)
     return run.but(
         state=entry.dest,
-        stop=run.stop if entry.dest in RESTING or deferred else Stop(),
+        stop=run.stop if entry.dest in RESTING or deferred else _NO_STOP,
         wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
         seq=entry.seq,
         hash=entry.hash,
@@ -86,7 +87,7 @@ def _in_or_out_of_rest(run: Run, event: Event) -> Run:
         case events.RunBlocked():
             return run.but(stop=event.stop)
         case events.RunPaused() | events.RunCancelled():
-            return run.but(stop=Stop())
+            return run.but(stop=_NO_STOP)
         case events.RunResumed():
             return resumed(run, event)
     return run

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from sqlalchemy import Connection, Engine, inspect, text
+from sqlalchemy import Connection, inspect, text
 
 from loopd.storage.home import Home
 from loopd.storage.revision import REVISION, refuse_newer
@@ -24,7 +24,6 @@ Mode = Literal["read", "write", "alone"]
 
 class Backend(Protocol):
     name: str
-    engine: Engine
 
     def transaction(self, mode: Mode) -> AbstractContextManager[Connection]: ...
 
@@ -32,6 +31,8 @@ class Backend(Protocol):
         """One transaction, so an interrupted upgrade leaves the old schema whole."""
 
     def finish_opening(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Database:
@@ -76,7 +77,7 @@ class Database:
     def close(self) -> None:
         if self._heartbeat:
             self._heartbeat.stop()
-        self._backend.engine.dispose()
+        self._backend.close()
 
     def _revision(self, connection: Connection) -> str | None:
         if not inspect(connection).has_table("alembic_version"):

@@ -96,9 +96,10 @@ class Journal:
     def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
         link, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
+        changes = rows.changes(self.run, run)
         try:
             with self.database.writing(alone=False) as connection:
-                if connection.execute(_ADVANCE, rows.summary(run) | expected).rowcount != 1:
+                if connection.execute(_ADVANCE, changes | expected).rowcount != 1:
                     raise self._taken_over()
                 connection.execute(_APPEND, link._asdict())
                 notices.owe_for(connection, self.run, entry)

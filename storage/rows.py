@@ -11,11 +11,26 @@ from loopd.statemachine.wording import one_line
 # The row is rewritten with each event, so it holds a digest. The journal has them all, whole.
 MOST_FINDINGS = 100
 LONGEST_ISSUE = 500
+_NO_TICKET = Ticket()
 
 
 def summary(run: Run) -> dict[str, Any]:
     """The columns of `runs` that follow from the journal."""
-    created, ticket = run.created, run.ticket or Ticket()
+    return _facts(run) | {"findings": _findings(run)}
+
+
+def changes(before: Run, run: Run) -> dict[str, Any]:
+    """SQLite rewrites the index of each column that is set, even if its value is the same."""
+    old = _facts(before)
+    changed = {column: value for column, value in _facts(run).items() if value != old[column]}
+    was, now = before.progress, run.progress
+    if (was.stages, was.rounds) != (now.stages, now.rounds):  # a long run's ledger takes a while
+        changed["findings"] = _findings(run)
+    return changed
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    created, ticket = run.created, run.ticket or _NO_TICKET
     row: dict[str, Any] = {
         "seq": run.seq,
         "hash": run.hash,
@@ -40,7 +55,6 @@ def summary(run: Run) -> dict[str, Any]:
         "updated_at": run.updated_at,
         "product": run.pipeline.product,
         **_scope(run),
-        "findings": _findings(run),
         "managed": run.ticket is not None,
         "priority": ticket.priority,
         "after_run": ticket.after,

@@ -63,6 +63,9 @@ class Server:
             with self.upgrading():
                 pass
 
+    def close(self) -> None:
+        self.engine.dispose()
+
     def _connect(self) -> postgres.Connection:
         connection = postgres.connect(self._url)
         connection.autocommit = False

@@ -21,6 +21,7 @@ class File:
         self.name = str(self._path)
         url = URL.create("sqlite", database=self.name)
         self.engine = create_engine(url, creator=self._connect, max_overflow=-1)
+        self._spare: list[Connection] = []
 
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
         """A writer takes the lock first: SQLite does not wait for it after a read."""
@@ -36,31 +37,55 @@ class File:
             # With foreign keys on, rebuilding a table would empty the tables that refer to it.
             with self._transaction("PRAGMA foreign_keys=OFF", "BEGIN IMMEDIATE") as connection:
                 yield connection
-            self.engine.dispose()
+            self.close()
 
     def finish_opening(self) -> None:
         self._mode = "rw"  # if the file goes away, an empty one must not take its place
         self._follow_the_file()
+
+    def close(self) -> None:
+        """A connection that is in use goes back to the old list, and so is never used again."""
+        spare, self._spare = self._spare, []
+        while connection := _take(spare):
+            connection.close()
+        self.engine.dispose()
 
     @contextmanager
     def _transaction(self, *first: str) -> Iterator[Connection]:
         if self._mode == "rw":
             self._follow_the_file()
         try:
-            with self.engine.begin() as connection:
+            with self._connection() as connection, connection.begin():
                 for statement in first:
-                    connection.exec_driver_sql(statement)
+                    connection.connection.cursor().execute(statement)
                 yield connection
         except exc.IntegrityError:
             raise
         except exc.DatabaseError as error:
             raise database_fault(error.orig, self._path) from error
+        except sqlite3.Error as error:
+            raise database_fault(error, self._path) from error
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        """One is kept for the next transaction: the pool adds a sixth to an append's work."""
+        spare = self._spare
+        connection = _take(spare) or self.engine.connect()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        if spare:
+            connection.close()
+        else:
+            spare.append(connection)
 
     def _follow_the_file(self) -> None:
         """Open connections would go on writing to one that was moved or replaced."""
         known, self._inode = self._inode, _inode(self._path)
         if known not in (None, self._inode):
-            self.engine.dispose()
+            self.close()
         if self._inode is None:
             raise database_fault(FileNotFoundError("the file is gone"), self._path)
 
@@ -85,6 +110,13 @@ class File:
                         connection.backup(backup)
         except sqlite3.Error as error:
             raise database_fault(error, self._path) from error
+
+
+def _take(spare: list[Connection]) -> Connection | None:
+    try:
+        return spare.pop()  # in one step, since threads share the list
+    except IndexError:
+        return None
 
 
 def _inode(path: Path) -> int | None:

@@ -1,0 +1,109 @@
+"""Synced appends to the journal, beside bare sqlite3 and the steps of a DBOS workflow."""
+
+import itertools
+import sqlite3
+from contextlib import closing, contextmanager
+
+from dbos import DBOS
+from measuring import Row, medians
+from sqlalchemy import create_engine, event
+
+from loopd.statemachine.secrets import Secrets
+from loopd.storage import chain
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.journal import Journal
+from project import Project
+
+IN_A_TURN, TURNS = 100, 21
+SYNCED = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL")
+
+
+def measure(folder):
+    project = Project(folder)
+    assert project.spawn("run", "-t", "Make it two", "-y").wait() == 0
+    [(run_id,)] = project.sql("SELECT id FROM runs")
+    with closing(Database(Home(project.home))) as database:
+        with database.reading() as connection:
+            links = chain.read_links(connection, run_id)
+        # The start and the outcome of the coder's step, and of the gate's.
+        steps = [link for link in links if link.from_state in ("implement", "gate")]
+        with (
+            Journal.claim(database, run_id) as journal,
+            bare(folder / "bare.db", steps) as bare_turn,
+            workflow(folder / "dbos.db", steps) as dbos_turn,
+        ):
+            taken = medians(appending(journal, steps), bare_turn, dbos_turn, times=TURNS)
+    ours, sqlite, dbos = (IN_A_TURN / seconds for seconds in taken)
+    for name, rate, target in (("bare sqlite3", sqlite, 0.4), ("DBOS steps", dbos, 1)):
+        yield Row(
+            f"Synced journal appends a second, against {name}",
+            f"{ours:,.0f}, against {rate:,.0f}",
+            ours / rate,
+            target,
+            at_most=False,
+        )
+
+
+def a_turn_of(steps):
+    return itertools.islice(itertools.cycle(steps), IN_A_TURN)
+
+
+def appending(journal, steps):
+    entries, secrets = [link.entry() for link in steps], Secrets({"API_KEY": "not-in-any-event"})
+
+    def turn():
+        for entry in a_turn_of(entries):
+            journal.append(entry.event, entry.dest, entry.actor, secrets)
+
+    return turn
+
+
+@contextmanager
+def bare(path, steps):
+    def turn():
+        for link in a_turn_of(steps):
+            seq = next(numbers)
+            database.execute("BEGIN IMMEDIATE")
+            database.execute("INSERT INTO journal VALUES ('a', ?, ?)", [seq, link.data])
+            database.execute("UPDATE runs SET seq = ? WHERE id = 'a'", [seq])
+            database.execute("COMMIT")
+
+    numbers = itertools.count(1)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        for statement in (
+            *SYNCED,
+            "CREATE TABLE runs (id TEXT PRIMARY KEY, seq INTEGER)",
+            "CREATE TABLE journal (run_id TEXT, seq INTEGER, data TEXT, PRIMARY KEY (run_id, seq))",
+            "INSERT INTO runs VALUES ('a', 0)",
+        ):
+            database.execute(statement)
+        yield turn
+
+
+@contextmanager
+def workflow(path, steps):
+    """DBOS leaves SQLite in its slower default mode, so it is given an engine that is in WAL."""
+    engine = create_engine(url := f"sqlite:///{path}")
+
+    @event.listens_for(engine, "connect")
+    def synced(connection, _):
+        for statement in SYNCED:
+            connection.execute(statement)
+
+    @DBOS.step()
+    def step(data):
+        return data
+
+    @DBOS.workflow()
+    def turn():
+        for link in a_turn_of(steps):
+            step(link.data)
+
+    place = {"system_database_url": url, "system_database_engine": engine}
+    DBOS(config={"name": "bench", "log_level": "ERROR", **place})
+    DBOS.launch()
+    try:
+        yield turn
+    finally:
+        DBOS.destroy()
