@@ -81,12 +81,12 @@ def of_batch(row: Row) -> Obstacle | None:
 
 def reached(batch: Row) -> dict[str, Obstacle]:
     """The limits that hold a batch back now, by the names that exempt a run from them."""
-    now, opens, closes, found = clock.stamp(), batch["opens_at"], batch["closes_at"], {}
+    opens, closes, found = batch["opens_at"], batch["closes_at"], {}
     later = f"; it goes on when {batch['schedule']} next fires" if batch["schedule"] else ""
-    if opens and now < opens:
+    if opens and clock.stamp() < opens:
         detail = f"its batch starts at {clock.local(opens)}"
         found["--at"] = Obstacle("window_closed", detail, until=opens)
-    if closes and now >= closes:
+    if closes and clock.stamp() >= closes:
         detail = f"its batch's time ended at {clock.local(closes)}{later}"
         found["--until"] = Obstacle("window_closed", detail)
     if batch["budget_usd"] and (spent := batch["spent"] or 0) >= batch["budget_usd"]:
@@ -101,12 +101,12 @@ def missing_daemon(home: Home) -> str | None:
     if presence.has_local_daemon:
         return None
     if home.shared and presence.daemons:
-        if not any(_needs_a_daemon(row) and not row["elsewhere"] for row in listing.pending(home)):
+        if not any(_needs_a_daemon(r) and not r["elsewhere"] for r in listing.to_dispatch(home)):
             return None
         return (
             "no daemon is alive on this host, and only one here can take its runs: `loopd serve`."
         )
-    if not (listing.has_schedules(home) or any(map(_needs_a_daemon, listing.pending(home)))):
+    if not (listing.has_schedules(home) or any(map(_needs_a_daemon, listing.to_dispatch(home)))):
         return None
     return (
         "no daemon is alive, so nothing that is queued or scheduled will run. Start one with "

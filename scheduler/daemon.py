@@ -23,7 +23,7 @@ from loopd.storage.workers import Badge
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
 DUTY, WATCHED_DUTY = 0.005, 0.05
-QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 5
+QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 10
 # There a takeover waits for the next look.
 SLOWEST_IN_A_TEAM = 2
 LEAVING_SECONDS = 8
@@ -71,7 +71,7 @@ class Daemon:
         self, go_on: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
     ) -> None:
         slowest = SLOWEST_IN_A_TEAM if self._database.home.shared else SLOWEST_SECONDS
-        began = time.thread_time()
+        began, cost = time.thread_time(), 0.0
         with Awake(self._observer) as awake:
             while not self.leaving:
                 self._dispatcher.stirred.clear()
@@ -80,7 +80,9 @@ class Daemon:
                     self._deliver_the_rest()
                     return
                 awake.keep(bool(outlooks & {"busy", "later"}))
-                pause = (time.thread_time() - began) / (WATCHED_DUTY if self._batch else DUTY)
+                # One costly look, such as the first, is no sign of a long queue.
+                last, cost = cost, time.thread_time() - began
+                pause = min(last, cost) / (WATCHED_DUTY if self._batch else DUTY)
                 self._rest(min(max(pause, QUICKEST_SECONDS), slowest))
                 began = time.thread_time()
                 if each_tick and self._away_since is None:

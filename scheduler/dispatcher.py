@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -62,7 +63,7 @@ class Dispatcher:
         under_way = batches.under_way(self.database)  # first, or a new one could look empty
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(self.database.home.lock("dispatch")):
-            rows = sorted(listing.pending(self.database.home), key=_urgency)
+            rows = sorted(listing.to_dispatch(self.database.home), key=_urgency)
             held, told = holds.in_force(self.database), self.refused
             self._offers, self.refused = {}, {}
             outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
@@ -134,7 +135,7 @@ class Dispatcher:
         barring = [held[login] for login in takewhile(held.__contains__, needs.logins)]
         offer = _Offer(row, barring, 0 < len(barring) == len(needs.logins) and not cut_off)
         if not self._may_start(offer):
-            return self._hold_back(row, roster.deferral(barring))
+            return self._hold_back(row, _deferral(*barring))
         if not (row["reserved"] or (row["silenced"] and not self.queue.may_take_over())):
             self._offers[row["id"]] = offer
         return "busy"
@@ -201,6 +202,12 @@ class Dispatcher:
         paused = {row["state"] for row in unfinished} == {states.PAUSED}
         if not paused and batches.end(self.database, batch):
             self.observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
+
+
+@lru_cache
+def _deferral(*barring: Hold) -> RunDeferred:
+    """A whole queue waits for the same few holds."""
+    return roster.deferral(list(barring))
 
 
 def _is_at_work(row: Row) -> bool:

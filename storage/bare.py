@@ -38,8 +38,9 @@ def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Row
         with closing(sqlite3.connect(home.database, timeout=BUSY_SECONDS)) as connection:
             if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchall():
                 _require_our_schema(connection, home, home.database)
-                connection.row_factory = sqlite3.Row
-                yield from map(dict, connection.execute(query, values))
+                cursor = connection.execute(query, values)
+                names = [name for name, *_ in cursor.description]
+                yield from (dict(zip(names, row, strict=True)) for row in cursor)
     except sqlite3.Error as error:
         raise database_fault(error, home.database) from error
 

@@ -24,6 +24,7 @@ _RUNS = """SELECT *,
     (SELECT max(until) FROM holds WHERE holds.host = runs.host) AS limited_until,
     EXISTS (SELECT 1 FROM holds WHERE holds.host = runs.host AND until IS NULL) AS logged_out
     FROM runs"""
+_PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
 _BATCHES = """SELECT *,
     (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
         WHERE members.batch = batches.id) AS spent
@@ -79,8 +80,12 @@ def unfinished(home: Home) -> list[Row]:
 
 def pending(home: Home) -> list[Row]:
     """The unfinished runs that came through the queue, and all that are waiting."""
-    query = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
-    return list(_completed(home, select(home, query)))
+    return list(_completed(home, select(home, _PENDING)))
+
+
+def to_dispatch(home: Home) -> Iterator[Row]:
+    """The pending runs without `plan`, which is only for showing and costs a look at the disk."""
+    return _as_they_stand(home, select(home, _PENDING))
 
 
 def newest_batches(home: Home, limit: int) -> list[Row]:
@@ -140,8 +145,15 @@ def _referred_to(home: Home, table: str, reference: str) -> Row | None:
 
 
 def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
+    for row in _as_they_stand(home, rows):
+        plan = home.plan(row["id"])
+        yield row | {"plan": not row["elsewhere"] and plan.exists() and str(plan)}
+
+
+def _as_they_stand(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
     """With who is there for it, and for an unfinished run the terms of its batch."""
     presence, batch = Presence(home), cache(lambda id: find_batch(home, id))
+    is_attended = cache(lambda id: locks.is_held(home.attendant_lock(id)))
     for row in (_with_status(home, row, presence) for row in rows):
         looked_after = row["state"] not in states.ENDED and (
             row["managed"] or row["state"] == states.WAITING
@@ -149,15 +161,16 @@ def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
         roams = bool(looked_after and row["managed"] and row["mobile"])
         in_reach = roams or not row["elsewhere"]
         charges = filter(None, (row["id"], row["batch"]) if looked_after and in_reach else ())
-        yield row | {
+        row |= {
             "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
-            "attended": any(locks.is_held(home.attendant_lock(id)) for id in charges),
+            "attended": any(map(is_attended, charges)),
             "daemon": bool(looked_after) and presence.is_served(row),
             "roams": roams,
             "reserved": roams and row["elsewhere"] and presence.is_wanted_where_it_is(row),
             "silenced": roams and row["elsewhere"] and presence.may_be_cut_off(row),
             "refusal": presence.refusal(row) if roams else None,
         }
+        yield row
 
 
 def _with_status(home: Home, row: Row, presence: Presence) -> Row:
@@ -172,12 +185,7 @@ def _with_status(home: Home, row: Row, presence: Presence) -> Row:
             if latest != row:
                 return _with_status(home, latest, Presence(home))
             status = states.INTERRUPTED
-    here, plan = row["host"] == home.host, home.plan(row["id"])
+    here = row["host"] == home.host
     alive = here and state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))
-    return row | {
-        "status": status,
-        "owned": owned,
-        "elsewhere": not here,
-        "step_alive": alive,
-        "plan": here and plan.exists() and str(plan),
-    }
+    row |= {"status": status, "owned": owned, "elsewhere": not here, "step_alive": alive}
+    return row

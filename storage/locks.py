@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import os
 import time
 from pathlib import Path
 from typing import BinaryIO
@@ -26,8 +27,8 @@ def acquire(path: Path, seconds: float = CLAIM_SECONDS) -> BinaryIO | None:
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
+    try:  # a daemon asks for each waiting run, and `os.open` is the quickest to find no file
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
             return not _try(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False

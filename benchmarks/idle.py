@@ -1,0 +1,78 @@
+"""A daemon whose runs all wait for the end of a usage limit."""
+
+import time
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+
+import psutil
+from measuring import Row
+from sqlalchemy import insert
+
+from loopd.statemachine.fold import fold
+from loopd.storage import chain, rows, tables
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from night import Night, limit_once
+from project import Project
+
+RUNS, SECONDS = 1000, 25
+
+
+def measure(folder):
+    project = Project(folder)
+    night = Night(project)
+    del project.env["LOOPD_CLOCK"]  # each look at that clock reads a file
+    night.task("job", limit_once("job", (datetime.now(UTC) + timedelta(hours=8)).isoformat()))
+    assert project.spawn("batch", night.tasks, "--queue").wait() == 0
+    with serving(project):
+        night.wait_for(job="waiting")
+    copy(project)
+    with serving(project) as process:
+        settle(process)
+        before = busy_seconds(process)
+        time.sleep(SECONDS)
+        share = (busy_seconds(process) - before) / SECONDS
+        assert project.sql("SELECT state, count(*) FROM runs GROUP BY 1") == [("waiting", RUNS)]
+    found = f"{share:.2%} of a core over {SECONDS} s"
+    yield Row(f"An idle daemon with {RUNS:,} waiting runs", found, share * 100, 1)
+
+
+@contextmanager
+def serving(project):
+    daemon = project.spawn("serve")
+    try:
+        yield psutil.Process(daemon.pid)
+        assert daemon.poll() is None, daemon.log.read_text()
+    finally:
+        daemon.terminate()
+        daemon.wait()
+
+
+def copy(project):
+    """The one real run, under other names, each with a sound journal and in the same batch."""
+    [(real, batch)] = project.sql("SELECT id, batch FROM runs")
+    with closing(Database(Home(project.home))) as database, database.writing() as connection:
+        links = chain.read_links(connection, real)
+        for run_id in (f"r{number:07}" for number in range(1, RUNS)):
+            run, copies = None, []
+            for link in links:
+                data = link.data.replace(real, run_id).replace("loopd/job", f"loopd/{run_id}")
+                link = link._replace(run_id=run_id, data=data, prev_hash=run.hash if run else "")
+                copies.append(link := link._replace(hash=link.digest()))
+                run = fold(run, link.entry())
+            own = {"id": run_id, "epoch": 1, "batch": batch}
+            member = {"batch": batch, "run_id": run_id, "cost_before": 0}
+            connection.execute(insert(tables.runs), rows.summary(run) | own)
+            connection.execute(insert(tables.journal), [link._asdict() for link in copies])
+            connection.execute(insert(tables.members), member)
+
+
+def settle(process):
+    """It replays each run once, when it starts."""
+    while process.cpu_percent(interval=1.5) > 10:
+        pass
+
+
+def busy_seconds(process):
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
