@@ -1,8 +1,6 @@
 """A run's object, for a person: what happened, why, and what to type."""
 
 import shlex
-import shutil
-import textwrap
 from collections import Counter
 
 from loopd.cli import figures, screen
@@ -48,6 +46,9 @@ def one(run: View) -> str:
 
 
 def many(runs: list[View]) -> str:
+    import shutil  # these are slow to load, and `status --json` does without
+    import textwrap
+
     hosted = any(run["host"] for run in runs)
     rows = [
         [

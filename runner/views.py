@@ -1,6 +1,5 @@
 """A run as commands print it. This module stays light, since `status` loads it."""
 
-import hashlib
 import json
 import shlex
 from pathlib import Path
@@ -73,6 +72,8 @@ def next_command(row: Row) -> str | None:
 
 
 def digest(path: Path) -> str:
+    import hashlib  # slow to load, and most lists do without
+
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
     except OSError:

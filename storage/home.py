@@ -1,6 +1,5 @@
 """Where loopd keeps its files."""
 
-import hashlib
 import os
 import re
 from contextlib import suppress
@@ -22,7 +21,8 @@ class Home:
         self.url = url if root else os.environ.get(DATABASE_URL, "").strip() or None
         self.shared = self.url is not None
         self.database = self.root / "loopd.db"
-        self.slots = slots or self.root / "locks"
+        self._locks = self.root / "locks"
+        self.slots = slots or self._locks
 
     def create(self) -> None:
         try:
@@ -76,7 +76,7 @@ class Home:
         return f"{run_id}_{_digest(self.host)}" if self.shared else run_id
 
     def lock(self, name: str) -> Path:
-        return self.root / "locks" / name
+        return self._locks / name
 
     def owner_lock(self, run_id: str) -> Path:
         return self.lock(f"{run_id}.owner")
@@ -123,4 +123,6 @@ def _word(text: str) -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib  # slow to load, and `status` does without
+
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
