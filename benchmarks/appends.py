@@ -15,7 +15,7 @@ from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from project import Project
 
-IN_A_TURN, TURNS = 100, 21
+IN_A_TURN, TURNS = 100, 31
 SYNCED = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL")
 
 
@@ -28,21 +28,15 @@ def measure(folder):
             links = chain.read_links(connection, run_id)
         # The start and the outcome of the coder's step, and of the gate's.
         steps = [link for link in links if link.from_state in ("implement", "gate")]
-        with (
-            Journal.claim(database, run_id) as journal,
-            bare(folder / "bare.db", steps) as bare_turn,
-            workflow(folder / "dbos.db", steps) as dbos_turn,
-        ):
-            taken = medians(appending(journal, steps), bare_turn, dbos_turn, times=TURNS)
-    ours, sqlite, dbos = (IN_A_TURN / seconds for seconds in taken)
-    for name, rate, target in (("bare sqlite3", sqlite, 0.4), ("DBOS steps", dbos, 1)):
-        yield Row(
-            f"Synced journal appends a second, against {name}",
-            f"{ours:,.0f}, against {rate:,.0f}",
-            ours / rate,
-            target,
-            at_most=False,
-        )
+        with Journal.claim(database, run_id) as journal:
+            # One rival at a time, since DBOS's threads would take time from both of the others.
+            for name, rival, target in (("bare sqlite3", bare, 0.4), ("DBOS steps", workflow, 1)):
+                with rival(folder / f"{rival.__name__}.db", steps) as turn:
+                    taken = medians(appending(journal, steps), turn, times=TURNS)
+                ours, theirs = (IN_A_TURN / seconds for seconds in taken)
+                what = f"Synced journal appends a second, against {name}"
+                found = f"{ours:,.0f}, against {theirs:,.0f}"
+                yield Row(what, found, ours / theirs, target, at_most=False)
 
 
 def a_turn_of(steps):

@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, UpdateBase, inspect, text
 
 from loopd.storage.home import Home
 from loopd.storage.revision import REVISION, refuse_newer
@@ -27,6 +27,11 @@ class Backend(Protocol):
 
     def transaction(self, mode: Mode) -> AbstractContextManager[Connection]: ...
 
+    def change(
+        self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
+    ) -> int:
+        """Run an insert or update that is kept in a constant, quickly. Returns the rows changed."""
+
     def upgrading(self, found: str | None) -> AbstractContextManager[Connection]:
         """One transaction, so an interrupted upgrade leaves the old schema whole."""
 
@@ -39,7 +44,7 @@ class Database:
     def __init__(self, home: Home) -> None:
         home.create()
         self.home, self._backend = home, _backend(home)
-        self.name = self._backend.name
+        self.name, self.change = self._backend.name, self._backend.change
         self._heartbeat: Heartbeat | None = None
         self._starting = threading.Lock()
         with self.reading() as connection:

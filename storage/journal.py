@@ -22,6 +22,7 @@ from loopd.storage.database import Database
 from loopd.storage.presence import Presence
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
 
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 _APPEND = insert(journal)
 _ADVANCE = update(runs).where(
     runs.c.id == bindparam("run"),
@@ -99,9 +100,9 @@ class Journal:
         changes = rows.changes(self.run, run)
         try:
             with self.database.writing(alone=False) as connection:
-                if connection.execute(_ADVANCE, changes | expected).rowcount != 1:
+                if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
-                connection.execute(_APPEND, link._asdict())
+                self.database.change(connection, _APPEND, link._asdict())
                 notices.owe_for(connection, self.run, entry)
                 if dest in (PAUSED, CANCELLED) and dest != entry.source:
                     met = (requests.c.kind != "cancel") | (dest == CANCELLED)
@@ -178,7 +179,7 @@ def _extend(
     run: Run | None, run_id: str, event: Event, dest: str, actor: str, secrets: Secrets
 ) -> tuple[chain.Link, Entry, Run]:
     """The next run is folded from the stored text, exactly as a replay will fold it."""
-    data = json.dumps(event.model_dump(context=secrets), separators=(",", ":"))
+    data = _as_json(event.model_dump(context=secrets))
     seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
     who = plain(actor)  # it may hold what an engine calls its model
     link = chain.Link(run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous)

@@ -1,11 +1,11 @@
 """The database on a PostgreSQL server, with Procrastinate's schema beside loopd's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from sqlalchemy import Connection, create_engine, exc, insert, select, text
+from sqlalchemy import Connection, UpdateBase, create_engine, exc, insert, select, text
 
 from loopd.statemachine.errors import InputError, LoopdError
 from loopd.storage import postgres
@@ -47,6 +47,11 @@ class Server:
             raise
         except (exc.DBAPIError, exc.TimeoutError, postgres.Error) as error:
             raise postgres.fault(getattr(error, "orig", error), self._url) from None
+
+    def change(
+        self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
+    ) -> int:
+        return connection.execute(statement, values).rowcount
 
     @contextmanager
     def upgrading(self, found: str | None = None) -> Iterator[Connection]:

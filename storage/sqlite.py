@@ -2,11 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, exc
+from sqlalchemy import URL, Connection, UpdateBase, create_engine, exc
+from sqlalchemy.dialects import sqlite
 
 from loopd.statemachine.errors import LoopdError
 from loopd.storage import locks
@@ -26,6 +28,17 @@ class File:
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
         """A writer takes the lock first: SQLite does not wait for it after a read."""
         return self._transaction("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+
+    def change(
+        self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
+    ) -> int:
+        """Straight on the driver: SQLAlchemy takes longer to run a statement than SQLite does."""
+        sql, cursor = _compiled(statement, *values), connection.connection.cursor()
+        try:
+            cursor.execute(sql, values)
+        except sqlite3.IntegrityError as error:
+            raise exc.IntegrityError(sql, None, error) from error
+        return cursor.rowcount
 
     @contextmanager
     def upgrading(self, found: str | None) -> Iterator[Connection]:
@@ -110,6 +123,11 @@ class File:
                         connection.backup(backup)
         except sqlite3.Error as error:
             raise database_fault(error, self._path) from error
+
+
+@lru_cache
+def _compiled(statement: UpdateBase, *names: str) -> str:
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=names))
 
 
 def _take(spare: list[Connection]) -> Connection | None:
