@@ -23,7 +23,7 @@ import crashing
 from fake_forge import FakeForge
 from night import Night
 from plans import WRITE_SCOPE, queue
-from project import Project, answer, approve, reject
+from project import Project, answer, approve, reject, wait_until
 from team import Team, on_a_remote, on_remote
 from tripwire import BUSY, MIDDLE, Point, Tripwire
 
@@ -314,6 +314,8 @@ class Matrix:
         # The last recovery has not shifted the points, and has left no process behind.
         way = [p for p in self.points if p.stage == point.stage and p.number <= point.number]
         assert tripwire.passed()[-len(way) :] == way
+        if point.in_step:  # in the middle of its `exec`, a supervisor shows no environment
+            wait_until(project.processes)
         assert bool(project.processes()) == point.in_step, point
         return tripwire
 
