@@ -5,12 +5,14 @@ import os
 import shutil
 import stat
 
+import pytest
+
 from loopd.workspace.export import Export
 from loopd.workspace.git import Git
 
 
 def plain_fingerprint(*roots):
-    """As earlier versions journaled it. Their reviews in flight are judged by today's."""
+    """The plain way to the same digest. The journal holds it, so it must stay as it is."""
     digest = hashlib.sha256()
     for folder, folders, names in os.walk(roots[0]):
         folders.sort()
@@ -26,7 +28,7 @@ def plain_fingerprint(*roots):
     return digest.hexdigest()
 
 
-def test_the_fingerprint_is_the_one_that_earlier_versions_journaled(project):
+def test_the_fingerprint_is_that_of_a_plain_walk(project):
     code, worktree = project.root / "code", project.root / "worktree"
     project.write(dict.fromkeys(["a", "é", "b/c/d", "gone/e", "file/f", "linked/d"], "x"), code)
     (code / "link").symlink_to("b")
@@ -54,6 +56,28 @@ def test_a_file_that_becomes_a_folder_takes_one_commit(project):
     project.run()
     assert project.files() == ["README.md", "app.txt/inner"]
     assert project.git("rev-list", "--count", "main..loopd/job") == "1"
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "git pack-refs --all",
+        "git switch -q --detach",
+        "git switch -qc mine",
+        "echo three > app.txt; git add app.txt",
+    ],
+)
+def test_the_commit_lands_on_the_branch_whatever_the_coder_did_with_git(project, first):
+    project.script(implement=f"{first}; echo two > app.txt")
+    project.run()
+    assert project.show("app.txt") == "two"
+    assert project.git("rev-list", "--count", "main..loopd/job") == "1"
+
+
+def test_a_change_that_was_staged_and_then_undone_is_no_change(project):
+    project.configure(retries=0)
+    project.script(implement="cp app.txt a; echo two > app.txt; git add app.txt; mv a app.txt")
+    assert project.run(code=3)["reason"] == "no_change"
 
 
 def test_the_reviewer_is_told_of_ignored_files_but_not_of_caches(project):

@@ -3,10 +3,12 @@
 In between the user may commit on the branch, or in the worktree. Neither is ever undone.
 """
 
+import os
 import shlex
 from dataclasses import replace
 
 from loopd.statemachine.wording import listing
+from loopd.workspace import files
 from loopd.workspace.git import GitError
 from loopd.workspace.worktree import Status, Worktree
 
@@ -39,9 +41,16 @@ class Branch:
                 )
 
     def is_held_at(self, commit: str) -> bool:
-        """Whether the worktree is on the branch, and there. It looks at no file."""
-        found = self.worktree.git.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
-        return (found or "").splitlines()[:2] == [commit, self.ref]
+        """Whether git's own files show the worktree on the branch, and there. A no may be wrong."""
+        wanted = {
+            self.worktree.path / ".git": f"gitdir: {self.worktree.git_dir}\n",
+            self.worktree.git_dir / "HEAD": f"ref: {self.ref}\n",
+            self.worktree.common_dir / self.ref: f"{commit}\n",
+        }
+        return all(
+            files.read_left_by_agent(path, 4096) == os.fsencode(text)
+            for path, text in wanted.items()
+        )
 
     def take(self, known: str) -> Status:
         """Put the worktree on the branch, with all that was committed since `known`."""

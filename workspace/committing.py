@@ -30,8 +30,8 @@ def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
         return Attempt(worktree.status(), refusal)
     # If all files are plainly tracked, git need not search every folder for new ones again.
     for which in ("--all" if unusual else "--update", "--all"):
-        git("add", which)
-        if git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
+        added = git("add", "--verbose", which)
+        if not added and git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
             return Attempt(worktree.status())
         refusal = _commit_once(worktree, message, timeout)
         status = worktree.status()
