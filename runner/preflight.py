@@ -80,8 +80,11 @@ def about_moving(config: Config, *, mobile: bool) -> Iterator[str]:
 
 def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
-        if not _has_a_price(player := players.first_choice(config, phase, here=False)):
+        player = players.first_choice(config, phase, here=False)
+        if player.engine.reports == "nothing":
             yield f"loopd cannot measure what {player.name} costs, so the batch's budget omits it."
+        elif not _has_a_price(player):
+            yield _no_price(player)
 
 
 def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
@@ -99,11 +102,15 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
             if player.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
                 yield f"{player.name} reports no usage, so the budget cannot be measured for it."
             elif config.budget.usd and not _has_a_price(player):
-                yield (
-                    f"loopd knows no price for {player.model or 'the default model'} on "
-                    f"{player.name}, so the dollar budget may not hold. Name a `model` that has "
-                    f"one, give [adapters.{player.name}] `rates`, or set a budget in tokens."
-                )
+                yield _no_price(player)
+
+
+def _no_price(player: players.Player) -> str:
+    return (
+        f"loopd knows no price for {player.model or 'the default model'} on {player.name}, so the "
+        f"dollar budget may not hold. Name a `model` that has one, give [adapters.{player.name}] "
+        "`rates`, or set a budget in tokens."
+    )
 
 
 def _has_a_price(player: players.Player) -> bool:
