@@ -22,6 +22,7 @@ from loopd.statemachine.wording import nearest
 from loopd.storage import batches
 from loopd.storage.batches import Batch
 from loopd.storage.home import Home
+from loopd.workspace import git
 from loopd.workspace.repository import Repository
 
 MOST_PROBLEMS = 20
@@ -60,6 +61,7 @@ def default_repo(path: Path, given: str | None) -> str:
         return str(Path.cwd())
 
 
+@git.remembering()  # the tasks mostly ask the same of one repository
 def check(
     home: Home, batch: Batch, repo: str, earlier: Mapping[str, tuple[str, str]] | None = None
 ) -> Checked:

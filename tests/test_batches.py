@@ -290,3 +290,14 @@ def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, pr
     night.release("job")
     assert daemon.wait() == 0
     assert (night.states(), night.started()) == ({"job": "done", "child": "done"}, ["job", "child"])
+
+
+def test_checking_a_batch_asks_git_little_for_each_further_task(project):
+    spy, asked = project.root / "bin/git", project.root / "asked"
+    real = spy.resolve()
+    spy.unlink()
+    spy.write_text(f'#!/bin/sh\necho >> {asked}\nexec {real} "$@"\n')
+    spy.chmod(0o755)
+    project.write({f"tasks/{number}.md": "Go" for number in range(30)})
+    assert len(project.loopd("batch", "tasks", "--dry-run", "--json").json) == 30
+    assert len(asked.read_text()) < 30 * 3

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from loopd.workspace.git import Git, remembering
 from project import HOLD, approve, reject, wait_until
 
 
@@ -335,3 +336,15 @@ def test_a_worktree_that_never_stops_changing_blocks(project):
     project.hook("post-commit", "echo again >> app.txt")
     project.write({"app.txt": "mine\n"}, worktree)
     assert "keeps changing" in project.resume(code=3)["detail"]
+
+
+def test_a_remembered_answer_is_forgotten_after_a_change(project):
+    git = Git(project.repo, project.env)
+    with remembering():
+        assert (git.commit_of("other"), git.ask("config", "a.b")) == (None, None)
+        git("config", "a.b", "c")
+        assert git.ask("config", "a.b") == "c"
+        git("branch", "other")
+        assert git.commit_of("other")
+    project.git("branch", "-D", "other")
+    assert not git.commit_of("other")

@@ -5,8 +5,9 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
@@ -33,6 +34,7 @@ _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
 _PATIENCE_SECONDS = 2
 _LONGEST_COMPLAINT = 64 * 1024
+_QUESTIONS = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
 
 
 class GitError(LoopdError):
@@ -52,6 +54,31 @@ class Result:
     code: int
     out: str
     err: str
+
+
+_answers: ContextVar[dict[object, Result] | None] = ContextVar("answers", default=None)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """In this thread a question is put to git once, until a command may have changed the answer.
+
+    Changes by other processes go unseen, so this is only for a short look.
+    """
+    token = _answers.set({})
+    try:
+        yield
+    finally:
+        _answers.reset(token)
+
+
+def _only_reads(args: tuple[str, ...]) -> bool:
+    match args:
+        case ("config", _) | ("config", "--type=path", _) | ("symbolic-ref", "-q", _):
+            return True
+        case ("symbolic-ref", "-q", "--short", _) | ("check-ref-format", _):
+            return True
+    return args[0] in _QUESTIONS
 
 
 def clean_environment() -> dict[str, str]:
@@ -98,6 +125,16 @@ class Git:
         return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
     def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> Result:
+        answers = _answers.get()
+        if answers is None or stdin or into or not _only_reads(args):
+            if answers:
+                answers.clear()
+            return self._patiently(args, stdin, into)
+        if (key := (self.cwd, args, *self.env.items())) not in answers:
+            answers[key] = self._patiently(args, stdin, into)
+        return answers[key]
+
+    def _patiently(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
         for pause in (0.05, 0.5, 0):
             result = self._run(args, stdin, into)
             # Git trips over a worktree that another process is just adding.
