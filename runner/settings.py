@@ -1,6 +1,7 @@
 """Reads and merges config. The order is: flags, the repository's file, a preset's, the user's."""
 
 import os
+import re
 from dataclasses import asdict, dataclass
 from os.path import expanduser, isfile
 from pathlib import Path
@@ -28,6 +29,7 @@ _TABLES: dict[str, type[BaseModel]] = {
 }
 
 _INNER_TABLES: dict[str, type[BaseModel]] = {"fallback": config.Fallback, "rates": Rates}
+_INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|node|deno|bun|ruby|perl")
 
 
 @dataclass(frozen=True)
@@ -141,13 +143,23 @@ def _anchor(adapter: Values, repo: Path) -> None:
     for key in adapter.keys() & {"command", "review_command"}:
         adapter[key][0] = program(adapter[key][0])
     # A reviewer's script too, as in ["python", "review.py"]. A coder's may be a file to edit.
-    match adapter.get("review_command") or adapter.get("command"):
-        case [interpreter, script, *rest] if isfile(repo / script):
-            adapter["review_command"] = [interpreter, str(repo / script), *rest]
+    words = adapter.get("review_command") or adapter.get("command") or []
+    if at := _script_in(words, repo):
+        adapter["review_command"] = [*words[:at], str(repo / words[at]), *words[at + 1 :]]
     for key in adapter.keys() & {"read", "write"}:
         adapter[key] = [str(repo / expanduser(path)) for path in adapter[key]]
     if "executable" in adapter:
         adapter["executable"] = program(adapter["executable"])
+
+
+def _script_in(words: list[str], repo: Path) -> int | None:
+    """An interpreter's options may come first. Another program's later files are to be judged."""
+    for at, word in enumerate(words[1:], start=1):
+        if isfile(repo / word):
+            return at
+        if word in ("-c", "-m") or not _INTERPRETER.fullmatch(Path(words[0]).name):
+            break
+    return None
 
 
 def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:

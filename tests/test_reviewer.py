@@ -8,7 +8,7 @@ import rigs
 from loopd.providers import registry
 from loopd.providers.claude import Claude
 from loopd.providers.engine import CODER
-from loopd.runner import players
+from loopd.runner import players, settings
 from loopd.runner.config import Choice, Config
 from loopd.statemachine.errors import InputError
 from project import approve, reject
@@ -85,9 +85,17 @@ def test_a_verdict_is_void_if_anything_changed(project, tampering):
     assert project.show("app.txt") == "two"
 
 
-def test_a_coder_cannot_rewrite_its_reviewers_script(project):
+@pytest.mark.parametrize("interpreter", [["sh"], ["/bin/sh", "-eu"]])
+def test_a_coder_cannot_rewrite_its_reviewers_script(project, interpreter):
     project.commit({"review.sh": reject()})
-    player = project.config["adapters"]["player"] | {"review_command": ["sh", "review.sh"]}
+    player = project.config["adapters"]["player"] | {"review_command": [*interpreter, "review.sh"]}
     project.configure(adapters={"player": player}, max_rounds=1)
     project.script(implement="cp $CONTROL/review.last.sh review.sh")
     assert project.run(code=3)["reason"] == "round_limit"
+
+
+@pytest.mark.parametrize("program", [["python3", "-m", "linter"], ["linter", "--strict"]])
+def test_a_file_that_a_reviewer_is_to_judge_is_not_taken_from_the_checkout(project, program):
+    project.configure(adapters={"player": {"command": [*program, "app.txt"]}})
+    values = settings.from_files(project.repo, project.repo / "loopd.toml")
+    assert "review_command" not in values["adapters"]["player"]
