@@ -33,6 +33,8 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
     for folder in templating.users_folders(root, config):
         if (path := folder / "git.md").exists():
             yield f"{os.path.relpath(path, root)} is ignored: no agent runs in the git phase."
+    for path, meant in templating.misnamed(root, config):
+        yield f"{os.path.relpath(path, root)} is no phase's prompt. Did you mean `{meant}`?"
     if (venv := _active_environment()) and _imports(venv, root) and pipeline.names("gate"):
         yield (
             f"the Python environment {venv} has your checkout installed as editable, so the gate "

@@ -1,7 +1,8 @@
 """Prompt templates: where they come from, and how their placeholders are filled."""
 
+import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from loopd.runner import presets, textfile
@@ -12,6 +13,8 @@ from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.wording import nearest
 
 OVERRIDES = ".loop/prompts"
+_BUILT_IN = Path(__file__).with_name("templates")
+_TEXT = (".md", ".markdown", ".txt")
 PLACEHOLDERS = (
     "TASK TASK_FILE TASK_NAME TASK_DIR TASK_CONTEXT BRANCH BASE_BRANCH REPO REMOTE RUN_DIR "
     "GATE_COMMANDS GATE_STATUS ROUND MAX_ROUNDS FINDINGS SINCE_SHA VERDICT_FILE REVIEW_FILE"
@@ -39,9 +42,22 @@ def users_folders(repo: Path, config: Config) -> list[Path]:
     return [repo / OVERRIDES, *presets.prompt_folders(config.preset, repo)]
 
 
+def misnamed(repo: Path, config: Config) -> Iterator[tuple[Path, str]]:
+    """Files that nearly have the name of a prompt, each with that name."""
+    phases = [path.stem for path in _BUILT_IN.glob("*.md")] + list(config.phase)
+    named = {repo / custom.prompt for custom in config.phase.values() if custom.prompt}
+    for folder in users_folders(repo, config):
+        for path in sorted(set(folder.glob("[!.]*")) - named):
+            stem = path.name.partition(".")[0]
+            for phase in difflib.get_close_matches(stem.lower(), phases, 1, cutoff=0.8):
+                # One that is there shows that the user knows the name: this is a copy or a draft.
+                if not (folder / f"{phase}.md").exists() and path.suffix.lower() in _TEXT:
+                    yield path, f"{phase}.md"
+
+
 def read_template(repo: Path, config: Config, phase: str) -> str:
     own = config.phase[phase].prompt if phase in config.phase else None
-    folders = [*users_folders(repo, config), Path(__file__).with_name("templates")]
+    folders = [*users_folders(repo, config), _BUILT_IN]
     paths = [repo / own] if own else [folder / f"{phase}.md" for folder in folders]
     if not (path := next(filter(Path.exists, paths), None)):
         raise InputError(f"the phase {phase!r} has no prompt. Write one in {paths[0]}.")

@@ -137,3 +137,11 @@ def test_a_refusal_names_the_cause(tmp_path, said):
 def test_western_text_that_looks_a_little_like_utf_8_is_read():
     text = "„Spaß“, «\xa0café\xa0», NÃO…"
     assert textfile.decode(text.encode("cp1252"), "it") == text
+
+
+def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
+    wrong = {"implment.md": "implement", "review.md.txt": "review", "plan-review.md": "plan_review"}
+    others = ("address.md", "address2.md", "docs.md.bak", "README.md", "security.md")
+    project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templating.OVERRIDES)
+    said = project.loopd("run", "-t", "x", "--dry-run").err
+    assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", said)) == wrong
