@@ -170,6 +170,22 @@ def unfinished(transcript: Transcript, *, had_begun: bool = False) -> Outcome:
     return Outcome("fault" if passing else "fatal", said)
 
 
+def _flaw_of_script(path: Path) -> str | None:
+    """The system would say only that there is no such file, or that its format is wrong."""
+    try:
+        with path.open("rb") as file:
+            first = file.readline(256)
+    except OSError:
+        return None
+    if first.startswith(b"\xef\xbb\xbf#!"):
+        return "starts with a BOM. Save it as UTF-8 without one"
+    if first.startswith(b"#!") and first.endswith(b"\r\n"):
+        return "has Windows line endings. Save it with LF"
+    if not first.startswith(b"#!") and first.isascii() and b"\0" not in first:
+        return "names no interpreter. Start it with a line such as #!/bin/sh"
+    return None
+
+
 class Engine(ABC):
     """An engine builds a command line and reads what it printed. It starts nothing itself."""
 
@@ -206,11 +222,15 @@ class Engine(ABC):
     def missing(self, role: Role) -> str | None:
         """What it needs in order to start and does not have, with the fix."""
         program, key = self.program(role), self.adapter.api_key_env
-        if not shutil.which(program, path=self.adapter.env.get("PATH")):
-            return (
-                f"the program {program!r}, which is not installed or not executable. "
-                "Install it, or correct its path under [adapters]"
-            )
+        if not (found := shutil.which(program, path=self.adapter.env.get("PATH"))):
+            fix = "Install it, or correct its path under [adapters]"
+            if os.path.isfile(program) and "/" in program:
+                fix = "Allow that with `chmod +x`"
+            elif " -" in program:
+                fix = 'Give each argument its own quotes, as in ["my-agent", "--yes"]'
+            return f"the program {program!r}, which is not installed or not executable. {fix}"
+        if flaw := _flaw_of_script(Path(found)):
+            return f"the script {program!r}, which {flaw}"
         if key and not self.environment().get(key):
             return f"an API key in {key}. Set that variable"
         return None

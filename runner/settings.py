@@ -168,6 +168,8 @@ def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"`{key}` is missing. Add it."
     if kind in ("model_type", "dict_type"):
         return f"`{key}` should be a table, written as [{key}] or {key} = {{ ... }}."
+    if kind == "list_type":
+        return f'`{key}` should be a list, with each word in its own quotes: ["one", "two"].'
     if kind in ("int_type", "bool_type"):
         wanted = "a whole number" if kind == "int_type" else "true or false"
         return f"`{key}` should be {wanted}, with no quotes."

@@ -145,3 +145,21 @@ def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
     project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templating.OVERRIDES)
     said = project.loopd("run", "-t", "x", "--dry-run").err
     assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", said)) == wrong
+
+
+@pytest.mark.parametrize(
+    ("script", "mode", "command", "said"),
+    [
+        ("#!/bin/sh\r\ntrue\r\n", 0o755, ["./agent"], "Windows line endings"),
+        ("\ufeff#!/bin/sh\n", 0o755, ["./agent"], "starts with a BOM"),
+        ("true\n", 0o755, ["./agent"], "names no interpreter"),
+        ("#!/bin/sh\n", 0o644, ["./agent"], "chmod +x"),
+        ("#!/bin/sh\n", 0o755, ["./agent --yes"], "its own quotes"),
+        ("#!/bin/sh\n", 0o755, "./agent --yes", "its own quotes"),
+    ],
+)
+def test_a_command_that_cannot_start_is_refused_with_its_fix(project, script, mode, command, said):
+    project.write({"agent": script})
+    (project.repo / "agent").chmod(mode)
+    project.configure(adapters={"player": {"command": command}})
+    assert said in project.loopd("run", "-t", "x", "-y", code=2).err
