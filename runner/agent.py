@@ -196,8 +196,19 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     }.get(exit.ended, f"{name} failed: {outcome.text}")
     if outcome.kind == "too_large":
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
+    elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_jailed_reader(context):
+        detail += (
+            "\nIt ran in the jail. If it needs files or programs outside the system's folders, "
+            f"list them under [adapters.{name}] in `read` or `write`."
+        )
     passing = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
     return StepFailed(stop=Stop(reason="engine_failed", detail=detail), passing=passing)
+
+
+def _is_a_jailed_reader(context: Context) -> bool:
+    rights = _reader(context).engine.capabilities.get("reviewer")
+    confined = bool(rights and rights.needs_jail) and context.config.sandbox.reviewer != "off"
+    return confined and context.run.kind in READER_KINDS
 
 
 def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:

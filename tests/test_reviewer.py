@@ -99,3 +99,12 @@ def test_a_file_that_a_reviewer_is_to_judge_is_not_taken_from_the_checkout(proje
     project.configure(adapters={"player": {"command": [*program, "app.txt"]}})
     values = settings.from_files(project.repo, project.repo / "loopd.toml")
     assert "review_command" not in values["adapters"]["player"]
+
+
+def test_a_reviewer_that_fails_in_the_jail_is_told_of_it(project, jail):
+    project.write({"home/settings": "mine"}, project.root)
+    project.script(review=f'cat "$HOME/settings" || exit 1; {approve()}')
+    assert "under [adapters.player] in `read`" in project.run(code=3)["detail"]
+    player = project.config["adapters"]["player"] | {"read": [f"{project.root}/home/settings"]}
+    project.configure(adapters={"player": player})
+    assert project.resume("--config", "loopd.toml")["status"] == "done"
