@@ -3,10 +3,17 @@
 import re
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
+from loopd.providers.engine import Adapter, Call, Command, Engine, Outcome, Role, Transcript
 
 EX_TEMPFAIL = 75
 _PLACEHOLDER = re.compile(r"\{(prompt_file|cwd|model|effort)\}")
+
+
+def unfilled(adapter: Adapter) -> list[str]:
+    """What was surely meant to stand for the prompt. Other braces may be the program's own."""
+    words = " ".join([*(adapter.command or []), *(adapter.review_command or [])])
+    found = re.findall(r"(?<!\$)\{(?:prompt|task|message)[\w-]*\}", words, re.IGNORECASE)
+    return [word for word in found if not _PLACEHOLDER.fullmatch(word)]
 
 
 class CustomCommand(Engine):

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.providers import prices
+from loopd.providers import command, prices
 from loopd.runner import aloop, players, settings, templating
 from loopd.runner.config import Config
 from loopd.runner.pipelines import agent_phases
@@ -98,6 +98,11 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
             except players.Unavailable as problem:
                 yield f"a fallback is left out: {problem}"
         for player in cast:
+            for word in command.unfilled(player.engine.adapter):
+                yield (
+                    f"{word} is no placeholder, so {player.name} gets it as it is. The prompt is "
+                    "on stdin, and {prompt_file} is its path."
+                )
             for path in player.engine.adapter.write:
                 if player.jailed and not Path(path).exists():
                     yield f"the jail cannot let {player.name} write {path}. Create it first."
