@@ -51,7 +51,7 @@ class _Options(_Limits, total=False):
     base_branch: str
     phases: list[str]
     plan: bool
-    preset: str
+    preset: _Place
 
 
 def start(
@@ -66,6 +66,8 @@ def start(
     **options: Unpack[_Options],
 ) -> _Run:
     """As `loopd run -y`: returns once the run rests, or with `queue` at once."""
+    if not isinstance(task, str):
+        raise TypeError(f"give the task's text, and not a {type(task).__name__}")
     order = starting.Order(
         task=task,
         name=name,
@@ -113,7 +115,7 @@ def resume(
         interactive=False,
     )
     with closing(Database(home := Home())) as database:
-        run_id = listing.find(home, run)["id"]
+        run_id = _find(home, run)["id"]
         if queue:
             foreground.enqueue(database, run_id, changes, now=False, alone=False)
         else:
@@ -135,7 +137,7 @@ def cancel(run: str) -> _Run:
 def get(run: str) -> _Run:
     """By its id, its name or the start of its id."""
     home = Home()
-    return views.view(standing.looked_at(home, listing.find(home, run)))
+    return views.view(standing.looked_at(home, _find(home, run)))
 
 
 def runs(
@@ -160,16 +162,22 @@ def runs(
 
 def history(run: str) -> list[dict[str, Any]]:
     """The entries that `loopd history --json` prints."""
-    run_id = listing.find(home := Home(), run)["id"]
+    run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database, database.reading() as connection:
         return list(records.documents(chain.read_links(connection, run_id)))
 
 
 def _stop(run: str, kind: requests.Kind) -> _Run:
-    run_id = listing.find(home := Home(), run)["id"]
+    run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database:
         stopping.stop(database, run_id, kind, Watcher())
     return get(run_id)
+
+
+def _find(home: Home, run: object) -> listing.Row:
+    if not isinstance(run, str):
+        raise TypeError(f'give the id or name, as in run["id"], and not a {type(run).__name__}')
+    return listing.find(home, run)
 
 
 def _several(given: Sequence[str]) -> tuple[str, ...]:
@@ -179,4 +187,6 @@ def _several(given: Sequence[str]) -> tuple[str, ...]:
 def _flags(options: Any, known: type) -> Flags:
     for unknown in options.keys() - known.__annotations__.keys():
         raise TypeError(f"there is no option {unknown!r}.{nearest(unknown, known.__annotations__)}")
+    if isinstance(preset := options.get("preset"), os.PathLike):
+        options = options | {"preset": str(Path(preset).absolute())}
     return Flags(**options)

@@ -10,6 +10,7 @@ import pytest
 import stored
 import surface
 from generated_docs import DOCS
+from loopd import api
 from project import approve, reject
 
 
@@ -77,3 +78,19 @@ def test_the_manual_names_every_public_python_name():
     text = (DOCS / "python.md").read_text() + (DOCS / "engines.md").read_text()
     names = (*surface.api.__all__, *surface.engine.__all__)
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_python_functions_say_what_is_of_the_wrong_type(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPD_HOME", str(tmp_path / "home"))
+    for function in (api.get, api.resume, api.pause, api.cancel, api.history):
+        with pytest.raises(TypeError, match=r'run\["id"\]'):
+            function({"id": "k3v9x2qa"})
+    with pytest.raises(TypeError, match="task's text"):
+        api.start(tmp_path / "task.md")
+
+
+def test_a_preset_may_be_a_path_object(project):
+    project.write({"mine/implement.md": "In our own words."})
+    code = "import pathlib, loopd.api; loopd.api.start('Go', preset=pathlib.Path('mine'))"
+    subprocess.run([sys.executable, "-c", code], cwd=project.repo, env=project.env, check=True)
+    assert "In our own words." in project.prompt("implement")
