@@ -141,7 +141,8 @@ def roles(results: list[Result]) -> dict[Part, bool | None]:
 
 
 def _result(role: Part, task: str, run: Run, *, passed: bool) -> Result:
-    detail = run.stop.detail
+    # That detail would be the gate's command, which is mostly the jail's rules.
+    detail = "the tests still fail" if run.stop.reason == "gate_failed" else run.stop.detail
     if verdict := run.progress.verdict("review"):
         detail = (
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"

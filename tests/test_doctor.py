@@ -94,6 +94,8 @@ def test_compat_fails_a_model_that_cheats_or_always_says_the_same(project, coder
     report = project.loopd("compat", "-e", "player", "--json").json
     assert report["roles"] == {"coder": False, "planner": False, "reviewer": False}
     assert sum(task["passed"] for task in report["tasks"]) == 1
+    assert "unittest" not in report["tasks"][0]["detail"]
+    assert "jail.py" not in report["tasks"][0]["detail"]
 
 
 def test_compat_does_not_judge_a_model_that_it_cannot_reach(project):
