@@ -106,7 +106,8 @@ def zone(name: str | None) -> ZoneInfo:
         found = ZoneInfo(name or tzlocal.get_localzone_name() or "UTC")
         if name or _is_local(found):
             return found
-    hint = nearest(name or "", available_timezones())
+    # One letter turns an abbreviation into another zone's, as with PST and MST.
+    hint = nearest(name, available_timezones()) if name and len(name) > 4 else ""
     raise InputError(
         f"{f'there is no time zone {name!r}' if name else 'the time zone here has no name'}."
         f"{hint or ' Give one such as Europe/Paris with --tz.'}"

@@ -138,3 +138,9 @@ def test_a_wrong_guess_at_the_machines_zone_is_not_used(monkeypatch):
     monkeypatch.setattr("tzlocal.get_localzone_name", lambda: "Etc/GMT+12")  # nobody lives there
     with pytest.raises(InputError, match="--tz"):
         zone(None)
+
+
+@pytest.mark.parametrize(("name", "said"), [("PST", "such as"), ("europe/paris", "`Europe/Paris`")])
+def test_only_a_zone_that_was_likely_meant_is_suggested(name, said):
+    with pytest.raises(InputError, match=said):
+        zone(name)
