@@ -133,7 +133,8 @@ def _queued(
         skipped and f"{len(skipped):,} skipped: {listing(skipped)}",
     )
     detail = "; ".join(part for part in parts if part) or "the batch has no tasks"
-    detail += "".join(f"\nwarning: {warning}" for warning in checked.warnings)
+    if checked.warnings:  # with a full stop, since lists and logs show all of it on one line
+        detail = "\nwarning: ".join([f"{detail}.", *checked.warnings])
     if not (checked.drafts or carried):
         return _record(schedule, slot, "failed" if problem else "skipped", detail)
     firing = _record(schedule, slot, "failed" if problem else "fired", detail)

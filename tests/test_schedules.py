@@ -59,7 +59,7 @@ def test_each_firing_reads_the_folder_anew_and_runs_no_task_twice(night, project
     assert sorted(night.started()) == ["bad", "daily", "daily", "late", "once"]
     assert night.runs()["late"]["base"] == night.runs()["once"]["head"]
     assert "2 tasks queued; 2 skipped: bad (run" in firings(night)[-1]["detail"]
-    assert "warning: `depends` in the front matter" in firings(night)[-1]["detail"]
+    assert ".\nwarning: `depends` in the front matter" in firings(night)[-1]["detail"]
 
     (night.tasks / "daily.md").unlink()
     assert project.loopd("schedule", "trigger", "nightly", "--json").json["outcome"] == "skipped"
