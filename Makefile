@@ -2,7 +2,7 @@ PYTHON ?= python3
 # More than there are cores, since many tests wait for other processes.
 JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 BIN := .venv/bin
-FOLDERS := cli api scheduler runner providers workspace storage statemachine
+FOLDERS := cli api scheduler runner queries config providers workspace storage statemachine common
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 FORGES := gh=2.102.0 glab=1.91.0

@@ -11,17 +11,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from loopd.runner import records, standing, stopping, views
-from loopd.runner import start as starting
-from loopd.runner.amend import Changes
-from loopd.runner.settings import Flags
-from loopd.runner.watcher import Watcher
-from loopd.scheduler import courier, foreground
-from loopd.statemachine.errors import InputError, LoopdError, OwnedError
+from loopd.common.errors import InputError, LoopdError, OwnedError
+from loopd.common.text import nearest
+from loopd.config.loader import Flags
+from loopd.queries import branch_status, run_view
+from loopd.queries.history import documents
+from loopd.runner.base.observer import Watcher
+from loopd.runner.operations import create as starting
+from loopd.runner.operations import stop
+from loopd.runner.operations.overrides import Changes
+from loopd.scheduler import foreground
+from loopd.scheduler.notifications import delivery
 from loopd.statemachine.events import Ticket
 from loopd.statemachine.states import STATUSES
-from loopd.statemachine.wording import nearest
-from loopd.storage import chain, listing, requests
+from loopd.storage import chain, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import user
@@ -86,7 +89,7 @@ def start(
                 draft.enqueue(connection, user())
         else:
             foreground.start(draft.create(database), Watcher(), wait=wait)
-            courier.deliver(database, _warn)
+            delivery.deliver(database, _warn)
     return get(draft.event.id)
 
 
@@ -120,7 +123,7 @@ def resume(
             foreground.enqueue(database, run_id, changes, now=False, alone=False)
         else:
             foreground.resume(database, run_id, changes, Watcher(), wait=wait)
-            courier.deliver(database, _warn)
+            delivery.deliver(database, _warn)
     return get(run_id)
 
 
@@ -137,7 +140,7 @@ def cancel(run: str) -> _Run:
 def get(run: str) -> _Run:
     """By its id, its name or the start of its id."""
     home = Home()
-    return views.view(standing.looked_at(home, _find(home, run)))
+    return run_view.view(branch_status.looked_at(home, _find(home, run)))
 
 
 def runs(
@@ -150,34 +153,34 @@ def runs(
     """The newest first."""
     for unknown in set(_several(status)) - set(STATUSES):
         raise InputError(f"there is no status {unknown!r}. Choose from: {', '.join(STATUSES)}.")
-    rows = listing.newest(
+    rows = run_queries.newest(
         home := Home(),
         limit=limit and max(limit, 0),
         statuses=_several(status),
-        repo=None if repo is None else views.repo_named(os.fspath(repo)),
-        batch=None if batch is None else listing.find_batch(home, batch)["id"],
+        repo=None if repo is None else run_view.repo_named(os.fspath(repo)),
+        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
     )
-    return [views.view(row) for row in rows]
+    return [run_view.view(row) for row in rows]
 
 
 def history(run: str) -> list[dict[str, Any]]:
     """The entries that `loopd history --json` prints."""
     run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database, database.reading() as connection:
-        return list(records.documents(chain.read_links(connection, run_id)))
+        return list(documents(chain.read_links(connection, run_id)))
 
 
-def _stop(run: str, kind: requests.Kind) -> _Run:
+def _stop(run: str, kind: stop_requests.Kind) -> _Run:
     run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database:
-        stopping.stop(database, run_id, kind, Watcher())
+        stop.stop(database, run_id, kind, Watcher())
     return get(run_id)
 
 
-def _find(home: Home, run: object) -> listing.Row:
+def _find(home: Home, run: object) -> run_queries.Row:
     if not isinstance(run, str):
         raise TypeError(f'give the id or name, as in run["id"], and not a {type(run).__name__}')
-    return listing.find(home, run)
+    return run_queries.find(home, run)
 
 
 def _several(given: Sequence[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from dbos import DBOS
 from measuring import Row, medians
 from sqlalchemy import create_engine, event
 
-from loopd.statemachine.secrets import Secrets
+from loopd.common.redaction import Secrets
 from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.home import Home

@@ -9,7 +9,7 @@ from measuring import Row
 from sqlalchemy import insert
 
 from loopd.statemachine.fold import fold
-from loopd.storage import chain, rows, tables
+from loopd.storage import chain, projection, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from night import Night, limit_once
@@ -62,7 +62,7 @@ def copy(project):
                 run = fold(run, link.entry())
             own = {"id": run_id, "epoch": 1, "batch": batch}
             member = {"batch": batch, "run_id": run_id, "cost_before": 0}
-            connection.execute(insert(tables.runs), rows.summary(run) | own)
+            connection.execute(insert(tables.runs), projection.summary(run) | own)
             connection.execute(insert(tables.journal), [link._asdict() for link in copies])
             connection.execute(insert(tables.members), member)
 

@@ -9,7 +9,7 @@ from measuring import Row, medians
 from sqlalchemy import insert, update
 
 from loopd.statemachine.fold import fold
-from loopd.storage import chain, rows, tables
+from loopd.storage import chain, projection, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from plans import RECURRING, WRITE_SCOPE, findings
@@ -63,7 +63,7 @@ def blocked(folder, events):
             run = fold(run, link.entry())
             added.append(link._asdict())
         connection.execute(insert(tables.journal), added)
-        connection.execute(update(tables.runs), rows.summary(run))
+        connection.execute(update(tables.runs), projection.summary(run))
     return project
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem
 
-from loopd.statemachine.errors import LoopdError
-from loopd.storage import listing
+from loopd.common.errors import LoopdError
+from loopd.storage import run_queries
 from loopd.storage.home import Home
 
 # The shell puts a word into the command line as it is. For any other name, the id is offered.
@@ -16,13 +16,13 @@ _SAFE = re.compile(r"\w[\w.+-]*")
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
 
-def _of(table: listing.Named) -> Completer:
+def _of(table: run_queries.Named) -> Completer:
     def complete(
         context: click.Context, parameter: click.Parameter, typed: str
     ) -> list[CompletionItem]:
         words: dict[str, None] = {}
         with suppress(LoopdError, OSError):
-            for id, name in listing.names(Home(), table, typed):
+            for id, name in run_queries.names(Home(), table, typed):
                 fits = name.startswith(typed) and _SAFE.fullmatch(name)
                 words[name if fits else id] = None
         return [CompletionItem(word) for word in words if word.startswith(typed)]

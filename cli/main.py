@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopd.statemachine.errors import LoopdError
+from loopd.common.errors import LoopdError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -82,7 +82,7 @@ class Commands(click.Group):
             and args[0] not in COMMANDS
             and not ctx.resilient_parsing
         ):
-            from loopd.statemachine.wording import nearest
+            from loopd.common.text import nearest
 
             hint = nearest(args[0], COMMANDS) or ' To start a run: loopd run --task "..."'
             ctx.fail(f"There is no command {args[0]!r}.{hint}")
@@ -110,7 +110,7 @@ def main() -> None:
     try:
         loopd(prog_name="loopd")
     except (LoopdError, OSError) as error:
-        from loopd.cli import screen
+        from loopd.cli.terminal import screen
 
         screen.error(_explained(error) if isinstance(error, OSError) else str(error))
         sys.exit(error.exit_code if isinstance(error, LoopdError) else 1)

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from loopd.cli import screen
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import parse_duration
+from loopd.cli.terminal import screen
+from loopd.common.errors import InputError
+from loopd.common.text import parse_duration
 from loopd.storage import clock
 
 Function = Callable[..., Any]

@@ -11,9 +11,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from loopd.common.redaction import without_database_login
 from loopd.statemachine.pipeline import Budget
 from loopd.statemachine.results import Usage
-from loopd.statemachine.secrets import without_database_login
 
 __all__ = [
     "Adapter", "Budget", "Call", "Capability", "Command", "Engine", "Outcome", "Role",

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from loopd.common.errors import InputError
 from loopd.providers import gemini_events, jsonlines
 from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
-from loopd.statemachine.errors import InputError
 
 _READERS = ["read_file", "list_directory", "glob", "grep_search"]
 # Plan mode is not read-only: with nobody to ask, the model may leave it and then do anything.

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from loopd.common.text import seconds_in
 from loopd.providers import jsonlines
 from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, text
-from loopd.statemachine.wording import seconds_in
 
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
 # After a failed request, the exit code is the HTTP status modulo 256.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 
+from loopd.common.errors import InputError
+from loopd.common.text import nearest
 from loopd.providers.engine import Adapter, Engine, Outcome, Role, Transcript
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import nearest
 
 ENTRY_POINTS = "loopd.engines"
 CUSTOM = "command"

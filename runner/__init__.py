@@ -1,1 +1,1 @@
-"""Drives one run: configuration, prompts, the phases and the driver loop."""
+"""Creates and drives one run: the operations, the driver loop, the phases and their prompts."""

@@ -6,19 +6,21 @@ from collections.abc import Callable, Set
 from datetime import datetime
 from pathlib import Path
 
-from loopd.runner.watcher import Watcher
-from loopd.scheduler import courier, firing, foreground
-from loopd.scheduler.awake import Awake
+from loopd.common.errors import DatabaseAway, InputError
+from loopd.common.urls import is_url
+from loopd.runner.base.observer import Watcher
+from loopd.scheduler import foreground
 from loopd.scheduler.dispatcher import Dispatcher, Outlook
-from loopd.scheduler.setbacks import may_pass
+from loopd.scheduler.notifications import delivery
+from loopd.scheduler.retries import may_pass
+from loopd.scheduler.schedules import trigger
+from loopd.scheduler.sleep_inhibitor import Awake
 from loopd.scheduler.worker import Leaving
-from loopd.statemachine.errors import DatabaseAway, InputError
-from loopd.statemachine.places import is_url
 from loopd.storage import clock, locks, schedules
 from loopd.storage.database import Database
 from loopd.storage.journal import user
-from loopd.storage.presence import Presence
-from loopd.storage.requests import Request
+from loopd.storage.liveness import Presence
+from loopd.storage.stop_requests import Request
 from loopd.storage.workers import Badge
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
@@ -123,7 +125,7 @@ class Daemon:
                 known[schedule] if schedule in known else self._next_slot(schedule)
             )
             if slot and slot <= clock.now() and self._is_ours(schedule):
-                for done in firing.catch_up(self._database, schedule):
+                for done in trigger.catch_up(self._database, schedule):
                     when = clock.local(done.slot)
                     self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
 
@@ -143,7 +145,7 @@ class Daemon:
 
     def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
         try:
-            slots = firing.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+            slots = trigger.times(schedule, datetime.fromisoformat(schedule.settled), 1)
         except InputError as error:  # its time zone has gone from the system
             self._observer.note(f"{schedule.name} cannot fire: {error}")
             return None
@@ -151,12 +153,12 @@ class Daemon:
 
     def _send(self) -> None:
         """In a thread, since a notifier may hang."""
-        if not (self._courier and self._courier.is_alive()) and courier.has_work(self._database):
+        if not (self._courier and self._courier.is_alive()) and delivery.has_work(self._database):
             arguments = (self._database, self._observer.note)
-            self._courier = threading.Thread(target=courier.deliver, args=arguments, daemon=True)
+            self._courier = threading.Thread(target=delivery.deliver, args=arguments, daemon=True)
             self._courier.start()
 
     def _deliver_the_rest(self) -> None:
         if self._courier:
             self._courier.join()
-        courier.deliver(self._database, self._observer.note)
+        delivery.deliver(self._database, self._observer.note)

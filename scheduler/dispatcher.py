@@ -10,19 +10,21 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from loopd.runner import obstacles, resuming, roster
-from loopd.runner.watcher import Watcher
+from loopd.queries import wait_reasons
+from loopd.runner.base.observer import Watcher
+from loopd.runner.driver import fallback
+from loopd.runner.operations import resume
 from loopd.scheduler import queues
-from loopd.scheduler.needs import Ledger, Needs
-from loopd.scheduler.setbacks import Setbacks, may_pass
+from loopd.scheduler.requirements import Ledger, Needs
+from loopd.scheduler.retries import Setbacks, may_pass
 from loopd.scheduler.worker import Leaving, Worker
 from loopd.statemachine import states
 from loopd.statemachine.events import RunDeferred
-from loopd.storage import batches, clock, holds, listing, locks
+from loopd.storage import batches, clock, locks, rate_limits, run_queries
 from loopd.storage.database import Database
-from loopd.storage.holds import Hold
 from loopd.storage.journal import Journal
-from loopd.storage.listing import Row
+from loopd.storage.rate_limits import Hold
+from loopd.storage.run_queries import Row
 from loopd.storage.workers import Refusal
 
 DEFAULT_JOBS = 4
@@ -63,8 +65,8 @@ class Dispatcher:
         under_way = batches.under_way(self.database)  # first, or a new one could look empty
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(self.database.home.lock("dispatch")):
-            rows = sorted(listing.to_dispatch(self.database.home), key=_urgency)
-            held, told = holds.in_force(self.database), self.refused
+            rows = sorted(run_queries.to_dispatch(self.database.home), key=_urgency)
+            held, told = rate_limits.in_force(self.database), self.refused
             self._offers, self.refused = {}, {}
             outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
             self.queue.sweep(rows, [offer.row for offer in self._offers.values()], self.workers)
@@ -99,7 +101,7 @@ class Dispatcher:
             return "stuck"
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
         cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]
-        if not cut_off and (obstacle := obstacles.dependency(row) or obstacles.of_batch(row)):
+        if not cut_off and (obstacle := wait_reasons.dependency(row) or wait_reasons.of_batch(row)):
             return "later" if obstacle.until or self._awaits_a_command(row) else "stuck"
         if row["elsewhere"] and (failure := self._setbacks.lasting(row["id"])):
             self.refused[row["id"]] = Refusal("no_worker", failure)
@@ -122,7 +124,7 @@ class Dispatcher:
         """Outside a batch, the `after` run may be one that a foreground command sees through."""
         if row["batch"]:
             return False
-        parent = listing.find(self.database.home, row["after_run"])
+        parent = run_queries.find(self.database.home, row["after_run"])
         return parent["status"] in (states.RUNNING, states.DONE) or bool(parent["attended"])
 
     def _offer(self, row: Row, held: dict[str, Hold], cut_off: bool) -> Outlook:
@@ -156,7 +158,7 @@ class Dispatcher:
         elif not told and row["managed"] and row["state"] != states.BLOCKED:
             with Journal.claim(self.database, row["id"], seconds=0.05) as journal:
                 if journal.run.seq == row["seq"]:
-                    resuming.put_off(journal, event, self.observer)
+                    resume.put_off(journal, event, self.observer)
         return "later" if event.wake_at else "login"
 
     def _fill(self, rows: dict[str, Row]) -> None:
@@ -173,7 +175,7 @@ class Dispatcher:
                 self._start(offer)
 
     def _find(self, run_id: str) -> Row:
-        return listing.find(self.database.home, run_id)
+        return run_queries.find(self.database.home, run_id)
 
     def _has_room(self, row: Row, load: Counter[object]) -> bool:
         full = any(most and load[group] >= most for group, most in _limits(row).items())
@@ -207,7 +209,7 @@ class Dispatcher:
 @lru_cache
 def _deferral(*barring: Hold) -> RunDeferred:
     """A whole queue waits for the same few holds."""
-    return roster.deferral(list(barring))
+    return fallback.deferral(list(barring))
 
 
 def _is_at_work(row: Row) -> bool:

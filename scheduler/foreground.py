@@ -7,14 +7,15 @@ from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 
-from loopd.runner import resuming, stopping
-from loopd.runner.amend import Changes
-from loopd.runner.driver import Driver
-from loopd.runner.watcher import Watcher
-from loopd.statemachine.errors import LoopdError
+from loopd.common.errors import LoopdError
+from loopd.runner.base.observer import Watcher
+from loopd.runner.driver.loop import Driver
+from loopd.runner.operations import resume as resuming
+from loopd.runner.operations import stop as stopping
+from loopd.runner.operations.overrides import Changes
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, RUNNING, WAITING
-from loopd.storage import batches, clock, holds, listing, locks, requests
+from loopd.storage import batches, clock, locks, rate_limits, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 
@@ -47,15 +48,15 @@ def enqueue(database: Database, run_id: str, changes: Changes, *, now: bool, alo
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
         run = resuming.resume(journal, changes, Watcher(), now=now, alone=alone, queue=True)
-    if run.seq != before and (batch := listing.find(database.home, run_id)["batch"]):
+    if run.seq != before and (batch := run_queries.find(database.home, run_id)["batch"]):
         batches.reopen(database, batch)
 
 
-def stop_batch(database: Database, batch: str, kind: requests.Kind) -> list[LoopdError]:
+def stop_batch(database: Database, batch: str, kind: stop_requests.Kind) -> list[LoopdError]:
     """All are asked first, or workers would start one end of a long queue while the other stops."""
-    rows = listing.newest(database.home, batch=batch)
+    rows = run_queries.newest(database.home, batch=batch)
     moving = [row["id"] for row in rows if row["status"] not in (*ENDED, PAUSED, BLOCKED)]
-    requests.leave(database, moving, requests.Request(kind, user()))
+    stop_requests.leave(database, moving, stop_requests.Request(kind, user()))
     stops = [
         (row["status"] == RUNNING, partial(stopping.stop, database, row["id"], kind, Watcher()))
         for row in rows
@@ -87,10 +88,12 @@ def _attend(database: Database, run: Run, watcher: Watcher) -> None:
 def _through_waits(database: Database, run: Run, watcher: Watcher) -> None:
     """A waiting run has no owner, so another process may resume or stop it in the meantime."""
     while run.state == WAITING:
-        held = holds.in_force(database).keys()
+        held = rate_limits.in_force(database).keys()
         # A hold that is lifted early may be the one that this run waits for.
-        while _is_early(run) and held <= holds.in_force(database).keys() and not watcher.request:
-            if listing.find(database.home, run.id)["seq"] != run.seq:
+        while (
+            _is_early(run) and held <= rate_limits.in_force(database).keys() and not watcher.request
+        ):
+            if run_queries.find(database.home, run.id)["seq"] != run.seq:
                 return
             watcher.activity(run, [])
             time.sleep(POLL_SECONDS)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
+from loopd.common.text import duration
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
-from loopd.statemachine.wording import duration
 
 _WAITS = {
     "usage_limit": "a usage limit",

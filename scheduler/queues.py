@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence, Set
 
 from loopd.storage.database import Database
-from loopd.storage.listing import Row
+from loopd.storage.run_queries import Row
 
 # Given the runs that other dispatchers have taken, those that this one could start, best first.
 Choice = Callable[[Set[str]], list[str]]
@@ -24,6 +24,6 @@ class Queue:
 def of(database: Database) -> Queue:
     if not database.home.shared:
         return Queue()
-    from loopd.scheduler.team import TeamQueue
+    from loopd.scheduler.postgres_queue import TeamQueue
 
     return TeamQueue(database)

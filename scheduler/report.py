@@ -9,18 +9,21 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from loopd.runner import audit, description, diffs, obstacles, sites, standing, views
-from loopd.runner.views import View
-from loopd.scheduler import firing
+from loopd.common.errors import InputError
+from loopd.common.text import count, dollars, duration, one_line, shorten
+from loopd.config import repos
+from loopd.queries import branch_status, run_view, verify, wait_reasons
+from loopd.queries.run_view import View
+from loopd.runner.prompts import pull_request
 from loopd.scheduler.incidents import incidents
+from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
-from loopd.statemachine.errors import InputError
 from loopd.statemachine.run import Run
-from loopd.statemachine.wording import count, dollars, duration, one_line, shorten
-from loopd.storage import chain, clock, listing, notices, schedules
+from loopd.storage import chain, clock, outbox, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.listing import Row
+from loopd.storage.run_queries import Row
+from loopd.workspace import diffs
 from loopd.workspace.git import GitError
 
 Report = dict[str, Any]
@@ -40,18 +43,20 @@ _STOPPED = (states.BLOCKED, states.PAUSED, states.INTERRUPTED)
 def gather(database: Database, *, since: str | None = None, batch: str | None = None) -> Report:
     """Of a batch, or else of all that has moved since a time, and all that the queue still owes."""
     home = database.home
-    rows = {row["id"]: row for row in listing.newest(home, batch=batch, since=since)}
+    rows = {row["id"]: row for row in run_queries.newest(home, batch=batch, since=since)}
     if since:
-        rows |= {row["id"]: row for row in listing.pending(home) if row["status"] not in _STOPPED}
+        rows |= {
+            row["id"]: row for row in run_queries.pending(home) if row["status"] not in _STOPPED
+        }
     ordered = sorted(rows.values(), key=lambda row: row["created_at"])
-    sites.freshen(home, (row["repo"] for row in ordered))
+    repos.freshen(home, (row["repo"] for row in ordered))
     runs = [_told(database, row) for row in ordered]
     _find_overlaps(runs)
     sections: dict[str, list[View]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         stale = run["edited"] and run["status"] == states.DONE
-        sections["needs_you" if run["damage"] or stale else views.section(row)].append(run)
-    terms = listing.find_batch(home, batch) if batch else None
+        sections["needs_you" if run["damage"] or stale else run_view.section(row)].append(run)
+    terms = run_queries.find_batch(home, batch) if batch else None
     start = terms["created_at"] if terms else since or ""
     firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
     totals = _totals(runs)
@@ -90,21 +95,21 @@ def _told(database: Database, row: Row) -> View:
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
     changed = _changed(database.home, run) if run else []
-    return views.view(standing.looked_at(database.home, row)) | {
+    return run_view.view(branch_status.looked_at(database.home, row)) | {
         "summary": summary_of(run) if run else "",
         "files": [file.path for file in changed],
         "added": sum(file.added for file in changed),
         "removed": sum(file.removed for file in changed),
         "weakened": list(diffs.weakened(changed)),
         "overlaps": [],
-        "overruled": description.overrulings(run) if run else [],
+        "overruled": pull_request.overrulings(run) if run else [],
         "base_branch": row["base_branch"],
         "output": _red_output(run) if run else "",
         "incidents": incidents(entries),
         "started_at": steps[0].at if steps else None,
         "seconds": round(run.seconds, 3) if run else 0,
         "agent_calls": sum(bool(getattr(step.event, "engine", None)) for step in steps),
-        "damage": [found.problem for found in audit.verify(database, row["id"]).problems],
+        "damage": [found.problem for found in verify.verify(database, row["id"]).problems],
     }
 
 
@@ -117,7 +122,7 @@ def _red_output(run: Run) -> str:
 def _changed(home: Home, run: Run) -> list[diffs.ChangedFile]:
     """Nothing if the repository is gone, or is on another host."""
     has_changes = run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree
-    if has_changes and (repository := sites.with_commits(home, run)):
+    if has_changes and (repository := repos.with_commits(home, run)):
         git = repository.git
         with suppress(GitError), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "change.diff")
@@ -154,7 +159,7 @@ def _line(run: View | None, by_id: dict[str, View]) -> Iterator[str]:
 def _warnings(
     database: Database, since: str, firings: list[schedules.Firing], shown: set[str] | None
 ) -> Iterator[str]:
-    if warning := obstacles.missing_daemon(database.home):
+    if warning := wait_reasons.missing_daemon(database.home):
         yield warning
     for last in {f.schedule: f for f in reversed(firings)}.values():
         if last.outcome in ("failed", "missed"):
@@ -163,10 +168,10 @@ def _warnings(
                 f"{last.detail}\nTo run it now: loopd schedule trigger {last.schedule}"
             )
     yield from _overdue(database)
-    for error, times in Counter(n.error for n in notices.failed(database, since)).items():
+    for error, times in Counter(n.error for n in outbox.failed(database, since)).items():
         yield f"{count(times, 'notification')} could not be delivered: {error}"
     if shown is not None:
-        stopped = listing.newest(database.home, statuses=_STOPPED)
+        stopped = run_queries.newest(database.home, statuses=_STOPPED)
         if older := [row for row in stopped if row["id"] not in shown]:
             yield (
                 f"{count(len(older), 'run')} stopped before this report's time. "
@@ -179,7 +184,7 @@ def _overdue(database: Database) -> Iterator[str]:
     home, late = database.home, clock.now() - OVERDUE
     for schedule in schedules.every(database) if home.shared else ():
         with suppress(InputError):
-            slots = firing.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+            slots = trigger.times(schedule, datetime.fromisoformat(schedule.settled), 1)
             if slots and slots[0] < late and not schedule.paused:
                 yield (
                     f"{schedule.name} has not fired at {clock.local(clock.stamp(slots[0]))}: no "

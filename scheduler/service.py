@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopd.runner import settings
-from loopd.statemachine.secrets import DATABASE_URL
+from loopd.common.redaction import DATABASE_URL
+from loopd.config import loader
 from loopd.storage.home import Home
 from loopd.workspace import files
 
@@ -60,7 +60,7 @@ def install(home: Home, jobs: int) -> Service:
     command = [sys.executable, "-P", "-m", "loopd.cli", "serve", "--jobs", str(jobs)]
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     env["LOOPD_HOME"] = str(home.root)
-    keys = settings.user_file().with_name("env")
+    keys = loader.user_file().with_name("env")
     known = _ASSIGNED.findall(keys.read_text(errors="replace")) if keys.exists() else []
     lacking = [n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and n not in known]
     home.create()
@@ -71,7 +71,7 @@ def install(home: Home, jobs: int) -> Service:
         _write(path, launch_agent(command, env, keys, log))
         enable = [f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"]
         return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, lacking)
-    path = settings.user_file().parent.with_name("systemd") / "user/loopd.service"
+    path = loader.user_file().parent.with_name("systemd") / "user/loopd.service"
     _write(path, os.fsencode(unit(command, env, keys)))
     enable = [
         "systemctl --user daemon-reload",

@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from loopd.runner import obstacles, resuming
-from loopd.runner.pipelines import ROLES
-from loopd.runner.watcher import Watcher
+from loopd.config.pipelines import ROLES
+from loopd.queries import wait_reasons
+from loopd.runner.base.observer import Watcher
+from loopd.runner.operations import resume
 from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.run import Run
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.journal import Journal
 from loopd.workspace import steps
 
@@ -50,7 +51,7 @@ class Worker(Watcher):
             return None
         if self.leaving:
             return Stop(reason="no_worker", detail="its daemon was stopped")
-        found = obstacles.of_batch(listing.find(self._home, run.id))
+        found = wait_reasons.of_batch(run_queries.find(self._home, run.id))
         if found is None or (found.reason == "batch_budget" and run.kind not in ROLES):
             return None
         return Stop(reason=found.reason, detail=found.detail)
@@ -58,7 +59,7 @@ class Worker(Watcher):
     def _work(self, try_logins: bool, then: Callable[[], None]) -> None:
         try:
             with self._journal:
-                resuming.work_on(self._journal, self, try_logins=try_logins)
+                resume.work_on(self._journal, self, try_logins=try_logins)
         except _Detached:
             pass
         except Exception as error:  # no run may take the others down

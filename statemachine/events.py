@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from loopd.statemachine.pipeline import Brief, Pipeline
-from loopd.statemachine.plan import Plan
+from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import Prose, ProseTable, Record
 from loopd.statemachine.results import Conversation, Result, Usage, Work

@@ -3,12 +3,12 @@
 import math
 import shlex
 
+from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
 from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
 from loopd.statemachine.pipeline import CODER_KINDS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
-from loopd.statemachine.wording import count, dollars, duration, listing, one_line
 
 _ASK_FOR_REPAIR = "--from address"
 MOST_IDLE_SCOPES = 2

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from loopd.statemachine.plan import Agenda, Scope
+from loopd.statemachine.plans.model import Agenda, Scope
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, SerializationInfo
 
-from loopd.statemachine.secrets import Secrets
+from loopd.common.redaction import Secrets
 
 
 class Record(BaseModel):

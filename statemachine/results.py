@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from loopd.statemachine.plan import Plan
+from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.records import Prose, Record
 from loopd.statemachine.verdict import Verdict
 

@@ -1,8 +1,8 @@
 """A run's state. Only the fold makes one."""
 
+from loopd.common.urls import is_url
 from loopd.statemachine.events import ConfigFile, RunCreated, StepStarted, Stop, Ticket
 from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
-from loopd.statemachine.places import is_url
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Usage

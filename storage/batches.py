@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, insert, literal, select, update
 
 from loopd.statemachine.states import BLOCKED, PAUSED
-from loopd.storage import clock, notices
+from loopd.storage import clock, outbox
 from loopd.storage.database import Database
 from loopd.storage.tables import UNFINISHED, batches, members, runs
 
@@ -67,7 +67,7 @@ def end(database: Database, batch_id: str) -> bool:
     with database.writing() as connection:
         host = connection.scalar(ending.values(ended_at=now).returning(batches.c.host))
         if host is not None and connection.execute(stayed.limit(1)).first():
-            notices.owe(connection, "batch", batch_id, now, host)
+            outbox.owe(connection, "batch", batch_id, now, host)
     return host is not None
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from loopd.statemachine.errors import LoopdError
+from loopd.common.errors import LoopdError
 from loopd.statemachine.events import Entry, parse_event
 from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
 from loopd.storage import tables
-from loopd.storage.rows import summary
+from loopd.storage.projection import summary
 
 _as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 

@@ -15,7 +15,7 @@ from loopd.storage.revision import REVISION, refuse_newer
 from loopd.storage.sqlite import File
 
 if TYPE_CHECKING:
-    from loopd.storage.heartbeat import Heartbeat
+    from loopd.storage.postgres.heartbeat import Heartbeat
 
 MIGRATIONS = "loopd.migrations"
 # With `alone`, no other such transaction runs anywhere, so it may act on what it has read.
@@ -68,7 +68,7 @@ class Database:
     @property
     def heartbeat(self) -> "Heartbeat":
         """Only in a team. From its first use on, other hosts can see that this process lives."""
-        from loopd.storage.heartbeat import Heartbeat
+        from loopd.storage.postgres.heartbeat import Heartbeat
 
         with self._starting:
             self._heartbeat = self._heartbeat or Heartbeat(self.home)
@@ -95,7 +95,7 @@ class Database:
 def _backend(home: Home) -> Backend:
     if home.url is None:
         return File(home)
-    from loopd.storage.server import Server
+    from loopd.storage.postgres.backend import Server
 
     return Server(home.url)
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.places import is_url
-from loopd.statemachine.secrets import DATABASE_URL
+from loopd.common.errors import InputError
+from loopd.common.redaction import DATABASE_URL
+from loopd.common.urls import is_url
 
 
 class Home:

@@ -9,17 +9,17 @@ from typing import Any, BinaryIO, Self
 
 from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
-from loopd.statemachine.errors import DatabaseAway, LoopdError, OwnedError
+from loopd.common.errors import DatabaseAway, LoopdError, OwnedError
+from loopd.common.redaction import Secrets
+from loopd.common.text import plain
 from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
-from loopd.statemachine.secrets import Secrets
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.statemachine.wording import plain
-from loopd.storage import chain, clock, folds, locks, notices, rows
+from loopd.storage import chain, clock, folds, locks, outbox, projection
 from loopd.storage.database import Database
-from loopd.storage.presence import Presence
+from loopd.storage.liveness import Presence
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -97,13 +97,13 @@ class Journal:
     def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
         link, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
-        changes = rows.changes(self.run, run)
+        changes = projection.changes(self.run, run)
         try:
             with self.database.writing(alone=False) as connection:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, link._asdict())
-                notices.owe_for(connection, self.run, entry)
+                outbox.owe_for(connection, self.run, entry)
                 if dest in (PAUSED, CANCELLED) and dest != entry.source:
                     met = (requests.c.kind != "cancel") | (dest == CANCELLED)
                     connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
@@ -170,7 +170,7 @@ def begin(
     if connection.scalar(rivals.where(UNFINISHED) if reuse else rivals):
         raise _branch_taken(run)
     own = {"id": run.id, "epoch": 1, "batch": event.ticket and event.ticket.batch, **(owner or {})}
-    connection.execute(insert(runs), rows.summary(run) | own)
+    connection.execute(insert(runs), projection.summary(run) | own)
     connection.execute(_APPEND, link._asdict())
     return run
 

@@ -1,6 +1,6 @@
 """The schema revision that this program reads and writes."""
 
-from loopd.statemachine.errors import DatabaseAway, LoopdError
+from loopd.common.errors import DatabaseAway, LoopdError
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
 REVISION = "0005"

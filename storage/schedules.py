@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, delete, exc, insert, select, update
 
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import nearest
-from loopd.storage import clock, notices
+from loopd.common.errors import InputError
+from loopd.common.text import nearest
+from loopd.storage import clock, outbox
 from loopd.storage.database import Database
 from loopd.storage.tables import firings, schedules
 
@@ -93,7 +93,7 @@ def record(connection: Connection, firing: Firing, *, told_by: str | None = None
         return
     connection.execute(insert(firings), firing._asdict())
     if told_by is not None:
-        notices.owe(connection, "schedule", firing.schedule, firing.slot, told_by)
+        outbox.owe(connection, "schedule", firing.schedule, firing.slot, told_by)
 
 
 def history(

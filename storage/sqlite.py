@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, UpdateBase, create_engine, exc
 from sqlalchemy.dialects import sqlite
 
-from loopd.statemachine.errors import LoopdError
+from loopd.common.errors import LoopdError
 from loopd.storage import locks
 from loopd.storage.home import Home
 from loopd.storage.revision import BUSY_SECONDS, database_fault

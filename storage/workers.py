@@ -7,11 +7,11 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from sqlalchemy import delete, insert, update
 
-from loopd.statemachine.errors import LoopdError
-from loopd.statemachine.wording import plain
+from loopd.common.errors import LoopdError
+from loopd.common.text import plain
 from loopd.storage import clock, locks
 from loopd.storage.database import Database
-from loopd.storage.presence import Presence
+from loopd.storage.liveness import Presence
 from loopd.storage.tables import refusals, workers
 
 

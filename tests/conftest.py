@@ -7,7 +7,7 @@ from hypothesis import settings
 import rigs
 import servers
 from fake_model import FakeModel
-from loopd.workspace.jail import is_available as has_jail
+from loopd.workspace.sandbox import is_available as has_jail
 from night import Night
 from project import Project
 from team import Team

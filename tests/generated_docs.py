@@ -13,12 +13,12 @@ from pathlib import Path
 import click
 
 from loopd.cli.main import COMMANDS, loopd
+from loopd.common.text import duration
+from loopd.config import schema
+from loopd.config.pipelines import pipeline_of
 from loopd.providers.engine import Adapter
-from loopd.runner import config
-from loopd.runner.pipelines import pipeline_of
 from loopd.statemachine import events, guards, table
 from loopd.statemachine.states import STATUSES
-from loopd.statemachine.wording import duration
 from project import toml
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -32,7 +32,7 @@ def grid(header, rows):
 
 def diagram():
     """Of the default phases, without rows that keep their state or return to a begun phase."""
-    phases = pipeline_of(config.Config(gate=["true"])).phases
+    phases = pipeline_of(schema.Config(gate=["true"])).phases
     working = table.members(table.WORKING, phases)
     edges = defaultdict(list)
     for group, test in table.ONWARD:
@@ -111,11 +111,11 @@ def keys(model, prefix=""):
 
 def config_keys():
     tables = {
-        "": config.Config,
-        "budget.": config.Budget,
-        "sandbox.": config.Sandbox,
-        "engines.KEY.": config.Choice,
-        "phase.NAME.": config.CustomPhase,
+        "": schema.Config,
+        "budget.": schema.Budget,
+        "sandbox.": schema.Sandbox,
+        "engines.KEY.": schema.Choice,
+        "phase.NAME.": schema.CustomPhase,
         "adapters.NAME.": Adapter,
     }
     return grid(

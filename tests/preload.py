@@ -28,9 +28,9 @@ for name in (
     "pytest",
     "tripwire",
     "platformdirs",
-    "loopd.scheduler.team",
-    "loopd.storage.heartbeat",
-    "loopd.storage.server",
+    "loopd.scheduler.postgres_queue",
+    "loopd.storage.postgres.heartbeat",
+    "loopd.storage.postgres.backend",
     "sqlalchemy.dialects.postgresql.psycopg",
 ):
     import_module(name)

@@ -12,9 +12,9 @@ import pydantic
 import plugin_example
 from loopd import api
 from loopd.cli.main import loopd
+from loopd.config import schema, templates
 from loopd.providers import engine
-from loopd.runner import config, templating
-from loopd.scheduler import batchfile
+from loopd.scheduler.batches import parse
 from loopd.statemachine import events
 from night import Night, hold
 from project import Project, approve, reject
@@ -119,10 +119,10 @@ def printed(project):
 def current(project):
     return {
         *commands(),
-        *fields(config.Config, "config "),
-        *fields(batchfile.Keys, "batch "),
+        *fields(schema.Config, "config "),
+        *fields(parse.Keys, "batch "),
         *(line for name, kind in events.EVENTS.items() for line in fields(kind, f"event {name} ")),
-        *(f"placeholder {name}" for name in templating.PLACEHOLDERS),
+        *(f"placeholder {name}" for name in templates.PLACEHOLDERS),
         *python(api),
         *python(engine),
         *printed(project),

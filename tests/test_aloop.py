@@ -6,8 +6,9 @@ import tomllib
 import pytest
 
 import rigs
-from loopd.runner import aloop, nodemodule
-from loopd.statemachine.errors import InputError
+from loopd.common.errors import InputError
+from loopd.config import aloop
+from loopd.config.aloop import node_module
 
 FROM = ("init", "--from", "loop.config.mjs")
 HINT = "loopd init --from loop.config.mjs"
@@ -131,7 +132,7 @@ def test_a_file_that_gives_no_settings_is_refused(project, node, source, words):
 
 
 def test_a_file_that_hangs_is_ended(project, node, monkeypatch):
-    monkeypatch.setattr(nodemodule, "SECONDS", 0.3)
+    monkeypatch.setattr(node_module, "SECONDS", 0.3)
     monkeypatch.setenv("LOOPD_HOME", str(project.home))  # so that a survivor fails the test
     with pytest.raises(InputError, match="still loading"):
         converted(project, "for (;;);")

@@ -14,7 +14,7 @@ import pytest
 
 import rigs
 from loopd.providers import registry
-from loopd.providers.api import agent, order
+from loopd.providers.api import agent, job
 from loopd.providers.api.dialects import dialect
 from loopd.providers.api.failures import classify
 from loopd.providers.api.tools import Toolbox
@@ -68,7 +68,7 @@ class Api:
             contextlib.redirect_stdout(out),
             contextlib.suppress(Crash),
         ):
-            agent.work(order.Order.model_validate_json(os.environ.pop(order.VARIABLE)), prompt)
+            agent.work(job.Order.model_validate_json(os.environ.pop(job.VARIABLE)), prompt)
             code = 0
         self.lines = out.getvalue().splitlines()
         return self.engine.outcome(

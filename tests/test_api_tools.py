@@ -9,7 +9,7 @@ import pytest
 from loopd.providers.api.clipping import MOST_BYTES
 from loopd.providers.api.entries import ToolCall
 from loopd.providers.api.tools import Toolbox, searching
-from loopd.runner.exchange import DELTA, DIFF
+from loopd.runner.prompts.exchange import DELTA, DIFF
 from project import wait_until
 from rigs.api import environment
 

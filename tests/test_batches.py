@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import plugin_example
-from loopd.runner import stopping
+from loopd.runner.operations import stop
 from loopd.scheduler import foreground
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -221,7 +221,7 @@ def test_no_run_starts_while_its_batch_is_being_stopped(night, project, monkeypa
     night.task("a")
     batch = night.batch("--queue")["a"]["batch"]
     monkeypatch.setenv("LOOPD_HOME", str(project.home))
-    monkeypatch.setattr(stopping, "stop", lambda *_: None)  # it has not got to this run yet
+    monkeypatch.setattr(stop, "stop", lambda *_: None)  # it has not got to this run yet
     with closing(Database(Home())) as database:
         foreground.stop_batch(database, batch, "cancel")
     night.serve()

@@ -2,12 +2,12 @@
 
 import pytest
 
-from loopd.scheduler import batchfile
+from loopd.scheduler.batches import parse
 
 
 def read(folder, front):
     (folder / "a.md").write_text(f"{front}\nDo it.\n")
-    return batchfile.read(folder)
+    return parse.read(folder)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_a_key_in_front_matter_that_cannot_be_read_is_refused(tmp_path, front):
 
 def test_null_is_no_value_and_a_key_may_have_spaces(tmp_path):
     [task] = read(tmp_path, "---\nbranch: null\nmodel: ~\nMax rounds : 5\n---").tasks
-    assert task.keys == batchfile.Keys(max_rounds=5)
+    assert task.keys == parse.Keys(max_rounds=5)
 
 
 def test_a_file_that_is_left_out_is_named(tmp_path):
@@ -32,7 +32,7 @@ def test_a_file_that_is_left_out_is_named(tmp_path):
 
 def test_a_key_in_a_task_does_not_become_its_name(tmp_path):
     (path := tmp_path / "night.toml").write_text(f'[[task]]\ntask = "Revoke ghp_{"a" * 36} now"')
-    assert batchfile.read(path).tasks[0].name == "revoke-now"
+    assert parse.read(path).tasks[0].name == "revoke-now"
 
 
 def test_a_name_is_the_same_however_its_accents_are_stored(tmp_path):

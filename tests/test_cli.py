@@ -11,8 +11,9 @@ import tomllib
 import pytest
 
 from loopd.cli.main import COMMANDS, loopd
-from loopd.runner import detect, textfile
-from loopd.statemachine.errors import InputError
+from loopd.common.errors import InputError
+from loopd.config import detect
+from loopd.workspace import textfile
 from project import HOLD, wait_until
 
 RUN = ("run", "-t", "x", "-y")

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopd.scheduler.cron import Cron, zone
-from loopd.statemachine.errors import InputError
+from loopd.common.errors import InputError
+from loopd.scheduler.schedules.cron import Cron, zone
 
 NEW_YORK = "America/New_York"
 

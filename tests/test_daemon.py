@@ -14,10 +14,10 @@ import pytest
 
 import plugin_example
 import rigs
-from loopd.runner.watcher import Watcher
+from loopd.common.errors import DatabaseAway
+from loopd.runner.base.observer import Watcher
 from loopd.scheduler import service
 from loopd.scheduler.dispatcher import Dispatcher
-from loopd.statemachine.errors import DatabaseAway
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal

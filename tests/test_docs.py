@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from generated_docs import DOCS, refreshed
-from loopd.runner import settings, templating
+from loopd.config import loader, templates
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
@@ -23,9 +23,9 @@ def test_a_page_is_current_and_its_links_and_config_examples_work(page):
         assert linked.exists()
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
-        settings.validate(tomllib.loads(example), page.name)
+        loader.validate(tomllib.loads(example), page.name)
 
 
 def test_every_placeholder_is_documented():
     text = (DOCS / "prompts.md").read_text()
-    assert [name for name in templating.PLACEHOLDERS if f"`{name}`" not in text] == []
+    assert [name for name in templates.PLACEHOLDERS if f"`{name}`" not in text] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopd.runner import compat
+from loopd.runner.doctor import compat
 from plans import queue
 from project import HOLD, answer, approve, reject
 from rigs.claude import error

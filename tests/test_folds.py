@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from loopd.common.redaction import Secrets
 from loopd.statemachine import events
-from loopd.statemachine.secrets import Secrets
-from loopd.storage import chain, folds, rows
+from loopd.storage import chain, folds, projection
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
@@ -101,11 +101,11 @@ def test_each_state_of_a_real_run_is_saved_whole_and_keeps_its_row_current(proje
     run_id, home = project.run("--plan")["id"], Home(project.home)
     with closing(Database(home)) as database, database.reading() as connection:
         first, *later = (run for _, run in chain.replay(chain.read_links(connection, run_id)))
-    before, row = first, rows.summary(first)
+    before, row = first, projection.summary(first)
     for run in later:
         folds.save(home, run)
         assert folds.read(home, run_id) == run
-        row |= rows.changes(before, run)
-        assert row == rows.summary(run)
+        row |= projection.changes(before, run)
+        assert row == projection.summary(run)
         before = run
     assert later[-1].progress.stages and row["findings"]

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopd.runner.config import Config
-from loopd.runner.pipelines import pipeline_of
+from loopd.config.pipelines import pipeline_of
+from loopd.config.schema import Config
 from loopd.statemachine import events, guards, table
 from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Brief
-from loopd.statemachine.plan_parser import parse_plan
+from loopd.statemachine.plans.parser import parse_plan
 from loopd.statemachine.results import (
     Coded,
     Conversation,

@@ -5,17 +5,19 @@ import re
 
 import pytest
 
-from loopd.runner import plans, settings, templating, textfile
-from loopd.runner.config import Config
-from loopd.runner.taskfile import TaskFile
-from loopd.scheduler import batchfile
-from loopd.statemachine.errors import InputError
+from loopd.common.errors import InputError
+from loopd.config import loader, templates
+from loopd.config.schema import Config
+from loopd.config.taskfile import TaskFile
+from loopd.runner.base import plans
+from loopd.scheduler.batches import parse
 from loopd.statemachine.verdict import MalformedVerdict, parse_verdict
+from loopd.workspace import textfile
 from plans import queue
 
 
 def batch(path):
-    listed = batchfile.read(path)
+    listed = parse.read(path)
     if listed.problems:
         raise InputError(*listed.problems)
     return [
@@ -31,12 +33,12 @@ def plan(path):
 
 def prompt(path):
     config = Config(phase={"own": {"kind": "review", "prompt": path.name}})
-    template = templating.read_template(path.parent, config, "own")
-    return templating.fill(template, {"TASK_FILE": "x"}).split()
+    template = templates.read_template(path.parent, config, "own")
+    return templates.fill(template, {"TASK_FILE": "x"}).split()
 
 
 def config(path):
-    return settings.from_files(path.parent, path)
+    return loader.from_files(path.parent, path)
 
 
 def verdict(path):
@@ -142,7 +144,7 @@ def test_western_text_that_looks_a_little_like_utf_8_is_read():
 def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
     wrong = {"implment.md": "implement", "review.md.txt": "review", "plan-review.md": "plan_review"}
     others = ("address.md", "address2.md", "docs.md.bak", "README.md", "security.md")
-    project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templating.OVERRIDES)
+    project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templates.OVERRIDES)
     said = project.loopd("run", "-t", "x", "--dry-run").err
     assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", said)) == wrong
 

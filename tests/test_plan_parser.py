@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopd.statemachine.plan import Plan, Scope
-from loopd.statemachine.plan_parser import MAX_BYTES, InvalidPlan, parse_plan
+from loopd.statemachine.plans.model import Plan, Scope
+from loopd.statemachine.plans.parser import MAX_BYTES, InvalidPlan, parse_plan
 from plans import queue
 
 FIELDS = "- Goal: Do it.\n- Verification: `make test`\n- Success Condition: It is done.\n"

@@ -6,7 +6,7 @@ import pty
 from pathlib import Path
 
 from crashing import complete
-from loopd.runner.phases import deliver
+from loopd.runner.phases import save_result
 from plans import THREE, findings, queue, stage
 from project import answer, approve, wait_until
 
@@ -184,7 +184,7 @@ def test_a_wrong_verification_can_be_corrected_and_the_work_is_kept(project):
 
 
 def die_while_delivering():
-    deliver.conclude = lambda *_: os._exit(9)
+    save_result.conclude = lambda *_: os._exit(9)
 
 
 def test_a_message_after_a_crash_in_the_last_step_has_the_plan_revised(project):

@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 
 import crashing
 import forking
-from loopd.runner import textfile
-from loopd.runner.taskfile import TaskFile
+from loopd.config.taskfile import TaskFile
+from loopd.workspace import textfile
 from project import HOLD, approve, reject, wait_until
 
 ITEM = (

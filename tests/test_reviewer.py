@@ -5,12 +5,13 @@ import pkgutil
 import pytest
 
 import rigs
+from loopd.common.errors import InputError
+from loopd.config import loader
+from loopd.config.schema import Choice, Config
 from loopd.providers import registry
 from loopd.providers.claude import Claude
 from loopd.providers.engine import CODER
-from loopd.runner import players, settings
-from loopd.runner.config import Choice, Config
-from loopd.statemachine.errors import InputError
+from loopd.runner.base import engine_choice
 from project import approve, reject
 
 # Engines with a rig are proven by `test_conformance`, which takes every rig.
@@ -36,12 +37,12 @@ def test_an_engine_whose_reviewer_could_write_is_refused(monkeypatch):
 
 
 def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(monkeypatch):
-    monkeypatch.setattr("loopd.workspace.jail.is_available", lambda: False)
+    monkeypatch.setattr("loopd.workspace.sandbox.is_available", lambda: False)
     values = {"adapters": {"mine": {"command": ["sh"]}}}
     with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
-        players.player(Config(**values), Choice(name="mine"), "reviewer")
+        engine_choice.player(Config(**values), Choice(name="mine"), "reviewer")
     trusting = Config(**values, sandbox={"reviewer": "off"})
-    assert not players.player(trusting, Choice(name="mine"), "reviewer").jailed
+    assert not engine_choice.player(trusting, Choice(name="mine"), "reviewer").jailed
 
 
 def test_a_custom_reviewer_is_jailed(project, jail):
@@ -97,7 +98,7 @@ def test_a_coder_cannot_rewrite_its_reviewers_script(project, interpreter):
 @pytest.mark.parametrize("program", [["python3", "-m", "linter"], ["linter", "--strict"]])
 def test_a_file_that_a_reviewer_is_to_judge_is_not_taken_from_the_checkout(project, program):
     project.configure(adapters={"player": {"command": [*program, "app.txt"]}})
-    values = settings.from_files(project.repo, project.repo / "loopd.toml")
+    values = loader.from_files(project.repo, project.repo / "loopd.toml")
     assert "review_command" not in values["adapters"]["player"]
 
 

@@ -6,10 +6,11 @@ import pytest
 
 from generated_docs import DOCS
 from loopd import api
-from loopd.runner import textfile
-from loopd.scheduler import batchfile
-from loopd.statemachine import plan_parser, verdict
-from loopd.statemachine.errors import InputError
+from loopd.common.errors import InputError
+from loopd.scheduler.batches import parse
+from loopd.statemachine import verdict
+from loopd.statemachine.plans import parser
+from loopd.workspace import textfile
 from plans import queue
 
 
@@ -25,8 +26,8 @@ def test_the_manual_has_the_figures():
     table = (DOCS / "configuration.md").read_text().partition("## Limits")[2]
     for row in (
         f"batch file | {textfile.MAX_BYTES >> 20} MiB",
-        f"plan | {plan_parser.MAX_BYTES >> 20} MiB and {plan_parser.MAX_SCOPES} scopes",
-        f"batch | {batchfile.MOST_TASKS:,} tasks, and {batchfile.MOST_BYTES >> 20} MiB",
+        f"plan | {parser.MAX_BYTES >> 20} MiB and {parser.MAX_SCOPES} scopes",
+        f"batch | {parse.MOST_TASKS:,} tasks, and {parse.MOST_BYTES >> 20} MiB",
         f"verdict | {verdict.MAX_BYTES >> 20} MiB",
     ):
         assert row in table
@@ -79,13 +80,13 @@ def batch_of(folder, tasks, size):
 
 def test_a_batch_at_its_number_of_tasks_and_beyond(tmp_path):
     for path in batch_of(tmp_path, 1000, 0):
-        assert len(batchfile.read(path).tasks) == 1000
+        assert len(parse.read(path).tasks) == 1000
     for path in batch_of(tmp_path, 1001, 0):
         with pytest.raises(InputError, match="1,001 tasks"):
-            batchfile.read(path)
+            parse.read(path)
 
 
 def test_a_batch_of_too_many_bytes_is_refused(tmp_path):
     for path in batch_of(tmp_path, 17, textfile.MAX_BYTES):
         with pytest.raises(InputError, match="256 MiB together"):
-            batchfile.read(path)
+            parse.read(path)

@@ -20,13 +20,13 @@ from procrastinate.schema import SchemaManager
 from sqlalchemy import create_engine
 
 import forking
-from loopd.runner.config import Config
-from loopd.runner.pipelines import pipeline_of
+from loopd.common.errors import OwnedError
+from loopd.common.redaction import Secrets
+from loopd.config.pipelines import pipeline_of
+from loopd.config.schema import Config
 from loopd.statemachine import events
-from loopd.statemachine.errors import OwnedError
 from loopd.statemachine.pipeline import Brief
-from loopd.statemachine.secrets import Secrets
-from loopd.storage import chain, database, listing, tables
+from loopd.storage import chain, database, run_queries, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
@@ -166,7 +166,7 @@ def test_runs_are_found_by_a_prefix_and_hold_any_text(db):
         with create(db, run_id) as journal:
             stop = events.Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
             journal.append(events.RunBlocked(stop=stop), "blocked", "mod\0el", Secrets())
-    assert listing.find(db.home, "ab")["detail"].endswith("100% ? and 🙂")
+    assert run_queries.find(db.home, "ab")["detail"].endswith("100% ? and 🙂")
     with Journal.claim(db, "abzz0000") as journal:
         assert journal.run.stop == stop
 

@@ -13,7 +13,7 @@ import pytest
 
 import plans
 import plugin_example
-from loopd.cli import screen, watch
+from loopd.cli.terminal import screen, watch
 from night import hold, limit_once
 from project import HOLD, answer, approve, reject, wait_until
 

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from loopd.storage import bare, tails
+from loopd.storage import log_tails, raw_sql
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.workers import Badge
@@ -33,7 +33,7 @@ READ_ONLY = (
 # Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
 # These only inform others, and come when a timer says, so a kill could not be aimed at them.
-BY_THE_CLOCK = {tails.save.__code__, Badge.show.__code__}
+BY_THE_CLOCK = {log_tails.save.__code__, Badge.show.__code__}
 MIDDLE = "in the middle of a step"
 
 
@@ -124,7 +124,7 @@ class Tripwire:
     def _stage(self):
         completed = "SELECT count(*) AS n FROM journal WHERE event = 'phase_completed'"
         if self.url:
-            return sum(row["n"] for row in bare.select(Home(), completed))
+            return sum(row["n"] for row in raw_sql.select(Home(), completed))
         if not self.database.exists():
             return 0
         with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:

@@ -7,7 +7,7 @@ import os
 import shlex
 from dataclasses import replace
 
-from loopd.statemachine.wording import listing
+from loopd.common.text import listing
 from loopd.workspace import files
 from loopd.workspace.git import GitError
 from loopd.workspace.worktree import Status, Worktree

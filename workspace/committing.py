@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from loopd.statemachine.wording import listing
+from loopd.common.text import listing
 from loopd.workspace import files
 from loopd.workspace.git import GitError, GitTimeout
 from loopd.workspace.worktree import Status, Worktree

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
-from loopd.statemachine.errors import InputError, LoopdError
-from loopd.statemachine.secrets import without_database_login
+from loopd.common.errors import InputError, LoopdError
+from loopd.common.redaction import without_database_login
 from loopd.workspace.processes import exits_within
 
 # Set when loopd is started from a hook, these would point every command at the user's checkout.

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.statemachine.wording import plain
+from loopd.common.text import plain
 from loopd.workspace.supervisor import LONGEST_LINE, SEGMENT_BYTES
 
 _CHUNK = 256 * 1024

@@ -11,7 +11,7 @@ from typing import Literal
 
 import psutil
 
-from loopd.statemachine.errors import LoopdError
+from loopd.common.errors import LoopdError
 
 Role = Literal["step", "git"]
 # A signed commit may start these. They hold the user's passphrase, and are the user's to keep.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.places import is_url
-from loopd.statemachine.wording import count
+from loopd.common.errors import InputError
+from loopd.common.text import count
+from loopd.common.urls import is_url
 from loopd.workspace.git import Git
 
 

@@ -7,14 +7,16 @@ from typing import NoReturn
 
 import click
 
-from loopd.cli import ending, options, queueing, screen
-from loopd.runner import players
-from loopd.runner.pipelines import agent_phases
-from loopd.runner.start import Draft
-from loopd.scheduler import batching, cron
-from loopd.scheduler.batching import Checked
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import count, dollars
+from loopd.cli import options
+from loopd.cli.terminal import final_output, foreground_batch, screen
+from loopd.common.errors import InputError
+from loopd.common.text import count, dollars
+from loopd.config.pipelines import agent_phases
+from loopd.runner.base import engine_choice
+from loopd.runner.operations.create import Draft
+from loopd.scheduler.batches import submit
+from loopd.scheduler.batches.submit import Checked
+from loopd.scheduler.schedules import cron
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -54,10 +56,10 @@ def batch(
       loopd batch night.toml --queue --at 23:00
     """
     home, (opens_at, closes_at) = Home(), _window(at, until)
-    terms = batching.new_batch(path)._replace(
+    terms = submit.new_batch(path)._replace(
         jobs=jobs, budget_usd=budget_usd, opens_at=opens_at, closes_at=closes_at
     )
-    checked = batching.check(home, terms, batching.default_repo(Path(terms.path), repo))
+    checked = submit.check(home, terms, submit.default_repo(Path(terms.path), repo))
     for warning in checked.warnings:
         screen.warn(warning)
     for name, why in checked.skipped.items():
@@ -70,13 +72,15 @@ def batch(
     if dry_run:
         _rehearse(checked, as_json)
     database = Database(home)
-    with nullcontext() if queue else queueing.attend(home, terms.id):
+    with nullcontext() if queue else foreground_batch.attend(home, terms.id):
         with database.writing() as connection:
             ids = checked.enqueue(connection, user())
         screen.say(_header(checked, f"batch {terms.id}"), err=as_json)
         if queue:
-            ending.leave(home, ids, as_json=as_json, single=False)
-        queueing.see_through(database, terms.id, quiet=quiet, as_json=as_json, no_wait=no_wait)
+            final_output.leave(home, ids, as_json=as_json, single=False)
+        foreground_batch.see_through(
+            database, terms.id, quiet=quiet, as_json=as_json, no_wait=no_wait
+        )
 
 
 def _window(at: str | None, until: str | None) -> tuple[str | None, str | None]:
@@ -128,7 +132,7 @@ def _rehearse(checked: Checked, as_json: bool) -> NoReturn:
 
 def _engines(draft: Draft) -> list[str]:
     phases = agent_phases(draft.event.pipeline)
-    cast = (players.first_choice(draft.inputs.config, phase, here=False) for phase in phases)
+    cast = (engine_choice.first_choice(draft.inputs.config, phase, here=False) for phase in phases)
     return list(dict.fromkeys(player.name for player in cast))
 
 

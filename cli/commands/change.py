@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import completion, screen
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import plain
-from loopd.storage import listing
+from loopd.cli import completion
+from loopd.cli.terminal import screen
+from loopd.common.errors import InputError
+from loopd.common.text import plain
+from loopd.storage import run_queries
 from loopd.storage.home import Home
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -26,12 +27,12 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
       loopd diff k3v9x2qa
       loopd diff request-tracing --stat
     """
-    from loopd.runner import records
+    from loopd.queries import history
     from loopd.storage.database import Database
 
     home = Home()
-    row = listing.find(home, run)
-    lines = records.diff(
+    row = run_queries.find(home, run)
+    lines = history.diff(
         Database(home), row["id"], form="--stat" if stat else "--binary", warn=screen.warn
     )
     if as_json:
@@ -54,7 +55,7 @@ def path(run: str, as_json: bool) -> None:
     Example:
       cd "$(loopd path k3v9x2qa)"
     """
-    row = listing.find(Home(), run)
+    row = run_queries.find(Home(), run)
     if row["product"] != "branch":
         raise InputError(f"run {row['id']} only makes a {row['product']}, so it has no worktree.")
     if row["elsewhere"]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from loopd.cli import options, screen
-from loopd.runner import cleaning
-from loopd.statemachine.errors import LoopdError
-from loopd.statemachine.wording import count, one_line
+from loopd.cli import options
+from loopd.cli.terminal import screen
+from loopd.common.errors import LoopdError
+from loopd.common.text import count, one_line
+from loopd.runner.operations import clean as cleaning
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import ending, screen
 from loopd.cli.demo import sample
-from loopd.statemachine.errors import LoopdError
-from loopd.storage import listing
+from loopd.cli.terminal import final_output, screen
+from loopd.common.errors import LoopdError
+from loopd.storage import run_queries
 from loopd.storage.home import Home
 
 
@@ -45,12 +45,12 @@ def demo(as_json: bool) -> None:
         first.kill()
         first.wait()
         stage.tell(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
-        killed = listing.newest(home, repo=str(repo))[0]
+        killed = run_queries.newest(home, repo=str(repo))[0]
         run_id = killed["id"]
         stage.run("status", run_id)
         stage.tell("The resume attaches to that same agent. No step is done twice.")
         second = stage.start("resume", run_id)
-        while second.poll() is None and listing.find(home, run_id)["seq"] == killed["seq"]:
+        while second.poll() is None and run_queries.find(home, run_id)["seq"] == killed["seq"]:
             time.sleep(0.05)
     finally:
         (folder / sample.GO_ON).touch()
@@ -59,7 +59,7 @@ def demo(as_json: bool) -> None:
     stage.tell(f"Look around: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}")
     stage.tell("Then, in a repository of your own: loopd init")
     if as_json:
-        ending.finish(home, [run_id], as_json=True)
+        final_output.finish(home, [run_id], as_json=True)
 
 
 class Stage:

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import screen, summary
-from loopd.cli.live import pause_on_signals
-from loopd.runner import compat as trials
-from loopd.runner import players, settings, trial
-from loopd.runner.doctor import examine
-from loopd.runner.watcher import Watcher
-from loopd.statemachine.errors import InputError
+from loopd.cli.terminal import run_summary, screen
+from loopd.cli.terminal.run_progress import pause_on_signals
+from loopd.common.errors import InputError
+from loopd.common.text import one_line
+from loopd.config import loader
+from loopd.runner.base import engine_choice
+from loopd.runner.base.observer import Watcher
+from loopd.runner.doctor import compat as trials
+from loopd.runner.doctor import examine, scratch_run
 from loopd.statemachine.results import Usage
-from loopd.statemachine.wording import one_line
-from loopd.workspace import jail
+from loopd.workspace import sandbox
 from loopd.workspace.repository import Repository
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
@@ -75,11 +76,11 @@ def compat(
     Example:
       loopd compat --engine local --model qwen3-coder
     """
-    values = trial.engine_settings(settings.from_files(_root(), config))
-    values = settings.with_flags(values, settings.Flags(engine=engine, model=model, effort=effort))
-    checked = settings.validate(values, "the config")
-    player = players.player(checked, checked.engines["default"], "reviewer")
-    if not jail.is_available():
+    values = scratch_run.engine_settings(loader.from_files(_root(), config))
+    values = loader.with_flags(values, loader.Flags(engine=engine, model=model, effort=effort))
+    checked = loader.validate(values, "the config")
+    player = engine_choice.player(checked, checked.engines["default"], "reviewer")
+    if not sandbox.is_available():
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
     results = []
@@ -91,7 +92,7 @@ def compat(
     words = {True: "yes", False: "no", None: "unknown"}
     lines = [
         *((role, words[fits]) for role, fits in roles.items()),
-        ("spent", summary.spent(usage.tokens, usage.cost_usd)),
+        ("spent", run_summary.spent(usage.tokens, usage.cost_usd)),
     ]
     screen.say(
         f"\n{screen.safe('/'.join(filter(None, (engine, player.model))))}\n{screen.fields(lines)}",
@@ -107,7 +108,7 @@ def compat(
                 "model": player.model,
                 "roles": roles,
                 "tasks": tasks,
-                "confined": jail.is_available(),
+                "confined": sandbox.is_available(),
             }
             | usage.model_dump(include={"tokens", "cost_usd"})
         )

@@ -8,12 +8,13 @@ from datetime import datetime
 
 import click
 
-from loopd.cli import completion, screen
-from loopd.cli.narration import narrate
-from loopd.runner import records
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import one_line
-from loopd.storage import chain, listing
+from loopd.cli import completion
+from loopd.cli.terminal import screen
+from loopd.cli.terminal.event_text import narrate
+from loopd.common.errors import InputError
+from loopd.common.text import one_line
+from loopd.queries.history import COLUMNS, columns, documents
+from loopd.storage import chain, run_queries
 from loopd.storage.chain import Link
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -42,21 +43,21 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
     """
     home = Home()
     if commit is not None and run is None and form != "csv":
-        from loopd.cli import tracing
+        from loopd.cli.terminal import provenance
 
-        tracing.show(home, repo, commit, as_json=as_json or form == "json")
+        provenance.show(home, repo, commit, as_json=as_json or form == "json")
         return
     if run is None or commit is not None:
         raise InputError("name one run, or give --commit SHA, which has no CSV form.")
-    run_id = listing.find(home, run)["id"]
+    run_id = run_queries.find(home, run)["id"]
     with Database(home).reading() as connection:
         links = chain.read_links(connection, run_id)
     if as_json or form == "json":
-        screen.print_json(list(records.documents(links)))
+        screen.print_json(list(documents(links)))
     elif form == "csv":
         writer = csv.writer(sys.stdout)
-        writer.writerow(records.COLUMNS)
-        writer.writerows(map(_cell, records.columns(link).values()) for link in links)
+        writer.writerow(COLUMNS)
+        writer.writerows(map(_cell, columns(link).values()) for link in links)
     else:
         click.echo("\n".join(_table(links)))
 

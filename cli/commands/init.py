@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import screen
+from loopd.cli.terminal import screen
+from loopd.common.errors import InputError
+from loopd.config import aloop, detect, loader, presets, scaffold
+from loopd.config.loader import Values
+from loopd.config.schema import shown
 from loopd.providers import registry
-from loopd.runner import aloop, detect, presets, scaffold, settings
-from loopd.runner.config import shown
-from loopd.runner.settings import Values
-from loopd.statemachine.errors import InputError
 from loopd.workspace.repository import Repository
 
 PROTECTED = ["/loopd.toml", "/.loop/"]
@@ -35,7 +35,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
       loopd init --from loop.config.mjs
     """
     root = Repository.find(repo).root
-    path, engines = root / settings.FILE_NAME, registry.installed()
+    path, engines = root / loader.FILE_NAME, registry.installed()
     if lexists(path):
         raise InputError(f"{path} exists. Edit it, or delete it to start again.")
     values: Values = {}
@@ -47,12 +47,12 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         inside = Path(preset).is_relative_to(root)
         values["preset"] = f"./{Path(preset).relative_to(root)}" if inside else preset
     # A guess in this file would win over what the preset knows.
-    defaults = settings.of_preset(values.get("preset"), root)
-    values = _guesses(root, engines, settings.merged(defaults, values)) | values
+    defaults = loader.of_preset(values.get("preset"), root)
+    values = _guesses(root, engines, loader.merged(defaults, values)) | values
     with path.open("x", encoding="utf-8") as file:
         file.write(scaffold.render(values, left_out))
 
-    config = settings.validate(settings.merged(defaults, values), str(path))
+    config = loader.validate(loader.merged(defaults, values), str(path))
     gate, setup = config.gate or [], config.setup
     engine = config.choice("default", "coder").name
     task = "-f TASK.md" if config.preset == presets.WORK_ITEM else '--task "..."'
@@ -66,7 +66,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     ]
     screen.say(f"Wrote {path}\n{screen.fields(found)}", err=as_json)
     if hint:
-        screen.warn(f"{hint} Delete this new {settings.FILE_NAME} first.")
+        screen.warn(f"{hint} Delete this new {loader.FILE_NAME} first.")
     if as_json:
         told = [{"key": key, "instead": screen.safe(text)} for key, text in left_out.items()]
         screen.print_json(

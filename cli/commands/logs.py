@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from loopd.cli import completion, screen
-from loopd.runner import logs as reader
-from loopd.statemachine.wording import plain
-from loopd.storage import listing
+from loopd.cli import completion
+from loopd.cli.terminal import screen
+from loopd.common.text import plain
+from loopd.queries import logs as reader
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -28,7 +29,7 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
       loopd logs request-tracing -f
     """
     home = Home()
-    row = listing.find(home, run)
+    row = run_queries.find(home, run)
     # Written piece by piece, since a log may be far larger than is wise to hold in memory.
     write, separator = sys.stdout.write, ""
     write("[" if as_json else "")
@@ -52,7 +53,7 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         screen.say("The logs were removed by `loopd clean`." if row["cleaned"] else none, err=True)
 
 
-def _folder(row: listing.Row) -> str:
+def _folder(row: run_queries.Row) -> str:
     return plain(str(Home(Path(row["worktree"]).parent.parent).run(row["id"])))
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import click
 
-from loopd.cli import launching, options
-from loopd.runner import naming, start, textfile
-from loopd.runner.settings import Flags
+from loopd.cli import options
+from loopd.cli.terminal import foreground_run
+from loopd.config.loader import Flags
+from loopd.runner.operations import create, naming
 from loopd.storage.home import Home
+from loopd.workspace import textfile
 
 
 @click.command()
@@ -39,7 +41,7 @@ def plan(
     Example:
       loopd plan tasks/new-billing.md
     """
-    order = start.Order(
+    order = create.Order(
         task=textfile.read(file, "task file"),
         task_path=file,
         name=name or f"{naming.slug(file.stem)}-plan",
@@ -49,7 +51,7 @@ def plan(
         interactive=options.has_terminal() and not yes,
         product="plan",
     )
-    draft = start.draft(Home(), order)
+    draft = create.draft(Home(), order)
     if dry_run:
-        launching.rehearse(draft, as_json)
-    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+        foreground_run.rehearse(draft, as_json)
+    foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

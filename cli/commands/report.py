@@ -2,14 +2,16 @@
 
 import click
 
-from loopd.cli import completion, options, reporting, screen
+from loopd.cli import completion, options
+from loopd.cli.terminal import screen
+from loopd.cli.terminal.report import as_html, as_markdown, as_text
+from loopd.common.errors import InputError
 from loopd.scheduler.report import gather
-from loopd.statemachine.errors import InputError
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_FORMS = {"text": reporting.as_text, "md": reporting.as_markdown, "html": reporting.as_html}
+_FORMS = {"text": as_text, "md": as_markdown, "html": as_html}
 
 
 @click.command()
@@ -33,7 +35,7 @@ def report(since: str | None, batch: str | None, form: str, as_json: bool) -> No
     if batch is None:
         told = gather(Database(home), since=options.ago(since or "24h", "--since"))
     elif since is None:
-        told = gather(Database(home), batch=listing.find_batch(home, batch)["id"])
+        told = gather(Database(home), batch=run_queries.find_batch(home, batch)["id"])
     else:
         raise InputError("give --since or --batch, not both.")
     if as_json or form == "json":

@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
-from loopd.cli import completion, ending, launching, options, queueing, screen
-from loopd.cli.live import Live, pause_on_signals
-from loopd.runner import forking
-from loopd.runner.amend import Changes
-from loopd.runner.settings import Flags
+from loopd.cli import completion, options
+from loopd.cli.terminal import final_output, foreground_batch, foreground_run, screen
+from loopd.cli.terminal.run_progress import Live, pause_on_signals
+from loopd.common.errors import InputError, LoopdError
+from loopd.config.loader import Flags
+from loopd.runner.operations import fork as forking
+from loopd.runner.operations.overrides import Changes
 from loopd.scheduler import foreground
-from loopd.statemachine.errors import InputError, LoopdError
 from loopd.statemachine.states import INTERRUPTED, PAUSED, QUEUED, WAITING
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -87,28 +88,30 @@ def resume(
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
     home, changes = Home(), _changes(yes, **given)
     if batch is not None:
-        database, batch = Database(home), listing.find_batch(home, batch)["id"]
-        with nullcontext() if queue else queueing.attend(home, batch):
-            left = listing.newest(home, batch=batch, statuses=_CAN_GO_ON)
+        database, batch = Database(home), run_queries.find_batch(home, batch)["id"]
+        with nullcontext() if queue else foreground_batch.attend(home, batch):
+            left = run_queries.newest(home, batch=batch, statuses=_CAN_GO_ON)
             ids = [row["id"] for row in reversed(left)]
             code = _enqueue(database, ids, changes, now=now, alone=False)
             if queue:
-                ending.leave(home, ids, as_json=as_json, single=False, code=code)
-            queueing.see_through(database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait)
+                final_output.leave(home, ids, as_json=as_json, single=False, code=code)
+            foreground_batch.see_through(
+                database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait
+            )
     rows = (
-        [row for row in listing.newest(home, statuses=[INTERRUPTED]) if not row["elsewhere"]]
+        [row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row["elsewhere"]]
         if everything
-        else [listing.find(home, run) for run in runs]
+        else [run_queries.find(home, run) for run in runs]
     )
     ids, single = list(dict.fromkeys(row["id"] for row in rows)), len(runs) == 1
     if not ids:
         screen.say("No run is interrupted.", err=as_json)
-        ending.finish(home, [], as_json=as_json, single=False)
+        final_output.finish(home, [], as_json=as_json, single=False)
 
     database = Database(home)
     if queue:
         code = _enqueue(database, ids, changes, now=now, alone=now, single=single)
-        ending.leave(home, ids, as_json=as_json, single=single, code=code)
+        final_output.leave(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
     views = {id: Live(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids}
     pause_on_signals(list(views.values()))
@@ -116,7 +119,7 @@ def resume(
     errors = foreground.together([partial(go, id, watcher=live) for id, live in views.items()])
     for live in views.values():
         live.close()
-    ending.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
+    final_output.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
 
 
 @click.command()
@@ -148,13 +151,13 @@ def fork(
       loopd fork k3v9x2qa --at 9 --message "Use a queue, not a lock"
     """
     home = Home()
-    parent = listing.find(home, run)["id"]
+    parent = run_queries.find(home, run)["id"]
     draft = forking.fork(
         Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch
     )
     if draft.event.interactive:
         options.require_terminal()
-    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+    foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
 def _enqueue(
@@ -168,7 +171,7 @@ def _enqueue(
 ) -> int:
     jobs = [partial(foreground.enqueue, database, id, changes, now=now, alone=alone) for id in ids]
     code = _told(foreground.together(jobs, at_once=1), single)
-    rows = [listing.find(database.home, id) for id in ids]
+    rows = [run_queries.find(database.home, id) for id in ids]
     exempt = {key for row in rows for key in (row["exempt_from"] or "").split(",")}
     for batch, _, limit in sorted(key.partition(":") for key in exempt):
         if any(row["batch"] == batch for row in rows):

@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
-from loopd.cli import launching, options
-from loopd.runner import sections, start
-from loopd.runner.settings import Flags
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import count, shorten
+from loopd.cli import options
+from loopd.cli.terminal import foreground_run
+from loopd.common.errors import InputError
+from loopd.common.markdown import SECTION, fenced, paragraphs
+from loopd.common.text import count, shorten
+from loopd.config.loader import Flags
+from loopd.runner.operations import create
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
 
@@ -59,7 +61,7 @@ def review(
         raise InputError("say which commits to review, in one way: --since REV or --last N.")
     if base.tree == head.tree:
         raise InputError("together these commits change nothing. Choose other commits.")
-    order = start.Order(
+    order = create.Order(
         task=_task(task, repository.messages(base, head)),
         name=name or f"review-{head.commit[:7]}",
         repo=repo,
@@ -68,18 +70,18 @@ def review(
         product="review",
         span=(base, head),
     )
-    draft, as_json = start.draft(Home(), order), as_json or form == "json"
+    draft, as_json = create.draft(Home(), order), as_json or form == "json"
     if dry_run:
-        launching.rehearse(draft, as_json)
-    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+        foreground_run.rehearse(draft, as_json)
+    foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
 def _task(purpose: str | None, messages: list[str]) -> str:
-    log = shorten("\n\n".join(message.strip() for message in messages), sections.SECTION)
-    return sections.paragraphs(
+    log = shorten("\n\n".join(message.strip() for message in messages), SECTION)
+    return paragraphs(
         [
             f"Review {count(len(messages), 'commit')}.",
             purpose and f"The user says:\n\n{purpose}",
-            f"The commit messages, oldest first:\n\n{sections.fenced(log)}",
+            f"The commit messages, oldest first:\n\n{fenced(log)}",
         ]
     )

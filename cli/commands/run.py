@@ -6,13 +6,16 @@ from typing import Any
 
 import click
 
-from loopd.cli import completion, launching, options
-from loopd.runner import presets, start, textfile
-from loopd.runner.settings import Flags
-from loopd.statemachine.errors import InputError
+from loopd.cli import completion, options
+from loopd.cli.terminal import foreground_run
+from loopd.common.errors import InputError
+from loopd.config import presets
+from loopd.config.loader import Flags
+from loopd.runner.operations import create
 from loopd.statemachine.events import Ticket
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.home import Home
+from loopd.workspace import textfile
 
 
 @click.command()
@@ -76,9 +79,9 @@ def run(
     home = Home()
     if not queue and (priority, after) != (None, None):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
-    parent = None if after is None else listing.find(home, after)["id"]
+    parent = None if after is None else run_queries.find(home, after)["id"]
     names = None if phases is None else phases.replace(",", " ").split()
-    order = start.Order(
+    order = create.Order(
         task=_task(task, task_file),
         task_path=Path(task_file) if task_file and task_file != "-" else None,
         name=name,
@@ -89,14 +92,14 @@ def run(
         interactive=not (yes or queue),
         ticket=Ticket(priority=priority or 0, after=parent) if queue else None,
     )
-    draft = start.draft(home, order)
+    draft = create.draft(home, order)
     if dry_run:
-        launching.rehearse(draft, as_json)
+        foreground_run.rehearse(draft, as_json)
     if queue:
-        launching.enqueue(draft, quiet=quiet, as_json=as_json)
+        foreground_run.enqueue(draft, quiet=quiet, as_json=as_json)
     if not yes:
         options.require_terminal()
-    launching.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+    foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
 def _task(text: str | None, file: str | None) -> str:

@@ -8,12 +8,15 @@ from typing import Any
 
 import click
 
-from loopd.cli import options, screen
-from loopd.runner import obstacles
-from loopd.scheduler import batching, cron, firing
-from loopd.statemachine.errors import InputError
+from loopd.cli import options
+from loopd.cli.terminal import screen
+from loopd.common.errors import InputError
+from loopd.common.text import count, dollars, one_line
+from loopd.queries import wait_reasons
+from loopd.scheduler.batches import submit
+from loopd.scheduler.schedules import cron
+from loopd.scheduler.schedules import trigger as firing
 from loopd.statemachine.records import storable
-from loopd.statemachine.wording import count, dollars, one_line
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -54,7 +57,7 @@ def add(
     """Add a schedule. Its batch is checked now, and read anew at each firing."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("a schedule's name is one word of letters, digits, ., - and _.")
-    zone, batch = cron.zone(tz), batching.new_batch(path)._replace(budget_usd=budget_usd)
+    zone, batch = cron.zone(tz), submit.new_batch(path)._replace(budget_usd=budget_usd)
     cron.Cron(expression, zone)
     new = Schedule(
         name=name,
@@ -62,7 +65,7 @@ def add(
         tz=zone.key,
         # Not resolved, since a link may point elsewhere each night.
         path=storable(os.path.abspath(path.expanduser())),  # noqa: PTH100
-        repo=batching.default_repo(Path(batch.path), repo),
+        repo=submit.default_repo(Path(batch.path), repo),
         until=None if until is None else f"{cron.time_of_day(until, '--until'):%H:%M}",
         budget_usd=budget_usd,
         jobs=jobs,
@@ -73,7 +76,7 @@ def add(
     database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
-    for warning in batching.check(database.home, batch, new.repo, earlier).warnings:
+    for warning in submit.check(database.home, batch, new.repo, earlier).warnings:
         screen.warn(warning)
     schedules.add(database, new)
     _show(database, [new], as_json, single=True)
@@ -213,5 +216,5 @@ def _described(view: dict[str, Any]) -> str:
 
 
 def _warn(database: Database) -> None:
-    if warning := obstacles.missing_daemon(database.home):
+    if warning := wait_reasons.missing_daemon(database.home):
         screen.warn(warning)

@@ -5,14 +5,15 @@ import signal
 
 import click
 
-from loopd.cli import ending, options, screen
-from loopd.cli.board import Log
-from loopd.cli.live import once
+from loopd.cli import options
+from loopd.cli.terminal import final_output, screen
+from loopd.cli.terminal.batch_progress import Log
+from loopd.cli.terminal.run_progress import once
+from loopd.common.errors import InputError
+from loopd.common.text import count
 from loopd.scheduler import service
 from loopd.scheduler.daemon import Daemon
 from loopd.scheduler.dispatcher import DEFAULT_JOBS
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import count
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -62,7 +63,7 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
     daemon.serve(until_idle=until_idle)
     log.note(_FAREWELLS[daemon.leaving])
     if as_json:
-        ending.show(home, list(log.seen), as_json=True, single=False)
+        final_output.show(home, list(log.seen), as_json=True, single=False)
 
 
 def _install(home: Home, jobs: int, as_json: bool) -> None:

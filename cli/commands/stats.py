@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import click
 
-from loopd.cli import completion, figures, options, screen
-from loopd.runner import views
-from loopd.runner.stats import Line, gather
-from loopd.statemachine.wording import count
-from loopd.storage import listing
+from loopd.cli import completion, options
+from loopd.cli.terminal import formatting, screen
+from loopd.common.text import count
+from loopd.queries import run_view
+from loopd.queries.stats import Line, gather
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -36,8 +37,8 @@ def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool)
     lines = gather(
         Database(home),
         since=None if since is None else options.ago(since, "--since"),
-        repo=None if repo is None else views.repo_named(repo),
-        batch=None if batch is None else listing.find_batch(home, batch)["id"],
+        repo=None if repo is None else run_view.repo_named(repo),
+        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
     )
     if as_json:
         screen.print_json(lines)
@@ -54,10 +55,10 @@ def _by_phase(lines: list[Line]) -> list[str]:
         lines,
         lambda line: [
             f"{line['runs']:,}",
-            figures.share(line["first_round_share"]),
-            figures.compact(line["rounds_to_approval"]),
-            figures.span(line["seconds"]),
-            figures.compact(line["tokens"]),
+            formatting.share(line["first_round_share"]),
+            formatting.compact(line["rounds_to_approval"]),
+            formatting.span(line["seconds"]),
+            formatting.compact(line["tokens"]),
             _cost(line, "cost_usd"),
         ],
     )
@@ -91,7 +92,7 @@ def _table(titles: list[str], lines: list[Line], cells: Callable[[Line], list[st
     header, *shown = screen.table(titles, rows)
     groups = defaultdict(list)
     for line, text in zip(lines, shown, strict=True):
-        groups[screen.styled(screen.safe(figures.player(line)), "cyan")].append(text)
+        groups[screen.styled(screen.safe(formatting.player(line)), "cyan")].append(text)
     return [header, *(text for who, own in groups.items() for text in (who, *own))] if lines else []
 
 
@@ -102,4 +103,6 @@ def _footnotes(lines: list[Line]) -> list[str]:
 
 
 def _cost(line: Line, key: str) -> str:
-    return figures.money(line[key]) + "+" * bool(line[key] is not None and line["unpriced_calls"])
+    return formatting.money(line[key]) + "+" * bool(
+        line[key] is not None and line["unpriced_calls"]
+    )

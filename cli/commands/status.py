@@ -5,11 +5,12 @@ from functools import partial
 
 import click
 
-from loopd.cli import completion, screen, summary
-from loopd.runner import obstacles, views
-from loopd.statemachine.errors import InputError
+from loopd.cli import completion
+from loopd.cli.terminal import run_summary, screen
+from loopd.common.errors import InputError
+from loopd.queries import run_view, wait_reasons
 from loopd.statemachine.states import STATUSES
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.home import Home
 
 
@@ -56,11 +57,11 @@ def status(
     if watch and as_json:
         raise InputError("--watch has no JSON form. Call `loopd status --json` again and again.")
     find = partial(
-        listing.newest,
+        run_queries.newest,
         home,
         statuses=statuses,
-        repo=views.repo_named(repo) if repo else None,
-        batch=None if batch is None else listing.find_batch(home, batch)["id"],
+        repo=run_view.repo_named(repo) if repo else None,
+        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
     )
     most = None if everything else limit or (None if batch else 20)
     if watch:
@@ -72,20 +73,20 @@ def status(
             of_batch=bool(batch),
         )
         return
-    if warning := obstacles.missing_daemon(home):
+    if warning := wait_reasons.missing_daemon(home):
         screen.warn(warning)
     if run is not None:
-        from loopd.runner import standing  # it needs git, which a list does without
+        from loopd.queries import branch_status  # it needs git, which a list does without
 
-        found = views.view(standing.looked_at(home, listing.find(home, run)))
-        screen.print_json(found) if as_json else click.echo(summary.one(found))
+        found = run_view.view(branch_status.looked_at(home, run_queries.find(home, run)))
+        screen.print_json(found) if as_json else click.echo(run_summary.one(found))
         return
     rows = find(limit=most)
-    runs = [views.view(row) for row in rows]
+    runs = [run_view.view(row) for row in rows]
     if as_json:
         screen.print_json(runs)
     elif runs:
-        click.echo(summary.many(runs))
+        click.echo(run_summary.many(runs))
     else:
         click.echo(
             "No run matches." if statuses or repo or batch else "No runs yet. Try `loopd demo`."
@@ -95,19 +96,21 @@ def status(
 def _watch(
     home: Home,
     run: str | None,
-    find: Callable[[], list[listing.Row]],
+    find: Callable[[], list[run_queries.Row]],
     *,
     plain: bool,
     of_batch: bool,
 ) -> None:
     """The plain list also has every unfinished run, however old."""
-    from loopd.cli.watch import watch
+    from loopd.cli.terminal.watch import watch
 
-    def rows() -> list[listing.Row]:
+    def rows() -> list[run_queries.Row]:
         if run_id:
-            return [listing.find(home, run_id)]
-        found = {row["id"]: row for row in (*(listing.unfinished(home) if plain else ()), *find())}
+            return [run_queries.find(home, run_id)]
+        found = {
+            row["id"]: row for row in (*(run_queries.unfinished(home) if plain else ()), *find())
+        }
         return sorted(found.values(), key=lambda row: row["created_at"], reverse=True)
 
-    run_id = None if run is None else listing.find(home, run)["id"]
+    run_id = None if run is None else run_queries.find(home, run)["id"]
     watch(home, rows, to_the_end=bool(run_id) or of_batch)

@@ -4,13 +4,15 @@ import sys
 
 import click
 
-from loopd.cli import completion, ending, screen, summary
-from loopd.runner import stopping, views
-from loopd.runner.watcher import Watcher
+from loopd.cli import completion
+from loopd.cli.terminal import final_output, run_summary, screen
+from loopd.common.errors import InputError
+from loopd.queries import run_view
+from loopd.runner.base.observer import Watcher
+from loopd.runner.operations import stop
 from loopd.scheduler import foreground
-from loopd.statemachine.errors import InputError
 from loopd.statemachine.states import RUNNING
-from loopd.storage import listing, requests
+from loopd.storage import run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -56,7 +58,7 @@ def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
     _stop(run, batch, "cancel", as_json)
 
 
-def _stop(run: str | None, batch: str | None, kind: requests.Kind, as_json: bool) -> None:
+def _stop(run: str | None, batch: str | None, kind: stop_requests.Kind, as_json: bool) -> None:
     if run is not None and batch is None:
         _stop_run(Home(), run, kind, as_json)
     elif batch is not None and run is None:
@@ -65,22 +67,22 @@ def _stop(run: str | None, batch: str | None, kind: requests.Kind, as_json: bool
         raise InputError("name one run, or give --batch ID. `loopd status` lists the runs.")
 
 
-def _stop_batch(home: Home, reference: str, kind: requests.Kind, as_json: bool) -> None:
-    batch = listing.find_batch(home, reference)["id"]
+def _stop_batch(home: Home, reference: str, kind: stop_requests.Kind, as_json: bool) -> None:
+    batch = run_queries.find_batch(home, reference)["id"]
     errors = foreground.stop_batch(Database(home), batch, kind)
     for error in errors:
         screen.error(str(error))
-    ids = [row["id"] for row in listing.newest(home, batch=batch)]
-    runs = ending.show(home, ids, as_json=as_json, single=False)
+    ids = [row["id"] for row in run_queries.newest(home, batch=batch)]
+    runs = final_output.show(home, ids, as_json=as_json, single=False)
     if kind == "pause" and any(run["status"] == RUNNING for run in runs):
         screen.say("\nThose that are running pause after their current step.", err=as_json)
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
-def _stop_run(home: Home, reference: str, kind: requests.Kind, as_json: bool) -> None:
-    run_id = listing.find(home, reference)["id"]
-    stopping.stop(Database(home), run_id, kind, Watcher())
-    run = views.view(listing.find(home, run_id))
+def _stop_run(home: Home, reference: str, kind: stop_requests.Kind, as_json: bool) -> None:
+    run_id = run_queries.find(home, reference)["id"]
+    stop.stop(Database(home), run_id, kind, Watcher())
+    run = run_view.view(run_queries.find(home, run_id))
     if run["status"] == RUNNING:
         note = (
             "It pauses after its current step; --now stops that too."
@@ -91,4 +93,4 @@ def _stop_run(home: Home, reference: str, kind: requests.Kind, as_json: bool) ->
     if as_json:
         screen.print_json(run)
     else:
-        click.echo(summary.one(run))
+        click.echo(run_summary.one(run))

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 import click
 
-from loopd.cli import screen
-from loopd.statemachine.errors import InputError
+from loopd.cli.terminal import screen
+from loopd.common.errors import InputError
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 

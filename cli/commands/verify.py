@@ -5,9 +5,10 @@ from dataclasses import asdict
 
 import click
 
-from loopd.cli import completion, screen
-from loopd.runner import audit
-from loopd.storage import listing
+from loopd.cli import completion
+from loopd.cli.terminal import screen
+from loopd.queries import verify as audit
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -30,7 +31,7 @@ def verify(run: str | None, as_json: bool) -> None:
     database = Database(home) if home.shared or home.database.exists() else None
     ids = audit.all_ids(database) if database else []
     if run is not None:
-        ids = [run if run in ids else listing.find(home, run)["id"]]
+        ids = [run if run in ids else run_queries.find(home, run)["id"]]
     reports = [audit.verify(database, run_id) for run_id in ids] if database else []
     documents = [{"ok": not report.problems, **asdict(report)} for report in reports]
     if as_json:

@@ -2,10 +2,10 @@
 
 import click
 
-from loopd.cli import screen
-from loopd.runner import crew
-from loopd.runner.views import View
-from loopd.statemachine.wording import duration, listing
+from loopd.cli.terminal import screen
+from loopd.common.text import duration, listing
+from loopd.queries.run_view import View
+from loopd.queries.workers import every
 from loopd.storage import clock
 from loopd.storage.home import Home
 
@@ -20,7 +20,7 @@ def workers(as_json: bool) -> None:
       loopd workers
       loopd workers --json
     """
-    found = crew.every(Home())
+    found = every(Home())
     if as_json:
         screen.print_json(found)
     elif not found:

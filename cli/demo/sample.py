@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from loopd.workspace import jail, samples
+from loopd.workspace import samples, sandbox
 
 TASK = "Add median() to stats.py"
 # The files by which the demo and its agent keep in step.
@@ -33,7 +33,7 @@ def _config(folder: Path) -> str:
     return (
         'phases = ["implement", "gate", "review", "address", "docs", "git"]\n'
         f"gate = {json.dumps(gate, ensure_ascii=False)}\nsetup = []\n"
-        f'sandbox.reviewer = "{"required" if jail.is_available() else "off"}"\n\n'
+        f'sandbox.reviewer = "{"required" if sandbox.is_available() else "off"}"\n\n'
         f"[engines]\n{roles}\n[adapters.scripted]\n"
         f"command = {json.dumps(agent, ensure_ascii=False)}\n"
     )

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from loopd.runner import stopping
-from loopd.runner.amend import Changes
-from loopd.runner.settings import Flags
-from loopd.runner.watcher import Watcher
+from loopd.common.errors import InputError
+from loopd.config.loader import Flags
+from loopd.runner.base.observer import Watcher
+from loopd.runner.operations import stop
+from loopd.runner.operations.overrides import Changes
 from loopd.scheduler import foreground
-from loopd.statemachine.errors import InputError
-from loopd.storage import listing
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 
 Form = Mapping[str, Sequence[str]]
@@ -54,19 +54,19 @@ def resume(database: Database, run_id: str, form: Form) -> None:
         waive=tuple(form.get("waive", ())),
         flags=Flags(**given),
     )
-    before, now = listing.find(database.home, run_id), "now" in form
+    before, now = run_queries.find(database.home, run_id), "now" in form
     foreground.enqueue(database, run_id, changes, now=now, alone=now)
-    if listing.find(database.home, run_id)["seq"] == before["seq"]:
+    if run_queries.find(database.home, run_id)["seq"] == before["seq"]:
         hint = " Say in the message what more it is to do." * (before["state"] == "done")
         raise InputError(f"this run is {before['state']}, so nothing was queued.{hint}")
 
 
 def pause(database: Database, run_id: str, form: Form) -> None:
-    stopping.stop(database, run_id, "pause_now" if "now" in form else "pause", Watcher())
+    stop.stop(database, run_id, "pause_now" if "now" in form else "pause", Watcher())
 
 
 def cancel(database: Database, run_id: str, form: Form) -> None:
-    stopping.stop(database, run_id, "cancel", Watcher())
+    stop.stop(database, run_id, "cancel", Watcher())
 
 
 BY_NAME = {action.__name__: action for action in (resume, pause, cancel)}

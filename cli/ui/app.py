@@ -16,12 +16,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from loopd.cli.ui import actions, overview, runpage, statspage, timeline
+from loopd.cli.ui import actions, overview, run_page, stats_page, timeline
 from loopd.cli.ui.guard import Guard
 from loopd.cli.ui.rendering import render
-from loopd.runner.pulse import Pulse
-from loopd.statemachine.errors import InputError, LoopdError
-from loopd.storage import listing
+from loopd.common.errors import InputError, LoopdError
+from loopd.queries.live import Pulse
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 
 Page = Callable[[Pulse, Mapping[str, str]], dict[str, Any]]
@@ -59,10 +59,10 @@ def _site(pulse: Pulse) -> Starlette:
 
     routes = [
         Route("/", showing("overview.html", overview.page)),
-        Route("/runs/{run:path}", showing("run.html", runpage.page)),
+        Route("/runs/{run:path}", showing("run.html", run_page.page)),
         Route("/runs/{run}/{action}", partial(_act, pulse), methods=["POST"]),
         Route("/batches/{batch:path}", showing("batch.html", timeline.page)),
-        Route("/stats", showing("stats.html", statspage.page)),
+        Route("/stats", showing("stats.html", stats_page.page)),
         Route("/static/{name}", _static),
     ]
     handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _problem)
@@ -79,11 +79,11 @@ async def _act(pulse: Pulse, request: Request) -> Response:
     form = parse_qs(body.decode(errors="replace"))
 
     def act() -> Response:
-        run_id = listing.find(pulse.database.home, request.path_params["run"])["id"]
+        run_id = run_queries.find(pulse.database.home, request.path_params["run"])["id"]
         try:
             action(pulse.database, run_id, form)
         except LoopdError as error:  # the page comes back with what was typed
-            page = runpage.page(pulse, {"run": run_id}) | {"error": str(error), "typed": form}
+            page = run_page.page(pulse, {"run": run_id}) | {"error": str(error), "typed": form}
             return HTMLResponse(
                 render("run.html", query={}, **page), 400 if error.exit_code == 2 else 409
             )

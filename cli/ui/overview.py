@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from loopd.cli.ui.rendering import page_number
-from loopd.runner import obstacles, views
-from loopd.runner.pulse import Pulse
-from loopd.scheduler import firing
+from loopd.common.errors import InputError
+from loopd.queries import run_view, wait_reasons
+from loopd.queries.live import Pulse
+from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
-from loopd.statemachine.errors import InputError
-from loopd.storage import clock, listing, schedules
+from loopd.storage import clock, run_queries, schedules
 from loopd.storage.database import Database
-from loopd.storage.listing import Row
+from loopd.storage.run_queries import Row
 
 PER_PAGE = 25
 MOST_IN_A_SECTION, MOST_BATCHES, MOST_FINISHED = 12, 5, 10
@@ -30,14 +30,14 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     shown = {
         "statuses": states.STATUSES,
         "sections": SECTIONS,
-        "repos": listing.repos(home),
-        "warning": obstacles.missing_daemon(home),
+        "repos": run_queries.repos(home),
+        "warning": wait_reasons.missing_daemon(home),
     }
     if any(asked.get(key) for key in ("q", "status", "repo", "batch", "page")):
         return shown | _filtered(pulse, asked)
-    groups = _grouped(listing.unfinished(home))
+    groups = _grouped(run_queries.unfinished(home))
     groups["finished"] = sorted(
-        listing.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
+        run_queries.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
         key=lambda row: row["updated_at"],
         reverse=True,
     )
@@ -46,7 +46,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         "found": None,
         "groups": {name: list(map(pulse.view, groups[name][: most[name]])) for name in SECTIONS},
         "counts": {name: len(groups[name]) for name in SECTIONS},
-        "batches": listing.newest_batches(home, MOST_BATCHES),
+        "batches": run_queries.newest_batches(home, MOST_BATCHES),
         "schedules": _coming(pulse.database),
     }
 
@@ -54,7 +54,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
 def _filtered(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     """`status` is one of a run's, or the name of a section."""
     home, status, number = pulse.database.home, asked.get("status", ""), page_number(asked)
-    batch = listing.find_batch(home, asked["batch"])["id"] if asked.get("batch") else None
+    batch = run_queries.find_batch(home, asked["batch"])["id"] if asked.get("batch") else None
     scope: dict[str, Any] = {
         "repo": asked.get("repo"),
         "batch": batch,
@@ -63,10 +63,10 @@ def _filtered(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     skip = (number - 1) * PER_PAGE
     if status in ("needs_you", "queue"):
         unfinished = [s for s in states.STATUSES if s not in states.ENDED]
-        rows = _grouped(listing.newest(home, statuses=unfinished, **scope))[status][skip:]
+        rows = _grouped(run_queries.newest(home, statuses=unfinished, **scope))[status][skip:]
     else:
         statuses = states.ENDED if status == "finished" else [status] * bool(status)
-        rows = listing.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
+        rows = run_queries.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
     found = list(map(pulse.view, rows[:PER_PAGE]))
     return {"found": found, "page": number, "more": len(rows) > PER_PAGE}
 
@@ -75,7 +75,7 @@ def _grouped(rows: list[Row]) -> dict[str, list[Row]]:
     """The newest need first, and the queue in the order in which it is taken."""
     groups = defaultdict(list)
     for row in sorted(rows, key=lambda row: (-row["priority"], row["created_at"])):
-        name = "running" if row["status"] == states.RUNNING else views.section(row)
+        name = "running" if row["status"] == states.RUNNING else run_view.section(row)
         groups[name if name in SECTIONS else "queue"].append(row)
     groups["needs_you"].sort(key=lambda row: row["updated_at"], reverse=True)
     return groups
@@ -86,7 +86,7 @@ def _coming(database: Database) -> list[dict[str, Any]]:
     for schedule in schedules.every(database):
         time = None
         with suppress(InputError):  # its time zone has gone from the system
-            times = [] if schedule.paused else firing.times(schedule, clock.now(), 1)
+            times = [] if schedule.paused else trigger.times(schedule, clock.now(), 1)
             time = clock.stamp(times[0]) if times else None
         last = next(iter(schedules.history(database, schedule.name, limit=1)), None)
         found.append(schedule._asdict() | {"next": time, "last": last})

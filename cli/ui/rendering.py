@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from loopd.cli import figures, screen, summary
-from loopd.runner import views
-from loopd.statemachine import wording
+from loopd.cli.terminal import formatting, run_summary, screen
+from loopd.common.text import count, lacking, one_line, shorten
+from loopd.queries import run_view
 from loopd.statemachine.records import storable
 from loopd.storage import clock
 
@@ -54,18 +54,18 @@ _TEMPLATES = Environment(
 )
 _FILTERS: dict[str, Any] = {
     **{
-        name: getattr(figures, name)
+        name: getattr(formatting, name)
         for name in "money share compact span since until place player".split()
     },
     "address": _address,
-    "counted": wording.count,
-    "doing": views.doing,
+    "counted": count,
+    "doing": run_view.doing,
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
-    "lacking": wording.lacking,
+    "lacking": lacking,
     "moment": _moment,
-    "one_line": wording.one_line,
-    "scope": summary.scope,
-    "shorten": wording.shorten,
-    "standing": summary.standing,
+    "one_line": one_line,
+    "scope": run_summary.scope,
+    "shorten": shorten,
+    "standing": run_summary.standing,
 }
 _TEMPLATES.filters.update(_FILTERS)

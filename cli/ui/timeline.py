@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from loopd.cli.ui.rendering import page_number
-from loopd.runner import obstacles
-from loopd.runner.pulse import Past, Pulse
+from loopd.queries import wait_reasons
+from loopd.queries.live import Past, Pulse
 from loopd.scheduler import incidents
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import Pipeline
-from loopd.storage import clock, listing
+from loopd.storage import clock, run_queries
 
 PER_PAGE, MOST_TICKS = 100, 8
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -66,8 +66,8 @@ class Scale:
 
 def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     home, number = pulse.database.home, page_number(asked)
-    batch = listing.find_batch(home, asked["batch"])
-    everything = listing.newest(home, batch=batch["id"])[::-1]
+    batch = run_queries.find_batch(home, asked["batch"])
+    everything = run_queries.newest(home, batch=batch["id"])[::-1]
     now, skip = clock.stamp(), (number - 1) * PER_PAGE
     rows = everything[skip : skip + PER_PAGE]
     pasts = {row["id"]: pulse.past(row) for row in rows}
@@ -98,7 +98,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         ],
         "page": number,
         "more": len(everything) > skip + PER_PAGE,
-        "warning": obstacles.missing_daemon(home),
+        "warning": wait_reasons.missing_daemon(home),
     }
 
 

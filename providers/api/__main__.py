@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from loopd.providers.api import agent, dialects, order
+from loopd.providers.api import agent, dialects, job
 
 
 def _take(name: str) -> str:
@@ -18,7 +18,7 @@ def _take(name: str) -> str:
     return value
 
 
-def _load_sdk(dialect: order.DialectName) -> None:
+def _load_sdk(dialect: job.DialectName) -> None:
     """An SDK makes thousands of classes, which the collector would search again and again."""
     gc.disable()
     dialects.load(dialect)
@@ -26,6 +26,6 @@ def _load_sdk(dialect: order.DialectName) -> None:
     gc.enable()
 
 
-wanted = order.Order.model_validate_json(_take(order.VARIABLE))
+wanted = job.Order.model_validate_json(_take(job.VARIABLE))
 _load_sdk(wanted.dialect)
 agent.work(wanted, sys.stdin.buffer.read().decode(errors="replace"))

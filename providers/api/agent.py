@@ -6,12 +6,12 @@ import time
 
 from loopd.providers import prices
 from loopd.providers.api import dialects, window
+from loopd.providers.api.conversation import Transcript
 from loopd.providers.api.entries import Prompt, Reply, Result, ToolCall
 from loopd.providers.api.failures import Failure
-from loopd.providers.api.order import Order
+from loopd.providers.api.job import Order
 from loopd.providers.api.report import emit
 from loopd.providers.api.tools import Toolbox
-from loopd.providers.api.transcript import Transcript
 from loopd.providers.engine import Usage
 
 RETRIES = 3

@@ -4,8 +4,9 @@ import sys
 from dataclasses import replace
 from typing import Any, ClassVar, get_args, get_type_hints
 
+from loopd.common.redaction import SHORTEST_SECRET
 from loopd.providers import jsonlines
-from loopd.providers.api import order
+from loopd.providers.api import job
 from loopd.providers.engine import (
     CODER,
     READ_ONLY,
@@ -19,7 +20,6 @@ from loopd.providers.engine import (
     unfinished,
 )
 from loopd.providers.jsonlines import Fields, number, table, text
-from loopd.statemachine.secrets import SHORTEST_SECRET
 
 # What one model's shell prints goes to that model's server, so it gets no other's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
@@ -32,7 +32,7 @@ class _Api(Engine):
     needs_model = True
     reports = "tokens"
 
-    dialect: ClassVar[order.DialectName]
+    dialect: ClassVar[job.DialectName]
     sdk: ClassVar[str]
     usual_key_env: ClassVar[str | None] = None
     withheld: ClassVar[tuple[str, ...]] = _KEYS
@@ -72,7 +72,7 @@ class _Api(Engine):
 
     def command(self, call: Call) -> Command:
         key = self._key()
-        wanted = order.Order(
+        wanted = job.Order(
             dialect=self.dialect,
             key=key,
             adapter=self.adapter.model_copy(update={"env": {}}),
@@ -91,7 +91,7 @@ class _Api(Engine):
         return Command(
             # Isolated, so that no file of the project can stand in for a module.
             [sys.executable, "-I", "-m", "loopd.providers.api"],
-            {**self.adapter.env, **hidden, order.VARIABLE: wanted.model_dump_json()},
+            {**self.adapter.env, **hidden, job.VARIABLE: wanted.model_dump_json()},
             last_lines=[{"type": "result"}],
         )
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
+from loopd.common.text import seconds_in
 from loopd.providers.api.clipping import clip
 from loopd.providers.jsonlines import moment, table, text
-from loopd.statemachine.wording import seconds_in
 
 Kind = Literal["limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"]
 

@@ -3,23 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopd.runner import (
-    aloop,
-    guesses,
-    notifiers,
-    preflight,
-    publishing,
-    settings,
-    sites,
-    templating,
-)
-from loopd.runner.config import Config
-from loopd.runner.doctor import engines, machine, rehearsal
+from loopd.common.errors import InputError, LoopdError
+from loopd.config import aloop, defaults, loader, repos, templates
+from loopd.config.pipelines import pipeline_of
+from loopd.config.schema import Config
+from loopd.config.snapshot import Inputs
+from loopd.runner.base import notifiers
+from loopd.runner.base.observer import Watcher
+from loopd.runner.doctor import engines, host
 from loopd.runner.doctor.check import Check
-from loopd.runner.inputs import Inputs
-from loopd.runner.pipelines import pipeline_of
-from loopd.runner.watcher import Watcher
-from loopd.statemachine.errors import InputError, LoopdError
+from loopd.runner.doctor.gate import check
+from loopd.runner.git import publish
+from loopd.runner.operations import preflight
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.workspace import remotes
@@ -30,29 +25,29 @@ def examine(
     place: str, config_file: Path | None, watcher: Watcher, *, gate: bool, notify: bool
 ) -> Iterator[Check]:
     """A check that fails leaves out only those that depend on it."""
-    yield (git := machine.git())
+    yield (git := host.git())
     database = None
     try:
         database = Database(Home())
-        yield from machine.storage(database)
+        yield from host.storage(database)
     except LoopdError as error:
         yield Check.from_message("database", "failed", error)
-    yield machine.sandbox()
+    yield host.sandbox()
     if git.status == "failed":
         return
     repository = None
     try:
-        repository = sites.find(Home(), place)
+        repository = repos.find(Home(), place)
     except InputError as error:
         yield Check.from_message("repository", "failed" if gate else "warning", error)
     root = repository.root if repository else Path(place).resolve()
     if hint := aloop.hint(root):
         yield Check.from_message("config", "warning", hint)
     try:
-        values, notes = guesses.with_engine(settings.from_files(root, config_file))
-        values = settings.for_a_url(values) if repository and repository.url else values
-        config = settings.validate(values, "the config")
-        templating.read_templates(root, config, pipeline_of(config))
+        values, notes = defaults.with_engine(loader.from_files(root, config_file))
+        values = loader.for_a_url(values) if repository and repository.url else values
+        config = loader.validate(values, "the config")
+        templates.read_templates(root, config, pipeline_of(config))
         notifiers.check(config.notify)
     except InputError as error:
         yield Check.from_message("config", "failed", error)
@@ -79,10 +74,10 @@ def _notifiers(config: Config, root: Path) -> Iterator[Check]:
 
 
 def _project(
-    repository: Repository, values: settings.Values, watcher: Watcher, gate: bool
+    repository: Repository, values: loader.Values, watcher: Watcher, gate: bool
 ) -> Iterator[Check]:
     try:
-        values, notes = guesses.with_gate(values, repository.root)
+        values, notes = defaults.with_gate(values, repository.root)
         inputs = Inputs("", values, {}, {})
         branch, remote = inputs.config.base_branch, inputs.config.remote
         usual = remotes.default_branch(repository, remote) if repository.url else None
@@ -96,12 +91,12 @@ def _project(
     if inputs.config.publish != "none":
         yield _publishing(repository, inputs.config)
     if gate:
-        yield from rehearsal.check(repository, base, inputs, watcher)
+        yield from check(repository, base, inputs, watcher)
 
 
 def _publishing(repository: Repository, config: Config) -> Check:
     try:
-        publishing.check(repository, config)
+        publish.check(repository, config)
     except InputError as error:
         return Check.from_message("publish", "failed", error)
     return Check("publish", "ok", f"Runs can be published to {config.remote}.")

@@ -3,18 +3,19 @@
 import subprocess
 from collections.abc import Iterator
 
+from loopd.common.errors import InputError
+from loopd.common.text import one_line
+from loopd.config.loader import Values
+from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.config.schema import Choice, Config, Fallback
+from loopd.config.templates import OVERRIDES
 from loopd.providers import registry
-from loopd.runner import players, trial
-from loopd.runner.config import Choice, Config, Fallback
+from loopd.runner.base import engine_choice
+from loopd.runner.base.engine_choice import Player
+from loopd.runner.base.observer import Watcher
+from loopd.runner.doctor import scratch_run
 from loopd.runner.doctor.check import Check
-from loopd.runner.pipelines import ROLES, agent_phases, pipeline_of
-from loopd.runner.players import Player
-from loopd.runner.settings import Values
-from loopd.runner.templating import OVERRIDES
-from loopd.runner.watcher import Watcher
-from loopd.statemachine.errors import InputError
-from loopd.statemachine.wording import one_line
-from loopd.storage import holds
+from loopd.storage import rate_limits
 from loopd.storage.database import Database
 
 _PROBE = {f"{OVERRIDES}/review.md": "{{TASK}} Open no file, and approve at once."}
@@ -31,10 +32,10 @@ def check(
         choices: list[Choice | Fallback] = [first, *first.fallback]
         for choice in choices:
             try:
-                player = players.player(config, choice, role)
+                player = engine_choice.player(config, choice, role)
                 cast.setdefault((player.name, player.model), player)
             except InputError as error:
-                spare = choice is not first and isinstance(error, players.Unavailable)
+                spare = choice is not first and isinstance(error, engine_choice.Unavailable)
                 problems[
                     Check.from_message(
                         choice.name or "engine", "warning" if spare else "failed", error
@@ -47,7 +48,7 @@ def check(
         if version.status == "ok" and player.kind != registry.CUSTOM:
             yield (login := _login(player, values, watcher))
             if database and login.status == "ok":
-                holds.lift(database, player.login)
+                rate_limits.lift(database, player.login)
 
 
 def _version(player: Player) -> Check:
@@ -71,7 +72,7 @@ def _login(player: Player, values: Values, watcher: Watcher) -> Check:
     """Only a real call shows that a login has not expired. It is a tiny one, as a reviewer."""
     name = f"{player.name} login"
     chosen = {"name": player.name, "model": player.model, "effort": player.effort}
-    probe = trial.engine_settings(values) | {
+    probe = scratch_run.engine_settings(values) | {
         "phases": ["review"],
         "engines": {"default": chosen},
         "verdict_retries": 0,
@@ -79,7 +80,9 @@ def _login(player: Player, values: Values, watcher: Watcher) -> Check:
         "timeout": "3m",
     }
     try:
-        run = trial.of_sample(_PROBE, "This only checks that you can be reached.", probe, watcher)
+        run = scratch_run.of_sample(
+            _PROBE, "This only checks that you can be reached.", probe, watcher
+        )
     except InputError as error:
         return Check(
             name, "warning", f"It could not be tried as a reviewer: {error}", "A run will show."

@@ -5,8 +5,8 @@ Neither journals, retries or recovers. `conclude` may be called again after a cr
 
 from typing import Protocol
 
-from loopd.runner.context import Context, Launch
-from loopd.runner.phases import coder, deliver, gate, git, plan, prepare, review
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.phases import coder, gate, plan, prepare, publish, review, save_result
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.pipeline import Kind
 from loopd.workspace.steps import Exit
@@ -26,7 +26,7 @@ PHASES: dict[Kind | None, PhaseModule] = {
     "address": coder,
     "gate": gate,
     "review": review,
-    "git": git,
+    "git": publish,
     "opinion": review,
-    "deliver": deliver,
+    "deliver": save_result,
 }

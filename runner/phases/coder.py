@@ -1,15 +1,19 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
+from loopd.common.errors import InputError
+from loopd.common.markdown import SECTION
+from loopd.common.text import listing, one_line
 from loopd.providers.engine import Outcome
-from loopd.runner import agent, exchange, plans, sections, textfile, work
-from loopd.runner.context import Context, Launch
+from loopd.runner.base import plans
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import changes
+from loopd.runner.phases import agent_step
+from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
-from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, StepFailed, Stop
 from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
-from loopd.statemachine.wording import listing, one_line
-from loopd.workspace import files
+from loopd.workspace import files, textfile
 from loopd.workspace.steps import Exit
 
 RESPONSES = exchange.RESPONSE.format("*")
@@ -20,35 +24,35 @@ def build(context: Context) -> Launch:
         place = exchange.folder(context, "coder")
         for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):
             files.remove(answer)
-    return agent.launch(context, agent.prompt_for(context, context.phase))
+    return agent_step.launch(context, agent_step.prompt_for(context, context.phase))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    outcome = agent.read_outcome(context, exit)
+    outcome = agent_step.read_outcome(context, exit)
     if context.branch.abort_rebase(context.aside_ref):
         context.aside.mkdir(exist_ok=True)
     if not context.branch.is_held_at(context.run.progress.head):
         context.branch.take(context.run.progress.head)
-    if unfinished := agent.failure(context, exit, outcome) or _question(context, outcome):
-        kept = work.survey(context, by_coder=True)
-        return agent.billed(unfinished, outcome).but(work=kept)
+    if unfinished := agent_step.failure(context, exit, outcome) or _question(context, outcome):
+        kept = changes.survey(context, by_coder=True)
+        return agent_step.billed(unfinished, outcome).but(work=kept)
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
-    attempt = work.commit(context, message)
+    attempt = changes.commit(context, message)
     refusal, status = attempt.refusal, attempt.status
     if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
         status = context.worktree.status()
     context.remember(status)
-    done = work.survey(context, status, by_coder=True)
+    done = changes.survey(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,
         response=_left(context, RESPONSES),
-        refusal=refusal and agent.clip(context, refusal),
+        refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
     )
     event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
-    return agent.billed(event, outcome).but(work=done)
+    return agent_step.billed(event, outcome).but(work=done)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:
@@ -56,7 +60,7 @@ def _question(context: Context, outcome: Outcome) -> StepEnded | None:
         return None
     return QuestionAsked(
         stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
-        conversation=agent.conversation_of(context, outcome),
+        conversation=agent_step.conversation_of(context, outcome),
     )
 
 
@@ -85,16 +89,15 @@ def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) ->
         else "the coder undid the whole change"
     ]
     if outcome.denials:
-        lines.append(
-            f"It was denied: {listing([one_line(agent.clip(context, d)) for d in outcome.denials])}"
-        )
+        denials = [one_line(agent_step.clip(context, denial)) for denial in outcome.denials]
+        lines.append(f"It was denied: {listing(denials)}")
     if outcome.text:
         lines.append(f"It said: {one_line(outcome.text, 600)}")
     return StepFailed(stop=Stop(reason="no_change", detail="\n".join(lines)))
 
 
 def _left(context: Context, pattern: str) -> str:
-    return agent.clip(context, _read(context, pattern), sections.SECTION // 2)
+    return agent_step.clip(context, _read(context, pattern), SECTION // 2)
 
 
 def _read(context: Context, pattern: str) -> str:

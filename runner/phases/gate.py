@@ -2,9 +2,12 @@
 
 import math
 
-from loopd.runner import agent, checks, sections, work
-from loopd.runner.config import argv, shown
-from loopd.runner.context import Context, Launch
+from loopd.common.markdown import SECTION
+from loopd.config.schema import argv, shown
+from loopd.runner.base import gate_commands
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import changes
+from loopd.runner.phases import agent_step
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
 from loopd.statemachine.results import Gated, Receipt
 from loopd.workspace import copies, files, output
@@ -16,7 +19,7 @@ def build(context: Context) -> Launch:
     if run.progress.needs_baseline(run.state):
         return _build_baseline(context, list(map(argv, context.config.gate_commands(run.state))))
     worktree.drop_bytecode()
-    commands = [argv(check.command) for check in checks.of_gate(context, run.state)]
+    commands = [argv(check.command) for check in gate_commands.of_gate(context, run.state)]
     job = Job(commands, str(worktree.path), context.config.timeout)
     return Launch(context.intent(), job if commands else None)
 
@@ -25,10 +28,10 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     run = context.run
     if run.step and run.step.baseline:
         return _conclude_baseline(context, exit)
-    if not (due := checks.of_gate(context, run.state)):
+    if not (due := gate_commands.of_gate(context, run.state)):
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True))
-    untouched = work.is_untouched(context)
-    rewritten = () if untouched else work.undo_changes(context, exit, exit.ended_ns or math.inf)
+    untouched = changes.is_untouched(context)
+    rewritten = () if untouched else changes.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
     tail = "" if exit.succeeded else output.excerpt(context.folder)
@@ -42,7 +45,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
             ),
             scope=None if exit.succeeded else due[: len(exit.codes) or 1][-1].scope,
             timed_out=exit.ended == "timeout",
-            tail=agent.clip(context, tail, sections.SECTION // 2),
+            tail=agent_step.clip(context, tail, SECTION // 2),
             log=f"{context.folder.relative_to(context.records)}/stdout.*.log",
             rewritten=rewritten[:100],
         )

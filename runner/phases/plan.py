@@ -3,36 +3,39 @@
 import json
 from contextlib import suppress
 
+from loopd.common.errors import InputError
+from loopd.common.markdown import SECTION
 from loopd.providers.engine import Outcome
-from loopd.runner import agent, exchange, plans, reading, sections, textfile
-from loopd.runner.context import Context, Launch
-from loopd.statemachine.errors import InputError
+from loopd.runner.base import plans
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.phases import agent_step, read_only_step
+from loopd.runner.prompts import exchange
 from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, Stop
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Planned
 from loopd.statemachine.verdict import unfenced
-from loopd.workspace import files
+from loopd.workspace import files, textfile
 from loopd.workspace.steps import Exit
 
 
 def build(context: Context) -> Launch:
     files.empty_folder(exchange.folder(context, "reviewer"))
-    return reading.launch(context, agent.prompt_for(context, context.phase))
+    return read_only_step.launch(context, agent_step.prompt_for(context, context.phase))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    return reading.conclude(context, exit, _planned)
+    return read_only_step.conclude(context, exit, _planned)
 
 
 def _planned(context: Context, outcome: Outcome) -> StepEnded:
     answer = _fields(outcome.answer or b"")
     text = unfenced(answer.get("plan", ""), "markdown|md")
-    if not text and (question := agent.clip(context, answer.get("question", ""))):
+    if not text and (question := agent_step.clip(context, answer.get("question", ""))):
         return QuestionAsked(
             stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
-            conversation=agent.conversation_of(context, outcome),
+            conversation=agent_step.conversation_of(context, outcome),
         )
-    response = agent.clip(context, answer.get("response", ""), sections.SECTION // 2)
+    response = agent_step.clip(context, answer.get("response", ""), SECTION // 2)
     return PhaseCompleted(result=Planned(proposal=plans.propose(context, text), response=response))
 
 

@@ -2,9 +2,9 @@
 
 import shutil
 
-from loopd.runner import publishing, work
-from loopd.runner.config import argv, shown
-from loopd.runner.context import Context, Launch
+from loopd.config.schema import argv, shown
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import changes, publish
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
 from loopd.workspace import copies, output
@@ -17,7 +17,7 @@ def build(context: Context) -> Launch:
         worktree.keep("start", context.run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
     if context.run.ticket:  # the daemon's tools and logins may not be those that were checked
-        publishing.check_again(context)
+        publish.check_again(context)
     if not context.run.checked_out:
         _check_out(context)
     # A coder's unfinished work goes into the index, to tell it from what setup leaves.
@@ -40,8 +40,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     untracked = worktree.untracked(status)
     if exit.succeeded or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
-        leftovers = work.printable([*untracked, *status.ignored])
-        result = Prepared(leftovers=leftovers, rewritten=work.printable(rewritten))
+        leftovers = changes.printable([*untracked, *status.ignored])
+        result = Prepared(leftovers=leftovers, rewritten=changes.printable(rewritten))
         return PhaseCompleted(result=result)
     if context.run.checked_out:  # or they would be taken for the user's edits
         worktree.set_aside(untracked, context.aside)

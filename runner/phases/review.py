@@ -4,30 +4,32 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from loopd.common.errors import InputError
 from loopd.providers.engine import Outcome
-from loopd.runner import agent, diffs, exchange, reading, textfile, work
-from loopd.runner.context import Context, Launch
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import changes
+from loopd.runner.phases import agent_step, read_only_step
+from loopd.runner.prompts import exchange
 from loopd.statemachine import events, findings
-from loopd.statemachine.errors import InputError
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.results import Reviewed
 from loopd.statemachine.states import PLAN_REVIEW
 from loopd.statemachine.verdict import MAX_BYTES, MalformedVerdict, parse_verdict
-from loopd.workspace import files
+from loopd.workspace import diffs, files, textfile
 from loopd.workspace.steps import Exit
 
 
 def build(context: Context) -> Launch:
     place = files.empty_folder(exchange.folder(context, "reviewer"))
-    prompt = agent.prompt_for(context, context.phase)
+    prompt = agent_step.prompt_for(context, context.phase)
     if context.run.state != PLAN_REVIEW:
         weakened = diffs.weakened(_hand_over_the_change(context, place))
         prompt = replace(prompt, weakened=weakened, uncommitted=_uncommitted(context))
-    return reading.launch(context, prompt)
+    return read_only_step.launch(context, prompt)
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    return reading.conclude(context, exit, _verdict)
+    return read_only_step.conclude(context, exit, _verdict)
 
 
 def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFile]:
@@ -47,7 +49,7 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
 def _uncommitted(context: Context) -> tuple[str, ...]:
     if context.run.kind != "review":
         return ()
-    ignored = work.printable((context.just_seen() or context.worktree.status()).ignored)
+    ignored = changes.printable((context.just_seen() or context.worktree.status()).ignored)
     return tuple(sorted(set(ignored) - set(context.run.leftovers)))[:50]
 
 
@@ -59,7 +61,7 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
     try:
         verdict = parse_verdict(textfile.decode(answer, "the verdict"))
     except (MalformedVerdict, InputError) as problem:
-        return events.VerdictMalformed(problem=agent.clip(context, str(problem)))
+        return events.VerdictMalformed(problem=agent_step.clip(context, str(problem)))
     return events.PhaseCompleted(
         result=Reviewed(
             tree=run.progress.tree,

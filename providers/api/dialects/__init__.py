@@ -2,7 +2,7 @@
 
 from loopd.providers.api.dialects.dialect import Dialect
 from loopd.providers.api.dialects.lazy import import_sparingly
-from loopd.providers.api.order import DialectName
+from loopd.providers.api.job import DialectName
 
 _SDKS = {"messages": "anthropic", "responses": "openai", "chat": "openai"}
 

@@ -14,7 +14,7 @@ import httpx2
 
 from loopd.providers.api.entries import Message, Reply, sendable
 from loopd.providers.api.failures import Failure, classify
-from loopd.providers.api.order import Order
+from loopd.providers.api.job import Order
 from loopd.providers.api.report import emit
 from loopd.providers.engine import Usage
 from loopd.providers.jsonlines import Fields, number, table

@@ -1,0 +1,1 @@
+"""What commands print and ask: progress, summaries, reports and questions."""

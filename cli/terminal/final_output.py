@@ -1,0 +1,62 @@
+"""The end of a command that drives runs: what it prints, and its exit code."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from loopd.cli.terminal import run_summary, screen
+from loopd.queries import branch_status, run_view, wait_reasons
+from loopd.queries.run_view import View
+from loopd.runner.prompts import pull_request
+from loopd.scheduler.notifications import delivery
+from loopd.statemachine.states import REVIEW_JUDGE
+from loopd.storage import chain, run_queries
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+
+def finish(
+    home: Home, ids: Sequence[str], *, as_json: bool, single: bool = True, code: int = 0
+) -> NoReturn:
+    """Print the runs as they now stand, and exit with the code of the worst."""
+    runs = show(home, ids, as_json=as_json, single=single)
+    if runs:
+        delivery.deliver(Database(home), screen.warn)
+    sys.exit(code or min(filter(None, map(run_view.exit_code, runs)), default=0))
+
+
+def leave(
+    home: Home, ids: Sequence[str], *, as_json: bool, single: bool, code: int = 0
+) -> NoReturn:
+    """The runs are queued, and the command has done its job."""
+    show(home, ids, as_json=as_json, single=single)
+    if warning := wait_reasons.missing_daemon(home):
+        screen.warn(warning)
+    sys.exit(code)
+
+
+def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[View]:
+    rows = (run_queries.find(home, run_id) for run_id in ids)
+    runs = [run_view.view(branch_status.looked_at(home, row) if single else row) for row in rows]
+    runs.sort(key=lambda run: run["created_at"], reverse=True)
+    if single and runs[0]["review"]:
+        _print_review(home, runs[0], as_json)
+    elif as_json:
+        screen.print_json(runs[0] if single else runs)
+    elif single:
+        screen.say(f"\n{run_summary.one(runs[0])}", err=runs[0]["product"] == "review")
+    elif runs:
+        screen.say(f"\n{run_summary.many(runs)}")
+    return runs
+
+
+def _print_review(home: Home, view: View, as_json: bool) -> None:
+    with Database(home).reading() as connection:
+        run = chain.load(connection, view["id"])
+    if as_json and (verdict := run.progress.verdict(REVIEW_JUDGE)):
+        screen.print_json(view | verdict.model_dump(exclude={"complete"}))
+    else:
+        screen.say(err=True)
+        click.echo(screen.safe(pull_request.review(run)), nl=False)

@@ -1,0 +1,46 @@
+"""Sees a batch through in the foreground."""
+
+import signal
+import sys
+from typing import BinaryIO, NoReturn
+
+from loopd.cli.terminal import final_output, screen
+from loopd.cli.terminal.batch_progress import Board
+from loopd.cli.terminal.run_progress import once
+from loopd.common.errors import OwnedError
+from loopd.scheduler.daemon import Daemon
+from loopd.scheduler.dispatcher import DEFAULT_JOBS
+from loopd.statemachine.states import DONE
+from loopd.storage import locks, run_queries
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+
+
+def attend(home: Home, batch: str) -> BinaryIO:
+    """Take this before the runs are queued, or a daemon may get them first."""
+    if lock := locks.acquire(home.attendant_lock(batch)):
+        return lock
+    raise OwnedError(
+        f"another process is running batch {batch}. Watch it with `loopd status --batch {batch}`."
+    )
+
+
+def see_through(
+    database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool
+) -> NoReturn:
+    home = database.home
+    board = Board(home, batch, quiet=quiet, err=as_json)
+    daemon = Daemon(
+        database, board, run_queries.find_batch(home, batch)["jobs"] or DEFAULT_JOBS, batch
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        once(number, lambda: daemon.leave("stop"))
+    try:
+        daemon.see_through(wait=not no_wait, each_tick=board.refresh)
+    finally:
+        board.close()
+    ids = [row["id"] for row in run_queries.newest(home, batch=batch)]
+    runs = final_output.show(home, ids, as_json=as_json, single=False)
+    then = "resume" if daemon.leaving else "report"
+    screen.say(f"\nnext: loopd {then} --batch {batch}", err=as_json)
+    sys.exit(0 if all(run["status"] == DONE for run in runs) else 4 if daemon.leaving else 3)

@@ -1,0 +1,77 @@
+"""Questions to the person at the terminal. Each gives way when the run is asked to stop."""
+
+import os
+import select
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from loopd.cli.terminal import screen
+from loopd.runner.base.observer import Answer, PlanAnswer
+from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.plans.model import Plan
+
+Choice = TypeVar("Choice", bound=str)
+_PAUSE = "p pause n no q quit stop"
+
+
+def about_phase(phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
+    words: dict[Answer, str] = {"run": "r run y yes", "pause": _PAUSE}
+    words |= {"skip": "s skip"} if phase.optional else {}
+    choices = "[R]un, [s]kip or [p]ause" if phase.optional else "[R]un or [p]ause"
+    return _choose(f"Next is {phase.name}. {choices}? ", words, "pause", give_up)
+
+
+def about_plan(
+    path: Path, plan: Plan | None, problem: str | None, give_up: Callable[[], bool]
+) -> PlanAnswer | None:
+    words: dict[PlanAnswer, str] = {"edited": "e edit", "pause": _PAUSE}
+    if plan:
+        screen.say(f"\n{screen.safe(plan.text).strip()}\n", err=True)
+        words = {"accept": "a accept y yes", **words}
+    else:
+        screen.error(problem or "")
+    question = "[A]ccept this plan, [e]dit it or [p]ause? " if plan else "[E]dit or [p]ause? "
+    answer = _choose(question, words, "pause", give_up)
+    if answer == "edited":
+        if plan and not path.exists():
+            path.write_text(plan.text)
+        _edit(path)
+    return answer
+
+
+def _edit(path: Path) -> None:
+    """Through the shell, as git does, since the variable may hold arguments."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    command = f"{editor} {shlex.quote(str(path))}"
+    if subprocess.run(["/bin/sh", "-c", command], stdout=sys.stderr, check=False).returncode:
+        screen.warn(f"`{editor}` failed. Set EDITOR, or pause, edit {path} and resume.")
+
+
+def _choose(
+    question: str, words: Mapping[Choice, str], if_closed: Choice, give_up: Callable[[], bool]
+) -> Choice | None:
+    """Enter alone gives the first choice."""
+    answers = {word: answer for answer, known in words.items() for word in known.split()}
+    answers[""] = next(iter(words))
+    while True:
+        screen.say(question, err=True, end="")
+        if not (typed := _read_line(give_up)):
+            screen.say(err=True)
+            return None if typed is None else if_closed
+        if answer := answers.get(typed.strip().lower()):
+            return answer
+
+
+def _read_line(give_up: Callable[[], bool]) -> str | None:
+    """An empty string means that the terminal has closed."""
+    try:
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            if give_up():
+                return None
+        return os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
+    except OSError:
+        return ""

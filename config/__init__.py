@@ -1,0 +1,1 @@
+"""A run's inputs: its settings, task, prompt templates and repository."""

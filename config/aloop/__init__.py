@@ -1,0 +1,304 @@
+"""Converts the config of aloop, a similar tool, and names what does not carry over."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os.path import isfile
+from pathlib import Path
+from typing import Any
+
+from loopd.common.errors import InputError
+from loopd.common.redaction import Secrets
+from loopd.common.text import listing
+from loopd.config import loader, presets, templates
+from loopd.config.aloop import node_module
+from loopd.config.loader import Values
+from loopd.config.pipelines import BUILT_IN, pipeline_of
+from loopd.config.schema import DEFAULT_PHASES
+from loopd.providers import registry
+from loopd.statemachine.states import ADDRESS, GIT
+from loopd.workspace import textfile
+
+FILE_NAME = "loop.config.mjs"
+_RENAMED = {"baseBranch": "base_branch", "remote": "remote", "maxRounds": "max_rounds"}
+_CONVERTED = (
+    "phases reviewRoles engines adapters gate setup shell timeoutMs budget preset promptDir"
+)
+# aloop's extra reviewers, and the names of their prompt files there.
+_ROLES = {"security": "review-security", "api-compat": "review-api", "test-quality": "review-tests"}
+
+_PUBLISH = 'For a draft pull request, set publish = "github" or "gitlab".'
+_DESCRIBE = "loopd writes the pull request's description itself, in its `git` phase."
+_HOME = "Worktrees and records are kept under LOOPD_HOME. Set that variable to move them."
+_JUDGE = "loopd notices findings that keep returning by itself. Nothing is needed."
+_REPAIR = (
+    "Red gates and findings all go to `address`. Write its prompt in .loop/prompts/address.md."
+)
+_QUIET = "Use `loopd run --quiet`, and `loopd status` to see how a run is doing."
+_INSTEAD = {
+    "branchPrefix": "Branches are named loopd/NAME. Choose another with `loopd run --branch`.",
+    "publish": _PUBLISH,
+    "worktrees": "A run always has its own worktree. Use `setup` and `copy` to furnish it.",
+    "worktreeRoot": _HOME,
+    "runsDir": _HOME,
+    "quiet": _QUIET,
+    "heartbeatMinutes": _QUIET,
+    "hermetic": 'loopd starts no containers. sandbox = { coder = "worktree" } confines a coder\'s '
+    "writes, and a gate's command can start a container itself.",
+    "judge": _JUDGE,
+    "judges": _JUDGE,
+}
+_INSTEAD_IN_A_PHASE = {
+    "hermetic": _INSTEAD["hermetic"],
+    "maxRounds": "Set `max_rounds` for reviews and `max_gate_fixes` for gates, for all phases.",
+    "retry": "Set `retries`, which holds for all phases.",
+    "repair": _REPAIR,
+}
+
+
+def hint(repo: Path) -> str | None:
+    if not isfile(repo / FILE_NAME) or isfile(repo / loader.FILE_NAME):
+        return None
+    return f"loopd does not read {FILE_NAME}. Convert it with `loopd init --from {FILE_NAME}`."
+
+
+@contextmanager
+def hinted(repo: Path) -> Iterator[None]:
+    """What seems to be missing may be in aloop's file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError("\n".join(filter(None, (str(error), hint(repo))))) from None
+
+
+def convert(path: Path, repo: Path) -> tuple[Values, dict[str, str]]:
+    """loopd's settings; and for each of aloop's that is not among them, what to do instead."""
+    source = textfile.read(path, "aloop config")
+    conversion = _Conversion(node_module.default_export(path, repo), source, repo)
+    conversion.run()
+    # These go into a file that is committed, where one machine's paths mean nothing.
+    left_out = conversion.left_out.items()
+    return conversion.values, {key: text.replace(f"{repo}/", "") for key, text in left_out}
+
+
+class _Conversion:
+    def __init__(self, theirs: Values, source: str, repo: Path) -> None:
+        self.theirs, self.repo = _given(theirs), repo
+        self.values: Values = {}
+        self.left_out: dict[str, str] = {}
+        # A secret that stands in the old file is no worse off in the new one.
+        self.secrets = Secrets(os.environ)
+        self.guard_secrets = self.secrets.mask(source) == source
+
+    def run(self) -> None:
+        for key, value in self.theirs.items():
+            if key in _RENAMED:
+                self._keep(key, {_RENAMED[key]: value})
+            elif key == "timeoutMs":
+                self._keep(key, {"timeout": _time(value)})
+            elif key not in _CONVERTED.split() and value is not (key == "worktrees"):
+                self.left_out[key] = _INSTEAD.get(key, "loopd has no such setting.")
+        for key in ("gate", "setup"):
+            if commands := self._commands(key, self.theirs.get(key, [])):
+                self._keep(key, {key: commands})
+        for key, value in self._shaped("budget", dict).items():
+            limit = {"time": _time(value)} if key == "wallClockMs" else {key: value}
+            self._keep(f"budget.{key}", {"budget": limit})
+        self._preset()
+        self._phases()
+        self._engines()
+        self._check_prompts()
+
+    def _keep(self, key: str, values: Values) -> bool:
+        """Each setting is tried by itself, so one that is bad costs no other."""
+        merged, text = loader.merged(self.values, values), json.dumps(values, ensure_ascii=False)
+        try:
+            if self.guard_secrets and self.secrets.mask(text) != text:
+                raise InputError(
+                    "It holds a secret. Set it by hand, with a $VARIABLE in its place."
+                )
+            config = loader.validate(merged, "Set it by hand")
+            pipeline_of(config)
+            presets.folder(config.preset, self.repo)
+        except InputError as error:
+            self.left_out[key] = str(error)
+            return False
+        self.values = merged
+        return True
+
+    def _shaped(self, key: str, shape: type[list[Any] | Values]) -> Any:
+        if not isinstance(value := self.theirs.get(key, shape()), shape):
+            self.left_out[key] = f"It is not {'an object' if shape is dict else 'a list'}."
+            return shape()
+        return _given(value) if isinstance(value, dict) else value
+
+    def _commands(self, key: str, entries: object) -> list[object]:
+        commands: list[object] = []
+        shell = self.theirs.get("shell", "sh")
+        for number, entry in enumerate(entries if isinstance(entries, list) else [entries]):
+            match entry:
+                case {"argv": list(argv)}:
+                    commands.append(argv)
+                case str(line) | {"posix": str(line)}:
+                    commands.append(line if shell in ("sh", "/bin/sh") else [shell, "-c", line])
+                case _:
+                    self.left_out[f"{key}[{number}]"] = (
+                        "It is no string, `argv` or `posix` command. Add one for /bin/sh by hand."
+                    )
+        return commands
+
+    def _preset(self) -> None:
+        if "preset" in self.theirs:
+            self._keep("preset", {"preset": self.theirs["preset"]})
+        if self._prompt_folder() == Path(templates.OVERRIDES):
+            return
+        if "preset" in self.values:
+            self.left_out["promptDir"] = f"Move its prompts to {templates.OVERRIDES}."
+        else:
+            self._keep("promptDir", {"preset": self.theirs["promptDir"]})
+
+    def _prompt_folder(self) -> Path:
+        return Path(str(self.theirs.get("promptDir", templates.OVERRIDES)))
+
+    def _phases(self) -> None:
+        entries = self._shaped("phases", list)
+        if not entries:
+            self.left_out.setdefault("publish", _PUBLISH)  # which aloop does by default
+        names: list[str] = []
+        for number, entry in enumerate(entries or DEFAULT_PHASES[:-1]):
+            phase = _given(entry) if isinstance(entry, dict) else {"name": entry}
+            if not isinstance(name := phase.pop("name", None), str):
+                self.left_out[f"phases[{number}]"] = "It has no name. Add it by hand."
+            elif name in names:
+                self.left_out[f"phases[{number}]"] = (
+                    f"`{name}` is listed once, and repeats by itself when needed. To run "
+                    "something else here, add a [phase.NAME]."
+                )
+            elif self._phase(name, phase):
+                names += [name, *(self._roles() if name == "review" else [])]
+        if any(isinstance(entry, dict) and entry.get("repair") for entry in entries):
+            names.append(ADDRESS)
+        if "review" not in names and "reviewRoles" in self.theirs:
+            self.left_out["reviewRoles"] = "There is no `review` phase. Add them to `phases`."
+        if names and (phases := [*dict.fromkeys(names), GIT]) != DEFAULT_PHASES:
+            self._keep("phases", {"phases": phases})
+
+    def _phase(self, name: str, phase: Values) -> bool:
+        """Whether it is a phase in loopd too. Each field is taken out as it is dealt with."""
+        key, kind = f"phases.{name}", phase.pop("kind", None)
+        if name in ("publish", GIT, "pr-description") or kind == "publish":
+            self.left_out[key] = _DESCRIBE if name == "pr-description" else _PUBLISH
+            return False
+        if phase.pop("role", None) == "repair" and name != ADDRESS:
+            self.left_out[key] = _REPAIR
+            return False
+        if name in BUILT_IN:
+            self._built_in(name, phase)
+        elif not self._keep(key, {"phase": {name: self._custom(name, kind, phase)}}):
+            return False
+        for field in phase:
+            self.left_out[f"{key}.{field}"] = _INSTEAD_IN_A_PHASE.get(
+                field, "In loopd a phase's kind decides this. Nothing is needed."
+            )
+        return True
+
+    def _built_in(self, name: str, phase: Values) -> None:
+        key = f"phases.{name}"
+        if name == "gate" and (own := self._commands(f"{key}.commands", phase.pop("commands", []))):
+            self._keep(f"{key}.commands", {"gate": own})
+        if (prompt := phase.pop("prompt", name)) != name:
+            self.left_out[f"{key}.prompt"] = f"Copy {prompt}.md to {templates.OVERRIDES}/{name}.md."
+
+    def _custom(self, name: str, kind: object, phase: Values) -> Values:
+        if kind == "gate":
+            own = phase.pop("commands", self.theirs.get("gate", []))
+            return {"kind": kind, "commands": self._commands(f"phases.{name}.commands", own)}
+        prompt = self._prompt(name, phase.pop("prompt", name))
+        writes = "write-worktree" in str(phase.pop("permissions", ""))
+        if phase.pop("verdict", False):
+            return {"kind": "review", **prompt}
+        if kind == "agent" and not writes:
+            self.left_out[f"phases.{name}.permissions"] = (
+                'It was read-only, and now is a coder that may write. Only kind = "review" cannot.'
+            )
+        return {"kind": kind, "optional": phase.pop("optional", False) is True, **prompt}
+
+    def _prompt(self, name: str, stem: object) -> Values:
+        """The `prompt` key, if loopd would not find the file by the phase's name."""
+        path = self._prompt_folder() / f"{stem}.md"
+        if stem == name or isfile(self.repo / path):
+            return {} if stem == name else {"prompt": str(path)}
+        folders = presets.prompt_folders(self.values.get("preset"), self.repo)
+        found = next((f / path.name for f in folders if isfile(f / path.name)), None)
+        return {"prompt": os.path.relpath(found, self.repo)} if found else {}
+
+    def _roles(self) -> list[str]:
+        roles = []
+        for role in map(str, self._shaped("reviewRoles", list)):
+            key = f"reviewRoles.{role}"
+            if role not in _ROLES:
+                self.left_out[key] = f'Describe it under [phase.{role}], with kind = "review".'
+                continue
+            table = {"kind": "review", **self._prompt(role, _ROLES[role])}
+            if role in BUILT_IN or self._keep(key, {"phase": {role: table}}):
+                roles.append(role)
+        return roles
+
+    def _engines(self) -> None:
+        for name in self._shaped("adapters", dict):
+            self.left_out[f"adapters.{name}"] = (
+                f"It is JavaScript. Give [adapters.{name}] the same `command`, as a list of words"
+                + (f"; until then the built-in {name} runs." if name in registry.BUILT_IN else ".")
+            )
+        theirs = {"default": "claude"} | self._shaped("engines", dict)
+        entries = {k: _given(v) if isinstance(v, dict) else {"name": v} for k, v in theirs.items()}
+        phases = self.values.get("phases", DEFAULT_PHASES)
+        for role in (role for role in _ROLES if role in phases):
+            # In aloop they start from the engine of `review`, and here from the default.
+            own = entries.get(f"review-{role}", {})
+            entries[f"review-{role}"] = own if "name" in own else entries.get("review", {}) | own
+        for key, entry in entries.items():
+            role = key.removeprefix("review-")
+            ours = role if role in _ROLES and key not in phases else key
+            if ours not in ("default", *phases):
+                self.left_out[f"engines.{key}"] = "No such phase runs. Nothing is needed."
+            elif choice := self._choice(key, entry, entries["default"].get("name")):
+                self._keep(f"engines.{key}", {"engines": {ours: choice}})
+
+    def _choice(self, key: str, entry: Values, default: object) -> Values:
+        choice, name = dict(entry), str(entry.get("name", default))
+        if choice.pop("agent", None):
+            self.left_out[f"engines.{key}.agent"] = (
+                f"Put that persona's text into the phases' prompts, in {templates.OVERRIDES}."
+            )
+        if name in registry.BUILT_IN and "effort" in choice:
+            try:
+                registry.resolve(name, "coder", {}, str(choice["effort"]))
+            except InputError as error:
+                self.left_out[f"engines.{key}.effort"] = str(error)
+                del choice["effort"]
+        return choice
+
+    def _check_prompts(self) -> None:
+        config = loader.validate(self.values, FILE_NAME)
+        for phase in pipeline_of(config).names("agent", "address", "review"):
+            try:
+                templates.read_template(self.repo, config, phase)
+            except InputError as error:
+                self.left_out[f"the prompt of {phase}"] = str(error)
+        unused = (self._prompt_folder() / f"{n}.md" for n in (GIT, "pr-description", "fix-gate"))
+        if found := [str(path) for path in unused if isfile(self.repo / path)]:
+            self.left_out[listing(found)] = "No such agent runs in loopd. Nothing is needed."
+
+
+def _given(table: Values) -> Values:
+    return {key: value for key, value in table.items() if value not in (None, [], {})}
+
+
+def _time(milliseconds: object) -> object:
+    if type(milliseconds) is not int and type(milliseconds) is not float:
+        return [milliseconds]  # valid for no time, whereas a string could pass for one
+    units = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+    whole = round(milliseconds)
+    return next(f"{whole // size}{unit}" for unit, size in units if whole % size == 0)

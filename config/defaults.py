@@ -1,0 +1,47 @@
+"""Fills in what the config leaves open."""
+
+from pathlib import Path
+
+from loopd.common.errors import InputError
+from loopd.config import detect, loader
+from loopd.config.loader import Values
+from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.providers import registry
+from loopd.statemachine.pipeline import Product
+
+
+def with_guesses(
+    values: Values, repo: Path, product: Product = "branch", *, scoped: bool = False
+) -> tuple[Values, list[str]]:
+    """Fill in the engine and the gate if the config names none, and say what was chosen."""
+    values, about_engine = with_engine(values, product, scoped=scoped)
+    values, about_gate = with_gate(values, repo) if product == "branch" else (values, [])
+    return values, about_engine + about_gate
+
+
+def with_engine(
+    values: Values, product: Product = "branch", *, scoped: bool = False
+) -> tuple[Values, list[str]]:
+    config = loader.validate(values, "the config")
+    phases = agent_phases(pipeline_of(config, product, scoped=scoped))
+    named = all(config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
+    if named or not (installed := registry.installed()):
+        return values, []
+    engines = values.get("engines", {})
+    default = engines.get("default", {}) | {"name": installed[0]}
+    note = f"No engine is configured; found {installed[0]}."
+    return values | {"engines": engines | {"default": default}}, [note]
+
+
+def with_gate(values: Values, repo: Path) -> tuple[Values, list[str]]:
+    config = loader.validate(values, "the config")
+    if config.gate is not None or "gate" not in config.phases:
+        return values, []
+    guess = detect.guess(repo)
+    if not guess.gate:
+        raise InputError(
+            f"found no test command in {repo}. Put one in loopd.toml, such as "
+            'gate = ["make test"] (`loopd init` writes the file), or gate = [] to run without.'
+        )
+    note = f"No gate is configured; found `{guess.gate[0]}`."
+    return {"setup": guess.setup, **values, "gate": guess.gate}, [note]

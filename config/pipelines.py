@@ -1,0 +1,137 @@
+"""Turns the config's list of phases into a pipeline."""
+
+import re
+
+from loopd.common.errors import InputError
+from loopd.common.text import nearest
+from loopd.config.schema import Config, Part
+from loopd.statemachine import states
+from loopd.statemachine.pipeline import Budget, Kind, Phase, Pipeline, Product
+
+BUILT_IN: dict[str, Kind] = {
+    "plan": "plan",
+    "plan_review": "plan_review",
+    "implement": "agent",
+    "gate": "gate",
+    "review": "review",
+    "address": "address",
+    "docs": "agent",
+    "git": "git",
+}
+# Further reviewers that need only be named in `phases`. A [phase.NAME] may also redefine them.
+SPECIALISTS = ("security", "api-compat", "test-quality")
+ROLES: dict[Kind, Part] = {
+    "plan": "planner",
+    "plan_review": "reviewer",
+    "agent": "coder",
+    "address": "coder",
+    "review": "reviewer",
+    "opinion": "reviewer",
+}
+_PLAN = Phase(name=states.PLAN, kind="plan")
+_PLAN_REVIEW = Phase(name=states.PLAN_REVIEW, kind="plan_review")
+_DELIVER = Phase(name=states.DELIVER, kind="deliver")
+_OPINIONS = (states.REVIEW_DRAFT, states.REVIEW_JUDGE)
+_READ_ONLY: dict[Product, tuple[Phase, ...]] = {
+    "plan": (_PLAN, _PLAN_REVIEW, _DELIVER),
+    "review": (*(Phase(name=name, kind="opinion") for name in _OPINIONS), _DELIVER),
+}
+_ENGINE_KEYS = ("default", "coder", "planner", "reviewer", *_OPINIONS)
+_RESERVED = (
+    *BUILT_IN, *_ENGINE_KEYS, *states.STATUSES, states.PREPARE, states.NEXT_SCOPE, states.DELIVER,
+)  # fmt: skip
+
+
+def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = False) -> Pipeline:
+    """`scoped` is for a task that is a plan already."""
+    _check_names(config)
+    return Pipeline(
+        phases=_READ_ONLY.get(product) or _to_a_branch(config, scoped),
+        product=product,
+        repairs=states.ADDRESS in config.phases,
+        max_rounds=config.max_rounds,
+        stuck_rounds=config.stuck_rounds,
+        max_scopes=config.max_scopes,
+        max_gate_fixes=config.max_gate_fixes,
+        verdict_retries=config.verdict_retries,
+        retries=config.retries,
+        max_jobs=config.max_jobs,
+        notifies=bool(config.notify),
+        budget=Budget(
+            usd=config.budget.usd, tokens=config.budget.tokens, seconds=config.budget.time
+        ),
+    )
+
+
+def agent_phases(pipeline: Pipeline) -> list[Phase]:
+    """Those in which an agent may run without the user asking for it."""
+    agents = (phase for phase in pipeline.phases if phase.kind in ROLES)
+    return [phase for phase in agents if pipeline.repairs or phase.kind != "address"]
+
+
+def wants_a_planner(config: Config) -> bool:
+    return config.plan or states.PLAN in config.phases
+
+
+def _to_a_branch(config: Config, scoped: bool) -> tuple[Phase, ...]:
+    placed = (states.PLAN, states.PLAN_REVIEW, states.GIT)
+    names = [name for name in config.phases if name not in placed]
+    names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
+    phases = [_phase(name, config) for name in names]
+    phases = [p for p in phases if p.kind != "gate" or config.gate_commands(p.name)]
+    if planner := [_PLAN] * wants_a_planner(config):
+        return (*planner, *_in_scopes(phases))
+    return _in_scopes(phases) if scoped else tuple(phases)
+
+
+def _in_scopes(phases: list[Phase]) -> tuple[Phase, ...]:
+    """Each scope goes through the phases before `next_scope`. The rest, like `docs`, run once."""
+    names = [phase.name for phase in phases]
+    if states.IMPLEMENT not in names:
+        raise InputError("a plan's scopes need the phase `implement`. Add it to `phases`.")
+    address = phases.pop(names.index(states.ADDRESS))
+    coder = next(n for n, phase in enumerate(phases) if phase.name == states.IMPLEMENT)
+    if states.GATE not in names:
+        phases.insert(coder + 1, Phase(name=states.GATE, kind="gate", bare=True))
+    checks = [n for n, phase in enumerate(phases) if phase.name in (states.GATE, "review")]
+    end = next(
+        n for n, p in enumerate(phases) if n > max(coder, *checks) and p.kind in ("agent", "git")
+    )
+    turn = Phase(name=states.NEXT_SCOPE, kind="next_scope")
+    # `plan_review` also judges the splits that a coder proposes.
+    return (_PLAN_REVIEW, *phases[:end], address, turn, *phases[end:])
+
+
+def _phase(name: str, config: Config) -> Phase:
+    if custom := config.phase.get(name):
+        return Phase(
+            name=name, kind=custom.kind, optional=custom.kind == "agent" and custom.optional
+        )
+    return Phase(name=name, kind=BUILT_IN.get(name, "review"), optional=name == "docs")
+
+
+def _check_names(config: Config) -> None:
+    for name in config.phase:
+        if name in _RESERVED or not re.fullmatch(r"[A-Za-z][\w-]{0,39}", name, re.ASCII):
+            raise InputError(
+                f"[phase.{name}]: choose another name, of letters, digits, - and _, "
+                "that loopd does not use itself."
+            )
+    known = list(dict.fromkeys([*BUILT_IN, *SPECIALISTS, *config.phase]))
+    for name in config.phases:
+        if name not in known:
+            raise InputError(
+                f"there is no phase {name!r}.{nearest(name, known)} Choose from "
+                f"{', '.join(known)}, or describe it under [phase.{name}] in loopd.toml."
+            )
+        if config.phases.count(name) > 1:
+            raise InputError(
+                f"the phase {name!r} is listed twice. It repeats by itself when needed."
+            )
+    if not config.phases or states.GIT in config.phases[:-1]:
+        raise InputError("`phases` must name at least one phase, and `git` can only be the last.")
+    for key in config.engines.keys() - {*known, *_ENGINE_KEYS}:
+        raise InputError(
+            f"unknown key `engines.{key}`.{nearest(key, [*known, *_ENGINE_KEYS])} "
+            "A key there is `default`, a role or a phase."
+        )

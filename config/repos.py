@@ -1,0 +1,101 @@
+"""Where a repository is on this host: the user's own folder, or loopd's clone of a git URL."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from loopd.common.errors import InputError
+from loopd.common.urls import is_url
+from loopd.statemachine.run import Run
+from loopd.storage import locks
+from loopd.storage.home import Home
+from loopd.workspace import clones
+from loopd.workspace.git import Git, GitError, GitStopped
+from loopd.workspace.repository import Repository
+
+# The tasks of a batch mostly share one URL, which need not be fetched for each.
+_FRESH_SECONDS = 20
+_fresh: dict[Path, float] = {}
+_LOGIN = re.compile(r"(https?://[^/]+|\w+://[^/]*:[^/]*)@", re.IGNORECASE)
+
+
+def at(home: Home, repo: str, git_dir: str | None = None) -> Repository:
+    return Repository(home.checkout(repo), git_dir, url=repo if is_url(repo) else None)
+
+
+def of(home: Home, run: Run) -> Repository:
+    return at(home, run.created.repo, run.created.git_dir)
+
+
+def url_in(place: str) -> str | None:
+    """If that is what the user has given. A folder of the same name wins."""
+    if not is_url(place) or os.path.exists(place):  # noqa: PTH110
+        return None
+    if _LOGIN.match(place):
+        raise InputError(
+            "the repository's URL has a login in it, which would be stored for all to read. Take "
+            "it out, and let git find the login: by an ssh key, or by a credential helper."
+        )
+    if not place.isprintable():
+        raise InputError("the repository's URL has a character in it that cannot be printed.")
+    if not is_url(url := place.rstrip("/")) or url.endswith(":"):
+        raise InputError(f"{place} names no repository. Give its whole URL.")
+    return url
+
+
+def find(home: Home, place: str, *, stale_will_do: bool = False) -> Repository:
+    if not (url := url_in(place)):
+        return Repository.find(place)
+    repository = at(home, url)
+    if time.monotonic() > _fresh.get(repository.root, 0) or not repository.root.is_dir():
+        try:
+            refresh(home, url)
+        except GitError as error:
+            if not (stale_will_do and repository.root.is_dir()):
+                raise InputError(str(error)) from None
+        _fresh[repository.root] = time.monotonic() + _FRESH_SECONDS
+    return repository
+
+
+def freshen(home: Home, repos: Iterable[str]) -> None:
+    """Fetch into those of loopd's clones that this host has, to see what was merged since."""
+    for repo in set(repos):
+        if is_url(repo) and home.checkout(repo).is_dir():
+            find(home, repo, stale_will_do=True)
+
+
+def refresh(home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = bool) -> None:
+    root = home.checkout(url)
+    home.create()
+    root.parent.mkdir(exist_ok=True)
+    while not (lock := locks.acquire(home.lock(root.name))):
+        if give_up():
+            raise GitStopped(f"the wait for a fetch of {url} was stopped")
+    try:
+        with lock:
+            clones.refresh(Git(root, give_up=give_up), url, run_ids)
+    except GitStopped:
+        raise
+    except GitError as error:
+        said = str(error).replace(f" in {root}.new", "").replace(f" in {root}", "")
+        raise GitError(f"cannot fetch {url}. Check the URL and your login. {said}") from None
+
+
+def with_commits(home: Home, run: Run) -> Repository | None:
+    """A repository on this host that has the run's work, fetched if need be."""
+    repository, newest = of(home, run), run.progress.newest
+    if not repository.url:
+        return repository if run.host == home.host else None
+    if not repository.git.commit_of(newest):
+        with suppress(GitError):
+            refresh(home, repository.url, *sources(run))
+    return repository if repository.git.commit_of(newest) else None
+
+
+def sources(run: Run) -> list[str]:
+    """The runs whose saved commits it may need."""
+    origin, ticket = run.created.origin, run.ticket
+    return [id for id in (run.id, origin and origin.run, ticket and ticket.after) if id]

@@ -1,0 +1,81 @@
+"""Writes settings as a commented `loopd.toml`."""
+
+import json
+import os
+import re
+import textwrap
+
+from loopd.common.redaction import Secrets
+from loopd.common.text import plain
+from loopd.config.loader import Values
+from loopd.config.schema import DEFAULT_PHASES
+
+# For each key its comment, and the example that stands there, commented out, if it is not set.
+_KEYS: dict[str, tuple[str, object]] = {
+    "gate": (
+        "The checks that must pass before a review. The exit code decides; [] runs without any.",
+        ["make test"],
+    ),
+    "setup": (
+        "Run once in each new worktree. What it leaves there is never committed.",
+        ["npm ci"],
+    ),
+    "copy": ("Ignored files that a worktree needs from your checkout.", [".env"]),
+    "protect": ("Files that the coder may not change, written as in .gitignore.", ["Makefile"]),
+    "preset": ("work-item, or a folder of prompts and settings.", "work-item"),
+    "base_branch": ("Where runs start. The default is your checkout's HEAD.", "main"),
+    "remote": ("Where runs are published, and where bases are fetched from.", "origin"),
+    "publish": ("push, or github or gitlab for a draft pull request as well.", "github"),
+    "phases": ("The phases, in order.", DEFAULT_PHASES),
+    "max_rounds": ("Reviews before a run that is still rejected stops for you.", 3),
+    "max_gate_fixes": ("Repairs of a red gate in a row.", 3),
+    "timeout": ("For each step.", "60m"),
+    "idle_timeout": ("For an agent that prints nothing.", "15m"),
+    "budget": ("For each run: usd, tokens or time.", {"usd": 5.0}),
+}
+_ENGINES = {"default": {"name": "claude"}, "reviewer": {"name": "claude", "effort": "high"}}
+_HEAD = "# loopd's settings for this repository. A run freezes them when it starts."
+_ADAPTERS = """\
+# Any other CLI can be an engine. It gets the prompt on stdin.
+# [adapters.mine]
+# command = ["my-agent", "--yes"]"""
+
+
+def render(values: Values, left_out: dict[str, str]) -> str:
+    blocks = [_HEAD]
+    if left_out:
+        notes = (_comment(f"- {key}: {instead}") for key, instead in left_out.items())
+        blocks.append("\n".join(["# Not carried over from aloop:", *notes]))
+    for key, (comment, example) in _KEYS.items():
+        blocks.append(f"# {comment}\n{_line(key, values, example)}")
+    engines = values.get("engines", {})
+    lines = (_line(key, engines, _ENGINES.get(key)) for key in _ENGINES | engines)
+    blocks.append("\n".join(["[engines]", *lines]))
+    for name, phase in values.get("phase", {}).items():
+        blocks.append("\n".join([f"[phase.{name}]", *(_line(key, phase) for key in phase)]))
+    return "\n\n".join([*blocks, _ADAPTERS]) + "\n"
+
+
+def _line(key: str, values: Values, example: object = None) -> str:
+    return f"{key} = {_toml(values[key])}" if key in values else f"# {key} = {_toml(example)}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_line(key, value) for key in value)} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    # TOML has no surrogate pairs, which JSON's ASCII form would use, and no bare DEL.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def _comment(text: str) -> str:
+    text = re.sub(r"\s+", " ", Secrets(os.environ).mask(plain(text)))
+    return textwrap.fill(
+        text,
+        100,
+        initial_indent="# ",
+        subsequent_indent="#   ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

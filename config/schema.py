@@ -1,0 +1,213 @@
+"""The keys of `loopd.toml`. Each field's docstring goes into the manual."""
+
+import shlex
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pathspec import GitIgnoreSpec
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from loopd.common.text import parse_duration
+from loopd.providers.engine import Adapter
+
+DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
+Part = Literal["coder", "planner", "reviewer"]
+# The keys of [engines] that a part's phase falls back on, weakest first.
+_LINEAGE = {
+    "plan": ("coder", "implement", "planner"),
+    **dict.fromkeys(("plan_review", "review_draft", "review_judge"), ("reviewer", "review")),
+}
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _command(value: object) -> object:
+    words: list[Any] = value if isinstance(value, list) else [value]
+    if (
+        not words
+        or not all(isinstance(w, str) and "\0" not in w for w in words)
+        or not words[0].strip()
+    ):
+        raise ValueError("should be a shell command, or a list of a program and its arguments")
+    return value
+
+
+def _inside(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or parts[0] in ("/", ".git") or ".." in parts:
+        raise ValueError("should be a path inside the repository, relative to its top")
+    if any("**" in part and part != "**" for part in parts):
+        raise ValueError("can have ** only as a whole part of a path, as in **/.env")
+    return path
+
+
+def _pattern(pattern: str) -> str:
+    pattern = pattern.removeprefix(".") if pattern.startswith("./") else pattern
+    GitIgnoreSpec.from_lines([pattern])
+    return pattern
+
+
+def _not_one(rounds: int) -> int:
+    if rounds == 1:
+        raise ValueError("should be at least 2, so that the coder gets to answer; or 0")
+    return rounds
+
+
+def _notifier(value: object) -> object:
+    if isinstance(value, dict) and value.keys() == {"command"}:
+        _command(value["command"])
+    elif not (isinstance(value, str) and "://" in value):
+        raise ValueError('should list Apprise URLs, or tables such as { command = ["mail", "me"] }')
+    return value
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+ShellCommand = Annotated[str | list[str], BeforeValidator(_command)]
+Commands = Annotated[list[ShellCommand], BeforeValidator(_as_list)]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_as_list)]
+Notifier = Annotated[str | dict[str, ShellCommand], BeforeValidator(_notifier)]
+Count = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[int, Field(ge=1, strict=True)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def _named(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class Fallback(Table):
+    name: str
+    model: str | None = None
+    effort: str | None = None
+
+
+class Choice(Table):
+    name: str | None = None
+    """A built-in engine or an adapter. Without it, the entry only adjusts the one it wins over."""
+    model: str | None = None
+    """Passed to the engine as it is."""
+    effort: str | None = None
+    """Checked against the engine's own list."""
+    fallback: Annotated[
+        list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
+    ] = []
+    """Engines that take over while this one is held: names, or tables of name, model and effort."""
+
+
+class CustomPhase(Table):
+    kind: Literal["agent", "review", "gate"]
+    """`agent` is a coder that need not change anything."""
+    prompt: str | None = None
+    """The prompt file, relative to the repository. The default is `.loop/prompts/NAME.md`."""
+    commands: Commands | None = None
+    """For a gate. The default is the commands in `gate`."""
+    optional: bool = True
+    """Whether an `agent` phase may be skipped when loopd asks."""
+
+
+class Budget(Table):
+    usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Dollars, as the engines report them."""
+    tokens: Positive | None = None
+    """Input, output and cached tokens together."""
+    time: Seconds | None = None
+    """The time spent in steps. Waits and pauses do not count."""
+
+
+class Sandbox(Table):
+    coder: Literal["off", "worktree"] = "off"
+    """`worktree` lets a coder write only there, in its engine's files and in its `write` paths."""
+    reviewer: Literal["required", "off"] = "required"
+    """`off` runs a custom reviewer outside the jail, with all your rights."""
+
+
+class Config(Table):
+    phases: list[str] = DEFAULT_PHASES
+    """The phases, in order. `git` always comes last, even if it is left out."""
+    preset: str | None = None
+    """`work-item`, or a folder of prompts and settings, relative to the repository."""
+    plan: bool = Field(False, strict=True)
+    """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
+    setup: Commands = []
+    """Run once in the new worktree. What they leave there is never committed."""
+    copy_: Annotated[list[Annotated[str, AfterValidator(_inside)]], BeforeValidator(_as_list)] = (
+        Field([], alias="copy")
+    )
+    """Ignored files, folders or globs to copy from your checkout into the worktree."""
+    gate: Commands | None = None
+    """Shell strings or argv lists; the exit code decides. `[]` runs without a gate."""
+    protect: Patterns = []
+    """Paths that a coder may not change, written as in `.gitignore`."""
+    docs_paths: Patterns = ["*.md", "docs/**"]
+    """A coder's change to these alone keeps an approval. The gate still runs again."""
+    max_rounds: Positive = 3
+    """Verdicts before a run that is still rejected blocks: for a plan, and for each scope."""
+    stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_not_one)] = 3
+    """Verdicts that may raise one finding, or bring no new low in their number. 0 never stops."""
+    max_scopes: Positive = 20
+    """Times that a recurring scope may run before its completion condition is confirmed."""
+    max_gate_fixes: Count = 3
+    """Repairs in a row of a red gate, or of a commit that a hook refuses."""
+    verdict_retries: Count = 1
+    """Times that a malformed verdict is asked for again."""
+    retries: Count = 2
+    """Further tries after a passing fault, such as a server error or an idle timeout."""
+    retry_delay: Seconds = 2
+    """The wait before the first of those tries. It doubles each time, with jitter."""
+    timeout: Seconds = 3600
+    """For each step."""
+    idle_timeout: Seconds = 900
+    """For an agent that prints nothing."""
+    result_grace: Seconds = 5
+    """For an agent that has printed its result and does not exit."""
+    commit_timeout: Seconds = 600
+    """For `git commit`, with its hooks and signing. `timeout` caps it."""
+    base_branch: str | None = None
+    """Where runs start. The default is `HEAD`, and for a queued run the default branch."""
+    remote: str = "origin"
+    """Where runs are published, and where bases are fetched from."""
+    max_jobs: Positive | None = None
+    """Queued runs that may work in this repository at once."""
+    independent_review: bool = True
+    """A fallback never makes one engine both coder and reviewer."""
+    publish: Literal["none", "push", "github", "gitlab"] = "none"
+    """`push` pushes the approved commit. `github` and `gitlab` also open a draft pull request."""
+    squash: bool = Field(False, strict=True)
+    """Fold the commits into one when the run is first done, before any push."""
+    notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
+    """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
+    sandbox: Sandbox = Sandbox()
+    budget: Budget = Budget()
+    engines: dict[str, Choice] = {}
+    adapters: dict[str, Adapter] = {}
+    phase: dict[str, CustomPhase] = {}
+
+    def choice(self, phase: str, part: Part) -> Choice:
+        """A phase wins over its role, which wins over the default."""
+        chosen = Choice()
+        for key in ("default", *_LINEAGE.get(phase, (part,)), phase):
+            if entry := self.engines.get(key):
+                changes = {field: getattr(entry, field) for field in entry.model_fields_set}
+                chosen = entry if entry.name else chosen.model_copy(update=changes)
+        return chosen
+
+    def gate_commands(self, phase: str) -> list[ShellCommand]:
+        own = self.phase[phase].commands if phase in self.phase else None
+        return (self.gate or []) if own is None else own
+
+
+def shown(command: ShellCommand) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def argv(command: ShellCommand) -> list[str]:
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else command
+
+
+def matching(patterns: list[str], paths: list[str]) -> list[str]:
+    return list(filter(GitIgnoreSpec.from_lines(patterns).match_file, paths))

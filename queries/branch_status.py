@@ -1,0 +1,114 @@
+"""Whether a run's branch is edited by hand, behind, in conflict or merged. Nothing is fetched."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from loopd.common.errors import LoopdError
+from loopd.config import repos
+from loopd.statemachine import states
+from loopd.storage import run_queries
+from loopd.storage.home import Home
+from loopd.storage.run_queries import Row
+from loopd.workspace import patches, rebase, remotes
+from loopd.workspace.git import Git, GitError
+from loopd.workspace.repository import Repository
+from loopd.workspace.worktree import Worktree
+
+
+def looked_at(home: Home, row: Row) -> Row:
+    """With `edited` and `standing`, if it has a branch and git can tell."""
+    repository, afar = repos.at(home, row["repo"]), row["elsewhere"]
+    at_hand = repository.root.is_dir() and (repository.url or not afar)
+    if row["product"] != "branch" or not row["phase"] or not at_hand:
+        return row
+    with suppress(LoopdError):
+        tip = (not afar and repository.git.commit_of(f"refs/heads/{row['branch']}")) or row["head"]
+        row = row | {"edited": not afar and _is_edited(home, row, repository, tip)}
+        return row | {"standing": _standing(repository, row["base"], tip, trunk(home, row))}
+    return row
+
+
+def trunk(home: Home, row: Row) -> str:
+    """The branch that the work is meant for. That of a stacked run is its first ancestor's."""
+    while (
+        row["after_run"]
+        and (parent := run_queries.find(home, row["after_run"]))["repo"] == row["repo"]
+    ):
+        row = parent
+    return str(row["base_branch"])
+
+
+def is_merged(git: Git, base: str, head: str, target: str) -> bool:
+    """By a merge, a squash merge or a rebase, also if those lines have changed again since."""
+    if not (paths := git.changed_paths(base, head)):
+        return False
+    if git.is_ancestor(head, target):
+        return True
+    shared = git.ask("merge-base", head, target)
+    if shared and git.is_ancestor(base, shared):  # what it has taken in since is not its change
+        base, paths = shared, git.changed_paths(shared, head)
+    landed = set(patches.of_commits(git, [target, f"^{head}"], paths).values())
+    if not landed:
+        return False
+    whole = patches.of_ranges(git, [(base, head)]).get(head)
+    each = set(patches.of_commits(git, [head, f"^{base}", f"^{target}"], []).values())
+    if whole in landed or (each and each <= landed):
+        return True
+    merged = _tried(git, target, head, base)
+    return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
+
+
+def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
+    run_id, excludes = row["id"], home.run(row["id"]) / "excludes"
+    return Worktree(repository, Path(row["worktree"]), run_id, excludes, home.mark(run_id))
+
+
+def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:
+    """In a run that is not done, what is uncommitted may be the coder's."""
+    if row["status"] not in (states.DONE, *states.RESTING) or row["phase"] == states.PREPARE:
+        return False
+    worktree = worktree_of(home, row, repository)
+    if tip != row["head"] or not worktree.exists:
+        return bool(tip != row["head"])
+    status = worktree.status()
+    return bool(status.head != tip or (status.dirty and row["status"] == states.DONE))
+
+
+def _standing(repository: Repository, base: str, tip: str, name: str) -> dict[str, Any] | None:
+    git = repository.git
+    copies = _copies(git, name) or _copies(git, remotes.default_branch(repository, "origin") or "")
+    if not copies:
+        return None
+    if {*copies.values()} == {base}:
+        return {"trunk": next(iter(copies)), "merged": False, "behind": 0, "conflicts": []}
+    for label, commit in copies.items():
+        if is_merged(git, base, tip, commit):
+            return {"trunk": label, "merged": True, "behind": 0, "conflicts": []}
+    behind = {label: int(git("rev-list", "--count", c, f"^{tip}")) for label, c in copies.items()}
+    label = max(behind, key=behind.__getitem__)
+    merged = _tried(git, copies[label], tip) if behind[label] else rebase.Merge("", [], "")
+    conflicts = merged.conflicts if merged else None
+    return {"trunk": label, "merged": False, "behind": behind[label], "conflicts": conflicts}
+
+
+def _copies(git: Git, branch: str) -> dict[str, str]:
+    """The local branch, and what was last fetched of it."""
+    if not branch:
+        return {}
+    upstream = git.ask("rev-parse", "-q", "--verify", "--abbrev-ref", f"{branch}@{{upstream}}")
+    local = git.commit_of(f"refs/heads/{branch}") or git.commit_of(f"refs/remotes/{branch}")
+    other = upstream or f"origin/{branch}"
+    fetched = git.commit_of(f"refs/remotes/{other}") if other != branch else None
+    return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
+
+
+def _tried(git: Git, ours: str, theirs: str, base: str | None = None) -> rebase.Merge | None:
+    """A merge that leaves no objects in the user's repository. None if this git cannot."""
+    objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
+        Path(scratch, "info").mkdir()
+        Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
+        return rebase.merge(git.but(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
+    return None

@@ -1,0 +1,144 @@
+"""`verify`: checks a run's journal against itself, its files and git."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import select, union
+
+from loopd.config import repos
+from loopd.statemachine import events
+from loopd.statemachine.events import Entry
+from loopd.statemachine.run import Run
+from loopd.storage import chain, tables
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.workspace import files
+from loopd.workspace.git import Git
+
+History = list[tuple[Entry, Run]]
+_WITH_COMMITS = (events.StepEnded, events.ChangesAdopted, events.BranchMoved)
+_TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    seq: int
+    problem: str
+
+
+@dataclass
+class Report:
+    id: str
+    entries: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    """The first bad entry comes first."""
+    absent: list[str] = field(default_factory=list)
+    """What could not be checked because it was cleaned, or is not on this machine."""
+
+
+def all_ids(database: Database) -> list[str]:
+    """From both tables, so that a run whose row was deleted is still looked at."""
+    with database.reading() as connection:
+        both = union(select(tables.runs.c.id), select(tables.journal.c.run_id))
+        return sorted(connection.scalars(both))
+
+
+def verify(database: Database, run_id: str) -> Report:
+    history = History()
+    with database.reading() as connection:
+        links = chain.read_links(connection, run_id)
+        report = Report(run_id, len(links))
+        try:
+            history.extend(chain.replay(links))
+            chain.load(connection, run_id)
+        except chain.Damage as damage:
+            report.problems.append(Problem(damage.seq, damage.problem))
+    if history:
+        _check_files(database.home, history, report)
+        _check_git(database, history, report)
+    report.problems.sort(key=lambda problem: problem.seq)
+    return report
+
+
+def _check_files(home: Home, history: History, report: Report) -> None:
+    """An entry's files are on the host that the run had then."""
+    records = home.run(report.id)
+    entries = [entry for entry, run in history if run.host == home.host]
+    # What a run has left behind in a move can be cleaned with no entry.
+    endings = (
+        e.seq for e, _ in history if isinstance(e.event, events.RunCleaned | events.HostChanged)
+    )
+    cleaned = max(endings, default=0)
+    if records.is_dir():
+        report.problems += _artifacts(records, entries, cleaned)
+    old = (e for e in entries if e.seq < cleaned or not records.is_dir())
+    if not all((records / name).exists() for entry in old for name in entry.event.artifacts):
+        report.absent.append(str(records))
+    others = (run.host for entry, run in history if entry.event.artifacts and run.host != home.host)
+    report.absent += [f"its files on {host}" for host in dict.fromkeys(others)]
+
+
+def _check_git(database: Database, history: History, report: Report) -> None:
+    home, (_, first), (_, run) = database.home, history[0], history[-1]
+    repository, here = repos.of(home, run), run.host == home.host
+    if not (repository.git.cwd.is_dir() and (here or repository.url)):
+        report.absent.append(run.created.repo if here else f"its commits on {run.host}")
+        return
+    missing = list(_commits(repository.git, [entry for entry, _ in history]))
+    if here:
+        report.problems += missing
+    elif missing:  # this host's clone has only what it has fetched
+        report.absent.append(f"its commits on {run.host}")
+    report.problems += _anchors(repository.git, database, first.created)
+
+
+def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Problem]:
+    for entry in entries:
+        for name, digest in entry.event.artifacts.items():
+            if not (path := records / name).is_file():
+                if entry.seq > cleaned:
+                    yield Problem(entry.seq, f"the file {path} is missing")
+            elif files.sha256(path) != digest:
+                yield Problem(entry.seq, f"the file {path} was changed")
+
+
+def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
+    named: dict[str, int] = {}
+    for entry in entries:
+        event = entry.event
+        work = event.work if isinstance(event, _WITH_COMMITS) else None
+        # A review that starts before the first commit has the empty tree as its base.
+        first = event if isinstance(event, events.RunCreated) else None
+        base = first.base if first and not first.ticket and first.base != first.base_tree else None
+        if isinstance(event, events.RunStarted) and event.footing:
+            base = event.footing.base
+        for commit in filter(None, (base, *((work.head, work.draft) if work else ()))):
+            named.setdefault(commit, entry.seq)
+    answer = git.attempt(
+        "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin="\n".join(named)
+    )
+    for commit, seq in named.items():
+        if f"{commit} commit" not in answer.out:
+            yield Problem(seq, f"the commit {commit} is missing from {git.cwd}")
+
+
+def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterator[Problem]:
+    """Finds a chain that was rewritten or cut off as a whole, which its hashes cannot show."""
+    tips = (f"--glob=refs/loopd/{created.id}/*", f"refs/heads/{created.branch}")
+    log = git.ask(
+        "log", f"--format={_TRAILERS}", "--ignore-missing", *tips, f"^{created.base}", "--"
+    )
+    with database.reading() as connection:  # after git, since a live run may have moved on
+        hashes = {link.seq: link.hash for link in chain.read_links(connection, created.id)}
+    for line in (log or "").splitlines():
+        match line.split():
+            case [commit, *_, run_id, seq, digest] if run_id == created.id and seq.isdecimal():
+                if int(seq) not in hashes:
+                    first = min(int(seq), len(hashes) + 1)
+                    yield Problem(first, f"the commit {commit} names entry {seq}, which is gone")
+                elif hashes[int(seq)] != digest:
+                    problem = (
+                        f"this entry or an earlier one was rewritten since the commit {commit}"
+                    )
+                    yield Problem(int(seq), problem)

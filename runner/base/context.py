@@ -1,0 +1,114 @@
+"""What the phases work with."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from loopd.config import repos
+from loopd.config.snapshot import Inputs
+from loopd.runner.base.engine_choice import Player
+from loopd.statemachine.events import StepStarted
+from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.run import Run
+from loopd.storage.home import Home
+from loopd.workspace.branch import Branch
+from loopd.workspace.git import Git
+from loopd.workspace.steps import Job
+from loopd.workspace.worktree import Status, Worktree
+
+_ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
+# Time enough to journal a step's end. After a longer wait, the user may have been at work.
+_MOMENT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A step that is ready to start. One with no job is concluded at once."""
+
+    intent: StepStarted
+    job: Job | None = None
+    env: Mapping[str, str | None] = field(default_factory=dict)
+
+
+class Context:
+    def __init__(self, home: Home, run: Run, inputs: Inputs | None = None) -> None:
+        self.home, self.run, self.records = home, run, home.run(run.id)
+        self.inputs = inputs or Inputs.thaw(run, home)
+        self.config = self.inputs.config
+        self.repository = repos.of(home, run)
+        path = home.worktree(run.id) if self.repository.url else Path(run.created.worktree)
+        excludes = self.records / "excludes"
+        self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
+        self.confirm: Callable[[], None] = lambda: None
+        """Raises if another host has taken the run. It comes before each effect on the remote."""
+        self.player: Player | None = None
+        """The engine for the next step, once the driver has chosen it."""
+        self.passed_over: str | None = None
+        self.secrets = self.inputs.secrets(self.repository.root)
+        self._seen: tuple[Status, float] | None = None
+
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.run.host != self.home.host
+
+    @property
+    def branch(self) -> Branch:
+        return Branch(self.worktree, self.run.created.branch)
+
+    @property
+    def git(self) -> Git:
+        """In the user's repository, with an identity, and given up when the run is to stop."""
+        git = self.worktree.outside.but(**self.worktree.coder_env)
+        return replace(git, give_up=self.worktree.give_up)
+
+    @property
+    def number(self) -> int:
+        """Of the step in flight, or else of the next one."""
+        return self.run.step.step if self.run.step else self.run.steps + 1
+
+    @property
+    def phase(self) -> Phase:
+        phase = self.run.pipeline.phase(self.run.state)
+        assert phase is not None
+        return phase
+
+    @property
+    def folder(self) -> Path:
+        return self.home.step(self.run.id, self.number)
+
+    @property
+    def aside(self) -> Path:
+        """Where files go that the step changed and may not keep."""
+        return self.folder / "aside"
+
+    @property
+    def aside_ref(self) -> str:
+        """The same for commits, under the run's refs."""
+        return f"aside-{self.number}"
+
+    @property
+    def commit_timeout(self) -> float:
+        return min(self.config.commit_timeout, self.config.timeout)
+
+    def remember(self, status: Status | None) -> None:
+        """Hand a status that was just read on to the next step. It is slow among many files."""
+        self._seen = (status, time.time()) if status and not self.run.interactive else None
+
+    def just_seen(self) -> Status | None:
+        if self._seen and 0 <= time.time() - self._seen[1] < _MOMENT_SECONDS:
+            return self._seen[0]
+        return None
+
+    def intent(self) -> StepStarted:
+        return StepStarted(step=self.number, phase=self.run.state)
+
+    def message(self, text: str) -> str:
+        """A commit message, with the trailers by which git anchors the journal's chain."""
+        run, text = self.run, self.secrets.mask(text).strip()
+        gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
+        return (
+            f"{text}{gap}Loopd-Run: {run.id}\n"
+            f"Loopd-Step: {self.number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
+        )

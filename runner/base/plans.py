@@ -1,0 +1,169 @@
+"""Reads plans from users and agents, and says when a plan or a scope has been achieved."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from loopd.common.errors import InputError
+from loopd.common.redaction import MASK
+from loopd.runner.base.context import Context
+from loopd.runner.base.observer import Watcher
+from loopd.statemachine import events, findings
+from loopd.statemachine.events import Event, Stop
+from loopd.statemachine.pipeline import Pipeline
+from loopd.statemachine.plans.model import Plan
+from loopd.statemachine.plans.parser import InvalidPlan, Problem, parse_plan
+from loopd.statemachine.results import Proposal
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import NEXT_SCOPE, PLAN, PLAN_REVIEW
+from loopd.statemachine.verdict import Finding, Verdict
+from loopd.workspace import files, textfile
+
+_NO_PLAN = "this is not a plan: it has no `## Execution Shape`. Write it in the plan format"
+_NO_SPLIT = "a split needs `executionShape: multi_scope` and at least two scopes"
+_NO_JUDGE = (
+    "a recurring scope ends when a reviewer confirms its completion condition, and this run has "
+    "no review phase. Use `multi_scope`, or add `review` to `phases`"
+)
+
+
+def of_task(task: str, source: str) -> Plan | None:
+    """The plan that a task is, if it is one."""
+    try:
+        return parse_plan(task)
+    except InvalidPlan as error:
+        advice = "Correct that, or add --plan to have the planner do it."
+        raise InputError(f"{source} is not a valid plan:\n{error}\n{advice}") from None
+
+
+def require_a_judge(plan: Plan, pipeline: Pipeline) -> None:
+    if plan.recurs and pipeline.product == "branch" and not judge_of_completion(pipeline):
+        raise InputError(f"{_NO_JUDGE}.")
+
+
+def judge_of_completion(pipeline: Pipeline) -> str | None:
+    """The reviewer who says when a recurring scope has ended. A specialist only if need be."""
+    reviews = [name for name in pipeline.names("review") if name in pipeline.per_scope]
+    return "review" if "review" in reviews else next(iter(reviews), None)
+
+
+def propose(context: Context, text: str) -> Proposal:
+    """Take in an agent's plan or split, and save it where the user can read and edit it."""
+    # As it will be read back, or it would pass for the user's edit, which needs no review.
+    text = textfile.normalized(f"{text.strip()}\n")
+    files.write(context.folder / "plan.md", text)
+    files.sync(files.write(draft_path(context), text))
+    proposal = Proposal(text=text, digest=_digest(text))
+    try:
+        return proposal.but(plan=_fitting(context.run, text))
+    except InvalidPlan as error:
+        wrong = (Finding(file="plan.md", line=p.line, issue=p.message) for p in error.problems)
+        verdict = Verdict(
+            verdict="CHANGES_REQUESTED", summary="The format is wrong.", blocking=tuple(wrong)
+        )
+        return proposal.but(errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW))
+
+
+def draft_path(context: Context) -> Path:
+    plan = context.home.plan(context.run.id)
+    return plan.with_name("split.md") if context.run.progress.agenda else plan
+
+
+def milestone(context: Context) -> Event | None:
+    """The event that is due when a scope is finished, or a proposal is approved or edited."""
+    run, progress = context.run, context.run.progress
+    if run.state == NEXT_SCOPE and progress.agenda and (scope := progress.scope):
+        verdict = progress.verdict(judge_of_completion(run.pipeline) or "")
+        fulfilled = progress.agenda.plan.recurs and verdict is not None and verdict.complete
+        return events.ScopeCompleted(label=scope.label, title=scope.title, fulfilled=fulfilled)
+    if run.state not in (PLAN, PLAN_REVIEW) or progress.proposal is None:
+        return None
+    if edited := _edited(context, progress.proposal):
+        return edited
+    if run.state == PLAN_REVIEW and progress.is_approved(run.state) and progress.proposal.plan:
+        return events.PlanAccepted(plan=progress.proposal.plan)
+    return None
+
+
+def consult(context: Context, watcher: Watcher, give_up: Callable[[], bool]) -> Event | None:
+    """Show the plan until the user accepts it, as it is or edited, or has had enough."""
+    while True:
+        event = milestone(context)
+        plan = event.plan if isinstance(event, events.PlanAccepted) else None
+        problem = event.stop.detail if isinstance(event, events.RunBlocked) else None
+        match watcher.ask_about_plan(draft_path(context), plan, problem, give_up):
+            case "accept" if milestone(context) == event:  # or it was edited while we asked
+                return event
+            case "pause":
+                return events.RunPaused()
+            case None:
+                return None
+
+
+def unmasked(context: Context, piece: str) -> str:
+    """A plan, a scope or a command as it was written. The journal has its secrets masked."""
+    if MASK not in piece:
+        return piece
+    sources = [context.inputs.task, *_saved(context.records)]
+    originals = {context.secrets.mask(p): p for source in sources for p in _pieces(source)}
+    return originals.get(piece, piece)
+
+
+def inherit(parent: Path, records: Path) -> None:
+    """A fork needs the plans as they were written, also once its parent's folder is gone."""
+    for number, text in enumerate(_saved(parent)):
+        files.sync(files.write(records / f"plan-inherited-{number:03}.md", text))
+
+
+def _saved(records: Path) -> list[str]:
+    """The user's edits come last, and so win over a version that differs only in a secret."""
+    patterns = ("plan-inherited-*.md", "steps/*/plan.md", "plan-edited-*.md")
+    paths = (path for pattern in patterns for path in sorted(records.glob(pattern)))
+    return [path.read_text(errors="replace") for path in paths]
+
+
+def _pieces(source: str) -> Iterator[str]:
+    yield source
+    with suppress(InvalidPlan):
+        for scope in plan.scopes if (plan := parse_plan(source)) else ():
+            yield from (scope.text, *scope.commands)
+
+
+def _edited(context: Context, proposal: Proposal) -> Event | None:
+    """The user's own version needs no review."""
+    path = draft_path(context)
+    if not path.exists():  # in a fork, or once the user has deleted an edit
+        if _digest(text := unmasked(context, proposal.text)) == proposal.digest:
+            files.sync(files.write(path, text))
+        return None
+    try:
+        text = textfile.read(path, "plan")
+        # A plan that was accepted and is now reopened has no digest.
+        reopened = not proposal.digest and context.secrets.mask(text) == proposal.text
+        if reopened or _digest(text) == proposal.digest:
+            return None
+        plan = _fitting(context.run, text)
+    except (InvalidPlan, InputError) as error:
+        detail = f"{path} was edited, and is not valid:\n{error}\nCorrect it, or delete it."
+        return events.RunBlocked(stop=Stop(reason="plan_invalid", detail=detail))
+    kept = files.write(context.records / f"plan-edited-{context.run.seq:05}.md", text)
+    files.sync(kept)
+    return events.PlanAccepted(plan=plan, edited=True, artifacts={kept.name: files.sha256(kept)})
+
+
+def _fitting(run: Run, text: str) -> Plan:
+    plan = parse_plan(text)
+    if plan is None:
+        raise InvalidPlan(Problem(1, _NO_PLAN))
+    if run.progress.agenda and (plan.shape != "multi_scope" or len(plan.scopes) < 2):
+        raise InvalidPlan(Problem(1, _NO_SPLIT))
+    try:
+        require_a_judge(plan, run.pipeline)
+    except InputError:
+        raise InvalidPlan(Problem(1, _NO_JUDGE)) from None
+    return plan
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()

@@ -1,0 +1,65 @@
+"""`doctor --gate`: runs setup and the gates on the base commit, as a run would."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from loopd.common.text import duration, listing
+from loopd.config.pipelines import pipeline_of
+from loopd.config.snapshot import Inputs
+from loopd.runner.base.observer import Watcher
+from loopd.runner.doctor import scratch_run
+from loopd.runner.doctor.check import Check
+from loopd.statemachine.events import Entry
+from loopd.statemachine.run import Run
+from loopd.storage.stop_requests import Request
+from loopd.workspace import copies
+from loopd.workspace.git import Git
+from loopd.workspace.repository import Base, Repository
+
+
+class _UntilRed(Watcher):
+    """A run would go on to try a red gate on the base commit, which this already is."""
+
+    def __init__(self, outer: Watcher) -> None:
+        self._outer = outer
+
+    def entry(self, entry: Entry, run: Run) -> None:
+        if run.progress.is_red(run.state):
+            self.request = Request("pause", "doctor")
+
+    def activity(self, run: Run, lines: Sequence[str]) -> None:
+        self._outer.activity(run, lines)
+        self.request = self._outer.request or self.request
+
+
+def check(repository: Repository, base: Base, inputs: Inputs, watcher: Watcher) -> Iterator[Check]:
+    def copy_of_checkout(folder: Path) -> None:
+        copies.throwaway_repository(repository.git, repository.common_dir(), folder)
+        Git(folder)("update-ref", "HEAD", base.commit)
+        copies.copy_in(inputs.config.copy_, repository.root, folder)
+
+    gates = pipeline_of(inputs.config).names("gate")
+    only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
+    values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
+    run = scratch_run.run(copy_of_checkout, "A rehearsal", values, _UntilRed(watcher))
+    if not run.prepared:
+        yield Check("setup", "failed", run.stop.detail, "Mend `setup` or `copy` in loopd.toml.")
+        return
+    yield Check(
+        "setup", "ok", "It works in a new worktree." if inputs.config.setup else "There is none."
+    )
+    if not gates:
+        yield Check(
+            "gate", "warning", "There is none, so runs are unchecked", "Set `gate` in loopd.toml."
+        )
+    for name, gate in run.progress.gates.items():
+        if gate.passed:
+            seconds = duration(sum(receipt.seconds for receipt in gate.receipts))
+            yield Check(name, "ok", f"It is green on {base.branch}, in {seconds}.")
+        else:
+            tail = "\n".join(gate.tail.splitlines()[-15:])
+            fix = "A new worktree has only committed files: add what it lacks to `setup` or `copy`."
+            yield Check(name, "failed", f"{gate.failure} on {base.branch}\n{tail}".strip(), fix)
+        if gate.rewritten:
+            detail = f"It rewrites {listing(gate.rewritten)}, which a run undoes"
+            yield Check(name, "warning", detail, "Use the tool's check-only mode.")

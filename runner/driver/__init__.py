@@ -1,0 +1,1 @@
+"""The loop that advances a run, and what only that loop uses."""

@@ -1,0 +1,126 @@
+"""The step in flight: starts its supervisor, follows it, and lists the files that it leaves."""
+
+import subprocess
+import time
+from collections.abc import Callable, Container, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from loopd.common.errors import OwnedError
+from loopd.providers import registry
+from loopd.statemachine.events import StepStarted
+from loopd.statemachine.run import Run
+from loopd.storage import locks
+from loopd.storage.home import Home
+from loopd.workspace import files, git, output, processes, steps
+from loopd.workspace.steps import Exit, Job
+
+POLL_SECONDS = 0.1
+HALT_SECONDS = 15
+# Of a flood of output, a watcher is shown only this much at each poll.
+SHOWN_BYTES = 512 * 1024
+
+
+class Flight:
+    def __init__(self, home: Home, run_id: str) -> None:
+        self._home, self._run_id, self._lock = home, run_id, home.step_lock(run_id)
+        self._slot: tuple[int, BinaryIO] | None = None
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._slot:
+            self._slot[1].close()
+
+    @property
+    def is_alive(self) -> bool:
+        return locks.is_held(self._lock)
+
+    def launch(self, run: Run, job: Job, changes: Mapping[str, str | None]) -> None:
+        """The supervisor inherits the step's lock, and the slot's, so both outlast this process."""
+        self._slot = self._slot or locks.take_slot(self._home)
+        env: dict[str, str | None] = {
+            **git.clean_environment(),
+            "PWD": job.cwd,
+            "LOOPD_RUN_ID": run.id,
+            "LOOPD_PHASE": run.state,
+            "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
+            "LOOPD_SLOT": str(self._slot[0]),
+            **changes,
+            **processes.marker(self._home.mark(run.id), "step"),
+        }
+        if not (lock := locks.acquire(self._lock)):
+            raise OwnedError(f"another process has started a step of run {run.id}")
+        with lock:
+            self._supervisor = steps.launch(
+                self._home.step(run.id, run.steps),
+                job,
+                {name: value for name, value in env.items() if value is not None},
+                [lock, self._slot[1]],
+            )
+
+    def follow(
+        self,
+        step: StepStarted,
+        show: Callable[[Sequence[str]], None],
+        must_stop: Callable[[], bool],
+    ) -> Exit:
+        """The lock is tried first and the exit record read second, or a finish could be missed."""
+        folder = self._home.step(self._run_id, step.step)
+        reader, engine = output.Reader(folder), registry.Reader(step.adapter)
+        alive, next_poll = True, time.monotonic()
+        while alive:
+            alive = self.is_alive
+            if not alive or time.monotonic() >= next_poll:
+                lines = list(reader.lines(final=not alive, newest=SHOWN_BYTES))[-1000:]
+                show([said for line in lines for said in engine.describe(line)])
+                if alive and must_stop():
+                    steps.ask_to_stop(folder)
+                next_poll = time.monotonic() + POLL_SECONDS
+            if alive:
+                self._wait()
+        if self._supervisor:
+            self._supervisor.wait()
+            self._supervisor = None
+        folder.mkdir(parents=True, exist_ok=True)
+        return steps.read_exit(folder)
+
+    def ask_to_stop(self) -> None:
+        """It goes by the folders, and so works whatever the journal says."""
+        folders = (f for f in self._home.run(self._run_id).glob("steps/*") if f.name.isdecimal())
+        if self.is_alive and (last := max(folders, key=lambda f: int(f.name), default=None)):
+            steps.ask_to_stop(last)
+
+    def halt(self) -> None:
+        """Stop the step, and wait while its supervisor ends all that it has started."""
+        self.ask_to_stop()
+        deadline = time.monotonic() + HALT_SECONDS
+        while self.is_alive and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def artifacts(self, folder: Path, known: Container[str] = ()) -> dict[str, str]:
+        records = self._home.run(self._run_id)
+        named = {str(path.relative_to(records)): path for path in sorted(folder.iterdir())}
+        new = {
+            name: path
+            for name, path in named.items()
+            if name not in known
+            and path.is_file()
+            and (path.suffix == ".log" or path.stat().st_size)
+        }
+        files.sync(*new.values())
+        return {name: files.sha256(path) for name, path in new.items()}
+
+    @staticmethod
+    def explain(exit: Exit, folder: Path) -> str:
+        if exit.ended == "stopped":
+            return "it was stopped"
+        return steps.supervisor_error(folder) or "its processes were killed, or never started"
+
+    def _wait(self) -> None:
+        if self._supervisor:
+            processes.exits_within(self._supervisor, POLL_SECONDS)
+        else:
+            time.sleep(POLL_SECONDS)

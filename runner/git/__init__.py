@@ -1,0 +1,1 @@
+"""A run's work in git: its base, its changes, rebasing, squashing and publishing."""

@@ -1,0 +1,70 @@
+"""Forks a run at an entry of its journal."""
+
+from loopd.common.errors import InputError
+from loopd.config import repos
+from loopd.runner.base.context import Context
+from loopd.runner.driver import handoff
+from loopd.runner.operations import create, naming, overrides
+from loopd.runner.operations.overrides import Changes
+from loopd.statemachine import states
+from loopd.statemachine.events import (
+    Origin,
+    Ticket,
+)
+from loopd.statemachine.fold import absorb
+from loopd.statemachine.run import Run
+from loopd.storage import chain, run_queries
+from loopd.storage.database import Database
+
+
+def fork(
+    database: Database,
+    run_id: str,
+    seq: int,
+    changes: Changes,
+    *,
+    name: str | None,
+    branch: str | None,
+) -> create.Draft:
+    """A new run that starts with all that the old one had achieved after the entry `seq`."""
+    with database.reading() as connection:
+        links = chain.read_links(connection, run_id)
+    if not 1 <= seq <= len(links):
+        raise InputError(
+            f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
+        )
+    *_, (_, parent) = chain.replay(links[:seq])
+    handoff.require_reach(database.home, parent, "Fork it there.")
+    repos.with_commits(database.home, parent)
+    context = Context(database.home, parent)
+    context.repository.require_present()
+    for commit in filter(None, (parent.progress.head, parent.progress.draft)):
+        if not context.repository.git.commit_of(commit):
+            raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
+    # The changes go into the fork's first event, so that no crash can leave it without them.
+    change, inputs = overrides.amendment(context, changes)
+    amended = absorb(parent, change)
+    event = parent.created.but(
+        **naming.identity(
+            database.home,
+            context.repository,
+            name or f"{parent.created.name[:90]}-fork",
+            branch,
+            parent.pipeline.product,
+        ),
+        pipeline=amended.pipeline,
+        interactive=amended.interactive,
+        inherited=amended.progress,
+        ticket=_ticket_of_fork(database, parent),
+        config_file=amended.config_file,
+        origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
+    )
+    return create.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
+
+
+def _ticket_of_fork(database: Database, parent: Run) -> Ticket | None:
+    """A fork from before a queued run's start must still get its base, as that run would have."""
+    after = parent.ticket.after if parent.ticket and parent.floating else None
+    if after and run_queries.find(database.home, after)["state"] != states.DONE:
+        raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
+    return Ticket(after=after) if parent.floating else None

@@ -1,0 +1,154 @@
+"""Warnings about a set-up that would work, but not as the user expects."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from loopd.config import aloop, loader, templates
+from loopd.config.pipelines import agent_phases
+from loopd.config.schema import Config
+from loopd.providers import command, prices
+from loopd.runner.base import engine_choice
+from loopd.statemachine.pipeline import Pipeline
+from loopd.workspace.repository import Repository
+
+_POINTERS = ("*.pth", "*.egg-link", "__editable__*.py")
+
+
+def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
+    return [
+        *filter(None, [aloop.hint(repository.root)]),
+        *about_project(repository, config, pipeline),
+        *dict.fromkeys(_about_engines(config, pipeline)),
+    ]
+
+
+def about_project(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
+    root = repository.root
+    if repository.is_dirty(but=(loader.FILE_NAME, ".loop")):
+        yield (
+            "your checkout has uncommitted changes. The run starts from the base commit without "
+            "them, and leaves them alone."
+        )
+    for folder in templates.users_folders(root, config):
+        if (path := folder / "git.md").exists():
+            yield f"{os.path.relpath(path, root)} is ignored: no agent runs in the git phase."
+    for path, meant in templates.misnamed(root, config):
+        yield f"{os.path.relpath(path, root)} is no phase's prompt. Did you mean `{meant}`?"
+    if (venv := _active_environment()) and _imports(venv, root) and pipeline.names("gate"):
+        yield (
+            f"the Python environment {venv} has your checkout installed as editable, so the gate "
+            "may test your checkout and not the run's code. Give the run its own environment: "
+            'setup = ["python -m venv .venv", ".venv/bin/pip install -e ."], and start the gate '
+            "with .venv/bin/python."
+        )
+    for pattern in config.copy_:
+        if not (found := list(root.glob(pattern))):
+            yield f"`copy` names {pattern}, which is not in {root}."
+        for path in found:
+            if _imports(path, root) or (path / "pyvenv.cfg").exists():
+                yield (
+                    f"a copy of {pattern} still points to your checkout, so the gate may test the "
+                    "wrong code. Take it out of `copy`, and make it in `setup`."
+                )
+    if (root / ".gitmodules").exists() and "submodule" not in str(config.setup):
+        yield (
+            "a new worktree's submodules are empty. If the gate needs them, add "
+            '"git submodule update --init --recursive" to `setup`.'
+        )
+    yield from _missing_hooks(repository, config.copy_)
+
+
+def about_the_default_branch(repository: Repository, branch: str, config: Config) -> Iterator[str]:
+    """A queued run does not start from the checkout, as one in the foreground does."""
+    git, upstream = repository.git, f"{config.remote}/{branch}"
+    start = upstream if git.commit_of(f"refs/remotes/{upstream}") else branch
+    if git.commit_of("HEAD") and not git.is_ancestor("HEAD", start):
+        yield (
+            f"a queued run starts from {start}, which lacks commits that your checkout has. "
+            "To build on those, name their branch with --base-branch or `base_branch`."
+        )
+
+
+def about_moving(config: Config, *, mobile: bool) -> Iterator[str]:
+    if not mobile:
+        yield (
+            "only a worker on this host can take the run: it is a work item, or its task or config "
+            "holds a secret, which the database never gets. Name a key with `api_key_env` instead."
+        )
+    elif any(isinstance(target, str) for target in config.notify):
+        yield "a URL in `notify` stays on this host. Other workers use those of their own config."
+
+
+def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    for phase in agent_phases(pipeline):
+        player = engine_choice.first_choice(config, phase, here=False)
+        if player.engine.reports == "nothing":
+            yield f"loopd cannot measure what {player.name} costs, so the batch's budget omits it."
+        elif not _has_a_price(player):
+            yield _no_price(player)
+
+
+def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    for phase in agent_phases(pipeline):
+        cast = [engine_choice.first_choice(config, phase, here=False)]
+        for fallback in config.choice(phase.name, cast[0].role).fallback:
+            try:
+                cast.append(engine_choice.player(config, fallback, cast[0].role))
+            except engine_choice.Unavailable as problem:
+                yield f"a fallback is left out: {problem}"
+        for player in cast:
+            for word in command.unfilled(player.engine.adapter):
+                yield (
+                    f"{word} is no placeholder, so {player.name} gets it as it is. The prompt is "
+                    "on stdin, and {prompt_file} is its path."
+                )
+            for path in player.engine.adapter.write:
+                if player.jailed and not Path(path).exists():
+                    yield f"the jail cannot let {player.name} write {path}. Create it first."
+            if player.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
+                yield f"{player.name} reports no usage, so the budget cannot be measured for it."
+            elif config.budget.usd and not _has_a_price(player):
+                yield _no_price(player)
+
+
+def _no_price(player: engine_choice.Player) -> str:
+    return (
+        f"loopd knows no price for {player.model or 'the default model'} on {player.name}, so the "
+        f"dollar budget may not hold. Name a `model` that has one, give [adapters.{player.name}] "
+        "`rates`, or set a budget in tokens."
+    )
+
+
+def _has_a_price(player: engine_choice.Player) -> bool:
+    engine = player.engine
+    priced = engine.reports == "tokens" and prices.rates_for(player.model, engine.adapter)
+    return engine.reports == "cost" or bool(priced)
+
+
+def _active_environment() -> Path | None:
+    if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        return Path(active)
+    python = shutil.which("python") or shutil.which("python3")
+    return Path(python).parent.parent if python else None
+
+
+def _imports(environment: Path, checkout: Path) -> bool:
+    pointers = (
+        p for name in _POINTERS for p in environment.glob(f"lib/python*/site-packages/{name}")
+    )
+    endings = [os.fsencode(checkout) + end for end in (b"/", b"\n", b"'", b'"')]
+    texts = (path.read_bytes() + b"\n" for path in pointers if os.access(path, os.R_OK))
+    return any(ending in text for text in texts for ending in endings)
+
+
+def _missing_hooks(repository: Repository, copied: list[str]) -> Iterator[str]:
+    hooks = repository.git.ask("config", "--type=path", "core.hooksPath")
+    if not hooks or Path(hooks).is_absolute() or repository.git.ask("ls-files", "--", hooks):
+        return
+    if not any(Path(hooks).is_relative_to(path) for path in copied):
+        yield (
+            f"your git hooks are in {hooks}, which is not committed, so the worktree has none. "
+            f'Add copy = ["{hooks}"] to loopd.toml, unless `setup` installs them.'
+        )

@@ -1,0 +1,230 @@
+"""What coders' and reviewers' steps share: starting an engine, and reading how it ended."""
+
+import math
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from loopd.common.markdown import ITEM
+from loopd.common.text import duration, one_line, plain, shorten
+from loopd.providers import prices, registry
+from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
+from loopd.runner.base import engine_choice
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.prompts import exchange, rules
+from loopd.runner.prompts.render import Prompt
+from loopd.statemachine import verdict
+from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
+from loopd.statemachine.pipeline import READER_KINDS, Phase
+from loopd.statemachine.records import storable
+from loopd.statemachine.results import Conversation, Usage
+from loopd.storage import clock
+from loopd.workspace import files, output, sandbox
+from loopd.workspace.steps import Exit, Job
+
+# A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
+LONGEST_BACKOFF = timedelta(hours=1)
+# An agent that watches the time budget itself gets this long to stop between two turns.
+OVERTIME_SECONDS = 2
+PLAN_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "plan": {"type": "string", "description": "The whole plan, as Markdown"},
+        "response": {"type": ["string", "null"]},
+        "question": {"type": ["string", "null"]},
+    },
+    "required": ["plan"],
+}
+
+
+def state_of(context: Context, role: Role) -> Path:
+    return context.records / "engines" / role
+
+
+def prompt_for(context: Context, phase: Phase) -> Prompt:
+    player = context.player or engine_choice.first_choice(context.config, phase, here=False)
+    role, conversation = player.rights, context.run.conversation
+    place = exchange.folder(context, role)
+    recurring = rules.judges_completion(context.run, phase.name)
+    schemas = {
+        "planner": PLAN_SCHEMA,
+        "reviewer": verdict.RECURRING_SCHEMA if recurring else verdict.SCHEMA,
+    }
+    call = Call(
+        role=role,
+        cwd=context.worktree.path if role == "coder" else context.records / "review/code",
+        exchange=place,
+        state=state_of(context, role),
+        prompt_file=context.folder / "prompt.md",
+        result_file=place / exchange.RESULT,
+        base=context.run.review_base,
+        model=player.model,
+        effort=player.effort,
+        conversation=conversation.id
+        if conversation and conversation.engine == player.name
+        else None,
+        schema=schemas.get(player.role),
+        wanted="answer" if player.role == "planner" else "verdict",
+        budget=context.run.budget_left,
+    )
+    return Prompt(context, phase.name, player, call)
+
+
+def launch(context: Context, prompt: Prompt) -> Launch:
+    call, config, player = prompt.call, context.config, prompt.player
+    exchange.fill(context, call)
+    call.state.mkdir(parents=True, exist_ok=True)
+    files.write(call.prompt_file, prompt.render())
+    command = player.engine.command(call)
+    if player.jailed:
+        command = _jailed(context, prompt, command)
+    return Launch(
+        context.intent().but(
+            engine=player.name,
+            adapter=player.kind,
+            login=player.login,
+            instead_of=context.passed_over,
+            model=call.model,
+            continues=call.conversation,
+        ),
+        Job(
+            [command.argv],
+            cwd=str(command.cwd or call.cwd),
+            timeout=min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS),
+            idle_timeout=config.idle_timeout,
+            stdin=str(call.prompt_file),
+            split_stderr=bool(command.last_lines),
+            last_lines=command.last_lines,
+            grace=config.result_grace,
+        ),
+        {
+            "LOOPD_ROLE": player.role,
+            "LOOPD_ROUND": str(prompt.round),
+            "LOOPD_RUN_DIR": str(call.exchange),
+            "LOOPD_RESULT_FILE": str(call.result_file),
+            **(context.worktree.coder_env if call.role == "coder" else {}),
+            **command.env,
+        },
+    )
+
+
+def read_outcome(context: Context, exit: Exit) -> Outcome:
+    role: Role = "reviewer" if context.run.kind in READER_KINDS else "coder"
+    step, folder, conversation = context.run.step, context.folder, context.run.conversation
+    assert step is not None
+    errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
+    result = files.read_left_by_agent(
+        exchange.folder(context, role) / exchange.RESULT, verdict.MAX_BYTES + 1
+    )
+    reader = _reader(context)
+    outcome = reader.outcome(
+        Transcript(
+            stdout=lambda: output.Reader(folder).lines(),
+            complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
+            exit_code=exit.code if exit.ended == "exited" else None,
+            result_file=result,
+            state=state_of(context, role),
+            conversation=step.continues,
+            billed=conversation.billed if conversation and step.continues else Usage(),
+        )
+    )
+    usage = prices.priced(outcome.usage, outcome.model or step.model, reader.engine.adapter)
+    return replace(outcome, text=clip(context, outcome.text), usage=usage)
+
+
+def billed(event: StepEnded, outcome: Outcome) -> StepEnded:
+    return event.but(usage=outcome.usage, model=outcome.model)
+
+
+def clip(context: Context, text: str, most: int = ITEM) -> str:
+    """Masked before it is cut, since half a secret would no longer be recognised."""
+    return shorten(context.secrets.mask(plain(storable(text))).strip(), most)
+
+
+def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
+    """The event for an agent that did not finish."""
+    if outcome.kind == "finished":
+        return None
+    if outcome.kind == "forgotten":
+        return StepInterrupted(detail="the engine no longer knows the conversation")
+    event = _failure(context, exit, outcome)
+    # After these, the conversation itself may be what is wrong.
+    fresh = outcome.kind in ("fatal", "too_large") and exit.ended == "exited"
+    return event.but(conversation=None if fresh else conversation_of(context, outcome))
+
+
+def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
+    step = context.run.step
+    assert step is not None and step.engine is not None
+    earlier = context.run.conversation if step.continues else None
+    if not (known := outcome.conversation or step.continues):
+        return None
+    billed = earlier.billed + outcome.usage if earlier else outcome.usage
+    return Conversation(engine=step.engine, id=known, billed=billed)
+
+
+def _reader(context: Context) -> registry.Reader:
+    step = context.run.step
+    assert step is not None
+    return registry.Reader(step.adapter, context.config.adapters.get(step.engine or ""))
+
+
+def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
+    name, config = context.run.step and context.run.step.engine, context.config
+    if exit.interrupted:
+        return StepInterrupted()
+    out_of_time = exit.ended == "timeout" and exit.seconds >= (
+        context.run.budget_left.seconds or math.inf
+    )
+    if outcome.kind == "budget" or out_of_time:  # the limits then say which, and how to raise it
+        return StepInterrupted(detail="the budget ran out")
+    if outcome.kind == "limit":
+        backoff = min(timedelta(minutes=2 ** min(context.run.strikes.limits, 10)), LONGEST_BACKOFF)
+        # A reset time in the past is believed once; after that it would be a busy loop.
+        credible = outcome.retry_at and (
+            outcome.retry_at > clock.now() or not context.run.strikes.limits
+        )
+        wake_at = outcome.retry_at if credible else clock.now() + backoff
+        said = f" ({one_line(outcome.text, 300)})" * bool(outcome.text)
+        return UsageLimitHit(
+            detail=f"{name} has reached a usage limit{said}", wake_at=clock.stamp(wake_at)
+        )
+    if outcome.kind == "login":
+        detail = f"{name} needs a login: {outcome.text}\n{_reader(context).engine.how_to_log_in()}."
+        return StepFailed(stop=Stop(reason="login", detail=detail))
+    detail = {
+        "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",
+        "idle": f"{name} printed nothing for `idle_timeout` ({duration(config.idle_timeout)})",
+    }.get(exit.ended, f"{name} failed: {outcome.text}")
+    if outcome.kind == "too_large":
+        detail += "\nThe input is too large for the model. Split the task, or choose another model."
+    elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_jailed_reader(context):
+        detail += (
+            "\nIt ran in the jail. If it needs files or programs outside the system's folders, "
+            f"list them under [adapters.{name}] in `read` or `write`."
+        )
+    passing = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
+    return StepFailed(stop=Stop(reason="engine_failed", detail=detail), passing=passing)
+
+
+def _is_a_jailed_reader(context: Context) -> bool:
+    rights = _reader(context).engine.capabilities.get("reviewer")
+    confined = bool(rights and rights.needs_jail) and context.config.sandbox.reviewer != "off"
+    return confined and context.run.kind in READER_KINDS
+
+
+def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:
+    """A reviewer reads little and writes less. A coder reads anything, and writes its worktree."""
+    call, engine = prompt.call, prompt.player.engine
+    for folder in engine.own_files()[:1]:  # a rule can name only what exists
+        folder.mkdir(parents=True, exist_ok=True)
+    write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]
+    if call.role == "coder":
+        read, write = [Path("/")], [call.cwd, *sandbox.TERMINALS, *write]
+    else:
+        private = (Path.home(), context.home.root, context.repository.root)
+        own = [*sandbox.installation(command.argv, private), *map(Path, engine.adapter.read)]
+        read = [call.cwd, call.prompt_file, *own]
+    scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}
+    argv = sandbox.wrap(command.argv, read=read, write=write)
+    return replace(command, argv=argv, env={**scratch, **command.env})

@@ -1,0 +1,60 @@
+"""`git`: checks that the branch is what was judged, describes it, and publishes it."""
+
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import publish, squash
+from loopd.runner.prompts import exchange
+from loopd.runner.prompts.pull_request import describe
+from loopd.statemachine import guards
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
+from loopd.statemachine.results import Delivered, Work
+from loopd.workspace import diffs, files
+from loopd.workspace.git import GitError, GitStopped
+from loopd.workspace.steps import Exit
+
+
+def build(context: Context) -> Launch:
+    return Launch(context.intent())
+
+
+def conclude(context: Context, exit: Exit) -> StepEnded:
+    run, progress = context.run, context.run.progress
+    status = context.branch.take(progress.head)
+    ours = status.head == progress.head or status.head == squash.made(context)
+    judged = ours and not status.dirty
+    # Nothing leaves the machine that could not be `done`.
+    if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
+        return PhaseCompleted(result=Delivered(tree=None))
+    head = status.head
+    try:
+        if head == progress.head and _is_to_be_squashed(context):
+            head = squash.squash(context)
+        event: StepEnded = PhaseCompleted(result=_deliver(context, head))
+    except GitStopped:
+        raise
+    except GitError as error:
+        reason = "git_failed" if context.config.publish == "none" else "publish_failed"
+        remedy = error.remedy if isinstance(error, publish.PublishError) else ""
+        event = StepFailed(stop=Stop(reason=reason, detail=str(error), remedy=remedy))
+    if head == progress.head:
+        return event
+    return event.but(work=Work(head=head, tree=progress.tree, protected=progress.protected))
+
+
+def _is_to_be_squashed(context: Context) -> bool:
+    fresh = context.config.squash and not context.run.delivered
+    return fresh and publish.remote_tip(context) is None
+
+
+def _deliver(context: Context, head: str) -> Delivered:
+    worktree, run = context.worktree, context.run.but(progress=context.run.progress.but(head=head))
+    tree = run.progress.tree  # a squash keeps it
+    diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
+    text = context.secrets.mask(describe(run, diffs.read(diff)))
+    result = Delivered(
+        tree=tree, description=str(files.write(context.folder / "pull-request.md", text))
+    )
+    # The last gate and approval come after the last commit, so this anchors them in git too.
+    worktree.keep_tree(f"step-{context.number}", tree, head, context.message("Ready"))
+    if context.config.publish == "none":
+        return result
+    return result.but(pr_url=publish.publish(context, head, text), pushed=head)

@@ -1,0 +1,57 @@
+"""What all read-only steps share: the export that they read, and the proof that they only read."""
+
+from collections.abc import Callable
+
+from loopd.providers.engine import Outcome
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.git import changes
+from loopd.runner.phases import agent_step
+from loopd.runner.prompts.render import Prompt
+from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.workspace.export import Export
+from loopd.workspace.steps import Exit
+
+
+def launch(context: Context, prompt: Prompt) -> Launch:
+    export = _export(context)
+    export.update(context.run.progress.head)
+    ready = agent_step.launch(context, prompt)
+    return Launch(ready.intent.but(fingerprint=export.fingerprint()), ready.job, ready.env)
+
+
+def conclude(
+    context: Context, exit: Exit, interpret: Callable[[Context, Outcome], StepEnded]
+) -> StepEnded:
+    outcome = agent_step.read_outcome(context, exit)
+    event = _disturbance(context, exit)
+    if event is None:
+        _export(context).vouch()
+        event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
+    return agent_step.billed(event, outcome)
+
+
+def _export(context: Context) -> Export:
+    worktree = context.worktree
+    git = worktree.git if context.run.checked_out else worktree.outside
+    return Export(git, worktree.path, context.records / "review")
+
+
+def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
+    """An answer is void unless the export, the worktree and the branch are as they were."""
+    run, known = context.run, context.run.progress.head
+    intact = run.step is not None and _export(context).fingerprint() == run.step.fingerprint
+    if run.checked_out and (context.aside.exists() or not changes.is_untouched(context)):
+        moved = context.branch.tip() != known and not context.branch.moved_after(exit.ended_ns)
+        changes.undo_changes(context, exit, exit.ended_ns)
+        if moved or context.aside.exists():
+            intact = False
+        elif (status := context.worktree.status()).dirty or status.head != known:
+            return StepInterrupted(detail="the code was changed by hand after it had been read")
+    if intact:
+        return None
+    detail = "the code under review changed while the reviewer ran, so its verdict is void"
+    if run.kind == "plan":
+        detail = "the code changed while the planner read it, so its plan is void"
+    if context.aside.exists():
+        detail += f". The changed files were moved to {context.aside}"
+    return StepFailed(stop=Stop(reason="reviewer_wrote", detail=detail))

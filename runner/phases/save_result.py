@@ -1,0 +1,57 @@
+"""`deliver`: the end of a run that makes no branch. It saves the plan, or the review."""
+
+import itertools
+from pathlib import Path
+
+from loopd.runner.base import plans
+from loopd.runner.base.context import Context, Launch
+from loopd.runner.prompts import pull_request
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.statemachine.results import Delivered
+from loopd.workspace import files, textfile
+from loopd.workspace.steps import Exit
+
+
+def build(context: Context) -> Launch:
+    return Launch(context.intent())
+
+
+def conclude(context: Context, exit: Exit) -> StepEnded:
+    run, agenda = context.run, context.run.progress.agenda
+    result = Delivered(tree=run.progress.tree)
+    if run.pipeline.product == "review":
+        text = context.secrets.mask(pull_request.review(run))
+        report = files.write(context.folder / "review.md", text)
+        return PhaseCompleted(result=result.but(description=str(report)))
+    if agenda is None:  # a resume has brought a message
+        return StepInterrupted(detail="the plan is to be revised")
+    target = Path(context.inputs.task_path or plans.draft_path(context))
+    try:
+        backup = _replace(target, _with_front_matter(context, agenda.plan.text))
+    except OSError as error:
+        detail = f"cannot write {error.filename or target}: {error.strerror}. Put that right"
+        return StepFailed(stop=Stop(reason="write_failed", detail=detail))
+    return PhaseCompleted(result=result.but(description=str(target), backup=backup))
+
+
+def _with_front_matter(context: Context, plan: str) -> str:
+    """The original's front matter holds the user's settings, whatever the planner made of it."""
+    task, plan = context.inputs.task, plans.unmasked(context, plan)
+    front = task.removesuffix(textfile.without_front_matter(task))
+    return front + textfile.without_front_matter(plan) if front else plan
+
+
+def _replace(target: Path, text: str) -> str | None:
+    """Returns the newest backup. No backup is overwritten, and a crash makes no second one."""
+
+    def backup(number: int) -> Path:
+        return target.with_name(f"{target.name}{f'.{number}' * (number > 1)}.bak")
+
+    count = next(n for n in itertools.count() if not backup(n + 1).exists())
+    present, wanted = target.read_bytes() if target.exists() else b"", text.encode()
+    if present not in (b"", wanted, count and backup(count).read_bytes()):
+        count += 1
+        files.replace(backup(count), present, like=target)
+    if present != wanted:
+        files.replace(target, wanted, like=target)
+    return str(backup(count)) if count else None

@@ -1,0 +1,1 @@
+"""The text that loopd writes for agents and for pull requests."""

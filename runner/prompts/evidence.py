@@ -1,0 +1,83 @@
+"""The run's evidence as Markdown, for prompts and for the pull request description."""
+
+from collections.abc import Sequence
+
+from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
+from loopd.common.text import duration, listing, shorten
+from loopd.statemachine.progress import Round
+from loopd.statemachine.results import Gated
+from loopd.statemachine.run import Run
+
+
+def receipts(gate: Gated) -> str:
+    return bullets(
+        [f"`{r.command}`: exit {r.exit_code} in {duration(r.seconds)}" for r in gate.receipts]
+    )
+
+
+def gate_status(run: Run, *, logs: str | None = None) -> str:
+    """`logs` is the run's folder, for a reader who can open the whole output there."""
+    if not run.pipeline.names("gate"):
+        return "This run has no gate, so nothing has tested the change."
+    results = [(name, run.progress.gates.get(name)) for name in run.pipeline.names("gate")]
+    known = [
+        (name, gate)
+        for name, gate in results
+        if gate and (not gate.passed or gate.tree == run.progress.tree)
+    ]
+    return (
+        paragraphs(_gate(run, name, gate, logs) for name, gate in known)
+        or "They have not run on this code yet."
+    )
+
+
+def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
+    if gate.passed and not gate.receipts:
+        return f"`{name}` had nothing to run, so it has not tested the change."
+    if gate.passed:
+        rewritten = (
+            f"It rewrote {listing(gate.rewritten)}; that was undone." if gate.rewritten else None
+        )
+        return paragraphs([f"`{name}` passed on this code:", receipts(gate), rewritten])
+    on_base = {
+        True: "It passes on the base commit, so this change broke it.",
+        False: "It is already red on the base commit, so the cause may be older than this change. "
+        "It must pass all the same.",
+        None: None,
+    }[None if gate.scope else run.progress.baselines.get(name)]
+    whole = f"The whole output is in {logs}/{gate.log}." if logs and gate.log else None
+    return paragraphs([f"FAILED: {gate.failure}.", on_base, fenced(gate.tail), whole])
+
+
+def review(round: Round) -> str:
+    verdict = round.review.verdict.but(blocking=round.verdict.blocking)
+    blocking = bullets(verdict.blocking, most=len(verdict.blocking))
+    return paragraphs(
+        [
+            f"### Round {round.number} of `{round.phase}`: {verdict.verdict}",
+            shorten(verdict.summary, ITEM),
+            blocking and f"Blocking:\n{blocking}",
+            "Nits:\n" + bullets(verdict.nits) if verdict.nits else None,
+            _answer(round.answer),
+        ]
+    )
+
+
+def reviews(rounds: Sequence[Round], whole: str) -> str:
+    """The newest rounds that fit. `whole` is a file that has them all."""
+    texts = [review(round) for round in rounds]
+    kept = texts[-1:]
+    for text in reversed(texts[:-1]):
+        if len(text) + sum(map(len, kept)) > SECTION:
+            break
+        kept.insert(0, text)
+    shown = shorten(paragraphs(kept), SECTION)
+    if shown == paragraphs(texts):
+        return shown or "None."
+    return f"{shown}\n\nSome of this was left out for length. Read all of it in {whole}."
+
+
+def _answer(answer: str | None) -> str | None:
+    if answer is None:
+        return None
+    return f"The answer:\n{fenced(answer)}" if answer else "There was no answer."

@@ -1,0 +1,142 @@
+"""A run's result as Markdown: a pull request's description, or a review of existing commits."""
+
+import re
+
+from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
+from loopd.common.text import count, listing, one_line, shorten
+from loopd.runner.prompts import evidence
+from loopd.statemachine import findings
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import REVIEW_DRAFT, REVIEW_JUDGE
+from loopd.statemachine.verdict import Finding
+from loopd.workspace import diffs, textfile
+
+# Outside code, Markdown would take `<script>` in a task or a finding for HTML.
+_TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
+
+
+def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
+    progress, created = run.progress, run.created
+    latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
+    ignored = sorted({path for round in latest for path in round.review.uncommitted})
+    parts = {
+        "Task": _quoted(shorten(run.brief.task, SECTION)),
+        "Scopes": _scopes(run),
+        "Later guidance": bullets(progress.guidance),
+        "Change": _change(run, changed),
+        "Gate": _gates(run),
+        "Review": _reviews(run),
+        "Open nits": bullets(_nits(run)) or "None.",
+        "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
+        "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
+        "Overruled by a person": bullets(overrulings(run)),
+    }
+    return _document(
+        one_line(textfile.title(run.brief.task), 72),
+        parts,
+        f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
+        f"`{created.base_branch}` at {created.base}.",
+    )
+
+
+def overrulings(run: Run) -> list[str]:
+    progress = run.progress
+    return [
+        *(
+            f"{waiver.by} waived {one_line(str(waiver.finding), 600)}"
+            for waiver in progress.waivers
+        ),
+        *(
+            f"{by or 'The user'} allowed a change to the protected path {path}"
+            for path, by in progress.allowed_by.items()
+        ),
+    ]
+
+
+def review(run: Run) -> str:
+    drafted, judged = run.progress.latest(REVIEW_DRAFT), run.progress.latest(REVIEW_JUDGE)
+    assert drafted is not None and judged is not None
+    verdict, span = judged.review.verdict, f"{run.created.base[:10]}..{run.progress.head[:10]}"
+    upheld = {finding.id for finding in verdict.blocking}
+    dropped = [finding for finding in drafted.review.verdict.blocking if finding.id not in upheld]
+    parts = {
+        "Summary": _quoted(verdict.summary),
+        "Blocking": bullets(verdict.blocking, len(verdict.blocking)),
+        "Nits": bullets(verdict.nits, len(verdict.nits)),
+        "Tests and checks that these commits may weaken": bullets(judged.review.weakened),
+        "Drafted as blocking, and not upheld": bullets(dropped),
+    }
+    return _document(
+        f"Review of {span}: {count(len(verdict.blocking), 'blocking finding')}",
+        parts,
+        f"loopd run `{run.id}`: drafted by {drafted.review.reviewer}, judged by "
+        f"{judged.review.reviewer}. No tests were run.",
+    )
+
+
+def _document(title: str, parts: dict[str, str], footer: str) -> str:
+    body = (f"## {heading}\n\n{text}" for heading, text in parts.items() if text)
+    text = paragraphs([f"# {title}", *body, f"---\n{footer}"])
+    return _TAG.sub(lambda match: match["code"] or "\\<", text) + "\n"
+
+
+def _scopes(run: Run) -> str:
+    lines = [
+        f"Scope {stage.scope.label}, {stage.scope.title}: up to {stage.head[:10]}, "
+        f"after {count(max((round.number for round in stage.rounds), default=0), 'round')}. "
+        + one_line(stage.summary, 600)
+        for stage in run.progress.stages
+        if stage.scope
+    ]
+    return bullets(lines, len(lines))
+
+
+def _nits(run: Run) -> list[Finding]:
+    """Of each reviewer's last word in each scope."""
+    stages = [*(s.rounds for s in run.progress.stages if s.scope), run.progress.rounds]
+    last = [round for rounds in stages for round in {r.phase: r for r in rounds}.values()]
+    return list(dict.fromkeys(nit for round in last for nit in round.review.verdict.nits))
+
+
+def _change(run: Run, changed: list[diffs.ChangedFile]) -> str:
+    added, removed = sum(f.added for f in changed), sum(f.removed for f in changed)
+    return paragraphs(
+        [
+            *map(_quoted, run.progress.summaries.values()),
+            f"{count(len(changed), 'file')} changed, +{added:,} -{removed:,}:",
+            bullets([f"`{file.path}` (+{file.added} -{file.removed})" for file in changed]),
+        ]
+    )
+
+
+def _gates(run: Run) -> str:
+    parts = []
+    for name in run.pipeline.names("gate"):
+        if (gate := run.progress.gate(name)) and gate.receipts:
+            parts += [f"`{name}` passed on the tree {gate.tree}:", evidence.receipts(gate)]
+            if run.progress.baselines.get(name) is False:
+                parts.append("It was red on the base commit.")
+            if gate.rewritten:
+                parts.append(f"It rewrote {listing(gate.rewritten)}. That is not in the commit.")
+    return paragraphs(parts) or "**Unchecked:** this run had no gate."
+
+
+def _reviews(run: Run) -> str:
+    parts = []
+    for round in filter(None, map(run.progress.latest, run.pipeline.names("review"))):
+        review = round.review
+        since = "" if review.tree == run.progress.tree else " Only docs have changed since."
+        did = "approved" if review.verdict.approved else "was **overruled** on"
+        parts += [
+            f"`{round.phase}`: {review.reviewer} {did} the tree {review.tree} in round "
+            f"{round.number}.{since}",
+            _quoted(shorten(review.verdict.summary, ITEM)),
+        ]
+    if earlier := [f"{s.finding} ({s.fate})" for s in findings.ledger(run.progress)]:
+        parts += ["Findings of earlier rounds:", bullets(earlier)]
+    return paragraphs(parts) or "**Unchecked:** this run had no review."
+
+
+def _quoted(text: str) -> str:
+    """Others' text stays text, and cannot pose as one of the sections."""
+    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())

@@ -1,0 +1,183 @@
+"""Renders a phase's prompt: its template, what this step must know besides, and the contract."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
+from loopd.common.text import one_line, shorten
+from loopd.config import templates
+from loopd.providers.engine import Call
+from loopd.runner.base import gate_commands
+from loopd.runner.base.context import Context
+from loopd.runner.base.engine_choice import Player
+from loopd.runner.prompts import evidence, exchange, plan, rules
+from loopd.statemachine import findings
+from loopd.statemachine.progress import Progress, Round
+from loopd.statemachine.run import Run
+
+
+@dataclass(frozen=True)
+class Prompt:
+    context: Context
+    phase: str
+    player: Player
+    call: Call
+    weakened: Sequence[str] = ()
+    uncommitted: Sequence[str] = ()
+
+    @property
+    def run(self) -> Run:
+        return self.context.run
+
+    @property
+    def reviewing(self) -> bool:
+        return self.player.role == "reviewer"
+
+    @property
+    def round(self) -> int:
+        """The round that a reviewer is giving, or that a coder is answering."""
+        if not self.reviewing:
+            return max(self.run.progress.round, 1)
+        latest = self.run.progress.latest(self.phase)
+        return latest.number + 1 if latest else 1
+
+    def render(self) -> str:
+        context, values = self.context, self._values()
+        template = context.inputs.templates[self.phase]
+        parts = [
+            plan.lead(context, self.phase),
+            templates.fill(template, values),
+            *self._unplaced(templates.used_in(template), values),
+            *plan.notes(context, self.phase),
+        ]
+        if self.call.conversation:
+            parts = ["You were interrupted. See what state things are in, and carry on."]
+        parts += self._reviewer_notes() if self.reviewing else []
+        parts += self._coder_notes() if self.player.role == "coder" else []
+        contract = rules.contract(context, self.phase, self.player, self.call, self.round)
+        # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
+        parts += [self._waivers(), self._guidance(), contract]
+        return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
+
+    def _rounds(self) -> list[Round]:
+        if self.reviewing:
+            return self.run.progress.shown_to(self.phase)
+        return [round for round in self.run.progress.rounds if round.is_open]
+
+    def _values(self) -> dict[str, str]:
+        run, inputs, place = self.run, self.context.inputs, self.call.exchange
+        gates = gate_commands.all_commands(self.context)
+        latest, source = run.progress.latest(self.phase), inputs.task_path
+        coding = self.player.role == "coder"
+        return {
+            "TASK": inputs.task,
+            "TASK_FILE": str(place / exchange.TASK),
+            "TASK_NAME": run.created.name,
+            "TASK_DIR": str(place),
+            "TASK_CONTEXT": f"The task comes from the file {Path(source).name}." if source else "",
+            "BRANCH": run.created.branch,
+            "BASE_BRANCH": run.created.base_branch,
+            "REPO": str(self.call.cwd),
+            "REMOTE": inputs.config.remote,
+            "RUN_DIR": str(place),
+            "GATE_COMMANDS": fenced("\n".join(gates)) if gates else "(There are none.)",
+            "GATE_STATUS": evidence.gate_status(
+                run, logs=str(self.context.records) if coding else None
+            ),
+            "ROUND": str(self.round),
+            "MAX_ROUNDS": str(max(run.pipeline.max_rounds, self.round)),
+            "FINDINGS": evidence.reviews(self._rounds(), str(place / exchange.FINDINGS)),
+            "SINCE_SHA": latest.review.head if latest else run.review_base,
+            "VERDICT_FILE": str(place / exchange.VERDICT if coding else self.call.result_file),
+            "REVIEW_FILE": str(place / (exchange.FINDINGS if coding else "review.md")),
+        }
+
+    def _unplaced(self, used: set[str], values: dict[str, str]) -> list[str | None]:
+        """What a user's own template has no place for, and the agent cannot do without."""
+        progress = self.run.progress
+        red = any(not gate.passed for gate in progress.gates.values())
+        needed = {
+            "TASK": ("Task", "TASK_FILE" not in used),
+            "GATE_STATUS": ("The checks", red or self.phase in self.run.pipeline.names("review")),
+            "FINDINGS": ("Findings", bool(self._rounds())),
+        }
+        return [
+            f"## {heading}\n\n{values[name]}"
+            for name, (heading, wanted) in needed.items()
+            if wanted and name not in used
+        ]
+
+    def _coder_notes(self) -> list[str | None]:
+        progress = self.run.progress
+        notes: list[str | None] = []
+        if progress.conflict:
+            notes.append(
+                f"## Conflicts with {self.run.created.base_branch}\n\nThe change has been replayed "
+                "on that branch, which has moved on. What did not fit is in the folder, "
+                "uncommitted. Resolve each conflict so that the intent of both sides survives: "
+                "between the marks, the new base comes first and this task's work second."
+                f"\n\n{fenced(progress.conflict.said)}"
+            )
+        if progress.refusal:
+            notes.append(
+                "## The commit was refused\n\nThe work is in the folder, uncommitted. Mend what "
+                "stands in the way, and leave git's hooks as they are.\n\n"
+                + fenced(progress.refusal)
+            )
+        elif progress.draft and not (self.call.conversation or progress.conflict):
+            notes.append(
+                "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
+                "still in the folder: read `git status` and `git diff HEAD`, and build on it."
+            )
+        if progress.heard < len(progress.guidance) and (settled := _settled(progress)):
+            notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(settled)}")
+        if progress.violations:
+            notes.append(
+                "## Protected files were changed\n\nPut these back as they are in the commit "
+                f"{self.run.created.base}, and do the task without changing them:\n\n"
+                + bullets(progress.violations)
+            )
+        return notes
+
+    def _reviewer_notes(self) -> list[str | None]:
+        account = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
+        return [
+            account and f"## The coder's own account, unchecked\n\n{fenced(account)}",
+            "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "
+            f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
+            if self.weakened
+            else None,
+            "## Ignored files that are not part of the change\n\nThe checks could see these, but "
+            "git ignores them. Build output is harmless. If the change needs one of them as a "
+            f"source, it is broken.\n\n{bullets(self.uncommitted)}"
+            if self.uncommitted
+            else None,
+            self.run.setback
+            and f"## The last answer was not a valid verdict\n\nThe problem: {self.run.setback}.",
+        ]
+
+    def _waivers(self) -> str | None:
+        if not (waived := [waiver.finding for waiver in self.run.progress.waivers]):
+            return None
+        return (
+            "## Findings that the user has waived\n\nThey block nothing. Neither fix them nor "
+            f"raise them again.\n\n{bullets(waived)}"
+        )
+
+    def _guidance(self) -> str | None:
+        if not (guidance := paragraphs(self.run.progress.guidance)):
+            return None
+        sealed = self.context.inputs.messages
+        for masked, whole in zip(self.run.brief.messages, sealed, strict=False):
+            guidance = guidance.replace(masked, whole)
+        return (
+            "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
+            + shorten(guidance, 4 * SECTION)
+        )
+
+
+def _settled(progress: Progress) -> list[str]:
+    """So that a coder who is asked for more does not undo what the reviews have brought."""
+    closed = (s for s in findings.ledger(progress) if s.fate in ("fixed", "rebutted"))
+    return [f"{one_line(str(standing.finding), 400)} ({standing.fate})" for standing in closed]

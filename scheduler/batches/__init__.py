@@ -1,0 +1,1 @@
+"""Reads a batch of tasks, checks it and queues it."""

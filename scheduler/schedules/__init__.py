@@ -1,0 +1,1 @@
+"""Cron schedules, and the batches that they trigger."""

@@ -1,0 +1,293 @@
+"""The fold: from a run and an event to the next run.
+
+`absorb` takes in what an event says. The table then chooses a state, and the journal records it.
+`fold` applies that recorded state and never chooses again, so old runs outlive a new table.
+"""
+
+from loopd.statemachine import events, findings, results
+from loopd.statemachine.events import Entry, Event, Stop
+from loopd.statemachine.fold import stages
+from loopd.statemachine.fold.resume import resumed
+from loopd.statemachine.pipeline import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.progress import Progress
+from loopd.statemachine.results import Work
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import (
+    ADDRESS,
+    IMPLEMENT,
+    PLAN_REVIEW,
+    QUEUED,
+    RESTING,
+    STOPPED,
+    WAITING,
+)
+
+_NO_STOP = Stop()
+_RESTLESS = Stop(
+    reason="git_failed",
+    detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
+    "or a file watcher, or have git ignore its files",
+)
+_VANISHING = Stop(
+    reason="git_failed",
+    detail="a step keeps deleting the worktree or its .git. `loopd logs` shows what it ran",
+)
+
+
+def fold(run: Run | None, entry: Entry) -> Run:
+    run = absorb(run, entry.event)
+    if entry.dest not in (*STOPPED, QUEUED, run.phase):
+        run = run.but(phase=entry.dest, conversation=None, setback=None)
+    deferred = isinstance(entry.event, events.RunDeferred)
+    return run.but(
+        state=entry.dest,
+        stop=run.stop if entry.dest in RESTING or deferred else _NO_STOP,
+        wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
+        seq=entry.seq,
+        hash=entry.hash,
+        created_at=run.created_at or entry.at,
+        updated_at=run.updated_at if isinstance(entry.event, events.RunCleaned) else entry.at,
+    )
+
+
+def absorb(run: Run | None, event: Event) -> Run:
+    if run is None:
+        return _created(event)
+    if isinstance(event, events.Stocktaking) and event.work:
+        by_hand = isinstance(event, events.ChangesAdopted)
+        run = run.but(progress=_moved(run.progress, event.work, by_hand))
+    match event:
+        case events.StepStarted():
+            return _step_started(run, event)
+        case events.StepEnded():
+            return _outcome(_step_ended(run, event), event, tried=run.step is not None)
+        case events.PlanAccepted():
+            return run.but(progress=stages.accepted(run.progress, event.plan, run.pipeline))
+        case events.ScopeCompleted():
+            return _scope_completed(run, event)
+        case events.PhaseSkipped():
+            return run.but(progress=run.progress.finishing(run.state))
+        case events.ChangesAdopted():
+            return _adopted(run)
+        case events.BranchMoved():
+            return _branch_moved(run, event)
+        case events.HostChanged():
+            return _host_changed(run, event)
+    return _in_or_out_of_rest(run, event)
+
+
+def _in_or_out_of_rest(run: Run, event: Event) -> Run:
+    match event:
+        case events.RunStarted(footing=events.Footing() as footing):
+            return _placed(run, footing)
+        case events.RunCleaned():
+            kept = run.description if run.pipeline.product == "plan" else None
+            return run.but(cleaned=True, checked_out=False, prepared=False, description=kept)
+        case events.RunDeferred():
+            return run.but(stop=event.stop, wake_at=event.wake_at)
+        case events.RunBlocked():
+            return run.but(stop=event.stop)
+        case events.RunPaused() | events.RunCancelled():
+            return run.but(stop=_NO_STOP)
+        case events.RunResumed():
+            return resumed(run, event)
+    return run
+
+
+def _created(event: Event) -> Run:
+    if not isinstance(event, events.RunCreated):
+        raise ValueError(f"a journal starts with run_created, not {event.type}")
+    return Run(
+        created=event,
+        pipeline=event.pipeline,
+        brief=event.brief,
+        interactive=event.interactive,
+        progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+        config_file=event.config_file,
+        ticket=event.ticket,
+        floating=event.ticket is not None,
+    )
+
+
+def _placed(run: Run, footing: events.Footing) -> Run:
+    agenda = run.progress.agenda
+    progress = run.progress.but(
+        head=footing.base,
+        tree=footing.base_tree,
+        agenda=agenda and agenda.but(base=footing.base, base_tree=footing.base_tree),
+    )
+    return run.but(created=run.created.but(**dict(footing)), progress=progress, floating=False)
+
+
+def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
+    """No evidence carries over, and the worktree is made anew, since setup may differ there."""
+    progress, footing, old = run.progress, event.footing, run.created.branch
+    progress = progress.but(
+        agenda=progress.agenda
+        and progress.agenda.but(base=footing.base, base_tree=footing.base_tree),
+        pinned=progress.pinned or (ADDRESS if event.conflict else None),
+        conflict=event.conflict,
+        moving=None,
+        gates={},
+        baselines={},
+        judged={phase: tree for phase, tree in progress.judged.items() if phase == PLAN_REVIEW},
+    )
+    return run.but(
+        created=run.created.but(**dict(footing), branch=event.branch),
+        progress=progress,
+        former_branches=(*run.former_branches, *[old] * (old != event.branch)),
+        ticket=run.ticket and run.ticket.but(after=None),
+        checked_out=False,
+        prepared=False,
+        delivered=False,
+        conversation=None,
+    )
+
+
+def _host_changed(run: Run, event: events.HostChanged) -> Run:
+    """Only what the journal and the remote have comes along."""
+    return run.but(
+        created=run.created.but(host=event.host, worktree=event.worktree),
+        step=None,
+        checked_out=False,
+        prepared=False,
+        leftovers=(),
+        conversation=None,
+    )
+
+
+def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
+    agenda = run.progress.agenda
+    idle = agenda is not None and agenda.base_tree == run.progress.tree
+    return run.but(
+        progress=stages.advanced(run.progress, event, run.pipeline),
+        strikes=run.strikes.but(idle_scopes=run.strikes.idle_scopes + 1 if idle else 0),
+    )
+
+
+def _adopted(run: Run) -> Run:
+    """A reviewer starts anew, since its conversation is about code that has changed."""
+    return run.but(
+        strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1),
+        stop=_RESTLESS,
+        conversation=None if run.kind in READER_KINDS else run.conversation,
+    )
+
+
+def _step_started(run: Run, event: events.StepStarted) -> Run:
+    progress, engine = run.progress, [event.engine] if event.engine else []
+    if run.kind in CODER_KINDS:
+        progress = progress.but(pinned=run.state)
+    if run.kind in REVIEWER_KINDS:
+        progress = progress.but(reviewers=tuple(sorted({*progress.reviewers, *engine})))
+    else:
+        progress = progress.but(coders=tuple(sorted({*progress.coders, *engine})))
+    return run.but(
+        steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
+    )
+
+
+def _step_ended(run: Run, event: events.StepEnded) -> Run:
+    return run.but(
+        step=None,
+        usage=run.usage + event.usage,
+        seconds=run.seconds + event.seconds,
+        conversation=event.conversation,
+    )
+
+
+def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
+    """A hold, or a worktree deleted between steps, comes without a step, and is no strike."""
+    strikes = run.strikes
+    match event:
+        case events.PhaseCompleted():
+            run = run.but(setback=None, strikes=strikes.but(faults=0, malformed=0, limits=0))
+            return _completed(run, event.result)
+        case events.BaselineChecked():
+            baselines = run.progress.baselines | {run.state: event.passed}
+            return run.but(progress=run.progress.but(baselines=baselines))
+        case events.VerdictMalformed():
+            return run.but(
+                strikes=strikes.but(malformed=strikes.malformed + 1),
+                setback=event.problem,
+                stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
+            )
+        case events.StepFailed():
+            return run.but(
+                strikes=strikes.but(faults=strikes.faults + event.passing), stop=event.stop
+            )
+        case events.WorktreeLost():
+            strikes = strikes.but(lost_worktrees=strikes.lost_worktrees + tried)
+            return run.but(checked_out=False, prepared=False, strikes=strikes, stop=_VANISHING)
+        case events.UsageLimitHit():
+            return run.but(
+                strikes=strikes.but(limits=strikes.limits + tried),
+                stop=Stop(reason="usage_limit", detail=event.detail),
+                wake_at=event.wake_at,
+            )
+    return run
+
+
+def _completed(run: Run, result: results.Result) -> Run:
+    progress, strikes, phase = run.progress, run.strikes, run.state
+    match result:
+        case results.Prepared():
+            leftovers = tuple(sorted({*run.leftovers, *result.leftovers}))
+            checked_out = run.pipeline.product == "branch"
+            return run.but(checked_out=checked_out, prepared=True, leftovers=leftovers)
+        case results.Planned():
+            progress = stages.proposed(progress.finishing(phase), result.proposal, result.response)
+            progress = progress.but(heard=run.step_guidance)
+        case results.Coded():
+            progress = _coded(run, result).but(heard=run.step_guidance)
+            refusals = 0 if result.refusal is None else strikes.refusals + 1
+            strikes = strikes.but(refusals=refusals, protected=bool(progress.violations))
+        case results.Gated():
+            progress = progress.but(gates=progress.gates | {phase: result})
+            reds = 0 if result.passed else strikes.red_gates.get(phase, 0) + 1
+            strikes = strikes.but(red_gates=strikes.red_gates | {phase: reds})
+        case results.Reviewed():
+            progress = progress.reviewed(phase, result).but(heard=run.step_guidance)
+            progress = findings.waived(progress) if progress.waivers else progress
+        case results.Delivered():
+            return run.but(
+                description=result.description,
+                delivered=run.delivered or result.tree is not None,
+                pr_url=result.pr_url or run.pr_url,
+            )
+    return run.but(progress=progress, strikes=strikes)
+
+
+def _coded(run: Run, result: results.Coded) -> Progress:
+    progress, answer = run.progress.but(refusal=result.refusal), result.response or result.summary
+    if result.refusal is None:  # a commit of the coder's own may still hold the marks
+        progress = progress.but(conflict=None)
+    if result.split:
+        return stages.proposed(progress.finishing(), result.split, answer)
+    progress = progress.finishing(run.state)
+    if run.state == IMPLEMENT and progress.agenda and progress.proposal:
+        progress = stages.withdrawn(progress)
+    if run.kind != "address":
+        return progress.but(summaries=progress.summaries | {run.state: result.summary})
+    # What the coder was told of is judged again, even if the tree is the same.
+    guided = progress.heard < run.step_guidance
+    approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
+    return progress.answered(answer).but(
+        gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
+        judged={phase: progress.judged[phase] for phase in approved},
+    )
+
+
+def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
+    """The code has changed. An approval carries over a coder's change to the docs alone."""
+    harmless = work.docs_only and not by_hand
+    carried = [phase for phase in progress.judged if harmless and progress.is_approved(phase)]
+    return progress.but(
+        head=work.head,
+        tree=work.tree,
+        draft=work.draft,
+        protected=work.protected,
+        refusal=progress.refusal if work.draft else None,
+        conflict=None if by_hand and not work.draft else progress.conflict,
+        judged=progress.judged | dict.fromkeys(carried, work.tree),
+    )

@@ -1,0 +1,79 @@
+"""The fold's part for a resume: what it clears, and what the user changes with it."""
+
+from loopd.statemachine import events, findings
+from loopd.statemachine.fold import stages
+from loopd.statemachine.pipeline import CODER_KINDS
+from loopd.statemachine.run import Run, Strikes
+from loopd.statemachine.states import (
+    BLOCKED,
+    PLAN,
+    PREPARE,
+)
+
+
+def resumed(run: Run, event: events.RunResumed) -> Run:
+    return _amended(_afresh(run) if run.state == BLOCKED else run, event)
+
+
+def _afresh(run: Run) -> Run:
+    """The user has seen why the run is blocked, and may have mended what made a gate red."""
+    green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
+    progress = run.progress.but(gates=green, excused=len(run.progress.rounds))
+    return run.but(strikes=Strikes(), progress=progress)
+
+
+def _amended(run: Run, event: events.RunResumed) -> Run:
+    pipeline, progress = event.pipeline or run.pipeline, run.progress
+    if event.new_gate:
+        progress = progress.but(gates={}, baselines={})
+    if progress.pinned not in pipeline.names(*CODER_KINDS):
+        progress = progress.but(pinned=None)
+    progress = progress.but(
+        guidance=(*progress.guidance, *_guidance(run, event.message)),
+        allowed=(*progress.allowed, *event.allow),
+        allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
+        moving=event.onto or progress.moving,
+    )
+    if event.waive:
+        progress = findings.waived(progress, event.waive, event.by)
+    if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
+        progress = stages.reopened(progress)
+    run = run.but(
+        strikes=run.strikes.but(adoptions=0),
+        pipeline=pipeline,
+        brief=event.brief or run.brief,
+        ticket=event.ticket or run.ticket,
+        config_file=event.config_file or run.config_file,
+        cleaned=False,
+        interactive=run.interactive if event.interactive is None else event.interactive,
+        prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
+        progress=progress,
+        step=None if run.step and event.voids(run.step) else run.step,
+    )
+    return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
+
+
+def _guidance(run: Run, message: str | None) -> list[str]:
+    if run.stop.reason != "needs_input":
+        return [message] if message else []
+    answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
+    asker = "planner" if run.phase == PLAN else "coder"
+    return [f"The {asker} asked: {run.stop.detail}\nThe user answered: {answer}"]
+
+
+def _rewound(run: Run, start: str) -> Run:
+    """Do `start` and what follows again. Earlier coders are passed over; earlier checks are not."""
+    names, coders = run.pipeline.names(), run.pipeline.names(*CODER_KINDS)
+    earlier = names[: names.index(start)]
+    passed_over = [name for name in earlier if name in (PLAN, *coders)]
+    progress = (
+        run.progress.but(finished=())
+        .finishing(*passed_over)
+        .but(
+            gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
+            judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
+        )
+    )
+    if start in coders:
+        return run.but(progress=progress.but(pinned=start), conversation=None)
+    return run.but(progress=progress.but(refusal=None), conversation=None)

@@ -1,0 +1,1 @@
+"""Plans: their model, and the parser that reads one from Markdown."""

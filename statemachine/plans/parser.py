@@ -1,0 +1,305 @@
+"""The reading of a plan. Any style of Markdown will do, but no scope is ever lost in silence."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+from loopd.statemachine.plans import markdown as markdown
+from loopd.statemachine.plans.markdown import BULLET, Line
+from loopd.statemachine.plans.model import Plan, Scope, Shape
+
+MAX_BYTES = 1024 * 1024
+MAX_SCOPES = 200
+MAX_PROBLEMS = 20
+
+_PARTS = "Execution Shape", "Execution Queue", "Execution Loop", "Completion Condition"
+SHAPE, QUEUE, LOOP, COMPLETION = _PARTS
+RECURRING = "Recurring Scope"
+GOAL, VERIFICATION, SUCCESS = _LABELS = "Goal", "Verification", "Success Condition"
+_NAMES = {name.lower(): name for name in (*_PARTS, *_LABELS)} | {
+    "ordered derived scopes": QUEUE,
+    "derived execution queue": QUEUE,
+    "verification strategy": VERIFICATION,
+    "exit criteria": SUCCESS,
+}
+_SECTIONS: dict[Shape, tuple[str, ...]] = {
+    "one_shot": (),
+    "multi_scope": (QUEUE,),
+    "multi_scope_unknown": (LOOP, COMPLETION),
+}
+
+_WORDS = r"(?:execution[\s*_]*+(?:shape|queue|loop)|derived\s++scopes)"
+_MENTION = re.compile(_WORDS, re.I)
+_MARKER = re.compile(rf"^[ \t\xa0#*_`+-]*+(?:\w++ )?{_WORDS}[ \t#*_`]*+(?::|$)", re.I | re.M)
+_DECLARATION = re.compile(rf"(?:{BULLET})?[*_`]*+executionShape[*_`\s]*+:(.*)", re.I)
+_FIELD = re.compile(rf"(?:{BULLET})?([*_]*+)([a-z\s]++)(?:\1\s*+:|:\1)(.*)", re.I)
+# What people write for a heading: one that Markdown does not see, a numbered item or a bold line.
+_STAND_IN = re.compile(r"#|\d++[.)]\s.*:|(\*\*|__).*\1:?$")
+_TITLE = r"[*_]*+\s*+(?:[:.)\u2013\u2014-]++(?P<title>.*)|$)"
+_NUMBERED = re.compile(rf"scope\s*+#?(?P<label>\d++(?:\.\d++)*+[a-z]?){_TITLE}", re.I)
+_LETTERED = re.compile(r"scope\s++(?P<label>[^:]++):(?P<title>.+)", re.I)
+_RECURRING = re.compile(rf"recurring\s++scope(?P<label>){_TITLE}", re.I)
+_SCOPE_WORDS = re.compile(r"[#*_\s]*+(?:scope\s*+#?(\d++)|recurring\s++scope)", re.I)
+
+
+class Problem(NamedTuple):
+    line: int
+    message: str
+
+
+class _Entry(NamedTuple):
+    heading: Line
+    label: str | None
+    """As written. Empty for the recurring scope, and None below a heading that was refused."""
+    title: str
+    body: list[Line]
+
+
+class InvalidPlan(ValueError):
+    """The text tries to be a plan. Each problem names a cause and its fix."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = tuple(sorted(set(problems))[:MAX_PROBLEMS])
+
+    def __str__(self) -> str:
+        return "\n".join(f"line {line}: {message}" for line, message in self.problems)
+
+
+def parse_plan(text: str) -> Plan | None:
+    """None for free text, which is no plan and does not try to be one."""
+    if not _MENTION.search(text):
+        return None
+    clean = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    clean = re.sub(r"\x1b\[[\d;]*+m", "", clean)  # colours, in text copied from a terminal
+    if len(clean.encode(errors="replace")) <= MAX_BYTES:
+        return _Reader(markdown.read_lines(clean)).plan(text)
+    prose = markdown.without_fences(clean)
+    if marker := _MARKER.search(prose):
+        line = prose.count("\n", 0, marker.start()) + 1
+        raise InvalidPlan(Problem(line, "this plan is larger than 1 MiB. Split it into several."))
+    return None
+
+
+class _Reader:
+    def __init__(self, lines: list[Line]) -> None:
+        self.lines = lines
+        self.problems: list[Problem] = []
+        self.named: dict[str, list[Line]] = {}
+        for line in lines:
+            bold = line.kind == "text" and line.text.startswith(("**", "__"))
+            name = _name(line.text) if bold or line.level else None
+            if bold and name in _PARTS and not line.indent:
+                line.kind, line.level = "heading", 3 if name == COMPLETION else 2
+            if name and line.level:
+                self.named.setdefault(name, []).append(line)
+
+    def plan(self, text: str) -> Plan | None:
+        if not (attempt := self.attempt()):
+            return None
+        self.problems += _hidden(self.lines)
+        shape = self.shape(attempt)
+        sections = self.sections(shape, attempt) if shape else {}
+        queue = sections.get(QUEUE) or sections.get(LOOP) or []
+        scopes = self.scopes(queue, recurring=LOOP in sections) if queue else ()
+        if queue or shape == "one_shot":
+            self.problems += _strays(self.lines, queue)
+        ending = sections.get(COMPLETION, [])
+        said = [line for line in ending[1:] if line.kind != "underline"]
+        if ending and not any(line.text and line.kind != "comment" for line in said):
+            self.refuse(ending[0], f"the {COMPLETION} is empty. Say when the loop ends.")
+        if self.problems or not shape:
+            raise InvalidPlan(*self.problems)
+        return Plan(text=text, shape=shape, scopes=scopes, completion=markdown.source(said))
+
+    def refuse(self, line: Line, message: str) -> None:
+        self.problems.append(Problem(line.number, message))
+
+    def attempt(self) -> Line | None:
+        """A line which shows that the text is meant as a plan."""
+        for name in (SHAPE, QUEUE, *([LOOP] if RECURRING in self.named else [])):
+            if name in self.named:
+                return self.named[name][0]
+        shown = (line for line in self.lines if line.kind in ("text", "heading") or line.unclosed)
+        return next((line for line in shown if _DECLARATION.match(line.text)), None)
+
+    def section(self, name: str) -> list[Line]:
+        """Its lines from the heading on. A title or a subheading may have the same name."""
+        named = self.named[name]
+        first, *others = [line for line in named if line.level == 2] or named
+        for again in others:
+            self.refuse(again, f"a second {name}. Merge it with the one on line {first.number}.")
+        for line in self.lines[first.number :]:
+            if not line.level or (name in (QUEUE, LOOP) and _entry(line, None)):
+                continue
+            if line.level <= first.level or (line.level <= 3 and _name(line.text) in _PARTS):
+                return self.lines[first.number - 1 : line.number - 1]
+        return self.lines[first.number - 1 :]
+
+    def shape(self, attempt: Line) -> Shape | None:
+        section = self.section(SHAPE) if SHAPE in self.named else []
+        declared = {
+            match[1].replace("\\", "").strip("*_`\"'. \t\xa0").lower(): line
+            for line in section
+            if line.kind != "comment" and (match := _DECLARATION.match(line.text))
+        }
+        for shape in _SECTIONS:
+            if list(declared) == [shape]:
+                return shape
+        self.refuse(
+            [attempt, *section[:1], *declared.values()][-1],
+            f"a plan needs the heading `## {SHAPE}`, and below it one line `executionShape: X`, "
+            "where X is one_shot, multi_scope or multi_scope_unknown. "
+            "If this is no plan, put the line in a code fence.",
+        )
+        return None
+
+    def sections(self, shape: Shape, attempt: Line) -> dict[str, list[Line]]:
+        for name in (QUEUE, LOOP, COMPLETION):
+            if name not in _SECTIONS[shape]:
+                for line in (line for line in self.named.get(name, []) if line.level == 2):
+                    self.refuse(line, f"{shape} has no {name}. Remove it, or change the shape.")
+            elif name not in self.named:
+                self.refuse(attempt, f"{shape} needs a section `## {name}`. Add it.")
+        return {name: self.section(name) for name in _SECTIONS[shape] if name in self.named}
+
+    def scopes(self, queue: list[Line], recurring: bool) -> tuple[Scope, ...]:
+        form = f"`### {RECURRING}`" if recurring else "`### Scope N: Title`"
+        preamble: list[Line] = []
+        entries: list[_Entry] = []
+        for line in queue[1:]:
+            level = (entries[-1].heading.level or 3) if entries else None
+            if entry := _entry(line, level):
+                entries.append(entry)
+            elif 0 < line.level <= (level or 6):
+                self.refuse(line, f"this is not the heading of a scope. Write {form}, or move it.")
+                entries.append(_Entry(line, None, "", []))
+            else:
+                (entries[-1].body if entries else preamble).append(line)
+        if len(entries) > MAX_SCOPES:
+            message = f"a plan can have at most {MAX_SCOPES} scopes. Split it into several."
+            raise InvalidPlan(Problem(entries[MAX_SCOPES].heading.number, message))
+        if VERIFICATION in (fields := _fields(preamble)) and GOAL in fields:
+            self.refuse(fields[GOAL][0][0], f"this Goal is in no scope. Put {form} above it.")
+        elif not entries:
+            self.refuse(queue[0], f"this section has no scope. Add one, headed {form}.")
+        self.problems += _out_of_order(entries, recurring)
+        numbered = enumerate(entries, 1)
+        return tuple(self.scope(x, str(n), form) for n, x in numbered if x.label is not None)
+
+    def scope(self, entry: _Entry, label: str, form: str) -> Scope:
+        body = entry.body[1:] if entry.body and entry.body[0].kind == "underline" else entry.body
+        fields = _fields(body)
+        for name in _LABELS:
+            if name not in fields:
+                self.refuse(entry.heading, f"this scope has no {name}. Add `- {name}: ...`.")
+        goals, checks = fields.get(GOAL, [[]]), fields.get(VERIFICATION, [])
+        if len(goals) > 1 and len(checks) > 1:
+            self.refuse(goals[1][0], f"a second Goal in one scope. Put {form} above it.")
+        commands = [markdown.commands(check) for check in checks]
+        goal = next((line.text for line in goals[0] if line.text), f"Scope {label}")
+        return Scope(
+            label=label,
+            title=(entry.title or re.sub(f"^{BULLET}", "", goal)).replace("\xa0", " "),
+            text=markdown.source(body),
+            commands=tuple(chain(*commands)) if all(commands) else (),
+        )
+
+
+def _name(words: str) -> str | None:
+    bare = " ".join(words.strip("*_`: \t\xa0").lower().split())
+    return RECURRING if _RECURRING.match(bare) else _NAMES.get(bare.lstrip("0123456789. "))
+
+
+def _entry(line: Line, level: int | None) -> _Entry | None:
+    """The scope that a line of the queue starts, after one whose heading has this level."""
+    if line.block or not (line.level or _STAND_IN.match(line.text)):
+        return None
+    words = line.text if line.level else line.text.lstrip("#0123456789.) \t\xa0")
+    bare = words.lstrip("*_")
+    match = _NUMBERED.match(bare) or _RECURRING.match(bare)
+    if not match and (line.level == 3 or line.source[:1].isdigit()):
+        match = _LETTERED.match(bare)
+    if not match or (level and line.level > level and not match["label"].isdigit()):
+        return None  # Scope 2.1 below Scope 2 is a part of it
+    title = match["title"] or ""
+    if emphasis := words.removesuffix(bare):
+        title = title.removesuffix(emphasis) if title.count(emphasis) % 2 else title
+        title = title.removeprefix(emphasis) if title.count(emphasis) % 2 else title
+    return _Entry(line, match["label"], title.strip(), [])
+
+
+def _out_of_order(entries: list[_Entry], recurring: bool) -> Iterator[Problem]:
+    # Labels such as 6A, or those in a numbered list, come from another plan and are replaced.
+    foreign = any(x.heading.text[:1].isdigit() or not (x.label or "0").isdigit() for x in entries)
+    for number, (heading, label, _, _) in enumerate(entries, 1):
+        if label is None:
+            continue
+        if recurring and (label or number > 1):
+            message = f"a loop has one scope only, headed `### {RECURRING}`. Merge or rename this."
+        elif not recurring and not (label and (foreign or label.lstrip("0") == str(number))):
+            message = f"scopes count from 1 with no gap. Head this one `### Scope {number}: Title`."
+        else:
+            continue
+        yield Problem(heading.number, message)
+
+
+def _fields(body: list[Line]) -> dict[str, list[list[Line]]]:
+    """The values below each label. The first line of a value has the label cut off."""
+    fields: dict[str, list[list[Line]]] = {}
+    value: list[Line] = []
+    for before, line in zip([*body[:1], *body], body, strict=False):
+        match = None if line.block else _FIELD.match(line.text)
+        if match and (name := _name(match[2])) in _LABELS:
+            value = [replace(line, text=match[3].strip())]
+            fields.setdefault(name, []).append(value)
+        elif value and markdown.continues(value[0], before, line):
+            value.append(line)
+        else:
+            value = []
+    return fields
+
+
+def _strays(lines: list[Line], queue: list[Line]) -> Iterator[Problem]:
+    """Scopes outside the queue. An overview or a note may name a scope, but has no labels."""
+    inside = {line.number for line in queue}
+    parts: list[list[Line]] = []
+    for line in lines:
+        if line.number not in inside and line.kind != "indented":
+            if line.level:
+                parts.append([])
+            if parts:
+                parts[-1].append(line)
+    known = {entry.label for line in queue if (entry := _entry(line, None))}
+    for heading, *body in parts:
+        labels = _fields(body).keys()
+        if named := _SCOPE_WORDS.match(heading.text):
+            stray = GOAL in labels or (queue and (named[1] or "") not in known)
+        else:
+            stray = len(labels) == len(_LABELS) and queue and heading.number > queue[0].number
+        if stray:
+            yield Problem(
+                heading.number,
+                f"this scope would never run. Move it into the {QUEUE} of a multi_scope plan, "
+                "below `### Scope N: Title` and with no other section in between.",
+            )
+
+
+def _hidden(lines: list[Line]) -> Iterator[Problem]:
+    """Blocks that hide a part of the plan. A closed fence may well show an example."""
+    broken = markdown.first_broken(lines)
+    for line in lines:
+        heading = line.text.startswith("#") and (
+            _SCOPE_WORDS.match(line.text) or _name(line.text.lstrip("#")) in (SHAPE, QUEUE, LOOP)
+        )
+        if line.kind == "deep":
+            yield Problem(line.number, "this list is nested too deeply. Flatten it.")
+        elif heading and line.kind == "comment":
+            message = "this heading is in an HTML comment. End the comment above it, or delete it."
+            yield Problem(line.number, message)
+        elif heading and line.kind == "fence" and broken:
+            message = f"this block is not closed, and line {line.number} is read as code. Close it."
+            yield Problem(broken.number, message)
+            broken = None

@@ -1,0 +1,88 @@
+"""Reaches a team's PostgreSQL, and never shows its password."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+from loopd.common.errors import DatabaseAway, InputError
+from loopd.common.text import one_line, parse_duration
+
+try:
+    import psycopg
+except ImportError:
+    raise InputError(
+        "LOOPD_DATABASE_URL is set, which needs the `postgres` extra. Install loopd with it, as in "
+        "`pipx install --force '.[postgres]'`, or unset the variable to use SQLite."
+    ) from None
+
+Connection = psycopg.Connection[Any]
+Error = psycopg.Error
+LONGEST_TIMEOUT_SECONDS = 12 * 3600
+_FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
+_SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
+# Without these, a cable that is pulled would hang a call for a quarter of an hour.
+_DEFAULTS: dict[str, Any] = {
+    "application_name": "loopd",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
+_SESSION = """SELECT
+    set_config('idle_in_transaction_session_timeout', %(idle)s, false),
+    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'),
+        false)"""
+
+
+def worker_timeout() -> float:
+    """How long this process keeps its runs while it is silent."""
+    text = os.environ.get("LOOPD_WORKER_TIMEOUT", "").strip() or "30s"
+    with suppress(ValueError):
+        seconds = parse_duration(float(text) if text.isdecimal() else text)
+        if 1 <= seconds <= LONGEST_TIMEOUT_SECONDS:
+            return seconds
+    raise InputError(f"LOOPD_WORKER_TIMEOUT takes a time from 1s to 12h, not {text!r}.")
+
+
+def connect(url: str) -> Connection:
+    """The server ends a transaction that a frozen worker has left open, and so frees its locks."""
+    idle = f"{max(worker_timeout(), 3) * 1000:.0f}"
+    settings: dict[str, Any] = _DEFAULTS | _settings(url) | {"client_encoding": "utf8"}
+    connection = psycopg.connect(autocommit=True, **settings)
+    connection.execute(_SESSION, {"idle": idle})
+    return connection
+
+
+def describe(url: str) -> str:
+    given = {key: str(value) for key, value in _settings(url).items()}
+    user = f"{given['user']}@" if "user" in given else ""
+    port = f":{given['port']}" if "port" in given else ""
+    return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
+
+
+def fault(error: BaseException | None, url: str) -> DatabaseAway:
+    said = one_line(str(error).partition("\n")[0].rpartition("failed: ")[2], 300).rstrip(".")
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        advice = "Make this user the owner of the database."
+    elif isinstance(error, psycopg.errors.DiskFull):
+        advice = "Free some disk space on the server. Nothing is lost."
+    else:
+        advice = "Check that the server is up, and that LOOPD_DATABASE_URL is right."
+    return DatabaseAway(f"cannot use the database {describe(url)}: {said}. {advice}")
+
+
+def _settings(url: str) -> dict[str, Any]:
+    """The driver's own complaints quote the URL, or take part of a password for the host."""
+    if scheme := _SCHEME.match(url):
+        rest = url[scheme.end() :]
+        if not re.search("[/?@]", rest.rpartition("@")[0]):
+            with suppress(psycopg.Error, UnicodeError):
+                settings = psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}")
+                if re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+                    return settings
+    raise InputError(
+        f"LOOPD_DATABASE_URL is not of the form {_FORM}. In a password, write @ as %40, / as %2F, "
+        "? as %3F and % as %25."
+    )

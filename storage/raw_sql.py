@@ -1,0 +1,77 @@
+"""Reads through the bare database driver, since SQLAlchemy takes longer to load than `status`."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from loopd.storage.home import Home
+from loopd.storage.revision import BUSY_SECONDS, REVISION, database_fault, refuse_newer
+
+if TYPE_CHECKING:
+    from loopd.storage.postgres.client import Connection
+
+Row = dict[str, Any]
+# A server has few connections to give, so all the threads of a process share one.
+_connections: dict[str, "Connection"] = {}
+_turn = threading.RLock()
+
+
+def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[Row]:
+    """Values stand as `?`. A database with no tables yet, as a crash may leave it, is empty."""
+    values = [_storable(value) if isinstance(value, str) else value for value in values]
+    if home.url:
+        return iter(_from_server(home, home.url, query.replace("?", "%s"), values))
+    return _from_file(home, query, values)
+
+
+def _storable(text: str) -> str:
+    """What a person has typed, or put into an address, need not be."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Row]:
+    if not home.database.exists():
+        return
+    try:
+        with closing(sqlite3.connect(home.database, timeout=BUSY_SECONDS)) as connection:
+            if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchall():
+                _require_our_schema(connection, home, home.database)
+                cursor = connection.execute(query, values)
+                names = [name for name, *_ in cursor.description]
+                yield from (dict(zip(names, row, strict=True)) for row in cursor)
+    except sqlite3.Error as error:
+        raise database_fault(error, home.database) from error
+
+
+def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> list[Row]:
+    from loopd.storage.postgres import client
+
+    with _turn:
+        known = _connections.pop(url, None)
+        try:
+            connection = _connections[url] = known or client.connect(url)
+            if not connection.execute("SELECT 1 WHERE to_regclass('journal') IS NOT NULL").rowcount:
+                return []
+            _require_our_schema(connection, home, client.describe(url))
+            cursor = connection.execute(query, values)
+            names = [column.name for column in cursor.description or ()]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+        except client.Error as error:
+            if broken := _connections.pop(url, None):
+                broken.close()
+            if known:  # the server may have been restarted since
+                return _from_server(home, url, query, values)
+            raise client.fault(error, url) from None
+
+
+def _require_our_schema(
+    connection: "sqlite3.Connection | Connection", home: Home, place: object
+) -> None:
+    [(found,)] = connection.execute("SELECT version_num FROM alembic_version").fetchall()
+    refuse_newer(found, place)
+    if found != REVISION:
+        from loopd.storage.database import Database
+
+        Database(home).close()
