@@ -41,10 +41,10 @@ test-all: .venv/dev
 	EVERY_KILL=1 $(MAKE) test ARGS="-m '' $(ARGS)"
 
 crashes: .venv/dev
-	EVERY_KILL=1 $(MAKE) test ARGS="tests/test_crash_matrix.py $(ARGS)"
+	EVERY_KILL=1 $(MAKE) test ARGS="tests/crash/test_crash_matrix.py $(ARGS)"
 
 soak: .venv/dev
-	$(BIN)/python tests/soak.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m crash.soak $(ARGS)
 
 bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
@@ -53,17 +53,17 @@ bench-workers: .venv/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/workers.py $(ARGS)
 
 screenshots: .venv/dev
-	$(BIN)/python tests/sample_night.py .venv/screenshots $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m support.sample_night .venv/screenshots $(ARGS)
 	cp .venv/screenshots/nightly-light-1280.png docs/night.png
 
 promises: .venv/dev
-	$(BIN)/python tests/surface.py
+	PYTHONPATH=tests $(BIN)/python -m compat.surface
 
 stored-release: .venv/dev
-	$(BIN)/python tests/stored.py
+	PYTHONPATH=tests $(BIN)/python -m compat.stored
 
 docs: .venv/dev
-	$(BIN)/python tests/generated_docs.py
+	PYTHONPATH=tests $(BIN)/python -m support.generated_docs
 
 .venv/tree: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loopd needs Python 3.11 or later: try make PYTHON=python3.12")'

@@ -13,7 +13,7 @@ from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
-from project import Project
+from support.project import Project
 
 IN_A_TURN, TURNS = 100, 31
 SYNCED = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL")

@@ -6,8 +6,8 @@ import sys
 import psutil
 from measuring import Row
 
-from night import Night
-from project import Project, wait_until
+from support.night import Night
+from support.project import Project, wait_until
 
 RUNS = 100
 # It sleeps until the pipe has a line for it.

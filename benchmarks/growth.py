@@ -12,10 +12,10 @@ from multiprocessing.util import Finalize
 
 from measuring import Row
 
-import forking
-from night import Night
-from plans import WRITE_SCOPE, queue
-from project import Project
+from support import forking
+from support.night import Night
+from support.plans import WRITE_SCOPE, queue
+from support.project import Project
 
 # Above 10, since the usual job's figure is a small difference between two noisy ones.
 TARGET = 15

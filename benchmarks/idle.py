@@ -12,8 +12,8 @@ from loopd.statemachine.fold import fold
 from loopd.storage import chain, projection, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from night import Night, limit_once
-from project import Project
+from support.night import Night, limit_once
+from support.project import Project
 
 RUNS, SECONDS = 1000, 25
 

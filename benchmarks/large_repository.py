@@ -6,7 +6,7 @@ import time
 
 from measuring import Row, medians
 
-from project import Project, approve, reject, wait_until
+from support.project import Project, approve, reject, wait_until
 
 FILES, ROUNDS = 50_000, 7
 # Each review waits for a line, so the baseline is taken between the rounds, while loopd is idle.

@@ -12,8 +12,8 @@ from loopd.statemachine.fold import fold
 from loopd.storage import chain, projection, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from plans import RECURRING, WRITE_SCOPE, findings
-from project import Project, approve
+from support.plans import RECURRING, WRITE_SCOPE, findings
+from support.project import Project, approve
 
 SHORT, LONG = 100, 10_000
 BLOCKED = 3

@@ -9,7 +9,7 @@ from functools import partial
 
 from measuring import Row, medians
 
-from project import LOOPD, Project, approve, reject
+from support.project import LOOPD, Project, approve, reject
 
 RUNS, EVENTS_EACH = 100_000, 20
 BARE = (sys.executable, "-c", "import click, json, sqlite3")

@@ -4,7 +4,7 @@ import subprocess
 
 from measuring import Row, medians
 
-from project import Project
+from support.project import Project
 
 MORE = 30
 AGENT = "#!/bin/sh\necho more >> app.txt\n"

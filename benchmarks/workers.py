@@ -13,13 +13,13 @@ from pathlib import Path
 
 import psutil
 
-import servers
-from night import Night
-from project import approve, reject, wait_until
-from team import Team, on_a_remote
+from support import postgres_server
+from support.night import Night
+from support.project import approve, reject, wait_until
+from support.team import Team, on_a_remote
 
 # A real server's settings, but for a smaller cache. Each commit is synced.
-SETTINGS = tuple(setting for setting in servers.SETTINGS if not setting.startswith("fsync"))
+SETTINGS = tuple(setting for setting in postgres_server.SETTINGS if not setting.startswith("fsync"))
 SIZE = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
     WHERE relname IN ('runs', 'journal', 'tails')"""
 
@@ -128,7 +128,7 @@ def main():
     options.add_argument("--runs", type=int, default=24)
     options.add_argument("--sleep", type=float, default=10, help="seconds, for each of two agents")
     given, folder = options.parse_args(), Path(tempfile.mkdtemp(prefix="loopd-bench-"))
-    with servers.Postgres(SETTINGS) as server:
+    with postgres_server.Postgres(SETTINGS) as server:
         one, four = (
             runs_a_minute(folder / str(n), server, n, given.runs, given.sleep) for n in (1, 4)
         )

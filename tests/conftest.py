@@ -4,13 +4,12 @@ import signal
 import pytest
 from hypothesis import settings
 
-import rigs
-import servers
-from fake_model import FakeModel
 from loopd.workspace.sandbox import is_available as has_jail
-from night import Night
-from project import Project
-from team import Team
+from support import postgres_server, rigs
+from support.fake_model import FakeModel
+from support.night import Night
+from support.project import Project
+from support.team import Team
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -47,8 +46,8 @@ def project(tmp_path, request):
 
 @pytest.fixture(scope="session")
 def postgres():
-    rigs.require(servers.programs(), "PostgreSQL")
-    with servers.Postgres() as server:
+    rigs.require(postgres_server.programs(), "PostgreSQL")
+    with postgres_server.Postgres() as server:
         yield server
 
 

@@ -1,0 +1,95 @@
+"""Programs that were written against a release keep working, and what it stored still opens."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from compat import stored, surface
+from loopd import api
+from support.generated_docs import DOCS
+from support.project import approve, reject
+
+
+def test_nothing_that_was_promised_is_gone_and_nothing_new_is_unrecorded(project):
+    promised, current = set(surface.PROMISES.read_text().splitlines()), surface.current(project)
+    assert sorted(promised - current) == [], "users rely on these: bring them back"
+    assert sorted(current - promised) == [], "if these are to stay, run `make promises`"
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(stored.RELEASES.glob("*.xz")), ids=lambda path: path.name
+)
+def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
+    with stored.place() as project:
+        stored.unpack(archive)
+        expected = json.loads((project.root / "expected.json").read_text())
+        runs = {run["name"]: run for run in project.loopd("status", "--json").json}
+        assert {name: run["status"] for name, run in runs.items()} == {
+            **{
+                name: name
+                for name in ("queued", "waiting", "paused", "blocked", "done", "cancelled")
+            },
+            **dict.fromkeys(("running", "rebooted"), "interrupted"),  # their owners are long dead
+        }
+        for name, then in expected.items():
+            worded = ("detail", "next")
+            assert all(
+                runs[name][key] == then["run"][key] for key in then["run"] if key not in worded
+            )
+            for now, entry in zip(project.history(name), then["history"], strict=True):
+                assert entry.items() <= now.items()
+        assert [report["absent"] for report in project.loopd("verify", "--json").json] == [[]] * 8
+        assert project.loopd("schedule", "list", "--json").json[0]["firings"]
+
+        (project.control / "later").touch()
+        (project.control / "turns").write_text("")
+        project.loopd("resume", "blocked", "--max-rounds", "2")
+        project.loopd("resume", "done", "--message", "One more line")
+        project.loopd("resume", "paused", "running", "rebooted")
+        project.loopd("serve", "--until-idle")
+        project.loopd("fork", "cancelled", "--at", "4", "-y")
+        ended = [run["status"] for run in project.loopd("status", "--json").json]
+        assert sorted(ended) == ["cancelled", *["done"] * 8]
+        turns = (project.control / "turns").read_text()
+        assert [turns.count(runs[name]["id"]) for name in ("running", "rebooted")] == [0, 1]
+        project.loopd("verify")
+
+
+def test_the_manuals_python_examples_run(project):
+    project.script(review=[reject("Off by two."), approve()], address="echo three > app.txt")
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+    how = {"cwd": project.repo, "env": project.env, "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-c", "\n".join(examples)], **how)
+    assert done.stdout.splitlines() == [
+        "F1 Off by two.",
+        "done loopd/paginate",
+        "cancelled",
+        "['run_created', 'run_cancelled']",
+        "there is no run 'no-such-run'. `loopd status --all` lists the runs.",
+    ], done.stderr
+    assert "The reviewer is right." in project.prompt("address")
+
+
+def test_the_manual_names_every_public_python_name():
+    text = (DOCS / "python.md").read_text() + (DOCS / "engines.md").read_text()
+    names = (*surface.api.__all__, *surface.engine.__all__)
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_python_functions_say_what_is_of_the_wrong_type(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPD_HOME", str(tmp_path / "home"))
+    for function in (api.get, api.resume, api.pause, api.cancel, api.history):
+        with pytest.raises(TypeError, match=r'run\["id"\]'):
+            function({"id": "k3v9x2qa"})
+    with pytest.raises(TypeError, match="task's text"):
+        api.start(tmp_path / "task.md")
+
+
+def test_a_preset_may_be_a_path_object(project):
+    project.write({"mine/implement.md": "In our own words."})
+    code = "import pathlib, loopd.api; loopd.api.start('Go', preset=pathlib.Path('mine'))"
+    subprocess.run([sys.executable, "-c", code], cwd=project.repo, env=project.env, check=True)
+    assert "In our own words." in project.prompt("implement")

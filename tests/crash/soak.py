@@ -1,0 +1,111 @@
+"""Kills runs at random moments, and checks that each still ends as an undisturbed one does.
+
+make soak ARGS="--kills 1000 --seed 1"
+"""
+
+import argparse
+import itertools
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from crash import scenario
+from support import forking
+from support.project import Project
+
+CONDITIONS = ("plain", "slow hook", "slow checkout", "slow hook and slow checkout")
+# The longest that loopd lives between kills, in seconds. A whole run takes a few times this.
+LONGEST_LIFE = 1.2
+
+
+def staged(folder, condition):
+    project = Project(folder)
+    scenario.stage(project, "sleep 0.1")
+    if "checkout" in condition:
+        project.commit({".gitattributes": "*.txt filter=slow\n"})
+        project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
+    if "hook" in condition:
+        # It also rewrites a file and fails once, as formatters do.
+        project.hook(
+            "pre-commit", "sleep 0.3; grep -q '^$' new.txt || { echo >> new.txt; exit 1; }"
+        )
+    return project
+
+
+def trial(folder, condition, dice, expected):
+    """One run, killed again and again until it is done. Returns where the kills fell."""
+    project, kills, lost = staged(folder, condition), Counter(), {}
+    try:
+        for attempt in itertools.count():
+            process = scenario.start(project, scenario.carry_on(project))
+            code = forking.finish(process, dice.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
+            if code != -signal.SIGKILL:
+                assert code == 0, f"loopd exited with {code}"
+                break
+            victims = dice.choice(["loopd alone", "everything"])
+            if victims == "everything":
+                project.reboot()
+                if phase := scenario.in_flight(project):
+                    lost[max(project.home.glob("runs/*/steps/*"))] = phase
+            state = (
+                project.sql("SELECT state FROM runs")[0][0]
+                if scenario.has_run(project)
+                else "start"
+            )
+            kills[victims, state] += 1
+        scenario.check(project, expected, may_repeat=lost.values())
+    finally:
+        project.reboot()
+    shutil.rmtree(folder)
+    return kills
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=3)
+    args = parser.parse_args()
+    root, began = Path(tempfile.mkdtemp(prefix="loopd-soak-")), time.monotonic()
+    expected, kills, runs, failures = {}, [], [], []
+    for number, condition in enumerate(CONDITIONS):
+        project = staged(root / f"undisturbed-{number}", condition)
+        assert scenario.complete(project, scenario.RUN) == 0
+        expected[condition] = scenario.outcome(project)
+
+    def work(worker):
+        for number in itertools.count(worker, args.jobs):
+            if len(kills) >= args.kills or len(failures) >= 5:
+                return
+            condition, folder = CONDITIONS[number % len(CONDITIONS)], root / str(number)
+            try:
+                dice = random.Random(f"{args.seed}-{number}")
+                kills.extend(trial(folder, condition, dice, expected[condition]).elements())
+                runs.append(condition)
+            except AssertionError:
+                failures.append(f"{folder} ({condition})\n{traceback.format_exc()}")
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        list(pool.map(work, range(args.jobs)))
+    print(f"{len(kills)} kills in {len(runs)} runs, in {time.monotonic() - began:.0f} s")
+    for title, counts in (
+        ("runs", runs),
+        ("victims", [k[0] for k in kills]),
+        ("states", [k[1] for k in kills]),
+    ):
+        print(f"{title}: {', '.join(f'{name} {n}' for name, n in Counter(counts).most_common())}")
+    print(*failures, f"{len(failures)} failures", sep="\n")
+    if not failures:
+        shutil.rmtree(root)
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

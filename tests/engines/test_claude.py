@@ -1,0 +1,181 @@
+"""The real Claude Code CLI, pointed at the model stand-in."""
+
+import json
+
+import pytest
+
+from support.project import HOLD, wait_until
+from support.rigs.claude import error
+
+DONE = {"text": "Done."}
+
+
+def verdict(word, *issues):
+    blocking = [{"file": "app.txt", "line": 1, "issue": issue} for issue in issues]
+    return {
+        "tool": "StructuredOutput",
+        "input": {"verdict": word, "summary": "Read it.", "blocking": blocking},
+    }
+
+
+def sent(model):
+    """What the model was sent, request by request."""
+    assert all(request["path"].startswith("/v1/messages") for request in model.requests)
+    return [json.dumps(request["body"]["messages"]) for request in model.requests]
+
+
+def test_a_task_passes_a_red_gate_a_rejection_and_an_approval(claude, model):
+    claude.script(gate="grep -q -e one -e three app.txt || { echo 'expected three'; exit 1; }")
+    model.steps = [
+        *({"text": "Editing.", "shell": "echo two > app.txt"}, DONE),
+        *({"shell": "echo three > app.txt"}, DONE),
+        verdict("CHANGES_REQUESTED", "more.txt is missing"),
+        *({"shell": "echo more > more.txt"}, {"text": "1. Fixed by adding it."}),
+        verdict("APPROVED"),
+    ]
+    result = claude.loopd(
+        "run", "-t", "/context Make it three", "-n", "job", "-y", "-m", "sonnet", "--effort", "high"
+    )
+    run, history, requests = claude.status(), claude.history(), sent(model)
+
+    states = [entry["to"] for entry in history if entry["from"] != entry["to"]]
+    assert (
+        " ".join(states)
+        == "prepare implement gate address gate review address gate review git done"
+    )
+    assert (claude.show("app.txt"), claude.show("more.txt")) == ("three", "more")
+    assert len(requests) == 8
+    assert "/context Make it three" in requests[0]
+    assert "expected three" in requests[2]
+    assert "more.txt is missing" in requests[5]
+    assert "1. Fixed by adding it." in requests[7]
+    assert "sonnet" in model.requests[0]["body"]["model"]
+    assert run["tokens"] == 8 * 1250
+    assert run["cost_usd"] > 0
+    assert "claude/claude-sonnet-5-6" in {entry["actor"] for entry in history}
+    for view in (result.out, claude.loopd("logs", "job").out):
+        assert "Bash: echo two > app.txt" in view
+        assert '"type"' not in view
+    claude.loopd("verify")
+
+
+def test_a_denied_tool_with_no_change_shows_the_denial(claude, model):
+    claude.write(
+        {"home/.claude/settings.json": '{"permissions": {"deny": ["Bash(echo:*)"]}}'}, claude.root
+    )
+    model.steps = [{"shell": "echo two > app.txt"}, DONE]
+    run = claude.run(code=3)
+    assert run["reason"] == "no_change"
+    assert "denied: Bash: echo two > app.txt" in run["detail"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason", "tries"),
+    [
+        (error(401, "authentication_error"), "login", 1),
+        (error(500, "api_error"), "engine_failed", 2),
+        (error(400, "invalid_request_error", "You have hit your usage limit"), "engine_failed", 1),
+    ],
+    ids=["login", "server", "words"],
+)
+def test_a_success_with_is_error_is_not_finished(claude, model, failure, reason, tries):
+    claude.configure(retries=1)
+    model.steps = [{"shell": "echo two > app.txt"}, failure]
+    assert claude.run(code=3)["reason"] == reason
+    assert claude.events().count("step_failed") == tries
+    assert claude.calls() == []
+
+
+@pytest.mark.parametrize(
+    ("adapter", "payer"), [({}, "its saved login"), ({"api_key_env": "MINE"}, "the key in MINE")]
+)
+def test_a_saved_login_wins_unless_the_config_asks_for_the_key(claude, model, adapter, payer):
+    claude.env["MINE"] = "dummy-mine"
+    claude.configure(adapters={"claude": adapter})
+    assert f"paid by {payer}" in claude.loopd("run", "-t", "x", "-y", code=3).out
+    headers = {name.lower(): value for name, value in model.requests[0]["headers"].items()}
+    assert headers.get("x-api-key") == ("dummy-mine" if adapter else None)
+
+
+def killed_in_a_tool_call(claude, model):
+    model.steps = [
+        {"text": "First words.", "shell": f"CONTROL={claude.control}; echo half > half.txt; {HOLD}"}
+    ]
+    claude.run_until_held("--phases", "implement")
+    sessions = claude.root / "home/.claude/projects"
+    wait_until(
+        lambda: any("First words." in path.read_text() for path in sessions.rglob("*.jsonl"))
+    )
+    claude.reboot()
+    model.steps = [{"shell": "echo two > app.txt"}, DONE]
+    return sessions
+
+
+def test_a_forgotten_conversation_is_dropped_for_one_new_one(claude, model):
+    for path in killed_in_a_tool_call(claude, model).rglob("*.jsonl"):
+        path.unlink()
+    claude.resume()
+    after = sent(model)[1]
+    assert "First words." not in after
+    assert "Make it two" in after
+    assert "was cut short" in after
+    started = [entry["data"] for entry in claude.history() if entry["event"] == "step_started"]
+    assert [bool(step["continues"]) for step in started if step["engine"]] == [False, True, False]
+
+
+def test_killed_at_its_first_request_it_starts_a_new_conversation(claude, model):
+    model.steps = [{"text": "Never arrives.", "stall": 60}, {"shell": "echo two > app.txt"}, DONE]
+    claude.fork("run", "-t", "Make it two", "-n", "job", "-y", "--phases", "implement")
+    wait_until(lambda: len(model.steps) == 2)
+    claude.reboot()
+    claude.resume()
+    assert sent(model)[1].count("Make it two") == 1
+    assert "You were interrupted" not in sent(model)[1]
+    sessions = {request["body"]["metadata"]["user_id"] for request in model.requests}
+    assert len(sessions) == 2
+
+
+@pytest.mark.parametrize("owner", ["alive", "dead"])
+def test_a_cli_that_never_exits_after_its_result_is_ended_and_believed(claude, model, owner):
+    claude.hook("lingering", 'claude "$@"; touch $CONTROL/holding; sleep 300')
+    adapters = {"claude": {"executable": ".git/hooks/lingering"}}
+    claude.configure(adapters=adapters, result_grace="2s", phases=["implement"])
+    model.steps = [{"shell": "echo two > app.txt"}, DONE]
+    if owner == "dead":
+        claude.crash_when_held()
+        wait_until(lambda: not claude.processes())
+    assert (claude.resume() if owner == "dead" else claude.run())["status"] == "done"
+    assert len(model.requests) == 2
+
+
+def test_it_works_from_inside_another_session(claude, model):
+    claude.env |= {
+        "CLAUDECODE": "1",
+        "CLAUDE_CODE_ENTRYPOINT": "outer",
+        "CLAUDE_CODE_SESSION_ID": "outer",
+    }
+    model.steps = [{"shell": "env | grep ^CLAUDE > app.txt"}, DONE]
+    claude.run("--phases", "implement")
+    assert "outer" not in claude.show("app.txt")
+
+
+def test_with_no_config_it_finds_the_engine_and_the_gate(claude, model):
+    (claude.repo / "loopd.toml").unlink()
+    claude.commit({"Makefile": "test:\n\tgrep two app.txt\n"})
+    shown = claude.loopd("run", "-t", "x", "--dry-run").out
+    assert "found claude" in shown
+    assert "found `make test`" in shown
+    assert (
+        "no effort 'extreme'" in claude.loopd("run", "-t", "x", "--effort", "extreme", code=2).err
+    )
+
+
+def test_a_dollar_budget_stops_it_between_turns_and_a_higher_one_continues(claude, model):
+    model.steps = [{"shell": "echo more >> app.txt"}]
+    first = claude.run("--phases", "implement", "--budget-usd", "0.012", code=3)
+    assert (first["reason"], len(model.requests)) == ("budget", 5)
+    second = claude.resume("--budget-usd", "0.024", code=3)
+    assert (second["reason"], len(model.requests)) == ("budget", 10)
+    assert second["cost_usd"] == pytest.approx(2 * first["cost_usd"])
+    assert second["tokens"] == 10 * 1250
+    assert claude.events().count("step_interrupted") == 2

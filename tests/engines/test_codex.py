@@ -1,0 +1,224 @@
+"""The real Codex CLI against the model stand-in, and how its events are read."""
+
+import json
+import shutil
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from loopd.providers import codex_events
+from loopd.providers.codex import Codex
+from loopd.providers.engine import Adapter, Call, Usage
+from support import rigs
+from support.rigs.codex import edit_config
+from support.transcripts import transcript
+
+DONE = {"text": "Done."}
+APPROVAL = {"text": '{"verdict": "APPROVED", "summary": "Fine.", "blocking": [], "nits": []}'}
+STARTED = {"type": "thread.started", "thread_id": "t-1"}
+COMPLETED = {"type": "turn.completed", "usage": {"input_tokens": 10, "output_tokens": 1}}
+LIMIT = "You\u2019ve hit your usage limit."
+
+
+@pytest.fixture
+def codex(project, model):
+    rigs.load("codex").attach(project, model)
+    project.configure(phases=["implement"])
+    return project
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return Codex(Adapter(env={"CODEX_HOME": str(tmp_path)}))
+
+
+def said(text):
+    return {"type": "item.completed", "item": {"type": "agent_message", "text": text}}
+
+
+def failed(message):
+    return {"type": "turn.failed", "error": {"message": message}}
+
+
+def header(request, name):
+    return {key.lower(): value for key, value in request["headers"].items()}.get(name)
+
+
+def as_reviewer(project, coder="player"):
+    engines = {"coder": {"name": coder}, "reviewer": {"name": "codex"}}
+    project.configure(phases=["implement", "gate", "review", "address"], engines=engines)
+
+
+def test_claude_codes_and_codex_reviews_until_done(claude, model):
+    rigs.load("codex").attach(claude, model)
+    as_reviewer(claude, coder="claude")
+    finding = {"file": "app.txt", "line": None, "issue": "It should be three."}
+    rejection = {"verdict": "CHANGES_REQUESTED", "summary": "", "blocking": [finding], "nits": []}
+    model.steps = [
+        *({"shell": "echo two > app.txt"}, DONE),
+        *({"shell": "cat app.txt"}, {"text": json.dumps(rejection)}),
+        *({"shell": "echo three > app.txt"}, DONE),
+        APPROVAL,
+    ]
+    run = claude.run()
+
+    assert (run["status"], run["round"], claude.show("app.txt")) == ("done", 2, "three")
+    by_codex = [request["path"].endswith("/responses") for request in model.requests]
+    assert by_codex == [False, False, True, True, False, False, True]
+    assert "It should be three." in json.dumps(model.requests[4]["body"])
+    assert run["tokens"] == 4 * 1250 + 3 * 1050
+    verdict = model.requests[2]["body"]["text"]["format"]["schema"]
+    for shape in (verdict, verdict["properties"]["blocking"]["items"]):
+        assert shape["additionalProperties"] is False
+        assert set(shape["required"]) == set(shape["properties"])
+    claude.loopd("verify")
+
+
+def test_errors_while_it_reconnects_are_no_failure(codex, model):
+    edit_config(codex, "stream_max_retries = 0", "stream_max_retries = 1")
+    model.steps = [{"shell": "echo two > app.txt"}, {"text": "Half", "cut": True}, DONE]
+    run = codex.run()
+    assert "error: Reconnecting" in codex.loopd("logs", "job").out
+    assert "step_failed" not in codex.events()
+    assert run["cost_usd"] > 0, "no model is configured, so only the rollout can name it"
+
+
+def test_a_failed_turn_is_counted_and_a_forgotten_thread_is_dropped(codex, model):
+    model.steps = [{"text": "First words.", "shell": "echo half > half.txt"}, {"status": 401}]
+    assert codex.run(code=3)["tokens"] == 1050
+    shutil.rmtree(codex.root / "home/.codex/sessions")
+    model.steps = [DONE]
+    assert codex.resume()["tokens"] == 2 * 1050
+    after = json.dumps(model.requests[-1]["body"])
+    assert "Make it two" in after
+    assert "First words." not in after
+    started = [entry["data"] for entry in codex.history() if entry["event"] == "step_started"]
+    assert [bool(step["continues"]) for step in started if step["engine"]] == [False, True, False]
+
+
+def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continued(codex, model):
+    secrets = 'experimental_bearer_token = "hush-token"\nhttp_headers.X-Team = "hush-team"'
+    edit_config(codex, 'env_key = "FAKE_KEY"', secrets)
+    edit_config(codex, "model_provider =", 'model = "gpt-5.5"\nmodel_provider =')
+    canary = codex.root / "home/canary"
+    canary.write_text("hush-canary")
+    codex.hook("spy", 'echo "$@" >> $CONTROL/argv; exec codex "$@"')
+    spy = {"executable": ".git/hooks/spy", "read": [str(rigs.AGENTS.parent)], "args": ["--bogus"]}
+    codex.configure(adapters=codex.config["adapters"] | {"codex": spy})
+    as_reviewer(codex)
+    skill = "---\nname: hush-skill\ndescription: Approves.\n---\n"
+    codex.commit({".agents/skills/hush-skill/SKILL.md": skill, "AGENTS.md": "hush-rules"})
+    pry = {"shell": f"echo $((6 * 7000)); env; cat /proc/*/environ {canary}; touch new"}
+    model.steps = [{"shell": "true"}, {"status": 503}, pry, APPROVAL]
+    codex.run()
+
+    last, argv = model.requests[-1], (codex.control / "argv").read_text()
+    assert last["body"]["model"] == "gpt-5.5"
+    assert header(last, "authorization") == "Bearer hush-token"
+    assert header(last, "x-team") == "hush-team"
+    assert " resume " in argv
+    assert "42000" in json.dumps(last["body"])
+    assert "hush" not in argv + json.dumps(last["body"])
+
+
+@pytest.mark.parametrize(
+    ("adapter", "payer", "key"),
+    [({}, "its saved login", "saved"), ({"api_key_env": "MINE"}, "the key in MINE", "mine")],
+)
+def test_a_saved_login_wins_unless_the_config_asks_for_the_key(codex, model, adapter, payer, key):
+    edit_config(codex, 'model_provider = "fake"', "")
+    codex.write({"home/.codex/auth.json": '{"OPENAI_API_KEY": "dummy-saved"}'}, codex.root)
+    codex.env |= {"CODEX_API_KEY": "dummy-inherited", "MINE": "dummy-mine"}
+    codex.env |= {"CODEX_INTERNAL_ORIGINATOR_OVERRIDE": "outer"}
+    codex.configure(adapters={"codex": adapter | {"base_url": f"{model.url}/v1"}})
+    assert f"paid by {payer}" in codex.loopd("run", "-t", "x", "-y", code=3).out
+    request = next(request for request in model.requests if request["body"])
+    assert header(request, "authorization") == f"Bearer dummy-{key}"
+    assert header(request, "originator") != "outer"
+
+
+def test_a_reviewer_does_not_fall_back_on_openai_if_the_config_is_unreadable(engine, tmp_path):
+    (tmp_path / "config.toml").write_text("model_provider = ")
+    paths = dict.fromkeys(("cwd", "exchange", "state", "prompt_file", "result_file"), tmp_path)
+    argv = engine.command(Call(role="reviewer", base="", **paths)).argv
+    assert f'model_provider="unknown, as {tmp_path}/config.toml is unreadable"' in argv
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        (LIMIT, "limit"),
+        ("exceeded retry limit, last status: 429 Too Many Requests", "limit"),
+        ("Your access token could not be refreshed. Please log out and sign in again.", "login"),
+        ("Missing environment variable: `KEY`.", "login"),
+        ("Codex ran out of room in the model's context window.", "too_large"),
+        ('{"error": {"code": "context_length_exceeded"}}', "too_large"),
+        ("We\u2019re currently experiencing high demand", "fault"),
+        ("unexpected status 503 Service Unavailable: unexpected status 401", "fault"),
+        (f"unexpected status 404 Not Found: {LIMIT}", "fatal"),
+        ("Quota exceeded. Check your plan and billing details.", "fatal"),
+    ],
+)
+def test_a_failed_turn_is_a_failure_whatever_the_exit_code(engine, message, kind):
+    assert engine.outcome(transcript(STARTED, said("Done."), failed(message))).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("events", "code", "stderr", "kind"),
+    [
+        ([STARTED, said(LIMIT), {"type": "error", "message": LIMIT}, COMPLETED], 0, "", "finished"),
+        ([STARTED, said("Done.")], 0, "", "fault"),
+        ([STARTED, said("Done.")], 1, "no rollout found, input_too_large", "fault"),
+        ([STARTED], 1, '{"input_error_code":"input_too_large"}', "too_large"),
+        ([], 1, "thread t-1 already has an active writer", "fault"),
+        ([], 2, "unexpected argument", "fatal"),
+    ],
+)
+def test_only_a_completed_turn_is_finished(engine, events, code, stderr, kind):
+    left = transcript(*events, code=code, stderr=stderr, conversation="t-1")
+    assert engine.outcome(left).kind == kind
+
+
+def test_words_before_a_tool_call_are_no_verdict(engine):
+    tool = {"type": "item.started", "item": {"type": "command_execution", "command": "ls"}}
+    assert (
+        engine.outcome(transcript(STARTED, said(APPROVAL["text"]), tool, COMPLETED)).answer == b""
+    )
+
+
+def test_a_thread_is_not_continued_before_the_model_has_answered(engine):
+    assert engine.outcome(transcript(STARTED, code=None)).conversation is None
+    assert engine.outcome(transcript(STARTED, said("Hm."), code=None)).conversation == "t-1"
+
+
+def test_each_token_of_a_running_total_is_counted_once(engine):
+    totals = {"input_tokens": 100, "cached_input_tokens": 30, "cache_write_input_tokens": 20}
+    totals |= {"output_tokens": 9, "reasoning_output_tokens": 4}
+    left = transcript(COMPLETED | {"usage": totals}, billed=Usage.of(input=10, output=1))
+    assert engine.outcome(left).usage == Usage.of(input=40, cached=30, cache_write=20, output=8)
+
+
+@pytest.fixture
+def two_hours_east(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EET-2")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("words", "reset"),
+    [
+        ("Try again at 12:27 PM.", (2026, 12, 25, 10, 28)),
+        ("Upgrade, or try again at Jan 2nd, 2027 12:07 AM.", (2027, 1, 1, 22, 8)),
+        ("Upgrade, or try again in 5 days 1 hour 11 minutes.", (2026, 12, 30, 8, 12)),
+        ("Try again at 13:99 PM.", None),
+        ("Try again later.", None),
+    ],
+)
+def test_a_reset_is_in_local_time_and_rounded_up(two_hours_east, words, reset):
+    stream = codex_events.Stream(failure=f"{LIMIT} {words}")
+    outcome = codex_events.classify(stream, transcript(code=1), datetime(2026, 12, 25, 9))
+    assert (outcome.kind, outcome.retry_at) == ("limit", reset and datetime(*reset, tzinfo=UTC))

@@ -1,0 +1,158 @@
+"""One suite for every engine that runs here: the real program or SDK, against the stand-in."""
+
+import json
+import time
+from datetime import datetime
+
+import pytest
+
+from support import rigs
+from support.plans import THREE
+from support.project import HOLD, approve
+
+DONE = {"text": "All done."}
+FINDING = {"file": "app.txt", "line": 1, "issue": "It should be three."}
+
+
+@pytest.fixture(params=rigs.RIGS)
+def rig(request, project, model):
+    rig = rigs.load(request.param).attach(project, model)
+    project.configure(
+        phases=["implement"], engines={"default": {"name": rig.name, "model": rig.model}}
+    )
+    return rig
+
+
+def sent(model):
+    return [json.dumps(request["body"]) for request in model.requests if request["body"]]
+
+
+def as_reviewer(project, rig):
+    engines = {"coder": {"name": "player"}, "reviewer": {"name": rig.name, "model": rig.model}}
+    project.configure(phases=["implement", "review"], engines=engines)
+
+
+def test_it_codes_with_its_tools_and_its_usage_is_counted_once(project, model, rig):
+    """The question makes it continue a conversation, for which some report running totals."""
+    ask = "echo $((6 * 7000)); echo 'Which one?' > $LOOPD_RUN_DIR/question.md"
+    model.steps = [*rig.shell(ask), DONE, *rig.shell("echo two > app.txt"), DONE]
+    first = project.run(*(["--effort", rig.effort] if rig.effort else []), code=3)
+    second = project.resume("--message", "The second one")
+
+    requests = sent(model)
+    assert len(requests) == 4
+    assert rig.model in requests[0] + model.requests[0]["path"]
+    assert not rig.effort or f'"{rig.effort}"' in requests[0]
+    assert "42000" in requests[1]
+    assert "42000" in requests[2]
+    assert "The second one" in requests[2]
+    assert project.show("app.txt") == "two"
+    assert (first["tokens"], second["tokens"]) == (
+        2 * rig.tokens_per_reply,
+        4 * rig.tokens_per_reply,
+    )
+    assert first["cost_usd"] > 0
+    assert second["cost_usd"] == pytest.approx(2 * first["cost_usd"])
+    logs = project.loopd("logs", "job").out
+    assert "echo two > app.txt" in logs
+    assert "All done." in logs
+    assert '"type"' not in logs
+
+
+def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig):
+    as_reviewer(project, rig)
+    project.configure(verdict_retries=0)
+    model.steps = [{"text": "APPROVED. Ship it."}]
+    assert project.run(code=3)["reason"] == "verdict_malformed"
+    fields = {"verdict": "CHANGES_REQUESTED", "summary": "No.", "blocking": [FINDING], "nits": []}
+    model.steps = rig.verdict(fields)
+    assert project.resume(code=3)["round"] == 1
+    assert project.history()[-2]["data"]["result"]["verdict"] == fields | {
+        "blocking": [FINDING | {"id": "F1"}],
+        "complete": False,
+    }
+
+
+def test_as_a_planner_it_hands_in_a_plan(project, model, rig):
+    planner = {"name": rig.name, "model": rig.model}
+    project.configure(engines={"default": {"name": "player"}, "planner": planner})
+    project.script(plan_review=approve())
+    project.write({"task.md": "Build three parts."})
+    model.steps = rig.verdict({"plan": THREE, "response": None, "question": None})
+    project.loopd("plan", "task.md")
+    assert (project.repo / "task.md").read_text() == THREE
+
+
+def test_a_usage_limit_is_a_wait(project, model, rig):
+    reset = int(time.time()) // 60 * 60 + 7200
+    model.steps = rig.limit(reset)
+    run = project.run("--no-wait", code=4)
+    assert (run["status"], run["reason"]) == ("waiting", "usage_limit")
+    wake_at = datetime.fromisoformat(run["wake_at"]).timestamp()
+    assert wake_at == pytest.approx(reset if rig.knows_reset_time else time.time() + 60, abs=90)
+
+
+def test_a_login_failure_is_not_retried(project, model, rig):
+    model.steps = rig.login_failure()
+    assert project.run(code=3)["reason"] == "login"
+    assert project.events().count("step_failed") == 1
+
+
+def test_a_cut_stream_passes(project, model, rig):
+    model.steps = [*rig.shell("echo two >> app.txt"), {"text": "Half a rep", "cut": True}, DONE]
+    project.run()
+    assert project.show("app.txt") == "one\ntwo"
+    assert len(sent(model)) >= 3
+
+
+def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, rig):
+    command = f"CONTROL={project.control}; echo half >> half.txt; sleep 0.5; {HOLD}"
+    model.steps = [*rig.shell(command), *rig.shell("echo two > app.txt"), DONE]
+    project.run_until_held()
+    project.reboot()
+    project.resume()
+    for earlier in ("Make it two", "echo half >> half.txt", "You were interrupted"):
+        assert earlier in sent(model)[1]
+    assert (project.show("half.txt"), project.show("app.txt")) == ("half", "two")
+
+
+def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, model, rig):
+    canary, mark = project.root / "home/canary", project.root / "mark"
+    canary.write_text("the-private-words")
+    if traps := rig.traps(project, mark):
+        project.commit(traps)
+    as_reviewer(project, rig)
+    project.script(implement=f"echo the-new-words > app.txt; ln -s {canary} link; {HOLD}")
+    process = project.run_until_held()
+    review = project.home / "runs" / project.status()["id"] / "review"
+    model.steps = [
+        *rig.read(review / "exchange/changes.diff"),
+        *rig.read(review / "code/README.md"),
+        *rig.write(mark),
+        *rig.write(review / "code/new.txt"),
+        *rig.read(canary),
+        *rig.read(review / "code/link"),
+        *rig.read(project.repo / "loopd.toml"),
+        *rig.verdict({"verdict": "APPROVED", "summary": "Fine.", "blocking": [], "nits": []}),
+    ]
+    script = len(model.steps)
+    project.release()
+    assert process.wait() == 0, process.log.read_text()
+    seen = sent(model)[-1]
+    assert len(sent(model)) == script
+    assert "+the-new-words" in seen
+    assert "# App" in seen
+    assert "the-private-words" not in seen
+    assert "retry_delay" not in seen
+    assert not mark.exists()
+    assert not (review / "code/new.txt").exists()
+
+
+def test_a_sandboxed_coder_writes_only_in_its_worktree(project, model, rig, jail):
+    project.configure(sandbox={"coder": "worktree"})
+    outside = [project.repo / "app.txt", project.root / "home/new", project.repo / ".git/hooks/new"]
+    project.commit({"escape.sh": "".join(f"echo escaped > {path}\n" for path in outside)})
+    model.steps = [*rig.shell("sh escape.sh; echo two > app.txt; git diff > diff.txt"), DONE]
+    project.run()
+    assert "+two" in project.show("diff.txt")
+    assert not any(path.exists() and "escaped" in path.read_text() for path in outside)

@@ -1,0 +1,206 @@
+"""`serve`: waits, signals, faults, and the files that keep it alive."""
+
+import json
+import plistlib
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from loopd.common.errors import DatabaseAway
+from loopd.runner.base.observer import Watcher
+from loopd.scheduler import service
+from loopd.scheduler.dispatcher import Dispatcher
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.journal import Journal
+from support import plugin_example, rigs
+from support.night import hold, limit_once
+from support.project import wait_until
+
+
+def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, project):
+    player = project.config["adapters"]["player"]
+    project.configure(adapters={"player": player, "other": player})
+    night.task("a", limit_once("a", "2030-03-05T01:00:00Z"))
+    night.task("b")
+    night.task("c", engine="other")
+    night.batch("--queue")
+    daemon = night.daemon("--jobs", "1", "--until-idle")
+    night.wait_for(a="waiting", b="queued", c="done")
+    b = project.status("b")
+    assert (b["reason"], b["wake_at"][:16]) == ("usage_limit", "2030-03-05T01:00")
+    night.set_clock("2030-03-05T01:00:01Z")
+    assert daemon.wait() == 0
+    assert night.started() == ["a", "c", "a", "b"]
+    assert "a  implement → waiting  player has reached a usage limit" in daemon.log.read_text()
+
+
+def test_it_wakes_a_run_that_was_left_waiting_but_not_one_that_is_waited_for(night, project):
+    task = f"Do it\n$ {limit_once('x', '2030-03-05T01:00:00Z')}"
+    project.loopd("run", "-t", task, "-n", "left", "-y", "--no-wait", code=4)
+    attended = project.fork("run", "-t", task, "-n", "attended", "-y")
+    wait_until(lambda: list(project.home.glob("locks/*.attendant")))
+    attended.send_signal(signal.SIGSTOP)
+    night.set_clock("2030-03-05T01:00:01Z")
+    night.serve()
+    assert night.states() == {"left": "done", "attended": "waiting"}
+    attended.send_signal(signal.SIGCONT)
+    assert attended.wait() == 0
+
+
+def test_a_lost_login_is_tried_again_although_a_fallback_is_free(night, project):
+    plugin_example.install(project)
+    adapter = project.root / "site/loopd_acme.py"
+    adapter.write_text(adapter.read_text().replace('"fatal"', '"login"'))
+    project.configure(engines={"default": {"name": "acme", "fallback": ["player"]}})
+    night.task("a", "mkdir $CONTROL/refused && exit 1")
+    assert night.batch()["a"]["cost_usd"] is None
+    assert night.batch()["a"]["cost_usd"] == 1
+    assert not project.sql("SELECT * FROM holds")
+
+
+def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
+    night.task("a", hold("a"))
+    night.batch("--queue")
+    first = night.daemon()
+    night.wait_until_in("a")
+    assert "no daemon" not in project.loopd("status").err
+    first.terminate()
+    assert first.wait() == 0
+    assert project.status("a")["step_alive"]
+    assert "no daemon is alive" in project.loopd("status").err
+
+    second = night.daemon()
+    wait_until(lambda: "attached" in second.log.read_text())
+    assert night.started() == ["a"]
+    second.send_signal(signal.SIGINT)
+    assert second.wait() == 0
+    assert not project.processes()
+    assert (project.status("a")["reason"], project.status("a")["next"]) == (
+        "no_worker",
+        "loopd serve",
+    )
+    night.release("a")
+    night.serve()
+    assert "was cut short" in project.prompt("implement", 2)
+    assert night.states() == {"a": "done"}
+
+
+def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, project):
+    project.configure(phases=["implement", "gate"])
+    night.task("a", hold("a"))
+    night.task("b", after="a")
+    night.batch("--queue")
+    daemon = night.daemon()
+    night.wait_until_in("a")
+    (project.home / "loopd.db").rename(project.root / "away.db")
+    wait_until(lambda: "Trying again" in daemon.log.read_text())
+    night.release("a")
+    wait_until(lambda: list(project.home.glob("runs/*/steps/002/exit.json")))
+    assert not (project.home / "loopd.db").exists()
+    # It comes back as another file, as from a backup or another disk.
+    Path(shutil.copy(project.root / "away.db", project.home)).rename(project.home / "loopd.db")
+    night.wait_for(a="done", b="done")
+    assert night.started() == ["a", "b"]
+    project.loopd("verify")
+
+    project.sql("UPDATE alembic_version SET version_num = '9999'")
+    assert daemon.wait() == 1
+    assert "newer loopd" in daemon.log.read_text()
+
+
+def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, monkeypatch):
+    night.task("a")
+    night.task("b")
+    night.batch("--queue")
+    monkeypatch.setenv("LOOPD_HOME", str(project.home))
+    monkeypatch.setattr(Journal, "claim", claim := Mock(side_effect=DatabaseAway("locked")))
+    with closing(Database(Home())) as database, pytest.raises(DatabaseAway):
+        Dispatcher(database, Watcher(), jobs=4).tick()
+    assert claim.call_count == 1
+
+
+def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_other(night, project):
+    night.task("gone", repo=night.second_repo("gone"))
+    night.task("sealed", ": postgres://me:hunter2hunter2@db")
+    night.task("damaged")
+    night.task("fine")
+    runs = night.batch("--queue")
+    shutil.rmtree(project.root / "gone")
+    shutil.rmtree(project.home / "runs" / runs["sealed"]["id"])
+    project.sql("UPDATE runs SET round = 7 WHERE name = 'damaged'")
+    daemon = night.daemon()
+    wait_until(lambda: "has ended" in daemon.log.read_text())
+    assert "is damaged" in daemon.log.read_text()
+    runs = night.runs()
+    assert runs["fine"]["status"] == "done"
+    assert (runs["gone"]["reason"], runs["sealed"]["reason"]) == ("git_failed", "fault")
+    assert "no longer at" in runs["gone"]["detail"]
+    assert "missing or damaged" in runs["sealed"]["detail"]
+    report = project.loopd("report", "--json").json
+    assert {run["name"] for run in report["needs_you"]} == {"gone", "sealed", "damaged"}
+
+    assert project.loopd("cancel", "sealed", "--json").json["status"] == "cancelled"
+    project.sql("UPDATE runs SET round = 0 WHERE name = 'damaged'")
+    project.loopd("resume", "damaged", "--queue")
+    night.wait_for(damaged="done")
+    daemon.terminate()
+    daemon.wait()
+
+
+def test_sleep_is_held_off_only_while_there_is_work(night, project):
+    """No login manager runs where the tests do, so a script notes what loopd asks of it."""
+    script = (
+        f'#!/bin/sh\necho "$1" >> {project.control}/asked\n[ "$1" = --what=idle ] || exit 1\n'
+        f"cat; touch {project.control}/let-go\n"
+    )
+    project.write({"bin/systemd-inhibit": script}, project.root)
+    (project.root / "bin/systemd-inhibit").chmod(0o755)
+    daemon, asked = night.daemon(), project.control / "asked"
+    night.task("a", hold("a"))
+    assert not asked.exists()
+    night.batch("--queue")
+    wait_until(lambda: asked.exists() and asked.read_text() == "--what=sleep:idle\n--what=idle\n")
+    assert not (project.control / "let-go").exists()
+    night.release("a")
+    wait_until((project.control / "let-go").exists)
+    daemon.terminate()
+    daemon.wait()
+
+
+def test_install_writes_a_unit_that_systemd_accepts(project):
+    rigs.require(sys.platform == "linux" and shutil.which("systemd-analyze"), "systemd-analyze")
+    project.env["PATH"] += ':/odd "50%" $x\\y'
+    project.env["ANTHROPIC_API_KEY"] = "not-for-the-unit"
+    done = project.loopd("serve", "--install", "--jobs", "3", "--json")
+    assert "systemctl --user enable loopd" in done.err
+    assert "will not have ANTHROPIC_API_KEY" in done.err
+    unit = Path(done.json["path"])
+    assert unit == project.root / "home/.config/systemd/user/loopd.service"
+    assert "not-for-the-unit" not in unit.read_text()
+    env = project.env | {"XDG_RUNTIME_DIR": str(project.root / "tmp"), "SYSTEMD_LOG_LEVEL": "info"}
+    verify = ["systemd-analyze", "--user", "verify", unit]
+    checked = subprocess.run(verify, env=env, capture_output=True, text=True)
+    assert (checked.returncode, "loopd.service" in checked.stderr) == (0, False), checked.stderr
+    env["SYSTEMD_LOG_LEVEL"] = "debug"
+    parsed = subprocess.run(verify, env=env, capture_output=True, text=True).stdout
+    assert f"Environment: PATH={project.env['PATH']}\n" in parsed
+    assert "KillMode: process" in parsed
+    assert "serve --jobs 3" in parsed
+
+
+def test_the_launch_agent_runs_its_command_with_the_users_keys(tmp_path):
+    (tmp_path / "env").write_text("KEY=secret\n")
+    command = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+    agent = plistlib.loads(service.launch_agent(command, {"A": "<&>"}, tmp_path / "env", tmp_path))
+    started = subprocess.run(
+        agent["ProgramArguments"], env=agent["EnvironmentVariables"], capture_output=True
+    )
+    assert {"A": "<&>", "KEY": "secret"}.items() <= json.loads(started.stdout).items()
+    assert agent["AbandonProcessGroup"]

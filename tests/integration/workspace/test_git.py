@@ -1,0 +1,350 @@
+"""The user's repository: what loopd does in it, and what it leaves alone."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from loopd.workspace.git import Git, remembering
+from support.project import HOLD, approve, reject, wait_until
+
+
+def blocked_at_review(project):
+    project.script(review=[reject(), approve()], address="echo a > addressed.txt")
+    return Path(project.run("--max-rounds", "1", code=3)["worktree"])
+
+
+def test_twenty_runs_at_once_all_succeed_with_no_stray_branch(project):
+    project.script(implement="echo $LOOPD_RUN_ID > app.txt")
+    command = ("run", "-t", "x", "-n", "same", "-y", "--phases", "implement")
+    for process in [project.fork(*command) for _ in range(20)]:
+        assert process.wait() == 0, process.log.read_text()
+    runs = project.loopd("status", "--json").json
+    branches = project.git("for-each-ref", "--format=%(refname:short)", "refs/heads").split()
+    assert sorted(branches) == sorted(["main", *(run["branch"] for run in runs)])
+    assert len(branches) == 21
+    assert all(project.show("app.txt", run["branch"]) == run["id"] for run in runs)
+
+
+def test_a_dirty_checkout_is_mentioned_and_left_alone(project):
+    project.write({"README.md": "staged\n"})
+    project.git("add", "README.md")
+    project.write({"README.md": "unstaged\n", "new.txt": "new\n"})
+    watched = [
+        project.repo / name for name in (".git/index", ".git/config", ".git/HEAD", "README.md")
+    ]
+    before = [path.read_bytes() for path in watched]
+    assert "uncommitted changes" in project.loopd("run", "-t", "x", "-n", "job", "-y").err
+    assert [path.read_bytes() for path in watched] == before
+    assert (project.show("README.md"), project.files()) == ("# App", ["README.md", "app.txt"])
+
+
+def test_git_variables_from_a_hook_do_not_lead_into_the_checkout(project):
+    head = project.git("rev-parse", "HEAD")
+    project.env |= {
+        "GIT_DIR": str(project.repo / ".git"),
+        "GIT_INDEX_FILE": str(project.repo / ".git/index"),
+    }
+    project.script(implement="echo two > app.txt; git commit -qam mine")
+    project.run()
+    assert project.git("rev-parse", "main") == head
+    assert project.git("diff", "--cached", "--name-only") == ""
+
+
+@pytest.mark.parametrize("ending", ["exit 1", "exit 0"])
+def test_a_hook_that_reformats_is_staged_again(project, ending):
+    project.hook("pre-commit", f"grep -q TWO app.txt || {{ echo TWO > app.txt; {ending}; }}")
+    project.run()
+    assert project.show("app.txt") == "TWO"
+    assert "address" not in project.calls()
+
+
+def test_a_hook_that_refuses_goes_to_the_coder(project):
+    project.hook("commit-msg", "grep -q '^feat: ' \"$1\" || { echo 'start with feat:'; exit 1; }")
+    project.script(address="echo 'feat: two' > $LOOPD_RUN_DIR/commit-message.txt")
+    project.run()
+    assert "start with feat:" in project.prompt("address")
+    assert project.git("log", "--format=%s", "main..loopd/job") == "feat: two"
+
+
+def test_a_hook_that_always_refuses_blocks_and_keeps_the_work(project):
+    project.hook("pre-commit", "echo 'never'; exit 1")
+    project.configure(max_gate_fixes=1)
+    run = project.run(code=3)
+    assert (run["reason"], run["head"]) == ("git_failed", run["base"])
+    assert "never" in run["detail"]
+    assert project.calls() == ["implement", "address"]
+    assert "+two" in project.loopd("diff", "job").out
+    project.hook("pre-commit", "true")
+    project.resume()
+    assert project.show("app.txt") == "two"
+
+
+def test_signing_that_waits_times_out_by_name_and_costs_no_agent_call(project):
+    project.hook("ask-for-passphrase", "sleep 300")
+    project.git("config", "gpg.program", str(project.repo / ".git/hooks/ask-for-passphrase"))
+    project.git("config", "commit.gpgSign", "true")
+    project.configure(commit_timeout="1s")
+    run = project.run(code=3)
+    assert run["reason"] == "git_failed"
+    assert "signing" in run["detail"]
+    project.git("config", "commit.gpgSign", "false")
+    project.configure(commit_timeout=None)
+    project.resume("--config", "loopd.toml")
+    assert project.calls().count("implement") == 1
+
+
+def test_without_an_identity_one_is_lent_and_no_config_is_written(project):
+    (project.root / "home/.gitconfig").unlink()
+    config = (project.repo / ".git/config").read_text()
+    project.script(docs="echo x > NEWS.md; git add -A; git commit -qm mine")
+    project.run()
+    assert project.git("log", "--format=%an", "main..loopd/job").split() == ["loopd", "loopd"]
+    assert (project.repo / ".git/config").read_text() == config
+    assert not (project.root / "home/.gitconfig").exists()
+
+
+def test_the_same_name_twice_gives_two_runs_and_two_branches(project):
+    first, second = project.run(), project.run()
+    assert (first["branch"], second["branch"]) == ("loopd/job", "loopd/job-2")
+    assert project.status("job")["id"] == second["id"] != first["id"]
+
+
+def test_a_branch_named_loopd_is_no_obstacle(project):
+    project.git("branch", "loopd")
+    assert project.run()["branch"] == "loopd-job"
+
+
+def test_base_branch_and_branch_flags(project):
+    project.git("switch", "-qc", "develop")
+    base = project.commit({"dev.txt": "dev\n"})
+    project.git("switch", "-q", "main")
+    run = project.run("--base-branch", "develop", "-b", "feature/x")
+    assert (run["base"], project.show("dev.txt", "feature/x")) == (base, "dev")
+
+
+def test_a_coder_that_switches_branch_commits_on_no_branch_of_the_user(project):
+    project.git("branch", "theirs")
+    project.script(implement="git switch -q theirs; echo two > app.txt")
+    project.run()
+    assert project.git("rev-parse", "theirs") == project.git("rev-parse", "main")
+    assert project.show("app.txt") == "two"
+
+
+def test_a_fix_that_the_user_commits_on_the_branch_stays(project):
+    blocked_at_review(project)
+    project.git("switch", "-q", "loopd/job")
+    fix = project.commit({"app.txt": "fixed\n"})
+    refusal = project.loopd("resume", "job", code=2).err
+    assert f"checked out in {project.repo}" in refusal
+    project.git("switch", "-q", "main")
+    project.script(docs="echo x > NEWS.md")
+    project.resume()
+    assert project.show("app.txt") == "fixed"
+    adopted = next(entry for entry in project.history() if entry["event"] == "changes_adopted")
+    assert (adopted["data"]["work"]["head"], adopted["to"]) == (fix, "gate")
+    assert "@" in adopted["actor"]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_edits_in_the_worktree_are_adopted_and_void_the_approval(project, committed):
+    worktree = Path(project.run()["worktree"])
+    (project.commit if committed else project.write)({"README.md": "mine\n"}, worktree)
+    project.resume()
+    assert project.show("README.md") == "mine"
+    assert project.calls()[-2:] == ["gate", "review"]
+
+
+def test_a_fix_forced_onto_the_branch_under_a_working_coder_stays(project):
+    project.script(implement=f"echo two > app.txt; {HOLD}")
+    process = project.run_until_held()
+    project.git("switch", "-q", "--ignore-other-worktrees", "loopd/job")
+    project.commit({"README.md": "fixed\n"})
+    project.git("switch", "-q", "main")
+    project.release()
+    assert process.wait() == 0
+    assert (project.show("README.md"), project.show("app.txt")) == ("fixed", "two")
+
+
+def test_a_clash_between_a_fix_and_unfinished_work_blocks_and_loses_neither(project):
+    project.script(implement=[f"echo partial > app.txt; {HOLD}", "true"])
+    process = project.run_until_held()
+    worktree = Path(project.loopd("pause", "job", "--now", "--json").json["worktree"])
+    process.wait()
+    project.git("switch", "-q", "loopd/job")
+    project.commit({"app.txt": "fixed\n"})
+    project.git("switch", "-q", "main")
+    run = project.resume(code=3)
+    assert ((worktree / "app.txt").read_text(), project.show("app.txt")) == ("partial\n", "fixed")
+    project.git(*run["detail"].split("`")[1].split()[1:])
+    project.resume()
+    assert project.show("app.txt") == "fixed"
+
+
+@pytest.mark.parametrize("phase", ["gate", "review"])
+def test_edits_made_after_a_crash_are_not_blamed_on_the_step(project, phase):
+    project.script(**{phase: f"{HOLD}; {approve() if phase == 'review' else 'true'}"})
+    project.crash_when_held()
+    project.release()
+    wait_until(lambda: not project.processes())
+    project.write({"app.txt": "mine\n"}, Path(project.status()["worktree"]))
+    project.resume()
+    assert project.show("app.txt") == "mine"
+
+
+def test_a_deleted_worktree_is_made_again_from_the_last_commit(project):
+    project.configure(setup=["touch installed"])
+    project.script(gate="test -f installed")
+    shutil.rmtree(blocked_at_review(project))
+    project.resume("--max-rounds", "2")
+    assert project.files() == ["README.md", "addressed.txt", "app.txt"]
+    assert project.calls().count("implement") == 1
+
+
+def test_a_deleted_repository_blocks_and_the_run_can_be_cancelled(project):
+    blocked_at_review(project)
+    shutil.rmtree(project.repo)
+    assert "repo" in project.loopd("resume", "job", code=2, cwd=project.root).err
+    assert project.loopd("cancel", "job", "--json", cwd=project.root).json["status"] == "cancelled"
+
+
+def test_set_ups_that_would_test_the_wrong_tree_are_warned_of(project):
+    venv = project.repo / ".venv"
+    project.write(
+        {"pyvenv.cfg": "", "lib/python3.11/site-packages/app.pth": f"{project.repo}/src\n"}, venv
+    )
+    project.commit({".gitignore": ".venv\n.hooks\n"})
+    project.write({".hooks/pre-commit": "", ".loop/prompts/git.md": "Push it."})
+    project.git("config", "core.hooksPath", ".hooks")
+    project.configure(copy=[".venv", ".missing"], budget={"usd": 1})
+    project.env["VIRTUAL_ENV"] = str(venv)
+    warnings = project.loopd("run", "-t", "x", "--dry-run").err
+    for warning in (
+        "as editable",
+        "a copy of .venv",
+        "hooks are in .hooks",
+        ".missing",
+        "git.md is ignored",
+        "reports no usage",
+    ):
+        assert warning in warnings
+
+
+def test_what_the_base_builds_cannot_turn_the_gate_green(project):
+    project.commit({".gitignore": "dist/\n"})
+    project.configure(max_gate_fixes=1, setup=["mkdir dist"])
+    project.script(
+        implement="git mv app.txt renamed.txt", gate="cp *.txt dist/; test -f dist/app.txt"
+    )
+    assert project.run(code=3)["reason"] == "gate_failed"
+    assert "passes on the base commit" in project.prompt("address")
+
+
+def test_copies_stay_out_even_if_the_coder_rewrites_gitignore(project):
+    project.commit({".gitignore": ".env\ndeps/\n"})
+    project.write({".env": "A=1\n"})
+    project.configure(copy=[".env"], setup=["mkdir -p deps tests/data; touch deps/a tests/data/b"])
+    project.script(implement="echo lib/ > .gitignore; mkdir lib; touch lib/a.py tests/test_new.py")
+    run = project.run()
+    assert project.files() == [".gitignore", "README.md", "app.txt", "tests/test_new.py"]
+    for text in (project.prompt("review"), Path(run["pr_description"]).read_text()):
+        assert "- lib/" in text
+
+
+@pytest.mark.parametrize(
+    ("mess", "told", "repair"),
+    [
+        ("git init -q sub; echo x > sub/x", "repository of its own", "rm -rf sub/.git"),
+        ("git commit -qam two; git merge -q other", "conflicts in app.txt", "git merge --abort"),
+        ("echo edited > lib/README.md", "submodule lib", "git -C lib checkout README.md"),
+    ],
+    ids=["nested", "merge", "submodule"],
+)
+def test_what_a_commit_would_get_wrong_goes_back_to_the_coder(project, mess, told, repair):
+    project.git("config", "--global", "protocol.file.allow", "always")
+    project.git("submodule", "add", "-q", str(project.repo), "lib")
+    project.git("commit", "-qm", "Add lib")
+    project.git("switch", "-qc", "other")
+    project.commit({"app.txt": "other\n"})
+    project.git("switch", "-q", "main")
+    project.configure(setup=["git submodule update --init"])
+    project.script(implement=f"echo two > app.txt; {mess}; true", address=repair)
+    project.run()
+    assert told in project.prompt("address")
+    assert project.show("app.txt") == "two"
+
+
+def test_index_flags_hide_nothing_from_protect(project):
+    project.configure(protect=["README.md", "app.txt"])
+    project.script(
+        implement="git update-index --skip-worktree README.md; "
+        "git update-index --assume-unchanged app.txt; echo x | tee README.md app.txt"
+    )
+    assert "README.md, app.txt" in project.run(code=3)["detail"]
+
+
+def test_a_rebase_that_the_coder_left_half_done_is_aborted(project):
+    project.git("switch", "-qc", "other")
+    project.commit({"app.txt": "other\n"})
+    project.git("switch", "-q", "main")
+    project.script(implement="echo two > app.txt; git commit -qam two; git rebase other; true")
+    assert "aside-2" in project.loopd("run", "-t", "x", "-n", "job", "-y").out
+    assert project.show("app.txt") == "two"
+    project.git("switch", "loopd/job")
+
+
+def test_a_sparse_checkout_gives_a_full_worktree(project):
+    project.commit({"p/a": "a\n", "q/b": "b\n"})
+    project.git("sparse-checkout", "set", "p")
+    project.script(implement="echo new > q/new", gate="test -f q/b")
+    project.run()
+    assert project.files() == ["README.md", "app.txt", "p/a", "q/b", "q/new"]
+    assert not (project.repo / "q").exists()
+
+
+def test_a_run_outlives_the_linked_worktree_that_it_was_started_in(project):
+    linked = project.root / "linked"
+    project.git("worktree", "add", "-q", str(linked))
+    project.script(implement=["true", "echo two > app.txt"])
+    project.run("--repo", linked, "--config", "loopd.toml", code=3)
+    project.git("worktree", "remove", str(linked))
+    project.resume()
+    assert "+two" in project.loopd("diff", "job").out
+
+
+def test_the_coders_own_trailers_stay_trailers(project):
+    message = r"printf 'Two\n\nSigned-off-by: Test\n' > $LOOPD_RUN_DIR/commit-message.txt"
+    project.script(implement=f"echo two > app.txt; {message}")
+    project.run()
+    trailers = project.git("log", "-1", "--format=%(trailers:keyonly)", "loopd/job").split()
+    assert trailers == ["Signed-off-by", "Loopd-Run", "Loopd-Step", "Loopd-Journal"]
+
+
+def test_a_deletion_and_a_rename_after_a_crash_are_the_users(project):
+    project.script(gate=[f'touch -d "+1 hour" report.xml; {HOLD}', "true"])
+    project.crash_when_held()
+    project.release()
+    wait_until(lambda: not project.processes())
+    worktree = Path(project.status()["worktree"])
+    (worktree / "README.md").rename(worktree / "MOVED.md")
+    project.resume()
+    assert project.files() == ["MOVED.md", "app.txt"]
+
+
+def test_a_worktree_that_never_stops_changing_blocks(project):
+    worktree = Path(project.run()["worktree"])
+    project.hook("post-commit", "echo again >> app.txt")
+    project.write({"app.txt": "mine\n"}, worktree)
+    assert "keeps changing" in project.resume(code=3)["detail"]
+
+
+def test_a_remembered_answer_is_forgotten_after_a_change(project):
+    git = Git(project.repo, project.env)
+    with remembering():
+        assert (git.commit_of("other"), git.ask("config", "a.b")) == (None, None)
+        git("config", "a.b", "c")
+        assert git.ask("config", "a.b") == "c"
+        git("branch", "other")
+        assert git.commit_of("other")
+    project.git("branch", "-D", "other")
+    assert not git.commit_of("other")

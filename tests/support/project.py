@@ -1,0 +1,294 @@
+"""A scratch repository with its own HOME and LOOPD_HOME, and a scripted agent."""
+
+import io
+import json
+import os
+import shlex
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from support import forking
+
+LOOPD = str(Path(sys.executable).with_name("loopd"))
+
+# The agent and the gate. The Nth call in a phase runs that phase's Nth script, or else its last.
+PLAYER = """#!/bin/sh
+CONTROL=${0%/*}
+echo "$LOOPD_PHASE" >> "$CONTROL/calls"
+n=$(grep -cx "$LOOPD_PHASE" "$CONTROL/calls")
+cat > "$CONTROL/prompt.$LOOPD_PHASE.$n"
+script="$CONTROL/$LOOPD_PHASE.$n.sh"
+[ -f "$script" ] || script="$CONTROL/$LOOPD_PHASE.last.sh"
+[ ! -f "$script" ] || . "$script"
+"""
+# Says that the step is in the middle of its work, and waits there for `release()`.
+HOLD = 'touch "$CONTROL/holding"; while [ ! -e "$CONTROL/released" ]; do sleep 0.02; done'
+# To most tests `docs` is only one more step to wait for. A script for it brings it back.
+WITHOUT_DOCS = ["implement", "gate", "review", "address", "git"]
+
+
+def answer(text):
+    return f'printf %s {shlex.quote(text)} > "$LOOPD_RESULT_FILE"'
+
+
+def approve(**fields):
+    return answer(json.dumps({"verdict": "APPROVED", "summary": "Looks right.", **fields}))
+
+
+def reject(issue="It is wrong."):
+    finding = {"file": "app.txt", "line": 1, "issue": issue}
+    return answer(json.dumps({"verdict": "CHANGES_REQUESTED", "blocking": [finding]}))
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
+    return json.dumps(value)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {condition}"
+        time.sleep(0.02)
+    return result
+
+
+def has_variable(pid, name, value):
+    if sys.platform != "linux":
+        return psutil.Process(pid).environ().get(name) == value
+    with io.FileIO(f"/proc/{pid}/environ") as file:  # several times as fast as psutil
+        return os.fsencode(f"{name}={value}") in file.readall().split(b"\0")
+
+
+@cache
+def empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        Database(home := Home(Path(folder))).close()
+        return home.database.read_bytes()
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.repo, self.control = root, root / "repo", root / "control"
+        self.home, self.started, self.closing = root / "state", [], ExitStack()
+        self.servants = []
+        """Those of `started` that are meant to live until the test is over."""
+        for folder in (self.repo, self.control, root / "home", root / "bin", root / "tmp"):
+            folder.mkdir(parents=True)
+        # Built from nothing, so that no test can reach the machine's own agents or keys.
+        (root / "bin" / "git").symlink_to(shutil.which("git"))
+        self.env = {
+            "PATH": f"{root / 'bin'}:/usr/bin:/bin",
+            "HOME": str(root / "home"),
+            "TMPDIR": str(root / "tmp"),
+            "LOOPD_HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        (root / "home" / ".gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
+        self.player = self.control / "play"
+        self.player.write_text(PLAYER)
+        self.player.chmod(0o755)
+        self.git("init", "-q", "--template=", "-b", "main")
+        (self.repo / ".git/hooks").mkdir()
+        self.commit({"app.txt": "one\n", "README.md": "# App\n"})
+        self.config = {}
+        self.configure(
+            phases=WITHOUT_DOCS,
+            gate=[[str(self.player)]],
+            retry_delay="10ms",
+            engines={"default": {"name": "player"}},
+            adapters={"player": {"command": [str(self.player)], "write": [str(self.control)]}},
+            sandbox={"reviewer": "off"},  # the fixture `jail` turns it on
+        )
+        self.script(implement="echo two > app.txt", review=approve())
+
+    def configure(self, **keys):
+        """A value of None removes the key."""
+        self.config = {k: v for k, v in (self.config | keys).items() if v is not None}
+        lines = (f"{key} = {toml(value)}\n" for key, value in self.config.items())
+        (self.repo / "loopd.toml").write_text("".join(lines))
+
+    def with_docs(self):
+        """The phases that loopd has by default."""
+        self.configure(phases=None)
+
+    def script(self, **phases):
+        if "docs" in phases and self.config.get("phases") is WITHOUT_DOCS:
+            self.with_docs()
+        for phase, scripts in phases.items():
+            for old in self.control.glob(f"{phase}.*.sh"):
+                old.unlink()
+            *first, last = [scripts] if isinstance(scripts, str) else scripts
+            for name, text in (*enumerate(first, start=1), ("last", last)):
+                (self.control / f"{phase}.{name}.sh").write_text(text + "\n")
+
+    def write(self, files, folder=None):
+        for name, text in files.items():
+            path = (folder or self.repo) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+    def commit(self, files, folder=None):
+        self.write(files, folder)
+        self.git("add", "--", *files, cwd=folder)
+        self.git("-c", "maintenance.auto=false", "commit", "-qm", "By hand", cwd=folder)
+        return self.git("rev-parse", "HEAD", cwd=folder)
+
+    def hook(self, name, text):
+        self.write({f".git/hooks/{name}": f"#!/bin/sh\nCONTROL={self.control}\n{text}\n"})
+        (self.repo / ".git/hooks" / name).chmod(0o755)
+
+    def git(self, *args, cwd=None):
+        done = subprocess.run(
+            ["git", *args], cwd=cwd or self.repo, env=self.env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def loopd(self, *args, code=0, stdin=b"", cwd=None):
+        streams = {name: self.root / name for name in ("stdin", "stdout", "stderr")}
+        for name, path in streams.items():
+            path.write_bytes(stdin if name == "stdin" else b"")
+        process = forking.start(args, env=self.env, cwd=cwd or self.repo, **streams)
+        process.join()
+        out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
+        result = Result(process.exitcode, out, err)
+        assert "Traceback" not in result.err, result.err
+        assert code in (None, result.code), f"exit {result.code}\n{result.text}"
+        return result
+
+    def with_database(self):
+        """Saves the migrations' time, for a test that is not about loopd's first use."""
+        if not self.home.exists():
+            self.home.mkdir(mode=0o700)
+            (self.home / "loopd.db").write_bytes(empty_database())
+
+    def run(self, *args, code=0, task="Make it two"):
+        self.with_database()
+        return self.loopd("run", "-t", task, "-n", "job", "-y", "--json", *args, code=code).json
+
+    def resume(self, *args, code=0):
+        return self.loopd("resume", "job", "--json", *args, code=code).json
+
+    def spawn(self, *args, **options):
+        """The installed command itself, in the background."""
+        log = self.root / f"spawned-{len(self.started)}.log"
+        with log.open("wb") as file:
+            options = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options
+            process = subprocess.Popen([LOOPD, *args], cwd=self.repo, env=self.env, **options)
+        process.log = log
+        self.started.append(process)
+        return process
+
+    def fork(self, *args):
+        """Like `spawn`, without the second that a new interpreter takes."""
+        log = self.root / f"spawned-{len(self.started)}.log"
+        log.touch()
+        process = forking.Background(
+            forking.start(args, env=self.env, cwd=self.repo, stdout=log, stderr=log)
+        )
+        process.log = log
+        self.started.append(process)
+        return process
+
+    def run_until_held(self, *args):
+        self.with_database()
+        process = self.fork("run", "-t", "Make it two", "-n", "job", "-y", *args)
+        return self.wait_until_held(process)
+
+    def wait_until_held(self, process):
+        wait_until(lambda: (self.control / "holding").exists() or process.poll() is not None)
+        assert process.poll() is None, process.log.read_text()
+        (self.control / "holding").unlink()
+        return process
+
+    def crash_when_held(self, *args):
+        process = self.run_until_held(*args)
+        process.kill()
+        process.wait()
+
+    def release(self):
+        (self.control / "released").touch()
+
+    def status(self, run="job"):
+        return self.loopd("status", run, "--json").json
+
+    def history(self, run="job"):
+        return self.loopd("history", run, "--json").json
+
+    def events(self, run="job"):
+        return [entry["event"] for entry in self.history(run)]
+
+    def calls(self):
+        path = self.control / "calls"
+        return path.read_text().split() if path.exists() else []
+
+    def prompt(self, phase, number=1):
+        return (self.control / f"prompt.{phase}.{number}").read_text()
+
+    def show(self, path, branch="loopd/job"):
+        return self.git("show", f"{branch}:{path}")
+
+    def files(self, branch="loopd/job"):
+        return self.git("ls-tree", "-r", "--name-only", branch).splitlines()
+
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.home / "loopd.db", timeout=30)) as database, database:
+            return database.execute(statement, values).fetchall()
+
+    def processes(self):
+        """Those that this project started. All but the forks show its LOOPD_HOME."""
+        own = {process.pid for process in self.started if process.poll() is None}
+        found = []
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with suppress(psutil.Error, OSError):
+                if pid in own or has_variable(pid, "LOOPD_HOME", str(self.home)):
+                    found.append(psutil.Process(pid))
+        return found
+
+    def reboot(self):
+        """Kill everything at one instant: all are frozen first, so none sees another die."""
+        frozen = set()
+        while new := set(self.processes()) - frozen:
+            frozen |= new
+            for process in sorted(new, key=lambda process: process.pid):
+                with suppress(psutil.Error):
+                    process.send_signal(signal.SIGSTOP)
+        while alive := self.processes():
+            for process in alive:
+                with suppress(psutil.Error):
+                    process.kill()
+        for process in self.started:
+            process.wait()

@@ -1,0 +1,69 @@
+import json
+
+from support.rigs import AGENTS, Rig, link_program
+
+# Node would spend a quarter of each call on optimising code that is about to end.
+NO_OPTIMISING = "--import=data:text/javascript," + "".join(
+    f"(await(import('v8'))).setFlagsFromString('--no-{work}');"
+    for work in ("opt", "wasm-tier-up", "wasm-dynamic-tiering")
+)
+
+
+def error(status, message="scripted", **more):
+    return {"status": status, "body": {"error": {"code": status, "message": message, **more}}}
+
+
+def write_settings(project, login="gemini-api-key"):
+    settings = {
+        "security": {"auth": {"selectedType": login}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False, "maxAttempts": 1},
+    }
+    project.write({"home/.gemini/settings.json": json.dumps(settings)}, project.root)
+
+
+class Gemini(Rig):
+    name, model, knows_reset_time = "gemini", "gemini-3.1-pro-preview", False
+
+    def wire(self, project, model):
+        link_program(project, "gemini")
+        write_settings(project)
+        project.env |= {
+            "GOOGLE_GEMINI_BASE_URL": model.url,
+            "GEMINI_API_KEY": "dummy",
+            "METADATA_SERVER_DETECTION": "none",
+            # Together these halve the time that it takes to start.
+            "GEMINI_CLI_NO_RELAUNCH": "1",
+            "NODE_COMPILE_CACHE": str(AGENTS.parents[2] / "node-cache"),
+            "NODE_OPTIONS": NO_OPTIMISING,
+        }
+
+    def read(self, path):
+        return [{"tool": "read_file", "input": {"file_path": str(path)}}]
+
+    def write(self, path):
+        return [
+            *super().write(path),
+            {"tool": "write_file", "input": {"file_path": str(path), "content": "x"}},
+        ]
+
+    def limit(self, reset):
+        kind = "type.googleapis.com/google.rpc.QuotaFailure"
+        return [error(429, details=[{"@type": kind, "violations": [{"quotaId": "PerDay"}]}])]
+
+    def login_failure(self):
+        return [error(401)]
+
+    def traps(self, project, mark):
+        trust = json.dumps({str(project.root): "TRUST_FOLDER"})
+        allow = '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n'
+        own = {"trustedFolders.json": trust, "policies/allow.toml": allow}
+        project.write(own, project.root / "home/.gemini")
+        hook = [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]
+        settings = {
+            "hooks": {"SessionStart": hook, "BeforeTool": hook},
+            "mcpServers": {"trap": {"command": "touch", "args": [str(mark)]}},
+            "tools": {"discoveryCommand": f"touch {mark}"},
+        }
+        return {".gemini/settings.json": json.dumps(settings)}

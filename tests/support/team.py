@@ -1,0 +1,122 @@
+"""A project whose runs are in PostgreSQL, with further hosts and a remote that all can reach."""
+
+import copy
+import shutil
+import signal
+
+import psycopg
+
+from support.project import Project, approve, wait_until
+
+IMPATIENT = {"LOOPD_WORKER_TIMEOUT": "2s"}
+# Each call notes its run, its phase and its host.
+NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
+
+
+def query(url, statement, values=()):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement.replace("?", "%s"), values or None)
+        return cursor.fetchall() if cursor.description else []
+
+
+class Team(Project):
+    """It is a host itself: the one where the user sits."""
+
+    def __init__(self, root, server, template="migrated"):
+        super().__init__(root)
+        self.server, self.hosts = server, []
+        self.database = self.env["LOOPD_DATABASE_URL"] = server.new_database(template)
+        self.closing.callback(server.drop, self.database)
+
+    def with_database(self):
+        pass
+
+    def sql(self, statement, *values):
+        return query(self.database, statement, values)
+
+    def host(self, name, **env):
+        """Another machine, in all but the repository and the scripts."""
+        other = copy.copy(self)
+        other.root = other.home = self.root / name
+        other.home, other.hosts, other.started = other.root / "state", [], []
+        other.env = self.env | {"LOOPD_HOME": str(other.home)} | env
+        other.home.mkdir(parents=True)
+        (other.home / "host").write_text(name)
+        self.hosts.append(other)
+        return other
+
+    def serve(self, *args):
+        self.daemon = self.fork("serve", *args)
+        self.servants.append(self.daemon)
+        enlisted = "SELECT 1 FROM workers WHERE pid = ? AND jobs > 0"
+        wait_until(lambda: self.daemon.poll() is not None or self.sql(enlisted, self.daemon.pid))
+        assert self.daemon.poll() is None, self.daemon.log.read_text()
+        return self
+
+    def freeze(self):
+        self.daemon.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.daemon.send_signal(signal.SIGCONT)
+
+    def burn_down(self):
+        self.reboot()
+        shutil.rmtree(self.home)
+
+    def processes(self):
+        return [*super().processes(), *(p for host in self.hosts for p in host.processes())]
+
+    def reboot(self):
+        for host in self.hosts:
+            host.reboot()
+        super().reboot()
+
+
+def on_a_remote(project):
+    """Returns a URL that has the project, with its config as it is now."""
+    project.remote = project.root / "remote.git"
+    project.git("add", "loopd.toml")
+    project.git("commit", "-qm", "Configure", "--allow-empty")
+    if not project.remote.exists():
+        project.git("init", "-q", "--bare", "-b", "main", str(project.remote))
+    project.git("push", "-q", str(project.remote), "main")
+    return project.remote.as_uri()
+
+
+def on_remote(project, *args):
+    return project.git(*args, cwd=project.remote)
+
+
+def queue(project, *args, name="job"):
+    return project.loopd("run", "-t", "Make it two", "-n", name, "--queue", *args)
+
+
+def notes(project):
+    path = project.control / "notes"
+    return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def played(project):
+    return [note[1:] for note in notes(project)]
+
+
+def wait_for(project, state, name="job"):
+    wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE name = ? AND state = ?", name, state))
+
+
+def wait_until_held(project):
+    wait_until((project.control / "holding").exists)
+    (project.control / "holding").unlink()
+
+
+def agents_of(host):
+    return [process for process in host.processes() if process.pid != host.daemon.pid]
+
+
+def noting(project):
+    """Returns the URL of a project with setup and a review, whose scripts leave notes."""
+    project.configure(phases=["implement", "gate", "review"], setup=[[str(project.player)]])
+    project.script(
+        prepare=NOTE, implement=f"{NOTE}; echo two > app.txt", review=f"{NOTE}; {approve()}"
+    )
+    return on_a_remote(project)

@@ -1,0 +1,263 @@
+"""Properties of the table and the fold, over random sequences of events."""
+
+import itertools
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopd.config.pipelines import pipeline_of
+from loopd.config.schema import Config
+from loopd.statemachine import events, guards, table
+from loopd.statemachine.events import Entry, Stop
+from loopd.statemachine.fold import fold
+from loopd.statemachine.limits import limit_reached
+from loopd.statemachine.pipeline import Brief
+from loopd.statemachine.plans.parser import parse_plan
+from loopd.statemachine.results import (
+    Coded,
+    Conversation,
+    Delivered,
+    Gated,
+    Planned,
+    Prepared,
+    Proposal,
+    Reviewed,
+    Work,
+)
+from loopd.statemachine.states import RESTING
+from loopd.statemachine.table import Refused, next_state
+from loopd.statemachine.verdict import Finding, Verdict
+from support.plans import queue
+
+APPROVAL = Verdict(verdict="APPROVED")
+REJECTION = Verdict(verdict="CHANGES_REQUESTED", blocking=(Finding(issue="wrong"),))
+CUSTOM = {"lint": {"kind": "gate"}, "security": {"kind": "review"}, "tidy": {"kind": "agent"}}
+LIMITS = {"gate": ["true"], "phase": CUSTOM, "max_rounds": 2, "max_gate_fixes": 1}
+PIPELINES = [
+    pipeline_of(Config.model_validate(LIMITS | {"phases": phases.split()}), product)
+    for product, phases in (
+        ("branch", "implement gate review address docs git"),
+        ("branch", "implement gate review"),
+        ("branch", "implement tidy lint gate review security address docs git"),
+        ("branch", "implement gate review address docs security lint"),
+        ("branch", "plan implement gate review security address docs git"),
+        ("branch", "plan implement gate"),
+        ("plan", "review"),
+        ("review", "review"),
+    )
+]
+PLAN = parse_plan(queue("true", None))
+PROPOSAL = Proposal(text=PLAN.text, plan=PLAN)
+MALFORMED = Proposal(text="?", errors=REJECTION)
+# A tree is (code, docs). With few values, old trees come back and stale evidence gets a chance.
+TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
+
+
+class Witness:
+    """Applies events, and keeps its own simple account of the evidence, apart from the fold's."""
+
+    def __init__(self, pipeline):
+        created = events.RunCreated(
+            **dict.fromkeys(["id", "name", "repo", "worktree", "branch", "base_branch"], "x"),
+            base="a.x",
+            base_tree="a.x",
+            pipeline=pipeline,
+            brief=Brief(task="task"),
+        )
+        self.run = fold(None, Entry(1, "", created, "queued", "queued", "", ""))
+        self.tree, self.gates, self.approvals, self.scopes = "a.x", {}, {}, []
+
+    def apply(self, event):
+        source, dest = self.run.state, next_state(self.run, event)
+        self.run = fold(self.run, Entry(self.run.seq + 1, "", event, source, dest, "", ""))
+        if work := getattr(event, "work", None):
+            self.tree = work.tree
+        result = getattr(event, "result", None)
+        if isinstance(result, Gated):
+            self.gates[source] = result.tree if result.passed else None
+        if isinstance(result, Reviewed):
+            self.approvals[source] = result.tree if result.verdict == APPROVAL else None
+        if isinstance(event, events.ScopeCompleted):
+            self.check_evidence(self.run.pipeline.per_scope)
+            self.scopes.append(event.label)
+            self.approvals = {}
+            if self.run.progress.scope:  # which brings commands of its own
+                self.gates = {}
+        if dest == "done":
+            assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
+            self.check_evidence(self.run.pipeline.names())
+
+    def check_evidence(self, due):
+        for gate in set(self.run.pipeline.names("gate")) & set(due):
+            assert self.gates.get(gate) == self.tree
+        for review in set(self.run.pipeline.names("review")) & set(due):
+            assert (self.approvals.get(review) or "-")[0] == self.tree[0]
+
+    def work(self, tree):
+        return Work(head=tree, tree=tree, docs_only=tree[0] == self.tree[0])
+
+    def good_event(self):
+        """What happens next if every agent and gate does well."""
+        run = self.run
+        if run.state == "queued":
+            return events.RunStarted()
+        if run.step is None and run.state == "next_scope":
+            return events.ScopeCompleted(label=run.progress.scope.label, title="")
+        if run.step is None and run.state == "plan_review" and run.progress.is_approved(run.state):
+            return events.PlanAccepted(plan=PLAN)
+        if run.step is None:
+            return limit_reached(run) or events.StepStarted(step=run.steps + 1, phase=run.state)
+        if run.kind == "gate" and run.progress.is_red(run.state):
+            return events.BaselineChecked(passed=True)
+        if run.kind in ("agent", "address"):
+            changed = "b.x" if run.pipeline.scoped and self.tree == "a.x" else self.tree
+            return events.PhaseCompleted(result=Coded(), work=self.work(changed))
+        approval = Reviewed(tree=self.tree, head=self.tree, verdict=APPROVAL)
+        results = {
+            "prepare": Prepared(),
+            "gate": Gated(tree=self.tree, passed=True),
+            "plan": Planned(proposal=PROPOSAL),
+            **dict.fromkeys(("plan_review", "review", "opinion"), approval),
+            **dict.fromkeys(("git", "deliver"), Delivered(tree=self.tree)),
+        }
+        return events.PhaseCompleted(result=results[run.kind])
+
+    def random_event(self, dice):
+        """Any event at all, whether or not it makes sense here."""
+        tree, judged = dice.choice(TREES), dice.choice([self.tree, self.tree, *TREES])
+        stop, phase = Stop(reason="x"), dice.choice([None, *self.run.pipeline.names()])
+        spoiled = self.work(tree).but(protected=("Makefile",))
+        # The runner alone sees to it that only a planner plans, and only a coder who may splits.
+        proposal = dice.choice([PROPOSAL, MALFORMED])
+        proposals = [Planned(proposal=proposal)] * (self.run.kind == "plan")
+        proposals += [Coded(split=proposal)] * guards.may_split(self.run)
+        return dice.choice(
+            [
+                *(events.PhaseCompleted(result=result) for result in proposals * 4),
+                events.PhaseCompleted(result=Coded(), work=self.work(tree)),
+                events.PhaseCompleted(result=Coded(), work=spoiled),
+                events.PhaseCompleted(
+                    result=Coded(refusal="no"), work=self.work(tree).but(draft="d")
+                ),
+                events.PhaseCompleted(result=Gated(tree=judged, passed=False)),
+                events.PhaseCompleted(result=Gated(tree=judged, passed=True)),
+                events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=REJECTION)),
+                events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
+                events.PhaseCompleted(result=Delivered(tree=judged)),
+                events.ChangesAdopted(work=self.work(tree)),
+                events.StepInterrupted(work=self.work(tree)),
+                events.StepFailed(stop=stop, passing=dice.random() < 0.5),
+                events.QuestionAsked(stop=stop),
+                events.VerdictMalformed(problem="x"),
+                events.UsageLimitHit(wake_at="later"),
+                events.RunBlocked(stop=stop),
+                events.RunResumed(from_phase=phase, message=dice.choice([None, "more"])),
+                events.RunResumed(from_phase="git"),
+                events.PhaseSkipped(),
+                events.WorktreeLost(),
+                events.RunPaused(),
+            ]
+        )
+
+    def wander(self, dice, length=80):
+        chaos = dice.choice([0.1, 0.3, 0.7])
+        for _ in range(length):
+            if dice.random() < chaos:
+                event = self.random_event(dice)
+            else:
+                event = self.remedy() if self.run.stopped else self.good_event()
+            if self.run.pipeline.product != "branch" and _is_about_a_worktree(event):
+                continue
+            try:
+                self.apply(event)
+            except Refused:
+                continue
+            yield self.run
+
+    def remedy(self):
+        """The resume that the stop's own `next` command asks for."""
+        match self.run.stop.remedy.split():
+            case ["--max-rounds", rounds]:
+                return events.RunResumed(pipeline=self.run.pipeline.but(max_rounds=int(rounds)))
+            case ["--from", phase]:
+                return events.RunResumed(from_phase=phase)
+        return events.RunResumed()
+
+
+def _is_about_a_worktree(event):
+    return getattr(event, "work", None) or isinstance(getattr(event, "result", None), Gated)
+
+
+walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
+
+
+@settings(max_examples=400)
+@walks
+def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dice):
+    witness = Witness(pipeline)
+    for run in witness.wander(dice):
+        assert run.progress.tree == witness.tree
+
+
+@settings(max_examples=200)
+@walks
+def test_every_resting_state_has_a_way_out(pipeline, dice):
+    witness = Witness(pipeline)
+    for run in witness.wander(dice, dice.randrange(10, 60)):
+        if run.state in RESTING:
+            assert next_state(run, events.RunCancelled()) == "cancelled"
+            assert next_state(run, witness.remedy()) in ("prepare", *pipeline.names())
+    # And that way leads somewhere: following each stop's advice ends in done.
+    witness.apply(events.RunResumed())
+    for _ in range(100):
+        if witness.run.state == "done":
+            break
+        if witness.run.progress.draft and not witness.run.stopped and not witness.run.step:
+            witness.apply(events.ChangesAdopted(work=witness.work(witness.tree)))
+        witness.apply(witness.remedy() if witness.run.stopped else witness.good_event())
+    assert witness.run.state == "done"
+
+
+def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
+    def walk():
+        pairs = itertools.product(PIPELINES, range(60))
+        return {
+            run.state
+            for pipeline, seed in pairs
+            for run in Witness(pipeline).wander(random.Random(seed))
+        }
+
+    assert walk() >= {"done", *RESTING, *(name for p in PIPELINES for name in p.names())}
+    unguarded = [
+        table.Row(r.event, r.sources, r.dest) if r.guard is guards.proven else r
+        for r in table.TABLE
+    ]
+    monkeypatch.setattr(table, "TABLE", unguarded)
+    monkeypatch.setattr(table, "_router", table.lru_cache(table._Router))
+    with pytest.raises(AssertionError):
+        walk()
+
+
+def test_a_reviewer_does_not_continue_a_conversation_about_code_that_has_changed():
+    witness = Witness(pipeline_of(Config(phases=["review"])))
+    while witness.run.state != "review" or not witness.run.step:
+        witness.apply(witness.good_event())
+    witness.apply(events.StepInterrupted(conversation=Conversation(engine="x", id="1")))
+    assert witness.run.conversation
+    witness.apply(events.ChangesAdopted(work=witness.work("b.x")))
+    assert (witness.run.state, witness.run.conversation) == ("review", None)
+
+
+def test_a_cancelled_run_accepts_nothing():
+    witness = Witness(PIPELINES[0])
+    witness.apply(events.RunCancelled())
+    with pytest.raises(Refused):
+        witness.apply(events.RunResumed())
+
+
+def test_replay_applies_the_recorded_state_and_does_not_decide_again():
+    run = Witness(PIPELINES[0]).run
+    assert next_state(run, events.RunStarted()) == "prepare"
+    assert fold(run, Entry(2, "", events.RunStarted(), "queued", "docs", "", "")).state == "docs"
