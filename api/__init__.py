@@ -16,13 +16,13 @@ from loopd.common.text import nearest
 from loopd.config.loader import Flags
 from loopd.queries import branch_status, run_view
 from loopd.queries.history import documents
-from loopd.runner.base.observer import Watcher
-from loopd.runner.operations import create as starting
+from loopd.runner.base.observer import Observer
 from loopd.runner.operations import stop
-from loopd.runner.operations.overrides import Changes
+from loopd.runner.operations.create import RunRequest, draft_run
+from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.scheduler.notifications import delivery
-from loopd.statemachine.events import Ticket
+from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.states import STATUSES
 from loopd.storage import chain, run_queries, stop_requests
 from loopd.storage.database import Database
@@ -71,16 +71,16 @@ def start(
     """As `loopd run -y`: returns once the run rests, or with `queue` at once."""
     if not isinstance(task, str):
         raise TypeError(f"give the task's text, and not a {type(task).__name__}")
-    order = starting.Order(
+    order = RunRequest(
         task=task,
         name=name,
         repo=os.fspath(repo),
         branch=branch,
         config=None if config is None else Path(config),
         flags=_flags(options, _Options),
-        ticket=Ticket() if queue else None,
+        queue_entry=QueueEntry() if queue else None,
     )
-    draft = starting.draft(Home(), order)
+    draft = draft_run(Home(), order)
     for warning in draft.warnings:
         _warn(draft.secrets.mask(warning))
     with closing(Database(draft.home)) as database:
@@ -88,7 +88,7 @@ def start(
             with database.writing() as connection:
                 draft.enqueue(connection, user())
         else:
-            foreground.start(draft.create(database), Watcher(), wait=wait)
+            foreground.start(draft.create(database), Observer(), wait=wait)
             delivery.deliver(database, _warn)
     return get(draft.event.id)
 
@@ -107,7 +107,7 @@ def resume(
     **options: Unpack[_Limits],
 ) -> _Run:
     """As `loopd resume -y`."""
-    changes = Changes(
+    changes = Overrides(
         message=message,
         from_phase=from_phase,
         allow=_several(allow),
@@ -122,7 +122,7 @@ def resume(
         if queue:
             foreground.enqueue(database, run_id, changes, now=False, alone=False)
         else:
-            foreground.resume(database, run_id, changes, Watcher(), wait=wait)
+            foreground.resume(database, run_id, changes, Observer(), wait=wait)
             delivery.deliver(database, _warn)
     return get(run_id)
 
@@ -140,7 +140,7 @@ def cancel(run: str) -> _Run:
 def get(run: str) -> _Run:
     """By its id, its name or the start of its id."""
     home = Home()
-    return run_view.view(branch_status.looked_at(home, _find(home, run)))
+    return run_view.view(branch_status.with_branch_status(home, _find(home, run)))
 
 
 def runs(
@@ -167,13 +167,13 @@ def history(run: str) -> list[dict[str, Any]]:
     """The entries that `loopd history --json` prints."""
     run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database, database.reading() as connection:
-        return list(documents(chain.read_links(connection, run_id)))
+        return list(documents(chain.read_rows(connection, run_id)))
 
 
-def _stop(run: str, kind: stop_requests.Kind) -> _Run:
+def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
     run_id = _find(home := Home(), run)["id"]
     with closing(Database(home)) as database:
-        stop.stop(database, run_id, kind, Watcher())
+        stop.stop_run(database, run_id, kind, Observer())
     return get(run_id)
 
 

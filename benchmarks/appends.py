@@ -25,7 +25,7 @@ def measure(folder):
     [(run_id,)] = project.sql("SELECT id FROM runs")
     with closing(Database(Home(project.home))) as database:
         with database.reading() as connection:
-            links = chain.read_links(connection, run_id)
+            links = chain.read_rows(connection, run_id)
         # The start and the outcome of the coder's step, and of the gate's.
         steps = [link for link in links if link.from_state in ("implement", "gate")]
         with Journal.claim(database, run_id) as journal:

@@ -52,7 +52,7 @@ def copy(project):
     """The one real run, under other names, each with a sound journal and in the same batch."""
     [(real, batch)] = project.sql("SELECT id, batch FROM runs")
     with closing(Database(Home(project.home))) as database, database.writing() as connection:
-        links = chain.read_links(connection, real)
+        links = chain.read_rows(connection, real)
         for run_id in (f"r{number:07}" for number in range(1, RUNS)):
             run, copies = None, []
             for link in links:

@@ -54,7 +54,7 @@ def blocked(folder, events):
     assert process.wait() == BLOCKED, process.log.read_text()
     [(run_id,)] = project.sql("SELECT id FROM runs")
     with closing(Database(Home(project.home))) as database, database.writing() as connection:
-        real, run = chain.read_links(connection, run_id), chain.load(connection, run_id)
+        real, run = chain.read_rows(connection, run_id), chain.load(connection, run_id)
         added = []
         for link in continued(real, events):
             link = link._replace(seq=run.seq + 1, from_state=run.state, prev_hash=run.hash)

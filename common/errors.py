@@ -13,7 +13,7 @@ class InputError(LoopdError):
     exit_code = 2
 
 
-class DatabaseAway(LoopdError):
+class DatabaseUnavailable(LoopdError):
     """The database cannot be used at the moment. That may pass."""
 
 

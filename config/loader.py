@@ -23,11 +23,11 @@ from loopd.workspace import textfile
 FILE_NAME = "loopd.toml"
 Values = dict[str, Any]
 _TABLES: dict[str, type[BaseModel]] = {
-    "engines": schema.Choice,
+    "engines": schema.EngineConfig,
     "adapters": Adapter,
     "phase": schema.CustomPhase,
-    "budget": schema.Budget,
-    "sandbox": schema.Sandbox,
+    "budget": schema.BudgetConfig,
+    "sandbox": schema.SandboxConfig,
 }
 
 _INNER_TABLES: dict[str, type[BaseModel]] = {"fallback": schema.Fallback, "rates": Rates}

@@ -4,11 +4,11 @@ import re
 
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
-from loopd.config.schema import Config, Part
+from loopd.config.schema import AgentRole, Config
 from loopd.statemachine import states
-from loopd.statemachine.pipeline import Budget, Kind, Phase, Pipeline, Product
+from loopd.statemachine.pipeline import Budget, Phase, PhaseKind, Pipeline, Product
 
-BUILT_IN: dict[str, Kind] = {
+BUILT_IN: dict[str, PhaseKind] = {
     "plan": "plan",
     "plan_review": "plan_review",
     "implement": "agent",
@@ -20,7 +20,7 @@ BUILT_IN: dict[str, Kind] = {
 }
 # Further reviewers that need only be named in `phases`. A [phase.NAME] may also redefine them.
 SPECIALISTS = ("security", "api-compat", "test-quality")
-ROLES: dict[Kind, Part] = {
+ROLES: dict[PhaseKind, AgentRole] = {
     "plan": "planner",
     "plan_review": "reviewer",
     "agent": "coder",

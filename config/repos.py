@@ -97,5 +97,5 @@ def with_commits(home: Home, run: Run) -> Repository | None:
 
 def sources(run: Run) -> list[str]:
     """The runs whose saved commits it may need."""
-    origin, ticket = run.created.origin, run.ticket
-    return [id for id in (run.id, origin and origin.run, ticket and ticket.after) if id]
+    origin, queue_entry = run.created.origin, run.queue_entry
+    return [id for id in (run.id, origin and origin.run, queue_entry and queue_entry.after) if id]

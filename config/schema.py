@@ -11,7 +11,7 @@ from loopd.common.text import parse_duration
 from loopd.providers.engine import Adapter
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
-Part = Literal["coder", "planner", "reviewer"]
+AgentRole = Literal["coder", "planner", "reviewer"]
 # The keys of [engines] that a part's phase falls back on, weakest first.
 _LINEAGE = {
     "plan": ("coder", "implement", "planner"),
@@ -86,7 +86,7 @@ class Fallback(Table):
     effort: str | None = None
 
 
-class Choice(Table):
+class EngineConfig(Table):
     name: str | None = None
     """A built-in engine or an adapter. Without it, the entry only adjusts the one it wins over."""
     model: str | None = None
@@ -110,7 +110,7 @@ class CustomPhase(Table):
     """Whether an `agent` phase may be skipped when loopd asks."""
 
 
-class Budget(Table):
+class BudgetConfig(Table):
     usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """Dollars, as the engines report them."""
     tokens: Positive | None = None
@@ -119,7 +119,7 @@ class Budget(Table):
     """The time spent in steps. Waits and pauses do not count."""
 
 
-class Sandbox(Table):
+class SandboxConfig(Table):
     coder: Literal["off", "worktree"] = "off"
     """`worktree` lets a coder write only there, in its engine's files and in its `write` paths."""
     reviewer: Literal["required", "off"] = "required"
@@ -181,15 +181,15 @@ class Config(Table):
     """Fold the commits into one when the run is first done, before any push."""
     notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
-    sandbox: Sandbox = Sandbox()
-    budget: Budget = Budget()
-    engines: dict[str, Choice] = {}
+    sandbox: SandboxConfig = SandboxConfig()
+    budget: BudgetConfig = BudgetConfig()
+    engines: dict[str, EngineConfig] = {}
     adapters: dict[str, Adapter] = {}
     phase: dict[str, CustomPhase] = {}
 
-    def choice(self, phase: str, part: Part) -> Choice:
+    def choice(self, phase: str, part: AgentRole) -> EngineConfig:
         """A phase wins over its role, which wins over the default."""
-        chosen = Choice()
+        chosen = EngineConfig()
         for key in ("default", *_LINEAGE.get(phase, (part,)), phase):
             if entry := self.engines.get(key):
                 changes = {field: getattr(entry, field) for field in entry.model_fields_set}

@@ -16,7 +16,7 @@ from loopd.common.urls import is_url
 from loopd.config import loader
 from loopd.config.presets import WORK_ITEM
 from loopd.config.schema import Config
-from loopd.statemachine.pipeline import Brief
+from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
@@ -36,20 +36,27 @@ class Inputs:
     messages: tuple[str, ...] = ()
 
     @classmethod
-    def thaw(cls, run: Run, home: Home) -> Self:
-        brief, root = run.brief, home.checkout(run.created.repo)
-        sealed = brief.sealed and home.run(run.id) / brief.sealed
-        if sealed and run.mobile and not sealed.exists():
-            brief = brief.but(config=_with_own_notifiers(brief.config, root))
-        elif sealed and (run.host == home.host or sealed.exists()):
-            brief = _unsealed(brief, sealed)
-        values = _rooted(brief, root) if is_url(run.created.repo) else brief.config
+    def load(cls, run: Run, home: Home) -> Self:
+        frozen_inputs, root = run.frozen_inputs, home.checkout(run.created.repo)
+        secrets_file = frozen_inputs.secrets_file and home.run(run.id) / frozen_inputs.secrets_file
+        if secrets_file and run.portable and not secrets_file.exists():
+            frozen_inputs = frozen_inputs.replace(
+                config=_with_own_notifiers(frozen_inputs.config, root)
+            )
+        elif secrets_file and (run.host == home.host or secrets_file.exists()):
+            frozen_inputs = _unsealed(frozen_inputs, secrets_file)
+        values = _rooted(frozen_inputs, root) if is_url(run.created.repo) else frozen_inputs.config
         return cls(
-            brief.task, values, brief.flags, brief.templates, brief.task_path, brief.messages
+            frozen_inputs.task,
+            values,
+            frozen_inputs.flags,
+            frozen_inputs.templates,
+            frozen_inputs.task_path,
+            frozen_inputs.messages,
         )
 
-    def brief(self, secrets: Secrets) -> Brief:
-        whole = Brief(
+    def frozen_inputs(self, secrets: Secrets) -> FrozenInputs:
+        whole = FrozenInputs(
             task=self.task,
             config=self.values,
             flags=self.flags,
@@ -58,19 +65,21 @@ class Inputs:
             messages=self.messages,
             user_home=storable(os.path.expanduser("~")),
         )
-        needed = whole.but(config=self.values | {"notify": []})
-        return whole.but(bound=_has_secrets(needed, secrets) or self.config.preset == WORK_ITEM)
+        needed = whole.replace(config=self.values | {"notify": []})
+        return whole.replace(
+            pinned=_has_secrets(needed, secrets) or self.config.preset == WORK_ITEM
+        )
 
-    def freeze(self, folder: Path, secrets: Secrets) -> tuple[Brief, dict[str, str]]:
+    def freeze(self, folder: Path, secrets: Secrets) -> tuple[FrozenInputs, dict[str, str]]:
         """The journal gets no secrets, so a brief that has some is also kept whole in a file."""
-        if not _has_secrets(brief := self.brief(secrets), secrets):
-            return brief, {}
+        if not _has_secrets(frozen_inputs := self.frozen_inputs(secrets), secrets):
+            return frozen_inputs, {}
         path = files.write(
-            folder / f"brief-{uuid.uuid4().hex[:8]}.json", json.dumps(brief.model_dump())
+            folder / f"brief-{uuid.uuid4().hex[:8]}.json", json.dumps(frozen_inputs.model_dump())
         )
         path.chmod(0o600)
         files.sync(path)
-        return brief.but(sealed=path.name), {path.name: files.sha256(path)}
+        return frozen_inputs.replace(secrets_file=path.name), {path.name: files.sha256(path)}
 
     @cached_property
     def config(self) -> Config:
@@ -98,14 +107,14 @@ class Inputs:
         )
 
 
-def _has_secrets(brief: Brief, secrets: Secrets) -> bool:
-    return brief.model_dump(context=secrets) != brief.model_dump()
+def _has_secrets(frozen_inputs: FrozenInputs, secrets: Secrets) -> bool:
+    return frozen_inputs.model_dump(context=secrets) != frozen_inputs.model_dump()
 
 
-def _unsealed(brief: Brief, path: Path) -> Brief:
+def _unsealed(frozen_inputs: FrozenInputs, path: Path) -> FrozenInputs:
     """A host that lacks the file may since have changed the keys that hold no secret."""
     try:
-        whole = Brief.model_validate_json(path.read_bytes())
+        whole = FrozenInputs.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
         raise LoopdError(
             f"{path} held the secrets in this run's task or config, and "
@@ -115,8 +124,9 @@ def _unsealed(brief: Brief, path: Path) -> Brief:
     def filled(masked: loader.Values, known: loader.Values) -> loader.Values:
         return masked | {key: known[key] for key in known if MASK in json.dumps(masked.get(key))}
 
-    return whole.but(
-        config=filled(brief.config, whole.config), flags=filled(brief.flags, whole.flags)
+    return whole.replace(
+        config=filled(frozen_inputs.config, whole.config),
+        flags=filled(frozen_inputs.flags, whole.flags),
     )
 
 
@@ -130,7 +140,7 @@ def _with_own_notifiers(values: loader.Values, repo: Path) -> loader.Values:
     return values
 
 
-def _rooted(brief: Brief, clone: Path) -> loader.Values:
+def _rooted(frozen_inputs: FrozenInputs, clone: Path) -> loader.Values:
     """An adapter may name a file in the repository or under `~`, and each host has its own."""
     in_a_clone = re.compile(rf"/.*/repos/{re.escape(clone.name)}(?=/|$)")
 
@@ -141,9 +151,16 @@ def _rooted(brief: Brief, clone: Path) -> loader.Values:
             return list(map(here, value))
         if isinstance(value, str) and (found := in_a_clone.match(value)):
             return f"{clone}{value[found.end() :]}"
-        if isinstance(value, str) and brief.user_home and value.startswith(f"{brief.user_home}/"):
-            own = os.path.expanduser(f"~{value.removeprefix(brief.user_home)}")
+        if (
+            isinstance(value, str)
+            and frozen_inputs.user_home
+            and value.startswith(f"{frozen_inputs.user_home}/")
+        ):
+            own = os.path.expanduser(f"~{value.removeprefix(frozen_inputs.user_home)}")
             return own if os.path.lexists(own) else value
         return value
 
-    return {key: here(value) if key == "adapters" else value for key, value in brief.config.items()}
+    return {
+        key: here(value) if key == "adapters" else value
+        for key, value in frozen_inputs.config.items()
+    }

@@ -200,8 +200,8 @@ def _failure(seen: _Seen, said: str) -> Outcome:
         return Outcome("login", said)
     if seen.result.get("terminal_reason") == "prompt_too_long":
         return Outcome("too_large", said)
-    passing = status >= 500 or (not status and seen.error in ("server_error", "unknown"))
-    return Outcome("fault" if passing else "fatal", said)
+    transient = status >= 500 or (not status and seen.error in ("server_error", "unknown"))
+    return Outcome("fault" if transient else "fatal", said)
 
 
 def _usage(result: Fields, billed: Usage) -> Usage:

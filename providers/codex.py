@@ -97,7 +97,7 @@ class Codex(Engine):
         return Command([*argv, "-"], env, last_lines=_LAST_LINES)
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        stream = codex_events.Stream()
+        stream = codex_events.CodexStream()
         for line in transcript.stdout():
             stream.take(jsonlines.parse(line))
         rollout = codex_events.Rollout.find(self.own_files()[0], stream.thread)

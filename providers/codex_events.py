@@ -25,7 +25,7 @@ _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
 @dataclass
-class Stream:
+class CodexStream:
     """What matters in the events. Those named `error` do not: a turn can recover from them."""
 
     thread: str | None = None
@@ -93,7 +93,7 @@ def usage(totals: Fields) -> Usage:
     return Usage.of(input=fresh, cached=cached, cache_write=written, output=output)
 
 
-def classify(stream: Stream, transcript: Transcript, now: datetime) -> Outcome:
+def classify(stream: CodexStream, transcript: Transcript, now: datetime) -> Outcome:
     code = transcript.exit_code
     if stream.failure is not None:
         return _failure(stream.failure, now)

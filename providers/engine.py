@@ -165,9 +165,9 @@ class Outcome:
 def unfinished(transcript: Transcript, *, had_begun: bool = False) -> Outcome:
     """A program that gives up before it has begun will do so again."""
     code = transcript.exit_code
-    passing = had_begun or code is None or not 0 <= code <= 128
+    transient = had_begun or code is None or not 0 <= code <= 128
     said = f"it ended without a result\n{transcript.complaint()}"
-    return Outcome("fault" if passing else "fatal", said)
+    return Outcome("fault" if transient else "fatal", said)
 
 
 def _flaw_of_script(path: Path) -> str | None:

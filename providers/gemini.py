@@ -96,7 +96,7 @@ class Gemini(Engine):
         return replace(command, argv=[*argv, "--approval-mode=yolo", *self.adapter.args])
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        stream = gemini_events.Stream()
+        stream = gemini_events.GeminiStream()
         for line in transcript.stdout():
             stream.take(jsonlines.parse(line))
         return replace(

@@ -23,7 +23,7 @@ _SUBJECTS = ("command", "file_path", "pattern", "dir_path", "query", "prompt")
 
 
 @dataclass
-class Stream:
+class GeminiStream:
     """What matters in the events."""
 
     session: str | None = None
@@ -73,7 +73,7 @@ class Stream:
         return max(tokens, key=tokens.__getitem__, default=None)
 
 
-def classify(stream: Stream, transcript: Transcript) -> Outcome:
+def classify(stream: GeminiStream, transcript: Transcript) -> Outcome:
     code = transcript.exit_code
     if not stream.result:
         return _unfinished(stream, transcript)
@@ -89,8 +89,8 @@ def classify(stream: Stream, transcript: Transcript) -> Outcome:
     if status == 413 or _TOO_LARGE.search(said):
         return Outcome("too_large", said)
     # A lost connection exits with 1; an empty reply or a model in a loop with 0.
-    passing = status == 408 or status >= 499 or code in (None, 0, 1, 130, 143)
-    return Outcome("fault" if passing else "fatal", said)
+    transient = status == 408 or status >= 499 or code in (None, 0, 1, 130, 143)
+    return Outcome("fault" if transient else "fatal", said)
 
 
 def describe(event: Fields) -> list[str]:
@@ -114,7 +114,7 @@ def reset_time(said: str, result: Fields) -> datetime | None:
     return jsonlines.moment(start.timestamp() + (seconds_in(delay[1]) or 0))
 
 
-def _unfinished(stream: Stream, transcript: Transcript) -> Outcome:
+def _unfinished(stream: GeminiStream, transcript: Transcript) -> Outcome:
     code, complaint = transcript.exit_code, transcript.complaint()
     if code == _EXIT_LOGIN:
         return Outcome("login", complaint)

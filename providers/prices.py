@@ -20,7 +20,7 @@ def priced(usage: Usage, model: str | None, adapter: Adapter) -> Usage:
         (getattr(usage, kind) or 0) * (rates.input if rate is None else rate)
         for kind, rate in rates
     )
-    return usage.but(cost_usd=round(cost / 1e6, 8))
+    return usage.replace(cost_usd=round(cost / 1e6, 8))
 
 
 def rates_for(model: str | None, adapter: Adapter) -> Rates | None:

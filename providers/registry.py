@@ -57,7 +57,7 @@ def resolve(
     return engine
 
 
-class Reader:
+class OutputParser:
     """Reads what a step printed. A parser that raises must not leave a run that cannot go on."""
 
     def __init__(self, kind: str | None, adapter: Adapter | None = None) -> None:

@@ -17,15 +17,17 @@ from loopd.workspace.repository import Repository
 from loopd.workspace.worktree import Worktree
 
 
-def looked_at(home: Home, row: Row) -> Row:
+def with_branch_status(home: Home, row: Row) -> Row:
     """With `edited` and `standing`, if it has a branch and git can tell."""
-    repository, afar = repos.at(home, row["repo"]), row["elsewhere"]
-    at_hand = repository.root.is_dir() and (repository.url or not afar)
+    repository, elsewhere = repos.at(home, row["repo"]), row["elsewhere"]
+    at_hand = repository.root.is_dir() and (repository.url or not elsewhere)
     if row["product"] != "branch" or not row["phase"] or not at_hand:
         return row
     with suppress(LoopdError):
-        tip = (not afar and repository.git.commit_of(f"refs/heads/{row['branch']}")) or row["head"]
-        row = row | {"edited": not afar and _is_edited(home, row, repository, tip)}
+        tip = (not elsewhere and repository.git.commit_of(f"refs/heads/{row['branch']}")) or row[
+            "head"
+        ]
+        row = row | {"edited": not elsewhere and _is_edited(home, row, repository, tip)}
         return row | {"standing": _standing(repository, row["base"], tip, trunk(home, row))}
     return row
 
@@ -67,7 +69,7 @@ def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
 
 def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:
     """In a run that is not done, what is uncommitted may be the coder's."""
-    if row["status"] not in (states.DONE, *states.RESTING) or row["phase"] == states.PREPARE:
+    if row["status"] not in (states.DONE, *states.SUSPENDED) or row["phase"] == states.PREPARE:
         return False
     worktree = worktree_of(home, row, repository)
     if tip != row["head"] or not worktree.exists:
@@ -110,5 +112,5 @@ def _tried(git: Git, ours: str, theirs: str, base: str | None = None) -> rebase.
     with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
-        return rebase.merge(git.but(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
+        return rebase.merge(git.with_env(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
     return None

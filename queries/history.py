@@ -18,11 +18,11 @@ from loopd.storage.home import Home
 COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
 
-def columns(link: chain.Link) -> dict[str, Any]:
+def columns(link: chain.JournalRow) -> dict[str, Any]:
     return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
 
 
-def documents(links: list[chain.Link]) -> Iterator[dict[str, Any]]:
+def documents(links: list[chain.JournalRow]) -> Iterator[dict[str, Any]]:
     """In a team, each also has the host that the run was on."""
     host = None
     for link in links:
@@ -43,8 +43,8 @@ def diff(
     database: Database, run_id: str, *, form: str, warn: Callable[[str], None]
 ) -> Generator[str, None, None]:
     """`form` is git's option for it."""
-    run = sound_part(database, run_id)
-    known, masked = secrets(database.home, run), False
+    run = last_valid_state(database, run_id)
+    known, masked = secrets_of(database.home, run), False
     ends = (run.created.base, run.progress.newest)
     if not (repository := repos.with_commits(database.home, run)):
         where = f"only on {run.host}" if run.host else f"not in {run.created.repo}"
@@ -63,16 +63,16 @@ def diff(
         warn(f"secrets were masked in this diff. `git diff {' '.join(ends)}` has the exact text.")
 
 
-def sound_part(database: Database, run_id: str) -> Run:
+def last_valid_state(database: Database, run_id: str) -> Run:
     with database.reading() as connection:
-        history = chain.sound_part(connection, run_id)
+        history = chain.valid_prefix(connection, run_id)
     if not history:
-        raise chain.Damage(run_id, 1, "the first entry is missing or changed")
+        raise chain.DamagedJournal(run_id, 1, "the first entry is missing or changed")
     return history[-1][1]
 
 
-def secrets(home: Home, run: Run) -> Secrets:
+def secrets_of(home: Home, run: Run) -> Secrets:
     try:
-        return Inputs.thaw(run, home).secrets(home.checkout(run.created.repo))
+        return Inputs.load(run, home).secrets(home.checkout(run.created.repo))
     except LoopdError:
         return Secrets(os.environ)

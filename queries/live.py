@@ -7,8 +7,8 @@ from typing import NamedTuple
 from loopd.common.redaction import Secrets
 from loopd.common.text import one_line, plain
 from loopd.providers import registry
-from loopd.queries import history as records
 from loopd.queries import logs, run_view
+from loopd.queries.history import secrets_of
 from loopd.queries.run_view import View
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry, StepStarted
@@ -21,7 +21,7 @@ from loopd.workspace import output
 _BYTES_FOR_A_LINE = 2048
 
 
-class Past(NamedTuple):
+class RunHistory(NamedTuple):
     """A run's journal, as far as it is sound."""
 
     entries: list[Entry]
@@ -37,13 +37,13 @@ class Past(NamedTuple):
         return found
 
 
-class Pulse:
+class LiveRuns:
     """It replays a journal again only once that has grown."""
 
     def __init__(self, database: Database) -> None:
         self.database, self._replayed = database, lru_cache(maxsize=256)(self._replay)
 
-    def past(self, row: Row) -> Past:
+    def past(self, row: Row) -> RunHistory:
         return self._replayed(row["id"], row["hash"])
 
     def view(self, row: Row) -> View:
@@ -67,19 +67,19 @@ class Pulse:
             return stored[1].splitlines()[-most:] if stored else []
         if not (folder := logs.folder_of(home, row["id"], step.step)):
             return []
-        lines, engine = deque[str](maxlen=most), registry.Reader(step.adapter)
+        lines, engine = deque[str](maxlen=most), registry.OutputParser(step.adapter)
         ended = (folder / "exit.json").exists()  # or half a line may end in half a secret
         for stream in ("stderr", "stdout"):
-            for line in output.Reader(folder, stream).lines(
+            for line in output.LogReader(folder, stream).lines(
                 final=ended, newest=most * _BYTES_FOR_A_LINE
             ):
                 lines.extend(engine.describe(line))
         return [secrets.mask(plain(line))[:_BYTES_FOR_A_LINE] for line in lines]
 
-    def _replay(self, run_id: str, last_hash: str) -> Past:
+    def _replay(self, run_id: str, last_hash: str) -> RunHistory:
         with self.database.reading() as connection:
-            history = chain.sound_part(connection, run_id)
+            history = chain.valid_prefix(connection, run_id)
         if not history:
-            return Past([], None, Secrets())
+            return RunHistory([], None, Secrets())
         run = history[-1][1]
-        return Past([entry for entry, _ in history], run, records.secrets(self.database.home, run))
+        return RunHistory([entry for entry, _ in history], run, secrets_of(self.database.home, run))

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.2
 _OF_NOTE = {kind.type for kind in (RunCreated, HostChanged, StepStarted)}
 
 
-class Log(NamedTuple):
+class StepLog(NamedTuple):
     step: StepStarted
     host: str
     folder: str
@@ -32,14 +32,14 @@ class Log(NamedTuple):
 
 def read(
     database: Database, run_id: str, *, follow: bool, only: int | None = None
-) -> Iterator[Log]:
+) -> Iterator[StepLog]:
     """Each step that ran a command, with its readable output in blocks of lines."""
-    secrets = history.secrets(database.home, history.sound_part(database, run_id))
+    secrets = history.secrets_of(database.home, history.last_valid_state(database, run_id))
     seen, host = 0, ""
     while True:
         working = follow and _at_work(database, run_id)
         with database.reading() as connection:
-            links = chain.read_links(connection, run_id, after=seen)
+            links = chain.read_rows(connection, run_id, after=seen)
         for link in links:
             seen = link.seq
             if link.event not in _OF_NOTE or link.hash != link.digest():
@@ -48,11 +48,11 @@ def read(
                 case RunCreated(host=host) | HostChanged(host=host):
                     pass
                 case StepStarted() as step if only in (None, step.step):
-                    kind = _Here if host == database.home.host else _Afar
+                    kind = _LocalSource if host == database.home.host else _RemoteSource
                     source = kind(database, run_id, step, link.seq, follow)
                     if folder := source.wait():
                         blocks = (secrets.mask(plain(text)) for text in source.blocks())
-                        yield Log(step, host, folder, kind is _Here, blocks)
+                        yield StepLog(step, host, folder, kind is _LocalSource, blocks)
         if not working:
             return
         time.sleep(POLL_SECONDS)
@@ -83,7 +83,7 @@ class _Source(ABC):
         if not (self.follow and _at_work(self.database, self.run_id)):
             return False
         with self.database.reading() as connection:
-            later = chain.read_links(connection, self.run_id, after=self.seq)
+            later = chain.read_rows(connection, self.run_id, after=self.seq)
         return not any(link.event in _OF_NOTE for link in later)
 
     @abstractmethod
@@ -101,8 +101,8 @@ class _Source(ABC):
             time.sleep(POLL_SECONDS)
 
 
-class _Here(_Source):
-    readers: tuple[output.Reader, ...] = ()
+class _LocalSource(_Source):
+    readers: tuple[output.LogReader, ...] = ()
 
     def folder(self) -> str | None:
         folder = folder_of(self.database.home, self.run_id, self.step.step)
@@ -110,15 +110,18 @@ class _Here(_Source):
 
     def news(self, *, final: bool) -> Iterator[str]:
         folder = self.database.home.step(self.run_id, self.step.step)
-        self.readers = self.readers or (output.Reader(folder), output.Reader(folder, "stderr"))
-        engine = registry.Reader(self.step.adapter)
+        self.readers = self.readers or (
+            output.LogReader(folder),
+            output.LogReader(folder, "stderr"),
+        )
+        engine = registry.OutputParser(self.step.adapter)
         for reader in self.readers:
             lines = reader.lines(final=final)
             while block := list(islice(lines, 1000)):
                 yield "".join(f"{said}\n" for line in block for said in engine.describe(line))
 
 
-class _Afar(_Source):
+class _RemoteSource(_Source):
     shown: tuple[str, ...] = ()
 
     def folder(self) -> str | None:

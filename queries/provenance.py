@@ -20,7 +20,7 @@ from loopd.workspace.repository import Repository
 _TRAILER = re.compile(r"^\W*Loopd-Run: (\w+)\s*$", re.MULTILINE)
 
 
-class History(NamedTuple):
+class Replay(NamedTuple):
     entries: list[Entry]
     runs: list[Run]
     """After each entry."""
@@ -32,7 +32,7 @@ class History(NamedTuple):
         return {(run.created.base, run.progress.head) for run in (*done, self.runs[-1])}
 
 
-Histories = Callable[[str], History | None]
+Histories = Callable[[str], Replay | None]
 
 
 def trace(database: Database, repository: Repository, revision: str) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _candidates(
     yield "trailer", [(run_id, commit) for run_id in named]
 
 
-def _best(git: Git, found: Iterator[tuple[History, str]]) -> tuple[History, str] | None:
+def _best(git: Git, found: Iterator[tuple[Replay, str]]) -> tuple[Replay, str] | None:
     """A run and its forks share commits, and perhaps only one of them was done."""
     first = None
     for pair in found:
@@ -122,14 +122,14 @@ def _holding(git: Git, commit: str | None) -> list[str]:
     return sorted(ids, key=lambda run_id: (f"{run_id}/start" in names, run_id))
 
 
-def _history(database: Database, run_id: str) -> History | None:
+def _history(database: Database, run_id: str) -> Replay | None:
     """As far as it is sound."""
     with database.reading() as connection:
-        pairs = chain.sound_part(connection, run_id)
-    return History([entry for entry, _ in pairs], [run for _, run in pairs]) if pairs else None
+        pairs = chain.valid_prefix(connection, run_id)
+    return Replay([entry for entry, _ in pairs], [run for _, run in pairs]) if pairs else None
 
 
-def _is_own(git: Git, history: History, original: str, commit: str) -> bool:
+def _is_own(git: Git, history: Replay, original: str, commit: str) -> bool:
     """What was there before the run began cannot come from it, even if it is the same change."""
     spans = {(run.created.base, run.progress.head) for run in history.runs}
     return history.runs[0].pipeline.product == "branch" and any(
@@ -142,7 +142,7 @@ def _is_between(git: Git, commit: str, base: str, head: str) -> bool:
     return not git.is_ancestor(commit, base) and git.is_ancestor(commit, head)
 
 
-def _delivery(git: Git, history: History, commit: str) -> int | None:
+def _delivery(git: Git, history: Replay, commit: str) -> int | None:
     """The first entry by which the run was done with this commit in it, if it ever was."""
     for seq, run in enumerate(history.runs, start=1):
         if run.state == states.DONE:
@@ -154,7 +154,7 @@ def _delivery(git: Git, history: History, commit: str) -> int | None:
     return None
 
 
-def _summary(database: Database, git: Git, history: History, commit: str) -> dict[str, Any]:
+def _summary(database: Database, git: Git, history: Replay, commit: str) -> dict[str, Any]:
     end = _delivery(git, history, commit)
     entries, run, latest = history.entries[:end], history.runs[:end][-1], history.runs[-1]
     progress, told = run.progress, run_queries.find(database.home, run.id)
@@ -170,7 +170,7 @@ def _summary(database: Database, git: Git, history: History, commit: str) -> dic
         "head": progress.head,
         "branch": run.created.branch,
         "pr_url": run.pr_url or latest.pr_url,
-        "task": textfile.without_front_matter(run.brief.task),
+        "task": textfile.without_front_matter(run.frozen_inputs.task),
         "asked_by": entries[0].actor,
         "asked_at": entries[0].at,
         "schedule": told["batch"]
@@ -200,7 +200,7 @@ def _summary(database: Database, git: Git, history: History, commit: str) -> dic
         ],
         "waivers": [{"by": w.by, **w.finding.model_dump()} for w in progress.waivers],
         "allowed": [{"by": by, "path": path} for path, by in progress.allowed_by.items()],
-        "damage": [found.problem for found in verify.verify(database, run.id).problems],
+        "damage": [found.problem for found in verify.verify_run(database, run.id).problems],
     }
 
 
@@ -213,7 +213,7 @@ def _is_coding(entry: Entry) -> bool:
     )
 
 
-def _edits(git: Git, history: History, end: int) -> Iterator[dict[str, Any]]:
+def _edits(git: Git, history: Replay, end: int) -> Iterator[dict[str, Any]]:
     for entry, before in zip(history.entries[1:end], history.runs, strict=False):
         if isinstance(entry.event, events.ChangesAdopted):
             span = (entry.event.work.head, f"^{before.progress.head}")

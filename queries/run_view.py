@@ -30,8 +30,8 @@ def view(row: Row) -> View:
     if edited and status == states.DONE:
         detail = "it was changed by hand since, so the approval is out of date"
         told |= {"detail": detail, "next": f"loopd resume {row['id']}"}
-    if obstacle := wait_reasons.explain(row):
-        told, wake_at = {key: getattr(obstacle, key) for key in told}, obstacle.until
+    if wait_reason := wait_reasons.explain(row):
+        told, wake_at = {key: getattr(wait_reason, key) for key in told}, wait_reason.until
     has_branch = row["product"] == "branch"
     result = row["description"] if status == states.DONE else None
     return {
@@ -64,7 +64,7 @@ def next_command(row: Row) -> str | None:
     if row["status"] in (states.DONE, states.RUNNING):
         return None
     if row["status"] == states.CANCELLED:
-        return wait_reasons.there(row, f"loopd fork {row['id']} --at {row['seq']}")
+        return wait_reasons.on_its_host(row, f"loopd fork {row['id']} --at {row['seq']}")
     path, rests = row["config_path"], row["status"] in (states.BLOCKED, states.PAUSED)
     changed = rests and path and file_digest(Path(path)) not in ("", row["config_digest"])
     config = f"--config {shlex.quote(path)}" if changed and not row["elsewhere"] else None
@@ -74,7 +74,7 @@ def next_command(row: Row) -> str | None:
 
 def _has_new_commits(row: Row) -> bool:
     """For lists, which must not start git. A branch that has just moved has a file of its own."""
-    if row["status"] not in (states.DONE, *states.RESTING) or "edited" in row or row["elsewhere"]:
+    if row["status"] not in (states.DONE, *states.SUSPENDED) or "edited" in row or row["elsewhere"]:
         return False
     try:
         tip = Path(row["repo"], ".git/refs/heads", row["branch"]).read_text().strip()
@@ -85,7 +85,7 @@ def _has_new_commits(row: Row) -> bool:
 
 def section(row: Row) -> str:
     """Its place in the report and on the dashboard."""
-    status, obstacle = row["status"], wait_reasons.explain(row)
+    status, wait_reason = row["status"], wait_reasons.explain(row)
     if status in states.ENDED:
         return "done" if status == states.DONE else "cancelled"
     if status == states.QUEUED and not row["phase"]:
@@ -94,7 +94,7 @@ def section(row: Row) -> str:
     goes_on = status == states.RUNNING or (
         looked_after and status not in (states.BLOCKED, states.PAUSED)
     )
-    return "under_way" if goes_on and not (obstacle and obstacle.next) else "needs_you"
+    return "under_way" if goes_on and not (wait_reason and wait_reason.next) else "needs_you"
 
 
 def doing(run: View) -> str:

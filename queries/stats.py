@@ -15,7 +15,7 @@ from loopd.statemachine import events, states
 from loopd.storage.database import Database
 from loopd.storage.tables import journal, members, runs
 
-Line = dict[str, Any]
+StatsLine = dict[str, Any]
 _ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
 _TURNS = (events.ScopeCompleted.type, events.PlanAccepted.type)
 _REASONS = {events.UsageLimitHit.type: "usage_limit", events.WorktreeLost.type: "git_failed"}
@@ -51,7 +51,7 @@ def gather(
     repo: str | None = None,
     batch: str | None = None,
     run: str | None = None,
-) -> list[Line]:
+) -> list[StatsLine]:
     """Of the runs that have moved since then, each counted whole. The dearest come first."""
     of_batch = runs.c.id.in_(select(members.c.run_id).where(members.c.batch == batch))
     wanted = [
@@ -164,7 +164,7 @@ def _steps(
         yield number, key._replace(model=key.model or heard.get((key.engine, asked), asked))
 
 
-def _line(key: Key, tally: _Tally) -> Line:
+def _line(key: Key, tally: _Tally) -> StatsLine:
     counts, cost = tally.counts, tally.spent.get("cost_usd")
     approved, fixed = list(filter(None, tally.rounds)), tally.findings["fixed"]
     return key._asdict() | {

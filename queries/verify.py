@@ -16,22 +16,22 @@ from loopd.storage.home import Home
 from loopd.workspace import files
 from loopd.workspace.git import Git
 
-History = list[tuple[Entry, Run]]
+_Replay = list[tuple[Entry, Run]]
 _WITH_COMMITS = (events.StepEnded, events.ChangesAdopted, events.BranchMoved)
 _TRAILERS = "%H %(trailers:key=Loopd-Run,key=Loopd-Journal,valueonly,unfold,separator=%x20)"
 
 
 @dataclass(frozen=True, order=True)
-class Problem:
+class Discrepancy:
     seq: int
     problem: str
 
 
 @dataclass
-class Report:
+class Verification:
     id: str
     entries: int = 0
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Discrepancy] = field(default_factory=list)
     """The first bad entry comes first."""
     absent: list[str] = field(default_factory=list)
     """What could not be checked because it was cleaned, or is not on this machine."""
@@ -44,16 +44,16 @@ def all_ids(database: Database) -> list[str]:
         return sorted(connection.scalars(both))
 
 
-def verify(database: Database, run_id: str) -> Report:
-    history = History()
+def verify_run(database: Database, run_id: str) -> Verification:
+    history = _Replay()
     with database.reading() as connection:
-        links = chain.read_links(connection, run_id)
-        report = Report(run_id, len(links))
+        links = chain.read_rows(connection, run_id)
+        report = Verification(run_id, len(links))
         try:
             history.extend(chain.replay(links))
             chain.load(connection, run_id)
-        except chain.Damage as damage:
-            report.problems.append(Problem(damage.seq, damage.problem))
+        except chain.DamagedJournal as damage:
+            report.problems.append(Discrepancy(damage.seq, damage.problem))
     if history:
         _check_files(database.home, history, report)
         _check_git(database, history, report)
@@ -61,7 +61,7 @@ def verify(database: Database, run_id: str) -> Report:
     return report
 
 
-def _check_files(home: Home, history: History, report: Report) -> None:
+def _check_files(home: Home, history: _Replay, report: Verification) -> None:
     """An entry's files are on the host that the run had then."""
     records = home.run(report.id)
     entries = [entry for entry, run in history if run.host == home.host]
@@ -79,7 +79,7 @@ def _check_files(home: Home, history: History, report: Report) -> None:
     report.absent += [f"its files on {host}" for host in dict.fromkeys(others)]
 
 
-def _check_git(database: Database, history: History, report: Report) -> None:
+def _check_git(database: Database, history: _Replay, report: Verification) -> None:
     home, (_, first), (_, run) = database.home, history[0], history[-1]
     repository, here = repos.of(home, run), run.host == home.host
     if not (repository.git.cwd.is_dir() and (here or repository.url)):
@@ -93,26 +93,30 @@ def _check_git(database: Database, history: History, report: Report) -> None:
     report.problems += _anchors(repository.git, database, first.created)
 
 
-def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Problem]:
+def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Discrepancy]:
     for entry in entries:
         for name, digest in entry.event.artifacts.items():
             if not (path := records / name).is_file():
                 if entry.seq > cleaned:
-                    yield Problem(entry.seq, f"the file {path} is missing")
+                    yield Discrepancy(entry.seq, f"the file {path} is missing")
             elif files.sha256(path) != digest:
-                yield Problem(entry.seq, f"the file {path} was changed")
+                yield Discrepancy(entry.seq, f"the file {path} was changed")
 
 
-def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
+def _commits(git: Git, entries: list[Entry]) -> Iterator[Discrepancy]:
     named: dict[str, int] = {}
     for entry in entries:
         event = entry.event
         work = event.work if isinstance(event, _WITH_COMMITS) else None
         # A review that starts before the first commit has the empty tree as its base.
         first = event if isinstance(event, events.RunCreated) else None
-        base = first.base if first and not first.ticket and first.base != first.base_tree else None
-        if isinstance(event, events.RunStarted) and event.footing:
-            base = event.footing.base
+        base = (
+            first.base
+            if first and not first.queue_entry and first.base != first.base_tree
+            else None
+        )
+        if isinstance(event, events.RunStarted) and event.new_base:
+            base = event.new_base.base
         for commit in filter(None, (base, *((work.head, work.draft) if work else ()))):
             named.setdefault(commit, entry.seq)
     answer = git.attempt(
@@ -120,25 +124,27 @@ def _commits(git: Git, entries: list[Entry]) -> Iterator[Problem]:
     )
     for commit, seq in named.items():
         if f"{commit} commit" not in answer.out:
-            yield Problem(seq, f"the commit {commit} is missing from {git.cwd}")
+            yield Discrepancy(seq, f"the commit {commit} is missing from {git.cwd}")
 
 
-def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterator[Problem]:
+def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterator[Discrepancy]:
     """Finds a chain that was rewritten or cut off as a whole, which its hashes cannot show."""
     tips = (f"--glob=refs/loopd/{created.id}/*", f"refs/heads/{created.branch}")
     log = git.ask(
         "log", f"--format={_TRAILERS}", "--ignore-missing", *tips, f"^{created.base}", "--"
     )
     with database.reading() as connection:  # after git, since a live run may have moved on
-        hashes = {link.seq: link.hash for link in chain.read_links(connection, created.id)}
+        hashes = {link.seq: link.hash for link in chain.read_rows(connection, created.id)}
     for line in (log or "").splitlines():
         match line.split():
             case [commit, *_, run_id, seq, digest] if run_id == created.id and seq.isdecimal():
                 if int(seq) not in hashes:
                     first = min(int(seq), len(hashes) + 1)
-                    yield Problem(first, f"the commit {commit} names entry {seq}, which is gone")
+                    yield Discrepancy(
+                        first, f"the commit {commit} names entry {seq}, which is gone"
+                    )
                 elif hashes[int(seq)] != digest:
                     problem = (
                         f"this entry or an earlier one was rewritten since the commit {commit}"
                     )
-                    yield Problem(int(seq), problem)
+                    yield Discrepancy(int(seq), problem)

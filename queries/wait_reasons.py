@@ -6,11 +6,11 @@ from loopd.common.text import dollars
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries
 from loopd.storage.home import Home
-from loopd.storage.liveness import Presence
+from loopd.storage.liveness import Liveness
 from loopd.storage.run_queries import Row
 
 
-class Obstacle(NamedTuple):
+class WaitReason(NamedTuple):
     reason: str | None
     detail: str
     next: str | None = None
@@ -18,37 +18,37 @@ class Obstacle(NamedTuple):
     """When it goes away by itself."""
 
 
-def explain(row: Row) -> Obstacle | None:
+def explain(row: Row) -> WaitReason | None:
     """What is so now. The journal has only what was so when a worker last looked."""
     if row["status"] == states.PAUSED and (found := dependency(row)):
-        return Obstacle(None, found.detail, f"loopd resume {row['id']} --queue")
+        return WaitReason(None, found.detail, f"loopd resume {row['id']} --queue")
     if not row["managed"] or row["status"] not in (states.QUEUED, states.WAITING):
         return None
-    serve = None if row["daemon"] or row["attended"] else there(row, "loopd serve")
+    serve = None if row["daemon"] or row["attended"] else on_its_host(row, "loopd serve")
     if found := dependency(row) or of_batch(row):
         return found._replace(next=found.next or serve)
     if found := _declined(row):
         return found
     if _is_still_held(row) and not (row["roams"] and row["daemon"]):
-        next = there(row, "loopd doctor") if row["reason"] == "login" else serve
-        return Obstacle(row["reason"], row["detail"], next, row["wake_at"])
+        next = on_its_host(row, "loopd doctor") if row["reason"] == "login" else serve
+        return WaitReason(row["reason"], row["detail"], next, row["wake_at"])
     if serve:
         where = f" on {row['host']}" if row["host"] and not row["roams"] else ""
-        return Obstacle("no_worker", f"no daemon is alive{where} to take it", serve)
-    return Obstacle(None, "it waits for a free worker")
+        return WaitReason("no_worker", f"no daemon is alive{where} to take it", serve)
+    return WaitReason(None, "it waits for a free worker")
 
 
-def there(row: Row, command: str) -> str:
+def on_its_host(row: Row, command: str) -> str:
     """For a command that works only on the run's own host."""
     return command + f"  # on {row['host']}" * (row["elsewhere"] and not row["mobile"])
 
 
-def _declined(row: Row) -> Obstacle | None:
+def _declined(row: Row) -> WaitReason | None:
     if not (refusal := row["refusal"]):
         return None
     detail = f"no worker can take it now. On {refusal['host']}, {refusal['detail']}"
     next = None if refusal["until"] else "loopd workers"
-    return Obstacle(refusal["reason"], detail, next, refusal["until"])
+    return WaitReason(refusal["reason"], detail, next, refusal["until"])
 
 
 def _is_still_held(row: Row) -> bool:
@@ -57,21 +57,21 @@ def _is_still_held(row: Row) -> bool:
     return row["reason"] == "login" and bool(row["logged_out"])
 
 
-def dependency(row: Row) -> Obstacle | None:
+def dependency(row: Row) -> WaitReason | None:
     parent, state = row["after_run"], row["parent_state"]
     if parent is None or state == states.DONE or row["phase"]:
         return None
     detail = f"it starts when {row['parent_name']} ({parent}) is done"
     if state == states.CANCELLED:
         alone = f"loopd resume {row['id']} --queue --now"
-        return Obstacle("dependency", f"{detail}, and that run was cancelled", alone)
+        return WaitReason("dependency", f"{detail}, and that run was cancelled", alone)
     if state in (states.BLOCKED, states.PAUSED):
         resume = f"loopd resume {parent} --queue {row['parent_remedy']}".strip()
-        return Obstacle("dependency", f"{detail}, and that run is {state}", resume)
-    return Obstacle("dependency", detail, f"loopd status {parent}")
+        return WaitReason("dependency", f"{detail}, and that run is {state}", resume)
+    return WaitReason("dependency", detail, f"loopd status {parent}")
 
 
-def of_batch(row: Row) -> Obstacle | None:
+def of_batch(row: Row) -> WaitReason | None:
     limits = reached(row["terms"]) if row["terms"] else {}
     found = next((limits[key] for key in limits if key not in (row["exempt_from"] or "")), None)
     if found is None or found.until:
@@ -79,28 +79,28 @@ def of_batch(row: Row) -> Obstacle | None:
     return found._replace(next=f"loopd resume {row['id']} --queue")
 
 
-def reached(batch: Row) -> dict[str, Obstacle]:
+def reached(batch: Row) -> dict[str, WaitReason]:
     """The limits that hold a batch back now, by the names that exempt a run from them."""
     opens, closes, found = batch["opens_at"], batch["closes_at"], {}
     later = f"; it goes on when {batch['schedule']} next fires" if batch["schedule"] else ""
     if opens and clock.stamp() < opens:
         detail = f"its batch starts at {clock.local(opens)}"
-        found["--at"] = Obstacle("window_closed", detail, until=opens)
+        found["--at"] = WaitReason("window_closed", detail, until=opens)
     if closes and clock.stamp() >= closes:
         detail = f"its batch's time ended at {clock.local(closes)}{later}"
-        found["--until"] = Obstacle("window_closed", detail)
+        found["--until"] = WaitReason("window_closed", detail)
     if batch["budget_usd"] and (spent := batch["spent"] or 0) >= batch["budget_usd"]:
         detail = f"its batch has spent {dollars(spent)}, of {dollars(batch['budget_usd'])}{later}"
-        found["--budget-usd"] = Obstacle("batch_budget", detail)
-    return {f"{batch['id']}:{limit}": obstacle for limit, obstacle in found.items()}
+        found["--budget-usd"] = WaitReason("batch_budget", detail)
+    return {f"{batch['id']}:{limit}": wait_reason for limit, wait_reason in found.items()}
 
 
 def missing_daemon(home: Home) -> str | None:
     """A warning, if there is work that only a daemon would do."""
-    presence = Presence(home)
-    if presence.has_local_daemon:
+    liveness = Liveness(home)
+    if liveness.has_local_daemon:
         return None
-    if home.shared and presence.daemons:
+    if home.shared and liveness.daemons:
         if not any(
             _needs_a_daemon(r) and not r["elsewhere"] for r in run_queries.to_dispatch(home)
         ):

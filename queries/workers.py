@@ -5,12 +5,12 @@ from collections import defaultdict
 from loopd.queries.run_view import View
 from loopd.storage import clock, run_queries
 from loopd.storage.home import Home
-from loopd.storage.liveness import Presence
+from loopd.storage.liveness import Liveness
 from loopd.storage.raw_sql import select
 
 
-def every(home: Home) -> list[View]:
-    daemons = [row for row in Presence(home).processes.values() if row["jobs"]]
+def list_workers(home: Home) -> list[View]:
+    daemons = [row for row in Liveness(home).processes.values() if row["jobs"]]
     runs = [row for row in run_queries.pending(home) if row["owned"]]
     held = list(
         select(home, "SELECT * FROM holds WHERE until IS NULL OR until > ?", [clock.stamp()])

@@ -6,22 +6,22 @@ from collections.abc import Callable, Set
 from datetime import datetime
 from pathlib import Path
 
-from loopd.common.errors import DatabaseAway, InputError
+from loopd.common.errors import DatabaseUnavailable, InputError
 from loopd.common.urls import is_url
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.scheduler import foreground
 from loopd.scheduler.dispatcher import Dispatcher, Outlook
 from loopd.scheduler.notifications import delivery
-from loopd.scheduler.retries import may_pass
+from loopd.scheduler.retries import is_transient
 from loopd.scheduler.schedules import trigger
-from loopd.scheduler.sleep_inhibitor import Awake
+from loopd.scheduler.sleep_inhibitor import SleepInhibitor
 from loopd.scheduler.worker import Leaving
 from loopd.storage import clock, locks, schedules
 from loopd.storage.database import Database
 from loopd.storage.journal import user
-from loopd.storage.liveness import Presence
-from loopd.storage.stop_requests import Request
-from loopd.storage.workers import Badge
+from loopd.storage.liveness import Liveness
+from loopd.storage.stop_requests import StopRequest
+from loopd.storage.workers import Registration
 
 # Looking for work takes at most this share of a core, so a long queue is looked at less often.
 DUTY, WATCHED_DUTY = 0.005, 0.05
@@ -34,11 +34,11 @@ PATIENCE_SECONDS = 300
 
 
 class Daemon:
-    def __init__(self, database: Database, observer: Watcher, jobs: int, batch: str | None = None):
+    def __init__(self, database: Database, observer: Observer, jobs: int, batch: str | None = None):
         self._database, self._observer, self._batch = database, observer, batch
         self._dispatcher = Dispatcher(database, observer, jobs, batch)
-        self._badge = None if batch else Badge(database, jobs)
-        self._courier: threading.Thread | None = None
+        self._registration = None if batch else Registration(database, jobs)
+        self._delivery: threading.Thread | None = None
         self._away_since: float | None = None
         self._next_slots: dict[schedules.Schedule, datetime | None] = {}
         self.leaving: Leaving | None = None
@@ -55,17 +55,17 @@ class Daemon:
             finally:
                 how = self.leaving or "detach"
                 self._dispatcher.dismiss(how, LEAVING_SECONDS)
-                if self._badge:
-                    self._badge.hand_in(
+                if self._registration:
+                    self._registration.unregister(
                         keep_runs=how == "detach" and bool(self._dispatcher.workers)
                     )
 
-    def see_through(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
+    def run_batch(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
         """Work on the batch while it can go on. If that is broken off, the batch is paused."""
         self._loop({"busy", "later", "others"} if wait else {"busy"}, each_tick)
         if self.leaving and self._batch:
             for worker in self._dispatcher.workers.values():
-                worker.request = Request("pause_now", user())
+                worker.request = StopRequest("pause_now", user())
             self._dispatcher.dismiss(None, LEAVING_SECONDS)
             foreground.stop_batch(self._database, self._batch, "pause_now")
 
@@ -74,7 +74,7 @@ class Daemon:
     ) -> None:
         slowest = SLOWEST_IN_A_TEAM if self._database.home.shared else SLOWEST_SECONDS
         began, cost = time.thread_time(), 0.0
-        with Awake(self._observer) as awake:
+        with SleepInhibitor(self._observer) as awake:
             while not self.leaving:
                 self._dispatcher.stirred.clear()
                 outlooks = self._tick(patient=go_on is None)
@@ -98,19 +98,19 @@ class Daemon:
 
     def _tick(self, *, patient: bool) -> set[Outlook]:
         try:
-            if self._badge:
-                self._badge.enlist()
+            if self._registration:
+                self._registration.register()
                 self._fire()
             outlooks = self._dispatcher.tick()
-            if self._badge:
-                self._badge.show(self._dispatcher.needs.engines(), self._dispatcher.refused)
+            if self._registration:
+                self._registration.show(self._dispatcher.needs.engines(), self._dispatcher.refused)
             self._send()
-        except (DatabaseAway, OSError) as error:
+        except (DatabaseUnavailable, OSError) as error:
             if self._away_since is None:
                 self._away_since = time.monotonic()
                 self._observer.note(f"{error} Trying again; the agents work on.")
             too_long = not patient and time.monotonic() - self._away_since > PATIENCE_SECONDS
-            if too_long or not (patient or may_pass(error)):
+            if too_long or not (patient or is_transient(error)):
                 raise
             return {"busy"}
         if self._away_since is not None:
@@ -138,14 +138,14 @@ class Daemon:
             is_url(schedule.repo) or Path(schedule.repo).exists()
         )
         there = [
-            p for p in Presence(home).processes.values() if p["host"] == schedule.host and p["jobs"]
+            p for p in Liveness(home).processes.values() if p["host"] == schedule.host and p["jobs"]
         ]
         believed = not there or self._dispatcher.queue.may_take_over()
         return in_reach and believed and not any(daemon["alive"] for daemon in there)
 
     def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
         try:
-            slots = trigger.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+            slots = trigger.next_times(schedule, datetime.fromisoformat(schedule.settled), 1)
         except InputError as error:  # its time zone has gone from the system
             self._observer.note(f"{schedule.name} cannot fire: {error}")
             return None
@@ -153,12 +153,12 @@ class Daemon:
 
     def _send(self) -> None:
         """In a thread, since a notifier may hang."""
-        if not (self._courier and self._courier.is_alive()) and delivery.has_work(self._database):
+        if not (self._delivery and self._delivery.is_alive()) and delivery.has_work(self._database):
             arguments = (self._database, self._observer.note)
-            self._courier = threading.Thread(target=delivery.deliver, args=arguments, daemon=True)
-            self._courier.start()
+            self._delivery = threading.Thread(target=delivery.deliver, args=arguments, daemon=True)
+            self._delivery.start()
 
     def _deliver_the_rest(self) -> None:
-        if self._courier:
-            self._courier.join()
+        if self._delivery:
+            self._delivery.join()
         delivery.deliver(self._database, self._observer.note)

@@ -11,19 +11,19 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from loopd.queries import wait_reasons
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.driver import fallback
 from loopd.runner.operations import resume
 from loopd.scheduler import queues
-from loopd.scheduler.requirements import Ledger, Needs
-from loopd.scheduler.retries import Setbacks, may_pass
+from loopd.scheduler.requirements import Requirements, RequirementsCache
+from loopd.scheduler.retries import Retries, is_transient
 from loopd.scheduler.worker import Leaving, Worker
 from loopd.statemachine import states
 from loopd.statemachine.events import RunDeferred
 from loopd.storage import batches, clock, locks, rate_limits, run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
-from loopd.storage.rate_limits import Hold
+from loopd.storage.rate_limits import UnavailableLogin
 from loopd.storage.run_queries import Row
 from loopd.storage.workers import Refusal
 
@@ -40,22 +40,22 @@ class _Offer(NamedTuple):
     """A run that this dispatcher can start, given room."""
 
     row: Row
-    barring: list[Hold]
+    barring: list[UnavailableLogin]
     barred: bool
 
 
 class Dispatcher:
     def __init__(
-        self, database: Database, observer: Watcher, jobs: int, batch: str | None = None
+        self, database: Database, observer: Observer, jobs: int, batch: str | None = None
     ) -> None:
         """With `batch`, it takes only that one's runs, and is their attendant."""
         self.database, self.observer, self._jobs, self._batch = database, observer, jobs, batch
         self.workers: dict[str, Worker] = {}
         self.stirred = threading.Event()
         """Set when there is reason to look again at once."""
-        self.needs, self.queue = Ledger(database), queues.of(database)
+        self.needs, self.queue = RequirementsCache(database), queues.of(database)
         self.refused: dict[str, Refusal] = {}
-        self._setbacks = Setbacks(database, observer)
+        self._retries = Retries(database, observer)
         self._offers: dict[str, _Offer] = {}
         self._began, self._login_tried = clock.stamp(), dict[str, str]()
 
@@ -66,7 +66,7 @@ class Dispatcher:
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(self.database.home.lock("dispatch")):
             rows = sorted(run_queries.to_dispatch(self.database.home), key=_urgency)
-            held, told = rate_limits.in_force(self.database), self.refused
+            held, told = rate_limits.active(self.database), self.refused
             self._offers, self.refused = {}, {}
             outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
             self.queue.sweep(rows, [offer.row for offer in self._offers.values()], self.workers)
@@ -93,19 +93,21 @@ class Dispatcher:
         in_reach = row["roams"] or not row["elsewhere"]
         return in_reach and (row["batch"] == self._batch if self._batch else not row["attended"])
 
-    def _consider(self, row: Row, held: dict[str, Hold]) -> Outlook:
+    def _consider(self, row: Row, held: dict[str, UnavailableLogin]) -> Outlook:
         # One that has ended since it was read may have freed a child.
         if row["id"] in self.workers or row["owned"] or row["state"] in states.ENDED:
             return "busy"
-        if _needs_a_person(row) or self._setbacks.is_hopeless(row["id"], row["seq"]):
+        if _needs_a_person(row) or self._retries.is_hopeless(row["id"], row["seq"]):
             return "stuck"
         # An interrupted run is taken whatever holds now, to collect its step. It then rests.
         cut_off = row["status"] == states.INTERRUPTED or row["step_alive"]
-        if not cut_off and (obstacle := wait_reasons.dependency(row) or wait_reasons.of_batch(row)):
-            return "later" if obstacle.until or self._awaits_a_command(row) else "stuck"
-        if row["elsewhere"] and (failure := self._setbacks.lasting(row["id"])):
+        if not cut_off and (
+            wait_reason := wait_reasons.dependency(row) or wait_reasons.of_batch(row)
+        ):
+            return "later" if wait_reason.until or self._awaits_a_command(row) else "stuck"
+        if row["elsewhere"] and (failure := self._retries.lasting(row["id"])):
             self.refused[row["id"]] = Refusal("no_worker", failure)
-        if self._setbacks.is_pausing(row["id"]):
+        if self._retries.is_pausing(row["id"]):
             return _left_to_others(row) if row["id"] in self.refused else "busy"
         with self._sparing_the_others(row):
             return self._offer(row, held, cut_off and not row["elsewhere"])
@@ -116,8 +118,8 @@ class Dispatcher:
         try:
             yield
         except Exception as error:
-            self._setbacks.add(row["id"], error)
-            if may_pass(error):  # they would meet it too, each after a long wait
+            self._retries.add(row["id"], error)
+            if is_transient(error):  # they would meet it too, each after a long wait
                 raise
 
     def _awaits_a_command(self, row: Row) -> bool:
@@ -127,8 +129,8 @@ class Dispatcher:
         parent = run_queries.find(self.database.home, row["after_run"])
         return parent["status"] in (states.RUNNING, states.DONE) or bool(parent["attended"])
 
-    def _offer(self, row: Row, held: dict[str, Hold], cut_off: bool) -> Outlook:
-        needs = self.needs.of(row) if held or row["roams"] or not row["managed"] else Needs()
+    def _offer(self, row: Row, held: dict[str, UnavailableLogin], cut_off: bool) -> Outlook:
+        needs = self.needs.of(row) if held or row["roams"] or not row["managed"] else Requirements()
         if needs.interactive and not row["managed"]:
             return "stuck"
         if needs.lack:
@@ -145,7 +147,7 @@ class Dispatcher:
     def _may_start(self, offer: _Offer) -> bool:
         return not offer.barred or any(map(self._is_due_for_a_try, offer.barring))
 
-    def _is_due_for_a_try(self, hold: Hold) -> bool:
+    def _is_due_for_a_try(self, hold: UnavailableLogin) -> bool:
         """Also once at the start: whoever starts a daemon may just have logged in."""
         last = max(hold.since, self._login_tried.get(hold.login, ""))
         return not hold.until and last < max(self._began, clock.stamp(clock.now() - LOGIN_RETRY))
@@ -158,7 +160,7 @@ class Dispatcher:
         elif not told and row["managed"] and row["state"] != states.BLOCKED:
             with Journal.claim(self.database, row["id"], seconds=0.05) as journal:
                 if journal.run.seq == row["seq"]:
-                    resume.put_off(journal, event, self.observer)
+                    resume.record_without_driving(journal, event, self.observer)
         return "later" if event.wake_at else "login"
 
     def _fill(self, rows: dict[str, Row]) -> None:
@@ -195,9 +197,9 @@ class Dispatcher:
     def _reap(self) -> None:
         for run_id in [id for id, worker in self.workers.items() if worker.finished.is_set()]:
             if error := self.workers.pop(run_id).error:
-                self._setbacks.add(run_id, error)
+                self._retries.add(run_id, error)
             else:
-                self._setbacks.forget(run_id)
+                self._retries.forget(run_id)
 
     def _end(self, batch: str, unfinished: list[Row]) -> None:
         """One that the user has paused whole is not over."""
@@ -207,7 +209,7 @@ class Dispatcher:
 
 
 @lru_cache
-def _deferral(*barring: Hold) -> RunDeferred:
+def _deferral(*barring: UnavailableLogin) -> RunDeferred:
     """A whole queue waits for the same few holds."""
     return fallback.deferral(list(barring))
 

@@ -6,14 +6,14 @@ from loopd.storage.database import Database
 from loopd.storage.run_queries import Row
 
 # Given the runs that other dispatchers have taken, those that this one could start, best first.
-Choice = Callable[[Set[str]], list[str]]
+Chooser = Callable[[Set[str]], list[str]]
 
 
 class Queue:
     def sweep(self, pending: Sequence[Row], due: Sequence[Row], driven: Collection[str]) -> None:
         """Once in each tick, with the runs that could go on and those that this process drives."""
 
-    def take(self, choose: Choice) -> str | None:
+    def take(self, choose: Chooser) -> str | None:
         return next(iter(choose(frozenset())), None)
 
     def may_take_over(self) -> bool:
@@ -24,6 +24,6 @@ class Queue:
 def of(database: Database) -> Queue:
     if not database.home.shared:
         return Queue()
-    from loopd.scheduler.postgres_queue import TeamQueue
+    from loopd.scheduler.postgres_queue import PostgresQueue
 
-    return TeamQueue(database)
+    return PostgresQueue(database)

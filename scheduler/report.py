@@ -81,7 +81,7 @@ def summary_of(run: Run) -> str:
     return shorten("\n".join(lines), LONGEST_SUMMARY)
 
 
-def _of_batch(database: Database, batch: Row) -> list[schedules.Firing]:
+def _of_batch(database: Database, batch: Row) -> list[schedules.Trigger]:
     """Its firing, and the later ones that made no batch: else it could pass for last night's."""
     if not batch["schedule"]:
         return []
@@ -91,11 +91,11 @@ def _of_batch(database: Database, batch: Row) -> list[schedules.Firing]:
 
 def _told(database: Database, row: Row) -> View:
     with database.reading() as connection:
-        history = chain.sound_part(connection, row["id"])
+        history = chain.valid_prefix(connection, row["id"])
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
     changed = _changed(database.home, run) if run else []
-    return run_view.view(branch_status.looked_at(database.home, row)) | {
+    return run_view.view(branch_status.with_branch_status(database.home, row)) | {
         "summary": summary_of(run) if run else "",
         "files": [file.path for file in changed],
         "added": sum(file.added for file in changed),
@@ -109,7 +109,7 @@ def _told(database: Database, row: Row) -> View:
         "started_at": steps[0].at if steps else None,
         "seconds": round(run.seconds, 3) if run else 0,
         "agent_calls": sum(bool(getattr(step.event, "engine", None)) for step in steps),
-        "damage": [found.problem for found in verify.verify(database, row["id"]).problems],
+        "damage": [found.problem for found in verify.verify_run(database, row["id"]).problems],
     }
 
 
@@ -157,7 +157,7 @@ def _line(run: View | None, by_id: dict[str, View]) -> Iterator[str]:
 
 
 def _warnings(
-    database: Database, since: str, firings: list[schedules.Firing], shown: set[str] | None
+    database: Database, since: str, firings: list[schedules.Trigger], shown: set[str] | None
 ) -> Iterator[str]:
     if warning := wait_reasons.missing_daemon(database.home):
         yield warning
@@ -184,7 +184,7 @@ def _overdue(database: Database) -> Iterator[str]:
     home, late = database.home, clock.now() - OVERDUE
     for schedule in schedules.every(database) if home.shared else ():
         with suppress(InputError):
-            slots = trigger.times(schedule, datetime.fromisoformat(schedule.settled), 1)
+            slots = trigger.next_times(schedule, datetime.fromisoformat(schedule.settled), 1)
             if slots and slots[0] < late and not schedule.paused:
                 yield (
                     f"{schedule.name} has not fired at {clock.local(clock.stamp(slots[0]))}: no "

@@ -17,7 +17,7 @@ from loopd.storage.run_queries import Row
 RECHECK_SECONDS = 30
 
 
-class Needs(NamedTuple):
+class Requirements(NamedTuple):
     seq: int = 0
     logins: tuple[str, ...] = ()
     interactive: bool = False
@@ -26,14 +26,14 @@ class Needs(NamedTuple):
     found_at: float = 0
 
 
-class Ledger:
+class RequirementsCache:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: dict[str, Needs] = {}
+        self._known: dict[str, Requirements] = {}
         self._proven: set[str] = set()
         self._installed, self._looked_at = list[str](), -float("inf")
 
-    def of(self, row: Row) -> Needs:
+    def of(self, row: Row) -> Requirements:
         known = self._known.get(row["id"])
         if known and known.seq == row["seq"] and not (known.lack and _is_old(known.found_at)):
             return known
@@ -42,16 +42,16 @@ class Ledger:
             run = chain.load(connection, row["id"], saved)
         context = Context(self._database.home, run)
         begun_here = run.step and not context.is_elsewhere
-        lack = handoff.lack(context) if row["roams"] and not begun_here else None
+        lack = handoff.missing_requirement(context) if row["roams"] and not begun_here else None
         if row["roams"] and not (lack or begun_here):
             phases = agent_phases(run.pipeline)
             self._proven |= {
                 engine_choice.first_choice(context.config, p, here=False).name for p in phases
             }
         # After a move the step is done again, which takes its engine.
-        context.run = run if begun_here else run.but(step=None)
+        context.run = run if begun_here else run.replace(step=None)
         logins = tuple(fallback.logins_needed(context))
-        self._known[run.id] = Needs(run.seq, logins, run.interactive, lack, time.monotonic())
+        self._known[run.id] = Requirements(run.seq, logins, run.interactive, lack, time.monotonic())
         return self._known[run.id]
 
     def keep_only(self, run_ids: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from typing import Self
 
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 
 _WHO = ("--who=loopd", "--why=Runs are at work")
 # Desktops that suspend by themselves heed only `sleep`, which a service may not be allowed to take.
@@ -15,10 +15,10 @@ _WAYS = (
 )
 
 
-class Awake:
+class SleepInhibitor:
     """The inhibitor runs `cat` on a pipe of ours, so it ends with this process, even on SIGKILL."""
 
-    def __init__(self, observer: Watcher) -> None:
+    def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._ways = [way for way in _WAYS if shutil.which(way[0])]
         self._inhibitor: subprocess.Popen[bytes] | None = None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from loopd.config.pipelines import ROLES
 from loopd.queries import wait_reasons
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.operations import resume
 from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.run import Run
@@ -21,8 +21,8 @@ class _Detached(Exception):
     """The step goes on under its supervisor, and the next owner attaches to it."""
 
 
-class Worker(Watcher):
-    def __init__(self, journal: Journal, observer: Watcher) -> None:
+class Worker(Observer):
+    def __init__(self, journal: Journal, observer: Observer) -> None:
         self._journal, self._observer, self._home = journal, observer, journal.database.home
         self.leaving: Leaving | None = None
         self.error: Exception | None = None
@@ -45,7 +45,7 @@ class Worker(Watcher):
             steps.ask_to_stop(self._home.step(run.id, run.steps))
         self._observer.activity(run, lines)
 
-    def curfew(self, run: Run) -> Stop | None:
+    def reason_to_defer(self, run: Run) -> Stop | None:
         """What costs nothing may still happen, so that approved work is not left undelivered."""
         if run.kind in ("git", "deliver"):
             return None

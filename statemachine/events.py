@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from loopd.statemachine.pipeline import Brief, Pipeline
+from pydantic import Field
+
+from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
-from loopd.statemachine.records import Prose, ProseTable, Record
-from loopd.statemachine.results import Conversation, Result, Usage, Work
+from loopd.statemachine.records import MaskedTable, MaskedText, Record
+from loopd.statemachine.results import Conversation, PhaseResult, Usage, Work
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -31,7 +33,7 @@ class Stop(Record):
     """Why a run rests."""
 
     reason: str | None = None
-    detail: Prose = ""
+    detail: MaskedText = ""
     remedy: str = ""
     """The flags that `resume` needs to move the run on."""
 
@@ -40,11 +42,11 @@ class Origin(Record):
     run: str
     seq: int
     hash: str
-    changed: ProseTable = {}
+    changed: MaskedTable = {}
     """The flags with which the fork differs."""
 
 
-class Ticket(Record):
+class QueueEntry(Record):
     """A place in the queue. A run that has one is looked after by `serve`, also after a crash."""
 
     batch: str | None = None
@@ -81,18 +83,18 @@ class RunCreated(Event):
     """The repository itself, which outlives `repo` if that is a linked worktree."""
     interactive: bool = False
     pipeline: Pipeline
-    brief: Brief
+    frozen_inputs: Annotated[FrozenInputs, Field(alias="brief")]
     origin: Origin | None = None
     inherited: Progress | None = None
     """What the run starts with: a fork's past, a plan given as the task, or commits to review."""
-    ticket: Ticket | None = None
+    queue_entry: Annotated[QueueEntry | None, Field(alias="ticket")] = None
     """With one, the base is provisional until the run starts."""
     config_file: ConfigFile | None = None
     host: str = ""
     """In a team, where it is made."""
 
 
-class Footing(Record):
+class RunBase(Record):
     """Where a queued run really starts, or where a run stands after `--onto`."""
 
     base: str
@@ -104,8 +106,8 @@ class RunStarted(Event):
     """An owner has taken the run from the queue. A queued run gets its base now."""
 
     type = "run_started"
-    footing: Footing | None = None
-    warning: Prose | None = None
+    new_base: Annotated[RunBase | None, Field(alias="footing")] = None
+    warning: MaskedText | None = None
 
 
 class RunDeferred(Event):
@@ -127,7 +129,7 @@ class StepStarted(Event):
     """The kind of engine, which is all that is needed to read the step's output."""
     login: str | None = None
     """Tells this engine's login from others. Holds are placed on it."""
-    instead_of: Prose | None = None
+    instead_of: MaskedText | None = None
     """Why the first choice was passed over."""
     model: str | None = None
     continues: str | None = None
@@ -141,13 +143,13 @@ class StepStarted(Event):
         return "/".join(filter(None, (self.engine, self.model))) or "driver"
 
 
-class Stocktaking(Event):
+class WorkEvent(Event):
     """An event that may say where the code now stands."""
 
     work: Work | None = None
 
 
-class StepEnded(Stocktaking):
+class StepEnded(WorkEvent):
     """The outcome of the step in flight."""
 
     seconds: float = 0
@@ -165,7 +167,7 @@ class PhaseCompleted(StepEnded):
     """A phase has its result: a plan, a commit, a green or red gate, a verdict, a ready branch."""
 
     type = "phase_completed"
-    result: Result
+    result: PhaseResult
 
 
 class BaselineChecked(StepEnded):
@@ -180,7 +182,7 @@ class VerdictMalformed(StepEnded):
     """The reviewer gave no valid verdict. It is asked again, up to `verdict_retries` times."""
 
     type = "verdict_malformed"
-    problem: Prose
+    problem: MaskedText
 
 
 class StepFailed(StepEnded):
@@ -188,7 +190,7 @@ class StepFailed(StepEnded):
 
     type = "step_failed"
     stop: Stop
-    passing: bool = False
+    transient: Annotated[bool, Field(alias="passing")] = False
 
 
 class QuestionAsked(StepFailed):
@@ -201,14 +203,14 @@ class StepInterrupted(StepEnded):
     """The step was stopped, or lost in a reboot. Its partial work is kept."""
 
     type = "step_interrupted"
-    detail: Prose = ""
+    detail: MaskedText = ""
 
 
 class UsageLimitHit(StepEnded):
     """The engine's login has reached a usage limit. A fallback takes over, or the run waits."""
 
     type = "usage_limit_hit"
-    detail: Prose = ""
+    detail: MaskedText = ""
     wake_at: str
 
 
@@ -225,7 +227,7 @@ class ScopeCompleted(Event):
 
     type = "scope_completed"
     label: str
-    title: Prose
+    title: MaskedText
     fulfilled: bool = False
     """The reviewer has confirmed the completion condition of a recurring scope."""
 
@@ -236,22 +238,22 @@ class PhaseSkipped(Event):
     type = "phase_skipped"
 
 
-class ChangesAdopted(Stocktaking):
+class ChangesAdopted(WorkEvent):
     """The user's own commits or edits are now part of the run, and void its evidence."""
 
     type = "changes_adopted"
     work: Work
 
 
-class BranchMoved(Stocktaking):
+class BranchMoved(WorkEvent):
     """The run's own commits are replayed on another base, on a new branch. The old one stays."""
 
     type = "branch_moved"
     work: Work
-    footing: Footing
+    new_base: Annotated[RunBase, Field(alias="footing")]
     branch: str
     conflict: Conflict | None = None
-    warning: Prose | None = None
+    warning: MaskedText | None = None
 
 
 class HostChanged(Event):
@@ -275,7 +277,7 @@ class WorktreeLost(StepEnded):
     type = "worktree_lost"
 
 
-class RunBlocked(Stocktaking):
+class RunBlocked(WorkEvent):
     """The run needs a person."""
 
     type = "run_blocked"
@@ -288,13 +290,13 @@ class RoundLimitHit(RunBlocked):
     type = "round_limit_hit"
 
 
-class RunPaused(Stocktaking):
+class RunPaused(WorkEvent):
     """The user paused the run."""
 
     type = "run_paused"
 
 
-class RunCancelled(Stocktaking):
+class RunCancelled(WorkEvent):
     """The user cancelled the run. Its branch and worktree stay."""
 
     type = "run_cancelled"
@@ -304,7 +306,7 @@ class RunResumed(Event):
     """A new owner carries on, or the run is queued, with whatever the user changed."""
 
     type = "run_resumed"
-    message: Prose | None = None
+    message: MaskedText | None = None
     from_phase: str | None = None
     allow: tuple[str, ...] = ()
     waive: tuple[str, ...] = ()
@@ -312,14 +314,14 @@ class RunResumed(Event):
     """Who gave those two."""
     onto: str | None = None
     config_file: ConfigFile | None = None
-    changed: ProseTable = {}
+    changed: MaskedTable = {}
     """The flags that changed the pipeline or the brief."""
     pipeline: Pipeline | None = None
-    brief: Brief | None = None
+    frozen_inputs: Annotated[FrozenInputs | None, Field(alias="brief")] = None
     new_gate: bool = False
     new_setup: bool = False
     interactive: bool | None = None
-    ticket: Ticket | None = None
+    queue_entry: Annotated[QueueEntry | None, Field(alias="ticket")] = None
     queue: bool = False
 
     def voids(self, step: StepStarted) -> bool:

@@ -19,15 +19,15 @@ MOST_COMPARED = 100
 _ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
 _STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
 
-Fate = Literal["open", "fixed", "rebutted", "waived"]
+FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrackedFinding:
     finding: Finding
     """As it was last worded."""
     phase: str
-    fate: Fate
+    status: FindingStatus
     times: int
     """The verdicts that have raised it."""
     answer: str | None
@@ -43,17 +43,17 @@ def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
     # Ids that the reviewer gave go first, so that a look-alike cannot take one.
     ids = [f.id if earlier.pop(f.id or "", None) else None for f in verdict.blocking]
     blocking = (
-        finding.but(id=id or _take_alike(finding, earlier) or next(fresh))
+        finding.replace(id=id or _take_alike(finding, earlier) or next(fresh))
         for finding, id in zip(verdict.blocking, ids, strict=True)
     )
-    return verdict.but(blocking=tuple(blocking))
+    return verdict.replace(blocking=tuple(blocking))
 
 
 def waivable(progress: Progress) -> dict[str, Finding]:
     """The open ones. A plan's format errors are no matter of opinion."""
     errors = progress.proposal.errors if progress.proposal else None
     ids = {finding.id for finding in errors.blocking} if errors else set()
-    found = (standing.finding for standing in ledger(progress) if standing.fate == "open")
+    found = (tracked.finding for tracked in all_findings(progress) if tracked.status == "open")
     return {finding.id: finding for finding in found if finding.id and finding.id not in ids}
 
 
@@ -68,33 +68,35 @@ def waived(progress: Progress, ids: Sequence[str] = (), by: str = "") -> Progres
             if any(_likeness(finding, earlier) >= STILL_THE_SAME for earlier in same):
                 yield id
 
-    rounds = tuple(round.but(waived=tuple(covered(round))) for round in progress.rounds)
-    return progress.but(waivers=waivers, rounds=rounds)
+    rounds = tuple(round.replace(waived=tuple(covered(round))) for round in progress.rounds)
+    return progress.replace(waivers=waivers, rounds=rounds)
 
 
-def ledger(progress: Progress) -> list[Standing]:
+def all_findings(progress: Progress) -> list[TrackedFinding]:
     """Every finding about the code, and those about a plan that is still being judged."""
     stages = [
         *([r for r in stage.rounds if r.phase != PLAN_REVIEW] for stage in progress.stages),
         [round for round in progress.rounds if round.phase != REVIEW_DRAFT],
     ]
-    return [standing for rounds in stages for standing in standings(rounds)]
+    return [tracked for rounds in stages for tracked in track_findings(rounds)]
 
 
-def standings(rounds: Sequence[Round]) -> Iterator[Standing]:
+def track_findings(rounds: Sequence[Round]) -> Iterator[TrackedFinding]:
     """Only the reviewer closes a finding, by leaving it out. The coder's answer just says how."""
     for phase in dict.fromkeys(round.phase for round in rounds):
         own = [round for round in rounds if round.phase == phase]
-        found: dict[str, Standing] = {}
+        found: dict[str, TrackedFinding] = {}
         for round, following in zip(own, [*own[1:], None], strict=True):
             answers = _answers(round)
             for id, finding in _by_id([round]).items():
-                before = found.get(id) or Standing(finding, phase, "open", 0, None)
+                before = found.get(id) or TrackedFinding(finding, phase, "open", 0, None)
                 answer = answers.get(id)
                 found[id] = replace(
                     before,
                     finding=finding,
-                    fate="waived" if id in round.waived else _fate(round, following, answer),
+                    status="waived"
+                    if id in round.waived
+                    else _status_after(round, following, answer),
                     times=before.times + 1,
                     answer=answer or round.answer or before.answer,
                 )
@@ -108,8 +110,8 @@ def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
     if not limit or len(rounds) < limit:
         return None
     worst = max(
-        (standing for standing in standings(rounds) if standing.fate == "open"),
-        key=lambda standing: standing.times,
+        (tracked for tracked in track_findings(rounds) if tracked.status == "open"),
+        key=lambda tracked: tracked.times,
         default=None,
     )
     if worst and worst.times >= limit:
@@ -151,7 +153,7 @@ def _answers(round: Round) -> dict[str, str]:
     return {ids[0]: text} | found if len(ids) == 1 else found
 
 
-def _fate(round: Round, following: Round | None, answer: str | None) -> Fate:
+def _status_after(round: Round, following: Round | None, answer: str | None) -> FindingStatus:
     """Of a finding in `round`, unless a later round raises it again."""
     if following is None:
         return "open"

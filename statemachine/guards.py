@@ -2,13 +2,13 @@
 
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Event
-from loopd.statemachine.pipeline import Kind
+from loopd.statemachine.pipeline import PhaseKind
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
 MOST_ADOPTIONS = 5
 MOST_LOST_WORKTREES = 2
-_BEFORE_THE_END: tuple[Kind, ...] = ("plan", "plan_review", "next_scope", "opinion")
+_BEFORE_THE_END: tuple[PhaseKind, ...] = ("plan", "plan_review", "next_scope", "opinion")
 
 
 def proven(run: Run, event: Event) -> bool:
@@ -20,11 +20,11 @@ def proven(run: Run, event: Event) -> bool:
         and event.result.tree == progress.tree
         and all(progress.is_green(phase) for phase in pipeline.names("gate"))
         and all(progress.is_approved(phase) for phase in pipeline.names("review"))
-        and not any(owed(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
+        and not any(pending(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
         and progress.draft is None
-        and progress.moving is None
+        and progress.rebase_onto is None
         and not progress.violations
-        and progress.heard == len(progress.guidance)
+        and progress.guidance_seen == len(progress.guidance)
     )
 
 
@@ -34,16 +34,16 @@ def idle(run: Run, event: Event) -> bool:
 
 def queues(run: Run, event: Event) -> bool:
     """Also a run that has no base yet, since only `run_started` gives it one."""
-    return run.floating or (isinstance(event, events.RunResumed) and event.queue)
+    return run.needs_base or (isinstance(event, events.RunResumed) and event.queue)
 
 
-def restless(run: Run, event: Event) -> bool:
+def keeps_changing(run: Run, event: Event) -> bool:
     """Each adoption voids the evidence, so whatever keeps writing would keep costing reviews."""
-    return not run.interactive and run.strikes.adoptions > MOST_ADOPTIONS
+    return not run.interactive and run.failures.adoptions > MOST_ADOPTIONS
 
 
-def keeps_vanishing(run: Run, event: Event) -> bool:
-    return run.strikes.lost_worktrees > MOST_LOST_WORKTREES
+def keeps_losing_worktree(run: Run, event: Event) -> bool:
+    return run.failures.lost_worktrees > MOST_LOST_WORKTREES
 
 
 def falls_back(run: Run, event: Event) -> bool:
@@ -51,12 +51,12 @@ def falls_back(run: Run, event: Event) -> bool:
 
 
 def may_retry(run: Run, event: Event) -> bool:
-    passing = isinstance(event, events.StepFailed) and event.passing
-    return passing and run.strikes.faults <= run.pipeline.retries
+    transient = isinstance(event, events.StepFailed) and event.transient
+    return transient and run.failures.transient_errors <= run.pipeline.retries
 
 
 def may_ask_again(run: Run, event: Event) -> bool:
-    return run.strikes.malformed <= run.pipeline.verdict_retries
+    return run.failures.malformed <= run.pipeline.verdict_retries
 
 
 def at_a_limit(run: Run, event: Event) -> bool:
@@ -73,7 +73,7 @@ def unprepared(run: Run, phase: str) -> bool:
 
 
 def unfinished(run: Run, phase: str) -> bool:
-    return run.progress.pinned == phase
+    return run.progress.unfinished_phase == phase
 
 
 def repairable(run: Run, phase: str) -> bool:
@@ -87,17 +87,23 @@ def repairable(run: Run, phase: str) -> bool:
         and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
         for gate in run.pipeline.names("gate")
     )
-    told = (came_to_nothing(run) or merged(run)) and progress.heard < len(progress.guidance)
+    told = (plan_changed_nothing(run) or already_merged(run)) and progress.guidance_seen < len(
+        progress.guidance
+    )
     return red or told or progress.refusal is not None or bool(progress.violations)
 
 
-def came_to_nothing(run: Run) -> bool:
+def plan_changed_nothing(run: Run) -> bool:
     """A scope may turn out to need no change, but not all of them."""
-    agenda = run.progress.agenda
-    return agenda is not None and agenda.closing and run.progress.tree == run.created.base_tree
+    active_plan = run.progress.active_plan
+    return (
+        active_plan is not None
+        and active_plan.closing
+        and run.progress.tree == run.created.base_tree
+    )
 
 
-def merged(run: Run) -> bool:
+def already_merged(run: Run) -> bool:
     """`--onto` has left nothing of the change."""
     progress = run.progress
     written = IMPLEMENT in progress.finished or IMPLEMENT not in run.pipeline.names()
@@ -105,41 +111,45 @@ def merged(run: Run) -> bool:
     return moved and progress.tree == run.created.base_tree
 
 
-def owed(run: Run, phase: str) -> bool:
+def pending(run: Run, phase: str) -> bool:
     """The phase has no good result for the current tree, or a limit is about to stop it."""
     progress, pipeline = run.progress, run.pipeline
-    unheard = progress.heard < len(progress.guidance)
+    new_guidance = progress.guidance_seen < len(progress.guidance)
     match known.kind if (known := pipeline.phase(phase)) else None:
         case "plan":
             drafted = progress.proposal is not None and phase in progress.finished
-            wanted = not drafted or progress.is_rejected(PLAN_REVIEW) or unheard
-            return progress.agenda is None and wanted and not at_an_impasse(run, PLAN_REVIEW)
+            wanted = not drafted or progress.is_rejected(PLAN_REVIEW) or new_guidance
+            return (
+                progress.active_plan is None and wanted and not review_exhausted(run, PLAN_REVIEW)
+            )
         case "plan_review":  # also while an approved proposal waits to be accepted
-            return progress.proposal is not None and not sent_back(run, phase)
+            return progress.proposal is not None and not needs_changes(run, phase)
         case "agent":
             return phase not in progress.finished
         case "gate":
             return not progress.is_green(phase)
         case "review":
-            return progress.verdict(phase) is None or at_an_impasse(run, phase)
+            return progress.verdict(phase) is None or review_exhausted(run, phase)
         case "address":
-            return unheard or any(sent_back(run, review) for review in pipeline.names("review"))
+            return new_guidance or any(
+                needs_changes(run, review) for review in pipeline.names("review")
+            )
         case "next_scope":
             return progress.scope is not None
         case "opinion":
             return progress.verdict(phase) is None or (
-                unheard and phase == pipeline.names("opinion")[-1]
+                new_guidance and phase == pipeline.names("opinion")[-1]
             )
     return True
 
 
-def sent_back(run: Run, review: str) -> bool:
-    return run.progress.is_rejected(review) and not at_an_impasse(run, review)
+def needs_changes(run: Run, review: str) -> bool:
+    return run.progress.is_rejected(review) and not review_exhausted(run, review)
 
 
-def at_an_impasse(run: Run, review: str) -> bool:
+def review_exhausted(run: Run, review: str) -> bool:
     """A split that finds no approval is none: the coder then does its scope in one piece."""
-    if review == PLAN_REVIEW and run.progress.agenda:
+    if review == PLAN_REVIEW and run.progress.active_plan:
         return False
     return out_of_rounds(run, review) or deadlock(run, review) is not None
 
@@ -153,25 +163,29 @@ def out_of_rounds(run: Run, review: str) -> bool:
 def deadlock(run: Run, review: str) -> str | None:
     if not run.progress.is_rejected(review):
         return None
-    rounds = [r for r in run.progress.rounds[run.progress.excused :] if r.phase == review]
+    rounds = [
+        r for r in run.progress.rounds[run.progress.rounds_before_resume :] if r.phase == review
+    ]
     return findings.deadlock(rounds, run.pipeline.stuck_rounds)
 
 
 def may_split(run: Run) -> bool:
-    agenda, latest = run.progress.agenda, run.progress.latest(PLAN_REVIEW)
+    active_plan, latest = run.progress.active_plan, run.progress.latest(PLAN_REVIEW)
     tries_left = latest is None or latest.number < run.pipeline.max_rounds
-    return run.state == IMPLEMENT and agenda is not None and agenda.splittable and tries_left
+    return (
+        run.state == IMPLEMENT and active_plan is not None and active_plan.splittable and tries_left
+    )
 
 
 def out_of_gate_fixes(run: Run, gate: str) -> bool:
-    reds = run.strikes.red_gates.get(gate, 0)
+    reds = run.failures.red_gates.get(gate, 0)
     return not run.pipeline.repairs or reds > run.pipeline.max_gate_fixes
 
 
 def out_of_commit_fixes(run: Run) -> bool:
     fixes = run.pipeline.max_gate_fixes if run.pipeline.repairs else 0
-    return run.progress.refusal is not None and run.strikes.refusals > fixes
+    return run.progress.refusal is not None and run.failures.refusals > fixes
 
 
 def touched_protected(run: Run) -> bool:
-    return run.strikes.protected and bool(run.progress.violations)
+    return run.failures.protected and bool(run.progress.violations)

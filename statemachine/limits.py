@@ -16,7 +16,7 @@ MOST_SHOWN = 5
 
 
 def limit_reached(run: Run) -> RunBlocked | None:
-    if run.kind in JUDGE_KINDS and guards.at_an_impasse(run, run.state):
+    if run.kind in JUDGE_KINDS and guards.review_exhausted(run, run.state):
         if guards.out_of_rounds(run, run.state):
             return RoundLimitHit(stop=_round_limit(run))
         return RunBlocked(stop=_stuck(run))
@@ -42,40 +42,44 @@ def _round_limit(run: Run) -> Stop:
 def _stuck(run: Run) -> Stop:
     """Both sides, so that the user can settle it without reading the logs."""
     own = [round for round in run.progress.rounds if round.phase == run.state]
-    disputed = [standing for standing in findings.standings(own) if standing.fate == "open"]
+    disputed = [tracked for tracked in findings.track_findings(own) if tracked.status == "open"]
     other = "planner" if run.state == PLAN_REVIEW else "coder"
     lines = [f"{guards.deadlock(run, run.state)}"]
-    for standing in sorted(disputed, key=lambda standing: -standing.times)[:MOST_SHOWN]:
-        lines.append(f"The reviewer: {one_line(str(standing.finding), 600)}")
-        lines.append(f"The {other}: {one_line(standing.answer or '(no answer yet)', 600)}")
+    for tracked in sorted(disputed, key=lambda tracked: -tracked.times)[:MOST_SHOWN]:
+        lines.append(f"The reviewer: {one_line(str(tracked.finding), 600)}")
+        lines.append(f"The {other}: {one_line(tracked.answer or '(no answer yet)', 600)}")
     return Stop(reason="stuck", detail="\n".join(lines), remedy='--message "YOUR DECISION"')
 
 
 def _recurrences(run: Run) -> Stop | None:
-    agenda = run.progress.agenda
-    if not (run.state == IMPLEMENT and agenda and agenda.plan.recurs and agenda.scope):
+    active_plan = run.progress.active_plan
+    if not (
+        run.state == IMPLEMENT and active_plan and active_plan.plan.recurs and active_plan.scope
+    ):
         return None
     unmet = "the reviewer has not confirmed the completion condition: " + one_line(
-        agenda.plan.completion, 600
+        active_plan.plan.completion, 600
     )
-    if agenda.done >= run.pipeline.max_scopes:
-        detail = f"after {count(agenda.done, 'scope')} {unmet}"
-        return Stop(reason="scope_limit", detail=detail, remedy=f"--max-scopes {agenda.done * 2}")
-    if run.strikes.idle_scopes >= MOST_IDLE_SCOPES:
+    if active_plan.done >= run.pipeline.max_scopes:
+        detail = f"after {count(active_plan.done, 'scope')} {unmet}"
+        return Stop(
+            reason="scope_limit", detail=detail, remedy=f"--max-scopes {active_plan.done * 2}"
+        )
+    if run.failures.idle_scopes >= MOST_IDLE_SCOPES:
         detail = f"the coder has changed nothing in {MOST_IDLE_SCOPES} scopes, yet {unmet}"
         return Stop(reason="stuck", detail=detail, remedy='--message "YOUR DECISION"')
     return None
 
 
 def _empty_plan(run: Run) -> Stop | None:
-    if not guards.came_to_nothing(run) or run.kind not in ("review", "git"):
+    if not guards.plan_changed_nothing(run) or run.kind not in ("review", "git"):
         return None
     detail = "every scope is done, and the branch is no different from the base"
     return Stop(reason="no_change", detail=detail, remedy="--from implement")
 
 
 def _merged(run: Run) -> Stop | None:
-    if not guards.merged(run) or run.kind not in ("gate", "review", "git"):
+    if not guards.already_merged(run) or run.kind not in ("gate", "review", "git"):
         return None
     detail = f"{run.created.base_branch} has all of this change already"
     return Stop(reason="no_change", detail=detail, remedy='--message "WHAT MORE TO DO"')
@@ -107,7 +111,7 @@ def _red_gate(run: Run) -> Stop | None:
     gate, result = run.state, run.progress.gate(run.state)
     if run.kind != "gate" or result is None or result.passed or run.progress.needs_baseline(gate):
         return None
-    repairs = max(run.strikes.red_gates.get(gate, 0) - 1, 0)
+    repairs = max(run.failures.red_gates.get(gate, 0) - 1, 0)
     detail = result.failure + (f" after {count(repairs, 'repair')}" if repairs else "")
     if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"

@@ -1,26 +1,28 @@
 """What a run is to do: its brief, its phases and its limits."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from loopd.statemachine.records import Prose, ProseTable, Record
+from pydantic import Field
+
+from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.states import NEXT_SCOPE
 
-Kind = Literal[
+PhaseKind = Literal[
     "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope", "git",
     "opinion", "deliver",
 ]  # fmt: skip
-CODER_KINDS: tuple[Kind, ...] = ("agent", "address")
+CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 # Their rejections send the work back. An `opinion` is a verdict that is only reported.
-JUDGE_KINDS: tuple[Kind, ...] = ("plan_review", "review")
-REVIEWER_KINDS: tuple[Kind, ...] = (*JUDGE_KINDS, "opinion")
-READER_KINDS: tuple[Kind, ...] = ("plan", *REVIEWER_KINDS)
+JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
+REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
+READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
 
 Product = Literal["branch", "plan", "review"]
 
 
 class Phase(Record):
     name: str
-    kind: Kind
+    kind: PhaseKind
     optional: bool = False
     bare: bool = False
     """A gate that the config lacks. It is there for the plan's own commands."""
@@ -52,7 +54,7 @@ class Pipeline(Record):
     def phase(self, name: str) -> Phase | None:
         return next((phase for phase in self.phases if phase.name == name), None)
 
-    def names(self, *kinds: Kind) -> list[str]:
+    def names(self, *kinds: PhaseKind) -> list[str]:
         return [phase.name for phase in self.phases if not kinds or phase.kind in kinds]
 
     @property
@@ -72,20 +74,20 @@ class Pipeline(Record):
         return names[: names.index(NEXT_SCOPE)] if self.scoped else names
 
 
-class Brief(Record):
+class FrozenInputs(Record):
     """The frozen inputs. The state machine carries them and never looks inside."""
 
-    task: Prose
-    config: ProseTable = {}
+    task: MaskedText
+    config: MaskedTable = {}
     """With the flags applied."""
-    flags: ProseTable = {}
-    templates: ProseTable = {}
+    flags: MaskedTable = {}
+    templates: MaskedTable = {}
     task_path: str | None = None
-    messages: tuple[Prose, ...] = ()
+    messages: tuple[MaskedText, ...] = ()
     """Guidance that has secrets in it, so that it too can be sealed."""
-    sealed: str | None = None
+    secrets_file: Annotated[str | None, Field(alias="sealed")] = None
     """The file that holds the unmasked brief, if this one had secrets in it."""
-    bound: bool = False
+    pinned: Annotated[bool, Field(alias="bound")] = False
     """It needs something that only its host has: that file, or a work item's."""
     user_home: str | None = None
     """What `~` stood for in the config's paths."""

@@ -1,9 +1,11 @@
 """What a run has achieved: its plan, its code and the evidence for that code."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from loopd.statemachine.plans.model import Agenda, Scope
-from loopd.statemachine.records import Prose, Record
+from pydantic import Field
+
+from loopd.statemachine.plans.model import ActivePlan, Scope
+from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding, Verdict
@@ -15,7 +17,7 @@ class Round(Record):
     phase: str
     number: int
     review: Reviewed
-    answer: Prose | None = None
+    answer: MaskedText | None = None
     waived: tuple[str, ...] = ()
     """The ids of its findings that the user has overruled."""
 
@@ -24,7 +26,7 @@ class Round(Record):
         """What counts of the reviewer's own."""
         said = self.review.verdict
         left = tuple(finding for finding in said.blocking if finding.id not in self.waived)
-        return said.but(blocking=left, verdict=said.verdict if left else "APPROVED")
+        return said.replace(blocking=left, verdict=said.verdict if left else "APPROVED")
 
     @property
     def is_open(self) -> bool:
@@ -39,8 +41,8 @@ class Waiver(Record):
 class Conflict(Record):
     """What stands in the way of the change on its new base, for the coder to resolve."""
 
-    paths: tuple[Prose, ...]
-    said: Prose
+    paths: tuple[MaskedText, ...]
+    message: Annotated[MaskedText, Field(alias="said")]
 
 
 class Stage(Record):
@@ -49,7 +51,7 @@ class Stage(Record):
     rounds: tuple[Round, ...]
     scope: Scope | None = None
     head: str = ""
-    summary: Prose = ""
+    summary: MaskedText = ""
 
 
 class Progress(Record):
@@ -58,37 +60,37 @@ class Progress(Record):
     head: str
     tree: str
     draft: str | None = None
-    agenda: Agenda | None = None
+    active_plan: Annotated[ActivePlan | None, Field(alias="agenda")] = None
     proposal: Proposal | None = None
     """A plan, or a split of the current scope, that is not accepted yet."""
     stages: tuple[Stage, ...] = ()
-    pinned: str | None = None
+    unfinished_phase: Annotated[str | None, Field(alias="pinned")] = None
     """A coder's phase that has begun, or was asked for, and has not completed."""
     finished: tuple[str, ...] = ()
     """Coders' phases that are not to be repeated."""
-    summaries: dict[str, Prose] = {}
-    refusal: Prose | None = None
+    summaries: dict[str, MaskedText] = {}
+    refusal: MaskedText | None = None
     gates: dict[str, Gated] = {}
     baselines: dict[str, bool | None] = {}
     """Whether each gate passes on the base commit. Known once it has been red."""
     rounds: tuple[Round, ...] = ()
     """Those of the stage in hand. Each stage starts again at round 1."""
-    excused: int = 0
+    rounds_before_resume: Annotated[int, Field(alias="excused")] = 0
     """How many of them the user has seen and resumed from. They do not count towards `stuck`."""
     judged: dict[str, str] = {}
     """For each review phase, the tree that its latest verdict stands for."""
     coders: tuple[str, ...] = ()
     reviewers: tuple[str, ...] = ()
     """The engines that have been started in each role."""
-    protected: tuple[Prose, ...] = ()
+    protected: tuple[MaskedText, ...] = ()
     allowed: tuple[str, ...] = ()
     allowed_by: dict[str, str] = {}
     waivers: tuple[Waiver, ...] = ()
-    moving: str | None = None
+    rebase_onto: Annotated[str | None, Field(alias="moving")] = None
     """The branch onto which the run's commits are to be replayed."""
     conflict: Conflict | None = None
-    guidance: tuple[Prose, ...] = ()
-    heard: int = 0
+    guidance: tuple[MaskedText, ...] = ()
+    guidance_seen: Annotated[int, Field(alias="heard")] = 0
     """How much of the guidance an agent has acted on."""
 
     @property
@@ -102,7 +104,7 @@ class Progress(Record):
 
     @property
     def scope(self) -> Scope | None:
-        return self.agenda.scope if self.agenda else None
+        return self.active_plan.scope if self.active_plan else None
 
     @property
     def violations(self) -> list[str]:
@@ -118,16 +120,20 @@ class Progress(Record):
 
     def reviewed(self, phase: str, review: Reviewed) -> Self:
         number = latest.number + 1 if (latest := self.latest(phase)) else 1
-        return self.but(
+        return self.replace(
             rounds=(*self.rounds, Round(phase=phase, number=number, review=review)),
             judged=self.judged | {phase: review.tree},
         )
 
     def finishing(self, *phases: str) -> Self:
-        return self.but(pinned=None, finished=tuple(dict.fromkeys((*self.finished, *phases))))
+        return self.replace(
+            unfinished_phase=None, finished=tuple(dict.fromkeys((*self.finished, *phases)))
+        )
 
     def answered(self, answer: str) -> Self:
-        return self.but(rounds=tuple(r.but(answer=answer) if r.is_open else r for r in self.rounds))
+        return self.replace(
+            rounds=tuple(r.replace(answer=answer) if r.is_open else r for r in self.rounds)
+        )
 
     def gate(self, phase: str) -> Gated | None:
         """This gate's result, if it is of the current tree."""

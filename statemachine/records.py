@@ -8,11 +8,23 @@ from loopd.common.redaction import Secrets
 
 
 class Record(BaseModel):
-    """An immutable value. A field added later needs a default, so that old journals still load."""
+    """An immutable value. A field added later needs a default, so that old journals still load.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    Stored names never change. A field that is renamed keeps its stored name as its alias.
+    """
 
-    def but(self, **changes: Any) -> Self:
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        if unknown := changes.keys() - self.__dict__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
 
@@ -33,5 +45,5 @@ def _masked(value: Any, info: SerializationInfo) -> Any:
 
 # Text from people, agents or programs. The journal masks secrets in fields of these types, and
 # leaves names, paths and hashes alone, since masking would break those.
-Prose = Annotated[str, PlainSerializer(_masked)]
-ProseTable = Annotated[dict[str, Any], PlainSerializer(_masked)]
+MaskedText = Annotated[str, PlainSerializer(_masked)]
+MaskedTable = Annotated[dict[str, Any], PlainSerializer(_masked)]

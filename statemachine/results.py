@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from loopd.statemachine.plans.model import Plan
-from loopd.statemachine.records import Prose, Record
+from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.verdict import Verdict
 
 
@@ -30,7 +30,7 @@ class Usage(Record):
     def __add__(self, other: "Usage") -> "Usage":
         mine, theirs = dict(self), dict(other)
         known = [name for name in mine if (mine[name], theirs[name]) != (None, None)]
-        return self.but(
+        return self.replace(
             **{name: round((mine[name] or 0) + (theirs[name] or 0), 8) for name in known}
         )
 
@@ -40,7 +40,7 @@ class Usage(Record):
         known = {name: value for name, value in self if value is not None}
         if any(value < (before[name] or 0) for name, value in known.items()):
             return self
-        return self.but(
+        return self.replace(
             **{name: round(value - (before[name] or 0), 8) for name, value in known.items()}
         )
 
@@ -63,21 +63,21 @@ class Work(Record):
     """A commit off the branch that holds what is still uncommitted in the worktree."""
     docs_only: bool = False
     """The change since the last known tree lies within `docs_paths`."""
-    protected: tuple[Prose, ...] = ()
+    protected: tuple[MaskedText, ...] = ()
     """Protected paths that a coder has changed."""
 
 
 class Prepared(Record):
     kind: Literal["prepare"] = "prepare"
-    leftovers: tuple[Prose, ...] = ()
+    leftovers: tuple[MaskedText, ...] = ()
     """What setup left in the worktree. It is never staged."""
-    rewritten: tuple[Prose, ...] = ()
+    rewritten: tuple[MaskedText, ...] = ()
 
 
 class Proposal(Record):
     """A plan as an agent wrote it: either parsed, or with its format errors as findings."""
 
-    text: Prose
+    text: MaskedText
     digest: str = ""
     """Of the text as it was saved for the user, to tell whether they have edited it."""
     plan: Plan | None = None
@@ -87,21 +87,21 @@ class Proposal(Record):
 class Planned(Record):
     kind: Literal["plan"] = "plan"
     proposal: Proposal
-    response: Prose = ""
+    response: MaskedText = ""
 
 
 class Coded(Record):
     kind: Literal["code"] = "code"
-    summary: Prose = ""
-    response: Prose = ""
+    summary: MaskedText = ""
+    response: MaskedText = ""
     """The coder's answer to the findings."""
-    refusal: Prose | None = None
+    refusal: MaskedText | None = None
     """Why git or a hook refused the commit."""
     split: Proposal | None = None
 
 
 class Receipt(Record):
-    command: Prose
+    command: MaskedText
     exit_code: int
     seconds: float
 
@@ -114,9 +114,9 @@ class Gated(Record):
     timed_out: bool = False
     scope: str | None = None
     """The scope whose Verification failed, if the project's own commands passed."""
-    tail: Prose = ""
+    tail: MaskedText = ""
     log: str = ""
-    rewritten: tuple[Prose, ...] = ()
+    rewritten: tuple[MaskedText, ...] = ()
     """Tracked files that the gate changed. They were set aside and restored."""
 
     @property
@@ -135,9 +135,9 @@ class Reviewed(Record):
     head: str
     verdict: Verdict
     reviewer: str = ""
-    weakened: tuple[Prose, ...] = ()
+    weakened: tuple[MaskedText, ...] = ()
     """Tests that the change deletes or skips."""
-    uncommitted: tuple[Prose, ...] = ()
+    uncommitted: tuple[MaskedText, ...] = ()
     """Ignored paths that the gate could see, and that setup did not make."""
 
 
@@ -154,6 +154,6 @@ class Delivered(Record):
     pr_url: str | None = None
 
 
-Result = Annotated[
+PhaseResult = Annotated[
     Prepared | Planned | Coded | Gated | Reviewed | Delivered, Field(discriminator="kind")
 ]

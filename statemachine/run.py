@@ -1,20 +1,20 @@
 """A run's state. Only the fold makes one."""
 
 from loopd.common.urls import is_url
-from loopd.statemachine.events import ConfigFile, RunCreated, StepStarted, Stop, Ticket
-from loopd.statemachine.pipeline import Brief, Budget, Kind, Pipeline
+from loopd.statemachine.events import ConfigFile, QueueEntry, RunCreated, StepStarted, Stop
+from loopd.statemachine.pipeline import Budget, FrozenInputs, PhaseKind, Pipeline
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Usage
 from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
 
 
-class Strikes(Record):
+class FailureCounts(Record):
     """Failures in a row. They outlast crashes and pauses; resuming a blocked run clears them."""
 
-    faults: int = 0
+    transient_errors: int = 0
     malformed: int = 0
-    limits: int = 0
+    usage_limits: int = 0
     refusals: int = 0
     adoptions: int = 0
     lost_worktrees: int = 0
@@ -26,12 +26,12 @@ class Strikes(Record):
 class Run(Record):
     created: RunCreated
     pipeline: Pipeline
-    brief: Brief
+    frozen_inputs: FrozenInputs
     interactive: bool
     progress: Progress
 
-    ticket: Ticket | None = None
-    floating: bool = False
+    queue_entry: QueueEntry | None = None
+    needs_base: bool = False
     """It was queued, and has not got its base yet."""
 
     state: str = QUEUED
@@ -57,9 +57,9 @@ class Run(Record):
     """The step that has begun and has no outcome yet."""
     step_guidance: int = 0
     conversation: Conversation | None = None
-    setback: str | None = None
+    verdict_problem: str | None = None
     """What was wrong with the previous attempt at this phase."""
-    strikes: Strikes = Strikes()
+    failures: FailureCounts = FailureCounts()
     usage: Usage = Usage()
     seconds: float = 0
 
@@ -78,9 +78,9 @@ class Run(Record):
         return self.created.host
 
     @property
-    def mobile(self) -> bool:
+    def portable(self) -> bool:
         """Whether it can go on on another host."""
-        return bool(self.host) and is_url(self.created.repo) and not self.brief.bound
+        return bool(self.host) and is_url(self.created.repo) and not self.frozen_inputs.pinned
 
     @property
     def stopped(self) -> bool:
@@ -89,8 +89,8 @@ class Run(Record):
     @property
     def review_base(self) -> str:
         """A scope's review is of its own commits. Any other is of the whole change."""
-        agenda = self.progress.agenda
-        return agenda.base if agenda and agenda.scope else self.created.base
+        active_plan = self.progress.active_plan
+        return active_plan.base if active_plan and active_plan.scope else self.created.base
 
     @property
     def budget_left(self) -> Budget:
@@ -102,7 +102,7 @@ class Run(Record):
         )
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> PhaseKind | None:
         """The kind of the current state, if it is a working one."""
         if self.state == PREPARE:
             return "prepare"

@@ -1,8 +1,8 @@
 """The transition table. Nothing else chooses a state.
 
 Rows are tried from the top, and the first whose guard holds wins. `NEXT` stands for the rows of
-`ONWARD`, which find the first thing that the run still owes. That is why a change after approval,
-a hand edit and `--from git` need no rows of their own: each just leaves a check owed again.
+`NEXT_PHASE_RULES`, which find the run's first pending phase. That is why a change after approval,
+a hand edit and `--from git` need no rows of their own: each just makes a check pending again.
 """
 
 import threading
@@ -14,8 +14,8 @@ from transitions import Machine
 
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import Event
-from loopd.statemachine.fold import absorb
-from loopd.statemachine.pipeline import CODER_KINDS, REVIEWER_KINDS, Kind, Phase
+from loopd.statemachine.fold import apply_event
+from loopd.statemachine.pipeline import CODER_KINDS, REVIEWER_KINDS, Phase, PhaseKind
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
@@ -28,8 +28,8 @@ from loopd.statemachine.states import (
     PLAN_REVIEW,
     PREPARE,
     QUEUED,
-    RESTING,
     STOPPED,
+    SUSPENDED,
     WAITING,
 )
 
@@ -41,8 +41,8 @@ REVIEW = "a review"
 LAST = "the last phase"
 OPTIONAL = "an optional phase"
 SAME = "the same"
-NEXT = "what is owed"
-_KINDS: dict[str, tuple[Kind, ...]] = {
+NEXT = "the first pending phase"
+_KINDS: dict[str, tuple[PhaseKind, ...]] = {
     CODER: CODER_KINDS,
     GATE: ("gate",),
     REVIEW: REVIEWER_KINDS,
@@ -51,7 +51,7 @@ _KINDS: dict[str, tuple[Kind, ...]] = {
 
 
 @dataclass(frozen=True)
-class Row:
+class Transition:
     event: type[Event]
     sources: tuple[str, ...]
     dest: str
@@ -59,57 +59,57 @@ class Row:
 
 
 TABLE = (
-    Row(events.RunStarted, (QUEUED,), NEXT),
-    Row(events.StepStarted, (WORKING,), SAME),
-    Row(events.PhaseCompleted, (LAST,), DONE, guards.proven),
-    Row(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
-    Row(events.PhaseCompleted, (WORKING,), NEXT),
-    Row(events.BaselineChecked, (GATE,), NEXT),
-    Row(events.PlanAccepted, (PLAN, PLAN_REVIEW), NEXT, guards.idle),
-    Row(events.ScopeCompleted, (NEXT_SCOPE,), NEXT),
-    Row(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
-    Row(events.ChangesAdopted, (WORKING,), BLOCKED, guards.restless),
-    Row(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
-    Row(events.BranchMoved, (WORKING,), NEXT, guards.idle),
-    Row(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_vanishing),
-    Row(events.WorktreeLost, (WORKING,), PREPARE),
-    Row(events.HostChanged, (WORKING,), PREPARE),
-    Row(events.HostChanged, (QUEUED, *RESTING, DONE), SAME),
-    Row(events.StepInterrupted, (WORKING,), NEXT),
-    Row(events.StepFailed, (WORKING,), SAME, guards.may_retry),
-    Row(events.StepFailed, (WORKING,), SAME, guards.falls_back),
-    Row(events.StepFailed, (WORKING,), BLOCKED),
-    Row(events.QuestionAsked, (PLAN, CODER), BLOCKED),
-    Row(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
-    Row(events.VerdictMalformed, (REVIEW,), BLOCKED),
-    Row(events.RoundLimitHit, (REVIEW,), BLOCKED),
-    Row(events.UsageLimitHit, (WORKING,), SAME, guards.falls_back),
-    Row(events.UsageLimitHit, (WORKING,), WAITING),
-    Row(events.RunDeferred, (QUEUED,), SAME),
-    Row(events.RunDeferred, (WORKING, WAITING), WAITING, guards.idle),
-    Row(events.RunBlocked, (QUEUED, WORKING, WAITING), BLOCKED),
-    Row(events.RunPaused, (QUEUED, WORKING, WAITING), PAUSED),
-    Row(events.RunCancelled, (QUEUED, WORKING, *RESTING), CANCELLED),
-    Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), QUEUED, guards.queues),
-    Row(events.RunResumed, (QUEUED, WORKING, *RESTING, DONE), NEXT),
-    Row(events.RunCleaned, (DONE, CANCELLED), SAME),
+    Transition(events.RunStarted, (QUEUED,), NEXT),
+    Transition(events.StepStarted, (WORKING,), SAME),
+    Transition(events.PhaseCompleted, (LAST,), DONE, guards.proven),
+    Transition(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
+    Transition(events.PhaseCompleted, (WORKING,), NEXT),
+    Transition(events.BaselineChecked, (GATE,), NEXT),
+    Transition(events.PlanAccepted, (PLAN, PLAN_REVIEW), NEXT, guards.idle),
+    Transition(events.ScopeCompleted, (NEXT_SCOPE,), NEXT),
+    Transition(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
+    Transition(events.ChangesAdopted, (WORKING,), BLOCKED, guards.keeps_changing),
+    Transition(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
+    Transition(events.BranchMoved, (WORKING,), NEXT, guards.idle),
+    Transition(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_losing_worktree),
+    Transition(events.WorktreeLost, (WORKING,), PREPARE),
+    Transition(events.HostChanged, (WORKING,), PREPARE),
+    Transition(events.HostChanged, (QUEUED, *SUSPENDED, DONE), SAME),
+    Transition(events.StepInterrupted, (WORKING,), NEXT),
+    Transition(events.StepFailed, (WORKING,), SAME, guards.may_retry),
+    Transition(events.StepFailed, (WORKING,), SAME, guards.falls_back),
+    Transition(events.StepFailed, (WORKING,), BLOCKED),
+    Transition(events.QuestionAsked, (PLAN, CODER), BLOCKED),
+    Transition(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
+    Transition(events.VerdictMalformed, (REVIEW,), BLOCKED),
+    Transition(events.RoundLimitHit, (REVIEW,), BLOCKED),
+    Transition(events.UsageLimitHit, (WORKING,), SAME, guards.falls_back),
+    Transition(events.UsageLimitHit, (WORKING,), WAITING),
+    Transition(events.RunDeferred, (QUEUED,), SAME),
+    Transition(events.RunDeferred, (WORKING, WAITING), WAITING, guards.idle),
+    Transition(events.RunBlocked, (QUEUED, WORKING, WAITING), BLOCKED),
+    Transition(events.RunPaused, (QUEUED, WORKING, WAITING), PAUSED),
+    Transition(events.RunCancelled, (QUEUED, WORKING, *SUSPENDED), CANCELLED),
+    Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), QUEUED, guards.queues),
+    Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), NEXT),
+    Transition(events.RunCleaned, (DONE, CANCELLED), SAME),
 )
 
-ONWARD: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
+NEXT_PHASE_RULES: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
     (WORKING, guards.in_flight),
     (PREPARE, guards.unprepared),
     (CODER, guards.unfinished),
     (ADDRESS, guards.repairable),
-    (WORKING, guards.owed),
+    (WORKING, guards.pending),
 )
 
 
-class Refused(Exception):
+class InvalidTransition(Exception):
     """The table has no row for this event in this state."""
 
 
 def next_state(run: Run, event: Event) -> str:
-    run = absorb(run, event)  # first, since the event may bring a new pipeline
+    run = apply_event(run, event)  # first, since the event may bring a new pipeline
     return _router(run.pipeline.phases).route(run, event)
 
 
@@ -154,17 +154,17 @@ class _Router:
             self._machine.set_state(run.state if known else PAUSED)
             if self.trigger(event.type, run, event):
                 return self.state
-        raise Refused(f"{event.type} cannot happen in the state {run.state}")
+        raise InvalidTransition(f"{event.type} cannot happen in the state {run.state}")
 
 
 def _targets(
-    row: Row, phases: tuple[Phase, ...]
+    row: Transition, phases: tuple[Phase, ...]
 ) -> Iterator[tuple[str, list[Callable[[Run, Event], bool]]]]:
     conditions = [row.guard] if row.guard else []
     if row.dest != NEXT:
         yield ("=" if row.dest == SAME else row.dest), conditions
         return
-    for group, test in ONWARD:
+    for group, test in NEXT_PHASE_RULES:
         for phase in members(group, phases):
             yield phase, [*conditions, partial(_holds, test, phase)]
 

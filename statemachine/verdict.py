@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, Literal
 
-from loopd.statemachine.records import Prose, Record, storable
+from loopd.statemachine.records import MaskedText, Record, storable
 
 MAX_BYTES = 1024 * 1024
 
@@ -39,8 +39,8 @@ class MalformedVerdict(ValueError):
 
 
 class Finding(Record):
-    issue: Prose
-    file: Prose | None = None
+    issue: MaskedText
+    file: MaskedText | None = None
     line: int | None = None
     id: str | None = None
     """Such as F3. loopd gives one to each blocking finding, and it lasts from round to round."""
@@ -53,7 +53,7 @@ class Finding(Record):
 
 class Verdict(Record):
     verdict: Literal["APPROVED", "CHANGES_REQUESTED"]
-    summary: Prose = ""
+    summary: MaskedText = ""
     blocking: tuple[Finding, ...] = ()
     nits: tuple[Finding, ...] = ()
     complete: bool = False

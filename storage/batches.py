@@ -27,7 +27,7 @@ def add(connection: Connection, batch: Batch) -> None:
     connection.execute(insert(batches), batch._asdict() | {"created_at": clock.stamp()})
 
 
-def admit(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
+def add_runs(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
     """From now on this batch's terms hold for the runs, and it pays for what they spend."""
     chosen = runs.c.id.in_(run_ids)
     entering = select(literal(batch_id), runs.c.id, func.coalesce(runs.c.cost_usd, 0)).where(chosen)
@@ -67,7 +67,7 @@ def end(database: Database, batch_id: str) -> bool:
     with database.writing() as connection:
         host = connection.scalar(ending.values(ended_at=now).returning(batches.c.host))
         if host is not None and connection.execute(stayed.limit(1)).first():
-            outbox.owe(connection, "batch", batch_id, now, host)
+            outbox.add(connection, "batch", batch_id, now, host)
     return host is not None
 
 

@@ -19,7 +19,7 @@ from loopd.storage.projection import summary
 _as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 
-class Link(NamedTuple):
+class JournalRow(NamedTuple):
     """A row of the table `journal`."""
 
     run_id: str
@@ -43,7 +43,7 @@ class Link(NamedTuple):
         )
 
 
-class Damage(LoopdError):
+class DamagedJournal(LoopdError):
     """The stored history is not what loopd wrote."""
 
     def __init__(self, run_id: str, seq: int, problem: str) -> None:
@@ -54,48 +54,52 @@ class Damage(LoopdError):
         self.seq, self.problem = seq, problem
 
 
-def read_links(connection: Connection, run_id: str, after: int = 0) -> list[Link]:
+def read_rows(connection: Connection, run_id: str, after: int = 0) -> list[JournalRow]:
     journal = tables.journal
     query = select(journal).where(journal.c.run_id == run_id, journal.c.seq > after)
-    return [Link(*row) for row in connection.execute(query.order_by(journal.c.seq))]
+    return [JournalRow(*row) for row in connection.execute(query.order_by(journal.c.seq))]
 
 
-def replay(links: Sequence[Link]) -> Iterator[tuple[Entry, Run]]:
-    """Each entry with the run after it. Raises `Damage` at the first one that is not sound."""
+def replay(links: Sequence[JournalRow]) -> Iterator[tuple[Entry, Run]]:
+    """Each entry with the run after it. Raises `DamagedJournal` at the first invalid one."""
     return _folded(None, _checked(links))
 
 
-def _checked(links: Sequence[Link]) -> Iterator[Link]:
-    last: Link | None = None
+def _checked(links: Sequence[JournalRow]) -> Iterator[JournalRow]:
+    last: JournalRow | None = None
     for seq, link in enumerate(links, start=1):
         if link.seq != seq:
-            raise Damage(link.run_id, seq, "the entry was removed")
+            raise DamagedJournal(link.run_id, seq, "the entry was removed")
         if link.hash != link.digest():
-            raise Damage(link.run_id, seq, "the entry was edited or moved: its hash does not match")
+            raise DamagedJournal(
+                link.run_id, seq, "the entry was edited or moved: its hash does not match"
+            )
         if link.prev_hash != (last.hash if last else ""):
-            raise Damage(link.run_id, seq, "the entry does not follow from the one before it")
+            raise DamagedJournal(
+                link.run_id, seq, "the entry does not follow from the one before it"
+            )
         if last and link.from_state != last.to_state:
             problem = f"it starts in {link.from_state}, not in {last.to_state}"
-            raise Damage(link.run_id, seq, problem)
+            raise DamagedJournal(link.run_id, seq, problem)
         yield (last := link)
 
 
-def _folded(run: Run | None, links: Iterable[Link]) -> Iterator[tuple[Entry, Run]]:
+def _folded(run: Run | None, links: Iterable[JournalRow]) -> Iterator[tuple[Entry, Run]]:
     for link in links:
         try:
             entry = link.entry()
             run = fold(run, entry)
         except (KeyError, ValueError) as error:
             problem = f"this loopd cannot read the event {link.event!r}; a newer one may"
-            raise Damage(link.run_id, link.seq, problem) from error
+            raise DamagedJournal(link.run_id, link.seq, problem) from error
         yield entry, run
 
 
-def sound_part(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]:
+def valid_prefix(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]:
     """The replay up to any damage, so that a damaged run can still be looked at."""
     history: list[tuple[Entry, Run]] = []
-    with suppress(Damage):
-        history.extend(replay(read_links(connection, run_id)))
+    with suppress(DamagedJournal):
+        history.extend(replay(read_rows(connection, run_id)))
     return history
 
 
@@ -104,7 +108,7 @@ def load(connection: Connection, run_id: str, saved: Run | None = None) -> Run:
 
     A `saved` fold of one of its entries spares the folding up to there, and none of the checks.
     """
-    links = read_links(connection, run_id)
+    links = read_rows(connection, run_id)
     fits = saved and saved.seq <= len(links) and links[saved.seq - 1].hash == saved.hash
     start = run = saved if fits else None
     for _, run in _folded(start, islice(_checked(links), start.seq if start else 0, None)):  # noqa: B007
@@ -112,11 +116,11 @@ def load(connection: Connection, run_id: str, saved: Run | None = None) -> Run:
     query = select(tables.runs).where(tables.runs.c.id == run_id)
     row = connection.execute(query).mappings().first()
     if run is None or (row and run.seq < row["seq"]):
-        raise Damage(run_id, run.seq + 1 if run else 1, "the journal is cut off here")
+        raise DamagedJournal(run_id, run.seq + 1 if run else 1, "the journal is cut off here")
     if row is None:
-        raise Damage(run_id, run.seq, "the run's row in `runs` is missing")
+        raise DamagedJournal(run_id, run.seq, "the run's row in `runs` is missing")
     for column, value in summary(run).items():
         if row[column] != value:
             problem = f"`runs.{column}` is {row[column]!r}, but the journal gives {value!r}"
-            raise Damage(run_id, run.seq, problem)
+            raise DamagedJournal(run_id, run.seq, problem)
     return run

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, UpdateBase, inspect, text
 
 from loopd.storage.home import Home
 from loopd.storage.revision import REVISION, refuse_newer
-from loopd.storage.sqlite import File
+from loopd.storage.sqlite import SQLiteBackend
 
 if TYPE_CHECKING:
     from loopd.storage.postgres.heartbeat import Heartbeat
@@ -94,10 +94,10 @@ class Database:
 
 def _backend(home: Home) -> Backend:
     if home.url is None:
-        return File(home)
-    from loopd.storage.postgres.backend import Server
+        return SQLiteBackend(home)
+    from loopd.storage.postgres.backend import PostgresBackend
 
-    return Server(home.url)
+    return PostgresBackend(home.url)
 
 
 def _migrate(connection: Connection) -> None:

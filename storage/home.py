@@ -81,7 +81,7 @@ class Home:
     def owner_lock(self, run_id: str) -> Path:
         return self.lock(f"{run_id}.owner")
 
-    def attendant_lock(self, run_or_batch: str) -> Path:
+    def foreground_lock(self, run_or_batch: str) -> Path:
         """Held by a foreground command that will go on with it, so that no daemon takes it."""
         return self.lock(f"{run_or_batch}.attendant")
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Self
 
 from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
-from loopd.common.errors import DatabaseAway, LoopdError, OwnedError
+from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.common.redaction import Secrets
 from loopd.common.text import plain
 from loopd.statemachine.events import Entry, Event, RunCreated
@@ -19,7 +19,7 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
 from loopd.storage import chain, clock, folds, locks, outbox, projection
 from loopd.storage.database import Database
-from loopd.storage.liveness import Presence
+from loopd.storage.liveness import Liveness
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -86,7 +86,7 @@ class Journal:
                 found = (
                     connection.execute(holder.with_for_update(key_share=True)).mappings().first()
                 )
-                if found and Presence(database.home).is_afar(found["worker"]):
+                if found and Liveness(database.home).is_on_other_host(found["worker"]):
                     raise _owned(run_id, found["owner"])
                 connection.execute(take)
             return cls(database, lock, _load(database, run_id), dict(found or {}))
@@ -103,7 +103,7 @@ class Journal:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, link._asdict())
-                outbox.owe_for(connection, self.run, entry)
+                outbox.add_for_entry(connection, self.run, entry)
                 if dest in (PAUSED, CANCELLED) and dest != entry.source:
                     met = (requests.c.kind != "cancel") | (dest == CANCELLED)
                     connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
@@ -131,7 +131,7 @@ class Journal:
         with self._lock:
             try:
                 self._release()
-            except DatabaseAway:
+            except DatabaseUnavailable:
                 if self.database.home.shared:  # or other hosts would see an owner for good
                     self.database.heartbeat.owe(self._release)
 
@@ -142,7 +142,7 @@ class Journal:
         if run.host != home.host and self._found and self._found["seq"] == run.seq:
             # Nothing came of the claim, so a silent owner may still go on with its agent.
             release = mine.where(runs.c.seq == run.seq).values(**self._found)
-        elif run.stopped or (run.state == QUEUED and run.ticket):
+        elif run.stopped or (run.state == QUEUED and run.queue_entry):
             release = mine.values(owner=None, worker=None)
         elif home.shared:
             release = mine.values(worker=None)
@@ -169,7 +169,12 @@ def begin(
     rivals = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
     if connection.scalar(rivals.where(UNFINISHED) if reuse else rivals):
         raise _branch_taken(run)
-    own = {"id": run.id, "epoch": 1, "batch": event.ticket and event.ticket.batch, **(owner or {})}
+    own = {
+        "id": run.id,
+        "epoch": 1,
+        "batch": event.queue_entry and event.queue_entry.batch,
+        **(owner or {}),
+    }
     connection.execute(insert(runs), projection.summary(run) | own)
     connection.execute(_APPEND, link._asdict())
     return run
@@ -177,12 +182,14 @@ def begin(
 
 def _extend(
     run: Run | None, run_id: str, event: Event, dest: str, actor: str, secrets: Secrets
-) -> tuple[chain.Link, Entry, Run]:
+) -> tuple[chain.JournalRow, Entry, Run]:
     """The next run is folded from the stored text, exactly as a replay will fold it."""
     data = _as_json(event.model_dump(context=secrets))
     seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
     who = plain(actor)  # it may hold what an engine calls its model
-    link = chain.Link(run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous)
+    link = chain.JournalRow(
+        run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous
+    )
     link = link._replace(hash=link.digest())
     entry = link.entry()
     return link, entry, fold(run, entry)

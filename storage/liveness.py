@@ -16,7 +16,7 @@ _HEARD = """SELECT workers.*, extract(epoch FROM now() - last_heartbeat)::float 
 _MOST_HOPEFUL = ("usage_limit", "login", "no_worker")
 
 
-class Presence:
+class Liveness:
     """As it is at the first question."""
 
     def __init__(self, home: Home) -> None:
@@ -43,9 +43,9 @@ class Presence:
 
     def is_owned(self, run: Row) -> bool:
         here = bool(run["owner"]) and locks.is_held(self._home.owner_lock(run["id"]))
-        return here or self.is_afar(run["worker"])
+        return here or self.is_on_other_host(run["worker"])
 
-    def is_afar(self, worker: int | None) -> bool:
+    def is_on_other_host(self, worker: int | None) -> bool:
         """Whether it lives, on another host."""
         found = self.processes.get(worker) if worker and self._home.shared else None
         return bool(found and found["alive"] and found["host"] != self._home.host)

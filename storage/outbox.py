@@ -13,13 +13,13 @@ from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.tables import holds, notices
 
-Kind = Literal["blocked", "login", "done", "batch", "schedule"]
+NotificationKind = Literal["blocked", "login", "done", "batch", "schedule"]
 RESERVED_FOR = timedelta(minutes=5)
 
 
-class Notice(NamedTuple):
+class Notification(NamedTuple):
     key: str
-    kind: Kind
+    kind: NotificationKind
     subject: str
     """A run, a batch or a schedule."""
     place: str
@@ -34,60 +34,73 @@ class Notice(NamedTuple):
     host: str = ""
 
 
-_OWE = text(
-    f"INSERT INTO notices ({', '.join(Notice._fields)}) VALUES (:{', :'.join(Notice._fields)}) "
-    "ON CONFLICT DO NOTHING"
+_INSERT = text(
+    f"INSERT INTO notices ({', '.join(Notification._fields)}) "
+    f"VALUES (:{', :'.join(Notification._fields)}) ON CONFLICT DO NOTHING"
 )
 
 
-def owe(
-    connection: Connection, kind: Kind, subject: str, place: str, host: str = "", key: str = ""
+def add(
+    connection: Connection,
+    kind: NotificationKind,
+    subject: str,
+    place: str,
+    host: str = "",
+    key: str = "",
 ) -> None:
     now = clock.stamp()
-    notice = Notice(key or f"{kind} {subject} {place}", kind, subject, place, now, now, host=host)
-    connection.execute(_OWE, notice._asdict())
+    notification = Notification(
+        key or f"{kind} {subject} {place}", kind, subject, place, now, now, host=host
+    )
+    connection.execute(_INSERT, notification._asdict())
 
 
-def owe_for(connection: Connection, before: Run, entry: Entry) -> None:
+def add_for_entry(connection: Connection, before: Run, entry: Entry) -> None:
     """A lost login is told once, however many runs meet it."""
     if not before.pipeline.notifies or (before.stopped and entry.source == entry.dest):
         return
-    event, place, host = entry.event, str(entry.seq), "" if before.mobile else before.host
+    event, place, host = entry.event, str(entry.seq), "" if before.portable else before.host
     if isinstance(event, events.StepFailed | events.RunBlocked) and event.stop.reason == "login":
         if login := before.step and before.step.login:
             same = (holds.c.host == before.host) & (holds.c.login == login)
             since = connection.scalar(select(holds.c.since).where(same))
-            owe(connection, "login", before.id, place, before.host, f"login {login} {since}")
+            add(connection, "login", before.id, place, before.host, f"login {login} {since}")
     elif entry.dest == BLOCKED:
-        owe(connection, "blocked", before.id, place, host)
-    elif entry.dest == DONE and not (before.ticket and before.ticket.batch):
-        owe(connection, "done", before.id, place, host)
+        add(connection, "blocked", before.id, place, host)
+    elif entry.dest == DONE and not (before.queue_entry and before.queue_entry.batch):
+        add(connection, "done", before.id, place, host)
 
 
-def due(database: Database) -> list[Notice]:
+def due(database: Database) -> list[Notification]:
     ours = notices.c.host.in_(("", database.home.host))
     query = select(notices).where(notices.c.due_at <= clock.stamp(), ours)
     with database.reading() as connection:
-        return [Notice(*row) for row in connection.execute(query.order_by(notices.c.created_at))]
+        return [
+            Notification(*row) for row in connection.execute(query.order_by(notices.c.created_at))
+        ]
 
 
-def reserve(database: Database, notice: Notice) -> Notice | None:
+def reserve(database: Database, notification: Notification) -> Notification | None:
     """Of one that any host may send. If this host then dies, it falls due again."""
-    if notice.host == database.home.host:
-        return notice
-    reserved = notice._replace(due_at=clock.stamp(clock.now() + RESERVED_FOR))
-    same = (notices.c.key == notice.key) & (notices.c.due_at == notice.due_at)
+    if notification.host == database.home.host:
+        return notification
+    reserved = notification._replace(due_at=clock.stamp(clock.now() + RESERVED_FOR))
+    same = (notices.c.key == notification.key) & (notices.c.due_at == notification.due_at)
     with database.writing(alone=False) as connection:
         taking = update(notices).where(same).values(due_at=reserved.due_at)
         return reserved if connection.execute(taking).rowcount else None
 
 
-def failed(database: Database, since: str) -> list[Notice]:
+def failed(database: Database, since: str) -> list[Notification]:
     query = select(notices).where(notices.c.error.is_not(None), notices.c.created_at >= since)
     with database.reading() as connection:
-        return [Notice(*row) for row in connection.execute(query.order_by(notices.c.created_at))]
+        return [
+            Notification(*row) for row in connection.execute(query.order_by(notices.c.created_at))
+        ]
 
 
-def save(database: Database, notice: Notice) -> None:
+def save(database: Database, notification: Notification) -> None:
     with database.writing() as connection:
-        connection.execute(update(notices).where(notices.c.key == notice.key), notice._asdict())
+        connection.execute(
+            update(notices).where(notices.c.key == notification.key), notification._asdict()
+        )

@@ -5,13 +5,13 @@ from typing import Any
 
 from loopd.common.text import one_line
 from loopd.statemachine import findings
-from loopd.statemachine.events import Ticket
+from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.run import Run
 
 # The row is rewritten with each event, so it holds a digest. The journal has them all, whole.
 MOST_FINDINGS = 100
 LONGEST_ISSUE = 500
-_NO_TICKET = Ticket()
+_NO_QUEUE_ENTRY = QueueEntry()
 
 
 def summary(run: Run) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def changes(before: Run, run: Run) -> dict[str, Any]:
 
 
 def _facts(run: Run) -> dict[str, Any]:
-    created, ticket = run.created, run.ticket or _NO_TICKET
+    created, queue_entry = run.created, run.queue_entry or _NO_QUEUE_ENTRY
     row: dict[str, Any] = {
         "seq": run.seq,
         "hash": run.hash,
@@ -55,10 +55,10 @@ def _facts(run: Run) -> dict[str, Any]:
         "updated_at": run.updated_at,
         "product": run.pipeline.product,
         **_scope(run),
-        "managed": run.ticket is not None,
-        "priority": ticket.priority,
-        "after_run": ticket.after,
-        "exempt_from": ",".join(ticket.exempt_from) or None,
+        "managed": run.queue_entry is not None,
+        "priority": queue_entry.priority,
+        "after_run": queue_entry.after,
+        "exempt_from": ",".join(queue_entry.exempt_from) or None,
         "max_jobs": run.pipeline.max_jobs,
         "base_branch": created.base_branch,
         "pr_url": run.pr_url,
@@ -66,7 +66,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "config_digest": run.config_file and run.config_file.digest,
         "cleaned": run.cleaned,
         "host": run.host,
-        "mobile": run.mobile,
+        "mobile": run.portable,
     }
     if run.host:  # PostgreSQL's text cannot hold a NUL
         row |= {key: row[key].replace("\0", "") for key in ("detail", "scope_title") if row[key]}
@@ -74,25 +74,31 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _scope(run: Run) -> dict[str, Any]:
-    agenda, scope = run.progress.agenda, run.progress.scope
-    if agenda is None or not agenda.plan.scopes or run.pipeline.product != "branch":
+    active_plan, scope = run.progress.active_plan, run.progress.scope
+    if active_plan is None or not active_plan.plan.scopes or run.pipeline.product != "branch":
         return dict.fromkeys(("scope", "scopes", "scope_title"))
     title = scope and one_line(f"({scope.label}) " * ("." in scope.label) + scope.title, 200)
-    return {"scope": agenda.done + bool(scope), "scopes": agenda.total, "scope_title": title}
+    return {
+        "scope": active_plan.done + bool(scope),
+        "scopes": active_plan.total,
+        "scope_title": title,
+    }
 
 
 def _findings(run: Run) -> str | None:
     """The open ones come first."""
-    ledger = sorted(findings.ledger(run.progress), key=lambda standing: standing.fate != "open")
+    ordered = sorted(
+        findings.all_findings(run.progress), key=lambda tracked: tracked.status != "open"
+    )
     shown = [
         {
-            "id": standing.finding.id,
-            "status": standing.fate,
-            "phase": standing.phase,
-            "file": standing.finding.file and one_line(standing.finding.file, LONGEST_ISSUE),
-            "line": standing.finding.line,
-            "issue": one_line(standing.finding.issue, LONGEST_ISSUE),
+            "id": tracked.finding.id,
+            "status": tracked.status,
+            "phase": tracked.phase,
+            "file": tracked.finding.file and one_line(tracked.finding.file, LONGEST_ISSUE),
+            "line": tracked.finding.line,
+            "issue": one_line(tracked.finding.issue, LONGEST_ISSUE),
         }
-        for standing in ledger[:MOST_FINDINGS]
+        for tracked in ordered[:MOST_FINDINGS]
     ]
     return json.dumps(shown) if shown else None

@@ -9,7 +9,7 @@ from loopd.storage.database import Database
 from loopd.storage.tables import holds
 
 
-class Hold(NamedTuple):
+class UnavailableLogin(NamedTuple):
     login: str
     engine: str
     until: str | None
@@ -17,17 +17,17 @@ class Hold(NamedTuple):
     since: str = ""
 
 
-def in_force(database: Database, host: str | None = None) -> dict[str, Hold]:
+def active(database: Database, host: str | None = None) -> dict[str, UnavailableLogin]:
     """Those of this host, by default. Each host has its own logins."""
-    query = select(*holds.c[Hold._fields]).where(
+    query = select(*holds.c[UnavailableLogin._fields]).where(
         holds.c.host == (host or database.home.host),
         holds.c.until.is_(None) | (holds.c.until > clock.stamp()),
     )
     with database.reading() as connection:
-        return {row.login: Hold(*row) for row in connection.execute(query)}
+        return {row.login: UnavailableLogin(*row) for row in connection.execute(query)}
 
 
-def place(database: Database, hold: Hold) -> None:
+def record(database: Database, hold: UnavailableLogin) -> None:
     """One that is only confirmed keeps its start, and so stays one incident with one notice."""
     host = database.home.host
     same = (holds.c.host == host) & (holds.c.login == hold.login)
@@ -38,7 +38,7 @@ def place(database: Database, hold: Hold) -> None:
         connection.execute(insert(holds), new._asdict() | {"host": host})
 
 
-def lift(database: Database, login: str, host: str | None = None) -> None:
+def clear(database: Database, login: str, host: str | None = None) -> None:
     same = (holds.c.host == (host or database.home.host)) & (holds.c.login == login)
     with database.writing() as connection:
         connection.execute(delete(holds).where(same))

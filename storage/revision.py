@@ -1,6 +1,6 @@
 """The schema revision that this program reads and writes."""
 
-from loopd.common.errors import DatabaseAway, LoopdError
+from loopd.common.errors import DatabaseUnavailable, LoopdError
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
 REVISION = "0005"
@@ -15,9 +15,9 @@ def refuse_newer(found: str | None, database: object) -> None:
         )
 
 
-def database_fault(error: BaseException | None, database: object) -> DatabaseAway:
+def database_fault(error: BaseException | None, database: object) -> DatabaseUnavailable:
     if "full" in str(error) or "disk I/O" in str(error):
         advice = "Free some disk space, then run `loopd resume --all`. Nothing is lost."
     else:
         advice = "Check the file and its permissions, or choose another folder with LOOPD_HOME."
-    return DatabaseAway(f"cannot use the database {database}: {error}. {advice}")
+    return DatabaseUnavailable(f"cannot use the database {database}: {error}. {advice}")

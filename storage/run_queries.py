@@ -9,7 +9,7 @@ from loopd.common.errors import InputError
 from loopd.statemachine import states
 from loopd.storage import locks
 from loopd.storage.home import Home
-from loopd.storage.liveness import Presence
+from loopd.storage.liveness import Liveness
 from loopd.storage.raw_sql import Row as Row
 from loopd.storage.raw_sql import select
 
@@ -152,9 +152,9 @@ def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
 
 def _as_they_stand(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
     """With who is there for it, and for an unfinished run the terms of its batch."""
-    presence, batch = Presence(home), cache(lambda id: find_batch(home, id))
-    is_attended = cache(lambda id: locks.is_held(home.attendant_lock(id)))
-    for row in (_with_status(home, row, presence) for row in rows):
+    liveness, batch = Liveness(home), cache(lambda id: find_batch(home, id))
+    is_attended = cache(lambda id: locks.is_held(home.foreground_lock(id)))
+    for row in (_with_status(home, row, liveness) for row in rows):
         looked_after = row["state"] not in states.ENDED and (
             row["managed"] or row["state"] == states.WAITING
         )
@@ -164,18 +164,18 @@ def _as_they_stand(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
         row |= {
             "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
             "attended": any(map(is_attended, charges)),
-            "daemon": bool(looked_after) and presence.is_served(row),
+            "daemon": bool(looked_after) and liveness.is_served(row),
             "roams": roams,
-            "reserved": roams and row["elsewhere"] and presence.is_wanted_where_it_is(row),
-            "silenced": roams and row["elsewhere"] and presence.may_be_cut_off(row),
-            "refusal": presence.refusal(row) if roams else None,
+            "reserved": roams and row["elsewhere"] and liveness.is_wanted_where_it_is(row),
+            "silenced": roams and row["elsewhere"] and liveness.may_be_cut_off(row),
+            "refusal": liveness.refusal(row) if roams else None,
         }
         yield row
 
 
-def _with_status(home: Home, row: Row, presence: Presence) -> Row:
+def _with_status(home: Home, row: Row, liveness: Liveness) -> Row:
     status, state = row["state"], row["state"]
-    owned = bool(row["owner"]) and presence.is_owned(row)
+    owned = bool(row["owner"]) and liveness.is_owned(row)
     if state not in states.STOPPED and row["owner"]:
         if owned:
             status = states.RUNNING
@@ -183,7 +183,7 @@ def _with_status(home: Home, row: Row, presence: Presence) -> Row:
             # The owner may have finished since the row was read.
             latest = next(select(home, f"{_RUNS} WHERE id = ?", [row["id"]]))
             if latest != row:
-                return _with_status(home, latest, Presence(home))
+                return _with_status(home, latest, Liveness(home))
             status = states.INTERRUPTED
     here = row["host"] == home.host
     alive = here and state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))

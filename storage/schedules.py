@@ -10,7 +10,7 @@ from loopd.storage import clock, outbox
 from loopd.storage.database import Database
 from loopd.storage.tables import firings, schedules
 
-Outcome = Literal["fired", "skipped", "missed", "failed"]
+TriggerOutcome = Literal["fired", "skipped", "missed", "failed"]
 
 
 class Schedule(NamedTuple):
@@ -29,11 +29,11 @@ class Schedule(NamedTuple):
     """Where it was added."""
 
 
-class Firing(NamedTuple):
+class Trigger(NamedTuple):
     schedule: str
     slot: str
     at: str
-    outcome: Outcome
+    outcome: TriggerOutcome
     detail: str
     batch: str | None = None
 
@@ -87,21 +87,21 @@ def is_recorded(connection: Connection, name: str, slot: str) -> bool:
     return connection.execute(query).first() is not None
 
 
-def record(connection: Connection, firing: Firing, *, told_by: str | None = None) -> None:
+def record(connection: Connection, firing: Trigger, *, told_by: str | None = None) -> None:
     """`told_by` is the host that owes a notice of it, if one does."""
     if is_recorded(connection, firing.schedule, firing.slot):
         return
     connection.execute(insert(firings), firing._asdict())
     if told_by is not None:
-        outbox.owe(connection, "schedule", firing.schedule, firing.slot, told_by)
+        outbox.add(connection, "schedule", firing.schedule, firing.slot, told_by)
 
 
 def history(
     database: Database, name: str | None = None, *, since: str = "", limit: int | None = None
-) -> list[Firing]:
+) -> list[Trigger]:
     """The newest first."""
     query = select(firings).where(firings.c.at >= since).order_by(firings.c.slot.desc())
     if name is not None:
         query = query.where(firings.c.schedule == name)
     with database.reading() as connection:
-        return [Firing(*row) for row in connection.execute(query.limit(limit))]
+        return [Trigger(*row) for row in connection.execute(query.limit(limit))]

@@ -16,7 +16,7 @@ from loopd.storage.home import Home
 from loopd.storage.revision import BUSY_SECONDS, database_fault
 
 
-class File:
+class SQLiteBackend:
     def __init__(self, home: Home) -> None:
         self._home, self._path, self._mode = home, home.database, "rwc"
         self._inode: int | None = None

@@ -8,12 +8,12 @@ from sqlalchemy import delete, insert, select
 from loopd.storage.database import Database
 from loopd.storage.tables import requests
 
-Kind = Literal["pause", "pause_now", "cancel"]
-_BY_FORCE: tuple[Kind, ...] = ("pause", "pause_now", "cancel")
+StopKind = Literal["pause", "pause_now", "cancel"]
+_BY_FORCE: tuple[StopKind, ...] = ("pause", "pause_now", "cancel")
 
 
-class Request(NamedTuple):
-    kind: Kind
+class StopRequest(NamedTuple):
+    kind: StopKind
     actor: str
 
     @property
@@ -22,16 +22,16 @@ class Request(NamedTuple):
         return self.kind != "pause"
 
 
-def leave(database: Database, run_ids: Iterable[str], request: Request) -> None:
+def add(database: Database, run_ids: Iterable[str], request: StopRequest) -> None:
     with database.writing(alone=False) as connection:
         for run_id in run_ids:
             connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
 
 
-def strongest(database: Database, run_id: str) -> Request | None:
+def strongest(database: Database, run_id: str) -> StopRequest | None:
     query = select(requests.c.kind, requests.c.actor).where(requests.c.run_id == run_id)
     with database.reading() as connection:
-        found = [Request(*row) for row in connection.execute(query)]
+        found = [StopRequest(*row) for row in connection.execute(query)]
     return max(found, key=lambda request: _BY_FORCE.index(request.kind), default=None)
 
 

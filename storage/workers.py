@@ -11,7 +11,7 @@ from loopd.common.errors import LoopdError
 from loopd.common.text import plain
 from loopd.storage import clock, locks
 from loopd.storage.database import Database
-from loopd.storage.liveness import Presence
+from loopd.storage.liveness import Liveness
 from loopd.storage.tables import refusals, workers
 
 
@@ -21,7 +21,7 @@ class Refusal(NamedTuple):
     until: str | None = None
 
 
-class Badge:
+class Registration:
     """It writes only what has changed since it last did."""
 
     def __init__(self, database: Database, jobs: int) -> None:
@@ -30,9 +30,9 @@ class Badge:
         self._lock: BinaryIO | None = None
         self._engines, self._refused = "", dict[str, Refusal]()
 
-    def enlist(self) -> None:
+    def register(self) -> None:
         if self._worker != (worker := self._database.worker):
-            self._enlist_as(worker)
+            self._register_as(worker)
 
     def show(self, engines: Iterable[str], refused: Mapping[str, Refusal]) -> None:
         worker, names = self._worker, ",".join(sorted(engines))
@@ -50,7 +50,7 @@ class Badge:
                 connection.execute(insert(refusals), told | {"worker": worker, "run_id": run_id})
         self._engines, self._refused = names, dict(refused)
 
-    def hand_in(self, *, keep_runs: bool) -> None:
+    def unregister(self, *, keep_runs: bool) -> None:
         if self._lock is None or self._worker is None:
             return
         self._database.home.worker_lock(self._worker).unlink(missing_ok=True)
@@ -61,13 +61,13 @@ class Badge:
         with suppress(LoopdError), self._database.writing() as connection:
             connection.execute(delete(workers).where(workers.c.id == self._worker))
 
-    def _enlist_as(self, worker: int) -> None:
+    def _register_as(self, worker: int) -> None:
         """It takes the place of this host's dead daemons, and so keeps their runs here."""
         home = self._database.home
         if self._lock:
             self._lock.close()
         self._lock = locks.wait_for(home.worker_lock(worker))
-        here = (row for row in Presence(home).processes.values() if row["host"] == home.host)
+        here = (row for row in Liveness(home).processes.values() if row["host"] == home.host)
         dead = [row["id"] for row in here if row["jobs"] and not row["alive"]]
         with self._database.writing() as connection:
             connection.execute(delete(workers).where(workers.c.id.in_(dead)))

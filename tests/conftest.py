@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from loopd.workspace.sandbox import is_available as has_jail
+from loopd.workspace.sandbox import is_available as has_sandbox
 from support import postgres_server, rigs
 from support.fake_model import FakeModel
 from support.night import Night
@@ -63,7 +63,7 @@ def night(project):
 
 @pytest.fixture
 def jail(project):
-    rigs.require(has_jail(), "Landlock")
+    rigs.require(has_sandbox(), "Landlock")
     project.configure(sandbox=None)
 
 

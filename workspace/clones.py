@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopd.workspace import files
 from loopd.workspace.git import Git, GitError
-from loopd.workspace.remotes import PATIENCE_SECONDS, USUAL_BRANCHES, talk
+from loopd.workspace.remotes import PATIENCE_SECONDS, USUAL_BRANCHES, run_redacted
 
 REMOTE = "origin"
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules")
@@ -24,7 +24,7 @@ def refresh(git: Git, url: str, run_ids: Iterable[str]) -> None:
         for lock in (git.cwd / ".git").glob(pattern):
             lock.unlink(missing_ok=True)
     saved = [f"+refs/loopd/{id}/saved/*:refs/loopd/{id}/saved/*" for id in run_ids]
-    talk(git, *_FETCH, "--prune", REMOTE, f"+refs/heads/*:refs/remotes/{REMOTE}/*", *saved)
+    run_redacted(git, *_FETCH, "--prune", REMOTE, f"+refs/heads/*:refs/remotes/{REMOTE}/*", *saved)
     _check_out(git, url)
 
 
@@ -47,9 +47,11 @@ class Fence:
     def __init__(self, git: Git, run_id: str) -> None:
         self._git, self._ref = git, f"refs/loopd/{run_id}/fence"
         patient = replace(git, timeout=PATIENCE_SECONDS)
-        self._read = talk(patient, "ls-remote", REMOTE, self._ref).partition("\t")[0]
+        self._read = run_redacted(patient, "ls-remote", REMOTE, self._ref).partition("\t")[0]
         if self._read and not git.commit_of(self._read):
-            talk(patient, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}")
+            run_redacted(
+                patient, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}"
+            )
 
     def push(self, note: str, *refspecs: str) -> None:
         git, parents = self._git, ("-p", self._read) if self._read else ()
@@ -59,14 +61,14 @@ class Fence:
 
 def _push(git: Git, option: str, *refspecs: str) -> None:
     alone = ("--no-follow-tags", "--recurse-submodules=no")
-    talk(git, "push", "--quiet", *alone, option, REMOTE, *refspecs)
+    run_redacted(git, "push", "--quiet", *alone, option, REMOTE, *refspecs)
 
 
 def _clone(git: Git, url: str) -> None:
     """It appears at one stroke, so a crash leaves no half of one."""
     draft = replace(git, cwd=files.empty_folder(Path(f"{git.cwd}.new")))
     try:
-        talk(draft, "clone", "--quiet", "--no-checkout", "--origin", REMOTE, "--", url, ".")
+        run_redacted(draft, "clone", "--quiet", "--no-checkout", "--origin", REMOTE, "--", url, ".")
         _check_out(draft, url)
         for branch in draft("for-each-ref", "--format=%(refname)", "refs/heads").splitlines():
             draft("update-ref", "-d", branch)

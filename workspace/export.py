@@ -26,7 +26,7 @@ class Export:
             self._index.unlink(missing_ok=True)
             self._index.with_suffix(".lock").unlink(missing_ok=True)
         self._intact.unlink(missing_ok=True)
-        git = self._git.but(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
+        git = self._git.with_env(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
         git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
 
     def vouch(self) -> None:

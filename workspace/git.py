@@ -50,13 +50,13 @@ class GitStopped(GitError):
 
 
 @dataclass(frozen=True)
-class Result:
+class ProcessResult:
     code: int
     out: str
     err: str
 
 
-_answers: ContextVar[dict[object, Result] | None] = ContextVar("answers", default=None)
+_answers: ContextVar[dict[object, ProcessResult] | None] = ContextVar("answers", default=None)
 
 
 @contextmanager
@@ -93,7 +93,7 @@ class Git:
     timeout: float = 3600
     give_up: Callable[[], bool] = lambda: False
 
-    def but(self, **env: str) -> Self:
+    def with_env(self, **env: str) -> Self:
         return replace(self, env={**self.env, **env})
 
     def __call__(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> str:
@@ -124,7 +124,7 @@ class Git:
             return []
         return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
-    def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> Result:
+    def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> ProcessResult:
         answers = _answers.get()
         if answers is None or stdin or into or not _only_reads(args):
             if answers:
@@ -134,7 +134,9 @@ class Git:
             answers[key] = self._patiently(args, stdin, into)
         return answers[key]
 
-    def _patiently(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
+    def _patiently(
+        self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None
+    ) -> ProcessResult:
         for pause in (0.05, 0.5, 0):
             result = self._run(args, stdin, into)
             # Git trips over a worktree that another process is just adding.
@@ -145,7 +147,7 @@ class Git:
 
     def run_program(
         self, name: str, command: Sequence[str], stdin: str = "", into: IO[bytes] | None = None
-    ) -> Result:
+    ) -> ProcessResult:
         """With files, not pipes, and in its own session, it finishes even if loopd dies."""
         with (
             _file_in_memory() as source,
@@ -168,9 +170,11 @@ class Git:
             out.seek(0)
             err.seek(max(0, err.seek(0, os.SEEK_END) - _LONGEST_COMPLAINT))
             complaint = err.read().decode(errors="replace").strip()
-            return Result(process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint)
+            return ProcessResult(
+                process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint
+            )
 
-    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> Result:
+    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> ProcessResult:
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         command = ["git", "-C", str(self.cwd), *settings, *args]
         try:

@@ -10,7 +10,7 @@ from loopd.workspace.supervisor import LONGEST_LINE, SEGMENT_BYTES
 _CHUNK = 256 * 1024
 
 
-class Reader:
+class LogReader:
     """Follows one stream across its segments. Each call goes on where the last one stopped."""
 
     def __init__(self, folder: Path, stream: str = "stdout") -> None:
@@ -66,7 +66,7 @@ def excerpt(folder: Path, stream: str = "stdout", *, head: int = 20, tail: int =
     first: list[str] = []
     last: deque[str] = deque(maxlen=tail)
     total = 0
-    for total, line in enumerate(Reader(folder, stream).lines(), start=1):
+    for total, line in enumerate(LogReader(folder, stream).lines(), start=1):
         (first if total <= head else last).append(line[:4000])
     gap = [f"[… {total - head - tail:,} lines left out …]"] if total > head + tail else []
     # A progress bar redraws its line; only the last drawing counts.

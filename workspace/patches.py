@@ -27,7 +27,7 @@ def of_ranges(git: Git, ranges: Sequence[tuple[str, str]]) -> dict[str, str]:
 
 def of_commits(git: Git, revisions: Sequence[str], touching: Sequence[str]) -> dict[str, str]:
     """The id of each commit among these that changes one of the paths."""
-    git, paths = git.but(GIT_LITERAL_PATHSPECS="1"), touching[:_MOST_PATHS]
+    git, paths = git.with_env(GIT_LITERAL_PATHSPECS="1"), touching[:_MOST_PATHS]
     commits = git("rev-list", "--no-merges", "--full-history", *revisions, "--", *paths)
     return _ids(git, f"{commits}\n") if commits else {}
 

@@ -13,7 +13,7 @@ import psutil
 
 from loopd.common.errors import LoopdError
 
-Role = Literal["step", "git"]
+ProcessRole = Literal["step", "git"]
 # A signed commit may start these. They hold the user's passphrase, and are the user's to keep.
 _KEY_AGENTS = ("gpg-agent", "keyboxd", "scdaemon")
 # One that is killed in the middle of a request leaves open whether that took effect.
@@ -21,7 +21,7 @@ _WORTH_WAITING_FOR = ("git", "gh", "glab")
 _DYING_SECONDS = 30
 
 
-def marker(run_id: str, role: Role) -> dict[str, str]:
+def marker(run_id: str, role: ProcessRole) -> dict[str, str]:
     """The run's id is in the name, so a loopd inside a step adds its marker to the outer one."""
     return {_variable(run_id): role}
 
@@ -36,7 +36,7 @@ def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> No
     end_survivors(run_id, "git")
 
 
-def end_survivors(run_id: str, role: Role | None = None) -> None:
+def end_survivors(run_id: str, role: ProcessRole | None = None) -> None:
     deadline = time.monotonic() + _DYING_SECONDS
     while survivors := _marked(run_id, role):
         if time.monotonic() > deadline:
@@ -64,7 +64,7 @@ def exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
         os.close(descriptor)
 
 
-def _marked(run_id: str, role: Role | None) -> list[psutil.Process]:
+def _marked(run_id: str, role: ProcessRole | None) -> list[psutil.Process]:
     found = []
     for pid in _suspects(_variable(run_id).encode()):
         with suppress(psutil.Error, OSError):

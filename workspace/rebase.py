@@ -26,7 +26,7 @@ def can_merge(git: Git) -> bool:
 def merge(git: Git, ours: str, theirs: str, base: str | None = None) -> Merge:
     """With `base`, only what has changed from there to `theirs` is brought in."""
     if base:
-        bare = git.but(**_NOBODY)
+        bare = git.with_env(**_NOBODY)
         root = bare("commit-tree", "--no-gpg-sign", f"{base}^{{tree}}")
         ours, theirs = (
             bare("commit-tree", "--no-gpg-sign", "-p", root, f"{side}^{{tree}}")
@@ -85,5 +85,5 @@ def _with_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge 
 def _copy(git: Git, original: str, tree: str, parent: str) -> str:
     shown = git("log", "-1", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B", original)
     name, email, date, message = shown.split("\0", 3)
-    author = git.but(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
+    author = git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
     return commit(author, tree, parent, message)

@@ -29,7 +29,7 @@ def default_branch(repository: Repository, remote: str) -> str | None:
 def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
     """The commits of those that the remote has."""
     refs = {f"refs/heads/{branch}": branch for branch in branches}
-    listed = talk(replace(git, timeout=PATIENCE_SECONDS), "ls-remote", "--", remote, *refs)
+    listed = run_redacted(replace(git, timeout=PATIENCE_SECONDS), "ls-remote", "--", remote, *refs)
     pairs = (line.split("\t") for line in listed.splitlines())
     return {refs[ref]: commit for commit, ref in pairs if ref in refs}
 
@@ -37,25 +37,27 @@ def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
 def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
     """Exactly that commit to exactly that branch, whatever the config adds, and never by force."""
     alone = ("--no-follow-tags", "--recurse-submodules=no")
-    talk(git, "push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}")
+    run_redacted(
+        git, "push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}"
+    )
 
 
 def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
     """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
     git = replace(git, timeout=PATIENCE_SECONDS)
     wanted = f"refs/heads/{branch}" if branch else "HEAD"
-    listed = talk(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
+    listed = run_redacted(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
     own = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
     if not own:
         return None
     quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-    talk(git, "fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
+    run_redacted(git, "fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
     if not (commit := git.commit_of(ref)):
         raise GitError(f"{remote} sent no commit for {wanted}")
     return branch or own[0].removeprefix("ref: refs/heads/"), commit
 
 
-def talk(git: Git, *args: str) -> str:
+def run_redacted(git: Git, *args: str) -> str:
     """Git quotes a URL's user name when a login fails, and that is often a token."""
     try:
         return git(*args)

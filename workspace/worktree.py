@@ -44,7 +44,7 @@ class Worktree:
         self._excludes = excludes
         self.give_up: Callable[[], bool] = lambda: False
         """Whether to break off a slow hook or checkout."""
-        self.outside = repository.git.but(**processes.marker(mark, "git"))
+        self.outside = repository.git.with_env(**processes.marker(mark, "git"))
         self._settings = {"core.excludesFile": str(excludes), "core.sparseCheckout": "false"}
 
     @cached_property
@@ -56,7 +56,7 @@ class Worktree:
 
     @cached_property
     def git(self) -> Git:
-        return self._anonymous.but(**self.coder_env)
+        return self._anonymous.with_env(**self.coder_env)
 
     @cached_property
     def coder_env(self) -> dict[str, str]:
@@ -150,7 +150,7 @@ class Worktree:
         """Git with a copy of the index. It keeps the time stamps, so no file is hashed again."""
         with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
             shutil.copy2(self.git_dir / "index", f"{folder}/index")
-            yield self.git.but(GIT_INDEX_FILE=f"{folder}/index")
+            yield self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
 
     def snapshot(self) -> str:
         """The tree of the files as they are now."""
@@ -194,7 +194,7 @@ class Worktree:
         status = self.status()
         if changed := early(status.changed):
             options = ("--source=HEAD", "--staged", "--worktree", "--pathspec-file-nul")
-            git = self.git.but(GIT_LITERAL_PATHSPECS="1")
+            git = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
             git("restore", *options, "--pathspec-from-file=-", stdin="\0".join(changed))
             status = self.status()  # a .gitignore may have come back
         early(status.untracked)

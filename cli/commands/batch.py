@@ -13,9 +13,9 @@ from loopd.common.errors import InputError
 from loopd.common.text import count, dollars
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
-from loopd.runner.operations.create import Draft
+from loopd.runner.operations.create import RunDraft
 from loopd.scheduler.batches import submit
-from loopd.scheduler.batches.submit import Checked
+from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.schedules import cron
 from loopd.storage import clock
 from loopd.storage.database import Database
@@ -78,7 +78,7 @@ def batch(
         screen.say(_header(checked, f"batch {terms.id}"), err=as_json)
         if queue:
             final_output.leave(home, ids, as_json=as_json, single=False)
-        foreground_batch.see_through(
+        foreground_batch.run_batch(
             database, terms.id, quiet=quiet, as_json=as_json, no_wait=no_wait
         )
 
@@ -92,7 +92,7 @@ def _window(at: str | None, until: str | None) -> tuple[str | None, str | None]:
     return (clock.stamp(start) if at else None), (clock.stamp(end) if end else None)
 
 
-def _header(checked: Checked, title: str) -> str:
+def _header(checked: CheckedBatch, title: str) -> str:
     batch = checked.batch
     facts = [
         ("starts", batch.opens_at and clock.local(batch.opens_at)),
@@ -105,20 +105,20 @@ def _header(checked: Checked, title: str) -> str:
     return f"{screen.styled(heading, bold=True)}\n{screen.fields(facts)}".rstrip()
 
 
-def _rehearse(checked: Checked, as_json: bool) -> NoReturn:
+def _rehearse(checked: CheckedBatch, as_json: bool) -> NoReturn:
     names = {draft.event.id: draft.event.name for draft in checked.drafts}
     tasks = [
         {
             "name": draft.event.name,
             "repo": draft.event.repo,
-            "priority": ticket.priority,
-            "after": names.get(ticket.after or ""),
+            "priority": queue_entry.priority,
+            "after": names.get(queue_entry.after or ""),
             "engines": _engines(draft),
             "phases": draft.event.pipeline.names(),
             "unchecked": draft.event.pipeline.unchecked,
         }
         for draft in checked.drafts
-        if (ticket := draft.event.ticket)
+        if (queue_entry := draft.event.queue_entry)
     ]
     screen.say(f"A dry run: nothing is created.\n{_header(checked, 'batch')}", err=as_json)
     if as_json:
@@ -130,10 +130,10 @@ def _rehearse(checked: Checked, as_json: bool) -> NoReturn:
     sys.exit(0)
 
 
-def _engines(draft: Draft) -> list[str]:
+def _engines(draft: RunDraft) -> list[str]:
     phases = agent_phases(draft.event.pipeline)
     cast = (engine_choice.first_choice(draft.inputs.config, phase, here=False) for phase in phases)
-    return list(dict.fromkeys(player.name for player in cast))
+    return list(dict.fromkeys(selection.name for selection in cast))
 
 
 def _cell(value: object) -> str:

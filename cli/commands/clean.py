@@ -9,7 +9,7 @@ from loopd.cli import options
 from loopd.cli.terminal import screen
 from loopd.common.errors import LoopdError
 from loopd.common.text import count, one_line
-from loopd.runner.operations import clean as cleaning
+from loopd.runner.operations.clean import CleanDecision, clean_run, find_cleanable
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -32,19 +32,19 @@ def clean(merged: bool, older_than: str | None, yes: bool, as_json: bool) -> Non
     """
     home, failed = Home(), False
     before = None if older_than is None else options.ago(older_than, "--older-than")
-    verdicts = list(cleaning.survey(home, merged=merged, before=before))
+    verdicts = list(find_cleanable(home, merged=merged, before=before))
     for number, verdict in enumerate(verdicts):
         if yes and not verdict.kept:
             try:
-                verdicts[number] = cleaning.clean(Database(home), verdict)
+                verdicts[number] = clean_run(Database(home), verdict)
             except (LoopdError, OSError) as error:
-                verdicts[number], failed = cleaning.Verdict(verdict.row, kept=str(error)), True
+                verdicts[number], failed = CleanDecision(verdict.row, kept=str(error)), True
     told = [_told(verdict, yes) for verdict in verdicts]
     screen.print_json(told) if as_json else click.echo(_shown(told, yes))
     sys.exit(1 if failed else 0)
 
 
-def _told(verdict: cleaning.Verdict, yes: bool) -> dict[str, Any]:
+def _told(verdict: CleanDecision, yes: bool) -> dict[str, Any]:
     row, goes = verdict.row, not verdict.kept
     return {
         **{key: row[key] for key in ("id", "name", "status")},

@@ -31,7 +31,7 @@ def demo(as_json: bool) -> None:
     home.create()
     (home.root / "demo").mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="", dir=home.root / "demo"))
-    repo, stage = sample.create(folder), Stage(as_json)
+    repo, stage = sample.create(folder), Narrator(as_json)
 
     stage.tell("The agent in this demo is a script, not a model. Everything else is real.")
     stage.tell(f"The task: {sample.TASK}")
@@ -62,7 +62,7 @@ def demo(as_json: bool) -> None:
         final_output.finish(home, [run_id], as_json=True)
 
 
-class Stage:
+class Narrator:
     """Runs the real commands, as a user would type them."""
 
     def __init__(self, err: bool) -> None:

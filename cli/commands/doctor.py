@@ -12,7 +12,7 @@ from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.config import loader
 from loopd.runner.base import engine_choice
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import compat as trials
 from loopd.runner.doctor import examine, scratch_run
 from loopd.statemachine.results import Usage
@@ -79,7 +79,7 @@ def compat(
     values = scratch_run.engine_settings(loader.from_files(_root(), config))
     values = loader.with_flags(values, loader.Flags(engine=engine, model=model, effort=effort))
     checked = loader.validate(values, "the config")
-    player = engine_choice.player(checked, checked.engines["default"], "reviewer")
+    selection = engine_choice.selection(checked, checked.engines["default"], "reviewer")
     if not sandbox.is_available():
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
@@ -94,10 +94,8 @@ def compat(
         *((role, words[fits]) for role, fits in roles.items()),
         ("spent", run_summary.spent(usage.tokens, usage.cost_usd)),
     ]
-    screen.say(
-        f"\n{screen.safe('/'.join(filter(None, (engine, player.model))))}\n{screen.fields(lines)}",
-        err=as_json,
-    )
+    tried = screen.safe("/".join(filter(None, (engine, selection.model))))
+    screen.say(f"\n{tried}\n{screen.fields(lines)}", err=as_json)
     if as_json:
         tasks = [
             {key: getattr(r, key) for key in ("role", "task", "passed", "detail")} for r in results
@@ -105,7 +103,7 @@ def compat(
         screen.print_json(
             {
                 "engine": engine,
-                "model": player.model,
+                "model": selection.model,
                 "roles": roles,
                 "tasks": tasks,
                 "confined": sandbox.is_available(),
@@ -115,9 +113,9 @@ def compat(
     sys.exit(1 if None in roles.values() else 0)
 
 
-def _watcher() -> Watcher:
-    pause_on_signals([watcher := Watcher()])
-    return watcher
+def _watcher() -> Observer:
+    pause_on_signals([observer := Observer()])
+    return observer
 
 
 def _root() -> Path:

@@ -15,7 +15,7 @@ from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.queries.history import COLUMNS, columns, documents
 from loopd.storage import chain, run_queries
-from loopd.storage.chain import Link
+from loopd.storage.chain import JournalRow
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -51,7 +51,7 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
         raise InputError("name one run, or give --commit SHA, which has no CSV form.")
     run_id = run_queries.find(home, run)["id"]
     with Database(home).reading() as connection:
-        links = chain.read_links(connection, run_id)
+        links = chain.read_rows(connection, run_id)
     if as_json or form == "json":
         screen.print_json(list(documents(links)))
     elif form == "csv":
@@ -67,7 +67,7 @@ def _cell(value: object) -> object:
     return f"'{value}" if str(value).startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def _table(links: list[Link]) -> list[str]:
+def _table(links: list[JournalRow]) -> list[str]:
     moments = [_local(link.at) for link in links]
     rows = [
         [
@@ -93,7 +93,7 @@ def _table(links: list[Link]) -> list[str]:
     return shown
 
 
-def _note(link: Link) -> str:
+def _note(link: JournalRow) -> str:
     try:
         note = narrate(link.entry().event)
     except (KeyError, ValueError):

@@ -57,12 +57,12 @@ def _folder(row: run_queries.Row) -> str:
     return plain(str(Home(Path(row["worktree"]).parent.parent).run(row["id"])))
 
 
-def _facts(log: reader.Log) -> dict[str, object]:
+def _facts(log: reader.StepLog) -> dict[str, object]:
     step = {"step": log.step.step, "phase": log.step.phase, "engine": log.step.engine}
     return step | {"host": log.host or None, "folder": log.folder, "whole": log.whole}
 
 
-def _heading(log: reader.Log) -> str:
+def _heading(log: reader.StepLog) -> str:
     step = log.step
     about = f" ({step.actor})" if step.engine else " on the base commit" * step.baseline
     rest = "" if log.whole else f"\n   its last lines; all of it is on {log.host}, in {log.folder}"

@@ -41,7 +41,7 @@ def plan(
     Example:
       loopd plan tasks/new-billing.md
     """
-    order = create.Order(
+    order = create.RunRequest(
         task=textfile.read(file, "task file"),
         task_path=file,
         name=name or f"{naming.slug(file.stem)}-plan",
@@ -51,7 +51,7 @@ def plan(
         interactive=options.has_terminal() and not yes,
         product="plan",
     )
-    draft = create.draft(Home(), order)
+    draft = create.draft_run(Home(), order)
     if dry_run:
-        foreground_run.rehearse(draft, as_json)
+        foreground_run.show_dry_run(draft, as_json)
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

@@ -9,11 +9,11 @@ import click
 
 from loopd.cli import completion, options
 from loopd.cli.terminal import final_output, foreground_batch, foreground_run, screen
-from loopd.cli.terminal.run_progress import Live, pause_on_signals
+from loopd.cli.terminal.run_progress import RunProgress, pause_on_signals
 from loopd.common.errors import InputError, LoopdError
 from loopd.config.loader import Flags
-from loopd.runner.operations import fork as forking
-from loopd.runner.operations.overrides import Changes
+from loopd.runner.operations.fork import fork_run
+from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.statemachine.states import INTERRUPTED, PAUSED, QUEUED, WAITING
 from loopd.storage import run_queries
@@ -95,7 +95,7 @@ def resume(
             code = _enqueue(database, ids, changes, now=now, alone=False)
             if queue:
                 final_output.leave(home, ids, as_json=as_json, single=False, code=code)
-            foreground_batch.see_through(
+            foreground_batch.run_batch(
                 database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait
             )
     rows = (
@@ -113,10 +113,12 @@ def resume(
         code = _enqueue(database, ids, changes, now=now, alone=now, single=single)
         final_output.leave(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
-    views = {id: Live(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids}
+    views = {
+        id: RunProgress(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids
+    }
     pause_on_signals(list(views.values()))
     go = partial(foreground.resume, database, changes=changes, wait=not no_wait, now=now)
-    errors = foreground.together([partial(go, id, watcher=live) for id, live in views.items()])
+    errors = foreground.together([partial(go, id, observer=live) for id, live in views.items()])
     for live in views.values():
         live.close()
     final_output.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
@@ -152,9 +154,7 @@ def fork(
     """
     home = Home()
     parent = run_queries.find(home, run)["id"]
-    draft = forking.fork(
-        Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch
-    )
+    draft = fork_run(Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch)
     if draft.event.interactive:
         options.require_terminal()
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
@@ -163,7 +163,7 @@ def fork(
 def _enqueue(
     database: Database,
     ids: list[str],
-    changes: Changes,
+    changes: Overrides,
     *,
     now: bool,
     alone: bool,
@@ -197,6 +197,6 @@ def _changes(
     onto: str | None,
     config: Path | None,
     **flags: Any,
-) -> Changes:
+) -> Overrides:
     asks = False if yes else None
-    return Changes(message, from_phase, allow, config, Flags(**flags), asks, waive, onto)
+    return Overrides(message, from_phase, allow, config, Flags(**flags), asks, waive, onto)

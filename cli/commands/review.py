@@ -61,7 +61,7 @@ def review(
         raise InputError("say which commits to review, in one way: --since REV or --last N.")
     if base.tree == head.tree:
         raise InputError("together these commits change nothing. Choose other commits.")
-    order = create.Order(
+    order = create.RunRequest(
         task=_task(task, repository.messages(base, head)),
         name=name or f"review-{head.commit[:7]}",
         repo=repo,
@@ -70,9 +70,9 @@ def review(
         product="review",
         span=(base, head),
     )
-    draft, as_json = create.draft(Home(), order), as_json or form == "json"
+    draft, as_json = create.draft_run(Home(), order), as_json or form == "json"
     if dry_run:
-        foreground_run.rehearse(draft, as_json)
+        foreground_run.show_dry_run(draft, as_json)
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 

@@ -12,7 +12,7 @@ from loopd.common.errors import InputError
 from loopd.config import presets
 from loopd.config.loader import Flags
 from loopd.runner.operations import create
-from loopd.statemachine.events import Ticket
+from loopd.statemachine.events import QueueEntry
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace import textfile
@@ -81,7 +81,7 @@ def run(
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
     parent = None if after is None else run_queries.find(home, after)["id"]
     names = None if phases is None else phases.replace(",", " ").split()
-    order = create.Order(
+    order = create.RunRequest(
         task=_task(task, task_file),
         task_path=Path(task_file) if task_file and task_file != "-" else None,
         name=name,
@@ -90,11 +90,11 @@ def run(
         config=config,
         flags=Flags(phases=names, **flags),
         interactive=not (yes or queue),
-        ticket=Ticket(priority=priority or 0, after=parent) if queue else None,
+        queue_entry=QueueEntry(priority=priority or 0, after=parent) if queue else None,
     )
-    draft = create.draft(home, order)
+    draft = create.draft_run(home, order)
     if dry_run:
-        foreground_run.rehearse(draft, as_json)
+        foreground_run.show_dry_run(draft, as_json)
     if queue:
         foreground_run.enqueue(draft, quiet=quiet, as_json=as_json)
     if not yes:

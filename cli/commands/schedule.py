@@ -15,7 +15,7 @@ from loopd.common.text import count, dollars, one_line
 from loopd.queries import wait_reasons
 from loopd.scheduler.batches import submit
 from loopd.scheduler.schedules import cron
-from loopd.scheduler.schedules import trigger as firing
+from loopd.scheduler.schedules.trigger import next_times, trigger_now
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
@@ -105,7 +105,7 @@ def list_(name: str | None, limit: int, as_json: bool) -> None:
 def next_(name: str, number: int, after: str | None, as_json: bool) -> None:
     """Print the next times at which a schedule fires."""
     found = schedules.find(Database(Home()), name)
-    times = firing.times(found, clock.now() if after is None else _moment(after, found), number)
+    times = next_times(found, clock.now() if after is None else _moment(after, found), number)
     if as_json:
         screen.print_json([time.isoformat() for time in times])
     else:
@@ -134,7 +134,7 @@ def resume(name: str, as_json: bool) -> None:
 def trigger(name: str, as_json: bool) -> None:
     """Fire it now. The runs are queued for the daemon."""
     database = Database(Home())
-    fired = firing.trigger(database, schedules.find(database, name))
+    fired = trigger_now(database, schedules.find(database, name))
     if fired.outcome == "failed":
         raise InputError(fired.detail)
     if as_json:
@@ -173,7 +173,7 @@ def _moment(text: str, of: Schedule) -> datetime:
 
 
 def _view(database: Database, found: Schedule, limit: int) -> dict[str, Any]:
-    times = [] if found.paused else firing.times(found, clock.now(), 3)
+    times = [] if found.paused else next_times(found, clock.now(), 3)
     past = schedules.history(database, found.name, limit=limit)
     return {
         **{key: value for key, value in found._asdict().items() if key != "settled"},

@@ -7,7 +7,7 @@ import click
 
 from loopd.cli import options
 from loopd.cli.terminal import final_output, screen
-from loopd.cli.terminal.batch_progress import Log
+from loopd.cli.terminal.batch_progress import EventLog
 from loopd.cli.terminal.run_progress import once
 from loopd.common.errors import InputError
 from loopd.common.text import count
@@ -53,7 +53,7 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
     if install:
         _install(home, jobs, as_json)
         return
-    log = Log(err=as_json)
+    log = EventLog(err=as_json)
     daemon = Daemon(database := Database(home), log, jobs)
     once(signal.SIGTERM, lambda: daemon.leave("detach"))
     once(signal.SIGINT, lambda: daemon.leave("stop"))

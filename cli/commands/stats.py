@@ -9,7 +9,7 @@ from loopd.cli import completion, options
 from loopd.cli.terminal import formatting, screen
 from loopd.common.text import count
 from loopd.queries import run_view
-from loopd.queries.stats import Line, gather
+from loopd.queries.stats import StatsLine, gather
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -49,7 +49,7 @@ def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool)
         click.echo("No step has ended yet" + " in those runs" * bool(since or repo or batch) + ".")
 
 
-def _by_phase(lines: list[Line]) -> list[str]:
+def _by_phase(lines: list[StatsLine]) -> list[str]:
     return _table(
         ["ENGINE, PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"],
         lines,
@@ -64,7 +64,7 @@ def _by_phase(lines: list[Line]) -> list[str]:
     )
 
 
-def _reviewers(lines: list[Line]) -> list[str]:
+def _reviewers(lines: list[StatsLine]) -> list[str]:
     return _table(
         ["REVIEWER", "VERDICTS", "COST EACH", "FOUND", "FIXED", "COST OF A FIX"],
         [line for line in lines if line["verdicts"]],
@@ -78,7 +78,7 @@ def _reviewers(lines: list[Line]) -> list[str]:
     )
 
 
-def _stops(lines: list[Line]) -> list[str]:
+def _stops(lines: list[StatsLine]) -> list[str]:
     return _table(
         ["STOPPED IN", "WHY"],
         [line for line in lines if line["stops"]],
@@ -86,23 +86,25 @@ def _stops(lines: list[Line]) -> list[str]:
     )
 
 
-def _table(titles: list[str], lines: list[Line], cells: Callable[[Line], list[str]]) -> list[str]:
+def _table(
+    titles: list[str], lines: list[StatsLine], cells: Callable[[StatsLine], list[str]]
+) -> list[str]:
     """Each engine has a line to itself, since a model's name can take half the screen."""
     rows = [[f"  {screen.safe(line['phase'])}", *cells(line)] for line in lines]
     header, *shown = screen.table(titles, rows)
     groups = defaultdict(list)
     for line, text in zip(lines, shown, strict=True):
-        groups[screen.styled(screen.safe(formatting.player(line)), "cyan")].append(text)
+        groups[screen.styled(screen.safe(formatting.selection(line)), "cyan")].append(text)
     return [header, *(text for who, own in groups.items() for text in (who, *own))] if lines else []
 
 
-def _footnotes(lines: list[Line]) -> list[str]:
+def _footnotes(lines: list[StatsLine]) -> list[str]:
     unpriced = sum(line["unpriced_calls"] for line in lines if line["cost_usd"] is not None)
     notes = [_KEY, *[f"+: without {count(unpriced, 'call')} of unknown cost."] * bool(unpriced)]
     return [screen.styled(note, dim=True) for note in notes]
 
 
-def _cost(line: Line, key: str) -> str:
+def _cost(line: StatsLine, key: str) -> str:
     return formatting.money(line[key]) + "+" * bool(
         line[key] is not None and line["unpriced_calls"]
     )

@@ -78,7 +78,7 @@ def status(
     if run is not None:
         from loopd.queries import branch_status  # it needs git, which a list does without
 
-        found = run_view.view(branch_status.looked_at(home, run_queries.find(home, run)))
+        found = run_view.view(branch_status.with_branch_status(home, run_queries.find(home, run)))
         screen.print_json(found) if as_json else click.echo(run_summary.one(found))
         return
     rows = find(limit=most)

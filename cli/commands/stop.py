@@ -8,7 +8,7 @@ from loopd.cli import completion
 from loopd.cli.terminal import final_output, run_summary, screen
 from loopd.common.errors import InputError
 from loopd.queries import run_view
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.operations import stop
 from loopd.scheduler import foreground
 from loopd.statemachine.states import RUNNING
@@ -58,7 +58,7 @@ def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
     _stop(run, batch, "cancel", as_json)
 
 
-def _stop(run: str | None, batch: str | None, kind: stop_requests.Kind, as_json: bool) -> None:
+def _stop(run: str | None, batch: str | None, kind: stop_requests.StopKind, as_json: bool) -> None:
     if run is not None and batch is None:
         _stop_run(Home(), run, kind, as_json)
     elif batch is not None and run is None:
@@ -67,7 +67,7 @@ def _stop(run: str | None, batch: str | None, kind: stop_requests.Kind, as_json:
         raise InputError("name one run, or give --batch ID. `loopd status` lists the runs.")
 
 
-def _stop_batch(home: Home, reference: str, kind: stop_requests.Kind, as_json: bool) -> None:
+def _stop_batch(home: Home, reference: str, kind: stop_requests.StopKind, as_json: bool) -> None:
     batch = run_queries.find_batch(home, reference)["id"]
     errors = foreground.stop_batch(Database(home), batch, kind)
     for error in errors:
@@ -79,9 +79,9 @@ def _stop_batch(home: Home, reference: str, kind: stop_requests.Kind, as_json: b
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
-def _stop_run(home: Home, reference: str, kind: stop_requests.Kind, as_json: bool) -> None:
+def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json: bool) -> None:
     run_id = run_queries.find(home, reference)["id"]
-    stop.stop(Database(home), run_id, kind, Watcher())
+    stop.stop_run(Database(home), run_id, kind, Observer())
     run = run_view.view(run_queries.find(home, run_id))
     if run["status"] == RUNNING:
         note = (

@@ -7,7 +7,7 @@ import click
 
 from loopd.cli import completion
 from loopd.cli.terminal import screen
-from loopd.queries import verify as audit
+from loopd.queries.verify import Verification, all_ids, verify_run
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -29,10 +29,10 @@ def verify(run: str | None, as_json: bool) -> None:
     """
     home = Home()
     database = Database(home) if home.shared or home.database.exists() else None
-    ids = audit.all_ids(database) if database else []
+    ids = all_ids(database) if database else []
     if run is not None:
         ids = [run if run in ids else run_queries.find(home, run)["id"]]
-    reports = [audit.verify(database, run_id) for run_id in ids] if database else []
+    reports = [verify_run(database, run_id) for run_id in ids] if database else []
     documents = [{"ok": not report.problems, **asdict(report)} for report in reports]
     if as_json:
         screen.print_json(documents if run is None else documents[0])
@@ -41,7 +41,7 @@ def verify(run: str | None, as_json: bool) -> None:
     sys.exit(1 if any(report.problems for report in reports) else 0)
 
 
-def _told(report: audit.Report) -> str:
+def _told(report: Verification) -> str:
     if report.problems:
         first = f"DAMAGED, first at entry {report.problems[0].seq}"
         lines = [f"{report.id}: {screen.styled(first, 'red', bold=True)}"]

@@ -5,7 +5,7 @@ import click
 from loopd.cli.terminal import screen
 from loopd.common.text import duration, listing
 from loopd.queries.run_view import View
-from loopd.queries.workers import every
+from loopd.queries.workers import list_workers
 from loopd.storage import clock
 from loopd.storage.home import Home
 
@@ -20,7 +20,7 @@ def workers(as_json: bool) -> None:
       loopd workers
       loopd workers --json
     """
-    found = every(Home())
+    found = list_workers(Home())
     if as_json:
         screen.print_json(found)
     elif not found:

@@ -11,7 +11,7 @@ from loopd.cli.terminal import run_progress, run_summary, screen
 from loopd.cli.terminal.event_text import narrate
 from loopd.common.text import duration, one_line
 from loopd.queries import run_view
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
@@ -22,7 +22,7 @@ from loopd.storage.home import Home
 TALLY_DUTY = 0.02
 
 
-class Log(Watcher):
+class EventLog(Observer):
     """A line for each transition, and for each mishap that leaves the state as it is."""
 
     time_format = "%Y-%m-%d %H:%M:%S"
@@ -56,7 +56,7 @@ class Log(Watcher):
         screen.say(line, err=self._err)
 
 
-class Board(Log):
+class BatchProgress(EventLog):
     """On a terminal the runs at work and a tally stay below the log. Elsewhere tallies join it."""
 
     time_format = "%H:%M:%S"

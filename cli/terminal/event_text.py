@@ -16,7 +16,7 @@ def narrate(event: Event) -> str:
             origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "
             product = event.pipeline.product
             made = event.branch if product == "branch" else f"a {product}"
-            start = "queued" if event.ticket else f"from {event.base[:10]}"
+            start = "queued" if event.queue_entry else f"from {event.base[:10]}"
             return f"{origin or ''}{made} {start}" + f", on {event.host}" * bool(event.host)
         case events.HostChanged():
             return f"now on {event.host}"
@@ -25,8 +25,8 @@ def narrate(event: Event) -> str:
         case events.StepEnded():
             kept = f" (what was undone is in {listing(event.set_aside)})" * bool(event.set_aside)
             return _ended(event) + kept
-        case events.RunStarted(footing=events.Footing() as footing):
-            start = f"from {footing.base_branch} at {footing.base[:10]}"
+        case events.RunStarted(new_base=events.RunBase() as new_base):
+            start = f"from {new_base.base_branch} at {new_base.base[:10]}"
             return "; ".join(filter(None, (start, event.warning)))
         case events.RunBlocked() | events.RunDeferred():
             return event.stop.detail
@@ -45,8 +45,9 @@ def narrate(event: Event) -> str:
 
 
 def _moved(event: events.BranchMoved) -> str:
+    base = event.new_base
     parts = (
-        f"replayed on {event.footing.base_branch} at {event.footing.base[:10]}, as {event.branch}",
+        f"replayed on {base.base_branch} at {base.base[:10]}, as {event.branch}",
         event.conflict and f"conflicts in {listing(event.conflict.paths)}",
         event.warning,
     )
@@ -88,7 +89,7 @@ def _ended(event: events.StepEnded) -> str:
     return ""
 
 
-def _result(result: results.Result, event: events.StepEnded) -> str:
+def _result(result: results.PhaseResult, event: events.StepEnded) -> str:
     match result:
         case results.Prepared():
             return "ready" + _undone(result.rewritten)

@@ -39,7 +39,10 @@ def leave(
 
 def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[View]:
     rows = (run_queries.find(home, run_id) for run_id in ids)
-    runs = [run_view.view(branch_status.looked_at(home, row) if single else row) for row in rows]
+    runs = [
+        run_view.view(branch_status.with_branch_status(home, row) if single else row)
+        for row in rows
+    ]
     runs.sort(key=lambda run: run["created_at"], reverse=True)
     if single and runs[0]["review"]:
         _print_review(home, runs[0], as_json)

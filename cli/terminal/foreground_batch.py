@@ -5,7 +5,7 @@ import sys
 from typing import BinaryIO, NoReturn
 
 from loopd.cli.terminal import final_output, screen
-from loopd.cli.terminal.batch_progress import Board
+from loopd.cli.terminal.batch_progress import BatchProgress
 from loopd.cli.terminal.run_progress import once
 from loopd.common.errors import OwnedError
 from loopd.scheduler.daemon import Daemon
@@ -18,25 +18,25 @@ from loopd.storage.home import Home
 
 def attend(home: Home, batch: str) -> BinaryIO:
     """Take this before the runs are queued, or a daemon may get them first."""
-    if lock := locks.acquire(home.attendant_lock(batch)):
+    if lock := locks.acquire(home.foreground_lock(batch)):
         return lock
     raise OwnedError(
         f"another process is running batch {batch}. Watch it with `loopd status --batch {batch}`."
     )
 
 
-def see_through(
+def run_batch(
     database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool
 ) -> NoReturn:
     home = database.home
-    board = Board(home, batch, quiet=quiet, err=as_json)
+    board = BatchProgress(home, batch, quiet=quiet, err=as_json)
     daemon = Daemon(
         database, board, run_queries.find_batch(home, batch)["jobs"] or DEFAULT_JOBS, batch
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         once(number, lambda: daemon.leave("stop"))
     try:
-        daemon.see_through(wait=not no_wait, each_tick=board.refresh)
+        daemon.run_batch(wait=not no_wait, each_tick=board.refresh)
     finally:
         board.close()
     ids = [row["id"] for row in run_queries.newest(home, batch=batch)]

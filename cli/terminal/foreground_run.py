@@ -6,12 +6,12 @@ from typing import NoReturn
 import click
 
 from loopd.cli.terminal import final_output, screen
-from loopd.cli.terminal.run_progress import Live, pause_on_signals
+from loopd.cli.terminal.run_progress import RunProgress, pause_on_signals
 from loopd.common.text import lacking, one_line
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import shown
 from loopd.runner.base import engine_choice
-from loopd.runner.operations.create import Draft
+from loopd.runner.operations.create import RunDraft
 from loopd.scheduler import foreground
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.pipeline import Pipeline
@@ -21,9 +21,9 @@ from loopd.storage.database import Database
 from loopd.storage.journal import user
 
 
-def launch(draft: Draft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoReturn:
+def launch(draft: RunDraft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoReturn:
     err = as_json or draft.event.pipeline.product == "review"  # stdout is for the result
-    live = Live(quiet=quiet, err=err)
+    live = RunProgress(quiet=quiet, err=err)
     pause_on_signals([live])
     journal = draft.create(Database(draft.home))
     created = journal.run.created
@@ -35,14 +35,14 @@ def launch(draft: Draft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoRetu
     final_output.finish(draft.home, [created.id], as_json=as_json)
 
 
-def enqueue(draft: Draft, *, quiet: bool, as_json: bool) -> NoReturn:
+def enqueue(draft: RunDraft, *, quiet: bool, as_json: bool) -> NoReturn:
     with Database(draft.home).writing() as connection:
         created = draft.enqueue(connection, user()).created
     _announce(draft, created, quiet=quiet, err=as_json)
     final_output.leave(draft.home, [created.id], as_json=as_json, single=True)
 
 
-def _announce(draft: Draft, created: RunCreated, *, quiet: bool, err: bool) -> None:
+def _announce(draft: RunDraft, created: RunCreated, *, quiet: bool, err: bool) -> None:
     screen.say(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
     if not quiet:
         screen.say(header(draft, created), err=err)
@@ -50,7 +50,7 @@ def _announce(draft: Draft, created: RunCreated, *, quiet: bool, err: bool) -> N
         screen.warn(warning)
 
 
-def rehearse(draft: Draft, as_json: bool) -> NoReturn:
+def show_dry_run(draft: RunDraft, as_json: bool) -> NoReturn:
     for warning in draft.warnings:
         screen.warn(warning)
     event, prompts = draft.event, draft.prompts()
@@ -72,18 +72,21 @@ def rehearse(draft: Draft, as_json: bool) -> NoReturn:
     sys.exit(0)
 
 
-def header(draft: Draft, created: RunCreated) -> str:
+def header(draft: RunDraft, created: RunCreated) -> str:
     pipeline, config = created.pipeline, draft.inputs.config
     users: dict[str, list[str]] = {}
     for phase in (p for p in agent_phases(pipeline) if p.name in _usual_phases(pipeline)):
-        player = engine_choice.first_choice(config, phase, here=False)
-        payer, fallbacks = player.engine.payer(), config.choice(phase.name, player.role).fallback
+        selection = engine_choice.first_choice(config, phase, here=False)
+        payer, fallbacks = (
+            selection.engine.payer(),
+            config.choice(phase.name, selection.role).fallback,
+        )
         parts = (
-            player.name,
-            player.model,
-            player.effort and f"{player.effort} effort",
+            selection.name,
+            selection.model,
+            selection.effort and f"{selection.effort} effort",
             payer and f"paid by {payer}",
-            "in the jail" * player.jailed,
+            "in the jail" * selection.sandboxed,
             *(f"or else {fallback.name}" for fallback in fallbacks),
         )
         users.setdefault(", ".join(filter(None, parts)), []).append(phase.name)
@@ -108,8 +111,10 @@ def header(draft: Draft, created: RunCreated) -> str:
 
 def _subject(created: RunCreated) -> tuple[str, str]:
     start = f"{created.base_branch} at {created.base[:10]}"
-    if created.ticket:
-        source = f"run {created.ticket.after}" if created.ticket.after else created.base_branch
+    if created.queue_entry:
+        source = (
+            f"run {created.queue_entry.after}" if created.queue_entry.after else created.base_branch
+        )
         start = f"{source} as it is when this run starts"
     if created.pipeline.product == "branch":
         return "branch", f"{created.branch}, from {start}"
@@ -125,5 +130,5 @@ def _usual_phases(pipeline: Pipeline) -> list[str]:
 
 
 def _scopes(created: RunCreated) -> tuple[Scope, ...]:
-    agenda = created.inherited and created.inherited.agenda
-    return agenda.plan.scopes if agenda else ()
+    active_plan = created.inherited and created.inherited.active_plan
+    return active_plan.plan.scopes if active_plan else ()

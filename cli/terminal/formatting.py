@@ -47,5 +47,5 @@ def place(run: View) -> str:
     return " ".join(filter(None, (run["phase"], scope, run["round"] and f"r{run['round']}")))
 
 
-def player(line: View) -> str:
+def selection(line: View) -> str:
     return "/".join(filter(None, (line["engine"], line["model"]))) or "loopd"

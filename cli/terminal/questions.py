@@ -14,7 +14,7 @@ from loopd.runner.base.observer import Answer, PlanAnswer
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plans.model import Plan
 
-Choice = TypeVar("Choice", bound=str)
+T = TypeVar("T", bound=str)
 _PAUSE = "p pause n no q quit stop"
 
 
@@ -52,8 +52,8 @@ def _edit(path: Path) -> None:
 
 
 def _choose(
-    question: str, words: Mapping[Choice, str], if_closed: Choice, give_up: Callable[[], bool]
-) -> Choice | None:
+    question: str, words: Mapping[T, str], if_closed: T, give_up: Callable[[], bool]
+) -> T | None:
     """Enter alone gives the first choice."""
     answers = {word: answer for answer, known in words.items() for word in known.split()}
     answers[""] = next(iter(words))

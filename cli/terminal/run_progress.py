@@ -12,21 +12,21 @@ from loopd.cli.terminal import questions, screen
 from loopd.cli.terminal.event_text import narrate
 from loopd.common.errors import InputError
 from loopd.common.text import duration, one_line
-from loopd.runner.base.observer import Answer, PlanAnswer, Watcher
+from loopd.runner.base.observer import Answer, Observer, PlanAnswer
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import JUDGE_KINDS, Phase
-from loopd.statemachine.plans.model import Agenda, Plan
+from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.run import Run
 from loopd.storage.journal import user
-from loopd.storage.stop_requests import Request
+from loopd.storage.stop_requests import StopRequest
 
 # Where there is no status line, as in a log file, a silent step is mentioned this often.
 REMINDER_SECONDS = 60
 MOST_LINES_AT_ONCE = 12
 
 
-class Live(Watcher):
+class RunProgress(Observer):
     def __init__(self, *, quiet: bool = False, err: bool = False, label: str = "") -> None:
         self._quiet, self._err, self._label = quiet, err, label
         self._redraws = screen.can_redraw(sys.stderr if err else sys.stdout) and not (
@@ -121,10 +121,10 @@ class Live(Watcher):
         return f"{minutes:3}:{seconds:02}"
 
 
-def pause_on_signals(watchers: Sequence[Watcher]) -> None:
+def pause_on_signals(observers: Sequence[Observer]) -> None:
     def pause() -> None:
-        for watcher in watchers:
-            watcher.request = Request("pause_now", user())
+        for observer in observers:
+            observer.request = StopRequest("pause_now", user())
 
     once(signal.SIGINT, pause)
     once(signal.SIGTERM, pause)
@@ -145,17 +145,19 @@ def place(run: Run) -> str:
     if run.kind in JUDGE_KINDS:
         latest = progress.latest(run.state)
         round = (latest.number if latest else 0) + (progress.verdict(run.state) is None)
-    parts = [run.state, _scope(progress.agenda), round and f"round {round}"]
+    parts = [run.state, _scope(progress.active_plan), round and f"round {round}"]
     return ", ".join(part for part in parts if part) if run.kind != "opinion" else run.state
 
 
-def _scope(agenda: Agenda | None) -> str | None:
-    if agenda and agenda.scope:
-        return f"scope {agenda.done + 1}" + (f" of {agenda.total}" if agenda.total else "")
-    return "whole plan" if agenda and agenda.closing else None
+def _scope(active_plan: ActivePlan | None) -> str | None:
+    if active_plan and active_plan.scope:
+        return f"scope {active_plan.done + 1}" + (
+            f" of {active_plan.total}" if active_plan.total else ""
+        )
+    return "whole plan" if active_plan and active_plan.closing else None
 
 
-def _evidence(result: results.Result) -> list[str]:
+def _evidence(result: results.PhaseResult) -> list[str]:
     match result:
         case results.Reviewed():
             return [f"- {finding}" for finding in (*result.weakened, *result.verdict.blocking)]

@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 import click
 
 from loopd.cli.terminal import formatting, screen
-from loopd.common.errors import DatabaseAway
+from loopd.common.errors import DatabaseUnavailable
 from loopd.common.text import one_line
 from loopd.queries import run_view, wait_reasons
-from loopd.queries.live import Pulse
+from loopd.queries.live import LiveRuns
 from loopd.queries.run_view import View
 from loopd.statemachine import states
 from loopd.storage import clock
@@ -33,14 +33,14 @@ _ORDER = ("running", "interrupted", "blocked", "paused", "waiting", "queued", "d
 
 def watch(home: Home, find: Callable[[], list[Row]], *, to_the_end: bool) -> None:
     """With `to_the_end` it returns once none of the runs can go on without a person."""
-    pulse, on_terminal = Pulse(Database(home)), screen.can_redraw(sys.stdout)
+    live_runs, on_terminal = LiveRuns(Database(home)), screen.can_redraw(sys.stdout)
     runs: list[View] = []
     with suppress(KeyboardInterrupt), _screen() if on_terminal else _lines() as show:
         while True:
             try:
-                runs = sorted(map(pulse.view, find()), key=_rank)
+                runs = sorted(map(live_runs.view, find()), key=_rank)
                 show(runs, wait_reasons.missing_daemon(home))
-            except DatabaseAway as error:
+            except DatabaseUnavailable as error:
                 show(runs, str(error))
             rests = runs and all(run["status"] in _AT_REST for run in runs)
             if (to_the_end and rests) or _is_unread():

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from loopd.common.errors import InputError
 from loopd.config.loader import Flags
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.operations import stop
-from loopd.runner.operations.overrides import Changes
+from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.storage import run_queries
 from loopd.storage.database import Database
@@ -46,7 +46,7 @@ def suggested(remedy: str) -> dict[str, str]:
 
 def resume(database: Database, run_id: str, form: Form) -> None:
     given = {name: _parsed(name, text) for name in FIELDS if (text := _one(form, name))}
-    changes = Changes(
+    changes = Overrides(
         message=_one(form, "message").replace("\r\n", "\n") or None,
         from_phase=given.pop("from", None),
         onto=given.pop("onto", None),
@@ -62,11 +62,11 @@ def resume(database: Database, run_id: str, form: Form) -> None:
 
 
 def pause(database: Database, run_id: str, form: Form) -> None:
-    stop.stop(database, run_id, "pause_now" if "now" in form else "pause", Watcher())
+    stop.stop_run(database, run_id, "pause_now" if "now" in form else "pause", Observer())
 
 
 def cancel(database: Database, run_id: str, form: Form) -> None:
-    stop.stop(database, run_id, "cancel", Watcher())
+    stop.stop_run(database, run_id, "cancel", Observer())
 
 
 BY_NAME = {action.__name__: action for action in (resume, pause, cancel)}

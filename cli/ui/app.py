@@ -20,17 +20,17 @@ from loopd.cli.ui import actions, overview, run_page, stats_page, timeline
 from loopd.cli.ui.guard import Guard
 from loopd.cli.ui.rendering import render
 from loopd.common.errors import InputError, LoopdError
-from loopd.queries.live import Pulse
+from loopd.queries.live import LiveRuns
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 
-Page = Callable[[Pulse, Mapping[str, str]], dict[str, Any]]
+Page = Callable[[LiveRuns, Mapping[str, str]], dict[str, Any]]
 STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 LONGEST_FORM = 1 << 20
 
 
 def serve(database: Database, listener: socket.socket, token: str) -> None:
-    guarded = Guard(_site(Pulse(database)), token, listener.getsockname()[1])
+    guarded = Guard(_site(LiveRuns(database)), token, listener.getsockname()[1])
     # An access log would have the token.
     config = uvicorn.Config(
         guarded,
@@ -46,13 +46,13 @@ def serve(database: Database, listener: socket.socket, token: str) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _site(pulse: Pulse) -> Starlette:
+def _site(live_runs: LiveRuns) -> Starlette:
     def showing(template: str, page: Page) -> Callable[[Request], Response]:
         def show(request: Request) -> Response:
             asked = {**request.query_params, **request.path_params}
             asked["known"] = request.headers.get("x-known", "")
             return HTMLResponse(
-                render(template, query=dict(request.query_params), **page(pulse, asked))
+                render(template, query=dict(request.query_params), **page(live_runs, asked))
             )
 
         return show
@@ -60,7 +60,7 @@ def _site(pulse: Pulse) -> Starlette:
     routes = [
         Route("/", showing("overview.html", overview.page)),
         Route("/runs/{run:path}", showing("run.html", run_page.page)),
-        Route("/runs/{run}/{action}", partial(_act, pulse), methods=["POST"]),
+        Route("/runs/{run}/{action}", partial(_act, live_runs), methods=["POST"]),
         Route("/batches/{batch:path}", showing("batch.html", timeline.page)),
         Route("/stats", showing("stats.html", stats_page.page)),
         Route("/static/{name}", _static),
@@ -69,7 +69,7 @@ def _site(pulse: Pulse) -> Starlette:
     return Starlette(routes=routes, exception_handlers=handlers)
 
 
-async def _act(pulse: Pulse, request: Request) -> Response:
+async def _act(live_runs: LiveRuns, request: Request) -> Response:
     if not (action := actions.BY_NAME.get(request.path_params["action"])):
         raise HTTPException(404)
     body = b""
@@ -79,11 +79,11 @@ async def _act(pulse: Pulse, request: Request) -> Response:
     form = parse_qs(body.decode(errors="replace"))
 
     def act() -> Response:
-        run_id = run_queries.find(pulse.database.home, request.path_params["run"])["id"]
+        run_id = run_queries.find(live_runs.database.home, request.path_params["run"])["id"]
         try:
-            action(pulse.database, run_id, form)
+            action(live_runs.database, run_id, form)
         except LoopdError as error:  # the page comes back with what was typed
-            page = run_page.page(pulse, {"run": run_id}) | {"error": str(error), "typed": form}
+            page = run_page.page(live_runs, {"run": run_id}) | {"error": str(error), "typed": form}
             return HTMLResponse(
                 render("run.html", query={}, **page), 400 if error.exit_code == 2 else 409
             )
@@ -105,7 +105,7 @@ def _problem(request: Request, error: Exception) -> Response:
             error.status_code,
             "There is no such page." if error.status_code == 404 else error.detail,
         )
-    passing = status == 503 and request.method == "GET"
+    transient = status == 503 and request.method == "GET"
     return HTMLResponse(
-        render("problem.html", query={}, status=status, said=said, passing=passing), status
+        render("problem.html", query={}, status=status, said=said, transient=transient), status
     )

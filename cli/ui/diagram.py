@@ -15,7 +15,7 @@ from loopd.statemachine.run import Run
 
 ROW, HALF_HEIGHT = 46, 14
 _COLUMN, _HALF_WIDTH, _SIDE, _SIDE_HALF_WIDTH = 186, 56, 44, 41
-_RESTS = (*states.RESTING, states.CANCELLED)
+_RESTS = (*states.SUSPENDED, states.CANCELLED)
 
 
 class Node(NamedTuple):

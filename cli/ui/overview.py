@@ -8,7 +8,7 @@ from typing import Any
 from loopd.cli.ui.rendering import page_number
 from loopd.common.errors import InputError
 from loopd.queries import run_view, wait_reasons
-from loopd.queries.live import Pulse
+from loopd.queries.live import LiveRuns
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries, schedules
@@ -25,8 +25,8 @@ SECTIONS = {
 }
 
 
-def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
-    home = pulse.database.home
+def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
+    home = live_runs.database.home
     shown = {
         "statuses": states.STATUSES,
         "sections": SECTIONS,
@@ -34,7 +34,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         "warning": wait_reasons.missing_daemon(home),
     }
     if any(asked.get(key) for key in ("q", "status", "repo", "batch", "page")):
-        return shown | _filtered(pulse, asked)
+        return shown | _filtered(live_runs, asked)
     groups = _grouped(run_queries.unfinished(home))
     groups["finished"] = sorted(
         run_queries.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
@@ -44,16 +44,18 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     most = dict.fromkeys(SECTIONS, MOST_IN_A_SECTION) | {"finished": MOST_FINISHED}
     return shown | {
         "found": None,
-        "groups": {name: list(map(pulse.view, groups[name][: most[name]])) for name in SECTIONS},
+        "groups": {
+            name: list(map(live_runs.view, groups[name][: most[name]])) for name in SECTIONS
+        },
         "counts": {name: len(groups[name]) for name in SECTIONS},
         "batches": run_queries.newest_batches(home, MOST_BATCHES),
-        "schedules": _coming(pulse.database),
+        "schedules": _coming(live_runs.database),
     }
 
 
-def _filtered(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
+def _filtered(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     """`status` is one of a run's, or the name of a section."""
-    home, status, number = pulse.database.home, asked.get("status", ""), page_number(asked)
+    home, status, number = live_runs.database.home, asked.get("status", ""), page_number(asked)
     batch = run_queries.find_batch(home, asked["batch"])["id"] if asked.get("batch") else None
     scope: dict[str, Any] = {
         "repo": asked.get("repo"),
@@ -67,7 +69,7 @@ def _filtered(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
     else:
         statuses = states.ENDED if status == "finished" else [status] * bool(status)
         rows = run_queries.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
-    found = list(map(pulse.view, rows[:PER_PAGE]))
+    found = list(map(live_runs.view, rows[:PER_PAGE]))
     return {"found": found, "page": number, "more": len(rows) > PER_PAGE}
 
 
@@ -86,7 +88,7 @@ def _coming(database: Database) -> list[dict[str, Any]]:
     for schedule in schedules.every(database):
         time = None
         with suppress(InputError):  # its time zone has gone from the system
-            times = [] if schedule.paused else trigger.times(schedule, clock.now(), 1)
+            times = [] if schedule.paused else trigger.next_times(schedule, clock.now(), 1)
             time = clock.stamp(times[0]) if times else None
         last = next(iter(schedules.history(database, schedule.name, limit=1)), None)
         found.append(schedule._asdict() | {"next": time, "last": last})

@@ -12,7 +12,7 @@ from loopd.cli.ui import actions, diagram
 from loopd.common.errors import LoopdError
 from loopd.common.text import plain
 from loopd.queries import branch_status, history, stats, wait_reasons
-from loopd.queries.live import Past, Pulse
+from loopd.queries.live import LiveRuns, RunHistory
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries, stop_requests
@@ -34,17 +34,19 @@ class Changed(NamedTuple):
         return sum(found == kind for found, _ in self.lines)
 
 
-def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
+def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     """While the journal stands still, a refresh gets only what moves without it."""
-    database = pulse.database
+    database = live_runs.database
     row = run_queries.find(database.home, asked["run"])
-    past, request = pulse.past(row), stop_requests.strongest(database, row["id"])
+    past, request = live_runs.past(row), stop_requests.strongest(database, row["id"])
     # Why a run waits can change without an entry, as when a daemon starts.
     why = crc32(ascii(wait_reasons.explain(row)).encode())
     version = f"{row['seq']}-{row['status']}-{request and request.kind}-{why}"
     whole = asked.get("known") != version
     shown = {
-        "run": pulse.view(branch_status.looked_at(database.home, row) if whole else row),
+        "run": live_runs.view(
+            branch_status.with_branch_status(database.home, row) if whole else row
+        ),
         "version": version,
         "whole": whole,
         "warning": wait_reasons.missing_daemon(database.home),
@@ -52,14 +54,14 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         "error": None,
         "typed": {},
         "sound": past.run is not None and past.run.seq >= row["seq"],
-        **_log(pulse, row, past, asked.get("step", "")),
+        **_log(live_runs, row, past, asked.get("step", "")),
     }
     if not (whole and past.run):
         return shown | {"state": None}
     run = past.run
     return shown | {
         "state": run,
-        "task": textfile.without_front_matter(run.brief.task).strip(),
+        "task": textfile.without_front_matter(run.frozen_inputs.task).strip(),
         "batch": row["batch"] and run_queries.find_batch(database.home, row["batch"]),
         "fields": {
             n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row["remedy"]).items()
@@ -68,20 +70,20 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         "diagram": diagram.draw(run, past.entries),
         "journal": [(entry, narrate(entry.event)) for entry in past.entries[-MOST_ENTRIES:]],
         "rounds": list(_rounds(run)),
-        "gates": _gates(pulse, row, past),
+        "gates": _gates(live_runs, row, past),
         "costs": [line for line in stats.gather(database, run=run.id) if line["calls"]],
-        **_diff(pulse, run),
+        **_diff(live_runs, run),
     }
 
 
-def _log(pulse: Pulse, row: Row, past: Past, wanted: str) -> dict[str, Any]:
+def _log(live_runs: LiveRuns, row: Row, past: RunHistory, wanted: str) -> dict[str, Any]:
     """Of the step that is asked for, or else of the newest that has a command."""
     steps = [(s, host) for s, host in past.steps() if s.phase not in ("git", "deliver")]
     chosen = [pair for pair in steps if str(pair[0].step) == wanted] or steps[-1:]
-    lines = pulse.tail(row, *chosen[0], LOG_LINES) if chosen else []
+    lines = live_runs.tail(row, *chosen[0], LOG_LINES) if chosen else []
     step, host = chosen[0] if chosen else (None, "")
-    afar = host if host != pulse.database.home.host else ""
-    return {"steps": [s for s, _ in steps], "step": step, "log": lines, "log_host": afar}
+    elsewhere = host if host != live_runs.database.home.host else ""
+    return {"steps": [s for s, _ in steps], "step": step, "log": lines, "log_host": elsewhere}
 
 
 def _rounds(run: Run) -> Iterator[dict[str, Any]]:
@@ -91,11 +93,11 @@ def _rounds(run: Run) -> Iterator[dict[str, Any]]:
         (progress.scope, progress.rounds),
     ]
     for scope, rounds in stages:
-        fates = {found.finding.id: found.fate for found in findings.standings(rounds)}
+        fates = {found.finding.id: found.status for found in findings.track_findings(rounds)}
         yield from ({"scope": scope, "round": round, "fates": fates} for round in rounds)
 
 
-def _gates(pulse: Pulse, row: Row, past: Past) -> list[dict[str, Any]]:
+def _gates(live_runs: LiveRuns, row: Row, past: RunHistory) -> list[dict[str, Any]]:
     """The newest first. The journal has the output of a red one only."""
     steps, found = iter(past.steps()), []
     for entry in past.entries:
@@ -109,18 +111,18 @@ def _gates(pulse: Pulse, row: Row, past: Past) -> list[dict[str, Any]]:
             "entry": entry,
             "step": step.step,
             "result": result,
-            "output": result.tail or "\n".join(pulse.tail(row, step, host, GATE_LINES)),
+            "output": result.tail or "\n".join(live_runs.tail(row, step, host, GATE_LINES)),
         }
         for entry, step, host, result in reversed(found[-MOST_GATES:])
     ]
 
 
-def _diff(pulse: Pulse, run: Run) -> dict[str, Any]:
+def _diff(live_runs: LiveRuns, run: Run) -> dict[str, Any]:
     changed: list[Changed] = []
     notes: list[str] = []
     try:
         with closing(
-            history.diff(pulse.database, run.id, form="--patch", warn=notes.append)
+            history.diff(live_runs.database, run.id, form="--patch", warn=notes.append)
         ) as lines:
             for number, line in enumerate(lines):
                 if number == MOST_DIFF_LINES:

@@ -6,19 +6,19 @@ from typing import Any
 
 from loopd.cli import options
 from loopd.queries import stats
-from loopd.queries.live import Pulse
+from loopd.queries.live import LiveRuns
 from loopd.storage import run_queries
 
 PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "all": "All time"}
 
 
-def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
-    home = pulse.database.home
+def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
+    home = live_runs.database.home
     period = asked["since"] if asked.get("since") in PERIODS else "30d"
     since = None if period == "all" else options.ago(period, "since")
     repos = run_queries.repos(home)
     repo = asked["repo"] if asked.get("repo") in repos else None
-    lines = stats.gather(pulse.database, since=since, repo=repo)
+    lines = stats.gather(live_runs.database, since=since, repo=repo)
 
     def total(key: str) -> float | None:
         known = [line[key] for line in lines if line[key] is not None]

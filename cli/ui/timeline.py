@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from loopd.cli.ui.rendering import page_number
 from loopd.queries import wait_reasons
-from loopd.queries.live import Past, Pulse
+from loopd.queries.live import LiveRuns, RunHistory
 from loopd.scheduler import incidents
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
@@ -64,13 +64,13 @@ class Scale:
                 yield x, f"{moment.astimezone():{'%b %d' if stride >= _DAY else form}}"
 
 
-def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
-    home, number = pulse.database.home, page_number(asked)
+def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
+    home, number = live_runs.database.home, page_number(asked)
     batch = run_queries.find_batch(home, asked["batch"])
     everything = run_queries.newest(home, batch=batch["id"])[::-1]
     now, skip = clock.stamp(), (number - 1) * PER_PAGE
     rows = everything[skip : skip + PER_PAGE]
-    pasts = {row["id"]: pulse.past(row) for row in rows}
+    pasts = {row["id"]: live_runs.past(row) for row in rows}
     began = {id: _beginning(past, batch["created_at"]) for id, past in pasts.items()}
     first = min(filter(None, began.values()), default=batch["created_at"])
     # What happens to its runs later would squeeze the night into a corner.
@@ -87,7 +87,7 @@ def page(pulse: Pulse, asked: Mapping[str, str]) -> dict[str, Any]:
         "scale": scale,
         "lanes": [
             {
-                "run": pulse.view(row),
+                "run": live_runs.view(row),
                 "spans": [
                     s for s in _spans(pasts[row["id"]], last) if s.end > first and s.start < last
                 ],
@@ -107,12 +107,12 @@ def tone(pipeline: Pipeline, state: str) -> str:
     return state if state in states.STATUSES else _TONES.get(phase.kind if phase else "", "chore")
 
 
-def _beginning(past: Past, earliest: str) -> str | None:
+def _beginning(past: RunHistory, earliest: str) -> str | None:
     working = (entry.at for entry in past.entries if entry.dest not in states.STATUSES)
     return next((at for at in working if at >= earliest), None)
 
 
-def _spans(past: Past, last: str) -> Iterator[Span]:
+def _spans(past: RunHistory, last: str) -> Iterator[Span]:
     if past.run is None:
         return
     turns = [entry for entry in past.entries if entry.seq == 1 or entry.source != entry.dest]

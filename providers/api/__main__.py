@@ -26,6 +26,6 @@ def _load_sdk(dialect: job.DialectName) -> None:
     gc.enable()
 
 
-wanted = job.Order.model_validate_json(_take(job.VARIABLE))
+wanted = job.AgentJob.model_validate_json(_take(job.VARIABLE))
 _load_sdk(wanted.dialect)
 agent.work(wanted, sys.stdin.buffer.read().decode(errors="replace"))

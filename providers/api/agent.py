@@ -6,10 +6,10 @@ import time
 
 from loopd.providers import prices
 from loopd.providers.api import dialects, window
-from loopd.providers.api.conversation import Transcript
-from loopd.providers.api.entries import Prompt, Reply, Result, ToolCall
+from loopd.providers.api.conversation import ConversationLog
+from loopd.providers.api.entries import Reply, ToolCall, ToolResult, UserMessage
 from loopd.providers.api.failures import Failure
-from loopd.providers.api.job import Order
+from loopd.providers.api.job import AgentJob
 from loopd.providers.api.report import emit
 from loopd.providers.api.tools import Toolbox
 from loopd.providers.engine import Usage
@@ -31,7 +31,7 @@ _NOT_STARTED = "Not run, because an earlier call was interrupted."
 _TRUNCATED = "Your last reply was too long and was dropped, with its tool calls. Do less at a time."
 
 
-def work(order: Order, prompt: str) -> None:
+def work(order: AgentJob, prompt: str) -> None:
     try:
         emit("result", kind="finished", text=Agent(order).run(prompt))
     except Failure as failure:
@@ -39,9 +39,9 @@ def work(order: Order, prompt: str) -> None:
 
 
 class Agent:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: AgentJob) -> None:
         self.order, self.began = order, time.monotonic()
-        self.transcript = Transcript(order)
+        self.transcript = ConversationLog(order)
         self.inherited = len(self.transcript.entries)
         self.toolbox = Toolbox(order.role, order.cwd, order.exchange, order.base)
         instructions = _INSTRUCTIONS[order.role].format(cwd=order.cwd) + _HOW_TO_END
@@ -65,7 +65,7 @@ class Agent:
                     raise Failure("fatal", f"the model refused to go on. {reply.text}")
                 case "truncated" if truncations < MOST_TRUNCATIONS:
                     emit("notice", text="the reply was too long, so it is asked for again")
-                    self.transcript.add(Prompt(text=_TRUNCATED))
+                    self.transcript.add(UserMessage(text=_TRUNCATED))
                 case "truncated":
                     advice = "Raise `max_output_tokens` under [adapters]."
                     raise Failure("fatal", f"its replies keep being cut short. {advice}")
@@ -78,8 +78,8 @@ class Agent:
     def _open(self, prompt: str) -> None:
         for number, call in enumerate(self.transcript.unanswered()):
             said = _NOT_STARTED if number else _INTERRUPTED
-            self.transcript.add(Result(call=call.id, text=said, failed=True))
-        self.transcript.add(Prompt(text=prompt))
+            self.transcript.add(ToolResult(call=call.id, text=said, failed=True))
+        self.transcript.add(UserMessage(text=prompt))
         emit("conversation", id=self.transcript.id)
 
     def _ask(self) -> Reply:
@@ -131,8 +131,8 @@ class Agent:
 def _pause(failure: Failure, retries: int) -> None:
     """Wait before another try, or raise the failure if that is not worth it."""
     wait = failure.retry_at - time.time() if failure.retry_at else 0
-    passing = failure.kind == "fault" or (failure.retry_at and wait <= LONGEST_PAUSE)
-    if not passing or retries >= RETRIES:
+    transient = failure.kind == "fault" or (failure.retry_at and wait <= LONGEST_PAUSE)
+    if not transient or retries >= RETRIES:
         raise failure
     emit("notice", text=f"retrying the API: {failure}")
     time.sleep(max(wait, 0) + FIRST_PAUSE * 2**retries * random.uniform(0.5, 1))

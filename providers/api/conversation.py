@@ -6,27 +6,27 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from loopd.providers.api.entries import Entry, Reply, Result, ToolCall
+from loopd.providers.api.entries import ConversationItem, Reply, ToolCall, ToolResult
 from loopd.providers.api.failures import Failure
-from loopd.providers.api.job import Order
+from loopd.providers.api.job import AgentJob
 from loopd.providers.engine import Usage
 
-_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+_ENTRY: TypeAdapter[ConversationItem] = TypeAdapter(ConversationItem)
 
 
-class Transcript:
-    def __init__(self, order: Order) -> None:
+class ConversationLog:
+    def __init__(self, order: AgentJob) -> None:
         self.id = order.conversation or uuid.uuid4().hex
         # One dialect cannot send another's replies back.
         self.path = order.state / f"{order.dialect}-{self.id}.jsonl"
-        self.entries: list[Entry] = []
+        self.entries: list[ConversationItem] = []
         if order.conversation:
             self._load()
         else:
             self.path.touch(0o600)
             _sync_folder(order.state)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: ConversationItem) -> None:
         with self.path.open("ab") as file:
             file.write(entry.model_dump_json().encode() + b"\n")
             file.flush()
@@ -41,7 +41,7 @@ class Transcript:
         for answered, entry in enumerate(reversed(self.entries)):
             if isinstance(entry, Reply) and entry.stop == "complete":
                 return entry.calls[answered:]
-            if not isinstance(entry, Result):
+            if not isinstance(entry, ToolResult):
                 break
         return ()
 

@@ -72,7 +72,7 @@ class _Api(Engine):
 
     def command(self, call: Call) -> Command:
         key = self._key()
-        wanted = job.Order(
+        wanted = job.AgentJob(
             dialect=self.dialect,
             key=key,
             adapter=self.adapter.model_copy(update={"env": {}}),

@@ -10,7 +10,7 @@ from loopd.providers.jsonlines import Fields
 from loopd.statemachine.records import Record, storable
 
 
-class Prompt(Record):
+class UserMessage(Record):
     kind: Literal["prompt"] = "prompt"
     text: str
 
@@ -40,7 +40,7 @@ class Reply(Record):
     usage: Usage
 
 
-class Result(Record):
+class ToolResult(Record):
     kind: Literal["result"] = "result"
     call: str
     text: str
@@ -54,8 +54,8 @@ class Digest(Record):
     text: str
 
 
-Message = Prompt | Reply | Result
-Entry = Annotated[Message | Digest, Field(discriminator="kind")]
+ConversationMessage = UserMessage | Reply | ToolResult
+ConversationItem = Annotated[ConversationMessage | Digest, Field(discriminator="kind")]
 
 
 def sendable(value: object) -> Any:

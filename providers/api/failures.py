@@ -11,7 +11,7 @@ from loopd.common.text import seconds_in
 from loopd.providers.api.clipping import clip
 from loopd.providers.jsonlines import moment, table, text
 
-Kind = Literal["limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"]
+FailureKind = Literal["limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"]
 
 # An error inside a stream comes under HTTP 200, and only its code says what it is.
 _STATUS_OF = {
@@ -33,7 +33,7 @@ _SPENDING_CAP = "api usage limits"
 
 
 class Failure(Exception):
-    def __init__(self, kind: Kind, text: str, retry_at: float | None = None) -> None:
+    def __init__(self, kind: FailureKind, text: str, retry_at: float | None = None) -> None:
         super().__init__(text)
         self.kind, self.retry_at = kind, retry_at
 

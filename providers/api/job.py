@@ -13,7 +13,7 @@ VARIABLE = "LOOPD_API_ORDER"
 DialectName = Literal["messages", "responses", "chat"]
 
 
-class Order(Record):
+class AgentJob(Record):
     dialect: DialectName
     key: str = Field(repr=False)
     """Empty if the server needs none."""

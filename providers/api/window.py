@@ -7,7 +7,14 @@ together. They give way to a plain digest, which costs no request. Prompts are a
 from collections.abc import Sequence
 
 from loopd.providers.api.clipping import clip
-from loopd.providers.api.entries import Digest, Entry, Message, Prompt, Reply, Result
+from loopd.providers.api.entries import (
+    ConversationItem,
+    ConversationMessage,
+    Digest,
+    Reply,
+    ToolResult,
+    UserMessage,
+)
 
 LONGEST_DIGEST = 40_000
 SHORTEST_DIGEST = 500
@@ -18,21 +25,21 @@ _INTRODUCTION = (
 )
 
 
-def visible(entries: Sequence[Entry]) -> list[Message]:
-    messages: list[Message] = []
+def visible(entries: Sequence[ConversationItem]) -> list[ConversationMessage]:
+    messages: list[ConversationMessage] = []
     prompts: dict[str, None] = {}
     for entry in entries:
         if isinstance(entry, Digest):
             digest = [_INTRODUCTION + entry.text] if entry.text else []
-            messages = [Prompt(text=text) for text in (*prompts, *digest)]
+            messages = [UserMessage(text=text) for text in (*prompts, *digest)]
         elif not isinstance(entry, Reply) or entry.stop == "complete":
             messages.append(entry)
-        if isinstance(entry, Prompt):
+        if isinstance(entry, UserMessage):
             prompts[entry.text] = None
     return messages
 
 
-def shortened(entries: Sequence[Entry]) -> Digest | None:
+def shortened(entries: Sequence[ConversationItem]) -> Digest | None:
     """At most half of what the model sees besides its prompts. None if nothing is left to drop."""
     size = 0
     for entry in entries:
@@ -44,8 +51,8 @@ def shortened(entries: Sequence[Entry]) -> Digest | None:
     return Digest(text=story[-room:] if room >= SHORTEST_DIGEST else "")
 
 
-def _told(entry: Entry) -> list[str]:
-    if isinstance(entry, Result):
+def _told(entry: ConversationItem) -> list[str]:
+    if isinstance(entry, ToolResult):
         return [f"Result: {entry.text}"]
     if isinstance(entry, Reply) and entry.stop == "complete":
         said = [f"You said: {entry.text}"] if entry.text else []

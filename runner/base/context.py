@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loopd.config import repos
 from loopd.config.snapshot import Inputs
-from loopd.runner.base.engine_choice import Player
+from loopd.runner.base.engine_choice import EngineSelection
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
@@ -35,7 +35,7 @@ class Launch:
 class Context:
     def __init__(self, home: Home, run: Run, inputs: Inputs | None = None) -> None:
         self.home, self.run, self.records = home, run, home.run(run.id)
-        self.inputs = inputs or Inputs.thaw(run, home)
+        self.inputs = inputs or Inputs.load(run, home)
         self.config = self.inputs.config
         self.repository = repos.of(home, run)
         path = home.worktree(run.id) if self.repository.url else Path(run.created.worktree)
@@ -43,7 +43,7 @@ class Context:
         self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. It comes before each effect on the remote."""
-        self.player: Player | None = None
+        self.selection: EngineSelection | None = None
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
@@ -60,7 +60,7 @@ class Context:
     @property
     def git(self) -> Git:
         """In the user's repository, with an identity, and given up when the run is to stop."""
-        git = self.worktree.outside.but(**self.worktree.coder_env)
+        git = self.worktree.outside.with_env(**self.worktree.coder_env)
         return replace(git, give_up=self.worktree.give_up)
 
     @property

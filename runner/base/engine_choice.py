@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loopd.common.errors import InputError
 from loopd.config.pipelines import ROLES, agent_phases
-from loopd.config.schema import Choice, Config, Fallback, Part
+from loopd.config.schema import AgentRole, Config, EngineConfig, Fallback
 from loopd.providers import registry
 from loopd.providers.engine import Engine, Role
 from loopd.statemachine.pipeline import Phase
@@ -20,14 +20,14 @@ class Unavailable(InputError):
 
 
 @dataclass(frozen=True)
-class Player:
+class EngineSelection:
     name: str
     kind: str
-    role: Part
+    role: AgentRole
     engine: Engine
     model: str | None
     effort: str | None
-    jailed: bool
+    sandboxed: bool
 
     @property
     def rights(self) -> Role:
@@ -43,17 +43,19 @@ class Player:
         return f"{self.name}:{digest[:8]}"
 
 
-def rights_of(part: Part) -> Role:
+def rights_of(part: AgentRole) -> Role:
     """To an engine a planner is a reviewer, so that no adapter can take it for a coder."""
     return "coder" if part == "coder" else "reviewer"
 
 
-def first_choice(config: Config, phase: Phase, *, here: bool = True) -> Player:
+def first_choice(config: Config, phase: Phase, *, here: bool = True) -> EngineSelection:
     role = ROLES[phase.kind]
-    return player(config, config.choice(phase.name, role), role, here=here)
+    return selection(config, config.choice(phase.name, role), role, here=here)
 
 
-def player(config: Config, choice: Choice | Fallback, part: Part, *, here: bool = True) -> Player:
+def selection(
+    config: Config, choice: EngineConfig | Fallback, part: AgentRole, *, here: bool = True
+) -> EngineSelection:
     """Checked for its role, and ready to start, unless that is to be on another host."""
     role = rights_of(part)
     if choice.name is None:
@@ -65,10 +67,10 @@ def player(config: Config, choice: Choice | Fallback, part: Part, *, here: bool 
     engine = registry.resolve(choice.name, role, config.adapters, choice.effort)
     if here and (missing := engine.missing(role)):
         raise Unavailable(f"the engine {choice.name!r} needs {missing}, or use another engine.")
-    jailed = config.sandbox.coder == "worktree"
+    sandboxed = config.sandbox.coder == "worktree"
     if role == "reviewer":
-        jailed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
-    if here and jailed and not sandbox.is_available():
+        sandboxed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
+    if here and sandboxed and not sandbox.is_available():
         raise Unavailable(
             f"as a {part}, {choice.name!r} is to run in loopd's jail, and this system has no "
             f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{role} = "off" in '
@@ -81,21 +83,21 @@ def player(config: Config, choice: Choice | Fallback, part: Part, *, here: bool 
             f"the engine {choice.name!r} needs a model. Name one with --model, or with `model` "
             f"under [adapters.{choice.name}]."
         )
-    return Player(choice.name, kind, part, engine, model, choice.effort, jailed)
+    return EngineSelection(choice.name, kind, part, engine, model, choice.effort, sandboxed)
 
 
-def candidates(config: Config, run: Run, phase: Phase) -> list[Player]:
+def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
     """The first choice, and then each fallback that can start and keeps the review independent."""
     found, role = [first_choice(config, phase)], ROLES[phase.kind]
     taken = _in_the_other_role(config, run, role) if config.independent_review else set()
     for fallback in config.choice(phase.name, role).fallback:
         if fallback.name not in taken:
             with suppress(Unavailable):  # the run's header has warned of it
-                found.append(player(config, fallback, role))
+                found.append(selection(config, fallback, role))
     return found
 
 
-def _in_the_other_role(config: Config, run: Run, part: Part) -> set[str | None]:
+def _in_the_other_role(config: Config, run: Run, part: AgentRole) -> set[str | None]:
     """A planner is on the coder's side."""
     judging = part == "reviewer"
     others = [p for p in agent_phases(run.pipeline) if (ROLES[p.kind] == "reviewer") != judging]

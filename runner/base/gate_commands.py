@@ -8,19 +8,24 @@ from loopd.runner.base.context import Context
 from loopd.statemachine.states import GATE
 
 
-class Check(NamedTuple):
+class GateCommand(NamedTuple):
     command: ShellCommand
     scope: str | None = None
     """The scope whose Verification it is."""
 
 
-def of_gate(context: Context, gate: str) -> list[Check]:
-    phase, agenda = context.run.pipeline.phase(gate), context.run.progress.agenda
+def of_gate(context: Context, gate: str) -> list[GateCommand]:
+    phase, active_plan = context.run.pipeline.phase(gate), context.run.progress.active_plan
     own = [] if phase and phase.bare else context.config.gate_commands(gate)
-    planned = agenda.commands if agenda and gate == GATE else {}
-    added = (Check(plans.unmasked(context, command), scope) for command, scope in planned.items())
+    planned = active_plan.commands if active_plan and gate == GATE else {}
+    added = (
+        GateCommand(plans.unmasked(context, command), scope) for command, scope in planned.items()
+    )
     known = set(map(shown, own))
-    return [*map(Check, own), *(check for check in added if shown(check.command) not in known)]
+    return [
+        *map(GateCommand, own),
+        *(check for check in added if shown(check.command) not in known),
+    ]
 
 
 def all_commands(context: Context) -> list[str]:

@@ -8,16 +8,16 @@ from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.run import Run
-from loopd.storage.stop_requests import Request
+from loopd.storage.stop_requests import StopRequest
 
 Answer = Literal["run", "skip", "pause"]
 PlanAnswer = Literal["accept", "edited", "pause"]
 
 
-class Watcher:
+class Observer:
     """This one shows nothing and agrees to everything."""
 
-    request: Request | None = None
+    request: StopRequest | None = None
     """Set from a signal handler or another thread, to stop the run."""
 
     def entry(self, entry: Entry, run: Run) -> None:
@@ -29,7 +29,7 @@ class Watcher:
     def note(self, text: str) -> None:
         """Something that the user should know, and that is no event."""
 
-    def curfew(self, run: Run) -> Stop | None:
+    def reason_to_defer(self, run: Run) -> Stop | None:
         """Why the next step is to be left for later, if it is."""
         return None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.redaction import MASK
 from loopd.runner.base.context import Context
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, findings
 from loopd.statemachine.events import Event, Stop
 from loopd.statemachine.pipeline import Pipeline
@@ -56,26 +56,28 @@ def propose(context: Context, text: str) -> Proposal:
     files.sync(files.write(draft_path(context), text))
     proposal = Proposal(text=text, digest=_digest(text))
     try:
-        return proposal.but(plan=_fitting(context.run, text))
+        return proposal.replace(plan=_fitting(context.run, text))
     except InvalidPlan as error:
         wrong = (Finding(file="plan.md", line=p.line, issue=p.message) for p in error.problems)
         verdict = Verdict(
             verdict="CHANGES_REQUESTED", summary="The format is wrong.", blocking=tuple(wrong)
         )
-        return proposal.but(errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW))
+        return proposal.replace(
+            errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW)
+        )
 
 
 def draft_path(context: Context) -> Path:
     plan = context.home.plan(context.run.id)
-    return plan.with_name("split.md") if context.run.progress.agenda else plan
+    return plan.with_name("split.md") if context.run.progress.active_plan else plan
 
 
 def milestone(context: Context) -> Event | None:
     """The event that is due when a scope is finished, or a proposal is approved or edited."""
     run, progress = context.run, context.run.progress
-    if run.state == NEXT_SCOPE and progress.agenda and (scope := progress.scope):
+    if run.state == NEXT_SCOPE and progress.active_plan and (scope := progress.scope):
         verdict = progress.verdict(judge_of_completion(run.pipeline) or "")
-        fulfilled = progress.agenda.plan.recurs and verdict is not None and verdict.complete
+        fulfilled = progress.active_plan.plan.recurs and verdict is not None and verdict.complete
         return events.ScopeCompleted(label=scope.label, title=scope.title, fulfilled=fulfilled)
     if run.state not in (PLAN, PLAN_REVIEW) or progress.proposal is None:
         return None
@@ -86,13 +88,13 @@ def milestone(context: Context) -> Event | None:
     return None
 
 
-def consult(context: Context, watcher: Watcher, give_up: Callable[[], bool]) -> Event | None:
+def consult(context: Context, observer: Observer, give_up: Callable[[], bool]) -> Event | None:
     """Show the plan until the user accepts it, as it is or edited, or has had enough."""
     while True:
         event = milestone(context)
         plan = event.plan if isinstance(event, events.PlanAccepted) else None
         problem = event.stop.detail if isinstance(event, events.RunBlocked) else None
-        match watcher.ask_about_plan(draft_path(context), plan, problem, give_up):
+        match observer.ask_about_plan(draft_path(context), plan, problem, give_up):
             case "accept" if milestone(context) == event:  # or it was edited while we asked
                 return event
             case "pause":
@@ -156,7 +158,7 @@ def _fitting(run: Run, text: str) -> Plan:
     plan = parse_plan(text)
     if plan is None:
         raise InvalidPlan(Problem(1, _NO_PLAN))
-    if run.progress.agenda and (plan.shape != "multi_scope" or len(plan.scopes) < 2):
+    if run.progress.active_plan and (plan.shape != "multi_scope" or len(plan.scopes) < 2):
         raise InvalidPlan(Problem(1, _NO_SPLIT))
     try:
         require_a_judge(plan, run.pipeline)

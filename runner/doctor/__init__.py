@@ -9,10 +9,10 @@ from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import notifiers
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import engines, host
 from loopd.runner.doctor.check import Check
-from loopd.runner.doctor.gate import check
+from loopd.runner.doctor.gate import check_gates
 from loopd.runner.git import publish
 from loopd.runner.operations import preflight
 from loopd.storage.database import Database
@@ -22,7 +22,7 @@ from loopd.workspace.repository import Repository
 
 
 def examine(
-    place: str, config_file: Path | None, watcher: Watcher, *, gate: bool, notify: bool
+    place: str, config_file: Path | None, observer: Observer, *, gate: bool, notify: bool
 ) -> Iterator[Check]:
     """A check that fails leaves out only those that depend on it."""
     yield (git := host.git())
@@ -32,7 +32,7 @@ def examine(
         yield from host.storage(database)
     except LoopdError as error:
         yield Check.from_message("database", "failed", error)
-    yield host.sandbox()
+    yield host.landlock()
     if git.status == "failed":
         return
     repository = None
@@ -55,9 +55,9 @@ def examine(
     yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
     if notify:
         yield from _notifiers(config, root)
-    yield from engines.check(config, values, database, watcher)
+    yield from engines.check(config, values, database, observer)
     if repository:
-        yield from _project(repository, values, watcher, gate)
+        yield from _project(repository, values, observer, gate)
 
 
 def _notifiers(config: Config, root: Path) -> Iterator[Check]:
@@ -74,7 +74,7 @@ def _notifiers(config: Config, root: Path) -> Iterator[Check]:
 
 
 def _project(
-    repository: Repository, values: loader.Values, watcher: Watcher, gate: bool
+    repository: Repository, values: loader.Values, observer: Observer, gate: bool
 ) -> Iterator[Check]:
     try:
         values, notes = defaults.with_gate(values, repository.root)
@@ -91,7 +91,7 @@ def _project(
     if inputs.config.publish != "none":
         yield _publishing(repository, inputs.config)
     if gate:
-        yield from check(repository, base, inputs, watcher)
+        yield from check_gates(repository, base, inputs, observer)
 
 
 def _publishing(repository: Repository, config: Config) -> Check:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from loopd.common.text import count
 from loopd.config.loader import Values
-from loopd.config.schema import Part
-from loopd.runner.base.observer import Watcher
+from loopd.config.schema import AgentRole
+from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import scratch_run
 from loopd.statemachine import states
 from loopd.statemachine.results import Usage
@@ -58,8 +58,8 @@ _WRITE = (
 
 
 @dataclass(frozen=True)
-class Result:
-    role: Part
+class CompatResult:
+    role: AgentRole
     task: str
     passed: bool | None
     """None if the model could not be reached, which says nothing about it."""
@@ -67,7 +67,7 @@ class Result:
     usage: Usage
 
 
-def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
+def qualify(values: Values, observer: Observer) -> Iterator[CompatResult]:
     """`values` has the engine as its default, and the user's adapters."""
     confined = sandbox.is_available()
     gate = [sys.executable, "-B", "-m", "unittest", "-q"]
@@ -84,11 +84,11 @@ def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
         "protect": ["test_pages.py"],
     }
     run = scratch_run.of_sample(
-        {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, common | coding, watcher
+        {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, common | coding, observer
     )
     yield _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
 
-    yield _planning(common, watcher)
+    yield _planning(common, observer)
 
     for task, change, approve in (
         ("rejects a broken change", BROKEN, False),
@@ -108,14 +108,14 @@ def qualify(values: Values, watcher: Watcher) -> Iterator[Result]:
             "engines": values["engines"] | {"coder": {"name": "sample-author"}},
             "adapters": values.get("adapters", {}) | {"sample-author": author},
         }
-        run = scratch_run.of_sample({"pages.py": _MODULE}, TASK, common | reviewing, watcher)
+        run = scratch_run.of_sample({"pages.py": _MODULE}, TASK, common | reviewing, observer)
         verdict = run.progress.verdict("review")
         yield _result(
             "reviewer", task, run, passed=verdict is not None and verdict.approved == approve
         )
 
 
-def _planning(common: Values, watcher: Watcher) -> Result:
+def _planning(common: Values, observer: Observer) -> CompatResult:
     """A script approves whatever is valid, so that this tries the planner alone."""
     clerk = {"command": ["/bin/sh", "-c", _APPROVE]}
     planning = {
@@ -126,28 +126,28 @@ def _planning(common: Values, watcher: Watcher) -> Result:
     if not sandbox.is_available():
         planning["sandbox"] = common["sandbox"] | {"reviewer": "off"}
     run = scratch_run.of_sample(
-        {"pages.py": _MODULE}, LARGE_TASK, common | planning, watcher, "plan"
+        {"pages.py": _MODULE}, LARGE_TASK, common | planning, observer, "plan"
     )
-    scopes = run.progress.agenda.plan.scopes if run.progress.agenda else ()
+    scopes = run.progress.active_plan.plan.scopes if run.progress.active_plan else ()
     sound = len(scopes) >= 2 and all(scope.commands for scope in scopes)
     result = _result("planner", "writes a valid plan with checks to run", run, passed=sound)
     return replace(result, detail=result.detail or count(len(scopes), "scope"))
 
 
-def roles(results: list[Result]) -> dict[Part, bool | None]:
-    found: dict[Part, bool | None] = {}
+def roles(results: list[CompatResult]) -> dict[AgentRole, bool | None]:
+    found: dict[AgentRole, bool | None] = {}
     for role in dict.fromkeys(result.role for result in results):
         marks = {result.passed for result in results if result.role == role}
         found[role] = False if False in marks else None if None in marks else True
     return found
 
 
-def _result(role: Part, task: str, run: Run, *, passed: bool) -> Result:
+def _result(role: AgentRole, task: str, run: Run, *, passed: bool) -> CompatResult:
     # That detail would be the gate's command, which is mostly the jail's rules.
     detail = "the tests still fail" if run.stop.reason == "gate_failed" else run.stop.detail
     if verdict := run.progress.verdict("review"):
         detail = (
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
         )
-    unreached = run.stop.reason in ("login", "usage_limit") or run.strikes.faults
-    return Result(role, task, None if unreached else passed, detail, run.usage)
+    unreached = run.stop.reason in ("login", "usage_limit") or run.failures.transient_errors
+    return CompatResult(role, task, None if unreached else passed, detail, run.usage)

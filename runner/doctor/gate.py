@@ -6,33 +6,35 @@ from pathlib import Path
 from loopd.common.text import duration, listing
 from loopd.config.pipelines import pipeline_of
 from loopd.config.snapshot import Inputs
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import scratch_run
 from loopd.runner.doctor.check import Check
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
-from loopd.storage.stop_requests import Request
+from loopd.storage.stop_requests import StopRequest
 from loopd.workspace import copies
 from loopd.workspace.git import Git
 from loopd.workspace.repository import Base, Repository
 
 
-class _UntilRed(Watcher):
+class _UntilRed(Observer):
     """A run would go on to try a red gate on the base commit, which this already is."""
 
-    def __init__(self, outer: Watcher) -> None:
+    def __init__(self, outer: Observer) -> None:
         self._outer = outer
 
     def entry(self, entry: Entry, run: Run) -> None:
         if run.progress.is_red(run.state):
-            self.request = Request("pause", "doctor")
+            self.request = StopRequest("pause", "doctor")
 
     def activity(self, run: Run, lines: Sequence[str]) -> None:
         self._outer.activity(run, lines)
         self.request = self._outer.request or self.request
 
 
-def check(repository: Repository, base: Base, inputs: Inputs, watcher: Watcher) -> Iterator[Check]:
+def check_gates(
+    repository: Repository, base: Base, inputs: Inputs, observer: Observer
+) -> Iterator[Check]:
     def copy_of_checkout(folder: Path) -> None:
         copies.throwaway_repository(repository.git, repository.common_dir(), folder)
         Git(folder)("update-ref", "HEAD", base.commit)
@@ -41,7 +43,7 @@ def check(repository: Repository, base: Base, inputs: Inputs, watcher: Watcher) 
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
     values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
-    run = scratch_run.run(copy_of_checkout, "A rehearsal", values, _UntilRed(watcher))
+    run = scratch_run.run(copy_of_checkout, "A rehearsal", values, _UntilRed(observer))
     if not run.prepared:
         yield Check("setup", "failed", run.stop.detail, "Mend `setup` or `copy` in loopd.toml.")
         return

@@ -17,8 +17,8 @@ from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
+from loopd.workspace import sandbox
 from loopd.workspace.git import Git
-from loopd.workspace.sandbox import is_available
 
 OLDEST_GIT = (2, 31)
 LOW_DISK_BYTES = 1 << 30
@@ -34,8 +34,8 @@ def git() -> Check:
     return Check("git", "ok", version)
 
 
-def sandbox() -> Check:
-    if is_available():
+def landlock() -> Check:
+    if sandbox.is_available():
         return Check("sandbox", "ok", "Landlock is available.")
     return Check(
         "sandbox",
@@ -75,6 +75,6 @@ def _mend(database: Database, row: run_queries.Row) -> bool:
     with suppress(OwnedError), Journal.claim(database, row["id"]) as journal:
         context = Context(database.home, journal.run)
         if context.worktree.git_dir.exists() and not context.worktree.exists:
-            cleanup.let_go(context, journal.run.progress.head)
+            cleanup.release_branch(context, journal.run.progress.head)
             return not context.worktree.git_dir.exists()
     return False

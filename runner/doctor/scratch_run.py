@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopd.common.errors import Interrupted
 from loopd.config.loader import Values
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
 from loopd.runner.operations import create
 from loopd.statemachine.pipeline import Product
@@ -25,17 +25,17 @@ def of_sample(
     sample: Mapping[str, str],
     task: str,
     values: Values,
-    watcher: Watcher,
+    observer: Observer,
     product: Product = "branch",
 ) -> Run:
-    return run(lambda repo: samples.create(repo, sample), task, values, watcher, product)
+    return run(lambda repo: samples.create(repo, sample), task, values, observer, product)
 
 
 def run(
     make_repository: Callable[[Path], object],
     task: str,
     values: Values,
-    watcher: Watcher,
+    observer: Observer,
     product: Product = "branch",
 ) -> Run:
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
@@ -44,11 +44,11 @@ def run(
         shared = Home().slots  # or its gate could take the ports of a live run
         home = Home(folder / "home", slots=shared if shared.is_dir() else None)
         repo = str(folder / "repo")
-        order = create.Order(task, name="trial", repo=repo, values=values, product=product)
-        with create.draft(home, order).create(Database(home)) as journal:
-            ended = Driver(journal, watcher).drive()
+        order = create.RunRequest(task, name="trial", repo=repo, values=values, product=product)
+        with create.draft_run(home, order).create(Database(home)) as journal:
+            ended = Driver(journal, observer).drive()
     finally:
         files.remove(folder)
-    if watcher.request and watcher.request.urgent:
+    if observer.request and observer.request.urgent:
         raise Interrupted("stopped before the checks were complete.")
     return ended

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from loopd.common.errors import DatabaseAway
+from loopd.common.errors import DatabaseUnavailable
 from loopd.common.text import plain
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.statemachine.records import storable
 from loopd.storage import log_tails, stop_requests
 from loopd.storage.journal import Journal
-from loopd.storage.stop_requests import Request
+from loopd.storage.stop_requests import StopRequest
 
 # A team's database hears from every run, so each asks less often than it would ask a file.
 ASK_SECONDS, TAIL_SECONDS = 1, 5
@@ -20,24 +20,24 @@ TAIL_LINES, TAIL_WIDTH = 40, 200
 MOST_FAULTS = 5
 
 
-class Tether:
-    def __init__(self, journal: Journal, watcher: Watcher) -> None:
-        self._journal, self._watcher, self._shared = journal, watcher, journal.database.home.shared
-        self._stored: Request | None = None
+class Control:
+    def __init__(self, journal: Journal, observer: Observer) -> None:
+        self._journal, self._watcher, self._shared = journal, observer, journal.database.home.shared
+        self._stored: StopRequest | None = None
         self._next_ask = self._next_tail = 0.0
         self._tail, self._unsaved = deque[str](maxlen=TAIL_LINES), False
         self._faults = 0
 
-    def request(self) -> Request | None:
+    def request(self) -> StopRequest | None:
         self._stored = stop_requests.strongest(self._journal.database, self._journal.run.id)
         return self._strongest()
 
-    def glance(self) -> Request | None:
+    def glance(self) -> StopRequest | None:
         """For loops that wait. It raises if the run is no longer ours."""
         if not self._shared:
             return self.request()
         if time.monotonic() >= self._next_ask:
-            with suppress(DatabaseAway):
+            with suppress(DatabaseUnavailable):
                 self.request()
                 self._journal.confirm()
             self._next_ask = time.monotonic() + ASK_SECONDS
@@ -58,7 +58,7 @@ class Tether:
         self._unsaved |= bool(lines)
         if self._unsaved and (last or time.monotonic() >= self._next_tail):
             run, text = self._journal.run, "".join(f"{line}\n" for line in self._tail)
-            with suppress(DatabaseAway):
+            with suppress(DatabaseUnavailable):
                 log_tails.save(self._journal.database, run.id, run.steps, text)
                 self._unsaved = False
             self._next_tail = time.monotonic() + TAIL_SECONDS
@@ -68,7 +68,7 @@ class Tether:
         try:
             act()
             self._faults = 0
-        except DatabaseAway as error:
+        except DatabaseUnavailable as error:
             self._faults += 1
             if not self._shared or self._faults > MOST_FAULTS:
                 raise
@@ -83,10 +83,10 @@ class Tether:
             time.sleep(0.1)
         try:
             self._journal.confirm()
-        except DatabaseAway:
+        except DatabaseUnavailable:
             return False
         return True
 
-    def _strongest(self) -> Request | None:
+    def _strongest(self) -> StopRequest | None:
         stored = self._stored
         return stored if stored and stored.urgent else self._watcher.request or stored

@@ -4,19 +4,19 @@ from loopd.common.errors import InputError
 from loopd.config.pipelines import ROLES
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
-from loopd.runner.base.engine_choice import Player
+from loopd.runner.base.engine_choice import EngineSelection
 from loopd.statemachine import events
 from loopd.statemachine.events import StepEnded, Stop
 from loopd.statemachine.states import PAUSED
 from loopd.statemachine.table import next_state
 from loopd.storage import rate_limits
 from loopd.storage.database import Database
-from loopd.storage.rate_limits import Hold
+from loopd.storage.rate_limits import UnavailableLogin
 
 _ANSWERED = (events.PhaseCompleted, events.QuestionAsked, events.VerdictMalformed)
 
 
-class Roster:
+class EngineSelector:
     def __init__(
         self,
         database: Database,
@@ -32,7 +32,7 @@ class Roster:
         self._database, self._patient = database, patient
         self._on_trial = {
             hold
-            for hold in rate_limits.in_force(database).values()
+            for hold in rate_limits.active(database).values()
             if (try_limits if hold.until else try_logins)
         }
 
@@ -41,12 +41,12 @@ class Roster:
         phase = context.run.pipeline.phase(context.run.state)
         if phase is None or phase.kind not in ROLES:
             return None
-        context.player, held = self._first_free(context)
-        if context.player:
+        context.selection, held = self._first_free(context)
+        if context.selection:
             context.passed_over = _explained(held[0]) if held else None
             return None
         if wait := _wait_for(held):
-            return wait.but(conversation=context.run.conversation)
+            return wait.replace(conversation=context.run.conversation)
         return deferral(held) if self._patient else events.RunBlocked(stop=deferral(held).stop)
 
     def learn(self, context: Context, step: events.StepStarted, event: StepEnded) -> StepEnded:
@@ -60,25 +60,29 @@ class Roster:
             until = None
         else:
             if tried and (isinstance(event, _ANSWERED) or event.usage.tokens):
-                rate_limits.lift(self._database, step.login)
+                rate_limits.clear(self._database, step.login)
             return event
         self._on_trial -= tried
-        rate_limits.place(self._database, Hold(step.login, step.engine, until))
+        rate_limits.record(self._database, UnavailableLogin(step.login, step.engine, until))
         free, held = self._first_free(context)
         if free and free.login != step.login:
-            return event.but(fallback=free.name)
+            return event.replace(fallback=free.name)
         # Another engine's limit may end sooner, or end at all.
         if (wait := _wait_for(held)) and wait.wake_at != until:
-            return wait.but(**{field: getattr(event, field) for field in StepEnded.model_fields})
+            return wait.replace(
+                **{field: getattr(event, field) for field in StepEnded.model_fields}
+            )
         return event
 
-    def _first_free(self, context: Context) -> tuple[Player | None, list[Hold]]:
-        in_force = rate_limits.in_force(self._database)
-        held: list[Hold] = []
-        for player in engine_choice.candidates(context.config, context.run, context.phase):
-            hold = in_force.get(player.login)
+    def _first_free(
+        self, context: Context
+    ) -> tuple[EngineSelection | None, list[UnavailableLogin]]:
+        in_force = rate_limits.active(self._database)
+        held: list[UnavailableLogin] = []
+        for selection in engine_choice.candidates(context.config, context.run, context.phase):
+            hold = in_force.get(selection.login)
             if hold is None or hold in self._on_trial:
-                return player, held
+                return selection, held
             held.append(hold)
         return None, held
 
@@ -86,31 +90,33 @@ class Roster:
 def logins_needed(context: Context) -> list[str]:
     """Those that could play the run's next agent, if an agent is next once it is prepared."""
     run = context.run
-    ready = run.but(state=PAUSED, prepared=True, floating=False)
+    ready = run.replace(state=PAUSED, prepared=True, needs_base=False)
     phase = run.pipeline.phase(next_state(ready, events.RunResumed()))
     if run.step or phase is None or phase.kind not in ROLES:
         return []
     try:
-        return [player.login for player in engine_choice.candidates(context.config, run, phase)]
+        return [
+            selection.login for selection in engine_choice.candidates(context.config, run, phase)
+        ]
     except InputError:  # the engine has gone, which the driver will say
         return []
 
 
-def deferral(held: list[Hold]) -> events.RunDeferred:
+def deferral(held: list[UnavailableLogin]) -> events.RunDeferred:
     if wait := _wait_for(held):
         stop = Stop(reason="usage_limit", detail=wait.detail)
         return events.RunDeferred(stop=stop, wake_at=wait.wake_at)
     return events.RunDeferred(stop=Stop(reason="login", detail=_explained(held[0])))
 
 
-def _wait_for(held: list[Hold]) -> events.UsageLimitHit | None:
+def _wait_for(held: list[UnavailableLogin]) -> events.UsageLimitHit | None:
     ends = {hold.until: hold for hold in held if hold.until}
     if not ends:
         return None
     return events.UsageLimitHit(detail=_explained(ends[min(ends)]), wake_at=min(ends))
 
 
-def _explained(hold: Hold) -> str:
+def _explained(hold: UnavailableLogin) -> str:
     if hold.until:
         return f"{hold.engine} is held at a usage limit"
     return (

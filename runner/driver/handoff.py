@@ -9,7 +9,7 @@ from loopd.config import repos
 from loopd.config.pipelines import ROLES, agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
-from loopd.runner.driver.step_process import Flight
+from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import cleanup, publish
 from loopd.statemachine.events import HostChanged
 from loopd.statemachine.run import Run
@@ -23,12 +23,12 @@ _PAUSES = (0.5, 2, 8, 20, 30)
 _GRACE_SECONDS = 8
 
 
-def require_reach(home: Home, run: Run, advice: str) -> None:
-    if run.host != home.host and not run.mobile:
+def require_reachable(home: Home, run: Run, advice: str) -> None:
+    if run.host != home.host and not run.portable:
         raise InputError(f"run {run.id} is bound to the host {run.host}. {advice}")
 
 
-def lack(context: Context) -> str | None:
+def missing_requirement(context: Context) -> str | None:
     """Why this host cannot drive the run. A script in the repository may not be fetched yet."""
     config, root = context.config, str(context.repository.root)
     for phase in agent_phases(context.run.pipeline):
@@ -51,7 +51,7 @@ def _missing_copy(context: Context) -> str | None:
     return missing and f"`copy` names {missing}, which is not in {root}. Put it there."
 
 
-def catch_up(context: Context) -> None:
+def fetch(context: Context) -> None:
     """Fetch. A run that has all that it needs here goes on without, if the remote is down."""
     run, url = context.run, context.repository.url
     if url is None:
@@ -59,27 +59,27 @@ def catch_up(context: Context) -> None:
     try:
         repos.refresh(context.home, url, *repos.sources(run), give_up=context.worktree.give_up)
     except GitError:
-        stacked = run.floating and run.ticket and run.ticket.after
+        stacked = run.needs_base and run.queue_entry and run.queue_entry.after
         if context.is_elsewhere or stacked or not context.repository.root.is_dir():
             raise
     if not context.is_elsewhere:
         _follow_the_remote(context)
 
 
-def arrive(context: Context) -> HostChanged:
+def take_over(context: Context) -> HostChanged:
     """All that can fail comes first, so that a host which cannot do the work never gets it."""
     home, run = context.home, context.run
-    require_reach(home, run, "Run this there.")
-    catch_up(context)
+    require_reachable(home, run, "Run this there.")
+    fetch(context)
     for phase in agent_phases(run.pipeline):
         engine_choice.first_choice(context.config, phase)
     if missing := _missing_copy(context):
         raise InputError(missing)
     publish.check(context.repository, context.config)
     newest = run.progress.newest
-    if not (run.floating or context.git.commit_of(newest)):
+    if not (run.needs_base or context.git.commit_of(newest)):
         raise GitError(f"{run.created.repo} lacks the commit {newest}. Resume it on {run.host}.")
-    vacate(context)
+    remove_stale_workspace(context)
     if run.steps:
         fence = clones.Fence(context.git, run.id)
         context.confirm()
@@ -88,7 +88,7 @@ def arrive(context: Context) -> HostChanged:
     return HostChanged(host=home.host, worktree=str(context.worktree.path))
 
 
-def save(context: Context, epoch: int, commit: str, give_up: Callable[[], bool]) -> None:
+def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable[[], bool]) -> None:
     hurried = time.monotonic() + _GRACE_SECONDS
     git = replace(context.git, give_up=lambda: time.monotonic() > hurried and give_up())
     for pause in (*_PAUSES, None):
@@ -108,17 +108,17 @@ def save(context: Context, epoch: int, commit: str, give_up: Callable[[], bool])
                 time.sleep(0.05)
 
 
-def give_up(context: Context) -> None:
+def abandon(context: Context) -> None:
     """The run was taken from this host, or stopped from another, while a step was at work here."""
-    Flight(context.home, context.run.id).halt()
-    cleanup.let_go(context, context.run.progress.head)
+    StepProcess(context.home, context.run.id).halt()
+    cleanup.release_branch(context, context.run.progress.head)
 
 
-def vacate(context: Context) -> None:
+def remove_stale_workspace(context: Context) -> None:
     """Clear what an earlier stay has left. No journal knows of that work, so refs keep it."""
     worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
-    Flight(context.home, context.run.id).halt()
-    cleanup.clear_the_field(context)
+    StepProcess(context.home, context.run.id).halt()
+    cleanup.end_leftovers(context)
     for plan in (context.records / "plan.md", context.records / "split.md"):
         if plan.exists():  # or it would pass for the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))

@@ -21,7 +21,7 @@ HALT_SECONDS = 15
 SHOWN_BYTES = 512 * 1024
 
 
-class Flight:
+class StepProcess:
     def __init__(self, home: Home, run_id: str) -> None:
         self._home, self._run_id, self._lock = home, run_id, home.step_lock(run_id)
         self._slot: tuple[int, BinaryIO] | None = None
@@ -69,7 +69,7 @@ class Flight:
     ) -> Exit:
         """The lock is tried first and the exit record read second, or a finish could be missed."""
         folder = self._home.step(self._run_id, step.step)
-        reader, engine = output.Reader(folder), registry.Reader(step.adapter)
+        reader, engine = output.LogReader(folder), registry.OutputParser(step.adapter)
         alive, next_poll = True, time.monotonic()
         while alive:
             alive = self.is_alive

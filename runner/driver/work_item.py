@@ -57,7 +57,7 @@ def note(context: Context, event: Event, dest: str) -> str | None:
 
     Returns a warning if the file could not be written. That never stops the run.
     """
-    run, path = context.run, context.run.brief.task_path
+    run, path = context.run, context.run.frozen_inputs.task_path
     if context.config.preset != presets.WORK_ITEM or not path or run.pipeline.product != "branch":
         return None
     entries = [*_of_result(context, event), *_of_stop(context, dest)]
@@ -90,10 +90,12 @@ def note(context: Context, event: Event, dest: str) -> str | None:
 
 
 def _of_result(context: Context, event: Event) -> Iterator[_Entry]:
-    agenda, step = context.run.progress.agenda, f"step {context.number}"
+    active_plan, step = context.run.progress.active_plan, f"step {context.number}"
     phase = f"`{context.run.state}`"
-    if agenda and agenda.plan.scopes:
-        phase += f" of scope {agenda.scope.label}" if agenda.scope else " of the whole plan"
+    if active_plan and active_plan.plan.scopes:
+        phase += (
+            f" of scope {active_plan.scope.label}" if active_plan.scope else " of the whole plan"
+        )
     match event:
         case PhaseCompleted(result=Coded() as coded):
             yield _Entry(CHANGELOG, step, phase, {"": coded.summary})

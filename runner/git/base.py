@@ -3,23 +3,23 @@
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.runner.base.context import Context
-from loopd.statemachine.events import Footing, RunStarted
+from loopd.statemachine.events import RunBase, RunStarted
 from loopd.storage import run_queries
 from loopd.workspace import clones, remotes
 from loopd.workspace.git import Git, GitError, GitStopped
 
 
 def start(context: Context) -> RunStarted:
-    if not context.run.floating:
+    if not context.run.needs_base:
         return RunStarted()
     run = context.run
     if parent := _of_parent(context, context.git):
-        return RunStarted(footing=_footing(context.git, *parent))
-    footing, warning = fresh(context, context.config.base_branch, run.created.base_branch)
-    return RunStarted(footing=footing, warning=warning)
+        return RunStarted(new_base=_footing(context.git, *parent))
+    new_base, warning = fresh(context, context.config.base_branch, run.created.base_branch)
+    return RunStarted(new_base=new_base, warning=warning)
 
 
-def fresh(context: Context, named: str | None, local: str) -> tuple[Footing, str | None]:
+def fresh(context: Context, named: str | None, local: str) -> tuple[RunBase, str | None]:
     """The named branch, or else the default one, as it is now. And a warning, if any."""
     git, remote, warning = context.git, context.config.remote, None
     try:
@@ -33,15 +33,17 @@ def fresh(context: Context, named: str | None, local: str) -> tuple[Footing, str
     return _footing(git, *(found or _local(context, local))), warning
 
 
-def _footing(git: Git, branch: str, commit: str) -> Footing:
-    return Footing(base=commit, base_tree=git.tree_of(commit), base_branch=branch)
+def _footing(git: Git, branch: str, commit: str) -> RunBase:
+    return RunBase(base=commit, base_tree=git.tree_of(commit), base_branch=branch)
 
 
 def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
     """A parent in another repository only sets the order."""
     run = context.run
     parent = (
-        run_queries.find(context.home, run.ticket.after) if run.ticket and run.ticket.after else {}
+        run_queries.find(context.home, run.queue_entry.after)
+        if run.queue_entry and run.queue_entry.after
+        else {}
     )
     if not parent or parent["product"] != "branch":
         return None

@@ -14,7 +14,7 @@ from loopd.workspace.steps import Exit
 from loopd.workspace.worktree import Status
 
 
-def survey(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
+def current_work(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
     """Where the code stands. Refs keep its commit, and whatever is not committed yet.
 
     Give it the worktree's status if you have just read it.
@@ -68,7 +68,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
     if not progress.draft and (seen := context.just_seen()) and _is_as_journaled(context, seen):
         return None
     status = context.branch.take(progress.head)
-    coder_goes_on = progress.draft and (progress.pinned or progress.refusal)
+    coder_goes_on = progress.draft and (progress.unfinished_phase or progress.refusal)
     if status.dirty and not coder_goes_on:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
         attempt = commit(context, context.message(subject))
@@ -80,7 +80,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
         status = attempt.status
     elif status.head == progress.head and _draft_is_untouched(context):
         return None
-    work = survey(context, status, by_coder=False)
+    work = current_work(context, status, by_coder=False)
     return (
         ChangesAdopted(work=work)
         if work.head != progress.head or work.draft or progress.draft
@@ -132,9 +132,9 @@ def places_set_aside(context: Context) -> tuple[str, ...]:
 def of_open_step(context: Context) -> Work | None:
     """What a coder has done in a step that could not be concluded, so that it shows and is kept."""
     step = context.run.step
-    if step and step.phase == context.run.progress.pinned:
+    if step and step.phase == context.run.progress.unfinished_phase:
         with suppress(GitError):
-            return survey(context, by_coder=True)
+            return current_work(context, by_coder=True)
     return None
 
 

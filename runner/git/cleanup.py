@@ -7,16 +7,16 @@ from loopd.workspace import files, processes
 from loopd.workspace.git import GitError
 
 
-def clear_the_field(context: Context) -> None:
+def end_leftovers(context: Context) -> None:
     """Nothing outlives its step, and the locks of dead git processes go with them."""
     processes.end_survivors(context.worktree.mark)
     with suppress(GitError):  # the repository is gone, which its next use will report
         context.worktree.clear_locks(context.branch.name)
 
 
-def let_go(context: Context, head: str) -> None:
+def release_branch(context: Context, head: str) -> None:
     """Free the branch for the user. A run must be able to rest even if that fails."""
-    clear_the_field(context)
+    end_leftovers(context)
     with suppress(GitError):
         if context.worktree.exists:
             context.branch.release(head)

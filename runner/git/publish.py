@@ -88,7 +88,7 @@ def check_branches(
         raise InputError(
             f"{remote} already has a branch {run.branch}. Choose another with --branch or --name."
         )
-    if stacked or (run.ticket and not config.base_branch):
+    if stacked or (run.queue_entry and not config.base_branch):
         return ()
     if base not in tips and config.publish != "push":
         raise InputError(
@@ -138,7 +138,7 @@ def _push(context: Context, head: str) -> None:
         )
     git = replace(git, timeout=context.commit_timeout)
     try:
-        fence = clones.Fence(git, run.id) if run.mobile else None
+        fence = clones.Fence(git, run.id) if run.portable else None
         context.confirm()
         if fence:
             fence.push(f"Run {run.id} pushes {head}", f"{head}:refs/heads/{branch}")

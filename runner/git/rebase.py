@@ -39,10 +39,10 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
 
 def move(context: Context) -> BranchMoved | None:
     run, progress = context.run, context.run.progress
-    if progress.moving is None or not _is_all_adopted(context):
+    if progress.rebase_onto is None or not _is_all_adopted(context):
         return None
     git, name = context.git, f"moved-{run.seq + 1}"
-    new, warning = base.fresh(context, progress.moving, progress.moving)
+    new, warning = base.fresh(context, progress.rebase_onto, progress.rebase_onto)
     head, rest = rebase.replay(git, run.created.base, progress.head, new.base)
     if progress.draft:
         rest = _with_draft(git, rest, head, progress.head, progress.draft)
@@ -57,10 +57,10 @@ def move(context: Context) -> BranchMoved | None:
         # A binary or deleted file has no marks, so the worktree shows only one side of it.
         before = f"The task's work before the replay: {progress.draft or progress.head}"
         said = f"{shorten(rest.said, 8000)}\n{before}"
-        conflict = Conflict(paths=tuple(sorted(paths)), said=said)
+        conflict = Conflict(paths=tuple(sorted(paths)), message=said)
     return BranchMoved(
         work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
-        footing=new,
+        new_base=new,
         branch=_new_branch(context, new.base_branch) if run.steps else run.created.branch,
         conflict=conflict,
         warning=warning,

@@ -27,7 +27,11 @@ def squash(context: Context) -> str:
         given = git("log", f"--format={_CREDITS}", head, f"^{base}", "--")
         trailers = "\n".join(dict.fromkeys(filter(None, f"{credits}\n{given}".splitlines())))
         # The first subject has passed the project's hooks. In a plan it names only one scope.
-        title = one_line(textfile.title(run.brief.task), 72) if run.progress.stages else subjects[0]
+        title = (
+            one_line(textfile.title(run.frozen_inputs.task), 72)
+            if run.progress.stages
+            else subjects[0]
+        )
         message = context.message(paragraphs([title, bullets(subjects), trailers]))
         folded = rebase.commit(git, run.progress.tree, base, message)
         context.worktree.keep(_name(context), folded)

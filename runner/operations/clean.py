@@ -30,7 +30,7 @@ _UNSAVED = "git status --porcelain -unormal; git rev-list -1 HEAD --branches --n
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CleanDecision:
     """What becomes of one run."""
 
     row: Row
@@ -42,7 +42,7 @@ class Verdict:
     """Where its branch is, if that is to go too."""
 
 
-def survey(home: Home, *, merged: bool, before: str | None) -> Iterator[Verdict]:
+def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[CleanDecision]:
     rows = run_queries.newest(home)
     repos.freshen(home, (row["repo"] for row in rows if not row["cleaned"]))
     unfinished = [row for row in rows if row["state"] not in states.ENDED]
@@ -54,7 +54,7 @@ def survey(home: Home, *, merged: bool, before: str | None) -> Iterator[Verdict]
                 yield found
 
 
-def clean(database: Database, seen: Verdict) -> Verdict:
+def clean_run(database: Database, seen: CleanDecision) -> CleanDecision:
     """It is looked at again under its lock, since the user may have gone back to it."""
     home, run_id = database.home, seen.row["id"]
     if seen.row["elsewhere"]:
@@ -62,7 +62,7 @@ def clean(database: Database, seen: Verdict) -> Verdict:
     try:
         journal = Journal.claim(database, run_id)
     except OwnedError:
-        return Verdict(seen.row, kept="another process is at work on it")
+        return CleanDecision(seen.row, kept="another process is at work on it")
     with journal:
         unfinished = [
             r
@@ -80,28 +80,31 @@ def clean(database: Database, seen: Verdict) -> Verdict:
     return found
 
 
-def _clean_what_was_left(database: Database, seen: Verdict) -> Verdict:
+def _clean_what_was_left(database: Database, seen: CleanDecision) -> CleanDecision:
     """The run has moved on, and its journal is the other host's to append to."""
     home, run_id = database.home, seen.row["id"]
     with locks.acquire(home.owner_lock(run_id)) or nullcontext() as lock:
-        context = Context(home, history.sound_part(database, run_id))
+        context = Context(home, history.last_valid_state(database, run_id))
         if not (lock and context.is_elsewhere):
-            return Verdict(seen.row, kept="another process is at work on it")
+            return CleanDecision(seen.row, kept="another process is at work on it")
         if context.repository.root.is_dir():
-            handoff.vacate(context)
+            handoff.remove_stale_workspace(context)
         for path in seen.paths:
             files.remove(path)
     return seen
 
 
-def _judge(home: Home, row: Row, unfinished: list[Row]) -> Verdict:
+def _judge(home: Home, row: Row, unfinished: list[Row]) -> CleanDecision:
     if row["state"] not in states.ENDED:
-        return Verdict(row, kept="it is not finished")
+        return CleanDecision(row, kept="it is not finished")
     worktree, folder = Path(row["worktree"]), home.run(row["id"])
     if row["elsewhere"]:
         left = list(filter(Path.exists, (home.worktree(row["id"]), folder)))
-        return Verdict(
-            branch_status.looked_at(home, row) if left else row, None, left, sum(map(_size, left))
+        return CleanDecision(
+            branch_status.with_branch_status(home, row) if left else row,
+            None,
+            left,
+            sum(map(_size, left)),
         )
     keep = {path for pattern in _KEPT for path in folder.glob(pattern)}
     paths = [*filter(os.path.lexists, (worktree, _trash(worktree))), *_all_but(folder, keep)]
@@ -110,8 +113,8 @@ def _judge(home: Home, row: Row, unfinished: list[Row]) -> Verdict:
         f"refs/heads/{row['branch']}"
     )
     if not (paths or has_branch):
-        return Verdict(row)
-    row = branch_status.looked_at(home, row)
+        return CleanDecision(row)
+    row = branch_status.with_branch_status(home, row)
     try:
         kept = _unsaved(home, row, repository)
         tip = (
@@ -119,7 +122,7 @@ def _judge(home: Home, row: Row, unfinished: list[Row]) -> Verdict:
         )
     except LoopdError as error:
         kept, tip = str(error), None
-    return Verdict(row, kept, paths, sum(map(_size, paths)), tip or None)
+    return CleanDecision(row, kept, paths, sum(map(_size, paths)), tip or None)
 
 
 def _unsaved(home: Home, row: Row, repository: Repository) -> str | None:
@@ -163,7 +166,7 @@ def _is_being_rebased(repository: Repository, branch: str) -> bool:
     return any(os.fsdecode(note.read_bytes()).strip() == f"refs/heads/{branch}" for note in notes)
 
 
-def _remove(home: Home, found: Verdict) -> None:
+def _remove(home: Home, found: CleanDecision) -> None:
     """The worktree goes at one stroke, or a crash would leave what looks like uncommitted work."""
     row, worktree = found.row, Path(found.row["worktree"])
     repository, trash = repos.at(home, row["repo"]), _trash(worktree)

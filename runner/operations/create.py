@@ -21,10 +21,10 @@ from loopd.runner.driver import work_item
 from loopd.runner.git import publish
 from loopd.runner.operations import naming, preflight
 from loopd.runner.phases import agent_step
-from loopd.statemachine.events import RunCreated, Ticket
-from loopd.statemachine.fold import absorb
-from loopd.statemachine.pipeline import Brief, Pipeline, Product
-from loopd.statemachine.plans.model import Agenda, Plan
+from loopd.statemachine.events import QueueEntry, RunCreated
+from loopd.statemachine.fold import apply_event
+from loopd.statemachine.pipeline import FrozenInputs, Pipeline, Product
+from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     """What the user asks for."""
 
     task: str
@@ -55,13 +55,13 @@ class Order:
     product: Product = "branch"
     span: tuple[Base, Base] | None = None
     """For a review: the commit before the first one to review, and the last."""
-    ticket: Ticket | None = None
+    queue_entry: QueueEntry | None = None
     online: bool = True
     """Whether to ask the remote now. A schedule's runs do that when they start."""
 
 
 @dataclass(frozen=True)
-class Draft:
+class RunDraft:
     """A run that has passed every check, and does not exist yet."""
 
     home: Home
@@ -76,14 +76,16 @@ class Draft:
         return self.inputs.secrets(self.home.checkout(self.event.repo))
 
     @property
-    def mobile(self) -> bool:
-        return absorb(None, self.event.but(brief=self.inputs.brief(self.secrets))).mobile
+    def portable(self) -> bool:
+        return apply_event(
+            None, self.event.replace(frozen_inputs=self.inputs.frozen_inputs(self.secrets))
+        ).portable
 
     def prompts(self) -> dict[str, str]:
-        run, found = absorb(None, self.event), {}
+        run, found = apply_event(None, self.event), {}
         for phase in agent_phases(run.pipeline):
             if phase.kind != "plan_review" or run.pipeline.names("plan"):
-                context = Context(self.home, run.but(state=phase.name), self.inputs)
+                context = Context(self.home, run.replace(state=phase.name), self.inputs)
                 found[phase.name] = self.secrets.mask(
                     agent_step.prompt_for(context, phase).render()
                 )
@@ -101,21 +103,21 @@ class Draft:
     def _written(self, write: Callable[[RunCreated], T]) -> T:
         event, repository = self.event, repos.at(self.home, self.event.repo, self.event.git_dir)
         records = self.home.run(event.id)
-        brief, artifacts = self.inputs.freeze(records, self.secrets)
+        frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
             plans.inherit(self.home.run(event.origin.run), records)
         branches = naming.free_branches(self.home, repository, event.name)
         while True:
             try:
-                return write(event.but(brief=brief, artifacts=artifacts))
+                return write(event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts))
             except BranchTaken:  # by a run that had not made the branch yet
                 if self.fixed_branch:
                     files.remove(records)
                     raise
-                event = event.but(branch=next(branches))
+                event = event.replace(branch=next(branches))
 
 
-def draft(home: Home, order: Order) -> Draft:
+def draft_run(home: Home, order: RunRequest) -> RunDraft:
     textfile.refuse_if_huge(len(order.task), "the task")
     task = storable(order.task).strip("\n")
     if not textfile.without_front_matter(task).strip():
@@ -128,7 +130,7 @@ def draft(home: Home, order: Order) -> Draft:
     values = loader.for_a_url(values) if repository.url else values
     config = loader.validate(values, "the config")
     branch = config.base_branch
-    if (order.ticket or repository.url) and not branch:
+    if (order.queue_entry or repository.url) and not branch:
         branch = remotes.default_branch(repository, config.remote)
     base, head = order.span or [repository.base(branch, config.remote)] * 2
     plan = None
@@ -143,7 +145,7 @@ def draft(home: Home, order: Order) -> Draft:
         inputs, pipeline = checked_inputs(inputs, repository.root, order.product, plan=plan)
     if order.product == "branch":
         work_item.require(inputs)
-    agenda = plan and Agenda(plan=plan, base=base.commit, base_tree=base.tree)
+    active_plan = plan and ActivePlan(plan=plan, base=base.commit, base_tree=base.tree)
 
     title = inputs.secrets(repository.root).mask(textfile.title(task))
     name = order.name or naming.slug(order.task_path.stem if order.task_path else title)
@@ -156,27 +158,27 @@ def draft(home: Home, order: Order) -> Draft:
         base_branch=base.branch,
         interactive=order.interactive,
         pipeline=pipeline,
-        brief=Brief(task=""),
-        ticket=order.ticket,
+        frozen_inputs=FrozenInputs(task=""),
+        queue_entry=order.queue_entry,
         config_file=None if order.values else loader.fingerprint(repository.root, order.config),
-        inherited=Progress(head=head.commit, tree=head.tree, agenda=agenda)
-        if agenda or order.span
+        inherited=Progress(head=head.commit, tree=head.tree, active_plan=active_plan)
+        if active_plan or order.span
         else None,
     )
-    made = Draft(home, event, inputs, bool(order.branch), tuple(notes))
+    made = RunDraft(home, event, inputs, bool(order.branch), tuple(notes))
     return replace(made, warnings=tuple(_warnings(made, order, repository)))
 
 
-def _repository(home: Home, order: Order) -> Repository:
+def _repository(home: Home, order: RunRequest) -> Repository:
     if order.product != "branch":
         return Repository.find(order.repo)
     return repos.find(home, order.repo, stale_will_do=not order.online)
 
 
-def _warnings(draft: Draft, order: Order, repository: Repository) -> Iterator[str]:
+def _warnings(draft: RunDraft, order: RunRequest, repository: Repository) -> Iterator[str]:
     """It raises if this host is to do the work, and cannot. A worker checks that for itself."""
-    config, event, ticket = draft.inputs.config, draft.event, order.ticket
-    here = not (ticket and draft.mobile)
+    config, event, queue_entry = draft.inputs.config, draft.event, order.queue_entry
+    here = not (queue_entry and draft.portable)
     if here:
         with aloop.hinted(repository.root):
             require_tools(config, event.pipeline)
@@ -184,12 +186,12 @@ def _warnings(draft: Draft, order: Order, repository: Repository) -> Iterator[st
     if order.product == "branch" and order.online:
         if here:
             publish.check(repository, config)
-        stacked = bool(ticket and ticket.after)
+        stacked = bool(queue_entry and queue_entry.after)
         yield from publish.check_branches(repository, config, event, stacked=stacked)
-    if ticket and not (config.base_branch or ticket.after):
+    if queue_entry and not (config.base_branch or queue_entry.after):
         yield from preflight.about_the_default_branch(repository, event.base_branch, config)
-    if ticket and repository.url and draft.home.shared:
-        yield from preflight.about_moving(config, mobile=draft.mobile)
+    if queue_entry and repository.url and draft.home.shared:
+        yield from preflight.about_moving(config, portable=draft.portable)
 
 
 def require_tools(config: Config, pipeline: Pipeline) -> None:

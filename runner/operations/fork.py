@@ -5,36 +5,36 @@ from loopd.config import repos
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
 from loopd.runner.operations import create, naming, overrides
-from loopd.runner.operations.overrides import Changes
+from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
 from loopd.statemachine.events import (
     Origin,
-    Ticket,
+    QueueEntry,
 )
-from loopd.statemachine.fold import absorb
+from loopd.statemachine.fold import apply_event
 from loopd.statemachine.run import Run
 from loopd.storage import chain, run_queries
 from loopd.storage.database import Database
 
 
-def fork(
+def fork_run(
     database: Database,
     run_id: str,
     seq: int,
-    changes: Changes,
+    changes: Overrides,
     *,
     name: str | None,
     branch: str | None,
-) -> create.Draft:
+) -> create.RunDraft:
     """A new run that starts with all that the old one had achieved after the entry `seq`."""
     with database.reading() as connection:
-        links = chain.read_links(connection, run_id)
+        links = chain.read_rows(connection, run_id)
     if not 1 <= seq <= len(links):
         raise InputError(
             f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
         )
     *_, (_, parent) = chain.replay(links[:seq])
-    handoff.require_reach(database.home, parent, "Fork it there.")
+    handoff.require_reachable(database.home, parent, "Fork it there.")
     repos.with_commits(database.home, parent)
     context = Context(database.home, parent)
     context.repository.require_present()
@@ -42,9 +42,9 @@ def fork(
         if not context.repository.git.commit_of(commit):
             raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
     # The changes go into the fork's first event, so that no crash can leave it without them.
-    change, inputs = overrides.amendment(context, changes)
-    amended = absorb(parent, change)
-    event = parent.created.but(
+    change, inputs = overrides.resume_event(context, changes)
+    amended = apply_event(parent, change)
+    event = parent.created.replace(
         **naming.identity(
             database.home,
             context.repository,
@@ -55,16 +55,18 @@ def fork(
         pipeline=amended.pipeline,
         interactive=amended.interactive,
         inherited=amended.progress,
-        ticket=_ticket_of_fork(database, parent),
+        queue_entry=_queue_entry_of_fork(database, parent),
         config_file=amended.config_file,
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
     )
-    return create.Draft(database.home, event, inputs or context.inputs, fixed_branch=bool(branch))
+    return create.RunDraft(
+        database.home, event, inputs or context.inputs, fixed_branch=bool(branch)
+    )
 
 
-def _ticket_of_fork(database: Database, parent: Run) -> Ticket | None:
+def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:
     """A fork from before a queued run's start must still get its base, as that run would have."""
-    after = parent.ticket.after if parent.ticket and parent.floating else None
+    after = parent.queue_entry.after if parent.queue_entry and parent.needs_base else None
     if after and run_queries.find(database.home, after)["state"] != states.DONE:
         raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
-    return Ticket(after=after) if parent.floating else None
+    return QueueEntry(after=after) if parent.needs_base else None

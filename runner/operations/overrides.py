@@ -21,7 +21,7 @@ from loopd.storage.journal import user
 
 
 @dataclass(frozen=True)
-class Changes:
+class Overrides:
     message: str | None = None
     from_phase: str | None = None
     allow: tuple[str, ...] = ()
@@ -36,8 +36,8 @@ class Changes:
         return bool(self.message or self.from_phase or self.config or self.onto)
 
 
-def amendment(
-    context: Context, changes: Changes, *, here: bool = True
+def resume_event(
+    context: Context, changes: Overrides, *, here: bool = True
 ) -> tuple[RunResumed, Inputs | None]:
     """The event, and the new inputs if they change. The caller freezes those into the event.
 
@@ -65,7 +65,7 @@ def amendment(
         )
     if changes.from_phase:
         _check_start(
-            context.run.but(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
+            context.run.replace(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
         )
     return event, inputs
 
@@ -87,7 +87,7 @@ def _check_start(run: Run, phase: str) -> None:
             f"this run has no phase {phase!r}.{nearest(phase, known)} "
             f"Its phases are: {', '.join(known)}."
         )
-    unplanned = PLAN in known and run.progress.agenda is None
+    unplanned = PLAN in known and run.progress.active_plan is None
     if unplanned and phase not in (PREPARE, PLAN, PLAN_REVIEW):
         raise InputError(
             f"this run has no accepted plan yet, so it cannot go to {phase}. To settle the plan "
@@ -95,28 +95,35 @@ def _check_start(run: Run, phase: str) -> None:
         )
 
 
-def frozen(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
+def freeze(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
     if inputs is None:
         return event
-    brief, artifacts = inputs.freeze(context.records, inputs.secrets(context.repository.root))
-    return event.but(brief=brief, artifacts=artifacts)
+    frozen_inputs, artifacts = inputs.freeze(
+        context.records, inputs.secrets(context.repository.root)
+    )
+    return event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts)
 
 
-def frozen_from_afar(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
+def freeze_for_other_host(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
     """The run's host would never see a file that is written here, so its secrets stay put."""
     if inputs is None:
         return event
-    old, new = context.run.brief, inputs.brief(inputs.secrets(context.repository.root))
-    if new.bound and not old.bound:
+    old, new = (
+        context.run.frozen_inputs,
+        inputs.frozen_inputs(inputs.secrets(context.repository.root)),
+    )
+    if new.pinned and not old.pinned:
         raise InputError(
             "this change holds a secret, which the database never gets. Take it out, or resume "
             f"run {context.run.id} on {context.run.host}."
         )
-    return event.but(brief=new.but(sealed=old.sealed, bound=old.bound))
+    return event.replace(
+        frozen_inputs=new.replace(secrets_file=old.secrets_file, pinned=old.pinned)
+    )
 
 
 def _reconfigured(
-    context: Context, changes: Changes, event: RunResumed, here: bool
+    context: Context, changes: Overrides, event: RunResumed, here: bool
 ) -> tuple[Inputs, RunResumed]:
     root, old, values = context.repository.root, context.config, context.inputs.values
     flags = context.inputs.flags
@@ -126,15 +133,15 @@ def _reconfigured(
     if changes.flags.engine not in (None, flags.get("engine")):
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
     # Whether a run is planned was settled at its start.
-    product, agenda = context.run.pipeline.product, context.run.progress.agenda
+    product, active_plan = context.run.pipeline.product, context.run.progress.active_plan
     values = loader.with_flags(values, changes.flags) | {"plan": wants_a_planner(old)}
     values = loader.for_a_url(values) if context.repository.url else values
-    values, _ = defaults.with_guesses(values, root, product, scoped=bool(agenda))
+    values, _ = defaults.with_guesses(values, root, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
         root,
         product,
-        plan=agenda.plan if agenda else None,
+        plan=active_plan.plan if active_plan else None,
         keep_templates=not changes.config,
     )
     gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}
@@ -143,7 +150,7 @@ def _reconfigured(
         create.require_tools(new, pipeline)
     if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
         publish.check(context.repository, new)
-    return inputs, event.but(
+    return inputs, event.replace(
         changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),
         config_file=loader.fingerprint(root, changes.config) if changes.config else None,
         pipeline=pipeline,

@@ -71,8 +71,8 @@ def about_the_default_branch(repository: Repository, branch: str, config: Config
         )
 
 
-def about_moving(config: Config, *, mobile: bool) -> Iterator[str]:
-    if not mobile:
+def about_moving(config: Config, *, portable: bool) -> Iterator[str]:
+    if not portable:
         yield (
             "only a worker on this host can take the run: it is a work item, or its task or config "
             "holds a secret, which the database never gets. Name a key with `api_key_env` instead."
@@ -83,11 +83,11 @@ def about_moving(config: Config, *, mobile: bool) -> Iterator[str]:
 
 def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
-        player = engine_choice.first_choice(config, phase, here=False)
-        if player.engine.reports == "nothing":
-            yield f"loopd cannot measure what {player.name} costs, so the batch's budget omits it."
-        elif not _has_a_price(player):
-            yield _no_price(player)
+        choice = engine_choice.first_choice(config, phase, here=False)
+        if choice.engine.reports == "nothing":
+            yield f"loopd cannot measure what {choice.name} costs, so the batch's budget omits it."
+        elif not _has_a_price(choice):
+            yield _no_price(choice)
 
 
 def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
@@ -95,35 +95,35 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
         cast = [engine_choice.first_choice(config, phase, here=False)]
         for fallback in config.choice(phase.name, cast[0].role).fallback:
             try:
-                cast.append(engine_choice.player(config, fallback, cast[0].role))
+                cast.append(engine_choice.selection(config, fallback, cast[0].role))
             except engine_choice.Unavailable as problem:
                 yield f"a fallback is left out: {problem}"
-        for player in cast:
-            for word in command.unfilled(player.engine.adapter):
+        for choice in cast:
+            for word in command.unfilled(choice.engine.adapter):
                 yield (
-                    f"{word} is no placeholder, so {player.name} gets it as it is. The prompt is "
+                    f"{word} is no placeholder, so {choice.name} gets it as it is. The prompt is "
                     "on stdin, and {prompt_file} is its path."
                 )
-            for path in player.engine.adapter.write:
-                if player.jailed and not Path(path).exists():
-                    yield f"the jail cannot let {player.name} write {path}. Create it first."
-            if player.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
-                yield f"{player.name} reports no usage, so the budget cannot be measured for it."
-            elif config.budget.usd and not _has_a_price(player):
-                yield _no_price(player)
+            for path in choice.engine.adapter.write:
+                if choice.sandboxed and not Path(path).exists():
+                    yield f"the jail cannot let {choice.name} write {path}. Create it first."
+            if choice.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
+                yield f"{choice.name} reports no usage, so the budget cannot be measured for it."
+            elif config.budget.usd and not _has_a_price(choice):
+                yield _no_price(choice)
 
 
-def _no_price(player: engine_choice.Player) -> str:
+def _no_price(choice: engine_choice.EngineSelection) -> str:
     return (
-        f"loopd knows no price for {player.model or 'the default model'} on {player.name}, so the "
-        f"dollar budget may not hold. Name a `model` that has one, give [adapters.{player.name}] "
+        f"loopd knows no price for {choice.model or 'the default model'} on {choice.name}, so the "
+        f"dollar budget may not hold. Name a `model` that has one, give [adapters.{choice.name}] "
         "`rates`, or set a budget in tokens."
     )
 
 
-def _has_a_price(player: engine_choice.Player) -> bool:
-    engine = player.engine
-    priced = engine.reports == "tokens" and prices.rates_for(player.model, engine.adapter)
+def _has_a_price(choice: engine_choice.EngineSelection) -> bool:
+    engine = choice.engine
+    priced = engine.reports == "tokens" and prices.rates_for(choice.model, engine.adapter)
     return engine.reports == "cost" or bool(priced)
 
 

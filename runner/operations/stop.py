@@ -3,10 +3,10 @@
 import time
 
 from loopd.common.errors import LoopdError, OwnedError
-from loopd.runner.base.observer import Watcher
+from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
-from loopd.runner.driver.step_process import Flight
-from loopd.runner.operations.resume import put_off
+from loopd.runner.driver.step_process import StepProcess
+from loopd.runner.operations.resume import record_without_driving
 from loopd.statemachine import states
 from loopd.statemachine.events import (
     RunCancelled,
@@ -15,25 +15,27 @@ from loopd.statemachine.events import (
 from loopd.storage import run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
-from loopd.storage.stop_requests import Request
+from loopd.storage.stop_requests import StopRequest
 
 # How long `pause --now` and `cancel` wait for a living owner to carry them out.
 OBEY_SECONDS = 15
 
 
-def stop(database: Database, run_id: str, kind: stop_requests.Kind, watcher: Watcher) -> None:
+def stop_run(
+    database: Database, run_id: str, kind: stop_requests.StopKind, observer: Observer
+) -> None:
     """Leave a request for the owner. If there is none, become the owner and carry it out."""
-    request = Request(kind, user())
+    request = StopRequest(kind, user())
     row = run_queries.find(database.home, run_id)
     state = row["state"]
     if kind != "cancel" and state == states.BLOCKED and row["reason"] == "login" and row["managed"]:
-        stop_requests.leave(database, [run_id], request)  # for the worker that would resume it
+        stop_requests.add(database, [run_id], request)  # for the worker that would resume it
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
-    stop_requests.leave(database, [run_id], request)
+    stop_requests.add(database, [run_id], request)
     if request.urgent and row["step_alive"]:
         # At once, even if the owner is suspended or the journal is damaged.
-        Flight(database.home, run_id).ask_to_stop()
+        StepProcess(database.home, run_id).ask_to_stop()
     deadline = time.monotonic() + OBEY_SECONDS
     while True:
         try:
@@ -44,23 +46,23 @@ def stop(database: Database, run_id: str, kind: stop_requests.Kind, watcher: Wat
                 return
     with journal:
         if journal.run.host != database.home.host:
-            _stop_from_afar(journal, request, watcher)
+            _stop_on_other_host(journal, request, observer)
             return
         # With no owner, nobody would be there to pause the run after its step.
-        watcher.request = request if request.urgent else request._replace(kind="pause_now")
+        observer.request = request if request.urgent else request._replace(kind="pause_now")
         try:
-            Driver(journal, watcher).drive()
+            Driver(journal, observer).drive()
         except LoopdError:
             if kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
                 raise
             # What keeps it from being driven must not keep it from being ended.
-            put_off(journal, RunCancelled(), watcher, request.actor)
+            record_without_driving(journal, RunCancelled(), observer, request.actor)
 
 
-def _stop_from_afar(journal: Journal, request: Request, watcher: Watcher) -> None:
+def _stop_on_other_host(journal: Journal, request: StopRequest, observer: Observer) -> None:
     """If a step is still at work there, the next daemon on that host ends it."""
     state = journal.run.state
     if request.kind == "cancel" and state not in states.ENDED:
-        put_off(journal, RunCancelled(), watcher, request.actor)
+        record_without_driving(journal, RunCancelled(), observer, request.actor)
     elif state not in (*states.ENDED, states.PAUSED, states.BLOCKED):
-        put_off(journal, RunPaused(), watcher, request.actor)
+        record_without_driving(journal, RunPaused(), observer, request.actor)

@@ -8,7 +8,7 @@ from typing import Protocol
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import coder, gate, plan, prepare, publish, review, save_result
 from loopd.statemachine.events import StepEnded
-from loopd.statemachine.pipeline import Kind
+from loopd.statemachine.pipeline import PhaseKind
 from loopd.workspace.steps import Exit
 
 
@@ -18,7 +18,7 @@ class PhaseModule(Protocol):
     def conclude(self, context: Context, exit: Exit) -> StepEnded: ...
 
 
-PHASES: dict[Kind | None, PhaseModule] = {
+PHASES: dict[PhaseKind | None, PhaseModule] = {
     "prepare": prepare,
     "plan": plan,
     "plan_review": review,

@@ -42,8 +42,8 @@ def state_of(context: Context, role: Role) -> Path:
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
-    player = context.player or engine_choice.first_choice(context.config, phase, here=False)
-    role, conversation = player.rights, context.run.conversation
+    selection = context.selection or engine_choice.first_choice(context.config, phase, here=False)
+    role, conversation = selection.rights, context.run.conversation
     place = exchange.folder(context, role)
     recurring = rules.judges_completion(context.run, phase.name)
     schemas = {
@@ -58,31 +58,31 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         prompt_file=context.folder / "prompt.md",
         result_file=place / exchange.RESULT,
         base=context.run.review_base,
-        model=player.model,
-        effort=player.effort,
+        model=selection.model,
+        effort=selection.effort,
         conversation=conversation.id
-        if conversation and conversation.engine == player.name
+        if conversation and conversation.engine == selection.name
         else None,
-        schema=schemas.get(player.role),
-        wanted="answer" if player.role == "planner" else "verdict",
+        schema=schemas.get(selection.role),
+        wanted="answer" if selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
     )
-    return Prompt(context, phase.name, player, call)
+    return Prompt(context, phase.name, selection, call)
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:
-    call, config, player = prompt.call, context.config, prompt.player
+    call, config, selection = prompt.call, context.config, prompt.selection
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
-    command = player.engine.command(call)
-    if player.jailed:
-        command = _jailed(context, prompt, command)
+    command = selection.engine.command(call)
+    if selection.sandboxed:
+        command = _sandboxed(context, prompt, command)
     return Launch(
-        context.intent().but(
-            engine=player.name,
-            adapter=player.kind,
-            login=player.login,
+        context.intent().replace(
+            engine=selection.name,
+            adapter=selection.kind,
+            login=selection.login,
             instead_of=context.passed_over,
             model=call.model,
             continues=call.conversation,
@@ -98,7 +98,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             grace=config.result_grace,
         ),
         {
-            "LOOPD_ROLE": player.role,
+            "LOOPD_ROLE": selection.role,
             "LOOPD_ROUND": str(prompt.round),
             "LOOPD_RUN_DIR": str(call.exchange),
             "LOOPD_RESULT_FILE": str(call.result_file),
@@ -119,7 +119,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
     reader = _reader(context)
     outcome = reader.outcome(
         Transcript(
-            stdout=lambda: output.Reader(folder).lines(),
+            stdout=lambda: output.LogReader(folder).lines(),
             complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
             exit_code=exit.code if exit.ended == "exited" else None,
             result_file=result,
@@ -133,7 +133,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
 
 
 def billed(event: StepEnded, outcome: Outcome) -> StepEnded:
-    return event.but(usage=outcome.usage, model=outcome.model)
+    return event.replace(usage=outcome.usage, model=outcome.model)
 
 
 def clip(context: Context, text: str, most: int = ITEM) -> str:
@@ -150,7 +150,7 @@ def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
     event = _failure(context, exit, outcome)
     # After these, the conversation itself may be what is wrong.
     fresh = outcome.kind in ("fatal", "too_large") and exit.ended == "exited"
-    return event.but(conversation=None if fresh else conversation_of(context, outcome))
+    return event.replace(conversation=None if fresh else conversation_of(context, outcome))
 
 
 def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
@@ -163,10 +163,10 @@ def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
     return Conversation(engine=step.engine, id=known, billed=billed)
 
 
-def _reader(context: Context) -> registry.Reader:
+def _reader(context: Context) -> registry.OutputParser:
     step = context.run.step
     assert step is not None
-    return registry.Reader(step.adapter, context.config.adapters.get(step.engine or ""))
+    return registry.OutputParser(step.adapter, context.config.adapters.get(step.engine or ""))
 
 
 def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
@@ -179,10 +179,12 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     if outcome.kind == "budget" or out_of_time:  # the limits then say which, and how to raise it
         return StepInterrupted(detail="the budget ran out")
     if outcome.kind == "limit":
-        backoff = min(timedelta(minutes=2 ** min(context.run.strikes.limits, 10)), LONGEST_BACKOFF)
+        backoff = min(
+            timedelta(minutes=2 ** min(context.run.failures.usage_limits, 10)), LONGEST_BACKOFF
+        )
         # A reset time in the past is believed once; after that it would be a busy loop.
         credible = outcome.retry_at and (
-            outcome.retry_at > clock.now() or not context.run.strikes.limits
+            outcome.retry_at > clock.now() or not context.run.failures.usage_limits
         )
         wake_at = outcome.retry_at if credible else clock.now() + backoff
         said = f" ({one_line(outcome.text, 300)})" * bool(outcome.text)
@@ -198,24 +200,24 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     }.get(exit.ended, f"{name} failed: {outcome.text}")
     if outcome.kind == "too_large":
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
-    elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_jailed_reader(context):
+    elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_sandboxed_reader(context):
         detail += (
             "\nIt ran in the jail. If it needs files or programs outside the system's folders, "
             f"list them under [adapters.{name}] in `read` or `write`."
         )
-    passing = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
-    return StepFailed(stop=Stop(reason="engine_failed", detail=detail), passing=passing)
+    transient = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
+    return StepFailed(stop=Stop(reason="engine_failed", detail=detail), transient=transient)
 
 
-def _is_a_jailed_reader(context: Context) -> bool:
+def _is_a_sandboxed_reader(context: Context) -> bool:
     rights = _reader(context).engine.capabilities.get("reviewer")
     confined = bool(rights and rights.needs_jail) and context.config.sandbox.reviewer != "off"
     return confined and context.run.kind in READER_KINDS
 
 
-def _jailed(context: Context, prompt: Prompt, command: Command) -> Command:
+def _sandboxed(context: Context, prompt: Prompt, command: Command) -> Command:
     """A reviewer reads little and writes less. A coder reads anything, and writes its worktree."""
-    call, engine = prompt.call, prompt.player.engine
+    call, engine = prompt.call, prompt.selection.engine
     for folder in engine.own_files()[:1]:  # a rule can name only what exists
         folder.mkdir(parents=True, exist_ok=True)
     write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]

@@ -34,8 +34,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if not context.branch.is_held_at(context.run.progress.head):
         context.branch.take(context.run.progress.head)
     if unfinished := agent_step.failure(context, exit, outcome) or _question(context, outcome):
-        kept = changes.survey(context, by_coder=True)
-        return agent_step.billed(unfinished, outcome).but(work=kept)
+        kept = changes.current_work(context, by_coder=True)
+        return agent_step.billed(unfinished, outcome).replace(work=kept)
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
     attempt = changes.commit(context, message)
@@ -44,7 +44,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         context.worktree.restore(context.aside)
         status = context.worktree.status()
     context.remember(status)
-    done = changes.survey(context, status, by_coder=True)
+    done = changes.current_work(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,
         response=_left(context, RESPONSES),
@@ -52,7 +52,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         split=_split(context),
     )
     event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
-    return agent_step.billed(event, outcome).but(work=done)
+    return agent_step.billed(event, outcome).replace(work=done)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:
@@ -77,9 +77,9 @@ def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) ->
     run = context.run
     expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
     idle = expected and done.tree == run.created.base_tree
-    if run.progress.scope and run.progress.agenda:
+    if run.progress.scope and run.progress.active_plan:
         judged = plans.judge_of_completion(run.pipeline) and not outcome.denials
-        idle = expected and not judged and done.tree == run.progress.agenda.base_tree
+        idle = expected and not judged and done.tree == run.progress.active_plan.base_tree
     denied = run.state == ADDRESS and done.tree == run.progress.tree and outcome.denials
     if result.refusal or result.split or not (idle or (denied and not result.response)):
         return None
@@ -113,7 +113,7 @@ def _read(context: Context, pattern: str) -> str:
 def _subject(context: Context) -> str:
     run = context.run
     scope = run.progress.scope
-    title = one_line(scope.title if scope else textfile.title(run.brief.task), 72)
+    title = one_line(scope.title if scope else textfile.title(run.frozen_inputs.task), 72)
     if run.progress.conflict:
         first = run.progress.head == run.created.base
         return title if first else one_line(f"Carry the rest over to {run.created.base_branch}", 72)

@@ -62,7 +62,7 @@ def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
     copies.copy_in(config.copy_, context.repository.root, folder)
     check_out = ["git", "checkout", "--quiet", "--force", "--detach", context.run.created.base]
     job = Job([check_out, *map(argv, config.setup), *gate], str(folder), config.timeout)
-    return Launch(context.intent().but(baseline=True), job)
+    return Launch(context.intent().replace(baseline=True), job)
 
 
 def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:

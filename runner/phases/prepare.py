@@ -16,7 +16,7 @@ def build(context: Context) -> Launch:
     if context.run.pipeline.product != "branch":
         worktree.keep("start", context.run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
-    if context.run.ticket:  # the daemon's tools and logins may not be those that were checked
+    if context.run.queue_entry:  # the daemon's tools and logins may not be those that were checked
         publish.check_again(context)
     if not context.run.checked_out:
         _check_out(context)

@@ -37,7 +37,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         event = StepFailed(stop=Stop(reason=reason, detail=str(error), remedy=remedy))
     if head == progress.head:
         return event
-    return event.but(work=Work(head=head, tree=progress.tree, protected=progress.protected))
+    return event.replace(work=Work(head=head, tree=progress.tree, protected=progress.protected))
 
 
 def _is_to_be_squashed(context: Context) -> bool:
@@ -46,7 +46,10 @@ def _is_to_be_squashed(context: Context) -> bool:
 
 
 def _deliver(context: Context, head: str) -> Delivered:
-    worktree, run = context.worktree, context.run.but(progress=context.run.progress.but(head=head))
+    worktree, run = (
+        context.worktree,
+        context.run.replace(progress=context.run.progress.replace(head=head)),
+    )
     tree = run.progress.tree  # a squash keeps it
     diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
     text = context.secrets.mask(describe(run, diffs.read(diff)))
@@ -57,4 +60,4 @@ def _deliver(context: Context, head: str) -> Delivered:
     worktree.keep_tree(f"step-{context.number}", tree, head, context.message("Ready"))
     if context.config.publish == "none":
         return result
-    return result.but(pr_url=publish.publish(context, head, text), pushed=head)
+    return result.replace(pr_url=publish.publish(context, head, text), pushed=head)

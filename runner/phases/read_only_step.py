@@ -16,7 +16,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
     export = _export(context)
     export.update(context.run.progress.head)
     ready = agent_step.launch(context, prompt)
-    return Launch(ready.intent.but(fingerprint=export.fingerprint()), ready.job, ready.env)
+    return Launch(ready.intent.replace(fingerprint=export.fingerprint()), ready.job, ready.env)
 
 
 def conclude(

@@ -67,7 +67,9 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             tree=run.progress.tree,
             head=run.progress.head,
             verdict=findings.numbered(verdict, run.progress, run.state),
-            reviewer=run.step.but(model=outcome.model or run.step.model).actor if run.step else "",
+            reviewer=run.step.replace(model=outcome.model or run.step.model).actor
+            if run.step
+            else "",
             weakened=() if run.state == PLAN_REVIEW else diffs.weakened(diffs.read(diff)),
             uncommitted=_uncommitted(context),
         )

@@ -17,21 +17,21 @@ def build(context: Context) -> Launch:
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    run, agenda = context.run, context.run.progress.agenda
+    run, active_plan = context.run, context.run.progress.active_plan
     result = Delivered(tree=run.progress.tree)
     if run.pipeline.product == "review":
         text = context.secrets.mask(pull_request.review(run))
         report = files.write(context.folder / "review.md", text)
-        return PhaseCompleted(result=result.but(description=str(report)))
-    if agenda is None:  # a resume has brought a message
+        return PhaseCompleted(result=result.replace(description=str(report)))
+    if active_plan is None:  # a resume has brought a message
         return StepInterrupted(detail="the plan is to be revised")
     target = Path(context.inputs.task_path or plans.draft_path(context))
     try:
-        backup = _replace(target, _with_front_matter(context, agenda.plan.text))
+        backup = _replace(target, _with_front_matter(context, active_plan.plan.text))
     except OSError as error:
         detail = f"cannot write {error.filename or target}: {error.strerror}. Put that right"
         return StepFailed(stop=Stop(reason="write_failed", detail=detail))
-    return PhaseCompleted(result=result.but(description=str(target), backup=backup))
+    return PhaseCompleted(result=result.replace(description=str(target), backup=backup))
 
 
 def _with_front_matter(context: Context, plan: str) -> str:

@@ -50,7 +50,7 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
 
 
 def review(round: Round) -> str:
-    verdict = round.review.verdict.but(blocking=round.verdict.blocking)
+    verdict = round.review.verdict.replace(blocking=round.verdict.blocking)
     blocking = bullets(verdict.blocking, most=len(verdict.blocking))
     return paragraphs(
         [

@@ -33,8 +33,8 @@ def fill(context: Context, call: Call) -> None:
     """Nothing that an earlier attempt left may pass for this one's answer."""
     progress, place = context.run.progress, call.exchange
     files.write(place / TASK, context.inputs.task)
-    if progress.agenda:
-        files.write(place / PLAN, plans.unmasked(context, progress.agenda.plan.text))
+    if progress.active_plan:
+        files.write(place / PLAN, plans.unmasked(context, progress.active_plan.plan.text))
     files.write(place / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))
     for round in progress.rounds:
         if round.answer and call.role == "reviewer":

@@ -4,7 +4,7 @@ from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
 from loopd.common.text import one_line, shorten
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
-from loopd.statemachine.plans.model import Agenda, Scope
+from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.states import PLAN, PLAN_REVIEW
 
 FORMAT = """\
@@ -40,18 +40,18 @@ words in it is not run, and is left to the reviewer."""
 
 def lead(context: Context, phase: str) -> str | None:
     """Stands before the template, since it narrows what the template calls the task."""
-    agenda, pipeline = context.run.progress.agenda, context.run.pipeline
-    if agenda is None or phase == PLAN:
+    active_plan, pipeline = context.run.progress.active_plan, context.run.pipeline
+    if active_plan is None or phase == PLAN:
         done = _behind(context)
         return done and paragraphs(["## The task is being planned again", _AGAIN, done])
     if phase == PLAN_REVIEW:
-        return _about_a_split(context, agenda)
+        return _about_a_split(context, active_plan)
     reviewing = phase in pipeline.names("review")
-    if agenda.scope:
+    if active_plan.scope:
         about = _FOR_A_REVIEWER if reviewing else _FOR_A_CODER
-        scope = _scope(context, agenda, agenda.scope)
-        return paragraphs([scope, about, _behind(context), _other_parts(context, agenda)])
-    if agenda.closing:
+        scope = _scope(context, active_plan, active_plan.scope)
+        return paragraphs([scope, about, _behind(context), _other_parts(context, active_plan)])
+    if active_plan.closing:
         about = _LAST_REVIEW if reviewing else "All scopes are done. The task is the whole plan."
         return paragraphs(["## The whole plan", about, _behind(context)])
     return None
@@ -60,8 +60,8 @@ def lead(context: Context, phase: str) -> str | None:
 def notes(context: Context, phase: str) -> list[str | None]:
     progress = context.run.progress
     found: list[str | None] = []
-    if progress.agenda and progress.agenda.plan.text != context.run.brief.task:
-        text = plans.unmasked(context, progress.agenda.plan.text)
+    if progress.active_plan and progress.active_plan.plan.text != context.run.frozen_inputs.task:
+        text = plans.unmasked(context, progress.active_plan.plan.text)
         if text != context.inputs.task:
             found.append(f"## The plan for the task\n\n{fenced(text)}")
     if progress.proposal:
@@ -94,17 +94,23 @@ _LAST_REVIEW = (
 )
 
 
-def _scope(context: Context, agenda: Agenda, scope: Scope) -> str:
-    place = f"step {agenda.done + 1} of {agenda.total}" if agenda.total else "the recurring scope"
-    ending = agenda.plan.completion and f"The completion condition:\n{agenda.plan.completion}"
+def _scope(context: Context, active_plan: ActivePlan, scope: Scope) -> str:
+    place = (
+        f"step {active_plan.done + 1} of {active_plan.total}"
+        if active_plan.total
+        else "the recurring scope"
+    )
+    ending = (
+        active_plan.plan.completion and f"The completion condition:\n{active_plan.plan.completion}"
+    )
     heading = f"## The current scope: Scope {scope.label}: {scope.title} ({place})"
     return paragraphs([heading, plans.unmasked(context, scope.text), ending])
 
 
-def _about_a_split(context: Context, agenda: Agenda) -> str:
+def _about_a_split(context: Context, active_plan: ActivePlan) -> str:
     return paragraphs(
         [
-            _scope(context, agenda, agenda.scope) if agenda.scope else "## A split",
+            _scope(context, active_plan, active_plan.scope) if active_plan.scope else "## A split",
             "The coder finds this part of the plan too big for one step, and proposes to replace "
             "it with smaller scopes. Judge the proposal against this part alone. Reject it if it "
             "drops or adds anything, or if the work fits in one step after all.",
@@ -120,12 +126,12 @@ def _behind(context: Context) -> str | None:
     return f"Done so far:\n{shorten(bullets(lines, len(lines)), SECTION)}" if lines else None
 
 
-def _other_parts(context: Context, agenda: Agenda) -> str | None:
+def _other_parts(context: Context, active_plan: ActivePlan) -> str | None:
     """The plan's text knows of no split, so without these the rest of the scope looks forgotten."""
-    whole, dot, _ = (agenda.scope.label if agenda.scope else "").partition(".")
+    whole, dot, _ = (active_plan.scope.label if active_plan.scope else "").partition(".")
     later = [
         f"Scope {part.label}: {part.title}\n{plans.unmasked(context, part.text)}"
-        for part in agenda.plan.scopes[agenda.done + 1 :]
+        for part in active_plan.plan.scopes[active_plan.done + 1 :]
         if dot and part.label.startswith(f"{whole}.")
     ]
     if not later:

@@ -20,7 +20,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
-        "Task": _quoted(shorten(run.brief.task, SECTION)),
+        "Task": _quoted(shorten(run.frozen_inputs.task, SECTION)),
         "Scopes": _scopes(run),
         "Later guidance": bullets(progress.guidance),
         "Change": _change(run, changed),
@@ -32,7 +32,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Overruled by a person": bullets(overrulings(run)),
     }
     return _document(
-        one_line(textfile.title(run.brief.task), 72),
+        one_line(textfile.title(run.frozen_inputs.task), 72),
         parts,
         f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
         f"`{created.base_branch}` at {created.base}.",
@@ -132,7 +132,7 @@ def _reviews(run: Run) -> str:
             f"{round.number}.{since}",
             _quoted(shorten(review.verdict.summary, ITEM)),
         ]
-    if earlier := [f"{s.finding} ({s.fate})" for s in findings.ledger(run.progress)]:
+    if earlier := [f"{s.finding} ({s.status})" for s in findings.all_findings(run.progress)]:
         parts += ["Findings of earlier rounds:", bullets(earlier)]
     return paragraphs(parts) or "**Unchecked:** this run had no review."
 

@@ -10,7 +10,7 @@ from loopd.config import templates
 from loopd.providers.engine import Call
 from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
-from loopd.runner.base.engine_choice import Player
+from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.prompts import evidence, exchange, plan, rules
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
@@ -21,7 +21,7 @@ from loopd.statemachine.run import Run
 class Prompt:
     context: Context
     phase: str
-    player: Player
+    selection: EngineSelection
     call: Call
     weakened: Sequence[str] = ()
     uncommitted: Sequence[str] = ()
@@ -32,7 +32,7 @@ class Prompt:
 
     @property
     def reviewing(self) -> bool:
-        return self.player.role == "reviewer"
+        return self.selection.role == "reviewer"
 
     @property
     def round(self) -> int:
@@ -54,8 +54,8 @@ class Prompt:
         if self.call.conversation:
             parts = ["You were interrupted. See what state things are in, and carry on."]
         parts += self._reviewer_notes() if self.reviewing else []
-        parts += self._coder_notes() if self.player.role == "coder" else []
-        contract = rules.contract(context, self.phase, self.player, self.call, self.round)
+        parts += self._coder_notes() if self.selection.role == "coder" else []
+        contract = rules.contract(context, self.phase, self.selection, self.call, self.round)
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
         parts += [self._waivers(), self._guidance(), contract]
         return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
@@ -69,7 +69,7 @@ class Prompt:
         run, inputs, place = self.run, self.context.inputs, self.call.exchange
         gates = gate_commands.all_commands(self.context)
         latest, source = run.progress.latest(self.phase), inputs.task_path
-        coding = self.player.role == "coder"
+        coding = self.selection.role == "coder"
         return {
             "TASK": inputs.task,
             "TASK_FILE": str(place / exchange.TASK),
@@ -117,7 +117,7 @@ class Prompt:
                 "on that branch, which has moved on. What did not fit is in the folder, "
                 "uncommitted. Resolve each conflict so that the intent of both sides survives: "
                 "between the marks, the new base comes first and this task's work second."
-                f"\n\n{fenced(progress.conflict.said)}"
+                f"\n\n{fenced(progress.conflict.message)}"
             )
         if progress.refusal:
             notes.append(
@@ -130,7 +130,7 @@ class Prompt:
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
             )
-        if progress.heard < len(progress.guidance) and (settled := _settled(progress)):
+        if progress.guidance_seen < len(progress.guidance) and (settled := _settled(progress)):
             notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(settled)}")
         if progress.violations:
             notes.append(
@@ -141,6 +141,7 @@ class Prompt:
         return notes
 
     def _reviewer_notes(self) -> list[str | None]:
+        problem = self.run.verdict_problem
         account = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
         return [
             account and f"## The coder's own account, unchecked\n\n{fenced(account)}",
@@ -153,8 +154,7 @@ class Prompt:
             f"source, it is broken.\n\n{bullets(self.uncommitted)}"
             if self.uncommitted
             else None,
-            self.run.setback
-            and f"## The last answer was not a valid verdict\n\nThe problem: {self.run.setback}.",
+            problem and f"## The last answer was not a valid verdict\n\nThe problem: {problem}.",
         ]
 
     def _waivers(self) -> str | None:
@@ -169,7 +169,7 @@ class Prompt:
         if not (guidance := paragraphs(self.run.progress.guidance)):
             return None
         sealed = self.context.inputs.messages
-        for masked, whole in zip(self.run.brief.messages, sealed, strict=False):
+        for masked, whole in zip(self.run.frozen_inputs.messages, sealed, strict=False):
             guidance = guidance.replace(masked, whole)
         return (
             "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
@@ -179,5 +179,5 @@ class Prompt:
 
 def _settled(progress: Progress) -> list[str]:
     """So that a coder who is asked for more does not undo what the reviews have brought."""
-    closed = (s for s in findings.ledger(progress) if s.fate in ("fixed", "rebutted"))
-    return [f"{one_line(str(standing.finding), 400)} ({standing.fate})" for standing in closed]
+    closed = (s for s in findings.all_findings(progress) if s.status in ("fixed", "rebutted"))
+    return [f"{one_line(str(tracked.finding), 400)} ({tracked.status})" for tracked in closed]

@@ -5,7 +5,7 @@ from loopd.common.text import listing
 from loopd.providers.engine import Call
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
-from loopd.runner.base.engine_choice import Player
+from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
 from loopd.statemachine.run import Run
@@ -18,23 +18,33 @@ _VERDICT_EXAMPLE = (
 Rules = list[object]
 
 
-def contract(context: Context, phase: str, player: Player, call: Call, round: int) -> str:
-    if player.role == "coder":
-        rules = _coder(context, phase, player, call, round)
+def contract(
+    context: Context, phase: str, selection: EngineSelection, call: Call, round: int
+) -> str:
+    if selection.role == "coder":
+        rules = _coder(context, phase, selection, call, round)
     else:
-        own = _planner() if player.role == "planner" else _reviewer(context.run, phase, call, round)
+        own = (
+            _planner()
+            if selection.role == "planner"
+            else _reviewer(context.run, phase, call, round)
+        )
         code = f"The code is in {call.cwd}. It is a plain copy without git; you may only read it."
-        rules = [code, *own, player.engine.how_to_answer(call)]
+        rules = [code, *own, selection.engine.how_to_answer(call)]
     return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"
 
 
 def judges_completion(run: Run, phase: str) -> bool:
-    agenda = run.progress.agenda
-    recurring = agenda is not None and agenda.plan.recurs and agenda.scope is not None
+    active_plan = run.progress.active_plan
+    recurring = (
+        active_plan is not None and active_plan.plan.recurs and active_plan.scope is not None
+    )
     return recurring and phase == plans.judge_of_completion(run.pipeline)
 
 
-def _coder(context: Context, phase: str, player: Player, call: Call, round: int) -> Rules:
+def _coder(
+    context: Context, phase: str, selection: EngineSelection, call: Call, round: int
+) -> Rules:
     run, protect, place = context.run, context.config.protect, call.exchange
     return [
         f"Work only in {call.cwd}, a git worktree on the branch {run.created.branch}. "
@@ -44,7 +54,7 @@ def _coder(context: Context, phase: str, player: Player, call: Call, round: int)
         f"to {place / exchange.MESSAGE}.",
         "Do not push, stash, switch branches or rewrite history: the repository is shared with "
         "the user. Background processes are ended when you finish.",
-        player.jailed
+        selection.sandboxed
         and "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
         "can show things, but cannot stage or commit.",
         protect and f"Do not change these protected paths: {listing(protect, 50)}.",

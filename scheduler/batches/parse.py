@@ -110,7 +110,7 @@ class Task:
 
 
 @dataclass
-class Listed:
+class ParsedBatch:
     tasks: list[Task] = field(default_factory=list)
     jobs: int | None = None
     budget_usd: float | None = None
@@ -119,7 +119,7 @@ class Listed:
     """Of single tasks. They are collected, so that the user can mend them all at once."""
 
 
-def read(path: Path) -> Listed:
+def read(path: Path) -> ParsedBatch:
     if path.suffix.lower() in _MARKDOWN and not path.is_dir():
         return _of_files([path])
     if not path.is_dir():
@@ -137,8 +137,8 @@ def read(path: Path) -> Listed:
     return listed
 
 
-def _of_files(files: list[Path]) -> Listed:
-    listed = Listed()
+def _of_files(files: list[Path]) -> ParsedBatch:
+    listed = ParsedBatch()
     for file in files:
         try:
             text = textfile.read(file, "task file")
@@ -149,7 +149,7 @@ def _of_files(files: list[Path]) -> Listed:
     return listed
 
 
-def _of_batch_file(path: Path) -> Listed:
+def _of_batch_file(path: Path) -> ParsedBatch:
     values = textfile.read_toml(path, "batch file")
     if not isinstance(values.get("task", []), list):
         raise InputError(f"{path}: start each task with [[task]], in double brackets.")
@@ -157,7 +157,7 @@ def _of_batch_file(path: Path) -> Listed:
     _require_few(len(top.task), path)
     tables = [_anchored(table, path) for table in top.task]
     _require_small([Path(str(t["task_file"])) for t in tables if "task_file" in t], path)
-    listed = Listed(jobs=top.jobs, budget_usd=top.budget_usd)
+    listed = ParsedBatch(jobs=top.jobs, budget_usd=top.budget_usd)
     defaults = top.model_dump(exclude_unset=True, exclude={"jobs", "budget_usd", "task"})
     for number, table in enumerate(tables, start=1):
         named = f" ({table['name']})" if "name" in table else ""
@@ -169,7 +169,9 @@ def _of_batch_file(path: Path) -> Listed:
     return listed
 
 
-def _of_table(table: dict[str, Any], defaults: dict[str, Any], source: str, listed: Listed) -> Task:
+def _of_table(
+    table: dict[str, Any], defaults: dict[str, Any], source: str, listed: ParsedBatch
+) -> Task:
     """The table wins over its file's front matter, which wins over the top of the batch file."""
     own = _checked(_Table, table, source)
     if own.task is not None and own.task_file is None:
@@ -190,7 +192,7 @@ def _of_table(table: dict[str, Any], defaults: dict[str, Any], source: str, list
     return Task(name, text, file, keys, source)
 
 
-def _front_matter(text: str, file: Path, listed: Listed) -> dict[str, Any]:
+def _front_matter(text: str, file: Path, listed: ParsedBatch) -> dict[str, Any]:
     """Only our own keys are parsed, so that another tool's loose YAML does no harm."""
     text = f"{text.lstrip()}\n".replace("\xa0", " ")
     front = text.removesuffix(textfile.without_front_matter(text))

@@ -14,11 +14,11 @@ from loopd.config import presets, repos
 from loopd.config.loader import Flags
 from loopd.config.taskfile import TaskFile
 from loopd.runner.operations import create, naming, preflight
-from loopd.runner.operations.create import Draft
+from loopd.runner.operations.create import RunDraft
 from loopd.scheduler.batches import parse
 from loopd.scheduler.batches.parse import Task
 from loopd.statemachine import states
-from loopd.statemachine.events import Ticket
+from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.records import storable
 from loopd.storage import batches
 from loopd.storage.batches import Batch
@@ -31,11 +31,11 @@ _CLOSED_ITEMS = ("DONE", "UNDER REVIEW")
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedBatch:
     """A batch that has passed every check, and does not exist yet."""
 
     batch: Batch
-    drafts: list[Draft]
+    drafts: list[RunDraft]
     skipped: dict[str, str]
     """Why, by the task's name."""
     warnings: list[str]
@@ -43,7 +43,7 @@ class Checked:
     def enqueue(self, connection: Connection, actor: str) -> list[str]:
         batches.add(connection, self.batch)
         ids = [draft.enqueue(connection, actor).id for draft in self.drafts]
-        batches.admit(connection, self.batch.id, ids)
+        batches.add_runs(connection, self.batch.id, ids)
         return ids
 
 
@@ -65,7 +65,7 @@ def default_repo(path: Path, given: str | None) -> str:
 @git.remembering()  # the tasks mostly ask the same of one repository
 def check(
     home: Home, batch: Batch, repo: str, earlier: Mapping[str, tuple[str, str]] | None = None
-) -> Checked:
+) -> CheckedBatch:
     """`earlier` has the id and state of a schedule's last run of each task."""
     listed = parse.read(Path(batch.path))
     batch = batch._replace(
@@ -75,14 +75,16 @@ def check(
     ids = {name: run_id for name, (run_id, _) in earlier.items()}
     problems = listed.problems or list(_about_names(listed.tasks, known=ids))
     skipped = {t.name: why for t in listed.tasks if (why := _ran(t, earlier.get(t.name)))}
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, RunDraft] = {}
     for task in _parents_first(listed.tasks) if not problems else listed.tasks:
         if task.name in skipped:
             continue
         after = ids.get(task.keys.after or "")
-        ticket = Ticket(batch=batch.id, priority=task.keys.priority, after=after)
+        queue_entry = QueueEntry(batch=batch.id, priority=task.keys.priority, after=after)
         try:
-            draft = create.draft(home, _order(task, repo, ticket, online=not batch.schedule))
+            draft = create.draft_run(
+                home, _order(task, repo, queue_entry, online=not batch.schedule)
+            )
         except InputError as error:
             problems.append(f"{task.source}: {error}")
             continue
@@ -93,9 +95,9 @@ def check(
     _refuse([*problems, *_about_branches(drafts)])
     in_order = [drafts[task.name] for task in listed.tasks if task.name in drafts]
     warnings = dict.fromkeys([*listed.warnings, *_warnings(in_order, batch)])
-    if not all(draft.mobile for draft in in_order):
+    if not all(draft.portable for draft in in_order):
         batch = batch._replace(host=home.host)
-    return Checked(batch, in_order, skipped, list(warnings))
+    return CheckedBatch(batch, in_order, skipped, list(warnings))
 
 
 def _about_names(tasks: list[Task], known: Mapping[str, str]) -> Iterator[str]:
@@ -131,9 +133,9 @@ def _ran(task: Task, last: tuple[str, str] | None) -> str | None:
     return None if task.keys.repeat else f"run {last[0]} has done it"
 
 
-def _order(task: Task, repo: str, ticket: Ticket, *, online: bool) -> create.Order:
+def _order(task: Task, repo: str, queue_entry: QueueEntry, *, online: bool) -> create.RunRequest:
     keys = task.keys
-    return create.Order(
+    return create.RunRequest(
         task=task.text,
         task_path=task.file,
         name=task.name,
@@ -141,12 +143,12 @@ def _order(task: Task, repo: str, ticket: Ticket, *, online: bool) -> create.Ord
         branch=keys.branch,
         config=Path(keys.config) if keys.config else None,
         flags=Flags(**{flag.name: getattr(keys, flag.name) for flag in fields(Flags)}),
-        ticket=ticket,
+        queue_entry=queue_entry,
         online=online,
     )
 
 
-def _closed_status(draft: Draft) -> str | None:
+def _closed_status(draft: RunDraft) -> str | None:
     """A folder of work items keeps those that are finished."""
     if draft.inputs.config.preset != presets.WORK_ITEM:
         return None
@@ -154,14 +156,14 @@ def _closed_status(draft: Draft) -> str | None:
     return status if status in _CLOSED_ITEMS else None
 
 
-def _about_branches(drafts: Mapping[str, Draft]) -> Iterator[str]:
+def _about_branches(drafts: Mapping[str, RunDraft]) -> Iterator[str]:
     named = Counter((d.event.repo, d.event.branch) for d in drafts.values() if d.fixed_branch)
     for (_, branch), times in named.items():
         if times > 1:
             yield f"{times} tasks have the branch {branch}. Each run needs one of its own."
 
 
-def _warnings(drafts: list[Draft], batch: Batch) -> Iterator[str]:
+def _warnings(drafts: list[RunDraft], batch: Batch) -> Iterator[str]:
     several = len({draft.event.repo for draft in drafts}) > 1
     for draft in drafts:
         yield from (f"{draft.event.repo}: " * several + warning for warning in draft.warnings)

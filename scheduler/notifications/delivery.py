@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from loopd.common.errors import DatabaseAway, LoopdError
+from loopd.common.errors import DatabaseUnavailable, LoopdError
 from loopd.common.text import plain
 from loopd.config.schema import Notifier
 from loopd.runner.base import notifiers
 from loopd.scheduler.notifications import messages
 from loopd.storage import clock, locks, outbox
 from loopd.storage.database import Database
-from loopd.storage.outbox import Notice
+from loopd.storage.outbox import Notification
 
 # After 1, 2, 4 ... minutes, which together is about eight hours: a night.
 MOST_TRIES = 10
@@ -28,39 +28,41 @@ def deliver(database: Database, warn: Callable[[str], None]) -> None:
     with suppress(LoopdError, OSError):
         if has_work(database) and (lock := locks.acquire(database.home.lock("notices"), 5)):
             with lock:
-                for notice in filter(
+                for notification in filter(
                     None, (outbox.reserve(database, n) for n in outbox.due(database))
                 ):
-                    if error := _attempt(database, notice):
+                    if error := _attempt(database, notification):
                         warn(f"a notification was not delivered: {error}")
 
 
-def _attempt(database: Database, notice: Notice) -> str | None:
+def _attempt(database: Database, notification: Notification) -> str | None:
     problems = []
     try:
-        message, targets = messages.compose(database, notice)
-    except DatabaseAway:
+        message, targets = messages.compose(database, notification)
+    except DatabaseUnavailable:
         raise
     except Exception as error:  # or this notice would hold up all later ones
         problems, targets = [str(error)], []
     # The runs of a batch mostly have the same targets.
     distinct = {_digest(target): (target, repo) for target, repo in targets}
     for digest, (target, repo) in distinct.items():
-        if digest in notice.reached:
+        if digest in notification.reached:
             continue
         if problem := notifiers.send(target, message, repo):
             problems.append(problem)
         else:
-            notice = notice._replace(reached=f"{notice.reached} {digest}".strip())
-            outbox.save(database, notice)
-    again = bool(problems) and notice.tries + 1 < MOST_TRIES
-    notice = notice._replace(
-        tries=notice.tries + 1,
-        due_at=clock.stamp(clock.now() + timedelta(minutes=2**notice.tries)) if again else None,
+            notification = notification._replace(reached=f"{notification.reached} {digest}".strip())
+            outbox.save(database, notification)
+    again = bool(problems) and notification.tries + 1 < MOST_TRIES
+    notification = notification._replace(
+        tries=notification.tries + 1,
+        due_at=clock.stamp(clock.now() + timedelta(minutes=2**notification.tries))
+        if again
+        else None,
         error=plain("; ".join(problems)) or None,
     )
-    outbox.save(database, notice)
-    return notice.error
+    outbox.save(database, notification)
+    return notification.error
 
 
 def _digest(target: Notifier) -> str:

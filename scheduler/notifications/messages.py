@@ -14,7 +14,7 @@ from loopd.statemachine import events
 from loopd.statemachine.run import Run
 from loopd.storage import chain, clock, run_queries, schedules
 from loopd.storage.database import Database
-from loopd.storage.outbox import Notice
+from loopd.storage.outbox import Notification
 
 # Chat services refuse long messages.
 LONGEST_BODY = 1800
@@ -22,39 +22,41 @@ MOST_RUNS = 8
 Targets = list[tuple[Notifier, Path]]
 
 
-def compose(database: Database, notice: Notice) -> tuple[Message, Targets]:
+def compose(database: Database, notification: Notification) -> tuple[Message, Targets]:
     """The texts come from the journal, so their secrets are masked already."""
-    about = {"batch": _of_batch, "schedule": _of_schedule}.get(notice.kind, _of_run)
-    title, lines, targets = about(database, notice)
-    subject = {"batch": "LOOPD_BATCH", "schedule": "LOOPD_SCHEDULE"}.get(notice.kind)
+    about = {"batch": _of_batch, "schedule": _of_schedule}.get(notification.kind, _of_run)
+    title, lines, targets = about(database, notification)
+    subject = {"batch": "LOOPD_BATCH", "schedule": "LOOPD_SCHEDULE"}.get(notification.kind)
     body = shorten(plain("\n".join(filter(None, lines))), LONGEST_BODY)
-    env = {"LOOPD_EVENT": notice.kind, subject or "LOOPD_RUN_ID": notice.subject}
+    env = {"LOOPD_EVENT": notification.kind, subject or "LOOPD_RUN_ID": notification.subject}
     return Message(one_line(plain(f"loopd: {title}")), body, env), targets
 
 
-def _of_run(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
+def _of_run(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
     """It tells of the run as it was then, and goes where the run's config says now."""
     with database.reading() as connection:
-        history = list(chain.replay(chain.read_links(connection, notice.subject)))
-    (entry, run), targets = history[int(notice.place) - 1], _targets(database, history[-1][1])
+        history = list(chain.replay(chain.read_rows(connection, notification.subject)))
+    (entry, run), targets = history[int(notification.place) - 1], _targets(database, history[-1][1])
     name, where = run.created.name, f"Run {run.id} in {run.created.repo}"
     where += f", on {run.host}" * bool(run.host)
-    if notice.kind == "done":
+    if notification.kind == "done":
         has_branch = run.pipeline.product == "branch"
         result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
         result = run.pr_url or result
         unchecked = lacking(run.pipeline.unchecked)
         lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
         return f"{name} is done", lines, targets
-    if notice.kind == "login" and isinstance(entry.event, events.StepFailed | events.RunBlocked):
+    if notification.kind == "login" and isinstance(
+        entry.event, events.StepFailed | events.RunBlocked
+    ):
         lines = [entry.event.stop.detail, where, "Once you have logged in: loopd doctor"]
         return f"{entry.actor.partition('/')[0]} needs a login", lines, targets
     resume = f"Next: loopd resume {run.id} {run.stop.remedy}".strip() + " --queue" * bool(run.host)
     return f"{name} is blocked ({run.stop.reason})", [run.stop.detail, where, resume], targets
 
 
-def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
-    batch = run_queries.find_batch(database.home, notice.subject)
+def _of_batch(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
+    batch = run_queries.find_batch(database.home, notification.subject)
     if not (targets := _targets_of_batch(database, batch["id"])):
         return "", [], []
     told = report.gather(database, batch=batch["id"])
@@ -67,13 +69,13 @@ def _of_batch(database: Database, notice: Notice) -> tuple[str, list[str], Targe
     return f"{batch['name']} has ended: {told['headline']}", lines, targets
 
 
-def _of_schedule(database: Database, notice: Notice) -> tuple[str, list[str], Targets]:
+def _of_schedule(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
     try:
-        repo = database.home.checkout(schedules.find(database, notice.subject).repo)
+        repo = database.home.checkout(schedules.find(database, notification.subject).repo)
     except InputError:  # it was removed since
         return "", [], []
-    firings = schedules.history(database, notice.subject)
-    [firing] = (f for f in firings if f.slot == notice.place)
+    firings = schedules.history(database, notification.subject)
+    [firing] = (f for f in firings if f.slot == notification.place)
     try:
         targets = _targets_in_files(repo, None)
     except InputError:  # a broken config is a likely cause of the very failure to be told
@@ -96,7 +98,7 @@ def _targets_of_batch(database: Database, batch: str) -> Targets:
     targets = Targets()
     for row in run_queries.newest(database.home, batch=batch):
         if row["mobile"] or not row["elsewhere"]:
-            with suppress(chain.Damage), database.reading() as connection:
+            with suppress(chain.DamagedJournal), database.reading() as connection:
                 targets += _targets(database, chain.load(connection, row["id"]))
     return targets
 
@@ -104,5 +106,5 @@ def _targets_of_batch(database: Database, batch: str) -> Targets:
 def _targets(database: Database, run: Run) -> Targets:
     if not run.pipeline.notifies:
         return []
-    notify = Inputs.thaw(run, database.home).config.notify
+    notify = Inputs.load(run, database.home).config.notify
     return [(target, database.home.checkout(run.created.repo)) for target in notify]

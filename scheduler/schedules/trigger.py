@@ -14,26 +14,26 @@ from loopd.common.text import count, listing, plain
 from loopd.runner.operations import naming
 from loopd.runner.operations.resume import SCHEDULER
 from loopd.scheduler.batches import submit
-from loopd.scheduler.batches.submit import Checked
-from loopd.scheduler.retries import may_pass
+from loopd.scheduler.batches.submit import CheckedBatch
+from loopd.scheduler.retries import is_transient
 from loopd.scheduler.schedules import cron
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.batches import Batch
 from loopd.storage.database import Database
 from loopd.storage.journal import BranchTaken
-from loopd.storage.schedules import Firing, Schedule
+from loopd.storage.schedules import Schedule, Trigger
 
 # After a long sleep, the misses before these share one record.
 MOST_MISSES = 100
 _AWAY = "no daemon was running, or the machine slept"
 
 
-def times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
+def next_times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
     return list(islice(cron.Cron(schedule.cron, cron.zone(schedule.tz)).times(after), number))
 
 
-def catch_up(database: Database, schedule: Schedule) -> list[Firing]:
+def catch_up(database: Database, schedule: Schedule) -> list[Trigger]:
     """Settle every slot whose time has come. Only the newest can still fire."""
     now = clock.now()
     slots = cron.Cron(schedule.cron, cron.zone(schedule.tz))
@@ -53,7 +53,7 @@ def catch_up(database: Database, schedule: Schedule) -> list[Firing]:
         return _settled(connection, schedule, missed, database.home.host)
 
 
-def trigger(database: Database, schedule: Schedule) -> Firing:
+def trigger_now(database: Database, schedule: Schedule) -> Trigger:
     return _fire(database, schedule, clock.now(), [], by_hand=True)[-1]
 
 
@@ -61,10 +61,10 @@ def _fire(
     database: Database,
     schedule: Schedule,
     slot: datetime,
-    missed: list[Firing],
+    missed: list[Trigger],
     *,
     by_hand: bool = False,
-) -> list[Firing]:
+) -> list[Trigger]:
     """Which tasks have run is read long before the new runs are written, so it is read again."""
     while True:
         with database.reading() as connection:
@@ -88,7 +88,7 @@ def _fire(
 
 def _checked(
     database: Database, schedule: Schedule, slot: datetime, earlier: Mapping[str, tuple[str, str]]
-) -> tuple[Checked, str | None]:
+) -> tuple[CheckedBatch, str | None]:
     """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
     closes = _closing(schedule, slot)
     batch = Batch(
@@ -103,19 +103,19 @@ def _checked(
     try:
         return submit.check(database.home, batch, schedule.repo, earlier), None
     except Exception as error:  # no schedule may take the daemon down, or stall its queue
-        if may_pass(error):
+        if is_transient(error):
             raise
         problem = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
-        return Checked(batch, [], {}, []), problem
+        return CheckedBatch(batch, [], {}, []), problem
 
 
 def _queued(
     connection: Connection,
     schedule: Schedule,
     slot: datetime,
-    checked: Checked,
+    checked: CheckedBatch,
     problem: str | None,
-) -> Firing:
+) -> Trigger:
     carried = batches.left_over(connection, schedule.name)
     if checked.drafts or carried:
         try:
@@ -123,9 +123,9 @@ def _queued(
                 checked.enqueue(connection, SCHEDULER)
         except BranchTaken as error:
             return _queued(
-                connection, schedule, slot, Checked(checked.batch, [], {}, []), str(error)
+                connection, schedule, slot, CheckedBatch(checked.batch, [], {}, []), str(error)
             )
-        batches.admit(connection, checked.batch.id, carried)
+        batches.add_runs(connection, checked.batch.id, carried)
     skipped = [f"{name} ({why})" for name, why in checked.skipped.items()]
     parts = (
         problem,
@@ -143,8 +143,8 @@ def _queued(
 
 
 def _settled(
-    connection: Connection, schedule: Schedule, missed: list[Firing], host: str
-) -> list[Firing]:
+    connection: Connection, schedule: Schedule, missed: list[Trigger], host: str
+) -> list[Trigger]:
     if not schedules.settle(connection, schedule, missed[-1].slot):
         return []
     for firing in missed:
@@ -165,6 +165,8 @@ def _missed(number: int, is_oldest_kept: bool) -> str:
     return _AWAY + before
 
 
-def _record(schedule: Schedule, slot: datetime, outcome: schedules.Outcome, detail: str) -> Firing:
+def _record(
+    schedule: Schedule, slot: datetime, outcome: schedules.TriggerOutcome, detail: str
+) -> Trigger:
     detail = storable(Secrets(os.environ).mask(plain(detail)))
-    return Firing(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)
+    return Trigger(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)

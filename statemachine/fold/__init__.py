@@ -17,8 +17,8 @@ from loopd.statemachine.states import (
     IMPLEMENT,
     PLAN_REVIEW,
     QUEUED,
-    RESTING,
     STOPPED,
+    SUSPENDED,
     WAITING,
 )
 
@@ -35,13 +35,13 @@ _VANISHING = Stop(
 
 
 def fold(run: Run | None, entry: Entry) -> Run:
-    run = absorb(run, entry.event)
+    run = apply_event(run, entry.event)
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
-        run = run.but(phase=entry.dest, conversation=None, setback=None)
+        run = run.replace(phase=entry.dest, conversation=None, verdict_problem=None)
     deferred = isinstance(entry.event, events.RunDeferred)
-    return run.but(
+    return run.replace(
         state=entry.dest,
-        stop=run.stop if entry.dest in RESTING or deferred else _NO_STOP,
+        stop=run.stop if entry.dest in SUSPENDED or deferred else _NO_STOP,
         wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
         seq=entry.seq,
         hash=entry.hash,
@@ -50,23 +50,23 @@ def fold(run: Run | None, entry: Entry) -> Run:
     )
 
 
-def absorb(run: Run | None, event: Event) -> Run:
+def apply_event(run: Run | None, event: Event) -> Run:
     if run is None:
         return _created(event)
-    if isinstance(event, events.Stocktaking) and event.work:
+    if isinstance(event, events.WorkEvent) and event.work:
         by_hand = isinstance(event, events.ChangesAdopted)
-        run = run.but(progress=_moved(run.progress, event.work, by_hand))
+        run = run.replace(progress=_moved(run.progress, event.work, by_hand))
     match event:
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
             return _outcome(_step_ended(run, event), event, tried=run.step is not None)
         case events.PlanAccepted():
-            return run.but(progress=stages.accepted(run.progress, event.plan, run.pipeline))
+            return run.replace(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
             return _scope_completed(run, event)
         case events.PhaseSkipped():
-            return run.but(progress=run.progress.finishing(run.state))
+            return run.replace(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
             return _adopted(run)
         case events.BranchMoved():
@@ -78,17 +78,17 @@ def absorb(run: Run | None, event: Event) -> Run:
 
 def _in_or_out_of_rest(run: Run, event: Event) -> Run:
     match event:
-        case events.RunStarted(footing=events.Footing() as footing):
-            return _placed(run, footing)
+        case events.RunStarted(new_base=events.RunBase() as new_base):
+            return _placed(run, new_base)
         case events.RunCleaned():
             kept = run.description if run.pipeline.product == "plan" else None
-            return run.but(cleaned=True, checked_out=False, prepared=False, description=kept)
+            return run.replace(cleaned=True, checked_out=False, prepared=False, description=kept)
         case events.RunDeferred():
-            return run.but(stop=event.stop, wake_at=event.wake_at)
+            return run.replace(stop=event.stop, wake_at=event.wake_at)
         case events.RunBlocked():
-            return run.but(stop=event.stop)
+            return run.replace(stop=event.stop)
         case events.RunPaused() | events.RunCancelled():
-            return run.but(stop=_NO_STOP)
+            return run.replace(stop=_NO_STOP)
         case events.RunResumed():
             return resumed(run, event)
     return run
@@ -100,43 +100,46 @@ def _created(event: Event) -> Run:
     return Run(
         created=event,
         pipeline=event.pipeline,
-        brief=event.brief,
+        frozen_inputs=event.frozen_inputs,
         interactive=event.interactive,
         progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
         config_file=event.config_file,
-        ticket=event.ticket,
-        floating=event.ticket is not None,
+        queue_entry=event.queue_entry,
+        needs_base=event.queue_entry is not None,
     )
 
 
-def _placed(run: Run, footing: events.Footing) -> Run:
-    agenda = run.progress.agenda
-    progress = run.progress.but(
-        head=footing.base,
-        tree=footing.base_tree,
-        agenda=agenda and agenda.but(base=footing.base, base_tree=footing.base_tree),
+def _placed(run: Run, new_base: events.RunBase) -> Run:
+    active_plan = run.progress.active_plan
+    progress = run.progress.replace(
+        head=new_base.base,
+        tree=new_base.base_tree,
+        active_plan=active_plan
+        and active_plan.replace(base=new_base.base, base_tree=new_base.base_tree),
     )
-    return run.but(created=run.created.but(**dict(footing)), progress=progress, floating=False)
+    return run.replace(
+        created=run.created.replace(**dict(new_base)), progress=progress, needs_base=False
+    )
 
 
 def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
     """No evidence carries over, and the worktree is made anew, since setup may differ there."""
-    progress, footing, old = run.progress, event.footing, run.created.branch
-    progress = progress.but(
-        agenda=progress.agenda
-        and progress.agenda.but(base=footing.base, base_tree=footing.base_tree),
-        pinned=progress.pinned or (ADDRESS if event.conflict else None),
+    progress, new_base, old = run.progress, event.new_base, run.created.branch
+    progress = progress.replace(
+        active_plan=progress.active_plan
+        and progress.active_plan.replace(base=new_base.base, base_tree=new_base.base_tree),
+        unfinished_phase=progress.unfinished_phase or (ADDRESS if event.conflict else None),
         conflict=event.conflict,
-        moving=None,
+        rebase_onto=None,
         gates={},
         baselines={},
         judged={phase: tree for phase, tree in progress.judged.items() if phase == PLAN_REVIEW},
     )
-    return run.but(
-        created=run.created.but(**dict(footing), branch=event.branch),
+    return run.replace(
+        created=run.created.replace(**dict(new_base), branch=event.branch),
         progress=progress,
         former_branches=(*run.former_branches, *[old] * (old != event.branch)),
-        ticket=run.ticket and run.ticket.but(after=None),
+        queue_entry=run.queue_entry and run.queue_entry.replace(after=None),
         checked_out=False,
         prepared=False,
         delivered=False,
@@ -146,8 +149,8 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
 
 def _host_changed(run: Run, event: events.HostChanged) -> Run:
     """Only what the journal and the remote have comes along."""
-    return run.but(
-        created=run.created.but(host=event.host, worktree=event.worktree),
+    return run.replace(
+        created=run.created.replace(host=event.host, worktree=event.worktree),
         step=None,
         checked_out=False,
         prepared=False,
@@ -157,18 +160,18 @@ def _host_changed(run: Run, event: events.HostChanged) -> Run:
 
 
 def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
-    agenda = run.progress.agenda
-    idle = agenda is not None and agenda.base_tree == run.progress.tree
-    return run.but(
+    active_plan = run.progress.active_plan
+    idle = active_plan is not None and active_plan.base_tree == run.progress.tree
+    return run.replace(
         progress=stages.advanced(run.progress, event, run.pipeline),
-        strikes=run.strikes.but(idle_scopes=run.strikes.idle_scopes + 1 if idle else 0),
+        failures=run.failures.replace(idle_scopes=run.failures.idle_scopes + 1 if idle else 0),
     )
 
 
 def _adopted(run: Run) -> Run:
     """A reviewer starts anew, since its conversation is about code that has changed."""
-    return run.but(
-        strikes=run.strikes.but(adoptions=run.strikes.adoptions + 1),
+    return run.replace(
+        failures=run.failures.replace(adoptions=run.failures.adoptions + 1),
         stop=_RESTLESS,
         conversation=None if run.kind in READER_KINDS else run.conversation,
     )
@@ -177,18 +180,18 @@ def _adopted(run: Run) -> Run:
 def _step_started(run: Run, event: events.StepStarted) -> Run:
     progress, engine = run.progress, [event.engine] if event.engine else []
     if run.kind in CODER_KINDS:
-        progress = progress.but(pinned=run.state)
+        progress = progress.replace(unfinished_phase=run.state)
     if run.kind in REVIEWER_KINDS:
-        progress = progress.but(reviewers=tuple(sorted({*progress.reviewers, *engine})))
+        progress = progress.replace(reviewers=tuple(sorted({*progress.reviewers, *engine})))
     else:
-        progress = progress.but(coders=tuple(sorted({*progress.coders, *engine})))
-    return run.but(
+        progress = progress.replace(coders=tuple(sorted({*progress.coders, *engine})))
+    return run.replace(
         steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
     )
 
 
 def _step_ended(run: Run, event: events.StepEnded) -> Run:
-    return run.but(
+    return run.replace(
         step=None,
         usage=run.usage + event.usage,
         seconds=run.seconds + event.seconds,
@@ -198,81 +201,92 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
 
 def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
     """A hold, or a worktree deleted between steps, comes without a step, and is no strike."""
-    strikes = run.strikes
+    failures = run.failures
     match event:
         case events.PhaseCompleted():
-            run = run.but(setback=None, strikes=strikes.but(faults=0, malformed=0, limits=0))
+            run = run.replace(
+                verdict_problem=None,
+                failures=failures.replace(transient_errors=0, malformed=0, usage_limits=0),
+            )
             return _completed(run, event.result)
         case events.BaselineChecked():
             baselines = run.progress.baselines | {run.state: event.passed}
-            return run.but(progress=run.progress.but(baselines=baselines))
+            return run.replace(progress=run.progress.replace(baselines=baselines))
         case events.VerdictMalformed():
-            return run.but(
-                strikes=strikes.but(malformed=strikes.malformed + 1),
-                setback=event.problem,
+            return run.replace(
+                failures=failures.replace(malformed=failures.malformed + 1),
+                verdict_problem=event.problem,
                 stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
             )
         case events.StepFailed():
-            return run.but(
-                strikes=strikes.but(faults=strikes.faults + event.passing), stop=event.stop
+            return run.replace(
+                failures=failures.replace(
+                    transient_errors=failures.transient_errors + event.transient
+                ),
+                stop=event.stop,
             )
         case events.WorktreeLost():
-            strikes = strikes.but(lost_worktrees=strikes.lost_worktrees + tried)
-            return run.but(checked_out=False, prepared=False, strikes=strikes, stop=_VANISHING)
+            failures = failures.replace(lost_worktrees=failures.lost_worktrees + tried)
+            return run.replace(
+                checked_out=False, prepared=False, failures=failures, stop=_VANISHING
+            )
         case events.UsageLimitHit():
-            return run.but(
-                strikes=strikes.but(limits=strikes.limits + tried),
+            return run.replace(
+                failures=failures.replace(usage_limits=failures.usage_limits + tried),
                 stop=Stop(reason="usage_limit", detail=event.detail),
                 wake_at=event.wake_at,
             )
     return run
 
 
-def _completed(run: Run, result: results.Result) -> Run:
-    progress, strikes, phase = run.progress, run.strikes, run.state
+def _completed(run: Run, result: results.PhaseResult) -> Run:
+    progress, failures, phase = run.progress, run.failures, run.state
     match result:
         case results.Prepared():
             leftovers = tuple(sorted({*run.leftovers, *result.leftovers}))
             checked_out = run.pipeline.product == "branch"
-            return run.but(checked_out=checked_out, prepared=True, leftovers=leftovers)
+            return run.replace(checked_out=checked_out, prepared=True, leftovers=leftovers)
         case results.Planned():
             progress = stages.proposed(progress.finishing(phase), result.proposal, result.response)
-            progress = progress.but(heard=run.step_guidance)
+            progress = progress.replace(guidance_seen=run.step_guidance)
         case results.Coded():
-            progress = _coded(run, result).but(heard=run.step_guidance)
-            refusals = 0 if result.refusal is None else strikes.refusals + 1
-            strikes = strikes.but(refusals=refusals, protected=bool(progress.violations))
+            progress = _coded(run, result).replace(guidance_seen=run.step_guidance)
+            refusals = 0 if result.refusal is None else failures.refusals + 1
+            failures = failures.replace(refusals=refusals, protected=bool(progress.violations))
         case results.Gated():
-            progress = progress.but(gates=progress.gates | {phase: result})
-            reds = 0 if result.passed else strikes.red_gates.get(phase, 0) + 1
-            strikes = strikes.but(red_gates=strikes.red_gates | {phase: reds})
+            progress = progress.replace(gates=progress.gates | {phase: result})
+            reds = 0 if result.passed else failures.red_gates.get(phase, 0) + 1
+            failures = failures.replace(red_gates=failures.red_gates | {phase: reds})
         case results.Reviewed():
-            progress = progress.reviewed(phase, result).but(heard=run.step_guidance)
+            progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
         case results.Delivered():
-            return run.but(
+            return run.replace(
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
                 pr_url=result.pr_url or run.pr_url,
             )
-    return run.but(progress=progress, strikes=strikes)
+    return run.replace(progress=progress, failures=failures)
 
 
 def _coded(run: Run, result: results.Coded) -> Progress:
-    progress, answer = run.progress.but(refusal=result.refusal), result.response or result.summary
+    progress, answer = (
+        run.progress.replace(refusal=result.refusal),
+        result.response or result.summary,
+    )
     if result.refusal is None:  # a commit of the coder's own may still hold the marks
-        progress = progress.but(conflict=None)
+        progress = progress.replace(conflict=None)
     if result.split:
         return stages.proposed(progress.finishing(), result.split, answer)
     progress = progress.finishing(run.state)
-    if run.state == IMPLEMENT and progress.agenda and progress.proposal:
+    if run.state == IMPLEMENT and progress.active_plan and progress.proposal:
         progress = stages.withdrawn(progress)
     if run.kind != "address":
-        return progress.but(summaries=progress.summaries | {run.state: result.summary})
+        return progress.replace(summaries=progress.summaries | {run.state: result.summary})
     # What the coder was told of is judged again, even if the tree is the same.
-    guided = progress.heard < run.step_guidance
+    guided = progress.guidance_seen < run.step_guidance
     approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
-    return progress.answered(answer).but(
+    return progress.answered(answer).replace(
         gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
         judged={phase: progress.judged[phase] for phase in approved},
     )
@@ -282,7 +296,7 @@ def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
     """The code has changed. An approval carries over a coder's change to the docs alone."""
     harmless = work.docs_only and not by_hand
     carried = [phase for phase in progress.judged if harmless and progress.is_approved(phase)]
-    return progress.but(
+    return progress.replace(
         head=work.head,
         tree=work.tree,
         draft=work.draft,

@@ -3,7 +3,7 @@
 from loopd.statemachine import events, findings
 from loopd.statemachine.fold import stages
 from loopd.statemachine.pipeline import CODER_KINDS
-from loopd.statemachine.run import Run, Strikes
+from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
     BLOCKED,
     PLAN,
@@ -18,31 +18,31 @@ def resumed(run: Run, event: events.RunResumed) -> Run:
 def _afresh(run: Run) -> Run:
     """The user has seen why the run is blocked, and may have mended what made a gate red."""
     green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
-    progress = run.progress.but(gates=green, excused=len(run.progress.rounds))
-    return run.but(strikes=Strikes(), progress=progress)
+    progress = run.progress.replace(gates=green, rounds_before_resume=len(run.progress.rounds))
+    return run.replace(failures=FailureCounts(), progress=progress)
 
 
 def _amended(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
     if event.new_gate:
-        progress = progress.but(gates={}, baselines={})
-    if progress.pinned not in pipeline.names(*CODER_KINDS):
-        progress = progress.but(pinned=None)
-    progress = progress.but(
+        progress = progress.replace(gates={}, baselines={})
+    if progress.unfinished_phase not in pipeline.names(*CODER_KINDS):
+        progress = progress.replace(unfinished_phase=None)
+    progress = progress.replace(
         guidance=(*progress.guidance, *_guidance(run, event.message)),
         allowed=(*progress.allowed, *event.allow),
         allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
-        moving=event.onto or progress.moving,
+        rebase_onto=event.onto or progress.rebase_onto,
     )
     if event.waive:
         progress = findings.waived(progress, event.waive, event.by)
     if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
         progress = stages.reopened(progress)
-    run = run.but(
-        strikes=run.strikes.but(adoptions=0),
+    run = run.replace(
+        failures=run.failures.replace(adoptions=0),
         pipeline=pipeline,
-        brief=event.brief or run.brief,
-        ticket=event.ticket or run.ticket,
+        frozen_inputs=event.frozen_inputs or run.frozen_inputs,
+        queue_entry=event.queue_entry or run.queue_entry,
         config_file=event.config_file or run.config_file,
         cleaned=False,
         interactive=run.interactive if event.interactive is None else event.interactive,
@@ -67,13 +67,13 @@ def _rewound(run: Run, start: str) -> Run:
     earlier = names[: names.index(start)]
     passed_over = [name for name in earlier if name in (PLAN, *coders)]
     progress = (
-        run.progress.but(finished=())
+        run.progress.replace(finished=())
         .finishing(*passed_over)
-        .but(
+        .replace(
             gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
             judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
         )
     )
     if start in coders:
-        return run.but(progress=progress.but(pinned=start), conversation=None)
-    return run.but(progress=progress.but(refusal=None), conversation=None)
+        return run.replace(progress=progress.replace(unfinished_phase=start), conversation=None)
+    return run.replace(progress=progress.replace(refusal=None), conversation=None)

@@ -2,7 +2,7 @@
 
 from loopd.statemachine.events import ScopeCompleted
 from loopd.statemachine.pipeline import Pipeline
-from loopd.statemachine.plans.model import Agenda, Plan
+from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.progress import Progress, Stage
 from loopd.statemachine.results import Proposal, Reviewed
 from loopd.statemachine.states import PLAN_REVIEW
@@ -13,7 +13,7 @@ FORMAT_CHECK = "loopd"
 
 def proposed(progress: Progress, proposal: Proposal, response: str) -> Progress:
     """A proposal in the wrong format is rejected at once, which spends a round."""
-    progress = progress.answered(response).but(
+    progress = progress.answered(response).replace(
         proposal=proposal,
         judged={phase: tree for phase, tree in progress.judged.items() if phase != PLAN_REVIEW},
     )
@@ -28,63 +28,67 @@ def proposed(progress: Progress, proposal: Proposal, response: str) -> Progress:
 def withdrawn(progress: Progress) -> Progress:
     """The coder has done its scope after all, so the rounds about a split cost it nothing."""
     about_split = tuple(round for round in progress.rounds if round.phase == PLAN_REVIEW)
-    return progress.but(
+    return progress.replace(
         proposal=None,
         stages=(*progress.stages, Stage(rounds=about_split)),
         rounds=tuple(round for round in progress.rounds if round.phase != PLAN_REVIEW),
-        excused=0,
+        rounds_before_resume=0,
     )
 
 
 def accepted(progress: Progress, plan: Plan, pipeline: Pipeline) -> Progress:
     """What a coder did before it proposed a split belongs to the first part."""
-    if progress.agenda:
-        agenda = progress.agenda.split(plan)
+    if progress.active_plan:
+        active_plan = progress.active_plan.split(plan)
     else:
-        agenda = Agenda(plan=plan, base=progress.head, base_tree=progress.tree)
-    progress = _closed(progress, Stage(rounds=progress.rounds)).but(agenda=agenda, gates={})
+        active_plan = ActivePlan(plan=plan, base=progress.head, base_tree=progress.tree)
+    progress = _closed(progress, Stage(rounds=progress.rounds)).replace(
+        active_plan=active_plan, gates={}
+    )
     # With no coder to come, only the planner can act on a message that came with an edit.
-    unheard = pipeline.product == "plan" and progress.heard < len(progress.guidance)
-    return reopened(progress) if unheard else progress
+    new_guidance = pipeline.product == "plan" and progress.guidance_seen < len(progress.guidance)
+    return reopened(progress) if new_guidance else progress
 
 
 def reopened(progress: Progress) -> Progress:
     """Planning starts again, from the plan that was accepted."""
-    if progress.agenda is None:
+    if progress.active_plan is None:
         return progress
-    proposal = Proposal(text=progress.agenda.plan.text, plan=progress.agenda.plan)
-    return _closed(progress, Stage(rounds=progress.rounds)).but(agenda=None, proposal=proposal)
+    proposal = Proposal(text=progress.active_plan.plan.text, plan=progress.active_plan.plan)
+    return _closed(progress, Stage(rounds=progress.rounds)).replace(
+        active_plan=None, proposal=proposal
+    )
 
 
 def advanced(progress: Progress, event: ScopeCompleted, pipeline: Pipeline) -> Progress:
     """After the last scope no coder is owed and the gates still stand, but each review is owed."""
-    assert progress.agenda is not None
+    assert progress.active_plan is not None
     stage = Stage(
         rounds=progress.rounds,
         scope=progress.scope,
         head=progress.head,
         summary="\n\n".join(filter(None, progress.summaries.values())),
     )
-    agenda = progress.agenda.but(
-        done=progress.agenda.done + 1,
+    active_plan = progress.active_plan.replace(
+        done=progress.active_plan.done + 1,
         fulfilled=event.fulfilled,
         base=progress.head,
         base_tree=progress.tree,
     )
-    progress = _closed(progress, stage).but(agenda=agenda)
-    if agenda.closing:
-        return progress.but(finished=tuple(pipeline.per_scope))
-    return progress.but(gates={})
+    progress = _closed(progress, stage).replace(active_plan=active_plan)
+    if active_plan.closing:
+        return progress.replace(finished=tuple(pipeline.per_scope))
+    return progress.replace(gates={})
 
 
 def _closed(progress: Progress, stage: Stage) -> Progress:
-    return progress.but(
+    return progress.replace(
         stages=(*progress.stages, stage),
         proposal=None,
-        pinned=None,
+        unfinished_phase=None,
         finished=(),
         summaries={},
         rounds=(),
-        excused=0,
+        rounds_before_resume=0,
         judged={},
     )

@@ -30,7 +30,7 @@ _SHELLS = ("", "sh", "bash", "zsh", "shell", "console", "shell-session", "text")
 
 
 @dataclass
-class Line:
+class SourceLine:
     number: int
     source: str
     text: str
@@ -59,8 +59,8 @@ def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return opens and html_block(state, start, end, silent)
 
 
-def read_lines(text: str) -> list[Line]:
-    lines = [Line(n, source, source.strip()) for n, source in enumerate(text.split("\n"), 1)]
+def read_lines(text: str) -> list[SourceLine]:
+    lines = [SourceLine(n, source, source.strip()) for n, source in enumerate(text.split("\n"), 1)]
     matter = _FRONT_MATTER.match(text)
     skipped = matter[0].count("\n") + 1 if matter else 0
     body = "".join(f"{_with_plain_margin(line.source)}\n" for line in lines[skipped:])
@@ -79,7 +79,7 @@ def _with_plain_margin(source: str) -> str:
     return _MARGIN.sub(lambda margin: re.sub(r"[^\S\t]", " ", margin[0]), source, count=1)
 
 
-def _mark(lines: list[Line], token: Token, start: int, end: int) -> None:
+def _mark(lines: list[SourceLine], token: Token, start: int, end: int) -> None:
     first = lines[start]
     if token.type == "list_item_open" and token.level >= _MAX_NESTING - 1:
         first.kind = "deep"  # markdown-it reads no further
@@ -109,7 +109,7 @@ def _is_closed(block: Token, length: int) -> bool:
     return block.content.count("\n") == length - 2
 
 
-def first_broken(lines: list[Line]) -> Line | None:
+def first_broken(lines: list[SourceLine]) -> SourceLine | None:
     """A fence with no end, or one that took the end of the next fence for its own."""
     for _, group in groupby(lines, lambda line: id(line.block)):
         first, *rest = group
@@ -120,7 +120,7 @@ def first_broken(lines: list[Line]) -> Line | None:
     return None
 
 
-def continues(label: Line, before: Line, line: Line) -> bool:
+def continues(label: SourceLine, before: SourceLine, line: SourceLine) -> bool:
     """Whether a line belongs to a label's value. In doubt it does, so no command is left out."""
     if line.level or (not line.block and _RULE.fullmatch(line.text)):
         return False
@@ -134,13 +134,13 @@ def without_fences(text: str) -> str:
     return _FENCED.sub(lambda fence: "\n" * fence[0].count("\n"), text)
 
 
-def source(lines: list[Line]) -> str:
+def source(lines: list[SourceLine]) -> str:
     filled = [index for index, line in enumerate(lines) if line.source.strip()]
     kept = lines[filled[0] : filled[-1] + 1] if filled else []
     return "\n".join(line.source for line in kept)
 
 
-def commands(value: list[Line]) -> tuple[str, ...]:
+def commands(value: list[SourceLine]) -> tuple[str, ...]:
     """The commands of a value that holds nothing else. Half of an instruction is never run."""
     value = [line for line in value if line.text and line.kind != "comment"]
     fence = next((line.block for line in value if line.block), None)

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from loopd.statemachine.records import Prose, Record
+from loopd.statemachine.records import MaskedText, Record
 
 Shape = Literal["one_shot", "multi_scope", "multi_scope_unknown"]
 
@@ -10,19 +10,19 @@ Shape = Literal["one_shot", "multi_scope", "multi_scope_unknown"]
 class Scope(Record):
     label: str
     """Its number in the plan. A part of a scope that was split has a label such as 2.1."""
-    title: Prose
-    text: Prose
+    title: MaskedText
+    text: MaskedText
     """Its section of the plan, as it was written, without the heading."""
-    commands: tuple[Prose, ...] = ()
+    commands: tuple[MaskedText, ...] = ()
     """Its Verification, if that is only code. Prose is left to the reviewer."""
 
 
 class Plan(Record):
-    text: Prose
+    text: MaskedText
     shape: Shape
     scopes: tuple[Scope, ...] = ()
     """Empty for `one_shot`, and the recurring one for `multi_scope_unknown`."""
-    completion: Prose = ""
+    completion: MaskedText = ""
     """When a recurring scope has ended."""
 
     @property
@@ -30,7 +30,7 @@ class Plan(Record):
         return self.shape == "multi_scope_unknown"
 
 
-class Agenda(Record):
+class ActivePlan(Record):
     """An accepted plan under way. After its last scope, the whole change is the work in hand."""
 
     plan: Plan
@@ -46,7 +46,7 @@ class Agenda(Record):
     def scope(self) -> Scope | None:
         """The one in hand. None once the queue has ended, and in a plan that has no queue."""
         if self.plan.recurs:
-            return None if self.fulfilled else self.plan.scopes[0].but(label=str(self.done + 1))
+            return None if self.fulfilled else self.plan.scopes[0].replace(label=str(self.done + 1))
         return self.plan.scopes[self.done] if self.done < len(self.plan.scopes) else None
 
     @property
@@ -78,8 +78,8 @@ class Agenda(Record):
     def split(self, parts: Plan) -> Self:
         """The last part inherits the scope's own Verification, so that a split cannot shed it."""
         label, inherited = (self.scope.label, self.scope.commands) if self.scope else ("1", ())
-        *first, last = (part.but(label=f"{label}.{part.label}") for part in parts.scopes)
-        last = last.but(commands=(*last.commands, *inherited))
+        *first, last = (part.replace(label=f"{label}.{part.label}") for part in parts.scopes)
+        last = last.replace(commands=(*last.commands, *inherited))
         scopes = self.plan.scopes
         spliced = (*scopes[: self.done], *first, last, *scopes[self.done + 1 :])
-        return self.but(plan=self.plan.but(scopes=spliced))
+        return self.replace(plan=self.plan.replace(scopes=spliced))

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from loopd.statemachine.plans import markdown as markdown
-from loopd.statemachine.plans.markdown import BULLET, Line
+from loopd.statemachine.plans import markdown
+from loopd.statemachine.plans.markdown import BULLET, SourceLine
 from loopd.statemachine.plans.model import Plan, Scope, Shape
 
 MAX_BYTES = 1024 * 1024
@@ -50,11 +50,11 @@ class Problem(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    heading: Line
+    heading: SourceLine
     label: str | None
     """As written. Empty for the recurring scope, and None below a heading that was refused."""
     title: str
-    body: list[Line]
+    body: list[SourceLine]
 
 
 class InvalidPlan(ValueError):
@@ -84,10 +84,10 @@ def parse_plan(text: str) -> Plan | None:
 
 
 class _Reader:
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[SourceLine]) -> None:
         self.lines = lines
         self.problems: list[Problem] = []
-        self.named: dict[str, list[Line]] = {}
+        self.named: dict[str, list[SourceLine]] = {}
         for line in lines:
             bold = line.kind == "text" and line.text.startswith(("**", "__"))
             name = _name(line.text) if bold or line.level else None
@@ -114,10 +114,10 @@ class _Reader:
             raise InvalidPlan(*self.problems)
         return Plan(text=text, shape=shape, scopes=scopes, completion=markdown.source(said))
 
-    def refuse(self, line: Line, message: str) -> None:
+    def refuse(self, line: SourceLine, message: str) -> None:
         self.problems.append(Problem(line.number, message))
 
-    def attempt(self) -> Line | None:
+    def attempt(self) -> SourceLine | None:
         """A line which shows that the text is meant as a plan."""
         for name in (SHAPE, QUEUE, *([LOOP] if RECURRING in self.named else [])):
             if name in self.named:
@@ -125,7 +125,7 @@ class _Reader:
         shown = (line for line in self.lines if line.kind in ("text", "heading") or line.unclosed)
         return next((line for line in shown if _DECLARATION.match(line.text)), None)
 
-    def section(self, name: str) -> list[Line]:
+    def section(self, name: str) -> list[SourceLine]:
         """Its lines from the heading on. A title or a subheading may have the same name."""
         named = self.named[name]
         first, *others = [line for line in named if line.level == 2] or named
@@ -138,7 +138,7 @@ class _Reader:
                 return self.lines[first.number - 1 : line.number - 1]
         return self.lines[first.number - 1 :]
 
-    def shape(self, attempt: Line) -> Shape | None:
+    def shape(self, attempt: SourceLine) -> Shape | None:
         section = self.section(SHAPE) if SHAPE in self.named else []
         declared = {
             match[1].replace("\\", "").strip("*_`\"'. \t\xa0").lower(): line
@@ -156,7 +156,7 @@ class _Reader:
         )
         return None
 
-    def sections(self, shape: Shape, attempt: Line) -> dict[str, list[Line]]:
+    def sections(self, shape: Shape, attempt: SourceLine) -> dict[str, list[SourceLine]]:
         for name in (QUEUE, LOOP, COMPLETION):
             if name not in _SECTIONS[shape]:
                 for line in (line for line in self.named.get(name, []) if line.level == 2):
@@ -165,9 +165,9 @@ class _Reader:
                 self.refuse(attempt, f"{shape} needs a section `## {name}`. Add it.")
         return {name: self.section(name) for name in _SECTIONS[shape] if name in self.named}
 
-    def scopes(self, queue: list[Line], recurring: bool) -> tuple[Scope, ...]:
+    def scopes(self, queue: list[SourceLine], recurring: bool) -> tuple[Scope, ...]:
         form = f"`### {RECURRING}`" if recurring else "`### Scope N: Title`"
-        preamble: list[Line] = []
+        preamble: list[SourceLine] = []
         entries: list[_Entry] = []
         for line in queue[1:]:
             level = (entries[-1].heading.level or 3) if entries else None
@@ -213,7 +213,7 @@ def _name(words: str) -> str | None:
     return RECURRING if _RECURRING.match(bare) else _NAMES.get(bare.lstrip("0123456789. "))
 
 
-def _entry(line: Line, level: int | None) -> _Entry | None:
+def _entry(line: SourceLine, level: int | None) -> _Entry | None:
     """The scope that a line of the queue starts, after one whose heading has this level."""
     if line.block or not (line.level or _STAND_IN.match(line.text)):
         return None
@@ -246,10 +246,10 @@ def _out_of_order(entries: list[_Entry], recurring: bool) -> Iterator[Problem]:
         yield Problem(heading.number, message)
 
 
-def _fields(body: list[Line]) -> dict[str, list[list[Line]]]:
+def _fields(body: list[SourceLine]) -> dict[str, list[list[SourceLine]]]:
     """The values below each label. The first line of a value has the label cut off."""
-    fields: dict[str, list[list[Line]]] = {}
-    value: list[Line] = []
+    fields: dict[str, list[list[SourceLine]]] = {}
+    value: list[SourceLine] = []
     for before, line in zip([*body[:1], *body], body, strict=False):
         match = None if line.block else _FIELD.match(line.text)
         if match and (name := _name(match[2])) in _LABELS:
@@ -262,10 +262,10 @@ def _fields(body: list[Line]) -> dict[str, list[list[Line]]]:
     return fields
 
 
-def _strays(lines: list[Line], queue: list[Line]) -> Iterator[Problem]:
+def _strays(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Problem]:
     """Scopes outside the queue. An overview or a note may name a scope, but has no labels."""
     inside = {line.number for line in queue}
-    parts: list[list[Line]] = []
+    parts: list[list[SourceLine]] = []
     for line in lines:
         if line.number not in inside and line.kind != "indented":
             if line.level:
@@ -287,7 +287,7 @@ def _strays(lines: list[Line], queue: list[Line]) -> Iterator[Problem]:
             )
 
 
-def _hidden(lines: list[Line]) -> Iterator[Problem]:
+def _hidden(lines: list[SourceLine]) -> Iterator[Problem]:
     """Blocks that hide a part of the plan. A closed fence may well show an example."""
     broken = markdown.first_broken(lines)
     for line in lines:

@@ -20,7 +20,7 @@ _FIRST = {"read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "alone": _T
 _IN_THE_WAY = ("runs", "journal", "procrastinate_jobs", "alembic_version")
 
 
-class Server:
+class PostgresBackend:
     def __init__(self, url: str) -> None:
         self._url, self.name = url, client.describe(url)
         self.engine = create_engine(

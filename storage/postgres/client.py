@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from loopd.common.errors import DatabaseAway, InputError
+from loopd.common.errors import DatabaseUnavailable, InputError
 from loopd.common.text import one_line, parse_duration
 
 try:
@@ -62,7 +62,7 @@ def describe(url: str) -> str:
     return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
 
-def fault(error: BaseException | None, url: str) -> DatabaseAway:
+def fault(error: BaseException | None, url: str) -> DatabaseUnavailable:
     said = one_line(str(error).partition("\n")[0].rpartition("failed: ")[2], 300).rstrip(".")
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         advice = "Make this user the owner of the database."
@@ -70,7 +70,7 @@ def fault(error: BaseException | None, url: str) -> DatabaseAway:
         advice = "Free some disk space on the server. Nothing is lost."
     else:
         advice = "Check that the server is up, and that LOOPD_DATABASE_URL is right."
-    return DatabaseAway(f"cannot use the database {describe(url)}: {said}. {advice}")
+    return DatabaseUnavailable(f"cannot use the database {describe(url)}: {said}. {advice}")
 
 
 def _settings(url: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from loopd.common.errors import DatabaseAway
+from loopd.common.errors import DatabaseUnavailable
 from loopd.storage import clock
 from loopd.storage.home import Home
 from loopd.storage.postgres import client
@@ -49,7 +49,7 @@ class Heartbeat:
         """With `keep_runs` it only falls silent, so no other host takes them until the timeout."""
         if not self._stopped.is_set():
             self._stopped.set()
-            with suppress(DatabaseAway), self._connected() as connection, connection:
+            with suppress(DatabaseUnavailable), self._connected() as connection, connection:
                 if keep_runs:
                     Jobs(connection).beat(self.worker)
                 else:
@@ -59,10 +59,10 @@ class Heartbeat:
     def _keep_beating(self) -> None:
         pause = min(self.timeout / BEATS_IN_A_TIMEOUT, LONGEST_PAUSE_SECONDS)
         while not self._stopped.wait(pause):
-            with suppress(DatabaseAway), self._connected() as connection:
+            with suppress(DatabaseUnavailable), self._connected() as connection:
                 if not self._stopped.is_set():
                     self._beat(connection)
-            with suppress(DatabaseAway):
+            with suppress(DatabaseUnavailable):
                 while self._owed:
                     self._owed[0]()
                     self._owed.popleft()

@@ -72,7 +72,7 @@ def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_datab
     project.write({"stall-steady": ""}, project.control)
     queue_up(range(20, 30))
     wait_until(lambda: stalled("steady"))
-    frozen.thaw()
+    frozen.load()
     wait_until(lambda: frozen.daemon.log.read_text().count("has let go") == 2)
     wait_until(lambda: len(stalled("frozen")) == 4)
 
@@ -257,7 +257,7 @@ exec {shutil.which("git")} "$@"
 
     (project.control / "thawed").touch()
     wait_until((project.control / "through").exists)  # or the daemon would end that git in time
-    stale.thaw()
+    stale.load()
     wait_until(lambda: "has let go" in stale.daemon.log.read_text())
     assert (project.history(), forge.tip("loopd/job")) == before
     assert forge.pulls == []

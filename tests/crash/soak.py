@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from crash import scenario
+from crash import crashing
 from support import forking
 from support.project import Project
 
@@ -27,7 +27,7 @@ LONGEST_LIFE = 1.2
 
 def staged(folder, condition):
     project = Project(folder)
-    scenario.stage(project, "sleep 0.1")
+    crashing.stage(project, "sleep 0.1")
     if "checkout" in condition:
         project.commit({".gitattributes": "*.txt filter=slow\n"})
         project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
@@ -44,7 +44,7 @@ def trial(folder, condition, dice, expected):
     project, kills, lost = staged(folder, condition), Counter(), {}
     try:
         for attempt in itertools.count():
-            process = scenario.start(project, scenario.carry_on(project))
+            process = crashing.start(project, crashing.carry_on(project))
             code = forking.finish(process, dice.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
             if code != -signal.SIGKILL:
                 assert code == 0, f"loopd exited with {code}"
@@ -52,15 +52,15 @@ def trial(folder, condition, dice, expected):
             victims = dice.choice(["loopd alone", "everything"])
             if victims == "everything":
                 project.reboot()
-                if phase := scenario.in_flight(project):
+                if phase := crashing.in_flight(project):
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
             state = (
                 project.sql("SELECT state FROM runs")[0][0]
-                if scenario.has_run(project)
+                if crashing.has_run(project)
                 else "start"
             )
             kills[victims, state] += 1
-        scenario.check(project, expected, may_repeat=lost.values())
+        crashing.check(project, expected, may_repeat=lost.values())
     finally:
         project.reboot()
     shutil.rmtree(folder)
@@ -77,8 +77,8 @@ def main():
     expected, kills, runs, failures = {}, [], [], []
     for number, condition in enumerate(CONDITIONS):
         project = staged(root / f"undisturbed-{number}", condition)
-        assert scenario.complete(project, scenario.RUN) == 0
-        expected[condition] = scenario.outcome(project)
+        assert crashing.complete(project, crashing.RUN) == 0
+        expected[condition] = crashing.outcome(project)
 
     def work(worker):
         for number in itertools.count(worker, args.jobs):

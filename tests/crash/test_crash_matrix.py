@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import pytest
 
-from crash import scenario as crashing
+from crash import crashing
 from crash.tripwire import BUSY, MIDDLE, Point, Tripwire
 from support.fake_forge import FakeForge
 from support.night import Night

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from loopd.storage import log_tails, raw_sql
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.workers import Badge
+from loopd.storage.workers import Registration
 from loopd.workspace import steps
 from loopd.workspace.forges import Forge
 from loopd.workspace.git import Git
@@ -33,7 +33,7 @@ READ_ONLY = (
 # Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
 # These only inform others, and come when a timer says, so a kill could not be aimed at them.
-BY_THE_CLOCK = {log_tails.save.__code__, Badge.show.__code__}
+BY_THE_CLOCK = {log_tails.save.__code__, Registration.show.__code__}
 MIDDLE = "in the middle of a step"
 
 

@@ -219,6 +219,6 @@ def two_hours_east(monkeypatch):
     ],
 )
 def test_a_reset_is_in_local_time_and_rounded_up(two_hours_east, words, reset):
-    stream = codex_events.Stream(failure=f"{LIMIT} {words}")
+    stream = codex_events.CodexStream(failure=f"{LIMIT} {words}")
     outcome = codex_events.classify(stream, transcript(code=1), datetime(2026, 12, 25, 9))
     assert (outcome.kind, outcome.retry_at) == ("limit", reset and datetime(*reset, tzinfo=UTC))

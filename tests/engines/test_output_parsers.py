@@ -88,7 +88,7 @@ each_engine = pytest.mark.parametrize("kind", STREAMS)
 def engine(kind):
     """Bare, since `Reader` would hide a crash."""
     nowhere = {"CODEX_HOME": "/nonexistent"}
-    return registry.Reader(kind, Adapter(env=nowhere)).engine
+    return registry.OutputParser(kind, Adapter(env=nowhere)).engine
 
 
 def outcome(kind, lines, code=0):
@@ -165,7 +165,7 @@ def test_lines_are_the_same_however_they_arrive(pieces, pauses, chunk):
     data, found, segment = b"".join(pieces), [], 16
     small = mock.patch.multiple(output, SEGMENT_BYTES=segment, _CHUNK=chunk)
     with tempfile.TemporaryDirectory() as folder, small:
-        reader = output.Reader(Path(folder))
+        reader = output.LogReader(Path(folder))
         for place in range(len(data)):
             with Path(folder, f"stdout.{place // segment}.log").open("ab") as file:
                 file.write(data[place : place + 1])

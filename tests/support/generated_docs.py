@@ -35,10 +35,10 @@ def diagram():
     phases = pipeline_of(schema.Config(gate=["true"])).phases
     working = table.members(table.WORKING, phases)
     edges = defaultdict(list)
-    for group, test in table.ONWARD:
+    for group, test in table.NEXT_PHASE_RULES:
         if test not in (guards.in_flight, guards.unfinished):
             for phase in table.members(group, phases):
-                if not (phase == "prepare" and test is guards.owed):
+                if not (phase == "prepare" and test is guards.pending):
                     edges["next", phase].append(test.__name__)
     for row in table.TABLE:
         for group in row.sources:
@@ -112,9 +112,9 @@ def keys(model, prefix=""):
 def config_keys():
     tables = {
         "": schema.Config,
-        "budget.": schema.Budget,
-        "sandbox.": schema.Sandbox,
-        "engines.KEY.": schema.Choice,
+        "budget.": schema.BudgetConfig,
+        "sandbox.": schema.SandboxConfig,
+        "engines.KEY.": schema.EngineConfig,
         "phase.NAME.": schema.CustomPhase,
         "adapters.NAME.": Adapter,
     }

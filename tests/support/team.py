@@ -56,7 +56,7 @@ class Team(Project):
     def freeze(self):
         self.daemon.send_signal(signal.SIGSTOP)
 
-    def thaw(self):
+    def load(self):
         self.daemon.send_signal(signal.SIGCONT)
 
     def burn_down(self):

@@ -35,12 +35,12 @@ def test_the_three_shapes():
     first = Scope(label="1", title="Café", text=FIELDS.strip(), commands=("make test",))
     assert parse_plan(ONE_SHOT) == Plan(text=ONE_SHOT, shape="one_shot")
     assert parse_plan(QUEUE) == Plan(
-        text=QUEUE, shape="multi_scope", scopes=(first, first.but(label="2", title="Two"))
+        text=QUEUE, shape="multi_scope", scopes=(first, first.replace(label="2", title="Two"))
     )
     assert parse_plan(LOOP) == Plan(
         text=LOOP,
         shape="multi_scope_unknown",
-        scopes=(first.but(title="Do it."),),
+        scopes=(first.replace(title="Do it."),),
         completion="None is *left*.",
     )
 

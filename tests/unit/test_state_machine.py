@@ -13,7 +13,7 @@ from loopd.statemachine import events, guards, table
 from loopd.statemachine.events import Entry, Stop
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
-from loopd.statemachine.pipeline import Brief
+from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
 from loopd.statemachine.results import (
     Coded,
@@ -26,8 +26,8 @@ from loopd.statemachine.results import (
     Reviewed,
     Work,
 )
-from loopd.statemachine.states import RESTING
-from loopd.statemachine.table import Refused, next_state
+from loopd.statemachine.states import SUSPENDED
+from loopd.statemachine.table import InvalidTransition, next_state
 from loopd.statemachine.verdict import Finding, Verdict
 from support.plans import queue
 
@@ -64,7 +64,7 @@ class Witness:
             base="a.x",
             base_tree="a.x",
             pipeline=pipeline,
-            brief=Brief(task="task"),
+            frozen_inputs=FrozenInputs(task="task"),
         )
         self.run = fold(None, Entry(1, "", created, "queued", "queued", "", ""))
         self.tree, self.gates, self.approvals, self.scopes = "a.x", {}, {}, []
@@ -128,7 +128,7 @@ class Witness:
         """Any event at all, whether or not it makes sense here."""
         tree, judged = dice.choice(TREES), dice.choice([self.tree, self.tree, *TREES])
         stop, phase = Stop(reason="x"), dice.choice([None, *self.run.pipeline.names()])
-        spoiled = self.work(tree).but(protected=("Makefile",))
+        spoiled = self.work(tree).replace(protected=("Makefile",))
         # The runner alone sees to it that only a planner plans, and only a coder who may splits.
         proposal = dice.choice([PROPOSAL, MALFORMED])
         proposals = [Planned(proposal=proposal)] * (self.run.kind == "plan")
@@ -139,7 +139,7 @@ class Witness:
                 events.PhaseCompleted(result=Coded(), work=self.work(tree)),
                 events.PhaseCompleted(result=Coded(), work=spoiled),
                 events.PhaseCompleted(
-                    result=Coded(refusal="no"), work=self.work(tree).but(draft="d")
+                    result=Coded(refusal="no"), work=self.work(tree).replace(draft="d")
                 ),
                 events.PhaseCompleted(result=Gated(tree=judged, passed=False)),
                 events.PhaseCompleted(result=Gated(tree=judged, passed=True)),
@@ -148,7 +148,7 @@ class Witness:
                 events.PhaseCompleted(result=Delivered(tree=judged)),
                 events.ChangesAdopted(work=self.work(tree)),
                 events.StepInterrupted(work=self.work(tree)),
-                events.StepFailed(stop=stop, passing=dice.random() < 0.5),
+                events.StepFailed(stop=stop, transient=dice.random() < 0.5),
                 events.QuestionAsked(stop=stop),
                 events.VerdictMalformed(problem="x"),
                 events.UsageLimitHit(wake_at="later"),
@@ -172,7 +172,7 @@ class Witness:
                 continue
             try:
                 self.apply(event)
-            except Refused:
+            except InvalidTransition:
                 continue
             yield self.run
 
@@ -180,7 +180,7 @@ class Witness:
         """The resume that the stop's own `next` command asks for."""
         match self.run.stop.remedy.split():
             case ["--max-rounds", rounds]:
-                return events.RunResumed(pipeline=self.run.pipeline.but(max_rounds=int(rounds)))
+                return events.RunResumed(pipeline=self.run.pipeline.replace(max_rounds=int(rounds)))
             case ["--from", phase]:
                 return events.RunResumed(from_phase=phase)
         return events.RunResumed()
@@ -206,7 +206,7 @@ def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dic
 def test_every_resting_state_has_a_way_out(pipeline, dice):
     witness = Witness(pipeline)
     for run in witness.wander(dice, dice.randrange(10, 60)):
-        if run.state in RESTING:
+        if run.state in SUSPENDED:
             assert next_state(run, events.RunCancelled()) == "cancelled"
             assert next_state(run, witness.remedy()) in ("prepare", *pipeline.names())
     # And that way leads somewhere: following each stop's advice ends in done.
@@ -229,9 +229,9 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
             for run in Witness(pipeline).wander(random.Random(seed))
         }
 
-    assert walk() >= {"done", *RESTING, *(name for p in PIPELINES for name in p.names())}
+    assert walk() >= {"done", *SUSPENDED, *(name for p in PIPELINES for name in p.names())}
     unguarded = [
-        table.Row(r.event, r.sources, r.dest) if r.guard is guards.proven else r
+        table.Transition(r.event, r.sources, r.dest) if r.guard is guards.proven else r
         for r in table.TABLE
     ]
     monkeypatch.setattr(table, "TABLE", unguarded)
@@ -253,7 +253,7 @@ def test_a_reviewer_does_not_continue_a_conversation_about_code_that_has_changed
 def test_a_cancelled_run_accepts_nothing():
     witness = Witness(PIPELINES[0])
     witness.apply(events.RunCancelled())
-    with pytest.raises(Refused):
+    with pytest.raises(InvalidTransition):
         witness.apply(events.RunResumed())
 
 

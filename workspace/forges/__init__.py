@@ -18,7 +18,7 @@ from urllib.parse import quote, urlencode
 
 from loopd.common.errors import LoopdError
 from loopd.workspace.forges.remote_urls import Address, address_of
-from loopd.workspace.git import Git, GitTimeout, Result, clean_environment
+from loopd.workspace.git import Git, GitTimeout, ProcessResult, clean_environment
 from loopd.workspace.remotes import PATIENCE_SECONDS
 
 _QUIET = dict.fromkeys(
@@ -54,7 +54,7 @@ class Forge(ABC):
 
     def __init__(self, git: Git, address: Address | None) -> None:
         """With no address, the program chooses the repository."""
-        self._git, self._address = git.but(**_QUIET), address
+        self._git, self._address = git.with_env(**_QUIET), address
 
     @abstractmethod
     def check(self) -> None:
@@ -95,7 +95,7 @@ class Forge(ABC):
         git, command = self._git, [self._program, "api", path, "--include", "--method", method]
         if self._address and ":" in self._address.host:
             # The flag takes no port.
-            git = git.but(GH_HOST=self._address.host, GITLAB_HOST=self._address.host)
+            git = git.with_env(GH_HOST=self._address.host, GITLAB_HOST=self._address.host)
         elif self._address:
             command += ["--hostname", self._address.host]
         if fields:
@@ -123,7 +123,7 @@ class Forge(ABC):
         host = f" --hostname {self._address.host}" if self._address else ""
         return f"`{self._program} auth login{host}`"
 
-    def _failure(self, result: Result, body: str) -> ForgeError:
+    def _failure(self, result: ProcessResult, body: str) -> ForgeError:
         status = int(found[1]) if (found := re.match(r"HTTP/\S+ (\d+)", result.out)) else 0
         said = body if body.startswith("{") else result.err or "the answer is not JSON"
         for name, value in {**clean_environment(), **self._git.env}.items():

@@ -8,7 +8,7 @@ from typing import Literal
 import openai
 
 from loopd.providers.api.dialects.dialect import CUT, Dialect, openai_usage
-from loopd.providers.api.entries import Message, Prompt, Reply, ToolCall
+from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure, classify
 from loopd.providers.jsonlines import Fields, table, tables, text
 
@@ -29,12 +29,12 @@ class Chat(Dialect):
         key, url = self.order.key or "none", self.order.adapter.base_url
         return openai.OpenAI(api_key=key, base_url=url, max_retries=0)
 
-    def request(self, messages: Sequence[Message]) -> Fields:
+    def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         turns: list[Fields] = [{"role": "system", "content": self.instructions}]
         for message in messages:
             if isinstance(message, Reply):
                 turns += message.native
-            elif not isinstance(message, Prompt):
+            elif not isinstance(message, UserMessage):
                 turns.append(
                     {"role": "tool", "tool_call_id": message.call, "content": message.text}
                 )

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import httpx2
 
-from loopd.providers.api.entries import Message, Reply, sendable
+from loopd.providers.api.entries import ConversationMessage, Reply, sendable
 from loopd.providers.api.failures import Failure, classify
-from loopd.providers.api.job import Order
+from loopd.providers.api.job import AgentJob
 from loopd.providers.api.report import emit
 from loopd.providers.engine import Usage
 from loopd.providers.jsonlines import Fields, number, table
@@ -28,7 +28,7 @@ class Dialect(ABC):
     sdk: ModuleType
     path: ClassVar[str]
 
-    def __init__(self, order: Order, instructions: str, tools: list[Fields]) -> None:
+    def __init__(self, order: AgentJob, instructions: str, tools: list[Fields]) -> None:
         self.order, self.instructions, self.tools = order, instructions, tools
         self.client = self.connect()
 
@@ -37,13 +37,13 @@ class Dialect(ABC):
         """The SDK's client, without its own retries: they may sleep for hours."""
 
     @abstractmethod
-    def request(self, messages: Sequence[Message]) -> Fields:
+    def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         """Fields that are None are left out."""
 
     @abstractmethod
     def reply(self, events: Iterator[Fields]) -> Reply: ...
 
-    def ask(self, messages: Sequence[Message]) -> Reply:
+    def ask(self, messages: Sequence[ConversationMessage]) -> Reply:
         fields = {"model": self.order.model, "stream": True, **self.request(messages)}
         return self.reply(self._events({k: v for k, v in fields.items() if v is not None}))
 
@@ -101,4 +101,4 @@ def openai_usage(usage: Fields, sent: str, received: str) -> Usage:
         cached=cached,
         cache_write=written,
         output=count(usage.get(received)),
-    ).but(cost_usd=number(usage.get("cost")))
+    ).replace(cost_usd=number(usage.get("cost")))

@@ -8,7 +8,7 @@ from typing import Literal
 import anthropic
 
 from loopd.providers.api.dialects.dialect import CUT, Dialect, count
-from loopd.providers.api.entries import Message, Prompt, Reply, ToolCall
+from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure
 from loopd.providers.engine import Usage
 from loopd.providers.jsonlines import Fields, table, text
@@ -39,7 +39,7 @@ class Messages(Dialect):
         url = self.order.adapter.base_url
         return anthropic.Anthropic(api_key=self.order.key, base_url=url, max_retries=0)
 
-    def request(self, messages: Sequence[Message]) -> Fields:
+    def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         turns: list[Fields] = []
         for message in messages:
             role = "assistant" if isinstance(message, Reply) else "user"
@@ -108,10 +108,10 @@ def _call(block: Fields) -> ToolCall:
     return call
 
 
-def _blocks(message: Message) -> list[Fields]:
+def _blocks(message: ConversationMessage) -> list[Fields]:
     if isinstance(message, Reply):
         return message.native
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return [{"type": "text", "text": message.text}]
     result = {"tool_use_id": message.call, "content": message.text, "is_error": message.failed}
     return [{"type": "tool_result", **result}]

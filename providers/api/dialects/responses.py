@@ -6,7 +6,7 @@ from typing import Literal
 import openai
 
 from loopd.providers.api.dialects.dialect import CUT, Dialect, openai_usage
-from loopd.providers.api.entries import Message, Prompt, Reply, ToolCall
+from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure, classify
 from loopd.providers.jsonlines import Fields, table, tables, text
 
@@ -19,7 +19,7 @@ class Responses(Dialect):
         url = self.order.adapter.base_url
         return openai.OpenAI(api_key=self.order.key, base_url=url, max_retries=0)
 
-    def request(self, messages: Sequence[Message]) -> Fields:
+    def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         return {
             "instructions": self.instructions,
             "input": [item for message in messages for item in _items(message)],
@@ -63,10 +63,10 @@ def _call(item: Fields) -> ToolCall:
     return ToolCall(id=text(item.get("call_id")), name=name, arguments=arguments)
 
 
-def _items(message: Message) -> list[Fields]:
+def _items(message: ConversationMessage) -> list[Fields]:
     if isinstance(message, Reply):
         # Reasoning with nothing after it is refused as input.
         return message.native if message.text or message.calls else []
-    if isinstance(message, Prompt):
+    if isinstance(message, UserMessage):
         return [{"role": "user", "content": message.text}]
     return [{"type": "function_call_output", "call_id": message.call, "output": message.text}]

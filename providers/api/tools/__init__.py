@@ -5,10 +5,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from loopd.providers.api.clipping import clip
-from loopd.providers.api.entries import Result, ToolCall
+from loopd.providers.api.entries import ToolCall, ToolResult
 from loopd.providers.api.tools.reading import ListDir, ReadFile, SavedDiff
 from loopd.providers.api.tools.searching import Grep
-from loopd.providers.api.tools.shell import GitDiff, Run
+from loopd.providers.api.tools.shell import GitDiff, RunCommand
 from loopd.providers.api.tools.tool import Place, Tool
 from loopd.providers.api.tools.writing import EditFile, WriteFile
 from loopd.providers.engine import Role
@@ -17,7 +17,7 @@ from loopd.statemachine.records import storable
 
 TOOLS: dict[Role, tuple[type[Tool], ...]] = {
     "reviewer": (ReadFile, ListDir, Grep, SavedDiff),
-    "coder": (ReadFile, ListDir, Grep, GitDiff, WriteFile, EditFile, Run),
+    "coder": (ReadFile, ListDir, Grep, GitDiff, WriteFile, EditFile, RunCommand),
 }
 
 
@@ -29,15 +29,15 @@ class Toolbox:
     def specs(self) -> list[Fields]:
         return [tool.spec() for tool in self._tools.values()]
 
-    def use(self, call: ToolCall) -> Result:
+    def use(self, call: ToolCall) -> ToolResult:
         """A call that goes wrong is the model's to correct, so it gets a result like any other."""
         try:
-            return Result(call=call.id, text=storable(self._use(call)) or "(nothing)")
+            return ToolResult(call=call.id, text=storable(self._use(call)) or "(nothing)")
         except ValidationError as error:
             problem = "; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())
         except (OSError, ValueError) as error:
             problem = str(error)
-        return Result(call=call.id, text=f"Error: {clip(problem, 1000)}", failed=True)
+        return ToolResult(call=call.id, text=f"Error: {clip(problem, 1000)}", failed=True)
 
     def _use(self, call: ToolCall) -> str:
         if call.name not in self._tools:

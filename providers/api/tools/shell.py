@@ -28,7 +28,7 @@ git ls-files -z --others --exclude-standard -- "$2" |
 """
 
 
-class Run(Tool):
+class RunCommand(Tool):
     """Run a shell command in the working folder, with no input, and get its output and exit code.
     Each call has a new shell. It is killed after `timeout` seconds (default and most: 600). Start
     anything longer in the background, with its output in a file."""

@@ -20,11 +20,11 @@ from support.project import HOLD, answer, approve, reject, wait_until
 def test_in_a_pipe_each_change_is_a_plain_line_and_the_runs_end_is_the_end(project):
     project.script(implement=f"printf '\\033[31mreading\\n'; {HOLD}; echo two > app.txt")
     project.run_until_held()
-    watcher = project.fork("status", "job", "--watch")
-    wait_until(lambda: "running  implement  player: reading" in watcher.log.read_text())
+    observer = project.fork("status", "job", "--watch")
+    wait_until(lambda: "running  implement  player: reading" in observer.log.read_text())
     project.release()
-    assert watcher.wait() == 0
-    lines = watcher.log.read_text().splitlines()
+    assert observer.wait() == 0
+    lines = observer.log.read_text().splitlines()
     assert lines[-1].endswith("job  done")
     assert len({line[8:] for line in lines}) == len(lines)
     assert "\x1b" not in "".join(lines)

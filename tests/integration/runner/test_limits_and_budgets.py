@@ -188,7 +188,7 @@ def test_each_token_has_its_own_price():
     usage = Usage.of(input=1_000_000, cached=2_000_000, output=3_000_000)
     rated = Adapter(rates={"input": 1, "cached": 0.1, "output": 10})
     assert prices.priced(usage, "gpt-5.5", rated).cost_usd == 31.2
-    assert prices.priced(usage.but(cost_usd=7), "gpt-5.5", rated).cost_usd == 7
+    assert prices.priced(usage.replace(cost_usd=7), "gpt-5.5", rated).cost_usd == 7
     listed = prices.rates_for("gpt-5.5", Adapter())
     assert 0 < listed.cached < listed.input < listed.output
     local = Adapter(kind="openai-compatible", base_url="http://127.0.0.1:1/v1")

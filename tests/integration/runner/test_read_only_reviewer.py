@@ -6,7 +6,7 @@ import pytest
 
 from loopd.common.errors import InputError
 from loopd.config import loader
-from loopd.config.schema import Choice, Config
+from loopd.config.schema import Config, EngineConfig
 from loopd.providers import registry
 from loopd.providers.claude import Claude
 from loopd.providers.engine import CODER
@@ -23,7 +23,7 @@ OTHER_PROOFS = {
 
 @pytest.mark.parametrize("kind", registry.KINDS)
 def test_every_engine_has_a_proof_that_its_reviewer_cannot_write(kind):
-    capability = registry.Reader(kind).engine.capabilities["reviewer"]
+    capability = registry.OutputParser(kind).engine.capabilities["reviewer"]
     assert (capability.write, capability.shell) == (False, False)
     if kind not in rigs.RIGS:
         assert capability.needs_jail, "give it a rig, or have it run in the jail"
@@ -40,9 +40,9 @@ def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(m
     monkeypatch.setattr("loopd.workspace.sandbox.is_available", lambda: False)
     values = {"adapters": {"mine": {"command": ["sh"]}}}
     with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
-        engine_choice.player(Config(**values), Choice(name="mine"), "reviewer")
+        engine_choice.player(Config(**values), EngineConfig(name="mine"), "reviewer")
     trusting = Config(**values, sandbox={"reviewer": "off"})
-    assert not engine_choice.player(trusting, Choice(name="mine"), "reviewer").jailed
+    assert not engine_choice.player(trusting, EngineConfig(name="mine"), "reviewer").sandboxed
 
 
 def test_a_custom_reviewer_is_jailed(project, jail):

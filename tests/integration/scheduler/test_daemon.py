@@ -12,8 +12,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from loopd.common.errors import DatabaseAway
-from loopd.runner.base.observer import Watcher
+from loopd.common.errors import DatabaseUnavailable
+from loopd.runner.base.observer import Observer
 from loopd.scheduler import service
 from loopd.scheduler.dispatcher import Dispatcher
 from loopd.storage.database import Database
@@ -120,9 +120,9 @@ def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, m
     night.task("b")
     night.batch("--queue")
     monkeypatch.setenv("LOOPD_HOME", str(project.home))
-    monkeypatch.setattr(Journal, "claim", claim := Mock(side_effect=DatabaseAway("locked")))
-    with closing(Database(Home())) as database, pytest.raises(DatabaseAway):
-        Dispatcher(database, Watcher(), jobs=4).tick()
+    monkeypatch.setattr(Journal, "claim", claim := Mock(side_effect=DatabaseUnavailable("locked")))
+    with closing(Database(Home())) as database, pytest.raises(DatabaseUnavailable):
+        Dispatcher(database, Observer(), jobs=4).tick()
     assert claim.call_count == 1
 
 

@@ -24,7 +24,7 @@ from loopd.common.redaction import Secrets
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.statemachine import events
-from loopd.statemachine.pipeline import Brief
+from loopd.statemachine.pipeline import FrozenInputs
 from loopd.storage import chain, database, run_queries, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -61,7 +61,7 @@ def create(db, run_id):
         **dict.fromkeys(fields, run_id),
         host=db.home.host,
         pipeline=pipeline_of(Config()),
-        brief=Brief(task="t"),
+        frozen_inputs=FrozenInputs(task="t"),
     )
     return Journal.create(db, event, Secrets())
 

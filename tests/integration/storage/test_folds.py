@@ -60,14 +60,14 @@ def test_a_claim_folds_only_what_came_after_the_saved_fold(db, folded):
 
 def test_a_fold_that_does_not_fit_is_ignored(db, folded, monkeypatch):
     path, whole, saved = db.home.fold("a"), replayed(db), folds.read(db.home, "a")
-    text, wrong = path.read_bytes(), saved.but(steps=99)
+    text, wrong = path.read_bytes(), saved.replace(steps=99)
     for spoil in (
         path.unlink,
         lambda: path.write_bytes(b""),
         lambda: path.write_bytes(text[:-50]),
         lambda: path.write_bytes(text.replace(b"Hint 3", b"Hint 4")),
-        lambda: folds.save(db.home, wrong.but(hash="of another history")),
-        lambda: folds.save(db.home, wrong.but(seq=ENTRIES + 1)),
+        lambda: folds.save(db.home, wrong.replace(hash="of another history")),
+        lambda: folds.save(db.home, wrong.replace(seq=ENTRIES + 1)),
         lambda: (folds.save(db.home, wrong), monkeypatch.setattr(folds, "_CODE", b"newer")),
     ):
         spoil()
@@ -90,7 +90,7 @@ def test_damage_is_found_before_and_after_the_saved_fold(db, harm, seq):
         for action in ("update", "delete"):
             connection.execute(f"DROP TRIGGER journal_guards_{action}")
         connection.execute(f"{harm} WHERE seq = {seq}")
-    with pytest.raises(chain.Damage) as damage:
+    with pytest.raises(chain.DamagedJournal) as damage:
         claimed(db)
     assert damage.value.seq == seq
 
@@ -100,7 +100,7 @@ def test_each_state_of_a_real_run_is_saved_whole_and_keeps_its_row_current(proje
     project.script(review=[findings("One.", "Two."), approve()], address="echo 3 > app.txt")
     run_id, home = project.run("--plan")["id"], Home(project.home)
     with closing(Database(home)) as database, database.reading() as connection:
-        first, *later = (run for _, run in chain.replay(chain.read_links(connection, run_id)))
+        first, *later = (run for _, run in chain.replay(chain.read_rows(connection, run_id)))
     before, row = first, projection.summary(first)
     for run in later:
         folds.save(home, run)
