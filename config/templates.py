@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from loopd.common.errors import InputError
+from loopd.common.front_matter import without_front_matter
 from loopd.common.text import nearest
 from loopd.config import presets
 from loopd.config.pipelines import ROLES
@@ -62,7 +63,7 @@ def read_template(repo: Path, config: Config, phase: str) -> str:
     paths = [repo / own] if own else [folder / f"{phase}.md" for folder in folders]
     if not (path := next(filter(Path.exists, paths), None)):
         raise InputError(f"the phase {phase!r} has no prompt. Write one in {paths[0]}.")
-    template = textfile.without_front_matter(textfile.read(path, "prompt file"))
+    template = without_front_matter(textfile.read(path, "prompt file"))
     template = _AS_SAVED.sub(lambda match: "{{" + match[1].replace("\\", "") + "}}", template)
     if not template.strip():
         raise InputError(f"the prompt file {path} is empty. Write the prompt, or delete the file.")

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from loopd.common.errors import InputError
+from loopd.common.front_matter import without_front_matter
 from loopd.queries import verify
 from loopd.statemachine import events, results, states
 from loopd.statemachine.events import Entry
@@ -13,7 +14,7 @@ from loopd.statemachine.run import Run
 from loopd.storage import chain, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.workspace import patches, textfile
+from loopd.workspace import patches
 from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
 
@@ -170,7 +171,7 @@ def _summary(database: Database, git: Git, history: Replay, commit: str) -> dict
         "head": progress.head,
         "branch": run.created.branch,
         "pr_url": run.pr_url or latest.pr_url,
-        "task": textfile.without_front_matter(run.frozen_inputs.task),
+        "task": without_front_matter(run.frozen_inputs.task),
         "asked_by": entries[0].actor,
         "asked_at": entries[0].at,
         "schedule": told["batch"]

@@ -5,6 +5,7 @@ import os
 import time
 from dataclasses import dataclass
 
+from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.common.redaction import Secrets
 from loopd.common.text import one_line
@@ -58,8 +59,10 @@ class Retries:
         said = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
         self._observer.note(f"{run_id}: {said}")
         retry = self._of.setdefault(run_id, _Retry())
-        retry.until = time.monotonic() + min(0.5 * 2**retry.tries, LONGEST_PAUSE_SECONDS)
-        retry.tries = min(retry.tries + 1, 20)
+        retry.until = time.monotonic() + backoff.delay(
+            retry.tries, first=0.5, cap=LONGEST_PAUSE_SECONDS
+        )
+        retry.tries += 1
         retry.said = one_line(Secrets(os.environ).mask(storable(said)), 500)
         if retry.tries < MOST_TRIES or is_transient(error):
             return

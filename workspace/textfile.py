@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from loopd.common.errors import InputError
-from loopd.common.text import plain
 from loopd.workspace import files
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -26,12 +25,6 @@ _MARKS = (
 )
 # What Windows-1252 would garble: the mark, accents or punctuation of UTF-8, or another script.
 _NOT_WESTERN = re.compile(rb"\xef\xbb\xbf|[\xc2\xc3][\x80-\xbf]|\xe2\x80|[\xa1-\xff]{6}")
-_FRONT_MATTER = re.compile(
-    r"""(?:[^\S\n]*+\n)*+---[^\S\n]*+\n(?:[^\S\n]*+(?:\#.*)?\n)*+
-    ["']?[\w-]++(?:[ \xa0][\w-]++)?["']?[^\S\n]*+:.*\n  # a key, or it is only a rule
-    (?:.*\n)*?(?:---|\.\.\.)[^\S\n]*+(?:\n|$)""",
-    re.VERBOSE,
-)
 # Why a line is not TOML, by what stands where the parser gave up.
 _SLIPS = {
     "[\u2018-\u201e]": 'Replace its curly quotes with straight ones, as in "text"',
@@ -151,18 +144,6 @@ def _exactly(data: bytes, source: str) -> str:
             "UTF-8. Save it as UTF-8, and check that line."
         )
     return text
-
-
-def without_front_matter(text: str) -> str:
-    match = _FRONT_MATTER.match(text)
-    return text[match.end() :].lstrip("\n") if match else text
-
-
-def title(text: str) -> str:
-    """The first line that says something, without its Markdown."""
-    start = without_front_matter(text)[:4096].replace("\xa0", " ")
-    lines = (plain(line).strip(" \t#*_>`-=") for line in start.splitlines())
-    return next(filter(None, lines), "task")
 
 
 def _encoding(data: bytes) -> str:

@@ -10,6 +10,7 @@ from loopd.cli.terminal import screen
 from loopd.cli.terminal.event_text import narrate
 from loopd.cli.ui import actions, diagram
 from loopd.common.errors import LoopdError
+from loopd.common.front_matter import without_front_matter
 from loopd.common.text import plain
 from loopd.queries import branch_status, history, stats, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
@@ -17,7 +18,6 @@ from loopd.statemachine import events, findings, results
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries, stop_requests
 from loopd.storage.run_queries import Row
-from loopd.workspace import textfile
 
 LOG_LINES, GATE_LINES, MOST_ENTRIES, MOST_GATES = 400, 40, 500, 20
 MOST_DIFF_LINES, LONGEST_DIFF_LINE = 5000, 1000
@@ -61,7 +61,7 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     run = past.run
     return shown | {
         "state": run,
-        "task": textfile.without_front_matter(run.frozen_inputs.task).strip(),
+        "task": without_front_matter(run.frozen_inputs.task).strip(),
         "batch": row["batch"] and run_queries.find_batch(database.home, row["batch"]),
         "fields": {
             n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row["remedy"]).items()

@@ -1,9 +1,9 @@
 """The tool loop: ask the model, run what it calls, and go on until it calls nothing."""
 
 import itertools
-import random
 import time
 
+from loopd.common import backoff
 from loopd.providers import prices
 from loopd.providers.api import dialects, window
 from loopd.providers.api.conversation import ConversationLog
@@ -135,4 +135,4 @@ def _pause(failure: Failure, retries: int) -> None:
     if not transient or retries >= RETRIES:
         raise failure
     emit("notice", text=f"retrying the API: {failure}")
-    time.sleep(max(wait, 0) + FIRST_PAUSE * 2**retries * random.uniform(0.5, 1))
+    time.sleep(max(wait, 0) + backoff.delay(retries, first=FIRST_PAUSE, jitter=True))

@@ -5,8 +5,9 @@ import shlex
 import time
 from dataclasses import replace
 
+from loopd.common import titles
 from loopd.common.errors import InputError
-from loopd.common.text import count, one_line, shorten
+from loopd.common.text import count, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
@@ -170,7 +171,8 @@ def _open_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
 def _propose(
     context: Context, forge: Forge, pull: PullRequest | None, head: str, description: str
 ) -> str:
-    run, (title, _, text) = context.run, description.partition("\n")
+    run = context.run
+    _heading, _, text = description.partition("\n")
     # The old one goes first, so that two are never open.
     old = [pull for branch in run.former_branches for pull in forge.find(branch)]
     for former in (pull for pull in old if pull.state == "open" and run.id in pull.body):
@@ -179,7 +181,7 @@ def _propose(
     replaces = "".join(f"\nIt replaces {pull.url}." for pull in old if run.id in pull.body)
     ours = f"{_BEGIN}\n{shorten(text.strip(), LONGEST_BODY)}{replaces}\n{_END}"
     if pull is None:
-        title = one_line(title.removeprefix("# ").replace("\\<", "<"))
+        title = context.secrets.mask(titles.title(run.frozen_inputs.task))
         base = _base(context, forge)
         context.confirm()
         pull = forge.create(run.created.branch, base, title, ours)

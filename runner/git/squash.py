@@ -1,9 +1,9 @@
 """`squash = true`: the run's commits become one, with the same tree."""
 
+from loopd.common import titles
 from loopd.common.markdown import bullets, paragraphs
-from loopd.common.text import one_line
 from loopd.runner.base.context import Context
-from loopd.workspace import rebase, textfile
+from loopd.workspace import rebase
 
 _CREDITS = "%(trailers:key=Co-authored-by,key=Signed-off-by,unfold)"
 
@@ -27,11 +27,7 @@ def squash(context: Context) -> str:
         given = git("log", f"--format={_CREDITS}", head, f"^{base}", "--")
         trailers = "\n".join(dict.fromkeys(filter(None, f"{credits}\n{given}".splitlines())))
         # The first subject has passed the project's hooks. In a plan it names only one scope.
-        title = (
-            one_line(textfile.title(run.frozen_inputs.task), 72)
-            if run.progress.stages
-            else subjects[0]
-        )
+        title = titles.title(run.frozen_inputs.task) if run.progress.stages else subjects[0]
         message = context.message(paragraphs([title, bullets(subjects), trailers]))
         folded = rebase.commit(git, run.progress.tree, base, message)
         context.worktree.keep(_name(context), folded)

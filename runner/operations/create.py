@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from loopd.common import titles
 from loopd.common.errors import InputError
+from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
 from loopd.config import aloop, defaults, loader, repos, templates
 from loopd.config.loader import Flags, Values
@@ -120,7 +122,7 @@ class RunDraft:
 def draft_run(home: Home, order: RunRequest) -> RunDraft:
     textfile.refuse_if_huge(len(order.task), "the task")
     task = storable(order.task).strip("\n")
-    if not textfile.without_front_matter(task).strip():
+    if not without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
     repository = _repository(home, order)
     values = loader.with_flags(
@@ -147,7 +149,7 @@ def draft_run(home: Home, order: RunRequest) -> RunDraft:
         work_item.require(inputs)
     active_plan = plan and ActivePlan(plan=plan, base=base.commit, base_tree=base.tree)
 
-    title = inputs.secrets(repository.root).mask(textfile.title(task))
+    title = inputs.secrets(repository.root).mask(titles.first_line(task))
     name = order.name or naming.slug(order.task_path.stem if order.task_path else title)
     event = RunCreated(
         **naming.identity(home, repository, name, order.branch, order.product),

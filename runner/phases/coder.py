@@ -1,5 +1,6 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
+from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.markdown import SECTION
 from loopd.common.text import listing, one_line
@@ -113,7 +114,7 @@ def _read(context: Context, pattern: str) -> str:
 def _subject(context: Context) -> str:
     run = context.run
     scope = run.progress.scope
-    title = one_line(scope.title if scope else textfile.title(run.frozen_inputs.task), 72)
+    title = one_line(scope.title, 72) if scope else titles.title(run.frozen_inputs.task)
     if run.progress.conflict:
         first = run.progress.head == run.created.base
         return title if first else one_line(f"Carry the rest over to {run.created.base_branch}", 72)

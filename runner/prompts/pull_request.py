@@ -2,6 +2,7 @@
 
 import re
 
+from loopd.common import titles
 from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
 from loopd.common.text import count, listing, one_line, shorten
 from loopd.runner.prompts import evidence
@@ -9,7 +10,7 @@ from loopd.statemachine import findings
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding
-from loopd.workspace import diffs, textfile
+from loopd.workspace import diffs
 
 # Outside code, Markdown would take `<script>` in a task or a finding for HTML.
 _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
@@ -32,7 +33,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Overruled by a person": bullets(overrulings(run)),
     }
     return _document(
-        one_line(textfile.title(run.frozen_inputs.task), 72),
+        titles.title(run.frozen_inputs.task),
         parts,
         f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
         f"`{created.base_branch}` at {created.base}.",

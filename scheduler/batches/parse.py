@@ -13,7 +13,9 @@ from typing import Annotated, Any, TypeVar
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from loopd.common import titles
 from loopd.common.errors import InputError
+from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
 from loopd.common.text import listing, nearest
 from loopd.common.urls import is_url
@@ -187,7 +189,7 @@ def _of_table(
         raise InputError(f"{source}: give the task in one way, `task` or `task_file`.")
     given = own.model_dump(exclude_unset=True, exclude={"task", "task_file"})
     keys = _checked(Keys, defaults | front | given, str(file or source))
-    title = Secrets(os.environ).mask(textfile.title(text))
+    title = Secrets(os.environ).mask(titles.first_line(text))
     name = keys.name or (_name_of(file) if file else naming.slug(title))
     return Task(name, text, file, keys, source)
 
@@ -195,7 +197,7 @@ def _of_table(
 def _front_matter(text: str, file: Path, listed: ParsedBatch) -> dict[str, Any]:
     """Only our own keys are parsed, so that another tool's loose YAML does no harm."""
     text = f"{text.lstrip()}\n".replace("\xa0", " ")
-    front = text.removesuffix(textfile.without_front_matter(text))
+    front = text.removesuffix(without_front_matter(text))
     if not front and (unread := _UNREAD.match(text)):
         raise InputError(
             f"{file}: `{unread[1]}` is in front matter that loopd cannot read. Put it between two "

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
+from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable, LoopdError
 from loopd.common.text import plain
 from loopd.config.schema import Notifier
@@ -53,12 +54,11 @@ def _attempt(database: Database, notification: Notification) -> str | None:
         else:
             notification = notification._replace(reached=f"{notification.reached} {digest}".strip())
             outbox.save(database, notification)
+    pause = timedelta(seconds=backoff.delay(notification.tries, first=60))
     again = bool(problems) and notification.tries + 1 < MOST_TRIES
     notification = notification._replace(
         tries=notification.tries + 1,
-        due_at=clock.stamp(clock.now() + timedelta(minutes=2**notification.tries))
-        if again
-        else None,
+        due_at=clock.stamp(clock.now() + pause) if again else None,
         error=plain("; ".join(problems)) or None,
     )
     outbox.save(database, notification)

@@ -1,0 +1,27 @@
+"""Works out a task's title, for commit subjects, pull requests and names."""
+
+import re
+
+from loopd.common.front_matter import without_front_matter
+from loopd.common.text import one_line, plain
+
+LONGEST_TITLE = 72
+# Markdown wants a space after each mark, which tells it from `#include`, `*args` and `-v`.
+_LEADING_MARKS = re.compile(r"(?:(?:#{1,6}|[-*+\u2022]|\d{1,9}[.)])(?:\s+|$)(?:\[[ xX]\]\s+)?)*")
+_CLOSING_MARKS = re.compile(r"\s#+$")
+_MARKS_ONLY = re.compile(r"[\s#*_>`~=+-]*")
+
+
+def title(task: str) -> str:
+    """Return the task's first line without its heading and list marks, cut to fit a subject."""
+    line = first_line(task)
+    if re.match(r"#{1,6}\s", line):
+        line = _CLOSING_MARKS.sub("", line)
+    return one_line(_LEADING_MARKS.sub("", line, count=1) or line, LONGEST_TITLE)
+
+
+def first_line(task: str) -> str:
+    """Return the first line after the front matter that is more than a rule or an empty mark."""
+    start = without_front_matter(task)[:4096].replace("\xa0", " ")
+    lines = (plain(line).strip() for line in start.splitlines())
+    return next((line for line in lines if not _MARKS_ONLY.fullmatch(line)), "task")
