@@ -60,7 +60,9 @@ def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
 
 def test_the_manuals_python_examples_run(project):
     project.script(review=[reject("Off by two."), approve()], address="echo three > app.txt")
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", (DOCS / "reference/python-api.md").read_text(), re.DOTALL
+    )
     how = {"cwd": project.repo, "env": project.env, "capture_output": True, "text": True}
     done = subprocess.run([sys.executable, "-c", "\n".join(examples)], **how)
     assert done.stdout.splitlines() == [
@@ -74,7 +76,9 @@ def test_the_manuals_python_examples_run(project):
 
 
 def test_the_manual_names_every_public_python_name():
-    text = (DOCS / "python.md").read_text() + (DOCS / "engines.md").read_text()
+    text = (DOCS / "reference/python-api.md").read_text() + (
+        DOCS / "reference/engines.md"
+    ).read_text()
     names = (*surface.api.__all__, *surface.engine.__all__)
     assert [name for name in names if f"`{name}`" not in text] == []
 

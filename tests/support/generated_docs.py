@@ -6,6 +6,7 @@ Such a part stands between `<!-- generated: NAME -->` and `<!-- end -->`.
 import ast
 import inspect
 import itertools
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -23,6 +24,7 @@ from support.project import toml
 
 DOCS = Path(__file__).parents[2] / "docs"
 PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+PAGE_LINK = re.compile(r"(?<=\]\()[\w-]+\.md")
 
 
 def grid(header, rows):
@@ -139,10 +141,22 @@ def commands():
 PARTS = {part.__name__: part for part in (diagram, transitions, event_list, config_keys, commands)}
 
 
-def refreshed(text):
-    return PART.sub(lambda match: f"{match[1]}{PARTS[match[2]]()}\n{match[3]}", text)
+def resolve_links(text, page):
+    """Turn each link to a bare page name into a path from `page`, so the code needs no folders."""
+    pages = {path.name: path for path in DOCS.rglob("*.md")}
+    return PAGE_LINK.sub(lambda link: os.path.relpath(pages[link[0]], page.parent), text)
+
+
+def refreshed(page):
+    """Return the page's text, with each generated part as the code gives it."""
+
+    def generate(match):
+        opening, name, closing = match.groups()
+        return f"{opening}{resolve_links(PARTS[name](), page)}\n{closing}"
+
+    return PART.sub(generate, page.read_text())
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
-        page.write_text(refreshed(page.read_text()))
+    for page in DOCS.rglob("*.md"):
+        page.write_text(refreshed(page))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[2] / "docs/engines.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/engines.md"
 # The CLI that the example drives. It plays the project's scripts, and bills half a million tokens.
 ACME = """#!/bin/sh
 {player} >&2 || exit

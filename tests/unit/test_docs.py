@@ -6,7 +6,7 @@ import pytest
 from loopd.config import loader, templates
 from support.generated_docs import DOCS, refreshed
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def anchors(page):
@@ -17,7 +17,7 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_is_current_and_its_links_and_config_examples_work(page):
     text = page.read_text()
-    assert refreshed(text) == text, "run `make docs`"
+    assert refreshed(page) == text, "run `make docs`"
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
@@ -27,5 +27,5 @@ def test_a_page_is_current_and_its_links_and_config_examples_work(page):
 
 
 def test_every_placeholder_is_documented():
-    text = (DOCS / "prompts.md").read_text()
+    text = (DOCS / "reference/prompts.md").read_text()
     assert [name for name in templates.PLACEHOLDERS if f"`{name}`" not in text] == []
