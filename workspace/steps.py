@@ -13,9 +13,7 @@ import psutil
 
 from loopd.workspace import supervisor
 
-# Imported, not run as a script, which Python would compile again for every step.
-_START = "import sys; sys.path.append(sys.argv[1]); import supervisor as s; s.main(*sys.argv[2:])"
-_SUPERVISOR = (sys.executable, "-I", "-S", "-c", _START, Path(supervisor.__file__).parent)
+_SUPERVISOR = (sys.executable, "-I", "-S", supervisor.__file__)
 
 
 @dataclass(frozen=True)

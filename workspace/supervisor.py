@@ -1,23 +1,21 @@
-"""The supervisor: runs one step's commands, and outlives loopd.
+"""The supervisor runs one step's commands, and outlives loopd.
+
+python -I -S supervisor.py STEP_FOLDER LOCK_DESCRIPTOR...
 
 It reads `job.json`, copies the output to files, enforces the timeouts, ends every process that the
 step started, syncs, and only then writes `exit.json`. It holds the step's lock by an inherited
-descriptor, which the commands never get. It uses the standard library alone, and little of that,
-since it starts for every step and a hundred may run at once. `json`, `signal` and `ctypes` would
-double the time that it takes to start, so it uses the C modules beneath them.
+descriptor, which the commands never get. It imports only a few modules of the standard library,
+since a hundred supervisors may be in memory at once.
 """
 
-import _json
+import ctypes
+import json
 import os
 import select
+import signal
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal
+from contextlib import suppress
 
 # Output is kept in segments: the first, and the last two. That caps a stream at three of them.
 SEGMENT_BYTES = 8 * 1024 * 1024
@@ -28,31 +26,29 @@ TERM_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
 
 
-class JsonOptions:
-    """What `json` would give its scanner."""
-
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_int, parse_float, parse_constant = int, float, float
-
-
 class Stream:
     """A pipe from the commands, and the files that it is copied to."""
 
     def __init__(self, path: str, last_lines: list[dict[str, str]]) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
-        self.path, self.segment, self.size = path, 0, 0
+        self.path = path
+        self.segment = 0
+        self.size = 0
         self.file = self._open()
-        self.last_lines, self.line, self.has_result = last_lines, b"", False
+        self.last_lines = last_lines
+        self.partial_line = b""
+        self.has_result = False
 
-    def pump(self) -> bool:
+    def copy(self) -> bool:
+        """Copy one chunk from the pipe to the log, and return whether there was any."""
         try:
             data = os.read(self.reader, 65536)
         except BlockingIOError:
             return False
         self.write(data)
         if self.last_lines and not self.has_result:
-            self._watch(data)
+            self._look_for_result(data)
         return True
 
     def write(self, data: bytes) -> None:
@@ -60,7 +56,8 @@ class Stream:
             if self.size == SEGMENT_BYTES:
                 self._rotate()
             written = os.write(self.file, data[: SEGMENT_BYTES - self.size])
-            self.size, data = self.size + written, data[written:]
+            self.size += written
+            data = data[written:]
 
     def close(self) -> None:
         os.fsync(self.file)
@@ -71,150 +68,186 @@ class Stream:
 
     def _rotate(self) -> None:
         self.close()
-        self.segment, self.size = self.segment + 1, 0
+        self.segment += 1
+        self.size = 0
         if self.segment > 2:
             os.unlink(f"{self.path}.{self.segment - 2}.log")
         self.file = self._open()
 
-    def _watch(self, data: bytes) -> None:
-        """Look for the JSON line with which the agent gives its result."""
-        *lines, rest = (self.line + data).split(b"\n")
-        self.line = rest if len(rest) < LONGEST_LINE else b"-"
-        for line, wanted in ((line, wanted) for line in lines for wanted in self.last_lines):
-            if line.startswith(b"{") and all(word.encode() in line for word in wanted.values()):
-                import json
-
-                try:
-                    self.has_result |= wanted.items() <= json.loads(line).items()
-                except (ValueError, RecursionError):
-                    continue
+    def _look_for_result(self, data: bytes) -> None:
+        *lines, rest = (self.partial_line + data).split(b"\n")
+        # An overlong line is dropped. The dash keeps its remainder from passing for a line.
+        self.partial_line = rest if len(rest) < LONGEST_LINE else b"-"
+        self.has_result = any(
+            has_fields(line, fields) for line in lines for fields in self.last_lines
+        )
 
 
 class Supervisor:
     def __init__(self, folder: str) -> None:
         with open(f"{folder}/job.json") as file:
-            self.job, _ = _json.make_scanner(JsonOptions)(file.read(), 0)  # type: ignore[arg-type]
-        self.folder, self.started, self.stopping = folder, time.monotonic(), False
+            self.job = json.load(file)
+        self.folder = folder
+        self.started = time.monotonic()
+        self.stopping = False
         self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"])]
         if self.job["split_stderr"]:
             self.streams.append(Stream(f"{folder}/stderr", []))
-        self.exit_codes: dict[int, int] = {}
+        # These are of the current command alone. A pid can be used again once it is reaped.
+        self.running_pid: int | None = None
+        self.exit_code: int | None = None
+        # Each signal writes to this pipe, which ends the wait for output.
         self.wakeup, wakeup_writer = os.pipe()
         os.set_blocking(wakeup_writer, False)
         signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: setattr(self, "stopping", True))
+            signal.signal(number, self._request_stop)
 
     def run(self) -> None:
-        ended, commands = "exited", []
+        ended = "exited"
+        commands = []
         try:
             for argv in self.job["commands"]:
-                begun = time.monotonic()
+                began = time.monotonic()
                 ended, code = self._run_command(argv)
-                commands.append(f'{{"code": {code}, "seconds": {time.monotonic() - begun:.3f}}}')
+                commands.append({"code": code, "seconds": round(time.monotonic() - began, 3)})
                 if ended != "exited" or code != 0:
                     break
         finally:
-            self._end_tree()
+            self._end_descendants()
         for stream in self.streams:
-            # Bounded, in case something that escaped us still writes.
+            # The loop is bounded, since a process that escaped may still be writing.
             for _ in range(64):
-                stream.pump()
+                stream.copy()
             stream.close()
-        self._record(f'{{"ended": "{ended}", "commands": [{", ".join(commands)}]}}')
+        self._write_exit_record({"ended": ended, "commands": commands})
+
+    def _request_stop(self, *_: object) -> None:
+        self.stopping = True
 
     def _run_command(self, argv: list[str]) -> tuple[str, int]:
+        """Run one command, and return why it ended and its exit code."""
+        self.exit_code = None
         try:
             os.chdir(self.job["cwd"])
-            pid = self._spawn(argv)
+            self.running_pid = self._spawn(argv)
         except OSError as error:
             self.streams[-1].write(os.fsencode(f"cannot start {argv[0]}: {error.strerror}\n"))
             return "exited", 127
-        heard, answered = time.monotonic(), None
+        output_at = time.monotonic()
+        result_at = None
         while True:
-            if self._wait(POLL_SECONDS):
-                heard = time.monotonic()
-            if self.streams[0].has_result and answered is None:
-                answered = time.monotonic()
-            if pid in self.exit_codes and not self.stopping:
-                return "exited", self.exit_codes.pop(pid)
-            if ended := self._reason_to_end(heard, answered):
-                self._end_tree()
-                return ended if answered is None else "result", self.exit_codes.get(pid, -9)
+            had_output = self._wait(POLL_SECONDS)
+            if had_output:
+                output_at = time.monotonic()
+            if self.streams[0].has_result and result_at is None:
+                result_at = time.monotonic()
+            if self.exit_code is not None and not self.stopping:
+                return "exited", self.exit_code
+            reason = self._reason_to_end(output_at, result_at)
+            if reason:
+                self._end_descendants()
+                code = -signal.SIGKILL if self.exit_code is None else self.exit_code
+                return (reason if result_at is None else "result"), code
 
     def _spawn(self, argv: list[str]) -> int:
+        """Start a command in its own process group, so that a script's `kill 0` spares us."""
         actions = [
             (os.POSIX_SPAWN_OPEN, 0, self.job["stdin"] or os.devnull, os.O_RDONLY, 0),
             (os.POSIX_SPAWN_DUP2, self.streams[0].writer, 1),
             (os.POSIX_SPAWN_DUP2, self.streams[-1].writer, 2),
         ]
-        # In a group of its own, so that a script's `kill 0` does not reach us.
-        restored = (signal.SIGPIPE, signal.SIGXFSZ)
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         return os.posix_spawnp(
-            argv[0], argv, os.environ, file_actions=actions, setpgroup=0, setsigdef=restored
+            argv[0],
+            argv,
+            os.environ,
+            file_actions=actions,
+            setpgroup=0,
+            setsigdef=ignored_by_python,
         )
 
-    def _reason_to_end(self, heard: float, answered: float | None) -> str | None:
-        now, job = time.monotonic(), self.job
+    def _reason_to_end(self, output_at: float, result_at: float | None) -> str | None:
+        now = time.monotonic()
         if self.stopping or os.path.exists(f"{self.folder}/stop"):
             return "stopped"
-        if answered is not None and now - answered > job["grace"]:
+        if result_at is not None and now - result_at > self.job["grace"]:
             return "result"
-        if now - self.started > job["timeout"]:
+        if now - self.started > self.job["timeout"]:
             return "timeout"
-        if job["idle_timeout"] and now - heard > job["idle_timeout"]:
+        if self.job["idle_timeout"] and now - output_at > self.job["idle_timeout"]:
             return "idle"
         return None
 
     def _wait(self, seconds: float, *, copy: bool = True) -> bool:
-        """Sleep until there is output or a signal. Returns whether there was output."""
-        readers = [stream.reader for stream in self.streams if copy]
-        ready = select.select([self.wakeup, *readers], [], [], seconds)[0]
+        """Sleep until there is output or a signal, and return whether output was copied."""
+        readers = [stream.reader for stream in self.streams] if copy else []
+        ready, _, _ = select.select([self.wakeup, *readers], [], [], seconds)
         if self.wakeup in ready:
             os.read(self.wakeup, 4096)
         self._reap()
-        return sum(stream.pump() for stream in self.streams if stream.reader in ready) > 0
+        copied = [stream.copy() for stream in self.streams if stream.reader in ready]
+        return any(copied)
 
     def _reap(self) -> bool:
-        """Collect dead children. Returns whether any still lives."""
-        try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                self.exit_codes[child[0]] = os.waitstatus_to_exitcode(child[1])
-        except ChildProcessError:
-            return False
-        return True
+        """Collect the children that have exited, and return whether any child is still alive."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self.running_pid:
+                self.running_pid = None
+                self.exit_code = os.waitstatus_to_exitcode(status)
 
-    def _end_tree(self) -> None:
-        """Agents start shells in new sessions, so this follows parentage, not process groups."""
-        begun, warned = time.monotonic(), set()
-        # The deadline is for a process that we may not signal, such as one started with sudo.
-        while self._reap() and (waited := time.monotonic() - begun) < 5 * TERM_SECONDS:
+    def _end_descendants(self) -> None:
+        """End every descendant. A process group would miss the sessions that agents start."""
+        began = time.monotonic()
+        terminated = set()
+        while True:
+            any_alive = self._reap()
+            waited = time.monotonic() - began
+            # The deadline is for a process that we may not signal, such as one started with sudo.
+            if not any_alive or waited >= 5 * TERM_SECONDS:
+                return
             for pid in descendants():
-                if waited > TERM_SECONDS or pid not in warned:
-                    warned.add(pid)
-                    send(pid, signal.SIGKILL if waited > TERM_SECONDS else signal.SIGTERM)
+                if waited > TERM_SECONDS:
+                    send_signal(pid, signal.SIGKILL)
+                elif pid not in terminated:
+                    terminated.add(pid)
+                    send_signal(pid, signal.SIGTERM)
             self._wait(0.02, copy=False)
 
-    def _record(self, record: str) -> None:
+    def _write_exit_record(self, record: dict[str, object]) -> None:
         with open(f"{self.folder}/exit.tmp", "w") as file:
-            file.write(record)
+            json.dump(record, file)
             file.flush()
             os.fsync(file.fileno())
         os.rename(f"{self.folder}/exit.tmp", f"{self.folder}/exit.json")
         os.fsync(os.open(self.folder, os.O_RDONLY))
 
 
-def send(pid: int, number: int) -> None:
+def has_fields(line: bytes, fields: dict[str, str]) -> bool:
+    """Return whether a line is a JSON object with these fields. Most lines need no parsing."""
+    if not line.startswith(b"{") or not all(value.encode() in line for value in fields.values()):
+        return False
     try:
+        return bool(fields.items() <= json.loads(line).items())
+    except (ValueError, RecursionError):
+        return False
+
+
+def send_signal(pid: int, number: int) -> None:
+    with suppress(OSError):
         os.kill(pid, number)
-    except OSError:
-        return
 
 
 def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
-    for pid, parent in parents():
+    for pid, parent in process_table():
         children.setdefault(parent, []).append(pid)
     found = [os.getpid()]
     for pid in found:
@@ -222,28 +255,28 @@ def descendants() -> list[int]:
     return found[1:]
 
 
-def parents() -> list[tuple[int, int]]:
+def process_table() -> list[tuple[int, int]]:
+    """Return the pid of each process with that of its parent. A Linux system may lack `ps`."""
     if not os.path.exists("/proc/self/stat"):
         with os.popen("ps -A -o pid= -o ppid=") as table:
-            return [(int(line.split()[0]), int(line.split()[1])) for line in table]
+            return [(int(pid), int(parent)) for pid, parent in map(str.split, table)]
     pairs = []
     for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb") as file:
-                pairs.append((int(name), int(file.read().rpartition(b")")[2].split()[1])))
-        except (OSError, IndexError):
-            continue
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            after_name = file.read().rpartition(b")")[2]
+            pairs.append((int(name), int(after_name.split()[1])))
     return pairs
 
 
 def main(folder: str, *locks: str) -> None:
+    """Supervise the step in `folder`. A daemon of release 0.1.0 imports and calls this."""
     for descriptor in locks:
         os.set_inheritable(int(descriptor), False)
     if sys.platform == "linux":
-        import _ctypes
-
         # Orphans of the step become our children, even those that drop their environment.
-        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[arg-type]
-        _ctypes.call_function(prctl, (PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     Supervisor(folder).run()
-    os._exit(0)  # all is on disk, and loopd should not wait for the interpreter's clean-up
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
