@@ -1,11 +1,12 @@
-"""A Landlock jail for a command that has no read-only mode of its own.
+"""A Landlock sandbox for a command that has no read-only mode of its own.
 
-python -I jail.py RULES_AS_JSON COMMAND...
+python -I sandbox.py RULES_AS_JSON COMMAND...
 """
 
 import json
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -87,12 +88,26 @@ def _enter(rules: dict[str, list[str]]) -> None:
     ruleset.apply()
 
 
-if __name__ == "__main__":
-    import signal
+def main(rules: str, *argv: str) -> None:
+    """Enter the sandbox, and replace this process with the command.
 
-    _enter(json.loads(sys.argv[1]))
+    Python's own library may be unreadable in the sandbox, and any function that is written in
+    Python may import a module, as `os.execvp` does. So all the work comes first, and only plain
+    system calls follow `_enter`.
+    """
+    cannot_start = f"cannot start {argv[0]} in the sandbox: "
+    program = shutil.which(argv[0])
+    if program is None:
+        sys.exit(cannot_start + "it is not installed or not executable")
+    prefix = os.fsencode(cannot_start)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    _enter(json.loads(rules))
     try:
-        os.execvp(sys.argv[2], sys.argv[2:])
+        os.execv(program, argv)
     except OSError as error:
-        sys.exit(f"cannot start {sys.argv[2]} in the jail: {error.strerror}")
+        os.write(2, prefix + f"{error.strerror}\n".encode(errors="replace"))
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
