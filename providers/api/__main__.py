@@ -1,11 +1,10 @@
 """The agent as a program: an order in the environment, the prompt on stdin, JSON lines out."""
 
 import ctypes
-import gc
 import os
 import sys
 
-from loopd.providers.api import agent, dialects, job
+from loopd.providers.api import agent, job
 
 
 def _take(name: str) -> str:
@@ -18,14 +17,5 @@ def _take(name: str) -> str:
     return value
 
 
-def _load_sdk(dialect: job.DialectName) -> None:
-    """An SDK makes thousands of classes, which the collector would search again and again."""
-    gc.disable()
-    dialects.load(dialect)
-    gc.freeze()
-    gc.enable()
-
-
 wanted = job.AgentJob.model_validate_json(_take(job.VARIABLE))
-_load_sdk(wanted.dialect)
 agent.work(wanted, sys.stdin.buffer.read().decode(errors="replace"))

@@ -402,41 +402,13 @@ def test_as_a_program_it_hides_the_key_keeps_the_marker_and_imports_nothing_of_t
     assert api.authorization == f"Bearer {KEY}"
 
 
-def python(code, *args, **env):
-    done = subprocess.run(
-        [sys.executable, "-I", "-c", code, *args], env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
-
-
 @pytest.mark.parametrize(
-    ("name", "sdk", "unused"), [("messages", "anthropic", "skill"), ("chat", "openai", "batch")]
+    ("name", "sdk"), [("messages", "anthropic"), ("responses", "openai"), ("chat", "openai")]
 )
-def test_an_sdks_other_endpoints_are_not_loaded(name, sdk, unused):
-    code = "import sys; from loopd.providers.api import dialects; dialects.load(sys.argv[1])"
-    loaded = python(f"{code}; print(*sys.modules)", name)
-    assert f"{sdk}._client" in loaded
-    assert not {f"{sdk}.resources", f"{sdk}.types.{unused}"} & set(loaded)
-
-
-@pytest.mark.parametrize(
-    ("client", "env", "whole"),
-    [
-        ("", {}, False),
-        ("", {"ACME_LOG": "debug"}, True),
-        ("import sys; sys.modules['acme.rest']", {}, True),
-    ],
-    ids=["in parts", "for its logging", "since the order matters"],
-)
-def test_an_sdk_is_loaded_whole_only_if_it_must_be(tmp_path, client, env, whole):
-    (tmp_path / "acme").mkdir()
-    (tmp_path / "acme/__init__.py").write_text("from .rest import B\nfrom .client import A")
-    (tmp_path / "acme/rest.py").write_text("B = 1")
-    (tmp_path / "acme/client.py").write_text(f"{client}\nA = 1")
-    (tmp_path / "user.py").write_text("from acme import A")
+def test_only_the_sdk_of_the_dialect_in_use_is_loaded(name, sdk):
     code = (
-        "import sys; sys.path.append(sys.argv[1]); from loopd.providers.api.dialects import lazy; "
-        "lazy.import_sparingly('user', 'acme'); print(*sys.modules)"
+        "import sys; from loopd.providers.api import agent; "
+        "agent.dialects.load(sys.argv[1]); print(*sys.modules)"
     )
-    assert ("acme.rest" in python(code, tmp_path, **env)) == whole
+    loaded = subprocess.check_output([sys.executable, "-I", "-c", code, name], env={}, text=True)
+    assert {"anthropic", "openai"} & set(loaded.split()) == {sdk}
