@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint format agents forges crashes soak bench bench-workers screenshots \
-	promises stored-release docs
+	promises stored-release docs newest-python
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -36,6 +36,10 @@ agents:
 # Needs micromamba. Without it, the tests use the gh and glab on PATH, or are skipped.
 forges: | .venv/tree
 	micromamba create -y -q -p $(CURDIR)/.venv/forges -c conda-forge --override-channels --no-deps $(FORGES)
+
+# Needs micromamba. Tries the last commit on the newest Python that conda-forge has.
+newest-python:
+	.ci/newest-python
 
 test-all: .venv/dev
 	EVERY_KILL=1 $(MAKE) test ARGS="-m '' $(ARGS)"
