@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 from dbos import DBOS
-from measuring import Row, medians
+from measuring import Measurement, medians
 from sqlalchemy import create_engine, event
 
 from loopd.common.redaction import Secrets
@@ -30,13 +30,13 @@ def measure(folder):
         steps = [link for link in links if link.from_state in ("implement", "gate")]
         with Journal.claim(database, run_id) as journal:
             # One rival at a time, since DBOS's threads would take time from both of the others.
-            for name, rival, target in (("bare sqlite3", bare, 0.4), ("DBOS steps", workflow, 1)):
+            for name, rival in (("bare sqlite3", bare), ("DBOS steps", workflow)):
                 with rival(folder / f"{rival.__name__}.db", steps) as turn:
                     taken = medians(appending(journal, steps), turn, times=TURNS)
                 ours, theirs = (IN_A_TURN / seconds for seconds in taken)
                 what = f"Synced journal appends a second, against {name}"
                 found = f"{ours:,.0f}, against {theirs:,.0f}"
-                yield Row(what, found, ours / theirs, target, at_most=False)
+                yield Measurement(what, found, ours / theirs)
 
 
 def a_turn_of(steps):

@@ -4,7 +4,7 @@ import os
 import sys
 
 import psutil
-from measuring import Row
+from measuring import Measurement
 
 from support.night import Night
 from support.project import Project, wait_until
@@ -18,11 +18,13 @@ KINDS = ("pss", "rss") if sys.platform == "linux" else ("rss",)
 
 def measure(folder):
     (one, _), (crowd, done) = serve(folder / "one", 1), serve(folder / "crowd", RUNS)
-    yield Row(f"{RUNS} runs at once: those that finish", f"{done} of {RUNS}", done, RUNS, False)
+    yield Measurement(
+        f"{RUNS} runs at once: those that finish", f"{done} of {RUNS}", done, RUNS, False
+    )
     for kind in KINDS:
         found = f"{crowd[kind]:.0f} MB for the daemon and supervisors, against {one[kind]:.0f} MB"
         each = (crowd[kind] - one[kind]) / (RUNS - 1)
-        yield Row(
+        yield Measurement(
             f"{RUNS} runs at once: MB of {kind.upper()} for each further run", found, each, 12
         )
 

@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from multiprocessing.util import Finalize
 
-from measuring import Row
+from measuring import Measurement
 
 from support import forking
 from support.night import Night
@@ -81,7 +81,7 @@ def measure(folder):
             one, usual, large = (found[unit] for found in costs)
             # The first of the job's units is in `one`, so what is left is not quite in tenfold.
             scale = 10 * (size - 1) / (10 * size - 1)
-            yield Row(
+            yield Measurement(
                 f"{what}: {name} for ten times the job",
                 f"{one:.2f}, {usual:.2f} and {large:.2f} {unit} "
                 f"for 1, {size:,} and {10 * size:,} {noun}",

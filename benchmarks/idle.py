@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import psutil
-from measuring import Row
+from measuring import Measurement
 from sqlalchemy import insert
 
 from loopd.statemachine.fold import fold
@@ -34,7 +34,7 @@ def measure(folder):
         share = (busy_seconds(process) - before) / SECONDS
         assert project.sql("SELECT state, count(*) FROM runs GROUP BY 1") == [("waiting", RUNS)]
     found = f"{share:.2%} of a core over {SECONDS} s"
-    yield Row(f"An idle daemon with {RUNS:,} waiting runs", found, share * 100, 1)
+    yield Measurement(f"An idle daemon with {RUNS:,} waiting runs", found, share * 100, 1)
 
 
 @contextmanager

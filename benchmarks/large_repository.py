@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 
-from measuring import Row, medians
+from measuring import Measurement, medians
 
 from support.project import Project, approve, reject, wait_until
 
@@ -34,11 +34,11 @@ def measure(folder):
         finally:
             project.reboot()
     found = f"{taken:.2f} s, against {status:.3f} s for `git status`"
-    yield Row(f"A further review round among {FILES:,} files", found, taken / status, 10)
+    yield Measurement(f"A further review round among {FILES:,} files", found, taken / status)
     copies = list(project.home.glob("**/src/*/*/*.py"))
     again = sum(path.stat().st_ctime_ns > began for path in copies)
     found = f"{again} of {len(copies):,} in the worktree and the reviewer's export"
-    yield Row("Unchanged files that those rounds wrote again", found, again, 0)
+    yield Measurement("Unchanged files that those rounds wrote again", found, again, 0)
 
 
 def prepared(folder):

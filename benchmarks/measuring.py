@@ -1,22 +1,33 @@
-"""What the benchmarks share. Each module has `measure(folder)`, which yields its rows."""
+"""What the benchmarks share. Each module has `measure(folder)`, which yields measurements."""
 
 import statistics
 import time
 from typing import NamedTuple
 
 
-class Row(NamedTuple):
-    what: str
-    found: str
+class Measurement(NamedTuple):
+    title: str
+    figures: str
     """loopd's figure and its baseline's, from the same run."""
     value: float
-    """The ratio, or whatever else the target is about."""
-    target: float
+    """The ratio of the two, or whatever else the title names."""
+    target: float | None = None
+    """None for a value that is only reported."""
     at_most: bool = True
 
     @property
-    def met(self):
-        return self.value <= self.target if self.at_most else self.value >= self.target
+    def misses_target(self):
+        if self.target is None:
+            return False
+        return self.value > self.target if self.at_most else self.value < self.target
+
+    def __str__(self):
+        if self.target is None:
+            result = "no target"
+        else:
+            limit = "at most" if self.at_most else "at least"
+            result = f"{limit} {self.target:g}: {'MISSED' if self.misses_target else 'met'}"
+        return f"{self.title}\n  {self.figures}\n  {self.value:.3g}, {result}"
 
 
 def medians(*calls, times=9):

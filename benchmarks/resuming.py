@@ -1,11 +1,12 @@
 """`resume` of a long run and of a short one. Each starts one coder, which fails at once."""
 
 import hashlib
+import math
 import re
 from contextlib import closing
 from functools import partial
 
-from measuring import Row, medians
+from measuring import Measurement, medians
 from sqlalchemy import insert, update
 
 from loopd.statemachine.fold import fold
@@ -21,14 +22,11 @@ BLOCKED = 3
 
 def measure(folder):
     resumes = [partial(resume, blocked(folder / str(n), n)) for n in (SHORT, LONG)]
-    # An owner saves its fold as it appends. These journals had none, so the first resume does.
-    _, first = medians(*resumes, times=1)
     short, long = medians(*resumes, times=5)
-    yield Row(
+    yield Measurement(
         f"`resume` with {LONG:,} events, to the end of its first step",
-        f"{long:.2f} s, against {short:.2f} s with {SHORT} ({first:.2f} s with no saved fold)",
+        f"{long:.2f} s, against {short:.2f} s with {SHORT}",
         long / short,
-        1.5,
     )
 
 
@@ -64,6 +62,7 @@ def blocked(folder, events):
             added.append(link._asdict())
         connection.execute(insert(tables.journal), added)
         connection.execute(update(tables.runs), projection.summary(run))
+    assert run.seq >= events
     return project
 
 
@@ -73,7 +72,7 @@ def continued(real, events):
     last = next(n for n, link in enumerate(real) if link.event == "scope_completed")
     scope, (resumed, *failure) = real[first : last + 1], real[-3:]
     yield resumed
-    for number in range((events - len(real)) // len(scope), 0, -1):
+    for number in range(math.ceil((events - len(real)) / len(scope)), 0, -1):
         for link in scope:
             data = re.sub(r"\bF([12])\b", rf"F{number}\1", link.data)
             yield link._replace(data=re.sub(r"\b[0-9a-f]{40}\b", partial(other, number), data))

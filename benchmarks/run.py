@@ -11,17 +11,13 @@ NAMES = ("status", "resuming", "appends", "steps", "crowd", "idle", "large_repos
 def main(names):
     if unknown := set(names) - set(NAMES):
         sys.exit(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(NAMES)}")
-    missed = 0
+    missed = False
     for name in names or NAMES:
         with tempfile.TemporaryDirectory(prefix="loopd-bench-") as folder:
-            for row in import_module(name).measure(Path(folder)):
-                target = f"at {'most' if row.at_most else 'least'} {row.target:g}"
-                verdict = "met" if row.met else "MISSED"
-                print(
-                    f"{row.what}\n  {row.found}\n  {row.value:.3g}, {target}: {verdict}", flush=True
-                )
-                missed += not row.met
-    return int(missed > 0)
+            for measurement in import_module(name).measure(Path(folder)):
+                print(measurement, flush=True)
+                missed |= measurement.misses_target
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

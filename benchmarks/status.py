@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 from functools import partial
 
-from measuring import Row, medians
+from measuring import Measurement, medians
 
 from support.project import LOOPD, Project, approve, reject
 
@@ -38,7 +38,7 @@ def measure(folder):
     calls = (partial(call, LOOPD, *command.split()) for command in commands)
     bare, *taken = medians(partial(call, *BARE), *calls, times=31)
     for command, seconds in zip(commands, taken, strict=True):
-        yield Row(
+        yield Measurement(
             f"`{command}`, with {RUNS:,} runs and {RUNS * EVENTS_EACH:,} events stored",
             f"{seconds * 1000:.0f} ms, against {bare * 1000:.0f} ms for `{BARE[-1]}`",
             seconds / bare,

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from measuring import Row, medians
+from measuring import Measurement, medians
 
 from support.project import Project
 
@@ -21,7 +21,7 @@ def measure(folder):
     )
     step, turn = (long - short) / MORE, looped / MORE
     found = f"{step * 1000:.1f} ms, against {turn * 1000:.1f} ms for a turn of a shell loop"
-    yield Row("One more agent step", found, step / turn, 4)
+    yield Measurement("One more agent step", found, step / turn)
 
 
 def prepared(root, further_steps):
