@@ -1,6 +1,9 @@
 """Runs the `git` program."""
 
+import logging
 import os
+import re
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -16,6 +19,8 @@ from loopd.common.errors import InputError, LoopdError
 from loopd.common.redaction import without_database_login
 from loopd.workspace.processes import exits_within
 
+_log = logging.getLogger(__name__)
+
 # Set when loopd is started from a hook, these would point every command at the user's checkout.
 _LOCAL_VARIABLES = (
     "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE "
@@ -30,11 +35,13 @@ _SETTINGS = (
     "core.sparseCheckout=false "
     "submodule.recurse=false core.quotePath=false log.showSignature=false"
 ).split()
+_SETTING_OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
 _PATIENCE_SECONDS = 2
-_LONGEST_COMPLAINT = 64 * 1024
+_LONGEST_ERROR = 64 * 1024
 _QUESTIONS = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 
 
 class GitError(LoopdError):
@@ -79,6 +86,11 @@ def _only_reads(args: tuple[str, ...]) -> bool:
         case ("symbolic-ref", "-q", "--short", _) | ("check-ref-format", _):
             return True
     return args[0] in _QUESTIONS
+
+
+def without_logins(text: str) -> str:
+    """Remove the user name and password from each URL in a text. The name is often a token."""
+    return _URL_LOGIN.sub("", text)
 
 
 def clean_environment() -> dict[str, str]:
@@ -148,7 +160,13 @@ class Git:
     def run_program(
         self, name: str, command: Sequence[str], stdin: str = "", into: IO[bytes] | None = None
     ) -> ProcessResult:
-        """With files, not pipes, and in its own session, it finishes even if loopd dies."""
+        """Run git, or another program in git's folder and environment. Errors call it `name`.
+
+        It has files in place of pipes, and a session of its own, so it finishes if loopd dies.
+        """
+        is_git = command[0] == "git"
+        # Git changes the folder itself, so that it is git that reports a missing one.
+        argv = ["git", "-C", str(self.cwd), *_SETTING_OPTIONS, *command[1:]] if is_git else command
         with (
             _file_in_memory() as source,
             _file_in_memory() as out,
@@ -156,35 +174,39 @@ class Git:
         ):
             source.write(os.fsencode(stdin))
             source.seek(0)
+            began = time.monotonic()
             process = subprocess.Popen(
-                command,
-                # Git has -C, and says so itself if the folder is gone.
-                cwd=None if command[0] == "git" else self.cwd,
+                argv,
+                cwd=None if is_git else self.cwd,
                 env={**clean_environment(), **_QUIET, **self.env},
                 stdin=source,
                 stdout=into or out,
                 stderr=err,
                 start_new_session=True,
             )
-            self._wait(process, name)
+            try:
+                code = self._wait(process, name)
+            finally:
+                shown = shlex.join(map(without_logins, command))
+                seconds = time.monotonic() - began
+                _log.debug(
+                    "%s (in %s): exit %s after %.3f s", shown, self.cwd, process.returncode, seconds
+                )
             out.seek(0)
-            err.seek(max(0, err.seek(0, os.SEEK_END) - _LONGEST_COMPLAINT))
-            complaint = err.read().decode(errors="replace").strip()
-            return ProcessResult(
-                process.wait(), os.fsdecode(out.read()).removesuffix("\n"), complaint
-            )
+            output = os.fsdecode(out.read()).removesuffix("\n")
+            error_size = err.seek(0, os.SEEK_END)
+            err.seek(max(0, error_size - _LONGEST_ERROR))
+            return ProcessResult(code, output, err.read().decode(errors="replace").strip())
 
     def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> ProcessResult:
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-        command = ["git", "-C", str(self.cwd), *settings, *args]
         try:
-            return self.run_program(f"git {args[0]}", command, stdin, into)
+            return self.run_program(f"git {args[0]}", ["git", *args], stdin, into)
         except FileNotFoundError as error:
             if error.filename != "git":
                 raise
             raise InputError("git is not on PATH. Install git 2.31 or later.") from None
 
-    def _wait(self, process: subprocess.Popen[bytes], name: str) -> None:
+    def _wait(self, process: subprocess.Popen[bytes], name: str) -> int:
         deadline = time.monotonic() + self.timeout
         while not exits_within(process, min(self.timeout, _PATIENCE_SECONDS)):
             if time.monotonic() >= deadline:
@@ -193,10 +215,14 @@ class Git:
             if self.give_up():
                 _end(process)
                 raise GitStopped(f"`{name}` was stopped")
+        return process.wait()
 
 
 def _file_in_memory() -> IO[bytes]:
-    """Making a file on disk can take as long as a quick git command."""
+    """Return a file that needs no disk, where the system has such files.
+
+    On a full disk git could not print its answer, and `Git.ask` would take that for a no.
+    """
     try:
         return os.fdopen(os.memfd_create("git"), "r+b")
     except (AttributeError, OSError):

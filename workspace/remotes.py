@@ -1,15 +1,13 @@
 """What a remote has now. Fetching moves none of the user's refs."""
 
-import re
 from dataclasses import replace
 
-from loopd.workspace.git import Git, GitError
+from loopd.workspace.git import Git, GitError, without_logins
 from loopd.workspace.repository import Repository
 
 # Nobody is there to answer ssh, and a dead network must not hold a worker for long.
 PATIENCE_SECONDS = 120
 USUAL_BRANCHES = ("main", "master", "trunk")
-_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 
 
 def exists(git: Git, remote: str) -> bool:
@@ -62,4 +60,4 @@ def run_redacted(git: Git, *args: str) -> str:
     try:
         return git(*args)
     except GitError as error:
-        raise type(error)(_LOGIN.sub("", str(error))) from None
+        raise type(error)(without_logins(str(error))) from None
