@@ -1,0 +1,142 @@
+"""What every forge offers, and the API call that they share."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from loopd.common.errors import LoopdError
+from loopd.workspace.forges.remote_urls import Address
+from loopd.workspace.git import Git, GitTimeout, ProcessResult, clean_environment
+
+_QUIET = dict.fromkeys(
+    "GH_PROMPT_DISABLED GLAB_NO_PROMPT GH_NO_UPDATE_NOTIFIER NO_COLOR DO_NOT_TRACK".split(), "1"
+)
+_QUIET |= dict.fromkeys(
+    "GH_TELEMETRY GLAB_SEND_TELEMETRY GLAB_CHECK_UPDATE CLICOLOR_FORCE "
+    "GH_DEBUG GLAB_DEBUG GLAB_DEBUG_HTTP".split(),
+    "0",
+)
+_QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
+_PAGE = 100
+LONGEST_TITLE = 255
+
+
+class ForgeError(LoopdError):
+    """The forge cannot be reached, or has refused."""
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    number: int
+    url: str
+    state: Literal["open", "closed", "merged"]
+    head: str
+    base: str
+    body: str
+
+
+class Forge(ABC):
+    _program: str
+
+    def __init__(self, git: Git, address: Address | None) -> None:
+        """With no address, the program chooses the repository."""
+        self._git, self._address = git.with_env(**_QUIET), address
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises unless the program is there, is logged in and sees the repository."""
+
+    @abstractmethod
+    def find(self, branch: str) -> list[PullRequest]:
+        """In every state, newest first, and none from a fork."""
+
+    def create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
+        """A draft where there are drafts, or the one that is open already."""
+        try:
+            return self._create(branch, base, title, body)
+        except ForgeError as error:
+            if "already exists" in str(error):
+                for pull in self.find(branch):
+                    if (pull.state, pull.base) == ("open", base):
+                        return pull
+            raise
+
+    @abstractmethod
+    def describe(self, pull: PullRequest, body: str) -> None: ...
+
+    @abstractmethod
+    def close(self, pull: PullRequest) -> None: ...
+
+    @abstractmethod
+    def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest: ...
+
+    def _list(self, path: str, **query: str) -> Iterator[Any]:
+        for page in count(1):
+            items = self._api("GET", f"{path}?{urlencode(query)}&per_page={_PAGE}&page={page}")
+            yield from items
+            if len(items) < _PAGE:
+                return
+
+    def _api(self, method: str, path: str, **fields: object) -> Any:
+        git, command = self._git, [self._program, "api", path, "--include", "--method", method]
+        if self._address and ":" in self._address.host:
+            # The flag takes no port.
+            git = git.with_env(GH_HOST=self._address.host, GITLAB_HOST=self._address.host)
+        elif self._address:
+            command += ["--hostname", self._address.host]
+        if fields:
+            command += ["--header", "Content-Type: application/json", "--input", "-"]
+        # A forge takes only UTF-8, whatever the locale is here.
+        data = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+        try:
+            result = git.run_program(f"{self._program} api", command, os.fsdecode(data))
+        except FileNotFoundError as error:
+            if error.filename != self._program:
+                raise ForgeError(f"{git.cwd} is gone. Put it back.") from None
+            raise ForgeError(
+                f"{self._program} is not on PATH. Install it, and run {self._login}."
+            ) from None
+        except GitTimeout as error:
+            raise ForgeError(f"{error}. Check the network, and try again.") from None
+        body = re.split(r"\r?\n\r?\n", result.out, maxsplit=1)[-1]
+        if result.code == 0:
+            with suppress(ValueError):
+                return json.loads(os.fsencode(body))
+        raise self._failure(result, body)
+
+    @property
+    def _login(self) -> str:
+        host = f" --hostname {self._address.host}" if self._address else ""
+        return f"`{self._program} auth login{host}`"
+
+    def _failure(self, result: ProcessResult, body: str) -> ForgeError:
+        status = int(found[1]) if (found := re.match(r"HTTP/\S+ (\d+)", result.out)) else 0
+        said = body if body.startswith("{") else result.err or "the answer is not JSON"
+        for name, value in {**clean_environment(), **self._git.env}.items():
+            if "TOKEN" in name and len(value) >= 8:
+                said = said.replace(value, "***")
+        said = " ".join(said.split())[:500]
+        where = f"{self._address.host}/{self._address.path}" if self._address else "the repository"
+        # With no token at all, neither program asks the forge.
+        if status == 401 or result.code == 4 or (not status and "Unauthenticated" in said):
+            return ForgeError(f"{self._program} is not logged in for {where}. Run {self._login}.")
+        if status == 404:
+            cause, fix = "cannot see", f"Check the remote's URL, or run {self._login}"
+        elif status == 403:
+            cause, fix = "was refused by", "Check the token's permissions and rate limit"
+        elif 400 <= status < 500 and status != 429:
+            cause, fix = "was refused by", "Correct that, and try again"
+        else:
+            cause, fix = (
+                "got no answer from",
+                "Check the remote's URL and the network, or try later",
+            )
+        code = f" (HTTP {status})" if status else ""
+        return ForgeError(f"{self._program} {cause} {where}{code}: {said.rstrip('.')}. {fix}.")
