@@ -1,7 +1,8 @@
-"""The one place where users' files are read and edited, however an editor has saved them."""
+"""Reads and edits the user's text files, whichever supported encoding they were saved in."""
 
 import codecs
 import errno
+import logging
 import os
 import re
 import shutil
@@ -10,26 +11,30 @@ import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import charset_normalizer
 
 from loopd.common.errors import InputError
 from loopd.workspace import files
 
+logger = logging.getLogger(__name__)
+
 MAX_BYTES = 16 * 1024 * 1024
-# UTF-32 first, since its mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-# What Windows-1252 would garble: the mark, accents or punctuation of UTF-8, or another script.
-_NOT_WESTERN = re.compile(rb"\xef\xbb\xbf|[\xc2\xc3][\x80-\xbf]|\xe2\x80|[\xa1-\xff]{6}")
-# Why a line is not TOML, by what stands where the parser gave up.
-_SLIPS = {
+_EDIT_ATTEMPTS = 5
+# The supported codecs, with the names that the user sees. `utf_16` is the one with a BOM.
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_16": "UTF-16",
+    "utf_16_le": "UTF-16LE",
+    "utf_16_be": "UTF-16BE",
+    "cp1252": "Windows-1252",
+}
+# The fix for a TOML error, by the text at the position where the parser stopped.
+_TOML_FIXES = {
     "[\u2018-\u201e]": 'Replace its curly quotes with straight ones, as in "text"',
     "[\xa0\u2000-\u200d\u202f\u3000\ufeff]": (
-        "A non-breaking or invisible space stands there. Replace it with a plain one"
+        "There is a non-breaking or invisible space there. Replace it with a plain one"
     ),
     "```|~~~": "Take out the lines of the Markdown code fence",
     "<{7}|={7}|>{7}": "Resolve the merge conflict there",
@@ -41,11 +46,24 @@ _SLIPS = {
 
 
 def read(path: Path, what: str) -> str:
+    """Return the text of a user's file. `what` names it in messages, such as "task file"."""
     try:
         with path.open("rb") as file:
-            return decode(file.read(MAX_BYTES + 1), f"the {what} {path}")
+            return read_stream(file, f"the {what} {path}")
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}.") from None
+
+
+def read_stream(stream: IO[bytes], source: str) -> str:
+    """Return the text that a user has supplied, and log a warning if it was not UTF-8."""
+    text, encoding = _decode_with_encoding(stream.read(MAX_BYTES + 1), source)
+    if encoding != "utf_8":
+        logger.warning(
+            "%s is not UTF-8, and was read as %s. If that is wrong, save it as UTF-8.",
+            source,
+            _ENCODINGS[encoding],
+        )
+    return normalized(text)
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
@@ -53,38 +71,41 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. {_fix(text, str(error))}.") from None
+        raise InputError(
+            f"{path} is not valid TOML: {error}. {_toml_fix(text, str(error))}."
+        ) from None
 
 
-def _fix(toml: str, error: str) -> str:
-    """The line itself is not shown, since it may hold a secret."""
+def _toml_fix(toml: str, error: str) -> str:
+    """Return advice for a TOML error. It never quotes the line, which may hold a secret."""
     if error.startswith(("Unescaped", "Invalid hex")):
         return "Put text that has a backslash in 'single quotes'"
     if error.startswith(("Cannot overwrite", "Cannot declare")):
         return "That key or table is there twice. Keep one"
-    if place := re.search(r"line (\d+), column (\d+)\)$", error):
-        rest = toml.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
-        for slip, fix in _SLIPS.items():
-            if re.match(slip, rest):
+    if position := re.search(r"line (\d+), column (\d+)\)$", error):
+        rest = toml.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :]
+        for pattern, fix in _TOML_FIXES.items():
+            if re.match(pattern, rest):
                 return fix
     return 'Put text in "quotes"' if error.startswith("Invalid value") else "Correct that line"
 
 
 def edit(path: Path, change: Callable[[str], str], *, scratch: str) -> None:
-    """Replace the file at one stroke. `change` gets the text with its BOM and line endings.
+    """Replace the file's text atomically, and keep its encoding and byte order.
 
-    `scratch` names a file beside it. With the same name, a later edit clears what a crash has left.
+    `change` gets the text with its BOM and line endings. `scratch` names a temporary file in the
+    same folder. A later edit with the same name removes one that a crash has left behind.
     """
     path = Path(os.path.realpath(path))
     draft = path.with_name(scratch)
     try:
-        for _ in range(5):
-            old = _editable(path)
-            text = change(_exactly(old, "it"))
-            if (new := text.encode(_encoding(old), "xmlcharrefreplace")) == old:
+        for _ in range(_EDIT_ATTEMPTS):
+            old = _read_if_writable(path)
+            new = _changed(old, change)
+            if new == old:
                 return
-            _write_like(path, draft, new)
-            if _editable(path) == old:  # or an editor has saved it meanwhile
+            _write_with_permissions_of(path, draft, new)
+            if _read_if_writable(path) == old:  # otherwise an editor has saved it meanwhile
                 draft.replace(path)
                 files.sync(path)
                 return
@@ -94,8 +115,18 @@ def edit(path: Path, change: Callable[[str], str], *, scratch: str) -> None:
             draft.unlink()
 
 
-def _editable(path: Path) -> bytes:
-    """Replacing needs only the folder's permission, so the file's own is checked here."""
+def _changed(data: bytes, change: Callable[[str], str]) -> bytes:
+    _, encoding = _decode_with_encoding(data, "it")
+    if encoding == "utf_16":  # this codec would write the machine's byte order, not the file's
+        encoding = "utf_16_be" if data.startswith(codecs.BOM_UTF16_BE) else "utf_16_le"
+    return change(data.decode(encoding)).encode(encoding, "xmlcharrefreplace")
+
+
+def _read_if_writable(path: Path) -> bytes:
+    """Return the file's bytes, or raise if the user has made it read-only.
+
+    Replacing a file needs only the folder's permission, so its own is checked here.
+    """
     mode = path.stat().st_mode
     if not (stat.S_ISREG(mode) and mode & 0o222 and os.access(path, os.W_OK)):
         raise PermissionError(errno.EACCES, "it is not a writable file")
@@ -103,22 +134,24 @@ def _editable(path: Path) -> bytes:
         return file.read(MAX_BYTES + 1)
 
 
-def _write_like(model: Path, path: Path, data: bytes) -> None:
+def _write_with_permissions_of(original: Path, path: Path, data: bytes) -> None:
     path.unlink(missing_ok=True)
     path.touch(0o600, exist_ok=False)
     path.write_bytes(data)
     with suppress(PermissionError):
-        os.chown(path, model.stat().st_uid, model.stat().st_gid)
-    shutil.copymode(model, path)
+        os.chown(path, original.stat().st_uid, original.stat().st_gid)
+    shutil.copymode(original, path)
     files.sync(path)
 
 
 def decode(data: bytes, source: str) -> str:
-    return normalized(_exactly(data, source))
+    """Return the text of what an agent wrote. Its encoding gets no warning."""
+    text, _ = _decode_with_encoding(data, source)
+    return normalized(text)
 
 
 def normalized(text: str) -> str:
-    """Files that were joined have a BOM at the start of each part."""
+    """Return the text with LF line endings and no BOM, of which joined files have several."""
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return re.sub("\n\ufeff+", "\n", text)
 
@@ -128,34 +161,16 @@ def refuse_if_huge(size: int, source: str) -> None:
         raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MiB. Shorten it.")
 
 
-def _exactly(data: bytes, source: str) -> str:
+def _decode_with_encoding(data: bytes, source: str) -> tuple[str, str]:
+    """Return the text, with its line endings unchanged, and the codec that it was read with."""
     refuse_if_huge(len(data), source)
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
+    if b"\0" not in data:  # UTF-16 without a BOM can be valid UTF-8 too, but then it has NULs
+        with suppress(UnicodeDecodeError):
+            return data.decode(), "utf_8"
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=list(_ENCODINGS), threshold=0.5, preemptive_behaviour=False
+    ).best()
+    # What starts with the BOM of UTF-8 has declared its encoding, and is damaged if it gets here.
+    if match is None or "\0" in str(match) or data.startswith(codecs.BOM_UTF8):
         raise InputError(f"{source} is not text that loopd can read. Save it as UTF-8.")
-    if encoding == "cp1252" and _NOT_WESTERN.search(data):
-        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        raise InputError(
-            f"{source} has mixed encodings, or one that loopd cannot tell: line {line} is not "
-            "UTF-8. Save it as UTF-8, and check that line."
-        )
-    return text
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: in Latin script every other byte is zero.
-    for zeros, others, encoding in ((1, 0, "utf-16-le"), (0, 1, "utf-16-be")):
-        if data[zeros:200:2].count(0) > len(data[:200]) / 3 and 0 not in data[others:200:2]:
-            return encoding
-    try:
-        data.decode()
-    except UnicodeError:
-        return "cp1252"  # what Windows calls ANSI
-    return "utf-8"
+    return str(match), match.encoding

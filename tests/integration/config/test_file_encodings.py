@@ -1,11 +1,13 @@
 """Files as people save them: each gives the clean file's result, or a refusal that says why."""
 
 import codecs
+import io
 import re
 
 import pytest
 
 from loopd.common.errors import InputError
+from loopd.common.titles import title
 from loopd.config import loader, templates
 from loopd.config.schema import Config
 from loopd.config.taskfile import TaskFile
@@ -21,7 +23,7 @@ def batch(path):
     if listed.problems:
         raise InputError(*listed.problems)
     return [
-        (task.name, task.keys, textfile.title(task.text), TaskFile(task.text).status)
+        (task.name, task.keys, title(task.text), TaskFile(task.text).status)
         for task in listed.tasks
     ]
 
@@ -86,9 +88,8 @@ SAME = {
 # By what the refusal must say.
 REFUSED = {
     "not text.*Save it as UTF-8": (KINDS, lambda text: b"PK\x03\x04\0\0" + text.encode()),
-    r"mixed encodings.*line \d+ is": (KINDS, lambda text: text.encode() + b"\n# caf\xe9"),
-    "mixed encodings": (KINDS, lambda text: codecs.BOM_UTF8 + text.encode("cp1252")),
-    "cannot tell": (KINDS, lambda text: text.replace("é", "столовая").encode("cp1251")),
+    "not text that loopd": (KINDS, lambda text: codecs.BOM_UTF8 + text.encode("cp1252")),
+    "loopd can read": (KINDS, lambda text: text.replace("\n", "\0\n", 1)),
     "curly quotes": ((*TOML, "task.md"), swap('"(.*)"|big', "“\\1”")),
     "non-breaking": (TOML, swap("= ", "=\xa0")),
     "code fence": (TOML, lambda text: f"```toml\n{text}\n```"),
@@ -139,6 +140,46 @@ def test_a_refusal_names_the_cause(tmp_path, said):
 def test_western_text_that_looks_a_little_like_utf_8_is_read():
     text = "„Spaß“, «\xa0café\xa0», NÃO…"
     assert textfile.decode(text.encode("cp1252"), "it") == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("utf-16", "UTF-16"),
+        ("utf-16-le", "UTF-16LE"),
+        ("utf-16-be", "UTF-16BE"),
+        ("cp1252", "Windows-1252"),
+    ],
+)
+@pytest.mark.parametrize("kind", [*MARKDOWN, *TOML])
+def test_a_warning_names_the_encoding_of_a_users_file(tmp_path, caplog, kind, encoding, name):
+    read(tmp_path, kind, lambda text: text.encode(encoding))
+    [warning] = caplog.messages
+    assert f"{tmp_path / kind} is not UTF-8, and was read as {name}." in warning
+
+
+def test_utf_8_with_a_stray_byte_is_read_as_windows_1252_with_a_warning(caplog):
+    data = "# The café\n\nDo it.\n".encode() + b"# caf\xe9"
+    assert textfile.read_stream(io.BytesIO(data), "the task") == data.decode("cp1252")
+    [warning] = caplog.messages
+    assert warning.startswith("the task is not UTF-8, and was read as Windows-1252.")
+
+
+def test_text_in_the_code_page_of_another_script_is_refused():
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        textfile.decode("Исправь парсер, он падает\n".encode("cp1251"), "it")
+
+
+def test_what_an_agent_wrote_gets_no_warning(tmp_path, caplog):
+    assert read(tmp_path, "verdict.json", lambda text: text.encode("utf-16")).approved
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+@pytest.mark.parametrize("text", ["", "a", "Go", "é", "🎉", "\x1b[31mé\x1b[0m", "\x01\x02", "+/v8"])
+def test_utf_8_is_read_as_it_is_with_no_warning(caplog, bom, text):
+    assert textfile.read_stream(io.BytesIO((bom + text).encode()), "it") == text
+    assert not caplog.messages
 
 
 def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):

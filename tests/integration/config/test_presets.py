@@ -192,6 +192,8 @@ def logged(text):
     [
         ("utf-8", "\ufeff", "\r\n"),
         ("utf-16-be", "\ufeff", "\n"),
+        ("utf-16-le", "\ufeff", "\n"),
+        ("utf-16-be", "", "\n"),
         ("utf-16-le", "", "\r\n"),
         ("cp1252", "", "\r"),
     ],
