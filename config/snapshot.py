@@ -13,7 +13,7 @@ from typing import Self
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.redaction import MASK, Secrets
 from loopd.common.urls import is_url
-from loopd.config import loader
+from loopd.config import env_files, loader
 from loopd.config.presets import WORK_ITEM
 from loopd.config.schema import Config
 from loopd.statemachine.pipeline import FrozenInputs
@@ -21,8 +21,6 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace import files
-
-_DOTENV = re.compile(r"""^ *(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S+))""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -90,14 +88,11 @@ class Inputs:
         adapters = self.config.adapters.values()
         keys = [{**os.environ, **a.env}.get(a.api_key_env or "", "") for a in adapters]
         copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
-        texts = [files.read_left_by_agent(p.resolve(), 1 << 20) for p in copied if "env" in p.name]
         dotenvs = [
-            {
-                name: "".join(forms)
-                for name, *forms in _DOTENV.findall(text.decode(errors="replace"))
-            }
-            for text in texts
-            if text
+            variables
+            for path in copied
+            if "env" in path.name
+            for variables in env_files.read_variables(path)
         ]
         urls = [target for target in self.config.notify if isinstance(target, str)]
         named = [{"API_KEY": key} for key in (*keys, *urls)]
