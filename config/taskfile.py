@@ -4,11 +4,14 @@ import re
 
 from markdown_it import MarkdownIt
 
+from loopd.common.front_matter import FrontMatter, find_front_matter
+
 _STATUS = re.compile(
     r"""(?P<key>["']?status["']?[ \t\xa0]*:)[ \t\xa0]*(?P<quote>["']?)(?P<value>.*?)(?P=quote)"""
     r"(?P<rest>(?:(?<![^ \t])#.*|[ \t]+#.*)?\s*)",
     re.IGNORECASE,
 )
+_CONTINUATION = re.compile(r"[ \t]+[^\s#]|- ")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -56,23 +59,24 @@ class TaskFile:
         new = f"{gap}{text}\n" + "\n" * bool(after)
         self._lines = _LINE.findall("".join([*before, new.replace("\n", self._newline), *after]))
 
-    def _front_matter(self) -> range:
-        """The numbers of the lines between its two rules."""
-        lines = [line.rstrip() for line in self._lines]
-        first = next((number for number, line in enumerate(lines) if line), 0)
-        ends = (n for n in range(first + 1, len(lines)) if lines[n] in ("---", "..."))
-        return range(first + 1, next(ends, 0)) if lines[first:][:1] == ["---"] else range(0)
+    def _front_matter(self) -> FrontMatter | None:
+        return find_front_matter("\n".join(line.rstrip("\r\n") for line in self._lines))
 
     def _status_line(self) -> tuple[int, re.Match[str]] | None:
-        for number in self._front_matter():
-            goes_on = re.match(r"[ \t]+[^\s#]|- ", self._lines[number + 1])
-            if not goes_on and (match := _STATUS.fullmatch(self._lines[number])):
-                return number, match
+        """Return the index and the parts of the `status` line, if its value is on that one line."""
+        front_matter = self._front_matter()
+        if front_matter is None:
+            return None
+        for entry in front_matter.entries():
+            match = _STATUS.fullmatch(self._lines[entry.line_index])
+            if match and not _CONTINUATION.match(self._lines[entry.line_index + 1]):
+                return entry.line_index, match
         return None
 
     def _markdown(self) -> str:
-        """With the front matter blanked, whose closing rule would make a heading of it."""
-        skipped = self._front_matter().stop + 1 if self._front_matter() else 0
+        """Return the text with its front matter blanked, which Markdown would read as a heading."""
+        front_matter = self._front_matter()
+        skipped = front_matter.line_count if front_matter else 0
         return "\n" * skipped + "".join(self._lines[skipped:])
 
     def _headings(self) -> list[tuple[int, str | None]]:

@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from loopd.common import titles
 from loopd.common.errors import InputError
-from loopd.common.front_matter import without_front_matter
+from loopd.common.front_matter import find_front_matter
 from loopd.common.redaction import Secrets
 from loopd.common.text import listing, nearest
 from loopd.common.urls import is_url
@@ -27,7 +26,6 @@ MOST_BYTES = 256 * 1024 * 1024
 _MARKDOWN = (".md", ".markdown")
 # Front matter also serves other tools. These are known to be theirs, and get no warning.
 _FOREIGN = "title status tags labels date created updated author assignee description id".split()
-_ENTRY = re.compile(r"""^["']?(\w[\w -]*)["']?\t*:.*\n(?:(?:[ \t#]|- ).*\n|\n)*""", re.MULTILINE)
 _CURLY = re.compile(r"[^:]*:[\s\[]*[\u2018-\u201e]")
 _NOTHING = ("", "~", "null")
 Model = TypeVar("Model", bound=BaseModel)
@@ -197,32 +195,32 @@ def _of_table(
 def _front_matter(text: str, file: Path, listed: ParsedBatch) -> dict[str, Any]:
     """Only our own keys are parsed, so that another tool's loose YAML does no harm."""
     text = f"{text.lstrip()}\n".replace("\xa0", " ")
-    front = text.removesuffix(without_front_matter(text))
-    if not front and (unread := _UNREAD.match(text)):
-        raise InputError(
-            f"{file}: `{unread[1]}` is in front matter that loopd cannot read. Put it between two "
-            "lines of ---, as `key: value`, with no indent."
-        )
-    values, ignored = {}, []
-    for written, entry in _entries(front):
-        key = re.sub("[ -]", "_", written.strip().lower())
+    front_matter = find_front_matter(text)
+    if front_matter is None:
+        unread = _UNREAD.match(text)
+        if unread:
+            raise InputError(
+                f"{file}: `{unread[1]}` is in front matter that loopd cannot read. Put it between "
+                "two lines of ---, as `key: value`, with no indent."
+            )
+        return {}
+    values = {}
+    ignored = []
+    for entry in front_matter.entries():
+        key = re.sub("[ -]", "_", entry.key.lower())
         if key in values:
-            raise InputError(f"{file}: `{written}` is in the front matter twice. Keep one.")
+            raise InputError(f"{file}: `{entry.key}` is in the front matter twice. Keep one.")
         if key in Keys.model_fields:
-            values[key] = _value(entry, file)
+            values[key] = _value(entry.text, file)
         elif key in _FOREIGN:
             continue
         elif alike := difflib.get_close_matches(key, Keys.model_fields, 1, cutoff=0.8):
-            raise InputError(f"{file}: unknown key `{written}`. Did you mean `{alike[0]}`?")
+            raise InputError(f"{file}: unknown key `{entry.key}`. Did you mean `{alike[0]}`?")
         else:
-            ignored.append(f"`{written}`")
+            ignored.append(f"`{entry.key}`")
     if ignored:
         listed.warnings.append(f"{listing(ignored)} in the front matter means nothing to loopd.")
     return _anchored({key: value for key, value in values.items() if value not in _NOTHING}, file)
-
-
-def _entries(front: str) -> Iterator[tuple[str, str]]:
-    return ((match[1], match[0]) for match in _ENTRY.finditer(front))
 
 
 def _value(entry: str, file: Path) -> Any:

@@ -13,11 +13,11 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.token import Token
 
+from loopd.common.front_matter import find_front_matter
+
 BULLET = r"(?:[-*+\u2022]|\d{1,9}[.)])\s++"
 _MAX_NESTING = 40
-_FRONT_MATTER = re.compile(
-    r"---[ \t]*\n(?:#.*\n)*+[\w-]++:.*\n(?:.*\n)*?(?:---|\.\.\.)[ \t]*$", re.M
-)
+_SHAPE_HEADING = re.compile(r"^#++[^\w\n]*+execution[^\S\n]++shape", re.M | re.I)
 _MARGIN = re.compile(r"[\s#*+\d.)-]*+")
 _ITEM = re.compile(rf"\s*+{BULLET}")
 _RULE = re.compile(r"[-*_]{3,}")
@@ -61,8 +61,7 @@ def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 def read_lines(text: str) -> list[SourceLine]:
     lines = [SourceLine(n, source, source.strip()) for n, source in enumerate(text.split("\n"), 1)]
-    matter = _FRONT_MATTER.match(text)
-    skipped = matter[0].count("\n") + 1 if matter else 0
+    skipped = _front_matter_lines(text)
     body = "".join(f"{_with_plain_margin(line.source)}\n" for line in lines[skipped:])
     # The rules left out can take quadratic time. A quoted line keeps its ">", so it means nothing.
     markdown = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING})
@@ -72,6 +71,18 @@ def read_lines(text: str) -> list[SourceLine]:
         if token.map:
             _mark(lines, token, *token.map)
     return lines
+
+
+def _front_matter_lines(text: str) -> int:
+    """Return the number of lines to skip at the top of the text.
+
+    A plan that starts with a horizontal rule can look like front matter, with its heading as a
+    comment and `executionShape` as a key. That is not skipped.
+    """
+    front_matter = find_front_matter(text)
+    if front_matter is None or _SHAPE_HEADING.search(front_matter.content):
+        return 0
+    return front_matter.line_count
 
 
 def _with_plain_margin(source: str) -> str:
