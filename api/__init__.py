@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -28,6 +29,7 @@ from loopd.storage import chain, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import user
+from loopd.storage.rows import RunRow
 
 __all__ = [
     "InputError", "LoopdError", "OwnedError", "cancel", "get", "history", "pause", "resume",
@@ -118,7 +120,7 @@ def resume(
         interactive=False,
     )
     with closing(Database(home := Home())) as database:
-        run_id = _find(home, run)["id"]
+        run_id = _find(home, run).id
         if queue:
             foreground.enqueue(database, run_id, changes, now=False, alone=False)
         else:
@@ -140,7 +142,7 @@ def cancel(run: str) -> _Run:
 def get(run: str) -> _Run:
     """By its id, its name or the start of its id."""
     home = Home()
-    return run_view.view(branch_status.with_branch_status(home, _find(home, run)))
+    return asdict(branch_status.detailed_view(home, _find(home, run)))
 
 
 def runs(
@@ -158,28 +160,28 @@ def runs(
         limit=limit and max(limit, 0),
         statuses=_several(status),
         repo=None if repo is None else run_view.repo_named(os.fspath(repo)),
-        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
+        batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
-    return [run_view.view(row) for row in rows]
+    return [asdict(view) for view in run_view.views(home, rows)]
 
 
 def history(run: str) -> list[dict[str, Any]]:
     """The entries that `loopd history --json` prints."""
-    run_id = _find(home := Home(), run)["id"]
+    run_id = _find(home := Home(), run).id
     with closing(Database(home)) as database, database.reading() as connection:
         return list(documents(chain.read_rows(connection, run_id)))
 
 
 def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
-    run_id = _find(home := Home(), run)["id"]
+    run_id = _find(home := Home(), run).id
     with closing(Database(home)) as database:
         stop.stop_run(database, run_id, kind, Observer())
     return get(run_id)
 
 
-def _find(home: Home, run: object) -> run_queries.Row:
+def _find(home: Home, run: object) -> RunRow:
     if not isinstance(run, str):
-        raise TypeError(f'give the id or name, as in run["id"], and not a {type(run).__name__}')
+        raise TypeError(f"give the id or name, as in run.id, and not a {type(run).__name__}")
     return run_queries.find(home, run)
 
 

@@ -7,7 +7,7 @@ from loopd.config import detect, loader
 from loopd.config.loader import Values
 from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
 from loopd.providers import registry
-from loopd.statemachine.pipeline import Product
+from loopd.statemachine.kinds import Product
 
 
 def with_guesses(

@@ -3,43 +3,43 @@
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from loopd.common.errors import LoopdError
 from loopd.config import repos
+from loopd.queries import edits, run_view
+from loopd.queries.run_view import BranchStatus, RunView
 from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.home import Home
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 from loopd.workspace import patches, rebase, remotes
 from loopd.workspace.git import Git, GitError
 from loopd.workspace.repository import Repository
 from loopd.workspace.worktree import Worktree
 
 
-def with_branch_status(home: Home, row: Row) -> Row:
-    """With `edited` and `standing`, if it has a branch and git can tell."""
-    repository, elsewhere = repos.at(home, row["repo"]), row["elsewhere"]
-    at_hand = repository.root.is_dir() and (repository.url or not elsewhere)
-    if row["product"] != "branch" or not row["phase"] or not at_hand:
-        return row
-    with suppress(LoopdError):
-        tip = (not elsewhere and repository.git.commit_of(f"refs/heads/{row['branch']}")) or row[
-            "head"
-        ]
-        row = row | {"edited": not elsewhere and _is_edited(home, row, repository, tip)}
-        return row | {"standing": _standing(repository, row["base"], tip, trunk(home, row))}
-    return row
+def detailed_view(home: Home, row: RunRow) -> RunView:
+    """Return a run's view with `edited` and `standing`, as far as git can tell them."""
+    repository = repos.at(home, row.repo)
+    reachable = repository.root.is_dir() and (repository.url or not row.elsewhere)
+    edited, standing = False, None
+    if row.product == "branch" and row.phase and reachable:
+        with suppress(LoopdError):
+            local = None if row.elsewhere else repository.git.commit_of(f"refs/heads/{row.branch}")
+            tip = local or row.head
+            edited = edits.can_be_edited(row) and _is_edited(home, row, repository, tip)
+            standing = _compare_with_trunk(repository, row.base, tip, trunk(home, row))
+    return run_view.view(row, edited=edited, standing=standing)
 
 
-def trunk(home: Home, row: Row) -> str:
+def trunk(home: Home, row: RunRow) -> str:
     """The branch that the work is meant for. That of a stacked run is its first ancestor's."""
-    while (
-        row["after_run"]
-        and (parent := run_queries.find(home, row["after_run"]))["repo"] == row["repo"]
-    ):
+    while row.after_run:
+        parent = run_queries.find(home, row.after_run)
+        if parent.repo != row.repo:
+            break
         row = parent
-    return str(row["base_branch"])
+    return row.base_branch
 
 
 def is_merged(git: Git, base: str, head: str, target: str) -> bool:
@@ -62,37 +62,37 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
     return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
 
 
-def worktree_of(home: Home, row: Row, repository: Repository) -> Worktree:
-    run_id, excludes = row["id"], home.run(row["id"]) / "excludes"
-    return Worktree(repository, Path(row["worktree"]), run_id, excludes, home.mark(run_id))
+def worktree_of(home: Home, row: RunRow, repository: Repository) -> Worktree:
+    run_id, excludes = row.id, home.run(row.id) / "excludes"
+    return Worktree(repository, Path(row.worktree), run_id, excludes, home.mark(run_id))
 
 
-def _is_edited(home: Home, row: Row, repository: Repository, tip: str) -> bool:
+def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> bool:
     """In a run that is not done, what is uncommitted may be the coder's."""
-    if row["status"] not in (states.DONE, *states.SUSPENDED) or row["phase"] == states.PREPARE:
-        return False
     worktree = worktree_of(home, row, repository)
-    if tip != row["head"] or not worktree.exists:
-        return bool(tip != row["head"])
+    if tip != row.head or not worktree.exists:
+        return bool(tip != row.head)
     status = worktree.status()
-    return bool(status.head != tip or (status.dirty and row["status"] == states.DONE))
+    return bool(status.head != tip or (status.dirty and row.status == states.DONE))
 
 
-def _standing(repository: Repository, base: str, tip: str, name: str) -> dict[str, Any] | None:
+def _compare_with_trunk(
+    repository: Repository, base: str, tip: str, name: str
+) -> BranchStatus | None:
     git = repository.git
     copies = _copies(git, name) or _copies(git, remotes.default_branch(repository, "origin") or "")
     if not copies:
         return None
     if {*copies.values()} == {base}:
-        return {"trunk": next(iter(copies)), "merged": False, "behind": 0, "conflicts": []}
+        return BranchStatus(next(iter(copies)), merged=False, behind=0, conflicts=[])
     for label, commit in copies.items():
         if is_merged(git, base, tip, commit):
-            return {"trunk": label, "merged": True, "behind": 0, "conflicts": []}
+            return BranchStatus(label, merged=True, behind=0, conflicts=[])
     behind = {label: int(git("rev-list", "--count", c, f"^{tip}")) for label, c in copies.items()}
     label = max(behind, key=behind.__getitem__)
     merged = _tried(git, copies[label], tip) if behind[label] else rebase.Merge("", [], "")
     conflicts = merged.conflicts if merged else None
-    return {"trunk": label, "merged": False, "behind": behind[label], "conflicts": conflicts}
+    return BranchStatus(label, merged=False, behind=behind[label], conflicts=conflicts)
 
 
 def _copies(git: Git, branch: str) -> dict[str, str]:

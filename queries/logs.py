@@ -140,5 +140,5 @@ class _RemoteSource(_Source):
 
 def _at_work(database: Database, run_id: str) -> bool:
     row = run_queries.find(database.home, run_id)
-    taken_soon = row["status"] == QUEUED and row["daemon"] and not run_view.view(row)["next"]
-    return bool(row["status"] == RUNNING or row["step_alive"] or taken_soon)
+    taken_soon = row.status == QUEUED and row.has_daemon and not run_view.view(row).next
+    return bool(row.status == RUNNING or row.step_alive or taken_soon)

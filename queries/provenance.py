@@ -165,7 +165,7 @@ def _summary(database: Database, git: Git, history: Replay, commit: str) -> dict
     return {
         "run": run.id,
         "name": run.created.name,
-        "status": told["status"],
+        "status": told.status,
         "done": end is not None,
         "approved": end is not None and verdicts == {"APPROVED"},
         "head": progress.head,
@@ -174,8 +174,7 @@ def _summary(database: Database, git: Git, history: Replay, commit: str) -> dict
         "task": without_front_matter(run.frozen_inputs.task),
         "asked_by": entries[0].actor,
         "asked_at": entries[0].at,
-        "schedule": told["batch"]
-        and run_queries.find_batch(database.home, told["batch"])["schedule"],
+        "schedule": told.batch and run_queries.find_batch(database.home, told.batch).schedule,
         "forked_from": run.created.origin and run.created.origin.run,
         "written_by": list(dict.fromkeys(e.actor for e in entries if _is_coding(e))),
         "reviews": [

@@ -1,125 +1,210 @@
-"""A run as commands print it. This module stays light, since `status` loads it."""
+"""A run as the commands show it. It stays light, since `status` loads it."""
 
 import json
 import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from loopd.common.digest import file_digest
-from loopd.common.text import one_line
 from loopd.common.urls import is_url
-from loopd.queries import wait_reasons
+from loopd.queries import edits, wait_reasons
+from loopd.queries.wait_reasons import Explanation
 from loopd.statemachine import states
-from loopd.storage.run_queries import Row
+from loopd.statemachine.kinds import FindingStatus, Product, StopReason
+from loopd.statemachine.states import RunStatus
+from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
 
-View = dict[str, Any]
+Section = Literal["needs_you", "done", "under_way", "not_started", "cancelled"]
 
-
-def view(row: Row) -> View:
-    status, detail = row["status"], row["detail"] or None
-    if status == states.INTERRUPTED and row["elsewhere"]:
-        detail = f"its loopd process on {row['host']} has died, or is silent"
-    elif status == states.INTERRUPTED:
-        detail = "its loopd process has died; " + (
-            f"the {row['phase']} step is still at work, and a resume attaches to it"
-            if row["step_alive"]
-            else "no step is under way"
-        )
-    told = {"reason": row["reason"], "detail": detail, "next": next_command(row)}
-    wake_at, edited = row["wake_at"], row.get("edited") or _has_new_commits(row)
-    if edited and status == states.DONE:
-        detail = "it was changed by hand since, so the approval is out of date"
-        told |= {"detail": detail, "next": f"loopd resume {row['id']}"}
-    if wait_reason := wait_reasons.explain(row):
-        told, wake_at = {key: getattr(wait_reason, key) for key in told}, wait_reason.until
-    has_branch = row["product"] == "branch"
-    result = row["description"] if status == states.DONE else None
-    return {
-        **{key: row[key] for key in ("id", "name", "status", "phase", "round")},
-        **told,
-        "unchecked": [name for name in row["unchecked"].split(",") if name],
-        "repo": row["repo"],
-        **{key: row[key] if has_branch else None for key in ("worktree", "branch")},
-        **{key: row[key] for key in ("base", "head", "batch", "tokens", "cost_usd")},
-        "pr_url": row["pr_url"],
-        "wake_at": wake_at,
-        **{key: row[key] for key in ("created_at", "updated_at", "step_alive")},
-        "owner": row["owner"] if status == states.RUNNING else None,
-        "pr_description": result if has_branch else None,
-        **{key: row[key] for key in ("product", "scope", "scopes", "scope_title")},
-        "plan": (result if row["product"] == "plan" else None) or row["plan"] or None,
-        "review": result if row["product"] == "review" else None,
-        "findings": json.loads(row["findings"] or "[]"),
-        "priority": row["priority"],
-        "after": row["after_run"],
-        "edited": edited,
-        "standing": row.get("standing"),
-        "cleaned": bool(row["cleaned"]),
-        "bound": bool(row["host"]) and not row["mobile"],
-        "host": (row["host"] or None) if row["phase"] or not row["roams"] else None,
-    }
+_EXIT_CODES: dict[RunStatus, int] = {"done": 0, "interrupted": 1, "blocked": 3, "running": 5}
 
 
-def next_command(row: Row) -> str | None:
-    if row["status"] in (states.DONE, states.RUNNING):
-        return None
-    if row["status"] == states.CANCELLED:
-        return wait_reasons.on_its_host(row, f"loopd fork {row['id']} --at {row['seq']}")
-    path, rests = row["config_path"], row["status"] in (states.BLOCKED, states.PAUSED)
-    changed = rests and path and file_digest(Path(path)) not in ("", row["config_digest"])
-    config = f"--config {shlex.quote(path)}" if changed and not row["elsewhere"] else None
-    queue = "--queue" if row["elsewhere"] else None
-    return " ".join(filter(None, ("loopd resume", row["id"], row["remedy"], config, queue)))
+@dataclass(frozen=True)
+class FindingView:
+    id: str
+    status: FindingStatus
+    phase: str
+    file: str | None
+    line: int | None
+    issue: str
 
 
-def _has_new_commits(row: Row) -> bool:
-    """For lists, which must not start git. A branch that has just moved has a file of its own."""
-    if row["status"] not in (states.DONE, *states.SUSPENDED) or "edited" in row or row["elsewhere"]:
-        return False
-    try:
-        tip = Path(row["repo"], ".git/refs/heads", row["branch"]).read_text().strip()
-    except (OSError, ValueError):
-        return False
-    return bool(tip != row["head"] and not row["cleaned"] and row["phase"] != states.PREPARE)
+@dataclass(frozen=True)
+class BranchStatus:
+    """How a run's branch relates to the branch that it is meant for."""
+
+    trunk: str
+    merged: bool
+    behind: int
+    conflicts: list[str] | None
+    """None if this version of git cannot tell."""
 
 
-def section(row: Row) -> str:
-    """Its place in the report and on the dashboard."""
-    status, wait_reason = row["status"], wait_reasons.explain(row)
-    if status in states.ENDED:
-        return "done" if status == states.DONE else "cancelled"
-    if status == states.QUEUED and not row["phase"]:
-        return "not_started"
-    looked_after = row["daemon"] or row["attended"]
-    goes_on = status == states.RUNNING or (
-        looked_after and status not in (states.BLOCKED, states.PAUSED)
+@dataclass(frozen=True)
+class RunView:
+    """The fields are the keys of a run in JSON, so they are only ever added to."""
+
+    id: str
+    name: str
+    status: RunStatus
+    phase: str | None
+    round: int
+    reason: StopReason | None
+    detail: str | None
+    next: str | None
+    unchecked: list[str]
+    repo: str
+    worktree: str | None
+    branch: str | None
+    base: str
+    head: str
+    batch: str | None
+    tokens: int | None
+    cost_usd: float | None
+    pr_url: str | None
+    wake_at: str | None
+    created_at: str
+    updated_at: str
+    step_alive: bool
+    owner: str | None
+    pr_description: str | None
+    product: Product
+    scope: int | None
+    scopes: int | None
+    scope_title: str | None
+    plan: str | None
+    review: str | None
+    findings: list[FindingView]
+    priority: int
+    after: str | None
+    edited: bool
+    standing: BranchStatus | None
+    cleaned: bool
+    bound: bool
+    """It is pinned to its host."""
+    host: str | None
+
+    @property
+    def open_findings(self) -> list[FindingView]:
+        return [finding for finding in self.findings if finding.status == "open"]
+
+    @property
+    def exit_code(self) -> int:
+        if self.product == "review" and self.status == states.DONE and self.open_findings:
+            return 3
+        return _EXIT_CODES.get(self.status, 4)
+
+
+def views(home: Home, rows: Sequence[RunRow]) -> list[RunView]:
+    """Return the views for a list. `branch_status.detailed_view` finds out more about one run."""
+    edited = edits.with_new_commits(home, rows)
+    return [view(row, edited=row.id in edited) for row in rows]
+
+
+def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = None) -> RunView:
+    """Return the view of a row, given what git says of its branch."""
+    why = wait_reasons.explain(row) or _explain_state(row, edited)
+    has_branch = row.product == "branch"
+    result = row.description if row.status == states.DONE else None
+    finished_plan = result if row.product == "plan" else None
+    has_host = row.phase or not row.any_host
+    return RunView(
+        id=row.id,
+        name=row.name,
+        status=row.status,
+        phase=row.phase,
+        round=row.round,
+        reason=why.reason,
+        detail=why.detail or None,
+        next=why.next,
+        unchecked=[name for name in row.unchecked.split(",") if name],
+        repo=row.repo,
+        worktree=row.worktree if has_branch else None,
+        branch=row.branch if has_branch else None,
+        base=row.base,
+        head=row.head,
+        batch=row.batch,
+        tokens=row.tokens,
+        cost_usd=row.cost_usd,
+        pr_url=row.pr_url,
+        wake_at=why.until,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        step_alive=row.step_alive,
+        owner=row.owner if row.status == states.RUNNING else None,
+        pr_description=result if has_branch else None,
+        product=row.product,
+        scope=row.scope,
+        scopes=row.scopes,
+        scope_title=row.scope_title,
+        plan=finished_plan or row.plan_file,
+        review=result if row.product == "review" else None,
+        findings=[FindingView(**finding) for finding in json.loads(row.findings or "[]")],
+        priority=row.priority,
+        after=row.after_run,
+        edited=edited,
+        standing=standing,
+        cleaned=row.cleaned,
+        bound=bool(row.host) and not row.portable,
+        host=row.host if row.host and has_host else None,
     )
-    return "under_way" if goes_on and not (wait_reason and wait_reason.next) else "needs_you"
 
 
-def doing(run: View) -> str:
-    """Of a live view, in one line: its step's last action, or why it does not go on."""
-    if run["status"] == states.RUNNING:
-        return ": ".join(filter(None, (run["actor"], run["action"])))
-    if run["status"] == states.QUEUED and not run["reason"]:
-        return ""
-    return one_line(": ".join(filter(None, (run["reason"], run["detail"]))), 300)
+def section(row: RunRow) -> Section:
+    """Return the run's place in the report and on the dashboard."""
+    if row.status in states.ENDED:
+        return "done" if row.status == states.DONE else "cancelled"
+    if row.status == states.QUEUED and not row.phase:
+        return "not_started"
+    wait_reason = wait_reasons.explain(row)
+    if row.status in (states.BLOCKED, states.PAUSED) or (wait_reason and wait_reason.next):
+        return "needs_you"
+    continues = row.status == states.RUNNING or row.has_daemon or row.has_foreground
+    return "under_way" if continues else "needs_you"
 
 
 def repo_named(place: str) -> str:
-    """As the runs have it, from a URL or any folder in it."""
+    """Return a repository as the runs store it, given its URL or any folder in it."""
     if is_url(place) and not Path(place).exists():
         return place.rstrip("/")
     path = Path(place).expanduser().resolve()
     return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))
 
 
-def open_findings(run: View) -> list[dict[str, Any]]:
-    return [finding for finding in run["findings"] if finding["status"] == "open"]
+def _explain_state(row: RunRow, edited: bool) -> Explanation:
+    detail, command = row.detail, _next_command(row)
+    if row.status == states.INTERRUPTED:
+        detail = _explain_interruption(row)
+    elif row.status == states.DONE and edited:
+        detail = "it was changed by hand since, so the approval is out of date"
+        command = f"loopd resume {row.id}"
+    return Explanation(row.reason, detail, command, row.wake_at)
 
 
-def exit_code(run: View) -> int:
-    if run["product"] == "review" and run["status"] == states.DONE and open_findings(run):
-        return 3
-    codes = {states.DONE: 0, states.BLOCKED: 3, states.RUNNING: 5, states.INTERRUPTED: 1}
-    return codes.get(run["status"], 4)
+def _explain_interruption(row: RunRow) -> str:
+    if row.elsewhere:
+        return f"its loopd process on {row.host} has died, or is silent"
+    if row.step_alive:
+        return (
+            f"its loopd process has died; the {row.phase} step is still at work, and a resume "
+            "attaches to it"
+        )
+    return "its loopd process has died; no step is under way"
+
+
+def _next_command(row: RunRow) -> str | None:
+    if row.status in (states.DONE, states.RUNNING):
+        return None
+    if row.status == states.CANCELLED:
+        return wait_reasons.on_its_host(row, f"loopd fork {row.id} --at {row.seq}")
+    words = ["loopd resume", row.id, row.remedy]
+    if row.elsewhere:
+        words.append("--queue")
+    elif row.status in (states.BLOCKED, states.PAUSED) and row.config_path:
+        digest = file_digest(Path(row.config_path))
+        if digest not in ("", row.config_digest):
+            words.append(f"--config {shlex.quote(row.config_path)}")
+    return " ".join(filter(None, words))

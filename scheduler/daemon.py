@@ -137,11 +137,9 @@ class Daemon:
         in_reach = Path(schedule.path).exists() and (
             is_url(schedule.repo) or Path(schedule.repo).exists()
         )
-        there = [
-            p for p in Liveness(home).processes.values() if p["host"] == schedule.host and p["jobs"]
-        ]
+        there = [p for p in Liveness(home).processes.values() if p.host == schedule.host and p.jobs]
         believed = not there or self._dispatcher.queue.may_take_over()
-        return in_reach and believed and not any(daemon["alive"] for daemon in there)
+        return in_reach and believed and not any(daemon.alive for daemon in there)
 
     def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
         try:

@@ -48,17 +48,17 @@ def enqueue(database: Database, run_id: str, changes: Overrides, *, now: bool, a
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
         run = resume_run(journal, changes, Observer(), now=now, alone=alone, queue=True)
-    if run.seq != before and (batch := run_queries.find(database.home, run_id)["batch"]):
+    if run.seq != before and (batch := run_queries.find(database.home, run_id).batch):
         batches.reopen(database, batch)
 
 
 def stop_batch(database: Database, batch: str, kind: stop_requests.StopKind) -> list[LoopdError]:
     """All are asked first, or workers would start one end of a long queue while the other stops."""
     rows = run_queries.newest(database.home, batch=batch)
-    moving = [row["id"] for row in rows if row["status"] not in (*ENDED, PAUSED, BLOCKED)]
+    moving = [row.id for row in rows if row.status not in (*ENDED, PAUSED, BLOCKED)]
     stop_requests.add(database, moving, stop_requests.StopRequest(kind, user()))
     stops = [
-        (row["status"] == RUNNING, partial(stop_run, database, row["id"], kind, Observer()))
+        (row.status == RUNNING, partial(stop_run, database, row.id, kind, Observer()))
         for row in rows
     ]
     at_work, idle = ([stop for busy, stop in stops if busy == side] for side in (True, False))
@@ -93,7 +93,7 @@ def _through_waits(database: Database, run: Run, observer: Observer) -> None:
         while (
             _is_early(run) and held <= rate_limits.active(database).keys() and not observer.request
         ):
-            if run_queries.find(database.home, run.id)["seq"] != run.seq:
+            if run_queries.find(database.home, run.id).seq != run.seq:
                 return
             observer.activity(run, [])
             time.sleep(POLL_SECONDS)

@@ -18,7 +18,7 @@ from loopd.storage import chain, clock, locks, run_queries
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
 from loopd.storage.postgres.jobs import Jobs
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 
 _FIRST_OF_ALL = 2**31 - 1
 _CLOCKS_MAY_DIFFER, _LONGEST_ABSENCE = timedelta(minutes=1), timedelta(days=14)
@@ -29,7 +29,9 @@ class PostgresQueue(Queue):
         self._database, self._home, self._heartbeat = database, database.home, database.heartbeat
         self._next_reaping, self._reaped_at = 0.0, clock.stamp(clock.now() - _LONGEST_ABSENCE)
 
-    def sweep(self, pending: Sequence[Row], due: Sequence[Row], driven: Collection[str]) -> None:
+    def sweep(
+        self, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+    ) -> None:
         """It mostly finds nothing to do, and so looks first without holding up the others."""
         self._reap_stray_steps()
         with self._database.reading() as connection:
@@ -39,7 +41,7 @@ class PostgresQueue(Queue):
             over, new = self._changes(jobs := _jobs(connection), pending, due, driven)
             for job in over:
                 jobs.finish(job)
-            jobs.defer({row["id"]: _priority(row) for row in new})
+            jobs.defer({row.id: _priority(row) for row in new})
 
     def take(self, choose: Chooser) -> str | None:
         """In turns, since a repository's and a batch's limits count the runs of all workers."""
@@ -57,12 +59,12 @@ class PostgresQueue(Queue):
         return self._heartbeat.can_judge
 
     def _changes(
-        self, jobs: Jobs, pending: Sequence[Row], due: Sequence[Row], driven: Collection[str]
-    ) -> tuple[list[Job], list[Row]]:
+        self, jobs: Jobs, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+    ) -> tuple[list[Job], list[RunRow]]:
         """The jobs that are over, and the runs that then lack one."""
-        every, alive = jobs.every(), {row["id"] for row in pending}
+        every, alive = jobs.every(), {row.id for row in pending}
         holders = Liveness(self._home).processes
-        shortest = min((holder["timeout"] for holder in holders.values()), default=0)
+        shortest = min((holder.timeout or 0 for holder in holders.values()), default=0)
         stalled = {job.id for job in jobs.stalled(shortest)}
 
         def is_over(job: Job) -> bool:
@@ -71,15 +73,15 @@ class PostgresQueue(Queue):
             holder = holders.get(job.worker_id or 0)
             if holder is None:
                 return True
-            if holder["id"] == self._heartbeat.worker:
+            if holder.id == self._heartbeat.worker:
                 return job.queue not in driven
-            if holder["host"] == self._home.host:
+            if holder.host == self._home.host:
                 return not locks.is_held(self._home.owner_lock(job.queue))
-            return job.id in stalled and not holder["alive"] and self.may_take_over()
+            return job.id in stalled and not holder.alive and self.may_take_over()
 
         over = {job.id: job for job in every if is_over(job)}
         queued = {job.queue for job in every if job.id not in over}
-        return list(over.values()), [row for row in due if row["id"] not in queued]
+        return list(over.values()), [row for row in due if row.id not in queued]
 
     def _reap_stray_steps(self) -> None:
         """End the steps whose runs were moved or stopped while no loopd was here to see it."""
@@ -90,7 +92,7 @@ class PostgresQueue(Queue):
             home, statuses=[states.PAUSED, states.CANCELLED], since=self._reaped_at
         )
         at_work = (path.stem for path in home.lock("").glob("*.step") if locks.is_held(path))
-        for run_id in {*at_work, *(row["id"] for row in stopped if not row["elsewhere"])}:
+        for run_id in {*at_work, *(row.id for row in stopped if not row.elsewhere)}:
             with locks.acquire(home.owner_lock(run_id), 0) or nullcontext() as lock:
                 if lock:
                     self._end_if_stray(run_id)
@@ -118,7 +120,7 @@ def _jobs(connection: Connection) -> Jobs:
     return Jobs(driver)
 
 
-def _priority(row: Row) -> int:
+def _priority(row: RunRow) -> int:
     """What was cut off goes on first. Among equals, so does what has begun."""
-    cut_off = row["status"] == states.INTERRUPTED
-    return _FIRST_OF_ALL if cut_off else int(2 * row["priority"] + bool(row["phase"]))
+    cut_off = row.status == states.INTERRUPTED
+    return _FIRST_OF_ALL if cut_off else int(2 * row.priority + bool(row.phase))

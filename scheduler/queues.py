@@ -3,14 +3,16 @@
 from collections.abc import Callable, Collection, Sequence, Set
 
 from loopd.storage.database import Database
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 
 # Given the runs that other dispatchers have taken, those that this one could start, best first.
 Chooser = Callable[[Set[str]], list[str]]
 
 
 class Queue:
-    def sweep(self, pending: Sequence[Row], due: Sequence[Row], driven: Collection[str]) -> None:
+    def sweep(
+        self, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+    ) -> None:
         """Once in each tick, with the runs that could go on and those that this process drives."""
 
     def take(self, choose: Chooser) -> str | None:

@@ -7,27 +7,26 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, duration, one_line, shorten
 from loopd.config import repos
 from loopd.queries import branch_status, run_view, verify, wait_reasons
-from loopd.queries.run_view import View
+from loopd.queries.run_view import Section
 from loopd.runner.prompts import pull_request
 from loopd.scheduler.incidents import incidents
+from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun, Totals
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
 from loopd.statemachine.run import Run
 from loopd.storage import chain, clock, outbox, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import BatchRow, RunRow
 from loopd.workspace import diffs
 from loopd.workspace.git import GitError
 
-Report = dict[str, Any]
-SECTIONS = {
+SECTIONS: dict[Section, tuple[str, str]] = {
     "needs_you": ("needs you", "need you"),
     "done": ("done", "done"),
     "under_way": ("under way", "under way"),
@@ -43,34 +42,38 @@ _STOPPED = (states.BLOCKED, states.PAUSED, states.INTERRUPTED)
 def gather(database: Database, *, since: str | None = None, batch: str | None = None) -> Report:
     """Of a batch, or else of all that has moved since a time, and all that the queue still owes."""
     home = database.home
-    rows = {row["id"]: row for row in run_queries.newest(home, batch=batch, since=since)}
+    rows = {row.id: row for row in run_queries.newest(home, batch=batch, since=since)}
     if since:
-        rows |= {
-            row["id"]: row for row in run_queries.pending(home) if row["status"] not in _STOPPED
-        }
-    ordered = sorted(rows.values(), key=lambda row: row["created_at"])
-    repos.freshen(home, (row["repo"] for row in ordered))
+        rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
+    ordered = sorted(rows.values(), key=lambda row: row.created_at)
+    repos.freshen(home, (row.repo for row in ordered))
     runs = [_told(database, row) for row in ordered]
     _find_overlaps(runs)
-    sections: dict[str, list[View]] = {name: [] for name in SECTIONS}
+    sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
-        stale = run["edited"] and run["status"] == states.DONE
-        sections["needs_you" if run["damage"] or stale else run_view.section(row)].append(run)
+        stale = run.edited and run.status == states.DONE
+        sections["needs_you" if run.damage or stale else run_view.section(row)].append(run)
     terms = run_queries.find_batch(home, batch) if batch else None
-    start = terms["created_at"] if terms else since or ""
+    start = terms.created_at if terms else since or ""
     firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
     totals = _totals(runs)
-    return {
-        "created_at": clock.stamp(),
-        "since": since,
-        "batch": terms and {key: terms[key] for key in ("id", "name", "budget_usd", "closes_at")},
-        "headline": _headline(sections),
-        "warnings": list(_warnings(database, start, firings, {*rows} if since else None)),
-        **sections,
-        "firings": [each._asdict() for each in reversed(firings)],
-        "totals": totals,
-        "spent": _spent(totals),
-    }
+    return Report(
+        created_at=clock.stamp(),
+        since=since,
+        batch=ReportedBatch(terms.id, terms.name, terms.budget_usd, terms.closes_at)
+        if terms
+        else None,
+        headline=_headline(sections),
+        warnings=list(_warnings(database, start, firings, {*rows} if since else None)),
+        needs_you=sections["needs_you"],
+        done=sections["done"],
+        under_way=sections["under_way"],
+        not_started=sections["not_started"],
+        cancelled=sections["cancelled"],
+        firings=[each._asdict() for each in reversed(firings)],
+        totals=totals,
+        spent=_spent(totals),
+    )
 
 
 def summary_of(run: Run) -> str:
@@ -81,36 +84,37 @@ def summary_of(run: Run) -> str:
     return shorten("\n".join(lines), LONGEST_SUMMARY)
 
 
-def _of_batch(database: Database, batch: Row) -> list[schedules.Trigger]:
+def _of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
     """Its firing, and the later ones that made no batch: else it could pass for last night's."""
-    if not batch["schedule"]:
+    if not batch.schedule:
         return []
-    later = reversed(schedules.history(database, batch["schedule"], since=batch["created_at"]))
-    return list(takewhile(lambda each: each.batch in (None, batch["id"]), later))[::-1]
+    later = reversed(schedules.history(database, batch.schedule, since=batch.created_at))
+    return list(takewhile(lambda each: each.batch in (None, batch.id), later))[::-1]
 
 
-def _told(database: Database, row: Row) -> View:
+def _told(database: Database, row: RunRow) -> ReportedRun:
     with database.reading() as connection:
-        history = chain.valid_prefix(connection, row["id"])
+        history = chain.valid_prefix(connection, row.id)
     entries, run = [entry for entry, _ in history], history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
     changed = _changed(database.home, run) if run else []
-    return run_view.view(branch_status.with_branch_status(database.home, row)) | {
-        "summary": summary_of(run) if run else "",
-        "files": [file.path for file in changed],
-        "added": sum(file.added for file in changed),
-        "removed": sum(file.removed for file in changed),
-        "weakened": list(diffs.weakened(changed)),
-        "overlaps": [],
-        "overruled": pull_request.overrulings(run) if run else [],
-        "base_branch": row["base_branch"],
-        "output": _red_output(run) if run else "",
-        "incidents": incidents(entries),
-        "started_at": steps[0].at if steps else None,
-        "seconds": round(run.seconds, 3) if run else 0,
-        "agent_calls": sum(bool(getattr(step.event, "engine", None)) for step in steps),
-        "damage": [found.problem for found in verify.verify_run(database, row["id"]).problems],
-    }
+    return ReportedRun(
+        **vars(branch_status.detailed_view(database.home, row)),
+        summary=summary_of(run) if run else "",
+        files=[file.path for file in changed],
+        added=sum(file.added for file in changed),
+        removed=sum(file.removed for file in changed),
+        weakened=list(diffs.weakened(changed)),
+        overlaps=[],
+        overruled=pull_request.overrulings(run) if run else [],
+        base_branch=row.base_branch,
+        output=_red_output(run) if run else "",
+        incidents=incidents(entries),
+        started_at=steps[0].at if steps else None,
+        seconds=round(run.seconds, 3) if run else 0,
+        agent_calls=sum(bool(getattr(step.event, "engine", None)) for step in steps),
+        damage=[found.problem for found in verify.verify_run(database, row.id).problems],
+    )
 
 
 def _red_output(run: Run) -> str:
@@ -130,30 +134,28 @@ def _changed(home: Home, run: Run) -> list[diffs.ChangedFile]:
     return []
 
 
-def _find_overlaps(runs: list[View]) -> None:
+def _find_overlaps(runs: list[ReportedRun]) -> None:
     """Branches that may conflict. One that is built on the other cannot."""
-    by_id, touching = {run["id"]: run for run in runs}, defaultdict(list)
-    live = [run for run in runs if run["files"] and run["status"] != states.CANCELLED]
+    by_id, touching = {run.id: run for run in runs}, defaultdict(list)
+    live = [run for run in runs if run.files and run.status != states.CANCELLED]
     for run in live:
-        for path in run["files"]:
-            touching[run["repo"], path].append(run["id"])
-    lines = {run["id"]: set(_line(run, by_id)) for run in live}
+        for path in run.files:
+            touching[run.repo, path].append(run.id)
+    lines = {run.id: set(_line(run, by_id)) for run in live}
     for run in live:
         shared = defaultdict(list)
-        for path in run["files"]:
-            for other in touching[run["repo"], path]:
-                if other not in lines[run["id"]] and run["id"] not in lines[other]:
+        for path in run.files:
+            for other in touching[run.repo, path]:
+                if other not in lines[run.id] and run.id not in lines[other]:
                     shared[other].append(path)
-        run["overlaps"] = [
-            {"id": other, "name": by_id[other]["name"], "files": paths}
-            for other, paths in shared.items()
-        ]
+        for other, paths in shared.items():
+            run.overlaps.append(Overlap(other, by_id[other].name, paths))
 
 
-def _line(run: View | None, by_id: dict[str, View]) -> Iterator[str]:
+def _line(run: ReportedRun | None, by_id: dict[str, ReportedRun]) -> Iterator[str]:
     while run:
-        yield run["id"]
-        run = by_id.get(run["after"])
+        yield run.id
+        run = by_id.get(run.after or "")
 
 
 def _warnings(
@@ -172,7 +174,7 @@ def _warnings(
         yield f"{count(times, 'notification')} could not be delivered: {error}"
     if shown is not None:
         stopped = run_queries.newest(database.home, statuses=_STOPPED)
-        if older := [row for row in stopped if row["id"] not in shown]:
+        if older := [row for row in stopped if row.id not in shown]:
             yield (
                 f"{count(len(older), 'run')} stopped before this report's time. "
                 f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
@@ -192,42 +194,38 @@ def _overdue(database: Database) -> Iterator[str]:
                 )
 
 
-def _totals(runs: list[View]) -> dict[str, Any]:
-    started = [run for run in runs if run["started_at"]]
-    first = min((run["started_at"] for run in started), default=None)
-    last = max((run["updated_at"] for run in started), default=None)
-
-    def known(key: str) -> float | None:
-        values = [run[key] for run in runs if run[key] is not None]
-        return round(sum(values), 6) if values else None
-
-    return {
-        "runs": len(runs),
-        "verified": sum(not run["damage"] for run in runs),
-        **{key: known(key) or 0 for key in ("agent_calls", "seconds")},
-        **{key: known(key) for key in ("tokens", "cost_usd")},
-        "unpriced": sum(run["cost_usd"] is None and run["agent_calls"] > 0 for run in runs),
-        "started_at": first,
-        "ended_at": last,
-    }
+def _totals(runs: list[ReportedRun]) -> Totals:
+    tokens = [run.tokens for run in runs if run.tokens is not None]
+    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
+    return Totals(
+        runs=len(runs),
+        verified=sum(not run.damage for run in runs),
+        agent_calls=sum(run.agent_calls for run in runs),
+        seconds=round(sum(run.seconds for run in runs), 6),
+        tokens=sum(tokens) if tokens else None,
+        cost_usd=round(sum(costs), 6) if costs else None,
+        unpriced=sum(run.cost_usd is None and run.agent_calls > 0 for run in runs),
+        started_at=min((run.started_at for run in runs if run.started_at), default=None),
+        ended_at=max((run.updated_at for run in runs if run.started_at), default=None),
+    )
 
 
-def _headline(sections: dict[str, list[View]]) -> str:
-    order = ("done", *(name for name in SECTIONS if name != "done"))
+def _headline(sections: dict[Section, list[ReportedRun]]) -> str:
+    order: tuple[Section, ...] = ("done", *(name for name in SECTIONS if name != "done"))
     counts = {name: len(sections[name]) for name in order}
     parts = (f"{n:,} {SECTIONS[name][n != 1]}" for name, n in counts.items() if n)
     return ", ".join(parts) or "no runs"
 
 
-def _spent(totals: dict[str, Any]) -> str:
-    if not totals["started_at"]:
+def _spent(totals: Totals) -> str:
+    if not (totals.started_at and totals.ended_at):
         return "Nothing has run."
-    first, last = (datetime.fromisoformat(totals[key]) for key in ("started_at", "ended_at"))
-    cost, unpriced = totals["cost_usd"], totals["unpriced"]
+    first, last = map(datetime.fromisoformat, (totals.started_at, totals.ended_at))
+    cost, unpriced = totals.cost_usd, totals.unpriced
     parts = (
-        f"{duration(totals['seconds'])} of work in {duration((last - first).total_seconds())}",
-        count(totals["agent_calls"], "agent call"),
-        totals["tokens"] is not None and count(totals["tokens"], "token"),
+        f"{duration(totals.seconds)} of work in {duration((last - first).total_seconds())}",
+        count(totals.agent_calls, "agent call"),
+        totals.tokens is not None and count(totals.tokens, "token"),
         "cost unknown" if cost is None else dollars(cost),
         cost is not None and unpriced and f"without {count(unpriced, 'run')} of unknown cost",
     )

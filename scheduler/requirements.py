@@ -11,7 +11,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.driver import fallback, handoff
 from loopd.storage import chain, folds
 from loopd.storage.database import Database
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 
 # Someone may install what is lacking.
 RECHECK_SECONDS = 30
@@ -33,17 +33,17 @@ class RequirementsCache:
         self._proven: set[str] = set()
         self._installed, self._looked_at = list[str](), -float("inf")
 
-    def of(self, row: Row) -> Requirements:
-        known = self._known.get(row["id"])
-        if known and known.seq == row["seq"] and not (known.lack and _is_old(known.found_at)):
+    def of(self, row: RunRow) -> Requirements:
+        known = self._known.get(row.id)
+        if known and known.seq == row.seq and not (known.lack and _is_old(known.found_at)):
             return known
-        saved = folds.read(self._database.home, row["id"])
+        saved = folds.read(self._database.home, row.id)
         with self._database.reading() as connection:
-            run = chain.load(connection, row["id"], saved)
+            run = chain.load(connection, row.id, saved)
         context = Context(self._database.home, run)
         begun_here = run.step and not context.is_elsewhere
-        lack = handoff.missing_requirement(context) if row["roams"] and not begun_here else None
-        if row["roams"] and not (lack or begun_here):
+        lack = handoff.missing_requirement(context) if row.any_host and not begun_here else None
+        if row.any_host and not (lack or begun_here):
             phases = agent_phases(run.pipeline)
             self._proven |= {
                 engine_choice.first_choice(context.config, p, here=False).name for p in phases

@@ -69,7 +69,7 @@ class Retries:
         stop = Stop(reason="fault", detail=f"loopd could not drive it: {said}")
         try:
             row = run_queries.find(self._database.home, run_id)
-            if row["elsewhere"] and row["roams"]:  # the fault may be this host's alone
+            if row.elsewhere and row.any_host:  # the fault may be this host's alone
                 return
             with Journal.claim(self._database, run_id) as journal:
                 resume.record_without_driving(journal, RunBlocked(stop=stop), self._observer)
@@ -77,7 +77,7 @@ class Retries:
         except (DatabaseUnavailable, OwnedError):
             pass
         except (LoopdError, InvalidTransition):
-            retry.hopeless_at = run_queries.find(self._database.home, run_id)["seq"]
+            retry.hopeless_at = run_queries.find(self._database.home, run_id).seq
 
 
 def is_transient(error: Exception) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
@@ -32,7 +33,7 @@ class Event(Record):
 class Stop(Record):
     """Why a run rests."""
 
-    reason: str | None = None
+    reason: StopReason | None = None
     detail: MaskedText = ""
     remedy: str = ""
     """The flags that `resume` needs to move the run on."""

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
 
+from loopd.statemachine.kinds import FindingStatus
 from loopd.statemachine.progress import Progress, Round, Waiver
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT
 from loopd.statemachine.verdict import Finding, Verdict
@@ -18,8 +18,6 @@ STILL_THE_SAME = 0.5
 MOST_COMPARED = 100
 _ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
 _STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
-
-FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from loopd.statemachine.kinds import Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.states import NEXT_SCOPE
 
@@ -16,8 +17,6 @@ CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
 REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
 READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
-
-Product = Literal["branch", "plan", "review"]
 
 
 class Phase(Record):

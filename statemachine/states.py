@@ -1,30 +1,34 @@
 """The states that every run has. The others are the phases of its pipeline."""
 
-QUEUED = "queued"
-PREPARE = "prepare"
-WAITING = "waiting"
-PAUSED = "paused"
-BLOCKED = "blocked"
-DONE = "done"
-CANCELLED = "cancelled"
+from typing import Final, Literal
 
-SUSPENDED = (WAITING, PAUSED, BLOCKED)
-ENDED = (DONE, CANCELLED)
-STOPPED = SUSPENDED + ENDED
+# What a user sees. A run in a phase is `running`, or `interrupted` if its owner has died.
+RunStatus = Literal[
+    "queued", "running", "interrupted", "waiting", "paused", "blocked", "done", "cancelled"
+]
 
-PLAN = "plan"
-PLAN_REVIEW = "plan_review"
-IMPLEMENT = "implement"
-GATE = "gate"
-ADDRESS = "address"
-NEXT_SCOPE = "next_scope"
-GIT = "git"
+QUEUED: Final = "queued"
+RUNNING: Final = "running"
+INTERRUPTED: Final = "interrupted"
+WAITING: Final = "waiting"
+PAUSED: Final = "paused"
+BLOCKED: Final = "blocked"
+DONE: Final = "done"
+CANCELLED: Final = "cancelled"
 
-REVIEW_DRAFT = "review_draft"
-REVIEW_JUDGE = "review_judge"
-DELIVER = "deliver"
+SUSPENDED: tuple[RunStatus, ...] = (WAITING, PAUSED, BLOCKED)
+ENDED: tuple[RunStatus, ...] = (DONE, CANCELLED)
+STOPPED: tuple[RunStatus, ...] = SUSPENDED + ENDED
+STATUSES: tuple[RunStatus, ...] = (QUEUED, RUNNING, INTERRUPTED, *STOPPED)
 
-# A run in a working state shows as one of these, depending on whether its owner lives.
-RUNNING = "running"
-INTERRUPTED = "interrupted"
-STATUSES = (QUEUED, RUNNING, INTERRUPTED, *STOPPED)
+PREPARE: Final = "prepare"
+PLAN: Final = "plan"
+PLAN_REVIEW: Final = "plan_review"
+IMPLEMENT: Final = "implement"
+GATE: Final = "gate"
+ADDRESS: Final = "address"
+NEXT_SCOPE: Final = "next_scope"
+GIT: Final = "git"
+REVIEW_DRAFT: Final = "review_draft"
+REVIEW_JUDGE: Final = "review_judge"
+DELIVER: Final = "deliver"

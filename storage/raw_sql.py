@@ -12,13 +12,13 @@ from loopd.storage.revision import BUSY_SECONDS, REVISION, database_fault, refus
 if TYPE_CHECKING:
     from loopd.storage.postgres.client import Connection
 
-Row = dict[str, Any]
+RawRow = dict[str, Any]
 # A server has few connections to give, so all the threads of a process share one.
 _connections: dict[str, "Connection"] = {}
 _turn = threading.RLock()
 
 
-def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[Row]:
+def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[RawRow]:
     """Values stand as `?`. A database with no tables yet, as a crash may leave it, is empty."""
     values = [_storable(value) if isinstance(value, str) else value for value in values]
     if home.url:
@@ -31,7 +31,7 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
-def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Row]:
+def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[RawRow]:
     if not home.database.exists():
         return
     try:
@@ -45,7 +45,7 @@ def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Row
         raise database_fault(error, home.database) from error
 
 
-def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> list[Row]:
+def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> list[RawRow]:
     from loopd.storage.postgres import client
 
     with _turn:

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
-from typing import Literal
+from typing import Literal, cast
 
 from loopd.common.errors import InputError
 from loopd.statemachine import states
+from loopd.statemachine.states import RunStatus
 from loopd.storage import locks
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
-from loopd.storage.raw_sql import Row as Row
-from loopd.storage.raw_sql import select
+from loopd.storage.raw_sql import RawRow, select
+from loopd.storage.rows import BatchRow, RunRow, StoredRun
 
 Named = Literal["runs", "batches"]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
@@ -31,17 +32,17 @@ _BATCHES = """SELECT *,
     FROM batches"""
 
 
-def find(home: Home, reference: str) -> Row:
+def find(home: Home, reference: str) -> RunRow:
     """The run with this id, else the newest with this name, else the only one with this prefix."""
     if not (row := _referred_to(home, _RUNS, reference)):
         raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
-    return next(_completed(home, [row]))
+    return next(_run_rows(home, [row]))
 
 
-def find_batch(home: Home, reference: str) -> Row:
+def find_batch(home: Home, reference: str) -> BatchRow:
     if not (row := _referred_to(home, _BATCHES, reference)):
         raise InputError(f"there is no batch {reference!r}. `loopd status RUN` names a run's.")
-    return row
+    return BatchRow(**row)
 
 
 def newest(
@@ -54,7 +55,7 @@ def newest(
     since: str | None = None,
     containing: str | None = None,
     skip: int = 0,
-) -> list[Row]:
+) -> list[RunRow]:
     given = {
         "lower(name || ' ' || id) LIKE lower(?) ESCAPE '!'": containing
         and f"%{_literal(containing)}%",
@@ -69,36 +70,35 @@ def newest(
         values += unwanted
     most = f"LIMIT {min(skip + limit, 2**62)}" if limit and not statuses else ""
     rows = select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST} {most}", values)
-    shown = _completed(home, rows)
-    wanted = (row for row in shown if not statuses or row["status"] in statuses)
+    shown = _run_rows(home, rows)
+    wanted = (row for row in shown if not statuses or row.status in statuses)
     return list(islice(wanted, skip, limit and min(skip + limit, 2**62)))
 
 
-def unfinished(home: Home) -> list[Row]:
-    return list(_completed(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}")))
+def unfinished(home: Home) -> list[RunRow]:
+    return list(_run_rows(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}")))
 
 
-def pending(home: Home) -> list[Row]:
+def pending(home: Home) -> list[RunRow]:
     """The unfinished runs that came through the queue, and all that are waiting."""
-    return list(_completed(home, select(home, _PENDING)))
+    return list(_run_rows(home, select(home, _PENDING)))
 
 
-def to_dispatch(home: Home) -> Iterator[Row]:
-    """The pending runs without `plan`, which is only for showing and costs a look at the disk."""
-    return _as_they_stand(home, select(home, _PENDING))
+def to_dispatch(home: Home) -> Iterator[RunRow]:
+    """The pending runs without `plan_file`, which is only shown and costs a look at the disk."""
+    return _run_rows(home, select(home, _PENDING), with_plan=False)
 
 
-def newest_batches(home: Home, limit: int) -> list[Row]:
-    """Each with `states`, the number of its runs in each."""
-    found = list(select(home, f"{_BATCHES} {_NEWEST_FIRST} LIMIT ?", [limit]))
-    tally = (
-        "SELECT state, count(*) AS n FROM members JOIN runs ON id = run_id WHERE members.batch = ?"
-    )
-    each = (select(home, f"{tally} GROUP BY state", [batch["id"]]) for batch in found)
-    return [
-        b | {"states": {r["state"]: r["n"] for r in rows}}
-        for b, rows in zip(found, each, strict=True)
-    ]
+def newest_batches(home: Home, limit: int) -> list[BatchRow]:
+    rows = select(home, f"{_BATCHES} {_NEWEST_FIRST} LIMIT ?", [limit])
+    return [BatchRow(**row) for row in rows]
+
+
+def count_states(home: Home, batch: str) -> dict[str, int]:
+    """Return how many of a batch's runs are in each state."""
+    query = """SELECT state, count(*) AS n FROM members JOIN runs ON id = run_id
+        WHERE members.batch = ? GROUP BY state"""
+    return {row["state"]: row["n"] for row in select(home, query, [batch])}
 
 
 def repos(home: Home) -> list[str]:
@@ -131,7 +131,7 @@ def _literal(text: str) -> str:
     return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
-def _referred_to(home: Home, table: str, reference: str) -> Row | None:
+def _referred_to(home: Home, table: str, reference: str) -> RawRow | None:
     for where in ("id = ?", "name = ?"):
         for row in select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
             return row
@@ -144,48 +144,57 @@ def _referred_to(home: Home, table: str, reference: str) -> Row | None:
     return next(iter(rows), None)
 
 
-def _completed(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
-    for row in _as_they_stand(home, rows):
-        plan = home.plan(row["id"])
-        yield row | {"plan": not row["elsewhere"] and plan.exists() and str(plan)}
-
-
-def _as_they_stand(home: Home, rows: Iterable[Row]) -> Iterator[Row]:
-    """With who is there for it, and for an unfinished run the terms of its batch."""
-    liveness, batch = Liveness(home), cache(lambda id: find_batch(home, id))
-    is_attended = cache(lambda id: locks.is_held(home.foreground_lock(id)))
-    for row in (_with_status(home, row, liveness) for row in rows):
-        looked_after = row["state"] not in states.ENDED and (
-            row["managed"] or row["state"] == states.WAITING
+def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> Iterator[RunRow]:
+    """Add to each stored run what is true of its processes, its batch and its workers now."""
+    liveness = Liveness(home)
+    batch_of = cache(lambda batch: find_batch(home, batch))
+    has_foreground = cache(lambda name: locks.is_held(home.foreground_lock(name)))
+    for row in rows:
+        run, status, owned = _with_status(home, _stored_run(row), liveness)
+        elsewhere = run.host != home.host
+        pending = run.state not in states.ENDED and (run.managed or run.state == states.WAITING)
+        any_host = pending and run.managed and run.portable
+        reachable = pending and (any_host or not elsewhere)
+        may_have_step = not elsewhere and run.state not in states.STOPPED
+        has_plan = with_plan and not elsewhere and home.plan(run.id).exists()
+        yield RunRow(
+            **vars(run),
+            status=status,
+            owned=owned,
+            elsewhere=elsewhere,
+            step_alive=may_have_step and locks.is_held(home.step_lock(run.id)),
+            active_batch=batch_of(run.batch) if pending and run.batch else None,
+            has_foreground=reachable
+            and any(has_foreground(name) for name in (run.id, run.batch) if name),
+            has_daemon=pending and liveness.has_daemon_for(run),
+            any_host=any_host,
+            reserved=any_host and elsewhere and liveness.is_reserved(run),
+            host_silent=any_host and elsewhere and liveness.is_host_silent(run),
+            refusal=liveness.refusal(run) if any_host else None,
+            plan_file=str(home.plan(run.id)) if has_plan else None,
         )
-        roams = bool(looked_after and row["managed"] and row["mobile"])
-        in_reach = roams or not row["elsewhere"]
-        charges = filter(None, (row["id"], row["batch"]) if looked_after and in_reach else ())
-        row |= {
-            "terms": batch(row["batch"]) if looked_after and row["batch"] else None,
-            "attended": any(map(is_attended, charges)),
-            "daemon": bool(looked_after) and liveness.is_served(row),
-            "roams": roams,
-            "reserved": roams and row["elsewhere"] and liveness.is_wanted_where_it_is(row),
-            "silenced": roams and row["elsewhere"] and liveness.may_be_cut_off(row),
-            "refusal": liveness.refusal(row) if roams else None,
-        }
-        yield row
 
 
-def _with_status(home: Home, row: Row, liveness: Liveness) -> Row:
-    status, state = row["state"], row["state"]
-    owned = bool(row["owner"]) and liveness.is_owned(row)
-    if state not in states.STOPPED and row["owner"]:
-        if owned:
-            status = states.RUNNING
-        elif not (state == states.QUEUED and row["managed"]):
-            # The owner may have finished since the row was read.
-            latest = next(select(home, f"{_RUNS} WHERE id = ?", [row["id"]]))
-            if latest != row:
-                return _with_status(home, latest, Liveness(home))
-            status = states.INTERRUPTED
-    here = row["host"] == home.host
-    alive = here and state not in states.STOPPED and locks.is_held(home.step_lock(row["id"]))
-    row |= {"status": status, "owned": owned, "elsewhere": not here, "step_alive": alive}
-    return row
+def _stored_run(row: RawRow) -> StoredRun:
+    row["portable"] = row.pop("mobile")
+    for flag in ("portable", "managed", "cleaned", "logged_out"):  # SQLite has only 0 and 1
+        row[flag] = bool(row[flag])
+    return StoredRun(**row)
+
+
+def _with_status(
+    home: Home, run: StoredRun, liveness: Liveness
+) -> tuple[StoredRun, RunStatus, bool]:
+    """Return the run, which may have been read again, its status, and whether it is owned."""
+    owned = bool(run.owner) and liveness.is_owned(run)
+    if run.state in states.STOPPED or not run.owner:
+        return run, cast(RunStatus, run.state), owned
+    if owned:
+        return run, states.RUNNING, True
+    if run.state == states.QUEUED and run.managed:
+        return run, states.QUEUED, False
+    # The owner may have finished since the row was read.
+    latest = _stored_run(next(select(home, f"{_RUNS} WHERE id = ?", [run.id])))
+    if latest != run:
+        return _with_status(home, latest, Liveness(home))
+    return run, states.INTERRUPTED, False

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from sqlalchemy import delete, insert, update
 
@@ -12,11 +12,12 @@ from loopd.common.text import plain
 from loopd.storage import clock, locks
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
+from loopd.storage.rows import RefusalReason
 from loopd.storage.tables import refusals, workers
 
 
 class Refusal(NamedTuple):
-    reason: Literal["usage_limit", "login", "no_worker"]
+    reason: RefusalReason
     detail: str
     until: str | None = None
 
@@ -67,8 +68,8 @@ class Registration:
         if self._lock:
             self._lock.close()
         self._lock = locks.wait_for(home.worker_lock(worker))
-        here = (row for row in Liveness(home).processes.values() if row["host"] == home.host)
-        dead = [row["id"] for row in here if row["jobs"] and not row["alive"]]
+        here = (row for row in Liveness(home).processes.values() if row.host == home.host)
+        dead = [row.id for row in here if row.jobs and not row.alive]
         with self._database.writing() as connection:
             connection.execute(delete(workers).where(workers.c.id.in_(dead)))
             connection.execute(delete(refusals).where(refusals.c.worker == worker))

@@ -33,11 +33,11 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
     home = Home()
     row = run_queries.find(home, run)
     lines = history.diff(
-        Database(home), row["id"], form="--stat" if stat else "--binary", warn=screen.warn
+        Database(home), row.id, form="--stat" if stat else "--binary", warn=screen.warn
     )
     if as_json:
         text = "".join(lines).encode(errors="replace").decode()
-        screen.print_json({key: row[key] for key in ("id", "base", "head")} | {"diff": text})
+        screen.print_json({"id": row.id, "base": row.base, "head": row.head, "diff": text})
     elif sys.stdout.isatty():
         for line in lines:
             click.echo(screen.styled(plain(line), _COLOURS.get(line[0])), nl=False)
@@ -56,15 +56,13 @@ def path(run: str, as_json: bool) -> None:
       cd "$(loopd path k3v9x2qa)"
     """
     row = run_queries.find(Home(), run)
-    if row["product"] != "branch":
-        raise InputError(f"run {row['id']} only makes a {row['product']}, so it has no worktree.")
-    if row["elsewhere"]:
-        screen.warn(f"that path is on the host {row['host']}.")
-    elif not Path(row["worktree"]).is_dir():
-        screen.warn(f"the worktree is not there now. The work is in the commit {row['head']}.")
+    if row.product != "branch":
+        raise InputError(f"run {row.id} only makes a {row.product}, so it has no worktree.")
+    if row.elsewhere:
+        screen.warn(f"that path is on the host {row.host}.")
+    elif not Path(row.worktree).is_dir():
+        screen.warn(f"the worktree is not there now. The work is in the commit {row.head}.")
     if as_json:
-        screen.print_json(
-            {key: row[key] for key in ("id", "worktree")} | {"host": row["host"] or None}
-        )
+        screen.print_json({"id": row.id, "worktree": row.worktree, "host": row.host or None})
     else:
-        click.echo(row["worktree"])
+        click.echo(row.worktree)

@@ -47,10 +47,12 @@ def clean(merged: bool, older_than: str | None, yes: bool, as_json: bool) -> Non
 def _told(verdict: CleanDecision, yes: bool) -> dict[str, Any]:
     row, goes = verdict.row, not verdict.kept
     return {
-        **{key: row[key] for key in ("id", "name", "status")},
+        "id": row.id,
+        "name": row.name,
+        "status": row.status,
         "bytes": verdict.size,
-        "worktree": row["worktree"] if row["worktree"] in map(str, verdict.paths) else None,
-        "branch": row["branch"] if verdict.merged_tip and goes else None,
+        "worktree": row.worktree if row.worktree in map(str, verdict.paths) else None,
+        "branch": row.branch if verdict.merged_tip and goes else None,
         "kept": verdict.kept,
         "removed": yes and goes,
     }

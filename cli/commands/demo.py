@@ -46,11 +46,11 @@ def demo(as_json: bool) -> None:
         first.wait()
         stage.tell(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
         killed = run_queries.newest(home, repo=str(repo))[0]
-        run_id = killed["id"]
+        run_id = killed.id
         stage.run("status", run_id)
         stage.tell("The resume attaches to that same agent. No step is done twice.")
         second = stage.start("resume", run_id)
-        while second.poll() is None and run_queries.find(home, run_id)["seq"] == killed["seq"]:
+        while second.poll() is None and run_queries.find(home, run_id).seq == killed.seq:
             time.sleep(0.05)
     finally:
         (folder / sample.GO_ON).touch()

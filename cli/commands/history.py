@@ -49,7 +49,7 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
         return
     if run is None or commit is not None:
         raise InputError("name one run, or give --commit SHA, which has no CSV form.")
-    run_id = run_queries.find(home, run)["id"]
+    run_id = run_queries.find(home, run).id
     with Database(home).reading() as connection:
         links = chain.read_rows(connection, run_id)
     if as_json or form == "json":

@@ -13,6 +13,7 @@ from loopd.queries import logs as reader
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
 
 
 @click.command()
@@ -33,7 +34,7 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
     # Written piece by piece, since a log may be far larger than is wise to hold in memory.
     write, separator = sys.stdout.write, ""
     write("[" if as_json else "")
-    for log in reader.read(Database(home), row["id"], follow=follow, only=only):
+    for log in reader.read(Database(home), row.id, follow=follow, only=only):
         if as_json:
             write(f'{separator}{json.dumps(_facts(log))[:-1]}, "text": "')
         else:
@@ -48,13 +49,13 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         none = (
             "No step has printed anything yet." if only is None else f"Step {only} has no output."
         )
-        if row["elsewhere"] and row["phase"]:
-            none += f" Its files are on {row['host']}, in {_folder(row)}."
-        screen.say("The logs were removed by `loopd clean`." if row["cleaned"] else none, err=True)
+        if row.elsewhere and row.phase:
+            none += f" Its files are on {row.host}, in {_folder(row)}."
+        screen.say("The logs were removed by `loopd clean`." if row.cleaned else none, err=True)
 
 
-def _folder(row: run_queries.Row) -> str:
-    return plain(str(Home(Path(row["worktree"]).parent.parent).run(row["id"])))
+def _folder(row: RunRow) -> str:
+    return plain(str(Home(Path(row.worktree).parent.parent).run(row.id)))
 
 
 def _facts(log: reader.StepLog) -> dict[str, object]:

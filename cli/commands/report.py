@@ -35,7 +35,7 @@ def report(since: str | None, batch: str | None, form: str, as_json: bool) -> No
     if batch is None:
         told = gather(Database(home), since=options.ago(since or "24h", "--since"))
     elif since is None:
-        told = gather(Database(home), batch=run_queries.find_batch(home, batch)["id"])
+        told = gather(Database(home), batch=run_queries.find_batch(home, batch).id)
     else:
         raise InputError("give --since or --batch, not both.")
     if as_json or form == "json":

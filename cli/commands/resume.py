@@ -88,10 +88,10 @@ def resume(
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
     home, changes = Home(), _changes(yes, **given)
     if batch is not None:
-        database, batch = Database(home), run_queries.find_batch(home, batch)["id"]
+        database, batch = Database(home), run_queries.find_batch(home, batch).id
         with nullcontext() if queue else foreground_batch.attend(home, batch):
             left = run_queries.newest(home, batch=batch, statuses=_CAN_GO_ON)
-            ids = [row["id"] for row in reversed(left)]
+            ids = [row.id for row in reversed(left)]
             code = _enqueue(database, ids, changes, now=now, alone=False)
             if queue:
                 final_output.leave(home, ids, as_json=as_json, single=False, code=code)
@@ -99,11 +99,11 @@ def resume(
                 database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait
             )
     rows = (
-        [row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row["elsewhere"]]
+        [row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row.elsewhere]
         if everything
         else [run_queries.find(home, run) for run in runs]
     )
-    ids, single = list(dict.fromkeys(row["id"] for row in rows)), len(runs) == 1
+    ids, single = list(dict.fromkeys(row.id for row in rows)), len(runs) == 1
     if not ids:
         screen.say("No run is interrupted.", err=as_json)
         final_output.finish(home, [], as_json=as_json, single=False)
@@ -112,7 +112,7 @@ def resume(
     if queue:
         code = _enqueue(database, ids, changes, now=now, alone=now, single=single)
         final_output.leave(home, ids, as_json=as_json, single=single, code=code)
-    err = as_json or (single and rows[0]["product"] == "review")  # stdout is for the result
+    err = as_json or (single and rows[0].product == "review")  # stdout is for the result
     views = {
         id: RunProgress(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids
     }
@@ -153,7 +153,7 @@ def fork(
       loopd fork k3v9x2qa --at 9 --message "Use a queue, not a lock"
     """
     home = Home()
-    parent = run_queries.find(home, run)["id"]
+    parent = run_queries.find(home, run).id
     draft = fork_run(Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch)
     if draft.event.interactive:
         options.require_terminal()
@@ -172,9 +172,9 @@ def _enqueue(
     jobs = [partial(foreground.enqueue, database, id, changes, now=now, alone=alone) for id in ids]
     code = _told(foreground.together(jobs, at_once=1), single)
     rows = [run_queries.find(database.home, id) for id in ids]
-    exempt = {key for row in rows for key in (row["exempt_from"] or "").split(",")}
+    exempt = {key for row in rows for key in (row.exempt_from or "").split(",")}
     for batch, _, limit in sorted(key.partition(":") for key in exempt):
-        if any(row["batch"] == batch for row in rows):
+        if any(row.batch == batch for row in rows):
             screen.warn(f"the {limit} of batch {batch} no longer holds for what is queued.")
     return code
 

@@ -79,7 +79,7 @@ def run(
     home = Home()
     if not queue and (priority, after) != (None, None):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
-    parent = None if after is None else run_queries.find(home, after)["id"]
+    parent = None if after is None else run_queries.find(home, after).id
     names = None if phases is None else phases.replace(",", " ").split()
     order = create.RunRequest(
         task=_task(task, task_file),

@@ -38,7 +38,7 @@ def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool)
         Database(home),
         since=None if since is None else options.ago(since, "--since"),
         repo=None if repo is None else run_view.repo_named(repo),
-        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
+        batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
     if as_json:
         screen.print_json(lines)
@@ -94,7 +94,7 @@ def _table(
     header, *shown = screen.table(titles, rows)
     groups = defaultdict(list)
     for line, text in zip(lines, shown, strict=True):
-        groups[screen.styled(screen.safe(formatting.selection(line)), "cyan")].append(text)
+        groups[screen.styled(screen.safe(formatting.engine_and_model(line)), "cyan")].append(text)
     return [header, *(text for who, own in groups.items() for text in (who, *own))] if lines else []
 
 

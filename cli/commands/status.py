@@ -12,6 +12,7 @@ from loopd.queries import run_view, wait_reasons
 from loopd.statemachine.states import STATUSES
 from loopd.storage import run_queries
 from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
 
 
 @click.command()
@@ -61,7 +62,7 @@ def status(
         home,
         statuses=statuses,
         repo=run_view.repo_named(repo) if repo else None,
-        batch=None if batch is None else run_queries.find_batch(home, batch)["id"],
+        batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
     most = None if everything else limit or (None if batch else 20)
     if watch:
@@ -78,11 +79,11 @@ def status(
     if run is not None:
         from loopd.queries import branch_status  # it needs git, which a list does without
 
-        found = run_view.view(branch_status.with_branch_status(home, run_queries.find(home, run)))
+        found = branch_status.detailed_view(home, run_queries.find(home, run))
         screen.print_json(found) if as_json else click.echo(run_summary.one(found))
         return
     rows = find(limit=most)
-    runs = [run_view.view(row) for row in rows]
+    runs = run_view.views(home, rows)
     if as_json:
         screen.print_json(runs)
     elif runs:
@@ -96,7 +97,7 @@ def status(
 def _watch(
     home: Home,
     run: str | None,
-    find: Callable[[], list[run_queries.Row]],
+    find: Callable[[], list[RunRow]],
     *,
     plain: bool,
     of_batch: bool,
@@ -104,13 +105,11 @@ def _watch(
     """The plain list also has every unfinished run, however old."""
     from loopd.cli.terminal.watch import watch
 
-    def rows() -> list[run_queries.Row]:
+    def rows() -> list[RunRow]:
         if run_id:
             return [run_queries.find(home, run_id)]
-        found = {
-            row["id"]: row for row in (*(run_queries.unfinished(home) if plain else ()), *find())
-        }
-        return sorted(found.values(), key=lambda row: row["created_at"], reverse=True)
+        found = {row.id: row for row in (*(run_queries.unfinished(home) if plain else ()), *find())}
+        return sorted(found.values(), key=lambda row: row.created_at, reverse=True)
 
-    run_id = None if run is None else run_queries.find(home, run)["id"]
+    run_id = None if run is None else run_queries.find(home, run).id
     watch(home, rows, to_the_end=bool(run_id) or of_batch)

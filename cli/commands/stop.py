@@ -68,22 +68,22 @@ def _stop(run: str | None, batch: str | None, kind: stop_requests.StopKind, as_j
 
 
 def _stop_batch(home: Home, reference: str, kind: stop_requests.StopKind, as_json: bool) -> None:
-    batch = run_queries.find_batch(home, reference)["id"]
+    batch = run_queries.find_batch(home, reference).id
     errors = foreground.stop_batch(Database(home), batch, kind)
     for error in errors:
         screen.error(str(error))
-    ids = [row["id"] for row in run_queries.newest(home, batch=batch)]
+    ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.show(home, ids, as_json=as_json, single=False)
-    if kind == "pause" and any(run["status"] == RUNNING for run in runs):
+    if kind == "pause" and any(run.status == RUNNING for run in runs):
         screen.say("\nThose that are running pause after their current step.", err=as_json)
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
 def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json: bool) -> None:
-    run_id = run_queries.find(home, reference)["id"]
+    run_id = run_queries.find(home, reference).id
     stop.stop_run(Database(home), run_id, kind, Observer())
-    run = run_view.view(run_queries.find(home, run_id))
-    if run["status"] == RUNNING:
+    [run] = run_view.views(home, [run_queries.find(home, run_id)])
+    if run.status == RUNNING:
         note = (
             "It pauses after its current step; --now stops that too."
             if kind == "pause"

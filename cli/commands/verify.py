@@ -31,7 +31,7 @@ def verify(run: str | None, as_json: bool) -> None:
     database = Database(home) if home.shared or home.database.exists() else None
     ids = all_ids(database) if database else []
     if run is not None:
-        ids = [run if run in ids else run_queries.find(home, run)["id"]]
+        ids = [run if run in ids else run_queries.find(home, run).id]
     reports = [verify_run(database, run_id) for run_id in ids] if database else []
     documents = [{"ok": not report.problems, **asdict(report)} for report in reports]
     if as_json:

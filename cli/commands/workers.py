@@ -4,8 +4,7 @@ import click
 
 from loopd.cli.terminal import screen
 from loopd.common.text import duration, listing
-from loopd.queries.run_view import View
-from loopd.queries.workers import list_workers
+from loopd.queries.workers import WorkerView, list_workers
 from loopd.storage import clock
 from loopd.storage.home import Home
 
@@ -35,27 +34,27 @@ def workers(as_json: bool) -> None:
             click.echo("\n".join([line, *notes]))
 
 
-def _cells(worker: View) -> list[str]:
+def _cells(worker: WorkerView) -> list[str]:
     status = screen.styled("alive", "green")
-    if worker["status"] == "silent":
-        status = screen.styled(f"silent for {duration(round(worker['silent_seconds']))}", "red")
-    elif worker["status"] == "dead":
+    if worker.status == "silent":
+        status = screen.styled(f"silent for {duration(round(worker.silent_seconds or 0))}", "red")
+    elif worker.status == "dead":
         status = screen.styled("dead", "red")
     return [
-        screen.safe(worker["host"] or "this machine"),
-        str(worker["pid"]),
+        screen.safe(worker.host or "this machine"),
+        str(worker.pid),
         status,
-        f"{worker['load']}/{worker['jobs']}",
-        screen.safe(", ".join(worker["engines"])),
+        f"{worker.load}/{worker.jobs}",
+        screen.safe(", ".join(worker.engines)),
     ]
 
 
-def _notes(worker: View) -> list[str]:
+def _notes(worker: WorkerView) -> list[str]:
     held = [
-        f"{hold['engine']} is at a usage limit until {clock.local(hold['until'])}"
-        if hold["until"]
-        else f"{hold['engine']} needs a login"
-        for hold in worker["holds"]
+        f"{hold.engine} is at a usage limit until {clock.local(hold.until)}"
+        if hold.until
+        else f"{hold.engine} needs a login"
+        for hold in worker.holds
     ]
-    lacking = [f"declines {listing(ids, 3)}: {why}" for why, ids in worker["declines"].items()]
-    return [*[f"runs {listing(worker['runs'], 6)}"] * bool(worker["runs"]), *held, *lacking[:5]]
+    lacking = [f"declines {listing(ids, 3)}: {why}" for why, ids in worker.declines.items()]
+    return [*[f"runs {listing(worker.runs, 6)}"] * bool(worker.runs), *held, *lacking[:5]]

@@ -81,11 +81,11 @@ class BatchProgress(EventLog):
         if time.monotonic() < self._due:
             return
         began = time.thread_time()
-        runs = [run_view.view(row) for row in run_queries.newest(self._home, batch=self._batch)]
+        runs = run_view.views(self._home, run_queries.newest(self._home, batch=self._batch))
         tally = _tally(runs)
         self._due = time.monotonic() + (time.thread_time() - began) / TALLY_DUTY
         if self._redraws:
-            working = [run["id"] for run in reversed(runs) if run["status"] == states.RUNNING]
+            working = [run.id for run in reversed(runs) if run.status == states.RUNNING]
             with self._lock:
                 self._draw([*(self._of_step(id) for id in working if id in self._steps), tally])
         elif tally != self._tally and not self._quiet:
@@ -123,11 +123,11 @@ class BatchProgress(EventLog):
             self._drawn = lines
 
 
-def _tally(runs: list[run_view.View]) -> str:
-    counts = Counter(run["status"] for run in runs)
+def _tally(runs: list[run_view.RunView]) -> str:
+    counts = Counter(run.status for run in runs)
     others = (s for s in states.STATUSES if counts[s] and s != states.DONE)
-    costs = [run["cost_usd"] for run in runs if run["cost_usd"] is not None]
-    wakes = [run["wake_at"] for run in runs if run["wake_at"]]
+    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
+    wakes = [run.wake_at for run in runs if run.wake_at]
     parts = (
         f"{counts[states.DONE]} of {len(runs)} done",
         *(f"{counts[status]} {status}" for status in others),

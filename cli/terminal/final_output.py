@@ -8,7 +8,7 @@ import click
 
 from loopd.cli.terminal import run_summary, screen
 from loopd.queries import branch_status, run_view, wait_reasons
-from loopd.queries.run_view import View
+from loopd.queries.run_view import RunView
 from loopd.runner.prompts import pull_request
 from loopd.scheduler.notifications import delivery
 from loopd.statemachine.states import REVIEW_JUDGE
@@ -24,7 +24,7 @@ def finish(
     runs = show(home, ids, as_json=as_json, single=single)
     if runs:
         delivery.deliver(Database(home), screen.warn)
-    sys.exit(code or min(filter(None, map(run_view.exit_code, runs)), default=0))
+    sys.exit(code or min(filter(None, (run.exit_code for run in runs)), default=0))
 
 
 def leave(
@@ -37,29 +37,26 @@ def leave(
     sys.exit(code)
 
 
-def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[View]:
-    rows = (run_queries.find(home, run_id) for run_id in ids)
-    runs = [
-        run_view.view(branch_status.with_branch_status(home, row) if single else row)
-        for row in rows
-    ]
-    runs.sort(key=lambda run: run["created_at"], reverse=True)
-    if single and runs[0]["review"]:
+def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[RunView]:
+    rows = [run_queries.find(home, run_id) for run_id in ids]
+    runs = [branch_status.detailed_view(home, rows[0])] if single else run_view.views(home, rows)
+    runs.sort(key=lambda run: run.created_at, reverse=True)
+    if single and runs[0].review:
         _print_review(home, runs[0], as_json)
     elif as_json:
         screen.print_json(runs[0] if single else runs)
     elif single:
-        screen.say(f"\n{run_summary.one(runs[0])}", err=runs[0]["product"] == "review")
+        screen.say(f"\n{run_summary.one(runs[0])}", err=runs[0].product == "review")
     elif runs:
         screen.say(f"\n{run_summary.many(runs)}")
     return runs
 
 
-def _print_review(home: Home, view: View, as_json: bool) -> None:
+def _print_review(home: Home, view: RunView, as_json: bool) -> None:
     with Database(home).reading() as connection:
-        run = chain.load(connection, view["id"])
+        run = chain.load(connection, view.id)
     if as_json and (verdict := run.progress.verdict(REVIEW_JUDGE)):
-        screen.print_json(view | verdict.model_dump(exclude={"complete"}))
+        screen.print_json(vars(view) | verdict.model_dump(exclude={"complete"}))
     else:
         screen.say(err=True)
         click.echo(screen.safe(pull_request.review(run)), nl=False)

@@ -31,7 +31,7 @@ def run_batch(
     home = database.home
     board = BatchProgress(home, batch, quiet=quiet, err=as_json)
     daemon = Daemon(
-        database, board, run_queries.find_batch(home, batch)["jobs"] or DEFAULT_JOBS, batch
+        database, board, run_queries.find_batch(home, batch).jobs or DEFAULT_JOBS, batch
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         once(number, lambda: daemon.leave("stop"))
@@ -39,8 +39,8 @@ def run_batch(
         daemon.run_batch(wait=not no_wait, each_tick=board.refresh)
     finally:
         board.close()
-    ids = [row["id"] for row in run_queries.newest(home, batch=batch)]
+    ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.show(home, ids, as_json=as_json, single=False)
     then = "resume" if daemon.leaving else "report"
     screen.say(f"\nnext: loopd {then} --batch {batch}", err=as_json)
-    sys.exit(0 if all(run["status"] == DONE for run in runs) else 4 if daemon.leaving else 3)
+    sys.exit(0 if all(run.status == DONE for run in runs) else 4 if daemon.leaving else 3)

@@ -1,9 +1,10 @@
 """Numbers and times in few characters, alike in the terminal and on the dashboard."""
 
 from datetime import datetime
+from typing import Any
 
 from loopd.common.text import dollars, duration
-from loopd.queries.run_view import View
+from loopd.queries.run_view import RunView
 from loopd.statemachine import states
 from loopd.storage import clock
 
@@ -39,13 +40,17 @@ def until(stamp: str) -> str:
     return span((datetime.fromisoformat(stamp) - clock.now()).total_seconds())
 
 
-def place(run: View) -> str:
+def place(run: RunView) -> str:
     """The phase, the scope and the round, as in `review 2/3 r1`."""
-    if run["status"] == states.DONE or not run["phase"]:
+    if run.status == states.DONE or not run.phase:
         return ""
-    scope = run["scope"] and run["scope_title"] and f"{run['scope']}/{run['scopes'] or '…'}"
-    return " ".join(filter(None, (run["phase"], scope, run["round"] and f"r{run['round']}")))
+    parts = [run.phase]
+    if run.scope and run.scope_title:
+        parts.append(f"{run.scope}/{run.scopes or '…'}")
+    if run.round:
+        parts.append(f"r{run.round}")
+    return " ".join(parts)
 
 
-def selection(line: View) -> str:
+def engine_and_model(line: dict[str, Any]) -> str:
     return "/".join(filter(None, (line["engine"], line["model"]))) or "loopd"

@@ -11,12 +11,12 @@ from markupsafe import Markup, escape
 
 from loopd.cli.terminal import run_summary, screen
 from loopd.common.text import count, duration, lacking, listing, one_line, shorten
-from loopd.queries.run_view import View, open_findings
-from loopd.scheduler.report import Report
+from loopd.queries.run_view import Section
+from loopd.scheduler.report_model import Report, ReportedRun
 from loopd.statemachine import states
 from loopd.storage import clock
 
-TITLES = {
+TITLES: dict[Section, str] = {
     "needs_you": "Needs you",
     "done": "Done",
     "under_way": "Under way",
@@ -24,6 +24,7 @@ TITLES = {
     "cancelled": "Cancelled",
 }
 MOST_ITEMS = 8
+_CODE_LABELS = ("next", "branch", "on top of", "result", "repo")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -34,22 +35,22 @@ class Fact(NamedTuple):
 
 
 class Card(NamedTuple):
-    run: View
+    run: ReportedRun
     state: str
     facts: list[Fact]
 
 
 def as_text(report: Report) -> str:
-    lines = [screen.styled(screen.safe(f"{_title(report)}: {report['headline']}"), bold=True)]
-    for warning in report["warnings"]:
+    lines = [screen.styled(screen.safe(f"{_title(report)}: {report.headline}"), bold=True)]
+    for warning in report.warnings:
         lines += ["", f"{screen.styled('warning:', 'yellow')} {screen.safe(_wrapped(warning, 9))}"]
     for _, title, cards in _sections(report):
         lines += ["", screen.styled(f"{title} ({len(cards)})".upper(), bold=True)]
         for run, state, facts in cards:
-            state = screen.styled(state, screen.COLOURS.get(run["status"]))
-            name = screen.styled(screen.safe(run["name"]), bold=True)
+            state = screen.styled(state, screen.COLOURS.get(run.status))
+            name = screen.styled(screen.safe(run.name), bold=True)
             pairs = [(f.label, f.text if f.is_code else _wrapped(f.text, 12)) for f in facts]
-            lines += ["", f"{run['id']} {name}: {state}", screen.fields(pairs)]
+            lines += ["", f"{run.id} {name}: {state}", screen.fields(pairs)]
     for title, texts in _closing(report):
         lines += ["", screen.styled(title.upper(), bold=True)]
         lines += [textwrap.indent(screen.safe(_wrapped(text, 2)), "  ") for text in texts]
@@ -57,12 +58,12 @@ def as_text(report: Report) -> str:
 
 
 def as_markdown(report: Report) -> str:
-    blocks = [f"# {_escaped(_title(report))}: {report['headline']}"]
-    blocks += [f"> **Warning:** {_escaped(warning)}" for warning in report["warnings"]]
+    blocks = [f"# {_escaped(_title(report))}: {report.headline}"]
+    blocks += [f"> **Warning:** {_escaped(warning)}" for warning in report.warnings]
     for _, title, cards in _sections(report):
         blocks.append(f"## {title} ({len(cards)})")
         for run, state, facts in cards:
-            blocks.append(f"### {_escaped(run['name'])}: {_escaped(state)} (`{run['id']}`)")
+            blocks.append(f"### {_escaped(run.name)}: {_escaped(state)} (`{run.id}`)")
             items = (
                 f"- **{f.label}:** {(_code if f.is_code else _escaped)(f.text)}" for f in facts
             )
@@ -83,7 +84,7 @@ def as_html(report: Report) -> str:
     page = environment.from_string(source).render(
         title=_title(report),
         report=report,
-        made=clock.local(report["created_at"]),
+        made=clock.local(report.created_at),
         sections=list(_sections(report)),
         closing=list(_closing(report)),
     )
@@ -92,74 +93,74 @@ def as_html(report: Report) -> str:
 
 
 def _title(report: Report) -> str:
-    if batch := report["batch"]:
-        return f"Batch {batch['name']} ({batch['id']})"
-    return f"Since {clock.local(report['since'])}"
+    if report.batch:
+        return f"Batch {report.batch.name} ({report.batch.id})"
+    assert report.since is not None  # a report covers a batch or a span of time
+    return f"Since {clock.local(report.since)}"
 
 
 def _sections(report: Report) -> Iterator[tuple[str, str, list[Card]]]:
     for key, title in TITLES.items():
-        if runs := report[key]:
+        if runs := report.runs_in(key):
             yield key, title, [Card(run, _state(run), _facts(run)) for run in runs]
 
 
-def _state(run: View) -> str:
-    place = f" in {run['phase']}" if run["phase"] and run["status"] not in states.ENDED else ""
-    reason = f" ({run['reason']})" if run["reason"] else ""
-    return f"{run['status']}{place}{reason}"
+def _state(run: ReportedRun) -> str:
+    place = f" in {run.phase}" if run.phase and run.status not in states.ENDED else ""
+    reason = f" ({run.reason})" if run.reason else ""
+    return f"{run.status}{place}{reason}"
 
 
-def _facts(run: View) -> list[Fact]:
-    done, started = run["status"] == states.DONE, run["started_at"]
-    overlaps = [f"{other['name']}: {listing(other['files'], 3)}" for other in run["overlaps"]]
-    findings = [f"{f['id']}: {one_line(f['issue'])}" for f in open_findings(run)]
-    size = run["files"] and (
-        f"{count(len(run['files']), 'file')}, +{run['added']:,} -{run['removed']:,}"
-    )
+def _facts(run: ReportedRun) -> list[Fact]:
+    done, started = run.status == states.DONE, run.started_at
+    overlaps = [f"{other.name}: {listing(other.files, 3)}" for other in run.overlaps]
+    findings = [f"{f.id}: {one_line(f.issue)}" for f in run.open_findings]
+    size = f"{count(len(run.files), 'file')}, +{run.added:,} -{run.removed:,}" if run.files else ""
     spent = (
-        started and duration(run["seconds"]),
-        run["round"] and count(run["round"], "round"),
-        run_summary.spent(run["tokens"], run["cost_usd"]),
+        started and duration(run.seconds),
+        count(run.round, "round") if run.round else "",
+        run_summary.spent(run.tokens, run.cost_usd),
     )
-    action = run["next"] or (run_summary.advice(run) if done else None)
-    action = f"loopd verify {run['id']}" if run["damage"] else action
-    facts = [
-        Fact("damaged", _few(run["damage"])),
-        Fact("why", shorten(run["detail"] or "", 1500)),
-        Fact("output", run["output"]),
-        Fact("until", run["wake_at"] and clock.local(run["wake_at"])),
-        Fact("findings", _few(findings) if run["reason"] != "stuck" else ""),
-        Fact("next", action or "", is_code=True),
-        Fact("unchecked", lacking(run["unchecked"])),
-        Fact("branch", run["branch"] if started else "", is_code=True),
-        Fact("on top of", run["base_branch"] if run["after"] and started else "", is_code=True),
-        Fact("stands", run_summary.standing(run) or ""),
-        Fact("pr", run["pr_url"]),
-        Fact("result", (run["plan"] or run["review"]) if done and not run["branch"] else "", True),
-        Fact("repo", run["repo"], is_code=True),
-        Fact("host", run["host"]),
-        Fact("progress", "" if done else run_summary.scope(run) or ""),
-        Fact("change", size),
-        Fact("review", run["summary"] if done else ""),
-        Fact("overruled", _few(run["overruled"])),
-        Fact("weakened", _few(run["weakened"])),
-        Fact("overlaps", _few(overlaps)),
-        Fact("rode out", "\n".join(run["incidents"])),
-        Fact("spent", ", ".join(part for part in spent if part)),
-    ]
-    return [fact for fact in facts if fact.text]
+    action = run.next or (run_summary.advice(run) if done else None)
+    action = f"loopd verify {run.id}" if run.damage else action
+    result = (run.plan or run.review) if done and not run.branch else None
+    texts = {
+        "damaged": _few(run.damage),
+        "why": shorten(run.detail or "", 1500),
+        "output": run.output,
+        "until": run.wake_at and clock.local(run.wake_at),
+        "findings": _few(findings) if run.reason != "stuck" else None,
+        "next": action,
+        "unchecked": lacking(run.unchecked),
+        "branch": run.branch if started else None,
+        "on top of": run.base_branch if run.after and started else None,
+        "stands": run_summary.standing(run),
+        "pr": run.pr_url,
+        "result": result,
+        "repo": run.repo,
+        "host": run.host,
+        "progress": None if done else run_summary.scope(run),
+        "change": size,
+        "review": run.summary if done else None,
+        "overruled": _few(run.overruled),
+        "weakened": _few(run.weakened),
+        "overlaps": _few(overlaps),
+        "incidents": "\n".join(run.incidents),
+        "spent": ", ".join(part for part in spent if part),
+    }
+    return [Fact(label, text, label in _CODE_LABELS) for label, text in texts.items() if text]
 
 
 def _closing(report: Report) -> Iterator[tuple[str, list[str]]]:
-    if firings := report["firings"]:
+    if firings := report.firings:
         told = [
             f"{f['schedule']} at {clock.local(f['slot'])}: {f['outcome']}: {f['detail']}"
             for f in firings
         ]
         yield "Schedules", _few(told[::-1]).split("\n")
-    if runs := report["totals"]["runs"]:
-        sound = f"{report['totals']['verified']:,} of {count(runs, 'run')} pass `loopd verify`."
-        yield "Time and cost", [report["spent"], sound]
+    if runs := report.totals.runs:
+        sound = f"{report.totals.verified:,} of {count(runs, 'run')} pass `loopd verify`."
+        yield "Time and cost", [report.spent, sound]
 
 
 def _few(items: list[str]) -> str:

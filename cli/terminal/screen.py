@@ -58,7 +58,8 @@ def error(text: str) -> None:
 
 
 def print_json(document: object) -> None:
-    click.echo(json.dumps(document, indent=2))
+    """Print one JSON document. A view is printed as an object of its fields."""
+    click.echo(json.dumps(document, indent=2, default=vars))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

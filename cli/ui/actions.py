@@ -56,9 +56,9 @@ def resume(database: Database, run_id: str, form: Form) -> None:
     )
     before, now = run_queries.find(database.home, run_id), "now" in form
     foreground.enqueue(database, run_id, changes, now=now, alone=now)
-    if run_queries.find(database.home, run_id)["seq"] == before["seq"]:
-        hint = " Say in the message what more it is to do." * (before["state"] == "done")
-        raise InputError(f"this run is {before['state']}, so nothing was queued.{hint}")
+    if run_queries.find(database.home, run_id).seq == before.seq:
+        hint = " Say in the message what more it is to do." * (before.state == "done")
+        raise InputError(f"this run is {before.state}, so nothing was queued.{hint}")
 
 
 def pause(database: Database, run_id: str, form: Form) -> None:

@@ -79,7 +79,7 @@ async def _act(live_runs: LiveRuns, request: Request) -> Response:
     form = parse_qs(body.decode(errors="replace"))
 
     def act() -> Response:
-        run_id = run_queries.find(live_runs.database.home, request.path_params["run"])["id"]
+        run_id = run_queries.find(live_runs.database.home, request.path_params["run"]).id
         try:
             action(live_runs.database, run_id, form)
         except LoopdError as error:  # the page comes back with what was typed

@@ -13,7 +13,7 @@ from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries, schedules
 from loopd.storage.database import Database
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 
 PER_PAGE = 25
 MOST_IN_A_SECTION, MOST_BATCHES, MOST_FINISHED = 12, 5, 10
@@ -38,17 +38,18 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     groups = _grouped(run_queries.unfinished(home))
     groups["finished"] = sorted(
         run_queries.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
-        key=lambda row: row["updated_at"],
+        key=lambda row: row.updated_at,
         reverse=True,
     )
     most = dict.fromkeys(SECTIONS, MOST_IN_A_SECTION) | {"finished": MOST_FINISHED}
     return shown | {
         "found": None,
-        "groups": {
-            name: list(map(live_runs.view, groups[name][: most[name]])) for name in SECTIONS
-        },
+        "groups": {name: live_runs.views(groups[name][: most[name]]) for name in SECTIONS},
         "counts": {name: len(groups[name]) for name in SECTIONS},
-        "batches": run_queries.newest_batches(home, MOST_BATCHES),
+        "batches": [
+            vars(batch) | {"states": run_queries.count_states(home, batch.id)}
+            for batch in run_queries.newest_batches(home, MOST_BATCHES)
+        ],
         "schedules": _coming(live_runs.database),
     }
 
@@ -56,7 +57,7 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
 def _filtered(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     """`status` is one of a run's, or the name of a section."""
     home, status, number = live_runs.database.home, asked.get("status", ""), page_number(asked)
-    batch = run_queries.find_batch(home, asked["batch"])["id"] if asked.get("batch") else None
+    batch = run_queries.find_batch(home, asked["batch"]).id if asked.get("batch") else None
     scope: dict[str, Any] = {
         "repo": asked.get("repo"),
         "batch": batch,
@@ -69,17 +70,17 @@ def _filtered(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     else:
         statuses = states.ENDED if status == "finished" else [status] * bool(status)
         rows = run_queries.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
-    found = list(map(live_runs.view, rows[:PER_PAGE]))
+    found = live_runs.views(rows[:PER_PAGE])
     return {"found": found, "page": number, "more": len(rows) > PER_PAGE}
 
 
-def _grouped(rows: list[Row]) -> dict[str, list[Row]]:
+def _grouped(rows: list[RunRow]) -> dict[str, list[RunRow]]:
     """The newest need first, and the queue in the order in which it is taken."""
-    groups = defaultdict(list)
-    for row in sorted(rows, key=lambda row: (-row["priority"], row["created_at"])):
-        name = "running" if row["status"] == states.RUNNING else run_view.section(row)
+    groups: dict[str, list[RunRow]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (-row.priority, row.created_at)):
+        name = "running" if row.status == states.RUNNING else run_view.section(row)
         groups[name if name in SECTIONS else "queue"].append(row)
-    groups["needs_you"].sort(key=lambda row: row["updated_at"], reverse=True)
+    groups["needs_you"].sort(key=lambda row: row.updated_at, reverse=True)
     return groups
 
 

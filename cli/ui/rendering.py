@@ -11,7 +11,6 @@ from markupsafe import Markup
 
 from loopd.cli.terminal import formatting, run_summary, screen
 from loopd.common.text import count, lacking, one_line, shorten
-from loopd.queries import run_view
 from loopd.statemachine.records import storable
 from loopd.storage import clock
 
@@ -55,11 +54,10 @@ _TEMPLATES = Environment(
 _FILTERS: dict[str, Any] = {
     **{
         name: getattr(formatting, name)
-        for name in "money share compact span since until place player".split()
+        for name in "money share compact span since until place engine_and_model".split()
     },
     "address": _address,
     "counted": count,
-    "doing": run_view.doing,
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
     "lacking": lacking,
     "moment": _moment,

@@ -12,12 +12,12 @@ from loopd.cli.ui import actions, diagram
 from loopd.common.errors import LoopdError
 from loopd.common.front_matter import without_front_matter
 from loopd.common.text import plain
-from loopd.queries import branch_status, history, stats, wait_reasons
+from loopd.queries import branch_status, history, run_view, stats, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries, stop_requests
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 
 LOG_LINES, GATE_LINES, MOST_ENTRIES, MOST_GATES = 400, 40, 500, 20
 MOST_DIFF_LINES, LONGEST_DIFF_LINE = 5000, 1000
@@ -38,22 +38,22 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     """While the journal stands still, a refresh gets only what moves without it."""
     database = live_runs.database
     row = run_queries.find(database.home, asked["run"])
-    past, request = live_runs.past(row), stop_requests.strongest(database, row["id"])
+    past, request = live_runs.past(row), stop_requests.strongest(database, row.id)
     # Why a run waits can change without an entry, as when a daemon starts.
     why = crc32(ascii(wait_reasons.explain(row)).encode())
-    version = f"{row['seq']}-{row['status']}-{request and request.kind}-{why}"
+    version = f"{row.seq}-{row.status}-{request and request.kind}-{why}"
     whole = asked.get("known") != version
+    home = database.home
+    view = branch_status.detailed_view(home, row) if whole else run_view.views(home, [row])[0]
     shown = {
-        "run": live_runs.view(
-            branch_status.with_branch_status(database.home, row) if whole else row
-        ),
+        "run": live_runs.with_activity(row, view),
         "version": version,
         "whole": whole,
         "warning": wait_reasons.missing_daemon(database.home),
         "request": request,
         "error": None,
         "typed": {},
-        "sound": past.run is not None and past.run.seq >= row["seq"],
+        "sound": past.run is not None and past.run.seq >= row.seq,
         **_log(live_runs, row, past, asked.get("step", "")),
     }
     if not (whole and past.run):
@@ -62,9 +62,9 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     return shown | {
         "state": run,
         "task": without_front_matter(run.frozen_inputs.task).strip(),
-        "batch": row["batch"] and run_queries.find_batch(database.home, row["batch"]),
+        "batch": row.batch and run_queries.find_batch(database.home, row.batch),
         "fields": {
-            n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row["remedy"]).items()
+            n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row.remedy).items()
         },
         "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
         "diagram": diagram.draw(run, past.entries),
@@ -76,7 +76,7 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _log(live_runs: LiveRuns, row: Row, past: RunHistory, wanted: str) -> dict[str, Any]:
+def _log(live_runs: LiveRuns, row: RunRow, past: RunHistory, wanted: str) -> dict[str, Any]:
     """Of the step that is asked for, or else of the newest that has a command."""
     steps = [(s, host) for s, host in past.steps() if s.phase not in ("git", "deliver")]
     chosen = [pair for pair in steps if str(pair[0].step) == wanted] or steps[-1:]
@@ -97,7 +97,7 @@ def _rounds(run: Run) -> Iterator[dict[str, Any]]:
         yield from ({"scope": scope, "round": round, "fates": fates} for round in rounds)
 
 
-def _gates(live_runs: LiveRuns, row: Row, past: RunHistory) -> list[dict[str, Any]]:
+def _gates(live_runs: LiveRuns, row: RunRow, past: RunHistory) -> list[dict[str, Any]]:
     """The newest first. The journal has the output of a red one only."""
     steps, found = iter(past.steps()), []
     for entry in past.entries:

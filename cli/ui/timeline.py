@@ -67,34 +67,34 @@ class Scale:
 def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
     home, number = live_runs.database.home, page_number(asked)
     batch = run_queries.find_batch(home, asked["batch"])
-    everything = run_queries.newest(home, batch=batch["id"])[::-1]
+    everything = run_queries.newest(home, batch=batch.id)[::-1]
     now, skip = clock.stamp(), (number - 1) * PER_PAGE
     rows = everything[skip : skip + PER_PAGE]
-    pasts = {row["id"]: live_runs.past(row) for row in rows}
-    began = {id: _beginning(past, batch["created_at"]) for id, past in pasts.items()}
-    first = min(filter(None, began.values()), default=batch["created_at"])
+    pasts = {row.id: live_runs.past(row) for row in rows}
+    began = {id: _beginning(past, batch.created_at) for id, past in pasts.items()}
+    first = min(filter(None, began.values()), default=batch.created_at)
     # What happens to its runs later would squeeze the night into a corner.
-    last = max(batch["ended_at"] or now, first)
-    rows.sort(key=lambda row: began[row["id"]] or "~")
+    last = max(batch.ended_at or now, first)
+    rows.sort(key=lambda row: began[row.id] or "~")
     scale = Scale(first, last)
-    costs = [row["cost_usd"] for row in everything if row["cost_usd"] is not None]
+    costs = [row.cost_usd for row in everything if row.cost_usd is not None]
     return {
         "batch": batch,
-        "spent": batch["spent"] if costs else None,
-        "counts": Counter(row["status"] for row in everything),
+        "spent": batch.spent if costs else None,
+        "counts": Counter(row.status for row in everything),
         "first": first,
         "last": last,
         "scale": scale,
         "lanes": [
             {
-                "run": live_runs.view(row),
+                "run": view,
                 "spans": [
-                    s for s in _spans(pasts[row["id"]], last) if s.end > first and s.start < last
+                    s for s in _spans(pasts[row.id], last) if s.end > first and s.start < last
                 ],
-                "marks": [m for m in _marks(pasts[row["id"]].entries) if first <= m[0] <= last],
-                "incidents": incidents.incidents(pasts[row["id"]].entries),
+                "marks": [m for m in _marks(pasts[row.id].entries) if first <= m[0] <= last],
+                "incidents": incidents.incidents(pasts[row.id].entries),
             }
-            for row in rows
+            for row, view in zip(rows, live_runs.views(rows), strict=True)
         ],
         "page": number,
         "more": len(everything) > skip + PER_PAGE,

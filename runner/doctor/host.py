@@ -17,6 +17,7 @@ from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
+from loopd.storage.rows import RunRow
 from loopd.workspace import sandbox
 from loopd.workspace.git import Git
 
@@ -61,18 +62,18 @@ def storage(database: Database) -> Iterator[Check]:
     if warning := wait_reasons.missing_daemon(home):
         yield Check.from_message("daemon", "warning", warning)
     for row in run_queries.newest(home, statuses=[states.INTERRUPTED]):
-        if row["elsewhere"]:
+        if row.elsewhere:
             continue
         mended = " Its half-made worktree was removed." * _mend(database, row)
-        detail = f"The run {row['id']} is interrupted.{mended}"
-        yield Check("runs", "warning", detail, f"loopd resume {row['id']}")
+        detail = f"The run {row.id} is interrupted.{mended}"
+        yield Check("runs", "warning", detail, f"loopd resume {row.id}")
 
 
-def _mend(database: Database, row: run_queries.Row) -> bool:
+def _mend(database: Database, row: RunRow) -> bool:
     """A crash inside `git worktree add` leaves an entry that can break the user's `git fetch`."""
-    if row["state"] != states.PREPARE or row["step_alive"]:
+    if row.state != states.PREPARE or row.step_alive:
         return False
-    with suppress(OwnedError), Journal.claim(database, row["id"]) as journal:
+    with suppress(OwnedError), Journal.claim(database, row.id) as journal:
         context = Context(database.home, journal.run)
         if context.worktree.git_dir.exists() and not context.worktree.exists:
             cleanup.release_branch(context, journal.run.progress.head)

@@ -9,7 +9,7 @@ from loopd.config.loader import Values
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
 from loopd.runner.operations import create
-from loopd.statemachine.pipeline import Product
+from loopd.statemachine.kinds import Product
 from loopd.statemachine.run import Run
 from loopd.storage.database import Database
 from loopd.storage.home import Home

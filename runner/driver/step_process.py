@@ -12,7 +12,8 @@ from loopd.statemachine.events import StepStarted
 from loopd.statemachine.run import Run
 from loopd.storage import locks
 from loopd.storage.home import Home
-from loopd.workspace import files, git, output, processes, steps
+from loopd.workspace import files, output, processes, steps
+from loopd.workspace.environment import clean_environment
 from loopd.workspace.steps import Exit, Job
 
 POLL_SECONDS = 0.1
@@ -42,7 +43,7 @@ class StepProcess:
         """The supervisor inherits the step's lock, and the slot's, so both outlast this process."""
         self._slot = self._slot or locks.take_slot(self._home)
         env: dict[str, str | None] = {
-            **git.clean_environment(),
+            **clean_environment(),
             "PWD": job.cwd,
             "LOOPD_RUN_ID": run.id,
             "LOOPD_PHASE": run.state,

@@ -40,24 +40,20 @@ def _footing(git: Git, branch: str, commit: str) -> RunBase:
 def _of_parent(context: Context, git: Git) -> tuple[str, str] | None:
     """A parent in another repository only sets the order."""
     run = context.run
-    parent = (
-        run_queries.find(context.home, run.queue_entry.after)
-        if run.queue_entry and run.queue_entry.after
-        else {}
-    )
-    if not parent or parent["product"] != "branch":
+    if not (run.queue_entry and run.queue_entry.after):
         return None
-    if not git.commit_of(parent["head"]):
-        if parent["repo"] == context.repository.url:
-            raise GitError(
-                f"the work of run {parent['id']} could not be fetched from {parent['repo']}"
-            )
+    parent = run_queries.find(context.home, run.queue_entry.after)
+    if parent.product != "branch":
         return None
-    if parent["repo"] != run.created.repo and not git.commit_of(f"refs/loopd/{parent['id']}/start"):
+    if not git.commit_of(parent.head):
+        if parent.repo == context.repository.url:
+            raise GitError(f"the work of run {parent.id} could not be fetched from {parent.repo}")
+        return None
+    if parent.repo != run.created.repo and not git.commit_of(f"refs/loopd/{parent.id}/start"):
         return None
     # A clone's own branch is out of date if the parent has moved on.
     refs = f"refs/remotes/{clones.REMOTE}" if context.repository.url else "refs/heads"
-    return parent["branch"], git.commit_of(f"{refs}/{parent['branch']}") or parent["head"]
+    return parent.branch, git.commit_of(f"{refs}/{parent.branch}") or parent.head
 
 
 def _fetched(context: Context, git: Git, named: str | None) -> tuple[str, str] | None:

@@ -19,7 +19,7 @@ from loopd.storage import locks, log_tails, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal, user
-from loopd.storage.run_queries import Row
+from loopd.storage.rows import RunRow
 from loopd.workspace import files
 from loopd.workspace.repository import Repository
 
@@ -33,31 +33,31 @@ _UNSAVED = "git status --porcelain -unormal; git rev-list -1 HEAD --branches --n
 class CleanDecision:
     """What becomes of one run."""
 
-    row: Row
+    row: RunRow
     kept: str | None = None
     """Why it is left alone."""
     paths: list[Path] = field(default_factory=list)
     size: int = 0
     merged_tip: str | None = None
     """Where its branch is, if that is to go too."""
+    is_merged: bool = False
 
 
 def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[CleanDecision]:
     rows = run_queries.newest(home)
-    repos.freshen(home, (row["repo"] for row in rows if not row["cleaned"]))
-    unfinished = [row for row in rows if row["state"] not in states.ENDED]
+    repos.freshen(home, (row.repo for row in rows if not row.cleaned))
+    unfinished = [row for row in rows if row.state not in states.ENDED]
     for row in reversed(rows):
-        if row["state"] in states.ENDED and (before is None or row["updated_at"] < before):
+        if row.state in states.ENDED and (before is None or row.updated_at < before):
             found = _judge(home, row, unfinished)
-            is_merged = (found.row.get("standing") or {}).get("merged")
-            if (found.paths or found.merged_tip) and (is_merged or not merged):
+            if (found.paths or found.merged_tip) and (found.is_merged or not merged):
                 yield found
 
 
 def clean_run(database: Database, seen: CleanDecision) -> CleanDecision:
     """It is looked at again under its lock, since the user may have gone back to it."""
-    home, run_id = database.home, seen.row["id"]
-    if seen.row["elsewhere"]:
+    home, run_id = database.home, seen.row.id
+    if seen.row.elsewhere:
         return _clean_what_was_left(database, seen)
     try:
         journal = Journal.claim(database, run_id)
@@ -65,9 +65,7 @@ def clean_run(database: Database, seen: CleanDecision) -> CleanDecision:
         return CleanDecision(seen.row, kept="another process is at work on it")
     with journal:
         unfinished = [
-            r
-            for r in run_queries.newest(home, repo=seen.row["repo"])
-            if r["state"] not in states.ENDED
+            r for r in run_queries.newest(home, repo=seen.row.repo) if r.state not in states.ENDED
         ]
         found = _judge(home, run_queries.find(home, run_id), unfinished)
         if found.kept:
@@ -82,7 +80,7 @@ def clean_run(database: Database, seen: CleanDecision) -> CleanDecision:
 
 def _clean_what_was_left(database: Database, seen: CleanDecision) -> CleanDecision:
     """The run has moved on, and its journal is the other host's to append to."""
-    home, run_id = database.home, seen.row["id"]
+    home, run_id = database.home, seen.row.id
     with locks.acquire(home.owner_lock(run_id)) or nullcontext() as lock:
         context = Context(home, history.last_valid_state(database, run_id))
         if not (lock and context.is_elsewhere):
@@ -94,38 +92,36 @@ def _clean_what_was_left(database: Database, seen: CleanDecision) -> CleanDecisi
     return seen
 
 
-def _judge(home: Home, row: Row, unfinished: list[Row]) -> CleanDecision:
-    if row["state"] not in states.ENDED:
+def _judge(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
+    if row.state not in states.ENDED:
         return CleanDecision(row, kept="it is not finished")
-    worktree, folder = Path(row["worktree"]), home.run(row["id"])
-    if row["elsewhere"]:
-        left = list(filter(Path.exists, (home.worktree(row["id"]), folder)))
-        return CleanDecision(
-            branch_status.with_branch_status(home, row) if left else row,
-            None,
-            left,
-            sum(map(_size, left)),
-        )
+    worktree, folder = Path(row.worktree), home.run(row.id)
+    if row.elsewhere:
+        left = list(filter(Path.exists, (home.worktree(row.id), folder)))
+        is_merged = bool(left) and _is_merged(home, row)
+        return CleanDecision(row, None, left, sum(map(_size, left)), is_merged=is_merged)
     keep = {path for pattern in _KEPT for path in folder.glob(pattern)}
     paths = [*filter(os.path.lexists, (worktree, _trash(worktree))), *_all_but(folder, keep)]
-    repository = repos.at(home, row["repo"])
-    has_branch = repository.root.is_dir() and repository.git.commit_of(
-        f"refs/heads/{row['branch']}"
-    )
+    repository = repos.at(home, row.repo)
+    has_branch = repository.root.is_dir() and repository.git.commit_of(f"refs/heads/{row.branch}")
     if not (paths or has_branch):
         return CleanDecision(row)
-    row = branch_status.with_branch_status(home, row)
+    is_merged, tip = _is_merged(home, row), None
     try:
         kept = _unsaved(home, row, repository)
-        tip = (
-            has_branch if has_branch and _may_lose_its_branch(row, repository, unfinished) else None
-        )
+        if has_branch and is_merged and _may_lose_its_branch(row, repository, unfinished):
+            tip = has_branch
     except LoopdError as error:
-        kept, tip = str(error), None
-    return CleanDecision(row, kept, paths, sum(map(_size, paths)), tip or None)
+        kept = str(error)
+    return CleanDecision(row, kept, paths, sum(map(_size, paths)), tip, is_merged)
 
 
-def _unsaved(home: Home, row: Row, repository: Repository) -> str | None:
+def _is_merged(home: Home, row: RunRow) -> bool:
+    standing = branch_status.detailed_view(home, row).standing
+    return standing is not None and standing.merged
+
+
+def _unsaved(home: Home, row: RunRow, repository: Repository) -> str | None:
     worktree = branch_status.worktree_of(home, row, repository)
     if not worktree.path.exists():
         return None
@@ -145,18 +141,17 @@ def _unsaved(home: Home, row: Row, repository: Repository) -> str | None:
     return None
 
 
-def _may_lose_its_branch(row: Row, repository: Repository, unfinished: list[Row]) -> bool:
+def _may_lose_its_branch(row: RunRow, repository: Repository, unfinished: list[RunRow]) -> bool:
     """A later run may have taken the name, and an unfinished one may build on the branch."""
-    branch, git = row["branch"], repository.git
+    branch, git = row.branch, repository.git
     needed = any(
-        other["after_run"] == row["id"] or branch in (other["branch"], other["base_branch"])
+        other.after_run == row.id or branch in (other.branch, other.base_branch)
         for other in unfinished
-        if other["repo"] == row["repo"]
+        if other.repo == row.repo
     )
-    held = [path for path in repository.checkouts_of(branch) if path != Path(row["worktree"])]
-    merged = (row.get("standing") or {}).get("merged")
-    own = git.is_ancestor(row["head"], f"refs/heads/{branch}")
-    return bool(merged and own and not (needed or held or _is_being_rebased(repository, branch)))
+    held = [path for path in repository.checkouts_of(branch) if path != Path(row.worktree)]
+    own = git.is_ancestor(row.head, f"refs/heads/{branch}")
+    return own and not (needed or held or _is_being_rebased(repository, branch))
 
 
 def _is_being_rebased(repository: Repository, branch: str) -> bool:
@@ -168,8 +163,8 @@ def _is_being_rebased(repository: Repository, branch: str) -> bool:
 
 def _remove(home: Home, found: CleanDecision) -> None:
     """The worktree goes at one stroke, or a crash would leave what looks like uncommitted work."""
-    row, worktree = found.row, Path(found.row["worktree"])
-    repository, trash = repos.at(home, row["repo"]), _trash(worktree)
+    row, worktree = found.row, Path(found.row.worktree)
+    repository, trash = repos.at(home, row.repo), _trash(worktree)
     if worktree.exists():
         files.remove(trash)
         worktree.rename(trash)
@@ -177,8 +172,8 @@ def _remove(home: Home, found: CleanDecision) -> None:
         with suppress(LoopdError):
             branch_status.worktree_of(home, row, repository).remove()
     if found.merged_tip:
-        git, ref = repository.git, f"refs/heads/{row['branch']}"
-        git("update-ref", f"refs/loopd/{row['id']}/merged", found.merged_tip)
+        git, ref = repository.git, f"refs/heads/{row.branch}"
+        git("update-ref", f"refs/loopd/{row.id}/merged", found.merged_tip)
         git("update-ref", "-d", ref, found.merged_tip)
     for path in (*found.paths, trash):
         files.remove(path)

@@ -25,7 +25,8 @@ from loopd.runner.operations import naming, preflight
 from loopd.runner.phases import agent_step
 from loopd.statemachine.events import QueueEntry, RunCreated
 from loopd.statemachine.fold import apply_event
-from loopd.statemachine.pipeline import FrozenInputs, Pipeline, Product
+from loopd.statemachine.kinds import Product
+from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable

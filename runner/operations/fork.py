@@ -67,6 +67,6 @@ def fork_run(
 def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:
     """A fork from before a queued run's start must still get its base, as that run would have."""
     after = parent.queue_entry.after if parent.queue_entry and parent.needs_base else None
-    if after and run_queries.find(database.home, after)["state"] != states.DONE:
+    if after and run_queries.find(database.home, after).state != states.DONE:
         raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
     return QueueEntry(after=after) if parent.needs_base else None

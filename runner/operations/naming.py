@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from loopd.common.errors import InputError
-from loopd.statemachine.pipeline import Product
+from loopd.statemachine.kinds import Product
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository

@@ -185,15 +185,13 @@ def _with_queue_entry(
     )
     if queue_entry and (parent := wait_reasons.dependency(row)):
         if not (alone or queue):
-            raise InputError(
-                f"run {row['id']} cannot start: {parent.detail}. --now starts it anyway."
-            )
+            raise InputError(f"run {row.id} cannot start: {parent.detail}. --now starts it anyway.")
         queue_entry = queue_entry.replace(after=None) if alone else queue_entry
     if not queue:
         return event.replace(queue_entry=queue_entry)
     queue_entry = queue_entry or QueueEntry()
-    if row["batch"]:
-        reached = wait_reasons.reached(run_queries.find_batch(journal.database.home, row["batch"]))
+    if row.batch:
+        reached = wait_reasons.reached(run_queries.find_batch(journal.database.home, row.batch))
         overruled = (
             limit for limit, wait_reason in reached.items() if now or not wait_reason.until
         )

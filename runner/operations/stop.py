@@ -27,13 +27,13 @@ def stop_run(
     """Leave a request for the owner. If there is none, become the owner and carry it out."""
     request = StopRequest(kind, user())
     row = run_queries.find(database.home, run_id)
-    state = row["state"]
-    if kind != "cancel" and state == states.BLOCKED and row["reason"] == "login" and row["managed"]:
+    state = row.state
+    if kind != "cancel" and state == states.BLOCKED and row.reason == "login" and row.managed:
         stop_requests.add(database, [run_id], request)  # for the worker that would resume it
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
     stop_requests.add(database, [run_id], request)
-    if request.urgent and row["step_alive"]:
+    if request.urgent and row.step_alive:
         # At once, even if the owner is suspended or the journal is damaged.
         StepProcess(database.home, run_id).ask_to_stop()
     deadline = time.monotonic() + OBEY_SECONDS

@@ -57,16 +57,16 @@ def _of_run(database: Database, notification: Notification) -> tuple[str, list[s
 
 def _of_batch(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
     batch = run_queries.find_batch(database.home, notification.subject)
-    if not (targets := _targets_of_batch(database, batch["id"])):
+    if not (targets := _targets_of_batch(database, batch.id)):
         return "", [], []
-    told = report.gather(database, batch=batch["id"])
+    told = report.gather(database, batch=batch.id)
     left = [
-        f"{run['name']}: {run['reason'] or run['status']}. {one_line(run['detail'] or '', 120)}"
-        for run in (*told["needs_you"], *told["not_started"])
+        f"{run.name}: {run.reason or run.status}. {one_line(run.detail or '', 120)}"
+        for run in (*told.needs_you, *told.not_started)
     ]
     more = f"… and {len(left) - MOST_RUNS} more" * (len(left) > MOST_RUNS)
-    lines = [*left[:MOST_RUNS], more, told["spent"], f"Next: loopd report --batch {batch['id']}"]
-    return f"{batch['name']} has ended: {told['headline']}", lines, targets
+    lines = [*left[:MOST_RUNS], more, told.spent, f"Next: loopd report --batch {batch.id}"]
+    return f"{batch.name} has ended: {told.headline}", lines, targets
 
 
 def _of_schedule(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
@@ -97,9 +97,9 @@ def _targets_in_files(repo: Path, file: Path | None) -> Targets:
 def _targets_of_batch(database: Database, batch: str) -> Targets:
     targets = Targets()
     for row in run_queries.newest(database.home, batch=batch):
-        if row["mobile"] or not row["elsewhere"]:
+        if row.portable or not row.elsewhere:
             with suppress(chain.DamagedJournal), database.reading() as connection:
-                targets += _targets(database, chain.load(connection, row["id"]))
+                targets += _targets(database, chain.load(connection, row.id))
     return targets
 
 

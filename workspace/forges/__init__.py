@@ -7,11 +7,12 @@ is never read as a flag, a file's name or a placeholder.
 from dataclasses import replace
 from typing import Literal
 
+from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.forge import Forge, ForgeError, PullRequest
 from loopd.workspace.forges.github import GitHub
 from loopd.workspace.forges.gitlab import GitLab
 from loopd.workspace.forges.remote_urls import Address, address_of
-from loopd.workspace.git import Git, clean_environment
+from loopd.workspace.git import Git
 from loopd.workspace.remotes import PATIENCE_SECONDS
 
 __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]

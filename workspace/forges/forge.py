@@ -12,8 +12,9 @@ from typing import Any, Literal
 from urllib.parse import urlencode
 
 from loopd.common.errors import LoopdError
+from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.remote_urls import Address
-from loopd.workspace.git import Git, GitTimeout, ProcessResult, clean_environment
+from loopd.workspace.git import Git, GitTimeout, ProcessResult
 
 _QUIET = dict.fromkeys(
     "GH_PROMPT_DISABLED GLAB_NO_PROMPT GH_NO_UPDATE_NOTIFIER NO_COLOR DO_NOT_TRACK".split(), "1"

@@ -7,11 +7,13 @@ import signal
 import struct
 import subprocess
 import termios
+from dataclasses import fields, replace
 
 import click
 import pytest
 
 from loopd.cli.terminal import screen, watch
+from loopd.queries.live import LiveView
 from support import plans, plugin_example
 from support.night import hold, limit_once
 from support.project import HOLD, answer, approve, reject, wait_until
@@ -61,15 +63,20 @@ def test_on_a_terminal_it_fits_80_columns_counts_down_and_leaves_the_screen_as_i
     wait_until(lambda: "done" in night.states().values())
 
 
+def live_view(**values):
+    """A view with None in each field that the test does not name."""
+    defaults = {field.name: None for field in fields(LiveView)}
+    return LiveView(**defaults | {"name": "n", "since": "2020-01-01T00:00:00+00:00"} | values)
+
+
 @pytest.mark.parametrize(("columns", "rows"), [(80, 24), (80, 8), (60, 5), (200, 100)])
 def test_a_long_list_keeps_to_the_screen_with_the_unfinished_first(columns, rows):
-    run = {
-        "name": "n" * 100, "phase": "security_review", "scope": 12, "scopes": 30, "round": 10,
-        "scope_title": "x", "since": "2020-01-01T00:00:00+00:00", "cost_usd": 1234.5, "host": None,
-        "wake_at": None, "reason": "stuck", "detail": "d" * 500,
-    }  # fmt: skip
+    run = live_view(
+        name="n" * 100, phase="security_review", scope=12, scopes=30, round=10,
+        scope_title="x", cost_usd=1234.5, reason="stuck", detail="d" * 500,
+    )  # fmt: skip
     runs = [
-        run | {"id": f"{n:08}", "status": "interrupted" if n < 12 else "done"} for n in range(40)
+        replace(run, id=f"{n:08}", status="interrupted" if n < 12 else "done") for n in range(40)
     ]
     lines = [click.unstyle(line) for line in watch.frame(runs, None, columns, rows)]
     assert len(lines) < max(rows, 6)
@@ -80,11 +87,8 @@ def test_a_long_list_keeps_to_the_screen_with_the_unfinished_first(columns, rows
 
 
 def test_a_long_queue_leaves_room_for_the_agents_action():
-    run = {
-        "id": "1", "name": "n", "status": "queued", "phase": None, "cost_usd": None, "host": None,
-        "since": "2020-01-01T00:00:00+00:00", "wake_at": None, "reason": "no_worker", "detail": "",
-    }  # fmt: skip
-    at_work = run | {"id": "0", "status": "running", "actor": "coder", "action": "Edit app.py"}
+    run = live_view(id="1", status="queued", reason="no_worker")
+    at_work = replace(run, id="0", status="running", actor="coder", action="Edit app.py")
     lines = watch.frame([at_work, *[run] * 50], None, 80, 24)
     assert "coder: Edit app.py" in lines[4]
     assert len(lines) == 23

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -99,3 +100,13 @@ def test_the_gate_finds_no_stale_bytecode(project):
     )
     project.run()
     assert "address" not in project.calls()
+
+
+def test_the_list_shows_a_commit_by_hand_also_after_git_has_packed_the_refs(project):
+    run = project.run()
+    project.git("gc", "-q")
+    assert [listed["edited"] for listed in project.loopd("status", "--json").json] == [False]
+    project.commit({"more.txt": "by hand\n"}, Path(run["worktree"]))
+    project.git("gc", "-q")
+    assert not (project.repo / ".git/refs/heads/loopd/job").exists()
+    assert [listed["edited"] for listed in project.loopd("status", "--json").json] == [True]

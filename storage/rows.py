@@ -1,0 +1,139 @@
+"""The rows that `run_queries` and `liveness` return. It loads no library, for `status`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from loopd.statemachine.kinds import Product, StopReason
+from loopd.statemachine.states import RunStatus
+
+RefusalReason = Literal["usage_limit", "login", "no_worker"]
+
+
+@dataclass(frozen=True)
+class BatchRow:
+    """A row of `batches`, with what its runs have spent in it."""
+
+    id: str
+    name: str
+    path: str
+    schedule: str | None
+    jobs: int | None
+    budget_usd: float | None
+    opens_at: str | None
+    closes_at: str | None
+    created_at: str
+    ended_at: str | None
+    host: str
+    spent: float | None
+
+
+@dataclass(frozen=True)
+class WorkerRow:
+    """A daemon, or in a team also a command that owns a run."""
+
+    id: int
+    host: str
+    pid: int
+    started_at: str
+    timeout: float | None
+    jobs: int | None
+    """How many runs it drives at once. None for a command."""
+    engines: str
+    silent_seconds: float | None
+    alive: bool
+
+
+@dataclass(frozen=True)
+class RefusalRow:
+    """Why the worker on a host leaves a run to the others."""
+
+    host: str
+    reason: RefusalReason
+    detail: str
+    until: str | None
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A row of `runs`, with the facts from other rows that can keep it waiting."""
+
+    id: str
+    name: str
+    state: str
+    phase: str | None
+    round: int
+    reason: StopReason | None
+    detail: str
+    remedy: str
+    unchecked: str
+    repo: str
+    worktree: str
+    branch: str
+    base: str
+    base_branch: str
+    head: str
+    tokens: int | None
+    cost_usd: float | None
+    wake_at: str | None
+    description: str | None
+    created_at: str
+    updated_at: str
+    seq: int
+    hash: str
+    epoch: int
+    owner: str | None
+    worker: int | None
+    product: Product
+    scope: int | None
+    scopes: int | None
+    scope_title: str | None
+    findings: str | None
+    managed: bool
+    """It has a queue entry, so a daemon resumes it."""
+    priority: int
+    after_run: str | None
+    exempt_from: str | None
+    max_jobs: int | None
+    batch: str | None
+    pr_url: str | None
+    config_path: str | None
+    config_digest: str | None
+    cleaned: bool
+    host: str
+    portable: bool
+    """It can continue on another host. The column is `mobile`."""
+
+    parent_state: str | None
+    parent_name: str | None
+    parent_remedy: str | None
+    limited_until: str | None
+    """When the last usage limit on its host ends."""
+    logged_out: bool
+    """Some engine on its host is logged out."""
+
+
+@dataclass(frozen=True)
+class RunRow(StoredRun):
+    """A stored run, with what is true of its processes and its workers now."""
+
+    status: RunStatus
+    owned: bool
+    """A living process owns it."""
+    elsewhere: bool
+    """Its files are on another host."""
+    step_alive: bool
+    active_batch: BatchRow | None
+    """The batch whose limits apply to it, while it is unfinished."""
+    has_foreground: bool
+    """A foreground command will continue it, so no daemon takes it."""
+    has_daemon: bool
+    """A living daemon could take it."""
+    any_host: bool
+    """It is in the queue and portable, so a worker on any host may take it."""
+    reserved: bool
+    """It has begun on another host, which has a daemon that will take it."""
+    host_silent: bool
+    """It has begun on another host, where a process has stopped sending heartbeats."""
+    refusal: RefusalRow | None
+    """Set if every worker has declined it."""
+    plan_file: str | None
