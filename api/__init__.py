@@ -4,7 +4,6 @@ A run is the dictionary that `loopd status RUN --json` prints. `LOOPD_HOME` and
 `LOOPD_DATABASE_URL` hold as they do for the commands.
 """
 
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from loopd.common.errors import InputError, LoopdError, OwnedError
+from loopd.common.log import get_logger
 from loopd.common.text import nearest
 from loopd.config.loader import Flags
 from loopd.queries import branch_status, run_view
@@ -38,7 +38,7 @@ __all__ = [
 
 _Run = dict[str, Any]
 _Place = str | os.PathLike[str]
-_warn = logging.getLogger("loopd").warning
+_warn = get_logger("loopd").warning
 
 
 class _Limits(TypedDict, total=False):
@@ -181,7 +181,7 @@ def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
 
 def _find(home: Home, run: object) -> RunRow:
     if not isinstance(run, str):
-        raise TypeError(f"give the id or name, as in run.id, and not a {type(run).__name__}")
+        raise TypeError(f'give the id or name, as in run["id"], and not a {type(run).__name__}')
     return run_queries.find(home, run)
 
 

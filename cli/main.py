@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -91,7 +92,8 @@ class LazyGroup(click.Group):
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="loopd", message="loopd %(version)s")
-def loopd() -> None:
+@click.pass_context
+def loopd(ctx: click.Context) -> None:
     """Drives coding agents from a task to a reviewed branch.
 
     \b
@@ -101,6 +103,11 @@ def loopd() -> None:
       loopd status
       loopd resume k3v9x2qa
     """
+    # `status` has no warnings to show, and loading `logging` would slow it by a tenth.
+    if ctx.invoked_subcommand != "status" or "LOOPD_LOG" in os.environ:
+        from loopd.cli.terminal import log_output
+
+        log_output.start()
 
 
 def main() -> None:
@@ -109,14 +116,24 @@ def main() -> None:
             reconfigure(errors="replace")
     try:
         loopd(prog_name="loopd")
-    except (LoopdError, OSError) as error:
+    except Exception as error:
         from loopd.cli.terminal import screen
 
-        screen.error(_explained(error) if isinstance(error, OSError) else str(error))
+        screen.error(_explain(error))
         sys.exit(error.exit_code if isinstance(error, LoopdError) else 1)
 
 
-def _explained(error: OSError) -> str:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    advice = "Free some disk space" if full else "Put that right"
-    return f"{error}. {advice}; `loopd resume --all` then continues any run that this stopped."
+def _explain(error: Exception) -> str:
+    """Return the message for an error that ends the command."""
+    if isinstance(error, LoopdError):
+        return str(error)
+    next_step = "`loopd resume --all` then continues any run that this stopped."
+    if isinstance(error, OSError):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return f"{error}. {'Free some disk space' if is_full else 'Fix that'}; {next_step}"
+
+    from loopd.common.log import report_unexpected
+    from loopd.storage.home import Home
+
+    reported = report_unexpected(error, Home().log_file)
+    return f"{reported} `loopd resume --all` continues any run that this stopped."

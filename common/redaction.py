@@ -49,6 +49,10 @@ class Secrets:
         values = {secret for name, value in variables for secret in _held_by(name, value)}
         self._values = sorted(values, key=len, reverse=True)
 
+    def add(self, other: "Secrets") -> None:
+        """Mask the other's values too."""
+        self._values = sorted({*self._values, *other._values}, key=len, reverse=True)
+
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)

@@ -21,6 +21,7 @@ class Home:
         self.url = url if root else os.environ.get(DATABASE_URL, "").strip() or None
         self.shared = self.url is not None
         self.database = self.root / "loopd.db"
+        self.log_file = self.root / "loopd.log"
         self._locks = self.root / "locks"
         self.slots = slots or self._locks
 

@@ -42,6 +42,7 @@ def project(tmp_path, request):
     project.reboot()
     project.closing.close()
     assert not leaked
+    assert not project.unexpected_errors()
 
 
 @pytest.fixture(scope="session")

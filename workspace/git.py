@@ -1,6 +1,5 @@
 """Runs the `git` program."""
 
-import logging
 import os
 import re
 import shlex
@@ -16,16 +15,12 @@ from pathlib import Path
 from typing import IO, Self
 
 from loopd.common.errors import InputError, LoopdError
-from loopd.common.redaction import without_database_login
+from loopd.common.log import get_logger
+from loopd.workspace.environment import clean_environment
 from loopd.workspace.processes import exits_within
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
-# Set when loopd is started from a hook, these would point every command at the user's checkout.
-_LOCAL_VARIABLES = (
-    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE "
-    "GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_LITERAL_PATHSPECS"
-).split()
 _SETTINGS = (
     # Background work would outlive the step, and leave locks among the user's objects if killed.
     "maintenance.auto=false gc.auto=0 core.fsmonitor=false "
@@ -91,11 +86,6 @@ def _only_reads(args: tuple[str, ...]) -> bool:
 def without_logins(text: str) -> str:
     """Remove the user name and password from each URL in a text. The name is often a token."""
     return _URL_LOGIN.sub("", text)
-
-
-def clean_environment() -> dict[str, str]:
-    public = without_database_login(os.environ)
-    return {name: value for name, value in public.items() if name not in _LOCAL_VARIABLES}
 
 
 @dataclass(frozen=True)

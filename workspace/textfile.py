@@ -2,7 +2,6 @@
 
 import codecs
 import errno
-import logging
 import os
 import re
 import shutil
@@ -16,9 +15,10 @@ from typing import IO, Any
 import charset_normalizer
 
 from loopd.common.errors import InputError
+from loopd.common.log import get_logger
 from loopd.workspace import files
 
-logger = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 MAX_BYTES = 16 * 1024 * 1024
 _EDIT_ATTEMPTS = 5
@@ -58,7 +58,7 @@ def read_stream(stream: IO[bytes], source: str) -> str:
     """Return the text that a user has supplied, and log a warning if it was not UTF-8."""
     text, encoding = _decode_with_encoding(stream.read(MAX_BYTES + 1), source)
     if encoding != "utf_8":
-        logger.warning(
+        _log.warning(
             "%s is not UTF-8, and was read as %s. If that is wrong, save it as UTF-8.",
             source,
             _ENCODINGS[encoding],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from loopd.common import log
 from loopd.config import repos
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.engine_choice import EngineSelection
@@ -47,6 +48,7 @@ class Context:
         """The engine for the next step, once the driver has chosen it."""
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
+        log.hide(self.secrets)
         self._seen: tuple[Status, float] | None = None
 
     @property

@@ -186,8 +186,14 @@ class Project:
         out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
         result = Result(process.exitcode, out, err)
         assert "Traceback" not in result.err, result.err
+        assert not self.unexpected_errors()
         assert code in (None, result.code), f"exit {result.code}\n{result.text}"
         return result
+
+    def unexpected_errors(self):
+        """The tracebacks that loopd has logged. A test that causes one deletes the file."""
+        log_file = self.home / "loopd.log"
+        return log_file.read_text() if log_file.exists() else ""
 
     def with_database(self):
         """Saves the migrations' time, for a test that is not about loopd's first use."""
