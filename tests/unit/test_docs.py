@@ -1,17 +1,39 @@
 import re
+import shlex
 import tomllib
 
+import click
 import pytest
 
+from loopd.cli.main import loopd
 from loopd.config import loader, templates
-from support.generated_docs import DOCS, refreshed
+from support.generated_docs import DOCS, PART, refreshed
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
+ROOT = DOCS.parent
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *MANUAL]
+GUIDES = sorted(DOCS.glob("guides/*.md"))
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def shell_commands(text):
+    """Return the words of each line in the text's shell blocks."""
+    blocks = re.findall(r"```sh\n(.*?)```", PART.sub("", text), re.DOTALL)
+    return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
+
+
+def unknown_flags(words):
+    """Return the flags that the `loopd` command does not have. An unknown command fails."""
+    command, rest = loopd, words[1:]
+    while isinstance(command, click.Group):
+        command = command.get_command(None, rest.pop(0))
+        assert command, shlex.join(words)
+    known = {flag for param in command.params for flag in (*param.opts, *param.secondary_opts)}
+    return [word for word in rest if word.startswith("-") and word not in known]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -24,6 +46,24 @@ def test_a_page_is_current_and_its_links_and_config_examples_work(page):
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         loader.validate(tomllib.loads(example), page.name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_and_flags_in_a_page_exist(page):
+    for words in shell_commands(page.read_text()):
+        if words[:1] == ["loopd"]:
+            assert unknown_flags(words) == [], shlex.join(words)
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
+def test_a_guide_opens_with_a_command(guide):
+    _title, _summary, example, *_ = guide.read_text().split("\n\n")
+    assert example.startswith("```sh\nloopd ")
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in MANUAL if f"]({page.relative_to(ROOT)}) |" not in readme] == []
 
 
 def test_every_placeholder_is_documented():
