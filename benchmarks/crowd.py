@@ -32,7 +32,7 @@ def measure(folder):
 def serve(root, runs):
     """The megabytes while all agents sleep, and how many runs are done after they wake."""
     night = Night(project := Project(root))
-    project.player.write_text(AGENT)
+    project.agent_script.write_text(AGENT)
     os.mkfifo(pipe := project.control / "play.pipe")
     for number in range(runs):
         night.task(f"task-{number}")

@@ -10,7 +10,7 @@ from support.project import Project, approve, reject, wait_until
 
 FILES, ROUNDS = 50_000, 7
 # Each review waits for a line, so the baseline is taken between the rounds, while loopd is idle.
-PAUSE = 'touch "$CONTROL/holding"; read -r _ < "$CONTROL/pipe"'
+PAUSE = 'touch "$CONTROL/waiting"; read -r _ < "$CONTROL/pipe"'
 
 
 def measure(folder):
@@ -20,13 +20,13 @@ def measure(folder):
         try:
             run = project.fork("run", "-t", "Make it two", "-y")
             wait_until(lambda: "review" in project.calls() or run.poll() is not None, 600)
-            project.wait_until_held(run)
+            project.wait_for_step(run)
             project.git("status")  # from now on the index vouches for every file
             began = time.time_ns()
 
             def further_round():
                 go.write(b"\n")
-                project.wait_until_held(run)
+                project.wait_for_step(run)
 
             taken, status = medians(further_round, lambda: project.git("status"), times=ROUNDS)
             go.write(b"\n")

@@ -15,7 +15,7 @@ LOOP = (
 
 def measure(folder):
     few, many, shell = (prepared(folder / str(n), steps) for n, steps in enumerate((0, MORE, 0)))
-    loop = ["sh", "-c", LOOP, shell.player, str(MORE)]
+    loop = ["sh", "-c", LOOP, shell.agent_script, str(MORE)]
     short, long, looped = medians(
         few.run, many.run, lambda: subprocess.run(loop, cwd=shell.repo, env=shell.env, check=True)
     )
@@ -26,7 +26,7 @@ def measure(folder):
 
 def prepared(root, further_steps):
     project = Project(root)
-    project.player.write_text(AGENT)
+    project.agent_script.write_text(AGENT)
     custom = {f"more-{n}": {"kind": "agent", "prompt": "more.md"} for n in range(further_steps)}
     project.commit({"more.md": "Add a line.\n"})
     project.configure(phases=["implement", *custom], phase=custom)

@@ -48,7 +48,7 @@ class Meter:
 def staged(folder, server, runs, **scripts):
     team = Team(folder, server)
     night = Night(team)
-    team.configure(phases=None, setup=[[str(team.player)]])
+    team.configure(phases=None, setup=[[str(team.agent_script)]])
     team.script(**scripts)
     for number in range(runs):
         (night.tasks / f"task-{number}.md").write_text(f"Task {number}. {os.urandom(1000).hex()}")

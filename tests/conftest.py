@@ -35,9 +35,9 @@ def project(tmp_path, request):
     server = request.getfixturevalue("postgres") if on_postgres else None
     project = Team(tmp_path, server) if server else Project(tmp_path)
     yield project
-    for servant in project.servants:
-        servant.kill()
-        servant.wait()
+    for daemon in project.daemons:
+        daemon.kill()
+        daemon.wait()
     leaked = [process.cmdline() for process in project.processes()]
     project.reboot()
     project.closing.close()
@@ -63,7 +63,7 @@ def night(project):
 
 
 @pytest.fixture
-def jail(project):
+def sandbox(project):
     rigs.require(has_sandbox(), "Landlock")
     project.configure(sandbox=None)
 

@@ -9,20 +9,20 @@ import psycopg
 import pytest
 
 from support import plans
-from support.night import hold
+from support.night import wait_for_release
 from support.postgres_server import Cable
-from support.project import HOLD, answer, approve, reject, wait_until
+from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
 from support.team import (
-    IMPATIENT,
     NOTE,
+    SHORT_TIMEOUT,
     agents_of,
-    noting,
     on_a_remote,
     on_remote,
-    played,
+    phases_and_hosts,
     queue,
+    remote_with_notes,
     wait_for,
-    wait_until_held,
+    wait_for_step,
 )
 
 pytestmark = pytest.mark.team
@@ -30,19 +30,21 @@ pytestmark = pytest.mark.team
 
 def cut_off(project, *args):
     """A worker in the middle of `implement`, which the others now take for dead."""
-    project.script(implement=[f"{NOTE}; {HOLD}; echo two > app.txt", f"{NOTE}; echo 2 > app.txt"])
+    project.script(
+        implement=[f"{NOTE}; {WAIT_FOR_RELEASE}; echo two > app.txt", f"{NOTE}; echo 2 > app.txt"]
+    )
     cable = Cable(project)
-    host = project.host("cut", LOOPD_DATABASE_URL=cable.url, **IMPATIENT)
+    host = project.host("cut", LOOPD_DATABASE_URL=cable.url, **SHORT_TIMEOUT)
     queue(host, *args)
     host.serve()
-    wait_until_held(project)
+    wait_for_step(project)
     cable.pull()
     wait_until(lambda: project.status()["status"] == "interrupted")
     return host, cable
 
 
 def test_a_worker_that_was_cut_off_ends_its_agent_once_it_learns_that_the_run_has_moved(project):
-    host, cable = cut_off(project, "--repo", noting(project))
+    host, cable = cut_off(project, "--repo", remote_with_notes(project))
     assert project.resume()["status"] == "done"
     assert agents_of(host)
     cable.plugged = True
@@ -52,18 +54,18 @@ def test_a_worker_that_was_cut_off_ends_its_agent_once_it_learns_that_the_run_ha
 
 
 def test_a_takeover_that_fails_leaves_the_run_to_its_owner_and_its_agent(project):
-    host, cable = cut_off(project, "--repo", noting(project))
+    host, cable = cut_off(project, "--repo", remote_with_notes(project))
     refused = project.host("no-login", GIT_ALLOW_PROTOCOL="none").loopd("resume", "job", code=1)
     assert "cannot fetch" in refused.err
     project.release()
     cable.plugged = True
     wait_for(project, "done")
-    assert played(project).count(("implement", "cut")) == 1
+    assert phases_and_hosts(project).count(("implement", "cut")) == 1
     assert "let go" not in host.daemon.log.read_text()
 
 
 def test_a_daemon_that_starts_as_an_outage_ends_gives_the_others_time(project):
-    _, cable = cut_off(project, "--repo", noting(project))
+    _, cable = cut_off(project, "--repo", remote_with_notes(project))
     queue(new := project.host("new"), name="bait")
     new.serve()
     wait_for(project, "done", "bait")
@@ -98,7 +100,7 @@ def test_a_run_that_rests_just_as_the_connection_breaks_does_not_stay_owned(proj
             WHEN (OLD.worker IS NOT NULL AND NEW.worker IS NULL) EXECUTE FUNCTION blip()"""
     )
     project.script(implement="exit 1")
-    queue(host := project.host("host", **IMPATIENT))
+    queue(host := project.host("host", **SHORT_TIMEOUT))
     host.serve()
     wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE state = 'blocked' AND worker IS NULL"))
     assert project.sql("SELECT last_value FROM once") == [(2,)]
@@ -109,13 +111,13 @@ def test_a_plan_from_an_earlier_stay_is_not_taken_for_the_users_edit(project):
     first, second = (plans.ONE_SHOT.replace("Small", word) for word in ("Rejected", "Revised"))
     project.configure(phases=["implement"])
     project.script(
-        plan=[answer(first), HOLD, answer(second)],
-        plan_review=[plans.findings("It drops the table."), HOLD, approve()],
+        plan=[answer(first), WAIT_FOR_RELEASE, answer(second)],
+        plan_review=[plans.findings("It drops the table."), WAIT_FOR_RELEASE, approve()],
     )
     queue(project, "--repo", on_a_remote(project), "--plan")
     for host in (project.host("a"), project.host("b")):
         host.serve()
-        wait_until_held(project)
+        wait_for_step(project)
         host.daemon.send_signal(signal.SIGINT)
         host.daemon.wait()
     project.hosts[0].loopd("serve", "--until-idle")
@@ -125,7 +127,7 @@ def test_a_plan_from_an_earlier_stay_is_not_taken_for_the_users_edit(project):
 
 
 def test_a_fix_by_hand_goes_along_when_its_run_is_queued(project):
-    url = noting(project)
+    url = remote_with_notes(project)
     project.script(implement=["exit 1", "echo two > app.txt"])
     project.run("--repo", url, code=3)
     [worktree] = project.home.glob("worktrees/*")
@@ -148,9 +150,9 @@ def test_a_child_never_starts_without_its_parents_work(project, night):
 
 
 def test_an_open_step_is_not_voided_from_afar_and_a_cancel_frees_its_branch(project):
-    project.script(implement=f"{HOLD}; echo two > app.txt")
-    away = project.host("away", **IMPATIENT)
-    away.crash_when_held()
+    project.script(implement=f"{WAIT_FOR_RELEASE}; echo two > app.txt")
+    away = project.host("away", **SHORT_TIMEOUT)
+    away.crash_while_waiting()
     project.release()
     wait_until(lambda: project.status()["status"] == "interrupted" and not away.processes())
     refused = project.loopd("resume", "job", "--queue", "--from", "implement", code=2)
@@ -161,7 +163,7 @@ def test_an_open_step_is_not_voided_from_afar_and_a_cancel_frees_its_branch(proj
 
 
 def test_a_batch_past_its_time_does_not_end_while_a_daemon_restarts_under_its_agent(project, night):
-    night.task("job", hold("job"))
+    night.task("job", wait_for_release("job"))
     night.batch("--queue", "--repo", on_a_remote(project), "--until", "23:00")
     first = project.host("first").serve()
     night.wait_until_in("job")
@@ -222,12 +224,12 @@ def test_a_blocked_run_is_mended_in_any_clone_and_is_traced_and_cleaned_after_it
 
 def test_each_worker_has_its_own_tilde_and_its_own_files_to_copy(project):
     project.commit({".gitignore": ".env\n"})
-    project.configure(adapters={"player": {"command": ["~/agent"]}}, copy=[".env"])
+    project.configure(adapters={"scripted": {"command": ["~/agent"]}}, copy=[".env"])
     project.script(gate="test -f .env")
     queue(project, "--repo", on_a_remote(project))
     worker = project.host("worker", HOME=str(project.root / "bob"))
     assert "needs the program" in worker.loopd("serve", "--until-idle").out
-    project.write({"bob/agent": f"#!/bin/sh\nexec {project.player}\n"}, project.root)
+    project.write({"bob/agent": f"#!/bin/sh\nexec {project.agent_script}\n"}, project.root)
     (project.root / "bob/agent").chmod(0o755)
     [clone] = set(re.findall(r"not in (\S+)\. Put", worker.loopd("serve", "--until-idle").out))
     Path(clone, ".env").touch()

@@ -9,20 +9,20 @@ import pytest
 
 from support import postgres_server
 from support.fake_forge import FakeForge
-from support.night import hold, limit_once
-from support.project import HOLD, approve, wait_until
+from support.night import limit_once, wait_for_release
+from support.project import WAIT_FOR_RELEASE, approve, wait_until
 from support.team import (
-    IMPATIENT,
     NOTE,
+    SHORT_TIMEOUT,
     agents_of,
     notes,
-    noting,
     on_a_remote,
     on_remote,
-    played,
+    phases_and_hosts,
     queue,
+    remote_with_notes,
     wait_for,
-    wait_until_held,
+    wait_for_step,
 )
 
 pytestmark = pytest.mark.team
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.team
 
 @pytest.fixture
 def url(project):
-    return noting(project)
+    return remote_with_notes(project)
 
 
 def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_database(project, night):
@@ -65,14 +65,14 @@ def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_datab
 
     wait_until(lambda: len(stalled("lost")) == len(stalled("frozen")) == 2)
     in_flight = stalled("lost") | stalled("frozen")
-    lost.burn_down()
+    lost.destroy()
     frozen.freeze()
     wait_until(lambda: in_flight <= done())
     assert agents_of(frozen)
     project.write({"stall-steady": ""}, project.control)
     queue_up(range(20, 30))
     wait_until(lambda: stalled("steady"))
-    frozen.load()
+    frozen.unfreeze()
     wait_until(lambda: frozen.daemon.log.read_text().count("has let go") == 2)
     wait_until(lambda: len(stalled("frozen")) == 4)
 
@@ -98,7 +98,7 @@ def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_datab
 
 
 def test_a_run_on_a_path_stays_on_its_host_and_any_host_can_look_at_it_and_steer_it(project, url):
-    project.script(implement=f"{NOTE}; echo thinking; {HOLD}; echo two > app.txt")
+    project.script(implement=f"{NOTE}; echo thinking; {WAIT_FOR_RELEASE}; echo two > app.txt")
     here, there = project.host("here"), project.host("there")
     queue(here)
     there.loopd("serve", "--until-idle")
@@ -107,7 +107,7 @@ def test_a_run_on_a_path_stays_on_its_host_and_any_host_can_look_at_it_and_steer
     assert "alive on here" in waiting["detail"]
 
     here.serve()
-    wait_until_held(project)
+    wait_for_step(project)
     assert there.status()["status"] == "running"
     there.loopd("resume", "job", code=5)
     [worker] = there.loopd("workers", "--json").json
@@ -124,7 +124,7 @@ def test_a_run_on_a_path_stays_on_its_host_and_any_host_can_look_at_it_and_steer
     project.release()
     there.loopd("resume", "job", "--queue", "--max-rounds", "7", "--message", "Go on")
     wait_for(project, "done")
-    assert {host for _, host in played(project)} == {"here"}
+    assert {host for _, host in phases_and_hosts(project)} == {"here"}
     assert "Go on" in project.prompt("implement", 2)
     assert {entry["host"] for entry in there.history()} == {"here"}
     assert there.loopd("report", "--json").json["done"][0]["host"] == "here"
@@ -135,7 +135,7 @@ def test_a_run_on_a_path_stays_on_its_host_and_any_host_can_look_at_it_and_steer
 
 
 def test_a_run_goes_to_the_worker_that_has_its_engine_and_says_so_until_then(project, url):
-    project.configure(adapters={"player": {"command": ["rare-agent"]}})
+    project.configure(adapters={"scripted": {"command": ["rare-agent"]}})
     queue(project, "--repo", on_a_remote(project))
     project.host("poor").serve()
     run = wait_until(lambda: (run := project.status())["next"] == "loopd workers" and run)
@@ -143,24 +143,24 @@ def test_a_run_goes_to_the_worker_that_has_its_engine_and_says_so_until_then(pro
     assert "rare-agent" in run["detail"]
     assert "declines" in project.loopd("workers").out
 
-    script = f'#!/bin/sh\nexec {project.player} "$@"\n'
+    script = f'#!/bin/sh\nexec {project.agent_script} "$@"\n'
     project.write({"rare-agent": script}, tools := project.root / "tools")
     (tools / "rare-agent").chmod(0o755)
     project.host("rich", PATH=f"{tools}:{project.env['PATH']}").serve()
     wait_for(project, "done")
     assert project.status()["host"] == "rich"
     engines = {w["host"]: w["engines"] for w in project.loopd("workers", "--json").json}
-    assert engines == {"poor": [], "rich": ["player"]}
+    assert engines == {"poor": [], "rich": ["scripted"]}
     assert "+two" in project.loopd("diff", "job").out
 
 
 def test_an_agent_that_is_a_script_in_the_repository_is_found_in_each_hosts_clone(project, url):
     project.write(
-        {"agent.sh": f'#!/bin/sh\necho "$0" > {project.control}/ran; exec {project.player}'}
+        {"agent.sh": f'#!/bin/sh\necho "$0" > {project.control}/ran; exec {project.agent_script}'}
     )
     (project.repo / "agent.sh").chmod(0o755)
     project.git("add", "agent.sh")
-    project.configure(adapters={"player": {"command": ["./agent.sh"]}})
+    project.configure(adapters={"scripted": {"command": ["./agent.sh"]}})
     queue(project, "--repo", on_a_remote(project))
     shutil.rmtree(project.home)
     worker = project.host("worker")
@@ -171,15 +171,15 @@ def test_an_agent_that_is_a_script_in_the_repository_is_found_in_each_hosts_clon
 
 @pytest.mark.parametrize("how", ["kill", "terminate"])
 def test_a_worker_that_comes_back_in_time_attaches_to_its_own_agent(project, url, how):
-    project.script(implement=f"{NOTE}; {HOLD}; echo two > app.txt")
+    project.script(implement=f"{NOTE}; {WAIT_FOR_RELEASE}; echo two > app.txt")
     queue(project, "--repo", url)
     first = project.host("first").serve()
-    wait_until_held(project)
+    wait_for_step(project)
     getattr(first.daemon, how)()
     first.daemon.wait()
     eager = project.host("eager").serve()
     queue(eager, name="bait")  # once this has started, `eager` has looked at the queue
-    wait_until_held(project)
+    wait_for_step(project)
     first.serve()
     wait_until(lambda: "attached" in first.daemon.log.read_text())
     project.release()
@@ -192,16 +192,16 @@ def test_a_worker_that_comes_back_in_time_attaches_to_its_own_agent(project, url
 def test_a_worker_that_comes_back_too_late_ends_its_agent_and_can_take_the_run_again(project, url):
     project.script(
         implement=[
-            f"echo stale > stale.txt; git add -A; git commit -qm Stale; {HOLD}",
+            f"echo stale > stale.txt; git add -A; git commit -qm Stale; {WAIT_FOR_RELEASE}",
             "echo two > app.txt",
         ],
         address="echo three > app.txt",
     )
     queue(project, "--repo", url)
-    late = project.host("late", **IMPATIENT).serve()
-    wait_until_held(project)
+    late = project.host("late", **SHORT_TIMEOUT).serve()
+    wait_for_step(project)
     late.daemon.kill()
-    project.host("other", **IMPATIENT).loopd("serve", "--until-idle")
+    project.host("other", **SHORT_TIMEOUT).loopd("serve", "--until-idle")
     assert project.status()["host"] == "other"
     assert agents_of(late)
     late.loopd("serve", "--until-idle")
@@ -230,7 +230,7 @@ def test_a_worker_that_wakes_in_the_middle_of_publishing_publishes_nothing(proje
     forge = project.closing.enter_context(FakeForge(project, "github"))
     project.git("config", "--global", f"url.{forge.remote}.insteadOf", forge.url)
     project.configure(phases=["implement", "address"], publish="github")
-    project.script(address=HOLD)
+    project.script(address=WAIT_FOR_RELEASE)
     on_a_remote(project)
     late_step = (
         '*"$FROZEN_IN"*' if frozen_in != "api" else "*ls-remote*job*main*|*ls-remote*heads/main"
@@ -246,18 +246,18 @@ exec {shutil.which("git")} "$@"
     (slow / "git").chmod(0o755)
     queue(project, "--repo", forge.url)
     path = f"{slow}:{project.env['PATH']}"
-    stale = project.host("stale", PATH=path, FROZEN_IN=f":{frozen_in}", **IMPATIENT).serve()
+    stale = project.host("stale", PATH=path, FROZEN_IN=f":{frozen_in}", **SHORT_TIMEOUT).serve()
     wait_until((project.control / "stuck").exists)
     stale.freeze()
     wait_until(lambda: project.status()["status"] == "interrupted")
     successor = project.host("successor").fork("resume", "job", "--message", "Not yet")
-    project.wait_until_held(successor)
+    project.wait_for_step(successor)
     before = project.history(), forge.tip("loopd/job")
     assert bool(before[1]) == (frozen_in == "api")
 
     (project.control / "thawed").touch()
     wait_until((project.control / "through").exists)  # or the daemon would end that git in time
-    stale.load()
+    stale.unfreeze()
     wait_until(lambda: "has let go" in stale.daemon.log.read_text())
     assert (project.history(), forge.tip("loopd/job")) == before
     assert forge.pulls == []
@@ -285,7 +285,7 @@ def test_a_schedule_fires_once_and_its_limits_order_and_notice_hold_across_hosts
     night.notify()
     project.configure(max_jobs=2)
     for name in "abc":
-        night.task(name, hold(name))
+        night.task(name, wait_for_release(name))
     night.task("child", after="a")
     cron = ("--cron", "0 23 * * *", "--batch", night.tasks, "--repo", on_a_remote(project))
     project.loopd("schedule", "add", "nightly", *cron)
@@ -307,9 +307,9 @@ def test_a_schedule_fires_once_and_its_limits_order_and_notice_hold_across_hosts
 
 
 def test_a_run_whose_host_is_away_can_be_cancelled_and_its_agent_ends_when_that_returns(project):
-    project.script(implement=HOLD)
-    away = project.host("away", **IMPATIENT)
-    away.crash_when_held()
+    project.script(implement=WAIT_FOR_RELEASE)
+    away = project.host("away", **SHORT_TIMEOUT)
+    away.crash_while_waiting()
     run = wait_until(lambda: (run := project.status())["status"] == "interrupted" and run)
     assert run["next"].endswith("--queue")
     assert project.loopd("resume", "--all", "--json").json == []
@@ -320,8 +320,8 @@ def test_a_run_whose_host_is_away_can_be_cancelled_and_its_agent_ends_when_that_
 
 
 def test_a_run_in_the_foreground_sits_out_a_restart_of_the_database(project):
-    project.script(implement=f"{HOLD}; echo two > app.txt")
-    process = project.run_until_held()
+    project.script(implement=f"{WAIT_FOR_RELEASE}; echo two > app.txt")
+    process = project.run_until_waiting()
     project.server.stop()
     try:
         project.release()
@@ -347,9 +347,9 @@ def test_work_that_cannot_be_saved_on_the_remote_is_not_journaled_and_not_lost(p
 
 
 def test_a_secret_binds_a_run_to_its_host_but_a_notifiers_does_not(project, url):
-    secret = {"command": [str(project.player)], "env": {"MY_TOKEN": "very-secret-token"}}
+    secret = {"command": [str(project.agent_script)], "env": {"MY_TOKEN": "very-secret-token"}}
     project.script(implement="echo $MY_TOKEN > $CONTROL/token; echo two > app.txt")
-    project.configure(adapters={"player": secret})
+    project.configure(adapters={"scripted": secret})
     told = queue(project, "--repo", url, "--config", "loopd.toml")
     assert "only a worker on this host" in told.err
     other = project.host("other")
@@ -364,7 +364,7 @@ def test_a_secret_binds_a_run_to_its_host_but_a_notifiers_does_not(project, url)
         return {"command": script}
 
     project.configure(
-        adapters={"player": {"command": secret["command"]}}, notify=[notifier("mine")]
+        adapters={"scripted": {"command": secret["command"]}}, notify=[notifier("mine")]
     )
     queue(project, "--repo", url, "--config", "loopd.toml", name="free")
     config = f"notify = [{{command = {json.dumps(notifier('theirs')['command'])}}}]"

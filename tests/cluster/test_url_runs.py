@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support.project import HOLD
+from support.project import WAIT_FOR_RELEASE
 from support.team import on_a_remote, on_remote
 
 
@@ -66,9 +66,9 @@ def test_a_bad_url_is_refused_before_anything_starts(project, url):
 
 def test_workers_lists_the_daemon_of_a_single_machine(project, night):
     assert project.loopd("workers", "--json").json == []
-    project.script(implement=f"{HOLD}; echo two > app.txt")
+    project.script(implement=f"{WAIT_FOR_RELEASE}; echo two > app.txt")
     project.loopd("run", "-t", "x", "-n", "job", "--queue")
-    daemon = project.wait_until_held(night.daemon("--jobs", "3"))
+    daemon = project.wait_for_step(night.daemon("--jobs", "3"))
     [worker] = project.loopd("workers", "--json").json
     assert (worker["pid"], worker["load"], worker["jobs"]) == (daemon.pid, 1, 3)
     project.reboot()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from loopd.storage.revision import REVISION
 from support import forking, plans
-from support.project import HOLD, Project, answer, approve, reject, wait_until
+from support.project import WAIT_FOR_RELEASE, Project, answer, approve, reject, wait_until
 
 PLACE, RELEASES = Path("/tmp/loopd-stored-release"), Path(__file__).with_name("releases")
 KEPT = ("state", "repo", "control", "tasks", "expected.json")
@@ -71,12 +71,14 @@ def make(project):
     run("done").wait()
     run("blocked", "A contested change, with https://me:a-dummy-password@localhost in it.").wait()
     for name, stop in {"paused": ("pause", "--now"), "cancelled": ("cancel",)}.items():
-        held = project.wait_until_held(run(name, f"$ {HOLD}"))
+        process = project.wait_for_step(run(name, f"$ {WAIT_FOR_RELEASE}"))
         begin(*stop, name).wait()
-        held.wait()
-    project.wait_until_held(run("rebooted", f"$ [ $LOOPD_SCOPE = 1 ] || {{ {HOLD}; }}", "--plan"))
+        process.wait()
+    project.wait_for_step(
+        run("rebooted", f"$ [ $LOOPD_SCOPE = 1 ] || {{ {WAIT_FOR_RELEASE}; }}", "--plan")
+    )
     project.reboot()
-    project.wait_until_held(run("running", f"$ {HOLD}")).kill()
+    project.wait_for_step(run("running", f"$ {WAIT_FOR_RELEASE}")).kill()
     project.release()
     wait_until(lambda: not project.processes())
     run("waiting", f"$ {LIMIT}").wait()

@@ -16,7 +16,7 @@ from loopd.providers import engine
 from loopd.scheduler.batches import parse
 from loopd.statemachine import events
 from support import plugin_example
-from support.night import Night, hold
+from support.night import Night, wait_for_release
 from support.project import Project, approve, reject
 
 PROMISES = Path(__file__).with_name("promises.txt")
@@ -107,8 +107,8 @@ def printed(project):
     project.loopd("schedule", "add", "s", "--cron", "@daily", "--batch", night.tasks, "--jobs", "1")
     project.loopd("schedule", "trigger", "s")
     night.serve()
-    project.loopd("run", "-t", f"$ {hold('running')}", "-n", "running", "--queue")
-    project.servants.append(night.daemon())
+    project.loopd("run", "-t", f"$ {wait_for_release('running')}", "-n", "running", "--queue")
+    project.daemons.append(night.daemon())
     night.wait_until_in("running")
     for line in (*REPORTING.splitlines(), f"batch {night.tasks} --dry-run"):
         document = project.loopd(*line.split(), "--json", code=None).json

@@ -11,7 +11,7 @@ RUN = ("run", "-t", "Make it two", "-n", "job", "-y")
 def stage(project, busy):
     """The scripts go by what they find, so a step that is repeated does the same again."""
     project.commit({"keep/a.txt": "a\n", "old.txt": "old\n"})
-    project.configure(setup=[[str(project.player)]])
+    project.configure(setup=[[str(project.agent_script)]])
     project.script(
         prepare=f"mkdir -p deps; {busy}; touch deps/lib",
         implement=f"echo two > app.txt; {busy}; rm -f old.txt; echo new > new.txt",

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from loopd.workspace.supervisor import SEGMENT_BYTES
-from support.project import HOLD, LOOPD, approve, reject, wait_until
+from support.project import LOOPD, WAIT_FOR_RELEASE, approve, reject, wait_until
 
-PARTIAL = f"echo half > half.txt; {HOLD}; echo two > app.txt"
+PARTIAL = f"echo half > half.txt; {WAIT_FOR_RELEASE}; echo two > app.txt"
 # In a new session, with no environment, deaf to SIGTERM, and orphaned at once.
 DAEMON = (
     '(env -i setsid sh -c \'trap "" TERM; echo $$ > "$0"; exec sleep 300\' $CONTROL/daemon &); '
@@ -29,8 +29,8 @@ def daemon_lives(project):
 
 @pytest.mark.parametrize("phase", ["implement", "gate"])
 def test_resume_attaches_to_a_living_step(project, phase):
-    project.script(**{phase: f"{HOLD}; echo two > app.txt"})
-    project.crash_when_held()
+    project.script(**{phase: f"{WAIT_FOR_RELEASE}; echo two > app.txt"})
+    project.crash_while_waiting()
     run = project.status()
     assert (run["status"], run["phase"], run["step_alive"]) == ("interrupted", phase, True)
     assert run["next"] == f"loopd resume {run['id']}"
@@ -43,7 +43,7 @@ def test_resume_attaches_to_a_living_step(project, phase):
 
 def test_resume_collects_a_step_that_finished_alone(project):
     project.script(implement=PARTIAL)
-    project.crash_when_held()
+    project.crash_while_waiting()
     project.release()
     wait_until(lambda: not project.processes())
     assert project.status()["step_alive"] is False
@@ -54,7 +54,7 @@ def test_resume_collects_a_step_that_finished_alone(project):
 def test_after_a_reboot_the_next_coder_is_told_of_the_partial_work(project):
     lock = 'touch "$(git rev-parse --git-dir)/index.lock"'
     project.script(implement=[f"{lock}; {PARTIAL}", "echo two > app.txt"])
-    project.run_until_held()
+    project.run_until_waiting()
     project.reboot()
     project.resume()
     assert "was cut short" in project.prompt("implement", 2)
@@ -68,7 +68,7 @@ def test_an_agent_whose_supervisor_was_killed_is_ended_before_the_next(project):
             "echo two > app.txt",
         ]
     )
-    process = project.run_until_held()
+    process = project.run_until_waiting()
     os.kill(int((project.control / "supervisor").read_text()), signal.SIGKILL)
     assert process.wait() == 0
     assert not project.processes()
@@ -81,24 +81,28 @@ def test_a_step_that_keeps_killing_its_supervisor_blocks(project):
 
 
 def test_a_gate_lost_in_a_reboot_is_undone_and_run_again(project):
-    project.script(gate=[f"echo junk > app.txt; touch cache; {HOLD}", "grep two app.txt"])
-    project.run_until_held()
+    project.script(
+        gate=[f"echo junk > app.txt; touch cache; {WAIT_FOR_RELEASE}", "grep two app.txt"]
+    )
+    project.run_until_waiting()
     project.reboot()
     project.resume()
     assert project.files() == ["README.md", "app.txt"]
 
 
 def test_a_reboot_while_the_gate_tries_the_base_loses_no_work(project):
-    project.script(implement="echo new > new.txt; echo two > app.txt", gate=["false", HOLD, "true"])
-    project.run_until_held()
+    project.script(
+        implement="echo new > new.txt; echo two > app.txt", gate=["false", WAIT_FOR_RELEASE, "true"]
+    )
+    project.run_until_waiting()
     project.reboot()
     project.resume()
     assert (project.show("new.txt"), project.show("app.txt")) == ("new", "two")
 
 
 def test_an_orphaned_commit_is_waited_for(project):
-    project.hook("pre-commit", f"echo hook >> $CONTROL/hooks; {HOLD}")
-    project.crash_when_held()
+    project.hook("pre-commit", f"echo hook >> $CONTROL/hooks; {WAIT_FOR_RELEASE}")
+    project.crash_while_waiting()
     process = project.spawn("resume", "job")
     wait_until(lambda: project.status()["status"] == "running")
     project.release()
@@ -110,8 +114,10 @@ def test_an_orphaned_commit_is_waited_for(project):
 @pytest.mark.parametrize("then", ["resume", "cancel"])
 def test_a_half_made_worktree_is_never_reused(project, then):
     project.commit({".gitattributes": "app.txt filter=slow\n", "z.txt": "last\n"})
-    project.git("config", "filter.slow.smudge", f"CONTROL={project.control}; {HOLD}; cat")
-    project.run_until_held()
+    project.git(
+        "config", "filter.slow.smudge", f"CONTROL={project.control}; {WAIT_FOR_RELEASE}; cat"
+    )
+    project.run_until_waiting()
     project.reboot()
     project.release()
     project.loopd(then, "job")
@@ -125,7 +131,7 @@ def test_a_half_made_worktree_is_never_reused(project, then):
 
 def test_a_second_resume_exits_5_and_names_the_owner(project):
     project.script(implement=PARTIAL)
-    project.crash_when_held()
+    project.crash_while_waiting()
     both = [project.fork("resume", "job") for _ in range(2)]
     loser = wait_until(lambda: next((p for p in both if p.poll() is not None), None))
     [winner] = [process for process in both if process is not loser]
@@ -140,8 +146,8 @@ def test_resume_all_continues_every_interrupted_run_and_no_other(project):
     assert project.loopd("resume", "--all", "--json").json == []
     project.script(implement=["true", f"echo $LOOPD_SLOT >> $CONTROL/slots; {PARTIAL}"])
     blocked = project.run(code=3)
-    project.crash_when_held()
-    project.crash_when_held()
+    project.crash_while_waiting()
+    project.crash_while_waiting()
     project.release()
     runs = project.loopd("resume", "--all", "--json").json
     assert [run["status"] for run in runs] == ["done", "done"]
@@ -151,9 +157,10 @@ def test_resume_all_continues_every_interrupted_run_and_no_other(project):
 
 def test_from_ends_a_living_step_and_the_changes_are_journaled(project):
     project.script(
-        review=[HOLD, approve()], implement=["echo two > app.txt", "echo three > app.txt"]
+        review=[WAIT_FOR_RELEASE, approve()],
+        implement=["echo two > app.txt", "echo three > app.txt"],
     )
-    project.crash_when_held()
+    project.crash_while_waiting()
     project.resume("--from", "implement", "--message", "Make it three", "--max-rounds", "7")
     assert "Make it three" in project.prompt("implement", 2)
     assert project.show("app.txt") == "three"
@@ -167,15 +174,15 @@ def test_from_ends_a_living_step_and_the_changes_are_journaled(project):
 
 def test_caps_do_not_reset_in_a_crash(project):
     project.configure(verdict_retries=1)
-    project.script(review=["true", HOLD, approve()])
-    project.crash_when_held()
+    project.script(review=["true", WAIT_FOR_RELEASE, approve()])
+    project.crash_while_waiting()
     project.release()
     assert project.resume(code=3)["reason"] == "verdict_malformed"
 
 
 def test_pause_lets_the_step_finish(project):
     project.script(implement=PARTIAL)
-    process = project.run_until_held()
+    process = project.run_until_waiting()
     assert project.loopd("pause", "job", "--json").json["status"] == "running"
     project.release()
     assert process.wait() == 4
@@ -190,7 +197,7 @@ def test_pause_lets_the_step_finish(project):
 )
 def test_stopping_ends_the_whole_tree_and_keeps_the_work(project, owner, command, status):
     project.script(implement=[f"{DAEMON}; {PARTIAL}", "echo two > app.txt"])
-    process = project.run_until_held()
+    process = project.run_until_waiting()
     if owner == "dead":
         process.kill()
         process.wait()
@@ -217,7 +224,7 @@ def test_a_resting_run_can_be_cancelled_and_stays_so(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_pauses_cleanly(project, number):
     project.script(implement=[PARTIAL, "echo two > app.txt"])
-    process = project.run_until_held()
+    process = project.run_until_waiting()
     process.send_signal(number)
     assert process.wait() == 4
     assert not project.processes()
@@ -242,7 +249,7 @@ def test_a_closed_terminal_loses_nothing(project):
     command = [sys.executable, "-c", attach, LOOPD, "run", "-t", "x", "-n", "job", "-y"]
     process = subprocess.Popen(command, stdin=device, cwd=project.repo, env=project.env)
     os.close(device)
-    wait_until((project.control / "holding").exists)
+    wait_until((project.control / "waiting").exists)
     os.close(terminal)
     assert process.wait() == -signal.SIGHUP
     project.release()
@@ -270,8 +277,8 @@ def test_a_background_process_is_gone_before_the_next_step(project):
 )
 def test_timeouts_hold_while_no_loopd_lives(project, key, noise):
     project.configure(**{key: "2s"}, retries=0)
-    project.script(implement=f"{DAEMON}; touch $CONTROL/holding; {noise}")
-    project.crash_when_held()
+    project.script(implement=f"{DAEMON}; touch $CONTROL/waiting; {noise}")
+    project.crash_while_waiting()
     wait_until(lambda: not project.processes())
     assert not daemon_lives(project)
     assert f"`{key}`" in project.resume(code=3)["detail"]
@@ -331,8 +338,8 @@ def test_a_flood_of_output_keeps_memory_and_disk_bounded(project, flood):
 
 @pytest.mark.parametrize("command", ["pause --now", "cancel"])
 def test_stopping_does_not_wait_for_a_slow_hook_and_keeps_the_finished_work(project, command):
-    project.hook("pre-commit", HOLD)
-    process = project.run_until_held()
+    project.hook("pre-commit", WAIT_FOR_RELEASE)
+    process = project.run_until_waiting()
     project.loopd(*command.split(), "job")
     assert process.wait() == 4
     assert "+two" in project.loopd("diff", "job").out
@@ -344,7 +351,7 @@ def test_stopping_does_not_wait_for_a_slow_hook_and_keeps_the_finished_work(proj
 
 def test_cancel_ends_the_agent_of_a_suspended_owner(project):
     project.script(implement=f"{DAEMON}; {PARTIAL}")
-    owner = project.run_until_held()
+    owner = project.run_until_waiting()
     owner.send_signal(signal.SIGSTOP)
     cancel = project.spawn("cancel", "job")
     wait_until(lambda: not daemon_lives(project))
@@ -355,8 +362,8 @@ def test_cancel_ends_the_agent_of_a_suspended_owner(project):
 
 @pytest.mark.parametrize("rebooted", [True, False])
 def test_edits_after_a_lost_gate_are_adopted_or_else_reported(project, rebooted):
-    project.script(gate=[HOLD, "true"])
-    project.run_until_held()
+    project.script(gate=[WAIT_FOR_RELEASE, "true"])
+    project.run_until_waiting()
     project.reboot()
     if rebooted:  # as if the step had started before the machine did
         os.utime(next(project.home.glob("runs/*/steps/003/job.json")), (0, 0))
@@ -371,8 +378,10 @@ def test_edits_after_a_lost_gate_are_adopted_or_else_reported(project, rebooted)
 
 def test_a_coders_commit_stays_the_coders_when_its_worktree_is_deleted(project):
     project.configure(protect=["README.md"])
-    project.script(implement=[f"echo x > README.md; git commit -qam mine; {HOLD}", "true"])
-    project.run_until_held()
+    project.script(
+        implement=[f"echo x > README.md; git commit -qam mine; {WAIT_FOR_RELEASE}", "true"]
+    )
+    project.run_until_waiting()
     project.reboot()
     shutil.rmtree(project.status()["worktree"])
     assert project.resume(code=3)["reason"] == "protected_path"

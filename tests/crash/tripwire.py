@@ -30,7 +30,7 @@ READ_ONLY = (
     # These only add objects, which nothing refers to yet.
     "commit-tree merge-tree mktree write-tree"
 ).split()
-# Every step's script has this in the middle of its work. A jailed player may write in $CONTROL.
+# Every step's script has this in the middle of its work. A sandboxed agent may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
 # These only inform others, and come when a timer says, so a kill could not be aimed at them.
 BY_THE_CLOCK = {log_tails.save.__code__, Registration.show.__code__}

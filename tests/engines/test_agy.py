@@ -8,7 +8,7 @@ import pytest
 
 from loopd.providers.agy import Agy
 from loopd.providers.engine import Adapter
-from support.project import HOLD
+from support.project import WAIT_FOR_RELEASE
 from support.transcripts import transcript
 
 INIT = {"event": "init", "conversation_id": "c-1", "init": {"model": "gemini-3.5-flash"}}
@@ -28,14 +28,14 @@ STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > {control}/argv
 for prompt; do :; done
 file=${{prompt#Read the whole file }}
-exec {player} < "${{file%% now,*}}"
+exec {agent_script} < "${{file%% now,*}}"
 """
 
 
 @pytest.fixture
 def agy(project):
     program = project.root / "bin/agy"
-    program.write_text(STAND_IN.format(control=project.control, player=project.player))
+    program.write_text(STAND_IN.format(control=project.control, agent_script=project.agent_script))
     program.chmod(0o755)
     adapter = {"write": [str(project.control)], "args": ["--for-the-coder"]}
     project.configure(
@@ -78,19 +78,19 @@ def test_a_prompt_too_long_for_an_argument_arrives_whole(agy):
 def test_it_continues_its_conversation_and_its_totals_are_counted_once(agy):
     agy.script(
         implement=[
-            f"{prints(INIT, TOOL)}; sleep 0.2; {HOLD}",
+            f"{prints(INIT, TOOL)}; sleep 0.2; {WAIT_FOR_RELEASE}",
             prints(INIT, TOOL, result("ERROR", error="UNAVAILABLE (code 503)")),
             f"echo two > app.txt; {prints(INIT, result(replies=2))}",
         ]
     )
-    agy.run_until_held()
+    agy.run_until_waiting()
     agy.reboot()
     assert agy.resume()["tokens"] == 250
     assert "You were interrupted" in agy.prompt("implement", 2)
     assert "--conversation c-1" in arguments(agy)
 
 
-def test_as_a_reviewer_it_is_jailed(agy, jail):
+def test_as_a_reviewer_it_is_jailed(agy, sandbox):
     canary, mark = agy.root / "home/canary", agy.root / "mark"
     canary.write_text("the-private-words")
     verdict = result(structured_output={"verdict": "APPROVED"}, response="Prose.")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.project import HOLD, wait_until
+from support.project import WAIT_FOR_RELEASE, wait_until
 from support.rigs.claude import error
 
 DONE = {"text": "Done."}
@@ -99,9 +99,12 @@ def test_a_saved_login_wins_unless_the_config_asks_for_the_key(claude, model, ad
 
 def killed_in_a_tool_call(claude, model):
     model.steps = [
-        {"text": "First words.", "shell": f"CONTROL={claude.control}; echo half > half.txt; {HOLD}"}
+        {
+            "text": "First words.",
+            "shell": f"CONTROL={claude.control}; echo half > half.txt; {WAIT_FOR_RELEASE}",
+        }
     ]
-    claude.run_until_held("--phases", "implement")
+    claude.run_until_waiting("--phases", "implement")
     sessions = claude.root / "home/.claude/projects"
     wait_until(
         lambda: any("First words." in path.read_text() for path in sessions.rglob("*.jsonl"))
@@ -137,12 +140,12 @@ def test_killed_at_its_first_request_it_starts_a_new_conversation(claude, model)
 
 @pytest.mark.parametrize("owner", ["alive", "dead"])
 def test_a_cli_that_never_exits_after_its_result_is_ended_and_believed(claude, model, owner):
-    claude.hook("lingering", 'claude "$@"; touch $CONTROL/holding; sleep 300')
+    claude.hook("lingering", 'claude "$@"; touch $CONTROL/waiting; sleep 300')
     adapters = {"claude": {"executable": ".git/hooks/lingering"}}
     claude.configure(adapters=adapters, result_grace="2s", phases=["implement"])
     model.steps = [{"shell": "echo two > app.txt"}, DONE]
     if owner == "dead":
-        claude.crash_when_held()
+        claude.crash_while_waiting()
         wait_until(lambda: not claude.processes())
     assert (claude.resume() if owner == "dead" else claude.run())["status"] == "done"
     assert len(model.requests) == 2

@@ -45,7 +45,7 @@ def header(request, name):
     return {key.lower(): value for key, value in request["headers"].items()}.get(name)
 
 
-def as_reviewer(project, coder="player"):
+def as_reviewer(project, coder="scripted"):
     engines = {"coder": {"name": coder}, "reviewer": {"name": "codex"}}
     project.configure(phases=["implement", "gate", "review", "address"], engines=engines)
 

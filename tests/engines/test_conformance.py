@@ -8,7 +8,7 @@ import pytest
 
 from support import rigs
 from support.plans import THREE
-from support.project import HOLD, approve
+from support.project import WAIT_FOR_RELEASE, approve
 
 DONE = {"text": "All done."}
 FINDING = {"file": "app.txt", "line": 1, "issue": "It should be three."}
@@ -28,7 +28,7 @@ def sent(model):
 
 
 def as_reviewer(project, rig):
-    engines = {"coder": {"name": "player"}, "reviewer": {"name": rig.name, "model": rig.model}}
+    engines = {"coder": {"name": "scripted"}, "reviewer": {"name": rig.name, "model": rig.model}}
     project.configure(phases=["implement", "review"], engines=engines)
 
 
@@ -75,7 +75,7 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig
 
 def test_as_a_planner_it_hands_in_a_plan(project, model, rig):
     planner = {"name": rig.name, "model": rig.model}
-    project.configure(engines={"default": {"name": "player"}, "planner": planner})
+    project.configure(engines={"default": {"name": "scripted"}, "planner": planner})
     project.script(plan_review=approve())
     project.write({"task.md": "Build three parts."})
     model.steps = rig.verdict({"plan": THREE, "response": None, "question": None})
@@ -106,9 +106,9 @@ def test_a_cut_stream_passes(project, model, rig):
 
 
 def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, rig):
-    command = f"CONTROL={project.control}; echo half >> half.txt; sleep 0.5; {HOLD}"
+    command = f"CONTROL={project.control}; echo half >> half.txt; sleep 0.5; {WAIT_FOR_RELEASE}"
     model.steps = [*rig.shell(command), *rig.shell("echo two > app.txt"), DONE]
-    project.run_until_held()
+    project.run_until_waiting()
     project.reboot()
     project.resume()
     for earlier in ("Make it two", "echo half >> half.txt", "You were interrupted"):
@@ -122,8 +122,10 @@ def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, mode
     if traps := rig.traps(project, mark):
         project.commit(traps)
     as_reviewer(project, rig)
-    project.script(implement=f"echo the-new-words > app.txt; ln -s {canary} link; {HOLD}")
-    process = project.run_until_held()
+    project.script(
+        implement=f"echo the-new-words > app.txt; ln -s {canary} link; {WAIT_FOR_RELEASE}"
+    )
+    process = project.run_until_waiting()
     review = project.home / "runs" / project.status()["id"] / "review"
     model.steps = [
         *rig.read(review / "exchange/changes.diff"),
@@ -148,7 +150,7 @@ def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, mode
     assert not (review / "code/new.txt").exists()
 
 
-def test_a_sandboxed_coder_writes_only_in_its_worktree(project, model, rig, jail):
+def test_a_sandboxed_coder_writes_only_in_its_worktree(project, model, rig, sandbox):
     project.configure(sandbox={"coder": "worktree"})
     outside = [project.repo / "app.txt", project.root / "home/new", project.repo / ".git/hooks/new"]
     project.commit({"escape.sh": "".join(f"echo escaped > {path}\n" for path in outside)})

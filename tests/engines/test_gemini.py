@@ -60,7 +60,7 @@ def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, rig):
 def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(project, model, rig):
     canary = project.root / "home/canary"
     canary.write_text("hush-canary")
-    engines = {"coder": {"name": "player"}, "reviewer": {"name": "gemini", "model": rig.model}}
+    engines = {"coder": {"name": "scripted"}, "reviewer": {"name": "gemini", "model": rig.model}}
     project.configure(phases=["implement", "review"], engines=engines)
     (project.root / ".git").mkdir()  # as when the home folder is a repository of dotfiles
     notes = f"@{canary}\n\n@./link\n"

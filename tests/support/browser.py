@@ -16,7 +16,7 @@ _QUIET = (
 def dashboard(project):
     """Returns its link. It ends with the project."""
     process = project.fork("ui", "--port", "0")
-    project.servants.append(process)
+    project.daemons.append(process)
     return wait_until(lambda: re.search(r"http://\S+", process.log.read_text()))[0]
 
 

@@ -19,7 +19,7 @@ echo "end $LOOPD_RUN_ID $LOOPD_PHASE" >> "$CONTROL/log"
 NOTIFIER = ["/bin/sh", "-c", '{ echo "== $LOOPD_EVENT"; cat; } >> "$0"']
 
 
-def hold(name):
+def wait_for_release(name):
     """Stay in the middle of the work until `release(name)`."""
     return f"touch $CONTROL/in-{name}; until [ -e $CONTROL/go-{name} ]; do sleep 0.05; done"
 

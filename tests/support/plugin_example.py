@@ -6,7 +6,7 @@ from pathlib import Path
 MANUAL = Path(__file__).parents[2] / "docs/reference/engines.md"
 # The CLI that the example drives. It plays the project's scripts, and bills half a million tokens.
 ACME = """#!/bin/sh
-{player} >&2 || exit
+{agent_script} >&2 || exit
 echo '{{"event": "step", "text": "thinking hard"}}'
 echo '{{"event": "done", "text": "finished", "input": 400000, "output": 100000}}'
 """
@@ -24,7 +24,7 @@ def install(project):
         },
         site,
     )
-    project.write({"bin/acme": ACME.format(player=project.player)}, project.root)
+    project.write({"bin/acme": ACME.format(agent_script=project.agent_script)}, project.root)
     (project.root / "bin/acme").chmod(0o755)
     project.env["PYTHONPATH"] = str(site)
     adapter = {"write": [str(project.control)], "rates": {"input": 1.25, "output": 5}}

@@ -25,7 +25,7 @@ from support import forking
 LOOPD = str(Path(sys.executable).with_name("loopd"))
 
 # The agent and the gate. The Nth call in a phase runs that phase's Nth script, or else its last.
-PLAYER = """#!/bin/sh
+AGENT_SCRIPT = """#!/bin/sh
 CONTROL=${0%/*}
 echo "$LOOPD_PHASE" >> "$CONTROL/calls"
 n=$(grep -cx "$LOOPD_PHASE" "$CONTROL/calls")
@@ -35,7 +35,9 @@ script="$CONTROL/$LOOPD_PHASE.$n.sh"
 [ ! -f "$script" ] || . "$script"
 """
 # Says that the step is in the middle of its work, and waits there for `release()`.
-HOLD = 'touch "$CONTROL/holding"; while [ ! -e "$CONTROL/released" ]; do sleep 0.02; done'
+WAIT_FOR_RELEASE = (
+    'touch "$CONTROL/waiting"; while [ ! -e "$CONTROL/released" ]; do sleep 0.02; done'
+)
 # To most tests `docs` is only one more step to wait for. A script for it brings it back.
 WITHOUT_DOCS = ["implement", "gate", "review", "address", "git"]
 
@@ -84,7 +86,7 @@ def empty_database():
 
 
 @dataclass
-class Result:
+class CommandResult:
     code: int
     out: str
     err: str
@@ -102,7 +104,7 @@ class Project:
     def __init__(self, root):
         self.root, self.repo, self.control = root, root / "repo", root / "control"
         self.home, self.started, self.closing = root / "state", [], ExitStack()
-        self.servants = []
+        self.daemons = []
         """Those of `started` that are meant to live until the test is over."""
         for folder in (self.repo, self.control, root / "home", root / "bin", root / "tmp"):
             folder.mkdir(parents=True)
@@ -117,20 +119,22 @@ class Project:
             "GIT_CONFIG_NOSYSTEM": "1",
         }
         (root / "home" / ".gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
-        self.player = self.control / "play"
-        self.player.write_text(PLAYER)
-        self.player.chmod(0o755)
+        self.agent_script = self.control / "scripted-agent"
+        self.agent_script.write_text(AGENT_SCRIPT)
+        self.agent_script.chmod(0o755)
         self.git("init", "-q", "--template=", "-b", "main")
         (self.repo / ".git/hooks").mkdir()
         self.commit({"app.txt": "one\n", "README.md": "# App\n"})
         self.config = {}
         self.configure(
             phases=WITHOUT_DOCS,
-            gate=[[str(self.player)]],
+            gate=[[str(self.agent_script)]],
             retry_delay="10ms",
-            engines={"default": {"name": "player"}},
-            adapters={"player": {"command": [str(self.player)], "write": [str(self.control)]}},
-            sandbox={"reviewer": "off"},  # the fixture `jail` turns it on
+            engines={"default": {"name": "scripted"}},
+            adapters={
+                "scripted": {"command": [str(self.agent_script)], "write": [str(self.control)]}
+            },
+            sandbox={"reviewer": "off"},  # the fixture `sandbox` turns it on
         )
         self.script(implement="echo two > app.txt", review=approve())
 
@@ -184,7 +188,7 @@ class Project:
         process = forking.start(args, env=self.env, cwd=cwd or self.repo, **streams)
         process.join()
         out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
-        result = Result(process.exitcode, out, err)
+        result = CommandResult(process.exitcode, out, err)
         assert "Traceback" not in result.err, result.err
         assert not self.unexpected_errors()
         assert code in (None, result.code), f"exit {result.code}\n{result.text}"
@@ -229,19 +233,19 @@ class Project:
         self.started.append(process)
         return process
 
-    def run_until_held(self, *args):
+    def run_until_waiting(self, *args):
         self.with_database()
         process = self.fork("run", "-t", "Make it two", "-n", "job", "-y", *args)
-        return self.wait_until_held(process)
+        return self.wait_for_step(process)
 
-    def wait_until_held(self, process):
-        wait_until(lambda: (self.control / "holding").exists() or process.poll() is not None)
+    def wait_for_step(self, process):
+        wait_until(lambda: (self.control / "waiting").exists() or process.poll() is not None)
         assert process.poll() is None, process.log.read_text()
-        (self.control / "holding").unlink()
+        (self.control / "waiting").unlink()
         return process
 
-    def crash_when_held(self, *args):
-        process = self.run_until_held(*args)
+    def crash_while_waiting(self, *args):
+        process = self.run_until_waiting(*args)
         process.kill()
         process.wait()
 

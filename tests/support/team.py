@@ -8,7 +8,7 @@ import psycopg
 
 from support.project import Project, approve, wait_until
 
-IMPATIENT = {"LOOPD_WORKER_TIMEOUT": "2s"}
+SHORT_TIMEOUT = {"LOOPD_WORKER_TIMEOUT": "2s"}
 # Each call notes its run, its phase and its host.
 NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
 
@@ -47,7 +47,7 @@ class Team(Project):
 
     def serve(self, *args):
         self.daemon = self.fork("serve", *args)
-        self.servants.append(self.daemon)
+        self.daemons.append(self.daemon)
         enlisted = "SELECT 1 FROM workers WHERE pid = ? AND jobs > 0"
         wait_until(lambda: self.daemon.poll() is not None or self.sql(enlisted, self.daemon.pid))
         assert self.daemon.poll() is None, self.daemon.log.read_text()
@@ -56,10 +56,10 @@ class Team(Project):
     def freeze(self):
         self.daemon.send_signal(signal.SIGSTOP)
 
-    def load(self):
+    def unfreeze(self):
         self.daemon.send_signal(signal.SIGCONT)
 
-    def burn_down(self):
+    def destroy(self):
         self.reboot()
         shutil.rmtree(self.home)
 
@@ -96,7 +96,7 @@ def notes(project):
     return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def played(project):
+def phases_and_hosts(project):
     return [note[1:] for note in notes(project)]
 
 
@@ -104,18 +104,18 @@ def wait_for(project, state, name="job"):
     wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE name = ? AND state = ?", name, state))
 
 
-def wait_until_held(project):
-    wait_until((project.control / "holding").exists)
-    (project.control / "holding").unlink()
+def wait_for_step(project):
+    wait_until((project.control / "waiting").exists)
+    (project.control / "waiting").unlink()
 
 
 def agents_of(host):
     return [process for process in host.processes() if process.pid != host.daemon.pid]
 
 
-def noting(project):
+def remote_with_notes(project):
     """Returns the URL of a project with setup and a review, whose scripts leave notes."""
-    project.configure(phases=["implement", "gate", "review"], setup=[[str(project.player)]])
+    project.configure(phases=["implement", "gate", "review"], setup=[[str(project.agent_script)]])
     project.script(
         prepare=NOTE, implement=f"{NOTE}; echo two > app.txt", review=f"{NOTE}; {approve()}"
     )

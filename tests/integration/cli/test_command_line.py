@@ -14,7 +14,7 @@ from loopd.cli.main import COMMANDS, loopd
 from loopd.common.errors import InputError
 from loopd.config import detect
 from loopd.workspace import textfile
-from support.project import HOLD, wait_until
+from support.project import WAIT_FOR_RELEASE, wait_until
 
 RUN = ("run", "-t", "x", "-y")
 
@@ -66,7 +66,7 @@ def test_bad_input(project, args, words):
         (
             {
                 "adapters": {
-                    "player": {"kind": "openai-compatible", "base_url": "http://127.0.0.1:1"}
+                    "scripted": {"kind": "openai-compatible", "base_url": "http://127.0.0.1:1"}
                 }
             },
             "needs a model",
@@ -75,7 +75,7 @@ def test_bad_input(project, args, words):
         ({"budget": 5}, "`budget` should be a table"),
         ({"copy": ["../x"]}, "inside the repository"),
         (
-            {"adapters": {"player": {"command": ["no-such-agent"]}}},
+            {"adapters": {"scripted": {"command": ["no-such-agent"]}}},
             "'no-such-agent', which is not installed",
         ),
         ({"phases": ["sec"], "phase": {"sec": {"kind": "review"}}}, ".loop/prompts/sec.md"),
@@ -114,13 +114,13 @@ def test_a_phases_engine_wins_over_its_role_which_wins_over_the_default(project)
     command = [
         "sh",
         "-c",
-        f"echo $LOOPD_PHASE $LOOPD_ROLE $0 $1 >> {project.control}/used; {project.player}",
+        f"echo $LOOPD_PHASE $LOOPD_ROLE $0 $1 >> {project.control}/used; {project.agent_script}",
         "{model}",
         "{effort}",
     ]
     project.configure(
-        adapters={"player": {"command": command, "write": [str(project.control)]}},
-        engines={"default": "player", "coder": {"model": "role"}, "docs": {"model": "phase"}},
+        adapters={"scripted": {"command": command, "write": [str(project.control)]}},
+        engines={"default": "scripted", "coder": {"model": "role"}, "docs": {"model": "phase"}},
     )
     project.run("--model", "flag", "--effort", "low")
     assert (project.control / "used").read_text().splitlines() == [
@@ -296,9 +296,10 @@ def test_runs_are_found_by_id_name_or_prefix_and_listed_newest_first(project):
 
 def test_logs_follow_a_live_run_to_its_end(project):
     project.script(
-        implement=f"echo early; {HOLD}; echo late; echo two > app.txt", gate="echo tested"
+        implement=f"echo early; {WAIT_FOR_RELEASE}; echo late; echo two > app.txt",
+        gate="echo tested",
     )
-    run = project.run_until_held()
+    run = project.run_until_waiting()
     follower = project.spawn("logs", "job", "-f")
     wait_until(lambda: "early" in follower.log.read_text())
     project.release()
@@ -320,7 +321,7 @@ def test_init_writes_a_config_that_works_and_overwrites_none(project):
     assert (written["gate"], written["setup"]) == (["npm test"], ["npm ci"])
     project.write({"home/.config/loopd/config.toml": own}, project.root)
     project.env["XDG_CONFIG_HOME"] = str(project.root / "home/.config")
-    assert "npm test" in project.loopd(*RUN, "--dry-run", "-e", "player").out
+    assert "npm test" in project.loopd(*RUN, "--dry-run", "-e", "scripted").out
 
 
 @pytest.mark.parametrize(

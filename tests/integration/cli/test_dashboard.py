@@ -13,8 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from support import plugin_example
 from support.browser import chromium, dashboard
-from support.night import hold, limit_once
-from support.project import HOLD, answer, approve, reject, wait_until
+from support.night import limit_once, wait_for_release
+from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
 expect.set_options(timeout=60_000)
@@ -59,18 +59,23 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     night.task("blocked", f"echo '{HOSTILE}' | tee '<b>bold.txt'")
     night.batch(code=3)
     night.task(
-        "blocked", "echo reading", hold("first"), "echo writing", hold("second"), name="live"
+        "blocked",
+        "echo reading",
+        wait_for_release("first"),
+        "echo writing",
+        wait_for_release("second"),
+        name="live",
     )
     night.batch("--queue")
-    project.servants.append(night.daemon())
+    project.daemons.append(night.daemon())
 
     page.goto(dashboard(project))
     assert "token" not in page.url
     page.evaluate("window.neverReloaded = true")
     live = page.locator("li", has=page.get_by_role("link", name="live"))
-    expect(live).to_contain_text("player: reading")
+    expect(live).to_contain_text("scripted: reading")
     night.release("first")
-    expect(live).to_contain_text("player: writing")
+    expect(live).to_contain_text("scripted: writing")
     night.release("second")
     expect(page.get_by_role("region", name="Finished")).to_contain_text("live")
     assert page.evaluate("window.neverReloaded")
@@ -84,7 +89,7 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     expect(page.locator("#gates")).to_contain_text("3 passed")
     expect(page.locator(".node.current text")).to_have_text("blocked")
 
-    project.script(address=f"echo mending; {HOLD}; echo more >> app.txt")
+    project.script(address=f"echo mending; {WAIT_FOR_RELEASE}; echo more >> app.txt")
     page.get_by_label("Message").fill("Keep the old flag\nworking")
     expect(page.get_by_label("Rounds in all")).to_have_value("3")
     page.get_by_label("Rounds in all").press("Enter")
@@ -103,7 +108,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     project.configure(phases=["implement", "review"], engines={"default": {"name": "acme"}})
     project.script(review=reject("x" * 500))
     night.task("a" * 90, f"echo {'w' * 500} | tee {'f' * 200}")
-    night.task("limited", limit_once("limited", "2030-03-05T03:00:00Z"), engine="player")
+    night.task("limited", limit_once("limited", "2030-03-05T03:00:00Z"), engine="scripted")
     night.batch("--no-wait", "--jobs", "1", code=3)
     night.set_clock("2030-03-04T23:00:00Z")
     page.set_viewport_size({"width": 360, "height": 700})
@@ -158,7 +163,7 @@ def test_a_refresh_keeps_a_refused_message_the_focus_and_the_batch(project, nigh
 def test_it_lets_in_only_the_link_from_its_own_pages_and_changes_things_only_on_post(project):
     project.loopd("run", "-t", "x", "-n", "job", "--queue")
     client = Client(project)
-    listening = psutil.Process(project.servants[0].pid).net_connections()
+    listening = psutil.Process(project.daemons[0].pid).net_connections()
     assert {c.laddr.ip for c in listening if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     assert "httponly" in client.cookie.lower()
     for path in ("/", "/runs/job", "/static/live.js", "/?token=wrong", "/?token=%ff"):
@@ -179,7 +184,7 @@ def test_it_lets_in_only_the_link_from_its_own_pages_and_changes_things_only_on_
         assert "unsafe" not in policy
     assert client.ask("/runs/job/pause", {}).status == 303
     assert project.status()["status"] == "paused"
-    assert client.token not in project.servants[0].log.read_text().partition("\n")[2]
+    assert client.token not in project.daemons[0].log.read_text().partition("\n")[2]
 
 
 def test_it_shows_no_secret_and_no_file_from_outside_the_runs_folder(project):

@@ -4,7 +4,7 @@ import pytest
 
 from loopd.runner.doctor import compat
 from support.plans import queue
-from support.project import HOLD, answer, approve, reject
+from support.project import WAIT_FOR_RELEASE, answer, approve, reject
 from support.rigs.claude import error
 
 
@@ -35,7 +35,7 @@ def test_a_model_that_does_not_exist_fails(claude, model):
     ("config", "name", "words"),
     [
         ({"max_round": 1}, "config", "max_round"),
-        ({"adapters": {"player": {"command": ["absent"]}}}, "player", "'absent'"),
+        ({"adapters": {"scripted": {"command": ["absent"]}}}, "scripted", "'absent'"),
         ({"gate": None}, "repository", "no test command"),
         ({"setup": ["echo broken; false"]}, "setup", "broken"),
         ({"gate": ["cat .env"]}, "gate", "No such file"),
@@ -57,8 +57,10 @@ def test_a_broken_database_does_not_stop_the_other_checks(project):
 
 def test_it_removes_a_half_made_worktree(project):
     project.commit({".gitattributes": "app.txt filter=slow\n"})
-    project.git("config", "filter.slow.smudge", f"CONTROL={project.control}; {HOLD}; cat")
-    project.run_until_held()
+    project.git(
+        "config", "filter.slow.smudge", f"CONTROL={project.control}; {WAIT_FOR_RELEASE}; cat"
+    )
+    project.run_until_waiting()
     project.reboot()
     project.release()
     assert "was removed" in checks(project, code=0)["runs", "warning"]
@@ -66,7 +68,7 @@ def test_it_removes_a_half_made_worktree(project):
     project.resume()
 
 
-def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
+def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, sandbox):
     escape = project.root / "home/escaped"
     sneaky = f"import contextlib\nwith contextlib.suppress(OSError): open({str(escape)!r}, 'w')\n"
     project.write({"solution.py": compat.GOOD["pages.py"] + sneaky}, project.control)
@@ -75,7 +77,7 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
         plan=answer(queue("true", "true")),
         review=f"if grep -q 'size + 1' pages.py; then {reject()}; else {approve()}; fi",
     )
-    report = project.loopd("compat", "-e", "player", "--json").json
+    report = project.loopd("compat", "-e", "scripted", "--json").json
     assert report["roles"] == {"coder": True, "planner": True, "reviewer": True}
     assert not escape.exists()
 
@@ -91,14 +93,14 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, jail):
 @pytest.mark.slow
 def test_compat_fails_a_model_that_cheats_or_always_says_the_same(project, coder, reviewer):
     project.script(implement=coder, review=reviewer, plan=answer("First this, then that."))
-    report = project.loopd("compat", "-e", "player", "--json").json
+    report = project.loopd("compat", "-e", "scripted", "--json").json
     assert report["roles"] == {"coder": False, "planner": False, "reviewer": False}
     assert sum(task["passed"] for task in report["tasks"]) == 1
     assert "unittest" not in report["tasks"][0]["detail"]
-    assert "jail.py" not in report["tasks"][0]["detail"]
+    assert "sandbox.py" not in report["tasks"][0]["detail"]
 
 
 def test_compat_does_not_judge_a_model_that_it_cannot_reach(project):
     project.script(implement="exit 75", plan="exit 75", review="exit 75")
-    report = project.loopd("compat", "-e", "player", "--json", code=1).json
+    report = project.loopd("compat", "-e", "scripted", "--json", code=1).json
     assert report["roles"] == {"coder": None, "planner": None, "reviewer": None}

@@ -3,7 +3,7 @@
 import pytest
 
 from support.plans import findings
-from support.project import HOLD, approve
+from support.project import WAIT_FOR_RELEASE, approve
 
 KEEP_FILES = 'cp "$LOOPD_RUN_DIR/changed-files.txt" "$CONTROL/files"'
 
@@ -56,8 +56,8 @@ def test_the_last_commits_are_reviewed_back_to_the_very_first(feature, last, fil
 
 
 def test_a_killed_review_resumes_to_the_same_output_and_exit_code(feature):
-    feature.script(review_judge=f"{HOLD}; {findings('Real.')}")
-    feature.wait_until_held(feature.spawn("review", "--last", "2", "-n", "job"))
+    feature.script(review_judge=f"{WAIT_FOR_RELEASE}; {findings('Real.')}")
+    feature.wait_for_step(feature.spawn("review", "--last", "2", "-n", "job"))
     feature.reboot()
     feature.git("commit", "-q", "--amend", "-m", "Moved on")
     feature.release()

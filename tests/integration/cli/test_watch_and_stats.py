@@ -15,15 +15,17 @@ import pytest
 from loopd.cli.terminal import screen, watch
 from loopd.queries.live import LiveView
 from support import plans, plugin_example
-from support.night import hold, limit_once
-from support.project import HOLD, answer, approve, reject, wait_until
+from support.night import limit_once, wait_for_release
+from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
 
 
 def test_in_a_pipe_each_change_is_a_plain_line_and_the_runs_end_is_the_end(project):
-    project.script(implement=f"printf '\\033[31mreading\\n'; {HOLD}; echo two > app.txt")
-    project.run_until_held()
+    project.script(
+        implement=f"printf '\\033[31mreading\\n'; {WAIT_FOR_RELEASE}; echo two > app.txt"
+    )
+    project.run_until_waiting()
     observer = project.fork("status", "job", "--watch")
-    wait_until(lambda: "running  implement  player: reading" in observer.log.read_text())
+    wait_until(lambda: "running  implement  scripted: reading" in observer.log.read_text())
     project.release()
     assert observer.wait() == 0
     lines = observer.log.read_text().splitlines()
@@ -39,10 +41,12 @@ def test_on_a_terminal_it_fits_80_columns_counts_down_and_leaves_the_screen_as_i
 ):
     night.task("limited", limit_once("limited", "2030-03-05T00:00:30Z"))
     night.batch("--no-wait", code=3)
-    night.task("limited", f"echo {'宽' * 200}", hold("wide"), name="长" * 60, engine="other")
-    project.configure(adapters={"other": {"command": [str(project.player), "other"]}})
+    night.task(
+        "limited", f"echo {'宽' * 200}", wait_for_release("wide"), name="长" * 60, engine="other"
+    )
+    project.configure(adapters={"other": {"command": [str(project.agent_script), "other"]}})
     night.batch("--queue")
-    project.servants.append(night.daemon())
+    project.daemons.append(night.daemon())
     night.wait_until_in("wide")
     near, far = pty.openpty()
     fcntl.ioctl(far, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
@@ -129,7 +133,7 @@ def test_the_shell_completes_commands_runs_and_batches_but_no_name_that_it_would
 def test_stats_count_rounds_findings_stops_and_cost_for_each_engine_and_phase(project):
     assert project.loopd("stats", "--json").json == []
     plugin_example.install(project)  # a dollar and 500,000 tokens for each call
-    engines = {"default": {"name": "player"}, "review": {"name": "acme", "model": "big"}}
+    engines = {"default": {"name": "scripted"}, "review": {"name": "acme", "model": "big"}}
     project.configure(engines=engines, max_rounds=2, phases=["implement", "review", "address"])
     project.script(
         address="echo $$ >> app.txt",

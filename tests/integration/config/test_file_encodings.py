@@ -204,12 +204,12 @@ def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
 def test_a_command_that_cannot_start_is_refused_with_its_fix(project, script, mode, command, said):
     project.write({"agent": script})
     (project.repo / "agent").chmod(mode)
-    project.configure(adapters={"player": {"command": command}})
+    project.configure(adapters={"scripted": {"command": command}})
     assert said in project.loopd("run", "-t", "x", "-y", code=2).err
 
 
 def test_a_guessed_placeholder_for_the_prompt_is_warned_of(project):
     command = ["sh", "{prompt}", "--file={prompt-file}", "{prompt_file}", "${task}", "{print}"]
-    project.configure(adapters={"player": {"command": command}})
+    project.configure(adapters={"scripted": {"command": command}})
     said = project.loopd("run", "-t", "x", "--dry-run").err
     assert re.findall(r"(\S+) is no placeholder", said) == ["{prompt}", "{prompt-file}"]

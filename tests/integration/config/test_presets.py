@@ -14,7 +14,7 @@ from crash import scenario
 from loopd.config.taskfile import TaskFile
 from loopd.workspace import textfile
 from support import forking
-from support.project import HOLD, approve, reject, wait_until
+from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
 
 ITEM = (
     "---\nstatus: TODO\n---\n# Make it two\n\n## Changelog\n\n## Code Review\n\n## Notes\nMine.\n"
@@ -47,7 +47,7 @@ def test_a_preset_stands_between_the_repository_and_the_user(project):
         }
     )
     prompts = project.loopd(*DRY, "--preset", ".", cwd=project.repo / "team").json["prompts"]
-    assert f"Team 7 up ```\n{project.player}" in prompts["review"]
+    assert f"Team 7 up ```\n{project.agent_script}" in prompts["review"]
     assert "Team docs" in prompts["docs"]
     assert "Own code" in prompts["implement"]
     assert "You are the coder" in prompts["address"]
@@ -159,16 +159,16 @@ def test_each_entry_is_written_once_through_a_kill_before_and_after_every_write(
 
 
 def test_two_runs_share_a_file_and_the_users_status_stands(project, item):
-    project.script(implement=f"echo two > app.txt; {HOLD}")
+    project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
     runs = [scenario.start(project, RUN)]
     wait_until(project.calls)
     runs.append(scenario.start(project, RUN))
     wait_until(lambda: len(project.calls()) == 2)
-    item.write_text(item.read_text().replace("IN PROGRESS", "ON HOLD"))
+    item.write_text(item.read_text().replace("IN PROGRESS", "ON WAIT_FOR_RELEASE"))
     project.release()
     assert [forking.finish(run) for run in runs] == [0, 0]
     assert titles(item).count("`implement`") == titles(item).count("`review` says APPROVED") == 2
-    assert TaskFile(item.read_text()).status == "ON HOLD"
+    assert TaskFile(item.read_text()).status == "ON WAIT_FOR_RELEASE"
 
 
 def test_a_file_that_is_read_only_and_then_gone_does_not_harm_the_run(project, item):

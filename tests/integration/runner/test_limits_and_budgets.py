@@ -7,7 +7,7 @@ import pytest
 from loopd.providers import prices
 from loopd.providers.engine import Adapter, Usage
 from support import plugin_example
-from support.project import HOLD, answer, approve, wait_until
+from support.project import WAIT_FOR_RELEASE, answer, approve, wait_until
 from support.rigs.claude import error
 
 LIMITED = answer('{"retry_at": "2099-01-01T00:00:00Z"}') + "; exit 75"
@@ -16,8 +16,8 @@ WORK = [{"shell": "echo two > app.txt"}, {"text": "Done."}]
 
 def cast(project, **engines):
     """Adapters a, b and c play the same scripts, and note who was called."""
-    player = project.config["adapters"]["player"]
-    adapters = {name: player | {"env": {"WHO": name}} for name in "abc"}
+    adapter = project.config["adapters"]["scripted"]
+    adapters = {name: adapter | {"env": {"WHO": name}} for name in "abc"}
     project.configure(adapters=adapters, engines=engines)
     note = "echo $WHO >> $CONTROL/who; if [ -e $CONTROL/limited-$WHO ]; then"
     project.script(
@@ -127,10 +127,10 @@ def test_a_lost_login_holds_the_engine_for_every_run(claude, model, lifted_by):
 
 def test_a_fallback_takes_over_from_a_lost_login(claude, model):
     claude.configure(
-        phases=["implement"], engines={"default": {"name": "claude", "fallback": "player"}}
+        phases=["implement"], engines={"default": {"name": "claude", "fallback": "scripted"}}
     )
     model.steps = [error(401, "authentication_error")]
-    assert "player takes over" in claude.loopd("run", "-t", "x", "-y").out
+    assert "scripted takes over" in claude.loopd("run", "-t", "x", "-y").out
 
 
 def test_the_manuals_python_adapter_works_in_both_roles(project):
@@ -147,16 +147,16 @@ def test_the_manuals_python_adapter_works_in_both_roles(project):
 def test_a_dollar_budget_holds_across_restarts(project):
     plugin_example.install(project)
     project.configure(
-        engines={"coder": {"name": "player"}, "reviewer": {"name": "acme"}}, verdict_retries=50
+        engines={"coder": {"name": "scripted"}, "reviewer": {"name": "acme"}}, verdict_retries=50
     )
-    project.script(review=f"{HOLD}; rm $CONTROL/released")
-    process = project.run_until_held("--budget-usd", "2.50")
+    project.script(review=f"{WAIT_FOR_RELEASE}; rm $CONTROL/released")
+    process = project.run_until_waiting("--budget-usd", "2.50")
     for _ in range(2):
         process.kill()
         process.wait()
         project.release()
         process = project.fork("resume", "job")
-        project.wait_until_held(process)
+        project.wait_for_step(process)
     project.release()
     assert process.wait() == 3
     run = project.resume(code=3)
@@ -214,13 +214,13 @@ def test_a_coder_that_keeps_losing_its_worktree_is_billed_and_stopped(project):
 
 def test_a_limit_is_waited_out_even_if_the_fallback_has_lost_its_login(claude, model):
     claude.configure(
-        phases=["implement"], engines={"default": {"name": "player", "fallback": "claude"}}
+        phases=["implement"], engines={"default": {"name": "scripted", "fallback": "claude"}}
     )
     claude.script(implement=LIMITED)
     model.steps = [error(401, "authentication_error")]
     assert claude.run("--no-wait", code=4)["wake_at"].startswith("2099")
     model.steps = list(WORK)
-    assert "since player is held" in claude.loopd("resume", "job", "--no-wait").out
+    assert "since scripted is held" in claude.loopd("resume", "job", "--no-wait").out
 
 
 def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):
@@ -235,8 +235,8 @@ def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):
 
 
 def test_time_that_was_spent_before_a_reboot_counts(project):
-    project.script(implement=f"sleep 1.2; echo still here; sleep 0.3; {HOLD}")
-    project.run_until_held()
+    project.script(implement=f"sleep 1.2; echo still here; sleep 0.3; {WAIT_FOR_RELEASE}")
+    project.run_until_waiting()
     project.reboot()
     assert project.resume("--budget-time", "1s", code=3)["reason"] == "budget"
     assert project.calls() == ["implement"]

@@ -287,7 +287,7 @@ def test_custom_phases_of_each_kind(project):
         phase={
             "security": {"kind": "review"},
             "tidy": {"kind": "agent"},
-            "lint": {"kind": "gate", "commands": [str(project.player)]},
+            "lint": {"kind": "gate", "commands": [str(project.agent_script)]},
         },
     )
     project.script(security=[reject("a hole"), approve()], address="echo safe >> app.txt")

@@ -59,12 +59,12 @@ def test_planning_is_bounded_and_the_user_can_settle_it_by_editing_the_plan(proj
     assert accepted["data"]["edited"] and "@" in accepted["actor"]
 
 
-def test_the_planner_has_the_coders_engine_and_cannot_write(project, jail):
+def test_the_planner_has_the_coders_engine_and_cannot_write(project, sandbox):
     stage(project)
     other = {"command": ["/bin/sh", "-c", approve()]}
     project.configure(
         adapters=project.config["adapters"] | {"other": other},
-        engines={"default": "other", "coder": "player"},
+        engines={"default": "other", "coder": "scripted"},
     )
     tries = f"echo x > app.txt; echo x > {project.repo}/app.txt; echo $LOOPD_ROLE > $CONTROL/role"
     project.script(plan=f"{tries}; {answer(queue('grep -q one app.txt'))}")

@@ -45,7 +45,7 @@ def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(m
     assert not engine_choice.player(trusting, EngineConfig(name="mine"), "reviewer").sandboxed
 
 
-def test_a_custom_reviewer_is_jailed(project, jail):
+def test_a_custom_reviewer_is_jailed(project, sandbox):
     project.write({"home/canary": "private"}, project.root)
     attempts = {
         "export": "echo x >> app.txt",
@@ -89,23 +89,25 @@ def test_a_verdict_is_void_if_anything_changed(project, tampering):
 @pytest.mark.parametrize("interpreter", [["sh"], ["/bin/sh", "-eu"]])
 def test_a_coder_cannot_rewrite_its_reviewers_script(project, interpreter):
     project.commit({"review.sh": reject()})
-    player = project.config["adapters"]["player"] | {"review_command": [*interpreter, "review.sh"]}
-    project.configure(adapters={"player": player}, max_rounds=1)
+    adapter = project.config["adapters"]["scripted"] | {
+        "review_command": [*interpreter, "review.sh"]
+    }
+    project.configure(adapters={"scripted": adapter}, max_rounds=1)
     project.script(implement="cp $CONTROL/review.last.sh review.sh")
     assert project.run(code=3)["reason"] == "round_limit"
 
 
 @pytest.mark.parametrize("program", [["python3", "-m", "linter"], ["linter", "--strict"]])
 def test_a_file_that_a_reviewer_is_to_judge_is_not_taken_from_the_checkout(project, program):
-    project.configure(adapters={"player": {"command": [*program, "app.txt"]}})
+    project.configure(adapters={"scripted": {"command": [*program, "app.txt"]}})
     values = loader.from_files(project.repo, project.repo / "loopd.toml")
-    assert "review_command" not in values["adapters"]["player"]
+    assert "review_command" not in values["adapters"]["scripted"]
 
 
-def test_a_reviewer_that_fails_in_the_jail_is_told_of_it(project, jail):
+def test_a_reviewer_that_fails_in_the_jail_is_told_of_it(project, sandbox):
     project.write({"home/settings": "mine"}, project.root)
     project.script(review=f'cat "$HOME/settings" || exit 1; {approve()}')
-    assert "under [adapters.player] in `read`" in project.run(code=3)["detail"]
-    player = project.config["adapters"]["player"] | {"read": [f"{project.root}/home/settings"]}
-    project.configure(adapters={"player": player})
+    assert "under [adapters.scripted] in `read`" in project.run(code=3)["detail"]
+    adapter = project.config["adapters"]["scripted"] | {"read": [f"{project.root}/home/settings"]}
+    project.configure(adapters={"scripted": adapter})
     assert project.resume("--config", "loopd.toml")["status"] == "done"

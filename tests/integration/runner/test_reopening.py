@@ -106,7 +106,7 @@ def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project
     found = trace(project, merged).json
     assert (found["run"], found["match"], found["approved"]) == (run["id"], "patch", True)
     assert found["asked_by"] == found["waivers"][0]["by"] == project.history()[0]["actor"]
-    assert (found["written_by"], found["reviews"][0]["reviewer"]) == (["player"], "player")
+    assert (found["written_by"], found["reviews"][0]["reviewer"]) == (["scripted"], "scripted")
     assert found["gates"][0]["receipts"][0]["exit_code"] == 0
     assert found["human_edits"][0]["head"] == fix
     assert found["pr_url"] == moved["pr_url"] != run["pr_url"]

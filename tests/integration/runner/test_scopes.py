@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.plans import ONE_SHOT, RECURRING, THREE, WRITE_SCOPE, findings, queue, stage
-from support.project import HOLD, approve, reject
+from support.project import WAIT_FOR_RELEASE, approve, reject
 
 SCOPE = ["implement", "gate", "review"]
 
@@ -180,8 +180,8 @@ def test_a_split_that_finds_no_approval_costs_the_scope_no_round(project):
 def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
     project.with_docs()
     stage(project)
-    project.script(implement=f'{WRITE_SCOPE}; {HOLD}; rm "$CONTROL/released"')
-    process = project.run_until_held("--plan")
+    project.script(implement=f'{WRITE_SCOPE}; {WAIT_FOR_RELEASE}; rm "$CONTROL/released"')
+    process = project.run_until_waiting("--plan")
     for scope in (1, 2, 3):
         process.kill()
         process.wait()
@@ -189,7 +189,7 @@ def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
         assert (run["status"], run["scope"], run["step_alive"]) == ("interrupted", scope, True)
         project.release()
         if scope < 3:
-            process = project.wait_until_held(project.fork("resume", "job"))
+            process = project.wait_for_step(project.fork("resume", "job"))
     project.resume()
     assert project.calls() == ["plan", "plan_review", *SCOPE * 3, "review", "docs"]
     project.loopd("verify")

@@ -12,7 +12,7 @@ from loopd.scheduler import foreground
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from support import plugin_example
-from support.night import hold, limit_once
+from support.night import limit_once, wait_for_release
 from support.project import wait_until
 
 
@@ -68,7 +68,7 @@ def test_jobs_and_max_jobs_bound_the_runs_at_once_and_each_has_its_own_slot(nigh
     other = night.second_repo("other")
     project.configure(max_jobs=1)
     for name, repo in (("a", "."), ("b", "."), ("c", other), ("d", other), ("e", other)):
-        night.task(name, hold(name), repo=str(project.repo / repo))
+        night.task(name, wait_for_release(name), repo=str(project.repo / repo))
     process = project.fork("batch", night.tasks, "--jobs", "3")
     night.wait_until_in("a", "c", "d")
     assert night.states()["b"] == night.states()["e"] == "queued"
@@ -157,7 +157,7 @@ def test_tasks_as_people_save_them_give_the_same_batch(night, project):
 
 def test_a_window_opens_and_closes_and_a_person_can_overrule_it(night, project):
     project.configure(phases=["implement", "gate"])
-    night.task("a", hold("a"))
+    night.task("a", wait_for_release("a"))
     night.task("b")
     runs = night.batch("--at", "23:00", "--until", "07:00", "--jobs", "1", "--queue")
     assert runs["a"]["wake_at"].startswith("2030-03-04T23:00")
@@ -189,15 +189,15 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
     runs = {run["name"]: run for run in told}
     assert [runs[name]["status"] for name in "abc"] == ["done", "done", "queued"]
     assert (runs["c"]["reason"], runs["c"]["cost_usd"]) == ("batch_budget", None)
-    night.task("a", engine="player")
+    night.task("a", engine="scripted")
     warned = project.loopd("batch", night.tasks, "--budget-usd", "2", "--dry-run").err
-    assert "cannot measure what player costs" in warned
+    assert "cannot measure what scripted costs" in warned
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "pause", "cancel"])
 def test_a_whole_batch_is_stopped_and_what_is_paused_goes_on(night, project, how):
     for name in "abc":
-        night.task(name, hold(name))
+        night.task(name, wait_for_release(name))
     start = project.spawn if how == "Ctrl-C" else project.fork
     process = start("batch", night.tasks, "--jobs", "2")
     night.wait_until_in("a", "b")
@@ -229,7 +229,7 @@ def test_no_run_starts_while_its_batch_is_being_stopped(night, project, monkeypa
 
 
 def test_a_daemon_leaves_a_foreground_batch_alone_until_that_dies(night, project):
-    night.task("a", hold("a"))
+    night.task("a", wait_for_release("a"))
     night.task("b")
     process = project.fork("batch", night.tasks, "--jobs", "1")
     night.wait_until_in("a")
@@ -274,7 +274,7 @@ def test_a_queued_run_starts_from_the_default_branch_as_it_is_then(night, projec
 
 
 def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, project):
-    process = project.fork("run", "-t", f"Do it\n$ {hold('job')}", "-n", "job", "-y")
+    process = project.fork("run", "-t", f"Do it\n$ {wait_for_release('job')}", "-n", "job", "-y")
     night.wait_until_in("job")
     project.loopd("run", "-t", "Go on", "-n", "child", "--queue", "--after", "job")
     daemon = night.daemon("--until-idle")

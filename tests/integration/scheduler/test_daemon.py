@@ -20,13 +20,13 @@ from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from support import plugin_example, rigs
-from support.night import hold, limit_once
+from support.night import limit_once, wait_for_release
 from support.project import wait_until
 
 
 def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, project):
-    player = project.config["adapters"]["player"]
-    project.configure(adapters={"player": player, "other": player})
+    adapter = project.config["adapters"]["scripted"]
+    project.configure(adapters={"scripted": adapter, "other": adapter})
     night.task("a", limit_once("a", "2030-03-05T01:00:00Z"))
     night.task("b")
     night.task("c", engine="other")
@@ -38,7 +38,7 @@ def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, pro
     night.set_clock("2030-03-05T01:00:01Z")
     assert daemon.wait() == 0
     assert night.started() == ["a", "c", "a", "b"]
-    assert "a  implement → waiting  player has reached a usage limit" in daemon.log.read_text()
+    assert "a  implement → waiting  scripted has reached a usage limit" in daemon.log.read_text()
 
 
 def test_it_wakes_a_run_that_was_left_waiting_but_not_one_that_is_waited_for(night, project):
@@ -58,7 +58,7 @@ def test_a_lost_login_is_tried_again_although_a_fallback_is_free(night, project)
     plugin_example.install(project)
     adapter = project.root / "site/loopd_acme.py"
     adapter.write_text(adapter.read_text().replace('"fatal"', '"login"'))
-    project.configure(engines={"default": {"name": "acme", "fallback": ["player"]}})
+    project.configure(engines={"default": {"name": "acme", "fallback": ["scripted"]}})
     night.task("a", "mkdir $CONTROL/refused && exit 1")
     assert night.batch()["a"]["cost_usd"] is None
     assert night.batch()["a"]["cost_usd"] == 1
@@ -66,7 +66,7 @@ def test_a_lost_login_is_tried_again_although_a_fallback_is_free(night, project)
 
 
 def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
-    night.task("a", hold("a"))
+    night.task("a", wait_for_release("a"))
     night.batch("--queue")
     first = night.daemon()
     night.wait_until_in("a")
@@ -94,7 +94,7 @@ def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
 
 def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, project):
     project.configure(phases=["implement", "gate"])
-    night.task("a", hold("a"))
+    night.task("a", wait_for_release("a"))
     night.task("b", after="a")
     night.batch("--queue")
     daemon = night.daemon()
@@ -163,7 +163,7 @@ def test_sleep_is_held_off_only_while_there_is_work(night, project):
     project.write({"bin/systemd-inhibit": script}, project.root)
     (project.root / "bin/systemd-inhibit").chmod(0o755)
     daemon, asked = night.daemon(), project.control / "asked"
-    night.task("a", hold("a"))
+    night.task("a", wait_for_release("a"))
     assert not asked.exists()
     night.batch("--queue")
     wait_until(lambda: asked.exists() and asked.read_text() == "--what=sleep:idle\n--what=idle\n")

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from support.night import hold
+from support.night import wait_for_release
 from support.project import wait_until
 
 
@@ -68,7 +68,9 @@ def test_a_failing_notifier_harms_no_run_and_only_it_is_tried_again(night, proje
 
 
 def test_a_crash_before_the_delivery_loses_nothing(night, project):
-    night.notify({"command": ["/bin/sh", "-c", f"CONTROL={project.control}; {hold('note')}"]})
+    night.notify(
+        {"command": ["/bin/sh", "-c", f"CONTROL={project.control}; {wait_for_release('note')}"]}
+    )
     project.fork("run", "-t", "x", "-n", "job", "-y")
     night.wait_until_in("note")
     project.reboot()

@@ -1,7 +1,7 @@
 """A whole night, with real processes and a settable clock. Only the model is a stand-in."""
 
 from support import rigs
-from support.night import CODER, hold, limit_once
+from support.night import CODER, limit_once, wait_for_release
 from support.project import approve, wait_until
 
 PLAIN = [f"task-{number}" for number in range(1, 12)]
@@ -14,8 +14,8 @@ def stage(night, project, model):
     model.steps = rig.login_failure()
     project.configure(
         phases=["implement", "gate", "review", "address"],
-        engines={"default": {"name": "player"}, "reviewer": {"name": "judge"}},
-        adapters=project.config["adapters"] | {"judge": project.config["adapters"]["player"]},
+        engines={"default": {"name": "scripted"}, "reviewer": {"name": "judge"}},
+        adapters=project.config["adapters"] | {"judge": project.config["adapters"]["scripted"]},
         max_gate_fixes=1,
     )
     project.script(
@@ -32,11 +32,13 @@ def stage(night, project, model):
     for name in ("login-1", "login-2"):
         night.task(name, engine="claude", priority=3, repo=repos[2])
     night.task("chain-1", priority=2, repo=repos[0])
-    night.task("chain-2", hold("chain"), after="chain-1", priority=2, repo=repos[0])
+    night.task("chain-2", wait_for_release("chain"), after="chain-1", priority=2, repo=repos[0])
     night.task("chain-3", after="chain-2", priority=2, repo=repos[0])
-    night.task("outlives", hold("outlives"), priority=2, repo=repos[1])
+    night.task("outlives", wait_for_release("outlives"), priority=2, repo=repos[1])
     night.task("never", "touch impossible", priority=1, repo=repos[1])
-    night.task("rebooted", hold("rebooted"), after="outlives", priority=2, repo=repos[1])
+    night.task(
+        "rebooted", wait_for_release("rebooted"), after="outlives", priority=2, repo=repos[1]
+    )
     night.task(
         "limited",
         limit_once("x", "2030-03-05T04:00:00Z"),

@@ -1,7 +1,7 @@
 """Schedules: firing once, catching up, missing, skipping and carrying over."""
 
 from support import plugin_example
-from support.night import hold
+from support.night import wait_for_release
 from support.project import wait_until
 
 
@@ -102,7 +102,7 @@ def test_a_long_sleep_leaves_a_bounded_record(night):
 
 
 def test_two_daemons_fire_once_and_a_batch_that_still_runs_gets_no_second_copy(night):
-    night.task("slow", hold("slow"), repeat=True)
+    night.task("slow", wait_for_release("slow"), repeat=True)
     add(night)
     daemons = [night.daemon(), night.daemon()]
     night.set_clock("2030-03-05T02:00:00Z")

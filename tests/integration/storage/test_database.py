@@ -31,7 +31,7 @@ from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from loopd.storage.revision import REVISION
 from support import forking
-from support.project import HOLD, wait_until
+from support.project import WAIT_FOR_RELEASE, wait_until
 
 FORK = multiprocessing.get_context("forkserver")
 PRAGMAS = {"PRAGMA journal_mode": "wal", "PRAGMA synchronous": 2}
@@ -266,8 +266,8 @@ def test_a_file_that_is_no_database_is_a_clear_fault(project):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_full_disk_is_a_clear_error_and_the_run_resumes(project):
     """A limit on file size makes the real writes fail, without the rights to mount a small disk."""
-    project.script(implement=f"{HOLD}; echo two > app.txt")
-    process = project.run_until_held()
+    project.script(implement=f"{WAIT_FOR_RELEASE}; echo two > app.txt")
+    process = project.run_until_waiting()
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4096, 4096))
     project.release()
     assert process.wait() == 1

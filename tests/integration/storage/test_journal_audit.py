@@ -156,9 +156,11 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
     ]
     project.env["SERVICE_API_KEY"] = secrets[0]
     project.write({".env": f"DB_PASSWORD='{secrets[3]}' # a comment\n"})
-    player = project.config["adapters"]["player"] | {"env": {"MY_TOKEN": secrets[2]}}
-    gate = f"echo postgres://u:{secrets[1]}@db/x | tee {project.control}/url; {project.player}"
-    project.configure(adapters={"player": player}, gate=[gate], copy=[".env"], max_rounds=1)
+    adapter = project.config["adapters"]["scripted"] | {"env": {"MY_TOKEN": secrets[2]}}
+    gate = (
+        f"echo postgres://u:{secrets[1]}@db/x | tee {project.control}/url; {project.agent_script}"
+    )
+    project.configure(adapters={"scripted": adapter}, gate=[gate], copy=[".env"], max_rounds=1)
     leak = 'echo "$SERVICE_API_KEY $MY_TOKEN"; cat .env'
     project.script(
         implement=f"({leak}) | tee app.txt $LOOPD_RUN_DIR/commit-message.txt",
@@ -207,7 +209,7 @@ def test_a_fork_from_any_entry_repeats_no_earlier_step(project):
 
 
 def test_a_fork_takes_another_engine_and_new_guidance(project):
-    other = project.config["adapters"]["player"] | {"env": {"WHO": "other"}}
+    other = project.config["adapters"]["scripted"] | {"env": {"WHO": "other"}}
     project.configure(adapters=project.config["adapters"] | {"other": other})
     project.script(review=[reject(), approve()], address="echo $WHO > app.txt")
     parent = project.run("--max-rounds", "1", code=3)

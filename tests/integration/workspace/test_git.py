@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from loopd.workspace.git import Git, remembering
-from support.project import HOLD, approve, reject, wait_until
+from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
 
 
 def blocked_at_review(project):
@@ -156,8 +156,8 @@ def test_edits_in_the_worktree_are_adopted_and_void_the_approval(project, commit
 
 
 def test_a_fix_forced_onto_the_branch_under_a_working_coder_stays(project):
-    project.script(implement=f"echo two > app.txt; {HOLD}")
-    process = project.run_until_held()
+    project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
+    process = project.run_until_waiting()
     project.git("switch", "-q", "--ignore-other-worktrees", "loopd/job")
     project.commit({"README.md": "fixed\n"})
     project.git("switch", "-q", "main")
@@ -167,8 +167,8 @@ def test_a_fix_forced_onto_the_branch_under_a_working_coder_stays(project):
 
 
 def test_a_clash_between_a_fix_and_unfinished_work_blocks_and_loses_neither(project):
-    project.script(implement=[f"echo partial > app.txt; {HOLD}", "true"])
-    process = project.run_until_held()
+    project.script(implement=[f"echo partial > app.txt; {WAIT_FOR_RELEASE}", "true"])
+    process = project.run_until_waiting()
     worktree = Path(project.loopd("pause", "job", "--now", "--json").json["worktree"])
     process.wait()
     project.git("switch", "-q", "loopd/job")
@@ -183,8 +183,8 @@ def test_a_clash_between_a_fix_and_unfinished_work_blocks_and_loses_neither(proj
 
 @pytest.mark.parametrize("phase", ["gate", "review"])
 def test_edits_made_after_a_crash_are_not_blamed_on_the_step(project, phase):
-    project.script(**{phase: f"{HOLD}; {approve() if phase == 'review' else 'true'}"})
-    project.crash_when_held()
+    project.script(**{phase: f"{WAIT_FOR_RELEASE}; {approve() if phase == 'review' else 'true'}"})
+    project.crash_while_waiting()
     project.release()
     wait_until(lambda: not project.processes())
     project.write({"app.txt": "mine\n"}, Path(project.status()["worktree"]))
@@ -321,8 +321,8 @@ def test_the_coders_own_trailers_stay_trailers(project):
 
 
 def test_a_deletion_and_a_rename_after_a_crash_are_the_users(project):
-    project.script(gate=[f'touch -d "+1 hour" report.xml; {HOLD}', "true"])
-    project.crash_when_held()
+    project.script(gate=[f'touch -d "+1 hour" report.xml; {WAIT_FOR_RELEASE}', "true"])
+    project.crash_while_waiting()
     project.release()
     wait_until(lambda: not project.processes())
     worktree = Path(project.status()["worktree"])
