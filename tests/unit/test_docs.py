@@ -1,12 +1,14 @@
 import re
 import shlex
 import tomllib
+from typing import get_args
 
 import click
 import pytest
 
 from loopd.cli.main import loopd
 from loopd.config import loader, templates
+from loopd.statemachine.kinds import StopReason
 from support.generated_docs import DOCS, PART, refreshed
 
 ROOT = DOCS.parent
@@ -64,6 +66,30 @@ def test_a_guide_opens_with_a_command(guide):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in MANUAL if f"]({page.relative_to(ROOT)}) |" not in readme] == []
+
+
+def test_the_architecture_page_shows_the_real_tree():
+    text = (DOCS / "internals/architecture.md").read_text()
+    tree = re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]
+    shown, parents = set(), []
+    for indent, name in re.findall(r"^( *)(\w+)/", tree, re.MULTILINE):
+        parents[len(indent) // 2 :] = [name]
+        shown.add(ROOT.joinpath(*parents))
+    tops = [path.parent for path in ROOT.glob("*/__init__.py")]
+    packages = {path.parent for top in tops for path in top.rglob("__init__.py")}
+    assert packages - shown == set()
+    assert [folder for folder in shown if not folder.is_dir()] == []
+
+
+@pytest.mark.parametrize("page", sorted(DOCS.glob("internals/*.md")), ids=lambda page: page.name)
+def test_the_source_paths_in_a_page_exist(page):
+    paths = re.findall(r"`(\w+/[\w/]*(?:/|\.py|\.txt))`", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_every_stop_reason_is_documented():
+    text = (DOCS / "reference/stop-reasons.md").read_text()
+    assert [reason for reason in get_args(StopReason) if f"`{reason}`" not in text] == []
 
 
 def test_every_placeholder_is_documented():
