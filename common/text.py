@@ -24,7 +24,7 @@ def listing(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + more
 
 
-def lacking(checks: Iterable[str]) -> str:
+def missing_checks(checks: Iterable[str]) -> str:
     return " and ".join(f"no {check}" for check in checks)
 
 

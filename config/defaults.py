@@ -10,7 +10,7 @@ from loopd.providers import registry
 from loopd.statemachine.kinds import Product
 
 
-def with_guesses(
+def with_detected(
     values: Values, repo: Path, product: Product = "branch", *, scoped: bool = False
 ) -> tuple[Values, list[str]]:
     """Fill in the engine and the gate if the config names none, and say what was chosen."""

@@ -107,7 +107,7 @@ def with_flags(values: Values, flags: Flags) -> Values:
     return values
 
 
-def for_a_url(values: Values) -> Values:
+def for_url(values: Values) -> Values:
     """A branch in loopd's own clone would be of no use to anyone."""
     publish = values.get("publish", "none")
     return values | {"remote": "origin", "publish": "push" if publish == "none" else publish}

@@ -70,7 +70,7 @@ def agent_phases(pipeline: Pipeline) -> list[Phase]:
     return [phase for phase in agents if pipeline.repairs or phase.kind != "address"]
 
 
-def wants_a_planner(config: Config) -> bool:
+def wants_planner(config: Config) -> bool:
     return config.plan or states.PLAN in config.phases
 
 
@@ -80,7 +80,7 @@ def _to_a_branch(config: Config, scoped: bool) -> tuple[Phase, ...]:
     names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
     phases = [_phase(name, config) for name in names]
     phases = [p for p in phases if p.kind != "gate" or config.gate_commands(p.name)]
-    if planner := [_PLAN] * wants_a_planner(config):
+    if planner := [_PLAN] * wants_planner(config):
         return (*planner, *_in_scopes(phases))
     return _in_scopes(phases) if scoped else tuple(phases)
 

@@ -46,7 +46,7 @@ def url_in(place: str) -> str | None:
     return url
 
 
-def find(home: Home, place: str, *, stale_will_do: bool = False) -> Repository:
+def find(home: Home, place: str, *, allow_stale: bool = False) -> Repository:
     if not (url := url_in(place)):
         return Repository.find(place)
     repository = at(home, url)
@@ -54,17 +54,17 @@ def find(home: Home, place: str, *, stale_will_do: bool = False) -> Repository:
         try:
             refresh(home, url)
         except GitError as error:
-            if not (stale_will_do and repository.root.is_dir()):
+            if not (allow_stale and repository.root.is_dir()):
                 raise InputError(str(error)) from None
         _fresh[repository.root] = time.monotonic() + _FRESH_SECONDS
     return repository
 
 
-def freshen(home: Home, repos: Iterable[str]) -> None:
+def refresh_clones(home: Home, repos: Iterable[str]) -> None:
     """Fetch into those of loopd's clones that this host has, to see what was merged since."""
     for repo in set(repos):
         if is_url(repo) and home.checkout(repo).is_dir():
-            find(home, repo, stale_will_do=True)
+            find(home, repo, allow_stale=True)
 
 
 def refresh(home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = bool) -> None:

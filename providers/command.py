@@ -9,7 +9,7 @@ EX_TEMPFAIL = 75
 _PLACEHOLDER = re.compile(r"\{(prompt_file|cwd|model|effort)\}")
 
 
-def unfilled(adapter: Adapter) -> list[str]:
+def unknown_placeholders(adapter: Adapter) -> list[str]:
     """What was surely meant to stand for the prompt. Other braces may be the program's own."""
     words = " ".join([*(adapter.command or []), *(adapter.review_command or [])])
     found = re.findall(r"(?<!\$)\{(?:prompt|task|message)[\w-]*\}", words, re.IGNORECASE)

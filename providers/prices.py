@@ -8,7 +8,7 @@ from loopd.providers.engine import Adapter, Rates, Usage
 _SAMPLE = 1000
 
 
-def priced(usage: Usage, model: str | None, adapter: Adapter) -> Usage:
+def with_cost(usage: Usage, model: str | None, adapter: Adapter) -> Usage:
     """The same usage with a cost, unless it has the engine's own or none can be known."""
     if (
         usage.cost_usd is not None

@@ -46,7 +46,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     if since:
         rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
     ordered = sorted(rows.values(), key=lambda row: row.created_at)
-    repos.freshen(home, (row.repo for row in ordered))
+    repos.refresh_clones(home, (row.repo for row in ordered))
     runs = [_told(database, row) for row in ordered]
     _find_overlaps(runs)
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopd.workspace import files
 from loopd.workspace.git import Git, GitError
-from loopd.workspace.remotes import PATIENCE_SECONDS, USUAL_BRANCHES, run_redacted
+from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, USUAL_BRANCHES, run_redacted
 
 REMOTE = "origin"
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules")
@@ -33,7 +33,7 @@ def save(git: Git, run_id: str, epoch: int, commit: str) -> None:
     ref = f"refs/loopd/{run_id}/saved/{epoch}"
     if (last := git.commit_of(ref)) and not git.is_ancestor(last, commit):
         ref += f"-{commit[:12]}"
-    _push(replace(git, timeout=5 * PATIENCE_SECONDS), "--no-verify", f"{commit}:{ref}")
+    _push(replace(git, timeout=5 * NETWORK_TIMEOUT_SECONDS), "--no-verify", f"{commit}:{ref}")
     git("update-ref", ref, commit)
 
 
@@ -46,7 +46,7 @@ class Fence:
 
     def __init__(self, git: Git, run_id: str) -> None:
         self._git, self._ref = git, f"refs/loopd/{run_id}/fence"
-        patient = replace(git, timeout=PATIENCE_SECONDS)
+        patient = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
         self._read = run_redacted(patient, "ls-remote", REMOTE, self._ref).partition("\t")[0]
         if self._read and not git.commit_of(self._read):
             run_redacted(
@@ -80,7 +80,7 @@ def _clone(git: Git, url: str) -> None:
 
 def _check_out(git: Git, url: str) -> None:
     names = ("--auto", *USUAL_BRANCHES)
-    patient = replace(git, timeout=PATIENCE_SECONDS)
+    patient = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
     if all(patient.ask("remote", "set-head", REMOTE, name) is None for name in names):
         raise GitError(f"{url} has no default branch. Push one there")
     git("checkout", "--quiet", "--force", "--detach", f"refs/remotes/{REMOTE}/HEAD")

@@ -29,7 +29,7 @@ class Export:
         git = self._git.with_env(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
         git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
 
-    def vouch(self) -> None:
+    def mark_intact(self) -> None:
         """Say that the reviewer left it as it was, so that the next round may build on it."""
         self._intact.touch()
 

@@ -62,7 +62,7 @@ _answers: ContextVar[dict[object, ProcessResult] | None] = ContextVar("answers",
 
 
 @contextmanager
-def remembering() -> Iterator[None]:
+def cached_queries() -> Iterator[None]:
     """In this thread a question is put to git once, until a command may have changed the answer.
 
     Changes by other processes go unseen, so this is only for a short look.

@@ -16,7 +16,7 @@ class Merge:
     tree: str
     """With conflict marks in it, if there are conflicts."""
     conflicts: list[str]
-    said: str
+    messages: str
 
 
 def can_merge(git: Git) -> bool:

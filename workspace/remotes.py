@@ -6,7 +6,7 @@ from loopd.workspace.git import Git, GitError, without_logins
 from loopd.workspace.repository import Repository
 
 # Nobody is there to answer ssh, and a dead network must not hold a worker for long.
-PATIENCE_SECONDS = 120
+NETWORK_TIMEOUT_SECONDS = 120
 USUAL_BRANCHES = ("main", "master", "trunk")
 
 
@@ -27,7 +27,9 @@ def default_branch(repository: Repository, remote: str) -> str | None:
 def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
     """The commits of those that the remote has."""
     refs = {f"refs/heads/{branch}": branch for branch in branches}
-    listed = run_redacted(replace(git, timeout=PATIENCE_SECONDS), "ls-remote", "--", remote, *refs)
+    listed = run_redacted(
+        replace(git, timeout=NETWORK_TIMEOUT_SECONDS), "ls-remote", "--", remote, *refs
+    )
     pairs = (line.split("\t") for line in listed.splitlines())
     return {refs[ref]: commit for commit, ref in pairs if ref in refs}
 
@@ -42,7 +44,7 @@ def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None
 
 def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
     """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
-    git = replace(git, timeout=PATIENCE_SECONDS)
+    git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
     wanted = f"refs/heads/{branch}" if branch else "HEAD"
     listed = run_redacted(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
     own = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]

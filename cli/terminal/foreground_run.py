@@ -7,7 +7,7 @@ import click
 
 from loopd.cli.terminal import final_output, screen
 from loopd.cli.terminal.run_progress import RunProgress, pause_on_signals
-from loopd.common.text import lacking, one_line
+from loopd.common.text import missing_checks, one_line
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import shown
 from loopd.runner.base import engine_choice
@@ -103,7 +103,7 @@ def header(draft: RunDraft, created: RunCreated) -> str:
         ),
         ("setup", "\n".join(map(shown, config.setup if pipeline.product == "branch" else []))),
         ("gate", "\n".join(map(shown, gates))),
-        ("unchecked", lacking(pipeline.unchecked)),
+        ("unchecked", missing_checks(pipeline.unchecked)),
         ("chosen", "\n".join(draft.notes)),
     ]
     return draft.secrets.mask(screen.fields(lines))

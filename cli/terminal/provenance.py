@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from loopd.cli.terminal import screen
-from loopd.common.text import duration, lacking, one_line
+from loopd.common.text import duration, missing_checks, one_line
 from loopd.queries.provenance import trace
 from loopd.storage import clock
 from loopd.storage.database import Database
@@ -54,7 +54,7 @@ def _facts(found: dict[str, Any]) -> list[tuple[str, str | None]]:
             + one_line(r["summary"], 300)
             for r in found["reviews"]
         ],
-        "unchecked": [lacking(found["unchecked"])],
+        "unchecked": [missing_checks(found["unchecked"])],
         "waived": [f"{w['id']}, by {w['by']}: {one_line(w['issue'])}" for w in found["waivers"]],
         "allowed": [f"{a['path']}, by {a['by'] or 'the user'}" for a in found["allowed"]],
         "branch": [f"{found['branch']} at {found['head'][:10]}"],

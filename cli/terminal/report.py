@@ -10,7 +10,7 @@ from typing import NamedTuple
 from markupsafe import Markup, escape
 
 from loopd.cli.terminal import run_summary, screen
-from loopd.common.text import count, duration, lacking, listing, one_line, shorten
+from loopd.common.text import count, duration, listing, missing_checks, one_line, shorten
 from loopd.queries.run_view import Section
 from loopd.scheduler.report_model import Report, ReportedRun
 from loopd.statemachine import states
@@ -131,7 +131,7 @@ def _facts(run: ReportedRun) -> list[Fact]:
         "until": run.wake_at and clock.local(run.wake_at),
         "findings": _few(findings) if run.reason != "stuck" else None,
         "next": action,
-        "unchecked": lacking(run.unchecked),
+        "unchecked": missing_checks(run.unchecked),
         "branch": run.branch if started else None,
         "on top of": run.base_branch if run.after and started else None,
         "stands": run_summary.standing(run),

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 
 from loopd.cli.terminal import formatting, screen
-from loopd.common.text import count, dollars, lacking, listing, one_line
+from loopd.common.text import count, dollars, listing, missing_checks, one_line
 from loopd.common.urls import is_url
 from loopd.queries.run_view import RunView
 from loopd.statemachine import states
@@ -22,7 +22,7 @@ def one(run: RunView) -> str:
     details = [
         ("why", run.detail),
         ("until", run.wake_at and clock.local(run.wake_at)),
-        ("unchecked", lacking(run.unchecked)),
+        ("unchecked", missing_checks(run.unchecked)),
         ("repo", run.repo),
         ("host", run.host),
         ("batch", run.batch),

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from loopd.cli.terminal import formatting, run_summary, screen
-from loopd.common.text import count, lacking, one_line, shorten
+from loopd.common.text import count, missing_checks, one_line, shorten
 from loopd.statemachine.records import storable
 from loopd.storage import clock
 
@@ -59,7 +59,7 @@ _FILTERS: dict[str, Any] = {
     "address": _address,
     "counted": count,
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
-    "lacking": lacking,
+    "missing_checks": missing_checks,
     "moment": _moment,
     "one_line": one_line,
     "scope": run_summary.scope,

@@ -118,7 +118,7 @@ class Agent:
     def _check_budget(self) -> None:
         budget, spent = self.order.budget, self.transcript.usage(self.inherited)
         if budget.usd is not None:  # the price list is slow to load
-            spent = prices.priced(spent, self.order.model, self.order.adapter)
+            spent = prices.with_cost(spent, self.order.model, self.order.adapter)
         pairs = (
             (spent.cost_usd, budget.usd),
             (spent.tokens, budget.tokens),

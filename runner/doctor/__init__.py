@@ -45,7 +45,7 @@ def examine(
         yield Check.from_message("config", "warning", hint)
     try:
         values, notes = defaults.with_engine(loader.from_files(root, config_file))
-        values = loader.for_a_url(values) if repository and repository.url else values
+        values = loader.for_url(values) if repository and repository.url else values
         config = loader.validate(values, "the config")
         templates.read_templates(root, config, pipeline_of(config))
         notifiers.check(config.notify)

@@ -55,7 +55,7 @@ def check(repository: Repository, config: Config) -> None:
         if forge := _forge(git, config):
             forge.check()
         commit = git("rev-list", "-1", "--all")
-        patient = replace(git, timeout=remotes.PATIENCE_SECONDS)
+        patient = replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS)
         remotes.push(patient, remote, commit, "loopd-may-i-push", "--dry-run", "--no-verify")
     except ForgeError as error:
         raise InputError(str(error)) from None

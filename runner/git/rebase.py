@@ -56,7 +56,7 @@ def move(context: Context) -> BranchMoved | None:
         paths = {*changes.printable(rest.conflicts), *(conflict.paths if conflict else ())}
         # A binary or deleted file has no marks, so the worktree shows only one side of it.
         before = f"The task's work before the replay: {progress.draft or progress.head}"
-        said = f"{shorten(rest.said, 8000)}\n{before}"
+        said = f"{shorten(rest.messages, 8000)}\n{before}"
         conflict = Conflict(paths=tuple(sorted(paths)), message=said)
     return BranchMoved(
         work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
@@ -82,7 +82,7 @@ def _with_draft(
     merged = rebase.merge(git, rest.tree if rest else tip, draft, head)
     if rest is None:
         return merged
-    said = f"{rest.said}\n{merged.said}".strip()
+    said = f"{rest.messages}\n{merged.messages}".strip()
     return rebase.Merge(merged.tree, [*rest.conflicts, *merged.conflicts], said)
 
 

@@ -45,7 +45,7 @@ class CleanDecision:
 
 def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[CleanDecision]:
     rows = run_queries.newest(home)
-    repos.freshen(home, (row.repo for row in rows if not row.cleaned))
+    repos.refresh_clones(home, (row.repo for row in rows if not row.cleaned))
     unfinished = [row for row in rows if row.state not in states.ENDED]
     for row in reversed(rows):
         if row.state in states.ENDED and (before is None or row.updated_at < before):

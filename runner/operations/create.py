@@ -14,7 +14,7 @@ from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
 from loopd.config import aloop, defaults, loader, repos, templates
 from loopd.config.loader import Flags, Values
-from loopd.config.pipelines import agent_phases, pipeline_of, wants_a_planner
+from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import engine_choice, notifiers, plans
@@ -130,18 +130,18 @@ def draft_run(home: Home, order: RunRequest) -> RunDraft:
         order.values or loader.from_files(repository.root, order.config, order.flags.preset),
         order.flags,
     )
-    values = loader.for_a_url(values) if repository.url else values
+    values = loader.for_url(values) if repository.url else values
     config = loader.validate(values, "the config")
     branch = config.base_branch
     if (order.queue_entry or repository.url) and not branch:
         branch = remotes.default_branch(repository, config.remote)
     base, head = order.span or [repository.base(branch, config.remote)] * 2
     plan = None
-    if order.product == "branch" and not wants_a_planner(config):
+    if order.product == "branch" and not wants_planner(config):
         plan = plans.of_task(task, str(order.task_path or "the task"))
     source = storable(str(order.task_path.resolve())) if order.task_path else None
     with aloop.hinted(repository.root):
-        values, notes = defaults.with_guesses(
+        values, notes = defaults.with_detected(
             values, repository.root, order.product, scoped=bool(plan)
         )
         inputs = Inputs(task, values, order.flags.given(), {}, source)
@@ -175,7 +175,7 @@ def draft_run(home: Home, order: RunRequest) -> RunDraft:
 def _repository(home: Home, order: RunRequest) -> Repository:
     if order.product != "branch":
         return Repository.find(order.repo)
-    return repos.find(home, order.repo, stale_will_do=not order.online)
+    return repos.find(home, order.repo, allow_stale=not order.online)
 
 
 def _warnings(draft: RunDraft, order: RunRequest, repository: Repository) -> Iterator[str]:

@@ -7,7 +7,7 @@ from loopd.common.errors import InputError
 from loopd.common.text import listing, nearest
 from loopd.config import defaults, loader
 from loopd.config.loader import Flags
-from loopd.config.pipelines import wants_a_planner
+from loopd.config.pipelines import wants_planner
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.context import Context
 from loopd.runner.git import publish, rebase
@@ -134,9 +134,9 @@ def _reconfigured(
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
     # Whether a run is planned was settled at its start.
     product, active_plan = context.run.pipeline.product, context.run.progress.active_plan
-    values = loader.with_flags(values, changes.flags) | {"plan": wants_a_planner(old)}
-    values = loader.for_a_url(values) if context.repository.url else values
-    values, _ = defaults.with_guesses(values, root, product, scoped=bool(active_plan))
+    values = loader.with_flags(values, changes.flags) | {"plan": wants_planner(old)}
+    values = loader.for_url(values) if context.repository.url else values
+    values, _ = defaults.with_detected(values, root, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
         root,

@@ -99,7 +99,7 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
             except engine_choice.Unavailable as problem:
                 yield f"a fallback is left out: {problem}"
         for choice in cast:
-            for word in command.unfilled(choice.engine.adapter):
+            for word in command.unknown_placeholders(choice.engine.adapter):
                 yield (
                     f"{word} is no placeholder, so {choice.name} gets it as it is. The prompt is "
                     "on stdin, and {prompt_file} is its path."

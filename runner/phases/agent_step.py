@@ -128,7 +128,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
             billed=conversation.billed if conversation and step.continues else Usage(),
         )
     )
-    usage = prices.priced(outcome.usage, outcome.model or step.model, reader.engine.adapter)
+    usage = prices.with_cost(outcome.usage, outcome.model or step.model, reader.engine.adapter)
     return replace(outcome, text=clip(context, outcome.text), usage=usage)
 
 

@@ -25,7 +25,7 @@ def conclude(
     outcome = agent_step.read_outcome(context, exit)
     event = _disturbance(context, exit)
     if event is None:
-        _export(context).vouch()
+        _export(context).mark_intact()
         event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
     return agent_step.billed(event, outcome)
 

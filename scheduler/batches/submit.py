@@ -62,7 +62,7 @@ def default_repo(path: Path, given: str | None) -> str:
         return str(Path.cwd())
 
 
-@git.remembering()  # the tasks mostly ask the same of one repository
+@git.cached_queries()  # the tasks mostly ask the same of one repository
 def check(
     home: Home, batch: Batch, repo: str, earlier: Mapping[str, tuple[str, str]] | None = None
 ) -> CheckedBatch:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.common.text import lacking, one_line, plain, shorten
+from loopd.common.text import missing_checks, one_line, plain, shorten
 from loopd.config import loader
 from loopd.config.schema import Notifier
 from loopd.config.snapshot import Inputs
@@ -43,7 +43,7 @@ def _of_run(database: Database, notification: Notification) -> tuple[str, list[s
         has_branch = run.pipeline.product == "branch"
         result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
         result = run.pr_url or result
-        unchecked = lacking(run.pipeline.unchecked)
+        unchecked = missing_checks(run.pipeline.unchecked)
         lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
         return f"{name} is done", lines, targets
     if notification.kind == "login" and isinstance(

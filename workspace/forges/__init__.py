@@ -13,14 +13,14 @@ from loopd.workspace.forges.github import GitHub
 from loopd.workspace.forges.gitlab import GitLab
 from loopd.workspace.forges.remote_urls import Address, address_of
 from loopd.workspace.git import Git
-from loopd.workspace.remotes import PATIENCE_SECONDS
+from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS
 
 __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]
 
 
 def connect(kind: Literal["github", "gitlab"], git: Git, remote: str) -> Forge:
     """The forge that the remote's URL names. This does not use the network."""
-    git = replace(git, timeout=min(git.timeout, PATIENCE_SECONDS))
+    git = replace(git, timeout=min(git.timeout, NETWORK_TIMEOUT_SECONDS))
     if not (urls := git.ask("config", "--get-all", f"remote.{remote}.url")):
         raise ForgeError(f"there is no remote {remote}. Add it with `git remote add`.")
     address = address_of(git, urls.splitlines()[0])

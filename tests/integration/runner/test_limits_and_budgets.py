@@ -187,13 +187,13 @@ def test_a_token_budget_blocks_and_a_budget_with_no_price_warns(project):
 def test_each_token_has_its_own_price():
     usage = Usage.of(input=1_000_000, cached=2_000_000, output=3_000_000)
     rated = Adapter(rates={"input": 1, "cached": 0.1, "output": 10})
-    assert prices.priced(usage, "gpt-5.5", rated).cost_usd == 31.2
-    assert prices.priced(usage.replace(cost_usd=7), "gpt-5.5", rated).cost_usd == 7
+    assert prices.with_cost(usage, "gpt-5.5", rated).cost_usd == 31.2
+    assert prices.with_cost(usage.replace(cost_usd=7), "gpt-5.5", rated).cost_usd == 7
     listed = prices.rates_for("gpt-5.5", Adapter())
     assert 0 < listed.cached < listed.input < listed.output
     local = Adapter(kind="openai-compatible", base_url="http://127.0.0.1:1/v1")
-    assert prices.priced(usage, "gpt-5.5", local).cost_usd is None
-    assert prices.priced(Usage(), "gpt-5.5", rated).cost_usd is None
+    assert prices.with_cost(usage, "gpt-5.5", local).cost_usd is None
+    assert prices.with_cost(Usage(), "gpt-5.5", rated).cost_usd is None
 
 
 def test_an_adapter_whose_parser_raises_blocks_the_run_and_keeps_the_work(project):

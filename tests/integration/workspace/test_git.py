@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from loopd.workspace.git import Git, remembering
+from loopd.workspace.git import Git, cached_queries
 from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
 
 
@@ -340,7 +340,7 @@ def test_a_worktree_that_never_stops_changing_blocks(project):
 
 def test_a_remembered_answer_is_forgotten_after_a_change(project):
     git = Git(project.repo, project.env)
-    with remembering():
+    with cached_queries():
         assert (git.commit_of("other"), git.ask("config", "a.b")) == (None, None)
         git("config", "a.b", "c")
         assert git.ask("config", "a.b") == "c"
