@@ -1,1 +1,1 @@
-"""Small helpers that know nothing of runs: errors, text, redaction and URLs."""
+"""Small helpers that are independent of runs: errors, text, logging, redaction and URLs."""

@@ -2,7 +2,7 @@
 
 
 class LoopdError(Exception):
-    """A fault outside the user's input, such as an unreachable database."""
+    """A failure that is not caused by the user's input, such as an unreachable database."""
 
     exit_code = 1
 
@@ -14,7 +14,7 @@ class InputError(LoopdError):
 
 
 class DatabaseUnavailable(LoopdError):
-    """The database cannot be used at the moment. That may pass."""
+    """The database cannot be used at the moment. The error may be transient."""
 
 
 class OwnedError(LoopdError):

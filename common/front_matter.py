@@ -29,7 +29,7 @@ _ENTRY = re.compile(
 )
 
 
-class Entry(NamedTuple):
+class FrontMatterEntry(NamedTuple):
     """A top-level key of the front matter."""
 
     key: str
@@ -53,13 +53,13 @@ class FrontMatter(NamedTuple):
         """Return the number of lines from the top of the text through the closing `---`."""
         return self.first_line_index + self.content.count("\n") + 1
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[FrontMatterEntry]:
         line_index = self.first_line_index
         position = 0
         for match in _ENTRY.finditer(self.content):
             line_index += self.content.count("\n", position, match.start())
             position = match.start()
-            yield Entry(match[1].strip(), match[0], line_index)
+            yield FrontMatterEntry(match[1].strip(), match[0], line_index)
 
 
 def find_front_matter(text: str) -> FrontMatter | None:

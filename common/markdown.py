@@ -5,19 +5,23 @@ from collections.abc import Iterable, Sequence
 
 from loopd.common.text import shorten
 
-# In characters. A prompt's section stays under this, and says what it left out.
+# The most characters in a section of a prompt, and in one item of a list.
 SECTION = 24_000
 ITEM = 4_000
 
 
 def fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    """Return the text as a code block, with a fence that nothing in the text can close."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}\n{text}\n{fence}"
 
 
 def bullets(items: Sequence[object], most: int = 50) -> str:
     lines = [f"- {_indented(item)}" for item in items[:most]]
-    return "\n".join(lines + [f"- … and {len(items) - most:,} more"] * (len(items) > most))
+    if len(items) > most:
+        lines.append(f"- … and {len(items) - most:,} more")
+    return "\n".join(lines)
 
 
 def paragraphs(parts: Iterable[str | None]) -> str:

@@ -11,20 +11,24 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 
 
 def plain(text: str) -> str:
-    """Without colours, and without anything else that a terminal would obey."""
+    """Return the text without colours and other terminal control codes."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return the number with its noun, as in "1 run" or "2 runs"."""
+    suffix = "" if number == 1 else "s"
+    return f"{number:,} {noun}{suffix}"
 
 
 def listing(items: Sequence[str], most: int = 5) -> str:
+    """Join the first `most` items with commas, and say how many more there are."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more
 
 
 def missing_checks(checks: Iterable[str]) -> str:
+    """Return a phrase such as "no gate and no review"."""
     return " and ".join(f"no {check}" for check in checks)
 
 
@@ -43,13 +47,14 @@ def duration(seconds: float) -> str:
 
 
 def seconds_in(text: str) -> float | None:
-    """Of a time such as 1h30m. None if it is anything else."""
+    """Return the seconds in a duration such as 1h30m, or None if the text is not one."""
     if not text or _DURATION.sub("", text):
         return None
-    return sum(float(count) * _UNITS[unit] for count, unit in _DURATION.findall(text))
+    return sum(float(amount) * _UNITS[unit] for amount, unit in _DURATION.findall(text))
 
 
 def parse_duration(value: object) -> float:
+    """Return the seconds in a number or a duration. Raise ValueError unless they are positive."""
     seconds = math.nan
     if isinstance(value, int | float) and not isinstance(value, bool):
         seconds = value
@@ -61,12 +66,13 @@ def parse_duration(value: object) -> float:
 
 
 def one_line(text: str, width: int = 200) -> str:
+    """Collapse all white space, and cut the text to `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def shorten(text: str, most: int) -> str:
-    """Keep the head and the tail, since the first error and the summary stand at the two ends."""
+    """Cut the middle out of a long text, since the first error and the summary are at its ends."""
     if len(text) <= most:
         return text
     head, tail = text[: most // 4], text[-(most - most // 4) :]
@@ -74,8 +80,8 @@ def shorten(text: str, most: int) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, or nothing."""
-    import difflib  # slow to load, and needed only for errors
+    """Return a "Did you mean" sentence to append to an error, or an empty string."""
+    import difflib  # slow to import, and needed only for errors
 
     matches = difflib.get_close_matches(word, list(known), 1)
     return f" Did you mean `{matches[0]}`?" if matches else ""

@@ -1,8 +1,8 @@
-"""Tells a git URL from a path."""
+"""Distinguishes a git URL from a local path."""
 
 import re
 
-# As for git itself, a colon before the first slash makes it one: https://host/a, git@host:a.
+# As in git, a colon before the first slash makes it a URL: https://host/a, git@host:a.
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|\w[\w.@-]*:[^:\s]", re.IGNORECASE)
 
 
