@@ -1,1 +1,1 @@
-"""Engines. Each builds a command line and reads what it printed."""
+"""Engines. Each one builds an agent's command line and parses the agent's output."""

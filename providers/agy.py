@@ -1,4 +1,4 @@
-"""Google's Antigravity CLI, in print mode. Built from its documented flags and events alone."""
+"""Google's Antigravity CLI in print mode. This relies only on its documented flags and events."""
 
 import json
 import re
@@ -6,13 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopd.providers import jsonlines
-from loopd.providers.engine import CODER, JAILED, Call, Command, Engine, Outcome, Transcript, Usage
+from loopd.providers.engine import (
+    CODER,
+    SANDBOXED,
+    Call,
+    Command,
+    Engine,
+    Outcome,
+    Transcript,
+    Usage,
+)
 from loopd.providers.gemini_events import reset_time
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 
 # Its default of five minutes would cut most steps short. loopd has its own timeouts.
 _PRINT_TIMEOUT = "168h"
-_OF_AN_OUTER_SESSION = (
+_PARENT_SESSION_VARIABLES = (
     "ANTIGRAVITY_AGENT ANTIGRAVITY_CONVERSATION_ID ANTIGRAVITY_TRAJECTORY_ID "
     "ANTIGRAVITY_LS_ADDRESS ANTIGRAVITY_CSRF_TOKEN"
 )
@@ -21,12 +30,12 @@ _LIMIT = re.compile(r"RESOURCE_EXHAUSTED|code 429|quota reached", re.IGNORECASE)
 _LOGIN = re.compile(r"UNAUTHENTICATED|code 401|authentication (required|failed)", re.IGNORECASE)
 _TOO_LARGE = re.compile(r"token count.* exceeds", re.IGNORECASE)
 _FORGOTTEN = re.compile(r"conversation.* not found", re.IGNORECASE)
-_PASSING = re.compile(r"code 5\d\d|timeout|timed out|interrupted|connection", re.IGNORECASE)
+_TRANSIENT = re.compile(r"code 5\d\d|timeout|timed out|interrupted|connection", re.IGNORECASE)
 
 
 class Agy(Engine):
     executable = "agy"
-    capabilities = {"coder": CODER, "reviewer": JAILED}  # it has no proven read-only mode
+    capabilities = {"coder": CODER, "reviewer": SANDBOXED}  # it has no proven read-only mode
     efforts = ("low", "medium", "high")
     reports = "tokens"
 
@@ -62,9 +71,11 @@ class Agy(Engine):
             "--conversation": call.conversation,
             "--json-schema": call.schema and json.dumps(call.schema),
         }
-        argv += [word for flag, value in options.items() if value for word in (flag, value)]
+        for flag, value in options.items():
+            if value:
+                argv += [flag, value]
         # The prompt must be an argument, and Linux refuses a long one. A reviewer has nobody to
-        # ask for leave to read outside its folders, so the file is put in one of them.
+        # ask for permission to read outside its folders, so the file is put in one of them.
         prompt = call.exchange / "prompt.md"
         prompt.unlink(missing_ok=True)  # an earlier call could have left a symlink
         prompt.write_bytes(call.prompt_file.read_bytes())
@@ -84,7 +95,7 @@ class Agy(Engine):
                 result = body
         usage = _usage(table(result.get("usage")))
         if transcript.conversation and conversation not in (None, transcript.conversation):
-            # It began a new one, which was told to carry on with a task that it never saw.
+            # The new conversation was told to continue a task that it never saw.
             return Outcome("forgotten", "it started another conversation", usage=usage, model=model)
         denials = tables(result.get("denied_actions"))
         return replace(
@@ -103,18 +114,18 @@ class Agy(Engine):
             case None, _, _:
                 return [line]
             case "step_update", "tool", "ACTIVE":
-                subject = next(filter(None, map(text, table(tool.get("parameters")).values())), "")
+                subject = jsonlines.first_text(table(tool.get("parameters")).values())
                 return [f"{text(body.get('tool_name'))}: {subject}".removesuffix(": ")]
             case "step_update", "tool", "ERROR":
-                said = text(table(tool.get("error")).get("message"))
-                return [f"  error: {first}" for first in said.splitlines()[:1]]
-            case "result", _, _:  # whole, where the steps have it in fragments
+                message = text(table(tool.get("error")).get("message"))
+                return [f"  error: {first}" for first in message.splitlines()[:1]]
+            case "result", _, _:  # the steps have this text only in fragments
                 return (text(body.get("error")) or text(body.get("response"))).splitlines()
         return []
 
     def _environment(self) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
-        # Its login is in the keyring, where loopd cannot look, so an inherited key never pays.
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
+        # Its login is in the keyring, where loopd cannot look, so an inherited key is dropped.
         key = self.adapter.api_key_env
         env["GEMINI_API_KEY"] = self.environment().get(key) if key else None
         if self.adapter.base_url:
@@ -123,34 +134,37 @@ class Agy(Engine):
 
 
 def _body(event: Fields) -> Fields:
-    """An event has most of its fields under its own name."""
+    """Return an event's fields, most of which are nested under the event's own name."""
     return event | table(event.get(text(event.get("event"))))
 
 
 def _classify(result: Fields, transcript: Transcript, answered: bool) -> Outcome:
     code = transcript.exit_code
     if result.get("status") == "SUCCESS" and not result.get("error") and not code:
-        said, answer = text(result.get("response")), result.get("structured_output")
-        written = said if answer is None else json.dumps(answer)
-        return Outcome("finished", said, answer=written.encode(errors="replace"))
-    # Once the agent has been at work, its tools may have had a word in the error output.
-    own = text(result.get("error")) or ("" if answered else transcript.complaint())
-    said = own or f"it ended without an answer\n{transcript.complaint()}"
-    if _LIMIT.search(own):
-        return Outcome("limit", said, retry_at=reset_time(own, result))
-    if _LOGIN.search(own):
-        return Outcome("login", said)
-    if _TOO_LARGE.search(own):
-        return Outcome("too_large", said)
-    if transcript.conversation and not answered and _FORGOTTEN.search(own):
-        return Outcome("forgotten", said)
+        message, answer = text(result.get("response")), result.get("structured_output")
+        written = message if answer is None else json.dumps(answer)
+        return Outcome("finished", message, answer=written.encode(errors="replace"))
+    # Once the agent has answered, the error output may contain text from its tools.
+    error = text(result.get("error")) or ("" if answered else transcript.complaint())
+    message = error or f"it ended without an answer\n{transcript.complaint()}"
+    if _LIMIT.search(error):
+        return Outcome("limit", message, retry_at=reset_time(error, result))
+    if _LOGIN.search(error):
+        return Outcome("login", message)
+    if _TOO_LARGE.search(error):
+        return Outcome("too_large", message)
+    if transcript.conversation and not answered and _FORGOTTEN.search(error):
+        return Outcome("forgotten", message)
     # It is known to exit with 0 and no output when a request fails.
     cut_short = not result and (answered or code is None or code <= 0 or code > 128)
-    return Outcome("fault" if cut_short or _PASSING.search(own) else "fatal", said)
+    return Outcome("fault" if cut_short or _TRANSIENT.search(error) else "fatal", message)
 
 
 def _usage(totals: Fields) -> Usage:
-    """Of the whole conversation. Cached tokens are apart, and thoughts are within the output."""
+    """Return the usage of the whole conversation.
+
+    agy counts cached tokens apart from the input, and reasoning within the output.
+    """
     if number(totals.get("input_tokens")) is None:
         return Usage()
     fresh, cached, output = (

@@ -25,14 +25,14 @@ _READ_ONLY = "--restricted --tools Read,Grep,Glob --permission-mode dontAsk --st
 _UNATTENDED = "--dangerously-skip-permissions"
 # Claude Code refuses that flag as root.
 _UNATTENDED_AS_ROOT = "--permission-mode dontAsk --allowedTools Bash,Edit,Write,Read,NotebookEdit"
-# What a Claude Code session sets for its shells. A nested CLI would take itself for part of it.
-_OF_AN_OUTER_SESSION = (
+# Claude Code sets these in its shells. A nested CLI would act as part of that session.
+_PARENT_SESSION_VARIABLES = (
     "CLAUDECODE CLAUDE_PID CLAUDE_EFFORT CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SSE_PORT "
     "CLAUDE_CODE_SESSION_ID CLAUDE_CODE_CHILD_SESSION CLAUDE_CODE_CHILD_NOTES_DIR "
     "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
     "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
 )
-# Their names in the figures for each model, and in the overall ones.
+# The name of each token count in the per-model usage, and in the overall usage.
 _TOKENS = {
     "input": ("inputTokens", "input_tokens"),
     "cached": ("cacheReadInputTokens", "cache_read_input_tokens"),
@@ -42,8 +42,8 @@ _TOKENS = {
 
 
 @dataclass
-class _Seen:
-    """What matters in a stream."""
+class _ClaudeStream:
+    """The fields that loopd needs from a stream of events."""
 
     session: str | None = None
     model: str | None = None
@@ -51,7 +51,7 @@ class _Seen:
     error: str = ""
     limit: Fields = field(default_factory=dict)
 
-    def take(self, event: Fields) -> None:
+    def add_event(self, event: Fields) -> None:
         match event.get("type"):
             case "assistant" if not event.get("parent_tool_use_id"):
                 # Until the model has answered once, the session may not have been saved.
@@ -116,17 +116,17 @@ class Claude(Engine):
         return Command(argv, self._environment(), last_lines=[{"type": "result"}])
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        seen = _Seen()
+        stream = _ClaudeStream()
         for line in transcript.stdout():
-            seen.take(jsonlines.parse(line))
-        outcome = _classify(seen, transcript)
-        denials = tables(seen.result.get("permission_denials"))
+            stream.add_event(jsonlines.parse(line))
+        outcome = _classify(stream, transcript)
+        denials = tables(stream.result.get("permission_denials"))
         return replace(
             outcome,
-            usage=_usage(seen.result, transcript.billed),
-            model=seen.model,
-            conversation=seen.session,
-            denials=tuple(_tool(d.get("tool_name"), d.get("tool_input")) for d in denials),
+            usage=_usage(stream.result, transcript.billed),
+            model=stream.model,
+            conversation=stream.session,
+            denials=tuple(_describe_tool(d.get("tool_name"), d.get("tool_input")) for d in denials),
         )
 
     def describe(self, line: str) -> list[str]:
@@ -136,16 +136,16 @@ class Claude(Engine):
             case None, _:
                 return [line]
             case "assistant", _:
-                return [said for block in blocks for said in _block(block)]
+                return [message for block in blocks for message in _describe_block(block)]
             case "user", _:
                 errors = [text(block.get("content")) for block in blocks if block.get("is_error")]
-                return [f"  error: {error.partition(chr(10))[0]}" for error in errors if error]
+                return ["  error: " + error.partition("\n")[0] for error in errors if error]
             case "system", "api_retry":
                 return [f"retrying the API (attempt {event.get('attempt')})"]
         return []
 
     def _environment(self) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
         # A background task would keep the process alive, and give a second result.
         env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
         # By default even a bad login is retried for three minutes. loopd has its own retries.
@@ -161,68 +161,72 @@ class Claude(Engine):
     def _has_login(self) -> bool:
         folder, account = self.own_files()
         # On macOS the token is in the keychain, and only the account is in a file.
-        places = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
+        login_files = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
         return bool(self.environment().get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
             os.access(path, os.R_OK) and jsonlines.parse(path.read_bytes()).get(key)
-            for path, key in places.items()
+            for path, key in login_files.items()
         )
 
 
-def _classify(seen: _Seen, transcript: Transcript) -> Outcome:
-    result, code = seen.result, transcript.exit_code
+def _classify(stream: _ClaudeStream, transcript: Transcript) -> Outcome:
+    result, code = stream.result, transcript.exit_code
     if not result:
-        return unfinished(transcript, had_begun=bool(seen.session))
+        return unfinished(transcript, had_started=bool(stream.session))
     errors = result.get("errors")
-    said = text(result.get("result")) or (
-        " ".join(map(str, errors)) if isinstance(errors, list) else ""
-    )
+    message = text(result.get("result"))
+    if not message and isinstance(errors, list):
+        message = " ".join(map(str, errors))
     # Failures of the API also come as "success", with is_error beside it.
     if result.get("is_error") is False and result.get("subtype") == "success" and not code:
         answer = result.get("structured_output")
-        written = said if answer is None else json.dumps(answer)
-        return Outcome("finished", said, answer=written.encode(errors="replace"))
+        written = message if answer is None else json.dumps(answer)
+        return Outcome("finished", message, answer=written.encode(errors="replace"))
     if result.get("subtype") == "error_max_structured_output_retries":
-        return Outcome("finished", said)
+        return Outcome("finished", message)
     if result.get("subtype") == "error_max_budget_usd":
-        return Outcome("budget", said)
-    if transcript.conversation and not seen.session and not result.get("num_turns"):
-        return Outcome("forgotten", said)
-    return _failure(seen, said or transcript.complaint() or "it reported an error")
+        return Outcome("budget", message)
+    if transcript.conversation and not stream.session and not result.get("num_turns"):
+        return Outcome("forgotten", message)
+    return _failure(stream, message or transcript.complaint() or "it reported an error")
 
 
-def _failure(seen: _Seen, said: str) -> Outcome:
-    status = number(seen.result.get("api_error_status")) or 0
-    if seen.limit.get("status") == "rejected":
-        return Outcome("limit", said, retry_at=jsonlines.moment(seen.limit.get("resetsAt")))
-    if seen.error == "rate_limit" or status == 429:
-        return Outcome("limit", said)
-    if seen.error == "authentication_failed" or status == 401:
-        return Outcome("login", said)
-    if seen.result.get("terminal_reason") == "prompt_too_long":
-        return Outcome("too_large", said)
-    transient = status >= 500 or (not status and seen.error in ("server_error", "unknown"))
-    return Outcome("fault" if transient else "fatal", said)
+def _failure(stream: _ClaudeStream, message: str) -> Outcome:
+    status = number(stream.result.get("api_error_status")) or 0
+    if stream.limit.get("status") == "rejected":
+        return Outcome("limit", message, retry_at=jsonlines.moment(stream.limit.get("resetsAt")))
+    if stream.error == "rate_limit" or status == 429:
+        return Outcome("limit", message)
+    if stream.error == "authentication_failed" or status == 401:
+        return Outcome("login", message)
+    if stream.result.get("terminal_reason") == "prompt_too_long":
+        return Outcome("too_large", message)
+    transient = status >= 500 or (not status and stream.error in ("server_error", "unknown"))
+    return Outcome("fault" if transient else "fatal", message)
 
 
 def _usage(result: Fields, billed: Usage) -> Usage:
-    """Tokens are those of this call, but the cost is that of the whole conversation."""
+    """Return the usage of this call. Claude reports the cost for the whole conversation."""
     usage = Usage(cost_usd=number(result.get("total_cost_usd"))).since(billed)
-    # The overall figures lack the reply that broke a budget, so they are only the second choice.
+    # The overall usage omits the reply that exceeded a budget, so it is only the fallback.
     by_model = list(table(result.get("model_usage_since_last_result")).values())
     for fields in tables(by_model or [result.get("usage")]):
-        counts = {kind: number(fields.get(a, fields.get(b))) for kind, (a, b) in _TOKENS.items()}
-        if known := {kind: int(count) for kind, count in counts.items() if count is not None}:
-            usage += Usage.of(**known)
+        counts = {}
+        for kind, (per_model_name, overall_name) in _TOKENS.items():
+            count = number(fields.get(per_model_name, fields.get(overall_name)))
+            if count is not None:
+                counts[kind] = int(count)
+        if counts:
+            usage += Usage.of(**counts)
     return usage
 
 
-def _block(block: Fields) -> list[str]:
+def _describe_block(block: Fields) -> list[str]:
     if block.get("type") == "tool_use":
-        return [_tool(block.get("name"), block.get("input"))]
+        return [_describe_tool(block.get("name"), block.get("input"))]
     return text(block.get("text")).splitlines()
 
 
-def _tool(name: object, arguments: object) -> str:
+def _describe_tool(name: object, arguments: object) -> str:
     keys = ("command", "file_path", "pattern", "url", "query", "description", "verdict")
-    subject = next(filter(None, (text(table(arguments).get(key)) for key in keys)), "")
+    subject = jsonlines.first_text(table(arguments).get(key) for key in keys)
     return f"{text(name)}: {subject}" if subject else text(name)

@@ -14,14 +14,14 @@ from loopd.providers.jsonlines import Fields
 
 _UNATTENDED = "--dangerously-bypass-approvals-and-sandbox"
 # `-s read-only` is not enough: it reads the whole disk, and in a trusted project it starts the
-# repository's MCP servers and obeys its rules. The trust is in the user's config, so that goes.
+# repository's MCP servers and obeys its rules. The trust is in the user's config, so ignore it.
 _READ_ONLY = "--ignore-user-config --ignore-rules --skip-git-repo-check"
-# These act outside the sandbox, which holds only commands and patches.
-_UNCONFINED = (
+# These act outside the sandbox, which confines only commands and patches.
+_UNSANDBOXED_FEATURES = (
     "apps browser_use computer_use hooks image_generation plugins shell_snapshot "
     "skill_mcp_dependency_install view_image"
 )
-_REVIEWER = {
+_REVIEWER_SETTINGS = {
     "approval_policy": "never",
     "default_permissions": "loopd-reviewer",
     "web_search": "disabled",
@@ -30,10 +30,10 @@ _REVIEWER = {
     # The change under review must not instruct its reviewer through AGENTS.md or a skill.
     "project_doc_max_bytes": 0,
     "skills.include_instructions": False,
-    **{f"features.{name}": False for name in _UNCONFINED.split()},
+    **{f"features.{name}": False for name in _UNSANDBOXED_FEATURES.split()},
 }
-# What Codex sets for its shells. A nested CLI would take itself for part of that session.
-_OF_AN_OUTER_SESSION = (
+# Codex sets these in its shells. A nested CLI would act as part of that session.
+_PARENT_SESSION_VARIABLES = (
     "CODEX_THREAD_ID CODEX_SESSION_ID CODEX_TOOL_CALL_ID CODEX_CI CODEX_VERSION CODEX_SANDBOX "
     "CODEX_SANDBOX_NETWORK_DISABLED CODEX_PERMISSION_PROFILE CODEX_INTERNAL_ORIGINATOR_OVERRIDE"
 )
@@ -79,18 +79,20 @@ class Codex(Engine):
         env = self._environment(config)
         if call.role == "reviewer":
             argv += _READ_ONLY.split()
-            carried, secrets = config.restated(self.adapter)
-            settings |= carried | _REVIEWER
-            settings["permissions.loopd-reviewer.filesystem"] = self._readable(call)
+            user_settings, secrets = config.standalone_settings(self.adapter)
+            settings |= user_settings | _REVIEWER_SETTINGS
+            settings["permissions.loopd-reviewer.filesystem"] = self._readable_paths(call)
             env |= secrets
         else:
             argv += [_UNATTENDED, *self.adapter.args]
             settings |= config.overrides(self.adapter)
         chosen = {"model": call.model, "model_reasoning_effort": call.effort}
-        argv += codex_config.flags(settings | {key: word for key, word in chosen.items() if word})
+        argv += codex_config.flags(
+            settings | {key: value for key, value in chosen.items() if value}
+        )
         if call.schema:
             schema = call.state / "schema.json"
-            schema.write_text(json.dumps(_strict(dict(call.schema))))
+            schema.write_text(json.dumps(_strict_schema(dict(call.schema))))
             argv += ["--output-schema", str(schema)]
         if call.conversation:
             argv += ["resume", call.conversation]
@@ -99,13 +101,13 @@ class Codex(Engine):
     def outcome(self, transcript: Transcript) -> Outcome:
         stream = codex_events.CodexStream()
         for line in transcript.stdout():
-            stream.take(jsonlines.parse(line))
+            stream.add_event(jsonlines.parse(line))
         rollout = codex_events.Rollout.find(self.own_files()[0], stream.thread)
         return replace(
             codex_events.classify(stream, transcript, rollout.written),
             usage=codex_events.usage(stream.totals or rollout.totals).since(transcript.billed),
             model=rollout.model,
-            # Until the model has answered once, the thread may not hold the prompt.
+            # Until the model has answered once, the thread may not contain the prompt.
             conversation=stream.thread if stream.answered else None,
         )
 
@@ -117,15 +119,18 @@ class Codex(Engine):
         return UserConfig(self.own_files()[0])
 
     def _environment(self, config: UserConfig) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
         if self.adapter.api_key_env:
             env["CODEX_API_KEY"] = self.environment().get(self.adapter.api_key_env)
         elif config.has_login and config.provider.get("env_key") != "CODEX_API_KEY":
             env["CODEX_API_KEY"] = None  # it would silently move the user to metered billing
         return env | self.adapter.env
 
-    def _readable(self, call: Call) -> dict[str, str]:
-        """The sandbox starts each command through Codex's own program, so it must see that."""
+    def _readable_paths(self, call: Call) -> dict[str, str]:
+        """Return the paths that a reviewer may read.
+
+        They include Codex's own program, through which its sandbox starts each command.
+        """
         name = self.program(call.role)
         program = Path(shutil.which(name, path=self.adapter.env.get("PATH")) or name).resolve()
         packages = [folder for folder in program.parents if folder.name == "node_modules"]
@@ -135,13 +140,13 @@ class Codex(Engine):
         return dict.fromkeys([":minimal", *(str(path.resolve()) for path in paths)], "read")
 
 
-def _strict(schema: Any) -> Any:
-    """OpenAI accepts a schema only if each object requires all its keys and allows no others."""
+def _strict_schema(schema: Any) -> Any:
+    """Return the schema with every key required and no others allowed, as OpenAI demands."""
     if isinstance(schema, list):
-        return [_strict(part) for part in schema]
+        return [_strict_schema(part) for part in schema]
     if not isinstance(schema, dict):
         return schema
-    strict = {key: _strict(part) for key, part in schema.items()}
+    strict = {key: _strict_schema(part) for key, part in schema.items()}
     if schema.get("type") == "object":
         strict |= {"required": list(schema.get("properties", ())), "additionalProperties": False}
     return strict

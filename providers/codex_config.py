@@ -1,4 +1,4 @@
-"""The user's own Codex settings, and how to override or restate them on its command line."""
+"""Reads the user's Codex settings, and overrides or repeats them on the command line."""
 
 import json
 import tomllib
@@ -8,8 +8,8 @@ from pathlib import Path
 from loopd.providers.engine import Adapter
 from loopd.providers.jsonlines import Fields, table, text
 
-# What says which model answers, where, and on whose account. None of it grants trust or a tool.
-_CARRIED = (
+# These select the model, its server and the account. None of them grants trust or a tool.
+_MODEL_SETTINGS = (
     "model model_provider model_reasoning_effort model_reasoning_summary model_verbosity "
     "model_context_window model_auto_compact_token_limit model_catalog_json service_tier "
     "openai_base_url chatgpt_base_url cli_auth_credentials_store forced_login_method "
@@ -26,7 +26,7 @@ class UserConfig:
         except FileNotFoundError:
             self.settings = {}
         except (OSError, ValueError):
-            # To carry on with no settings could send the code to a provider that nobody chose.
+            # Continuing with no settings could send the code to a provider that nobody chose.
             self.settings = {"model_provider": f"unknown, as {home / 'config.toml'} is unreadable"}
         self.provider_name = text(self.settings.get("model_provider"))
         self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
@@ -35,33 +35,39 @@ class UserConfig:
         self.has_login = in_keyring or (home / "auth.json").exists()
 
     def overrides(self, adapter: Adapter) -> Fields:
-        """What loopd changes, for a Codex that reads the rest itself."""
+        """Return the settings that loopd changes, for a Codex that reads the config file itself."""
         if not self.provider:
             return {"openai_base_url": adapter.base_url} if adapter.base_url else {}
         return {"model_providers": {self.provider_name: self._provider_changes(adapter)}}
 
-    def restated(self, adapter: Adapter) -> tuple[Fields, dict[str, str]]:
-        """The settings for a Codex that ignores the file, and variables that hold their secrets."""
-        settings = {key: self.settings[key] for key in _CARRIED.split() if key in self.settings}
+    def standalone_settings(self, adapter: Adapter) -> tuple[Fields, dict[str, str]]:
+        """Return the settings for a Codex that ignores the file, and their secrets as variables."""
+        settings = {
+            key: self.settings[key] for key in _MODEL_SETTINGS.split() if key in self.settings
+        }
         if not self.provider:
             return settings | self.overrides(adapter), {}
         provider, secrets = _without_secrets(self.provider | self._provider_changes(adapter))
         return settings | {"model_providers": {self.provider_name: provider}}, secrets
 
     def _provider_changes(self, adapter: Adapter) -> Fields:
-        wanted = {"base_url": adapter.base_url, "env_key": adapter.api_key_env}
-        retries = {key: self.provider.get(key, most) for key, most in _RETRIES.items()}
-        return retries | {key: value for key, value in wanted.items() if value}
+        overrides = {"base_url": adapter.base_url, "env_key": adapter.api_key_env}
+        retries = {key: self.provider.get(key, default) for key, default in _RETRIES.items()}
+        return retries | {key: value for key, value in overrides.items() if value}
 
 
 def flags(settings: Mapping[str, object]) -> list[str]:
-    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+    argv = []
+    for key, value in settings.items():
+        argv += ["-c", f"{key}={_toml(value)}"]
+    return argv
 
 
 def _without_secrets(provider: Fields) -> tuple[Fields, dict[str, str]]:
-    """Every user of a machine can read a command line, so these go through the environment."""
+    """Move a provider's secrets into variables, since any user can read a command line."""
     provider, secrets = dict(provider), {}
-    if token := text(provider.pop("experimental_bearer_token", None)):
+    token = text(provider.pop("experimental_bearer_token", None))
+    if token:
         secrets["LOOPD_CODEX_TOKEN"] = token
         provider.setdefault("env_key", "LOOPD_CODEX_TOKEN")
     for index, (header, value) in enumerate(table(provider.pop("http_headers", None)).items()):

@@ -1,4 +1,4 @@
-"""Reads what Codex leaves behind: its events, and the rollout file that it keeps of a thread."""
+"""Parses Codex's events, and the rollout file in which it records a thread."""
 
 import re
 from contextlib import suppress
@@ -10,40 +10,43 @@ from loopd.providers import jsonlines
 from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 
-# A failed turn has only a message. Codex words its start, and a server's words can only follow.
+# A failed turn has only a message. Codex writes its start, and a server's text can only follow.
 _STATUS = r"(unexpected status|exceeded retry limit, last status:) "
 _LIMIT = re.compile(rf"You.ve hit your usage limit|rate limit exceeded|{_STATUS}429")
 _LOGIN = re.compile(rf"Your access token could not|Missing environment variable|{_STATUS}401")
 _TOO_LARGE = re.compile(rf"Codex ran out of room|{_STATUS}413")
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"stream disconnected|Connection failed|Error while reading the server|request timed out"
     rf"|We.re currently experiencing|Selected model is at capacity|{_STATUS}(408|5\d\d)"
 )
-_AT = re.compile(r"again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
-_IN = re.compile(r"again in ((?:\d{1,4} (?:day|hour|minute)s?,? ?)+)")
+_RESET_AT = re.compile(r"again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
+_RESET_IN = re.compile(r"again in ((?:\d{1,4} (?:day|hour|minute)s?,? ?)+)")
 _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
 
 
 @dataclass
 class CodexStream:
-    """What matters in the events. Those named `error` do not: a turn can recover from them."""
+    """The fields that loopd needs from the events.
+
+    Events of the type `error` are ignored, because a turn can recover from them.
+    """
 
     thread: str | None = None
     answered: bool = False
-    said: str = ""
+    last_message: str = ""
     completed: bool = False
     failure: str | None = None
     totals: Fields = field(default_factory=dict)
 
-    def take(self, event: Fields) -> None:
+    def add_event(self, event: Fields) -> None:
         item = table(event.get("item"))
         match event.get("type"):
             case "thread.started":
                 self.thread = text(event.get("thread_id")) or None
             case "item.completed" if item.get("type") == "agent_message":
-                self.answered, self.said = True, text(item.get("text"))
+                self.answered, self.last_message = True, text(item.get("text"))
             case "item.started" if item.get("type") in _TOOLS:
-                self.answered, self.said = True, ""
+                self.answered, self.last_message = True, ""
             case "turn.completed":
                 self.completed, self.totals = True, table(event.get("usage"))
             case "turn.failed":
@@ -57,7 +60,7 @@ class Rollout:
     model: str | None = None
     totals: Fields = field(default_factory=dict)
     written: datetime = field(default_factory=datetime.now)
-    """In local time, which is how Codex words a reset."""
+    """In local time, as Codex gives the time of a reset."""
 
     @classmethod
     def find(cls, home: Path, thread: str | None) -> "Rollout":
@@ -68,10 +71,10 @@ class Rollout:
             with suppress(OSError), path.open("rb") as lines:
                 rollout.written = datetime.fromtimestamp(path.stat().st_mtime)
                 for line in lines:
-                    rollout._take(jsonlines.parse(line))
+                    rollout._add_record(jsonlines.parse(line))
         return rollout
 
-    def _take(self, record: Fields) -> None:
+    def _add_record(self, record: Fields) -> None:
         payload = table(record.get("payload"))
         if record.get("type") == "turn_context":
             self.model = text(payload.get("model")) or self.model
@@ -82,14 +85,14 @@ class Rollout:
 
 
 def usage(totals: Fields) -> Usage:
-    """Codex counts cached tokens within its input, and reasoning within its output."""
+    """Convert Codex's totals, which count cached tokens as input and reasoning as output."""
     if number(totals.get("input_tokens")) is None:
         return Usage()
-    whole, cached, written, output = (
+    total_input, cached, written, output = (
         int(number(totals.get(f"{kind}_tokens")) or 0)
         for kind in ("input", "cached_input", "cache_write_input", "output")
     )
-    fresh = max(whole - cached - written, 0)
+    fresh = max(total_input - cached - written, 0)
     return Usage.of(input=fresh, cached=cached, cache_write=written, output=output)
 
 
@@ -98,15 +101,17 @@ def classify(stream: CodexStream, transcript: Transcript, now: datetime) -> Outc
     if stream.failure is not None:
         return _failure(stream.failure, now)
     if stream.completed and not code:
-        return Outcome("finished", stream.said, answer=stream.said.encode(errors="replace"))
-    complaint = transcript.complaint()
-    if not stream.answered:  # so no agent or tool has had a word in the complaint
-        if transcript.conversation and "no rollout found" in complaint:
-            return Outcome("forgotten", complaint)
-        if "input_too_large" in complaint:
-            return Outcome("too_large", complaint)
-    had_begun = bool(stream.thread) or "already has an active writer" in complaint
-    return unfinished(transcript, had_begun=had_begun)
+        return Outcome(
+            "finished", stream.last_message, answer=stream.last_message.encode(errors="replace")
+        )
+    stderr = transcript.complaint()
+    if not stream.answered:  # so no agent or tool has written to stderr
+        if transcript.conversation and "no rollout found" in stderr:
+            return Outcome("forgotten", stderr)
+        if "input_too_large" in stderr:
+            return Outcome("too_large", stderr)
+    had_started = bool(stream.thread) or "already has an active writer" in stderr
+    return unfinished(transcript, had_started=had_started)
 
 
 def describe(event: Fields) -> list[str]:
@@ -120,7 +125,8 @@ def describe(event: Fields) -> list[str]:
             return [f"  error: exit code {item['exit_code']}"]
         case "item.completed", "file_change":
             return [
-                f"{text(c.get('kind'))}: {text(c.get('path'))}" for c in tables(item.get("changes"))
+                f"{text(change.get('kind'))}: {text(change.get('path'))}"
+                for change in tables(item.get("changes"))
             ]
         case "item.started", "mcp_tool_call":
             return [f"{text(item.get('server'))}: {text(item.get('tool'))}"]
@@ -131,28 +137,35 @@ def describe(event: Fields) -> list[str]:
     return []
 
 
-def _failure(said: str, now: datetime) -> Outcome:
-    if _LIMIT.match(said):
-        return Outcome("limit", said, retry_at=_reset(said, now))
-    if _LOGIN.match(said):
-        return Outcome("login", said)
+def _failure(message: str, now: datetime) -> Outcome:
+    if _LIMIT.match(message):
+        return Outcome("limit", message, retry_at=_reset_time(message, now))
+    if _LOGIN.match(message):
+        return Outcome("login", message)
     # A 400 is passed on as the server's own JSON.
-    code = table(jsonlines.parse(said).get("error")).get("code")
-    if _TOO_LARGE.match(said) or code == "context_length_exceeded":
-        return Outcome("too_large", said)
-    return Outcome("fault" if _PASSING.match(said) else "fatal", said or "it reported an error")
+    code = table(jsonlines.parse(message).get("error")).get("code")
+    if _TOO_LARGE.match(message) or code == "context_length_exceeded":
+        return Outcome("too_large", message)
+    return Outcome(
+        "fault" if _TRANSIENT.match(message) else "fatal", message or "it reported an error"
+    )
 
 
-def _reset(said: str, now: datetime) -> datetime | None:
-    """Codex drops the seconds, so the limit may last until the end of the minute that it names."""
+def _reset_time(message: str, now: datetime) -> datetime | None:
+    """Return when the rate limit ends, if the message says so.
+
+    Codex drops the seconds, so the limit may last until the end of the minute that it names.
+    """
     minute = timedelta(minutes=1)
-    if span := _IN.search(said):
-        parts = re.findall(r"(\d+) (day|hour|minute)", span[1])
-        return now.astimezone(UTC) + timedelta(**{f"{u}s": int(n) for n, u in parts}) + minute
-    if at := _AT.search(said):
+    delay = _RESET_IN.search(message)
+    if delay:
+        parts = re.findall(r"(\d+) (day|hour|minute)", delay[1])
+        amounts = {f"{unit}s": int(amount) for amount, unit in parts}
+        return now.astimezone(UTC) + timedelta(**amounts) + minute
+    at = _RESET_AT.search(message)
+    if at:
         day = at[1] + at[2] if at[1] else f"{now:%b %d, %Y}"
         with suppress(ValueError, OverflowError):
-            return (
-                datetime.strptime(f"{day} {at[3]}", "%b %d, %Y %I:%M %p").astimezone(UTC) + minute
-            )
+            local_time = datetime.strptime(f"{day} {at[3]}", "%b %d, %Y %I:%M %p")
+            return local_time.astimezone(UTC) + minute
     return None

@@ -1,4 +1,4 @@
-"""What loopd asks of an engine, and what it gets back. These names are public."""
+"""The interface between loopd and an engine. These names are the public plugin API."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Rates(BaseModel):
-    """Dollars for a million tokens. Cached tokens cost as much as input, unless given."""
+    """Prices in dollars per million tokens. Cached tokens cost as much as input by default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -51,15 +51,15 @@ class Adapter(BaseModel):
     env: dict[str, str] = {}
     """Further environment variables."""
     base_url: str | None = None
-    """Where the engine finds its model."""
+    """The URL of the model's API."""
     api_key_env: str | None = None
-    """The variable that holds the API key. For a CLI, that key then pays in place of its login."""
+    """The variable that holds the API key. A CLI then uses that key instead of its login."""
     rates: Rates | None = None
     """Dollars for a million `input` and `output` tokens; optionally `cached` and `cache_write`."""
     max_turns: int = Field(200, ge=1)
-    """For a model API: the replies that one step may take."""
+    """For a model API: the most replies in one step."""
     max_output_tokens: int | None = Field(None, ge=1)
-    """For a model API: the longest reply."""
+    """For a model API: the most tokens in one reply."""
     command: list[str] | None = Field(None, min_length=1)
     """Any other CLI. Placeholders: `{prompt_file}` `{cwd}` `{model}` `{effort}`."""
     review_command: list[str] | None = Field(None, min_length=1)
@@ -67,9 +67,9 @@ class Adapter(BaseModel):
     efforts: list[str] | None = None
     """The values that `effort` may have."""
     read: list[str] = []
-    """Further paths that the engine may read inside the jail."""
+    """Further paths that the engine may read inside the sandbox."""
     write: list[str] = []
-    """Further paths that the engine may write inside the jail."""
+    """Further paths that the engine may write inside the sandbox."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +80,23 @@ class Capability:
     shell: bool
     """It can start programs that are free to change things."""
     needs_jail: bool = False
-    """The limits hold only inside loopd's jail, since the engine cannot enforce them itself."""
+    """The limits apply only inside loopd's sandbox, since the engine cannot enforce them."""
 
 
 CODER = Capability(write=True, shell=True)
 READ_ONLY = Capability(write=False, shell=False)
-JAILED = Capability(write=False, shell=False, needs_jail=True)
+SANDBOXED = Capability(write=False, shell=False, needs_jail=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
+    """One request to an agent, from which an engine builds its command."""
+
     role: Role
     cwd: Path
     """The worktree, or a reviewer's export."""
     exchange: Path
-    """Holds the task, the findings and a reviewer's diff, and takes a coder's answers."""
+    """The folder with the task, the findings and a reviewer's diff. A coder answers there."""
     state: Path
     """A folder for the engine's own files. It lasts for the whole run, one for each role."""
     prompt_file: Path
@@ -105,9 +107,9 @@ class Call:
     model: str | None = None
     effort: str | None = None
     conversation: str | None = None
-    """Continue this one rather than start anew."""
+    """The id of the conversation to continue, or None to start a new one."""
     schema: Mapping[str, Any] | None = None
-    """The shape of the structured answer that is wanted."""
+    """The JSON Schema of the structured answer, if one is required."""
     wanted: str = "verdict"
     """What that answer is called. A planner has a reviewer's role and rights, and gives a plan."""
     budget: Budget = field(default_factory=Budget)
@@ -120,82 +122,91 @@ class Command:
     env: Mapping[str, str | None] = field(default_factory=dict)
     """Changes to the user's environment. None removes a variable."""
     cwd: Path | None = None
-    """Where to start, if not in the call's folder."""
+    """The working directory, if it is not the call's folder."""
     last_lines: Sequence[Mapping[str, str]] = ()
-    """If the output is JSON lines: the fields of each kind of line that ends it."""
+    """For output in JSON lines, the fields that identify each kind of final line."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transcript:
-    """What a call left behind."""
+    """The output and the exit code of a finished call."""
 
     stdout: Callable[[], Iterable[str]]
     complaint: Callable[[], str]
-    """The last lines of its error output."""
+    """Returns the last lines of its error output."""
     exit_code: int | None
     """None if it did not exit by itself."""
     state: Path
     result_file: bytes | None = None
     conversation: str | None = None
-    """The one that the call was to continue."""
+    """The id of the conversation that the call was asked to continue."""
     billed: Usage = field(default_factory=Usage)
-    """What earlier calls in that conversation were counted with."""
+    """The usage that is already recorded for earlier calls in that conversation."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Classified from structured fields, never from words that the agent or its tools printed."""
+    """How a call ended.
+
+    It is classified from structured fields, never from text that the agent or its tools printed.
+    """
 
     kind: Literal[
         "finished", "limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"
     ]
-    """`fault` may pass by itself. `forgotten`: the engine no longer knows the conversation."""
+    """`fault` is a transient error. `forgotten` means that the engine lost the conversation."""
     text: str = ""
-    """The agent's last words, or else what went wrong."""
+    """The agent's last message, or the error message."""
     answer: bytes | None = None
     """A reviewer's verdict, or a planner's plan."""
     usage: Usage = field(default_factory=Usage)
-    """Of this call alone. With no cost in it, loopd works one out from the tokens."""
+    """The usage of this call alone. If it has no cost, loopd calculates one from the tokens."""
     model: str | None = None
     conversation: str | None = None
     retry_at: datetime | None = None
     denials: tuple[str, ...] = ()
 
 
-def unfinished(transcript: Transcript, *, had_begun: bool = False) -> Outcome:
-    """A program that gives up before it has begun will do so again."""
+def unfinished(transcript: Transcript, *, had_started: bool = False) -> Outcome:
+    """Return the outcome of a call that printed no result.
+
+    A program that exits before it has started to work would do so again, so that is fatal.
+    """
     code = transcript.exit_code
-    transient = had_begun or code is None or not 0 <= code <= 128
-    said = f"it ended without a result\n{transcript.complaint()}"
-    return Outcome("fault" if transient else "fatal", said)
+    transient = had_started or code is None or not 0 <= code <= 128
+    message = f"it ended without a result\n{transcript.complaint()}"
+    return Outcome("fault" if transient else "fatal", message)
 
 
-def _flaw_of_script(path: Path) -> str | None:
-    """The system would say only that there is no such file, or that its format is wrong."""
+def _script_problem(path: Path) -> str | None:
+    """Return why a script cannot be executed, with the fix, or None.
+
+    The system would say only that there is no such file, or that its format is wrong.
+    """
     try:
         with path.open("rb") as file:
-            first = file.readline(256)
+            first_line = file.readline(256)
     except OSError:
         return None
-    if first.startswith(b"\xef\xbb\xbf#!"):
+    if first_line.startswith(b"\xef\xbb\xbf#!"):
         return "starts with a BOM. Save it as UTF-8 without one"
-    if first.startswith(b"#!") and first.endswith(b"\r\n"):
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
         return "has Windows line endings. Save it with LF"
-    if not first.startswith(b"#!") and first.isascii() and b"\0" not in first:
+    if not first_line.startswith(b"#!") and first_line.isascii() and b"\0" not in first_line:
         return "names no interpreter. Start it with a line such as #!/bin/sh"
     return None
 
 
 class Engine(ABC):
-    """An engine builds a command line and reads what it printed. It starts nothing itself."""
+    """An engine builds a command line and parses the output. It starts no process itself."""
 
     executable: ClassVar[str]
-    capabilities: ClassVar[Mapping[Role, Capability]] = {"coder": CODER, "reviewer": JAILED}
+    capabilities: ClassVar[Mapping[Role, Capability]] = {"coder": CODER, "reviewer": SANDBOXED}
     efforts: ClassVar[tuple[str, ...] | None] = None
-    """None if any value is passed on."""
+    """The valid values of `effort`, or None if any value is passed on."""
     default_model: ClassVar[str | None] = None
     account: ClassVar[tuple[str, ...]] = ()
-    """Variables that choose its server or account. A hold applies only while they are the same."""
+    """Variables that select its account. A rate limit or logout applies until they change."""
     needs_model: ClassVar[bool] = False
     reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 
@@ -203,51 +214,58 @@ class Engine(ABC):
         self.adapter = adapter
 
     @abstractmethod
-    def command(self, call: Call) -> Command: ...
+    def command(self, call: Call) -> Command:
+        """Return the command that carries out the call."""
 
     @abstractmethod
-    def outcome(self, transcript: Transcript) -> Outcome: ...
+    def outcome(self, transcript: Transcript) -> Outcome:
+        """Classify how a call ended."""
 
     def describe(self, line: str) -> list[str]:
-        """A line of output as a person would like to read it."""
+        """Return a line of output as readable lines for a person."""
         return [line]
 
     def how_to_answer(self, call: Call) -> str:
-        """The sentence that tells a reviewer how to hand in its structured answer."""
+        """Return the sentence that tells a reviewer how to submit its structured answer."""
         return f"Write the {call.wanted}, and nothing else, to the file {call.result_file}."
 
     def program(self, role: Role) -> str:
         return self.adapter.executable or self.executable
 
     def missing(self, role: Role) -> str | None:
-        """What it needs in order to start and does not have, with the fix."""
+        """Return what the engine needs in order to start and does not have, with the fix."""
         program, key = self.program(role), self.adapter.api_key_env
-        if not (found := shutil.which(program, path=self.adapter.env.get("PATH"))):
+        found = shutil.which(program, path=self.adapter.env.get("PATH"))
+        if not found:
             fix = "Install it, or correct its path under [adapters]"
             if os.path.isfile(program) and "/" in program:
                 fix = "Allow that with `chmod +x`"
             elif " -" in program:
                 fix = 'Give each argument its own quotes, as in ["my-agent", "--yes"]'
             return f"the program {program!r}, which is not installed or not executable. {fix}"
-        if flaw := _flaw_of_script(Path(found)):
-            return f"the script {program!r}, which {flaw}"
+        problem = _script_problem(Path(found))
+        if problem:
+            return f"the script {program!r}, which {problem}"
         if key and not self.environment().get(key):
             return f"an API key in {key}. Set that variable"
         return None
 
     def version(self) -> list[str] | None:
-        """The command that prints its version."""
+        """Return the command that prints the engine's version."""
         return [self.program("coder"), "--version"]
 
     def payer(self) -> str | None:
-        """Which login or key pays, in words."""
+        """Return a phrase that names the login or key that is billed."""
         return None
 
     def how_to_log_in(self) -> str:
         return "Log in to it again"
 
     def own_files(self) -> list[Path]:
-        """Its folder for logins and sessions, then any more. It may write them in the jail."""
+        """Return the paths that the engine may write in the sandbox.
+
+        The first is its folder for logins and sessions.
+        """
         return []
 
     def environment(self) -> dict[str, str]:

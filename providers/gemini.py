@@ -12,7 +12,7 @@ from loopd.common.errors import InputError
 from loopd.providers import gemini_events, jsonlines
 from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
 
-_READERS = ["read_file", "list_directory", "glob", "grep_search"]
+_READ_TOOLS = ["read_file", "list_directory", "glob", "grep_search"]
 # Plan mode is not read-only: with nobody to ask, the model may leave it and then do anything.
 _POLICY = f"""\
 [[rule]]
@@ -21,34 +21,34 @@ decision = "deny"
 priority = 900
 
 [[rule]]
-toolName = {json.dumps(_READERS)}
+toolName = {json.dumps(_READ_TOOLS)}
 decision = "allow"
 priority = 950
 """
-_NOTES = "GEMINI.md"
+_CONTEXT_FILE = "GEMINI.md"
 _REVIEWER_SETTINGS = {
-    # A second lock: --admin-policy is ignored on a machine that has policies of its own.
-    "tools": {"core": _READERS},
+    # A second safeguard: --admin-policy is ignored on a machine that has policies of its own.
+    "tools": {"core": _READ_TOOLS},
     "hooksConfig": {"enabled": False},
     "skills": {"enabled": False},
     # By default a failing request is tried for over three minutes. loopd has its own retries.
     "general": {"maxAttempts": 3},
     "context": {
-        "fileName": _NOTES,
-        "memoryBoundaryMarkers": [],  # or a .git further up lets the notes import from all below it
+        "fileName": _CONTEXT_FILE,
+        "memoryBoundaryMarkers": [],  # or a parent's .git lets GEMINI.md import any file below it
         "fileFiltering": {  # the change under review must not hide files from its reviewer
             "respectGitIgnore": False,
             "respectGeminiIgnore": False,
-            "enableRecursiveFileSearch": False,  # or any @word pulls in a file of a like name
+            "enableRecursiveFileSearch": False,  # or any @word pulls in a file with a similar name
         },
     },
 }
-# What Gemini sets for its shells. With these a nested CLI refuses to start, or trusts any folder.
-_OF_AN_OUTER_SESSION = (
+# Gemini sets these in its shells. With them a nested CLI refuses to start, or trusts any folder.
+_PARENT_SESSION_VARIABLES = (
     "GEMINI_CLI GEMINI_CLI_IN_SHELL GEMINI_CLI_NESTED_SESSION GEMINI_CLI_TRUST_WORKSPACE "
     "GEMINI_CLI_IDE_SERVER_PORT GEMINI_CLI_IDE_WORKSPACE_PATH GEMINI_CLI_IDE_AUTH_TOKEN"
 )
-_BY_KEY = "gemini-api-key"
+_API_KEY_AUTH = "gemini-api-key"
 
 
 class Gemini(Engine):
@@ -70,10 +70,10 @@ class Gemini(Engine):
         if "GEMINI_API_KEY" in self.adapter.env:
             return "the key in its config"
         # Gemini itself prefers the saved way of logging in to an inherited key.
-        method = self._saved_method()
-        if method in (None, _BY_KEY) and self.environment().get("GEMINI_API_KEY"):
+        method = self._saved_auth_method()
+        if method in (None, _API_KEY_AUTH) and self.environment().get("GEMINI_API_KEY"):
             return "the key in GEMINI_API_KEY"
-        return "its saved key" if method == _BY_KEY else "its saved login"
+        return "its saved key" if method == _API_KEY_AUTH else "its saved login"
 
     def how_to_answer(self, call: Call) -> str:
         return (
@@ -92,18 +92,18 @@ class Gemini(Engine):
         argv += [f"{flag}={value}" for flag, value in options.items() if value]
         command = Command(argv, self._environment(), last_lines=[{"type": "result"}])
         if call.role == "reviewer":
-            return _read_only(command, call)
+            return _prepare_reviewer(command, call)
         return replace(command, argv=[*argv, "--approval-mode=yolo", *self.adapter.args])
 
     def outcome(self, transcript: Transcript) -> Outcome:
         stream = gemini_events.GeminiStream()
         for line in transcript.stdout():
-            stream.take(jsonlines.parse(line))
+            stream.add_event(jsonlines.parse(line))
         return replace(
             gemini_events.classify(stream, transcript),
             usage=stream.usage(),
-            model=stream.busiest_model(),
-            # Until the model has answered once, the session may not hold the prompt.
+            model=stream.most_used_model(),
+            # Until the model has answered once, the session may not contain the prompt.
             conversation=stream.session if stream.answered else None,
             denials=tuple(stream.denials),
         )
@@ -113,26 +113,30 @@ class Gemini(Engine):
         return gemini_events.describe(event) if "type" in event else [line]
 
     def _environment(self) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_OF_AN_OUTER_SESSION.split())
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
         if self.adapter.base_url:
             env["GOOGLE_GEMINI_BASE_URL"] = self.adapter.base_url
         if self.adapter.api_key_env:
             env["GEMINI_API_KEY"] = self.environment().get(self.adapter.api_key_env)
         if self.adapter.api_key_env or "GEMINI_API_KEY" in self.adapter.env:
-            env["GEMINI_CLI_AUTH_OVERRIDE"] = _BY_KEY
+            env["GEMINI_CLI_AUTH_OVERRIDE"] = _API_KEY_AUTH
         return env | self.adapter.env
 
-    def _saved_method(self) -> str | None:
+    def _saved_auth_method(self) -> str | None:
         with suppress(OSError):  # the file may have comments, so it is not JSON
             settings = (self.own_files()[0] / "settings.json").read_text(errors="replace")
-            if found := re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings):
-                return found[1]
+            match = re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings)
+            if match:
+                return match[1]
         return None
 
 
-def _read_only(command: Command, call: Call) -> Command:
-    """No flag stops the hooks of the folder that it starts in, so it starts in one of loopd's."""
-    _refuse_notes_from_outside(call.cwd)
+def _prepare_reviewer(command: Command, call: Call) -> Command:
+    """Write the reviewer's settings and policy, and return the command restricted by them.
+
+    No flag disables the hooks of the working directory, so it starts in a folder of loopd's.
+    """
+    _refuse_outside_context_files(call.cwd)
     folder, policy = call.state / "gemini-reviewer", call.state / "policy.toml"
     shutil.rmtree(folder, ignore_errors=True)
     (folder / ".gemini").mkdir(parents=True)
@@ -150,10 +154,13 @@ def _read_only(command: Command, call: Call) -> Command:
     return replace(command, argv=[*command.argv, *flags], env=env, cwd=folder)
 
 
-def _refuse_notes_from_outside(code: Path) -> None:
-    """Gemini always sends these files to the model, and follows a symlink to wherever it leads."""
+def _refuse_outside_context_files(code: Path) -> None:
+    """Raise InputError if a GEMINI.md is a symlink that leads out of the repository.
+
+    Gemini always sends these files to the model, and follows any symlink.
+    """
     for folder, _, names in os.walk(code):
-        for path in (Path(folder, name) for name in names if name.lower() == _NOTES.lower()):
+        for path in (Path(folder, name) for name in names if name.lower() == _CONTEXT_FILE.lower()):
             if not Path(os.path.realpath(path)).is_relative_to(code.resolve()):
                 raise InputError(
                     f"{path.relative_to(code)} is a symlink that leads out of the repository, and "

@@ -1,6 +1,7 @@
-"""Tolerant reading of an engine's JSON lines. Whatever has an odd shape counts as absent."""
+"""Reads an engine's JSON lines tolerantly. A value of an unexpected type counts as absent."""
 
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,6 +27,11 @@ def text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
+def first_text(values: Iterable[object]) -> str:
+    """Return the first value that is a non-empty string, or else an empty string."""
+    return next((value for value in values if isinstance(value, str) and value), "")
+
+
 def number(value: object) -> float | None:
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e15:
         return value
@@ -33,9 +39,10 @@ def number(value: object) -> float | None:
 
 
 def moment(value: object) -> datetime | None:
-    """From seconds since 1970, or from ISO 8601, which is local time if it has no offset."""
+    """Parse a Unix time or an ISO 8601 time. The latter is local time if it has no offset."""
+    seconds = number(value)
     try:
-        if (seconds := number(value)) is not None:
+        if seconds is not None:
             return datetime.fromtimestamp(seconds, UTC)
         return datetime.fromisoformat(text(value)).astimezone(UTC)
     except (ValueError, OverflowError, OSError):

@@ -1,4 +1,4 @@
-"""The engines that exist, and the one place that decides whether one may fill a role."""
+"""Finds the engines, and is the one target that decides whether an engine may fill a role."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -6,8 +6,11 @@ from functools import cache
 from importlib import metadata
 
 from loopd.common.errors import InputError
+from loopd.common.log import get_logger
 from loopd.common.text import nearest
 from loopd.providers.engine import Adapter, Engine, Outcome, Role, Transcript
+
+_log = get_logger(__name__)
 
 ENTRY_POINTS = "loopd.engines"
 CUSTOM = "command"
@@ -27,6 +30,7 @@ KINDS = BUILT_IN | {
 
 
 def kind_of(name: str, adapters: Mapping[str, Adapter]) -> str:
+    """Return the kind of engine that a name refers to, or raise InputError."""
     adapter = adapters.get(name, Adapter())
     kind = CUSTOM if adapter.command else adapter.kind or name
     if adapter.command or (kind != CUSTOM and (kind in KINDS or kind in _plugins())):
@@ -46,6 +50,7 @@ def kind_of(name: str, adapters: Mapping[str, Adapter]) -> str:
 def resolve(
     name: str, role: Role, adapters: Mapping[str, Adapter], effort: str | None = None
 ) -> Engine:
+    """Return the named engine, after checking that it supports the role and the effort."""
     engine = _load(kind_of(name, adapters))(adapters.get(name, Adapter()))
     capability = engine.capabilities.get(role)
     if capability is None or (role == "reviewer" and (capability.write or capability.shell)):
@@ -58,12 +63,12 @@ def resolve(
 
 
 class OutputParser:
-    """Reads what a step printed. A parser that raises must not leave a run that cannot go on."""
+    """Parses a step's output. An exception in an engine's parser must not leave a run stuck."""
 
     def __init__(self, kind: str | None, adapter: Adapter | None = None) -> None:
-        # If a plugin has been removed since, its output is read as plain text.
-        known = kind is not None and (kind in KINDS or kind in _plugins())
-        self.engine = _load(kind if kind and known else CUSTOM)(adapter or Adapter())
+        if kind is None or (kind not in KINDS and kind not in _plugins()):
+            kind = CUSTOM  # the output of a plugin that was removed is read as plain text
+        self.engine = _load(kind)(adapter or Adapter())
 
     def outcome(self, transcript: Transcript) -> Outcome:
         try:
@@ -71,16 +76,19 @@ class OutputParser:
         except OSError:
             raise
         except Exception as error:
+            _log.debug("%s cannot parse the output", type(self.engine).__name__, exc_info=True)
             return Outcome("fatal", f"its adapter cannot read what it printed: {error!r}")
 
     def describe(self, line: str) -> list[str]:
         try:
-            return [str(said) for said in self.engine.describe(line)]
+            return [str(text) for text in self.engine.describe(line)]
         except Exception:
+            _log.debug("%s cannot describe a line", type(self.engine).__name__, exc_info=True)
             return [line]
 
 
 def installed() -> list[str]:
+    """Return the built-in engines that can start on this machine."""
     return [name for name in BUILT_IN if not _load(name)(Adapter()).missing("coder")]
 
 
@@ -90,13 +98,13 @@ def _plugins() -> dict[str, str]:
 
 
 def _load(kind: str) -> type[Engine]:
-    place = KINDS.get(kind) or _plugins()[kind]
+    target = KINDS.get(kind) or _plugins()[kind]
     try:
-        found = pkgutil.resolve_name(place)
-    except Exception as error:  # someone else's code may raise anything
+        found = pkgutil.resolve_name(target)
+    except Exception as error:  # a plugin may raise anything
         raise InputError(
-            f"the engine {kind!r} ({place}) does not load: {error!r}. Reinstall it."
+            f"the engine {kind!r} ({target}) does not load: {error!r}. Reinstall it."
         ) from error
     if not (isinstance(found, type) and issubclass(found, Engine)):
-        raise InputError(f"the engine {kind!r} ({place}) must be a subclass of loopd's Engine.")
+        raise InputError(f"the engine {kind!r} ({target}) must be a subclass of loopd's Engine.")
     return found

@@ -1,4 +1,4 @@
-"""The agent as a program: an order in the environment, the prompt on stdin, JSON lines out."""
+"""Runs the agent. Its job is in the environment, its prompt on stdin, and it prints JSON lines."""
 
 import ctypes
 import os
@@ -7,8 +7,8 @@ import sys
 from loopd.providers.api import agent, job
 
 
-def _take(name: str) -> str:
-    """Remove a variable, also from the first copy of the environment, which /proc and ps show."""
+def _pop_variable(name: str) -> str:
+    """Return a variable and remove it, also from the initial environment that /proc and ps show."""
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_void_p
     address = getenv(name.encode())
@@ -17,5 +17,5 @@ def _take(name: str) -> str:
     return value
 
 
-wanted = job.AgentJob.model_validate_json(_take(job.VARIABLE))
-agent.work(wanted, sys.stdin.buffer.read().decode(errors="replace"))
+agent_job = job.AgentJob.model_validate_json(_pop_variable(job.VARIABLE))
+agent.run_job(agent_job, sys.stdin.buffer.read().decode(errors="replace"))

@@ -1,4 +1,4 @@
-"""The tool loop: ask the model, run what it calls, and go on until it calls nothing."""
+"""The tool loop: query the model and run the tools that it calls, until it calls none."""
 
 import itertools
 import time
@@ -16,9 +16,9 @@ from loopd.providers.engine import Usage
 
 RETRIES = 3
 FIRST_PAUSE = 1.0
-# A longer wait is loopd's to keep, since it holds no worker and survives a restart.
+# A longer wait is left to the driver, where it blocks no worker and survives a restart.
 LONGEST_PAUSE = 20.0
-MOST_TRUNCATIONS = 3
+MAX_TRUNCATIONS = 3
 
 _INSTRUCTIONS = {
     "coder": "You are a software engineer who works alone in the git worktree {cwd}. Read the code "
@@ -31,105 +31,108 @@ _NOT_STARTED = "Not run, because an earlier call was interrupted."
 _TRUNCATED = "Your last reply was too long and was dropped, with its tool calls. Do less at a time."
 
 
-def work(order: AgentJob, prompt: str) -> None:
+def run_job(job: AgentJob, prompt: str) -> None:
     try:
-        emit("result", kind="finished", text=Agent(order).run(prompt))
+        emit("result", kind="finished", text=Agent(job).run(prompt))
     except Failure as failure:
         emit("result", kind=failure.kind, text=str(failure), retry_at=failure.retry_at)
 
 
 class Agent:
-    def __init__(self, order: AgentJob) -> None:
-        self.order, self.began = order, time.monotonic()
-        self.transcript = ConversationLog(order)
-        self.inherited = len(self.transcript.entries)
-        self.toolbox = Toolbox(order.role, order.cwd, order.exchange, order.base)
-        instructions = _INSTRUCTIONS[order.role].format(cwd=order.cwd) + _HOW_TO_END
-        self.dialect = dialects.load(order.dialect)(order, instructions, self.toolbox.specs())
+    def __init__(self, job: AgentJob) -> None:
+        self.job, self.started = job, time.monotonic()
+        self.log = ConversationLog(job)
+        self.earlier_entries = len(self.log.entries)
+        self.toolbox = Toolbox(job.role, job.cwd, job.exchange, job.base)
+        instructions = _INSTRUCTIONS[job.role].format(cwd=job.cwd) + _HOW_TO_END
+        self.dialect = dialects.load(job.dialect)(job, instructions, self.toolbox.specs())
 
     def run(self, prompt: str) -> str:
-        self._open(prompt)
+        self._add_prompt(prompt)
         truncations = 0
-        for _ in range(self.order.adapter.max_turns):
-            reply = self._ask()
+        for _ in range(self.job.adapter.max_turns):
+            reply = self._query_model()
             truncations = truncations + 1 if reply.stop == "truncated" else 0
             match reply.stop:
                 case "complete" if not reply.calls:
                     return reply.text
                 case "complete":
                     for call in reply.calls:
-                        self._use(call)
+                        self._run_tool(call)
                 case "overflow":
-                    self._shorten(Failure("too_large", "its reply does not fit in the context"))
+                    self._shorten_context(
+                        Failure("too_large", "its reply does not fit in the context")
+                    )
                 case "refused":
-                    raise Failure("fatal", f"the model refused to go on. {reply.text}")
-                case "truncated" if truncations < MOST_TRUNCATIONS:
+                    raise Failure("fatal", f"the model refused to continue. {reply.text}")
+                case "truncated" if truncations < MAX_TRUNCATIONS:
                     emit("notice", text="the reply was too long, so it is asked for again")
-                    self.transcript.add(UserMessage(text=_TRUNCATED))
+                    self.log.add(UserMessage(text=_TRUNCATED))
                 case "truncated":
                     advice = "Raise `max_output_tokens` under [adapters]."
                     raise Failure("fatal", f"its replies keep being cut short. {advice}")
             self._check_budget()
         advice = "Split the task, or raise `max_turns` under [adapters]."
-        raise Failure(
-            "fatal", f"it is not done after {self.order.adapter.max_turns} turns. {advice}"
-        )
+        raise Failure("fatal", f"it is not done after {self.job.adapter.max_turns} turns. {advice}")
 
-    def _open(self, prompt: str) -> None:
-        for number, call in enumerate(self.transcript.unanswered()):
-            said = _NOT_STARTED if number else _INTERRUPTED
-            self.transcript.add(ToolResult(call=call.id, text=said, failed=True))
-        self.transcript.add(UserMessage(text=prompt))
-        emit("conversation", id=self.transcript.id)
+    def _add_prompt(self, prompt: str) -> None:
+        for number, call in enumerate(self.log.unanswered()):
+            text = _NOT_STARTED if number else _INTERRUPTED
+            self.log.add(ToolResult(call=call.id, text=text, failed=True))
+        self.log.add(UserMessage(text=prompt))
+        emit("conversation", id=self.log.id)
 
-    def _ask(self) -> Reply:
+    def _query_model(self) -> Reply:
         retries = itertools.count()
         while True:
             try:
-                reply = self.dialect.ask(window.visible(self.transcript.entries))
+                reply = self.dialect.ask(window.visible(self.log.entries))
                 break
             except Failure as failure:
                 if failure.kind == "too_large":
-                    self._shorten(failure)
+                    self._shorten_context(failure)
                 else:
-                    _pause(failure, next(retries))
-        self.transcript.add(reply)
+                    _wait_or_raise(failure, next(retries))
+        self.log.add(reply)
         if reply.usage != Usage():
-            emit("usage", total=self.transcript.usage().model_dump(exclude_none=True))
+            emit("usage", total=self.log.usage().model_dump(exclude_none=True))
         if reply.text:
             emit("said", text=reply.text)
         return reply
 
-    def _use(self, call: ToolCall) -> None:
+    def _run_tool(self, call: ToolCall) -> None:
         arguments = call.parsed() or {}
-        subjects = (arguments.get(key) for key in ("command", "pattern", "path"))
-        emit("tool", name=call.name, text=str(next(filter(None, subjects), "")))
+        values = [arguments.get(key) for key in ("command", "pattern", "path")]
+        subject = next((value for value in values if value), "")
+        emit("tool", name=call.name, text=str(subject))
         result = self.toolbox.use(call)
-        self.transcript.add(result)
+        self.log.add(result)
         if result.failed:
             emit("tool_error", text=result.text.removeprefix("Error: ").partition("\n")[0])
 
-    def _shorten(self, otherwise: Failure) -> None:
-        if not (digest := window.shortened(self.transcript.entries)):
-            raise otherwise
+    def _shorten_context(self, failure: Failure) -> None:
+        """Replace the earlier turns with a digest, or raise `failure` if none are left to drop."""
+        digest = window.shortened(self.log.entries)
+        if digest is None:
+            raise failure
         emit("notice", text="the context is full, so earlier turns are shortened")
-        self.transcript.add(digest)
+        self.log.add(digest)
 
     def _check_budget(self) -> None:
-        budget, spent = self.order.budget, self.transcript.usage(self.inherited)
+        budget, spent = self.job.budget, self.log.usage(self.earlier_entries)
         if budget.usd is not None:  # the price list is slow to load
-            spent = prices.with_cost(spent, self.order.model, self.order.adapter)
+            spent = prices.with_cost(spent, self.job.model, self.job.adapter)
         pairs = (
             (spent.cost_usd, budget.usd),
             (spent.tokens, budget.tokens),
-            (time.monotonic() - self.began, budget.seconds),
+            (time.monotonic() - self.started, budget.seconds),
         )
         if any(used is not None and left is not None and used >= left for used, left in pairs):
             raise Failure("budget", "the budget ran out")
 
 
-def _pause(failure: Failure, retries: int) -> None:
-    """Wait before another try, or raise the failure if that is not worth it."""
+def _wait_or_raise(failure: Failure, retries: int) -> None:
+    """Wait before a retry, or raise the failure if a retry is not worthwhile."""
     wait = failure.retry_at - time.time() if failure.retry_at else 0
     transient = failure.kind == "fault" or (failure.retry_at and wait <= LONGEST_PAUSE)
     if not transient or retries >= RETRIES:

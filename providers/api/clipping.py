@@ -1,13 +1,13 @@
-"""Bounded output. A log's cause is often in its head and its verdict in its tail, so both stay."""
+"""Limits the size of output. It keeps both ends, where a log has its cause and its summary."""
 
-MOST_BYTES = 30_000
+MAX_BYTES = 30_000
 
 
 class Clipped:
-    """Takes any amount of output in constant memory."""
+    """Collects any amount of output in constant memory."""
 
-    def __init__(self, most: int = MOST_BYTES) -> None:
-        self._half, self._head, self._tail, self._size = most // 2, b"", b"", 0
+    def __init__(self, limit: int = MAX_BYTES) -> None:
+        self._half, self._head, self._tail, self._size = limit // 2, b"", b"", 0
 
     def add(self, data: bytes) -> None:
         room = self._half - len(self._head)
@@ -16,12 +16,12 @@ class Clipped:
         self._size += len(data)
 
     def __str__(self) -> str:
-        lost = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[... {lost:,} bytes left out ...]\n".encode() if lost else b""
+        omitted = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[... {omitted:,} bytes left out ...]\n".encode() if omitted else b""
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-def clip(text: str, most: int = MOST_BYTES) -> str:
-    clipped = Clipped(most)
+def clip(text: str, limit: int = MAX_BYTES) -> str:
+    clipped = Clipped(limit)
     clipped.add(text.encode(errors="replace"))
     return str(clipped)

@@ -1,4 +1,4 @@
-"""A conversation on disk, one entry a line. An entry is synced before anything follows from it."""
+"""Stores a conversation with one entry per line. Each entry is synced before it is acted on."""
 
 import os
 import uuid
@@ -15,16 +15,16 @@ _ENTRY: TypeAdapter[ConversationItem] = TypeAdapter(ConversationItem)
 
 
 class ConversationLog:
-    def __init__(self, order: AgentJob) -> None:
-        self.id = order.conversation or uuid.uuid4().hex
+    def __init__(self, job: AgentJob) -> None:
+        self.id = job.conversation or uuid.uuid4().hex
         # One dialect cannot send another's replies back.
-        self.path = order.state / f"{order.dialect}-{self.id}.jsonl"
+        self.path = job.state / f"{job.dialect}-{self.id}.jsonl"
         self.entries: list[ConversationItem] = []
-        if order.conversation:
+        if job.conversation:
             self._load()
         else:
             self.path.touch(0o600)
-            _sync_folder(order.state)
+            _sync_folder(job.state)
 
     def add(self, entry: ConversationItem) -> None:
         with self.path.open("ab") as file:
@@ -34,10 +34,11 @@ class ConversationLog:
         self.entries.append(entry)
 
     def usage(self, start: int = 0) -> Usage:
-        return sum((e.usage for e in self.entries[start:] if isinstance(e, Reply)), Usage())
+        replies = (entry for entry in self.entries[start:] if isinstance(entry, Reply))
+        return sum((reply.usage for reply in replies), Usage())
 
     def unanswered(self) -> tuple[ToolCall, ...]:
-        """Calls run in order, so only the first of these can have started."""
+        """Return the tool calls that have no result. Only the first can have started."""
         for answered, entry in enumerate(reversed(self.entries)):
             if isinstance(entry, Reply) and entry.stop == "complete":
                 return entry.calls[answered:]

@@ -21,12 +21,12 @@ from loopd.providers.engine import (
 )
 from loopd.providers.jsonlines import Fields, number, table, text
 
-# What one model's shell prints goes to that model's server, so it gets no other's key either.
+# A shell's output goes to the model's server, so the shell gets no other provider's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
-_ENDINGS = get_args(get_type_hints(Outcome)["kind"])
+_OUTCOME_KINDS = get_args(get_type_hints(Outcome)["kind"])
 
 
-class _Api(Engine):
+class _ApiEngine(Engine):
     executable = sys.executable
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     needs_model = True
@@ -34,13 +34,13 @@ class _Api(Engine):
 
     dialect: ClassVar[job.DialectName]
     sdk: ClassVar[str]
-    usual_key_env: ClassVar[str | None] = None
+    default_key_env: ClassVar[str | None] = None
     withheld: ClassVar[tuple[str, ...]] = _KEYS
     """Variables that the agent does not inherit."""
 
     @property
     def key_env(self) -> str | None:
-        return self.adapter.api_key_env or self.usual_key_env
+        return self.adapter.api_key_env or self.default_key_env
 
     def missing(self, role: Role) -> str | None:
         if self.key_env and not self._key():
@@ -72,7 +72,7 @@ class _Api(Engine):
 
     def command(self, call: Call) -> Command:
         key = self._key()
-        wanted = job.AgentJob(
+        agent_job = job.AgentJob(
             dialect=self.dialect,
             key=key,
             adapter=self.adapter.model_copy(update={"env": {}}),
@@ -86,59 +86,60 @@ class _Api(Engine):
             conversation=call.conversation,
             budget=call.budget,
         )
-        copies = [name for name, value in self.environment().items() if _holds(value, key)]
+        copies = [name for name, value in self.environment().items() if _contains_key(value, key)]
         hidden = dict.fromkeys([*self.withheld, *copies])
         return Command(
-            # Isolated, so that no file of the project can stand in for a module.
+            # Isolated, so that no file of the project can shadow a module.
             [sys.executable, "-I", "-m", "loopd.providers.api"],
-            {**self.adapter.env, **hidden, job.VARIABLE: wanted.model_dump_json()},
+            {**self.adapter.env, **hidden, job.VARIABLE: agent_job.model_dump_json()},
             last_lines=[{"type": "result"}],
         )
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        last = {text(e.get("type")): e for e in map(jsonlines.parse, transcript.stdout())}
-        # A running total, so what a crash kept from being counted is made up for in the next call.
+        events = map(jsonlines.parse, transcript.stdout())
+        last = {text(event.get("type")): event for event in events}
+        # This is a running total, so the next call counts any usage that a crash has lost.
         total = _usage(table(last.get("usage", {}).get("total")))
         return replace(
-            _ending(last.get("result"), transcript),
+            _outcome(last.get("result"), transcript),
             usage=total.since(transcript.billed),
             conversation=text(last.get("conversation", {}).get("id")) or None,
         )
 
     def describe(self, line: str) -> list[str]:
         event = jsonlines.parse(line)
-        said = text(event.get("text"))
+        message = text(event.get("text"))
         match event.get("type"):
             case None:
                 return [line]
             case "said" | "notice":
-                return said.splitlines()
+                return message.splitlines()
             case "tool":
-                return [f"{event.get('name')}: {said}" if said else text(event.get("name"))]
+                return [f"{event.get('name')}: {message}" if message else text(event.get("name"))]
             case "tool_error":
-                return [f"  error: {said}"]
+                return [f"  error: {message}"]
         return []
 
     def _key(self) -> str:
         return self.environment().get(self.key_env or "", "").strip()
 
 
-class Anthropic(_Api):
-    dialect, sdk, usual_key_env = "messages", "anthropic", "ANTHROPIC_API_KEY"
+class Anthropic(_ApiEngine):
+    dialect, sdk, default_key_env = "messages", "anthropic", "ANTHROPIC_API_KEY"
     account = ("ANTHROPIC_BASE_URL",)
     efforts = ("low", "medium", "high", "xhigh", "max")
-    # The newest that genai-prices knows, so that a budget in dollars holds with no config.
+    # The newest that genai-prices knows, so that a budget in dollars works with no config.
     default_model = "claude-sonnet-5-5"
 
 
-class OpenAI(_Api):
-    dialect, sdk, usual_key_env = "responses", "openai", "OPENAI_API_KEY"
+class OpenAI(_ApiEngine):
+    dialect, sdk, default_key_env = "responses", "openai", "OPENAI_API_KEY"
     account = ("OPENAI_BASE_URL",)
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
     default_model = "gpt-6.2-sol"
 
 
-class OpenAICompatible(_Api):
+class OpenAICompatible(_ApiEngine):
     dialect, sdk = "chat", "openai"
     efforts = OpenAI.efforts
     # The SDK would send these to whichever server it talks to.
@@ -150,20 +151,25 @@ class OpenAICompatible(_Api):
         return super().missing(role)
 
 
-def _holds(value: str, key: str) -> bool:
-    """A local server's key may be a word like "x", which is part of many harmless values."""
-    return key in value if len(key) >= SHORTEST_SECRET else bool(key) and value.strip() == key
+def _contains_key(value: str, key: str) -> bool:
+    """Return whether a variable's value contains the key.
+
+    A local server's key may be a word like "x", which is part of many harmless values.
+    """
+    if len(key) >= SHORTEST_SECRET:
+        return key in value
+    return bool(key) and value.strip() == key
 
 
 def _usage(total: Fields) -> Usage:
     return Usage.model_validate({name: number(total.get(name)) for name in Usage.model_fields})
 
 
-def _ending(result: Fields | None, transcript: Transcript) -> Outcome:
+def _outcome(result: Fields | None, transcript: Transcript) -> Outcome:
     if result is None:
         return unfinished(transcript)
-    said = text(result.get("text"))
-    kind: Any = result.get("kind") if result.get("kind") in _ENDINGS else "fatal"
+    message = text(result.get("text"))
+    kind: Any = result.get("kind") if result.get("kind") in _OUTCOME_KINDS else "fatal"
     if kind == "finished":
-        return Outcome("finished", said, answer=said.encode(errors="replace"))
-    return Outcome(kind, said, retry_at=jsonlines.moment(result.get("retry_at")))
+        return Outcome("finished", message, answer=message.encode(errors="replace"))
+    return Outcome(kind, message, retry_at=jsonlines.moment(result.get("retry_at")))

@@ -19,7 +19,7 @@ class ToolCall(Record):
     id: str
     name: str
     arguments: str
-    """As the model wrote them, so perhaps not JSON at all."""
+    """The arguments as the model wrote them, which may not be valid JSON."""
 
     def parsed(self) -> Fields | None:
         try:
@@ -36,7 +36,7 @@ class Reply(Record):
     text: str
     calls: tuple[ToolCall, ...]
     native: list[Fields]
-    """In the dialect's own form, with the reasoning that the server wants to see again."""
+    """The reply in the dialect's own form, with the reasoning that must be sent back."""
     usage: Usage
 
 
@@ -48,7 +48,7 @@ class ToolResult(Record):
 
 
 class Digest(Record):
-    """Stands in for the replies and results before it, once they no longer fit."""
+    """A summary that replaces the earlier replies and results once they no longer fit."""
 
     kind: Literal["digest"] = "digest"
     text: str
@@ -59,6 +59,9 @@ ConversationItem = Annotated[ConversationMessage | Digest, Field(discriminator="
 
 
 def sendable(value: object) -> Any:
-    """Python's JSON admits lone surrogates and NaN. Either would break every later request."""
+    """Return the value without lone surrogates and NaN.
+
+    Python's JSON accepts both, and either would break every later request.
+    """
     written = storable(json.dumps(value, ensure_ascii=False))
     return json.loads(written, parse_constant=lambda _: None)

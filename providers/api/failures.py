@@ -1,4 +1,4 @@
-"""Why the agent stops short, and what a server's error means."""
+"""The failures that stop the agent, and how a server's error maps to one."""
 
 import re
 import time
@@ -14,7 +14,7 @@ from loopd.providers.jsonlines import moment, table, text
 FailureKind = Literal["limit", "login", "too_large", "fault", "fatal", "forgotten", "budget"]
 
 # An error inside a stream comes under HTTP 200, and only its code says what it is.
-_STATUS_OF = {
+_STATUS_OF_CODE = {
     "authentication_error": 401,
     "invalid_api_key": 401,
     "insufficient_quota": 429,
@@ -22,13 +22,13 @@ _STATUS_OF = {
     "rate_limit_exceeded": 429,
 }
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
-# Anthropic, vLLM and OpenRouter have no code for it. These are the server's words, not a model's.
-_OVERFLOW_WORDS = re.compile(
+# Anthropic, vLLM and OpenRouter have no code for it. The text is the server's, not a model's.
+_OVERFLOW_MESSAGE = re.compile(
     r"prompt is too long|maximum (context|model) length|exceeds? .{0,30}context (limit|size|window)"
 )
 # OpenAI refuses with 429 a request that is larger than a whole minute's allowance.
 _NEVER_FITS = "request too large"
-# Anthropic refuses with 400 once a workspace has spent what it may.
+# Anthropic refuses with 400 once a workspace has reached its spending cap.
 _SPENDING_CAP = "api usage limits"
 
 
@@ -41,41 +41,58 @@ class Failure(Exception):
 def classify(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Failure:
     inner = table(body).get("error") or body
     error = table(inner)
-    said = clip(text(error.get("message")) or str(inner or "no reason was given"), 2000)
+    message = clip(text(error.get("message")) or str(inner or "no reason was given"), 2000)
     codes = [str(error.get("code")), str(error.get("type"))]
     if status == 200:
-        named = (int(c) if re.fullmatch(r"[45]\d\d", c) else _STATUS_OF.get(c) for c in codes)
-        status = next(filter(None, named), status)
-    told = said if status == 200 else f"{said} (HTTP {status})"
+        status = _status_in(codes) or status
+    description = message if status == 200 else f"{message} (HTTP {status})"
     if status == 401:
-        return Failure("login", told)
-    if status == 429 and _NEVER_FITS in said.lower():
-        return Failure("too_large", told)
-    if status in (402, 429) or (status == 400 and _SPENDING_CAP in said.lower()):
-        return Failure("limit", told, max(_resets(headers or {}), default=None))
-    if status == 413 or _OVERFLOW_CODES.intersection(codes) or _OVERFLOW_WORDS.search(said.lower()):
-        return Failure("too_large", told)
-    return Failure("fault" if status in (200, 408, 409) or status >= 500 else "fatal", told)
+        return Failure("login", description)
+    if status == 429 and _NEVER_FITS in message.lower():
+        return Failure("too_large", description)
+    if status in (402, 429) or (status == 400 and _SPENDING_CAP in message.lower()):
+        return Failure("limit", description, max(_reset_times(headers or {}), default=None))
+    overflows = _OVERFLOW_CODES.intersection(codes) or _OVERFLOW_MESSAGE.search(message.lower())
+    if status == 413 or overflows:
+        return Failure("too_large", description)
+    return Failure("fault" if status in (200, 408, 409) or status >= 500 else "fatal", description)
 
 
-def _resets(headers: Mapping[str, str]) -> Iterator[float]:
-    """Retry-After, or else the resets of the allowances that are used up."""
+def _status_in(codes: list[str]) -> int | None:
+    """Return the HTTP status that an error's code or type stands for."""
+    for code in codes:
+        if re.fullmatch(r"[45]\d\d", code):
+            return int(code)
+        if code in _STATUS_OF_CODE:
+            return _STATUS_OF_CODE[code]
+    return None
+
+
+def _reset_times(headers: Mapping[str, str]) -> Iterator[float]:
+    """Yield the time in Retry-After, or else the reset time of each exhausted rate limit."""
     for name, unit in (("retry-after-ms", "ms"), ("retry-after", "")):
-        if name in headers and (when := _time(headers[name] + unit)):
+        when = _parse_time(headers[name] + unit) if name in headers else None
+        if when:
             yield when
             return
     for name, value in headers.items():
-        spent = "ratelimit" in name and headers.get(name.replace("reset", "remaining")) == "0"
-        if spent and "reset" in name and (when := _time(value)):
+        exhausted = "ratelimit" in name and headers.get(name.replace("reset", "remaining")) == "0"
+        when = _parse_time(value) if exhausted and "reset" in name else None
+        if when:
             yield when
 
 
-def _time(value: str) -> float | None:
-    """Seconds since 1970, from any of the ways in which servers write a reset."""
+def _parse_time(value: str) -> float | None:
+    """Return the Unix time of a reset, from any of the formats that servers use."""
     if re.fullmatch(r"\d{1,13}(\.\d+)?", value):
         number = float(value)
-        return number / 1000 if number > 1e12 else number if number > 1e9 else time.time() + number
-    if (seconds := seconds_in(value)) is not None:
+        if number > 1e12:  # a Unix time in milliseconds
+            return number / 1000
+        if number > 1e9:  # a Unix time in seconds
+            return number
+        return time.time() + number
+    seconds = seconds_in(value)
+    if seconds is not None:
         return time.time() + seconds
     with suppress(ValueError, OverflowError):
         return (moment(value) or parsedate_to_datetime(value)).timestamp()

@@ -1,4 +1,4 @@
-"""What an engine tells the agent that it starts."""
+"""The job that an engine passes to the agent that it starts."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,7 +8,7 @@ from pydantic import Field
 from loopd.providers.engine import Adapter, Budget, Role
 from loopd.statemachine.records import Record
 
-# It holds the key, so it is in no file and on no command line.
+# The job contains the API key, so it is never in a file or on a command line.
 VARIABLE = "LOOPD_API_ORDER"
 DialectName = Literal["messages", "responses", "chat"]
 

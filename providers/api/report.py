@@ -1,4 +1,4 @@
-"""The agent's output: one JSON object a line, for its engine to read."""
+"""Prints the agent's output, one JSON object per line, for its engine to parse."""
 
 import json
 

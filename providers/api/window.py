@@ -1,7 +1,7 @@
 """What the model sees of a conversation, and how that shrinks when its context is full.
 
 Old turns are not edited, since servers check that calls, results and signed reasoning belong
-together. They give way to a plain digest, which costs no request. Prompts are always kept whole.
+together. A plain digest replaces them, which costs no request. Prompts are always kept whole.
 """
 
 from collections.abc import Sequence
@@ -21,11 +21,12 @@ SHORTEST_DIGEST = 500
 _LONGEST_ITEM = 1000
 _INTRODUCTION = (
     "Your context was full, so your earlier turns were removed. What you did to the files still "
-    "stands. Go on from there, and read less at a time. Your latest turns, shortened:\n\n"
+    "stands. Continue from there, and read less at a time. Your latest turns, shortened:\n\n"
 )
 
 
 def visible(entries: Sequence[ConversationItem]) -> list[ConversationMessage]:
+    """Return the messages to send to the model."""
     messages: list[ConversationMessage] = []
     prompts: dict[str, None] = {}
     for entry in entries:
@@ -40,21 +41,29 @@ def visible(entries: Sequence[ConversationItem]) -> list[ConversationMessage]:
 
 
 def shortened(entries: Sequence[ConversationItem]) -> Digest | None:
-    """At most half of what the model sees besides its prompts. None if nothing is left to drop."""
+    """Return a digest of at most half of what the model sees besides its prompts.
+
+    Return None if nothing is left to drop.
+    """
     size = 0
     for entry in entries:
-        size = len(entry.text) if isinstance(entry, Digest) else size + sum(map(len, _told(entry)))
+        if isinstance(entry, Digest):
+            size = len(entry.text)
+        else:
+            size += sum(map(len, _digest_items(entry)))
     if not size:
         return None
     room = min(size // 2, LONGEST_DIGEST)
-    story = "\n".join(clip(item, _LONGEST_ITEM) for entry in entries for item in _told(entry))
-    return Digest(text=story[-room:] if room >= SHORTEST_DIGEST else "")
+    history = "\n".join(
+        clip(item, _LONGEST_ITEM) for entry in entries for item in _digest_items(entry)
+    )
+    return Digest(text=history[-room:] if room >= SHORTEST_DIGEST else "")
 
 
-def _told(entry: ConversationItem) -> list[str]:
+def _digest_items(entry: ConversationItem) -> list[str]:
     if isinstance(entry, ToolResult):
         return [f"Result: {entry.text}"]
     if isinstance(entry, Reply) and entry.stop == "complete":
-        said = [f"You said: {entry.text}"] if entry.text else []
-        return said + [f"You called {call.name}: {call.arguments}" for call in entry.calls]
+        items = [f"You said: {entry.text}"] if entry.text else []
+        return items + [f"You called {call.name}: {call.arguments}" for call in entry.calls]
     return []

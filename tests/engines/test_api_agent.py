@@ -68,7 +68,7 @@ class Api:
             contextlib.redirect_stdout(out),
             contextlib.suppress(Crash),
         ):
-            agent.work(job.AgentJob.model_validate_json(os.environ.pop(job.VARIABLE)), prompt)
+            agent.run_job(job.AgentJob.model_validate_json(os.environ.pop(job.VARIABLE)), prompt)
             code = 0
         self.lines = out.getvalue().splitlines()
         return self.engine.outcome(

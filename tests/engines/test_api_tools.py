@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from loopd.providers.api.clipping import MOST_BYTES
+from loopd.providers.api.clipping import MAX_BYTES
 from loopd.providers.api.entries import ToolCall
 from loopd.providers.api.tools import Toolbox, searching
 from loopd.runner.prompts.exchange import DELTA, DIFF
@@ -112,7 +112,7 @@ def test_bad_calls_are_errors_that_say_what_is_wrong(use):
     assert "does not exist" in use.error("read_file", path="absent")
     assert "null" in use.error("read_file", path="a\0b")
     assert "path: Field required" in use.error("read_file", file="app.txt")
-    assert "no regular expression" in use.error("grep", pattern="(")
+    assert "not a regular expression" in use.error("grep", pattern="(")
     assert use("grep", pattern="^one", path=None) == "app.txt:1:one\n"
 
 
@@ -122,7 +122,7 @@ def test_a_long_file_comes_in_pages_that_leave_nothing_out(use):
     seen = []
     while len(seen) < len(lines):
         page = use("read_file", path="long", offset=len(seen) + 1)
-        assert len(page.encode()) < MOST_BYTES + 100
+        assert len(page.encode()) < MAX_BYTES + 100
         seen += [line.partition("\t")[2] for line in page.splitlines() if "\t" in line]
         assert (f"offset={len(seen) + 1}" in page) == (len(seen) < len(lines))
     assert seen == lines
@@ -139,7 +139,7 @@ def test_huge_output_keeps_its_head_and_tail_in_flat_memory(use):
     assert log.endswith("[exit code 3]")
     for text in texts:
         assert "HEAD" in text and "TAIL" in text and "left out" in text
-        assert len(text) < MOST_BYTES + 100
+        assert len(text) < MAX_BYTES + 100
     assert peak < 15_000_000
 
 

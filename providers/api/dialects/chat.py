@@ -1,4 +1,4 @@
-"""Chat Completions, as the many servers that imitate OpenAI speak it. It asks little of them."""
+"""Chat Completions, for the many servers that imitate OpenAI. It uses few of their features."""
 
 import json
 import uuid
@@ -7,7 +7,7 @@ from typing import Literal
 
 import openai
 
-from loopd.providers.api.dialects.dialect import CUT, Dialect, openai_usage
+from loopd.providers.api.dialects.dialect import STREAM_CUT, Dialect, openai_usage
 from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure, classify
 from loopd.providers.jsonlines import Fields, table, tables, text
@@ -17,7 +17,7 @@ _STOPS: dict[str, Literal["truncated", "refused", "overflow"]] = {
     "content_filter": "refused",
     "model_length": "overflow",
 }
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_ABORTED = ("error", "abort", "insufficient_system_resource")
 
 
 class Chat(Dialect):
@@ -26,7 +26,7 @@ class Chat(Dialect):
 
     def connect(self) -> openai.OpenAI:
         # Given no key, the SDK would look for OpenAI's. This one is never sent.
-        key, url = self.order.key or "none", self.order.adapter.base_url
+        key, url = self.job.key or "none", self.job.adapter.base_url
         return openai.OpenAI(api_key=key, base_url=url, max_retries=0)
 
     def request(self, messages: Sequence[ConversationMessage]) -> Fields:
@@ -46,23 +46,23 @@ class Chat(Dialect):
             "messages": turns,
             "tools": [{"type": "function", "function": tool} for tool in self.tools],
             "stream_options": {"include_usage": True},
-            "max_tokens": self.order.adapter.max_output_tokens,
-            "reasoning_effort": self.order.effort,
+            "max_tokens": self.job.adapter.max_output_tokens,
+            "reasoning_effort": self.job.effort,
         }
 
     def reply(self, events: Iterator[Fields]) -> Reply:
-        draft, finish = _Draft(), ""
+        draft, finish = _PartialMessage(), ""
         usage: Fields = {}
         for event in events:
             usage = table(event.get("usage")) or usage
             for choice in tables(event.get("choices"))[:1]:
                 finish = text(choice.get("finish_reason")) or finish
-                if choice.get("error") or finish in _BROKEN_OFF:
+                if choice.get("error") or finish in _ABORTED:
                     raise classify(choice.get("error") or f"the reply ended with {finish!r}")
-                draft.take(table(choice.get("delta") or choice.get("message")))
+                draft.add_delta(table(choice.get("delta") or choice.get("message")))
         if not finish:
-            raise Failure("fault", CUT)
-        calls = tuple(map(_completed, draft.calls))
+            raise Failure("fault", STREAM_CUT)
+        calls = tuple(map(_finish_call, draft.calls))
         refusal = draft.message.pop("refusal", "")
         return Reply(
             stop="refused" if refusal else _STOPS.get(finish, "complete"),
@@ -73,15 +73,15 @@ class Chat(Dialect):
         )
 
 
-class _Draft:
-    """A message that comes in pieces."""
+class _PartialMessage:
+    """A message that is assembled from streamed pieces."""
 
     def __init__(self) -> None:
         self.message: Fields = {"role": "assistant", "content": ""}
         self.calls: list[Fields] = []
-        self._at: dict[str, Fields] = {}
+        self._calls_by_index: dict[str, Fields] = {}
 
-    def take(self, delta: Fields) -> None:
+    def add_delta(self, delta: Fields) -> None:
         for key in ("content", "refusal", "reasoning_content", "reasoning"):
             piece = delta.get(key)
             if isinstance(piece, list):
@@ -89,12 +89,12 @@ class _Draft:
             if isinstance(piece, str):
                 self.message[key] = self.message.get(key, "") + piece
         for detail in tables(delta.get("reasoning_details")):
-            self._take_reasoning(detail)
+            self._add_reasoning(detail)
         for part in tables(delta.get("tool_calls")):
-            self._take_call(part)
+            self._add_call(part)
 
-    def _take_reasoning(self, piece: Fields) -> None:
-        """OpenRouter's form. A signature holds only for the whole of its text."""
+    def _add_reasoning(self, piece: Fields) -> None:
+        """Merge a piece of OpenRouter's reasoning, whose signature is valid for the whole text."""
         details = self.message.setdefault("reasoning_details", [])
         last = details[-1] if details else {}
         same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
@@ -104,24 +104,29 @@ class _Draft:
         else:
             details.append(piece)
 
-    def _take_call(self, piece: Fields) -> None:
+    def _add_call(self, piece: Fields) -> None:
         index, function = str(piece.get("index")), table(piece.get("function"))
-        call, id = self._at.get(index), text(piece.get("id"))
+        call, id = self._calls_by_index.get(index), text(piece.get("id"))
         # Some servers give no index, or the same to all. Then a name under a new id starts a call.
-        anew = id != call["id"] if call and id else piece.get("index") is None
-        if call is None or (anew and function.get("name")):
+        is_new = id != call["id"] if call and id else piece.get("index") is None
+        if call is None or (is_new and function.get("name")):
             call = {"id": id, "type": "function", "function": {"name": "", "arguments": ""}}
-            self._at[index] = call
+            self._calls_by_index[index] = call
             self.calls.append(call)
         if piece.get("extra_content"):  # Gemini signs its reasoning there
             call["extra_content"] = piece["extra_content"]
         arguments = function.get("arguments") or ""
         call["function"]["name"] = text(function.get("name")) or call["function"]["name"]
-        call["function"]["arguments"] += text(arguments) or (arguments and json.dumps(arguments))
+        if arguments and not isinstance(arguments, str):
+            arguments = json.dumps(arguments)
+        call["function"]["arguments"] += arguments
 
 
-def _completed(native: Fields) -> ToolCall:
-    """Also mends the native form: servers parse the arguments again when they get them back."""
+def _finish_call(native: Fields) -> ToolCall:
+    """Return the tool call, and repair its native form.
+
+    Servers parse the arguments again when they get them back.
+    """
     native["id"] = native["id"] or uuid.uuid4().hex[:9]
     call = ToolCall(id=native["id"], **native["function"])
     if not call.parsed():

@@ -1,7 +1,7 @@
-"""What the dialects share.
+"""The base class of the dialects.
 
-The SDKs bring the connection, the login and the streaming. Requests and events stay plain JSON:
-servers stray from the SDKs' types, and fields that no type knows must go back as they came.
+The SDKs provide the connection, the login and the streaming. Requests and events stay plain JSON:
+servers deviate from the SDKs' types, and fields that no type knows must go back as they came.
 """
 
 import time
@@ -21,34 +21,37 @@ from loopd.providers.jsonlines import Fields, number, table
 
 # A long reply prints nothing until it is whole, which loopd would take for a hung agent.
 HEARTBEAT_SECONDS = 20
-CUT = "the stream ended before the reply did"
+STREAM_CUT = "the stream ended before the reply did"
 
 
 class Dialect(ABC):
     sdk: ModuleType
     path: ClassVar[str]
 
-    def __init__(self, order: AgentJob, instructions: str, tools: list[Fields]) -> None:
-        self.order, self.instructions, self.tools = order, instructions, tools
+    def __init__(self, job: AgentJob, instructions: str, tools: list[Fields]) -> None:
+        self.job, self.instructions, self.tools = job, instructions, tools
         self.client = self.connect()
 
     @abstractmethod
     def connect(self) -> Any:
-        """The SDK's client, without its own retries: they may sleep for hours."""
+        """Return the SDK's client with its own retries off, since they may sleep for hours."""
 
     @abstractmethod
     def request(self, messages: Sequence[ConversationMessage]) -> Fields:
-        """Fields that are None are left out."""
+        """Return the body of a request. Fields that are None are left out."""
 
     @abstractmethod
-    def reply(self, events: Iterator[Fields]) -> Reply: ...
+    def reply(self, events: Iterator[Fields]) -> Reply:
+        """Assemble the reply from the streamed events."""
 
     def ask(self, messages: Sequence[ConversationMessage]) -> Reply:
-        fields = {"model": self.order.model, "stream": True, **self.request(messages)}
-        return self.reply(self._events({k: v for k, v in fields.items() if v is not None}))
+        fields = {"model": self.job.model, "stream": True, **self.request(messages)}
+        return self.reply(
+            self._events({key: value for key, value in fields.items() if value is not None})
+        )
 
     def _events(self, body: Fields) -> Iterator[Fields]:
-        headers = {} if self.order.key else {"Authorization": self.sdk.Omit()}
+        headers = {} if self.job.key else {"Authorization": self.sdk.Omit()}
         try:
             with self.client.post(
                 self.path,
@@ -58,7 +61,7 @@ class Dialect(ABC):
                 stream=True,
                 stream_cls=self.sdk.Stream[object],
             ) as stream:
-                yield from _read(stream)
+                yield from _read_events(stream)
         except self.sdk.APIStatusError as error:
             raise classify(error.body, error.status_code, error.response.headers) from error
         except (self.sdk.APIConnectionError, httpx2.HTTPError) as error:
@@ -70,17 +73,17 @@ class Dialect(ABC):
             raise Failure("fault", f"the server did not send JSON: {error}") from error
 
 
-def _read(stream: Any) -> Iterator[Fields]:
+def _read_events(stream: Any) -> Iterator[Fields]:
     if stream.response.headers.get("content-type", "").startswith("application/json"):
         # An error under HTTP 200, or a server that does not stream.
         stream.response.read()
         stream = [stream.response.json()]
-    heard = time.monotonic()
+    last_heartbeat = time.monotonic()
     for event in map(table, stream):
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
             raise classify(event)
-        if time.monotonic() - heard > HEARTBEAT_SECONDS:
-            heard = time.monotonic()
+        if time.monotonic() - last_heartbeat > HEARTBEAT_SECONDS:
+            last_heartbeat = time.monotonic()
             emit("heartbeat")
         yield sendable(event)
 
@@ -90,8 +93,9 @@ def count(value: object) -> int:
 
 
 def openai_usage(usage: Fields, sent: str, received: str) -> Usage:
-    """OpenAI counts cached tokens inside the input, and reasoning inside the output."""
-    if not (total := count(usage.get(sent))):  # some servers fill in zeros for what they don't know
+    """Convert OpenAI's usage, which counts cached tokens as input and reasoning as output."""
+    total = count(usage.get(sent))
+    if not total:  # some servers report zeros when they do not count tokens
         return Usage()
     details = table(usage.get(f"{sent}_details"))
     cached = min(count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")), total)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import anthropic
 
-from loopd.providers.api.dialects.dialect import CUT, Dialect, count
+from loopd.providers.api.dialects.dialect import STREAM_CUT, Dialect, count
 from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure
 from loopd.providers.engine import Usage
@@ -36,8 +36,8 @@ class Messages(Dialect):
     path = "/v1/messages"
 
     def connect(self) -> anthropic.Anthropic:
-        url = self.order.adapter.base_url
-        return anthropic.Anthropic(api_key=self.order.key, base_url=url, max_retries=0)
+        url = self.job.adapter.base_url
+        return anthropic.Anthropic(api_key=self.job.key, base_url=url, max_retries=0)
 
     def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         turns: list[Fields] = []
@@ -55,14 +55,14 @@ class Messages(Dialect):
             "messages": turns,
             "tools": [
                 {
-                    "name": t["name"],
-                    "description": t["description"],
-                    "input_schema": t["parameters"],
+                    "name": tool["name"],
+                    "description": tool["description"],
+                    "input_schema": tool["parameters"],
                 }
-                for t in self.tools
+                for tool in self.tools
             ],
-            "max_tokens": self.order.adapter.max_output_tokens or MAX_TOKENS,
-            "output_config": self.order.effort and {"effort": self.order.effort},
+            "max_tokens": self.job.adapter.max_output_tokens or MAX_TOKENS,
+            "output_config": self.job.effort and {"effort": self.job.effort},
         }
 
     def reply(self, events: Iterator[Fields]) -> Reply:
@@ -83,14 +83,16 @@ class Messages(Dialect):
                 case "message_delta":
                     stop = text(delta.get("stop_reason")) or stop
         if not stop:
-            raise Failure("fault", CUT)
-        calls = [_call(block) for block in blocks.values() if block.get("type") == "tool_use"]
+            raise Failure("fault", STREAM_CUT)
+        calls = [
+            _finish_call(block) for block in blocks.values() if block.get("type") == "tool_use"
+        ]
         tokens = {kind: count(counts.get(name)) for kind, name in _TOKENS.items()}
         return Reply(
             stop=_STOPS.get(stop, "truncated"),
             text="".join(text(block.get("text")) for block in blocks.values()),
             calls=tuple(calls),
-            # The API sends blank text, but does not take it back.
+            # The API sends blank text, but refuses it in a request.
             native=[block for block in blocks.values() if not _is_blank(block)],
             usage=Usage.of(**tokens) if any(tokens.values()) else Usage(),
         )
@@ -100,8 +102,8 @@ def _is_blank(block: Fields) -> bool:
     return block.get("type") == "text" and not text(block.get("text")).strip()
 
 
-def _call(block: Fields) -> ToolCall:
-    """Also completes the block, whose input came in pieces."""
+def _finish_call(block: Fields) -> ToolCall:
+    """Return the block's tool call, and fill in the block's input, which came in pieces."""
     arguments = block.pop("partial_json", "") or json.dumps(block.get("input", {}))
     call = ToolCall(id=text(block.get("id")), name=text(block.get("name")), arguments=arguments)
     block["input"] = call.parsed() or {}

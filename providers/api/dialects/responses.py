@@ -5,7 +5,7 @@ from typing import Literal
 
 import openai
 
-from loopd.providers.api.dialects.dialect import CUT, Dialect, openai_usage
+from loopd.providers.api.dialects.dialect import STREAM_CUT, Dialect, openai_usage
 from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure, classify
 from loopd.providers.jsonlines import Fields, table, tables, text
@@ -16,8 +16,8 @@ class Responses(Dialect):
     path = "/responses"
 
     def connect(self) -> openai.OpenAI:
-        url = self.order.adapter.base_url
-        return openai.OpenAI(api_key=self.order.key, base_url=url, max_retries=0)
+        url = self.job.adapter.base_url
+        return openai.OpenAI(api_key=self.job.key, base_url=url, max_retries=0)
 
     def request(self, messages: Sequence[ConversationMessage]) -> Fields:
         return {
@@ -27,8 +27,8 @@ class Responses(Dialect):
             "tools": [{"type": "function", "strict": False, **tool} for tool in self.tools],
             "store": False,
             "include": ["reasoning.encrypted_content"],
-            "max_output_tokens": self.order.adapter.max_output_tokens,
-            "reasoning": self.order.effort and {"effort": self.order.effort},
+            "max_output_tokens": self.job.adapter.max_output_tokens,
+            "reasoning": self.job.effort and {"effort": self.job.effort},
         }
 
     def reply(self, events: Iterator[Fields]) -> Reply:
@@ -38,7 +38,7 @@ class Responses(Dialect):
         if response.get("status") == "failed":
             raise classify(response.get("error"))
         if response.get("status") not in ("completed", "incomplete"):
-            raise Failure("fault", CUT)
+            raise Failure("fault", STREAM_CUT)
         items = tables(response.get("output"))
         messages = [tables(item.get("content")) for item in items if item.get("type") == "message"]
         parts = messages[-1] if messages else []  # any before the last are running commentary

@@ -9,7 +9,7 @@ from loopd.providers.api.entries import ToolCall, ToolResult
 from loopd.providers.api.tools.reading import ListDir, ReadFile, SavedDiff
 from loopd.providers.api.tools.searching import Grep
 from loopd.providers.api.tools.shell import GitDiff, RunCommand
-from loopd.providers.api.tools.tool import Place, Tool
+from loopd.providers.api.tools.tool import Tool, ToolContext
 from loopd.providers.api.tools.writing import EditFile, WriteFile
 from loopd.providers.engine import Role
 from loopd.providers.jsonlines import Fields
@@ -24,17 +24,17 @@ TOOLS: dict[Role, tuple[type[Tool], ...]] = {
 class Toolbox:
     def __init__(self, role: Role, cwd: Path, exchange: Path, base: str) -> None:
         self._tools = {tool.name: tool for tool in TOOLS[role]}
-        self._place = Place(cwd.resolve(), exchange.resolve(), base)
+        self._context = ToolContext(cwd.resolve(), exchange.resolve(), base)
 
     def specs(self) -> list[Fields]:
         return [tool.spec() for tool in self._tools.values()]
 
     def use(self, call: ToolCall) -> ToolResult:
-        """A call that goes wrong is the model's to correct, so it gets a result like any other."""
+        """Run a tool call. An error becomes an ordinary result, for the model to correct."""
         try:
             return ToolResult(call=call.id, text=storable(self._use(call)) or "(nothing)")
         except ValidationError as error:
-            problem = "; ".join(f"{e['loc'][0]}: {e['msg']}" for e in error.errors())
+            problem = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
         except (OSError, ValueError) as error:
             problem = str(error)
         return ToolResult(call=call.id, text=f"Error: {clip(problem, 1000)}", failed=True)
@@ -42,7 +42,8 @@ class Toolbox:
     def _use(self, call: ToolCall) -> str:
         if call.name not in self._tools:
             raise ValueError(f"there is no tool {call.name!r}. You have: {', '.join(self._tools)}")
-        if (arguments := call.parsed()) is None:
+        arguments = call.parsed()
+        if arguments is None:
             raise ValueError(f"the arguments are not a valid JSON object: {call.arguments}")
         given = {name: value for name, value in arguments.items() if value is not None}
-        return self._tools[call.name].model_validate(given).use(self._place)
+        return self._tools[call.name].model_validate(given).use(self._context)

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import Field
 
-from loopd.providers.api.clipping import MOST_BYTES, Clipped, clip
-from loopd.providers.api.tools.tool import Place, Tool, is_git
+from loopd.providers.api.clipping import MAX_BYTES, Clipped, clip
+from loopd.providers.api.tools.tool import Tool, ToolContext, is_git
 
 LONGEST_LINE = 10_000
 
@@ -21,18 +22,18 @@ class ReadFile(Tool):
     offset: int = Field(1, ge=0, le=10**12)
     limit: int = Field(2000, ge=1)
 
-    def use(self, place: Place) -> str:
+    def use(self, context: ToolContext) -> str:
         page: list[str] = []
         size = 0
-        with place.open(self.path) as file:
+        with context.open(self.path) as file:
             if is_binary(file):
                 raise ValueError(f"{self.path} is a binary file")
             numbered = enumerate(lines(file, LONGEST_LINE), start=1)
             for number, line in itertools.islice(numbered, max(self.offset - 1, 0), None):
                 shown = f"{number}\t{line}"
                 size += len(shown.encode()) + 1
-                if page and (size > MOST_BYTES or len(page) == self.limit):
-                    page.append(f"[There is more: go on with offset={number}.]")
+                if page and (size > MAX_BYTES or len(page) == self.limit):
+                    page.append(f"[There is more: continue with offset={number}.]")
                     break
                 page.append(shown)
         return "\n".join(page) or f"The file has no line {self.offset}."
@@ -46,9 +47,9 @@ class SavedDiff(Tool):
     offset: int = 1
     since_last_review: bool = False
 
-    def use(self, place: Place) -> str:
+    def use(self, context: ToolContext) -> str:
         name = "since-last-review.diff" if self.since_last_review else "changes.diff"
-        return ReadFile(path=str(place.exchange / name), offset=self.offset).use(place)
+        return ReadFile(path=str(context.exchange / name), offset=self.offset).use(context)
 
 
 class ListDir(Tool):
@@ -57,30 +58,40 @@ class ListDir(Tool):
     name = "list_dir"
     path: str = "."
 
-    def use(self, place: Place) -> str:
+    def use(self, context: ToolContext) -> str:
         names = (
-            path.name + ("@" if path.is_symlink() else "/" if path.is_dir() else "")
-            for path in place.resolve(self.path).iterdir()
+            path.name + _type_suffix(path)
+            for path in context.resolve(self.path).iterdir()
             if not is_git(path.name)
         )
         return clip("\n".join(sorted(names)))
 
 
+def _type_suffix(path: Path) -> str:
+    if path.is_symlink():
+        return "@"
+    return "/" if path.is_dir() else ""
+
+
 def is_binary(file: BinaryIO) -> bool:
-    """By git's own rule."""
+    """Return whether a file is binary, by git's rule."""
     start = file.read(8000)
     file.seek(0)
     return b"\0" in start
 
 
 def lines(file: BinaryIO, longest: int) -> Iterator[str]:
-    """Without their endings. A minified file may have a line of many megabytes."""
+    """Yield the lines without their endings, and clip long ones.
+
+    A minified file may have a line of many megabytes.
+    """
     while piece := file.readline(longest):
         if piece.endswith(b"\n"):
             yield piece.decode(errors="replace").rstrip("\r\n")
             continue
         line = Clipped(longest)
         line.add(piece)
-        while not piece.endswith(b"\n") and (piece := file.readline(longest)):
+        while piece and not piece.endswith(b"\n"):
+            piece = file.readline(longest)
             line.add(piece)
         yield str(line).rstrip("\r\n").replace("\n", " ")

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from loopd.providers.api.clipping import Clipped
 from loopd.providers.api.tools.reading import is_binary, lines
-from loopd.providers.api.tools.tool import Place, Tool, is_git
+from loopd.providers.api.tools.tool import Tool, ToolContext, is_git
 
 CPU_SECONDS = 30.0
 _SKIPPED = ("node_modules", ".venv", "__pycache__")
-_SEARCHED_OF_A_LINE = 1024 * 1024
-_SHOWN_OF_A_LINE = 400
+_MAX_SEARCHED_LINE = 1024 * 1024
+_MAX_SHOWN_LINE = 400
 
 
 class Grep(Tool):
@@ -28,18 +28,18 @@ class Grep(Tool):
     path: str = "."
     glob: str = "*"
 
-    def use(self, place: Place) -> str:
+    def use(self, context: ToolContext) -> str:
         try:
             pattern = re.compile(self.pattern)
         except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"the pattern is no regular expression: {error}") from None
-        top, found = place.resolve(self.path), Clipped()
+            raise ValueError(f"the pattern is not a regular expression: {error}") from None
+        top, found = context.resolve(self.path), Clipped()
         if not top.exists():
             raise FileNotFoundError(f"{self.path} does not exist")
         globs = (self.glob, "*/" + self.glob.removeprefix("**/"), self.glob.replace("**/", ""))
         with _time_limit():
             for path in _files(top):
-                name = str(path).removeprefix(f"{place.cwd}/")
+                name = str(path).removeprefix(f"{context.cwd}/")
                 if any(fnmatch(name, glob) for glob in globs):
                     for match in _matches(path, pattern):
                         found.add(f"{name}:{match}\n".encode(errors="replace"))
@@ -60,20 +60,21 @@ def _matches(path: Path, pattern: re.Pattern[str]) -> Iterator[str]:
     with path.open("rb") as file:
         if is_binary(file):
             return
-        for number, line in enumerate(lines(file, _SEARCHED_OF_A_LINE), start=1):
-            if match := pattern.search(line):
-                start = max(min(match.start() - 100, len(line) - _SHOWN_OF_A_LINE), 0)
-                yield f"{number}:{line[start : start + _SHOWN_OF_A_LINE]}"
+        for number, line in enumerate(lines(file, _MAX_SEARCHED_LINE), start=1):
+            match = pattern.search(line)
+            if match:
+                start = max(min(match.start() - 100, len(line) - _MAX_SHOWN_LINE), 0)
+                yield f"{number}:{line[start : start + _MAX_SHOWN_LINE]}"
 
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    """Only a signal can stop a pattern that backtracks without end."""
+    """Limit the CPU time, with a signal, since nothing else stops a pattern that backtracks."""
 
-    def give_up(*_: object) -> None:
+    def raise_timeout(*_: object) -> None:
         raise TimeoutError("the search takes too long. Use a simpler pattern or a smaller folder.")
 
-    before = signal.signal(signal.SIGVTALRM, give_up)
+    before = signal.signal(signal.SIGVTALRM, raise_timeout)
     signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     try:
         yield

@@ -14,12 +14,12 @@ from typing import IO
 from pydantic import Field
 
 from loopd.providers.api.clipping import Clipped
-from loopd.providers.api.tools.tool import Place, Tool
+from loopd.providers.api.tools.tool import Tool, ToolContext
 
 # Below the default `idle_timeout`, so that the model hears of a hung command before loopd does.
 LONGEST_SECONDS = 600
 _CHUNK = 65536
-# New files are compared one by one. `git add -N` would write to the repository, which a jail bars.
+# New files are compared one by one, since `git add -N` writes to .git, which a sandbox forbids.
 _DIFF = """
 export GIT_OPTIONAL_LOCKS=0 GIT_LITERAL_PATHSPECS=1
 git diff --no-color --no-ext-diff "$1" -- "$2"
@@ -37,9 +37,9 @@ class RunCommand(Tool):
     command: str
     timeout: float = Field(LONGEST_SECONDS, gt=0)
 
-    def use(self, place: Place) -> str:
+    def use(self, context: ToolContext) -> str:
         seconds = min(self.timeout, LONGEST_SECONDS)
-        output, code = _shell([self.command], place.cwd, seconds)
+        output, code = _run_shell([self.command], context.cwd, seconds)
         ending = f"killed after {seconds:g} seconds" if code is None else f"exit code {code}"
         return f"{output}\n[{ending}]".lstrip("\n")
 
@@ -51,17 +51,17 @@ class GitDiff(Tool):
     name = "git_diff"
     path: str = "."
 
-    def use(self, place: Place) -> str:
-        words = [_DIFF, "git_diff", place.base, str(place.resolve(self.path))]
-        output, code = _shell(words, place.cwd, 60)
+    def use(self, context: ToolContext) -> str:
+        arguments = [_DIFF, "git_diff", context.base, str(context.resolve(self.path))]
+        output, code = _run_shell(arguments, context.cwd, 60)
         if code is None:
             raise TimeoutError("the diff takes too long. Limit it with `path`.")
         return output or "Nothing has changed."
 
 
-def _shell(words: list[str], cwd: Path, seconds: float) -> tuple[str, int | None]:
+def _run_shell(arguments: list[str], cwd: Path, seconds: float) -> tuple[str, int | None]:
     process = subprocess.Popen(
-        [shutil.which("bash") or "/bin/sh", "-c", *words],
+        [shutil.which("bash") or "/bin/sh", "-c", *arguments],
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -72,14 +72,17 @@ def _shell(words: list[str], cwd: Path, seconds: float) -> tuple[str, int | None
     pipe, output, deadline = process.stdout, Clipped(), time.monotonic() + seconds
     assert pipe is not None
     # The shell's exit ends the call, not the pipe's end: a background child may keep that open.
-    while (code := process.poll()) is None and time.monotonic() < deadline:
-        if not _copy(pipe, output, wait=0.05):
+    code = process.poll()
+    while code is None and time.monotonic() < deadline:
+        copied = _copy(pipe, output, wait=0.05)
+        if not copied:
             time.sleep(0.005)
+        code = process.poll()
     if code is None:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-    for _ in range(16):  # all that a pipe can hold, but not all that such a child goes on writing
+    for _ in range(16):  # enough to empty the pipe, but bounded, since a child may keep writing
         _copy(pipe, output, wait=0)
     threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
     return str(output), code
@@ -92,7 +95,10 @@ def _copy(pipe: IO[bytes], output: Clipped, wait: float) -> bool:
 
 
 def _discard(pipe: IO[bytes]) -> None:
-    """A server in the background would die of a closed pipe. The supervisor ends it later."""
+    """Drain the pipe, since closing it would kill a background server.
+
+    The supervisor ends such a server later.
+    """
     with pipe:
         while pipe.read(_CHUNK):
             continue

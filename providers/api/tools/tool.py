@@ -1,4 +1,4 @@
-"""What a tool is, and the folders that file tools keep to."""
+"""The base class of the tools, and the folders to which file tools are confined."""
 
 import os
 from abc import abstractmethod
@@ -12,15 +12,16 @@ from loopd.providers.jsonlines import Fields
 
 
 @dataclass(frozen=True)
-class Place:
+class ToolContext:
     cwd: Path
     exchange: Path
     base: str
 
     def resolve(self, name: str) -> Path:
-        """Where a name really leads, whether or not there is anything yet."""
+        """Return the real path of a name, which need not exist, or raise if it is off limits."""
         path = Path(os.path.realpath(self.cwd / name))
-        root = next((r for r in (self.cwd, self.exchange) if path.is_relative_to(r)), None)
+        roots = (self.cwd, self.exchange)
+        root = next((folder for folder in roots if path.is_relative_to(folder)), None)
         # realpath gives up at a loop of links, and leaves the links after it unresolved.
         if root is None or os.path.realpath(path) != str(path):
             raise PermissionError(f"{name} leads outside {self.cwd} and {self.exchange}")
@@ -47,12 +48,15 @@ class Tool(BaseModel):
     name: ClassVar[str]
 
     @abstractmethod
-    def use(self, place: Place) -> str:
-        """Raises OSError or ValueError with words for the model."""
+    def use(self, context: ToolContext) -> str:
+        """Run the tool and return its output, or raise OSError or ValueError for the model."""
 
     @classmethod
     def spec(cls) -> Fields:
-        """Bare types only: servers differ in how much of JSON Schema they accept."""
+        """Return the tool's description for the model.
+
+        It has bare types only, because servers differ in how much of JSON Schema they accept.
+        """
         schema = cls.model_json_schema()
         types = {name: {"type": field["type"]} for name, field in schema["properties"].items()}
         required = schema.get("required", [])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from loopd.providers.api.tools.tool import Place, Tool
+from loopd.providers.api.tools.tool import Tool, ToolContext
 
 LARGEST_EDIT = 16 * 1024 * 1024
 _NEWLINE = re.compile(rb"\r?\n")
@@ -20,8 +20,8 @@ class WriteFile(Tool):
     path: str
     content: str
 
-    def use(self, place: Place) -> str:
-        path = place.resolve(self.path)
+    def use(self, context: ToolContext) -> str:
+        path = context.resolve(self.path)
         if path.exists() and not path.is_file():
             raise OSError(f"{self.path} is not a regular file")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,8 +39,8 @@ class EditFile(Tool):
     new: str
     replace_all: bool = False
 
-    def use(self, place: Place) -> str:
-        with place.open(self.path) as file:
+    def use(self, context: ToolContext) -> str:
+        with context.open(self.path) as file:
             data = file.read(LARGEST_EDIT + 1)
         if len(data) > LARGEST_EDIT:
             raise ValueError(f"{self.path} is too large for this tool. Change it with a command.")
@@ -52,7 +52,7 @@ class EditFile(Tool):
             raise ValueError(f"`old` is not in {self.path}. Read the file, and copy it exactly.")
         if count > 1 and not self.replace_all:
             raise ValueError(f"`old` occurs {count} times. Add lines around it, or `replace_all`.")
-        _replace(place.resolve(self.path), edited)
+        _replace(context.resolve(self.path), edited)
         return f"Edited {self.path}."
 
 
@@ -63,7 +63,10 @@ def _ending_near(data: bytes, position: int) -> bytes:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """By a rename, so that a crash leaves no half file and a hard link carries nothing outside."""
+    """Replace a file by a rename.
+
+    That way a crash leaves no partial file, and a hard link cannot carry the change outside.
+    """
     draft = path.with_name(".loopd-draft")
     draft.unlink(missing_ok=True)
     try:
