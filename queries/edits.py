@@ -1,4 +1,4 @@
-"""Finds the runs whose branch has commits that were made by hand. It stays light, for `status`."""
+"""Finds the runs that have commits which were made by hand. It stays light, for `status`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from loopd.statemachine import states
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
-from loopd.workspace.refs import branch_tips
+from loopd.workspace import refs
 
 
 def can_be_edited(row: RunRow) -> bool:
@@ -16,13 +16,19 @@ def can_be_edited(row: RunRow) -> bool:
 
 
 def with_new_commits(home: Home, rows: Iterable[RunRow]) -> set[str]:
-    """Return the ids of the runs whose branch has moved, with one git command a repository."""
+    """Return the runs whose branch or worktree has moved, with one git command a repository."""
     by_repo = defaultdict(list)
     for row in rows:
         if can_be_edited(row) and not row.cleaned:
             by_repo[row.repo].append(row)
     moved = set()
     for repo, runs in by_repo.items():
-        tips = branch_tips(home.checkout(repo))
-        moved |= {run.id for run in runs if tips.get(run.branch, run.head) != run.head}
+        owners = {ref: run for run in runs for ref in _refs_of(run)}
+        commits = refs.resolve(home.checkout(repo), list(owners))
+        moved |= {owners[ref].id for ref, commit in commits.items() if commit != owners[ref].head}
     return moved
+
+
+def _refs_of(row: RunRow) -> tuple[str, str]:
+    """Return the branch and the worktree's HEAD, which is detached while the run is stopped."""
+    return f"refs/heads/{row.branch}", f"worktrees/{row.id}/HEAD"

@@ -1,7 +1,8 @@
-"""Reads a repository's branches for `status`, which has no time to load all of `git.py`."""
+"""Resolves refs for `status`, which has no time to load all of `git.py`."""
 
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from loopd.workspace.environment import clean_environment
@@ -9,19 +10,18 @@ from loopd.workspace.environment import clean_environment
 _TIMEOUT_SECONDS = 10
 
 
-def branch_tips(repository: Path) -> dict[str, str]:
-    """Return each local branch's commit, or nothing if git cannot read the repository."""
-    listing = ("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
+def resolve(repository: Path, refs: Sequence[str]) -> dict[str, str]:
+    """Return the commit of each ref that exists, or nothing if git cannot read the repository."""
     try:
         done = subprocess.run(
-            ["git", "-C", repository, *listing],
+            ["git", "-C", repository, "cat-file", "--batch-check=%(objectname)"],
             env=clean_environment(),
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode("".join(f"{ref}\n" for ref in refs)),
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):
         return {}
-    lines = filter(None, os.fsdecode(done.stdout).split("\n"))
-    return dict(line.split(" ") for line in lines)
+    answers = zip(refs, os.fsdecode(done.stdout).split("\n"), strict=False)
+    return {ref: answer for ref, answer in answers if not answer.endswith(" missing")}

@@ -102,11 +102,16 @@ def test_the_gate_finds_no_stale_bytecode(project):
     assert "address" not in project.calls()
 
 
-def test_the_list_shows_a_commit_by_hand_also_after_git_has_packed_the_refs(project):
+@pytest.mark.parametrize("place", ["branch", "worktree"])
+def test_the_list_shows_a_commit_by_hand_also_after_git_has_packed_the_refs(project, place):
     run = project.run()
     project.git("gc", "-q")
     assert [listed["edited"] for listed in project.loopd("status", "--json").json] == [False]
-    project.commit({"more.txt": "by hand\n"}, Path(run["worktree"]))
+    if place == "branch":
+        project.git("switch", "-q", "loopd/job")
+        project.commit({"more.txt": "by hand\n"})
+    else:
+        project.commit({"more.txt": "by hand\n"}, Path(run["worktree"]))
     project.git("gc", "-q")
     assert not (project.repo / ".git/refs/heads/loopd/job").exists()
     assert [listed["edited"] for listed in project.loopd("status", "--json").json] == [True]
