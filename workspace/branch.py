@@ -3,12 +3,10 @@
 In between the user may commit on the branch, or in the worktree. Neither is ever undone.
 """
 
-import os
 import shlex
 from dataclasses import replace
 
 from loopd.common.text import listing
-from loopd.workspace import files
 from loopd.workspace.git import GitError
 from loopd.workspace.worktree import Status, Worktree
 
@@ -39,18 +37,6 @@ class Branch:
                     f"the branch {self.name} is checked out in {path}. Leave it there with "
                     f"`git -C {shlex.quote(str(path))} switch --detach`, then resume."
                 )
-
-    def is_held_at(self, commit: str) -> bool:
-        """Whether git's own files show the worktree on the branch, and there. A no may be wrong."""
-        wanted = {
-            self.worktree.path / ".git": f"gitdir: {self.worktree.git_dir}\n",
-            self.worktree.git_dir / "HEAD": f"ref: {self.ref}\n",
-            self.worktree.common_dir / self.ref: f"{commit}\n",
-        }
-        return all(
-            files.read_left_by_agent(path, 4096) == os.fsencode(text)
-            for path, text in wanted.items()
-        )
 
     def take(self, known: str) -> Status:
         """Put the worktree on the branch, with all that was committed since `known`."""

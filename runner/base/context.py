@@ -1,7 +1,6 @@
 """What the phases work with."""
 
 import re
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,11 +16,9 @@ from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
 from loopd.workspace.git import Git
 from loopd.workspace.steps import Job
-from loopd.workspace.worktree import Status, Worktree
+from loopd.workspace.worktree import Worktree
 
 _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
-# Time enough to journal a step's end. After a longer wait, the user may have been at work.
-_MOMENT_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,6 @@ class Context:
         self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
         log.hide(self.secrets)
-        self._seen: tuple[Status, float] | None = None
 
     @property
     def is_elsewhere(self) -> bool:
@@ -93,15 +89,6 @@ class Context:
     @property
     def commit_timeout(self) -> float:
         return min(self.config.commit_timeout, self.config.timeout)
-
-    def remember(self, status: Status | None) -> None:
-        """Hand a status that was just read on to the next step. It is slow among many files."""
-        self._seen = (status, time.time()) if status and not self.run.interactive else None
-
-    def just_seen(self) -> Status | None:
-        if self._seen and 0 <= time.time() - self._seen[1] < _MOMENT_SECONDS:
-            return self._seen[0]
-        return None
 
     def intent(self) -> StepStarted:
         return StepStarted(step=self.number, phase=self.run.state)

@@ -192,8 +192,6 @@ class Driver:
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:
         dest = next_state(self.run, event)
-        if dest in STOPPED or not isinstance(event, events.PhaseCompleted):
-            self.context.remember(None)  # a status holds only from one phase straight to the next
         if isinstance(event, events.WorkEvent) and event.work:
             self._save(event.work.draft or event.work.head, self.control.is_urgent)
         if dest in STOPPED and not self.run.stopped:

@@ -65,8 +65,6 @@ def commit(context: Context, message: str) -> committing.Attempt:
 def adopt(context: Context) -> ChangesAdopted | None:
     """Take in what the user has committed or edited since the last entry in the journal."""
     worktree, progress = context.worktree, context.run.progress
-    if not progress.draft and (seen := context.just_seen()) and _is_as_journaled(context, seen):
-        return None
     status = context.branch.take(progress.head)
     coder_goes_on = progress.draft and (progress.unfinished_phase or progress.refusal)
     if status.dirty and not coder_goes_on:
@@ -96,12 +94,6 @@ def _draft_is_untouched(context: Context) -> bool:
 def is_untouched(context: Context) -> bool:
     """Whether the worktree is clean and on the branch, and both are where the journal says."""
     status = context.worktree.status()
-    untouched = _is_as_journaled(context, status)
-    context.remember(status if untouched else None)
-    return untouched
-
-
-def _is_as_journaled(context: Context, status: Status) -> bool:
     known = context.run.progress.head
     return (status.head, status.branch, status.dirty) == (known, context.branch.name, False)
 

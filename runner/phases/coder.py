@@ -32,8 +32,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent_step.read_outcome(context, exit)
     if context.branch.abort_rebase(context.aside_ref):
         context.aside.mkdir(exist_ok=True)
-    if not context.branch.is_held_at(context.run.progress.head):
-        context.branch.take(context.run.progress.head)
+    context.branch.take(context.run.progress.head)
     if unfinished := agent_step.failure(context, exit, outcome) or _question(context, outcome):
         kept = changes.current_work(context, by_coder=True)
         return agent_step.billed(unfinished, outcome).replace(work=kept)
@@ -44,7 +43,6 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
         status = context.worktree.status()
-    context.remember(status)
     done = changes.current_work(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,

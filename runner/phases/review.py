@@ -49,7 +49,7 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
 def _uncommitted(context: Context) -> tuple[str, ...]:
     if context.run.kind != "review":
         return ()
-    ignored = changes.printable((context.just_seen() or context.worktree.status()).ignored)
+    ignored = changes.printable(context.worktree.status().ignored)
     return tuple(sorted(set(ignored) - set(context.run.leftovers)))[:50]
 
 

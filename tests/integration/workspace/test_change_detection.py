@@ -1,4 +1,4 @@
-"""Where loopd saves itself a look at the worktree, it must still see all that it saw."""
+"""loopd notices each change to the worktree and the branch, whoever makes it and whenever."""
 
 import hashlib
 import os
@@ -43,10 +43,10 @@ def test_the_fingerprint_is_that_of_a_plain_walk(project):
     assert export.fingerprint() == plain_fingerprint(bytes(code), bytes(worktree))
 
 
-def test_an_edit_during_a_wait_between_two_steps_is_adopted(project):
+def test_an_edit_at_any_moment_between_two_steps_is_adopted(project):
     edit = 'echo mine > "$LOOPD_HOME/worktrees/$(ls "$LOOPD_HOME/worktrees")/README.md"'
     once = 'grep -q /work- && mkdir "$CONTROL/once"'
-    project.hook("reference-transaction", f"if {once}; then sleep 0.3; {edit}; fi")
+    project.hook("reference-transaction", f"if {once}; then {edit}; fi")
     project.run()
     assert "changes_adopted" in project.events()
     assert project.show("README.md") == "mine"
