@@ -9,7 +9,7 @@ from loopd.providers import registry
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver import fallback, handoff
-from loopd.storage import chain, folds
+from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.rows import RunRow
 
@@ -37,9 +37,8 @@ class RequirementsCache:
         known = self._known.get(row.id)
         if known and known.seq == row.seq and not (known.lack and _is_old(known.found_at)):
             return known
-        saved = folds.read(self._database.home, row.id)
         with self._database.reading() as connection:
-            run = chain.load(connection, row.id, saved)
+            run = chain.load(connection, row.id)
         context = Context(self._database.home, run)
         begun_here = run.step and not context.is_elsewhere
         lack = handoff.missing_requirement(context) if row.any_host and not begun_here else None

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -49,7 +48,7 @@ class DamagedJournal(LoopdError):
     def __init__(self, run_id: str, seq: int, problem: str) -> None:
         super().__init__(
             f"run {run_id} is damaged at entry {seq}: {problem}. "
-            f"`loopd fork {run_id} --at SEQ` carries on from an entry before it."
+            f"`loopd fork {run_id} --at SEQ` continues from an entry before it."
         )
         self.seq, self.problem = seq, problem
 
@@ -60,59 +59,49 @@ def read_rows(connection: Connection, run_id: str, after: int = 0) -> list[Journ
     return [JournalRow(*row) for row in connection.execute(query.order_by(journal.c.seq))]
 
 
-def replay(links: Sequence[JournalRow]) -> Iterator[tuple[Entry, Run]]:
-    """Each entry with the run after it. Raises `DamagedJournal` at the first invalid one."""
-    return _folded(None, _checked(links))
-
-
-def _checked(links: Sequence[JournalRow]) -> Iterator[JournalRow]:
-    last: JournalRow | None = None
-    for seq, link in enumerate(links, start=1):
-        if link.seq != seq:
-            raise DamagedJournal(link.run_id, seq, "the entry was removed")
-        if link.hash != link.digest():
-            raise DamagedJournal(
-                link.run_id, seq, "the entry was edited or moved: its hash does not match"
-            )
-        if link.prev_hash != (last.hash if last else ""):
-            raise DamagedJournal(
-                link.run_id, seq, "the entry does not follow from the one before it"
-            )
-        if last and link.from_state != last.to_state:
-            problem = f"it starts in {link.from_state}, not in {last.to_state}"
-            raise DamagedJournal(link.run_id, seq, problem)
-        yield (last := link)
-
-
-def _folded(run: Run | None, links: Iterable[JournalRow]) -> Iterator[tuple[Entry, Run]]:
-    for link in links:
+def replay(rows: Sequence[JournalRow]) -> Iterator[tuple[Entry, Run]]:
+    """Yield each entry with the run after it. Raise `DamagedJournal` at the first invalid one."""
+    run, previous = None, None
+    for seq, row in enumerate(rows, start=1):
+        _check_link(row, seq, previous)
         try:
-            entry = link.entry()
+            entry = row.entry()
             run = fold(run, entry)
         except (KeyError, ValueError) as error:
-            problem = f"this loopd cannot read the event {link.event!r}; a newer one may"
-            raise DamagedJournal(link.run_id, link.seq, problem) from error
+            problem = f"this loopd cannot read the event {row.event!r}; a newer one may"
+            raise DamagedJournal(row.run_id, seq, problem) from error
         yield entry, run
+        previous = row
+
+
+def _check_link(row: JournalRow, seq: int, previous: JournalRow | None) -> None:
+    """Raise `DamagedJournal` unless the row is entry number `seq` and follows `previous`."""
+    if row.seq != seq:
+        problem = "the entry was removed"
+    elif row.hash != row.digest():
+        problem = "the entry was edited or moved: its hash does not match"
+    elif row.prev_hash != (previous.hash if previous else ""):
+        problem = "the entry does not follow from the one before it"
+    elif previous and row.from_state != previous.to_state:
+        problem = f"it starts in {row.from_state}, not in {previous.to_state}"
+    else:
+        return
+    raise DamagedJournal(row.run_id, seq, problem)
 
 
 def valid_prefix(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]:
-    """The replay up to any damage, so that a damaged run can still be looked at."""
+    """Return the replay up to any damage, so that a damaged run can still be looked at."""
     history: list[tuple[Entry, Run]] = []
     with suppress(DamagedJournal):
         history.extend(replay(read_rows(connection, run_id)))
     return history
 
 
-def load(connection: Connection, run_id: str, saved: Run | None = None) -> Run:
-    """Replay the journal, and check that it ends where the row in `runs` says.
-
-    A `saved` fold of one of its entries spares the folding up to there, and none of the checks.
-    """
-    links = read_rows(connection, run_id)
-    fits = saved and saved.seq <= len(links) and links[saved.seq - 1].hash == saved.hash
-    start = run = saved if fits else None
-    for _, run in _folded(start, islice(_checked(links), start.seq if start else 0, None)):  # noqa: B007
-        pass
+def load(connection: Connection, run_id: str) -> Run:
+    """Replay the journal, and check that it ends with the facts that the row in `runs` has."""
+    run = None
+    for _, folded in replay(read_rows(connection, run_id)):
+        run = folded
     query = select(tables.runs).where(tables.runs.c.id == run_id)
     row = connection.execute(query).mappings().first()
     if run is None or (row and run.seq < row["seq"]):

@@ -59,9 +59,6 @@ class Home:
         """The planner's latest plan, which the user may edit until it is accepted."""
         return self.run(run_id) / "plan.md"
 
-    def fold(self, run_id: str) -> Path:
-        return self.run(run_id) / "fold.cache"
-
     def worktree(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 

@@ -17,7 +17,7 @@ from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.storage import chain, clock, folds, locks, outbox, projection
+from loopd.storage import chain, clock, locks, outbox, projection
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
@@ -110,8 +110,6 @@ class Journal:
         except exc.IntegrityError:
             raise _branch_taken(run) from None
         self.run = run
-        if run.seq % folds.EVERY == 0:
-            folds.save(self.database.home, run)
         return entry
 
     def confirm(self) -> None:
@@ -196,12 +194,8 @@ def _extend(
 
 
 def _load(database: Database, run_id: str) -> Run:
-    saved = folds.read(database.home, run_id)
     with database.reading() as connection:
-        run = chain.load(connection, run_id, saved)
-    if run.seq - (saved.seq if saved else 0) >= folds.EVERY:
-        folds.save(database.home, run)
-    return run
+        return chain.load(connection, run_id)
 
 
 def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:
