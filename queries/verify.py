@@ -10,7 +10,7 @@ from loopd.config import repos
 from loopd.statemachine import events
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
-from loopd.storage import chain, tables
+from loopd.storage import chain, projection, tables
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.workspace import files
@@ -38,22 +38,25 @@ class Verification:
 
 
 def all_ids(database: Database) -> list[str]:
-    """From both tables, so that a run whose row was deleted is still looked at."""
+    """Return the ids in both tables, so that a run whose row was deleted is still checked."""
     with database.reading() as connection:
         both = union(select(tables.runs.c.id), select(tables.journal.c.run_id))
         return sorted(connection.scalars(both))
 
 
 def verify_run(database: Database, run_id: str) -> Verification:
-    history = _Replay()
+    """Check one run. Its row's derived text is no evidence, so that is rebuilt instead."""
+    history, run = _Replay(), None
     with database.reading() as connection:
-        links = chain.read_rows(connection, run_id)
-        report = Verification(run_id, len(links))
+        rows = chain.read_rows(connection, run_id)
+        report = Verification(run_id, len(rows))
         try:
-            history.extend(chain.replay(links))
-            chain.load(connection, run_id)
+            history.extend(chain.replay(rows))
+            run = chain.load(connection, run_id)
         except chain.DamagedJournal as damage:
             report.problems.append(Discrepancy(damage.seq, damage.problem))
+    if run:
+        projection.rebuild_text(database, run)
     if history:
         _check_files(database.home, history, report)
         _check_git(database, history, report)
@@ -62,7 +65,7 @@ def verify_run(database: Database, run_id: str) -> Verification:
 
 
 def _check_files(home: Home, history: _Replay, report: Verification) -> None:
-    """An entry's files are on the host that the run had then."""
+    """Check the files of those entries that were made on this host."""
     records = home.run(report.id)
     entries = [entry for entry, run in history if run.host == home.host]
     # What a run has left behind in a move can be cleaned with no entry.
@@ -128,13 +131,13 @@ def _commits(git: Git, entries: list[Entry]) -> Iterator[Discrepancy]:
 
 
 def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterator[Discrepancy]:
-    """Finds a chain that was rewritten or cut off as a whole, which its hashes cannot show."""
+    """Find a chain that was rewritten or cut off as a whole, which its hashes cannot show."""
     tips = (f"--glob=refs/loopd/{created.id}/*", f"refs/heads/{created.branch}")
     log = git.ask(
         "log", f"--format={_TRAILERS}", "--ignore-missing", *tips, f"^{created.base}", "--"
     )
     with database.reading() as connection:  # after git, since a live run may have moved on
-        hashes = {link.seq: link.hash for link in chain.read_rows(connection, created.id)}
+        hashes = {row.seq: row.hash for row in chain.read_rows(connection, created.id)}
     for line in (log or "").splitlines():
         match line.split():
             case [commit, *_, run_id, seq, digest] if run_id == created.id and seq.isdecimal():

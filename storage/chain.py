@@ -13,7 +13,7 @@ from loopd.statemachine.events import Entry, parse_event
 from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
 from loopd.storage import tables
-from loopd.storage.projection import summary
+from loopd.storage.projection import wrong_fact
 
 _as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
@@ -108,8 +108,7 @@ def load(connection: Connection, run_id: str) -> Run:
         raise DamagedJournal(run_id, run.seq + 1 if run else 1, "the journal is cut off here")
     if row is None:
         raise DamagedJournal(run_id, run.seq, "the run's row in `runs` is missing")
-    for column, value in summary(run).items():
-        if row[column] != value:
-            problem = f"`runs.{column}` is {row[column]!r}, but the journal gives {value!r}"
-            raise DamagedJournal(run_id, run.seq, problem)
+    problem = wrong_fact(row, run)
+    if problem:
+        raise DamagedJournal(run_id, run.seq, problem)
     return run

@@ -195,7 +195,9 @@ def _extend(
 
 def _load(database: Database, run_id: str) -> Run:
     with database.reading() as connection:
-        return chain.load(connection, run_id)
+        run = chain.load(connection, run_id)
+    projection.rebuild_text(database, run)
+    return run
 
 
 def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:

@@ -1,37 +1,69 @@
-"""A run's row in `runs`. Old journals must keep giving the same row, or `verify` finds damage."""
+"""A run's row in `runs`, which is a cache of the fold.
+
+A column is either a fact or derived text. Old journals must keep giving the same facts, or
+`verify` reports damage. Text may be reworded in any release, and is then rebuilt.
+"""
 
 import json
+from collections.abc import Mapping
 from typing import Any
+
+from sqlalchemy import select, update
 
 from loopd.common.text import one_line
 from loopd.statemachine import findings
 from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.run import Run
+from loopd.storage.database import Database
+from loopd.storage.tables import runs
 
-# The row is rewritten with each event, so it holds a digest. The journal has them all, whole.
-MOST_FINDINGS = 100
-LONGEST_ISSUE = 500
+# The row is rewritten with each event, so it has only an excerpt. The journal has them all, whole.
+MAX_FINDINGS = 100
+MAX_ISSUE_LENGTH = 500
 _NO_QUEUE_ENTRY = QueueEntry()
 
 
 def summary(run: Run) -> dict[str, Any]:
-    """The columns of `runs` that follow from the journal."""
-    return _facts(run) | {"findings": _findings(run)}
+    """Return the columns of `runs` that follow from the journal."""
+    return _facts(run) | _text(run) | {"findings": _findings(run)}
 
 
 def changes(before: Run, run: Run) -> dict[str, Any]:
-    """SQLite rewrites the index of each column that is set, even if its value is the same."""
-    old = _facts(before)
-    changed = {column: value for column, value in _facts(run).items() if value != old[column]}
+    """Return the columns that differ. SQLite rewrites the index of each column that is set."""
+    old, new = _facts(before) | _text(before), _facts(run) | _text(run)
+    changed = {column: value for column, value in new.items() if value != old[column]}
     was, now = before.progress, run.progress
-    if (was.stages, was.rounds) != (now.stages, now.rounds):  # a long run's ledger takes a while
+    if (was.stages, was.rounds) != (now.stages, now.rounds):  # listing them is slow in a long run
         changed["findings"] = _findings(run)
     return changed
 
 
+def wrong_fact(row: Mapping[Any, Any], run: Run) -> str | None:
+    """Describe the first fact in a stored row that the journal contradicts."""
+    for column, value in _facts(run).items():
+        if row[column] != value:
+            return f"`runs.{column}` is {row[column]!r}, but the journal gives {value!r}"
+    stored, expected = _open_ids(row["findings"]), _open_ids(_findings(run))
+    if stored != expected:
+        return f"`runs.findings` has {stored!r} as open, but the journal gives {expected!r}"
+    return None
+
+
+def rebuild_text(database: Database, run: Run) -> None:
+    """Rewrite the row's derived text if it differs, as when another release has worded it."""
+    text = _text(run) | {"findings": _findings(run)}
+    same_entry = (runs.c.id == run.id) & (runs.c.seq == run.seq)  # its owner may have appended
+    with database.reading() as connection:
+        stored = connection.execute(select(*runs.c[*text]).where(same_entry)).mappings().first()
+    if stored and dict(stored) != text:
+        with database.writing(alone=False) as connection:
+            connection.execute(update(runs).where(same_entry).values(text))
+
+
 def _facts(run: Run) -> dict[str, Any]:
     created, queue_entry = run.created, run.queue_entry or _NO_QUEUE_ENTRY
-    row: dict[str, Any] = {
+    scope, scopes = _scope_numbers(run)
+    return {
         "seq": run.seq,
         "hash": run.hash,
         "name": created.name,
@@ -39,8 +71,6 @@ def _facts(run: Run) -> dict[str, Any]:
         "phase": run.phase,
         "round": run.progress.round,
         "reason": run.stop.reason,
-        "detail": run.stop.detail,
-        "remedy": run.stop.remedy,
         "unchecked": ",".join(run.pipeline.unchecked),
         "repo": created.repo,
         "worktree": created.worktree,
@@ -54,7 +84,8 @@ def _facts(run: Run) -> dict[str, Any]:
         "created_at": run.created_at,
         "updated_at": run.updated_at,
         "product": run.pipeline.product,
-        **_scope(run),
+        "scope": scope,
+        "scopes": scopes,
         "managed": run.queue_entry is not None,
         "priority": queue_entry.priority,
         "after_run": queue_entry.after,
@@ -68,25 +99,42 @@ def _facts(run: Run) -> dict[str, Any]:
         "host": run.host,
         "mobile": run.portable,
     }
-    if run.host:  # PostgreSQL's text cannot hold a NUL
-        row |= {key: row[key].replace("\0", "") for key in ("detail", "scope_title") if row[key]}
-    return row
 
 
-def _scope(run: Run) -> dict[str, Any]:
-    active_plan, scope = run.progress.active_plan, run.progress.scope
+def _text(run: Run) -> dict[str, str | None]:
+    text = {"detail": run.stop.detail, "remedy": run.stop.remedy, "scope_title": _scope_title(run)}
+    if run.host:  # PostgreSQL's text cannot contain a NUL
+        return {column: value and value.replace("\0", "") for column, value in text.items()}
+    return text
+
+
+def _scope_numbers(run: Run) -> tuple[int | None, int | None]:
+    """Return the number of the current or last scope, and how many there are."""
+    active_plan = run.progress.active_plan
     if active_plan is None or not active_plan.plan.scopes or run.pipeline.product != "branch":
-        return dict.fromkeys(("scope", "scopes", "scope_title"))
-    title = scope and one_line(f"({scope.label}) " * ("." in scope.label) + scope.title, 200)
-    return {
-        "scope": active_plan.done + bool(scope),
-        "scopes": active_plan.total,
-        "scope_title": title,
-    }
+        return None, None
+    number = active_plan.done + 1 if active_plan.scope else active_plan.done
+    return number, active_plan.total
+
+
+def _scope_title(run: Run) -> str | None:
+    scope = run.progress.scope
+    if scope is None or run.pipeline.product != "branch":
+        return None
+    is_part = "." in scope.label
+    return one_line(f"({scope.label}) {scope.title}" if is_part else scope.title, 200)
+
+
+def _open_ids(column: str | None) -> list[str] | None:
+    """Return the ids of the open findings in the column, or None if it is not a list of them."""
+    try:
+        return [item["id"] for item in json.loads(column or "[]") if item["status"] == "open"]
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
 def _findings(run: Run) -> str | None:
-    """The open ones come first."""
+    """Return the findings as JSON, with the open ones first."""
     ordered = sorted(
         findings.all_findings(run.progress), key=lambda tracked: tracked.status != "open"
     )
@@ -95,10 +143,10 @@ def _findings(run: Run) -> str | None:
             "id": tracked.finding.id,
             "status": tracked.status,
             "phase": tracked.phase,
-            "file": tracked.finding.file and one_line(tracked.finding.file, LONGEST_ISSUE),
+            "file": tracked.finding.file and one_line(tracked.finding.file, MAX_ISSUE_LENGTH),
             "line": tracked.finding.line,
-            "issue": one_line(tracked.finding.issue, LONGEST_ISSUE),
+            "issue": one_line(tracked.finding.issue, MAX_ISSUE_LENGTH),
         }
-        for tracked in ordered[:MOST_FINDINGS]
+        for tracked in ordered[:MAX_FINDINGS]
     ]
     return json.dumps(shown) if shown else None

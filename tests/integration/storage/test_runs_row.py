@@ -2,11 +2,16 @@
 
 from contextlib import closing
 
+import pytest
+
+from loopd.statemachine import fold
+from loopd.statemachine.events import Stop
 from loopd.storage import chain, projection
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from support import forking
 from support.plans import findings, stage
-from support.project import approve
+from support.project import approve, reject
 
 
 def test_each_state_of_a_real_run_keeps_its_row_current(project):
@@ -21,3 +26,62 @@ def test_each_state_of_a_real_run_keeps_its_row_current(project):
         assert row == projection.summary(run)
         before = run
     assert later[-1].progress.stages and row["findings"]
+
+
+def reword_a_message():
+    fold._VANISHING = Stop(reason="git_failed", detail="worded as a later release would")
+
+
+def later_release(project, *args):
+    """Run a command with one message of the fold reworded, and return its exit code."""
+    output = project.root / "later.log"
+    process = forking.start(
+        args, env=project.env, cwd=project.repo, stdout=output, stderr=output,
+        prelude=reword_a_message,
+    )  # fmt: skip
+    return forking.finish(process)
+
+
+@pytest.mark.each_database
+def test_a_reworded_message_is_rebuilt_and_is_no_damage(project):
+    project.script(implement='rm -rf "$PWD"')
+    worded_today = project.run(code=3)["detail"]
+    assert "deleting the worktree" in worded_today
+    assert later_release(project, "verify") == 0
+    assert project.status()["detail"] == "worded as a later release would"
+    project.script(implement="echo two > app.txt")
+    assert project.resume()["status"] == "done"
+    project.loopd("verify")
+
+
+@pytest.mark.parametrize("command", ["verify", "resume", "cancel"])
+def test_no_command_is_stopped_by_text_that_another_release_has_derived(project, command):
+    project.script(review=reject("It is wrong."))
+    project.run("--max-rounds", "1", code=3)
+    project.sql(
+        "UPDATE runs SET detail = 'old', remedy = '--old', scope_title = 'old', "
+        "findings = replace(findings, 'It is wrong.', 'old')"
+    )
+    assert "damaged" not in project.loopd(command, "job", code=None).text
+    [row] = project.sql("SELECT detail, remedy, scope_title, findings FROM runs")
+    assert "old" not in str(row)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "reason = 'budget'",
+        "head = base",
+        "cost_usd = 0.5",
+        "findings = NULL",
+        "findings = replace(findings, 'open', 'fixed')",
+        "findings = 'not json'",
+    ],
+)
+def test_verify_finds_an_edited_fact_and_leaves_it(project, edit):
+    project.script(review=reject())
+    project.run("--max-rounds", "1", code=3)
+    project.sql(f"UPDATE runs SET {edit}")
+    edited = project.sql("SELECT * FROM runs")
+    assert f"`runs.{edit.split()[0]}`" in project.loopd("verify", code=1).text
+    assert project.sql("SELECT * FROM runs") == edited
