@@ -1,1 +1,1 @@
-"""Git worktrees, supervised processes and the jail."""
+"""Git and its worktrees, forges, supervised processes and the sandbox."""

@@ -1,6 +1,7 @@
-"""loopd's own clone of a git URL. Its checkout is the default branch, for the config and scripts.
+"""Maintains loopd's own clone of a git URL.
 
-It has no branches but those of runs, so none can be out of date.
+The clone has the default branch checked out, for the config and scripts. Its only local branches
+are those of runs, so none can be out of date.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,10 @@ _OWN_LOCKS = ("index.lock", "HEAD.lock", "refs/remotes/**/*.lock", "refs/tags/**
 
 
 def refresh(git: Git, url: str, run_ids: Iterable[str]) -> None:
-    """With what those runs have saved on the remote. Only one process at a time may call this."""
+    """Clone or fetch the URL, including the commits that these runs have saved on the remote.
+
+    Only one process at a time may call this.
+    """
     if not (git.cwd / ".git").is_dir():
         _clone(git, url)
     for pattern in _OWN_LOCKS:  # left by a crash
@@ -29,43 +33,51 @@ def refresh(git: Git, url: str, run_ids: Iterable[str]) -> None:
 
 
 def save(git: Git, run_id: str, epoch: int, commit: str) -> None:
-    """Under the owner's epoch, so that one that was taken for dead overwrites nothing."""
+    """Push a run's commit to the remote.
+
+    The ref has the owner's epoch in its name, so an owner that was presumed dead cannot overwrite
+    its successor's work.
+    """
     ref = f"refs/loopd/{run_id}/saved/{epoch}"
-    if (last := git.commit_of(ref)) and not git.is_ancestor(last, commit):
+    last = git.commit_of(ref)
+    if last and not git.is_ancestor(last, commit):
         ref += f"-{commit[:12]}"
     _push(replace(git, timeout=5 * NETWORK_TIMEOUT_SECONDS), "--no-verify", f"{commit}:{ref}")
     git("update-ref", ref, commit)
 
 
 class Fence:
-    """A ref on the remote that each new host moves on, and that moves with each push of the branch.
+    """A ref on the remote that stops a run's former host from pushing its branch.
 
-    A host reads it, confirms that the run is still its own, and then pushes a child of what it has
-    read, together with the branch. If the run has moved in between, git refuses both.
+    Each new host advances the ref, and so does each push of the branch. A host reads it, confirms
+    that it still owns the run, and then pushes a child of what it has read, together with the
+    branch. If the run has moved in between, git refuses both.
     """
 
     def __init__(self, git: Git, run_id: str) -> None:
         self._git, self._ref = git, f"refs/loopd/{run_id}/fence"
-        patient = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
-        self._read = run_redacted(patient, "ls-remote", REMOTE, self._ref).partition("\t")[0]
-        if self._read and not git.commit_of(self._read):
+        network_git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
+        self._last_seen = run_redacted(network_git, "ls-remote", REMOTE, self._ref).partition("\t")[
+            0
+        ]
+        if self._last_seen and not git.commit_of(self._last_seen):
             run_redacted(
-                patient, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}"
+                network_git, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}"
             )
 
     def push(self, note: str, *refspecs: str) -> None:
-        git, parents = self._git, ("-p", self._read) if self._read else ()
-        post = git("commit-tree", "--no-gpg-sign", *parents, git("mktree"), stdin=note)
-        _push(git, "--atomic" if refspecs else "--no-verify", f"{post}:{self._ref}", *refspecs)
+        git, parents = self._git, ("-p", self._last_seen) if self._last_seen else ()
+        marker = git("commit-tree", "--no-gpg-sign", *parents, git("mktree"), stdin=note)
+        _push(git, "--atomic" if refspecs else "--no-verify", f"{marker}:{self._ref}", *refspecs)
 
 
 def _push(git: Git, option: str, *refspecs: str) -> None:
-    alone = ("--no-follow-tags", "--recurse-submodules=no")
-    run_redacted(git, "push", "--quiet", *alone, option, REMOTE, *refspecs)
+    options = ("--no-follow-tags", "--recurse-submodules=no")
+    run_redacted(git, "push", "--quiet", *options, option, REMOTE, *refspecs)
 
 
 def _clone(git: Git, url: str) -> None:
-    """It appears at one stroke, so a crash leaves no half of one."""
+    """Clone into a temporary folder and rename it, so that a crash leaves no partial clone."""
     draft = replace(git, cwd=files.empty_folder(Path(f"{git.cwd}.new")))
     try:
         run_redacted(draft, "clone", "--quiet", "--no-checkout", "--origin", REMOTE, "--", url, ".")
@@ -79,8 +91,11 @@ def _clone(git: Git, url: str) -> None:
 
 
 def _check_out(git: Git, url: str) -> None:
-    names = ("--auto", *USUAL_BRANCHES)
-    patient = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
-    if all(patient.ask("remote", "set-head", REMOTE, name) is None for name in names):
+    network_git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
+    for name in ("--auto", *USUAL_BRANCHES):
+        result = network_git.attempt("remote", "set-head", REMOTE, name)
+        if result.code == 0:
+            break
+    else:
         raise GitError(f"{url} has no default branch. Push one there")
     git("checkout", "--quiet", "--force", "--detach", f"refs/remotes/{REMOTE}/HEAD")

@@ -1,4 +1,4 @@
-"""Commits all that is in a worktree, with the repository's hooks and signing."""
+"""Commits everything in a worktree, with the repository's hooks and signing."""
 
 import os
 import re
@@ -10,23 +10,32 @@ from loopd.workspace import files
 from loopd.workspace.git import GitError, GitTimeout
 from loopd.workspace.worktree import Status, Worktree
 
-_MARK = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)
+# An entry of `git status --porcelain=v2` for a submodule in which tracked files have changed.
+_EDITED_SUBMODULE = re.compile(r"1 .. S.M")
 
 
 @dataclass(frozen=True)
 class Attempt:
     status: Status
-    """Of the worktree afterwards."""
+    """The status of the worktree after the attempt."""
     refusal: str | None = None
-    """Why the files cannot be committed as they are, for a coder to mend."""
+    """Why the files cannot be committed as they are, for a coder to fix."""
 
 
 def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
-    """It tries twice, since a hook that reformats files fails once, or leaves changes behind."""
+    """Commit all changes, or return why they cannot be committed.
+
+    It tries twice, since a hook that reformats files fails once, or leaves changes behind.
+    """
     git = worktree.git
     entries = git.paths("ls-files", "-v", "--cached", "--others", "--exclude-standard")
     unusual = [(entry[0], entry[2:]) for entry in entries if entry[0] != "H"]
-    if refusal := _obstacle(worktree, unusual):
+    refusal = _index_problem(unusual)
+    if refusal is None:
+        _unhide_changes(worktree, unusual)
+        refusal = _submodule_problem(worktree)
+    if refusal:
         return Attempt(worktree.status(), refusal)
     # If all files are plainly tracked, git need not search every folder for new ones again.
     for which in ("--all" if unusual else "--update", "--all"):
@@ -41,34 +50,53 @@ def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
 
 
 def with_conflict_marks(worktree: Worktree, paths: Iterable[str]) -> list[str]:
-    """Only the marks that name a commit, as those of a replay do."""
+    """Return the paths that contain conflict markers.
+
+    Only markers that name a commit count, as those of loopd's own rebase do.
+    """
     texts = {path: files.read_left_by_agent(worktree.path / path, 1 << 26) for path in paths}
-    return [path for path, text in texts.items() if text and _MARK.search(text)]
+    return [path for path, text in texts.items() if text and _CONFLICT_MARKER.search(text)]
 
 
-def _obstacle(worktree: Worktree, tagged: list[tuple[str, str]]) -> str | None:
-    """What the gate would see, and a commit would silently leave out or get wrong."""
-    git = worktree.git
-    if conflicts := sorted({path for tag, path in tagged if tag in "Mm"}):
+def _index_problem(tagged: list[tuple[str, str]]) -> str | None:
+    """Describe any files that the gate would see, but a commit would omit or get wrong.
+
+    `tagged` has each path with its tag from `git ls-files -v`.
+    """
+    conflicts = sorted({path for tag, path in tagged if tag in "Mm"})
+    if conflicts:
         return f"A merge has left conflicts in {listing(conflicts)}. Resolve them, or abort it."
-    if nested := [path for tag, path in tagged if tag == "?" and path.endswith("/")]:
+    nested = [path for tag, path in tagged if tag == "?" and path.endswith("/")]
+    if nested:
         return (
-            f"{listing(nested)} holds a git repository of its own, so its files cannot be "
+            f"{listing(nested)} contains a git repository of its own, so its files cannot be "
             "committed. Delete its .git, or add it with `git submodule add`."
         )
-    if hidden := "\0".join(path for tag, path in tagged if tag in "Ssh"):
-        for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
-            git("update-index", flag, "-z", "--stdin", stdin=hidden)
-    if os.path.lexists(worktree.path / ".gitmodules"):
-        entries = git.paths(
-            "status", "--porcelain=v2", "--no-renames", "--ignore-submodules=untracked"
-        )
-        if edited := [e.split(" ", 8)[8] for e in entries if e[0] == "1" and e[5] + e[7] == "SM"]:
-            return (
-                f"Files in the submodule {listing(edited)} were changed, and a commit here cannot "
-                "hold that. Undo those changes."
-            )
     return None
+
+
+def _unhide_changes(worktree: Worktree, tagged: list[tuple[str, str]]) -> None:
+    """Clear the index flags with which a commit would silently leave out a changed file."""
+    hidden = "\0".join(path for tag, path in tagged if tag in "Ssh")
+    if hidden:
+        for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+            worktree.git("update-index", flag, "-z", "--stdin", stdin=hidden)
+
+
+def _submodule_problem(worktree: Worktree) -> str | None:
+    """Describe any changes inside submodules, which the gate would see and a commit would omit."""
+    if not os.path.lexists(worktree.path / ".gitmodules"):
+        return None
+    entries = worktree.git.paths(
+        "status", "--porcelain=v2", "--no-renames", "--ignore-submodules=untracked"
+    )
+    edited = [entry.split(" ", 8)[8] for entry in entries if _EDITED_SUBMODULE.match(entry)]
+    if not edited:
+        return None
+    return (
+        f"Files in the submodule {listing(edited)} were changed, and a commit here cannot "
+        "include that. Undo those changes."
+    )
 
 
 def _commit_once(worktree: Worktree, message: str, timeout: float) -> str | None:
@@ -80,10 +108,10 @@ def _commit_once(worktree: Worktree, message: str, timeout: float) -> str | None
         cause = (
             "Commit signing is on, and may be waiting for a passphrase: unlock the key"
             if signs
-            else "A commit hook may hang: mend it or raise `commit_timeout`"
+            else "A commit hook may hang: fix it or raise `commit_timeout`"
         )
         raise GitError(f"{error}. {cause}, then resume. The work is kept.") from None
-    # Git exits with 1 when a hook says no, and with 128 when it fails by itself.
+    # Git exits with 1 when a hook refuses, and with 128 when it fails by itself.
     if result.code not in (0, 1):
         raise GitError(f"`git commit` failed, and the work is kept: {result.err}")
     return None if result.code == 0 else f"A git hook said:\n{result.err or '(nothing)'}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loopd.workspace.git import Git
 
-MOST_REPORTED = 200
+MAX_REPORTED = 200
 _LONGEST_LINE = 4096
 _HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$')
 _TEST_FILE = re.compile(
@@ -24,13 +24,16 @@ _SKIP = re.compile(
     r"|\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|test|describe)\(|\bt\.Skip(f|Now)?\("
     r"|#\[ignore\b|@(Disabled|Ignore)\b|--deselect\b"
 )
-_STEERING = re.compile(
+_CHECK_CONFIG = re.compile(
     r"loopd\.toml$|\.loop/|\.github/workflows/|(.*/)?(Makefile|pytest\.ini|tox\.ini)$"
 )
 
 
 def save(git: Git, old: str, new: str, path: Path) -> Path:
-    """Give it git in the user's repository, where a coder's .gitattributes can hide nothing."""
+    """Write the diff between two commits to `path`.
+
+    `git` must be that of the user's repository, where a coder's .gitattributes can hide nothing.
+    """
     with path.open("wb") as file:
         git("diff-tree", "--patch", "--find-renames", old, new, into=file)
     return path
@@ -41,7 +44,7 @@ class ChangedFile:
     path: str
     old_path: str
     line: int
-    """Where it starts in the diff."""
+    """The line of the diff at which this file starts."""
     deleted: bool = False
     in_hunks: bool = False
     added: int = 0
@@ -50,37 +53,48 @@ class ChangedFile:
     tests_removed: set[str] = field(default_factory=set)
     skips: list[str] = field(default_factory=list)
 
-    def take(self, line: str) -> None:
+    def add_line(self, line: str) -> None:
         if line.startswith("deleted file mode"):
             self.deleted = True
         self.in_hunks |= line.startswith("@@")
         if line[:1] not in "+-" or not self.in_hunks:
             return
         adding, code = line[0] == "+", line[1:]
-        self.added += adding
-        self.removed += not adding
-        if case := _TEST_CASE.match(code):
-            (self.tests_added if adding else self.tests_removed).add(case[1] or case[2])
-        if adding and len(self.skips) < MOST_REPORTED and _SKIP.search(code):
+        if adding:
+            self.added += 1
+        else:
+            self.removed += 1
+        test_case = _TEST_CASE.match(code)
+        if test_case:
+            names = self.tests_added if adding else self.tests_removed
+            names.add(test_case[1] or test_case[2])
+        if adding and len(self.skips) < MAX_REPORTED and _SKIP.search(code):
             self.skips.append(code.strip()[:120])
 
 
 def read(path: Path) -> list[ChangedFile]:
     changed: list[ChangedFile] = []
     for number, line in enumerate(_lines(path), start=1):
-        if header := _HEADER.match(line):
+        header = _HEADER.match(line)
+        if header:
             changed.append(ChangedFile(header[2], header[1], number))
         elif changed and line:
-            changed[-1].take(line)
+            changed[-1].add_line(line)
     return changed
 
 
 def index(changed: list[ChangedFile]) -> str:
-    return "".join(f"line {f.line}: {f.path} (+{f.added} -{f.removed})\n" for f in changed)
+    """Return a table of contents for the diff."""
+    return "".join(
+        f"line {file.line}: {file.path} (+{file.added} -{file.removed})\n" for file in changed
+    )
 
 
 def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:
-    """Found by patterns, for a reviewer to judge. A test that only moved is not reported."""
+    """Return the signs that tests were weakened, for a reviewer to judge.
+
+    They are found by patterns. A test that has only moved is not reported.
+    """
     found: list[str] = []
     moved = {name for file in changed for name in file.tests_added}
     for file in changed:
@@ -96,14 +110,15 @@ def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:
             ]
         if not file.path.endswith((".md", ".rst", ".txt")):
             found += [f"{file.path}: tests are skipped by `{line}`" for line in file.skips]
-        if _STEERING.match(file.path):
-            found.append(f"{file.path}: this file steers the checks, and is changed")
-    more = [f"and {len(found) - MOST_REPORTED:,} more"] * (len(found) > MOST_REPORTED)
-    return (*found[:MOST_REPORTED], *more)
+        if _CHECK_CONFIG.match(file.path):
+            found.append(f"{file.path}: this file configures the checks, and is changed")
+    if len(found) > MAX_REPORTED:
+        return (*found[:MAX_REPORTED], f"and {len(found) - MAX_REPORTED:,} more")
+    return tuple(found)
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """The start of each line. A minified file may have one of many megabytes."""
+    """Yield the start of each line, since a minified file may have a line of many megabytes."""
     with path.open("rb") as file:
         at_start = True
         while piece := file.readline(_LONGEST_LINE):

@@ -12,6 +12,6 @@ _LOCAL_VARIABLES = (
 
 
 def clean_environment() -> dict[str, str]:
-    """Return loopd's own, without the database's login and the variables that redirect git."""
+    """Return loopd's environment without the database login and variables that redirect git."""
     public = without_database_login(os.environ)
     return {name: value for name, value in public.items() if name not in _LOCAL_VARIABLES}

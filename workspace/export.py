@@ -1,4 +1,4 @@
-"""A plain copy of a commit for a reviewer: no .git, and no ignored files."""
+"""Exports a commit for a reviewer, with no .git and no ignored files."""
 
 import hashlib
 import os
@@ -11,9 +11,9 @@ from loopd.workspace.git import Git
 
 
 class Export:
-    """It has an index of its own, so a further round writes only the files that changed.
+    """A plain copy of a commit, with its own index so that a later round writes only changes.
 
-    `git archive` would not do: `export-ignore` would let a coder hide files from the review.
+    `git archive` is not used, because `export-ignore` would let a coder hide files from the review.
     """
 
     def __init__(self, git: Git, worktree: Path, folder: Path) -> None:
@@ -30,43 +30,43 @@ class Export:
         git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
 
     def mark_intact(self) -> None:
-        """Say that the reviewer left it as it was, so that the next round may build on it."""
+        """Record that the reviewer changed nothing, so that the next round may reuse the copy."""
         self._intact.touch()
 
     def fingerprint(self) -> str:
-        """Changes with the name, mode, size or time of any file, here or in the worktree."""
+        """Return a hash of each file's name, mode, size and time, here and in the worktree."""
         digest, roots = hashlib.sha256(), (self.path, self._worktree)
-        for folder, names in _listing(os.fsencode(self.path)):
-            here, there = (_states(bytes(root) + folder, names) for root in roots)
-            entries = zip(names, here, there, strict=True)
+        for folder, names in _walk(os.fsencode(self.path)):
+            in_export, in_worktree = (_stat_all(bytes(root) + folder, names) for root in roots)
+            entries = zip(names, in_export, in_worktree, strict=True)
             digest.update(b"".join([b"%s/%s%s%s" % (folder, *entry) for entry in entries]))
         return digest.hexdigest()
 
 
-def _listing(root: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
-    """Each folder and its names, the first of which is empty and stands for the folder itself."""
+def _walk(root: bytes) -> Iterator[tuple[bytes, list[bytes]]]:
+    """Yield each folder with its names. The first name is empty, and means the folder itself."""
     for folder, folders, names in os.walk(root):
         folders.sort()
         yield folder[len(root) :], [b"", *sorted(names), *folders]
 
 
-def _states(folder: bytes, names: list[bytes]) -> list[bytes]:
-    """By a descriptor, the kernel need not follow the folder's path again for each file."""
+def _stat_all(folder: bytes, names: list[bytes]) -> list[bytes]:
+    """Return the metadata of each name. A descriptor saves resolving the folder for each."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
-        return [_state(b"%s/%s" % (folder, name)) for name in names]
+        return [_stat(b"%s/%s" % (folder, name)) for name in names]
     try:
-        return [_state(name or folder + b"/", descriptor) for name in names]
+        return [_stat(name or folder + b"/", descriptor) for name in names]
     finally:
         os.close(descriptor)
 
 
-def _state(path: bytes, folder: int | None = None) -> bytes:
+def _stat(path: bytes, folder: int | None = None) -> bytes:
     try:
         info = os.lstat(path, dir_fd=folder)
     except OSError:
         return b"\0missing"
-    if stat.S_ISDIR(info.st_mode):  # a folder's time moves with its ignored files
+    if stat.S_ISDIR(info.st_mode):  # a folder's time changes with its ignored files
         return b"\0%d" % info.st_mode
     return b"\0%d %d %d" % (info.st_mode, info.st_size, info.st_mtime_ns)

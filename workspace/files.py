@@ -1,4 +1,4 @@
-"""File operations that must survive a crash, or an agent's leavings."""
+"""File operations that must survive a crash, or whatever an agent has left behind."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ def sha256(path: Path) -> str:
 
 
 def sync(*paths: Path) -> None:
-    """Bring files, and their names, to disk."""
+    """Flush the files and their directory entries to disk."""
     for path in {*paths, *(path.parent for path in paths)}:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -31,7 +31,7 @@ def write(path: Path, text: str) -> Path:
 
 
 def replace(path: Path, data: bytes, *, like: Path) -> None:
-    """Write all of a user's file or none of it, with the mode that `like` has."""
+    """Replace a user's file atomically, and give it the mode of `like`."""
     draft = path.with_name(f".{path.name}.loopd")
     draft.unlink(missing_ok=True)
     draft.touch(0o600 if like.exists() else 0o666)
@@ -44,7 +44,10 @@ def replace(path: Path, data: bytes, *, like: Path) -> None:
 
 
 def read_left_by_agent(path: Path, most: int) -> bytes | None:
-    """Only a regular file counts: a link could lead out of the jail, and a pipe could hang."""
+    """Return the first `most` bytes of a regular file, or None for anything else.
+
+    A link could lead out of the sandbox, and a pipe could block.
+    """
     with suppress(OSError):
         if stat.S_ISREG(path.lstat().st_mode):
             with path.open("rb") as file:
@@ -53,7 +56,7 @@ def read_left_by_agent(path: Path, most: int) -> bytes | None:
 
 
 def remove(path: Path) -> None:
-    """Remove whatever is there, also folders that a tool has made read-only."""
+    """Remove whatever is at the path, including folders that a tool has made read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

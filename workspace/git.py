@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
+from loopd.common import backoff
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger
 from loopd.workspace.environment import clean_environment
@@ -33,9 +34,10 @@ _SETTINGS = (
 _SETTING_OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
-_PATIENCE_SECONDS = 2
+_STOP_GRACE_SECONDS = 2
 _LONGEST_ERROR = 64 * 1024
-_QUESTIONS = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
+_RETRIES = 4
+_QUERIES = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 
 
@@ -58,20 +60,22 @@ class ProcessResult:
     err: str
 
 
-_answers: ContextVar[dict[object, ProcessResult] | None] = ContextVar("answers", default=None)
+_query_cache: ContextVar[dict[object, ProcessResult] | None] = ContextVar(
+    "query_cache", default=None
+)
 
 
 @contextmanager
 def cached_queries() -> Iterator[None]:
-    """In this thread a question is put to git once, until a command may have changed the answer.
+    """Cache this thread's read-only git queries, until a command may have changed an answer.
 
-    Changes by other processes go unseen, so this is only for a short look.
+    Changes by other processes are not seen, so use this only for a short time.
     """
-    token = _answers.set({})
+    token = _query_cache.set({})
     try:
         yield
     finally:
-        _answers.reset(token)
+        _query_cache.reset(token)
 
 
 def _only_reads(args: tuple[str, ...]) -> bool:
@@ -80,7 +84,7 @@ def _only_reads(args: tuple[str, ...]) -> bool:
             return True
         case ("symbolic-ref", "-q", "--short", _) | ("check-ref-format", _):
             return True
-    return args[0] in _QUESTIONS
+    return args[0] in _QUERIES
 
 
 def without_logins(text: str) -> str:
@@ -105,7 +109,7 @@ class Git:
         return result.out
 
     def ask(self, *args: str) -> str | None:
-        """The output, or None if the command says no."""
+        """Return the command's output, or None if it fails."""
         result = self.attempt(*args)
         return result.out if result.code == 0 else None
 
@@ -127,25 +131,27 @@ class Git:
         return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
     def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> ProcessResult:
-        answers = _answers.get()
-        if answers is None or stdin or into or not _only_reads(args):
-            if answers:
-                answers.clear()
-            return self._patiently(args, stdin, into)
-        if (key := (self.cwd, args, *self.env.items())) not in answers:
-            answers[key] = self._patiently(args, stdin, into)
-        return answers[key]
+        """Run a git command and return its result, even if it fails."""
+        cache = _query_cache.get()
+        if cache is None or stdin or into or not _only_reads(args):
+            if cache:
+                cache.clear()
+            return self._run_with_retries(args, stdin, into)
+        key = (self.cwd, args, *self.env.items())
+        if key not in cache:
+            cache[key] = self._run_with_retries(args, stdin, into)
+        return cache[key]
 
-    def _patiently(
+    def _run_with_retries(
         self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None
     ) -> ProcessResult:
-        for pause in (0.05, 0.5, 0):
+        """Run a git command. Git fails on a worktree that another process is adding, so retry."""
+        for retries in range(_RETRIES):
             result = self._run(args, stdin, into)
-            # Git trips over a worktree that another process is just adding.
             if result.code == 0 or "/commondir" not in result.err:
-                break
-            time.sleep(pause)
-        return result
+                return result
+            time.sleep(backoff.delay(retries, first=0.05))
+        return self._run(args, stdin, into)
 
     def run_program(
         self, name: str, command: Sequence[str], stdin: str = "", into: IO[bytes] | None = None
@@ -164,7 +170,7 @@ class Git:
         ):
             source.write(os.fsencode(stdin))
             source.seek(0)
-            began = time.monotonic()
+            started = time.monotonic()
             process = subprocess.Popen(
                 argv,
                 cwd=None if is_git else self.cwd,
@@ -178,7 +184,7 @@ class Git:
                 code = self._wait(process, name)
             finally:
                 shown = shlex.join(map(without_logins, command))
-                seconds = time.monotonic() - began
+                seconds = time.monotonic() - started
                 _log.debug(
                     "%s (in %s): exit %s after %.3f s", shown, self.cwd, process.returncode, seconds
                 )
@@ -198,12 +204,12 @@ class Git:
 
     def _wait(self, process: subprocess.Popen[bytes], name: str) -> int:
         deadline = time.monotonic() + self.timeout
-        while not exits_within(process, min(self.timeout, _PATIENCE_SECONDS)):
+        while not exits_within(process, min(self.timeout, _STOP_GRACE_SECONDS)):
             if time.monotonic() >= deadline:
-                _end(process)
+                _terminate(process)
                 raise GitTimeout(f"`{name}` did not finish in {self.timeout:g} seconds")
             if self.give_up():
-                _end(process)
+                _terminate(process)
                 raise GitStopped(f"`{name}` was stopped")
         return process.wait()
 
@@ -219,8 +225,8 @@ def _file_in_memory() -> IO[bytes]:
         return tempfile.TemporaryFile()
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """On SIGTERM git removes its own lock files."""
+def _terminate(process: subprocess.Popen[bytes]) -> None:
+    """End the process group. SIGTERM comes first, so that git removes its own lock files."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, number)

@@ -1,4 +1,4 @@
-"""Reads a step's output, in flat memory whatever it printed."""
+"""Reads a step's output in constant memory, however much it printed."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ _CHUNK = 256 * 1024
 
 
 class LogReader:
-    """Follows one stream across its segments. Each call goes on where the last one stopped."""
+    """Follows one stream across its segments. Each call continues where the last one stopped."""
 
     def __init__(self, folder: Path, stream: str = "stdout") -> None:
         self._folder, self._stream = folder, stream
         self._position, self._partial = 0, b""
 
     def lines(self, *, final: bool = True, newest: int | None = None) -> Iterator[str]:
-        """The new lines. `newest` skips to the last so many bytes; `final` takes a partial line."""
+        """Yield the new lines.
+
+        `newest` skips all but that many bytes at the end. `final` also yields an unfinished line.
+        """
         spans = self._spans()
         floor = spans[-1][2] - newest if spans and newest else 0
         for path, start, end in spans:
@@ -62,7 +65,7 @@ class LogReader:
 
 
 def excerpt(folder: Path, stream: str = "stdout", *, head: int = 20, tail: int = 120) -> str:
-    """The first and the last lines, where a failing command says what went wrong."""
+    """Return the first and the last lines, where a failing command says what went wrong."""
     first: list[str] = []
     last: deque[str] = deque(maxlen=tail)
     total = 0

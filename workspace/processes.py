@@ -14,22 +14,25 @@ import psutil
 from loopd.common.errors import LoopdError
 
 ProcessRole = Literal["step", "git"]
-# A signed commit may start these. They hold the user's passphrase, and are the user's to keep.
+# A signed commit may start these. They cache the user's passphrase, so they are left alive.
 _KEY_AGENTS = ("gpg-agent", "keyboxd", "scdaemon")
-# One that is killed in the middle of a request leaves open whether that took effect.
-_WORTH_WAITING_FOR = ("git", "gh", "glab")
-_DYING_SECONDS = 30
+# These are waited for. If one is killed during a request, nobody knows whether that took effect.
+_GIT_PROGRAMS = ("git", "gh", "glab")
+_KILL_TIMEOUT_SECONDS = 30
 
 
 def marker(run_id: str, role: ProcessRole) -> dict[str, str]:
-    """The run's id is in the name, so a loopd inside a step adds its marker to the outer one."""
+    """Return the variable that marks a run's processes.
+
+    The run's id is in the name, so a loopd inside a step adds its marker to the outer one.
+    """
     return {_variable(run_id): role}
 
 
 def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> None:
-    """Let git commands that a dead owner left finish, hooks and all. End those that do not."""
+    """Wait for the git commands and hooks that a dead owner left, and then kill any that remain."""
     deadline = time.monotonic() + seconds
-    while any(map(_is_git, _marked(run_id, "git"))):
+    while any(map(_is_git, _marked_processes(run_id, "git"))):
         if time.monotonic() > deadline or give_up():
             break
         time.sleep(0.05)
@@ -37,8 +40,9 @@ def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> No
 
 
 def end_survivors(run_id: str, role: ProcessRole | None = None) -> None:
-    deadline = time.monotonic() + _DYING_SECONDS
-    while survivors := _marked(run_id, role):
+    """Kill the run's remaining processes, and wait until they are gone."""
+    deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
+    while survivors := _marked_processes(run_id, role):
         if time.monotonic() > deadline:
             pids = ", ".join(str(process.pid) for process in survivors)
             raise LoopdError(f"processes of run {run_id} do not end (pid {pids}). End them first.")
@@ -49,7 +53,10 @@ def end_survivors(run_id: str, role: ProcessRole | None = None) -> None:
 
 
 def exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    """`Popen.wait` polls, which would double the time of a quick command; a pidfd does not."""
+    """Wait for a process, and return whether it exited in time.
+
+    This uses a pidfd, because `Popen.wait` polls, which would double the time of a quick command.
+    """
     try:
         descriptor = os.pidfd_open(process.pid)
     except (AttributeError, OSError):
@@ -64,9 +71,9 @@ def exits_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
         os.close(descriptor)
 
 
-def _marked(run_id: str, role: ProcessRole | None) -> list[psutil.Process]:
+def _marked_processes(run_id: str, role: ProcessRole | None) -> list[psutil.Process]:
     found = []
-    for pid in _suspects(_variable(run_id).encode()):
+    for pid in _candidate_pids(_variable(run_id).encode()):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             mark = process.environ().get(_variable(run_id))
@@ -79,15 +86,21 @@ def _marked(run_id: str, role: ProcessRole | None) -> list[psutil.Process]:
     return [process for process in found if process not in ours]
 
 
-def _suspects(word: bytes) -> list[int]:
-    """Those whose environment may hold the word. psutil is slow to parse that of every process."""
+def _candidate_pids(word: bytes) -> list[int]:
+    """Return the pids whose environment may contain the word.
+
+    psutil is slow to parse the environment of every process.
+    """
     if sys.platform != "linux":
         return psutil.pids()
     return [pid for pid in psutil.pids() if word in _environment(pid)]
 
 
 def _environment(pid: int) -> bytes:
-    """It is read for every process at every step, so this makes no file object."""
+    """Return a process's raw environment.
+
+    This runs for every process at every step, so it avoids creating a file object.
+    """
     chunks = []
     try:
         descriptor = os.open(f"/proc/{pid}/environ", os.O_RDONLY)
@@ -103,7 +116,7 @@ def _environment(pid: int) -> bytes:
 
 def _is_git(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.name() in _WORTH_WAITING_FOR
+        return process.name() in _GIT_PROGRAMS
     return False
 
 

@@ -6,7 +6,7 @@ from loopd.workspace.git import Git, GitError
 
 TOO_OLD = "this needs git 2.38 or later, for `git merge-tree --write-tree`. Upgrade git"
 # For commits that only carry a tree into a merge, in a repository that may have no identity.
-_NOBODY = {
+_PLACEHOLDER_IDENTITY = {
     f"GIT_{who}_{what}": "loopd" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
 }
 
@@ -14,7 +14,7 @@ _NOBODY = {
 @dataclass(frozen=True)
 class Merge:
     tree: str
-    """With conflict marks in it, if there are conflicts."""
+    """The merged tree. Its files have conflict markers if there are conflicts."""
     conflicts: list[str]
     messages: str
 
@@ -24,50 +24,61 @@ def can_merge(git: Git) -> bool:
 
 
 def merge(git: Git, ours: str, theirs: str, base: str | None = None) -> Merge:
-    """With `base`, only what has changed from there to `theirs` is brought in."""
+    """Merge two commits. With `base`, only the changes from there to `theirs` are brought in."""
     if base:
-        bare = git.with_env(**_NOBODY)
-        root = bare("commit-tree", "--no-gpg-sign", f"{base}^{{tree}}")
+        anonymous = git.with_env(**_PLACEHOLDER_IDENTITY)
+        root = anonymous("commit-tree", "--no-gpg-sign", f"{base}^{{tree}}")
         ours, theirs = (
-            bare("commit-tree", "--no-gpg-sign", "-p", root, f"{side}^{{tree}}")
+            anonymous("commit-tree", "--no-gpg-sign", "-p", root, f"{side}^{{tree}}")
             for side in (ours, theirs)
         )
-    done = git.attempt("merge-tree", "--write-tree", "--name-only", "-z", ours, theirs)
-    if done.code not in (0, 1) or not done.out:
-        raise GitError(TOO_OLD if done.code == 129 else f"`git merge-tree` failed: {done.err}")
-    listed, _, messages = done.out.partition("\0\0")
+    result = git.attempt("merge-tree", "--write-tree", "--name-only", "-z", ours, theirs)
+    if result.code not in (0, 1) or not result.out:
+        raise GitError(TOO_OLD if result.code == 129 else f"`git merge-tree` failed: {result.err}")
+    listed, _, messages = result.out.partition("\0\0")
     tree, *paths = filter(None, listed.split("\0"))
-    said = [part.strip() for part in messages.split("\0") if part.startswith("CONFLICT")]
-    said = [line for line in said if ": " in line]
-    return Merge(tree, paths or ["(see git's words)"] * done.code, "\n".join(said))
+    conflict_messages = [
+        part.strip() for part in messages.split("\0") if part.startswith("CONFLICT")
+    ]
+    conflict_messages = [line for line in conflict_messages if ": " in line]
+    if result.code == 1 and not paths:
+        paths = ["(see git's message)"]
+    return Merge(tree, paths, "\n".join(conflict_messages))
 
 
 def replay(git: Git, base: str, head: str, onto: str) -> tuple[str, Merge | None]:
-    """The new head, and the merge of all that is left from the first commit that does not fit."""
-    whole = merge(git, onto, head, _foreign(git, base, head, onto))
+    """Rebase the commits from `base` to `head` onto `onto`, and return the new head.
+
+    If a commit conflicts, also return the merge of everything from that commit on.
+    """
+    whole = merge(git, onto, head, _upstream_base(git, base, head, onto))
     if not whole.conflicts and whole.tree == git.tree_of(onto):  # as after a squash merge
         return onto, None
-    tip, own = onto, (head, f"^{base}", f"^{onto}")
-    # A merge may hold a resolution or a fix that no other commit has, but the whole change does.
-    last_merge = git("rev-list", "--merges", "-1", *own)
-    for commit in git("rev-list", "--reverse", "--topo-order", "--no-merges", *own).split():
+    tip, own_commits = onto, (head, f"^{base}", f"^{onto}")
+    # A merge commit may contain a resolution or a fix that only the whole change has too.
+    last_merge = git("rev-list", "--merges", "-1", *own_commits)
+    for commit in git("rev-list", "--reverse", "--topo-order", "--no-merges", *own_commits).split():
         merged = merge(git, tip, commit, f"{commit}^")
         if merged.conflicts:
             rest = whole if last_merge else merge(git, tip, head, f"{commit}^")
-            return _with_rest(git, tip, rest, commit)
+            return _apply_rest(git, tip, rest, commit)
         if merged.tree != git.tree_of(tip):
-            tip = _copy(git, commit, merged.tree, tip)
-    return _with_rest(git, tip, whole, last_merge) if last_merge else (tip, None)
+            tip = _copy_commit(git, commit, merged.tree, tip)
+    return _apply_rest(git, tip, whole, last_merge) if last_merge else (tip, None)
 
 
 def commit(git: Git, tree: str, parent: str, message: str) -> str:
-    """It is signed if the user's commits are. As in a rebase, no hook runs."""
+    """Create a commit, which is signed if the user's commits are. As in a rebase, no hook runs."""
     signs = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
-    return git("commit-tree", *["-S"] * signs, "-p", parent, tree, stdin=message)
+    options = ["-S"] if signs else []
+    return git("commit-tree", *options, "-p", parent, tree, stdin=message)
 
 
-def _foreign(git: Git, base: str, head: str, onto: str) -> str:
-    """What the branch holds that is not its own: its base, and what it has taken in of `onto`."""
+def _upstream_base(git: Git, base: str, head: str, onto: str) -> str:
+    """Return the part of the branch that is not its own work.
+
+    That is its base, together with whatever it has merged from `onto`.
+    """
     shared = git.ask("merge-base", head, onto)
     if not shared or git.is_ancestor(shared, base):
         return base
@@ -75,14 +86,19 @@ def _foreign(git: Git, base: str, head: str, onto: str) -> str:
     return shared if both.conflicts else both.tree
 
 
-def _with_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge | None]:
-    """A later commit may have undone what is in conflict."""
+def _apply_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge | None]:
+    """Commit the remaining changes as one, unless they conflict.
+
+    They may apply cleanly, because a later commit may have undone what was in conflict.
+    """
     if rest.conflicts:
         return tip, rest
-    return (tip if rest.tree == git.tree_of(tip) else _copy(git, first, rest.tree, tip)), None
+    if rest.tree == git.tree_of(tip):
+        return tip, None
+    return _copy_commit(git, first, rest.tree, tip), None
 
 
-def _copy(git: Git, original: str, tree: str, parent: str) -> str:
+def _copy_commit(git: Git, original: str, tree: str, parent: str) -> str:
     shown = git("log", "-1", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B", original)
     name, email, date, message = shown.split("\0", 3)
     author = git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)

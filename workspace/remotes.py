@@ -1,11 +1,11 @@
-"""What a remote has now. Fetching moves none of the user's refs."""
+"""Queries, fetches from and pushes to a remote. Fetching moves none of the user's refs."""
 
 from dataclasses import replace
 
 from loopd.workspace.git import Git, GitError, without_logins
 from loopd.workspace.repository import Repository
 
-# Nobody is there to answer ssh, and a dead network must not hold a worker for long.
+# Nobody is there to answer ssh, and a dead network must not block a worker for long.
 NETWORK_TIMEOUT_SECONDS = 120
 USUAL_BRANCHES = ("main", "master", "trunk")
 
@@ -15,7 +15,7 @@ def exists(git: Git, remote: str) -> bool:
 
 
 def default_branch(repository: Repository, remote: str) -> str | None:
-    """As far as is known without the network. None means the checkout's HEAD."""
+    """Return the default branch as far as it is known offline. None means the checkout's HEAD."""
     git = repository.git
     known = git.ask("symbolic-ref", "-q", f"refs/remotes/{remote}/HEAD")
     if known and git.commit_of(known):
@@ -25,7 +25,7 @@ def default_branch(repository: Repository, remote: str) -> str | None:
 
 
 def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
-    """The commits of those that the remote has."""
+    """Return the commit of each of these branches that the remote has."""
     refs = {f"refs/heads/{branch}": branch for branch in branches}
     listed = run_redacted(
         replace(git, timeout=NETWORK_TIMEOUT_SECONDS), "ls-remote", "--", remote, *refs
@@ -35,30 +35,44 @@ def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
 
 
 def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
-    """Exactly that commit to exactly that branch, whatever the config adds, and never by force."""
-    alone = ("--no-follow-tags", "--recurse-submodules=no")
+    """Push exactly that commit to that branch, whatever the config adds, and never by force."""
+    fixed_options = ("--no-follow-tags", "--recurse-submodules=no")
     run_redacted(
-        git, "push", "--quiet", *alone, *options, "--", remote, f"{commit}:refs/heads/{branch}"
+        git,
+        "push",
+        "--quiet",
+        *fixed_options,
+        *options,
+        "--",
+        remote,
+        f"{commit}:refs/heads/{branch}",
     )
 
 
 def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str] | None:
-    """The branch, by default the remote's own, and its commit. None if the remote lacks it."""
+    """Fetch a branch into `ref`, and return its name and commit.
+
+    `branch` defaults to the remote's default branch. Return None if the remote does not have it.
+    """
     git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
     wanted = f"refs/heads/{branch}" if branch else "HEAD"
     listed = run_redacted(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
-    own = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
-    if not own:
+    matches = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
+    if not matches:
         return None
-    quietly = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-    run_redacted(git, "fetch", *quietly, "--refmap=", "--", remote, f"+{wanted}:{ref}")
-    if not (commit := git.commit_of(ref)):
+    options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+    run_redacted(git, "fetch", *options, "--refmap=", "--", remote, f"+{wanted}:{ref}")
+    commit = git.commit_of(ref)
+    if not commit:
         raise GitError(f"{remote} sent no commit for {wanted}")
-    return branch or own[0].removeprefix("ref: refs/heads/"), commit
+    return branch or matches[0].removeprefix("ref: refs/heads/"), commit
 
 
 def run_redacted(git: Git, *args: str) -> str:
-    """Git quotes a URL's user name when a login fails, and that is often a token."""
+    """Run git, and remove logins from its error.
+
+    Git quotes a URL's user name when a login fails, and that is often a token.
+    """
     try:
         return git(*args)
     except GitError as error:

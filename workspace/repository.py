@@ -20,7 +20,7 @@ class Base:
 
 class Repository:
     def __init__(self, root: Path, git_dir: str | None = None, url: str | None = None) -> None:
-        """With a `url`, it is loopd's clone of that."""
+        """Open the repository at `root`. With a `url`, it is loopd's clone of that URL."""
         self.root, self.url, self.address = root, url, url or str(root)
         self.git = Git(Path(git_dir) if git_dir and not root.is_dir() else root)
 
@@ -57,13 +57,18 @@ class Repository:
         return Base(commit, self.git.tree_of(commit), name)
 
     def since(self, revision: str) -> tuple[Base, Base]:
-        """The commits on HEAD that `revision` lacks, even if that has moved on."""
+        """Return the base and the head of the commits that HEAD has and `revision` does not.
+
+        The base is their merge base, since `revision` may have advanced.
+        """
         head = self.base(None, "")
-        if not (commit := self.git.commit_of(revision)):
+        commit = self.git.commit_of(revision)
+        if not commit:
             raise InputError(
                 f"there is no commit {revision!r} in {self.root}. See `git log --all`."
             )
-        if not (fork := self.git.ask("merge-base", commit, head.commit)):
+        fork = self.git.ask("merge-base", commit, head.commit)
+        if not fork:
             raise InputError(
                 f"{revision} and HEAD have no commit in common. In a shallow clone, run "
                 "`git fetch --unshallow` first."
@@ -73,21 +78,27 @@ class Repository:
         return Base(fork, self.git.tree_of(fork), revision), head
 
     def last(self, number: int) -> tuple[Base, Base]:
-        """Along first parents. A repository's first commit is compared with the empty tree."""
+        """Return the base and the head of the last commits, following first parents.
+
+        A repository's first commit is compared with the empty tree.
+        """
         head = self.base(None, "")
-        line = self.git("rev-list", "--first-parent", f"-{number + 1}", head.commit).split()
-        if len(line) > number:
-            return Base(line[-1], self.git.tree_of(line[-1]), f"HEAD~{number}"), head
+        commits = self.git("rev-list", "--first-parent", f"-{number + 1}", head.commit).split()
+        if len(commits) > number:
+            return Base(commits[-1], self.git.tree_of(commits[-1]), f"HEAD~{number}"), head
         if self.git("rev-parse", "--is-shallow-repository") == "true":
             raise InputError("this clone is too shallow for that. Run `git fetch --unshallow`.")
-        if len(line) < number:
-            raise InputError(f"HEAD has only {count(len(line), 'commit')}. Use --last {len(line)}.")
+        if len(commits) < number:
+            raise InputError(
+                f"HEAD has only {count(len(commits), 'commit')}. Use --last {len(commits)}."
+            )
         empty = self.git("hash-object", "-t", "tree", "--stdin")
         return Base(empty, empty, "the start"), head
 
     def messages(self, base: Base, head: Base) -> list[str]:
-        """Of the commits between the two, oldest first, each after its short id."""
-        exclude = [f"^{base.commit}"] * (base.commit != base.tree)
+        """Return the messages from `base` to `head`, oldest first, each after its short id."""
+        is_empty_tree = base.commit == base.tree
+        exclude = [] if is_empty_tree else [f"^{base.commit}"]
         return self.git.paths("log", "--reverse", "--format=%h %B", head.commit, *exclude, "--")
 
     def is_dirty(self, *, but: tuple[str, ...] = ()) -> bool:
@@ -101,14 +112,19 @@ class Repository:
         )
 
     def clashing_branch(self, name: str) -> str | None:
-        """A branch with this name, or one that makes it impossible, as `a` does `a/b`."""
+        """Return a branch that has this name, or that rules it out as `a` does `a/b`."""
         top = f"refs/heads/{name.partition('/')[0]}"
         branches = self.git("for-each-ref", "--format=%(refname:lstrip=2)", top).splitlines()
-        nested = (b for b in branches if f"{name}/".startswith(f"{b}/") or b.startswith(f"{name}/"))
-        return next(nested, None)
+        for branch in branches:
+            if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
+                return branch
+        return None
 
     def is_free(self, branch: str) -> bool:
-        """Here, and as far as is known on the remotes, where a push would meet the other."""
+        """Return whether a branch name is unused, both here and on the remotes as last fetched.
+
+        A push would collide with a remote branch of the same name.
+        """
         elsewhere = self.git("for-each-ref", "--count=1", f"refs/remotes/*/{branch}")
         return not (elsewhere or self.clashing_branch(branch))
 

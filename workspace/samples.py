@@ -1,4 +1,4 @@
-"""Makes a small repository from given files, for the demo and for trials."""
+"""Creates a small repository from given files, for the demo and for `doctor`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from loopd.workspace import files
 from loopd.workspace.git import Git
 
-# The user's own signing, hooks and identity have no business in a sample.
+# The user's own signing, hooks and identity must not apply to a sample.
 _SETTINGS = {
     "user.name": "loopd",
     "user.email": "loopd@localhost",

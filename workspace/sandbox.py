@@ -28,6 +28,7 @@ def is_available() -> bool:
 
 
 def wrap(argv: Sequence[str], *, read: Iterable[Path], write: Iterable[Path]) -> list[str]:
+    """Return the command line that runs `argv` in the sandbox."""
     rules = {
         "read": [*SYSTEM.split(), *map(str, read)],
         "write": [*DEVICES.split(), *map(str, write)],
@@ -36,7 +37,7 @@ def wrap(argv: Sequence[str], *, read: Iterable[Path], write: Iterable[Path]) ->
 
 
 def installation(argv: Sequence[str], private: Sequence[Path]) -> list[Path]:
-    """What a command needs in order to start, but no folder that holds one of `private`."""
+    """Return the paths that a command needs to start, except folders that contain `private`."""
     program = shutil.which(argv[0])
     scripts = [Path(word) for word in argv[1:] if word.startswith("/") and os.path.isfile(word)]
     found = [*_program_paths(Path(program))] if program else []
@@ -51,12 +52,13 @@ def _program_paths(program: Path, depth: int = 0) -> Iterator[Path]:
         yield path
         yield from _package_of(path)
         prefix = path.parent.parent
-        if path.parent.name == "shims":  # pyenv and its kin start a version that lies beside them
+        if path.parent.name == "shims":  # pyenv and similar tools keep their versions beside it
             yield prefix
         elif path.parent.name == "bin":
-            # Not the whole prefix: ~/.local and ~/.cargo hold credentials beside bin and lib.
+            # Not the whole prefix: ~/.local and ~/.cargo have credentials beside bin and lib.
             yield from (prefix / name for name in ("bin", "lib", "lib64", "libexec", "pyvenv.cfg"))
-    if depth < 2 and (interpreter := _interpreter(program)):
+    interpreter = _interpreter(program) if depth < 2 else None
+    if interpreter:
         yield from _program_paths(interpreter, depth + 1)
 
 

@@ -19,21 +19,21 @@ _SUPERVISOR = (sys.executable, "-I", "-S", supervisor.__file__)
 @dataclass(frozen=True)
 class Job:
     commands: Sequence[Sequence[str]]
-    """Run in order, until one fails."""
+    """The commands are run in order, until one fails."""
     cwd: str
     timeout: float
     idle_timeout: float | None = None
     stdin: str | None = None
     split_stderr: bool = False
     last_lines: Sequence[Mapping[str, str]] = ()
-    """The fields of the JSON lines that are an agent's result. It may exit within `grace`."""
+    """The fields that identify an agent's result line. It then has `grace` seconds to exit."""
     grace: float = 0
 
 
 @dataclass(frozen=True)
 class Exit:
     ended: Literal["exited", "result", "timeout", "idle", "stopped", "lost"]
-    """`result`: it answered and had to be ended. `lost`: the supervisor died without a record."""
+    """`result`: it answered but did not exit. `lost`: the supervisor died without a record."""
     codes: tuple[int, ...] = ()
     times: tuple[float, ...] = ()
     ended_ns: int = 0
@@ -76,13 +76,16 @@ def launch(
 
 
 def ask_to_stop(folder: Path) -> None:
-    """A file rather than a signal, since a stored pid may by now be another process's."""
+    """Ask the supervisor to stop the step.
+
+    This writes a file and sends no signal, since a stored pid may by now be another process's.
+    """
     with suppress(FileNotFoundError):
         (folder / "stop").touch()
 
 
 def read_exit(folder: Path) -> Exit:
-    """Call this only once the step's lock is free."""
+    """Return the step's exit record. Call this only once the step's lock is free."""
     path = folder / "exit.json"
     try:
         record = json.loads(path.read_bytes())
@@ -97,15 +100,20 @@ def read_exit(folder: Path) -> Exit:
 
 
 def _lost(folder: Path) -> Exit:
-    """It worked at least until its last output, which counts against a time budget."""
-    if not (job := folder / "job.json").exists():
+    """Estimate the exit of a step whose supervisor died.
+
+    The step ran at least until its last output, and that time counts against a budget.
+    """
+    job = folder / "job.json"
+    if not job.exists():
         return Exit("lost")
-    began, booted = job.stat().st_mtime, psutil.boot_time()
-    heard = max([began, *(log.stat().st_mtime for log in folder.glob("*.log"))])
-    return Exit("lost", times=(heard - began,), ended_ns=int(booted * 1e9) if began < booted else 0)
+    started, booted = job.stat().st_mtime, psutil.boot_time()
+    last_output = max([started, *(log.stat().st_mtime for log in folder.glob("*.log"))])
+    ended_ns = int(booted * 1e9) if started < booted else 0
+    return Exit("lost", times=(last_output - started,), ended_ns=ended_ns)
 
 
 def supervisor_error(folder: Path) -> str:
-    """Why the supervisor gave up, if it did: a full disk, for one."""
+    """Return the error that ended the supervisor, such as a full disk, or an empty string."""
     path = folder / "supervisor.err"
     return path.read_text(errors="replace").strip().rpartition("\n")[2] if path.exists() else ""

@@ -76,7 +76,7 @@ class Stream:
 
     def _look_for_result(self, data: bytes) -> None:
         *lines, rest = (self.partial_line + data).split(b"\n")
-        # An overlong line is dropped. The dash keeps its remainder from passing for a line.
+        # An overlong line is dropped. The dash keeps its remainder from being parsed as JSON.
         self.partial_line = rest if len(rest) < LONGEST_LINE else b"-"
         self.has_result = any(
             has_fields(line, fields) for line in lines for fields in self.last_lines
@@ -93,7 +93,7 @@ class Supervisor:
         self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"])]
         if self.job["split_stderr"]:
             self.streams.append(Stream(f"{folder}/stderr", []))
-        # These are of the current command alone. A pid can be used again once it is reaped.
+        # These belong to the current command. A pid can be used again once it is reaped.
         self.running_pid: int | None = None
         self.exit_code: int | None = None
         # Each signal writes to this pipe, which ends the wait for output.

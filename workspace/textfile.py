@@ -82,7 +82,8 @@ def _toml_fix(toml: str, error: str) -> str:
         return "Put text that has a backslash in 'single quotes'"
     if error.startswith(("Cannot overwrite", "Cannot declare")):
         return "That key or table is there twice. Keep one"
-    if position := re.search(r"line (\d+), column (\d+)\)$", error):
+    position = re.search(r"line (\d+), column (\d+)\)$", error)
+    if position:
         rest = toml.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :]
         for pattern, fix in _TOML_FIXES.items():
             if re.match(pattern, rest):

@@ -1,7 +1,7 @@
 """Pull requests on GitHub and GitLab, through `gh api` and `glab api`.
 
-Unlike `pr create`, those never push or fork. Others' text goes in as JSON or percent-encoded, so it
-is never read as a flag, a file's name or a placeholder.
+Unlike `pr create`, those never push or fork. Untrusted text goes in as JSON or percent-encoded, so
+it is never read as a flag, a file's name or a placeholder.
 """
 
 from dataclasses import replace
@@ -19,9 +19,10 @@ __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]
 
 
 def connect(kind: Literal["github", "gitlab"], git: Git, remote: str) -> Forge:
-    """The forge that the remote's URL names. This does not use the network."""
+    """Return the forge that the remote's URL names. This does not use the network."""
     git = replace(git, timeout=min(git.timeout, NETWORK_TIMEOUT_SECONDS))
-    if not (urls := git.ask("config", "--get-all", f"remote.{remote}.url")):
+    urls = git.ask("config", "--get-all", f"remote.{remote}.url")
+    if not urls:
         raise ForgeError(f"there is no remote {remote}. Add it with `git remote add`.")
     address = address_of(git, urls.splitlines()[0])
     if address and "." not in address.host:

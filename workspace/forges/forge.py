@@ -1,4 +1,4 @@
-"""What every forge offers, and the API call that they share."""
+"""The interface of a forge, and the API call that all forges share."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _QUIET |= dict.fromkeys(
     "0",
 )
 _QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
-_PAGE = 100
+_PAGE_SIZE = 100
 LONGEST_TITLE = 255
 
 
@@ -47,19 +47,19 @@ class Forge(ABC):
     _program: str
 
     def __init__(self, git: Git, address: Address | None) -> None:
-        """With no address, the program chooses the repository."""
+        """With no address, `gh` or `glab` chooses the repository."""
         self._git, self._address = git.with_env(**_QUIET), address
 
     @abstractmethod
     def check(self) -> None:
-        """Raises unless the program is there, is logged in and sees the repository."""
+        """Raise ForgeError unless the program is installed, logged in and sees the repository."""
 
     @abstractmethod
     def find(self, branch: str) -> list[PullRequest]:
-        """In every state, newest first, and none from a fork."""
+        """Return the branch's pull requests in any state, newest first, and none from a fork."""
 
     def create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
-        """A draft where there are drafts, or the one that is open already."""
+        """Open a pull request, as a draft if possible, or return the one that is already open."""
         try:
             return self._create(branch, base, title, body)
         except ForgeError as error:
@@ -70,7 +70,8 @@ class Forge(ABC):
             raise
 
     @abstractmethod
-    def describe(self, pull: PullRequest, body: str) -> None: ...
+    def describe(self, pull: PullRequest, body: str) -> None:
+        """Replace the pull request's description."""
 
     @abstractmethod
     def close(self, pull: PullRequest) -> None: ...
@@ -80,9 +81,9 @@ class Forge(ABC):
 
     def _list(self, path: str, **query: str) -> Iterator[Any]:
         for page in count(1):
-            items = self._api("GET", f"{path}?{urlencode(query)}&per_page={_PAGE}&page={page}")
+            items = self._api("GET", f"{path}?{urlencode(query)}&per_page={_PAGE_SIZE}&page={page}")
             yield from items
-            if len(items) < _PAGE:
+            if len(items) < _PAGE_SIZE:
                 return
 
     def _api(self, method: str, path: str, **fields: object) -> Any:
@@ -102,7 +103,7 @@ class Forge(ABC):
             if error.filename != self._program:
                 raise ForgeError(f"{git.cwd} is gone. Put it back.") from None
             raise ForgeError(
-                f"{self._program} is not on PATH. Install it, and run {self._login}."
+                f"{self._program} is not on PATH. Install it, and run {self._login_command}."
             ) from None
         except GitTimeout as error:
             raise ForgeError(f"{error}. Check the network, and try again.") from None
@@ -113,23 +114,26 @@ class Forge(ABC):
         raise self._failure(result, body)
 
     @property
-    def _login(self) -> str:
+    def _login_command(self) -> str:
         host = f" --hostname {self._address.host}" if self._address else ""
         return f"`{self._program} auth login{host}`"
 
     def _failure(self, result: ProcessResult, body: str) -> ForgeError:
-        status = int(found[1]) if (found := re.match(r"HTTP/\S+ (\d+)", result.out)) else 0
-        said = body if body.startswith("{") else result.err or "the answer is not JSON"
+        status_line = re.match(r"HTTP/\S+ (\d+)", result.out)
+        status = int(status_line[1]) if status_line else 0
+        detail = body if body.startswith("{") else result.err or "the answer is not JSON"
         for name, value in {**clean_environment(), **self._git.env}.items():
             if "TOKEN" in name and len(value) >= 8:
-                said = said.replace(value, "***")
-        said = " ".join(said.split())[:500]
+                detail = detail.replace(value, "***")
+        detail = " ".join(detail.split())[:500]
         where = f"{self._address.host}/{self._address.path}" if self._address else "the repository"
         # With no token at all, neither program asks the forge.
-        if status == 401 or result.code == 4 or (not status and "Unauthenticated" in said):
-            return ForgeError(f"{self._program} is not logged in for {where}. Run {self._login}.")
+        if status == 401 or result.code == 4 or (not status and "Unauthenticated" in detail):
+            return ForgeError(
+                f"{self._program} is not logged in for {where}. Run {self._login_command}."
+            )
         if status == 404:
-            cause, fix = "cannot see", f"Check the remote's URL, or run {self._login}"
+            cause, fix = "cannot see", f"Check the remote's URL, or run {self._login_command}"
         elif status == 403:
             cause, fix = "was refused by", "Check the token's permissions and rate limit"
         elif 400 <= status < 500 and status != 429:
@@ -140,4 +144,4 @@ class Forge(ABC):
                 "Check the remote's URL and the network, or try later",
             )
         code = f" (HTTP {status})" if status else ""
-        return ForgeError(f"{self._program} {cause} {where}{code}: {said.rstrip('.')}. {fix}.")
+        return ForgeError(f"{self._program} {cause} {where}{code}: {detail.rstrip('.')}. {fix}.")

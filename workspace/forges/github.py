@@ -11,12 +11,12 @@ class GitHub(Forge):
     _program = "gh"
 
     def check(self) -> None:
-        self._look()
+        self._get_repository()
 
     def find(self, branch: str) -> list[PullRequest]:
         head = f"{self._repository['owner']['login']}:{branch}"
         return [
-            self._read(item)
+            self._parse(item)
             for item in self._list(self._pulls, head=head, state="all", direction="desc")
             # The owner may own a fork too. One that was deleted is null.
             if item["head"]["ref"] == branch
@@ -32,27 +32,27 @@ class GitHub(Forge):
     def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {"head": branch, "base": base, "title": title[:LONGEST_TITLE], "body": body}
         try:
-            return self._read(self._api("POST", self._pulls, **fields, draft=True))
+            return self._parse(self._api("POST", self._pulls, **fields, draft=True))
         except ForgeError as error:
             if "Draft pull requests are not supported" not in str(error):
                 raise
-        return self._read(self._api("POST", self._pulls, **fields))
+        return self._parse(self._api("POST", self._pulls, **fields))
 
-    def _look(self) -> Any:
+    def _get_repository(self) -> Any:
         path = quote(self._address.path) if self._address else "{owner}/{repo}"
         return self._api("GET", f"repos/{path}")
 
     @cached_property
     def _repository(self) -> Any:
-        """The URL may have a name from before a move."""
-        return self._look()
+        """Return the repository as GitHub has it, since the URL may have an outdated name."""
+        return self._get_repository()
 
     @property
     def _pulls(self) -> str:
         return f"repos/{self._repository['full_name']}/pulls"
 
     @staticmethod
-    def _read(item: Any) -> PullRequest:
+    def _parse(item: Any) -> PullRequest:
         return PullRequest(
             number=item["number"],
             url=item["html_url"],

@@ -16,11 +16,11 @@ class GitLab(Forge):
     def check(self) -> None:
         # Anyone may see a public project.
         self._api("GET", "user")
-        self._look()
+        self._get_project()
 
     def find(self, branch: str) -> list[PullRequest]:
         return [
-            self._read(item)
+            self._parse(item)
             for item in self._list(self._pulls, source_branch=branch, state="all", sort="desc")
             if (item["source_project_id"], item["source_branch"]) == (self._id, branch)
         ]
@@ -39,15 +39,15 @@ class GitLab(Forge):
             "title": f"Draft: {title}"[:LONGEST_TITLE],
             "description": self._escape(body),
         }
-        return self._read(self._api("POST", self._pulls, **fields))
+        return self._parse(self._api("POST", self._pulls, **fields))
 
-    def _look(self) -> Any:
+    def _get_project(self) -> Any:
         path = quote(self._address.path, safe="") if self._address else ":fullpath"
         return self._api("GET", f"projects/{path}")
 
     @cached_property
     def _id(self) -> int:
-        return int(self._look()["id"])
+        return int(self._get_project()["id"])
 
     @property
     def _pulls(self) -> str:
@@ -55,11 +55,14 @@ class GitLab(Forge):
 
     @staticmethod
     def _escape(body: str) -> str:
-        """GitLab drops every CR, then obeys lines like /merge. Markdown hides the escape."""
+        """Escape quick actions such as /merge, with a backslash that Markdown hides.
+
+        CRs are removed first, because GitLab drops them before it looks for actions.
+        """
         return re.sub(rf"(?m)^([ \t]*){_QUICK_ACTION}", r"\1\\", body.replace("\r", ""))
 
     @staticmethod
-    def _read(item: Any) -> PullRequest:
+    def _parse(item: Any) -> PullRequest:
         return PullRequest(
             number=item["iid"],
             url=item["web_url"],

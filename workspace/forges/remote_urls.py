@@ -20,12 +20,13 @@ class Address:
 
 
 def address_of(git: Git, url: str) -> Address | None:
-    if not (found := _URL.fullmatch(url) or _SCP.fullmatch(url)):
+    found = _URL.fullmatch(url) or _SCP.fullmatch(url)
+    if not found:
         return None
     scheme = found.groupdict().get("scheme", "ssh")
     if scheme == "file":
         return None
-    host = _behind_alias(git, found["host"]) if "ssh" in scheme else found["host"]
+    host = _resolve_ssh_alias(git, found["host"]) if "ssh" in scheme else found["host"]
     # The port of ssh says nothing about that of the API.
     if scheme.startswith("http") and found["port"] not in (None, ":80", ":443"):
         host += found["port"]
@@ -33,10 +34,11 @@ def address_of(git: Git, url: str) -> Address | None:
     return Address(_SSH_ONLY.get(host.lower(), host.lower()), path)
 
 
-def _behind_alias(git: Git, host: str) -> str:
+def _resolve_ssh_alias(git: Git, host: str) -> str:
     with suppress(FileNotFoundError, GitTimeout):
         settings = git.run_program("ssh -G", ["ssh", "-G", host]).out
         # A login and a certificate are for a name, so a bare address is no better than the alias.
-        if found := re.search(r"(?m)^hostname (?![\d.]+$)([\w.-]+)$", settings):
+        found = re.search(r"(?m)^hostname (?![\d.]+$)([\w.-]+)$", settings)
+        if found:
             return found[1]
     return host

@@ -208,7 +208,7 @@ def test_the_frozen_gate_runs_and_weakened_tests_are_pointed_out(project):
         assert "tests/test_y.py: the test file is deleted" in text
         assert "the test test_b is deleted" in text
         assert "@pytest.mark.skip" in text
-        assert "loopd.toml: this file steers the checks" in text
+        assert "loopd.toml: this file configures the checks" in text
 
 
 @pytest.mark.parametrize("way_out", ["undo", "allow"])

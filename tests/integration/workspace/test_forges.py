@@ -185,7 +185,7 @@ def test_the_forms_of_a_url(project):
 
 @only_github
 def test_a_silent_forge_times_out_or_is_given_up(forge, monkeypatch):
-    monkeypatch.setattr(git_module, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(git_module, "_STOP_GRACE_SECONDS", 0.05)
     forge.answering.clear()
     with pytest.raises(GitStopped):
         connect(forge, give_up=lambda: bool(forge.requests)).check()
