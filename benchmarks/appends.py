@@ -15,7 +15,7 @@ from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from support.project import Project
 
-IN_A_TURN, TURNS = 100, 31
+APPENDS_PER_TURN, TURNS = 100, 31
 SYNCED = ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL")
 
 
@@ -25,41 +25,41 @@ def measure(folder):
     [(run_id,)] = project.sql("SELECT id FROM runs")
     with closing(Database(Home(project.home))) as database:
         with database.reading() as connection:
-            links = chain.read_rows(connection, run_id)
+            rows = chain.read_rows(connection, run_id)
         # The start and the outcome of the coder's step, and of the gate's.
-        steps = [link for link in links if link.from_state in ("implement", "gate")]
+        steps = [row for row in rows if row.from_state in ("implement", "gate")]
         with Journal.claim(database, run_id) as journal:
-            # One rival at a time, since DBOS's threads would take time from both of the others.
-            for name, rival in (("bare sqlite3", bare), ("DBOS steps", workflow)):
-                with rival(folder / f"{rival.__name__}.db", steps) as turn:
-                    taken = medians(appending(journal, steps), turn, times=TURNS)
-                ours, theirs = (IN_A_TURN / seconds for seconds in taken)
-                what = f"Synced journal appends a second, against {name}"
-                found = f"{ours:,.0f}, against {theirs:,.0f}"
-                yield Measurement(what, found, ours / theirs)
+            # One baseline at a time, since DBOS's threads would take time from both of the others.
+            for name, baseline in (("bare sqlite3", bare_sqlite), ("DBOS steps", dbos_workflow)):
+                with baseline(folder / f"{baseline.__name__}.db", steps) as turn:
+                    timings = medians(appending(journal, steps), turn, times=TURNS)
+                ours, theirs = (APPENDS_PER_TURN / seconds for seconds in timings)
+                title = f"Synced journal appends a second, against {name}"
+                figures = f"{ours:,.0f}, against {theirs:,.0f}"
+                yield Measurement(title, figures, ours / theirs)
 
 
-def a_turn_of(steps):
-    return itertools.islice(itertools.cycle(steps), IN_A_TURN)
+def cycle_for_turn(steps):
+    return itertools.islice(itertools.cycle(steps), APPENDS_PER_TURN)
 
 
 def appending(journal, steps):
-    entries, secrets = [link.entry() for link in steps], Secrets({"API_KEY": "not-in-any-event"})
+    entries, secrets = [row.entry() for row in steps], Secrets({"API_KEY": "not-in-any-event"})
 
     def turn():
-        for entry in a_turn_of(entries):
+        for entry in cycle_for_turn(entries):
             journal.append(entry.event, entry.dest, entry.actor, secrets)
 
     return turn
 
 
 @contextmanager
-def bare(path, steps):
+def bare_sqlite(path, steps):
     def turn():
-        for link in a_turn_of(steps):
+        for row in cycle_for_turn(steps):
             seq = next(numbers)
             database.execute("BEGIN IMMEDIATE")
-            database.execute("INSERT INTO journal VALUES ('a', ?, ?)", [seq, link.data])
+            database.execute("INSERT INTO journal VALUES ('a', ?, ?)", [seq, row.data])
             database.execute("UPDATE runs SET seq = ? WHERE id = 'a'", [seq])
             database.execute("COMMIT")
 
@@ -76,9 +76,10 @@ def bare(path, steps):
 
 
 @contextmanager
-def workflow(path, steps):
+def dbos_workflow(path, steps):
     """DBOS leaves SQLite in its slower default mode, so it is given an engine that is in WAL."""
-    engine = create_engine(url := f"sqlite:///{path}")
+    url = f"sqlite:///{path}"
+    engine = create_engine(url)
 
     @event.listens_for(engine, "connect")
     def synced(connection, _):
@@ -91,11 +92,11 @@ def workflow(path, steps):
 
     @DBOS.workflow()
     def turn():
-        for link in a_turn_of(steps):
-            step(link.data)
+        for row in cycle_for_turn(steps):
+            step(row.data)
 
-    place = {"system_database_url": url, "system_database_engine": engine}
-    DBOS(config={"name": "bench", "log_level": "ERROR", **place})
+    database_config = {"system_database_url": url, "system_database_engine": engine}
+    DBOS(config={"name": "bench", "log_level": "ERROR", **database_config})
     DBOS.launch()
     try:
         yield turn

@@ -1,4 +1,4 @@
-"""The memory of a daemon with a hundred runs at once, against that of a daemon with one."""
+"""Compares the memory of a daemon with a hundred runs at once to that of a daemon with one."""
 
 import os
 import sys
@@ -17,32 +17,34 @@ KINDS = ("pss", "rss") if sys.platform == "linux" else ("rss",)
 
 
 def measure(folder):
-    (one, _), (crowd, done) = serve(folder / "one", 1), serve(folder / "crowd", RUNS)
+    (one, _), (many, done) = serve(folder / "one", 1), serve(folder / "crowd", RUNS)
     yield Measurement(
         f"{RUNS} runs at once: those that finish", f"{done} of {RUNS}", done, RUNS, False
     )
     for kind in KINDS:
-        found = f"{crowd[kind]:.0f} MB for the daemon and supervisors, against {one[kind]:.0f} MB"
-        each = (crowd[kind] - one[kind]) / (RUNS - 1)
+        figures = f"{many[kind]:.0f} MB for the daemon and supervisors, against {one[kind]:.0f} MB"
+        each = (many[kind] - one[kind]) / (RUNS - 1)
         yield Measurement(
-            f"{RUNS} runs at once: MB of {kind.upper()} for each further run", found, each, 12
+            f"{RUNS} runs at once: MB of {kind.upper()} for each further run", figures, each, 12
         )
 
 
 def serve(root, runs):
-    """The megabytes while all agents sleep, and how many runs are done after they wake."""
-    night = Night(project := Project(root))
+    """Return the megabytes used while all agents sleep, and how many runs then finish."""
+    project = Project(root)
+    night = Night(project)
     project.agent_script.write_text(AGENT)
-    os.mkfifo(pipe := project.control / "play.pipe")
+    pipe = project.control / "play.pipe"
+    os.mkfifo(pipe)
     for number in range(runs):
         night.task(f"task-{number}")
     night.batch("--queue", "--jobs", str(runs))
-    with pipe.open("r+b", buffering=0) as alarm:
+    with pipe.open("r+b", buffering=0) as wakeup:
         daemon = project.spawn("serve", "--until-idle", "--jobs", str(runs))
         try:
             wait_until(lambda: len(list(project.control.glob("play.in-*"))) == runs, 300)
             used = megabytes(psutil.Process(daemon.pid))
-            alarm.write(b"\n" * runs)
+            wakeup.write(b"\n" * runs)
             daemon.wait(300)
         finally:
             project.reboot()
@@ -50,6 +52,6 @@ def serve(root, runs):
 
 
 def megabytes(daemon):
-    """Its children are the supervisors. The agents are theirs, and do not count."""
+    """Return the memory of the daemon and its children, the supervisors. Agents do not count."""
     used = [process.memory_full_info() for process in (daemon, *daemon.children())]
     return {kind: sum(getattr(info, kind) for info in used) / 1e6 for kind in KINDS}

@@ -20,7 +20,7 @@ from support.project import Project
 # Above 10, since the usual job's figure is a small difference between two noisy ones.
 TARGET = 15
 # A smaller difference than these is noise.
-LEAST = {"s": 0.05, "MB": 2}
+NOISE_FLOOR = {"s": 0.05, "MB": 2}
 
 
 def queued_batch(project, tasks):
@@ -74,18 +74,18 @@ JOBS = (
 
 
 def measure(folder):
-    for what, job, size, noun in JOBS:
+    for title, job, size, noun in JOBS:
         sizes = (1, size, 10 * size)
         costs = [cost(folder / f"{job.__name__}-{n}", job, n) for n in sizes]
         for name, unit in (("processor time", "s"), ("peak memory", "MB")):
             one, usual, large = (found[unit] for found in costs)
-            # The first of the job's units is in `one`, so what is left is not quite in tenfold.
+            # The first of the job's units is in `one`, so the remainders are not exactly tenfold.
             scale = 10 * (size - 1) / (10 * size - 1)
             yield Measurement(
-                f"{what}: {name} for ten times the job",
+                f"{title}: {name} for ten times the job",
                 f"{one:.2f}, {usual:.2f} and {large:.2f} {unit} "
                 f"for 1, {size:,} and {10 * size:,} {noun}",
-                scale * max(large - one, 0) / max(usual - one, LEAST[unit]),
+                scale * max(large - one, 0) / max(usual - one, NOISE_FLOOR[unit]),
                 TARGET,
             )
 
@@ -107,7 +107,7 @@ def cost(root, job, size):
 
 
 def record_at_exit(path):
-    """The time is that of loopd and its children. The memory is its own."""
+    """At exit, write the CPU time of loopd and its children, and loopd's own peak memory."""
 
     def record():
         own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

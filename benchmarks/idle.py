@@ -1,4 +1,4 @@
-"""A daemon whose runs all wait for the end of a usage limit."""
+"""Measures the CPU use of a daemon whose runs all wait for the end of a usage limit."""
 
 import time
 from contextlib import closing, contextmanager
@@ -21,20 +21,20 @@ RUNS, SECONDS = 1000, 25
 def measure(folder):
     project = Project(folder)
     night = Night(project)
-    del project.env["LOOPD_CLOCK"]  # each look at that clock reads a file
+    del project.env["LOOPD_CLOCK"]  # each reading of that clock reads a file
     night.task("job", limit_once("job", (datetime.now(UTC) + timedelta(hours=8)).isoformat()))
     assert project.spawn("batch", night.tasks, "--queue").wait() == 0
     with serving(project):
         night.wait_for(job="waiting")
-    copy(project)
+    copy_run(project)
     with serving(project) as process:
-        settle(process)
+        wait_until_idle(process)
         before = busy_seconds(process)
         time.sleep(SECONDS)
         share = (busy_seconds(process) - before) / SECONDS
         assert project.sql("SELECT state, count(*) FROM runs GROUP BY 1") == [("waiting", RUNS)]
-    found = f"{share:.2%} of a core over {SECONDS} s"
-    yield Measurement(f"An idle daemon with {RUNS:,} waiting runs", found, share * 100, 1)
+    figures = f"{share:.2%} of a core over {SECONDS} s"
+    yield Measurement(f"An idle daemon with {RUNS:,} waiting runs", figures, share * 100, 1)
 
 
 @contextmanager
@@ -48,8 +48,8 @@ def serving(project):
         daemon.wait()
 
 
-def copy(project):
-    """The one real run, under other names, each with a sound journal and in the same batch."""
+def copy_run(project):
+    """Copy the one real run under other names, each with a valid journal, in the same batch."""
     [(real, batch)] = project.sql("SELECT id, batch FROM runs")
     with closing(Database(Home(project.home))) as database, database.writing() as connection:
         links = chain.read_rows(connection, real)
@@ -58,17 +58,18 @@ def copy(project):
             for link in links:
                 data = link.data.replace(real, run_id).replace("loopd/job", f"loopd/{run_id}")
                 link = link._replace(run_id=run_id, data=data, prev_hash=run.hash if run else "")
-                copies.append(link := link._replace(hash=link.digest()))
+                link = link._replace(hash=link.digest())
+                copies.append(link)
                 run = fold(run, link.entry())
-            own = {"id": run_id, "epoch": 1, "batch": batch}
+            columns = {"id": run_id, "epoch": 1, "batch": batch}
             member = {"batch": batch, "run_id": run_id, "cost_before": 0}
-            connection.execute(insert(tables.runs), projection.summary(run) | own)
+            connection.execute(insert(tables.runs), projection.summary(run) | columns)
             connection.execute(insert(tables.journal), [link._asdict() for link in copies])
             connection.execute(insert(tables.members), member)
 
 
-def settle(process):
-    """It replays each run once, when it starts."""
+def wait_until_idle(process):
+    """Wait until the daemon has replayed each run, which it does once when it starts."""
     while process.cpu_percent(interval=1.5) > 10:
         pass
 

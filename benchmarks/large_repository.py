@@ -14,14 +14,15 @@ PAUSE = 'touch "$CONTROL/waiting"; read -r _ < "$CONTROL/pipe"'
 
 
 def measure(folder):
-    project = prepared(folder)
-    os.mkfifo(pipe := project.control / "pipe")
+    project = create_project(folder)
+    pipe = project.control / "pipe"
+    os.mkfifo(pipe)
     with pipe.open("r+b", buffering=0) as go:
         try:
             run = project.fork("run", "-t", "Make it two", "-y")
             wait_until(lambda: "review" in project.calls() or run.poll() is not None, 600)
             project.wait_for_step(run)
-            project.git("status")  # from now on the index vouches for every file
+            project.git("status")  # refreshes the index, so that later calls read no file
             began = time.time_ns()
 
             def further_round():
@@ -33,15 +34,15 @@ def measure(folder):
             assert run.wait(300) == 0, run.log.read_text()
         finally:
             project.reboot()
-    found = f"{taken:.2f} s, against {status:.3f} s for `git status`"
-    yield Measurement(f"A further review round among {FILES:,} files", found, taken / status)
+    figures = f"{taken:.2f} s, against {status:.3f} s for `git status`"
+    yield Measurement(f"A further review round among {FILES:,} files", figures, taken / status)
     copies = list(project.home.glob("**/src/*/*/*.py"))
-    again = sum(path.stat().st_ctime_ns > began for path in copies)
-    found = f"{again} of {len(copies):,} in the worktree and the reviewer's export"
-    yield Measurement("Unchanged files that those rounds wrote again", found, again, 0)
+    rewritten = sum(path.stat().st_ctime_ns > began for path in copies)
+    figures = f"{rewritten} of {len(copies):,} in the worktree and the reviewer's export"
+    yield Measurement("Unchanged files that those rounds wrote again", figures, rewritten, 0)
 
 
-def prepared(folder):
+def create_project(folder):
     project = Project(folder)
     # Packed, as in a clone, and far quicker than `git add`.
     files = "".join(
@@ -59,5 +60,7 @@ def prepared(folder):
     project.git("reset", "-q", "--hard")
     project.configure(max_rounds=ROUNDS + 1, stuck_rounds=ROUNDS + 1)
     verdicts = [*(reject(f"Flaw {n}.") for n in range(ROUNDS)), approve()]
-    project.script(review=[f"{PAUSE}; {v}" for v in verdicts], address="echo more >> app.txt")
+    project.script(
+        review=[f"{PAUSE}; {verdict}" for verdict in verdicts], address="echo more >> app.txt"
+    )
     return project

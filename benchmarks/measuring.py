@@ -31,11 +31,11 @@ class Measurement(NamedTuple):
 
 
 def medians(*calls, times=9):
-    """The seconds that each takes. They take turns, so a busy moment hits all alike."""
+    """Return the median seconds of each call. They take turns, so load affects all alike."""
     taken = [[] for _ in calls]
     for _ in range(times):
-        for call, own in zip(calls, taken, strict=True):
+        for call, timings in zip(calls, taken, strict=True):
             began = time.perf_counter()
             call()
-            own.append(time.perf_counter() - began)
-    return [statistics.median(own) for own in taken]
+            timings.append(time.perf_counter() - began)
+    return [statistics.median(timings) for timings in taken]

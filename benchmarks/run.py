@@ -9,7 +9,8 @@ NAMES = ("status", "resuming", "appends", "steps", "crowd", "idle", "large_repos
 
 
 def main(names):
-    if unknown := set(names) - set(NAMES):
+    unknown = set(names) - set(NAMES)
+    if unknown:
         sys.exit(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(NAMES)}")
     missed = False
     for name in names or NAMES:

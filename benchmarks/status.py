@@ -15,7 +15,7 @@ RUNS, EVENTS_EACH = 100_000, 20
 BARE = (sys.executable, "-c", "import click, json, sqlite3")
 COUNT = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)"
 # What differs between the copies of a real run. One in a hundred is blocked.
-OWN = {
+VARYING_COLUMNS = {
     "id": "printf('r%07d', n)",
     "name": "'job-' || n",
     "branch": "'loopd/job-' || n",
@@ -47,11 +47,11 @@ def measure(folder):
 
 
 def fill(path):
-    """The copies' events are those of the real run's start of a step, and make no sound chain."""
+    """Add copies of the real run. Their events repeat one real event, and form no valid chain."""
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("PRAGMA journal_mode=OFF")
         columns = [name for _, name, *_ in database.execute("PRAGMA table_info(runs)")]
-        values = ", ".join(OWN.get(name, name) for name in columns)
+        values = ", ".join(VARYING_COLUMNS.get(name, name) for name in columns)
         database.execute(f"{COUNT} INSERT INTO runs SELECT {values} FROM runs, numbers", [RUNS])
         database.execute(
             f"""{COUNT} INSERT INTO journal

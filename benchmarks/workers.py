@@ -40,12 +40,14 @@ class Meter:
             " (pg_current_wal_insert_lsn() - '0/0')::bigint"
         )
         server = psutil.Process(self._team.server.pid)
-        cpu = sum(server.cpu_times()[:4]) + sum(sum(c.cpu_times()[:2]) for c in server.children())
+        cpu = sum(server.cpu_times()[:4]) + sum(
+            sum(child.cpu_times()[:2]) for child in server.children()
+        )
         stored = self._team.sql(SIZE)[0][0]
         return {"writes": writes, "log": log, "stored": stored, "cpu": cpu, "wall": time.time()}
 
 
-def staged(folder, server, runs, **scripts):
+def create_team(folder, server, runs, **scripts):
     team = Team(folder, server)
     night = Night(team)
     team.configure(phases=None, setup=[[str(team.agent_script)]])
@@ -55,25 +57,25 @@ def staged(folder, server, runs, **scripts):
     return team, night, on_a_remote(team)
 
 
-def finish(team, runs):
+def wait_until_done(team, runs):
     done = "SELECT count(*) FROM runs WHERE state IN ('done', 'blocked')"
     while team.sql(done) != [(runs,)]:
         time.sleep(1)
     assert team.sql("SELECT DISTINCT state FROM runs") == [("done",)]
 
 
-def runs_a_minute(folder, server, workers, runs, sleep):
-    """From the moment that the batch is in the queue to its last run's end."""
-    nap = f"sleep {sleep}"
-    scripts = {"implement": f"{nap}; echo two > app.txt", "review": f"{nap}; {approve()}"}
-    team, night, url = staged(folder, server, runs, **scripts)
+def runs_per_minute(folder, server, workers, runs, sleep):
+    """Return the throughput, from when the batch is queued until its last run ends."""
+    pause = f"sleep {sleep}"
+    scripts = {"implement": f"{pause}; echo two > app.txt", "review": f"{pause}; {approve()}"}
+    team, night, url = create_team(folder, server, runs, **scripts)
     team.configure(phases=["implement", "review"], setup=None)
     on_a_remote(team)
     try:
         for number in range(workers):
             team.host(f"worker{number}").serve("--jobs", "2")
         night.batch("--queue", "--repo", url)
-        finish(team, runs)
+        wait_until_done(team, runs)
         [span] = team.sql("SELECT max(created_at), max(updated_at) FROM runs")
     finally:
         team.reboot()
@@ -81,44 +83,46 @@ def runs_a_minute(folder, server, workers, runs, sleep):
     return runs * 60 / (last - first).total_seconds()
 
 
-def costs(folder, server, runs=40):
-    """Of a run with two rounds and a task of 2 kB, whose steps each print 4 kB."""
-    talk = "head -c 3000 /dev/urandom | base64 -w 100"
-    team, night, url = staged(
+def print_costs(folder, server, runs=40):
+    """Print the database cost of a run: two rounds, a 2 kB task and 4 kB of output per step."""
+    noise = "head -c 3000 /dev/urandom | base64 -w 100"
+    team, night, url = create_team(
         folder, server, runs,
-        implement=f"{talk}; echo two > app.txt", gate=talk, address=f"{talk}; echo 3 > app.txt",
-        review=f"{talk}; if grep -q 3 app.txt; then {approve()}; else {reject()}; fi",
-        docs=f"{talk}; echo docs > README.md",
+        implement=f"{noise}; echo two > app.txt", gate=noise, address=f"{noise}; echo 3 > app.txt",
+        review=f"{noise}; if grep -q 3 app.txt; then {approve()}; else {reject()}; fi",
+        docs=f"{noise}; echo docs > README.md",
     )  # fmt: skip
     try:
         worker = team.host("worker").serve("--jobs", str(runs))
-        idle = _over(team, 30)
+        idle = _usage_per_second(team, 30)
         meter = Meter(team)
         night.batch("--queue", "--repo", url, "--jobs", "2")
-        finish(team, runs)
+        wait_until_done(team, runs)
         each = {name: value / runs for name, value in meter.since().items()}
         [(entries,)] = team.sql("SELECT count(*) FROM journal")
-        team.script(implement=f"while :; do {talk} | head -1; sleep 1; done")
+        team.script(implement=f"while :; do {noise} | head -1; sleep 1; done")
         night.batch("--queue", "--repo", url)
         wait_until(lambda: team.sql("SELECT count(*) FROM tails WHERE step = 2") == [(2 * runs,)])
-        live = {name: (value - idle[name]) / runs for name, value in _over(team, 30).items()}
+        live = {
+            name: (value - idle[name]) / runs for name, value in _usage_per_second(team, 30).items()
+        }
         assert worker.daemon.poll() is None
     finally:
         team.reboot()
-    print(f"a whole run: {_told(each)}")
+    print(f"a whole run: {_describe(each)}")
     print(f"  it leaves {entries / runs:.0f} entries, and {each['stored'] / 1e3:.0f} kB in all")
-    print(f"each second of a live run: {_told(live)}")
-    print(f"each second of an idle worker: {_told(idle)}")
+    print(f"each second of a live run: {_describe(live)}")
+    print(f"each second of an idle worker: {_describe(idle)}")
 
 
-def _over(team, seconds):
+def _usage_per_second(team, seconds):
     meter = Meter(team)
     time.sleep(seconds)
     used = meter.since()
     return {name: value / used["wall"] for name, value in used.items()}
 
 
-def _told(used):
+def _describe(used):
     log, cpu = used["log"] / 1e3, used["cpu"] * 1e3
     return f"{used['writes']:.2f} commits, {log:.2f} kB of WAL, {cpu:.1f} ms of the server's CPU"
 
@@ -130,10 +134,10 @@ def main():
     given, folder = options.parse_args(), Path(tempfile.mkdtemp(prefix="loopd-bench-"))
     with postgres_server.Postgres(SETTINGS) as server:
         one, four = (
-            runs_a_minute(folder / str(n), server, n, given.runs, given.sleep) for n in (1, 4)
+            runs_per_minute(folder / str(n), server, n, given.runs, given.sleep) for n in (1, 4)
         )
         print(f"one worker: {one:.1f} runs a minute; four: {four:.1f}; ratio {four / one:.2f}")
-        costs(folder / "costs", server)
+        print_costs(folder / "costs", server)
     shutil.rmtree(folder)
     return int(four / one < 3.5)
 

@@ -1,4 +1,4 @@
-"""Fills in what the config leaves open."""
+"""Detects the engine and the gate where the config does not name them."""
 
 from pathlib import Path
 
@@ -14,9 +14,9 @@ def with_detected(
     values: Values, repo: Path, product: Product = "branch", *, scoped: bool = False
 ) -> tuple[Values, list[str]]:
     """Fill in the engine and the gate if the config names none, and say what was chosen."""
-    values, about_engine = with_engine(values, product, scoped=scoped)
-    values, about_gate = with_gate(values, repo) if product == "branch" else (values, [])
-    return values, about_engine + about_gate
+    values, engine_notes = with_engine(values, product, scoped=scoped)
+    values, gate_notes = with_gate(values, repo) if product == "branch" else (values, [])
+    return values, engine_notes + gate_notes
 
 
 def with_engine(
@@ -25,7 +25,8 @@ def with_engine(
     config = loader.validate(values, "the config")
     phases = agent_phases(pipeline_of(config, product, scoped=scoped))
     named = all(config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
-    if named or not (installed := registry.installed()):
+    installed = [] if named else registry.installed()
+    if not installed:
         return values, []
     engines = values.get("engines", {})
     default = engines.get("default", {}) | {"name": installed[0]}

@@ -33,8 +33,8 @@ class Guess:
 
 def guess(repo: Path) -> Guess:
     found = _node(repo) or _other(repo) or _python(repo) or Guess()
-    # A Makefile's test target is the project's own word on how it is tested.
-    if re.search(r"^test\s*:(?!=)", _text(repo / "Makefile"), re.MULTILINE):
+    # A Makefile's test target is the project's own definition of its tests, so it wins.
+    if re.search(r"^test\s*:(?!=)", _read_if_present(repo / "Makefile"), re.MULTILINE):
         found = Guess(["make test"], found.setup)
     if (repo / ".gitmodules").exists():
         found = Guess(found.gate, ["git submodule update --init --recursive", *found.setup])
@@ -43,7 +43,7 @@ def guess(repo: Path) -> Guess:
 
 def _node(repo: Path) -> Guess | None:
     try:
-        package = json.loads(_text(repo / "package.json"))
+        package = json.loads(_read_if_present(repo / "package.json"))
         if "no test specified" in package["scripts"]["test"]:
             return None
     except (ValueError, KeyError, TypeError):
@@ -51,8 +51,8 @@ def _node(repo: Path) -> Guess | None:
     for lock, tool, install in _NODE:
         if (repo / lock).exists():
             return Guess([f"{tool} test"], [install])
-    needs = package.get("dependencies") or package.get("devDependencies")
-    return Guess(["npm test"], ["npm install"] if needs else [])
+    dependencies = package.get("dependencies") or package.get("devDependencies")
+    return Guess(["npm test"], ["npm install"] if dependencies else [])
 
 
 def _python(repo: Path) -> Guess | None:
@@ -64,7 +64,7 @@ def _python(repo: Path) -> Guess | None:
         "conftest.py",
     )
     has_tests = any(next(repo.glob(pattern), None) for pattern in patterns)
-    if not has_tests and "[tool.pytest" not in _text(repo / "pyproject.toml"):
+    if not has_tests and "[tool.pytest" not in _read_if_present(repo / "pyproject.toml"):
         return None
     for lock, tool, install in _PYTHON:
         if (repo / lock).exists():
@@ -76,5 +76,5 @@ def _other(repo: Path) -> Guess | None:
     return next((Guess([gate]) for name, gate in _OTHERS if (repo / name).exists()), None)
 
 
-def _text(path: Path) -> str:
+def _read_if_present(path: Path) -> str:
     return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""

@@ -1,4 +1,7 @@
-"""Reads and merges config. The order is: flags, the repository's file, a preset's, the user's."""
+"""Reads and merges the config.
+
+The precedence is: flags, the repository's file, a preset's file, the user's file.
+"""
 
 import os
 import re
@@ -63,13 +66,15 @@ def user_file() -> Path:
 
 
 def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> Values:
-    """`preset` is the flag, which wins over the files' key."""
-    users, own = (
+    """Return the merged config files. `preset` is the flag, which wins over the files' key."""
+    user_values, repo_values = (
         _read(path, repo) if path.exists() or path == explicit else {}
         for path in (user_file(), explicit or repo / FILE_NAME)
     )
-    defaults = of_preset((users | own).get("preset") if preset is None else preset, repo)
-    return merged(merged(users, defaults), own)
+    defaults = of_preset(
+        (user_values | repo_values).get("preset") if preset is None else preset, repo
+    )
+    return merged(merged(user_values, defaults), repo_values)
 
 
 def fingerprint(repo: Path, explicit: Path | None) -> ConfigFile:
@@ -79,9 +84,11 @@ def fingerprint(repo: Path, explicit: Path | None) -> ConfigFile:
 
 def of_preset(name: str | None, repo: Path) -> Values:
     folder = presets.folder(name, repo)
-    if not (folder and isfile(path := folder / FILE_NAME)):
+    if folder is None or not isfile(folder / FILE_NAME):
         return {}
-    if "preset" in (values := _read(path, repo)):
+    path = folder / FILE_NAME
+    values = _read(path, repo)
+    if "preset" in values:
         raise InputError(f"{path}: a preset cannot name another. Take `preset` out of this file.")
     return values
 
@@ -95,8 +102,9 @@ def with_flags(values: Values, flags: Flags) -> Values:
     values, given = dict(values), flags.given()
     default = values.get("engines", {}).get("default", {})
     if flags.engine and flags.engine != default.get("name"):
-        default = {"name": flags.engine}  # another engine's model would mean nothing to it
-    if default := default | {key: given[key] for key in ("model", "effort") if key in given}:
+        default = {"name": flags.engine}  # the previous engine's model does not apply to it
+    default = default | {key: given[key] for key in ("model", "effort") if key in given}
+    if default:
         values["engines"] = values.get("engines", {}) | {"default": default}
     for name, value in given.items():
         if name.startswith("budget_"):
@@ -108,7 +116,10 @@ def with_flags(values: Values, flags: Flags) -> Values:
 
 
 def for_url(values: Values) -> Values:
-    """A branch in loopd's own clone would be of no use to anyone."""
+    """Return the config for a run on a git URL.
+
+    Such a run always publishes, since a branch in loopd's own clone is of no use to anyone.
+    """
     publish = values.get("publish", "none")
     return values | {"remote": "origin", "publish": "push" if publish == "none" else publish}
 
@@ -118,26 +129,31 @@ def validate(values: Values, source: str) -> Config:
         return Config.model_validate(values)
     except ValidationError as error:
         problems = error.errors()
-        first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
-        raise InputError(
-            f"{source}: {_explain(first['loc'], first['type'], first['msg'])}"
-        ) from None
+        unknown_keys = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        first = (unknown_keys or problems)[0]
+        explanation = _explain(first["loc"], first["type"], first["msg"])
+        raise InputError(f"{source}: {explanation}") from None
 
 
 def _read(path: Path, repo: Path) -> Values:
     values = textfile.read_toml(path, "config file")
-    if isinstance(engines := values.get("engines"), dict):
+    engines = values.get("engines")
+    if isinstance(engines, dict):
         values["engines"] = {
-            k: {"name": v} if isinstance(v, str) else v for k, v in engines.items()
+            key: {"name": entry} if isinstance(entry, str) else entry
+            for key, entry in engines.items()
         }
     validate(values, str(path))
     for adapter in values.get("adapters", {}).values():
-        _anchor(adapter, repo)
+        _make_paths_absolute(adapter, repo)
     return values
 
 
-def _anchor(adapter: Values, repo: Path) -> None:
-    """Paths mean the user's checkout. In the worktree a coder could rewrite its own reviewer."""
+def _make_paths_absolute(adapter: Values, repo: Path) -> None:
+    """Resolve an adapter's paths against the user's checkout.
+
+    If they were relative to the worktree, a coder could rewrite its own reviewer.
+    """
 
     def program(word: str) -> str:
         return str(repo / expanduser(word)) if "/" in word and "{" not in word else word
@@ -146,26 +162,32 @@ def _anchor(adapter: Values, repo: Path) -> None:
         adapter[key][0] = program(adapter[key][0])
     # A reviewer's script too, as in ["python", "review.py"]. A coder's may be a file to edit.
     words = adapter.get("review_command") or adapter.get("command") or []
-    if at := _script_in(words, repo):
-        adapter["review_command"] = [*words[:at], str(repo / words[at]), *words[at + 1 :]]
+    index = _script_index(words, repo)
+    if index is not None:
+        adapter["review_command"] = [*words[:index], str(repo / words[index]), *words[index + 1 :]]
     for key in adapter.keys() & {"read", "write"}:
         adapter[key] = [str(repo / expanduser(path)) for path in adapter[key]]
     if "executable" in adapter:
         adapter["executable"] = program(adapter["executable"])
 
 
-def _script_in(words: list[str], repo: Path) -> int | None:
-    """An interpreter's options may come first. Another program's later files are to be judged."""
-    for at, word in enumerate(words[1:], start=1):
+def _script_index(words: list[str], repo: Path) -> int | None:
+    """Return the position of the script in a command, if it has one.
+
+    An interpreter's options may come before its script. For any other program only the first
+    argument counts, since later files are ones to review.
+    """
+    for index, word in enumerate(words[1:], start=1):
         if isfile(repo / word):
-            return at
+            return index
         if word in ("-c", "-m") or not _INTERPRETER.fullmatch(Path(words[0]).name):
             break
     return None
 
 
-def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
-    key = ".".join(part for part in place if isinstance(part, str))
+def _explain(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    """Turn a validation error into a message that names the key and the fix."""
+    key = ".".join(part for part in location if isinstance(part, str))
     if kind == "missing":
         return f"`{key}` is missing. Add it."
     if kind in ("model_type", "dict_type"):
@@ -177,12 +199,12 @@ def _explain(place: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"`{key}` should be {wanted}, with no quotes."
     if kind != "extra_forbidden":
         return f"`{key}` {message.removeprefix('Value error, ').removeprefix('Input ')}."
-    tables = [_INNER_TABLES.get(str(part)) for part in place[2:-1]]
-    known = _keys(next(filter(None, tables), _TABLES.get(str(place[0]), Config)))
-    wrong = str(place[-1])
-    if len(place) > 1 and wrong in _keys(Config):
-        return f"unknown key `{key}`. Move `{wrong}` above the first [table] of the file."
-    hint = nearest(wrong.lower(), known) or f" The keys here are: {', '.join(known)}."
+    tables = [_INNER_TABLES.get(str(part)) for part in location[2:-1]]
+    known = _keys(next(filter(None, tables), _TABLES.get(str(location[0]), Config)))
+    unknown = str(location[-1])
+    if len(location) > 1 and unknown in _keys(Config):
+        return f"unknown key `{key}`. Move `{unknown}` above the first [table] of the file."
+    hint = nearest(unknown.lower(), known) or f" The keys here are: {', '.join(known)}."
     return f"unknown key `{key}`.{hint}"
 
 

@@ -32,22 +32,22 @@ ROLES: dict[PhaseKind, AgentRole] = {
 _PLAN = Phase(name=states.PLAN, kind="plan")
 _PLAN_REVIEW = Phase(name=states.PLAN_REVIEW, kind="plan_review")
 _DELIVER = Phase(name=states.DELIVER, kind="deliver")
-_OPINIONS = (states.REVIEW_DRAFT, states.REVIEW_JUDGE)
+_OPINION_PHASES = (states.REVIEW_DRAFT, states.REVIEW_JUDGE)
 _READ_ONLY: dict[Product, tuple[Phase, ...]] = {
     "plan": (_PLAN, _PLAN_REVIEW, _DELIVER),
-    "review": (*(Phase(name=name, kind="opinion") for name in _OPINIONS), _DELIVER),
+    "review": (*(Phase(name=name, kind="opinion") for name in _OPINION_PHASES), _DELIVER),
 }
-_ENGINE_KEYS = ("default", "coder", "planner", "reviewer", *_OPINIONS)
+_ENGINE_KEYS = ("default", "coder", "planner", "reviewer", *_OPINION_PHASES)
 _RESERVED = (
     *BUILT_IN, *_ENGINE_KEYS, *states.STATUSES, states.PREPARE, states.NEXT_SCOPE, states.DELIVER,
 )  # fmt: skip
 
 
 def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = False) -> Pipeline:
-    """`scoped` is for a task that is a plan already."""
+    """Return the pipeline for a config. `scoped` means that the task is already a plan."""
     _check_names(config)
     return Pipeline(
-        phases=_READ_ONLY.get(product) or _to_a_branch(config, scoped),
+        phases=_READ_ONLY.get(product) or _branch_phases(config, scoped),
         product=product,
         repairs=states.ADDRESS in config.phases,
         max_rounds=config.max_rounds,
@@ -65,7 +65,7 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
 
 
 def agent_phases(pipeline: Pipeline) -> list[Phase]:
-    """Those in which an agent may run without the user asking for it."""
+    """Return the phases in which an agent may run without the user asking for it."""
     agents = (phase for phase in pipeline.phases if phase.kind in ROLES)
     return [phase for phase in agents if pipeline.repairs or phase.kind != "address"]
 
@@ -74,37 +74,44 @@ def wants_planner(config: Config) -> bool:
     return config.plan or states.PLAN in config.phases
 
 
-def _to_a_branch(config: Config, scoped: bool) -> tuple[Phase, ...]:
-    placed = (states.PLAN, states.PLAN_REVIEW, states.GIT)
-    names = [name for name in config.phases if name not in placed]
+def _branch_phases(config: Config, scoped: bool) -> tuple[Phase, ...]:
+    positioned_by_loopd = (states.PLAN, states.PLAN_REVIEW, states.GIT)
+    names = [name for name in config.phases if name not in positioned_by_loopd]
     names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
     phases = [_phase(name, config) for name in names]
-    phases = [p for p in phases if p.kind != "gate" or config.gate_commands(p.name)]
-    if planner := [_PLAN] * wants_planner(config):
-        return (*planner, *_in_scopes(phases))
+    phases = [phase for phase in phases if phase.kind != "gate" or config.gate_commands(phase.name)]
+    if wants_planner(config):
+        return (_PLAN, *_in_scopes(phases))
     return _in_scopes(phases) if scoped else tuple(phases)
 
 
 def _in_scopes(phases: list[Phase]) -> tuple[Phase, ...]:
-    """Each scope goes through the phases before `next_scope`. The rest, like `docs`, run once."""
+    """Arrange the phases for a plan with scopes.
+
+    Each scope goes through the phases before `next_scope`. The rest, like `docs`, run once.
+    """
     names = [phase.name for phase in phases]
     if states.IMPLEMENT not in names:
         raise InputError("a plan's scopes need the phase `implement`. Add it to `phases`.")
     address = phases.pop(names.index(states.ADDRESS))
-    coder = next(n for n, phase in enumerate(phases) if phase.name == states.IMPLEMENT)
+    coder = [phase.name for phase in phases].index(states.IMPLEMENT)
     if states.GATE not in names:
         phases.insert(coder + 1, Phase(name=states.GATE, kind="gate", bare=True))
-    checks = [n for n, phase in enumerate(phases) if phase.name in (states.GATE, "review")]
+    checks = [index for index, phase in enumerate(phases) if phase.name in (states.GATE, "review")]
+    last_check = max(coder, *checks)
     end = next(
-        n for n, p in enumerate(phases) if n > max(coder, *checks) and p.kind in ("agent", "git")
+        index
+        for index, phase in enumerate(phases)
+        if index > last_check and phase.kind in ("agent", "git")
     )
-    turn = Phase(name=states.NEXT_SCOPE, kind="next_scope")
+    next_scope = Phase(name=states.NEXT_SCOPE, kind="next_scope")
     # `plan_review` also judges the splits that a coder proposes.
-    return (_PLAN_REVIEW, *phases[:end], address, turn, *phases[end:])
+    return (_PLAN_REVIEW, *phases[:end], address, next_scope, *phases[end:])
 
 
 def _phase(name: str, config: Config) -> Phase:
-    if custom := config.phase.get(name):
+    custom = config.phase.get(name)
+    if custom:
         return Phase(
             name=name, kind=custom.kind, optional=custom.kind == "agent" and custom.optional
         )

@@ -13,13 +13,13 @@ _NAMES = (WORK_ITEM, NONE)
 
 
 def as_typed(name: str) -> str:
-    """On the command line, a folder is looked for first where the user stands."""
+    """Resolve a preset from the command line. A folder in the working directory wins."""
     path = Path(expanduser(name))
     return str(path.resolve()) if name not in (*_NAMES, "") and _is_folder(path) else name
 
 
 def folder(name: str | None, repo: Path) -> Path | None:
-    """None unless the preset is one of the user's own."""
+    """Return the folder of a user's preset, or None for a built-in preset or none at all."""
     if name is None or name in _NAMES:
         return None
     path = repo / expanduser(name)
@@ -36,12 +36,12 @@ def folder(name: str | None, repo: Path) -> Path | None:
 
 
 def prompt_folders(name: str | None, repo: Path) -> list[Path]:
-    own = folder(name, repo)
-    return [own / "prompts", own] if own else []
+    path = folder(name, repo)
+    return [path / "prompts", path] if path else []
 
 
 def amended(template: str, name: str | None) -> str:
-    """`work-item` adds to every prompt, since what it says is true whoever wrote the rest."""
+    """Append the rules of `work-item` to a prompt, since they apply whoever wrote the prompt."""
     if name != WORK_ITEM:
         return template
     addition = Path(__file__).with_name("builtin_prompts") / "presets" / f"{name}.md"

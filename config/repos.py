@@ -1,4 +1,4 @@
-"""Where a repository is on this host: the user's own folder, or loopd's clone of a git URL."""
+"""Locates a repository on this host: the user's own folder, or loopd's clone of a git URL."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from loopd.workspace.repository import Repository
 
 # The tasks of a batch mostly share one URL, which need not be fetched for each.
 _FRESH_SECONDS = 20
-_fresh: dict[Path, float] = {}
+_fresh_until: dict[Path, float] = {}
 _LOGIN = re.compile(r"(https?://[^/]+|\w+://[^/]*:[^/]*)@", re.IGNORECASE)
 
 
@@ -31,7 +31,7 @@ def of(home: Home, run: Run) -> Repository:
 
 
 def url_in(place: str) -> str | None:
-    """If that is what the user has given. A folder of the same name wins."""
+    """Return the git URL that the user gave, or None for a path. An existing folder wins."""
     if not is_url(place) or os.path.exists(place):  # noqa: PTH110
         return None
     if _LOGIN.match(place):
@@ -41,37 +41,45 @@ def url_in(place: str) -> str | None:
         )
     if not place.isprintable():
         raise InputError("the repository's URL has a character in it that cannot be printed.")
-    if not is_url(url := place.rstrip("/")) or url.endswith(":"):
+    url = place.rstrip("/")
+    if not is_url(url) or url.endswith(":"):
         raise InputError(f"{place} names no repository. Give its whole URL.")
     return url
 
 
 def find(home: Home, place: str, *, allow_stale: bool = False) -> Repository:
-    if not (url := url_in(place)):
+    url = url_in(place)
+    if url is None:
         return Repository.find(place)
     repository = at(home, url)
-    if time.monotonic() > _fresh.get(repository.root, 0) or not repository.root.is_dir():
+    if time.monotonic() > _fresh_until.get(repository.root, 0) or not repository.root.is_dir():
         try:
             refresh(home, url)
         except GitError as error:
             if not (allow_stale and repository.root.is_dir()):
                 raise InputError(str(error)) from None
-        _fresh[repository.root] = time.monotonic() + _FRESH_SECONDS
+        _fresh_until[repository.root] = time.monotonic() + _FRESH_SECONDS
     return repository
 
 
 def refresh_clones(home: Home, repos: Iterable[str]) -> None:
-    """Fetch into those of loopd's clones that this host has, to see what was merged since."""
+    """Fetch into the clones that this host already has, to see what has been merged since."""
     for repo in set(repos):
         if is_url(repo) and home.checkout(repo).is_dir():
             find(home, repo, allow_stale=True)
 
 
-def refresh(home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = bool) -> None:
+def refresh(
+    home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = lambda: False
+) -> None:
+    """Clone or fetch a URL, under a lock. `give_up` says whether to stop waiting."""
     root = home.checkout(url)
     home.create()
     root.parent.mkdir(exist_ok=True)
-    while not (lock := locks.acquire(home.lock(root.name))):
+    while True:
+        lock = locks.acquire(home.lock(root.name))
+        if lock:
+            break
         if give_up():
             raise GitStopped(f"the wait for a fetch of {url} was stopped")
     try:
@@ -80,12 +88,12 @@ def refresh(home: Home, url: str, *run_ids: str, give_up: Callable[[], bool] = b
     except GitStopped:
         raise
     except GitError as error:
-        said = str(error).replace(f" in {root}.new", "").replace(f" in {root}", "")
-        raise GitError(f"cannot fetch {url}. Check the URL and your login. {said}") from None
+        detail = str(error).replace(f" in {root}.new", "").replace(f" in {root}", "")
+        raise GitError(f"cannot fetch {url}. Check the URL and your login. {detail}") from None
 
 
 def with_commits(home: Home, run: Run) -> Repository | None:
-    """A repository on this host that has the run's work, fetched if need be."""
+    """Return a repository on this host that has the run's commits, fetching them if needed."""
     repository, newest = of(home, run), run.progress.newest
     if not repository.url:
         return repository if run.host == home.host else None
@@ -96,6 +104,6 @@ def with_commits(home: Home, run: Run) -> Repository | None:
 
 
 def sources(run: Run) -> list[str]:
-    """The runs whose saved commits it may need."""
+    """Return the ids of the runs whose saved commits this run may need."""
     origin, queue_entry = run.created.origin, run.queue_entry
     return [id for id in (run.id, origin and origin.run, queue_entry and queue_entry.after) if id]

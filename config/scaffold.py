@@ -10,7 +10,7 @@ from loopd.common.text import plain
 from loopd.config.loader import Values
 from loopd.config.schema import DEFAULT_PHASES
 
-# For each key its comment, and the example that stands there, commented out, if it is not set.
+# Each key's comment, and the example that is written, commented out, if the key is not set.
 _KEYS: dict[str, tuple[str, object]] = {
     "gate": (
         "The checks that must pass before a review. The exit code decides; [] runs without any.",
@@ -28,13 +28,13 @@ _KEYS: dict[str, tuple[str, object]] = {
     "publish": ("push, or github or gitlab for a draft pull request as well.", "github"),
     "phases": ("The phases, in order.", DEFAULT_PHASES),
     "max_rounds": ("Reviews before a run that is still rejected stops for you.", 3),
-    "max_gate_fixes": ("Repairs of a red gate in a row.", 3),
+    "max_gate_fixes": ("Fixes of a failing gate in a row.", 3),
     "timeout": ("For each step.", "60m"),
     "idle_timeout": ("For an agent that prints nothing.", "15m"),
     "budget": ("For each run: usd, tokens or time.", {"usd": 5.0}),
 }
 _ENGINES = {"default": {"name": "claude"}, "reviewer": {"name": "claude", "effort": "high"}}
-_HEAD = "# loopd's settings for this repository. A run freezes them when it starts."
+_HEADER = "# loopd's settings for this repository. A run freezes them when it starts."
 _ADAPTERS = """\
 # Any other CLI can be an engine. It gets the prompt on stdin.
 # [adapters.mine]
@@ -42,7 +42,7 @@ _ADAPTERS = """\
 
 
 def render(values: Values, left_out: dict[str, str]) -> str:
-    blocks = [_HEAD]
+    blocks = [_HEADER]
     if left_out:
         notes = (_comment(f"- {key}: {instead}") for key, instead in left_out.items())
         blocks.append("\n".join(["# Not carried over from aloop:", *notes]))

@@ -12,8 +12,8 @@ from loopd.providers.engine import Adapter
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
 AgentRole = Literal["coder", "planner", "reviewer"]
-# The keys of [engines] that a part's phase falls back on, weakest first.
-_LINEAGE = {
+# The keys of [engines] that a phase inherits from, lowest precedence first.
+_INHERITED_KEYS = {
     "plan": ("coder", "implement", "planner"),
     **dict.fromkeys(("plan_review", "review_draft", "review_judge"), ("reviewer", "review")),
 }
@@ -27,14 +27,14 @@ def _command(value: object) -> object:
     words: list[Any] = value if isinstance(value, list) else [value]
     if (
         not words
-        or not all(isinstance(w, str) and "\0" not in w for w in words)
+        or not all(isinstance(word, str) and "\0" not in word for word in words)
         or not words[0].strip()
     ):
         raise ValueError("should be a shell command, or a list of a program and its arguments")
     return value
 
 
-def _inside(path: str) -> str:
+def _path_inside_repo(path: str) -> str:
     parts = PurePosixPath(path).parts
     if not parts or parts[0] in ("/", ".git") or ".." in parts:
         raise ValueError("should be a path inside the repository, relative to its top")
@@ -49,7 +49,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-def _not_one(rounds: int) -> int:
+def _check_stuck_rounds(rounds: int) -> int:
     if rounds == 1:
         raise ValueError("should be at least 2, so that the coder gets to answer; or 0")
     return rounds
@@ -88,7 +88,7 @@ class Fallback(Table):
 
 class EngineConfig(Table):
     name: str | None = None
-    """A built-in engine or an adapter. Without it, the entry only adjusts the one it wins over."""
+    """A built-in engine or an adapter. Without it, the entry only adjusts the one it overrides."""
     model: str | None = None
     """Passed to the engine as it is."""
     effort: str | None = None
@@ -96,7 +96,7 @@ class EngineConfig(Table):
     fallback: Annotated[
         list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
     ] = []
-    """Engines that take over while this one is held: names, or tables of name, model and effort."""
+    """Used while it is rate-limited or logged out: names, or tables of name, model and effort."""
 
 
 class CustomPhase(Table):
@@ -123,7 +123,7 @@ class SandboxConfig(Table):
     coder: Literal["off", "worktree"] = "off"
     """`worktree` lets a coder write only there, in its engine's files and in its `write` paths."""
     reviewer: Literal["required", "off"] = "required"
-    """`off` runs a custom reviewer outside the jail, with all your rights."""
+    """`off` runs a custom reviewer outside the sandbox, with all your rights."""
 
 
 class Config(Table):
@@ -135,9 +135,9 @@ class Config(Table):
     """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
     setup: Commands = []
     """Run once in the new worktree. What they leave there is never committed."""
-    copy_: Annotated[list[Annotated[str, AfterValidator(_inside)]], BeforeValidator(_as_list)] = (
-        Field([], alias="copy")
-    )
+    copy_: Annotated[
+        list[Annotated[str, AfterValidator(_path_inside_repo)]], BeforeValidator(_as_list)
+    ] = Field([], alias="copy")
     """Ignored files, folders or globs to copy from your checkout into the worktree."""
     gate: Commands | None = None
     """Shell strings or argv lists; the exit code decides. `[]` runs without a gate."""
@@ -147,18 +147,18 @@ class Config(Table):
     """A coder's change to these alone keeps an approval. The gate still runs again."""
     max_rounds: Positive = 3
     """Verdicts before a run that is still rejected blocks: for a plan, and for each scope."""
-    stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_not_one)] = 3
-    """Verdicts that may raise one finding, or bring no new low in their number. 0 never stops."""
+    stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_check_stuck_rounds)] = 3
+    """Verdicts that may raise one finding, or fail to lower the count of findings. 0: no limit."""
     max_scopes: Positive = 20
     """Times that a recurring scope may run before its completion condition is confirmed."""
     max_gate_fixes: Count = 3
-    """Repairs in a row of a red gate, or of a commit that a hook refuses."""
+    """Fixes in a row of a failing gate, or of a commit that a hook refuses."""
     verdict_retries: Count = 1
     """Times that a malformed verdict is asked for again."""
     retries: Count = 2
-    """Further tries after a passing fault, such as a server error or an idle timeout."""
+    """Retries after a transient error, such as a server error or an idle timeout."""
     retry_delay: Seconds = 2
-    """The wait before the first of those tries. It doubles each time, with jitter."""
+    """The wait before the first retry. It doubles each time, with jitter."""
     timeout: Seconds = 3600
     """For each step."""
     idle_timeout: Seconds = 900
@@ -178,7 +178,7 @@ class Config(Table):
     publish: Literal["none", "push", "github", "gitlab"] = "none"
     """`push` pushes the approved commit. `github` and `gitlab` also open a draft pull request."""
     squash: bool = Field(False, strict=True)
-    """Fold the commits into one when the run is first done, before any push."""
+    """Squash the commits into one when the run is first done, before any push."""
     notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
     sandbox: SandboxConfig = SandboxConfig()
@@ -187,18 +187,19 @@ class Config(Table):
     adapters: dict[str, Adapter] = {}
     phase: dict[str, CustomPhase] = {}
 
-    def choice(self, phase: str, part: AgentRole) -> EngineConfig:
-        """A phase wins over its role, which wins over the default."""
+    def choice(self, phase: str, role: AgentRole) -> EngineConfig:
+        """Return a phase's engine. A phase wins over its role, which wins over the default."""
         chosen = EngineConfig()
-        for key in ("default", *_LINEAGE.get(phase, (part,)), phase):
-            if entry := self.engines.get(key):
+        for key in ("default", *_INHERITED_KEYS.get(phase, (role,)), phase):
+            entry = self.engines.get(key)
+            if entry:
                 changes = {field: getattr(entry, field) for field in entry.model_fields_set}
                 chosen = entry if entry.name else chosen.model_copy(update=changes)
         return chosen
 
     def gate_commands(self, phase: str) -> list[ShellCommand]:
-        own = self.phase[phase].commands if phase in self.phase else None
-        return (self.gate or []) if own is None else own
+        commands = self.phase[phase].commands if phase in self.phase else None
+        return (self.gate or []) if commands is None else commands
 
 
 def shown(command: ShellCommand) -> str:

@@ -28,7 +28,7 @@ class Inputs:
     task: str
     values: loader.Values
     flags: loader.Values
-    """Kept apart too, since they also win over a config file that a resume brings in."""
+    """The flags are also kept apart, since they win over a config file given on resume too."""
     templates: dict[str, str]
     task_path: str | None = None
     messages: tuple[str, ...] = ()
@@ -39,11 +39,15 @@ class Inputs:
         secrets_file = frozen_inputs.secrets_file and home.run(run.id) / frozen_inputs.secrets_file
         if secrets_file and run.portable and not secrets_file.exists():
             frozen_inputs = frozen_inputs.replace(
-                config=_with_own_notifiers(frozen_inputs.config, root)
+                config=_with_local_notifiers(frozen_inputs.config, root)
             )
         elif secrets_file and (run.host == home.host or secrets_file.exists()):
-            frozen_inputs = _unsealed(frozen_inputs, secrets_file)
-        values = _rooted(frozen_inputs, root) if is_url(run.created.repo) else frozen_inputs.config
+            frozen_inputs = _with_secrets(frozen_inputs, secrets_file)
+        values = (
+            _config_for_this_host(frozen_inputs, root)
+            if is_url(run.created.repo)
+            else frozen_inputs.config
+        )
         return cls(
             frozen_inputs.task,
             values,
@@ -54,7 +58,7 @@ class Inputs:
         )
 
     def frozen_inputs(self, secrets: Secrets) -> FrozenInputs:
-        whole = FrozenInputs(
+        unmasked = FrozenInputs(
             task=self.task,
             config=self.values,
             flags=self.flags,
@@ -63,18 +67,21 @@ class Inputs:
             messages=self.messages,
             user_home=storable(os.path.expanduser("~")),
         )
-        needed = whole.replace(config=self.values | {"notify": []})
-        return whole.replace(
+        needed = unmasked.replace(config=self.values | {"notify": []})
+        return unmasked.replace(
             pinned=_has_secrets(needed, secrets) or self.config.preset == WORK_ITEM
         )
 
     def freeze(self, folder: Path, secrets: Secrets) -> tuple[FrozenInputs, dict[str, str]]:
-        """The journal gets no secrets, so a brief that has some is also kept whole in a file."""
-        if not _has_secrets(frozen_inputs := self.frozen_inputs(secrets), secrets):
+        """Return the inputs for the journal, and the hash of each file that was written.
+
+        The journal gets no secrets, so inputs that have some are also saved unmasked in a file.
+        """
+        frozen_inputs = self.frozen_inputs(secrets)
+        if not _has_secrets(frozen_inputs, secrets):
             return frozen_inputs, {}
-        path = files.write(
-            folder / f"brief-{uuid.uuid4().hex[:8]}.json", json.dumps(frozen_inputs.model_dump())
-        )
+        path = folder / f"brief-{uuid.uuid4().hex[:8]}.json"
+        files.write(path, json.dumps(frozen_inputs.model_dump()))
         path.chmod(0o600)
         files.sync(path)
         return frozen_inputs.replace(secrets_file=path.name), {path.name: files.sha256(path)}
@@ -84,9 +91,11 @@ class Inputs:
         return loader.validate(self.values, "the run's config")
 
     def secrets(self, repo: Path) -> Secrets:
-        """Those in the environment, the task, the config and the .env files of `copy`."""
+        """Return the secrets in the environment, task, config and the .env files of `copy`."""
         adapters = self.config.adapters.values()
-        keys = [{**os.environ, **a.env}.get(a.api_key_env or "", "") for a in adapters]
+        keys = [
+            {**os.environ, **adapter.env}.get(adapter.api_key_env or "", "") for adapter in adapters
+        ]
         copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
         dotenvs = [
             variables
@@ -106,56 +115,59 @@ def _has_secrets(frozen_inputs: FrozenInputs, secrets: Secrets) -> bool:
     return frozen_inputs.model_dump(context=secrets) != frozen_inputs.model_dump()
 
 
-def _unsealed(frozen_inputs: FrozenInputs, path: Path) -> FrozenInputs:
-    """A host that lacks the file may since have changed the keys that hold no secret."""
+def _with_secrets(frozen_inputs: FrozenInputs, path: Path) -> FrozenInputs:
+    """Restore the masked values from the run's secrets file.
+
+    Only masked keys are restored, since a host without the file may have changed the others.
+    """
     try:
-        whole = FrozenInputs.model_validate_json(path.read_bytes())
+        unmasked = FrozenInputs.model_validate_json(path.read_bytes())
     except (OSError, ValueError):
         raise LoopdError(
-            f"{path} held the secrets in this run's task or config, and "
+            f"{path} contained the secrets in this run's task or config, and "
             "is missing or damaged. Restore it, or start a new run."
         ) from None
 
-    def filled(masked: loader.Values, known: loader.Values) -> loader.Values:
+    def fill_masked(masked: loader.Values, known: loader.Values) -> loader.Values:
         return masked | {key: known[key] for key in known if MASK in json.dumps(masked.get(key))}
 
-    return whole.replace(
-        config=filled(frozen_inputs.config, whole.config),
-        flags=filled(frozen_inputs.flags, whole.flags),
+    return unmasked.replace(
+        config=fill_masked(frozen_inputs.config, unmasked.config),
+        flags=fill_masked(frozen_inputs.flags, unmasked.flags),
     )
 
 
-def _with_own_notifiers(values: loader.Values, repo: Path) -> loader.Values:
-    """Those with a secret have stayed on another host, so this one's take their place."""
+def _with_local_notifiers(values: loader.Values, repo: Path) -> loader.Values:
+    """Replace the masked notifiers, whose secrets stayed on another host, with this host's."""
     with suppress(InputError):
-        if own := loader.validate(loader.from_files(repo, None), "the config").notify:
+        local = loader.validate(loader.from_files(repo, None), "the config").notify
+        if local:
             frozen = loader.validate(values, "the run's config").notify
             kept = [target for target in frozen if MASK not in json.dumps(target)]
-            return values | {"notify": kept + [target for target in own if target not in kept]}
+            return values | {"notify": kept + [target for target in local if target not in kept]}
     return values
 
 
-def _rooted(frozen_inputs: FrozenInputs, clone: Path) -> loader.Values:
-    """An adapter may name a file in the repository or under `~`, and each host has its own."""
+def _config_for_this_host(frozen_inputs: FrozenInputs, clone: Path) -> loader.Values:
+    """Return the config with the adapters' paths moved to this host's clone and home folder."""
     in_a_clone = re.compile(rf"/.*/repos/{re.escape(clone.name)}(?=/|$)")
 
-    def here(value: object) -> object:
+    def localize(value: object) -> object:
         if isinstance(value, dict):
-            return {key: here(item) for key, item in value.items()}
+            return {key: localize(item) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(here, value))
-        if isinstance(value, str) and (found := in_a_clone.match(value)):
+            return list(map(localize, value))
+        if not isinstance(value, str):
+            return value
+        found = in_a_clone.match(value)
+        if found:
             return f"{clone}{value[found.end() :]}"
-        if (
-            isinstance(value, str)
-            and frozen_inputs.user_home
-            and value.startswith(f"{frozen_inputs.user_home}/")
-        ):
-            own = os.path.expanduser(f"~{value.removeprefix(frozen_inputs.user_home)}")
-            return own if os.path.lexists(own) else value
+        if frozen_inputs.user_home and value.startswith(f"{frozen_inputs.user_home}/"):
+            local = os.path.expanduser(f"~{value.removeprefix(frozen_inputs.user_home)}")
+            return local if os.path.lexists(local) else value
         return value
 
     return {
-        key: here(value) if key == "adapters" else value
+        key: localize(value) if key == "adapters" else value
         for key, value in frozen_inputs.config.items()
     }

@@ -20,17 +20,20 @@ class TaskFile:
         body = text.lstrip("\ufeff")
         self._bom = text.removesuffix(body)
         self._lines: list[str] = _LINE.findall(body)
-        self._newline = found[0] if (found := re.search(r"\r\n|\r|\n", body)) else "\n"
+        line_ending = re.search(r"\r\n|\r|\n", body)
+        self._newline = line_ending[0] if line_ending else "\n"
 
     def __str__(self) -> str:
         return self._bom + "".join(self._lines)
 
     @property
     def status(self) -> str | None:
-        return found[1]["value"] if (found := self._status_line()) else None
+        found = self._status_line()
+        return found[1]["value"] if found else None
 
     def set_status(self, status: str) -> None:
-        if found := self._status_line():
+        found = self._status_line()
+        if found:
             number, old = found
             rest = re.sub("^#", " #", old["rest"])
             self._lines[number] = f"{old['key']} {old['quote']}{status}{old['quote']}{rest}"
@@ -39,7 +42,7 @@ class TaskFile:
         return any(line.rstrip() == wanted for line in self._lines)
 
     def append(self, section: str, text: str) -> None:
-        """To the end of the section, which is added if it is missing."""
+        """Add text at the end of a section, and add the section if it is missing."""
         headings = self._headings()
         titles = [title for _, title in headings]
         if _letters(section) not in titles:
@@ -52,11 +55,14 @@ class TaskFile:
         before, after = self._lines[:at], self._lines[at:]
         last = before[-1] if before else "\n"
         gap = "" if last.endswith(("\r", "\n")) else "\n"
-        if not after and (closer := self._left_open()):
-            gap += f"{closer}\n\n"
+        closing = None if after else self._closing_markup()
+        if closing:
+            gap += f"{closing}\n\n"
         elif last.strip():
             gap += "\n"
-        new = f"{gap}{text}\n" + "\n" * bool(after)
+        new = f"{gap}{text}\n"
+        if after:
+            new += "\n"
         self._lines = _LINE.findall("".join([*before, new.replace("\n", self._newline), *after]))
 
     def _front_matter(self) -> FrontMatter | None:
@@ -80,16 +86,16 @@ class TaskFile:
         return "\n" * skipped + "".join(self._lines[skipped:])
 
     def _headings(self) -> list[tuple[int, str | None]]:
-        """The lines that end a section. A section's own heading also has its title."""
+        """Return the line of each heading that ends a section, with its title if it is an h2."""
         tokens = MarkdownIt().parse(self._markdown())
         return [
-            (token.map[0], _letters(tokens[n + 1].content) if token.tag == "h2" else None)
-            for n, token in enumerate(tokens)
+            (token.map[0], _letters(tokens[index + 1].content) if token.tag == "h2" else None)
+            for index, token in enumerate(tokens)
             if token.type == "heading_open" and token.tag <= "h2" and token.map and not token.level
         ]
 
-    def _left_open(self) -> str | None:
-        """What closes a code fence or a comment that would swallow anything after it."""
+    def _closing_markup(self) -> str | None:
+        """Return the markup that closes a code fence or comment left open at the end."""
         last = MarkdownIt().parse(f"{self._markdown()}\n\n# Heading")[-1]
         return {"fence": last.markup, "html_block": "-->"}.get(last.type)
 

@@ -1,4 +1,4 @@
-"""Prompt templates: where they come from, and how their placeholders are filled."""
+"""Finds the prompt templates, and fills in their placeholders."""
 
 import difflib
 import re
@@ -22,7 +22,7 @@ PLACEHOLDERS = (
     "GATE_COMMANDS GATE_STATUS ROUND MAX_ROUNDS FINDINGS SINCE_SHA VERDICT_FILE REVIEW_FILE"
 ).split()
 _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
-# As editors save one: with non-breaking spaces, or with the underscore escaped for Markdown.
+# A placeholder as editors save it: with non-breaking spaces, or with its underscores escaped.
 _AS_SAVED = re.compile(r"\{\{[ \xa0]*([A-Z]+(?:\\?_[A-Z]+)*)[ \xa0]*\}\}")
 
 
@@ -35,33 +35,34 @@ def used_in(template: str) -> set[str]:
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that a value is never expanded again."""
+    """Fill in the placeholders in one pass, so that a value is never expanded again."""
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
 
 
 def users_folders(repo: Path, config: Config) -> list[Path]:
-    """Where prompts are looked for before the built-in ones, in order."""
+    """Return the folders that are searched before the built-in prompts, in order."""
     return [repo / OVERRIDES, *presets.prompt_folders(config.preset, repo)]
 
 
 def misnamed(repo: Path, config: Config) -> Iterator[tuple[Path, str]]:
-    """Files that nearly have the name of a prompt, each with that name."""
+    """Yield each file whose name is close to that of a prompt, with the correct name."""
     phases = [path.stem for path in _BUILT_IN.glob("*.md")] + list(config.phase)
     named = {repo / custom.prompt for custom in config.phase.values() if custom.prompt}
     for folder in users_folders(repo, config):
         for path in sorted(set(folder.glob("[!.]*")) - named):
             stem = path.name.partition(".")[0]
             for phase in difflib.get_close_matches(stem.lower(), phases, 1, cutoff=0.8):
-                # One that is there shows that the user knows the name: this is a copy or a draft.
+                # If the correct name exists too, this file is only a copy or a draft.
                 if not (folder / f"{phase}.md").exists() and path.suffix.lower() in _TEXT:
                     yield path, f"{phase}.md"
 
 
 def read_template(repo: Path, config: Config, phase: str) -> str:
-    own = config.phase[phase].prompt if phase in config.phase else None
+    custom = config.phase[phase].prompt if phase in config.phase else None
     folders = [*users_folders(repo, config), _BUILT_IN]
-    paths = [repo / own] if own else [folder / f"{phase}.md" for folder in folders]
-    if not (path := next(filter(Path.exists, paths), None)):
+    paths = [repo / custom] if custom else [folder / f"{phase}.md" for folder in folders]
+    path = next(filter(Path.exists, paths), None)
+    if path is None:
         raise InputError(f"the phase {phase!r} has no prompt. Write one in {paths[0]}.")
     template = without_front_matter(textfile.read(path, "prompt file"))
     template = _AS_SAVED.sub(lambda match: "{{" + match[1].replace("\\", "") + "}}", template)

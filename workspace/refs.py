@@ -1,4 +1,4 @@
-"""Resolves refs for `status`, which has no time to load all of `git.py`."""
+"""Resolves refs for `status`, which starts faster without importing `git.py`."""
 
 import os
 import subprocess

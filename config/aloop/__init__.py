@@ -33,13 +33,13 @@ _DESCRIBE = "loopd writes the pull request's description itself, in its `git` ph
 _HOME = "Worktrees and records are kept under LOOPD_HOME. Set that variable to move them."
 _JUDGE = "loopd notices findings that keep returning by itself. Nothing is needed."
 _REPAIR = (
-    "Red gates and findings all go to `address`. Write its prompt in .loop/prompts/address.md."
+    "Failed gates and findings all go to `address`. Write its prompt in .loop/prompts/address.md."
 )
 _QUIET = "Use `loopd run --quiet`, and `loopd status` to see how a run is doing."
 _INSTEAD = {
     "branchPrefix": "Branches are named loopd/NAME. Choose another with `loopd run --branch`.",
     "publish": _PUBLISH,
-    "worktrees": "A run always has its own worktree. Use `setup` and `copy` to furnish it.",
+    "worktrees": "A run always has its own worktree. Use `setup` and `copy` to prepare it.",
     "worktreeRoot": _HOME,
     "runsDir": _HOME,
     "quiet": _QUIET,
@@ -52,7 +52,7 @@ _INSTEAD = {
 _INSTEAD_IN_A_PHASE = {
     "hermetic": _INSTEAD["hermetic"],
     "maxRounds": "Set `max_rounds` for reviews and `max_gate_fixes` for gates, for all phases.",
-    "retry": "Set `retries`, which holds for all phases.",
+    "retry": "Set `retries`, which applies to all phases.",
     "repair": _REPAIR,
 }
 
@@ -65,7 +65,7 @@ def hint(repo: Path) -> str | None:
 
 @contextmanager
 def hinted(repo: Path) -> Iterator[None]:
-    """What seems to be missing may be in aloop's file."""
+    """Add the hint to any InputError, since the missing setting may be in aloop's file."""
     try:
         yield
     except InputError as error:
@@ -73,7 +73,7 @@ def hinted(repo: Path) -> Iterator[None]:
 
 
 def convert(path: Path, repo: Path) -> tuple[Values, dict[str, str]]:
-    """loopd's settings; and for each of aloop's that is not among them, what to do instead."""
+    """Return loopd's settings, and advice for each of aloop's that could not be converted."""
     source = textfile.read(path, "aloop config")
     conversion = _Conversion(node_module.default_export(path, repo), source, repo)
     conversion.run()
@@ -83,40 +83,44 @@ def convert(path: Path, repo: Path) -> tuple[Values, dict[str, str]]:
 
 
 class _Conversion:
-    def __init__(self, theirs: Values, source: str, repo: Path) -> None:
-        self.theirs, self.repo = _given(theirs), repo
+    def __init__(self, aloop_config: Values, source: str, repo: Path) -> None:
+        self.aloop_config, self.repo = _without_empty(aloop_config), repo
         self.values: Values = {}
         self.left_out: dict[str, str] = {}
-        # A secret that stands in the old file is no worse off in the new one.
+        # A secret that is already written in the old file may be written in the new one too.
         self.secrets = Secrets(os.environ)
         self.guard_secrets = self.secrets.mask(source) == source
 
     def run(self) -> None:
-        for key, value in self.theirs.items():
+        for key, value in self.aloop_config.items():
             if key in _RENAMED:
                 self._keep(key, {_RENAMED[key]: value})
             elif key == "timeoutMs":
-                self._keep(key, {"timeout": _time(value)})
-            elif key not in _CONVERTED.split() and value is not (key == "worktrees"):
+                self._keep(key, {"timeout": _duration(value)})
+            elif key not in _CONVERTED.split() and not _matches_loopd(key, value):
                 self.left_out[key] = _INSTEAD.get(key, "loopd has no such setting.")
         for key in ("gate", "setup"):
-            if commands := self._commands(key, self.theirs.get(key, [])):
+            commands = self._commands(key, self.aloop_config.get(key, []))
+            if commands:
                 self._keep(key, {key: commands})
-        for key, value in self._shaped("budget", dict).items():
-            limit = {"time": _time(value)} if key == "wallClockMs" else {key: value}
+        for key, value in self._typed_setting("budget", dict).items():
+            limit = {"time": _duration(value)} if key == "wallClockMs" else {key: value}
             self._keep(f"budget.{key}", {"budget": limit})
-        self._preset()
-        self._phases()
-        self._engines()
+        self._convert_preset()
+        self._convert_phases()
+        self._convert_engines()
         self._check_prompts()
 
     def _keep(self, key: str, values: Values) -> bool:
-        """Each setting is tried by itself, so one that is bad costs no other."""
+        """Add settings if they are valid, and return whether they were.
+
+        Each setting is validated by itself, so that an invalid one does not cost the others.
+        """
         merged, text = loader.merged(self.values, values), json.dumps(values, ensure_ascii=False)
         try:
             if self.guard_secrets and self.secrets.mask(text) != text:
                 raise InputError(
-                    "It holds a secret. Set it by hand, with a $VARIABLE in its place."
+                    "It contains a secret. Set it by hand, with a $VARIABLE in its place."
                 )
             config = loader.validate(merged, "Set it by hand")
             pipeline_of(config)
@@ -127,15 +131,16 @@ class _Conversion:
         self.values = merged
         return True
 
-    def _shaped(self, key: str, shape: type[list[Any] | Values]) -> Any:
-        if not isinstance(value := self.theirs.get(key, shape()), shape):
-            self.left_out[key] = f"It is not {'an object' if shape is dict else 'a list'}."
-            return shape()
-        return _given(value) if isinstance(value, dict) else value
+    def _typed_setting(self, key: str, expected: type[list[Any] | Values]) -> Any:
+        value = self.aloop_config.get(key, expected())
+        if not isinstance(value, expected):
+            self.left_out[key] = f"It is not {'an object' if expected is dict else 'a list'}."
+            return expected()
+        return _without_empty(value) if isinstance(value, dict) else value
 
     def _commands(self, key: str, entries: object) -> list[object]:
         commands: list[object] = []
-        shell = self.theirs.get("shell", "sh")
+        shell = self.aloop_config.get("shell", "sh")
         for number, entry in enumerate(entries if isinstance(entries, list) else [entries]):
             match entry:
                 case {"argv": list(argv)}:
@@ -144,79 +149,94 @@ class _Conversion:
                     commands.append(line if shell in ("sh", "/bin/sh") else [shell, "-c", line])
                 case _:
                     self.left_out[f"{key}[{number}]"] = (
-                        "It is no string, `argv` or `posix` command. Add one for /bin/sh by hand."
+                        "It is not a string, `argv` or `posix` command. Add one for /bin/sh."
                     )
         return commands
 
-    def _preset(self) -> None:
-        if "preset" in self.theirs:
-            self._keep("preset", {"preset": self.theirs["preset"]})
+    def _convert_preset(self) -> None:
+        if "preset" in self.aloop_config:
+            self._keep("preset", {"preset": self.aloop_config["preset"]})
         if self._prompt_folder() == Path(templates.OVERRIDES):
             return
         if "preset" in self.values:
             self.left_out["promptDir"] = f"Move its prompts to {templates.OVERRIDES}."
         else:
-            self._keep("promptDir", {"preset": self.theirs["promptDir"]})
+            self._keep("promptDir", {"preset": self.aloop_config["promptDir"]})
 
     def _prompt_folder(self) -> Path:
-        return Path(str(self.theirs.get("promptDir", templates.OVERRIDES)))
+        return Path(str(self.aloop_config.get("promptDir", templates.OVERRIDES)))
 
-    def _phases(self) -> None:
-        entries = self._shaped("phases", list)
+    def _convert_phases(self) -> None:
+        entries = self._typed_setting("phases", list)
         if not entries:
             self.left_out.setdefault("publish", _PUBLISH)  # which aloop does by default
         names: list[str] = []
         for number, entry in enumerate(entries or DEFAULT_PHASES[:-1]):
-            phase = _given(entry) if isinstance(entry, dict) else {"name": entry}
-            if not isinstance(name := phase.pop("name", None), str):
+            phase = _without_empty(entry) if isinstance(entry, dict) else {"name": entry}
+            name = phase.pop("name", None)
+            if not isinstance(name, str):
                 self.left_out[f"phases[{number}]"] = "It has no name. Add it by hand."
             elif name in names:
                 self.left_out[f"phases[{number}]"] = (
                     f"`{name}` is listed once, and repeats by itself when needed. To run "
                     "something else here, add a [phase.NAME]."
                 )
-            elif self._phase(name, phase):
-                names += [name, *(self._roles() if name == "review" else [])]
+            else:
+                names += self._convert_phase(name, phase)
         if any(isinstance(entry, dict) and entry.get("repair") for entry in entries):
             names.append(ADDRESS)
-        if "review" not in names and "reviewRoles" in self.theirs:
+        if "review" not in names and "reviewRoles" in self.aloop_config:
             self.left_out["reviewRoles"] = "There is no `review` phase. Add them to `phases`."
-        if names and (phases := [*dict.fromkeys(names), GIT]) != DEFAULT_PHASES:
+        phases = [*dict.fromkeys(names), GIT]
+        if names and phases != DEFAULT_PHASES:
             self._keep("phases", {"phases": phases})
 
-    def _phase(self, name: str, phase: Values) -> bool:
-        """Whether it is a phase in loopd too. Each field is taken out as it is dealt with."""
-        key, kind = f"phases.{name}", phase.pop("kind", None)
+    def _convert_phase(self, name: str, phase: Values) -> list[str]:
+        """Convert a phase, and return the names of the phases that it becomes in loopd.
+
+        Each field is removed from `phase` as it is handled, and those that remain are reported.
+        """
+        key = f"phases.{name}"
+        kind = phase.pop("kind", None)
+        role = phase.pop("role", None)
         if name in ("publish", GIT, "pr-description") or kind == "publish":
             self.left_out[key] = _DESCRIBE if name == "pr-description" else _PUBLISH
-            return False
-        if phase.pop("role", None) == "repair" and name != ADDRESS:
+            return []
+        if role == "repair" and name != ADDRESS:
             self.left_out[key] = _REPAIR
-            return False
+            return []
         if name in BUILT_IN:
-            self._built_in(name, phase)
-        elif not self._keep(key, {"phase": {name: self._custom(name, kind, phase)}}):
-            return False
+            self._convert_built_in_phase(name, phase)
+        else:
+            kept = self._keep(key, {"phase": {name: self._custom_phase(name, kind, phase)}})
+            if not kept:
+                return []
         for field in phase:
             self.left_out[f"{key}.{field}"] = _INSTEAD_IN_A_PHASE.get(
                 field, "In loopd a phase's kind decides this. Nothing is needed."
             )
-        return True
+        if name == "review":
+            return [name, *self._convert_review_roles()]
+        return [name]
 
-    def _built_in(self, name: str, phase: Values) -> None:
+    def _convert_built_in_phase(self, name: str, phase: Values) -> None:
         key = f"phases.{name}"
-        if name == "gate" and (own := self._commands(f"{key}.commands", phase.pop("commands", []))):
-            self._keep(f"{key}.commands", {"gate": own})
-        if (prompt := phase.pop("prompt", name)) != name:
+        if name == "gate":
+            commands = self._commands(f"{key}.commands", phase.pop("commands", []))
+            if commands:
+                self._keep(f"{key}.commands", {"gate": commands})
+        prompt = phase.pop("prompt", name)
+        if prompt != name:
             self.left_out[f"{key}.prompt"] = f"Copy {prompt}.md to {templates.OVERRIDES}/{name}.md."
 
-    def _custom(self, name: str, kind: object, phase: Values) -> Values:
+    def _custom_phase(self, name: str, kind: object, phase: Values) -> Values:
         if kind == "gate":
-            own = phase.pop("commands", self.theirs.get("gate", []))
+            own = phase.pop("commands", self.aloop_config.get("gate", []))
             return {"kind": kind, "commands": self._commands(f"phases.{name}.commands", own)}
         prompt = self._prompt(name, phase.pop("prompt", name))
         writes = "write-worktree" in str(phase.pop("permissions", ""))
-        if phase.pop("verdict", False):
+        gives_verdict = phase.pop("verdict", False)
+        if gives_verdict:
             return {"kind": "review", **prompt}
         if kind == "agent" and not writes:
             self.left_out[f"phases.{name}.permissions"] = (
@@ -225,34 +245,42 @@ class _Conversion:
         return {"kind": kind, "optional": phase.pop("optional", False) is True, **prompt}
 
     def _prompt(self, name: str, stem: object) -> Values:
-        """The `prompt` key, if loopd would not find the file by the phase's name."""
+        """Return the `prompt` key, unless loopd would find the file by the phase's name."""
         path = self._prompt_folder() / f"{stem}.md"
-        if stem == name or isfile(self.repo / path):
-            return {} if stem == name else {"prompt": str(path)}
+        if stem == name:
+            return {}
+        if isfile(self.repo / path):
+            return {"prompt": str(path)}
         folders = presets.prompt_folders(self.values.get("preset"), self.repo)
-        found = next((f / path.name for f in folders if isfile(f / path.name)), None)
-        return {"prompt": os.path.relpath(found, self.repo)} if found else {}
+        for folder in folders:
+            if isfile(folder / path.name):
+                return {"prompt": os.path.relpath(folder / path.name, self.repo)}
+        return {}
 
-    def _roles(self) -> list[str]:
+    def _convert_review_roles(self) -> list[str]:
         roles = []
-        for role in map(str, self._shaped("reviewRoles", list)):
+        for role in map(str, self._typed_setting("reviewRoles", list)):
             key = f"reviewRoles.{role}"
             if role not in _ROLES:
                 self.left_out[key] = f'Describe it under [phase.{role}], with kind = "review".'
                 continue
             table = {"kind": "review", **self._prompt(role, _ROLES[role])}
-            if role in BUILT_IN or self._keep(key, {"phase": {role: table}}):
+            kept = self._keep(key, {"phase": {role: table}})
+            if kept:
                 roles.append(role)
         return roles
 
-    def _engines(self) -> None:
-        for name in self._shaped("adapters", dict):
+    def _convert_engines(self) -> None:
+        for name in self._typed_setting("adapters", dict):
             self.left_out[f"adapters.{name}"] = (
                 f"It is JavaScript. Give [adapters.{name}] the same `command`, as a list of words"
                 + (f"; until then the built-in {name} runs." if name in registry.BUILT_IN else ".")
             )
-        theirs = {"default": "claude"} | self._shaped("engines", dict)
-        entries = {k: _given(v) if isinstance(v, dict) else {"name": v} for k, v in theirs.items()}
+        engines = {"default": "claude"} | self._typed_setting("engines", dict)
+        entries = {
+            key: _without_empty(entry) if isinstance(entry, dict) else {"name": entry}
+            for key, entry in engines.items()
+        }
         phases = self.values.get("phases", DEFAULT_PHASES)
         for role in (role for role in _ROLES if role in phases):
             # In aloop they start from the engine of `review`, and here from the default.
@@ -260,15 +288,18 @@ class _Conversion:
             entries[f"review-{role}"] = own if "name" in own else entries.get("review", {}) | own
         for key, entry in entries.items():
             role = key.removeprefix("review-")
-            ours = role if role in _ROLES and key not in phases else key
-            if ours not in ("default", *phases):
+            loopd_key = role if role in _ROLES and key not in phases else key
+            if loopd_key not in ("default", *phases):
                 self.left_out[f"engines.{key}"] = "No such phase runs. Nothing is needed."
-            elif choice := self._choice(key, entry, entries["default"].get("name")):
-                self._keep(f"engines.{key}", {"engines": {ours: choice}})
+                continue
+            choice = self._convert_engine(key, entry, entries["default"].get("name"))
+            if choice:
+                self._keep(f"engines.{key}", {"engines": {loopd_key: choice}})
 
-    def _choice(self, key: str, entry: Values, default: object) -> Values:
+    def _convert_engine(self, key: str, entry: Values, default: object) -> Values:
         choice, name = dict(entry), str(entry.get("name", default))
-        if choice.pop("agent", None):
+        persona = choice.pop("agent", None)
+        if persona:
             self.left_out[f"engines.{key}.agent"] = (
                 f"Put that persona's text into the phases' prompts, in {templates.OVERRIDES}."
             )
@@ -288,17 +319,23 @@ class _Conversion:
             except InputError as error:
                 self.left_out[f"the prompt of {phase}"] = str(error)
         unused = (self._prompt_folder() / f"{n}.md" for n in (GIT, "pr-description", "fix-gate"))
-        if found := [str(path) for path in unused if isfile(self.repo / path)]:
+        found = [str(path) for path in unused if isfile(self.repo / path)]
+        if found:
             self.left_out[listing(found)] = "No such agent runs in loopd. Nothing is needed."
 
 
-def _given(table: Values) -> Values:
+def _matches_loopd(key: str, value: object) -> bool:
+    """Return whether a setting asks for what loopd does anyway: worktrees on, anything else off."""
+    return value is True if key == "worktrees" else value is False
+
+
+def _without_empty(table: Values) -> Values:
     return {key: value for key, value in table.items() if value not in (None, [], {})}
 
 
-def _time(milliseconds: object) -> object:
+def _duration(milliseconds: object) -> object:
     if type(milliseconds) is not int and type(milliseconds) is not float:
-        return [milliseconds]  # valid for no time, whereas a string could pass for one
+        return [milliseconds]  # a list is never a valid time, whereas a string might be
     units = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
     whole = round(milliseconds)
     return next(f"{whole // size}{unit}" for unit, size in units if whole % size == 0)

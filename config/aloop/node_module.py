@@ -14,9 +14,9 @@ from loopd.common.errors import InputError
 from loopd.common.redaction import without_database_login
 from loopd.common.text import duration, one_line
 
-SECONDS = 20.0
-# The answer goes into a file, since the module may print. What JSON cannot hold becomes an object
-# that is valid for no setting, so that it is reported and does not vanish.
+TIMEOUT_SECONDS = 20.0
+# The answer goes into a file, since the module may print. A value that is not JSON becomes an
+# object that is valid for no setting, so that it is reported and does not vanish.
 _SCRIPT = """
 import { writeFileSync } from 'node:fs';
 const [url, file] = process.argv.slice(1);
@@ -39,8 +39,9 @@ process.exit(0);
 
 
 def default_export(path: Path, cwd: Path) -> dict[str, Any]:
-    """This runs the module's code, with the user's rights."""
-    if not (node := shutil.which("node")):
+    """Return the module's default export. This runs its code, with the user's rights."""
+    node = shutil.which("node")
+    if node is None:
         raise InputError(
             f"reading {path} needs `node`, which is not on PATH. Install Node.js, or run a plain "
             "`loopd init` and copy the settings by hand."
@@ -51,21 +52,24 @@ def default_export(path: Path, cwd: Path) -> dict[str, Any]:
         code = _run(argv, cwd, log)
         if code is None:
             raise InputError(
-                f"{path} was still loading after {duration(SECONDS)}. Take out what it waits for."
+                f"{path} was still loading after {duration(TIMEOUT_SECONDS)}. "
+                "Take out what it waits for."
             )
         if not file.exists():
-            said = one_line(log.read_text(errors="replace"), 400)
+            stderr = one_line(log.read_text(errors="replace"), 400)
+            detail = f": {stderr}" if stderr else ""
             raise InputError(
-                f"node exited with {code} before {path} had loaded{f': {said}' if said else ''}. "
-                f"Mend it until `node {path}` runs to its end."
+                f"node exited with {code} before {path} had loaded{detail}. "
+                f"Fix it until `node {path}` runs to its end."
             )
         answer = json.loads(file.read_bytes())
     if "error" in answer:
         raise InputError(
-            f"{path} does not load: {one_line(answer['error'], 400).rstrip('.')}. Mend it, or "
+            f"{path} does not load: {one_line(answer['error'], 400).rstrip('.')}. Fix it, or "
             f"install what it imports; `node {path}` shows more."
         )
-    if not isinstance(value := answer.get("value"), dict):
+    value = answer.get("value")
+    if not isinstance(value, dict):
         raise InputError(
             f"the default export of {path} is of the type {answer.get('kind', 'unknown')}. Export "
             "the settings themselves: `export default { ... }`, or `export default await ...`."
@@ -74,20 +78,20 @@ def default_export(path: Path, cwd: Path) -> dict[str, Any]:
 
 
 def _run(argv: list[str], cwd: Path, log: Path) -> int | None:
-    """None after a timeout. What the module has started is ended with it."""
+    """Return node's exit code, or None after a timeout. Its child processes are killed too."""
     with log.open("wb") as errors:
-        nothing = subprocess.DEVNULL
+        devnull = subprocess.DEVNULL
         process = subprocess.Popen(
             argv,
             cwd=cwd,
             env=without_database_login(os.environ),
-            stdin=nothing,
-            stdout=nothing,
+            stdin=devnull,
+            stdout=devnull,
             stderr=errors,
             start_new_session=True,
         )
     try:
-        return process.wait(SECONDS)
+        return process.wait(TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         return None
     finally:

@@ -1,6 +1,6 @@
-"""The Markdown of a plan: which lines are headings or code, and which text is only commands.
+"""Classifies the lines of a plan's Markdown, and extracts commands from them.
 
-Every pattern here must take linear time, since a task is any text at all.
+Every pattern here must take linear time, since a task can be any text.
 """
 
 import re
@@ -48,13 +48,16 @@ class SourceLine:
 
     @cached_property
     def item(self) -> str | None:
-        """What follows its bullet, if it has one."""
+        """Return the text after the line's bullet, or None if it has no bullet."""
         match = _ITEM.match(self.source)
         return self.source[match.end() :] if match else None
 
 
 def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Other HTML is text, because a tag such as <details> would swallow the heading below it."""
+    """Parse only comments and <pre> as HTML blocks.
+
+    Other HTML is text, because a tag such as <details> would swallow the heading below it.
+    """
     opens = state.src.startswith(("<!--", "<pre>"), state.bMarks[start] + state.tShift[start])
     return opens and html_block(state, start, end, silent)
 
@@ -86,7 +89,10 @@ def _front_matter_lines(text: str) -> int:
 
 
 def _with_plain_margin(source: str) -> str:
-    """Markdown takes no non-breaking space after a # or a bullet, but commands must keep theirs."""
+    """Replace non-breaking spaces after a # or a bullet, where Markdown does not accept them.
+
+    The rest of the line is unchanged, since commands must keep theirs.
+    """
     return _MARGIN.sub(lambda margin: re.sub(r"[^\S\t]", " ", margin[0]), source, count=1)
 
 
@@ -121,7 +127,7 @@ def _is_closed(block: Token, length: int) -> bool:
 
 
 def first_broken(lines: list[SourceLine]) -> SourceLine | None:
-    """A fence with no end, or one that took the end of the next fence for its own."""
+    """Return the first fence that is unclosed, or that is closed by the next fence's end."""
     for _, group in groupby(lines, lambda line: id(line.block)):
         first, *rest = group
         if first.block and first.kind == "fence":
@@ -132,7 +138,10 @@ def first_broken(lines: list[SourceLine]) -> SourceLine | None:
 
 
 def continues(label: SourceLine, before: SourceLine, line: SourceLine) -> bool:
-    """Whether a line belongs to a label's value. In doubt it does, so no command is left out."""
+    """Return whether a line belongs to a label's value.
+
+    In doubt it does, so that no command is left out.
+    """
     if line.level or (not line.block and _RULE.fullmatch(line.text)):
         return False
     if not line.text or line.block or line.indent > label.indent or label.item is None:
@@ -141,7 +150,7 @@ def continues(label: SourceLine, before: SourceLine, line: SourceLine) -> bool:
 
 
 def without_fences(text: str) -> str:
-    """A quick estimate, for text that is too large to parse."""
+    """Blank out the fenced code. This is an estimate, for text that is too large to parse."""
     return _FENCED.sub(lambda fence: "\n" * fence[0].count("\n"), text)
 
 
@@ -152,7 +161,10 @@ def source(lines: list[SourceLine]) -> str:
 
 
 def commands(value: list[SourceLine]) -> tuple[str, ...]:
-    """The commands of a value that holds nothing else. Half of an instruction is never run."""
+    """Return the commands of a value that consists only of commands.
+
+    A value that mixes in prose gives none, so that half of an instruction is never run.
+    """
     value = [line for line in value if line.text and line.kind != "comment"]
     fence = next((line.block for line in value if line.block), None)
     if fence is None:
@@ -161,15 +173,18 @@ def commands(value: list[SourceLine]) -> tuple[str, ...]:
 
 
 def _spans(text: str) -> tuple[str, ...]:
-    found, position = [], 0
-    while (gap := _BETWEEN_SPANS.match(text, position)) and gap.end() < len(text):
+    found: list[str] = []
+    position = 0
+    while True:
+        gap = _BETWEEN_SPANS.match(text, position)
+        if gap is None or gap.end() == len(text):
+            return tuple(found)
         span = _SPAN.match(text, gap.end())
         if not span or not span[2].strip() or (len(span[1]) > 2 and "\n" in span[2]):
             return ()
         # A wrapped span is one line, as Markdown shows it.
         found.append(re.sub(r"(?<!\\)\n", " ", span[2]).strip())
         position = span.end()
-    return tuple(found)
 
 
 def _script(fence: Token) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A plan: the scopes in which a large task is carried out, and how far a run has got in them."""
+"""A plan's scopes, which divide a large task, and a run's progress through them."""
 
 from typing import Literal, Self
 
@@ -23,7 +23,7 @@ class Plan(Record):
     scopes: tuple[Scope, ...] = ()
     """Empty for `one_shot`, and the recurring one for `multi_scope_unknown`."""
     completion: MaskedText = ""
-    """When a recurring scope has ended."""
+    """The condition under which a recurring scope ends."""
 
     @property
     def recurs(self) -> bool:
@@ -31,27 +31,27 @@ class Plan(Record):
 
 
 class ActivePlan(Record):
-    """An accepted plan under way. After its last scope, the whole change is the work in hand."""
+    """An accepted plan in progress. After its last scope, the whole change is reviewed."""
 
     plan: Plan
-    """With each scope that was split replaced by its parts."""
+    """The plan, with each scope that was split replaced by its parts."""
     base: str
     base_tree: str
-    """Where the current scope began."""
+    """The tree at the start of the current scope."""
     done: int = 0
     fulfilled: bool = False
     """A reviewer has confirmed the completion condition of a recurring scope."""
 
     @property
     def scope(self) -> Scope | None:
-        """The one in hand. None once the queue has ended, and in a plan that has no queue."""
+        """Return the current scope, or None after the last one and in a plan with no scopes."""
         if self.plan.recurs:
             return None if self.fulfilled else self.plan.scopes[0].replace(label=str(self.done + 1))
         return self.plan.scopes[self.done] if self.done < len(self.plan.scopes) else None
 
     @property
     def closing(self) -> bool:
-        """All scopes are done, so the reviews judge the whole change against the whole plan."""
+        """Return whether all scopes are done, so that reviews judge the whole change."""
         return self.done > 0 and self.scope is None
 
     @property
@@ -62,7 +62,7 @@ class ActivePlan(Record):
 
     @property
     def commands(self) -> dict[str, str]:
-        """The Verification so far. Each command has the label of the first scope to name it."""
+        """Return the Verification commands so far, each with the first scope that names it."""
         found: dict[str, str] = {}
         for scope in self.plan.scopes[: self.done + 1]:
             for command in scope.commands:
@@ -71,12 +71,18 @@ class ActivePlan(Record):
 
     @property
     def splittable(self) -> bool:
-        """A part is not split again, and a recurring scope chooses its own size."""
+        """Return whether the current scope may be split.
+
+        A part is not split again, and a recurring scope chooses its own size.
+        """
         is_part = self.scope is not None and "." in self.scope.label
         return not (self.plan.recurs or self.closing or is_part)
 
     def split(self, parts: Plan) -> Self:
-        """The last part inherits the scope's own Verification, so that a split cannot shed it."""
+        """Replace the current scope with its parts.
+
+        The last part inherits the scope's Verification, so that a split cannot drop it.
+        """
         label, inherited = (self.scope.label, self.scope.commands) if self.scope else ("1", ())
         *first, last = (part.replace(label=f"{label}.{part.label}") for part in parts.scopes)
         last = last.replace(commands=(*last.commands, *inherited))

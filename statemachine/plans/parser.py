@@ -1,4 +1,4 @@
-"""The reading of a plan. Any style of Markdown will do, but no scope is ever lost in silence."""
+"""Parses a plan. It accepts any style of Markdown, but never drops a scope silently."""
 
 import re
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _MARKER = re.compile(rf"^[ \t\xa0#*_`+-]*+(?:\w++ )?{_WORDS}[ \t#*_`]*+(?::|$)",
 _DECLARATION = re.compile(rf"(?:{BULLET})?[*_`]*+executionShape[*_`\s]*+:(.*)", re.I)
 _FIELD = re.compile(rf"(?:{BULLET})?([*_]*+)([a-z\s]++)(?:\1\s*+:|:\1)(.*)", re.I)
 # What people write for a heading: one that Markdown does not see, a numbered item or a bold line.
-_STAND_IN = re.compile(r"#|\d++[.)]\s.*:|(\*\*|__).*\1:?$")
+_PSEUDO_HEADING = re.compile(r"#|\d++[.)]\s.*:|(\*\*|__).*\1:?$")
 _TITLE = r"[*_]*+\s*+(?:[:.)\u2013\u2014-]++(?P<title>.*)|$)"
 _NUMBERED = re.compile(rf"scope\s*+#?(?P<label>\d++(?:\.\d++)*+[a-z]?){_TITLE}", re.I)
 _LETTERED = re.compile(r"scope\s++(?P<label>[^:]++):(?P<title>.+)", re.I)
@@ -49,16 +49,16 @@ class Problem(NamedTuple):
     message: str
 
 
-class _Entry(NamedTuple):
+class _ScopeSource(NamedTuple):
     heading: SourceLine
     label: str | None
-    """As written. Empty for the recurring scope, and None below a heading that was refused."""
+    """The label as written. It is empty for the recurring scope, and None for a bad heading."""
     title: str
     body: list[SourceLine]
 
 
 class InvalidPlan(ValueError):
-    """The text tries to be a plan. Each problem names a cause and its fix."""
+    """The text is meant as a plan, but is invalid. Each problem names a cause and its fix."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)
@@ -69,7 +69,7 @@ class InvalidPlan(ValueError):
 
 
 def parse_plan(text: str) -> Plan | None:
-    """None for free text, which is no plan and does not try to be one."""
+    """Return the plan in a text, or None for free text that is not meant as a plan."""
     if not _MENTION.search(text):
         return None
     clean = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -77,7 +77,8 @@ def parse_plan(text: str) -> Plan | None:
     if len(clean.encode(errors="replace")) <= MAX_BYTES:
         return _Reader(markdown.read_lines(clean)).plan(text)
     prose = markdown.without_fences(clean)
-    if marker := _MARKER.search(prose):
+    marker = _MARKER.search(prose)
+    if marker:
         line = prose.count("\n", 0, marker.start()) + 1
         raise InvalidPlan(Problem(line, "this plan is larger than 1 MiB. Split it into several."))
     return None
@@ -97,28 +98,29 @@ class _Reader:
                 self.named.setdefault(name, []).append(line)
 
     def plan(self, text: str) -> Plan | None:
-        if not (attempt := self.attempt()):
+        marker = self.first_marker()
+        if marker is None:
             return None
-        self.problems += _hidden(self.lines)
-        shape = self.shape(attempt)
-        sections = self.sections(shape, attempt) if shape else {}
+        self.problems += _hidden_headings(self.lines)
+        shape = self.shape(marker)
+        sections = self.sections(shape, marker) if shape else {}
         queue = sections.get(QUEUE) or sections.get(LOOP) or []
         scopes = self.scopes(queue, recurring=LOOP in sections) if queue else ()
         if queue or shape == "one_shot":
-            self.problems += _strays(self.lines, queue)
-        ending = sections.get(COMPLETION, [])
-        said = [line for line in ending[1:] if line.kind != "underline"]
-        if ending and not any(line.text and line.kind != "comment" for line in said):
-            self.refuse(ending[0], f"the {COMPLETION} is empty. Say when the loop ends.")
+            self.problems += _scopes_outside_queue(self.lines, queue)
+        completion = sections.get(COMPLETION, [])
+        condition = [line for line in completion[1:] if line.kind != "underline"]
+        if completion and not any(line.text and line.kind != "comment" for line in condition):
+            self.refuse(completion[0], f"the {COMPLETION} is empty. Say when the loop ends.")
         if self.problems or not shape:
             raise InvalidPlan(*self.problems)
-        return Plan(text=text, shape=shape, scopes=scopes, completion=markdown.source(said))
+        return Plan(text=text, shape=shape, scopes=scopes, completion=markdown.source(condition))
 
     def refuse(self, line: SourceLine, message: str) -> None:
         self.problems.append(Problem(line.number, message))
 
-    def attempt(self) -> SourceLine | None:
-        """A line which shows that the text is meant as a plan."""
+    def first_marker(self) -> SourceLine | None:
+        """Return a line which shows that the text is meant as a plan."""
         for name in (SHAPE, QUEUE, *([LOOP] if RECURRING in self.named else [])):
             if name in self.named:
                 return self.named[name][0]
@@ -126,70 +128,78 @@ class _Reader:
         return next((line for line in shown if _DECLARATION.match(line.text)), None)
 
     def section(self, name: str) -> list[SourceLine]:
-        """Its lines from the heading on. A title or a subheading may have the same name."""
+        """Return a section's lines, from its heading on.
+
+        A title or a subheading may have the same name, so headings of level 2 win.
+        """
         named = self.named[name]
         first, *others = [line for line in named if line.level == 2] or named
         for again in others:
             self.refuse(again, f"a second {name}. Merge it with the one on line {first.number}.")
         for line in self.lines[first.number :]:
-            if not line.level or (name in (QUEUE, LOOP) and _entry(line, None)):
+            if not line.level or (name in (QUEUE, LOOP) and _scope_starting_at(line, None)):
                 continue
             if line.level <= first.level or (line.level <= 3 and _name(line.text) in _PARTS):
                 return self.lines[first.number - 1 : line.number - 1]
         return self.lines[first.number - 1 :]
 
-    def shape(self, attempt: SourceLine) -> Shape | None:
+    def shape(self, marker: SourceLine) -> Shape | None:
         section = self.section(SHAPE) if SHAPE in self.named else []
-        declared = {
-            match[1].replace("\\", "").strip("*_`\"'. \t\xa0").lower(): line
-            for line in section
-            if line.kind != "comment" and (match := _DECLARATION.match(line.text))
-        }
+        declared: dict[str, SourceLine] = {}
+        for line in section:
+            match = _DECLARATION.match(line.text)
+            if match and line.kind != "comment":
+                declared[match[1].replace("\\", "").strip("*_`\"'. \t\xa0").lower()] = line
         for shape in _SECTIONS:
             if list(declared) == [shape]:
                 return shape
         self.refuse(
-            [attempt, *section[:1], *declared.values()][-1],
+            [marker, *section[:1], *declared.values()][-1],
             f"a plan needs the heading `## {SHAPE}`, and below it one line `executionShape: X`, "
             "where X is one_shot, multi_scope or multi_scope_unknown. "
-            "If this is no plan, put the line in a code fence.",
+            "If this is not a plan, put the line in a code fence.",
         )
         return None
 
-    def sections(self, shape: Shape, attempt: SourceLine) -> dict[str, list[SourceLine]]:
+    def sections(self, shape: Shape, marker: SourceLine) -> dict[str, list[SourceLine]]:
         for name in (QUEUE, LOOP, COMPLETION):
             if name not in _SECTIONS[shape]:
                 for line in (line for line in self.named.get(name, []) if line.level == 2):
                     self.refuse(line, f"{shape} has no {name}. Remove it, or change the shape.")
             elif name not in self.named:
-                self.refuse(attempt, f"{shape} needs a section `## {name}`. Add it.")
+                self.refuse(marker, f"{shape} needs a section `## {name}`. Add it.")
         return {name: self.section(name) for name in _SECTIONS[shape] if name in self.named}
 
     def scopes(self, queue: list[SourceLine], recurring: bool) -> tuple[Scope, ...]:
         form = f"`### {RECURRING}`" if recurring else "`### Scope N: Title`"
         preamble: list[SourceLine] = []
-        entries: list[_Entry] = []
+        entries: list[_ScopeSource] = []
         for line in queue[1:]:
             level = (entries[-1].heading.level or 3) if entries else None
-            if entry := _entry(line, level):
+            entry = _scope_starting_at(line, level)
+            if entry:
                 entries.append(entry)
             elif 0 < line.level <= (level or 6):
                 self.refuse(line, f"this is not the heading of a scope. Write {form}, or move it.")
-                entries.append(_Entry(line, None, "", []))
+                entries.append(_ScopeSource(line, None, "", []))
             else:
                 (entries[-1].body if entries else preamble).append(line)
         if len(entries) > MAX_SCOPES:
             message = f"a plan can have at most {MAX_SCOPES} scopes. Split it into several."
             raise InvalidPlan(Problem(entries[MAX_SCOPES].heading.number, message))
-        if VERIFICATION in (fields := _fields(preamble)) and GOAL in fields:
+        fields = _fields(preamble)
+        if VERIFICATION in fields and GOAL in fields:
             self.refuse(fields[GOAL][0][0], f"this Goal is in no scope. Put {form} above it.")
         elif not entries:
             self.refuse(queue[0], f"this section has no scope. Add one, headed {form}.")
         self.problems += _out_of_order(entries, recurring)
-        numbered = enumerate(entries, 1)
-        return tuple(self.scope(x, str(n), form) for n, x in numbered if x.label is not None)
+        return tuple(
+            self.scope(entry, str(number), form)
+            for number, entry in enumerate(entries, 1)
+            if entry.label is not None
+        )
 
-    def scope(self, entry: _Entry, label: str, form: str) -> Scope:
+    def scope(self, entry: _ScopeSource, label: str, form: str) -> Scope:
         body = entry.body[1:] if entry.body and entry.body[0].kind == "underline" else entry.body
         fields = _fields(body)
         for name in _LABELS:
@@ -213,9 +223,12 @@ def _name(words: str) -> str | None:
     return RECURRING if _RECURRING.match(bare) else _NAMES.get(bare.lstrip("0123456789. "))
 
 
-def _entry(line: SourceLine, level: int | None) -> _Entry | None:
-    """The scope that a line of the queue starts, after one whose heading has this level."""
-    if line.block or not (line.level or _STAND_IN.match(line.text)):
+def _scope_starting_at(line: SourceLine, level: int | None) -> _ScopeSource | None:
+    """Return the scope that starts at this line, if any.
+
+    `level` is the level of the previous scope's heading.
+    """
+    if line.block or not (line.level or _PSEUDO_HEADING.match(line.text)):
         return None
     words = line.text if line.level else line.text.lstrip("#0123456789.) \t\xa0")
     bare = words.lstrip("*_")
@@ -225,21 +238,24 @@ def _entry(line: SourceLine, level: int | None) -> _Entry | None:
     if not match or (level and line.level > level and not match["label"].isdigit()):
         return None  # Scope 2.1 below Scope 2 is a part of it
     title = match["title"] or ""
-    if emphasis := words.removesuffix(bare):
+    emphasis = words.removesuffix(bare)
+    if emphasis:
         title = title.removesuffix(emphasis) if title.count(emphasis) % 2 else title
         title = title.removeprefix(emphasis) if title.count(emphasis) % 2 else title
-    return _Entry(line, match["label"], title.strip(), [])
+    return _ScopeSource(line, match["label"], title.strip(), [])
 
 
-def _out_of_order(entries: list[_Entry], recurring: bool) -> Iterator[Problem]:
+def _out_of_order(entries: list[_ScopeSource], recurring: bool) -> Iterator[Problem]:
     # Labels such as 6A, or those in a numbered list, come from another plan and are replaced.
-    foreign = any(x.heading.text[:1].isdigit() or not (x.label or "0").isdigit() for x in entries)
+    renumbered = any(
+        entry.heading.text[:1].isdigit() or not (entry.label or "0").isdigit() for entry in entries
+    )
     for number, (heading, label, _, _) in enumerate(entries, 1):
         if label is None:
             continue
         if recurring and (label or number > 1):
             message = f"a loop has one scope only, headed `### {RECURRING}`. Merge or rename this."
-        elif not recurring and not (label and (foreign or label.lstrip("0") == str(number))):
+        elif not recurring and not (label and (renumbered or label.lstrip("0") == str(number))):
             message = f"scopes count from 1 with no gap. Head this one `### Scope {number}: Title`."
         else:
             continue
@@ -247,12 +263,13 @@ def _out_of_order(entries: list[_Entry], recurring: bool) -> Iterator[Problem]:
 
 
 def _fields(body: list[SourceLine]) -> dict[str, list[list[SourceLine]]]:
-    """The values below each label. The first line of a value has the label cut off."""
+    """Return the values of each label. The first line of a value has the label cut off."""
     fields: dict[str, list[list[SourceLine]]] = {}
     value: list[SourceLine] = []
     for before, line in zip([*body[:1], *body], body, strict=False):
         match = None if line.block else _FIELD.match(line.text)
-        if match and (name := _name(match[2])) in _LABELS:
+        name = _name(match[2]) if match else None
+        if match and name in _LABELS:
             value = [replace(line, text=match[3].strip())]
             fields.setdefault(name, []).append(value)
         elif value and markdown.continues(value[0], before, line):
@@ -262,8 +279,8 @@ def _fields(body: list[SourceLine]) -> dict[str, list[list[SourceLine]]]:
     return fields
 
 
-def _strays(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Problem]:
-    """Scopes outside the queue. An overview or a note may name a scope, but has no labels."""
+def _scopes_outside_queue(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Problem]:
+    """Report scopes outside the queue. An overview or note may name a scope, but has no labels."""
     inside = {line.number for line in queue}
     parts: list[list[SourceLine]] = []
     for line in lines:
@@ -272,10 +289,12 @@ def _strays(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Proble
                 parts.append([])
             if parts:
                 parts[-1].append(line)
-    known = {entry.label for line in queue if (entry := _entry(line, None))}
+    entries = (_scope_starting_at(line, None) for line in queue)
+    known = {entry.label for entry in entries if entry}
     for heading, *body in parts:
         labels = _fields(body).keys()
-        if named := _SCOPE_WORDS.match(heading.text):
+        named = _SCOPE_WORDS.match(heading.text)
+        if named:
             stray = GOAL in labels or (queue and (named[1] or "") not in known)
         else:
             stray = len(labels) == len(_LABELS) and queue and heading.number > queue[0].number
@@ -287,8 +306,8 @@ def _strays(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Proble
             )
 
 
-def _hidden(lines: list[SourceLine]) -> Iterator[Problem]:
-    """Blocks that hide a part of the plan. A closed fence may well show an example."""
+def _hidden_headings(lines: list[SourceLine]) -> Iterator[Problem]:
+    """Report blocks that hide a part of the plan. A closed fence may just show an example."""
     broken = markdown.first_broken(lines)
     for line in lines:
         heading = line.text.startswith("#") and (

@@ -132,7 +132,7 @@ def test_a_file_that_gives_no_settings_is_refused(project, node, source, words):
 
 
 def test_a_file_that_hangs_is_ended(project, node, monkeypatch):
-    monkeypatch.setattr(node_module, "SECONDS", 0.3)
+    monkeypatch.setattr(node_module, "TIMEOUT_SECONDS", 0.3)
     monkeypatch.setenv("LOOPD_HOME", str(project.home))  # so that a survivor fails the test
     with pytest.raises(InputError, match="still loading"):
         converted(project, "for (;;);")
