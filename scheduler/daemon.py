@@ -153,7 +153,9 @@ class Daemon:
         """In a thread, since a notifier may hang."""
         if not (self._delivery and self._delivery.is_alive()) and delivery.has_work(self._database):
             arguments = (self._database, self._observer.note)
-            self._delivery = threading.Thread(target=delivery.deliver, args=arguments, daemon=True)
+            self._delivery = threading.Thread(
+                target=delivery.deliver, args=arguments, name="notifications", daemon=True
+            )
             self._delivery.start()
 
     def _deliver_the_rest(self) -> None:

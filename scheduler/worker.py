@@ -30,7 +30,8 @@ class Worker(Observer):
 
     def start(self, *, try_logins: bool, then: Callable[[], None]) -> None:
         """A daemon thread, since a slow hook must not hold up an exit that the run survives."""
-        threading.Thread(target=self._work, args=(try_logins, then), daemon=True).start()
+        arguments = (try_logins, then)
+        threading.Thread(target=self._work, args=arguments, name="worker", daemon=True).start()
 
     def entry(self, entry: Entry, run: Run) -> None:
         self._observer.entry(entry, run)

@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from crash import crashing
+from crash import harness
 from support import forking
 from support.project import Project
 
@@ -25,9 +25,9 @@ CONDITIONS = ("plain", "slow hook", "slow checkout", "slow hook and slow checkou
 LONGEST_LIFE = 1.2
 
 
-def staged(folder, condition):
+def new_project(folder, condition):
     project = Project(folder)
-    crashing.stage(project, "sleep 0.1")
+    harness.arrange_two_rounds(project, "sleep 0.1")
     if "checkout" in condition:
         project.commit({".gitattributes": "*.txt filter=slow\n"})
         project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
@@ -39,28 +39,29 @@ def staged(folder, condition):
     return project
 
 
-def trial(folder, condition, dice, expected):
-    """One run, killed again and again until it is done. Returns where the kills fell."""
-    project, kills, lost = staged(folder, condition), Counter(), {}
+def kill_until_done(folder, condition, rng, expected):
+    """Kill and resume one run until it is done. Return the kills, by victims and state."""
+    project = new_project(folder, condition)
+    kills = Counter()
+    lost = {}
     try:
         for attempt in itertools.count():
-            process = crashing.start(project, crashing.carry_on(project))
-            code = forking.finish(process, dice.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
+            process = harness.start(project, harness.next_command(project))
+            code = forking.finish(process, rng.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
             if code != -signal.SIGKILL:
                 assert code == 0, f"loopd exited with {code}"
                 break
-            victims = dice.choice(["loopd alone", "everything"])
+            victims = rng.choice(["loopd alone", "everything"])
             if victims == "everything":
                 project.reboot()
-                if phase := crashing.in_flight(project):
+                phase = harness.phase_in_flight(project)
+                if phase:
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
-            state = (
-                project.sql("SELECT state FROM runs")[0][0]
-                if crashing.has_run(project)
-                else "start"
-            )
+            state = "start"
+            if harness.has_run(project):
+                [(state,)] = project.sql("SELECT state FROM runs")
             kills[victims, state] += 1
-        crashing.check(project, expected, may_repeat=lost.values())
+        harness.check(project, expected, may_repeat=lost.values())
     finally:
         project.reboot()
     shutil.rmtree(folder)
@@ -73,21 +74,25 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=3)
     args = parser.parse_args()
-    root, began = Path(tempfile.mkdtemp(prefix="loopd-soak-")), time.monotonic()
+    root = Path(tempfile.mkdtemp(prefix="loopd-soak-"))
+    began = time.monotonic()
     expected, kills, runs, failures = {}, [], [], []
     for number, condition in enumerate(CONDITIONS):
-        project = staged(root / f"undisturbed-{number}", condition)
-        assert crashing.complete(project, crashing.RUN) == 0
-        expected[condition] = crashing.outcome(project)
+        project = new_project(root / f"undisturbed-{number}", condition)
+        assert harness.complete(project, harness.RUN) == 0
+        expected[condition] = harness.outcome(project)
 
     def work(worker):
         for number in itertools.count(worker, args.jobs):
             if len(kills) >= args.kills or len(failures) >= 5:
                 return
-            condition, folder = CONDITIONS[number % len(CONDITIONS)], root / str(number)
+            condition = CONDITIONS[number % len(CONDITIONS)]
+            folder = root / str(number)
             try:
-                dice = random.Random(f"{args.seed}-{number}")
-                kills.extend(trial(folder, condition, dice, expected[condition]).elements())
+                rng = random.Random(f"{args.seed}-{number}")
+                kills.extend(
+                    kill_until_done(folder, condition, rng, expected[condition]).elements()
+                )
                 runs.append(condition)
             except AssertionError:
                 failures.append(f"{folder} ({condition})\n{traceback.format_exc()}")
@@ -97,8 +102,8 @@ def main():
     print(f"{len(kills)} kills in {len(runs)} runs, in {time.monotonic() - began:.0f} s")
     for title, counts in (
         ("runs", runs),
-        ("victims", [k[0] for k in kills]),
-        ("states", [k[1] for k in kills]),
+        ("victims", [victims for victims, _ in kills]),
+        ("states", [state for _, state in kills]),
     ):
         print(f"{title}: {', '.join(f'{name} {n}' for name, n in Counter(counts).most_common())}")
     print(*failures, f"{len(failures)} failures", sep="\n")

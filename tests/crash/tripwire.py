@@ -1,14 +1,17 @@
-"""Runs inside loopd's process: notes each point that a run passes, and dies at one.
+"""Runs inside loopd's process, records each point that a run passes, and kills loopd at one.
 
-The points are not listed. They lie around each database write, each git command that is not known
-to only read, each file of the user's that is replaced, each change on a forge and each launch of a
-step, so a new effect is covered by itself.
+There is no list of points. They lie around each database write, each git command that is not known
+to be read-only, each replacement of a user's file, each change on a forge and each launch of a
+step. A new effect is therefore covered without a change here.
+
+Each thread numbers its own points, because threads interleave differently from run to run.
 """
 
 import json
 import os
 import signal
 import sqlite3
+import threading
 import traceback
 from collections import Counter
 from contextlib import closing, contextmanager, nullcontext
@@ -31,50 +34,62 @@ READ_ONLY = (
     "commit-tree merge-tree mktree write-tree"
 ).split()
 # Every step's script has this in the middle of its work. A sandboxed agent may write in $CONTROL.
-BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/hold" ]; do sleep 0.01; done'
-# These only inform others, and come when a timer says, so a kill could not be aimed at them.
-BY_THE_CLOCK = {log_tails.save.__code__, Registration.show.__code__}
+BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/wait" ]; do sleep 0.01; done'
+# These writes are only for display, and a timer decides when they happen, so they are no points.
+TIMED_WRITES = {log_tails.save.__code__, Registration.show.__code__}
+DAEMON_THREADS = ("worker", "notifications")
 MIDDLE = "in the middle of a step"
 
 
 class Point(NamedTuple):
     stage: int
     """How many phases the journal has as completed."""
+    thread: str
     number: int
-    """Its place in the stage. A resume adds effects only to the stage in which it begins."""
+    """Its position in the stage and thread. A resume adds effects only to its first stage."""
     name: str
     in_step: bool
-    """Whether a supervisor lives."""
+    """Whether a supervisor is alive."""
+
+    @property
+    def position(self):
+        return self.stage, self.thread, self.number
 
 
 class Tripwire:
+    """A prelude for `forking.start`. With `fatal`, loopd dies at that point."""
+
     def __init__(self, project, fatal=None):
-        self.control, self.database = project.control, project.home / "loopd.db"
-        self.repo, self.url = project.repo.resolve(), project.env.get("LOOPD_DATABASE_URL")
-        self.stage = None
-        self.fatal, self.counts, self.supervisor = fatal, Counter(), None
+        self.control = project.control
+        self.database = project.home / "loopd.db"
+        self.url = project.env.get("LOOPD_DATABASE_URL")
+        self.repo = project.repo.resolve()
+        self.fatal = fatal
+        self.counts = Counter()
+        self.supervisor = None
         (self.control / "points").write_text("")
 
     def passed(self):
+        """Return the points that loopd has passed, in an order that is the same in every run."""
         lines = (self.control / "points").read_text().splitlines()
-        return [Point(*json.loads(line)) for line in lines]
+        return sorted(Point(*json.loads(line)) for line in lines)
 
-    def let_go(self):
-        (self.control / "hold").unlink(missing_ok=True)
+    def release_step(self):
+        (self.control / "wait").unlink(missing_ok=True)
 
     def __call__(self):
-        writing, run_git, launch, replace = Database.writing, Git._run, steps.launch, os.replace
+        writing = Database.writing
+        run_git = Git._run
+        call_forge = Forge._api
+        replace = os.replace
+        launch = steps.launch
 
         @contextmanager
-        def watched_writing(database, **how):
-            if any(frame.f_code in BY_THE_CLOCK for frame, _ in traceback.walk_stack(None)):
-                with writing(database, **how) as connection:
-                    yield connection
-                return
-            with self._around("write"):
-                with writing(database, **how) as connection:
-                    yield connection
-                self.stage = None
+        def watched_writing(database, **options):
+            timed = any(frame.f_code in TIMED_WRITES for frame, _ in traceback.walk_stack(None))
+            points = nullcontext() if timed else self._around("write")
+            with points, writing(database, **options) as connection:
+                yield connection
 
         def watched_git(git, args, *rest):
             if args[0] in READ_ONLY:
@@ -84,7 +99,7 @@ class Tripwire:
 
         def watched_forge(forge, method, *rest, **fields):
             with nullcontext() if method == "GET" else self._around(f"forge {method}"):
-                return ask_forge(forge, method, *rest, **fields)
+                return call_forge(forge, method, *rest, **fields)
 
         def watched_replace(source, target):
             if not Path(target).resolve().is_relative_to(self.repo):
@@ -94,16 +109,19 @@ class Tripwire:
 
         def watched_launch(*args):
             (self.control / "busy").unlink(missing_ok=True)
-            (self.control / "hold").touch()
+            (self.control / "wait").touch()
             with self._around("launch"):
                 self.supervisor = launch(*args)
             wait_until((self.control / "busy").exists)
             self._pass(MIDDLE)
-            self.let_go()
+            self.release_step()
             return self.supervisor
 
-        Database.writing, Git._run, steps.launch = watched_writing, watched_git, watched_launch
-        ask_forge, Forge._api, os.replace = Forge._api, watched_forge, watched_replace
+        Database.writing = watched_writing
+        Git._run = watched_git
+        Forge._api = watched_forge
+        os.replace = watched_replace
+        steps.launch = watched_launch
 
     @contextmanager
     def _around(self, effect):
@@ -112,16 +130,21 @@ class Tripwire:
         self._pass(f"after {effect}")
 
     def _pass(self, name):
-        stage = self.stage = self._stage() if self.stage is None else self.stage
+        stage = self._read_stage()
+        thread = threading.current_thread().name
+        if thread not in DAEMON_THREADS:
+            # `run` drives in the main thread, and `resume` in a pool while the main thread waits.
+            thread = "command"
         in_step = self.supervisor is not None and self.supervisor.poll() is None
-        point = Point(stage, self.counts[stage], name, in_step)
-        self.counts[stage] += 1
+        point = Point(stage, thread, self.counts[stage, thread], name, in_step)
+        self.counts[stage, thread] += 1
         with (self.control / "points").open("a") as points:
             print(json.dumps(point), file=points)
-        if self.fatal and (stage, point.number) == (self.fatal.stage, self.fatal.number):
+        if self.fatal and point.position == self.fatal.position:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def _stage(self):
+    def _read_stage(self):
+        """Read the stage each time, since another thread may just have completed a phase."""
         completed = "SELECT count(*) AS n FROM journal WHERE event = 'phase_completed'"
         if self.url:
             return sum(row["n"] for row in raw_sql.select(Home(), completed))

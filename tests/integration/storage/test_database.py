@@ -166,7 +166,7 @@ def test_runs_are_found_by_a_prefix_and_hold_any_text(db):
         with create(db, run_id) as journal:
             stop = events.Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
             journal.append(events.RunBlocked(stop=stop), "blocked", "mod\0el", Secrets())
-    assert run_queries.find(db.home, "ab")["detail"].endswith("100% ? and 🙂")
+    assert run_queries.find(db.home, "ab").detail.endswith("100% ? and 🙂")
     with Journal.claim(db, "abzz0000") as journal:
         assert journal.run.stop == stop
 

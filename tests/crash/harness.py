@@ -1,4 +1,4 @@
-"""A run with two rounds, and how to judge it after kills. For the crash matrix and the soak."""
+"""Starts runs that will be killed, and checks how they end. For the crash matrix and the soak."""
 
 from collections import Counter
 
@@ -8,8 +8,11 @@ from support.project import approve, reject
 RUN = ("run", "-t", "Make it two", "-n", "job", "-y")
 
 
-def stage(project, busy):
-    """The scripts go by what they find, so a step that is repeated does the same again."""
+def arrange_two_rounds(project, busy):
+    """Script a run with two review rounds. Each step runs `busy` in the middle of its work.
+
+    The scripts depend only on the files that they find, so a repeated step does the same again.
+    """
     project.commit({"keep/a.txt": "a\n", "old.txt": "old\n"})
     project.configure(setup=[[str(project.agent_script)]])
     project.script(
@@ -30,37 +33,37 @@ def start(project, args, prelude=None):
 
 
 def complete(project, args, prelude=None):
+    """Run a loopd command to its end, and return its exit code."""
     return forking.finish(start(project, args, prelude))
 
 
 def has_run(project):
     if "LOOPD_DATABASE_URL" in project.env:
-        ready = project.sql("SELECT 1 FROM pg_tables WHERE tablename = 'runs'")
+        has_schema = project.sql("SELECT 1 FROM pg_tables WHERE tablename = 'runs'")
     else:
         tables = "SELECT 1 FROM sqlite_master WHERE name = 'runs'"
-        ready = (project.home / "loopd.db").exists() and project.sql(tables)
-    return bool(ready and project.sql("SELECT 1 FROM runs WHERE name = 'job'"))
+        has_schema = (project.home / "loopd.db").exists() and project.sql(tables)
+    return bool(has_schema and project.sql("SELECT 1 FROM runs WHERE name = 'job'"))
 
 
-def carry_on(project, command=RUN):
-    """What the user types next. A kill before the first write leaves no run to resume."""
+def next_command(project, command=RUN):
+    """Return what the user types next. A kill before the first write leaves no run to resume."""
     return ("resume", "job") if has_run(project) else command
 
 
-def in_flight(project):
-    """The phase of a step that has begun and has no exit record."""
+def phase_in_flight(project):
+    """Return the phase of a step that has started and has no exit record, if there is one."""
     if not has_run(project):
         return None
     [(run_id, phase)] = project.sql("SELECT id, phase FROM runs WHERE name = 'job'")
     steps = sorted((project.home / "runs" / run_id).glob("steps/*"))
-    unfinished = (
-        steps and (steps[-1] / "job.json").exists() and not (steps[-1] / "exit.json").exists()
-    )
-    return phase if unfinished else None
+    if steps and (steps[-1] / "job.json").exists() and not (steps[-1] / "exit.json").exists():
+        return phase
+    return None
 
 
 def delivered_tree(project):
-    """The run is done, and has made one branch, which the user can check out."""
+    """Return the tree of the finished run's branch, which the user must be able to check out."""
     assert project.sql("SELECT state FROM runs") == [("done",)]
     assert project.git("status", "--porcelain") == "?? loopd.toml"
     assert project.git("branch", "--format=%(refname:short)").split() == ["loopd/job", "main"]
@@ -69,8 +72,8 @@ def delivered_tree(project):
 
 
 def outcome(project, result=delivered_tree):
-    """What must be the same after kills, and the calls."""
-    ending = {
+    """Return the facts that kills must not change, and the number of calls in each phase."""
+    facts = {
         "states": project.sql("SELECT state, reason FROM runs ORDER BY created_at"),
         "adopted": project.sql("SELECT count(*) FROM journal WHERE event = 'changes_adopted'"),
         "checkout": project.git("status", "--porcelain", "--branch"),
@@ -78,16 +81,18 @@ def outcome(project, result=delivered_tree):
         "worktrees": len(project.git("worktree", "list").splitlines()),
         "result": result(project),
     }
-    return ending, Counter(project.calls())
+    return facts, Counter(project.calls())
 
 
 def check(project, expected, may_repeat, result=delivered_tree):
-    """The run has ended as an undisturbed one does, and has left nothing behind."""
+    """Check that the run has ended as an undisturbed one does, and has left nothing behind."""
     assert not project.processes()
     assert not [*(project.repo / ".git").rglob("*.lock"), *project.home.glob("repos/**/*.lock")]
     assert complete(project, ("verify",)) == 0
+    assert not project.unexpected_errors()
     project.git("fsck", "--no-dangling")
-    (ending, calls), (expected_ending, expected_calls) = outcome(project, result), expected
-    assert ending == expected_ending, f"{ending} is not {expected_ending}"
+    facts, calls = outcome(project, result)
+    expected_facts, expected_calls = expected
+    assert facts == expected_facts, f"{facts} is not {expected_facts}"
     assert not expected_calls - calls, f"missing calls: {project.calls()}"
     assert not calls - expected_calls - Counter(may_repeat), f"repeated calls: {project.calls()}"

@@ -1,0 +1,233 @@
+"""The runs that the crash matrix kills, and how to read what each has made."""
+
+import os
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from crash import harness
+from crash.tripwire import BUSY
+from support.fake_forge import FakeForge
+from support.night import Night
+from support.plans import WRITE_SCOPE, queue
+from support.project import Project, answer, approve, reject
+from support.team import on_a_remote, on_remote
+
+SAMPLE = 1 if os.environ.get("EVERY_KILL") else 12
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    arrange: Callable[[Project], None]
+    """Each step's script must contain `BUSY`, and do the same again if it is repeated."""
+    command: tuple[str, ...] = harness.RUN
+    """It must name its run `job`."""
+    code: int = 0
+    result: Callable[[Project], object] = harness.delivered_tree
+    """Reads what the run has made, which kills must not change."""
+    stages: Container[int] | None = None
+    """The stages to kill in, if not all. Stage n begins when n phases are completed."""
+    next_command: Callable[[Project, tuple[str, ...]], tuple[str, ...]] = harness.next_command
+    """Returns what the user types after a kill."""
+    effects: tuple[str, ...] = ()
+    """Some effects that the run is known to have, to show that the tripwire sees them."""
+    sample: int = SAMPLE
+    """One in so many cases is run."""
+    postgres: bool = False
+    loses_the_host: bool = False
+    """After a kill of everything, the home is deleted too."""
+
+
+def two_rounds(project):
+    harness.arrange_two_rounds(project, BUSY)
+    # `docs` would only repeat the effects of the other coders' phases. The soak test has it.
+    project.configure(phases=["implement", "gate", "review", "address", "git"])
+
+
+def tree_after_two_rounds(project):
+    assert project.sql("SELECT round FROM runs") == [(2,)]
+    return harness.delivered_tree(project)
+
+
+def planned(project):
+    project.commit({"task.md": "Build two parts."})
+    project.configure(phases=["implement", "review", "address"], gate=[])
+    project.script(
+        plan=f"{BUSY}; {answer(queue(None, None))}",
+        plan_review=f"{BUSY}; {approve()}",
+        implement=f"{BUSY}; {WRITE_SCOPE}",
+        review=f"{BUSY}; {approve()}",
+    )
+
+
+def tree_after_two_scopes(project):
+    assert project.events().count("scope_completed") == 2
+    return harness.delivered_tree(project)
+
+
+def plan_and_backups(project):
+    return {path.name: path.read_text() for path in project.repo.glob("task.md*")}
+
+
+def commit_to_review(project):
+    project.commit({"app.txt": "two\n"})
+    project.script(review_draft=f"{BUSY}; {reject()}", review_judge=f"{BUSY}; {reject()}")
+
+
+def work_item(project):
+    project.commit({"item.md": "---\nstatus: TODO\n---\nMake it two\n"})
+    project.configure(phases=["review"], preset="work-item")
+    project.script(review=f"{BUSY}; {approve()}")
+
+
+def item_without_ids(project):
+    text = (project.repo / "item.md").read_text()
+    assert text.count("APPROVED") == text.count("UNDER REVIEW") == 1
+    return [line for line in text.splitlines() if not line.startswith(("<!--", "###"))]
+
+
+def scheduled(project):
+    night = Night(project)
+    night.notify()
+    project.script(implement=f"{BUSY}; echo two > app.txt")
+    project.write({"job.md": "---\nrepeat: true\n---\nMake it two"}, night.tasks)
+    project.loopd("schedule", "add", "nightly", "--cron", "0 23 * * *", "--batch", night.tasks)
+    night.set_clock("2030-03-04T23:00:00Z")
+
+
+def one_trigger_and_its_notification(project):
+    assert project.sql("SELECT outcome FROM firings") == [("fired",)]
+    assert "nightly has ended: 1 done" in (project.root / "inbox").read_text()
+    return harness.delivered_tree(project)
+
+
+def published(project, kind="gitlab"):
+    project.forge = project.closing.enter_context(FakeForge(project, kind))
+    project.configure(phases=["implement", "address"], publish=kind, squash=True)
+    first_commit = "grep -q one app.txt && echo 1 > app.txt && git commit -qam One"
+    project.script(implement=f"{first_commit}; {BUSY}; echo two > app.txt")
+
+
+def one_pull_request(project):
+    run = project.status()
+    forge = project.forge
+    [pull] = (pull for pull in forge.pulls if pull["state"] == "open")
+    assert (pull["url"], forge.tip(run["branch"])) == (run["pr_url"], run["head"])
+    return len(forge.pulls), project.git("log", "--format=%an %T", f"main..{run['branch']}")
+
+
+def fixed_by_hand_while_main_moved(project):
+    published(project, "github")
+    project.configure(squash=None)
+    project.script(implement="echo two > two.txt", address=f"{BUSY}; echo both > app.txt")
+    worktree = Path(project.run()["worktree"])
+    project.commit({"fix.txt": "by hand\n"}, worktree)
+    project.write({"app.txt": "not even committed\n"}, worktree)
+    project.commit({"app.txt": "on main\n"})
+    project.git("push", "-q", "origin", "main")
+
+
+def both_branches(project):
+    assert project.show("app.txt") == "not even committed"
+    assert project.show("fix.txt", "loopd/job-on-main") == "by hand"
+    return one_pull_request(project)
+
+
+def on_a_url(project):
+    harness.arrange_two_rounds(project, BUSY)
+    project.configure(phases=["implement", "gate"])
+    project.script(implement=f"echo two > app.txt; {BUSY}; echo new > new.txt")
+    project.git("config", "--global", f"url.{on_a_remote(project)}.insteadOf", URL)
+
+
+def tree_on_the_remote(project):
+    assert project.sql("SELECT head FROM runs") == [(on_remote(project, "rev-parse", "loopd/job"),)]
+    return on_remote(project, "diff", "main", "loopd/job")
+
+
+def repeat_until_journaled(project, command):
+    resumed = project.sql("SELECT 1 FROM journal WHERE event = 'run_resumed'")
+    return command[:2] if resumed else command
+
+
+URL = "https://git.localhost/team/app.git"
+SERVE = ("serve", "--until-idle")
+SCENARIOS = [
+    Scenario(
+        "two rounds",
+        two_rounds,
+        result=tree_after_two_rounds,
+        effects=("git worktree", "git commit", "git update-ref"),
+        sample=1,
+    ),
+    # From the plan's acceptance, and from the end of each scope. `plan` has the stages before.
+    Scenario(
+        "scopes",
+        planned,
+        (*harness.RUN, "--plan"),
+        result=tree_after_two_scopes,
+        stages=(3, 6, 9),
+    ),
+    Scenario(
+        "plan",
+        planned,
+        ("plan", "task.md", "-n", "job"),
+        result=plan_and_backups,
+        effects=("file",),
+    ),
+    Scenario(
+        "review",
+        commit_to_review,
+        ("review", "--last", "1", "-n", "job"),
+        code=3,
+        result=lambda project: project.status()["findings"],
+    ),
+    # From the trigger to the worktree, and from the run's end to the notification.
+    Scenario(
+        "daemon",
+        scheduled,
+        SERVE,
+        result=one_trigger_and_its_notification,
+        stages=(0, 3),
+        next_command=lambda project, command: command,
+    ),
+    Scenario(
+        "publish",
+        published,
+        result=one_pull_request,
+        stages=(2,),
+        effects=("git push", "forge POST"),
+    ),
+    Scenario(
+        "reopen onto",
+        fixed_by_hand_while_main_moved,
+        ("resume", "job", "--message", "One more change", "--onto", "main"),
+        result=both_branches,
+        next_command=repeat_until_journaled,
+        effects=("git push", "forge PATCH", "forge POST"),
+    ),
+    Scenario(
+        "work item",
+        work_item,
+        ("run", "-f", "item.md", "-n", "job", "-y"),
+        result=item_without_ids,
+        effects=("file",),
+    ),
+]
+SCENARIOS += [
+    replace(scenario, name=f"{scenario.name}, postgresql", postgres=True, sample=SAMPLE, effects=())
+    for scenario in SCENARIOS
+    if SAMPLE == 1 or scenario.name in ("two rounds", "daemon")
+]
+SCENARIOS.append(
+    Scenario(
+        "lost host",
+        on_a_url,
+        (*harness.RUN, "--repo", URL),
+        result=tree_on_the_remote,
+        effects=("git push",),
+        postgres=True,
+        loses_the_host=True,
+    )
+)
