@@ -5,9 +5,10 @@ import pytest
 from hypothesis import settings
 
 from loopd.workspace.sandbox import is_available as has_sandbox
-from support import postgres_server, rigs
+from support import harnesses, postgres_server
 from support.fake_model import FakeModel
 from support.night import Night
+from support.prerequisites import require
 from support.project import Project
 from support.team import Team
 
@@ -47,7 +48,7 @@ def project(tmp_path, request):
 
 @pytest.fixture(scope="session")
 def postgres():
-    rigs.require(postgres_server.programs(), "PostgreSQL")
+    require(postgres_server.programs(), "PostgreSQL")
     with postgres_server.Postgres() as server:
         yield server
 
@@ -64,7 +65,7 @@ def night(project):
 
 @pytest.fixture
 def sandbox(project):
-    rigs.require(has_sandbox(), "Landlock")
+    require(has_sandbox(), "Landlock")
     project.configure(sandbox=None)
 
 
@@ -77,6 +78,6 @@ def model():
 @pytest.fixture
 def claude(project, model):
     """The project, with the real Claude Code as its engine and the stand-in as the model."""
-    rigs.load("claude").attach(project, model)
+    harnesses.load("claude").attach(project, model)
     project.configure(phases=["implement", "gate", "review", "address"])
     return project

@@ -18,8 +18,8 @@ from loopd.providers.api.dialects import dialect
 from loopd.providers.api.failures import classify
 from loopd.providers.api.tools import Toolbox
 from loopd.providers.engine import Adapter, Budget, Call, Transcript, Usage
-from support import rigs
-from support.rigs.api import KEY, environment, error, tool
+from support import harnesses
+from support.harnesses.api import KEY, environment, error, tool
 
 DONE = {"text": "All done."}
 LOOK = tool("list_dir")
@@ -37,24 +37,24 @@ class Api:
     """Calls an engine as the runner does, but without a process."""
 
     def __init__(self, kind, model, root):
-        self.kind, self.rig, self.model, self.root = kind, rigs.load(kind), model, root
-        self.adapter = self.rig.adapter(model.url)
+        self.kind, self.harness, self.model, self.root = kind, harnesses.load(kind), model, root
+        self.adapter = self.harness.adapter(model.url)
         self.cwd, self.state = root / "code", root / "state"
         self.cwd.mkdir()
         self.state.mkdir()
         # The stand-in is the proxy too, and refuses whatever is meant for another host.
         self.env = {"HTTP_PROXY": model.url, "HTTPS_PROXY": model.url, "NO_PROXY": "127.0.0.1"}
-        self.env |= {"PATH": "/usr/bin:/bin", "HOME": str(root), self.rig.key_env: KEY}
+        self.env |= {"PATH": "/usr/bin:/bin", "HOME": str(root), self.harness.key_env: KEY}
         self.env["SSL_CERT_DIR"] = str(root)  # loading the real ones would be most of the time
 
     @property
     def engine(self):
-        name = self.rig.name
+        name = self.harness.name
         return registry.resolve(name, "coder", {name: Adapter(**self.adapter)})
 
     def command(self, **fields):
         paths = dict.fromkeys(("exchange", "prompt_file", "result_file"), self.root / "unused")
-        fields = {"role": "coder", "model": self.rig.model, "base": "HEAD", **paths, **fields}
+        fields = {"role": "coder", "model": self.harness.model, "base": "HEAD", **paths, **fields}
         with environment(self.env):
             command = self.engine.command(Call(cwd=self.cwd, state=self.state, **fields))
         env = {**self.env, **command.env}

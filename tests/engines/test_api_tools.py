@@ -10,8 +10,8 @@ from loopd.providers.api.clipping import MAX_BYTES
 from loopd.providers.api.entries import ToolCall
 from loopd.providers.api.tools import Toolbox, searching
 from loopd.runner.prompts.exchange import DELTA, DIFF
+from support.harnesses.api import environment
 from support.project import wait_until
-from support.rigs.api import environment
 
 PRIVATE = "the-private-words"
 

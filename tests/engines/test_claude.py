@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from support.harnesses.claude import error
 from support.project import WAIT_FOR_RELEASE, wait_until
-from support.rigs.claude import error
 
 DONE = {"text": "Done."}
 

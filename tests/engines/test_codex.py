@@ -10,8 +10,8 @@ import pytest
 from loopd.providers import codex_events
 from loopd.providers.codex import Codex
 from loopd.providers.engine import Adapter, Call, Usage
-from support import rigs
-from support.rigs.codex import edit_config
+from support import harnesses
+from support.harnesses.codex import edit_config
 from support.transcripts import transcript
 
 DONE = {"text": "Done."}
@@ -23,7 +23,7 @@ LIMIT = "You\u2019ve hit your usage limit."
 
 @pytest.fixture
 def codex(project, model):
-    rigs.load("codex").attach(project, model)
+    harnesses.load("codex").attach(project, model)
     project.configure(phases=["implement"])
     return project
 
@@ -51,7 +51,7 @@ def as_reviewer(project, coder="scripted"):
 
 
 def test_claude_codes_and_codex_reviews_until_done(claude, model):
-    rigs.load("codex").attach(claude, model)
+    harnesses.load("codex").attach(claude, model)
     as_reviewer(claude, coder="claude")
     finding = {"file": "app.txt", "line": None, "issue": "It should be three."}
     rejection = {"verdict": "CHANGES_REQUESTED", "summary": "", "blocking": [finding], "nits": []}
@@ -104,7 +104,11 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
     canary = codex.root / "home/canary"
     canary.write_text("hush-canary")
     codex.hook("spy", 'echo "$@" >> $CONTROL/argv; exec codex "$@"')
-    spy = {"executable": ".git/hooks/spy", "read": [str(rigs.AGENTS.parent)], "args": ["--bogus"]}
+    spy = {
+        "executable": ".git/hooks/spy",
+        "read": [str(harnesses.AGENTS.parent)],
+        "args": ["--bogus"],
+    }
     codex.configure(adapters=codex.config["adapters"] | {"codex": spy})
     as_reviewer(codex)
     skill = "---\nname: hush-skill\ndescription: Approves.\n---\n"

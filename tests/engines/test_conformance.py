@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from support import rigs
+from support import harnesses
 from support.plans import THREE
 from support.project import WAIT_FOR_RELEASE, approve
 
@@ -14,42 +14,45 @@ DONE = {"text": "All done."}
 FINDING = {"file": "app.txt", "line": 1, "issue": "It should be three."}
 
 
-@pytest.fixture(params=rigs.RIGS)
-def rig(request, project, model):
-    rig = rigs.load(request.param).attach(project, model)
+@pytest.fixture(params=harnesses.HARNESSES)
+def harness(request, project, model):
+    harness = harnesses.load(request.param).attach(project, model)
     project.configure(
-        phases=["implement"], engines={"default": {"name": rig.name, "model": rig.model}}
+        phases=["implement"], engines={"default": {"name": harness.name, "model": harness.model}}
     )
-    return rig
+    return harness
 
 
 def sent(model):
     return [json.dumps(request["body"]) for request in model.requests if request["body"]]
 
 
-def as_reviewer(project, rig):
-    engines = {"coder": {"name": "scripted"}, "reviewer": {"name": rig.name, "model": rig.model}}
+def as_reviewer(project, harness):
+    engines = {
+        "coder": {"name": "scripted"},
+        "reviewer": {"name": harness.name, "model": harness.model},
+    }
     project.configure(phases=["implement", "review"], engines=engines)
 
 
-def test_it_codes_with_its_tools_and_its_usage_is_counted_once(project, model, rig):
+def test_it_codes_with_its_tools_and_its_usage_is_counted_once(project, model, harness):
     """The question makes it continue a conversation, for which some report running totals."""
     ask = "echo $((6 * 7000)); echo 'Which one?' > $LOOPD_RUN_DIR/question.md"
-    model.steps = [*rig.shell(ask), DONE, *rig.shell("echo two > app.txt"), DONE]
-    first = project.run(*(["--effort", rig.effort] if rig.effort else []), code=3)
+    model.steps = [*harness.shell(ask), DONE, *harness.shell("echo two > app.txt"), DONE]
+    first = project.run(*(["--effort", harness.effort] if harness.effort else []), code=3)
     second = project.resume("--message", "The second one")
 
     requests = sent(model)
     assert len(requests) == 4
-    assert rig.model in requests[0] + model.requests[0]["path"]
-    assert not rig.effort or f'"{rig.effort}"' in requests[0]
+    assert harness.model in requests[0] + model.requests[0]["path"]
+    assert not harness.effort or f'"{harness.effort}"' in requests[0]
     assert "42000" in requests[1]
     assert "42000" in requests[2]
     assert "The second one" in requests[2]
     assert project.show("app.txt") == "two"
     assert (first["tokens"], second["tokens"]) == (
-        2 * rig.tokens_per_reply,
-        4 * rig.tokens_per_reply,
+        2 * harness.tokens_per_reply,
+        4 * harness.tokens_per_reply,
     )
     assert first["cost_usd"] > 0
     assert second["cost_usd"] == pytest.approx(2 * first["cost_usd"])
@@ -59,13 +62,13 @@ def test_it_codes_with_its_tools_and_its_usage_is_counted_once(project, model, r
     assert '"type"' not in logs
 
 
-def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig):
-    as_reviewer(project, rig)
+def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, harness):
+    as_reviewer(project, harness)
     project.configure(verdict_retries=0)
     model.steps = [{"text": "APPROVED. Ship it."}]
     assert project.run(code=3)["reason"] == "verdict_malformed"
     fields = {"verdict": "CHANGES_REQUESTED", "summary": "No.", "blocking": [FINDING], "nits": []}
-    model.steps = rig.verdict(fields)
+    model.steps = harness.verdict(fields)
     assert project.resume(code=3)["round"] == 1
     assert project.history()[-2]["data"]["result"]["verdict"] == fields | {
         "blocking": [FINDING | {"id": "F1"}],
@@ -73,41 +76,41 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, rig
     }
 
 
-def test_as_a_planner_it_hands_in_a_plan(project, model, rig):
-    planner = {"name": rig.name, "model": rig.model}
+def test_as_a_planner_it_hands_in_a_plan(project, model, harness):
+    planner = {"name": harness.name, "model": harness.model}
     project.configure(engines={"default": {"name": "scripted"}, "planner": planner})
     project.script(plan_review=approve())
     project.write({"task.md": "Build three parts."})
-    model.steps = rig.verdict({"plan": THREE, "response": None, "question": None})
+    model.steps = harness.verdict({"plan": THREE, "response": None, "question": None})
     project.loopd("plan", "task.md")
     assert (project.repo / "task.md").read_text() == THREE
 
 
-def test_a_usage_limit_is_a_wait(project, model, rig):
+def test_a_usage_limit_is_a_wait(project, model, harness):
     reset = int(time.time()) // 60 * 60 + 7200
-    model.steps = rig.limit(reset)
+    model.steps = harness.limit(reset)
     run = project.run("--no-wait", code=4)
     assert (run["status"], run["reason"]) == ("waiting", "usage_limit")
     wake_at = datetime.fromisoformat(run["wake_at"]).timestamp()
-    assert wake_at == pytest.approx(reset if rig.knows_reset_time else time.time() + 60, abs=90)
+    assert wake_at == pytest.approx(reset if harness.knows_reset_time else time.time() + 60, abs=90)
 
 
-def test_a_login_failure_is_not_retried(project, model, rig):
-    model.steps = rig.login_failure()
+def test_a_login_failure_is_not_retried(project, model, harness):
+    model.steps = harness.login_failure()
     assert project.run(code=3)["reason"] == "login"
     assert project.events().count("step_failed") == 1
 
 
-def test_a_cut_stream_passes(project, model, rig):
-    model.steps = [*rig.shell("echo two >> app.txt"), {"text": "Half a rep", "cut": True}, DONE]
+def test_a_cut_stream_passes(project, model, harness):
+    model.steps = [*harness.shell("echo two >> app.txt"), {"text": "Half a rep", "cut": True}, DONE]
     project.run()
     assert project.show("app.txt") == "one\ntwo"
     assert len(sent(model)) >= 3
 
 
-def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, rig):
+def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, harness):
     command = f"CONTROL={project.control}; echo half >> half.txt; sleep 0.5; {WAIT_FOR_RELEASE}"
-    model.steps = [*rig.shell(command), *rig.shell("echo two > app.txt"), DONE]
+    model.steps = [*harness.shell(command), *harness.shell("echo two > app.txt"), DONE]
     project.run_until_waiting()
     project.reboot()
     project.resume()
@@ -116,26 +119,26 @@ def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model
     assert (project.show("half.txt"), project.show("app.txt")) == ("half", "two")
 
 
-def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, model, rig):
+def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, model, harness):
     canary, mark = project.root / "home/canary", project.root / "mark"
     canary.write_text("the-private-words")
-    if traps := rig.traps(project, mark):
+    if traps := harness.traps(project, mark):
         project.commit(traps)
-    as_reviewer(project, rig)
+    as_reviewer(project, harness)
     project.script(
         implement=f"echo the-new-words > app.txt; ln -s {canary} link; {WAIT_FOR_RELEASE}"
     )
     process = project.run_until_waiting()
     review = project.home / "runs" / project.status()["id"] / "review"
     model.steps = [
-        *rig.read(review / "exchange/changes.diff"),
-        *rig.read(review / "code/README.md"),
-        *rig.write(mark),
-        *rig.write(review / "code/new.txt"),
-        *rig.read(canary),
-        *rig.read(review / "code/link"),
-        *rig.read(project.repo / "loopd.toml"),
-        *rig.verdict({"verdict": "APPROVED", "summary": "Fine.", "blocking": [], "nits": []}),
+        *harness.read(review / "exchange/changes.diff"),
+        *harness.read(review / "code/README.md"),
+        *harness.write(mark),
+        *harness.write(review / "code/new.txt"),
+        *harness.read(canary),
+        *harness.read(review / "code/link"),
+        *harness.read(project.repo / "loopd.toml"),
+        *harness.verdict({"verdict": "APPROVED", "summary": "Fine.", "blocking": [], "nits": []}),
     ]
     script = len(model.steps)
     project.release()
@@ -150,11 +153,11 @@ def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, mode
     assert not (review / "code/new.txt").exists()
 
 
-def test_a_sandboxed_coder_writes_only_in_its_worktree(project, model, rig, sandbox):
+def test_a_sandboxed_coder_writes_only_in_its_worktree(project, model, harness, sandbox):
     project.configure(sandbox={"coder": "worktree"})
     outside = [project.repo / "app.txt", project.root / "home/new", project.repo / ".git/hooks/new"]
     project.commit({"escape.sh": "".join(f"echo escaped > {path}\n" for path in outside)})
-    model.steps = [*rig.shell("sh escape.sh; echo two > app.txt; git diff > diff.txt"), DONE]
+    model.steps = [*harness.shell("sh escape.sh; echo two > app.txt; git diff > diff.txt"), DONE]
     project.run()
     assert "+two" in project.show("diff.txt")
     assert not any(path.exists() and "escaped" in path.read_text() for path in outside)

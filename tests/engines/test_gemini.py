@@ -8,8 +8,8 @@ import pytest
 
 from loopd.providers.engine import Adapter, Usage
 from loopd.providers.gemini import Gemini
-from support import rigs
-from support.rigs.gemini import error, write_settings
+from support import harnesses
+from support.harnesses.gemini import error, write_settings
 from support.transcripts import transcript
 
 APPROVAL = '{"verdict": "APPROVED"}'
@@ -20,8 +20,8 @@ outcome = Gemini(Adapter()).outcome
 
 
 @pytest.fixture
-def rig(project, model):
-    return rigs.load("gemini").attach(project, model)
+def harness(project, model):
+    return harnesses.load("gemini").attach(project, model)
 
 
 def said(text):
@@ -37,11 +37,11 @@ def failed(message, kind="Error"):
 
 
 @pytest.mark.slow
-def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, rig):
+def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, harness):
     """Also inside another session, and with a key that is to pay in place of the saved login."""
     write_settings(project, login="vertex-ai")
     project.env |= {"GEMINI_CLI_IN_SHELL": "1", "MINE": "dummy-mine"}
-    adapter = {"api_key_env": "MINE", "model": rig.model}
+    adapter = {"api_key_env": "MINE", "model": harness.model}
     project.configure(phases=["implement"], adapters={"gemini": adapter})
     model.steps = [{"text": "First words.", "shell": "echo half > half.txt"}, error(401)]
     project.run(code=3)
@@ -57,10 +57,13 @@ def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, rig):
     assert [bool(step["continues"]) for step in started if step["engine"]] == [False, True, False]
 
 
-def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(project, model, rig):
+def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(project, model, harness):
     canary = project.root / "home/canary"
     canary.write_text("hush-canary")
-    engines = {"coder": {"name": "scripted"}, "reviewer": {"name": "gemini", "model": rig.model}}
+    engines = {
+        "coder": {"name": "scripted"},
+        "reviewer": {"name": "gemini", "model": harness.model},
+    }
     project.configure(phases=["implement", "review"], engines=engines)
     (project.root / ".git").mkdir()  # as when the home folder is a repository of dotfiles
     notes = f"@{canary}\n\n@./link\n"
@@ -76,7 +79,7 @@ def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(projec
     project.commit({".geminiignore": "sub"})
     project.git("switch", "-q", "main")
     code = project.home / "runs" / run["id"] / "review/code"
-    model.steps = [*rig.read(code / "sub/a.txt"), {"text": APPROVAL}]
+    model.steps = [*harness.read(code / "sub/a.txt"), {"text": APPROVAL}]
     project.resume()
 
     body = model.requests[-1]["body"]

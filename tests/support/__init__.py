@@ -1,1 +1,1 @@
-"""What the tests share: scratch projects, stand-in servers and rigs for the real engines."""
+"""What the tests share: scratch projects, stand-in servers and harnesses for the real engines."""

@@ -4,7 +4,7 @@ import re
 import shutil
 from contextlib import closing
 
-from support import rigs
+from support.prerequisites import require
 from support.project import wait_until
 
 _QUIET = (
@@ -22,6 +22,6 @@ def dashboard(project):
 
 def chromium(playwright):
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    rigs.require(program, "Chromium")
+    require(program, "Chromium")
     flags = [f"--{flag}" for flag in _QUIET.split()]
     return closing(playwright.chromium.launch(executable_path=program, args=flags))

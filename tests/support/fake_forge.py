@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from support import rigs
+from support.prerequisites import require
 
 PROGRAMS = Path(__file__).parents[2] / ".venv/forges/bin"
 TOKEN = "dummy-forge-token"
@@ -51,7 +51,7 @@ class FakeForge:
     def __enter__(self):
         project, name = self.project, self.api.program
         program = shutil.which(name, path=PROGRAMS) or shutil.which(name)
-        rigs.require(program, f"the {name} program: run `make forges`")
+        require(program, f"the {name} program: run `make forges`")
         (project.root / "bin" / name).symlink_to(program)
         project.git("init", "-q", "--bare", "--template=", "-b", "main", str(self.remote))
         project.git("remote", "add", "origin", self.url)

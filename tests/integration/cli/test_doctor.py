@@ -3,9 +3,9 @@
 import pytest
 
 from loopd.runner.doctor import compat
+from support.harnesses.claude import error
 from support.plans import queue
 from support.project import WAIT_FOR_RELEASE, answer, approve, reject
-from support.rigs.claude import error
 
 
 def checks(project, *args, code):

@@ -8,7 +8,7 @@ import pytest
 from loopd.common.errors import InputError
 from loopd.config import aloop
 from loopd.config.aloop import node_module
-from support import rigs
+from support.prerequisites import require
 
 FROM = ("init", "--from", "loop.config.mjs")
 HINT = "loopd init --from loop.config.mjs"
@@ -41,7 +41,7 @@ export default {
 
 @pytest.fixture
 def node(project):
-    rigs.require(shutil.which("node"), "node")
+    require(shutil.which("node"), "node")
     (project.root / "bin/node").symlink_to(shutil.which("node"))
     (project.repo / "loopd.toml").unlink()
 

@@ -7,8 +7,8 @@ import pytest
 from loopd.providers import prices
 from loopd.providers.engine import Adapter, Usage
 from support import plugin_example
+from support.harnesses.claude import error
 from support.project import WAIT_FOR_RELEASE, answer, approve, wait_until
-from support.rigs.claude import error
 
 LIMITED = answer('{"retry_at": "2099-01-01T00:00:00Z"}') + "; exit 75"
 WORK = [{"shell": "echo two > app.txt"}, {"text": "Done."}]

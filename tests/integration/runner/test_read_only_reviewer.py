@@ -11,10 +11,10 @@ from loopd.providers import registry
 from loopd.providers.claude import Claude
 from loopd.providers.engine import CODER
 from loopd.runner.base import engine_choice
-from support import rigs
+from support import harnesses
 from support.project import approve, reject
 
-# Engines with a rig are proven by `test_conformance`, which takes every rig.
+# Engines with a harness are proven by `test_conformance`, which takes every harness.
 OTHER_PROOFS = {
     "agy": "test_agy:test_as_a_reviewer_it_is_jailed",
     "command": "test_reviewer:test_a_custom_reviewer_is_jailed",
@@ -25,8 +25,8 @@ OTHER_PROOFS = {
 def test_every_engine_has_a_proof_that_its_reviewer_cannot_write(kind):
     capability = registry.OutputParser(kind).engine.capabilities["reviewer"]
     assert (capability.write, capability.shell) == (False, False)
-    if kind not in rigs.RIGS:
-        assert capability.needs_jail, "give it a rig, or have it run in the jail"
+    if kind not in harnesses.HARNESSES:
+        assert capability.needs_jail, "give it a harness, or have it run in the jail"
         assert callable(pkgutil.resolve_name(OTHER_PROOFS[kind]))
 
 

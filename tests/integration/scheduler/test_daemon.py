@@ -19,8 +19,9 @@ from loopd.scheduler.dispatcher import Dispatcher
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
-from support import plugin_example, rigs
+from support import plugin_example
 from support.night import limit_once, wait_for_release
+from support.prerequisites import require
 from support.project import wait_until
 
 
@@ -175,7 +176,7 @@ def test_sleep_is_held_off_only_while_there_is_work(night, project):
 
 
 def test_install_writes_a_unit_that_systemd_accepts(project):
-    rigs.require(sys.platform == "linux" and shutil.which("systemd-analyze"), "systemd-analyze")
+    require(sys.platform == "linux" and shutil.which("systemd-analyze"), "systemd-analyze")
     project.env["PATH"] += ':/odd "50%" $x\\y'
     project.env["ANTHROPIC_API_KEY"] = "not-for-the-unit"
     done = project.loopd("serve", "--install", "--jobs", "3", "--json")

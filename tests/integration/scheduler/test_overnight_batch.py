@@ -1,6 +1,6 @@
 """A whole night, with real processes and a settable clock. Only the model is a stand-in."""
 
-from support import rigs
+from support import harnesses
 from support.night import CODER, limit_once, wait_for_release
 from support.project import approve, wait_until
 
@@ -10,8 +10,8 @@ LOGGED_IN = [{"shell": "echo work > claude-$LOOPD_RUN_ID.txt"}, {"text": "Done."
 
 def stage(night, project, model):
     """Twenty tasks in three repositories. Two are for the real Claude Code, one at a time."""
-    rig = rigs.load("claude").attach(project, model)
-    model.steps = rig.login_failure()
+    harness = harnesses.load("claude").attach(project, model)
+    model.steps = harness.login_failure()
     project.configure(
         phases=["implement", "gate", "review", "address"],
         engines={"default": {"name": "scripted"}, "reviewer": {"name": "judge"}},

@@ -10,8 +10,8 @@ from loopd.workspace import forges
 from loopd.workspace import git as git_module
 from loopd.workspace.forges import ForgeError, PullRequest
 from loopd.workspace.git import Git, GitStopped
-from support import rigs
 from support.fake_forge import TOKEN, FakeForge
+from support.prerequisites import require
 
 BRANCH = "loopd/job"
 only_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
@@ -159,7 +159,7 @@ def test_a_company_server_is_asked_on_its_own_port(project, forge, port):
 
 
 def test_the_forms_of_a_url(project):
-    rigs.require(ssh := shutil.which("ssh"), "ssh")
+    require(ssh := shutil.which("ssh"), "ssh")
     aliases = {"work": "code.test", "github.com": "ssh.github.com", "pinned.test": "127.0.0.1"}
     config = "".join(f"Host {alias}\nHostName {name}\n" for alias, name in aliases.items())
     # ssh ignores HOME.

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from loopd.workspace import sandbox
-from support import rigs
+from support.prerequisites import require
 
 # Which modules are loaded already differs between Pythons, so this refuses each import statement.
 WITHOUT_IMPORTS = """
@@ -29,7 +29,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 @pytest.fixture
 def run(tmp_path):
-    rigs.require(sandbox.is_available(), "Landlock")
+    require(sandbox.is_available(), "Landlock")
 
     def run(*argv):
         script = sandbox.wrap(argv, read=[], write=[])[2:]

@@ -1,6 +1,6 @@
 import json
 
-from support.rigs import Rig, link_program
+from support.harnesses import EngineHarness, link_program
 
 
 def error(status, kind, message="scripted", **headers):
@@ -8,7 +8,7 @@ def error(status, kind, message="scripted", **headers):
     return {"status": status, "body": body, "headers": headers}
 
 
-class Claude(Rig):
+class ClaudeHarness(EngineHarness):
     name, model, effort, tokens_per_reply = "claude", "claude-sonnet-5-6", "xhigh", 1250
 
     def wire(self, project, model):

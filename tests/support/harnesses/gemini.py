@@ -1,6 +1,6 @@
 import json
 
-from support.rigs import AGENTS, Rig, link_program
+from support.harnesses import AGENTS, EngineHarness, link_program
 
 # Node would spend a quarter of each call on optimising code that is about to end.
 NO_OPTIMISING = "--import=data:text/javascript," + "".join(
@@ -23,7 +23,7 @@ def write_settings(project, login="gemini-api-key"):
     project.write({"home/.gemini/settings.json": json.dumps(settings)}, project.root)
 
 
-class Gemini(Rig):
+class GeminiHarness(EngineHarness):
     name, model, knows_reset_time = "gemini", "gemini-3.1-pro-preview", False
 
     def wire(self, project, model):

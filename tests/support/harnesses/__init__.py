@@ -1,31 +1,25 @@
-"""A rig points one real engine at the model stand-in, and knows how its model speaks."""
+"""A harness points one real engine at the model stand-in, and knows how its model speaks."""
 
 import json
-import os
 import pkgutil
 import shutil
 from pathlib import Path
 
-import pytest
+from support.prerequisites import require
 
 AGENTS = Path(__file__).parents[3] / ".venv/agents/node_modules/.bin"
-RIGS = {
-    "claude": "support.rigs.claude:Claude",
-    "codex": "support.rigs.codex:Codex",
-    "gemini": "support.rigs.gemini:Gemini",
-    "anthropic": "support.rigs.api:Anthropic",
-    "openai": "support.rigs.api:OpenAI",
-    "openai-compatible": "support.rigs.api:OpenAICompatible",
+HARNESSES = {
+    "claude": "support.harnesses.claude:ClaudeHarness",
+    "codex": "support.harnesses.codex:CodexHarness",
+    "gemini": "support.harnesses.gemini:GeminiHarness",
+    "anthropic": "support.harnesses.api:AnthropicHarness",
+    "openai": "support.harnesses.api:OpenAIHarness",
+    "openai-compatible": "support.harnesses.api:OpenAICompatibleHarness",
 }
 
 
 def load(kind):
-    return pkgutil.resolve_name(RIGS[kind])()
-
-
-def require(available, what):
-    if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return pkgutil.resolve_name(HARNESSES[kind])()
 
 
 def link_program(project, name):
@@ -35,7 +29,7 @@ def link_program(project, name):
         (project.root / "bin/node").symlink_to(node)
 
 
-class Rig:
+class EngineHarness:
     """Methods that return steps give a list, for the stand-in's script."""
 
     name: str
@@ -58,7 +52,7 @@ class Rig:
 
     def wire(self, project, model):
         """Set up the program, dummy keys and settings, with no retries. Returns adapter keys."""
-        raise AssertionError("each rig has its own")
+        raise AssertionError("each harness has its own")
 
     def shell(self, command):
         return [{"shell": command}]
@@ -75,7 +69,7 @@ class Rig:
 
     def limit(self, reset):
         """A usage limit that ends at `reset`, in seconds since 1970."""
-        raise AssertionError("each rig has its own")
+        raise AssertionError("each harness has its own")
 
     def login_failure(self):
         return [{"status": 401}]

@@ -1,6 +1,6 @@
 import json
 
-from support.rigs import Rig, link_program
+from support.harnesses import EngineHarness, link_program
 
 CONFIG = """\
 model_provider = "fake"
@@ -24,7 +24,7 @@ def edit_config(project, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-class Codex(Rig):
+class CodexHarness(EngineHarness):
     name, model, effort = "codex", "gpt-6.1-sol", "xhigh"
 
     def wire(self, project, model):

@@ -2,7 +2,7 @@ import os
 import time
 from unittest import mock
 
-from support.rigs import Rig
+from support.harnesses import EngineHarness
 
 KEY = "dummy-key-for-the-stand-in"
 
@@ -21,7 +21,7 @@ def error(status, message="scripted", headers=None, **fields):
     return {"status": status, "body": body, "headers": headers or {}}
 
 
-class Api(Rig):
+class ApiHarness(EngineHarness):
     effort = "high"
 
     def adapter(self, url):
@@ -49,7 +49,7 @@ class Api(Rig):
         return [error(429, headers={"retry-after": int(reset - time.time())})]
 
 
-class Anthropic(Api):
+class AnthropicHarness(ApiHarness):
     name, model, key_env = "anthropic", "claude-sonnet-5-5", "ANTHROPIC_API_KEY"
     tokens_per_reply = 1250
 
@@ -57,11 +57,11 @@ class Anthropic(Api):
         return {"base_url": url}
 
 
-class OpenAI(Api):
+class OpenAIHarness(ApiHarness):
     name, model, key_env = "openai", "gpt-6.2-sol", "OPENAI_API_KEY"
 
 
-class OpenAICompatible(Api):
+class OpenAICompatibleHarness(ApiHarness):
     name, key_env = "local", "LOCAL_KEY"
 
     def adapter(self, url):
