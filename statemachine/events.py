@@ -205,6 +205,8 @@ class StepInterrupted(StepEnded):
 
     type = "step_interrupted"
     detail: MaskedText = ""
+    unexpected: bool = False
+    """loopd had launched the step, and had not asked it to stop. Only these count to the cap."""
 
 
 class UsageLimitHit(StepEnded):

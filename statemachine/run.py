@@ -16,6 +16,7 @@ class FailureCounts(Record):
     malformed: int = 0
     usage_limits: int = 0
     refusals: int = 0
+    interruptions: int = 0
     adoptions: int = 0
     lost_worktrees: int = 0
     idle_scopes: int = 0

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Self
 from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
 
 from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
+from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import plain
 from loopd.statemachine.events import Entry, Event, RunCreated
@@ -21,6 +22,8 @@ from loopd.storage import chain, clock, locks, outbox, projection
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
 from loopd.storage.tables import UNFINISHED, journal, requests, runs
+
+_log = get_logger(__name__)
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
 _APPEND = insert(journal)
@@ -110,6 +113,9 @@ class Journal:
         except exc.IntegrityError:
             raise _branch_taken(run) from None
         self.run = run
+        _log.debug(
+            "run %s, entry %d: %s, %s to %s", run.id, run.seq, event.type, entry.source, dest
+        )
         return entry
 
     def confirm(self) -> None:

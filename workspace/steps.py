@@ -84,6 +84,16 @@ def ask_to_stop(folder: Path) -> None:
         (folder / "stop").touch()
 
 
+def was_launched(folder: Path) -> bool:
+    """Return whether loopd got as far as handing the step to a supervisor."""
+    return (folder / "job.json").exists()
+
+
+def was_asked_to_stop(folder: Path) -> bool:
+    """Return whether `ask_to_stop` was called for the step."""
+    return (folder / "stop").exists()
+
+
 def read_exit(folder: Path) -> Exit:
     """Return the step's exit record. Call this only once the step's lock is free."""
     path = folder / "exit.json"

@@ -43,7 +43,6 @@ class Context:
         """Raises if another host has taken the run. It comes before each effect on the remote."""
         self.selection: EngineSelection | None = None
         """The engine for the next step, once the driver has chosen it."""
-        self.passed_over: str | None = None
         self.secrets = self.inputs.secrets(self.repository.root)
         log.hide(self.secrets)
 

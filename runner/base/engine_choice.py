@@ -28,6 +28,8 @@ class EngineSelection:
     model: str | None
     effort: str | None
     sandboxed: bool
+    instead_of: str | None = None
+    """For a fallback, why the first choice was skipped."""
 
     @property
     def rights(self) -> Role:

@@ -72,8 +72,24 @@ def draft_path(context: Context) -> Path:
     return plan.with_name("split.md") if context.run.progress.active_plan else plan
 
 
+def restore_draft(context: Context) -> None:
+    """Write the proposal's file if it is missing: in a fork, or once the user deleted an edit."""
+    proposal, path = context.run.progress.proposal, draft_path(context)
+    if context.run.state in (PLAN, PLAN_REVIEW) and proposal and not path.exists():
+        text = unmasked(context, proposal.text)
+        if _digest(text) == proposal.digest:
+            files.sync(files.write(path, text))
+
+
+def save_edit(context: Context, event: events.PlanAccepted) -> events.PlanAccepted:
+    """Keep a copy of the plan that the user has edited, and return the event that names it."""
+    copy = files.write(context.records / f"plan-edited-{context.run.seq:05}.md", event.plan.text)
+    files.sync(copy)
+    return event.replace(artifacts={copy.name: files.sha256(copy)})
+
+
 def milestone(context: Context) -> Event | None:
-    """The event that is due when a scope is finished, or a proposal is approved or edited."""
+    """Return the event for when a scope is finished, or a proposal is approved or edited."""
     run, progress = context.run, context.run.progress
     if run.state == NEXT_SCOPE and progress.active_plan and (scope := progress.scope):
         verdict = progress.verdict(judge_of_completion(run.pipeline) or "")
@@ -88,14 +104,17 @@ def milestone(context: Context) -> Event | None:
     return None
 
 
-def consult(context: Context, observer: Observer, give_up: Callable[[], bool]) -> Event | None:
-    """Show the plan until the user accepts it, as it is or edited, or has had enough."""
+def ask_user(context: Context, observer: Observer, give_up: Callable[[], bool]) -> Event | None:
+    """Show the plan until the user accepts it, as it is or edited, or pauses the run."""
     while True:
+        restore_draft(context)
         event = milestone(context)
         plan = event.plan if isinstance(event, events.PlanAccepted) else None
         problem = event.stop.detail if isinstance(event, events.RunBlocked) else None
         match observer.ask_about_plan(draft_path(context), plan, problem, give_up):
             case "accept" if milestone(context) == event:  # or it was edited while we asked
+                if isinstance(event, events.PlanAccepted) and event.edited:
+                    return save_edit(context, event)
                 return event
             case "pause":
                 return events.RunPaused()
@@ -135,9 +154,7 @@ def _pieces(source: str) -> Iterator[str]:
 def _edited(context: Context, proposal: Proposal) -> Event | None:
     """The user's own version needs no review."""
     path = draft_path(context)
-    if not path.exists():  # in a fork, or once the user has deleted an edit
-        if _digest(text := unmasked(context, proposal.text)) == proposal.digest:
-            files.sync(files.write(path, text))
+    if not path.exists():
         return None
     try:
         text = textfile.read(path, "plan")
@@ -149,9 +166,7 @@ def _edited(context: Context, proposal: Proposal) -> Event | None:
     except (InvalidPlan, InputError) as error:
         detail = f"{path} was edited, and is not valid:\n{error}\nCorrect it, or delete it."
         return events.RunBlocked(stop=Stop(reason="plan_invalid", detail=detail))
-    kept = files.write(context.records / f"plan-edited-{context.run.seq:05}.md", text)
-    files.sync(kept)
-    return events.PlanAccepted(plan=plan, edited=True, artifacts={kept.name: files.sha256(kept)})
+    return events.PlanAccepted(plan=plan, edited=True)
 
 
 def _fitting(run: Run, text: str) -> Plan:

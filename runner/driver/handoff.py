@@ -118,7 +118,7 @@ def remove_stale_workspace(context: Context) -> None:
     """Clear what an earlier stay has left. No journal knows of that work, so refs keep it."""
     worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
     StepProcess(context.home, context.run.id).halt()
-    cleanup.end_leftovers(context)
+    cleanup.end_processes(context)
     for plan in (context.records / "plan.md", context.records / "split.md"):
         if plan.exists():  # or it would pass for the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))

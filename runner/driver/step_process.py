@@ -1,5 +1,6 @@
 """The step in flight: starts its supervisor, follows it, and lists the files that it leaves."""
 
+import shlex
 import subprocess
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from loopd.common.errors import OwnedError
+from loopd.common.log import get_logger
 from loopd.providers import registry
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.run import Run
@@ -15,6 +17,8 @@ from loopd.storage.home import Home
 from loopd.workspace import files, output, processes, steps
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.steps import Exit, Job
+
+_log = get_logger(__name__)
 
 POLL_SECONDS = 0.1
 HALT_SECONDS = 15
@@ -52,8 +56,11 @@ class StepProcess:
             **changes,
             **processes.marker(self._home.mark(run.id), "step"),
         }
-        if not (lock := locks.acquire(self._lock)):
+        lock = locks.acquire(self._lock)
+        if lock is None:
             raise OwnedError(f"another process has started a step of run {run.id}")
+        commands = "; ".join(map(shlex.join, job.commands))
+        _log.debug("run %s starts step %d in %s: %s", run.id, run.steps, job.cwd, commands)
         with lock:
             self._supervisor = steps.launch(
                 self._home.step(run.id, run.steps),
@@ -86,7 +93,9 @@ class StepProcess:
             self._supervisor.wait()
             self._supervisor = None
         folder.mkdir(parents=True, exist_ok=True)
-        return steps.read_exit(folder)
+        exit = steps.read_exit(folder)
+        _log.debug("run %s, step %d: %s, codes %s", self._run_id, step.step, exit.ended, exit.codes)
+        return exit
 
     def ask_to_stop(self) -> None:
         """It goes by the folders, and so works whatever the journal says."""
@@ -113,12 +122,6 @@ class StepProcess:
         }
         files.sync(*new.values())
         return {name: files.sha256(path) for name, path in new.items()}
-
-    @staticmethod
-    def explain(exit: Exit, folder: Path) -> str:
-        if exit.ended == "stopped":
-            return "it was stopped"
-        return steps.supervisor_error(folder) or "its processes were killed, or never started"
 
     def _wait(self) -> None:
         if self._supervisor:

@@ -52,7 +52,7 @@ def require(inputs: Inputs) -> None:
         )
 
 
-def note(context: Context, event: Event, dest: str) -> str | None:
+def update(context: Context, event: Event, dest: str) -> str | None:
     """Call this before the event is journaled: a crash then repeats the call, and never skips it.
 
     Returns a warning if the file could not be written. That never stops the run.

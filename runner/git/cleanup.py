@@ -7,7 +7,7 @@ from loopd.workspace import files, processes
 from loopd.workspace.git import GitError
 
 
-def end_leftovers(context: Context) -> None:
+def end_processes(context: Context) -> None:
     """Nothing outlives its step, and the locks of dead git processes go with them."""
     processes.end_survivors(context.worktree.mark)
     with suppress(GitError):  # the repository is gone, which its next use will report
@@ -16,7 +16,7 @@ def end_leftovers(context: Context) -> None:
 
 def release_branch(context: Context, head: str) -> None:
     """Free the branch for the user. A run must be able to rest even if that fails."""
-    end_leftovers(context)
+    end_processes(context)
     with suppress(GitError):
         if context.worktree.exists:
             context.branch.release(head)

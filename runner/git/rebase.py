@@ -37,10 +37,10 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
         raise InputError(f"{onto} has all of this change already. Add --message to ask for more.")
 
 
-def move(context: Context) -> BranchMoved | None:
+def move(context: Context) -> BranchMoved:
+    """Replay the run's commits and its unfinished work on the branch that `--onto` has named."""
     run, progress = context.run, context.run.progress
-    if progress.rebase_onto is None or not _is_all_adopted(context):
-        return None
+    assert progress.rebase_onto is not None
     git, name = context.git, f"moved-{run.seq + 1}"
     new, warning = base.fresh(context, progress.rebase_onto, progress.rebase_onto)
     head, rest = rebase.replay(git, run.created.base, progress.head, new.base)
@@ -67,8 +67,11 @@ def move(context: Context) -> BranchMoved | None:
     )
 
 
-def _is_all_adopted(context: Context) -> bool:
-    """Adopting needs a worktree. None is made in vain, since setup may fail on the old base."""
+def is_all_adopted(context: Context) -> bool:
+    """Return whether the journal knows all the commits on the branch and in the worktree.
+
+    If not, a worktree is made to adopt them. That is avoided, since setup may fail on the old base.
+    """
     run, worktree, tip = context.run, context.worktree, context.branch.tip()
     if run.checked_out or tip is None:
         return True

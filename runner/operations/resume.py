@@ -39,7 +39,7 @@ def work_on(journal: Journal, observer: Observer, *, try_logins: bool) -> Run:
     """As a worker does. From now on the run has a ticket, so a daemon resumes it after a crash."""
     run, selector = (
         journal.run,
-        EngineSelector(journal.database, try_logins=try_logins, patient=True),
+        EngineSelector(journal.database, try_logins=try_logins, wait_for_login=True),
     )
     resumed = (
         None

@@ -83,7 +83,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             engine=selection.name,
             adapter=selection.kind,
             login=selection.login,
-            instead_of=context.passed_over,
+            instead_of=selection.instead_of,
             model=call.model,
             continues=call.conversation,
         ),
@@ -132,7 +132,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
     return replace(outcome, text=clip(context, outcome.text), usage=usage)
 
 
-def billed(event: StepEnded, outcome: Outcome) -> StepEnded:
+def with_usage(event: StepEnded, outcome: Outcome) -> StepEnded:
     return event.replace(usage=outcome.usage, model=outcome.model)
 
 

@@ -35,7 +35,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     context.branch.take(context.run.progress.head)
     if unfinished := agent_step.failure(context, exit, outcome) or _question(context, outcome):
         kept = changes.current_work(context, by_coder=True)
-        return agent_step.billed(unfinished, outcome).replace(work=kept)
+        return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
     message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
     attempt = changes.commit(context, message)
@@ -51,7 +51,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         split=_split(context),
     )
     event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
-    return agent_step.billed(event, outcome).replace(work=done)
+    return agent_step.with_usage(event, outcome).replace(work=done)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:

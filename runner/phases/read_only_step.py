@@ -27,7 +27,7 @@ def conclude(
     if event is None:
         _export(context).mark_intact()
         event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
-    return agent_step.billed(event, outcome)
+    return agent_step.with_usage(event, outcome)
 
 
 def _export(context: Context) -> Export:

@@ -191,8 +191,14 @@ def _step_started(run: Run, event: events.StepStarted) -> Run:
 
 
 def _step_ended(run: Run, event: events.StepEnded) -> Run:
+    failures = run.failures
+    if not isinstance(event, events.StepInterrupted):
+        failures = failures.replace(interruptions=0)
+    elif event.unexpected:
+        failures = failures.replace(interruptions=failures.interruptions + 1)
     return run.replace(
         step=None,
+        failures=failures,
         usage=run.usage + event.usage,
         seconds=run.seconds + event.seconds,
         conversation=event.conversation,

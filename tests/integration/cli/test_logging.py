@@ -11,13 +11,15 @@ SECRET = "correct-horse-battery"
 
 def test_the_debug_log_is_masked_and_leaves_stdout_alone(project):
     project.write({".env": f"DB_PASSWORD={SECRET}\n"})
-    project.configure(copy=[".env"])
-    project.script(implement=f"echo two > app.txt; echo x > {SECRET}.txt")
+    project.configure(copy=[".env"], gate=[f"test -n {SECRET}"])
     project.env["LOOPD_LOG"] = "debug"
     result = project.loopd("run", "-t", "Make it two", "-n", "job", "-y", "--json")
     assert result.json["status"] == "done"
     assert "workspace.git: git commit" in result.err
-    assert SECRET not in result.err
+    assert " in implement: StartStep with " in result.err
+    assert " starts step 2 in " in result.err and "step 2: exited, codes (0,)" in result.err
+    assert "phase_completed, git to done" in result.err
+    assert "***" in result.err and SECRET not in result.err
 
 
 def test_an_unknown_level_is_refused(project):

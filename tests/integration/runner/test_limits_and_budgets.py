@@ -220,7 +220,7 @@ def test_a_limit_is_waited_out_even_if_the_fallback_has_lost_its_login(claude, m
     model.steps = [error(401, "authentication_error")]
     assert claude.run("--no-wait", code=4)["wake_at"].startswith("2099")
     model.steps = list(WORK)
-    assert "since scripted is held" in claude.loopd("resume", "job", "--no-wait").out
+    assert "since scripted is at a usage limit" in claude.loopd("resume", "job", "--no-wait").out
 
 
 def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):

@@ -16,8 +16,8 @@ from support.project import approve, reject
 
 # Engines with a harness are proven by `test_conformance`, which takes every harness.
 OTHER_PROOFS = {
-    "agy": "test_agy:test_as_a_reviewer_it_is_jailed",
-    "command": "test_reviewer:test_a_custom_reviewer_is_jailed",
+    "agy": "engines.test_agy:test_as_a_reviewer_it_is_jailed",
+    "command": f"{__name__}:test_a_custom_reviewer_is_jailed",
 }
 
 
@@ -40,9 +40,9 @@ def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(m
     monkeypatch.setattr("loopd.workspace.sandbox.is_available", lambda: False)
     values = {"adapters": {"mine": {"command": ["sh"]}}}
     with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
-        engine_choice.player(Config(**values), EngineConfig(name="mine"), "reviewer")
+        engine_choice.selection(Config(**values), EngineConfig(name="mine"), "reviewer")
     trusting = Config(**values, sandbox={"reviewer": "off"})
-    assert not engine_choice.player(trusting, EngineConfig(name="mine"), "reviewer").sandboxed
+    assert not engine_choice.selection(trusting, EngineConfig(name="mine"), "reviewer").sandboxed
 
 
 def test_a_custom_reviewer_is_jailed(project, sandbox):

@@ -1,0 +1,178 @@
+"""Chooses what the driver does next. Nothing here has an effect: `loop.py` carries it out."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from loopd.runner.base.engine_choice import EngineSelection
+from loopd.statemachine import events
+from loopd.statemachine.events import Event, StepStarted, Stop
+from loopd.statemachine.limits import limit_reached
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import QUEUED
+from loopd.storage.stop_requests import StopRequest
+
+
+class Facts(Protocol):
+    """What the journal does not say. Each method only reads, and is called only if it matters."""
+
+    def stop_request(self) -> StopRequest | None:
+        """Return the request to pause or cancel the run, if there is one."""
+
+    def worktree_exists(self) -> bool:
+        """Return whether the run's worktree is there and complete."""
+
+    def files_are_synced(self) -> bool:
+        """Return whether the driver's last action was `SyncFiles`, and found nothing new."""
+
+    def can_rebase(self) -> bool:
+        """Return whether the journal knows all the commits that a rebase would replay."""
+
+    def plan_milestone(self) -> Event | None:
+        """Return the event for a finished scope, or for an approved or edited plan."""
+
+    def reason_to_defer(self) -> Stop | None:
+        """Return why the scheduler wants the next step left for later, if it does."""
+
+    def engine(self) -> EngineSelection | Event | None:
+        """Return the next step's engine, or the event that stops the run if none is available.
+
+        A step without an agent gives None.
+        """
+
+    def phase_is_confirmed(self) -> bool:
+        """Return whether the user has said yes to the phase that the run is in."""
+
+
+@dataclass(frozen=True)
+class FinishStep:
+    """Wait for the step in flight, and journal its outcome."""
+
+    step: StepStarted
+
+
+@dataclass(frozen=True)
+class HonourRequest:
+    """Pause or cancel the run."""
+
+    request: StopRequest
+
+
+@dataclass(frozen=True)
+class LeaveQueue:
+    """Give the run its base, and start it."""
+
+
+@dataclass(frozen=True)
+class SyncFiles:
+    """Adopt the user's commits and edits, and restore the plan's file if it is missing."""
+
+
+@dataclass(frozen=True)
+class Rebase:
+    """Replay the run's commits on the base that `--onto` has named."""
+
+
+@dataclass(frozen=True)
+class AskAboutPlan:
+    """Let the user accept or edit the plan."""
+
+
+@dataclass(frozen=True)
+class RecordMilestone:
+    """Journal that a scope is complete, or what has become of a plan."""
+
+    event: Event
+
+
+@dataclass(frozen=True)
+class RecordEvent:
+    """Journal an event that needs no other work, such as a limit that stops the run."""
+
+    event: Event
+
+
+@dataclass(frozen=True)
+class AskAboutPhase:
+    """Let the user start or skip the phase, or pause."""
+
+
+@dataclass(frozen=True)
+class StartStep:
+    """Journal the next step, and launch it."""
+
+    engine: EngineSelection | None
+
+
+Action = (
+    FinishStep
+    | HonourRequest
+    | LeaveQueue
+    | SyncFiles
+    | Rebase
+    | AskAboutPlan
+    | RecordMilestone
+    | RecordEvent
+    | AskAboutPhase
+    | StartStep
+)
+
+
+def next_action(run: Run, facts: Facts) -> Action:
+    """Return the next action for a run that is not stopped. The first rule that applies wins."""
+    if run.step:  # a request to stop waits until the step has its outcome
+        return LeaveQueue() if run.state == QUEUED else FinishStep(run.step)
+    request = facts.stop_request()
+    if request:
+        return HonourRequest(request)
+    if run.state == QUEUED:
+        return LeaveQueue()
+    return _workspace_action(run, facts) or _plan_action(run, facts) or _step_action(run, facts)
+
+
+def _workspace_action(run: Run, facts: Facts) -> Action | None:
+    """Return what must happen before the files are as the journal says."""
+    if run.checked_out and not facts.worktree_exists():
+        return RecordEvent(events.WorktreeLost())
+    if not facts.files_are_synced():
+        return SyncFiles()
+    if run.progress.rebase_onto and facts.can_rebase():
+        return Rebase()
+    return None
+
+
+def _plan_action(run: Run, facts: Facts) -> Action | None:
+    milestone = facts.plan_milestone()
+    if milestone is None:
+        return None
+    if run.interactive and not isinstance(milestone, events.ScopeCompleted):
+        return AskAboutPlan()
+    return RecordMilestone(milestone)
+
+
+def _step_action(run: Run, facts: Facts) -> Action:
+    """Start the next step, unless a limit, the scheduler, the engines or the user prevent it."""
+    limit = limit_reached(run)
+    if limit:
+        return RecordEvent(limit)
+    reason = facts.reason_to_defer()
+    if reason:
+        return RecordEvent(events.RunDeferred(stop=reason))
+    engine = facts.engine()
+    if isinstance(engine, Event):
+        return RecordEvent(engine)
+    if run.interactive and run.checked_out and not facts.phase_is_confirmed():
+        return AskAboutPhase()
+    return StartStep(engine)
+
+
+def describe(action: Action) -> str:
+    """Return a short name for the log."""
+    name = type(action).__name__
+    match action:
+        case RecordEvent(event) | RecordMilestone(event):
+            return f"{name} {event.type}"
+        case HonourRequest(request):
+            return f"{name} {request.kind}"
+        case StartStep(EngineSelection() as engine):
+            return f"{name} with {engine.name}"
+    return name

@@ -1,0 +1,49 @@
+"""Reads the facts that `decision.next_action` asks for, from the database, git and the disk."""
+
+from dataclasses import dataclass
+
+from loopd.runner.base import plans
+from loopd.runner.base.context import Context
+from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.base.observer import Observer
+from loopd.runner.driver.control import Control
+from loopd.runner.driver.fallback import EngineSelector
+from loopd.runner.git import rebase
+from loopd.statemachine.events import Event, Stop
+from loopd.storage.stop_requests import StopRequest
+
+
+@dataclass(frozen=True)
+class CurrentFacts:
+    """Implements `decision.Facts`, where each method is described."""
+
+    context: Context
+    control: Control
+    observer: Observer
+    selector: EngineSelector
+    just_synced: bool
+    confirmed_phase: str | None
+
+    def stop_request(self) -> StopRequest | None:
+        return self.control.read_request()
+
+    def worktree_exists(self) -> bool:
+        return self.context.worktree.exists
+
+    def files_are_synced(self) -> bool:
+        return self.just_synced
+
+    def can_rebase(self) -> bool:
+        return rebase.is_all_adopted(self.context)
+
+    def plan_milestone(self) -> Event | None:
+        return plans.milestone(self.context)
+
+    def reason_to_defer(self) -> Stop | None:
+        return self.observer.reason_to_defer(self.context.run)
+
+    def engine(self) -> EngineSelection | Event | None:
+        return self.selector.choose(self.context)
+
+    def phase_is_confirmed(self) -> bool:
+        return self.confirmed_phase == self.context.run.state

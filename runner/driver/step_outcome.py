@@ -1,0 +1,56 @@
+"""Turns a step that has ended into the event that the driver journals."""
+
+from loopd.runner.base.context import Context
+from loopd.runner.git import changes
+from loopd.runner.phases import PHASES, agent_step
+from loopd.statemachine.events import (
+    StepEnded,
+    StepFailed,
+    StepInterrupted,
+    StepStarted,
+    Stop,
+    WorktreeLost,
+)
+from loopd.workspace import steps
+from loopd.workspace.steps import Exit
+
+# An interrupted step spends no attempt, so only this stops one that keeps killing its supervisor.
+MAX_INTERRUPTIONS = 4
+
+
+def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
+    """Return the step's event. It may be called again after a crash."""
+    if context.run.pipeline.product == "branch" and not context.worktree.exists:
+        event = _worktree_lost(context, step, exit)
+    else:
+        event = PHASES[context.run.kind].conclude(context, exit)
+    if isinstance(event, StepInterrupted):
+        event = _interrupted(context, event, exit)
+    return event.replace(seconds=exit.seconds, set_aside=changes.places_set_aside(context))
+
+
+def _worktree_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
+    event = WorktreeLost(work=changes.of_open_step(context))
+    if step.engine is None:
+        return event
+    return agent_step.with_usage(event, agent_step.read_outcome(context, exit))
+
+
+def _interrupted(context: Context, event: StepInterrupted, exit: Exit) -> StepEnded:
+    """Add the cause to an interruption, or make a failure of one that has come too often.
+
+    It does not count if loopd has asked for it, or has crashed before it launched the step.
+    """
+    detail = event.detail or _cause(context, exit)
+    folder = context.folder
+    unexpected = steps.was_launched(folder) and not steps.was_asked_to_stop(folder)
+    if unexpected and context.run.failures.interruptions + 1 >= MAX_INTERRUPTIONS:
+        stop = Stop(reason="engine_failed", detail=f"the step keeps being interrupted: {detail}")
+        return StepFailed(stop=stop, work=event.work, usage=event.usage)
+    return event.replace(detail=detail, unexpected=unexpected)
+
+
+def _cause(context: Context, exit: Exit) -> str:
+    if exit.ended == "stopped":
+        return "it was stopped"
+    return steps.supervisor_error(context.folder) or "its processes were killed, or never started"
