@@ -21,7 +21,10 @@ _KEY_SHAPE = re.compile(
 
 
 def without_database_login(environment: Mapping[str, str]) -> dict[str, str]:
-    """For every child process. Whoever can write to a team's database commands all its workers."""
+    """Return the environment for a child process.
+
+    Whoever can write to a team's database controls all its workers, so no child gets the login.
+    """
     public = dict(environment)
     url = public.pop(DATABASE_URL, "")
     if url and not (_URL_PASSWORD.search(url) or _PASSWORD_OPTION.search(url)):
@@ -29,8 +32,8 @@ def without_database_login(environment: Mapping[str, str]) -> dict[str, str]:
     return public
 
 
-def _held_by(name: str, value: str) -> list[str]:
-    """The secrets in a variable. Output is masked line by line, so each line counts as one."""
+def _secrets_in(name: str, value: str) -> list[str]:
+    """Return the secrets in a variable. Output is masked by line, so each line counts as one."""
     found = [match[2] for match in _URL_PASSWORD.finditer(value)]
     if name == DATABASE_URL:
         found += _PASSWORD_OPTION.findall(value)
@@ -41,12 +44,26 @@ def _held_by(name: str, value: str) -> list[str]:
     return [word for word in found if len(word) >= SHORTEST_SECRET and word not in _PLACEHOLDERS]
 
 
+def could_be(masked: str, text: str) -> bool:
+    """Return whether masking some parts of `text` could have given `masked`."""
+    if MASK not in masked:
+        return masked == text
+    first, *middle, last = masked.split(MASK)
+    position = len(first)
+    for part in middle:
+        found = text.find(part, position)
+        if found < 0:
+            return False
+        position = found + len(part)
+    return text.startswith(first) and text.endswith(last) and position <= len(text) - len(last)
+
+
 class Secrets:
     """Masks the values of secret variables, passwords in URLs and well-known key formats."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
         variables = (pair for environment in environments for pair in environment.items())
-        values = {secret for name, value in variables for secret in _held_by(name, value)}
+        values = {secret for name, value in variables for secret in _secrets_in(name, value)}
         self._values = sorted(values, key=len, reverse=True)
 
     def add(self, other: "Secrets") -> None:

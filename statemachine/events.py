@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from loopd.statemachine.kinds import StopReason
+from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
@@ -311,7 +312,7 @@ class RunResumed(Event):
     type = "run_resumed"
     message: MaskedText | None = None
     from_phase: str | None = None
-    allow: tuple[str, ...] = ()
+    allow: tuple[MaskedPath, ...] = ()
     waive: tuple[str, ...] = ()
     by: str = ""
     """Who gave those two."""

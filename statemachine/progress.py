@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed
@@ -41,7 +42,7 @@ class Waiver(Record):
 class Conflict(Record):
     """What stands in the way of the change on its new base, for the coder to resolve."""
 
-    paths: tuple[MaskedText, ...]
+    paths: tuple[MaskedPath, ...]
     message: Annotated[MaskedText, Field(alias="said")]
 
 
@@ -82,9 +83,9 @@ class Progress(Record):
     coders: tuple[str, ...] = ()
     reviewers: tuple[str, ...] = ()
     """The engines that have been started in each role."""
-    protected: tuple[MaskedText, ...] = ()
-    allowed: tuple[str, ...] = ()
-    allowed_by: dict[str, str] = {}
+    protected: tuple[MaskedPath, ...] = ()
+    allowed: tuple[MaskedPath, ...] = ()
+    allowed_by: dict[MaskedPath, str] = {}
     waivers: tuple[Waiver, ...] = ()
     rebase_onto: Annotated[str | None, Field(alias="moving")] = None
     """The branch onto which the run's commits are to be replayed."""
@@ -108,7 +109,12 @@ class Progress(Record):
 
     @property
     def violations(self) -> list[str]:
-        return [path for path in self.protected if path not in self.allowed]
+        """The protected paths that a coder has changed, and the user has not allowed."""
+        return [
+            path
+            for path in self.protected
+            if not any(stands_for(path, allowed) for allowed in self.allowed)
+        ]
 
     def latest(self, phase: str) -> Round | None:
         return next((round for round in reversed(self.rounds) if round.phase == phase), None)

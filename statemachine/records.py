@@ -27,6 +27,10 @@ class Record(BaseModel):
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
+    def masked(self, secrets: Secrets) -> Self:
+        """Return the value as the journal would give it back."""
+        return self.model_validate(self.model_dump(context=secrets))
+
 
 def storable(text: str) -> str:
     """Replace lone surrogates, which undecodable arguments and JSON escapes can bring in."""
@@ -44,6 +48,7 @@ def _masked(value: Any, info: SerializationInfo) -> Any:
 
 
 # Text from people, agents or programs. The journal masks secrets in fields of these types, and
-# leaves names, paths and hashes alone, since masking would break those.
+# leaves loopd's own names, paths and hashes alone, since masking would break those. Such text is
+# only shown. A path that a decision depends on is a `MaskedPath`.
 MaskedText = Annotated[str, PlainSerializer(_masked)]
 MaskedTable = Annotated[dict[str, Any], PlainSerializer(_masked)]

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.verdict import Verdict
@@ -63,7 +64,7 @@ class Work(Record):
     """A commit off the branch that holds what is still uncommitted in the worktree."""
     docs_only: bool = False
     """The change since the last known tree lies within `docs_paths`."""
-    protected: tuple[MaskedText, ...] = ()
+    protected: tuple[MaskedPath, ...] = ()
     """Protected paths that a coder has changed."""
 
 

@@ -98,7 +98,7 @@ class Worktree:
         """Make caches and these paths count as ignored, on top of the user's own excludes."""
         escaped = ("".join(f"\\{c}" if c in "\\*?[ " else c for c in path) for path in leftovers)
         own = "\n".join(["", *CACHES, *(f"/{path}" for path in escaped), ""])
-        wanted = self._users_excludes + own.encode()
+        wanted = self._users_excludes + os.fsencode(own)
         if files.read_left_by_agent(self._excludes, len(wanted) + 1) == wanted:
             return
         # A living agent's git reads this file, and must never find it empty.

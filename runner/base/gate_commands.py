@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from loopd.config.schema import ShellCommand, shown
-from loopd.runner.base import plans
+from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
 from loopd.statemachine.states import GATE
 
@@ -17,10 +17,8 @@ class GateCommand(NamedTuple):
 def of_gate(context: Context, gate: str) -> list[GateCommand]:
     phase, active_plan = context.run.pipeline.phase(gate), context.run.progress.active_plan
     own = [] if phase and phase.bare else context.config.gate_commands(gate)
-    planned = active_plan.commands if active_plan and gate == GATE else {}
-    added = (
-        GateCommand(plans.unmasked(context, command), scope) for command, scope in planned.items()
-    )
+    planned = plan_text.verification(context, active_plan) if active_plan and gate == GATE else {}
+    added = (GateCommand(command, scope) for command, scope in planned.items())
     known = set(map(shown, own))
     return [
         *map(GateCommand, own),

@@ -1,12 +1,11 @@
 """Reads plans from users and agents, and says when a plan or a scope has been achieved."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.common.redaction import MASK
+from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, findings
@@ -63,7 +62,9 @@ def propose(context: Context, text: str) -> Proposal:
             verdict="CHANGES_REQUESTED", summary="The format is wrong.", blocking=tuple(wrong)
         )
         return proposal.replace(
-            errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW)
+            errors=findings.numbered(
+                verdict.masked(context.secrets), context.run.progress, PLAN_REVIEW
+            )
         )
 
 
@@ -76,7 +77,7 @@ def restore_draft(context: Context) -> None:
     """Write the proposal's file if it is missing: in a fork, or once the user deleted an edit."""
     proposal, path = context.run.progress.proposal, draft_path(context)
     if context.run.state in (PLAN, PLAN_REVIEW) and proposal and not path.exists():
-        text = unmasked(context, proposal.text)
+        text = plan_text.unmasked(context, proposal.text)
         if _digest(text) == proposal.digest:
             files.sync(files.write(path, text))
 
@@ -122,35 +123,6 @@ def ask_user(context: Context, observer: Observer, give_up: Callable[[], bool]) 
                 return None
 
 
-def unmasked(context: Context, piece: str) -> str:
-    """A plan, a scope or a command as it was written. The journal has its secrets masked."""
-    if MASK not in piece:
-        return piece
-    sources = [context.inputs.task, *_saved(context.records)]
-    originals = {context.secrets.mask(p): p for source in sources for p in _pieces(source)}
-    return originals.get(piece, piece)
-
-
-def inherit(parent: Path, records: Path) -> None:
-    """A fork needs the plans as they were written, also once its parent's folder is gone."""
-    for number, text in enumerate(_saved(parent)):
-        files.sync(files.write(records / f"plan-inherited-{number:03}.md", text))
-
-
-def _saved(records: Path) -> list[str]:
-    """The user's edits come last, and so win over a version that differs only in a secret."""
-    patterns = ("plan-inherited-*.md", "steps/*/plan.md", "plan-edited-*.md")
-    paths = (path for pattern in patterns for path in sorted(records.glob(pattern)))
-    return [path.read_text(errors="replace") for path in paths]
-
-
-def _pieces(source: str) -> Iterator[str]:
-    yield source
-    with suppress(InvalidPlan):
-        for scope in plan.scopes if (plan := parse_plan(source)) else ():
-            yield from (scope.text, *scope.commands)
-
-
 def _edited(context: Context, proposal: Proposal) -> Event | None:
     """The user's own version needs no review."""
     path = draft_path(context)
@@ -159,7 +131,7 @@ def _edited(context: Context, proposal: Proposal) -> Event | None:
     try:
         text = textfile.read(path, "plan")
         # A plan that was accepted and is now reopened has no digest.
-        reopened = not proposal.digest and context.secrets.mask(text) == proposal.text
+        reopened = not proposal.digest and text == plan_text.unmasked(context, proposal.text)
         if reopened or _digest(text) == proposal.digest:
             return None
         plan = _fitting(context.run, text)

@@ -23,7 +23,7 @@ from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import base, changes, cleanup, rebase
+from loopd.runner.git import base, changes, cleanup, leftovers, rebase
 from loopd.runner.phases import PHASES
 from loopd.statemachine import events
 from loopd.statemachine.events import Event, Stop
@@ -90,7 +90,7 @@ class Driver:
         )
         self._just_synced = False
         try:
-            context.worktree.ignore(self.run.leftovers)
+            context.worktree.ignore(leftovers.paths(context))
             action = decision.next_action(self.run, facts)
             _log.debug("run %s in %s: %s", self.run.id, self.run.state, decision.describe(action))
             self._perform(action)

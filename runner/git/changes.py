@@ -1,12 +1,15 @@
 """Takes stock of the code after a coder, a check or the user has been at it."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
+from loopd.common.redaction import MASK
 from loopd.common.text import listing
 from loopd.config.schema import matching
 from loopd.runner.base.context import Context
 from loopd.statemachine.events import ChangesAdopted
+from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.results import Work
 from loopd.workspace import committing
 from loopd.workspace.git import GitError
@@ -31,12 +34,10 @@ def current_work(context: Context, status: Status | None = None, *, by_coder: bo
     else:
         worktree.keep(name, head)
 
-    protected = set(before.protected)
+    protected = list(before.protected)
     if by_coder and config.protect:
         touched = git.changed_paths(before.draft or before.tree, draft or tree)
-        protected |= set(printable(matching(config.protect, touched)))
-    if protected:
-        protected &= set(printable(git.changed_paths(context.run.created.base, draft or tree)))
+        protected += printable(matching(config.protect, touched))
     docs_only = False
     if by_coder and before.judged:
         changed = git.changed_paths(before.tree, tree)
@@ -46,17 +47,42 @@ def current_work(context: Context, status: Status | None = None, *, by_coder: bo
         tree=tree,
         draft=draft,
         docs_only=docs_only,
-        protected=tuple(sorted(protected)),
+        protected=_still_changed(context, protected, draft or tree),
     )
+
+
+def violations(context: Context) -> Sequence[str]:
+    """Return the real names of the protected paths that the coder must put back."""
+    progress = context.run.progress
+    if not any(MASK in path for path in progress.violations):
+        return progress.violations
+    return _still_changed(context, progress.violations, progress.newest)
+
+
+def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tuple[str, ...]:
+    """Return those of the paths that differ between the base and the tree, as git names them."""
+    if not journaled:
+        return ()
+    changed = context.worktree.outside.changed_paths(context.run.created.base, tree)
+    return tuple(sorted(_among(changed, journaled)))
+
+
+def _among(paths: list[str], journaled: Sequence[str]) -> list[str]:
+    """Return those of git's paths that the journal names, perhaps with a secret masked."""
+    plain, masked = set(journaled), [name for name in journaled if MASK in name]
+    return [
+        path
+        for path in printable(paths)
+        if path in plain or any(stands_for(name, path) for name in masked)
+    ]
 
 
 def commit(context: Context, message: str) -> committing.Attempt:
     worktree, conflict = context.worktree, context.run.progress.conflict
     if conflict:
-        # The journal has the names only as they are printed.
         changed = worktree.git.changed_paths(context.run.created.base, worktree.snapshot())
-        marked = printable(committing.with_conflict_marks(worktree, changed))
-        if left := [path for path in marked if path in conflict.paths]:
+        left = _among(committing.with_conflict_marks(worktree, changed), conflict.paths)
+        if left:
             refusal = f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
             return committing.Attempt(worktree.status(), refusal)
     return committing.commit(worktree, message, context.commit_timeout)

@@ -17,7 +17,7 @@ from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
-from loopd.runner.base import engine_choice, notifiers, plans
+from loopd.runner.base import engine_choice, notifiers, plan_text, plans
 from loopd.runner.base.context import Context
 from loopd.runner.driver import work_item
 from loopd.runner.git import publish
@@ -108,7 +108,7 @@ class RunDraft:
         records = self.home.run(event.id)
         frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
-            plans.inherit(self.home.run(event.origin.run), records)
+            plan_text.inherit(self.home.run(event.origin.run), records)
         branches = naming.free_branches(self.home, repository, event.name)
         while True:
             try:

@@ -4,7 +4,7 @@ import shutil
 
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes, publish
+from loopd.runner.git import changes, leftovers, publish
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
 from loopd.workspace import copies, output
@@ -40,8 +40,9 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     untracked = worktree.untracked(status)
     if exit.succeeded or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
-        leftovers = changes.printable([*untracked, *status.ignored])
-        result = Prepared(leftovers=leftovers, rewritten=changes.printable(rewritten))
+        left = [*untracked, *status.ignored]
+        leftovers.save(context, left)
+        result = Prepared(leftovers=changes.printable(left), rewritten=changes.printable(rewritten))
         return PhaseCompleted(result=result)
     if context.run.checked_out:  # or they would be taken for the user's edits
         worktree.set_aside(untracked, context.aside)

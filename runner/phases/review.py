@@ -7,7 +7,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.providers.engine import Outcome
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes
+from loopd.runner.git import changes, leftovers
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange
 from loopd.statemachine import events, findings
@@ -49,8 +49,8 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
 def _uncommitted(context: Context) -> tuple[str, ...]:
     if context.run.kind != "review":
         return ()
-    ignored = changes.printable(context.worktree.status().ignored)
-    return tuple(sorted(set(ignored) - set(context.run.leftovers)))[:50]
+    ignored = set(context.worktree.status().ignored) - set(leftovers.paths(context))
+    return changes.printable(sorted(ignored)[:50])
 
 
 def _verdict(context: Context, outcome: Outcome) -> StepEnded:
@@ -62,6 +62,8 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
         verdict = parse_verdict(textfile.decode(answer, "the verdict"))
     except (MalformedVerdict, InputError) as problem:
         return events.VerdictMalformed(problem=agent_step.clip(context, str(problem)))
+    # The earlier findings come from the journal, so these are compared in the same form.
+    verdict = verdict.masked(context.secrets)
     return events.PhaseCompleted(
         result=Reviewed(
             tree=run.progress.tree,

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 from loopd.common.front_matter import without_front_matter
-from loopd.runner.base import plans
+from loopd.runner.base import plan_text, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.prompts import pull_request
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
@@ -37,7 +37,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 def _with_front_matter(context: Context, plan: str) -> str:
     """The original's front matter holds the user's settings, whatever the planner made of it."""
-    task, plan = context.inputs.task, plans.unmasked(context, plan)
+    task, plan = context.inputs.task, plan_text.unmasked(context, plan)
     front = task.removesuffix(without_front_matter(task))
     return front + without_front_matter(plan) if front else plan
 

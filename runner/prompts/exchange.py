@@ -4,7 +4,7 @@ from pathlib import Path
 
 from loopd.common.markdown import paragraphs
 from loopd.providers.engine import Call, Role
-from loopd.runner.base import plans
+from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
 from loopd.runner.prompts import evidence
 from loopd.workspace import files
@@ -34,7 +34,7 @@ def fill(context: Context, call: Call) -> None:
     progress, place = context.run.progress, call.exchange
     files.write(place / TASK, context.inputs.task)
     if progress.active_plan:
-        files.write(place / PLAN, plans.unmasked(context, progress.active_plan.plan.text))
+        files.write(place / PLAN, plan_text.unmasked(context, progress.active_plan.plan.text))
     files.write(place / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))
     for round in progress.rounds:
         if round.answer and call.role == "reviewer":

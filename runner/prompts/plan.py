@@ -2,7 +2,7 @@
 
 from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
 from loopd.common.text import one_line, shorten
-from loopd.runner.base import plans
+from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.states import PLAN, PLAN_REVIEW
@@ -61,12 +61,14 @@ def notes(context: Context, phase: str) -> list[str | None]:
     progress = context.run.progress
     found: list[str | None] = []
     if progress.active_plan and progress.active_plan.plan.text != context.run.frozen_inputs.task:
-        text = plans.unmasked(context, progress.active_plan.plan.text)
+        text = plan_text.unmasked(context, progress.active_plan.plan.text)
         if text != context.inputs.task:
             found.append(f"## The plan for the task\n\n{fenced(text)}")
     if progress.proposal:
         heading = "The proposal to judge" if phase == PLAN_REVIEW else "The earlier proposal"
-        found.append(f"## {heading}\n\n{fenced(plans.unmasked(context, progress.proposal.text))}")
+        found.append(
+            f"## {heading}\n\n{fenced(plan_text.unmasked(context, progress.proposal.text))}"
+        )
     if phase in (PLAN, PLAN_REVIEW):
         found.append(f"## The format of a plan\n\n{FORMAT}")
     return found
@@ -100,11 +102,10 @@ def _scope(context: Context, active_plan: ActivePlan, scope: Scope) -> str:
         if active_plan.total
         else "the recurring scope"
     )
-    ending = (
-        active_plan.plan.completion and f"The completion condition:\n{active_plan.plan.completion}"
-    )
+    completion = plan_text.unmasked(context, active_plan.plan.completion)
+    ending = f"The completion condition:\n{completion}" if completion else None
     heading = f"## The current scope: Scope {scope.label}: {scope.title} ({place})"
-    return paragraphs([heading, plans.unmasked(context, scope.text), ending])
+    return paragraphs([heading, plan_text.unmasked(context, scope.text), ending])
 
 
 def _about_a_split(context: Context, active_plan: ActivePlan) -> str:
@@ -130,7 +131,7 @@ def _other_parts(context: Context, active_plan: ActivePlan) -> str | None:
     """The plan's text knows of no split, so without these the rest of the scope looks forgotten."""
     whole, dot, _ = (active_plan.scope.label if active_plan.scope else "").partition(".")
     later = [
-        f"Scope {part.label}: {part.title}\n{plans.unmasked(context, part.text)}"
+        f"Scope {part.label}: {part.title}\n{plan_text.unmasked(context, part.text)}"
         for part in active_plan.plan.scopes[active_plan.done + 1 :]
         if dot and part.label.startswith(f"{whole}.")
     ]

@@ -11,6 +11,7 @@ from loopd.providers.engine import Call
 from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.git import changes
 from loopd.runner.prompts import evidence, exchange, plan, rules
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
@@ -136,7 +137,7 @@ class Prompt:
             notes.append(
                 "## Protected files were changed\n\nPut these back as they are in the commit "
                 f"{self.run.created.base}, and do the task without changing them:\n\n"
-                + bullets(progress.violations)
+                + bullets(changes.violations(self.context))
             )
         return notes
 
@@ -166,11 +167,13 @@ class Prompt:
         )
 
     def _guidance(self) -> str | None:
-        if not (guidance := paragraphs(self.run.progress.guidance)):
+        guidance = paragraphs(self.run.progress.guidance)
+        if not guidance:
             return None
-        sealed = self.context.inputs.messages
-        for masked, whole in zip(self.run.frozen_inputs.messages, sealed, strict=False):
-            guidance = guidance.replace(masked, whole)
+        # One at a time, since two messages may differ only in their secrets.
+        originals = self.context.inputs.messages
+        for masked, original in zip(self.run.frozen_inputs.messages, originals, strict=False):
+            guidance = guidance.replace(masked, original, 1)
         return (
             "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
             + shorten(guidance, 4 * SECTION)

@@ -6,6 +6,7 @@ from loopd.providers.engine import Call
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.git import changes, leftovers
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
 from loopd.statemachine.run import Run
@@ -46,6 +47,7 @@ def _coder(
     context: Context, phase: str, selection: EngineSelection, call: Call, round: int
 ) -> Rules:
     run, protect, place = context.run, context.config.protect, call.exchange
+    from_setup = changes.printable(leftovers.paths(context))
     return [
         f"Work only in {call.cwd}, a git worktree on the branch {run.created.branch}. "
         f"`git diff {run.review_base}` shows the change so far. The task is also in "
@@ -58,8 +60,7 @@ def _coder(
         and "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
         "can show things, but cannot stage or commit.",
         protect and f"Do not change these protected paths: {listing(protect, 50)}.",
-        run.leftovers
-        and f"Setup made these, which are never committed: {listing(run.leftovers, 20)}.",
+        from_setup and f"Setup made these, which are never committed: {listing(from_setup, 20)}.",
         any(earlier.is_open for earlier in run.progress.rounds)
         and f"Write your answers to the findings to {place / exchange.RESPONSE.format(round)}. "
         'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '

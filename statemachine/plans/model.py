@@ -61,15 +61,6 @@ class ActivePlan(Record):
         return len(self.plan.scopes)
 
     @property
-    def commands(self) -> dict[str, str]:
-        """Return the Verification commands so far, each with the first scope that names it."""
-        found: dict[str, str] = {}
-        for scope in self.plan.scopes[: self.done + 1]:
-            for command in scope.commands:
-                found.setdefault(command, scope.label)
-        return found
-
-    @property
     def splittable(self) -> bool:
         """Return whether the current scope may be split.
 

@@ -127,7 +127,7 @@ class Witness:
     def random_event(self, dice):
         """Any event at all, whether or not it makes sense here."""
         tree, judged = dice.choice(TREES), dice.choice([self.tree, self.tree, *TREES])
-        stop, phase = Stop(reason="x"), dice.choice([None, *self.run.pipeline.names()])
+        stop, phase = Stop(reason="fault"), dice.choice([None, *self.run.pipeline.names()])
         spoiled = self.work(tree).replace(protected=("Makefile",))
         # The runner alone sees to it that only a planner plans, and only a coder who may splits.
         proposal = dice.choice([PROPOSAL, MALFORMED])
