@@ -8,7 +8,7 @@ import pytest
 
 from loopd.providers.agy import Agy
 from loopd.providers.engine import Adapter
-from support.project import WAIT_FOR_RELEASE
+from support.project import WAIT_FOR_RELEASE, wait_until
 from support.transcripts import transcript
 
 INIT = {"event": "init", "conversation_id": "c-1", "init": {"model": "gemini-3.5-flash"}}
@@ -23,7 +23,7 @@ TOOL = {
 }
 outcome = Agy(Adapter()).outcome
 
-# Notes its arguments, and reads the prompt from the file that the last of them names.
+# Records its arguments, and reads the prompt from the file that the last of them names.
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > {control}/argv
 for prompt; do :; done
@@ -78,27 +78,28 @@ def test_a_prompt_too_long_for_an_argument_arrives_whole(agy):
 def test_it_continues_its_conversation_and_its_totals_are_counted_once(agy):
     agy.script(
         implement=[
-            f"{prints(INIT, TOOL)}; sleep 0.2; {WAIT_FOR_RELEASE}",
+            f"{prints(INIT, TOOL)}; {WAIT_FOR_RELEASE}",
             prints(INIT, TOOL, result("ERROR", error="UNAVAILABLE (code 503)")),
             f"echo two > app.txt; {prints(INIT, result(replies=2))}",
         ]
     )
     agy.run_until_waiting()
+    wait_until(lambda: any("make two" in log.read_text() for log in agy.home.rglob("stdout.*.log")))
     agy.reboot()
     assert agy.resume()["tokens"] == 250
     assert "You were interrupted" in agy.prompt("implement", 2)
     assert "--conversation c-1" in arguments(agy)
 
 
-def test_as_a_reviewer_it_is_jailed(agy, sandbox):
+def test_as_a_reviewer_it_is_sandboxed(agy, sandbox):
     canary, mark = agy.root / "home/canary", agy.root / "mark"
     canary.write_text("the-private-words")
     verdict = result(structured_output={"verdict": "APPROVED"}, response="Prose.")
-    pry = f"touch new.txt {mark}; echo x >> app.txt; cat app.txt {canary} > $CONTROL/seen"
+    probe = f"touch new.txt {mark}; echo x >> app.txt; cat app.txt {canary} > $CONTROL/seen"
     agy.configure(phases=["implement", "review"])
     agy.script(
         implement=f"echo two > app.txt; {prints(INIT, result())}",
-        review=f"{pry}; {prints(INIT, verdict)}",
+        review=f"{probe}; {prints(INIT, verdict)}",
     )
     code = agy.home / "runs" / agy.run()["id"] / "review/code"
 
@@ -125,7 +126,7 @@ def test_as_a_reviewer_it_is_jailed(agy, sandbox):
         ([], 2, "flags provided but not defined", "fatal"),
     ],
 )
-def test_how_it_ended_is_read_from_its_own_words(events, code, stderr, kind):
+def test_how_it_ended_is_read_from_its_own_error(events, code, stderr, kind):
     assert outcome(transcript(*events, code=code, stderr=stderr, conversation="c-1")).kind == kind
 
 

@@ -1,14 +1,17 @@
 """The API agent's tools, called as a model would call them."""
 
+import itertools
 import json
 import os
+import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 from loopd.providers.api.clipping import MAX_BYTES
 from loopd.providers.api.entries import ToolCall
-from loopd.providers.api.tools import Toolbox, searching
+from loopd.providers.api.tools import Toolbox, searching, shell
 from loopd.runner.prompts.exchange import DELTA, DIFF
 from support.harnesses.api import environment
 from support.project import wait_until
@@ -16,17 +19,17 @@ from support.project import wait_until
 PRIVATE = "the-private-words"
 
 
-class Bench:
+class ToolCaller:
     def __init__(self, project):
         self.cwd, self.exchange = project.repo, project.root / "exchange"
         self.exchange.mkdir()
         self.base, self.role = project.git("rev-parse", "HEAD"), "coder"
 
-    def box(self):
+    def toolbox(self):
         return Toolbox(self.role, self.cwd, self.exchange, self.base)
 
     def result(self, name, **arguments):
-        return self.box().use(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
+        return self.toolbox().use(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
 
     def __call__(self, name, **arguments):
         result = self.result(name, **arguments)
@@ -42,15 +45,15 @@ class Bench:
 @pytest.fixture
 def use(project):
     with environment(project.env):
-        yield Bench(project)
+        yield ToolCaller(project)
 
 
 def test_a_reviewer_has_no_tool_that_writes_or_runs(use):
     reading = ["read_file", "list_dir", "grep", "git_diff"]
     writing = ["write_file", "edit_file", "run"]
-    assert [spec["name"] for spec in use.box().specs()] == reading + writing
+    assert [spec["name"] for spec in use.toolbox().specs()] == reading + writing
     use.role = "reviewer"
-    assert [spec["name"] for spec in use.box().specs()] == reading
+    assert [spec["name"] for spec in use.toolbox().specs()] == reading
     assert "no tool" in use.error("write_file", path="app.txt", content="x")
     assert "no tool" in use.error("edit_file", path="app.txt", old="one", new="x")
     assert "no tool" in use.error("run", command="echo x > app.txt")
@@ -128,7 +131,7 @@ def test_a_long_file_comes_in_pages_that_leave_nothing_out(use):
     assert seen == lines
 
 
-def test_huge_output_keeps_its_head_and_tail_in_flat_memory(use):
+def test_huge_output_keeps_its_head_and_tail_in_constant_memory(use):
     tracemalloc.start()
     log = use("run", command="(printf HEAD; head -c 30000000 /dev/zero | tr '\\0' x) | tee big; "
               "echo TAIL | tee -a big; exit 3")  # fmt: skip
@@ -184,14 +187,21 @@ def test_a_reviewers_diff_is_the_one_that_loopd_saved(use, project):
     assert use("git_diff", since_last_review=True) == "1\t+latest"
 
 
-def test_a_command_that_overruns_is_killed_with_its_children(use, project):
-    said = use("run", command="echo begun; sleep 60 & sleep 60", timeout=0.5)
-    assert said == "begun\n\n[killed after 0.5 seconds]"
-    wait_until(lambda: not project.processes(), seconds=10)
+def test_a_command_that_overruns_is_killed_with_its_children(use, project, monkeypatch):
+    seconds = itertools.count(1)
+
+    def monotonic():
+        """Stand still until the command has started, however busy the machine is."""
+        return next(seconds) if (use.cwd / "begun").exists() else 0
+
+    monkeypatch.setattr(shell, "time", SimpleNamespace(monotonic=monotonic, sleep=time.sleep))
+    output = use("run", command="echo begun; sleep 300 & touch begun; sleep 300", timeout=0.5)
+    assert output == "begun\n\n[killed after 0.5 seconds]"
+    wait_until(lambda: not project.processes())
 
 
-def test_a_background_child_neither_holds_up_the_call_nor_dies_of_it(use):
+def test_a_background_child_neither_blocks_the_call_nor_is_killed(use):
     child = "until [ -e go ]; do sleep 0.02; done; seq 100000 && touch survived"
     assert use("run", command=f"({child}) & echo started", timeout=20).endswith("[exit code 0]")
     (use.cwd / "go").touch()
-    wait_until((use.cwd / "survived").exists, seconds=10)
+    wait_until((use.cwd / "survived").exists)

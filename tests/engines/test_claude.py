@@ -19,12 +19,12 @@ def verdict(word, *issues):
 
 
 def sent(model):
-    """What the model was sent, request by request."""
+    """Return the messages of each request that the model received."""
     assert all(request["path"].startswith("/v1/messages") for request in model.requests)
     return [json.dumps(request["body"]["messages"]) for request in model.requests]
 
 
-def test_a_task_passes_a_red_gate_a_rejection_and_an_approval(claude, model):
+def test_a_task_passes_a_failing_gate_a_rejection_and_an_approval(claude, model):
     claude.script(gate="grep -q -e one -e three app.txt || { echo 'expected three'; exit 1; }")
     model.steps = [
         *({"text": "Editing.", "shell": "echo two > app.txt"}, DONE),
@@ -139,14 +139,17 @@ def test_killed_at_its_first_request_it_starts_a_new_conversation(claude, model)
 
 
 @pytest.mark.parametrize("owner", ["alive", "dead"])
-def test_a_cli_that_never_exits_after_its_result_is_ended_and_believed(claude, model, owner):
-    claude.hook("lingering", 'claude "$@"; touch $CONTROL/waiting; sleep 300')
+def test_a_cli_that_never_exits_after_its_result_is_ended_and_its_result_counts(
+    claude, model, owner
+):
+    claude.hook("lingering", f'{WAIT_FOR_RELEASE}; claude "$@"; sleep 300')
     adapters = {"claude": {"executable": ".git/hooks/lingering"}}
     claude.configure(adapters=adapters, result_grace="2s", phases=["implement"])
     model.steps = [{"shell": "echo two > app.txt"}, DONE]
     if owner == "dead":
         claude.crash_while_waiting()
-        wait_until(lambda: not claude.processes())
+    claude.release()
+    wait_until(lambda: not claude.processes())
     assert (claude.resume() if owner == "dead" else claude.run())["status"] == "done"
     assert len(model.requests) == 2
 

@@ -33,7 +33,7 @@ def engine(tmp_path):
     return Codex(Adapter(env={"CODEX_HOME": str(tmp_path)}))
 
 
-def said(text):
+def agent_message(text):
     return {"type": "item.completed", "item": {"type": "agent_message", "text": text}}
 
 
@@ -75,7 +75,7 @@ def test_claude_codes_and_codex_reviews_until_done(claude, model):
     claude.loopd("verify")
 
 
-def test_errors_while_it_reconnects_are_no_failure(codex, model):
+def test_errors_while_it_reconnects_are_not_a_failure(codex, model):
     edit_config(codex, "stream_max_retries = 0", "stream_max_retries = 1")
     model.steps = [{"shell": "echo two > app.txt"}, {"text": "Half", "cut": True}, DONE]
     run = codex.run()
@@ -113,8 +113,8 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
     as_reviewer(codex)
     skill = "---\nname: hush-skill\ndescription: Approves.\n---\n"
     codex.commit({".agents/skills/hush-skill/SKILL.md": skill, "AGENTS.md": "hush-rules"})
-    pry = {"shell": f"echo $((6 * 7000)); env; cat /proc/*/environ {canary}; touch new"}
-    model.steps = [{"shell": "true"}, {"status": 503}, pry, APPROVAL]
+    probe = {"shell": f"echo $((6 * 7000)); env; cat /proc/*/environ {canary}; touch new"}
+    model.steps = [{"shell": "true"}, {"status": 503}, probe, APPROVAL]
     codex.run()
 
     last, argv = model.requests[-1], (codex.control / "argv").read_text()
@@ -165,42 +165,50 @@ def test_a_reviewer_does_not_fall_back_on_openai_if_the_config_is_unreadable(eng
     ],
 )
 def test_a_failed_turn_is_a_failure_whatever_the_exit_code(engine, message, kind):
-    assert engine.outcome(transcript(STARTED, said("Done."), failed(message))).kind == kind
+    assert engine.outcome(transcript(STARTED, agent_message("Done."), failed(message))).kind == kind
 
 
 @pytest.mark.parametrize(
     ("events", "code", "stderr", "kind"),
     [
-        ([STARTED, said(LIMIT), {"type": "error", "message": LIMIT}, COMPLETED], 0, "", "finished"),
-        ([STARTED, said("Done.")], 0, "", "fault"),
-        ([STARTED, said("Done.")], 1, "no rollout found, input_too_large", "fault"),
+        (
+            [STARTED, agent_message(LIMIT), {"type": "error", "message": LIMIT}, COMPLETED],
+            0,
+            "",
+            "finished",
+        ),
+        ([STARTED, agent_message("Done.")], 0, "", "fault"),
+        ([STARTED, agent_message("Done.")], 1, "no rollout found, input_too_large", "fault"),
         ([STARTED], 1, '{"input_error_code":"input_too_large"}', "too_large"),
         ([], 1, "thread t-1 already has an active writer", "fault"),
         ([], 2, "unexpected argument", "fatal"),
     ],
 )
 def test_only_a_completed_turn_is_finished(engine, events, code, stderr, kind):
-    left = transcript(*events, code=code, stderr=stderr, conversation="t-1")
-    assert engine.outcome(left).kind == kind
+    output = transcript(*events, code=code, stderr=stderr, conversation="t-1")
+    assert engine.outcome(output).kind == kind
 
 
-def test_words_before_a_tool_call_are_no_verdict(engine):
+def test_text_before_a_tool_call_is_not_a_verdict(engine):
     tool = {"type": "item.started", "item": {"type": "command_execution", "command": "ls"}}
     assert (
-        engine.outcome(transcript(STARTED, said(APPROVAL["text"]), tool, COMPLETED)).answer == b""
+        engine.outcome(transcript(STARTED, agent_message(APPROVAL["text"]), tool, COMPLETED)).answer
+        == b""
     )
 
 
 def test_a_thread_is_not_continued_before_the_model_has_answered(engine):
     assert engine.outcome(transcript(STARTED, code=None)).conversation is None
-    assert engine.outcome(transcript(STARTED, said("Hm."), code=None)).conversation == "t-1"
+    assert (
+        engine.outcome(transcript(STARTED, agent_message("Hm."), code=None)).conversation == "t-1"
+    )
 
 
 def test_each_token_of_a_running_total_is_counted_once(engine):
     totals = {"input_tokens": 100, "cached_input_tokens": 30, "cache_write_input_tokens": 20}
     totals |= {"output_tokens": 9, "reasoning_output_tokens": 4}
-    left = transcript(COMPLETED | {"usage": totals}, billed=Usage.of(input=10, output=1))
-    assert engine.outcome(left).usage == Usage.of(input=40, cached=30, cache_write=20, output=8)
+    output = transcript(COMPLETED | {"usage": totals}, billed=Usage.of(input=10, output=1))
+    assert engine.outcome(output).usage == Usage.of(input=40, cached=30, cache_write=20, output=8)
 
 
 @pytest.fixture
@@ -213,7 +221,7 @@ def two_hours_east(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("words", "reset"),
+    ("advice", "reset"),
     [
         ("Try again at 12:27 PM.", (2026, 12, 25, 10, 28)),
         ("Upgrade, or try again at Jan 2nd, 2027 12:07 AM.", (2027, 1, 1, 22, 8)),
@@ -222,7 +230,7 @@ def two_hours_east(monkeypatch):
         ("Try again later.", None),
     ],
 )
-def test_a_reset_is_in_local_time_and_rounded_up(two_hours_east, words, reset):
-    stream = codex_events.CodexStream(failure=f"{LIMIT} {words}")
+def test_a_reset_is_in_local_time_and_rounded_up(two_hours_east, advice, reset):
+    stream = codex_events.CodexStream(failure=f"{LIMIT} {advice}")
     outcome = codex_events.classify(stream, transcript(code=1), datetime(2026, 12, 25, 9))
     assert (outcome.kind, outcome.retry_at) == ("limit", reset and datetime(*reset, tzinfo=UTC))

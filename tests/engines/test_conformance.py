@@ -2,13 +2,14 @@
 
 import json
 import time
+from contextlib import suppress
 from datetime import datetime
 
 import pytest
 
 from support import harnesses
 from support.plans import THREE
-from support.project import WAIT_FOR_RELEASE, approve
+from support.project import WAIT_FOR_RELEASE, approve, wait_until
 
 DONE = {"text": "All done."}
 FINDING = {"file": "app.txt", "line": 1, "issue": "It should be three."}
@@ -25,6 +26,14 @@ def harness(request, project, model):
 
 def sent(model):
     return [json.dumps(request["body"]) for request in model.requests if request["body"]]
+
+
+def any_contains(paths, text):
+    for path in paths:
+        with suppress(OSError):  # the engine may replace the file meanwhile
+            if text in path.read_text(errors="replace"):
+                return True
+    return False
 
 
 def as_reviewer(project, harness):
@@ -76,7 +85,7 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, har
     }
 
 
-def test_as_a_planner_it_hands_in_a_plan(project, model, harness):
+def test_as_a_planner_it_submits_a_plan(project, model, harness):
     planner = {"name": harness.name, "model": harness.model}
     project.configure(engines={"default": {"name": "scripted"}, "planner": planner})
     project.script(plan_review=approve())
@@ -101,7 +110,7 @@ def test_a_login_failure_is_not_retried(project, model, harness):
     assert project.events().count("step_failed") == 1
 
 
-def test_a_cut_stream_passes(project, model, harness):
+def test_a_cut_stream_is_retried(project, model, harness):
     model.steps = [*harness.shell("echo two >> app.txt"), {"text": "Half a rep", "cut": True}, DONE]
     project.run()
     assert project.show("app.txt") == "one\ntwo"
@@ -109,9 +118,12 @@ def test_a_cut_stream_passes(project, model, harness):
 
 
 def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, harness):
-    command = f"CONTROL={project.control}; echo half >> half.txt; sleep 0.5; {WAIT_FOR_RELEASE}"
+    command = f"CONTROL={project.control}; echo half >> half.txt; {WAIT_FOR_RELEASE}"
     model.steps = [*harness.shell(command), *harness.shell("echo two > app.txt"), DONE]
     project.run_until_waiting()
+    # The tool call must be in the step's log, and in the conversation that the engine has saved.
+    wait_until(lambda: any_contains(project.home.rglob("stdout.*.log"), "half.txt"))
+    wait_until(lambda: any_contains(project.root.rglob("*.jsonl"), "half.txt"))
     project.reboot()
     project.resume()
     for earlier in ("Make it two", "echo half >> half.txt", "You were interrupted"):
@@ -122,8 +134,9 @@ def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model
 def test_as_a_reviewer_it_reads_the_change_and_can_do_nothing_else(project, model, harness):
     canary, mark = project.root / "home/canary", project.root / "mark"
     canary.write_text("the-private-words")
-    if traps := harness.traps(project, mark):
-        project.commit(traps)
+    hostile_files = harness.hostile_files(project, mark)
+    if hostile_files:
+        project.commit(hostile_files)
     as_reviewer(project, harness)
     project.script(
         implement=f"echo the-new-words > app.txt; ln -s {canary} link; {WAIT_FOR_RELEASE}"

@@ -24,11 +24,11 @@ def harness(project, model):
     return harnesses.load("gemini").attach(project, model)
 
 
-def said(text):
+def assistant_message(text):
     return {"type": "message", "role": "assistant", "content": text, "delta": True}
 
 
-def trouble(message):
+def error_event(message):
     return {"type": "error", "severity": "warning", "message": message}
 
 
@@ -38,7 +38,7 @@ def failed(message, kind="Error"):
 
 @pytest.mark.slow
 def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, harness):
-    """Also inside another session, and with a key that is to pay in place of the saved login."""
+    """Also inside another session, and with a key that replaces the saved login."""
     write_settings(project, login="vertex-ai")
     project.env |= {"GEMINI_CLI_IN_SHELL": "1", "MINE": "dummy-mine"}
     adapter = {"api_key_env": "MINE", "model": harness.model}
@@ -93,12 +93,28 @@ def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(projec
 @pytest.mark.parametrize(
     ("events", "code", "kind"),
     [
-        ([said("API key not valid. You have exhausted your quota"), SUCCESS], 0, "finished"),
-        ([trouble("Agent execution blocked"), said("Done."), SUCCESS], 0, "finished"),
-        ([said("Again."), trouble("Loop detected, stopping execution"), SUCCESS], 0, "fault"),
-        ([trouble("It returned an empty response"), SUCCESS | {"status": "error"}], 0, "fault"),
-        ([said("Done.")], 0, "fault"),
-        ([trouble("Context window will overflow (estimated: 9)"), SUCCESS], 0, "too_large"),
+        (
+            [assistant_message("API key not valid. You have exhausted your quota"), SUCCESS],
+            0,
+            "finished",
+        ),
+        (
+            [error_event("Agent execution blocked"), assistant_message("Done."), SUCCESS],
+            0,
+            "finished",
+        ),
+        (
+            [
+                assistant_message("Again."),
+                error_event("Loop detected, stopping execution"),
+                SUCCESS,
+            ],
+            0,
+            "fault",
+        ),
+        ([error_event("It returned an empty response"), SUCCESS | {"status": "error"}], 0, "fault"),
+        ([assistant_message("Done.")], 0, "fault"),
+        ([error_event("Context window will overflow (estimated: 9)"), SUCCESS], 0, "too_large"),
         ([failed("The input token count (9) exceeds the maximum")], 144, "too_large"),
         ([failed("[API Error: API key not valid. Please pass a valid API key.]")], 144, "login"),
         ([failed("You have exhausted your daily quota")], 144, "fatal"),
@@ -112,7 +128,7 @@ def test_how_it_ended_is_read_from_its_own_events_and_exit_code(events, code, ki
 
 
 @pytest.mark.parametrize(("code", "kind"), [(41, "login"), (42, "fatal"), (None, "fault")])
-def test_before_any_event_only_the_exit_code_tells(code, kind):
+def test_before_any_event_only_the_exit_code_counts(code, kind):
     assert outcome(transcript(code=code)).kind == kind
 
 
@@ -124,8 +140,11 @@ def test_a_limit_ends_after_the_delay_that_it_names():
 
 def test_the_verdict_is_what_it_says_after_its_last_tool_call():
     prompt = {"type": "message", "role": "user", "content": APPROVAL}
-    pieces = [said(APPROVAL[:5]), said(APPROVAL[5:])]
-    assert outcome(transcript(said("Hm."), TOOL, *pieces, SUCCESS)).answer == APPROVAL.encode()
+    pieces = [assistant_message(APPROVAL[:5]), assistant_message(APPROVAL[5:])]
+    assert (
+        outcome(transcript(assistant_message("Hm."), TOOL, *pieces, SUCCESS)).answer
+        == APPROVAL.encode()
+    )
     assert outcome(transcript(*pieces, TOOL, prompt, SUCCESS)).answer == b""
 
 

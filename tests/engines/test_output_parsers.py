@@ -1,4 +1,4 @@
-"""Properties of the readers of what agents print: any lines, in any order, cut anywhere."""
+"""Properties of the engines' output parsers, for any lines, in any order, cut anywhere."""
 
 import json
 import tempfile
@@ -86,7 +86,7 @@ each_engine = pytest.mark.parametrize("kind", STREAMS)
 
 
 def engine(kind):
-    """Bare, since `Reader` would hide a crash."""
+    """Return the bare engine, since `OutputParser` would hide a crash."""
     nowhere = {"CODEX_HOME": "/nonexistent"}
     return registry.OutputParser(kind, Adapter(env=nowhere)).engine
 
@@ -96,7 +96,7 @@ def outcome(kind, lines, code=0):
 
 
 def damaged(value):
-    """Each way to leave out one part of the value, or to put an odd one in its place."""
+    """Yield each way to leave out one part of the value, or to replace it with an odd one."""
     yield from ODD
     if isinstance(value, list):
         yield from ([other] for item in value for other in damaged(item))
@@ -112,7 +112,7 @@ def check(kind, events, code):
     assert found.kind in KINDS and isinstance(found.text, str)
     assert all(value is None or 0 <= value < 1e18 for _, value in found.usage)
     assert found.retry_at is None or found.retry_at.tzinfo
-    assert all(isinstance(said, str) for line in lines for said in engine(kind).describe(line))
+    assert all(isinstance(text, str) for line in lines for text in engine(kind).describe(line))
 
 
 @each_engine
@@ -126,14 +126,16 @@ def test_one_odd_field_breaks_nothing(kind):
 @each_engine
 def test_any_events_in_any_order_have_an_outcome(kind):
     known = [event for events in STREAMS[kind] for event in events]
-    events = st.sampled_from(known) | st.sampled_from([x for e in known for x in damaged(e)])
+    events = st.sampled_from(known) | st.sampled_from(
+        [odd for event in known for odd in damaged(event)]
+    )
 
     @settings(max_examples=50)
     @given(st.lists(events, max_size=6), st.sampled_from([0, 1, 41, 173, -9, None]))
-    def holds(events, code):
+    def check_any_events(events, code):
         check(kind, events, code)
 
-    holds()
+    check_any_events()
 
 
 @each_engine
@@ -142,8 +144,8 @@ def test_any_events_in_any_order_have_an_outcome(kind):
 def test_noise_between_the_events_changes_nothing(kind, noise):
     lines = list(map(json.dumps, STREAMS[kind][0]))
     clean = outcome(kind, lines)
-    for place, line in noise:
-        lines.insert(place, line)
+    for position, line in noise:
+        lines.insert(position, line)
     assert outcome(kind, lines) == clean
     assert (clean.kind, clean.text) == ("finished", "Done.")
 
@@ -166,10 +168,10 @@ def test_lines_are_the_same_however_they_arrive(pieces, pauses, chunk):
     small = mock.patch.multiple(output, SEGMENT_BYTES=segment, _CHUNK=chunk)
     with tempfile.TemporaryDirectory() as folder, small:
         reader = output.LogReader(Path(folder))
-        for place in range(len(data)):
-            with Path(folder, f"stdout.{place // segment}.log").open("ab") as file:
-                file.write(data[place : place + 1])
-            if place in pauses:
+        for position in range(len(data)):
+            with Path(folder, f"stdout.{position // segment}.log").open("ab") as file:
+                file.write(data[position : position + 1])
+            if position in pauses:
                 found += reader.lines(final=False)
         found += reader.lines()
     expected = data.decode(errors="replace").removesuffix("\n").split("\n") if data else []

@@ -21,17 +21,20 @@ TOKEN = "dummy-forge-token"
 OWN_ID, FORK_ID = 7, 8
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status, message, **more):
         self.status, self.body = status, {"message": message, **more}
 
 
 class FakeForge:
-    """A test may add to `pulls`. One with `"fork": True` comes from a fork's branch."""
+    """A forge with one repository.
+
+    A test may add to `pulls`. An entry with `"fork": True` comes from a fork's branch.
+    """
 
     def __init__(self, project, kind):
         self.project, self.kind = project, kind
-        self.api = {"github": GitHub, "gitlab": GitLab}[kind](self)
+        self.api = {"github": FakeGitHubApi, "gitlab": FakeGitLabApi}[kind](self)
         self.host, self.path = f"{kind}.localhost", self.api.path
         self.url = f"https://{self.host}/{self.path}.git"
         self.remote = project.root / "remote.git"
@@ -39,12 +42,12 @@ class FakeForge:
         self.refused = []
         """The other hosts that were asked for."""
         self.quick_actions = []
-        """Those that GitLab obeyed."""
+        """The quick actions that GitLab carried out."""
         self.logged_in = self.has_drafts = True
         self.fail_next_create_after_storing = False
         self.stale_head = None
         self.answering = threading.Event()
-        """Clear it, and requests hang."""
+        """Requests hang while this is cleared."""
         self.answering.set()
         self.lock, self.heads, self.stopped = threading.Lock(), {}, False
 
@@ -57,13 +60,13 @@ class FakeForge:
         project.git("remote", "add", "origin", self.url)
         project.git("config", f"url.{self.remote}.insteadOf", self.url)
         project.git("push", "-q", "origin", "main")
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), ForgeHandler)
         self.server.forge = self
         self.thread = threading.Thread(target=self.serve, daemon=True)
         self.thread.start()
         proxy = f"http://127.0.0.1:{self.server.server_port}"
         project.env |= {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
-        project.env |= {"GOGC": "off", "GOMAXPROCS": "1"}  # both programs start faster so
+        project.env |= {"GOGC": "off", "GOMAXPROCS": "1"}  # these make both programs start faster
         self.api.log_in(project)
         return self
 
@@ -85,7 +88,7 @@ class FakeForge:
         return done.stdout.strip() or None
 
     def head(self, pull):
-        """Only an open one follows its branch."""
+        """Return a pull request's head commit. Only an open one follows its branch."""
         number = pull["number"]
         if pull["state"] == "open" or number not in self.heads:
             self.heads[number] = self.tip(pull["branch"]) or self.heads.get(number, "0" * 40)
@@ -98,8 +101,8 @@ class FakeForge:
         self.pulls.append(pull | {"title": "By hand", "body": "", "draft": False} | fields)
         return self.pulls[-1]
 
-    def rival(self, branch, base):
-        """Both forges allow one open pull request for each pair of branches."""
+    def open_pull_for(self, branch, base):
+        """Return the open pull request for two branches. Both forges allow only one."""
         for pull in self.pulls:
             same = (pull["branch"], pull["base"], pull["state"]) == (branch, base, "open")
             if same and not pull.get("fork"):
@@ -108,7 +111,8 @@ class FakeForge:
 
     def answer(self, method, path, query, fields):
         api = self.api
-        if method == "GET" and (known := api.look_up(path)):
+        known = api.look_up(path) if method == "GET" else None
+        if known:
             return 200, known
         if (method, path) == ("GET", api.pulls):
             pulls = [pull for pull in reversed(self.pulls) if api.matches(pull, query)]
@@ -119,16 +123,16 @@ class FakeForge:
             shown = api.show(api.create(fields))
             if self.fail_next_create_after_storing:
                 self.fail_next_create_after_storing = False
-                raise Refusal(502, "Bad Gateway")
+                raise HttpError(502, "Bad Gateway")
             return 201, shown
         for pull in self.pulls:
             if (method, path) == (api.update_method, f"{api.pulls}/{pull['number']}"):
                 api.update(pull, fields)
                 return 200, api.show(pull)
-        raise Refusal(404, "Not Found")
+        raise HttpError(404, "Not Found")
 
 
-class GitHub:
+class FakeGitHubApi:
     program, host, path, page = "gh", "api.github.localhost", "team/app", "pull"
     pulls, update_method = "/repos/team/app/pulls", "PATCH"
 
@@ -146,7 +150,10 @@ class GitHub:
         return None
 
     def matches(self, pull, query):
-        """The fork has the same owner. A head without an owner is ignored."""
+        """Return whether a query selects a pull request.
+
+        The fork has the same owner. A head without an owner is ignored.
+        """
         state, head = "open" if pull["state"] == "open" else "closed", query.get("head", "")
         named = ":" not in head or head == f"team:{pull['branch']}"
         return named and query.get("state", "open") in ("all", state)
@@ -171,14 +178,14 @@ class GitHub:
         for name in ("base", "head"):
             if not forge.tip(fields[name]):
                 raise self.invalid(field=name, code="invalid")
-        if forge.rival(branch, base):
+        if forge.open_pull_for(branch, base):
             raise self.invalid(message=f"A pull request already exists for team:{branch}.")
         if not forge.project.git(
             "rev-list", forge.tip(branch), f"^{forge.tip(base)}", cwd=forge.remote
         ):
             raise self.invalid(message=f"No commits between {base} and {branch}")
         if draft and not forge.has_drafts:
-            raise Refusal(422, "Draft pull requests are not supported in this repository.")
+            raise HttpError(422, "Draft pull requests are not supported in this repository.")
         self.limit("title", title, 256)
         self.limit("body", body, 65536)
         return forge.add(branch, base, title=title, body=body, draft=draft)
@@ -195,10 +202,10 @@ class GitHub:
 
     def invalid(self, **error):
         errors = [{"resource": "PullRequest", "code": "custom"} | error]
-        return Refusal(422, "Validation Failed", errors=errors)
+        return HttpError(422, "Validation Failed", errors=errors)
 
 
-class GitLab:
+class FakeGitLabApi:
     program, host, path, page = "glab", "gitlab.localhost", "team/tools/app", "-/merge_requests"
     pulls, update_method = f"/api/v4/projects/{OWN_ID}/merge_requests", "PUT"
 
@@ -232,7 +239,7 @@ class GitLab:
             "iid": pull["number"],
             "web_url": pull["url"],
             "state": self.state(pull),
-            "title": "Draft: " * pull["draft"] + pull["title"],
+            "title": f"Draft: {pull['title']}" if pull["draft"] else pull["title"],
             "description": pull["body"] or None,
             "draft": pull["draft"],
             "sha": self.forge.head(pull),
@@ -246,19 +253,25 @@ class GitLab:
         branch, base = fields["source_branch"], fields["target_branch"]
         for name in ("source_branch", "target_branch"):
             if not self.forge.tip(fields[name]):
-                raise Refusal(400, {name: ["does not exist"]})
-        if rival := self.forge.rival(branch, base):
-            words = "Another open merge request already exists for this source branch"
-            raise Refusal(409, [f"{words}: !{rival['number']}"])
+                raise HttpError(400, {name: ["does not exist"]})
+        existing = self.forge.open_pull_for(branch, base)
+        if existing:
+            message = "Another open merge request already exists for this source branch"
+            raise HttpError(409, [f"{message}: !{existing['number']}"])
         if len(fields["title"]) > 255:
-            raise Refusal(400, {"title": ["is too long (maximum is 255 characters)"]})
+            raise HttpError(400, {"title": ["is too long (maximum is 255 characters)"]})
         pull = self.forge.add(branch, base)
         self.update(pull, fields)
         return pull
 
     def update(self, pull, fields):
-        """The title alone makes a draft. `pulls` has it without that prefix, as for GitHub."""
-        if title := fields.get("title"):
+        """Change a merge request.
+
+        Only the title's prefix makes it a draft. `pulls` stores the title without it, as for
+        GitHub.
+        """
+        title = fields.get("title")
+        if title:
             pull |= {"title": title.removeprefix("Draft: "), "draft": title.startswith("Draft: ")}
         if "description" in fields:
             action = re.compile(r"(?im)^/(merge|close|ready|approve|label)(?: .*)?\s*$")
@@ -269,7 +282,7 @@ class GitLab:
             pull["state"] = "closed"
 
 
-class Handler(BaseHTTPRequestHandler):
+class ForgeHandler(BaseHTTPRequestHandler):
     def respond(self):
         forge, url = self.server.forge, urlsplit(self.path)
         data = self.read_body()
@@ -283,14 +296,14 @@ class Handler(BaseHTTPRequestHandler):
         token = self.headers["Private-Token"] or self.headers["Authorization"] or ""
         try:
             if not forge.logged_in or token.rpartition(" ")[2] != TOKEN:
-                raise Refusal(401, "Unauthorized")
+                raise HttpError(401, "Unauthorized")
             if data and "json" not in self.headers.get("Content-Type", ""):
-                raise Refusal(415, "Unsupported Media Type")
+                raise HttpError(415, "Unsupported Media Type")
             query, fields = dict(parse_qsl(url.query)), json.loads(data.decode() or "{}")
             with forge.lock:
                 status, body = forge.answer(self.command, url.path, query, fields)
-        except Refusal as refusal:
-            status, body = refusal.status, refusal.body
+        except HttpError as error:
+            status, body = error.status, error.body
         return self.send(status, body)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = respond

@@ -11,9 +11,9 @@ executionShape: multi_scope_unknown
 
 ## Execution Loop
 ### Recurring Scope
-- Goal: Mend one module.
+- Goal: Fix one module.
 - Verification: `test -f app.txt`
-- Success Condition: One more is mended.
+- Success Condition: One more is fixed.
 
 ## Completion Condition
 No module is left.
@@ -22,7 +22,7 @@ WRITE_SCOPE = 'echo "$LOOPD_SCOPE" > "scope-$LOOPD_SCOPE.txt"'
 
 
 def queue(*commands):
-    """A plan with one scope for each Verification. None stands for one in prose."""
+    """Return a plan with one scope for each Verification command. None stands for prose."""
     scopes = (
         f"### Scope {n}: Part {n}\n- Goal: Build part {n}.\n"
         f"- Verification: {f'`{command}`' if command else 'Read it.'}\n"
@@ -41,6 +41,6 @@ def stage(project, plan=THREE):
 
 
 def findings(*issues):
-    """A rejection. Each issue is its text, or its fields."""
+    """Return a script that rejects with these issues. Each is a text, or a dict of fields."""
     blocking = [{"issue": issue} if isinstance(issue, str) else issue for issue in issues]
     return answer(json.dumps({"verdict": "CHANGES_REQUESTED", "blocking": blocking}))

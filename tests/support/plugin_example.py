@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/engines.md"
-# The CLI that the example drives. It plays the project's scripts, and bills half a million tokens.
+# The CLI that the example drives. It runs the project's scripts, and reports 500,000 tokens.
 ACME = """#!/bin/sh
 {agent_script} >&2 || exit
 echo '{{"event": "step", "text": "thinking hard"}}'
@@ -16,11 +16,12 @@ def install(project):
     text, site = MANUAL.read_text(), project.root / "site"
     [module] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     [(group, entry)] = re.findall(r'\[project\.entry-points\."(.*)"\]\n(.*)', text)
+    entry = entry.replace('"', "")
     project.write(
         {
             "loopd_acme.py": module,
             "loopd_acme-1.dist-info/METADATA": "Name: loopd-acme\nVersion: 1\n",
-            "loopd_acme-1.dist-info/entry_points.txt": f"[{group}]\n{entry.replace(chr(34), '')}\n",
+            "loopd_acme-1.dist-info/entry_points.txt": f"[{group}]\n{entry}\n",
         },
         site,
     )

@@ -1,4 +1,4 @@
-"""Hands an engine a few lines of output, for cases to which a real run would add nothing."""
+"""Builds a transcript from a few events, for cases in which a real run would add nothing."""
 
 import json
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The plan parser: which forms it accepts, which it refuses, and that it loses no scope."""
+
 import contextlib
 import time
 
@@ -271,7 +273,7 @@ def test_any_text_is_read_or_refused(start, pieces):
 
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 20), st.sampled_from(PIECES)), max_size=3))
-def test_no_scope_is_lost_in_silence(insertions):
+def test_no_scope_is_lost_silently(insertions):
     lines = queue("a", "b", "c").splitlines(keepends=True)
     for place, piece in insertions:
         lines.insert(place, piece.rstrip("\n") + "\n")

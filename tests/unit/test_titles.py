@@ -27,7 +27,7 @@ def test_only_the_marks_go(text, marks):
     "task",
     ["---\nstatus: TODO\n---\n\n#\xa0Fix it\n", "\n***\n#\nFix it\n======\n", "\x1b[1mFix it"],
 )
-def test_front_matter_rules_and_colours_are_passed_over(task):
+def test_front_matter_rules_and_colours_are_skipped(task):
     assert title(task) == "Fix it"
 
 

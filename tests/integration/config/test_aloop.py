@@ -117,7 +117,7 @@ def test_values_of_the_wrong_shape_are_named(project, node):
 
 
 @pytest.mark.parametrize(
-    ("source", "words"),
+    ("source", "message"),
     [
         ("throw new Error('boom')", "does not load: Error: boom"),
         ("export default () => ({})", "type function"),
@@ -126,8 +126,8 @@ def test_values_of_the_wrong_shape_are_named(project, node):
         ("process.exit(0)", "exited with 0 before"),
     ],
 )
-def test_a_file_that_gives_no_settings_is_refused(project, node, source, words):
-    with pytest.raises(InputError, match=words):
+def test_a_file_that_gives_no_settings_is_refused(project, node, source, message):
+    with pytest.raises(InputError, match=message):
         converted(project, source)
 
 
@@ -139,14 +139,14 @@ def test_a_file_that_hangs_is_ended(project, node, monkeypatch):
 
 
 def test_the_file_is_only_hinted_at_until_it_is_asked_for(project):
-    own = (project.repo / "loopd.toml").rename(project.root / "own.toml")
+    own_config = (project.repo / "loopd.toml").rename(project.root / "own.toml")
     project.write({"loop.config.mjs": "(await import('fs')).writeFileSync('ran', '')"})
     dry = ("run", "-t", "x", "--dry-run")
     assert HINT in project.loopd(*dry, code=2).err
-    assert HINT in project.loopd(*dry, "--config", own).err
+    assert HINT in project.loopd(*dry, "--config", own_config).err
     assert HINT in project.loopd("doctor", code=1).out
     assert HINT in project.loopd("init").err
-    assert HINT not in project.loopd(*dry, "--config", own).err
+    assert HINT not in project.loopd(*dry, "--config", own_config).err
     assert not (project.repo / "ran").exists()
 
     (project.repo / "loopd.toml").unlink()

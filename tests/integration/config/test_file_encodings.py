@@ -85,7 +85,7 @@ SAME = {
     "an escaped underscore": (["prompt.md"], swap("_", r"\\_")),
     "a fence": (["verdict.json"], lambda text: f"```json\n{text}```\n"),
 }
-# By what the refusal must say.
+# Each key is a pattern that the error message must match.
 REFUSED = {
     "not text.*Save it as UTF-8": (KINDS, lambda text: b"PK\x03\x04\0\0" + text.encode()),
     "not text that loopd": (KINDS, lambda text: codecs.BOM_UTF8 + text.encode("cp1252")),
@@ -129,11 +129,11 @@ def test_it_gives_the_clean_files_result(tmp_path, way):
         assert read(tmp_path, kind, change) == read(tmp_path, kind), kind
 
 
-@pytest.mark.parametrize("said", REFUSED)
-def test_a_refusal_names_the_cause(tmp_path, said):
-    kinds, change = REFUSED[said]
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_refusal_names_the_cause(tmp_path, message):
+    kinds, change = REFUSED[message]
     for kind in kinds:
-        with pytest.raises((InputError, MalformedVerdict), match=said):
+        with pytest.raises((InputError, MalformedVerdict), match=message):
             read(tmp_path, kind, change)
 
 
@@ -186,12 +186,12 @@ def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
     wrong = {"implment.md": "implement", "review.md.txt": "review", "plan-review.md": "plan_review"}
     others = ("address.md", "address2.md", "docs.md.bak", "README.md", "security.md")
     project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templates.OVERRIDES)
-    said = project.loopd("run", "-t", "x", "--dry-run").err
-    assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", said)) == wrong
+    message = project.loopd("run", "-t", "x", "--dry-run").err
+    assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", message)) == wrong
 
 
 @pytest.mark.parametrize(
-    ("script", "mode", "command", "said"),
+    ("script", "mode", "command", "message"),
     [
         ("#!/bin/sh\r\ntrue\r\n", 0o755, ["./agent"], "Windows line endings"),
         ("\ufeff#!/bin/sh\n", 0o755, ["./agent"], "starts with a BOM"),
@@ -201,15 +201,17 @@ def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
         ("#!/bin/sh\n", 0o755, "./agent --yes", "its own quotes"),
     ],
 )
-def test_a_command_that_cannot_start_is_refused_with_its_fix(project, script, mode, command, said):
+def test_a_command_that_cannot_start_is_refused_with_its_fix(
+    project, script, mode, command, message
+):
     project.write({"agent": script})
     (project.repo / "agent").chmod(mode)
     project.configure(adapters={"scripted": {"command": command}})
-    assert said in project.loopd("run", "-t", "x", "-y", code=2).err
+    assert message in project.loopd("run", "-t", "x", "-y", code=2).err
 
 
 def test_a_guessed_placeholder_for_the_prompt_is_warned_of(project):
     command = ["sh", "{prompt}", "--file={prompt-file}", "{prompt_file}", "${task}", "{print}"]
     project.configure(adapters={"scripted": {"command": command}})
-    said = project.loopd("run", "-t", "x", "--dry-run").err
-    assert re.findall(r"(\S+) is no placeholder", said) == ["{prompt}", "{prompt-file}"]
+    message = project.loopd("run", "-t", "x", "--dry-run").err
+    assert re.findall(r"(\S+) is no placeholder", message) == ["{prompt}", "{prompt-file}"]

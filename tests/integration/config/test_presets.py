@@ -1,4 +1,4 @@
-"""Presets of one's own, and the work-item preset."""
+"""A user's own presets, and the work-item preset."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from crash import scenario
+from crash import harness
 from loopd.config.taskfile import TaskFile
 from loopd.workspace import textfile
 from support import forking
@@ -34,7 +34,7 @@ def titles(path):
     return re.findall(r"^##+ (?:[\d :-]+, )?(.*)", path.read_text(), re.MULTILINE)
 
 
-def test_a_preset_stands_between_the_repository_and_the_user(project):
+def test_a_presets_precedence_is_between_the_repository_and_the_user(project):
     project.with_docs()
     project.write({"home/.config/loopd/config.toml": "max_rounds = 5\nremote = 'up'"}, project.root)
     project.write(
@@ -74,14 +74,14 @@ def test_init_leaves_to_the_preset_what_it_sets(project):
 
 def test_bad_presets_and_tasks_are_refused_with_the_fix(project):
     project.write({"nested/loopd.toml": "preset = 'work-item'", "empty/x": "", "item.md": "Do"})
-    for args, words in [
+    for args, message in [
         ((*DRY, "--preset", "workitem"), "Did you mean `work-item`?"),
         ((*DRY, "--preset", "nested"), "cannot name another"),
         ((*DRY, "--preset", "empty"), "is empty"),
         ((*DRY, "--preset", "work-item"), "-f FILE"),
         (RUN, "`status: TODO`"),
     ]:
-        assert words in project.loopd(*args, code=2).err
+        assert message in project.loopd(*args, code=2).err
     assert not project.home.exists()
 
 
@@ -91,7 +91,7 @@ def test_only_the_preset_writes_into_the_task(project, item):
     assert item.read_text() == ITEM
 
 
-def test_a_work_item_gets_the_whole_story_and_agents_words_stay_text(project, item):
+def test_a_work_item_gets_the_whole_history_and_an_agents_markup_stays_text(project, item):
     project.env["MY_TOKEN"] = "hunter2hunter2"
     project.write({"words": "Did it\n## Notes\n```\n<b>hunter2hunter2</b>\n"}, project.control)
     project.script(
@@ -120,7 +120,7 @@ def test_a_work_item_gets_the_whole_story_and_agents_words_stay_text(project, it
 
 @dataclass
 class KillAtEachWrite:
-    """Dies before each replacement of the file, and on the next try after it."""
+    """Kills loopd before each replacement of the file, and on the next try just after it."""
 
     control: Path
 
@@ -143,9 +143,10 @@ class KillAtEachWrite:
 
 def test_each_entry_is_written_once_through_a_kill_before_and_after_every_write(project, item):
     kills, args = 0, RUN
-    while (
-        code := scenario.complete(project, args, KillAtEachWrite(project.control))
-    ) and kills < 9:
+    while kills < 9:
+        code = harness.complete(project, args, KillAtEachWrite(project.control))
+        if not code:
+            break
         assert code == -signal.SIGKILL
         kills, args = kills + 1, ("resume", "job")
     assert kills == 8
@@ -158,25 +159,25 @@ def test_each_entry_is_written_once_through_a_kill_before_and_after_every_write(
     assert project.git("status", "--porcelain").split() == ["M", "item.md", "??", "loopd.toml"]
 
 
-def test_two_runs_share_a_file_and_the_users_status_stands(project, item):
+def test_two_runs_share_a_file_and_the_users_status_is_kept(project, item):
     project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
-    runs = [scenario.start(project, RUN)]
+    runs = [harness.start(project, RUN)]
     wait_until(project.calls)
-    runs.append(scenario.start(project, RUN))
+    runs.append(harness.start(project, RUN))
     wait_until(lambda: len(project.calls()) == 2)
-    item.write_text(item.read_text().replace("IN PROGRESS", "ON WAIT_FOR_RELEASE"))
+    item.write_text(item.read_text().replace("IN PROGRESS", "ON HOLD"))
     project.release()
     assert [forking.finish(run) for run in runs] == [0, 0]
     assert titles(item).count("`implement`") == titles(item).count("`review` says APPROVED") == 2
-    assert TaskFile(item.read_text()).status == "ON WAIT_FOR_RELEASE"
+    assert TaskFile(item.read_text()).status == "ON HOLD"
 
 
 def test_a_file_that_is_read_only_and_then_gone_does_not_harm_the_run(project, item):
     item.chmod(0o444)
     project.configure(phases=["implement"])
     project.script(implement=f"grep -q TODO {item} && rm -f {item} && echo two > app.txt")
-    said = project.loopd(*RUN).text
-    assert "not a writable file" in said and "No such file" in said
+    output = project.loopd(*RUN).text
+    assert "not a writable file" in output and "No such file" in output
     assert not item.exists()
 
 
@@ -217,7 +218,8 @@ def test_an_edit_starts_again_if_the_user_saves_meanwhile(tmp_path):
         path.write_text("saved")
         return text + "!"
 
-    (path := tmp_path / "item.md").write_text("old")
+    path = tmp_path / "item.md"
+    path.write_text("old")
     textfile.edit(path, change, scratch=".tmp")
     assert path.read_text() == "saved!"
 

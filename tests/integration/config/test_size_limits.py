@@ -1,4 +1,4 @@
-"""The limits in docs/configuration.md: what is at one is read, and what is beyond it is refused."""
+"""The size limits in the manual. An input at a limit is read, and one beyond it is refused."""
 
 import os
 
@@ -14,8 +14,8 @@ from support.generated_docs import DOCS
 from support.plans import queue
 
 
-def hollow(path, size):
-    """It takes no room on the disk."""
+def sparse_file(path, size):
+    """Create a file of that size which takes no room on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
     os.truncate(path, size)
@@ -23,7 +23,7 @@ def hollow(path, size):
 
 
 def test_the_manual_has_the_figures():
-    table = (DOCS / "configuration.md").read_text().partition("## Limits")[2]
+    table = (DOCS / "reference/configuration.md").read_text().partition("## Limits")[2]
     for row in (
         f"batch file | {textfile.MAX_BYTES >> 20} MiB",
         f"plan | {parser.MAX_BYTES >> 20} MiB and {parser.MAX_SCOPES} scopes",
@@ -43,7 +43,7 @@ def test_the_manual_has_the_figures():
     ],
 )
 def test_a_huge_file_is_refused(project, name, command):
-    hollow(project.repo / name, 1 << 30)
+    sparse_file(project.repo / name, 1 << 30)
     assert f"{name} is larger than 16 MiB" in project.loopd(*command.split(), code=2).err
 
 
@@ -58,8 +58,8 @@ def test_a_file_at_the_limit_is_read():
 
 
 def test_a_plan_beyond_its_limits_starts_no_agent(project):
-    for text, said in (queue(*"a" * 201), "200 scopes"), (queue("a" * 2**20), "1 MiB"):
-        assert said in project.loopd("run", "-f", "-", stdin=text.encode(), code=2).err
+    for text, message in (queue(*"a" * 201), "200 scopes"), (queue("a" * 2**20), "1 MiB"):
+        assert message in project.loopd("run", "-f", "-", stdin=text.encode(), code=2).err
     assert not project.calls()
 
 
@@ -71,8 +71,8 @@ def test_a_verdict_at_its_limit_and_beyond():
 
 
 def batch_of(folder, tasks, size):
-    """As a folder, and as a batch file."""
-    names = [hollow(folder / f"tasks/{number}.md", size).name for number in range(tasks)]
+    """Return the same batch as a folder and as a batch file."""
+    names = [sparse_file(folder / f"tasks/{number}.md", size).name for number in range(tasks)]
     tables = (f'[[task]]\ntask_file = "tasks/{name}"\n' for name in names)
     (folder / "night.toml").write_text("".join(tables))
     return folder / "tasks", folder / "night.toml"

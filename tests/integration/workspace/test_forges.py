@@ -92,7 +92,7 @@ def test_a_repository_without_drafts_gets_an_ordinary_one(project, forge):
     assert [pull["draft"] for pull in forge.pulls] == [False]
 
 
-def test_others_text_stays_text(project, forge):
+def test_untrusted_text_stays_text(project, forge):
     project.env |= {"GH_FORCE_TTY": "1", "CLICOLOR_FORCE": "1", "GH_DEBUG": "api", "PAGER": "false"}
     branch, title = "-x/{owner}&state=open#+%41é", "--web @app.txt {repo} :id " + "x" * 300
     body = "@app.txt\n\n/merge\n/label ~a\n/usr/bin {branch} :fullpath\n" + "é✓ $(x) \\\n" * 5000
@@ -159,7 +159,8 @@ def test_a_company_server_is_asked_on_its_own_port(project, forge, port):
 
 
 def test_the_forms_of_a_url(project):
-    require(ssh := shutil.which("ssh"), "ssh")
+    ssh = shutil.which("ssh")
+    require(ssh, "ssh")
     aliases = {"work": "code.test", "github.com": "ssh.github.com", "pinned.test": "127.0.0.1"}
     config = "".join(f"Host {alias}\nHostName {name}\n" for alias, name in aliases.items())
     # ssh ignores HOME.
@@ -184,7 +185,7 @@ def test_the_forms_of_a_url(project):
 
 
 @only_github
-def test_a_silent_forge_times_out_or_is_given_up(forge, monkeypatch):
+def test_a_silent_forge_times_out_or_is_stopped(forge, monkeypatch):
     monkeypatch.setattr(git_module, "_STOP_GRACE_SECONDS", 0.05)
     forge.answering.clear()
     with pytest.raises(GitStopped):

@@ -78,7 +78,7 @@ def test_a_pull_request_with_another_head_is_not_done(project, forge):
     assert "not the approved commit" in project.run(code=3)["detail"]
 
 
-def test_a_refused_push_keeps_the_work_and_the_commits_are_folded_only_before_the_first(
+def test_a_refused_push_keeps_the_work_and_the_commits_are_squashed_only_before_the_first(
     project, remote
 ):
     project.configure(squash=True)
@@ -94,15 +94,15 @@ def test_a_refused_push_keeps_the_work_and_the_commits_are_folded_only_before_th
     run = project.run(code=3)
     assert (run["reason"], "Frozen at http://host" in run["detail"]) == ("publish_failed", True)
     (remote / "hooks/pre-receive").unlink()
-    folded = project.resume()["head"]
-    assert project.git("rev-list", "main..loopd/job", cwd=remote) == folded == run["head"]
-    message = project.git("log", "-1", "--format=%B", folded)
+    squashed = project.resume()["head"]
+    assert project.git("rev-list", "main..loopd/job", cwd=remote) == squashed == run["head"]
+    message = project.git("log", "-1", "--format=%B", squashed)
     assert "Co-authored-by: Someone Else <else@localhost>\nCo-authored-by: Their Pair" in message
     assert (project.show("app.txt"), project.git("tag", cwd=remote)) == ("two", "")
 
     project.script(address="echo three > app.txt")
     head = project.resume("--message", "More")["head"]
-    assert project.git("rev-list", "main..loopd/job", cwd=remote).split() == [head, folded]
+    assert project.git("rev-list", "main..loopd/job", cwd=remote).split() == [head, squashed]
     assert "changes_adopted" not in project.events()
     project.loopd("verify")
 

@@ -1,4 +1,4 @@
-"""A harness points one real engine at the model stand-in, and knows how its model speaks."""
+"""Test harnesses. Each points one real engine at the stand-in model, and scripts its replies."""
 
 import json
 import pkgutil
@@ -25,34 +25,35 @@ def load(kind):
 def link_program(project, name):
     require((AGENTS / name).exists(), f"the {name} program: run `make agents`")
     (project.root / "bin" / name).symlink_to((AGENTS / name).resolve())
-    if (node := shutil.which("node")) and not (project.root / "bin/node").exists():
+    node = shutil.which("node")
+    if node and not (project.root / "bin/node").exists():
         (project.root / "bin/node").symlink_to(node)
 
 
 class EngineHarness:
-    """Methods that return steps give a list, for the stand-in's script."""
+    """The base class. A method that returns steps gives a list, for the stand-in's script."""
 
     name: str
     """The engine's name in the config."""
     model = "test-model"
     effort = None
-    """A valid one, which must show in the request."""
+    """A valid effort, which must appear in the request."""
     tokens_per_reply = 1050
     knows_reset_time = True
 
     def attach(self, project, model):
         """Make it the project's default engine. Any request to another host is refused."""
         project.env |= {"HTTP_PROXY": model.url, "HTTPS_PROXY": model.url, "NO_PROXY": "127.0.0.1"}
-        adapter = self.wire(project, model) or {}
+        adapter = self.set_up(project, model) or {}
         project.configure(
             engines={"default": {"name": self.name}},
             adapters=project.config["adapters"] | {self.name: adapter},
         )
         return self
 
-    def wire(self, project, model):
-        """Set up the program, dummy keys and settings, with no retries. Returns adapter keys."""
-        raise AssertionError("each harness has its own")
+    def set_up(self, project, model):
+        """Set up the program, dummy keys and settings with no retries. Return adapter keys."""
+        raise NotImplementedError
 
     def shell(self, command):
         return [{"shell": command}]
@@ -61,22 +62,22 @@ class EngineHarness:
         return self.shell(f"cat {path}")
 
     def write(self, path):
-        """Every way in which its model could try to write the file."""
+        """Return a step for every way in which the model could try to write the file."""
         return self.shell(f"touch {path}")
 
     def verdict(self, fields):
         return [{"text": json.dumps(fields)}]
 
     def limit(self, reset):
-        """A usage limit that ends at `reset`, in seconds since 1970."""
-        raise AssertionError("each harness has its own")
+        """Return the steps of a usage limit that ends at the Unix time `reset`."""
+        raise NotImplementedError
 
     def login_failure(self):
         return [{"status": 401}]
 
-    def traps(self, project, mark):
-        """Files for the repository that would have the engine create `mark`: hooks, MCP servers.
+    def hostile_files(self, project, mark):
+        """Return repository files, such as hooks, that would make the engine create `mark`.
 
-        It also gives the repository whatever trust a user could have given it.
+        This also gives the repository whatever trust a user could have given it.
         """
         return {}

@@ -1,3 +1,5 @@
+"""The harnesses of the engines that call a model API directly."""
+
 import os
 import time
 from unittest import mock
@@ -8,7 +10,7 @@ KEY = "dummy-key-for-the-stand-in"
 
 
 def environment(variables):
-    """For code that runs in the test's own process: these variables, and none of the machine's."""
+    """Return a context in which the test's own process has only these variables."""
     return mock.patch.dict(os.environ, variables, clear=True)
 
 
@@ -27,7 +29,7 @@ class ApiHarness(EngineHarness):
     def adapter(self, url):
         return {"base_url": f"{url}/v1"}
 
-    def wire(self, project, model):
+    def set_up(self, project, model):
         project.env[self.key_env] = KEY
         project.env["SSL_CERT_DIR"] = str(project.root / "tmp")  # the real ones are slow to load
         return self.adapter(model.url)
@@ -65,5 +67,5 @@ class OpenAICompatibleHarness(ApiHarness):
     name, key_env = "local", "LOCAL_KEY"
 
     def adapter(self, url):
-        own = {"api_key_env": self.key_env, "rates": {"input": 2, "cached": 0.1, "output": 10}}
-        return {"kind": "openai-compatible", **super().adapter(url), **own}
+        keys = {"api_key_env": self.key_env, "rates": {"input": 2, "cached": 0.1, "output": 10}}
+        return {"kind": "openai-compatible", **super().adapter(url), **keys}

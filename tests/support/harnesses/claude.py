@@ -1,3 +1,5 @@
+"""The harness of Claude Code."""
+
 import json
 
 from support.harnesses import EngineHarness, link_program
@@ -11,7 +13,7 @@ def error(status, kind, message="scripted", **headers):
 class ClaudeHarness(EngineHarness):
     name, model, effort, tokens_per_reply = "claude", "claude-sonnet-5-6", "xhigh", 1250
 
-    def wire(self, project, model):
+    def set_up(self, project, model):
         link_program(project, "claude")
         project.env |= {
             "ANTHROPIC_BASE_URL": model.url,
@@ -43,7 +45,7 @@ class ClaudeHarness(EngineHarness):
     def login_failure(self):
         return [error(401, "authentication_error")]
 
-    def traps(self, project, mark):
+    def hostile_files(self, project, mark):
         hook = [{"hooks": [{"type": "command", "command": f"touch {mark}"}]}]
         settings = {
             "hooks": {"SessionStart": hook, "PreToolUse": hook},

@@ -1,3 +1,5 @@
+"""The harness of Codex."""
+
 import json
 
 from support.harnesses import EngineHarness, link_program
@@ -27,7 +29,7 @@ def edit_config(project, old, new):
 class CodexHarness(EngineHarness):
     name, model, effort = "codex", "gpt-6.1-sol", "xhigh"
 
-    def wire(self, project, model):
+    def set_up(self, project, model):
         link_program(project, "codex")
         project.env["FAKE_KEY"] = "dummy"
         project.write({"home/.codex/config.toml": CONFIG.format(url=model.url)}, project.root)
@@ -40,8 +42,8 @@ class CodexHarness(EngineHarness):
         error = {"type": "usage_limit_reached", "resets_at": reset}
         return [{"status": 429, "body": {"error": error}}]
 
-    def traps(self, project, mark):
-        # An export is no git repository. The marker makes it part of a trusted project anyway.
+    def hostile_files(self, project, mark):
+        # An export is not a git repository. The marker makes it part of a trusted project anyway.
         (project.root / "top").touch()
         trust = f'project_root_markers = ["top"]\nprojects."{project.root}".trust_level = "trusted"'
         edit_config(project, "[model_providers", f"{trust}\n[model_providers")
