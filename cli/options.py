@@ -60,7 +60,7 @@ setting = combined(
 )
 JOBS = click.IntRange(1, 10_000)
 queue = click.option("--queue", is_flag=True, help="Leave it to `loopd serve`, and exit.")
-terms = combined(
+batch_limits = combined(
     click.option("--repo", metavar="PATH|URL", help="The repository of tasks that name none."),
     click.option("--jobs", type=JOBS, metavar="N", help="Runs of the batch at once."),
     click.option("--until", metavar="HH:MM", help="Start no step after this time."),

@@ -1,4 +1,4 @@
-"""What each engine and model has cost and achieved in each phase, by the journals."""
+"""Computes from the journals what each engine and model has cost and achieved in each phase."""
 
 import json
 from collections import Counter, defaultdict
@@ -9,39 +9,95 @@ from itertools import groupby
 from statistics import mean
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, select
+from sqlalchemy import ColumnElement, Row, select
 
 from loopd.statemachine import events, states
+from loopd.statemachine.kinds import FindingStatus
 from loopd.storage.database import Database
 from loopd.storage.tables import journal, members, runs
 
-StatsLine = dict[str, Any]
-_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
-_TURNS = (events.ScopeCompleted.type, events.PlanAccepted.type)
-_REASONS = {events.UsageLimitHit.type: "usage_limit", events.WorktreeLost.type: "git_failed"}
+_STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
+_SCOPE_ENDS = (events.ScopeCompleted.type, events.PlanAccepted.type)
+_STOP_REASONS = {events.UsageLimitHit.type: "usage_limit", events.WorktreeLost.type: "git_failed"}
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True)
+class FindingCounts:
+    """A reviewer's blocking findings, by their final status."""
+
+    fixed: int
+    rebutted: int
+    waived: int
+    open: int
+
+    @property
+    def total(self) -> int:
+        return self.fixed + self.rebutted + self.waived + self.open
+
+
+@dataclass(frozen=True)
+class StatsLine:
+    """The figures of one engine and model in one phase. The fields are the keys of its JSON."""
+
+    engine: str | None
+    model: str | None
+    phase: str
+    runs: int
+    calls: int
+    judged: int
+    approved: int
+    first_round_share: float | None
+    rounds_to_approval: float | None
+    stops: dict[str, int]
+    """The number of stops by their reason, or by their event's type if they have no reason."""
+    seconds: float
+    tokens: float | None
+    cost_usd: float | None
+    unpriced_calls: int
+    verdicts: int
+    malformed: int
+    findings: FindingCounts
+    cost_per_verdict: float | None
+    cost_per_fixed_finding: float | None
+
+    @property
+    def engine_and_model(self) -> str:
+        return "/".join(filter(None, (self.engine, self.model))) or "loopd"
+
+
+class _GroupKey(NamedTuple):
     engine: str | None
     model: str | None
     phase: str
 
 
-class _Act(NamedTuple):
-    key: Key
+class _RawEntry(NamedTuple):
+    """A journal entry with its event as unvalidated JSON."""
+
+    event: str
+    from_state: str
+    to_state: str
+    data: dict[str, Any]
+
+
+class _Contribution(NamedTuple):
+    key: _GroupKey
     approved: bool | None = None
-    """None for work, which later verdicts judge."""
+    """None for code or a plan, which later verdicts judge."""
 
 
 @dataclass
-class _Tally:
+class _GroupTotals:
     runs: set[str] = field(default_factory=set)
-    counts: Counter[str] = field(default_factory=Counter)
-    spent: dict[str, float] = field(default_factory=dict)
+    calls: int = 0
+    unpriced_calls: int = 0
+    verdicts: int = 0
+    malformed: int = 0
+    usage: dict[str, float] = field(default_factory=dict)
     rounds: list[int | None] = field(default_factory=list)
-    """For each piece of work that was judged, the verdicts up to its approval, if that came."""
+    """For each piece of judged work, the round of its approval, or None if it had none."""
     stops: Counter[str] = field(default_factory=Counter)
-    findings: Counter[str] = field(default_factory=Counter)
+    findings: Counter[FindingStatus] = field(default_factory=Counter)
 
 
 def gather(
@@ -52,144 +108,204 @@ def gather(
     batch: str | None = None,
     run: str | None = None,
 ) -> list[StatsLine]:
-    """Of the runs that have moved since then, each counted whole. The dearest come first."""
-    of_batch = runs.c.id.in_(select(members.c.run_id).where(members.c.batch == batch))
-    wanted = [
-        runs.c.updated_at >= (since or ""),
-        *[runs.c.id == run] * bool(run),
-        *[runs.c.repo == repo] * bool(repo),
-        *[of_batch] * bool(batch),
-    ]
-    query = (
+    """Return the statistics of the matching runs, with the most expensive line first.
+
+    A run that was updated after `since` is counted in full.
+    """
+    filters: list[ColumnElement[bool]] = [runs.c.updated_at >= (since or "")]
+    if run:
+        filters.append(runs.c.id == run)
+    if repo:
+        filters.append(runs.c.repo == repo)
+    if batch:
+        filters.append(runs.c.id.in_(select(members.c.run_id).where(members.c.batch == batch)))
+    findings_query = select(runs.c.id, runs.c.findings).where(
+        *filters, runs.c.findings.is_not(None)
+    )
+    journal_query = (
         select(*journal.c["run_id", "event", "from_state", "to_state", "data"])
-        .where(journal.c.run_id.in_(select(runs.c.id).where(*wanted)))
+        .where(journal.c.run_id.in_(select(runs.c.id).where(*filters)))
         .where(journal.c.event != events.RunCreated.type)
         .order_by(journal.c.run_id, journal.c.seq)
     )
-    tallies: dict[Key, _Tally] = defaultdict(_Tally)
+    totals: dict[_GroupKey, _GroupTotals] = defaultdict(_GroupTotals)
     with database.reading() as connection:
-        found = select(runs.c.id, runs.c.findings).where(*wanted, runs.c.findings.is_not(None))
-        fates = {row.id: row.findings for row in connection.execute(found)}
-        entries = connection.execute(query.execution_options(yield_per=2000))
-        for run_id, own in groupby(entries, lambda entry: entry.run_id):
-            # A damaged run counts as far as it can be read. `verify` names it.
+        findings = {row.id: row.findings for row in connection.execute(findings_query)}
+        rows = connection.execute(journal_query.execution_options(yield_per=2000))
+        for run_id, run_rows in groupby(rows, lambda row: row.run_id):
+            # A damaged run counts as far as it can be read. `verify` reports it.
             with suppress(ValueError, KeyError, TypeError, AttributeError):
-                _Reading(tallies, run_id, fates.get(run_id)).take(own)
-    lines = [_line(key, tally) for key, tally in tallies.items()]
-    return sorted(
-        lines, key=lambda line: (not line["engine"], -(line["cost_usd"] or 0), -line["seconds"])
+                _RunCounter(totals, run_id, findings.get(run_id)).count(run_rows)
+    lines = [_line(key, group) for key, group in totals.items()]
+    return sorted(lines, key=lambda line: (not line.engine, -(line.cost_usd or 0), -line.seconds))
+
+
+class _RunCounter:
+    """Adds one run to the totals. It reads raw JSON, which is many times faster than a replay."""
+
+    def __init__(
+        self, totals: dict[_GroupKey, _GroupTotals], run_id: str, findings: str | None
+    ) -> None:
+        self._totals = totals
+        self._run_id = run_id
+        self._finding_statuses: dict[str, FindingStatus] = {
+            finding["id"]: finding["status"] for finding in json.loads(findings or "[]")
+        }
+        self._contributions: list[_Contribution] = []
+        self._latest_by_phase: dict[str, _GroupKey] = {}
+
+    def count(self, rows: Iterable[Row[*tuple[Any, ...]]]) -> None:
+        entries = [
+            _RawEntry(row.event, row.from_state, row.to_state, json.loads(row.data)) for row in rows
+        ]
+        step_ends = dict(_step_ends(entries))
+        for index, entry in enumerate(entries):
+            if index in step_ends:
+                self._count_step(step_ends[index], entry)
+            if _is_stop(entry):
+                self._count_stop(entry)
+            if entry.event in _SCOPE_ENDS or entry.to_state == states.DONE:
+                self._count_rounds()
+        self._count_rounds()
+
+    def _join_group(self, key: _GroupKey) -> _GroupTotals:
+        """Count this run in a group, and return the group's totals."""
+        self._totals[key].runs.add(self._run_id)
+        return self._totals[key]
+
+    def _count_step(self, key: _GroupKey, entry: _RawEntry) -> None:
+        self._latest_by_phase[key.phase] = key
+        group = self._join_group(key)
+        result, usage = entry.data.get("result", {}), entry.data["usage"]
+        group.calls += 1
+        if usage["cost_usd"] is None:
+            group.unpriced_calls += 1
+        if entry.event == events.VerdictMalformed.type:
+            group.malformed += 1
+        for name, value in (usage | {"seconds": entry.data["seconds"]}).items():
+            if value is not None:
+                group.usage[name] = group.usage.get(name, 0) + value
+        if result.get("kind") == "review":
+            blocking = result["verdict"]["blocking"]
+            group.verdicts += 1
+            self._contributions.append(_Contribution(key, approved=not blocking))
+            for finding in blocking:
+                # A finding may be repeated in later rounds, and counts only once.
+                status = self._finding_statuses.pop(finding["id"], None)
+                if status:
+                    group.findings[status] += 1
+        elif result.get("kind") in ("code", "plan"):
+            self._contributions.append(_Contribution(key))
+
+    def _count_stop(self, entry: _RawEntry) -> None:
+        """Count a stop against the latest step of its phase, or else against the latest phase."""
+        reason = entry.data.get("stop", {}).get("reason")
+        reason = reason or _STOP_REASONS.get(entry.event, entry.event)
+        if entry.from_state in self._latest_by_phase:
+            key = self._latest_by_phase[entry.from_state]
+        elif self._latest_by_phase:
+            key = list(self._latest_by_phase.values())[-1]
+        else:
+            key = _GroupKey(None, None, entry.from_state)
+        self._join_group(key).stops[reason] += 1
+
+    def _count_rounds(self) -> None:
+        """Record, at the end of a scope, how many rounds each contributor needed for approval."""
+        contributions, self._contributions = self._contributions, []
+        keys = [contribution.key for contribution in contributions]
+        for key in dict.fromkeys(keys):
+            verdicts = _verdicts_on_first(contributions[keys.index(key) :])
+            if verdicts:
+                self._join_group(key).rounds.append(_first_unanimous_round(verdicts))
+
+
+def _is_stop(entry: _RawEntry) -> bool:
+    """Return whether a phase ended with the run blocked or waiting. A deferral does not count."""
+    return (
+        entry.to_state in (states.BLOCKED, states.WAITING)
+        and entry.from_state not in states.STATUSES
+        and entry.event != events.RunDeferred.type
     )
 
 
-class _Reading:
-    """Of one run. It reads the plain JSON, which is many times as quick as a replay."""
+def _verdicts_on_first(contributions: list[_Contribution]) -> list[list[bool]]:
+    """Return the verdicts that count for the first contributor, as one list per review phase.
 
-    def __init__(self, tallies: dict[Key, _Tally], run_id: str, findings: str | None) -> None:
-        self._tallies, self._run_id = tallies, run_id
-        self._fates = {found["id"]: found["status"] for found in json.loads(findings or "[]")}
-        self._acts: list[_Act] = []
-
-    def take(self, rows: Iterable[Row[*tuple[Any, ...]]]) -> None:
-        entries = [(row, json.loads(row.data)) for row in rows]
-        steps = dict(_steps(entries))
-        latest: dict[str, Key] = {}
-        for number, (row, data) in enumerate(entries):
-            if key := steps.get(number):
-                latest[key.phase] = key
-                self._step(key, row.event, data)
-            if row.to_state in (states.BLOCKED, states.WAITING) and row.from_state != row.to_state:
-                reason = data.get("stop", {}).get("reason") or _REASONS.get(row.event, row.event)
-                if row.event != events.RunDeferred.type and row.from_state not in states.STATUSES:
-                    key = (
-                        latest.get(row.from_state)
-                        or [Key(None, None, row.from_state), *latest.values()][-1]
-                    )
-                    self._of(key).stops[reason] += 1
-            if row.event in _TURNS or row.to_state == states.DONE:
-                self._judge()
-        self._judge()
-
-    def _of(self, key: Key) -> _Tally:
-        self._tallies[key].runs.add(self._run_id)
-        return self._tallies[key]
-
-    def _step(self, key: Key, event: str, data: dict[str, Any]) -> None:
-        tally, result, usage = self._of(key), data.get("result", {}), data["usage"]
-        tally.counts.update(["calls", event, *["unpriced"] * (usage["cost_usd"] is None)])
-        for name, value in (usage | {"seconds": data["seconds"]}).items():
-            if value is not None:
-                tally.spent[name] = tally.spent.get(name, 0) + value
-        if result.get("kind") == "review":
-            blocking = result["verdict"]["blocking"]
-            tally.counts["verdicts"] += 1
-            self._acts.append(_Act(key, approved=not blocking))
-            ids = (finding["id"] for finding in blocking)
-            tally.findings.update(self._fates.pop(id) for id in ids if id in self._fates)
-        elif result.get("kind") in ("code", "plan"):
-            self._acts.append(_Act(key))
-
-    def _judge(self) -> None:
-        """A scope is over. Each who had a part in it is judged by the verdicts from then on."""
-        acts, self._acts = self._acts, []
-        for key in dict.fromkeys(act.key for act in acts):
-            first = next(number for number, act in enumerate(acts) if act.key == key)
-            verdicts = defaultdict(list)
-            for act in (act for act in acts[first:] if act.approved is not None):
-                about_plans = (act.key.phase == states.PLAN_REVIEW) == (key.phase == states.PLAN)
-                if act.key.phase == key.phase or (acts[first].approved is None and about_plans):
-                    verdicts[act.key.phase].append(act.approved)
-            if verdicts:
-                self._of(key).rounds.append(_agreed(list(verdicts.values())))
+    A reviewer is measured by its own phase, a planner by plan reviews, and a coder by the others.
+    """
+    first = contributions[0]
+    is_author = first.approved is None
+    by_phase = defaultdict(list)
+    for key, approved in contributions:
+        if approved is None:
+            continue
+        same_subject = (key.phase == states.PLAN_REVIEW) == (first.key.phase == states.PLAN)
+        if key.phase == first.key.phase or (is_author and same_subject):
+            by_phase[key.phase].append(approved)
+    return list(by_phase.values())
 
 
-def _agreed(verdicts: list[list[bool | None]]) -> int | None:
-    """The first round in which all approve. One may reject what it had approved before."""
-    rounds = range(1, max(map(len, verdicts)) + 1)
-    return next((n for n in rounds if all(each[:n][-1] for each in verdicts)), None)
+def _first_unanimous_round(verdicts: list[list[bool]]) -> int | None:
+    """Return the first round in which each reviewer's latest verdict is an approval.
+
+    Only the latest counts, because a reviewer may reject what it approved before.
+    """
+    for number in range(1, max(map(len, verdicts)) + 1):
+        if all(of_reviewer[:number][-1] for of_reviewer in verdicts):
+            return number
+    return None
 
 
-def _steps(
-    entries: list[tuple[Row[*tuple[Any, ...]], dict[str, Any]]],
-) -> Iterator[tuple[int, Key]]:
-    """The entries that end a step. One that was cut short may not have heard its model's name."""
-    step, ended = None, []
-    for number, (row, data) in enumerate(entries):
-        if row.event == events.StepStarted.type:
-            step = data
-        elif step and row.event in _ENDS:
-            ended.append((number, Key(step["engine"], data["model"], step["phase"]), step["model"]))
-            step = None
-    heard = {(key.engine, asked): key.model for _, key, asked in ended if key.model}
-    for number, key, asked in ended:
-        yield number, key._replace(model=key.model or heard.get((key.engine, asked), asked))
+def _step_ends(entries: list[_RawEntry]) -> Iterator[tuple[int, _GroupKey]]:
+    """Yield the index and the group of each entry that ends a step.
+
+    A step that was cut short may not have reported its model. It gets the name that other steps
+    reported for the same requested model.
+    """
+    started = None
+    ends = []
+    for index, entry in enumerate(entries):
+        if entry.event == events.StepStarted.type:
+            started = entry.data
+        elif started and entry.event in _STEP_ENDS:
+            key = _GroupKey(started["engine"], entry.data["model"], started["phase"])
+            ends.append((index, key, started["model"]))
+            started = None
+    reported = {(key.engine, requested): key.model for _, key, requested in ends if key.model}
+    for index, key, requested in ends:
+        model = key.model or reported.get((key.engine, requested), requested)
+        yield index, key._replace(model=model)
 
 
-def _line(key: Key, tally: _Tally) -> StatsLine:
-    counts, cost = tally.counts, tally.spent.get("cost_usd")
-    approved, fixed = list(filter(None, tally.rounds)), tally.findings["fixed"]
-    return key._asdict() | {
-        "runs": len(tally.runs),
-        "calls": counts["calls"],
-        "judged": len(tally.rounds),
-        "approved": len(approved),
-        "first_round_share": round(approved.count(1) / len(tally.rounds), 4)
-        if tally.rounds
-        else None,
-        "rounds_to_approval": round(mean(approved), 2) if approved else None,
-        "stops": dict(tally.stops.most_common()),
-        "seconds": round(tally.spent.get("seconds", 0), 3),
-        "tokens": tally.spent.get("tokens"),
-        "cost_usd": None if cost is None else round(cost, 6),
-        "unpriced_calls": counts["unpriced"] if key.engine else 0,
-        "verdicts": counts["verdicts"],
-        "malformed": counts[events.VerdictMalformed.type],
-        "findings": {
-            fate: tally.findings[fate] for fate in ("fixed", "rebutted", "waived", "open")
-        },
-        "cost_per_verdict": _each(cost, counts["verdicts"]),
-        "cost_per_fixed_finding": _each(cost, fixed),
-    }
+def _line(key: _GroupKey, group: _GroupTotals) -> StatsLine:
+    cost = group.usage.get("cost_usd")
+    judged = len(group.rounds)
+    approvals = [number for number in group.rounds if number]
+    findings = group.findings
+    return StatsLine(
+        engine=key.engine,
+        model=key.model,
+        phase=key.phase,
+        runs=len(group.runs),
+        calls=group.calls,
+        judged=judged,
+        approved=len(approvals),
+        first_round_share=round(approvals.count(1) / judged, 4) if judged else None,
+        rounds_to_approval=round(mean(approvals), 2) if approvals else None,
+        stops=dict(group.stops.most_common()),
+        seconds=round(group.usage.get("seconds", 0), 3),
+        tokens=group.usage.get("tokens"),
+        cost_usd=None if cost is None else round(cost, 6),
+        unpriced_calls=group.unpriced_calls if key.engine else 0,
+        verdicts=group.verdicts,
+        malformed=group.malformed,
+        findings=FindingCounts(
+            findings["fixed"], findings["rebutted"], findings["waived"], findings["open"]
+        ),
+        cost_per_verdict=_cost_per(cost, group.verdicts),
+        cost_per_fixed_finding=_cost_per(cost, findings["fixed"]),
+    )
 
 
-def _each(cost: float | None, number: int) -> float | None:
+def _cost_per(cost: float | None, number: int) -> float | None:
     return round(cost / number, 6) if cost is not None and number else None

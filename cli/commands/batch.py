@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ import click
 
 from loopd.cli import options
 from loopd.cli.terminal import final_output, foreground_batch, screen
+from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars
 from loopd.config.pipelines import agent_phases
@@ -23,9 +25,22 @@ from loopd.storage.home import Home
 from loopd.storage.journal import user
 
 
+@dataclass(frozen=True)
+class TaskPreview:
+    """A task in a dry run. The fields are the keys of its JSON."""
+
+    name: str
+    repo: str
+    priority: int
+    after: str | None
+    engines: list[str]
+    phases: list[str]
+    unchecked: list[str]
+
+
 @click.command()
 @click.argument("path", type=Path)
-@options.terms
+@options.batch_limits
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
 @options.queue
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
@@ -46,7 +61,7 @@ def batch(
 ) -> None:
     """Run a folder of Markdown tasks, or a batch file, unattended.
 
-    All of it is checked before anything is queued. Exits with 0 when every run is done, and else
+    Every task is checked before any is queued. Exits with 0 when every run is done, and otherwise
     with 3. Ctrl-C pauses the batch, and `loopd resume --batch ID` continues it.
 
     \b
@@ -55,36 +70,37 @@ def batch(
       loopd batch tasks/ --jobs 4 --until 07:00 --budget-usd 40
       loopd batch night.toml --queue --at 23:00
     """
-    home, (opens_at, closes_at) = Home(), _window(at, until)
-    terms = submit.new_batch(path)._replace(
+    home = Home()
+    opens_at, closes_at = _window(at, until)
+    new_batch = submit.new_batch(path)._replace(
         jobs=jobs, budget_usd=budget_usd, opens_at=opens_at, closes_at=closes_at
     )
-    checked = submit.check(home, terms, submit.default_repo(Path(terms.path), repo))
+    checked = submit.check(home, new_batch, submit.default_repo(Path(new_batch.path), repo))
     for warning in checked.warnings:
         screen.warn(warning)
     for name, why in checked.skipped.items():
-        screen.say(screen.safe(f"{name} is skipped: {why}."), err=True)
+        screen.echo(screen.safe(f"{name} is skipped: {why}."), err=True)
     if not checked.drafts:
         raise InputError(
             f"{path} has no tasks to run. A folder holds one .md file for each task, and a batch "
             "file one [[task]] table."
         )
     if dry_run:
-        _rehearse(checked, as_json)
+        _print_dry_run(checked, as_json)
     database = Database(home)
-    with nullcontext() if queue else foreground_batch.attend(home, terms.id):
+    with nullcontext() if queue else foreground_batch.attend(home, new_batch.id):
         with database.writing() as connection:
             ids = checked.enqueue(connection, user())
-        screen.say(_header(checked, f"batch {terms.id}"), err=as_json)
+        screen.echo(_header(checked, f"batch {new_batch.id}"), err=as_json)
         if queue:
             final_output.leave(home, ids, as_json=as_json, single=False)
         foreground_batch.run_batch(
-            database, terms.id, quiet=quiet, as_json=as_json, no_wait=no_wait
+            database, new_batch.id, quiet=quiet, as_json=as_json, no_wait=no_wait
         )
 
 
 def _window(at: str | None, until: str | None) -> tuple[str | None, str | None]:
-    """Each is the next time that the clock shows it."""
+    """Return when the batch opens and closes, each at the next occurrence of its time of day."""
     start = clock.now()
     if at is not None:
         start = cron.next_at(cron.time_of_day(at, "--at"), start)
@@ -105,36 +121,52 @@ def _header(checked: CheckedBatch, title: str) -> str:
     return f"{screen.styled(heading, bold=True)}\n{screen.fields(facts)}".rstrip()
 
 
-def _rehearse(checked: CheckedBatch, as_json: bool) -> NoReturn:
-    names = {draft.event.id: draft.event.name for draft in checked.drafts}
-    tasks = [
-        {
-            "name": draft.event.name,
-            "repo": draft.event.repo,
-            "priority": queue_entry.priority,
-            "after": names.get(queue_entry.after or ""),
-            "engines": _engines(draft),
-            "phases": draft.event.pipeline.names(),
-            "unchecked": draft.event.pipeline.unchecked,
-        }
-        for draft in checked.drafts
-        if (queue_entry := draft.event.queue_entry)
-    ]
-    screen.say(f"A dry run: nothing is created.\n{_header(checked, 'batch')}", err=as_json)
+def _print_dry_run(checked: CheckedBatch, as_json: bool) -> NoReturn:
+    tasks = _preview_tasks(checked)
+    screen.echo(f"A dry run: nothing is created.\n{_header(checked, 'batch')}", err=as_json)
     if as_json:
         screen.print_json(tasks)
     else:
-        keys = ("name", "priority", "after", "engines", "unchecked", "repo")
-        rows = [[screen.safe(_cell(task[key])) for key in keys] for task in tasks]
-        click.echo("\n".join(screen.table([key.upper() for key in keys], rows)))
+        titles = ["NAME", "PRIORITY", "AFTER", "ENGINES", "UNCHECKED", "REPO"]
+        click.echo(format_table(titles, [_table_row(task) for task in tasks]))
     sys.exit(0)
+
+
+def _preview_tasks(checked: CheckedBatch) -> list[TaskPreview]:
+    names = {draft.event.id: draft.event.name for draft in checked.drafts}
+    tasks = []
+    for draft in checked.drafts:
+        created = draft.event
+        if not created.queue_entry:
+            continue
+        task = TaskPreview(
+            name=created.name,
+            repo=created.repo,
+            priority=created.queue_entry.priority,
+            after=names.get(created.queue_entry.after or ""),
+            engines=_engines(draft),
+            phases=list(created.pipeline.names()),
+            unchecked=list(created.pipeline.unchecked),
+        )
+        tasks.append(task)
+    return tasks
 
 
 def _engines(draft: RunDraft) -> list[str]:
     phases = agent_phases(draft.event.pipeline)
-    cast = (engine_choice.first_choice(draft.inputs.config, phase, here=False) for phase in phases)
-    return list(dict.fromkeys(selection.name for selection in cast))
+    selections = (
+        engine_choice.first_choice(draft.inputs.config, phase, here=False) for phase in phases
+    )
+    return list(dict.fromkeys(selection.name for selection in selections))
 
 
-def _cell(value: object) -> str:
-    return ", ".join(value) if isinstance(value, list) else str(value or "")
+def _table_row(task: TaskPreview) -> TableRow:
+    cells = [
+        task.name,
+        str(task.priority or ""),
+        task.after or "",
+        ", ".join(task.engines),
+        ", ".join(task.unchecked),
+        task.repo,
+    ]
+    return TableRow([screen.safe(cell) for cell in cells])

@@ -1,29 +1,48 @@
 """`loopd clean`."""
 
 import sys
-from typing import Any
+from dataclasses import dataclass
 
 import click
 
 from loopd.cli import options
 from loopd.cli.terminal import screen
+from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import LoopdError
-from loopd.common.text import count, one_line
+from loopd.common.text import count
 from loopd.runner.operations.clean import CleanDecision, clean_run, find_cleanable
+from loopd.statemachine.states import RunStatus
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
 
+@dataclass(frozen=True)
+class CleanView:
+    """What `clean` does with one run. The fields are the keys of its JSON."""
+
+    id: str
+    name: str
+    status: RunStatus
+    bytes: int
+    worktree: str | None
+    branch: str | None
+    kept: str | None
+    """Why the run is left alone."""
+    removed: bool
+
+
 @click.command()
 @click.option("--merged", is_flag=True, help="Only runs whose branch is merged.")
-@click.option("--older-than", metavar="TIME", help="Only runs that ended before, such as 14d.")
-@click.option("-y", "--yes", is_flag=True, help="Remove it. Without this, it is only shown.")
+@click.option(
+    "--older-than", metavar="TIME", help="Only runs that ended this long ago, such as 14d."
+)
+@click.option("-y", "--yes", is_flag=True, help="Remove the files. Without this, only list them.")
 @screen.json_option
 def clean(merged: bool, older_than: str | None, yes: bool, as_json: bool) -> None:
-    """Free the disk of finished runs: their worktrees, their logs, and branches that are merged.
+    """Free the disk space of finished runs: their worktrees, logs and merged branches.
 
-    A run with uncommitted work is left alone. The journal stays, so `history` and `verify` go on
-    working, and the run can be reopened.
+    A run with uncommitted work is left alone. The journal stays, so `history` and `verify` still
+    work, and the run can be reopened.
 
     \b
     Examples:
@@ -32,50 +51,68 @@ def clean(merged: bool, older_than: str | None, yes: bool, as_json: bool) -> Non
     """
     home, failed = Home(), False
     before = None if older_than is None else options.ago(older_than, "--older-than")
-    verdicts = list(find_cleanable(home, merged=merged, before=before))
-    for number, verdict in enumerate(verdicts):
-        if yes and not verdict.kept:
+    decisions = list(find_cleanable(home, merged=merged, before=before))
+    views = []
+    for decision in decisions:
+        if yes and not decision.kept:
             try:
-                verdicts[number] = clean_run(Database(home), verdict)
+                decision = clean_run(Database(home), decision)
             except (LoopdError, OSError) as error:
-                verdicts[number], failed = CleanDecision(verdict.row, kept=str(error)), True
-    told = [_told(verdict, yes) for verdict in verdicts]
-    screen.print_json(told) if as_json else click.echo(_shown(told, yes))
+                decision = CleanDecision(decision.row, kept=str(error))
+                failed = True
+        views.append(_view(decision, yes))
+    if as_json:
+        screen.print_json(views)
+    else:
+        click.echo(_format_views(views, yes))
     sys.exit(1 if failed else 0)
 
 
-def _told(verdict: CleanDecision, yes: bool) -> dict[str, Any]:
-    row, goes = verdict.row, not verdict.kept
-    return {
-        "id": row.id,
-        "name": row.name,
-        "status": row.status,
-        "bytes": verdict.size,
-        "worktree": row.worktree if row.worktree in map(str, verdict.paths) else None,
-        "branch": row.branch if verdict.merged_tip and goes else None,
-        "kept": verdict.kept,
-        "removed": yes and goes,
-    }
+def _view(decision: CleanDecision, yes: bool) -> CleanView:
+    row = decision.row
+    return CleanView(
+        id=row.id,
+        name=row.name,
+        status=row.status,
+        bytes=decision.size,
+        worktree=row.worktree if row.worktree in map(str, decision.paths) else None,
+        branch=row.branch if decision.merged_tip and not decision.kept else None,
+        kept=decision.kept,
+        removed=yes and not decision.kept,
+    )
 
 
-def _shown(told: list[dict[str, Any]], yes: bool) -> str:
-    going = [run for run in told if not run["kept"]]
-    rows = [
-        [run["id"], screen.safe(one_line(run["name"], 28)), _size(run["bytes"]), _what(run)]
-        for run in going
-    ]
-    lines = screen.table(["ID", "NAME", "SIZE", "WHAT"], rows) if rows else []
-    lines += [screen.safe(f"{r['id']} {r['name']} is kept: {r['kept']}") for r in told if r["kept"]]
-    total = f"{_size(sum(run['bytes'] for run in going))} of {count(len(going), 'run')}"
-    outcome = f"Removed {total}." if yes else f"Nothing is removed yet. Add -y to free {total}."
-    return "\n".join([*lines, outcome if going else "There is nothing to remove."])
+def _format_views(views: list[CleanView], yes: bool) -> str:
+    removable = [view for view in views if not view.kept]
+    lines = []
+    if removable:
+        rows = [_table_row(view) for view in removable]
+        lines.append(format_table(["ID", "NAME", "SIZE", "WHAT"], rows, max_widths={"NAME": 28}))
+    for view in views:
+        if view.kept:
+            lines.append(screen.safe(f"{view.id} {view.name} is kept: {view.kept}"))
+    size = _format_size(sum(view.bytes for view in removable))
+    total = f"{size} of {count(len(removable), 'run')}"
+    if not removable:
+        lines.append("There is nothing to remove.")
+    elif yes:
+        lines.append(f"Removed {total}.")
+    else:
+        lines.append(f"Nothing is removed yet. Add -y to free {total}.")
+    return "\n".join(lines)
 
 
-def _what(run: dict[str, Any]) -> str:
-    parts = (run["worktree"] and "worktree", "logs", run["branch"] and f"merged {run['branch']}")
-    return screen.safe(", ".join(filter(None, parts)))
+def _table_row(view: CleanView) -> TableRow:
+    parts = ["worktree", "logs"] if view.worktree else ["logs"]
+    if view.branch:
+        parts.append(f"merged {view.branch}")
+    cells = [view.id, view.name, _format_size(view.bytes), ", ".join(parts)]
+    return TableRow([screen.safe(cell) for cell in cells])
 
 
-def _size(size: float) -> str:
-    unit = next((n for n in (3, 2) if size >= 1000**n), 1)
-    return f"{size / 1000**unit:.{unit > 1:d}f} {' kMG'[unit]}B"
+def _format_size(size: int) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    if size >= 1e6:
+        return f"{size / 1e6:.1f} MB"
+    return f"{size / 1e3:.0f} kB"

@@ -69,10 +69,10 @@ class Narrator:
         self._err = err
 
     def tell(self, text: str) -> None:
-        screen.say(f"\n{screen.styled(f'# {text}', 'magenta', bold=True)}", err=self._err)
+        screen.echo(f"\n{screen.styled(f'# {text}', 'magenta', bold=True)}", err=self._err)
 
     def start(self, *args: str) -> subprocess.Popen[bytes]:
-        screen.say(
+        screen.echo(
             screen.styled(f"$ loopd {args[0]} {args[1] if len(args) == 2 else '…'}", bold=True),
             err=self._err,
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from loopd.cli.terminal import run_summary, screen
-from loopd.cli.terminal.run_progress import pause_on_signals
+from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.config import loader
@@ -92,10 +92,10 @@ def compat(
     words = {True: "yes", False: "no", None: "unknown"}
     lines = [
         *((role, words[fits]) for role, fits in roles.items()),
-        ("spent", run_summary.spent(usage.tokens, usage.cost_usd)),
+        ("spent", run_summary.format_usage(usage.tokens, usage.cost_usd)),
     ]
     tried = screen.safe("/".join(filter(None, (engine, selection.model))))
-    screen.say(f"\n{tried}\n{screen.fields(lines)}", err=as_json)
+    screen.echo(f"\n{tried}\n{screen.fields(lines)}", err=as_json)
     if as_json:
         tasks = [
             {key: getattr(r, key) for key in ("role", "task", "passed", "detail")} for r in results
@@ -127,4 +127,4 @@ def _root() -> Path:
 
 def _show(status: str, name: str, text: str, err: bool) -> None:
     label = f"{screen.styled(f'{status:<7}', _COLOURS.get(status))}  {screen.safe(name):<15}"
-    screen.say(f"{label}  {screen.safe(text)}".replace("\n", "\n" + " " * 26), err=err)
+    screen.echo(f"{label}  {screen.safe(text)}".replace("\n", "\n" + " " * 26), err=err)

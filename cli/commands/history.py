@@ -1,16 +1,15 @@
 """`loopd history`."""
 
 import csv
-import shutil
 import sys
-import textwrap
 from datetime import datetime
 
 import click
 
 from loopd.cli import completion
 from loopd.cli.terminal import screen
-from loopd.cli.terminal.event_text import narrate
+from loopd.cli.terminal.event_text import describe_event
+from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.queries.history import COLUMNS, columns, documents
@@ -22,17 +21,21 @@ from loopd.storage.home import Home
 
 @click.command()
 @click.argument("run", required=False, shell_complete=completion.runs)
-@click.option("--commit", metavar="SHA", help="Find the run behind a commit, and sum it up.")
-@click.option("--repo", default=".", metavar="PATH", help="The commit's, if not this repository.")
+@click.option("--commit", metavar="SHA", help="Find and summarize the run that made a commit.")
+@click.option(
+    "--repo", default=".", metavar="PATH", help="The commit's repository, if not this one."
+)
 @click.option(
     "--format",
-    "form",
+    "output_format",
     type=click.Choice(["table", "json", "csv"]),
     default="table",
     help="The default is a table.",
 )
 @screen.json_option
-def history(run: str | None, commit: str | None, repo: str, form: str, as_json: bool) -> None:
+def history(
+    run: str | None, commit: str | None, repo: str, output_format: str, as_json: bool
+) -> None:
     """Show a run's journal: every transition, with its time, its actor and its evidence.
 
     \b
@@ -42,66 +45,60 @@ def history(run: str | None, commit: str | None, repo: str, form: str, as_json: 
       loopd history --commit 4f1c2ab
     """
     home = Home()
-    if commit is not None and run is None and form != "csv":
+    if commit is not None and run is None and output_format != "csv":
         from loopd.cli.terminal import provenance
 
-        provenance.show(home, repo, commit, as_json=as_json or form == "json")
+        provenance.print_provenance(home, repo, commit, as_json=as_json or output_format == "json")
         return
     if run is None or commit is not None:
-        raise InputError("name one run, or give --commit SHA, which has no CSV form.")
+        raise InputError("name one run, or give --commit SHA, which has no CSV output_format.")
     run_id = run_queries.find(home, run).id
     with Database(home).reading() as connection:
-        links = chain.read_rows(connection, run_id)
-    if as_json or form == "json":
-        screen.print_json(list(documents(links)))
-    elif form == "csv":
+        rows = chain.read_rows(connection, run_id)
+    if as_json or output_format == "json":
+        screen.print_json(list(documents(rows)))
+    elif output_format == "csv":
         writer = csv.writer(sys.stdout)
         writer.writerow(COLUMNS)
-        writer.writerows(map(_cell, columns(link).values()) for link in links)
+        writer.writerows(map(_csv_cell, columns(row).values()) for row in rows)
     else:
-        click.echo("\n".join(_table(links)))
+        click.echo(_format_journal(rows))
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
+def _csv_cell(value: object) -> object:
+    """Quote a value that starts like a formula, because a spreadsheet would run it."""
     return f"'{value}" if str(value).startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def _table(links: list[JournalRow]) -> list[str]:
-    moments = [_local(link.at) for link in links]
-    rows = [
-        [
-            str(link.seq),
-            moment[11:],
-            link.event,
-            link.to_state
-            if link.from_state == link.to_state
-            else f"{link.from_state} → {link.to_state}",
-            one_line(link.actor, 24),
-        ]
-        for link, moment in zip(links, moments, strict=True)
-    ]
-    header, *lines = screen.table(
-        ["SEQ", "TIME", "EVENT", "STATE", "ACTOR"], [list(map(screen.safe, row)) for row in rows]
+def _format_journal(rows: list[JournalRow]) -> str:
+    titles = ["SEQ", "TIME", "EVENT", "STATE", "ACTOR"]
+    table_rows = [_table_row(row) for row in rows]
+    return format_table(titles, table_rows, max_widths={"ACTOR": 24}, note_indent=17)
+
+
+def _table_row(row: JournalRow) -> TableRow:
+    day, _, time = _local_time(row.at).partition(" ")
+    state = row.to_state
+    if row.from_state != row.to_state:
+        state = f"{row.from_state} → {row.to_state}"
+    cells = [str(row.seq), time, row.event, state, row.actor]
+    return TableRow(
+        [screen.safe(cell) for cell in cells],
+        notes=[screen.safe(one_line(_note(row), 400))],
+        heading=screen.styled(screen.safe(day), dim=True),
     )
-    shown, day, width = [header], "", shutil.get_terminal_size((100, 24)).columns
-    for link, moment, line in zip(links, moments, lines, strict=True):
-        if moment[:10] != day:
-            shown.append(screen.styled(day := moment[:10], dim=True))
-        notes = textwrap.wrap(screen.safe(one_line(_note(link), 400)), max(width - 18, 20))
-        shown += [line, *(screen.styled(f"{'':17}{note}", dim=True) for note in notes)]
-    return shown
 
 
-def _note(link: JournalRow) -> str:
+def _note(row: JournalRow) -> str:
     try:
-        note = narrate(link.entry().event)
+        note = describe_event(row.entry().event)
     except (KeyError, ValueError):
         return "(unreadable: run `loopd verify`)"
-    return "" if link.event == "step_started" and "," not in note else note
+    is_only_step_number = row.event == "step_started" and "," not in note
+    return "" if is_only_step_number else note
 
 
-def _local(stamp: str) -> str:
+def _local_time(stamp: str) -> str:
     try:
         return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
     except ValueError:

@@ -64,7 +64,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         *(("left out", f"{key}: {instead}") for key, instead in left_out.items()),
         ("next", f"loopd run {task} --dry-run"),
     ]
-    screen.say(f"Wrote {path}\n{screen.fields(found)}", err=as_json)
+    screen.echo(f"Wrote {path}\n{screen.fields(found)}", err=as_json)
     if hint:
         screen.warn(f"{hint} Delete this new {loader.FILE_NAME} first.")
     if as_json:

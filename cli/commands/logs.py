@@ -51,7 +51,7 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
         )
         if row.elsewhere and row.phase:
             none += f" Its files are on {row.host}, in {_folder(row)}."
-        screen.say("The logs were removed by `loopd clean`." if row.cleaned else none, err=True)
+        screen.echo("The logs were removed by `loopd clean`." if row.cleaned else none, err=True)
 
 
 def _folder(row: RunRow) -> str:

@@ -9,7 +9,8 @@ import click
 
 from loopd.cli import completion, options
 from loopd.cli.terminal import final_output, foreground_batch, foreground_run, screen
-from loopd.cli.terminal.run_progress import RunProgress, pause_on_signals
+from loopd.cli.terminal.run_progress import RunProgress
+from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError, LoopdError
 from loopd.config.loader import Flags
 from loopd.runner.operations.fork import fork_run
@@ -105,7 +106,7 @@ def resume(
     )
     ids, single = list(dict.fromkeys(row.id for row in rows)), len(runs) == 1
     if not ids:
-        screen.say("No run is interrupted.", err=as_json)
+        screen.echo("No run is interrupted.", err=as_json)
         final_output.finish(home, [], as_json=as_json, single=False)
 
     database = Database(home)

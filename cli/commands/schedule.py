@@ -41,7 +41,7 @@ def schedule() -> None:
 @click.option("--cron", "expression", required=True, metavar="EXPR", help="Five fields, or @daily.")
 @click.option("--batch", "path", type=Path, required=True, metavar="PATH", help="What to run.")
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")
-@options.terms
+@options.batch_limits
 @screen.json_option
 def add(
     name: str,

@@ -8,7 +8,7 @@ import click
 from loopd.cli import options
 from loopd.cli.terminal import final_output, screen
 from loopd.cli.terminal.batch_progress import EventLog
-from loopd.cli.terminal.run_progress import once
+from loopd.cli.terminal.signals import handle_once
 from loopd.common.errors import InputError
 from loopd.common.text import count
 from loopd.scheduler import service
@@ -55,22 +55,22 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
         return
     log = EventLog(err=as_json)
     daemon = Daemon(database := Database(home), log, jobs)
-    once(signal.SIGTERM, lambda: daemon.leave("detach"))
-    once(signal.SIGINT, lambda: daemon.leave("stop"))
+    handle_once(signal.SIGTERM, lambda: daemon.leave("detach"))
+    handle_once(signal.SIGINT, lambda: daemon.leave("stop"))
     os.chdir("/")  # the folder that it was started in may be deleted or unmounted
     place = f"{database.name} on the host {home.host}" if home.shared else home.root
     log.note(f"serving {place}, {count(jobs, 'run')} at once, as pid {os.getpid()}")
     daemon.serve(until_idle=until_idle)
     log.note(_FAREWELLS[daemon.leaving])
     if as_json:
-        final_output.show(home, list(log.seen), as_json=True, single=False)
+        final_output.show(home, list(log.seen_ids), as_json=True, single=False)
 
 
 def _install(home: Home, jobs: int, as_json: bool) -> None:
     made = service.install(home, jobs)
     commands = "".join(f"\n  {command}" for command in made.enable)
     told = f"It reads LOOPD_DATABASE_URL from {made.keys}.\n" * home.shared
-    screen.say(
+    screen.echo(
         screen.safe(
             f"Wrote {made.path}.\nTo start it now and after each boot:{commands}\n"
             f"{told}To follow its log:\n  {made.log}"

@@ -7,6 +7,7 @@ import click
 
 from loopd.cli import completion, options
 from loopd.cli.terminal import formatting, screen
+from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import count
 from loopd.queries import run_view
 from loopd.queries.stats import StatsLine, gather
@@ -14,12 +15,12 @@ from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_KEY = """FIRST: the share approved in the first round. ROUNDS: the mean to approval.
+_LEGEND = """FIRST: the share approved in the first round. ROUNDS: the mean to approval.
 FOUND: blocking findings. FIXED: those that the coder then fixed."""
 
 
 @click.command()
-@click.option("--since", metavar="TIME", help="Only runs that have moved since, such as 30d.")
+@click.option("--since", metavar="TIME", help="Only runs updated within this time, such as 30d.")
 @click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
 @click.option(
     "--batch", metavar="ID", help="Only the runs of this batch.", shell_complete=completion.batches
@@ -43,68 +44,74 @@ def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool)
     if as_json:
         screen.print_json(lines)
     elif lines:
-        parts = (_by_phase(lines), _reviewers(lines), _stops(lines), _footnotes(lines))
-        click.echo("\n\n".join("\n".join(part) for part in parts if part))
+        parts = (_phase_table(lines), _reviewer_table(lines), _stop_table(lines), _footnotes(lines))
+        click.echo("\n\n".join(filter(None, parts)))
+    elif since or repo or batch:
+        click.echo("No step has ended yet in those runs.")
     else:
-        click.echo("No step has ended yet" + " in those runs" * bool(since or repo or batch) + ".")
+        click.echo("No step has ended yet.")
 
 
-def _by_phase(lines: list[StatsLine]) -> list[str]:
-    return _table(
-        ["ENGINE, PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"],
-        lines,
-        lambda line: [
-            f"{line['runs']:,}",
-            formatting.share(line["first_round_share"]),
-            formatting.compact(line["rounds_to_approval"]),
-            formatting.span(line["seconds"]),
-            formatting.compact(line["tokens"]),
-            _cost(line, "cost_usd"),
-        ],
-    )
+def _phase_table(lines: list[StatsLine]) -> str:
+    def cells(line: StatsLine) -> list[str]:
+        return [
+            f"{line.runs:,}",
+            formatting.share(line.first_round_share),
+            formatting.compact(line.rounds_to_approval),
+            formatting.span(line.seconds),
+            formatting.compact(line.tokens),
+            _format_cost(line, line.cost_usd),
+        ]
+
+    titles = ["ENGINE, PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"]
+    return _grouped_table(titles, lines, cells)
 
 
-def _reviewers(lines: list[StatsLine]) -> list[str]:
-    return _table(
-        ["REVIEWER", "VERDICTS", "COST EACH", "FOUND", "FIXED", "COST OF A FIX"],
-        [line for line in lines if line["verdicts"]],
-        lambda line: [
-            f"{line['verdicts']:,}",
-            _cost(line, "cost_per_verdict"),
-            f"{sum(line['findings'].values()):,}",
-            f"{line['findings']['fixed']:,}",
-            _cost(line, "cost_per_fixed_finding"),
-        ],
-    )
+def _reviewer_table(lines: list[StatsLine]) -> str:
+    def cells(line: StatsLine) -> list[str]:
+        return [
+            f"{line.verdicts:,}",
+            _format_cost(line, line.cost_per_verdict),
+            f"{line.findings.total:,}",
+            f"{line.findings.fixed:,}",
+            _format_cost(line, line.cost_per_fixed_finding),
+        ]
+
+    titles = ["REVIEWER", "VERDICTS", "COST EACH", "FOUND", "FIXED", "COST OF A FIX"]
+    return _grouped_table(titles, [line for line in lines if line.verdicts], cells)
 
 
-def _stops(lines: list[StatsLine]) -> list[str]:
-    return _table(
-        ["STOPPED IN", "WHY"],
-        [line for line in lines if line["stops"]],
-        lambda line: [", ".join(f"{reason} {n:,}" for reason, n in line["stops"].items())],
-    )
+def _stop_table(lines: list[StatsLine]) -> str:
+    def cells(line: StatsLine) -> list[str]:
+        reasons = ", ".join(f"{reason} {times:,}" for reason, times in line.stops.items())
+        return [screen.safe(reasons)]
+
+    return _grouped_table(["STOPPED IN", "WHY"], [line for line in lines if line.stops], cells)
 
 
-def _table(
+def _grouped_table(
     titles: list[str], lines: list[StatsLine], cells: Callable[[StatsLine], list[str]]
-) -> list[str]:
-    """Each engine has a line to itself, since a model's name can take half the screen."""
-    rows = [[f"  {screen.safe(line['phase'])}", *cells(line)] for line in lines]
-    header, *shown = screen.table(titles, rows)
+) -> str:
+    """Return a table with each engine as a heading, since a model's name can fill half a line."""
+    if not lines:
+        return ""
     groups = defaultdict(list)
-    for line, text in zip(lines, shown, strict=True):
-        groups[screen.styled(screen.safe(formatting.engine_and_model(line)), "cyan")].append(text)
-    return [header, *(text for who, own in groups.items() for text in (who, *own))] if lines else []
+    for line in lines:
+        engine = screen.styled(screen.safe(line.engine_and_model), "cyan")
+        row = TableRow([f"  {screen.safe(line.phase)}", *cells(line)], heading=engine)
+        groups[engine].append(row)
+    return format_table(titles, [row for rows in groups.values() for row in rows])
 
 
-def _footnotes(lines: list[StatsLine]) -> list[str]:
-    unpriced = sum(line["unpriced_calls"] for line in lines if line["cost_usd"] is not None)
-    notes = [_KEY, *[f"+: without {count(unpriced, 'call')} of unknown cost."] * bool(unpriced)]
-    return [screen.styled(note, dim=True) for note in notes]
+def _footnotes(lines: list[StatsLine]) -> str:
+    notes = [_LEGEND]
+    unpriced = sum(line.unpriced_calls for line in lines if line.cost_usd is not None)
+    if unpriced:
+        notes.append(f"+: without {count(unpriced, 'call')} of unknown cost.")
+    return screen.styled("\n".join(notes), dim=True)
 
 
-def _cost(line: StatsLine, key: str) -> str:
-    return formatting.money(line[key]) + "+" * bool(
-        line[key] is not None and line["unpriced_calls"]
-    )
+def _format_cost(line: StatsLine, cost: float | None) -> str:
+    """Format a cost, with a `+` if it leaves out calls of unknown cost."""
+    is_incomplete = cost is not None and line.unpriced_calls
+    return formatting.money(cost) + ("+" if is_incomplete else "")

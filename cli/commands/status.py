@@ -14,23 +14,25 @@ from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 
+DEFAULT_LIMIT = 20
+
 
 @click.command()
 @click.argument("run", required=False, shell_complete=completion.runs)
 @click.option("--all", "everything", is_flag=True, help="Every run, not only the newest.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="How many; 20 by default.")
 @click.option(
-    "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these."
+    "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these statuses."
 )
 @click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
 @click.option(
     "--batch",
     metavar="ID",
     shell_complete=completion.batches,
-    help="Only the runs of this batch, and all of them.",
+    help="All runs of this batch, and no others.",
 )
 @click.option(
-    "-w", "--watch", is_flag=True, help="Keep it current; for a run or a batch, to its end."
+    "-w", "--watch", is_flag=True, help="Keep refreshing; for a run or batch, until it stops."
 )
 @screen.json_option
 def status(
@@ -56,7 +58,7 @@ def status(
     """
     home = Home()
     if watch and as_json:
-        raise InputError("--watch has no JSON form. Call `loopd status --json` again and again.")
+        raise InputError("--watch has no JSON form. Call `loopd status --json` repeatedly.")
     find = partial(
         run_queries.newest,
         home,
@@ -64,34 +66,40 @@ def status(
         repo=run_view.repo_named(repo) if repo else None,
         batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
-    most = None if everything else limit or (None if batch else 20)
+    max_runs: int | None = limit or DEFAULT_LIMIT
+    if everything or (batch and not limit):
+        max_runs = None
     if watch:
         _watch(
             home,
             run,
-            partial(find, limit=most),
-            plain=not (statuses or repo or batch or limit),
+            partial(find, limit=max_runs),
+            unfiltered=not (statuses or repo or batch or limit),
             of_batch=bool(batch),
         )
         return
-    if warning := wait_reasons.missing_daemon(home):
+    warning = wait_reasons.missing_daemon(home)
+    if warning:
         screen.warn(warning)
     if run is not None:
-        from loopd.queries import branch_status  # it needs git, which a list does without
+        from loopd.queries import branch_status  # slow to load, and a list does not need it
 
-        found = branch_status.detailed_view(home, run_queries.find(home, run))
-        screen.print_json(found) if as_json else click.echo(run_summary.one(found))
+        view = branch_status.detailed_view(home, run_queries.find(home, run))
+        if as_json:
+            screen.print_json(view)
+        else:
+            click.echo(run_summary.format_run(view))
         return
-    rows = find(limit=most)
+    rows = find(limit=max_runs)
     runs = run_view.views(home, rows)
     if as_json:
         screen.print_json(runs)
     elif runs:
-        click.echo(run_summary.many(runs))
+        click.echo(run_summary.format_runs(runs))
+    elif statuses or repo or batch:
+        click.echo("No run matches.")
     else:
-        click.echo(
-            "No run matches." if statuses or repo or batch else "No runs yet. Try `loopd demo`."
-        )
+        click.echo("No runs yet. Try `loopd demo`.")
 
 
 def _watch(
@@ -99,17 +107,18 @@ def _watch(
     run: str | None,
     find: Callable[[], list[RunRow]],
     *,
-    plain: bool,
+    unfiltered: bool,
     of_batch: bool,
 ) -> None:
-    """The plain list also has every unfinished run, however old."""
+    """Watch one run or a list. An unfiltered list includes every unfinished run, however old."""
     from loopd.cli.terminal.watch import watch
 
     def rows() -> list[RunRow]:
         if run_id:
             return [run_queries.find(home, run_id)]
-        found = {row.id: row for row in (*(run_queries.unfinished(home) if plain else ()), *find())}
-        return sorted(found.values(), key=lambda row: row.created_at, reverse=True)
+        unfinished = run_queries.unfinished(home) if unfiltered else []
+        by_id = {row.id: row for row in (*unfinished, *find())}
+        return sorted(by_id.values(), key=lambda row: row.created_at, reverse=True)
 
     run_id = None if run is None else run_queries.find(home, run).id
-    watch(home, rows, to_the_end=bool(run_id) or of_batch)
+    watch(home, rows, until_stopped=bool(run_id) or of_batch)

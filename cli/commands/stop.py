@@ -75,7 +75,7 @@ def _stop_batch(home: Home, reference: str, kind: stop_requests.StopKind, as_jso
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.show(home, ids, as_json=as_json, single=False)
     if kind == "pause" and any(run.status == RUNNING for run in runs):
-        screen.say("\nThose that are running pause after their current step.", err=as_json)
+        screen.echo("\nThose that are running pause after their current step.", err=as_json)
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
@@ -89,8 +89,8 @@ def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json:
             if kind == "pause"
             else "Its step is stopped, but its owner does not answer. The request stands."
         )
-        screen.say(f"Run {run_id} is still running. {note}", err=as_json)
+        screen.echo(f"Run {run_id} is still running. {note}", err=as_json)
     if as_json:
         screen.print_json(run)
     else:
-        click.echo(run_summary.one(run))
+        click.echo(run_summary.format_run(run))

@@ -46,7 +46,7 @@ def ui(port: int | None, as_json: bool) -> None:
         link = f"http://{ADDRESS}:{port}/?token={token}"
         if as_json:
             screen.print_json({"url": link, "port": port, "token": token})
-        screen.say(f"The dashboard is at {link}\nCtrl-C stops it, and no run.", err=as_json)
+        screen.echo(f"The dashboard is at {link}\nCtrl-C stops it, and no run.", err=as_json)
         app.serve(database, listener, token)
 
 

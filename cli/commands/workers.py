@@ -3,6 +3,7 @@
 import click
 
 from loopd.cli.terminal import screen
+from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import duration, listing
 from loopd.queries.workers import WorkerView, list_workers
 from loopd.storage import clock
@@ -12,26 +13,21 @@ from loopd.storage.home import Home
 @click.command()
 @screen.json_option
 def workers(as_json: bool) -> None:
-    """List the daemons, on every host: their engines, their load and their held logins.
+    """List the daemons, on every host: their engines, their load and any unavailable logins.
 
     \b
     Examples:
       loopd workers
       loopd workers --json
     """
-    found = list_workers(Home())
+    views = list_workers(Home())
     if as_json:
-        screen.print_json(found)
-    elif not found:
+        screen.print_json(views)
+    elif not views:
         click.echo("No worker is alive. Start one with `loopd serve`.")
     else:
-        header, *lines = screen.table(
-            ["HOST", "PID", "STATUS", "LOAD", "ENGINES"], list(map(_cells, found))
-        )
-        click.echo(header)
-        for worker, line in zip(found, lines, strict=True):
-            notes = (screen.styled(f"  {screen.safe(note)}", dim=True) for note in _notes(worker))
-            click.echo("\n".join([line, *notes]))
+        rows = [TableRow(_cells(worker), _notes(worker)) for worker in views]
+        click.echo(format_table(["HOST", "PID", "STATUS", "LOAD", "ENGINES"], rows))
 
 
 def _cells(worker: WorkerView) -> list[str]:
@@ -50,11 +46,14 @@ def _cells(worker: WorkerView) -> list[str]:
 
 
 def _notes(worker: WorkerView) -> list[str]:
-    held = [
-        f"{hold.engine} is at a usage limit until {clock.local(hold.until)}"
-        if hold.until
-        else f"{hold.engine} needs a login"
-        for hold in worker.holds
-    ]
-    lacking = [f"declines {listing(ids, 3)}: {why}" for why, ids in worker.declines.items()]
-    return [*[f"runs {listing(worker.runs, 6)}"] * bool(worker.runs), *held, *lacking[:5]]
+    notes = []
+    if worker.runs:
+        notes.append(f"runs {listing(worker.runs, 6)}")
+    for login in worker.holds:
+        if login.until:
+            notes.append(f"{login.engine} is at a usage limit until {clock.local(login.until)}")
+        else:
+            notes.append(f"{login.engine} needs a login")
+    for reason, ids in list(worker.declines.items())[:5]:
+        notes.append(f"declines {listing(ids, 3)}: {reason}")
+    return [screen.safe(note) for note in notes]

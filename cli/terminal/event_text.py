@@ -10,7 +10,7 @@ from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
 
 
-def narrate(event: Event) -> str:
+def describe_event(event: Event) -> str:
     match event:
         case events.RunCreated():
             origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "

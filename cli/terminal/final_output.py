@@ -46,9 +46,9 @@ def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list
     elif as_json:
         screen.print_json(runs[0] if single else runs)
     elif single:
-        screen.say(f"\n{run_summary.one(runs[0])}", err=runs[0].product == "review")
+        screen.echo(f"\n{run_summary.format_run(runs[0])}", err=runs[0].product == "review")
     elif runs:
-        screen.say(f"\n{run_summary.many(runs)}")
+        screen.echo(f"\n{run_summary.format_runs(runs)}")
     return runs
 
 
@@ -58,5 +58,5 @@ def _print_review(home: Home, view: RunView, as_json: bool) -> None:
     if as_json and (verdict := run.progress.verdict(REVIEW_JUDGE)):
         screen.print_json(vars(view) | verdict.model_dump(exclude={"complete"}))
     else:
-        screen.say(err=True)
+        screen.echo(err=True)
         click.echo(screen.safe(pull_request.review(run)), nl=False)

@@ -6,7 +6,7 @@ from typing import BinaryIO, NoReturn
 
 from loopd.cli.terminal import final_output, screen
 from loopd.cli.terminal.batch_progress import BatchProgress
-from loopd.cli.terminal.run_progress import once
+from loopd.cli.terminal.signals import handle_once
 from loopd.common.errors import OwnedError
 from loopd.scheduler.daemon import Daemon
 from loopd.scheduler.dispatcher import DEFAULT_JOBS
@@ -34,7 +34,7 @@ def run_batch(
         database, board, run_queries.find_batch(home, batch).jobs or DEFAULT_JOBS, batch
     )
     for number in (signal.SIGINT, signal.SIGTERM):
-        once(number, lambda: daemon.leave("stop"))
+        handle_once(number, lambda: daemon.leave("stop"))
     try:
         daemon.run_batch(wait=not no_wait, each_tick=board.refresh)
     finally:
@@ -42,5 +42,5 @@ def run_batch(
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.show(home, ids, as_json=as_json, single=False)
     then = "resume" if daemon.leaving else "report"
-    screen.say(f"\nnext: loopd {then} --batch {batch}", err=as_json)
+    screen.echo(f"\nnext: loopd {then} --batch {batch}", err=as_json)
     sys.exit(0 if all(run.status == DONE for run in runs) else 4 if daemon.leaving else 3)

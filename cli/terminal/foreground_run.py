@@ -6,7 +6,8 @@ from typing import NoReturn
 import click
 
 from loopd.cli.terminal import final_output, screen
-from loopd.cli.terminal.run_progress import RunProgress, pause_on_signals
+from loopd.cli.terminal.run_progress import RunProgress
+from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.text import missing_checks, one_line
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import shown
@@ -43,9 +44,9 @@ def enqueue(draft: RunDraft, *, quiet: bool, as_json: bool) -> NoReturn:
 
 
 def _announce(draft: RunDraft, created: RunCreated, *, quiet: bool, err: bool) -> None:
-    screen.say(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
+    screen.echo(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
     if not quiet:
-        screen.say(header(draft, created), err=err)
+        screen.echo(header(draft, created), err=err)
     for warning in draft.warnings:
         screen.warn(warning)
 
@@ -54,7 +55,7 @@ def show_dry_run(draft: RunDraft, as_json: bool) -> NoReturn:
     for warning in draft.warnings:
         screen.warn(warning)
     event, prompts = draft.event, draft.prompts()
-    screen.say(f"A dry run: nothing is created.\n{header(draft, event)}", err=as_json)
+    screen.echo(f"A dry run: nothing is created.\n{header(draft, event)}", err=as_json)
     if as_json:
         screen.print_json(
             {

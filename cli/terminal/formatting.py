@@ -1,7 +1,6 @@
-"""Numbers and times in few characters, alike in the terminal and on the dashboard."""
+"""Formats numbers and times compactly, for both the terminal and the dashboard."""
 
 from datetime import datetime
-from typing import Any
 
 from loopd.common.text import dollars, duration
 from loopd.queries.run_view import RunView
@@ -9,6 +8,17 @@ from loopd.statemachine import states
 from loopd.storage import clock
 
 UNKNOWN = "-"
+STATUS_ORDER: tuple[states.RunStatus, ...] = (
+    "running",
+    "interrupted",
+    "blocked",
+    "paused",
+    "waiting",
+    "queued",
+    "done",
+    "cancelled",
+)
+_DAY_SECONDS = 86400
 
 
 def money(amount: float | None) -> str:
@@ -20,6 +30,7 @@ def share(part: float | None) -> str:
 
 
 def compact(number: float | None) -> str:
+    """Format a number with three digits and a unit, as in `1.25M`."""
     if number is None:
         return UNKNOWN
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
@@ -29,7 +40,10 @@ def compact(number: float | None) -> str:
 
 
 def span(seconds: float) -> str:
-    return duration(round(max(seconds, 0))) if seconds < 172800 else f"{seconds // 86400:.0f}d"
+    """Format a duration, in whole days if it is two days or more."""
+    if seconds >= 2 * _DAY_SECONDS:
+        return f"{seconds // _DAY_SECONDS:.0f}d"
+    return duration(round(max(seconds, 0)))
 
 
 def since(stamp: str) -> str:
@@ -40,8 +54,8 @@ def until(stamp: str) -> str:
     return span((datetime.fromisoformat(stamp) - clock.now()).total_seconds())
 
 
-def place(run: RunView) -> str:
-    """The phase, the scope and the round, as in `review 2/3 r1`."""
+def position(run: RunView) -> str:
+    """Return the phase, the scope and the round, as in `review 2/3 r1`."""
     if run.status == states.DONE or not run.phase:
         return ""
     parts = [run.phase]
@@ -50,7 +64,3 @@ def place(run: RunView) -> str:
     if run.round:
         parts.append(f"r{run.round}")
     return " ".join(parts)
-
-
-def engine_and_model(line: dict[str, Any]) -> str:
-    return "/".join(filter(None, (line["engine"], line["model"]))) or "loopd"

@@ -33,7 +33,7 @@ class _Handler(logging.Handler):
         if record.levelno < logging.WARNING:
             time = datetime.fromtimestamp(record.created).time().isoformat("milliseconds")
             source = record.name.removeprefix("loopd.")
-            screen.say(screen.styled(f"{time} {source}: {screen.safe(text)}", dim=True), err=True)
+            screen.echo(screen.styled(f"{time} {source}: {screen.safe(text)}", dim=True), err=True)
         elif text not in self._warned:
             self._warned.add(text)
             screen.warn(text)

@@ -19,7 +19,7 @@ _MATCHES = {
 }
 
 
-def show(home: Home, repo: str, revision: str, *, as_json: bool) -> None:
+def print_provenance(home: Home, repo: str, revision: str, *, as_json: bool) -> None:
     found = trace(Database(home), Repository.find(repo), revision)
     if as_json:
         screen.print_json(found)

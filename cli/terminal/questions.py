@@ -1,4 +1,4 @@
-"""Questions to the person at the terminal. Each gives way when the run is asked to stop."""
+"""Asks the user questions on the terminal. A request to stop the run cancels the question."""
 
 import os
 import select
@@ -15,22 +15,24 @@ from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plans.model import Plan
 
 T = TypeVar("T", bound=str)
-_PAUSE = "p pause n no q quit stop"
+_PAUSE_WORDS = "p pause n no q quit stop"
 
 
-def about_phase(phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
-    words: dict[Answer, str] = {"run": "r run y yes", "pause": _PAUSE}
-    words |= {"skip": "s skip"} if phase.optional else {}
-    choices = "[R]un, [s]kip or [p]ause" if phase.optional else "[R]un or [p]ause"
+def ask_about_phase(phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
+    words: dict[Answer, str] = {"run": "r run y yes", "pause": _PAUSE_WORDS}
+    choices = "[R]un or [p]ause"
+    if phase.optional:
+        words["skip"] = "s skip"
+        choices = "[R]un, [s]kip or [p]ause"
     return _choose(f"Next is {phase.name}. {choices}? ", words, "pause", give_up)
 
 
-def about_plan(
+def ask_about_plan(
     path: Path, plan: Plan | None, problem: str | None, give_up: Callable[[], bool]
 ) -> PlanAnswer | None:
-    words: dict[PlanAnswer, str] = {"edited": "e edit", "pause": _PAUSE}
+    words: dict[PlanAnswer, str] = {"edited": "e edit", "pause": _PAUSE_WORDS}
     if plan:
-        screen.say(f"\n{screen.safe(plan.text).strip()}\n", err=True)
+        screen.echo(f"\n{screen.safe(plan.text).strip()}\n", err=True)
         words = {"accept": "a accept y yes", **words}
     else:
         screen.error(problem or "")
@@ -44,30 +46,33 @@ def about_plan(
 
 
 def _edit(path: Path) -> None:
-    """Through the shell, as git does, since the variable may hold arguments."""
+    """Open the user's editor through the shell, as git does, since `EDITOR` may have arguments."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     command = f"{editor} {shlex.quote(str(path))}"
-    if subprocess.run(["/bin/sh", "-c", command], stdout=sys.stderr, check=False).returncode:
+    process = subprocess.run(["/bin/sh", "-c", command], stdout=sys.stderr, check=False)
+    if process.returncode:
         screen.warn(f"`{editor}` failed. Set EDITOR, or pause, edit {path} and resume.")
 
 
 def _choose(
     question: str, words: Mapping[T, str], if_closed: T, give_up: Callable[[], bool]
 ) -> T | None:
-    """Enter alone gives the first choice."""
+    """Ask until the user types one of the words. Enter alone chooses the first answer."""
     answers = {word: answer for answer, known in words.items() for word in known.split()}
     answers[""] = next(iter(words))
     while True:
-        screen.say(question, err=True, end="")
-        if not (typed := _read_line(give_up)):
-            screen.say(err=True)
+        screen.echo(question, err=True, end="")
+        typed = _read_line(give_up)
+        if not typed:
+            screen.echo(err=True)
             return None if typed is None else if_closed
-        if answer := answers.get(typed.strip().lower()):
+        answer = answers.get(typed.strip().lower())
+        if answer:
             return answer
 
 
 def _read_line(give_up: Callable[[], bool]) -> str | None:
-    """An empty string means that the terminal has closed."""
+    """Return a line of input, "" if the terminal has closed, or None once `give_up` is true."""
     try:
         while not select.select([sys.stdin], [], [], 0.2)[0]:
             if give_up():

@@ -119,9 +119,9 @@ def _facts(run: ReportedRun) -> list[Fact]:
     spent = (
         started and duration(run.seconds),
         count(run.round, "round") if run.round else "",
-        run_summary.spent(run.tokens, run.cost_usd),
+        run_summary.format_usage(run.tokens, run.cost_usd),
     )
-    action = run.next or (run_summary.advice(run) if done else None)
+    action = run.next or (run_summary.branch_command(run) if done else None)
     action = f"loopd verify {run.id}" if run.damage else action
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
@@ -134,12 +134,12 @@ def _facts(run: ReportedRun) -> list[Fact]:
         "unchecked": missing_checks(run.unchecked),
         "branch": run.branch if started else None,
         "on top of": run.base_branch if run.after and started else None,
-        "stands": run_summary.standing(run),
+        "stands": run_summary.format_branch_status(run),
         "pr": run.pr_url,
         "result": result,
         "repo": run.repo,
         "host": run.host,
-        "progress": None if done else run_summary.scope(run),
+        "progress": None if done else run_summary.format_scope(run),
         "change": size,
         "review": run.summary if done else None,
         "overruled": _few(run.overruled),

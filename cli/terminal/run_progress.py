@@ -1,15 +1,13 @@
-"""What a person sees while a run works in their terminal."""
+"""Shows the progress of a run in the foreground."""
 
-import shutil
-import signal
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loopd.cli import options
 from loopd.cli.terminal import questions, screen
-from loopd.cli.terminal.event_text import narrate
+from loopd.cli.terminal.event_text import describe_event
 from loopd.common.errors import InputError
 from loopd.common.text import duration, one_line
 from loopd.runner.base.observer import Answer, Observer, PlanAnswer
@@ -18,58 +16,69 @@ from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import JUDGE_KINDS, Phase
 from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.run import Run
-from loopd.storage.journal import user
-from loopd.storage.stop_requests import StopRequest
+
+if TYPE_CHECKING:
+    from loopd.cli.terminal.footer import LiveFooter
 
 # Where there is no status line, as in a log file, a silent step is mentioned this often.
 REMINDER_SECONDS = 60
-MOST_LINES_AT_ONCE = 12
+MAX_LINES_AT_ONCE = 12
+_DETAIL_INDENT = 10
 
 
 class RunProgress(Observer):
+    """Prints a run's events and output, with a status line below them on a terminal.
+
+    `label` starts each line when several runs share the terminal. They get no status line.
+    """
+
     def __init__(self, *, quiet: bool = False, err: bool = False, label: str = "") -> None:
-        self._quiet, self._err, self._label = quiet, err, label
-        self._redraws = screen.can_redraw(sys.stderr if err else sys.stdout) and not (
-            quiet or label
-        )
-        self._began = self._step_began = self._spoke = time.monotonic()
-        self._latest = self._drawn = ""
+        self._quiet = quiet
+        self._err = err
+        self._label = label
+        self._footer = None if quiet or label else open_footer(err=err)
+        self._started = self._step_started = self._last_printed = time.monotonic()
+        self._last_line = ""
 
     def entry(self, entry: Entry, run: Run) -> None:
-        event, said = entry.event, narrate(entry.event)
+        event = entry.event
+        description = describe_event(event)
+        self._clear_status()
         if isinstance(event, events.StepStarted):
-            self._step_began, self._latest = time.monotonic(), ""
+            self._step_started = time.monotonic()
+            self._last_line = ""
         if entry.source != entry.dest:
-            self._line(screen.styled(f"{entry.source} → {entry.dest}", bold=True), said)
+            transition = screen.styled(f"{entry.source} → {entry.dest}", bold=True)
+            self._print_event(transition, description)
         elif self._quiet:
             return
         elif isinstance(event, events.StepStarted):
             if event.engine or run.kind == "gate":
-                self._line(screen.styled(place(run), "cyan"), said)
+                self._print_event(screen.styled(position(run), "cyan"), description)
         else:
-            self._line(place(run), said or event.type.removeprefix("run_"))
+            self._print_event(position(run), description or event.type.removeprefix("run_"))
         if isinstance(event, events.PhaseCompleted) and not self._quiet:
-            self._details(_evidence(event.result))
+            self._print_details(_result_details(event.result))
 
     def activity(self, run: Run, lines: Sequence[str]) -> None:
         if self._quiet:
             return
         lines = [line for line in lines if line.strip()]
         if lines:
-            self._latest = lines[-1]
-        # A test suite's output is long, and matters only if it fails.
+            self._last_line = lines[-1]
+        # Only an agent's output is printed. A gate's is long, and matters only if it fails.
         if run.step and run.step.engine:
-            self._details(lines)
-        status = f"{place(run)} · {duration(int(time.monotonic() - self._step_began))}"
-        if self._redraws:
-            said = self._fit(f"{status} · {self._latest}".rstrip(" ·"), 8)
-            self._draw(f"{self._clock()}  {said}")
-        elif time.monotonic() - self._spoke > REMINDER_SECONDS and not run.stopped:
-            self._line(status, self._latest)
+            self._print_details(lines)
+        status = f"{position(run)} · {duration(int(time.monotonic() - self._step_started))}"
+        if self._footer:
+            parts = filter(None, (status, _clean_line(self._last_line, 500).strip()))
+            self._footer.show([f"{self._elapsed()}  {' · '.join(parts)}"])
+        elif time.monotonic() - self._last_printed > REMINDER_SECONDS and not run.stopped:
+            self._print_event(status, self._last_line)
 
     def note(self, text: str) -> None:
         if not self._quiet:
-            self._line(screen.safe(text), "")
+            self._print_event(screen.safe(text), "")
 
     def require_answers(self) -> None:
         options.require_terminal()
@@ -77,87 +86,89 @@ class RunProgress(Observer):
             raise InputError("several runs cannot all ask on one terminal. Add -y.")
 
     def ask(self, phase: Phase, give_up: Callable[[], bool]) -> Answer | None:
-        self._draw("")
-        return questions.about_phase(phase, give_up)
+        self._clear_status()
+        return questions.ask_about_phase(phase, give_up)
 
     def ask_about_plan(
         self, path: Path, plan: Plan | None, problem: str | None, give_up: Callable[[], bool]
     ) -> PlanAnswer | None:
-        self._draw("")
-        return questions.about_plan(path, plan, problem, give_up)
+        self._clear_status()
+        return questions.ask_about_plan(path, plan, problem, give_up)
 
     def close(self) -> None:
-        self._draw("")
+        if self._footer:
+            self._footer.close()
 
-    def _details(self, lines: Sequence[str]) -> None:
-        if len(lines) > MOST_LINES_AT_ONCE:
-            lines = ["…", *lines[-MOST_LINES_AT_ONCE:]]
+    def _clear_status(self) -> None:
+        if self._footer:
+            self._footer.show([])
+
+    def _print_details(self, lines: Sequence[str]) -> None:
+        if len(lines) > MAX_LINES_AT_ONCE:
+            lines = ["…", *lines[-MAX_LINES_AT_ONCE:]]
         for line in lines:
-            self._write(f"{self._label}{'':10}{screen.styled(self._fit(line, 10), dim=True)}")
+            if self._footer:
+                text = self._footer.fit(_clean_line(line, 500), _DETAIL_INDENT)
+            else:
+                text = _clean_line(line, 200)
+            self._print(" " * _DETAIL_INDENT + screen.styled(text, dim=True))
 
-    def _line(self, what: str, detail: str) -> None:
-        detail = screen.safe(one_line(detail, 500))
-        self._write(
-            f"{self._label}{screen.styled(self._clock(), dim=True)}  {what}  {detail}".rstrip()
-        )
+    def _print_event(self, title: str, detail: str) -> None:
+        elapsed = screen.styled(self._elapsed(), dim=True)
+        self._print(f"{elapsed}  {title}  {screen.safe(one_line(detail, 500))}".rstrip())
 
-    def _write(self, line: str) -> None:
-        self._draw("")
-        screen.say(line, err=self._err)
-        self._spoke = time.monotonic()
+    def _print(self, line: str) -> None:
+        screen.echo(self._label + line, err=self._err)
+        self._last_printed = time.monotonic()
 
-    def _draw(self, status: str) -> None:
-        if status != self._drawn:
-            screen.say(f"\r\x1b[K{status}", err=self._err, end="")
-            self._drawn = status
-
-    def _fit(self, text: str, indent: int) -> str:
-        width = shutil.get_terminal_size().columns - indent - 1 if self._redraws else 200
-        margin = text[: len(text) - len(text.lstrip(" "))][:4]
-        return margin + one_line(screen.safe(text[:8192]), max(width - len(margin), 10))
-
-    def _clock(self) -> str:
-        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
+    def _elapsed(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         return f"{minutes:3}:{seconds:02}"
 
 
-def pause_on_signals(observers: Sequence[Observer]) -> None:
-    def pause() -> None:
-        for observer in observers:
-            observer.request = StopRequest("pause_now", user())
+def open_footer(*, err: bool) -> "LiveFooter | None":
+    """Return a footer for status lines, or None if the stream is not a terminal."""
+    if not screen.is_terminal(err=err):
+        return None
+    from loopd.cli.terminal.footer import LiveFooter  # it loads Rich
 
-    once(signal.SIGINT, pause)
-    once(signal.SIGTERM, pause)
-
-
-def once(number: int, action: Callable[[], None]) -> None:
-    """The second such signal ends loopd at once, which a resume also survives."""
-
-    def handle(number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        action()
-
-    signal.signal(number, handle)
+    return LiveFooter(err=err)
 
 
-def place(run: Run) -> str:
-    progress, round = run.progress, run.progress.round
+def _clean_line(text: str, max_length: int) -> str:
+    """Return a step's output as one safe line, with up to four spaces of its indent."""
+    indent = min(len(text) - len(text.lstrip(" ")), 4)
+    return " " * indent + one_line(screen.safe(text[:8192]), max_length - indent)
+
+
+def position(run: Run) -> str:
+    """Return the phase, the scope and the round, as in `review, scope 2 of 3, round 1`."""
+    if run.kind == "opinion":
+        return run.state
+    progress = run.progress
+    round_number = progress.round
     if run.kind in JUDGE_KINDS:
         latest = progress.latest(run.state)
-        round = (latest.number if latest else 0) + (progress.verdict(run.state) is None)
-    parts = [run.state, _scope(progress.active_plan), round and f"round {round}"]
-    return ", ".join(part for part in parts if part) if run.kind != "opinion" else run.state
+        round_number = latest.number if latest else 0
+        if progress.verdict(run.state) is None:
+            round_number += 1  # the round that is in progress
+    parts = [run.state, _scope(progress.active_plan)]
+    if round_number:
+        parts.append(f"round {round_number}")
+    return ", ".join(filter(None, parts))
 
 
 def _scope(active_plan: ActivePlan | None) -> str | None:
-    if active_plan and active_plan.scope:
-        return f"scope {active_plan.done + 1}" + (
-            f" of {active_plan.total}" if active_plan.total else ""
-        )
-    return "whole plan" if active_plan and active_plan.closing else None
+    if not active_plan:
+        return None
+    if not active_plan.scope:
+        return "whole plan" if active_plan.closing else None
+    scope = f"scope {active_plan.done + 1}"
+    return f"{scope} of {active_plan.total}" if active_plan.total else scope
 
 
-def _evidence(result: results.PhaseResult) -> list[str]:
+def _result_details(result: results.PhaseResult) -> list[str]:
+    """Return the lines to print below a completed phase, such as its findings."""
     match result:
         case results.Reviewed():
             return [f"- {finding}" for finding in (*result.weakened, *result.verdict.blocking)]

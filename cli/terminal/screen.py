@@ -1,10 +1,13 @@
-"""Prints. Users' and agents' text stays text, and secrets are masked."""
+"""Prints text with escape sequences stripped and secrets masked.
+
+This module does not import Rich, because every command loads it, and `status` must start fast.
+"""
 
 import json
 import os
 import sys
-import unicodedata
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import TextIO
@@ -22,7 +25,14 @@ COLOURS = {
     "paused": "yellow",
     "waiting": "yellow",
 }
+FIELD_INDENT = 12
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+# Takes the text, and whether it goes to stderr.
+Writer = Callable[[str, bool], None]
+# Runs print from several threads, and a live view is erased and redrawn around each line.
+output_lock = threading.RLock()
+_live_writer: Writer | None = None
 
 
 @cache
@@ -31,72 +41,75 @@ def _secrets() -> Secrets:
 
 
 def safe(text: str) -> str:
+    """Return the text with its escape sequences stripped and its secrets masked."""
     return _secrets().mask(plain(text))
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    """Return the text with ANSI styles, unless `NO_COLOR` or `TERM=dumb` is set."""
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return text
     return click.style(text, fg=colour, bold=bold or None, dim=dim or None)
 
 
-def say(text: str = "", *, err: bool = False, end: str = "\n") -> None:
-    """For progress. A closed terminal or pipe must not end the run that is being shown."""
-    with suppress(OSError):
-        try:
-            click.echo(text + end, nl=False, err=err)
-        except OSError:  # or Python would try to flush it again at exit
-            os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+def echo(text: str = "", *, err: bool = False, end: str = "\n") -> None:
+    """Print a progress message, through the live view if one is shown."""
+    with output_lock:
+        writer = _live_writer or write
+        writer(text + end, err)
+
+
+def write(text: str, err: bool) -> None:
+    """Write the text and ignore errors, so that a closed terminal or pipe does not end a run."""
+    try:
+        click.echo(text, nl=False, err=err)
+    except OSError:
+        with suppress(OSError):  # otherwise Python would fail to flush the stream again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream(err).fileno())
+
+
+def set_live_writer(writer: Writer | None) -> None:
+    """Send all that `echo` prints to a live view, so that no message garbles the view."""
+    global _live_writer
+    _live_writer = writer
 
 
 def warn(text: str) -> None:
-    say(f"{styled('warning:', 'yellow')} {safe(text)}", err=True)
+    echo(f"{styled('warning:', 'yellow')} {safe(text)}", err=True)
 
 
 def error(text: str) -> None:
-    say(f"{styled('error:', 'red', bold=True)} {safe(text)}", err=True)
+    echo(f"{styled('error:', 'red', bold=True)} {safe(text)}", err=True)
 
 
 def print_json(document: object) -> None:
-    """Print one JSON document. A view is printed as an object of its fields."""
+    """Print one JSON document. A dataclass is printed as an object of its fields."""
     click.echo(json.dumps(document, indent=2, default=vars))
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Aligned columns. The last one is not padded, and may be long."""
-    widths = [max(map(width, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        padded = [cell + " " * (w - width(cell)) for cell, w in zip(cells, widths, strict=True)]
-        return "  ".join(padded).rstrip()
-
-    return [styled(line(header), bold=True), *map(line, rows)]
-
-
 def fields(pairs: Sequence[tuple[str, str | None]]) -> str:
-    """Labelled values, without those that are empty."""
-    return "\n".join(
-        f"  {styled(f'{label:<9}', dim=True)} " + safe(value).replace("\n", "\n" + " " * 12)
-        for label, value in pairs
-        if value
-    )
+    """Format labelled values, one below the other. Empty values are left out."""
+    lines = []
+    for label, value in pairs:
+        if value:
+            text = safe(value).replace("\n", "\n" + " " * FIELD_INDENT)
+            lines.append(f"  {styled(f'{label:<9}', dim=True)} {text}")
+    return "\n".join(lines)
 
 
-def width(cell: str) -> int:
-    letters = (c for c in click.unstyle(cell) if not unicodedata.combining(c))
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in letters)
+def stream(err: bool) -> TextIO:
+    return sys.stderr if err else sys.stdout
 
 
-def fit(text: str, columns: int, *, pad: bool = False) -> str:
-    """One line of at most that width."""
-    text = " ".join(text[: columns * 4].expandtabs(1).splitlines())
-    if width(text) > columns:
-        text = text[:columns]
-        while text and width(text) >= columns:
-            text = text[:-1]
-        text += "…"
-    return text + " " * (columns - width(text)) * pad
+def is_terminal(*, err: bool = False) -> bool:
+    """Return whether stdout, or stderr, is a terminal that can move its cursor."""
+    output = stream(err)
+    return bool(output and output.isatty()) and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
-def can_redraw(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
+def is_background_job(*, err: bool = False) -> bool:
+    """Return whether another job has the terminal, as after Ctrl-Z and `bg`."""
+    try:
+        return os.tcgetpgrp(stream(err).fileno()) != os.getpgrp()
+    except OSError:  # it is not this process's controlling terminal
+        return False

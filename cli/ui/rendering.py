@@ -14,6 +14,9 @@ from loopd.common.text import count, missing_checks, one_line, shorten
 from loopd.statemachine.records import storable
 from loopd.storage import clock
 
+# A template's variables, by name.
+TemplateContext = dict[str, object]
+
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
@@ -54,7 +57,7 @@ _TEMPLATES = Environment(
 _FILTERS: dict[str, Any] = {
     **{
         name: getattr(formatting, name)
-        for name in "money share compact span since until place engine_and_model".split()
+        for name in "money share compact span since until position".split()
     },
     "address": _address,
     "counted": count,
@@ -62,8 +65,8 @@ _FILTERS: dict[str, Any] = {
     "missing_checks": missing_checks,
     "moment": _moment,
     "one_line": one_line,
-    "scope": run_summary.scope,
+    "scope": run_summary.format_scope,
     "shorten": shorten,
-    "standing": run_summary.standing,
+    "standing": run_summary.format_branch_status,
 }
 _TEMPLATES.filters.update(_FILTERS)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from loopd.cli.terminal import screen
-from loopd.cli.terminal.event_text import narrate
+from loopd.cli.terminal.event_text import describe_event
 from loopd.cli.ui import actions, diagram
 from loopd.common.errors import LoopdError
 from loopd.common.front_matter import without_front_matter
@@ -68,10 +68,10 @@ def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
         },
         "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
         "diagram": diagram.draw(run, past.entries),
-        "journal": [(entry, narrate(entry.event)) for entry in past.entries[-MOST_ENTRIES:]],
+        "journal": [(entry, describe_event(entry.event)) for entry in past.entries[-MOST_ENTRIES:]],
         "rounds": list(_rounds(run)),
         "gates": _gates(live_runs, row, past),
-        "costs": [line for line in stats.gather(database, run=run.id) if line["calls"]],
+        "costs": [line for line in stats.gather(database, run=run.id) if line.calls],
         **_diff(live_runs, run),
     }
 
