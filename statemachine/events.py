@@ -32,15 +32,17 @@ class Event(Record):
 
 
 class Stop(Record):
-    """Why a run rests."""
+    """Why a run is stopped."""
 
     reason: StopReason | None = None
     detail: MaskedText = ""
     remedy: str = ""
-    """The flags that `resume` needs to move the run on."""
+    """The flags that `resume` needs to continue the run."""
 
 
 class Origin(Record):
+    """The entry of another run's journal that a fork starts from."""
+
     run: str
     seq: int
     hash: str
@@ -49,10 +51,10 @@ class Origin(Record):
 
 
 class QueueEntry(Record):
-    """A place in the queue. A run that has one is looked after by `serve`, also after a crash."""
+    """A place in the queue. `serve` drives a run that has one, also after a crash."""
 
     batch: str | None = None
-    """The one that it was queued in."""
+    """The batch that the run was queued in."""
     priority: int = 0
     after: str | None = None
     """The run that must be done first."""
@@ -61,7 +63,7 @@ class QueueEntry(Record):
 
 
 class ConfigFile(Record):
-    """Tells whether the file has changed since it was frozen."""
+    """A config file and its digest, which shows whether it has changed since it was frozen."""
 
     path: str
     digest: str
@@ -93,11 +95,11 @@ class RunCreated(Event):
     """With one, the base is provisional until the run starts."""
     config_file: ConfigFile | None = None
     host: str = ""
-    """In a team, where it is made."""
+    """In a team, the host that the run is created on."""
 
 
 class RunBase(Record):
-    """Where a queued run really starts, or where a run stands after `--onto`."""
+    """The base that a queued run gets when it starts, or that a run has after `--onto`."""
 
     base: str
     base_tree: str
@@ -130,15 +132,15 @@ class StepStarted(Event):
     adapter: str | None = None
     """The kind of engine, which is all that is needed to read the step's output."""
     login: str | None = None
-    """Tells this engine's login from others. Holds are placed on it."""
+    """Identifies the engine's account. A usage limit or a failed login is recorded for it."""
     instead_of: MaskedText | None = None
-    """Why the first choice was passed over."""
+    """Why the first choice was skipped."""
     model: str | None = None
     continues: str | None = None
     """The id of the conversation that the step picks up."""
     baseline: bool = False
     fingerprint: str | None = None
-    """Of the files that a reviewer must leave alone."""
+    """A digest of the files that a reviewer must leave alone."""
 
     @property
     def actor(self) -> str:
@@ -188,7 +190,7 @@ class VerdictMalformed(StepEnded):
 
 
 class StepFailed(StepEnded):
-    """The step has no result. A passing fault is tried again, up to `retries` times."""
+    """The step has no result. A transient error is retried, up to `retries` times."""
 
     type = "step_failed"
     stop: Stop
@@ -196,7 +198,7 @@ class StepFailed(StepEnded):
 
 
 class QuestionAsked(StepFailed):
-    """The coder or the planner cannot go on without an answer from the user."""
+    """The coder or the planner cannot continue without an answer from the user."""
 
     type = "question_asked"
 
@@ -207,7 +209,7 @@ class StepInterrupted(StepEnded):
     type = "step_interrupted"
     detail: MaskedText = ""
     unexpected: bool = False
-    """loopd had launched the step, and had not asked it to stop. Only these count to the cap."""
+    """loopd had launched the step, and had not asked it to stop. Only then does it count."""
 
 
 class UsageLimitHit(StepEnded):
@@ -261,7 +263,7 @@ class BranchMoved(WorkEvent):
 
 
 class HostChanged(Event):
-    """Another host carries on from the last commit. A step that was in flight is done again."""
+    """Another host continues from the last commit. A step that was in flight is done again."""
 
     type = "host_changed"
     host: str
@@ -307,7 +309,7 @@ class RunCancelled(WorkEvent):
 
 
 class RunResumed(Event):
-    """A new owner carries on, or the run is queued, with whatever the user changed."""
+    """A new owner continues the run, or the run is queued, with whatever the user changed."""
 
     type = "run_resumed"
     message: MaskedText | None = None
@@ -315,11 +317,11 @@ class RunResumed(Event):
     allow: tuple[MaskedPath, ...] = ()
     waive: tuple[str, ...] = ()
     by: str = ""
-    """Who gave those two."""
+    """Who gave `allow` and `waive`."""
     onto: str | None = None
     config_file: ConfigFile | None = None
     changed: MaskedTable = {}
-    """The flags that changed the pipeline or the brief."""
+    """The flags that changed the pipeline or the frozen inputs."""
     pipeline: Pipeline | None = None
     frozen_inputs: Annotated[FrozenInputs | None, Field(alias="brief")] = None
     new_gate: bool = False
@@ -329,12 +331,9 @@ class RunResumed(Event):
     queue: bool = False
 
     def voids(self, step: StepStarted) -> bool:
-        """Whether a step in flight must be ended first, since these changes leave it no meaning."""
-        if (
-            self.from_phase
-            or self.onto
-            or ((self.new_setup or self.new_gate) and step.engine is None)
-        ):
+        """Return whether these changes make a step in flight pointless, so that it must end."""
+        runs_old_commands = (self.new_setup or self.new_gate) and step.engine is None
+        if self.from_phase or self.onto or runs_old_commands:
             return True
         return self.pipeline is not None and step.phase not in (PREPARE, *self.pipeline.names())
 

@@ -1,4 +1,4 @@
-"""Follows each blocking finding from round to round: its id, its answer and its fate."""
+"""Follows each blocking finding from round to round: its id, its answer and its status."""
 
 import itertools
 import re
@@ -12,10 +12,10 @@ from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT
 from loopd.statemachine.verdict import Finding, Verdict
 
 # For a reviewer that gives no ids: the share of words that makes two findings the same.
-ALIKE = 0.8
-# And that which lets a waiver cover a finding that comes back under its id.
+SIMILAR = 0.8
+# The share of words that lets a waiver cover a finding that comes back under its id.
 STILL_THE_SAME = 0.5
-MOST_COMPARED = 100
+MAX_COMPARED = 100
 _ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
 _STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
 
@@ -23,13 +23,13 @@ _STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
 @dataclass(frozen=True)
 class TrackedFinding:
     finding: Finding
-    """As it was last worded."""
+    """The finding as it was last worded."""
     phase: str
     status: FindingStatus
     times: int
-    """The verdicts that have raised it."""
+    """How many verdicts have raised it."""
     answer: str | None
-    """The latest that the coder has said to it."""
+    """The coder's latest answer to it."""
 
 
 def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
@@ -38,17 +38,21 @@ def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
     used = [int(id[1:]) for id in _by_id([*past, *progress.rounds])]
     fresh = (f"F{number}" for number in itertools.count(max(used, default=0) + 1))
     earlier = _by_id(progress.shown_to(phase))
-    # Ids that the reviewer gave go first, so that a look-alike cannot take one.
-    ids = [f.id if earlier.pop(f.id or "", None) else None for f in verdict.blocking]
-    blocking = (
-        finding.replace(id=id or _take_alike(finding, earlier) or next(fresh))
-        for finding, id in zip(verdict.blocking, ids, strict=True)
-    )
+    # Ids that the reviewer gave go first, so that a similar finding cannot take one.
+    ids: list[str | None] = []
+    for finding in verdict.blocking:
+        ids.append(finding.id if finding.id in earlier else None)
+        earlier.pop(finding.id or "", None)
+    blocking = []
+    for finding, given in zip(verdict.blocking, ids, strict=True):
+        id = given or _most_similar(finding, earlier) or next(fresh)
+        earlier.pop(id, None)
+        blocking.append(finding.replace(id=id))
     return verdict.replace(blocking=tuple(blocking))
 
 
 def waivable(progress: Progress) -> dict[str, Finding]:
-    """The open ones. A plan's format errors are no matter of opinion."""
+    """Return the open findings by id. A plan's format errors cannot be waived."""
     errors = progress.proposal.errors if progress.proposal else None
     ids = {finding.id for finding in errors.blocking} if errors else set()
     found = (tracked.finding for tracked in all_findings(progress) if tracked.status == "open")
@@ -56,14 +60,17 @@ def waivable(progress: Progress) -> dict[str, Finding]:
 
 
 def waived(progress: Progress, ids: Sequence[str] = (), by: str = "") -> Progress:
-    """Add waivers, and apply all to the rounds. An id alone could be a reviewer's slip."""
+    """Return the progress with these waivers added, and all waivers applied to the rounds.
+
+    A waiver covers a finding with its id and a similar text, since a reviewer may misuse an id.
+    """
     known = waivable(progress) if ids else {}
     waivers = (*progress.waivers, *(Waiver(finding=known[id], by=by) for id in ids if id in known))
 
     def covered(round: Round) -> Iterator[str]:
         for id, finding in _by_id([round]).items():
             same = (waiver.finding for waiver in waivers if waiver.finding.id == id)
-            if any(_likeness(finding, earlier) >= STILL_THE_SAME for earlier in same):
+            if any(_similarity(finding, earlier) >= STILL_THE_SAME for earlier in same):
                 yield id
 
     rounds = tuple(round.replace(waived=tuple(covered(round))) for round in progress.rounds)
@@ -71,7 +78,7 @@ def waived(progress: Progress, ids: Sequence[str] = (), by: str = "") -> Progres
 
 
 def all_findings(progress: Progress) -> list[TrackedFinding]:
-    """Every finding about the code, and those about a plan that is still being judged."""
+    """Return every finding about the code, and those about a plan that is still being judged."""
     stages = [
         *([r for r in stage.rounds if r.phase != PLAN_REVIEW] for stage in progress.stages),
         [round for round in progress.rounds if round.phase != REVIEW_DRAFT],
@@ -80,7 +87,10 @@ def all_findings(progress: Progress) -> list[TrackedFinding]:
 
 
 def track_findings(rounds: Sequence[Round]) -> Iterator[TrackedFinding]:
-    """Only the reviewer closes a finding, by leaving it out. The coder's answer just says how."""
+    """Yield each finding of these rounds with its status.
+
+    Only the reviewer closes a finding, by leaving it out. The coder's answer just says how.
+    """
     for phase in dict.fromkeys(round.phase for round in rounds):
         own = [round for round in rounds if round.phase == phase]
         found: dict[str, TrackedFinding] = {}
@@ -102,7 +112,7 @@ def track_findings(rounds: Sequence[Round]) -> Iterator[TrackedFinding]:
 
 
 def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
-    """Why one reviewer's rounds are going nowhere, if they are."""
+    """Return why one reviewer's rounds make no progress, if they make none."""
     approvals = [n for n, round in enumerate(rounds) if round.verdict.approved]
     rounds = rounds[max(approvals, default=-1) + 1 :]
     if not limit or len(rounds) < limit:
@@ -124,26 +134,31 @@ def _by_id(rounds: Sequence[Round]) -> dict[str, Finding]:
     return {f.id: f for round in rounds for f in round.review.verdict.blocking if f.id}
 
 
-def _take_alike(finding: Finding, earlier: dict[str, Finding]) -> str | None:
-    def likeness(id: str) -> float:
-        return _likeness(finding, earlier[id])
+def _most_similar(finding: Finding, earlier: dict[str, Finding]) -> str | None:
+    """Return the id of the earlier finding that says the same, if one does."""
 
-    best = max(itertools.islice(earlier, MOST_COMPARED), key=likeness, default=None)
-    return earlier.pop(best).id if best and likeness(best) >= ALIKE else None
+    def similarity(id: str) -> float:
+        return _similarity(finding, earlier[id])
+
+    best = max(itertools.islice(earlier, MAX_COMPARED), key=similarity, default=None)
+    return best if best and similarity(best) >= SIMILAR else None
 
 
-def _likeness(one: Finding, other: Finding) -> float:
+def _similarity(one: Finding, other: Finding) -> float:
+    """Return the share of words that two findings about the same file have in common."""
+    if one.file != other.file:
+        return 0
     words, others = _words(one.issue[:1000]), _words(other.issue[:1000])
-    return (one.file == other.file) * (len(words & others) / len(words | others) if words else 1)
+    return len(words & others) / len(words | others) if words else 1
 
 
-@lru_cache(maxsize=2 * MOST_COMPARED)
+@lru_cache(maxsize=2 * MAX_COMPARED)
 def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text.lower()))
 
 
 def _answers(round: Round) -> dict[str, str]:
-    """The parts of a response that start with a finding's id. A lone finding has all of it."""
+    """Split a response at the findings' ids. A single finding gets all of it."""
     text, ids = round.answer or "", list(_by_id([round]))
     _, *parts = _ANSWER.split(text)
     pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -152,7 +167,7 @@ def _answers(round: Round) -> dict[str, str]:
 
 
 def _status_after(round: Round, following: Round | None, answer: str | None) -> FindingStatus:
-    """Of a finding in `round`, unless a later round raises it again."""
+    """Return the status of a finding in `round`, unless a later round raises it again."""
     if following is None:
         return "open"
     stance = _STANCE.search(answer or "")

@@ -1,4 +1,4 @@
-"""The conditions in the transition table. Each sees the run with the event already absorbed."""
+"""The conditions in the transition table. Each sees the run with the event already applied."""
 
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Event
@@ -6,8 +6,8 @@ from loopd.statemachine.pipeline import PhaseKind
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
-MOST_ADOPTIONS = 5
-MOST_LOST_WORKTREES = 2
+MAX_ADOPTIONS = 5
+MAX_LOST_WORKTREES = 2
 _BEFORE_THE_END: tuple[PhaseKind, ...] = ("plan", "plan_review", "next_scope", "opinion")
 
 
@@ -24,26 +24,27 @@ def proven(run: Run, event: Event) -> bool:
         and progress.draft is None
         and progress.rebase_onto is None
         and not progress.violations
-        and progress.guidance_seen == len(progress.guidance)
+        and not progress.has_new_guidance
     )
 
 
 def idle(run: Run, event: Event) -> bool:
+    """No step is in flight."""
     return run.step is None
 
 
 def queues(run: Run, event: Event) -> bool:
-    """Also a run that has no base yet, since only `run_started` gives it one."""
+    """A resume puts the run in the queue: on request, or since only there it gets its base."""
     return run.needs_base or (isinstance(event, events.RunResumed) and event.queue)
 
 
 def keeps_changing(run: Run, event: Event) -> bool:
-    """Each adoption voids the evidence, so whatever keeps writing would keep costing reviews."""
-    return not run.interactive and run.failures.adoptions > MOST_ADOPTIONS
+    """The worktree changes between steps again and again. Each time would cost a review."""
+    return not run.interactive and run.failures.adoptions > MAX_ADOPTIONS
 
 
 def keeps_losing_worktree(run: Run, event: Event) -> bool:
-    return run.failures.lost_worktrees > MOST_LOST_WORKTREES
+    return run.failures.lost_worktrees > MAX_LOST_WORKTREES
 
 
 def falls_back(run: Run, event: Event) -> bool:
@@ -60,7 +61,7 @@ def may_ask_again(run: Run, event: Event) -> bool:
 
 
 def at_a_limit(run: Run, event: Event) -> bool:
-    """The coder's work cannot go on to a gate, so the run stays where `limits` will stop it."""
+    """The coder's work cannot go to a gate, so the run stays where `limits` will stop it."""
     return touched_protected(run) or out_of_commit_fixes(run)
 
 
@@ -79,7 +80,7 @@ def unfinished(run: Run, phase: str) -> bool:
 def repairable(run: Run, phase: str) -> bool:
     """A red gate, a refused commit or a changed protected file needs the coder first.
 
-    So does a message about work that has come to nothing, since there is nothing to review.
+    So does a message about a change that is empty, since there is nothing to review.
     """
     progress = run.progress
     red = any(
@@ -87,14 +88,13 @@ def repairable(run: Run, phase: str) -> bool:
         and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
         for gate in run.pipeline.names("gate")
     )
-    told = (plan_changed_nothing(run) or already_merged(run)) and progress.guidance_seen < len(
-        progress.guidance
-    )
-    return red or told or progress.refusal is not None or bool(progress.violations)
+    is_empty = plan_changed_nothing(run) or already_merged(run)
+    asked_for_more = is_empty and progress.has_new_guidance
+    return red or asked_for_more or progress.refusal is not None or bool(progress.violations)
 
 
 def plan_changed_nothing(run: Run) -> bool:
-    """A scope may turn out to need no change, but not all of them."""
+    """All scopes are done and nothing has changed. One scope may need no change, but not all."""
     active_plan = run.progress.active_plan
     return (
         active_plan is not None
@@ -114,8 +114,8 @@ def already_merged(run: Run) -> bool:
 def pending(run: Run, phase: str) -> bool:
     """The phase has no good result for the current tree, or a limit is about to stop it."""
     progress, pipeline = run.progress, run.pipeline
-    new_guidance = progress.guidance_seen < len(progress.guidance)
-    match known.kind if (known := pipeline.phase(phase)) else None:
+    new_guidance, known = progress.has_new_guidance, pipeline.phase(phase)
+    match known.kind if known else None:
         case "plan":
             drafted = progress.proposal is not None and phase in progress.finished
             wanted = not drafted or progress.is_rejected(PLAN_REVIEW) or new_guidance
@@ -148,19 +148,23 @@ def needs_changes(run: Run, review: str) -> bool:
 
 
 def review_exhausted(run: Run, review: str) -> bool:
-    """A split that finds no approval is none: the coder then does its scope in one piece."""
+    """The review has rejected the work, and no further round is allowed.
+
+    That does not apply to a split: without an approval the coder does its scope in one piece.
+    """
     if review == PLAN_REVIEW and run.progress.active_plan:
         return False
     return out_of_rounds(run, review) or deadlock(run, review) is not None
 
 
 def out_of_rounds(run: Run, review: str) -> bool:
-    mends = run.pipeline.repairs or review == PLAN_REVIEW
-    spent = not mends or run.progress.round >= run.pipeline.max_rounds
+    can_fix = run.pipeline.repairs or review == PLAN_REVIEW
+    spent = not can_fix or run.progress.round >= run.pipeline.max_rounds
     return run.progress.is_rejected(review) and spent
 
 
 def deadlock(run: Run, review: str) -> str | None:
+    """Return why a review that rejects makes no progress, if it makes none."""
     if not run.progress.is_rejected(review):
         return None
     rounds = [
@@ -170,6 +174,7 @@ def deadlock(run: Run, review: str) -> str | None:
 
 
 def may_split(run: Run) -> bool:
+    """The coder may propose to split its scope."""
     active_plan, latest = run.progress.active_plan, run.progress.latest(PLAN_REVIEW)
     tries_left = latest is None or latest.number < run.pipeline.max_rounds
     return (

@@ -11,11 +11,12 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
 _ASK_FOR_REPAIR = "--from address"
-MOST_IDLE_SCOPES = 2
-MOST_SHOWN = 5
+MAX_IDLE_SCOPES = 2
+MAX_SHOWN = 5
 
 
 def limit_reached(run: Run) -> RunBlocked | None:
+    """Return the event that blocks the run, if it has reached a limit."""
     if run.kind in JUDGE_KINDS and guards.review_exhausted(run, run.state):
         if guards.out_of_rounds(run, run.state):
             return RoundLimitHit(stop=_round_limit(run))
@@ -29,10 +30,8 @@ def _round_limit(run: Run) -> Stop:
     verdicts = [run.progress.verdict(phase) for phase in run.pipeline.names(*JUDGE_KINDS)]
     left = sum(len(verdict.blocking) for verdict in verdicts if verdict)
     rounds = run.progress.round
-    detail = (
-        f"{count(left, 'blocking finding')} remain{'s' * (left == 1)} "
-        f"after {count(rounds, 'round')}"
-    )
+    verb = "remains" if left == 1 else "remain"
+    detail = f"{count(left, 'blocking finding')} {verb} after {count(rounds, 'round')}"
     if run.pipeline.repairs or run.state == PLAN_REVIEW:
         return Stop(reason="round_limit", detail=detail, remedy=f"--max-rounds {rounds + 2}")
     detail += ", and `address` is not among the run's phases"
@@ -40,12 +39,12 @@ def _round_limit(run: Run) -> Stop:
 
 
 def _stuck(run: Run) -> Stop:
-    """Both sides, so that the user can settle it without reading the logs."""
+    """Return a stop that quotes both sides, so that the user need not read the logs."""
     own = [round for round in run.progress.rounds if round.phase == run.state]
     disputed = [tracked for tracked in findings.track_findings(own) if tracked.status == "open"]
     other = "planner" if run.state == PLAN_REVIEW else "coder"
     lines = [f"{guards.deadlock(run, run.state)}"]
-    for tracked in sorted(disputed, key=lambda tracked: -tracked.times)[:MOST_SHOWN]:
+    for tracked in sorted(disputed, key=lambda tracked: -tracked.times)[:MAX_SHOWN]:
         lines.append(f"The reviewer: {one_line(str(tracked.finding), 600)}")
         lines.append(f"The {other}: {one_line(tracked.answer or '(no answer yet)', 600)}")
     return Stop(reason="stuck", detail="\n".join(lines), remedy='--message "YOUR DECISION"')
@@ -65,8 +64,8 @@ def _recurrences(run: Run) -> Stop | None:
         return Stop(
             reason="scope_limit", detail=detail, remedy=f"--max-scopes {active_plan.done * 2}"
         )
-    if run.failures.idle_scopes >= MOST_IDLE_SCOPES:
-        detail = f"the coder has changed nothing in {MOST_IDLE_SCOPES} scopes, yet {unmet}"
+    if run.failures.idle_scopes >= MAX_IDLE_SCOPES:
+        detail = f"the coder has changed nothing in {MAX_IDLE_SCOPES} scopes, yet {unmet}"
         return Stop(reason="stuck", detail=detail, remedy='--message "YOUR DECISION"')
     return None
 
@@ -126,7 +125,7 @@ def _red_gate(run: Run) -> Stop | None:
 
 
 def _budget(run: Run) -> Stop | None:
-    """Only agents are held back: a run that has paid for its last review may still finish."""
+    """Stop only before an agent, so that a run that has paid for its last review can finish."""
     if run.kind not in (*CODER_KINDS, *READER_KINDS):
         return None
     budget, cost, tokens = run.pipeline.budget, run.usage.cost_usd or 0, run.usage.tokens or 0

@@ -1,4 +1,4 @@
-"""What a run is to do: its brief, its phases and its limits."""
+"""What a run is to do: its frozen inputs, its phases and its limits."""
 
 from typing import Annotated, Literal
 
@@ -28,6 +28,8 @@ class Phase(Record):
 
 
 class Budget(Record):
+    """The most that a run may spend. None means no limit."""
+
     usd: float | None = None
     tokens: int | None = None
     seconds: float | None = None
@@ -54,10 +56,12 @@ class Pipeline(Record):
         return next((phase for phase in self.phases if phase.name == name), None)
 
     def names(self, *kinds: PhaseKind) -> list[str]:
+        """Return the names of the phases of these kinds, or of all the phases."""
         return [phase.name for phase in self.phases if not kinds or phase.kind in kinds]
 
     @property
     def unchecked(self) -> list[str]:
+        """The kinds of check that the run lacks: `gate`, `review` or both."""
         kinds = {phase.kind for phase in self.phases if not phase.bare}
         checks = ("gate", "review") if self.product == "branch" else ()
         return [kind for kind in checks if kind not in kinds]
@@ -74,19 +78,19 @@ class Pipeline(Record):
 
 
 class FrozenInputs(Record):
-    """The frozen inputs. The state machine carries them and never looks inside."""
+    """The task, config and templates. The state machine carries them and never looks inside."""
 
     task: MaskedText
     config: MaskedTable = {}
-    """With the flags applied."""
+    """The config, with the flags applied."""
     flags: MaskedTable = {}
     templates: MaskedTable = {}
     task_path: str | None = None
     messages: tuple[MaskedText, ...] = ()
-    """Guidance that has secrets in it, so that it too can be sealed."""
+    """The user's messages that have secrets in them, so that `secrets_file` has them too."""
     secrets_file: Annotated[str | None, Field(alias="sealed")] = None
-    """The file that holds the unmasked brief, if this one had secrets in it."""
+    """The file that has these inputs unmasked, if they had secrets in them."""
     pinned: Annotated[bool, Field(alias="bound")] = False
-    """It needs something that only its host has: that file, or a work item's."""
+    """The run needs a file that only its host has: `secrets_file`, or a work item."""
     user_home: str | None = None
     """What `~` stood for in the config's paths."""

@@ -24,23 +24,26 @@ class Round(Record):
 
     @property
     def verdict(self) -> Verdict:
-        """What counts of the reviewer's own."""
-        said = self.review.verdict
-        left = tuple(finding for finding in said.blocking if finding.id not in self.waived)
-        return said.replace(blocking=left, verdict=said.verdict if left else "APPROVED")
+        """The reviewer's verdict, without the findings that the user has waived."""
+        given = self.review.verdict
+        left = tuple(finding for finding in given.blocking if finding.id not in self.waived)
+        return given.replace(blocking=left, verdict=given.verdict if left else "APPROVED")
 
     @property
     def is_open(self) -> bool:
+        """Whether the round has findings that the coder has not answered yet."""
         return not self.verdict.approved and self.answer is None
 
 
 class Waiver(Record):
+    """A finding that the user has overruled."""
+
     finding: Finding
     by: str
 
 
 class Conflict(Record):
-    """What stands in the way of the change on its new base, for the coder to resolve."""
+    """The conflicts between the change and its new base, for the coder to resolve."""
 
     paths: tuple[MaskedPath, ...]
     message: Annotated[MaskedText, Field(alias="said")]
@@ -75,7 +78,7 @@ class Progress(Record):
     baselines: dict[str, bool | None] = {}
     """Whether each gate passes on the base commit. Known once it has been red."""
     rounds: tuple[Round, ...] = ()
-    """Those of the stage in hand. Each stage starts again at round 1."""
+    """The rounds of the current stage. Each stage starts again at round 1."""
     rounds_before_resume: Annotated[int, Field(alias="excused")] = 0
     """How many of them the user has seen and resumed from. They do not count towards `stuck`."""
     judged: dict[str, str] = {}
@@ -108,6 +111,11 @@ class Progress(Record):
         return self.active_plan.scope if self.active_plan else None
 
     @property
+    def has_new_guidance(self) -> bool:
+        """Whether the user has sent a message that no agent has acted on yet."""
+        return self.guidance_seen < len(self.guidance)
+
+    @property
     def violations(self) -> list[str]:
         """The protected paths that a coder has changed, and the user has not allowed."""
         return [
@@ -117,56 +125,71 @@ class Progress(Record):
         ]
 
     def latest(self, phase: str) -> Round | None:
+        """Return the last round of this review phase, if there is one."""
         return next((round for round in reversed(self.rounds) if round.phase == phase), None)
 
     def shown_to(self, phase: str) -> list[Round]:
-        """A reviewer sees its own past, to stay independent. A judge also sees the draft."""
+        """Return the rounds that a reviewer sees.
+
+        Those are its own, so that it stays independent. A judge also sees the draft.
+        """
         shared = phase in (REVIEW_DRAFT, REVIEW_JUDGE)
         return [round for round in self.rounds if shared or round.phase == phase]
 
     def reviewed(self, phase: str, review: Reviewed) -> Self:
-        number = latest.number + 1 if (latest := self.latest(phase)) else 1
+        """Return the progress with one more round."""
+        latest = self.latest(phase)
+        number = latest.number + 1 if latest else 1
         return self.replace(
             rounds=(*self.rounds, Round(phase=phase, number=number, review=review)),
             judged=self.judged | {phase: review.tree},
         )
 
     def finishing(self, *phases: str) -> Self:
+        """Return the progress with these phases finished, and none unfinished."""
         return self.replace(
             unfinished_phase=None, finished=tuple(dict.fromkeys((*self.finished, *phases)))
         )
 
     def answered(self, answer: str) -> Self:
+        """Return the progress with this answer to each open round."""
         return self.replace(
             rounds=tuple(r.replace(answer=answer) if r.is_open else r for r in self.rounds)
         )
 
     def gate(self, phase: str) -> Gated | None:
-        """This gate's result, if it is of the current tree."""
+        """Return this gate's result, if it is for the current tree."""
         result = self.gates.get(phase)
         return result if result and result.tree == self.tree else None
 
     def verdict(self, phase: str) -> Verdict | None:
-        """This review's verdict, if it stands for the current tree."""
+        """Return this review's verdict, if it stands for the current tree."""
         if phase == PLAN_REVIEW and self.proposal and self.proposal.errors:
             return self.proposal.errors  # on any tree: no approval could make a plan of it
         latest = self.latest(phase)
         return latest.verdict if latest and self.judged.get(phase) == self.tree else None
 
     def is_green(self, phase: str) -> bool:
-        return (result := self.gate(phase)) is not None and result.passed
+        result = self.gate(phase)
+        return result is not None and result.passed
 
     def is_red(self, phase: str) -> bool:
-        return (result := self.gate(phase)) is not None and not result.passed
+        result = self.gate(phase)
+        return result is not None and not result.passed
 
     def needs_baseline(self, phase: str) -> bool:
-        """A plan's own commands test new work, so the base commit says nothing about them."""
+        """Return whether a red gate is still to be tried on the base commit.
+
+        A plan's own commands test new work, so the base commit says nothing about them.
+        """
         result = self.gate(phase)
         red = result is not None and not result.passed and result.scope is None
         return red and phase not in self.baselines
 
     def is_approved(self, phase: str) -> bool:
-        return (verdict := self.verdict(phase)) is not None and verdict.approved
+        verdict = self.verdict(phase)
+        return verdict is not None and verdict.approved
 
     def is_rejected(self, phase: str) -> bool:
-        return (verdict := self.verdict(phase)) is not None and not verdict.approved
+        verdict = self.verdict(phase)
+        return verdict is not None and not verdict.approved

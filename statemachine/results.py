@@ -11,7 +11,10 @@ from loopd.statemachine.verdict import Verdict
 
 
 class Usage(Record):
-    """None means unknown, never zero. Each token is in one of the four kinds, and in `tokens`."""
+    """Tokens and cost. None means unknown, never zero.
+
+    Each token is counted in one of the four kinds, and in `tokens`.
+    """
 
     tokens: int | None = None
     cost_usd: float | None = None
@@ -36,7 +39,7 @@ class Usage(Record):
         )
 
     def since(self, earlier: "Usage") -> "Usage":
-        """The new part of a running total. A total that has fallen was started afresh."""
+        """Return the new part of a running total. A total that has fallen was started anew."""
         before = dict(earlier)
         known = {name: value for name, value in self if value is not None}
         if any(value < (before[name] or 0) for name, value in known.items()):
@@ -52,7 +55,7 @@ class Conversation(Record):
     engine: str
     id: str
     billed: Usage = Usage()
-    """Counted already. Some engines report totals for the whole conversation."""
+    """The usage that is counted already. Some engines report totals for a conversation."""
 
 
 class Work(Record):
@@ -61,7 +64,7 @@ class Work(Record):
     head: str
     tree: str
     draft: str | None = None
-    """A commit off the branch that holds what is still uncommitted in the worktree."""
+    """A commit off the branch that has what is still uncommitted in the worktree."""
     docs_only: bool = False
     """The change since the last known tree lies within `docs_paths`."""
     protected: tuple[MaskedPath, ...] = ()
@@ -80,7 +83,7 @@ class Proposal(Record):
 
     text: MaskedText
     digest: str = ""
-    """Of the text as it was saved for the user, to tell whether they have edited it."""
+    """The digest of the text as it was saved for the user, to notice an edit."""
     plan: Plan | None = None
     errors: Verdict | None = None
 
@@ -102,6 +105,8 @@ class Coded(Record):
 
 
 class Receipt(Record):
+    """One command of a gate, and how it ended."""
+
     command: MaskedText
     exit_code: int
     seconds: float
@@ -149,7 +154,7 @@ class Delivered(Record):
     description: str = ""
     """The file with the pull request's text, the plan or the review."""
     backup: str | None = None
-    """Where the text is that a plan has replaced."""
+    """The copy of the file that a plan has replaced."""
     pushed: str | None = None
     """The commit that the remote's branch was seen to have."""
     pr_url: str | None = None

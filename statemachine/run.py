@@ -42,10 +42,12 @@ class Run(Record):
     wake_at: str | None = None
 
     checked_out: bool = False
-    """The worktree was once complete, so it may hold work."""
+    """The worktree was once complete, so it may contain work."""
     prepared: bool = False
     leftovers: tuple[str, ...] = ()
+    """What setup has left in the worktree."""
     description: str | None = None
+    """The file with the pull request's text, the plan or the review."""
     config_file: ConfigFile | None = None
     delivered: bool = False
     """Its branch was once done, so someone may have built on its commits."""
@@ -57,9 +59,10 @@ class Run(Record):
     step: StepStarted | None = None
     """The step that has begun and has no outcome yet."""
     step_guidance: int = 0
+    """How many of the user's messages that step was given."""
     conversation: Conversation | None = None
     verdict_problem: str | None = None
-    """What was wrong with the previous attempt at this phase."""
+    """Why the reviewer's previous answer in this phase was malformed."""
     failures: FailureCounts = FailureCounts()
     usage: Usage = Usage()
     seconds: float = 0
@@ -75,12 +78,12 @@ class Run(Record):
 
     @property
     def host(self) -> str:
-        """Where its files are, in a team."""
+        """In a team, the host that has the run's files."""
         return self.created.host
 
     @property
     def portable(self) -> bool:
-        """Whether it can go on on another host."""
+        """Whether the run can continue on another host."""
         return bool(self.host) and is_url(self.created.repo) and not self.frozen_inputs.pinned
 
     @property
@@ -89,7 +92,7 @@ class Run(Record):
 
     @property
     def review_base(self) -> str:
-        """A scope's review is of its own commits. Any other is of the whole change."""
+        """The commit that a review's diff starts at: where the scope began, or else the base."""
         active_plan = self.progress.active_plan
         return active_plan.base if active_plan and active_plan.scope else self.created.base
 

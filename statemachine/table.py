@@ -1,6 +1,6 @@
 """The transition table. Nothing else chooses a state.
 
-Rows are tried from the top, and the first whose guard holds wins. `NEXT` stands for the rows of
+Rows are tried from the top, and the first whose guard is true wins. `NEXT` stands for the rows of
 `NEXT_PHASE_RULES`, which find the run's first pending phase. That is why a change after approval,
 a hand edit and `--from git` need no rows of their own: each just makes a check pending again.
 """
@@ -109,12 +109,13 @@ class InvalidTransition(Exception):
 
 
 def next_state(run: Run, event: Event) -> str:
+    """Return the state that an event leads to, or raise `InvalidTransition`."""
     run = apply_event(run, event)  # first, since the event may bring a new pipeline
     return _router(run.pipeline.phases).route(run, event)
 
 
 def members(group: str, phases: tuple[Phase, ...]) -> list[str]:
-    """The states that a name in the table stands for."""
+    """Return the states that a name in the table stands for."""
     if group in _KINDS:
         return [phase.name for phase in phases if phase.kind in _KINDS[group]]
     groups = {
@@ -138,8 +139,8 @@ class _Router:
         )
         self._phases = phases
 
-    def _learn(self, event: Event) -> None:
-        """A run meets few kinds of event, so the rows of each are added when it first comes."""
+    def _add_transitions(self, event: Event) -> None:
+        """Add the rows for one kind of event. A run has few kinds, so each is added on demand."""
         for row in (row for row in TABLE if row.event.type == event.type):
             sources = [state for group in row.sources for state in members(group, self._phases)]
             for dest, conditions in _targets(row, self._phases):
@@ -148,7 +149,7 @@ class _Router:
     def route(self, run: Run, event: Event) -> str:
         with self._lock:
             if event.type not in self._machine.events:
-                self._learn(event)
+                self._add_transitions(event)
             # A new config may have dropped the phase that the run was in.
             known = run.state in self._machine.states
             self._machine.set_state(run.state if known else PAUSED)
@@ -160,16 +161,17 @@ class _Router:
 def _targets(
     row: Transition, phases: tuple[Phase, ...]
 ) -> Iterator[tuple[str, list[Callable[[Run, Event], bool]]]]:
+    """Yield each state that a row can lead to, with the conditions for it."""
     conditions = [row.guard] if row.guard else []
     if row.dest != NEXT:
         yield ("=" if row.dest == SAME else row.dest), conditions
         return
     for group, test in NEXT_PHASE_RULES:
         for phase in members(group, phases):
-            yield phase, [*conditions, partial(_holds, test, phase)]
+            yield phase, [*conditions, partial(_test_phase, test, phase)]
 
 
-def _holds(test: Callable[[Run, str], bool], phase: str, run: Run, event: Event) -> bool:
+def _test_phase(test: Callable[[Run, str], bool], phase: str, run: Run, event: Event) -> bool:
     return test(run, phase)
 
 

@@ -57,7 +57,7 @@ class Verdict(Record):
     blocking: tuple[Finding, ...] = ()
     nits: tuple[Finding, ...] = ()
     complete: bool = False
-    """With an approval of a recurring scope: the plan's completion condition holds."""
+    """With an approval of a recurring scope: the plan's completion condition is met."""
 
     @property
     def approved(self) -> bool:
@@ -65,6 +65,7 @@ class Verdict(Record):
 
 
 def parse_verdict(text: str) -> Verdict:
+    """Return the verdict in a reviewer's answer, or raise `MalformedVerdict`."""
     fields = _one_object(text)
     word = fields.get("verdict")
     word = word.upper() if isinstance(word, str) and word.isascii() else None
@@ -91,7 +92,7 @@ def parse_verdict(text: str) -> Verdict:
 
 
 def unfenced(text: str, languages: str = "json") -> str:
-    """An answer without the one code fence that models like to put around it."""
+    """Return an answer without the one code fence that models like to put around it."""
     text = text.removeprefix("\ufeff").strip()
     opening = rf"(`{{3,}}|~{{3,}})(?:[ \t]*(?:{languages}))?\s"
     fence = re.fullmatch(rf"{opening}(.*)\1", text, re.S | re.I)
@@ -101,7 +102,8 @@ def unfenced(text: str, languages: str = "json") -> str:
 def _one_object(text: str) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise MalformedVerdict(f"the verdict is longer than {MAX_BYTES:,} bytes")
-    if not (text := unfenced(text)):
+    text = unfenced(text)
+    if not text:
         raise MalformedVerdict("no verdict was given")
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats)
@@ -137,7 +139,8 @@ def _finding(item: object, key: str) -> Finding:
     if not isinstance(item, dict) or not isinstance(issue, str) or not issue.strip():
         raise MalformedVerdict(f'each finding in "{key}" must be an object with an "issue"')
     # The place is only a hint, so an odd one does not cost a whole review.
-    file, line = item.get("file"), re.match(r"[0-9]{1,9}", str(item.get("line")))
+    file = item.get("file")
+    line = re.match(r"[0-9]{1,9}", str(item.get("line")))
     claimed = re.fullmatch(r"F[0-9]{1,9}", str(item.get("id")).strip().upper())
     return Finding(
         id=claimed[0] if claimed and key == "blocking" else None,

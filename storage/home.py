@@ -36,17 +36,16 @@ class Home:
 
     @cached_property
     def host(self) -> str:
-        """Its name in a team, or else empty. A home that is made anew is another host."""
+        """This host's name in a team, or else empty. A home that is made anew is another host."""
         if not self.shared:
             return ""
         path = self.root / "host"
         if not path.exists():
             self.create()
             _write_once(path, f"{_word(os.uname().nodename.split('.')[0])}-{os.urandom(3).hex()}\n")
-        if not re.fullmatch(
-            r"[\w.-]{1,100}", name := path.read_text("utf-8-sig", "replace").strip()
-        ):
-            raise InputError(f"{path} should hold this host's name, as one word. Put it back.")
+        name = path.read_text("utf-8-sig", "replace").strip()
+        if not re.fullmatch(r"[\w.-]{1,100}", name):
+            raise InputError(f"{path} should contain this host's name, as one word. Put it back.")
         return name
 
     def run(self, run_id: str) -> Path:
@@ -56,21 +55,21 @@ class Home:
         return self.run(run_id) / "steps" / f"{number:03}"
 
     def plan(self, run_id: str) -> Path:
-        """The planner's latest plan, which the user may edit until it is accepted."""
+        """Return the file of the latest plan, which the user may edit until it is accepted."""
         return self.run(run_id) / "plan.md"
 
     def worktree(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 
     def checkout(self, repo: str) -> Path:
-        """The user's own folder, or for a git URL loopd's clone."""
+        """Return the user's own folder, or for a git URL loopd's clone."""
         if not is_url(repo):
             return Path(repo)
         name = _word(re.split("[/:]", repo)[-1].removesuffix(".git"))
         return self.root / "repos" / f"{name}-{_digest(repo)}"
 
     def mark(self, run_id: str) -> str:
-        """What the run's processes are known by. Several hosts may be on one machine."""
+        """Return the tag in the environment of a run's processes. Hosts may share a machine."""
         return f"{run_id}_{_digest(self.host)}" if self.shared else run_id
 
     def lock(self, name: str) -> Path:
@@ -80,19 +79,19 @@ class Home:
         return self.lock(f"{run_id}.owner")
 
     def foreground_lock(self, run_or_batch: str) -> Path:
-        """Held by a foreground command that will go on with it, so that no daemon takes it."""
+        """Return the lock with which a foreground command keeps daemons from taking its work."""
         return self.lock(f"{run_or_batch}.attendant")
 
     def daemon_lock(self) -> Path:
-        """Shared by all daemons, for as long as they live."""
+        """Return the lock that all daemons share, for as long as they live."""
         return self.lock("daemons")
 
     def worker_lock(self, worker: int) -> Path:
-        """Held by that one daemon."""
+        """Return the lock of one daemon."""
         return self.lock(f"worker-{worker}")
 
     def step_lock(self, run_id: str) -> Path:
-        """Held for as long as the run's supervisor lives."""
+        """Return the lock that is held for as long as the run's supervisor lives."""
         return self.lock(f"{run_id}.step")
 
 
@@ -105,7 +104,7 @@ def _default_root() -> Path:
 
 
 def _write_once(path: Path, text: str) -> None:
-    """Of several processes the first wins, and none reads half of it."""
+    """Create a file atomically, unless another process has done so first."""
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     with draft.open("w") as file:
         file.write(text)

@@ -1,4 +1,4 @@
-"""An owner's hold on a run, and the only way to append to its journal."""
+"""Ownership of a run, which is the only way to append to its journal."""
 
 import getpass
 import json
@@ -45,6 +45,7 @@ class TakenOver(OwnedError):
 
 
 def user() -> str:
+    """Return the person at this machine, as the journal names them."""
     try:
         name = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -53,23 +54,29 @@ def user() -> str:
 
 
 class Journal:
-    """The lock says that the owner lives, and on other hosts its heartbeat does.
+    """A run that this process owns.
 
-    The epoch fences out an owner that was taken for dead.
+    The lock shows that the owner lives, and for other hosts its heartbeat does. The epoch fences
+    out an owner that was taken for dead.
     """
 
     def __init__(
-        self, database: Database, lock: BinaryIO, run: Run, found: Mapping[str, Any] | None = None
+        self,
+        database: Database,
+        lock: BinaryIO,
+        run: Run,
+        previous: Mapping[str, Any] | None = None,
     ) -> None:
-        """`found` is who had the run before, if it is not new."""
-        self.database, self.run, self._lock, self._found = database, run, lock, found
-        self.epoch: int = found["epoch"] + 1 if found else 1
+        """`previous` is the row's owner, epoch and seq before the claim, unless the run is new."""
+        self.database, self.run, self._lock, self._previous = database, run, lock, previous
+        self.epoch: int = previous["epoch"] + 1 if previous else 1
 
     @classmethod
     def create(
         cls, database: Database, event: RunCreated, secrets: Secrets, *, reuse: bool = False
     ) -> Self:
-        lock = _own(database, event.id, locks.CLAIM_SECONDS)
+        """Write a new run, with this process as its owner."""
+        lock = _lock_run(database, event.id, locks.CLAIM_SECONDS)
         try:
             owner = _this_process(database)
             with database.writing() as connection:
@@ -81,35 +88,44 @@ class Journal:
 
     @classmethod
     def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
-        lock, row = _own(database, run_id, seconds), runs.c.id == run_id
+        """Become a run's owner and load it. Wait `seconds` for a present owner to leave."""
+        lock = _lock_run(database, run_id, seconds)
+        this_run = runs.c.id == run_id
         try:
-            take = update(runs).where(row).values(epoch=runs.c.epoch + 1, **_this_process(database))
+            take = (
+                update(runs)
+                .where(this_run)
+                .values(epoch=runs.c.epoch + 1, **_this_process(database))
+            )
             with database.writing(alone=False) as connection:
-                holder = select(*runs.c["epoch", "seq", "owner", "worker"]).where(row)
-                found = (
-                    connection.execute(holder.with_for_update(key_share=True)).mappings().first()
+                owner = select(*runs.c["epoch", "seq", "owner", "worker"]).where(this_run)
+                previous = (
+                    connection.execute(owner.with_for_update(key_share=True)).mappings().first()
                 )
-                if found and Liveness(database.home).is_on_other_host(found["worker"]):
-                    raise _owned(run_id, found["owner"])
+                if previous and Liveness(database.home).is_on_other_host(previous["worker"]):
+                    raise _owned(run_id, previous["owner"])
                 connection.execute(take)
-            return cls(database, lock, _load(database, run_id), dict(found or {}))
+            return cls(database, lock, _load(database, run_id), dict(previous or {}))
         except BaseException:
             lock.close()
             raise
 
     def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
-        link, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
+        """Write an entry and update the run's row, in one transaction."""
+        row, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         changes = projection.changes(self.run, run)
         try:
             with self.database.writing(alone=False) as connection:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
-                self.database.change(connection, _APPEND, link._asdict())
+                self.database.change(connection, _APPEND, row._asdict())
                 outbox.add_for_entry(connection, self.run, entry)
                 if dest in (PAUSED, CANCELLED) and dest != entry.source:
-                    met = (requests.c.kind != "cancel") | (dest == CANCELLED)
-                    connection.execute(delete(requests).where(requests.c.run_id == run.id, met))
+                    fulfilled = (requests.c.kind != "cancel") | (dest == CANCELLED)
+                    connection.execute(
+                        delete(requests).where(requests.c.run_id == run.id, fulfilled)
+                    )
         except exc.IntegrityError:
             raise _branch_taken(run) from None
         self.run = run
@@ -119,7 +135,7 @@ class Journal:
         return entry
 
     def confirm(self) -> None:
-        """Raise unless the run is still ours. A commit whose answer was lost is taken in."""
+        """Raise unless the run is still ours. Reload it if the reply to a commit was lost."""
         query = select(runs.c.epoch, runs.c.seq).where(runs.c.id == self.run.id)
         with self.database.reading() as connection:
             epoch, seq = connection.execute(query).first() or (None, None)
@@ -140,12 +156,12 @@ class Journal:
                     self.database.heartbeat.owe(self._release)
 
     def _release(self) -> None:
-        """A run that is left in the middle keeps its owner's name, and so shows as interrupted."""
+        """Give up the run. One that has not stopped keeps its owner, and shows as interrupted."""
         run, home = self.run, self.database.home
         mine = update(runs).where(runs.c.id == run.id, runs.c.epoch == self.epoch)
-        if run.host != home.host and self._found and self._found["seq"] == run.seq:
-            # Nothing came of the claim, so a silent owner may still go on with its agent.
-            release = mine.where(runs.c.seq == run.seq).values(**self._found)
+        if run.host != home.host and self._previous and self._previous["seq"] == run.seq:
+            # Nothing came of the claim, so a silent owner may still continue with its agent.
+            release = mine.where(runs.c.seq == run.seq).values(**self._previous)
         elif run.stopped or (run.state == QUEUED and run.queue_entry):
             release = mine.values(owner=None, worker=None)
         elif home.shared:
@@ -169,9 +185,9 @@ def begin(
     owner: Mapping[str, object] | None = None,
 ) -> Run:
     """Write a run's first entry. With `reuse`, its branch may have been a finished run's."""
-    link, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
-    rivals = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
-    if connection.scalar(rivals.where(UNFINISHED) if reuse else rivals):
+    row, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
+    same_branch = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
+    if connection.scalar(same_branch.where(UNFINISHED) if reuse else same_branch):
         raise _branch_taken(run)
     own = {
         "id": run.id,
@@ -180,23 +196,26 @@ def begin(
         **(owner or {}),
     }
     connection.execute(insert(runs), projection.summary(run) | own)
-    connection.execute(_APPEND, link._asdict())
+    connection.execute(_APPEND, row._asdict())
     return run
 
 
 def _extend(
     run: Run | None, run_id: str, event: Event, dest: str, actor: str, secrets: Secrets
 ) -> tuple[chain.JournalRow, Entry, Run]:
-    """The next run is folded from the stored text, exactly as a replay will fold it."""
+    """Return the next row, its entry, and the run after it.
+
+    The run is folded from the stored text, exactly as a replay will fold it.
+    """
     data = _as_json(event.model_dump(context=secrets))
     seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
     who = plain(actor)  # it may hold what an engine calls its model
-    link = chain.JournalRow(
+    row = chain.JournalRow(
         run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous
     )
-    link = link._replace(hash=link.digest())
-    entry = link.entry()
-    return link, entry, fold(run, entry)
+    row = row._replace(hash=row.digest())
+    entry = row.entry()
+    return row, entry, fold(run, entry)
 
 
 def _load(database: Database, run_id: str) -> Run:
@@ -206,8 +225,9 @@ def _load(database: Database, run_id: str) -> Run:
     return run
 
 
-def _own(database: Database, run_id: str, seconds: float) -> BinaryIO:
-    if lock := locks.acquire(database.home.owner_lock(run_id), seconds):
+def _lock_run(database: Database, run_id: str, seconds: float) -> BinaryIO:
+    lock = locks.acquire(database.home.owner_lock(run_id), seconds)
+    if lock:
         return lock
     with database.reading() as connection:
         owner = connection.scalar(select(runs.c.owner).where(runs.c.id == run_id))

@@ -1,6 +1,6 @@
-"""A run's branch. The worktree holds it while the run works, and lets go when the run rests.
+"""A run's branch. The worktree has it checked out, except while the run is stopped.
 
-In between the user may commit on the branch, or in the worktree. Neither is ever undone.
+Then the user may commit on the branch, or in the worktree. Neither is ever undone.
 """
 
 import shlex
@@ -19,7 +19,10 @@ class Branch:
         return self.worktree.outside.commit_of(self.ref)
 
     def create(self, commit: str) -> str:
-        """Returns the tip. The run's first ref tells our branch from one of the same name."""
+        """Make the branch if it is missing, and return its tip.
+
+        The run's `start` ref tells our branch from someone else's of the same name.
+        """
         git, tip = self.worktree.outside, self.tip()
         ours = git.commit_of(f"refs/loopd/{self.worktree.run_id}/start")
         if tip and not ours:
@@ -43,7 +46,7 @@ class Branch:
         git, status = self.worktree.git, self.worktree.status()
         if status.branch == self.name and status.head == known:
             return status
-        if self._is_rebasing():
+        if self.is_rebasing():
             raise GitError(f"a rebase is under way in {self.worktree.path}. Finish or abort it.")
         if status.branch != self.name:
             self.refuse_if_held_elsewhere()
@@ -56,34 +59,35 @@ class Branch:
         return replace(status, branch=self.name) if status.head == tip else self.worktree.status()
 
     def release(self, known: str) -> None:
+        """Detach the worktree's HEAD, so that the user can check the branch out."""
         status = self.worktree.status()
         if status.branch == self.name:
             here = self._checked_out(status, known)
-            self.worktree.git("update-ref", "--no-deref", "-m", "loopd: rest", "HEAD", here)
+            self.worktree.git(
+                "update-ref", "--no-deref", "-m", "loopd: release the branch", "HEAD", here
+            )
 
-    def abort_rebase(self, keep_as: str) -> bool:
+    def abort_rebase(self, keep_as: str) -> None:
         """Go back to before a rebase that was left half done. A ref keeps the state it was in."""
-        if not self._is_rebasing():
-            return False
         worktree = self.worktree
         worktree.keep_tree(keep_as, worktree.snapshot(), "HEAD", "An unfinished rebase")
         worktree.git(
             "am" if (worktree.git_dir / "rebase-apply/applying").exists() else "rebase", "--abort"
         )
-        return True
 
-    def _is_rebasing(self) -> bool:
+    def is_rebasing(self) -> bool:
         return any(
             (self.worktree.git_dir / f"rebase-{kind}").is_dir() for kind in ("merge", "apply")
         )
 
     def moved_after(self, time_ns: int) -> bool:
+        """Return whether the branch or HEAD may have moved after that time, by their reflogs."""
         logs = (self.worktree.git_dir / "logs/HEAD", self.worktree.common_dir / "logs" / self.ref)
         times = [log.stat().st_mtime_ns for log in logs if log.exists()]
         return not times or max(times) > time_ns
 
     def undo_commits(self, known: str, before_ns: int, keep_as: str) -> bool:
-        """Move what was committed in the worktree before a time off the branch, into a ref."""
+        """Move commits made in the worktree before a time into a ref. Return whether any were."""
         status = self.worktree.status()
         if self._checked_out(status, known) == known or self.moved_after(before_ns):
             return False
@@ -94,7 +98,10 @@ class Branch:
         return True
 
     def _checked_out(self, status: Status, known: str) -> str:
-        """The commit that the files stem from. HEAD lies if the branch was moved from outside."""
+        """Return the commit that the files come from.
+
+        That is not HEAD if the branch was moved from outside the worktree.
+        """
         if status.head == "(initial)":  # the branch was deleted
             return known
         if status.head == known or status.branch != self.name:
@@ -104,6 +111,7 @@ class Branch:
         return last if last and not git.is_ancestor(status.head, last) else status.head
 
     def _reconcile(self, here: str, tip: str | None, known: str) -> None:
+        """Bring the worktree's commit and the branch's tip together, whichever is ahead."""
         git = self.worktree.git
         if tip and (here == known or git.is_ancestor(here, tip)):
             self._catch_up(here, tip)

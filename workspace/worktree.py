@@ -29,7 +29,7 @@ class Status:
     changed: list[str]
     untracked: list[str]
     ignored: list[str]
-    """Without the caches."""
+    """The ignored paths, without the caches."""
 
     @property
     def dirty(self) -> bool:
@@ -43,13 +43,13 @@ class Worktree:
         self.repository, self.path, self.run_id, self.mark = repository, path, run_id, mark
         self._excludes = excludes
         self.give_up: Callable[[], bool] = lambda: False
-        """Whether to break off a slow hook or checkout."""
+        """Returns whether to interrupt a slow hook or checkout."""
         self.outside = repository.git.with_env(**processes.marker(mark, "git"))
         self._settings = {"core.excludesFile": str(excludes), "core.sparseCheckout": "false"}
 
     @cached_property
     def _anonymous(self) -> Git:
-        """Enough for looking. An identity would take a git command to find."""
+        """Git without an identity, which would take one more command to find. It can read."""
         # Should the worktree lose its .git, git must not find a repository further up.
         ceiling = {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
         return Git(self.path, {**self.outside.env, **_as_variables(self._settings), **ceiling})
@@ -67,7 +67,7 @@ class Worktree:
 
     @cached_property
     def _configured(self) -> list[str]:
-        """Which of the settings that matter here the user has made."""
+        """The names of those relevant settings that the user has made."""
         keys = r"^(user\.(name|email)|core\.excludesfile)$"
         return (self.outside.ask("config", "--name-only", "--get-regexp", keys) or "").split()
 
@@ -81,11 +81,14 @@ class Worktree:
 
     @property
     def exists(self) -> bool:
-        """Git writes the index last, so a half-made worktree does not count."""
+        """Whether the worktree is complete. Git writes the index last."""
         return (self.path / ".git").is_file() and (self.git_dir / "index").exists()
 
     def remove(self) -> None:
-        """Git's own command refuses a half-made worktree, whose entry can break `git fetch`."""
+        """Delete the worktree and its entry in git.
+
+        Git's own command refuses a half-made one, whose entry can break `git fetch`.
+        """
         files.remove(self.git_dir)
         files.remove(self.path)
 
@@ -133,7 +136,10 @@ class Worktree:
         return Status(headers["branch.oid"], branch, changed, untracked, ignored)
 
     def untracked(self, status: Status) -> list[str]:
-        """File by file, so that a coder can add to a new folder. A big one is named as a whole."""
+        """List untracked files singly, so that a coder can add to a new folder.
+
+        A folder with many files is named as a whole.
+        """
         folders, found = status.untracked, []
         inside = self.git.paths("ls-files", "--others", "--exclude-standard") if folders else []
         for folder in folders:
@@ -147,20 +153,21 @@ class Worktree:
 
     @contextmanager
     def scratch_index(self) -> Iterator[Git]:
-        """Git with a copy of the index. It keeps the time stamps, so no file is hashed again."""
+        """Yield git with a copy of the index. It keeps the times, so no file is hashed again."""
         with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
             shutil.copy2(self.git_dir / "index", f"{folder}/index")
             yield self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
 
     def snapshot(self) -> str:
-        """The tree of the files as they are now."""
+        """Return the tree of the files as they are now."""
         with self.scratch_index() as git:
-            # It goes on past what it cannot add, such as a nested repository with no commit.
+            # It continues past what it cannot add, such as a nested repository with no commit.
             if git.attempt("add", "--all", "--ignore-errors").code not in (0, 1):
                 git("add", "--all")
             return git("write-tree")
 
     def keep(self, name: str, commit: str) -> None:
+        """Point one of the run's own refs at a commit, so that git keeps it."""
         self.outside("update-ref", f"refs/loopd/{self.run_id}/{name}", commit)
 
     def keep_tree(self, name: str, tree: str, parent: str, message: str) -> str:
@@ -180,9 +187,9 @@ class Worktree:
                 shutil.move(source, target)
 
     def restore(self, aside: Path, before_ns: float = math.inf) -> list[str]:
-        """Undo the changes made before a time. Returns the tracked paths among them."""
+        """Undo the changes made before a time, and return the tracked paths among them."""
 
-        def early(paths: list[str]) -> list[str]:
+        def set_aside_older(paths: list[str]) -> list[str]:
             found = [path for path in paths if _changed_ns(self.path / path) <= before_ns]
             if found:
                 aside.mkdir(parents=True, exist_ok=True)
@@ -192,20 +199,22 @@ class Worktree:
         if aside.exists():  # a crash came in the middle, so newer files may be our own doing
             before_ns = math.inf
         status = self.status()
-        if changed := early(status.changed):
+        changed = set_aside_older(status.changed)
+        if changed:
             options = ("--source=HEAD", "--staged", "--worktree", "--pathspec-file-nul")
             git = self.git.with_env(GIT_LITERAL_PATHSPECS="1")
             git("restore", *options, "--pathspec-from-file=-", stdin="\0".join(changed))
             status = self.status()  # a .gitignore may have come back
-        early(status.untracked)
+        set_aside_older(status.untracked)
         return changed
 
     def drop_bytecode(self) -> None:
-        """Python trusts bytecode whose source has the same size and second, as a quick fix has."""
+        """Delete bytecode. Python trusts it if a quick fix keeps the source's size and second."""
         sources = self.git.paths("ls-files", "*.py")
         for folder in {source.rpartition("/")[0] for source in sources}:
             # Few folders have one, and pathlib is slow to find that out for thousands.
-            if os.access(cache := f"{self.path}/{folder}/__pycache__", os.F_OK):
+            cache = f"{self.path}/{folder}/__pycache__"
+            if os.access(cache, os.F_OK):
                 for compiled in Path(cache).glob("*.pyc"):
                     compiled.unlink()
 
@@ -220,7 +229,7 @@ class Worktree:
 
 
 def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:
-    """They follow any that the user has set in the same way."""
+    """Return git settings as variables, numbered after those that the user has set."""
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings.items(), start=first):
@@ -229,7 +238,10 @@ def _as_variables(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def _changed_ns(path: Path) -> int:
-    """Unlike mtime, ctime cannot be set, and moves with a rename. A deletion dates its folder."""
+    """Return when a path last changed, or its folder if it was deleted.
+
+    Unlike mtime, ctime cannot be set, and moves with a rename.
+    """
     return (
         next(place for place in (path, *path.parents) if os.path.lexists(place)).lstat().st_ctime_ns
     )

@@ -1,4 +1,4 @@
-"""What the phases work with."""
+"""A run with its config, repository and folders: what each phase works with."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ class Context:
         excludes = self.records / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
         self.confirm: Callable[[], None] = lambda: None
-        """Raises if another host has taken the run. It comes before each effect on the remote."""
+        """Raises if another host has taken the run. Call it before changing the remote."""
         self.selection: EngineSelection | None = None
         """The engine for the next step, once the driver has chosen it."""
         self.secrets = self.inputs.secrets(self.repository.root)
@@ -48,6 +48,7 @@ class Context:
 
     @property
     def is_elsewhere(self) -> bool:
+        """Whether the run's files are on another host."""
         return self.run.host != self.home.host
 
     @property
@@ -56,13 +57,13 @@ class Context:
 
     @property
     def git(self) -> Git:
-        """In the user's repository, with an identity, and given up when the run is to stop."""
+        """Git in the user's repository. It has an identity, and gives up if the run is to stop."""
         git = self.worktree.outside.with_env(**self.worktree.coder_env)
         return replace(git, give_up=self.worktree.give_up)
 
     @property
     def number(self) -> int:
-        """Of the step in flight, or else of the next one."""
+        """The number of the step in flight, or else of the next one."""
         return self.run.step.step if self.run.step else self.run.steps + 1
 
     @property
@@ -73,16 +74,17 @@ class Context:
 
     @property
     def folder(self) -> Path:
+        """The folder of that step."""
         return self.home.step(self.run.id, self.number)
 
     @property
     def aside(self) -> Path:
-        """Where files go that the step changed and may not keep."""
+        """The folder for files that the step has changed and may not keep."""
         return self.folder / "aside"
 
     @property
     def aside_ref(self) -> str:
-        """The same for commits, under the run's refs."""
+        """The name of the run's ref for commits that the step has made and may not keep."""
         return f"aside-{self.number}"
 
     @property
@@ -90,11 +92,13 @@ class Context:
         return min(self.config.commit_timeout, self.config.timeout)
 
     def intent(self) -> StepStarted:
+        """Return the event that announces the next step."""
         return StepStarted(step=self.number, phase=self.run.state)
 
     def message(self, text: str) -> str:
-        """A commit message, with the trailers by which git anchors the journal's chain."""
-        run, text = self.run, self.secrets.mask(text).strip()
+        """Return a commit message, with the trailers that anchor the journal's chain in git."""
+        run = self.run
+        text = self.secrets.mask(text).strip()
         gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
         return (
             f"{text}{gap}Loopd-Run: {run.id}\n"

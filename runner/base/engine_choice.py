@@ -1,4 +1,4 @@
-"""Which engine plays a phase: the configured one, or a fallback that is allowed to."""
+"""Finds the engines that may do a phase: the configured one, and its fallbacks."""
 
 import hashlib
 import json
@@ -16,11 +16,13 @@ from loopd.workspace import sandbox
 
 
 class Unavailable(InputError):
-    """The engine is configured well, but cannot start on this machine."""
+    """The engine is configured correctly, but cannot start on this machine."""
 
 
 @dataclass(frozen=True)
 class EngineSelection:
+    """An engine with the role, model and effort that it has in a step."""
+
     name: str
     kind: str
     role: AgentRole
@@ -37,7 +39,10 @@ class EngineSelection:
 
     @property
     def login(self) -> str:
-        """Two repositories may give one name to different accounts or servers."""
+        """The engine's name with a digest of its account.
+
+        Two repositories may give one name to different accounts or servers.
+        """
         adapter = self.engine.adapter
         account = [self.kind, adapter.base_url, adapter.api_key_env, adapter.env, adapter.command]
         account += map(self.engine.environment().get, self.engine.account)
@@ -45,37 +50,42 @@ class EngineSelection:
         return f"{self.name}:{digest[:8]}"
 
 
-def rights_of(part: AgentRole) -> Role:
-    """To an engine a planner is a reviewer, so that no adapter can take it for a coder."""
-    return "coder" if part == "coder" else "reviewer"
+def rights_of(role: AgentRole) -> Role:
+    """Return what an engine may do in a role. A planner has only a reviewer's rights."""
+    return "coder" if role == "coder" else "reviewer"
 
 
 def first_choice(config: Config, phase: Phase, *, here: bool = True) -> EngineSelection:
+    """Return the engine that the config names for a phase."""
     role = ROLES[phase.kind]
     return selection(config, config.choice(phase.name, role), role, here=here)
 
 
 def selection(
-    config: Config, choice: EngineConfig | Fallback, part: AgentRole, *, here: bool = True
+    config: Config, choice: EngineConfig | Fallback, role: AgentRole, *, here: bool = True
 ) -> EngineSelection:
-    """Checked for its role, and ready to start, unless that is to be on another host."""
-    role = rights_of(part)
+    """Return a configured engine, checked for its role.
+
+    With `here`, also check that it can start on this host.
+    """
+    rights = rights_of(role)
     if choice.name is None:
         raise Unavailable(
             f"found no coding agent or API key (loopd looks for: {', '.join(registry.BUILT_IN)}). "
             "Install one, set ANTHROPIC_API_KEY or OPENAI_API_KEY, or describe your own under "
             "[adapters] in loopd.toml and name it under [engines]."
         )
-    engine = registry.resolve(choice.name, role, config.adapters, choice.effort)
-    if here and (missing := engine.missing(role)):
+    engine = registry.resolve(choice.name, rights, config.adapters, choice.effort)
+    missing = engine.missing(rights) if here else None
+    if missing:
         raise Unavailable(f"the engine {choice.name!r} needs {missing}, or use another engine.")
     sandboxed = config.sandbox.coder == "worktree"
-    if role == "reviewer":
-        sandboxed = engine.capabilities[role].needs_jail and config.sandbox.reviewer != "off"
+    if rights == "reviewer":
+        sandboxed = engine.capabilities[rights].needs_jail and config.sandbox.reviewer != "off"
     if here and sandboxed and not sandbox.is_available():
         raise Unavailable(
-            f"as a {part}, {choice.name!r} is to run in loopd's jail, and this system has no "
-            f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{role} = "off" in '
+            f"as a {role}, {choice.name!r} is to run in loopd's sandbox, and this system has no "
+            f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{rights} = "off" in '
             "loopd.toml."
         )
     kind = registry.kind_of(choice.name, config.adapters)
@@ -85,12 +95,13 @@ def selection(
             f"the engine {choice.name!r} needs a model. Name one with --model, or with `model` "
             f"under [adapters.{choice.name}]."
         )
-    return EngineSelection(choice.name, kind, part, engine, model, choice.effort, sandboxed)
+    return EngineSelection(choice.name, kind, role, engine, model, choice.effort, sandboxed)
 
 
 def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
-    """The first choice, and then each fallback that can start and keeps the review independent."""
-    found, role = [first_choice(config, phase)], ROLES[phase.kind]
+    """Return the first choice, and each fallback that can start and keeps reviews independent."""
+    found = [first_choice(config, phase)]
+    role = ROLES[phase.kind]
     taken = _in_the_other_role(config, run, role) if config.independent_review else set()
     for fallback in config.choice(phase.name, role).fallback:
         if fallback.name not in taken:
@@ -99,9 +110,9 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
     return found
 
 
-def _in_the_other_role(config: Config, run: Run, part: AgentRole) -> set[str | None]:
-    """A planner is on the coder's side."""
-    judging = part == "reviewer"
+def _in_the_other_role(config: Config, run: Run, role: AgentRole) -> set[str | None]:
+    """Return the engines on the other side of the review. A planner is on the coder's side."""
+    judging = role == "reviewer"
     others = [p for p in agent_phases(run.pipeline) if (ROLES[p.kind] == "reviewer") != judging]
     so_far = run.progress.coders if judging else run.progress.reviewers
     return {*so_far, *(config.choice(phase.name, ROLES[phase.kind]).name for phase in others)}

@@ -15,18 +15,23 @@ class GateCommand(NamedTuple):
 
 
 def of_gate(context: Context, gate: str) -> list[GateCommand]:
-    phase, active_plan = context.run.pipeline.phase(gate), context.run.progress.active_plan
-    own = [] if phase and phase.bare else context.config.gate_commands(gate)
-    planned = plan_text.verification(context, active_plan) if active_plan and gate == GATE else {}
-    added = (GateCommand(command, scope) for command, scope in planned.items())
-    known = set(map(shown, own))
-    return [
-        *map(GateCommand, own),
-        *(check for check in added if shown(check.command) not in known),
-    ]
+    """Return the commands of one gate phase. A plan's command that the config has runs once."""
+    phase = context.run.pipeline.phase(gate)
+    configured = [] if phase and phase.bare else context.config.gate_commands(gate)
+    commands = list(map(GateCommand, configured))
+    active_plan = context.run.progress.active_plan
+    if active_plan and gate == GATE:
+        known = set(map(shown, configured))
+        planned = plan_text.verification(context, active_plan)
+        commands += [
+            GateCommand(text, scope) for text, scope in planned.items() if text not in known
+        ]
+    return commands
 
 
 def all_commands(context: Context) -> list[str]:
-    if not (gates := context.run.pipeline.names("gate")) and context.run.pipeline.product == "plan":
+    """Return the commands of all gates, for a prompt. A planner is told the configured ones."""
+    gates = context.run.pipeline.names("gate")
+    if not gates and context.run.pipeline.product == "plan":
         return list(map(shown, context.config.gate or []))
-    return [shown(check.command) for gate in gates for check in of_gate(context, gate)]
+    return [shown(each.command) for gate in gates for each in of_gate(context, gate)]

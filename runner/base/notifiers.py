@@ -11,9 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from loopd.common.errors import InputError
+from loopd.common.log import get_logger
 from loopd.common.redaction import MASK, Secrets, without_database_login
 from loopd.common.text import one_line
 from loopd.config.schema import Notifier, ShellCommand, argv, shown
+
+_log = get_logger(__name__)
 
 TIMEOUT_SECONDS = 30
 
@@ -26,6 +29,7 @@ class Message:
 
 
 def check(targets: Sequence[Notifier]) -> None:
+    """Raise an `InputError` for a URL that no message could be sent to."""
     for url in (target for target in targets if isinstance(target, str) and MASK not in target):
         if not find_spec("apprise"):
             raise InputError(
@@ -42,14 +46,14 @@ def check(targets: Sequence[Notifier]) -> None:
 
 
 def name(target: Notifier) -> str:
-    """Only the scheme or the program, since a URL holds a token, and so may an argument."""
+    """Return the scheme or the program alone, since a URL or an argument may have a token."""
     if isinstance(target, str):
         return f"{target.partition('://')[0]}://"
     return f"`{one_line(shown(target['command']).split()[0].partition('=')[0], 60)}`"
 
 
 def send(target: Notifier, message: Message, repo: Path) -> str | None:
-    """Returns what went wrong."""
+    """Send the message. Return what went wrong, or None if it was sent."""
     if isinstance(target, str) and MASK in target:
         return "its URL has stayed on the host that made the run. Set `notify` on each worker."
     try:
@@ -58,9 +62,12 @@ def send(target: Notifier, message: Message, repo: Path) -> str | None:
         else:
             problem = _through_command(target["command"], message, repo)
     except Exception as error:  # whatever a plugin raises must not reach a run
+        _log.debug("%s raised an error", name(target), exc_info=True)
         problem = f"{type(error).__name__}: {error}"
+    if problem is None:
+        return None
     secrets = Secrets(os.environ, {"API_KEY": target} if isinstance(target, str) else {})
-    return problem and f"{name(target)}: {one_line(secrets.mask(problem), 300)}"
+    return f"{name(target)}: {one_line(secrets.mask(problem), 300)}"
 
 
 def _through_apprise(url: str, message: Message) -> str | None:

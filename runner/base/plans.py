@@ -1,4 +1,4 @@
-"""Reads plans from users and agents, and says when a plan or a scope has been achieved."""
+"""Reads plans from users and agents, and says when a plan is accepted or a scope is complete."""
 
 import hashlib
 from collections.abc import Callable
@@ -28,7 +28,7 @@ _NO_JUDGE = (
 
 
 def of_task(task: str, source: str) -> Plan | None:
-    """The plan that a task is, if it is one."""
+    """Return the task as a plan, if it is written as one."""
     try:
         return parse_plan(task)
     except InvalidPlan as error:
@@ -37,38 +37,38 @@ def of_task(task: str, source: str) -> Plan | None:
 
 
 def require_a_judge(plan: Plan, pipeline: Pipeline) -> None:
+    """Refuse a recurring plan if no reviewer could say when it is complete."""
     if plan.recurs and pipeline.product == "branch" and not judge_of_completion(pipeline):
         raise InputError(f"{_NO_JUDGE}.")
 
 
 def judge_of_completion(pipeline: Pipeline) -> str | None:
-    """The reviewer who says when a recurring scope has ended. A specialist only if need be."""
+    """Return the review that says when a recurring scope ends: `review`, or else the first."""
     reviews = [name for name in pipeline.names("review") if name in pipeline.per_scope]
     return "review" if "review" in reviews else next(iter(reviews), None)
 
 
 def propose(context: Context, text: str) -> Proposal:
-    """Take in an agent's plan or split, and save it where the user can read and edit it."""
-    # As it will be read back, or it would pass for the user's edit, which needs no review.
+    """Parse an agent's plan or split, and save it where the user can read and edit it."""
+    # Saved as it will be read back, or it would look like the user's edit, which needs no review.
     text = textfile.normalized(f"{text.strip()}\n")
     files.write(context.folder / "plan.md", text)
     files.sync(files.write(draft_path(context), text))
     proposal = Proposal(text=text, digest=_digest(text))
     try:
-        return proposal.replace(plan=_fitting(context.run, text))
+        return proposal.replace(plan=_parse_for_run(context.run, text))
     except InvalidPlan as error:
         wrong = (Finding(file="plan.md", line=p.line, issue=p.message) for p in error.problems)
         verdict = Verdict(
             verdict="CHANGES_REQUESTED", summary="The format is wrong.", blocking=tuple(wrong)
-        )
+        ).masked(context.secrets)
         return proposal.replace(
-            errors=findings.numbered(
-                verdict.masked(context.secrets), context.run.progress, PLAN_REVIEW
-            )
+            errors=findings.numbered(verdict, context.run.progress, PLAN_REVIEW)
         )
 
 
 def draft_path(context: Context) -> Path:
+    """Return the file in which the user can edit the proposed plan or split."""
     plan = context.home.plan(context.run.id)
     return plan.with_name("split.md") if context.run.progress.active_plan else plan
 
@@ -92,13 +92,15 @@ def save_edit(context: Context, event: events.PlanAccepted) -> events.PlanAccept
 def milestone(context: Context) -> Event | None:
     """Return the event for when a scope is finished, or a proposal is approved or edited."""
     run, progress = context.run, context.run.progress
-    if run.state == NEXT_SCOPE and progress.active_plan and (scope := progress.scope):
+    scope = progress.scope
+    if run.state == NEXT_SCOPE and progress.active_plan and scope:
         verdict = progress.verdict(judge_of_completion(run.pipeline) or "")
         fulfilled = progress.active_plan.plan.recurs and verdict is not None and verdict.complete
         return events.ScopeCompleted(label=scope.label, title=scope.title, fulfilled=fulfilled)
     if run.state not in (PLAN, PLAN_REVIEW) or progress.proposal is None:
         return None
-    if edited := _edited(context, progress.proposal):
+    edited = _event_for_edit(context, progress.proposal)
+    if edited:
         return edited
     if run.state == PLAN_REVIEW and progress.is_approved(run.state) and progress.proposal.plan:
         return events.PlanAccepted(plan=progress.proposal.plan)
@@ -123,8 +125,8 @@ def ask_user(context: Context, observer: Observer, give_up: Callable[[], bool]) 
                 return None
 
 
-def _edited(context: Context, proposal: Proposal) -> Event | None:
-    """The user's own version needs no review."""
+def _event_for_edit(context: Context, proposal: Proposal) -> Event | None:
+    """Return the event for the user's edit of the proposal, if any. It needs no review."""
     path = draft_path(context)
     if not path.exists():
         return None
@@ -134,14 +136,15 @@ def _edited(context: Context, proposal: Proposal) -> Event | None:
         reopened = not proposal.digest and text == plan_text.unmasked(context, proposal.text)
         if reopened or _digest(text) == proposal.digest:
             return None
-        plan = _fitting(context.run, text)
+        plan = _parse_for_run(context.run, text)
     except (InvalidPlan, InputError) as error:
         detail = f"{path} was edited, and is not valid:\n{error}\nCorrect it, or delete it."
         return events.RunBlocked(stop=Stop(reason="plan_invalid", detail=detail))
     return events.PlanAccepted(plan=plan, edited=True)
 
 
-def _fitting(run: Run, text: str) -> Plan:
+def _parse_for_run(run: Run, text: str) -> Plan:
+    """Parse a plan or a split, and raise `InvalidPlan` if this run cannot follow it."""
     plan = parse_plan(text)
     if plan is None:
         raise InvalidPlan(Problem(1, _NO_PLAN))

@@ -1,9 +1,10 @@
-"""A run on a git URL. In a team each of its commits is on the remote, so any host can carry on."""
+"""Moves a run on a git URL between the hosts of a team, by way of the remote."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from loopd.common import backoff
 from loopd.common.errors import InputError
 from loopd.config import repos
 from loopd.config.pipelines import ROLES, agent_phases
@@ -17,19 +18,23 @@ from loopd.storage.home import Home
 from loopd.workspace import clones
 from loopd.workspace.git import GitError, GitStopped
 
-# A remote that hiccups must not stop the night. These are multiples of `retry_delay`.
-_PAUSES = (0.5, 2, 8, 20, 30)
+# A short outage of the remote must not block the run. These wait about 60 times `retry_delay`.
+_PUSH_RETRIES = 7
 # Even `pause --now` waits this long for a push, so that the paused run can move.
 _GRACE_SECONDS = 8
 
 
 def require_reachable(home: Home, run: Run, advice: str) -> None:
+    """Refuse a run that is pinned to another host."""
     if run.host != home.host and not run.portable:
-        raise InputError(f"run {run.id} is bound to the host {run.host}. {advice}")
+        raise InputError(f"run {run.id} is pinned to the host {run.host}. {advice}")
 
 
 def missing_requirement(context: Context) -> str | None:
-    """Why this host cannot drive the run. A script in the repository may not be fetched yet."""
+    """Return why this host cannot drive the run, if it cannot.
+
+    An engine that is a script in the repository may only be missing because it is not fetched yet.
+    """
     config, root = context.config, str(context.repository.root)
     for phase in agent_phases(context.run.pipeline):
         adapter = config.adapters.get(config.choice(phase.name, ROLES[phase.kind]).name or "")
@@ -42,17 +47,18 @@ def missing_requirement(context: Context) -> str | None:
 
 
 def _missing_copy(context: Context) -> str | None:
-    """Without it the gate would be red, and a coder would be paid to find out why."""
-    root, wanted = (
-        context.repository.root,
-        [] if context.run.prepared and not context.is_elsewhere else context.config.copy_,
-    )
-    missing = next((pattern for pattern in wanted if not any(root.glob(pattern))), None)
-    return missing and f"`copy` names {missing}, which is not in {root}. Put it there."
+    """Describe a file of `copy` that is missing. A coder would be paid to debug the red gate."""
+    if context.run.prepared and not context.is_elsewhere:
+        return None
+    root = context.repository.root
+    for pattern in context.config.copy_:
+        if not any(root.glob(pattern)):
+            return f"`copy` names {pattern}, which is not in {root}. Put it there."
+    return None
 
 
 def fetch(context: Context) -> None:
-    """Fetch. A run that has all that it needs here goes on without, if the remote is down."""
+    """Fetch the run's repository. If the remote is down, continue where that is possible."""
     run, url = context.run, context.repository.url
     if url is None:
         return
@@ -67,13 +73,17 @@ def fetch(context: Context) -> None:
 
 
 def take_over(context: Context) -> HostChanged:
-    """All that can fail comes first, so that a host which cannot do the work never gets it."""
+    """Prepare this host to continue the run, and return the event for that.
+
+    All that can fail comes first, so that a host which cannot do the work never gets the run.
+    """
     home, run = context.home, context.run
     require_reachable(home, run, "Run this there.")
     fetch(context)
     for phase in agent_phases(run.pipeline):
         engine_choice.first_choice(context.config, phase)
-    if missing := _missing_copy(context):
+    missing = _missing_copy(context)
+    if missing:
         raise InputError(missing)
     publish.check(context.repository, context.config)
     newest = run.progress.newest
@@ -89,51 +99,55 @@ def take_over(context: Context) -> HostChanged:
 
 
 def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable[[], bool]) -> None:
-    hurried = time.monotonic() + _GRACE_SECONDS
-    git = replace(context.git, give_up=lambda: time.monotonic() > hurried and give_up())
-    for pause in (*_PAUSES, None):
+    """Push a commit to the run's own ref on the remote, with retries."""
+    grace_end = time.monotonic() + _GRACE_SECONDS
+    git = replace(context.git, give_up=lambda: time.monotonic() > grace_end and give_up())
+    for retries in range(_PUSH_RETRIES + 1):
         try:
             clones.save(git, context.run.id, epoch, commit)
             return
         except GitStopped:
             raise
         except GitError as error:
-            if pause is None or give_up():
+            if retries == _PUSH_RETRIES or give_up():
                 raise GitError(
                     f"the step's work cannot be saved on {context.run.created.repo}, where other "
                     f"hosts would find it. It is kept on {context.home.host}. {error}"
                 ) from None
-            deadline = time.monotonic() + pause * context.config.retry_delay
+            deadline = time.monotonic() + backoff.delay(
+                retries, first=context.config.retry_delay / 2
+            )
             while time.monotonic() < deadline and not give_up():
                 time.sleep(0.05)
 
 
 def abandon(context: Context) -> None:
-    """The run was taken from this host, or stopped from another, while a step was at work here."""
+    """Stop the step and release the branch, since another host has taken or stopped the run."""
     StepProcess(context.home, context.run.id).halt()
     cleanup.release_branch(context, context.run.progress.head)
 
 
 def remove_stale_workspace(context: Context) -> None:
-    """Clear what an earlier stay has left. No journal knows of that work, so refs keep it."""
+    """Remove what is left from the run's last time on this host. Refs keep unjournaled work."""
     worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
     StepProcess(context.home, context.run.id).halt()
     cleanup.end_processes(context)
     for plan in (context.records / "plan.md", context.records / "split.md"):
-        if plan.exists():  # or it would pass for the user's edit of a later version
+        if plan.exists():  # or it would look like the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))
     if worktree.exists:
         status = worktree.status()
         parent = context.run.created.base if status.head == "(initial)" else status.head
         worktree.keep_tree(name, worktree.snapshot(), parent, "Left behind when the run moved")
     worktree.remove()
-    if tip := branch.tip():
+    tip = branch.tip()
+    if tip:
         worktree.keep(f"{name}-branch", tip)
         worktree.outside("update-ref", "-d", branch.ref, tip)
 
 
 def pushed_by_hand(context: Context) -> str | None:
-    """The remote's tip of the run's branch, if someone has added to it there."""
+    """Return the remote's tip of the run's branch, if someone has added commits there."""
     run, git = context.run, context.worktree.outside
     tip = git.commit_of(f"refs/remotes/{clones.REMOTE}/{run.created.branch}")
     added = run.progress.head not in (tip, run.created.base)
@@ -141,9 +155,10 @@ def pushed_by_hand(context: Context) -> str | None:
 
 
 def _follow_the_remote(context: Context) -> None:
-    """On the local branch those commits are adopted, like any that the user makes."""
+    """Move the local branch to those commits, so that they are adopted like the user's own."""
     git, branch = context.worktree.outside, context.branch
-    if tip := pushed_by_hand(context):
+    tip = pushed_by_hand(context)
+    if tip:
         here = branch.create(context.run.progress.head)
         if git.is_ancestor(here, tip):
             git("update-ref", "-m", "loopd: follow the remote", branch.ref, tip, here)

@@ -22,7 +22,7 @@ _log = get_logger(__name__)
 
 POLL_SECONDS = 0.1
 HALT_SECONDS = 15
-# Of a flood of output, a watcher is shown only this much at each poll.
+# The observer is shown at most this much of the newest output at each poll.
 SHOWN_BYTES = 512 * 1024
 
 
@@ -43,8 +43,8 @@ class StepProcess:
     def is_alive(self) -> bool:
         return locks.is_held(self._lock)
 
-    def launch(self, run: Run, job: Job, changes: Mapping[str, str | None]) -> None:
-        """The supervisor inherits the step's lock, and the slot's, so both outlast this process."""
+    def launch(self, run: Run, job: Job, extra_env: Mapping[str, str | None]) -> None:
+        """Start the supervisor. It inherits the step's and the slot's locks, which outlive us."""
         self._slot = self._slot or locks.take_slot(self._home)
         env: dict[str, str | None] = {
             **clean_environment(),
@@ -53,7 +53,7 @@ class StepProcess:
             "LOOPD_PHASE": run.state,
             "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
             "LOOPD_SLOT": str(self._slot[0]),
-            **changes,
+            **extra_env,
             **processes.marker(self._home.mark(run.id), "step"),
         }
         lock = locks.acquire(self._lock)
@@ -75,15 +75,19 @@ class StepProcess:
         show: Callable[[Sequence[str]], None],
         must_stop: Callable[[], bool],
     ) -> Exit:
-        """The lock is tried first and the exit record read second, or a finish could be missed."""
+        """Show the step's output until its supervisor has ended, and return how the step ended.
+
+        The lock is tested first and the exit record read second, or an end could be missed.
+        """
         folder = self._home.step(self._run_id, step.step)
-        reader, engine = output.LogReader(folder), registry.OutputParser(step.adapter)
+        reader = output.LogReader(folder)
+        parser = registry.OutputParser(step.adapter)
         alive, next_poll = True, time.monotonic()
         while alive:
             alive = self.is_alive
             if not alive or time.monotonic() >= next_poll:
                 lines = list(reader.lines(final=not alive, newest=SHOWN_BYTES))[-1000:]
-                show([said for line in lines for said in engine.describe(line)])
+                show([text for line in lines for text in parser.describe(line)])
                 if alive and must_stop():
                     steps.ask_to_stop(folder)
                 next_poll = time.monotonic() + POLL_SECONDS
@@ -98,10 +102,11 @@ class StepProcess:
         return exit
 
     def ask_to_stop(self) -> None:
-        """It goes by the folders, and so works whatever the journal says."""
+        """Ask the newest step to stop. This works without the journal, which may be damaged."""
         folders = (f for f in self._home.run(self._run_id).glob("steps/*") if f.name.isdecimal())
-        if self.is_alive and (last := max(folders, key=lambda f: int(f.name), default=None)):
-            steps.ask_to_stop(last)
+        newest = max(folders, key=lambda f: int(f.name), default=None)
+        if newest and self.is_alive:
+            steps.ask_to_stop(newest)
 
     def halt(self) -> None:
         """Stop the step, and wait while its supervisor ends all that it has started."""
@@ -111,6 +116,7 @@ class StepProcess:
             time.sleep(POLL_SECONDS)
 
     def artifacts(self, folder: Path, known: Container[str] = ()) -> dict[str, str]:
+        """Sync the files that are new in a step's folder, and return their digests by name."""
         records = self._home.run(self._run_id)
         named = {str(path.relative_to(records)): path for path in sorted(folder.iterdir())}
         new = {

@@ -1,4 +1,4 @@
-"""The `work-item` preset: keeps the task's own file up to date as the run goes."""
+"""The `work-item` preset: keeps the task's own file up to date with the run."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ LOCK_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Note:
     section: str
     key: str
     """Unique within the run, and the same when the event is concluded again after a crash."""
@@ -53,33 +53,34 @@ def require(inputs: Inputs) -> None:
 
 
 def update(context: Context, event: Event, dest: str) -> str | None:
-    """Call this before the event is journaled: a crash then repeats the call, and never skips it.
+    """Write what an event means into the task's file. Return a warning if that fails.
 
-    Returns a warning if the file could not be written. That never stops the run.
+    Call this before the event is journaled: a crash then repeats the call, and never skips it.
     """
     run, path = context.run, context.run.frozen_inputs.task_path
     if context.config.preset != presets.WORK_ITEM or not path or run.pipeline.product != "branch":
         return None
-    entries = [*_of_result(context, event), *_of_stop(context, dest)]
-    at_rest = (states.QUEUED, *states.STOPPED)
-    begins = run.state in at_rest and dest not in at_rest
-    if not (entries or begins or dest in LAST_STATUS):
+    notes = [*_notes_on_result(context, event), *_notes_on_stop(context, dest)]
+    inactive = (states.QUEUED, *states.STOPPED)
+    begins = run.state in inactive and dest not in inactive
+    if not (notes or begins or dest in LAST_STATUS):
         return None
 
     def edited(text: str) -> str:
         task = TaskFile(text)
         if begins:
             task.set_status(IN_PROGRESS)
-        elif dest in LAST_STATUS and task.status == IN_PROGRESS:  # or the user has had their say
+        elif dest in LAST_STATUS and task.status == IN_PROGRESS:  # else the user has changed it
             task.set_status(LAST_STATUS[dest])
-        for entry in entries:
-            marker = f"<!-- loopd {run.id} {entry.key} -->"
+        for note in notes:
+            marker = f"<!-- loopd {run.id} {note.key} -->"
             if not task.has_line(marker):
-                task.append(entry.section, f"{marker}\n{_written(context, entry)}")
+                task.append(note.section, f"{marker}\n{_as_markdown(context, note)}")
         return str(task)
 
     try:
-        if not (lock := locks.acquire(context.home.lock("work-items"), LOCK_SECONDS)):
+        lock = locks.acquire(context.home.lock("work-items"), LOCK_SECONDS)
+        if lock is None:
             raise InputError("another run keeps it locked")
         with lock:
             textfile.edit(Path(path), edited, scratch=f".loopd-{run.id}.tmp")
@@ -89,8 +90,9 @@ def update(context: Context, event: Event, dest: str) -> str | None:
     return None
 
 
-def _of_result(context: Context, event: Event) -> Iterator[_Entry]:
-    active_plan, step = context.run.progress.active_plan, f"step {context.number}"
+def _notes_on_result(context: Context, event: Event) -> Iterator[_Note]:
+    active_plan = context.run.progress.active_plan
+    step = f"step {context.number}"
     phase = f"`{context.run.state}`"
     if active_plan and active_plan.plan.scopes:
         phase += (
@@ -98,37 +100,38 @@ def _of_result(context: Context, event: Event) -> Iterator[_Entry]:
         )
     match event:
         case PhaseCompleted(result=Coded() as coded):
-            yield _Entry(CHANGELOG, step, phase, {"": coded.summary})
+            yield _Note(CHANGELOG, step, phase, {"": coded.summary})
             if coded.response:
                 title = "the coder's answer"
-                yield _Entry(CODE_REVIEW, f"{step} answer", title, {"": coded.response})
+                yield _Note(CODE_REVIEW, f"{step} answer", title, {"": coded.response})
         case PhaseCompleted(result=Reviewed(verdict=verdict)):
             parts = {
                 "": verdict.summary,
                 "Blocking:": _listed(verdict.blocking),
                 "Nits:": _listed(verdict.nits),
             }
-            yield _Entry(CODE_REVIEW, step, f"{phase} says {verdict.verdict}", parts)
+            yield _Note(CODE_REVIEW, step, f"{phase} says {verdict.verdict}", parts)
 
 
-def _of_stop(context: Context, dest: str) -> Iterator[_Entry]:
+def _notes_on_stop(context: Context, dest: str) -> Iterator[_Note]:
     run = context.run
     parts = {
         states.DONE: {"The change is on this branch:": run.created.branch},
-        states.BLOCKED: {"To see why, and how to go on:": f"loopd status {run.id}"},
+        states.BLOCKED: {"To see why, and how to continue:": f"loopd status {run.id}"},
     }
     if dest in parts and dest != run.state:
-        yield _Entry(CHANGELOG, f"step {run.steps} {dest}", f"the run is {dest}", parts[dest])
+        yield _Note(CHANGELOG, f"step {run.steps} {dest}", f"the run is {dest}", parts[dest])
 
 
 def _listed(findings: Iterable[object]) -> str:
     return "\n".join("- " + str(finding).replace("\n", "\n  ") for finding in findings)
 
 
-def _written(context: Context, entry: _Entry) -> str:
-    """Agents' words become code blocks, in which nothing is a heading, a marker or HTML."""
-    blocks = [f"### {clock.now().astimezone():%Y-%m-%d %H:%M}, {entry.title}"]
-    for label, words in entry.parts.items():
-        if lines := context.secrets.mask(plain(words)).strip().splitlines():
+def _as_markdown(context: Context, note: _Note) -> str:
+    """Format a note. Agents' words become code blocks, so they are no heading, marker or HTML."""
+    blocks = [f"### {clock.now().astimezone():%Y-%m-%d %H:%M}, {note.title}"]
+    for label, words in note.parts.items():
+        lines = context.secrets.mask(plain(words)).strip().splitlines()
+        if lines:
             blocks += [label, textwrap.indent("\n".join(lines), "    ")]
     return "\n\n".join(filter(None, blocks))

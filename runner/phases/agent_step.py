@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
+from loopd.common import backoff
 from loopd.common.markdown import ITEM
 from loopd.common.text import duration, one_line, plain, shorten
 from loopd.providers import prices, registry
@@ -23,7 +24,7 @@ from loopd.workspace import files, output, sandbox
 from loopd.workspace.steps import Exit, Job
 
 # A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
-LONGEST_BACKOFF = timedelta(hours=1)
+MAX_LIMIT_WAIT_SECONDS = 3600
 # An agent that watches the time budget itself gets this long to stop between two turns.
 OVERTIME_SECONDS = 2
 PLAN_SCHEMA = {
@@ -38,10 +39,12 @@ PLAN_SCHEMA = {
 
 
 def state_of(context: Context, role: Role) -> Path:
+    """Return the folder in which an engine keeps its conversations for this run."""
     return context.records / "engines" / role
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
+    """Return the prompt for a phase, with the call to its engine."""
     selection = context.selection or engine_choice.first_choice(context.config, phase, here=False)
     role, conversation = selection.rights, context.run.conversation
     place = exchange.folder(context, role)
@@ -71,6 +74,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:
+    """Write the agent's files, and return the step that runs it."""
     call, config, selection = prompt.call, context.config, prompt.selection
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
@@ -109,6 +113,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
 
 
 def read_outcome(context: Context, exit: Exit) -> Outcome:
+    """Read what the agent of the step in flight has answered and spent."""
     role: Role = "reviewer" if context.run.kind in READER_KINDS else "coder"
     step, folder, conversation = context.run.step, context.folder, context.run.conversation
     assert step is not None
@@ -116,8 +121,8 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
     result = files.read_left_by_agent(
         exchange.folder(context, role) / exchange.RESULT, verdict.MAX_BYTES + 1
     )
-    reader = _reader(context)
-    outcome = reader.outcome(
+    parser = _parser(context)
+    outcome = parser.outcome(
         Transcript(
             stdout=lambda: output.LogReader(folder).lines(),
             complaint=lambda: output.excerpt(folder, errors, head=0, tail=20),
@@ -128,7 +133,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
             billed=conversation.billed if conversation and step.continues else Usage(),
         )
     )
-    usage = prices.with_cost(outcome.usage, outcome.model or step.model, reader.engine.adapter)
+    usage = prices.with_cost(outcome.usage, outcome.model or step.model, parser.engine.adapter)
     return replace(outcome, text=clip(context, outcome.text), usage=usage)
 
 
@@ -137,12 +142,12 @@ def with_usage(event: StepEnded, outcome: Outcome) -> StepEnded:
 
 
 def clip(context: Context, text: str, most: int = ITEM) -> str:
-    """Masked before it is cut, since half a secret would no longer be recognised."""
+    """Mask and shorten a text, in that order, since half a secret would not be recognised."""
     return shorten(context.secrets.mask(plain(storable(text))).strip(), most)
 
 
 def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
-    """The event for an agent that did not finish."""
+    """Return the event for an agent that did not finish, or None if it did."""
     if outcome.kind == "finished":
         return None
     if outcome.kind == "forgotten":
@@ -154,16 +159,18 @@ def failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded | None:
 
 
 def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
+    """Return the engine's conversation, so that a later step can continue it."""
     step = context.run.step
     assert step is not None and step.engine is not None
     earlier = context.run.conversation if step.continues else None
-    if not (known := outcome.conversation or step.continues):
+    known = outcome.conversation or step.continues
+    if not known:
         return None
     billed = earlier.billed + outcome.usage if earlier else outcome.usage
     return Conversation(engine=step.engine, id=known, billed=billed)
 
 
-def _reader(context: Context) -> registry.OutputParser:
+def _parser(context: Context) -> registry.OutputParser:
     step = context.run.step
     assert step is not None
     return registry.OutputParser(step.adapter, context.config.adapters.get(step.engine or ""))
@@ -179,20 +186,9 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     if outcome.kind == "budget" or out_of_time:  # the limits then say which, and how to raise it
         return StepInterrupted(detail="the budget ran out")
     if outcome.kind == "limit":
-        backoff = min(
-            timedelta(minutes=2 ** min(context.run.failures.usage_limits, 10)), LONGEST_BACKOFF
-        )
-        # A reset time in the past is believed once; after that it would be a busy loop.
-        credible = outcome.retry_at and (
-            outcome.retry_at > clock.now() or not context.run.failures.usage_limits
-        )
-        wake_at = outcome.retry_at if credible else clock.now() + backoff
-        said = f" ({one_line(outcome.text, 300)})" * bool(outcome.text)
-        return UsageLimitHit(
-            detail=f"{name} has reached a usage limit{said}", wake_at=clock.stamp(wake_at)
-        )
+        return _usage_limit(context, outcome)
     if outcome.kind == "login":
-        detail = f"{name} needs a login: {outcome.text}\n{_reader(context).engine.how_to_log_in()}."
+        detail = f"{name} needs a login: {outcome.text}\n{_parser(context).engine.how_to_log_in()}."
         return StepFailed(stop=Stop(reason="login", detail=detail))
     detail = {
         "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",
@@ -202,21 +198,37 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
     elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_sandboxed_reader(context):
         detail += (
-            "\nIt ran in the jail. If it needs files or programs outside the system's folders, "
+            "\nIt ran in the sandbox. If it needs files or programs outside the system's folders, "
             f"list them under [adapters.{name}] in `read` or `write`."
         )
     transient = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
     return StepFailed(stop=Stop(reason="engine_failed", detail=detail), transient=transient)
 
 
+def _usage_limit(context: Context, outcome: Outcome) -> UsageLimitHit:
+    assert context.run.step is not None
+    earlier_limits, wake_at = context.run.failures.usage_limits, outcome.retry_at
+    # A reset time in the past is believed once; after that it would be a busy loop.
+    if wake_at is None or (earlier_limits and wake_at <= clock.now()):
+        seconds = backoff.delay(earlier_limits, first=60, cap=MAX_LIMIT_WAIT_SECONDS)
+        wake_at = clock.now() + timedelta(seconds=seconds)
+    detail = f"{context.run.step.engine} has reached a usage limit"
+    if outcome.text:
+        detail += f" ({one_line(outcome.text, 300)})"
+    return UsageLimitHit(detail=detail, wake_at=clock.stamp(wake_at))
+
+
 def _is_a_sandboxed_reader(context: Context) -> bool:
-    rights = _reader(context).engine.capabilities.get("reviewer")
+    rights = _parser(context).engine.capabilities.get("reviewer")
     confined = bool(rights and rights.needs_jail) and context.config.sandbox.reviewer != "off"
     return confined and context.run.kind in READER_KINDS
 
 
 def _sandboxed(context: Context, prompt: Prompt, command: Command) -> Command:
-    """A reviewer reads little and writes less. A coder reads anything, and writes its worktree."""
+    """Wrap a command in the sandbox.
+
+    A reviewer reads only the code and its own files. A coder reads all, and writes its worktree.
+    """
     call, engine = prompt.call, prompt.selection.engine
     for folder in engine.own_files()[:1]:  # a rule can name only what exists
         folder.mkdir(parents=True, exist_ok=True)

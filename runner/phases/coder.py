@@ -30,32 +30,35 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent_step.read_outcome(context, exit)
-    if context.branch.abort_rebase(context.aside_ref):
+    if context.branch.is_rebasing():
+        context.branch.abort_rebase(context.aside_ref)
         context.aside.mkdir(exist_ok=True)
     context.branch.take(context.run.progress.head)
-    if unfinished := agent_step.failure(context, exit, outcome) or _question(context, outcome):
+    unfinished = agent_step.failure(context, exit, outcome) or _question(context, outcome)
+    if unfinished:
         kept = changes.current_work(context, by_coder=True)
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
-    message = context.message(_left(context, exchange.MESSAGE) or _subject(context))
+    message = context.message(_read_masked(context, exchange.MESSAGE) or _subject(context))
     attempt = changes.commit(context, message)
     refusal, status = attempt.refusal, attempt.status
     if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
         status = context.worktree.status()
-    done = changes.current_work(context, status, by_coder=True)
+    work = changes.current_work(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,
-        response=_left(context, RESPONSES),
+        response=_read_masked(context, RESPONSES),
         refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
     )
-    event = _no_change(context, done, outcome, result) or PhaseCompleted(result=result)
-    return agent_step.with_usage(event, outcome).replace(work=done)
+    event = _no_change(context, work, outcome, result) or PhaseCompleted(result=result)
+    return agent_step.with_usage(event, outcome).replace(work=work)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:
-    if not (question := _left(context, exchange.QUESTION)):
+    question = _read_masked(context, exchange.QUESTION)
+    if not question:
         return None
     return QuestionAsked(
         stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
@@ -65,26 +68,29 @@ def _question(context: Context, outcome: Outcome) -> StepEnded | None:
 
 def _split(context: Context) -> Proposal | None:
     text = _read(context, exchange.SPLIT)
-    return plans.propose(context, text) if text.strip() and guards.may_split(context.run) else None
+    if text.strip() and guards.may_split(context.run):
+        return plans.propose(context, text)
+    return None
 
 
-def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) -> StepEnded | None:
-    """The run must change something. `address` need not, since the coder may disagree instead.
+def _no_change(context: Context, work: Work, outcome: Outcome, result: Coded) -> StepEnded | None:
+    """Return a failure if the coder had to change something and did not.
 
-    Nor need a scope, which an earlier one may have met, as long as a reviewer is there to say so.
+    `address` need not, since the coder may disagree instead. Nor need a scope, which an earlier
+    one may have met, as long as a reviewer is there to say so.
     """
     run = context.run
     expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
-    idle = expected and done.tree == run.created.base_tree
+    unchanged = expected and work.tree == run.created.base_tree
     if run.progress.scope and run.progress.active_plan:
         judged = plans.judge_of_completion(run.pipeline) and not outcome.denials
-        idle = expected and not judged and done.tree == run.progress.active_plan.base_tree
-    denied = run.state == ADDRESS and done.tree == run.progress.tree and outcome.denials
-    if result.refusal or result.split or not (idle or (denied and not result.response)):
+        unchanged = expected and not judged and work.tree == run.progress.active_plan.base_tree
+    denied = run.state == ADDRESS and work.tree == run.progress.tree and outcome.denials
+    if result.refusal or result.split or not (unchanged or (denied and not result.response)):
         return None
     lines = [
         "the coder changed nothing"
-        if done.tree == run.progress.tree
+        if work.tree == run.progress.tree
         else "the coder undid the whole change"
     ]
     if outcome.denials:
@@ -95,12 +101,12 @@ def _no_change(context: Context, done: Work, outcome: Outcome, result: Coded) ->
     return StepFailed(stop=Stop(reason="no_change", detail="\n".join(lines)))
 
 
-def _left(context: Context, pattern: str) -> str:
+def _read_masked(context: Context, pattern: str) -> str:
     return agent_step.clip(context, _read(context, pattern), SECTION // 2)
 
 
 def _read(context: Context, pattern: str) -> str:
-    """What the coder wrote into its exchange folder under this name."""
+    """Return what the coder wrote into its exchange folder under this name."""
     paths = sorted(exchange.folder(context, "coder").glob(pattern))
     data = b"\n".join(files.read_left_by_agent(path, 1 << 20) or b"" for path in paths)
     try:
@@ -110,6 +116,7 @@ def _read(context: Context, pattern: str) -> str:
 
 
 def _subject(context: Context) -> str:
+    """Return a commit subject, for a coder that has written no message."""
     run = context.run
     scope = run.progress.scope
     title = one_line(scope.title, 72) if scope else titles.title(run.frozen_inputs.task)

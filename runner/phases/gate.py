@@ -19,7 +19,7 @@ def build(context: Context) -> Launch:
     if run.progress.needs_baseline(run.state):
         return _build_baseline(context, list(map(argv, context.config.gate_commands(run.state))))
     worktree.drop_bytecode()
-    commands = [argv(check.command) for check in gate_commands.of_gate(context, run.state)]
+    commands = [argv(each.command) for each in gate_commands.of_gate(context, run.state)]
     job = Job(commands, str(worktree.path), context.config.timeout)
     return Launch(context.intent(), job if commands else None)
 
@@ -28,10 +28,12 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     run = context.run
     if run.step and run.step.baseline:
         return _conclude_baseline(context, exit)
-    if not (due := gate_commands.of_gate(context, run.state)):
+    commands = gate_commands.of_gate(context, run.state)
+    if not commands:
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True))
-    untouched = changes.is_untouched(context)
-    rewritten = () if untouched else changes.undo_changes(context, exit, exit.ended_ns or math.inf)
+    rewritten: tuple[str, ...] = ()
+    if not changes.is_untouched(context):
+        rewritten = changes.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
     tail = "" if exit.succeeded else output.excerpt(context.folder)
@@ -40,10 +42,10 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
             tree=run.progress.tree,
             passed=exit.succeeded,
             receipts=tuple(
-                Receipt(command=shown(check.command), exit_code=code, seconds=seconds)
-                for check, code, seconds in zip(due, exit.codes, exit.times, strict=False)
+                Receipt(command=shown(each.command), exit_code=code, seconds=seconds)
+                for each, code, seconds in zip(commands, exit.codes, exit.times, strict=False)
             ),
-            scope=None if exit.succeeded else due[: len(exit.codes) or 1][-1].scope,
+            scope=None if exit.succeeded else commands[: len(exit.codes) or 1][-1].scope,
             timed_out=exit.ended == "timeout",
             tail=agent_step.clip(context, tail, SECTION // 2),
             log=f"{context.folder.relative_to(context.records)}/stdout.*.log",
@@ -53,9 +55,9 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 
 def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
-    """The first time that a gate is red, it is also tried on the base, to say whose fault that is.
+    """Return the step that tries a red gate on the base, to learn whether the change broke it.
 
-    That takes a folder of its own: what the base builds could make the worktree's gate pass.
+    It has a folder of its own: what the base builds could make the worktree's gate pass.
     """
     config, folder = context.config, context.folder / "base"
     copies.throwaway_repository(context.worktree.outside, context.worktree.common_dir, folder)

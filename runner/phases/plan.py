@@ -30,7 +30,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 def _planned(context: Context, outcome: Outcome) -> StepEnded:
     answer = _fields(outcome.answer or b"")
     text = unfenced(answer.get("plan", ""), "markdown|md")
-    if not text and (question := agent_step.clip(context, answer.get("question", ""))):
+    question = agent_step.clip(context, answer.get("question", ""))
+    if question and not text:
         return QuestionAsked(
             stop=Stop(reason="needs_input", detail=question, remedy='--message "YOUR ANSWER"'),
             conversation=agent_step.conversation_of(context, outcome),
@@ -40,13 +41,14 @@ def _planned(context: Context, outcome: Outcome) -> StepEnded:
 
 
 def _fields(answer: bytes) -> dict[str, str]:
-    """The JSON object that was asked for, or else the answer is taken for the plan itself."""
+    """Return the JSON object that was asked for, or else the whole answer as the plan."""
     try:
         text = textfile.decode(answer, "the plan")
     except InputError:
         return {}
     with suppress(ValueError, RecursionError):
-        if isinstance(fields := json.loads(unfenced(text), strict=False), dict):
+        fields = json.loads(unfenced(text), strict=False)
+        if isinstance(fields, dict):
             texts = {key: value for key, value in fields.items() if isinstance(value, str)}
             return {key: textfile.normalized(storable(value)) for key, value in texts.items()}
     return {"plan": text}

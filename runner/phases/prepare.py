@@ -30,7 +30,8 @@ def build(context: Context) -> Launch:
 def conclude(context: Context, exit: Exit) -> StepEnded:
     if context.run.pipeline.product != "branch":
         return PhaseCompleted(result=Prepared())
-    worktree, status = context.worktree, context.worktree.status()
+    worktree = context.worktree
+    status = worktree.status()
     options = ("--name-only", "--no-renames", "--ignore-submodules")
     rewritten = worktree.git.paths("diff", *options) if status.changed else []
     if rewritten:
@@ -55,7 +56,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 
 def _check_out(context: Context) -> None:
-    """Until this phase is journaled, what is there may be half made, so it is never reused."""
+    """Make the worktree. One that is there already may be half made, so it is never reused."""
     worktree, progress = context.worktree, context.run.progress
     if context.run.steps and worktree.path.exists():  # the user may have worked in it
         if worktree.exists and context.branch.tip() not in (None, worktree.status().head):

@@ -46,10 +46,9 @@ def _is_to_be_squashed(context: Context) -> bool:
 
 
 def _deliver(context: Context, head: str) -> Delivered:
-    worktree, run = (
-        context.worktree,
-        context.run.replace(progress=context.run.progress.replace(head=head)),
-    )
+    """Write the pull request's description, and publish the commit if the config says so."""
+    worktree = context.worktree
+    run = context.run.replace(progress=context.run.progress.replace(head=head))
     tree = run.progress.tree  # a squash keeps it
     diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
     text = context.secrets.mask(describe(run, diffs.read(diff)))

@@ -22,8 +22,9 @@ def launch(context: Context, prompt: Prompt) -> Launch:
 def conclude(
     context: Context, exit: Exit, interpret: Callable[[Context, Outcome], StepEnded]
 ) -> StepEnded:
+    """Return the step's event. `interpret` reads the answer of an agent that only read."""
     outcome = agent_step.read_outcome(context, exit)
-    event = _disturbance(context, exit)
+    event = _check_nothing_changed(context, exit)
     if event is None:
         _export(context).mark_intact()
         event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
@@ -36,8 +37,11 @@ def _export(context: Context) -> Export:
     return Export(git, worktree.path, context.records / "review")
 
 
-def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
-    """An answer is void unless the export, the worktree and the branch are as they were."""
+def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
+    """Undo what the agent has changed, and return the event that voids its answer, if any.
+
+    The export, the worktree and the branch must all be as they were when the step began.
+    """
     run, known = context.run, context.run.progress.head
     intact = run.step is not None and _export(context).fingerprint() == run.step.fingerprint
     if run.checked_out and (context.aside.exists() or not changes.is_untouched(context)):
@@ -45,7 +49,7 @@ def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
         changes.undo_changes(context, exit, exit.ended_ns)
         if moved or context.aside.exists():
             intact = False
-        elif (status := context.worktree.status()).dirty or status.head != known:
+        elif _differs_from_journal(context):
             return StepInterrupted(detail="the code was changed by hand after it had been read")
     if intact:
         return None
@@ -55,3 +59,8 @@ def _disturbance(context: Context, exit: Exit) -> StepEnded | None:
     if context.aside.exists():
         detail += f". The changed files were moved to {context.aside}"
     return StepFailed(stop=Stop(reason="reviewer_wrote", detail=detail))
+
+
+def _differs_from_journal(context: Context) -> bool:
+    status = context.worktree.status()
+    return status.dirty or status.head != context.run.progress.head

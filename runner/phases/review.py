@@ -23,7 +23,7 @@ def build(context: Context) -> Launch:
     place = files.empty_folder(exchange.folder(context, "reviewer"))
     prompt = agent_step.prompt_for(context, context.phase)
     if context.run.state != PLAN_REVIEW:
-        weakened = diffs.weakened(_hand_over_the_change(context, place))
+        weakened = diffs.weakened(_write_diffs(context, place))
         prompt = replace(prompt, weakened=weakened, uncommitted=_uncommitted(context))
     return read_only_step.launch(context, prompt)
 
@@ -32,13 +32,15 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     return read_only_step.conclude(context, exit, _verdict)
 
 
-def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFile]:
+def _write_diffs(context: Context, place: Path) -> list[diffs.ChangedFile]:
+    """Give the reviewer the change, its index, and what is new since its last verdict."""
     run, git = context.run, context.worktree.outside
     diff = diffs.save(git, run.review_base, run.progress.head, context.folder / exchange.DIFF)
     shutil.copy(diff, place)
     changed = diffs.read(diff)
     files.write(place / exchange.INDEX, diffs.index(changed))
-    if latest := run.progress.latest(run.state):
+    latest = run.progress.latest(run.state)
+    if latest:
         # After --onto, the old commit would make all that is new on the base look like the run's.
         moved = run.former_branches and not git.is_ancestor(run.created.base, latest.review.head)
         since = run.review_base if moved else latest.review.head
@@ -47,6 +49,7 @@ def _hand_over_the_change(context: Context, place: Path) -> list[diffs.ChangedFi
 
 
 def _uncommitted(context: Context) -> tuple[str, ...]:
+    """Return the ignored files that the gate could see, and that setup did not make."""
     if context.run.kind != "review":
         return ()
     ignored = set(context.worktree.status().ignored) - set(leftovers.paths(context))
@@ -54,7 +57,9 @@ def _uncommitted(context: Context) -> tuple[str, ...]:
 
 
 def _verdict(context: Context, outcome: Outcome) -> StepEnded:
-    run, answer, diff = context.run, outcome.answer or b"", context.folder / exchange.DIFF
+    run = context.run
+    answer = outcome.answer or b""
+    diff = context.folder / exchange.DIFF
     (context.folder / exchange.VERDICT).write_bytes(answer)
     if len(answer) > MAX_BYTES:
         return events.VerdictMalformed(problem=f"it is longer than {MAX_BYTES:,} bytes")

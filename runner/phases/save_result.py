@@ -30,27 +30,33 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     try:
         backup = _replace(target, _with_front_matter(context, active_plan.plan.text))
     except OSError as error:
-        detail = f"cannot write {error.filename or target}: {error.strerror}. Put that right"
+        detail = f"cannot write {error.filename or target}: {error.strerror}. Fix that"
         return StepFailed(stop=Stop(reason="write_failed", detail=detail))
     return PhaseCompleted(result=result.replace(description=str(target), backup=backup))
 
 
 def _with_front_matter(context: Context, plan: str) -> str:
-    """The original's front matter holds the user's settings, whatever the planner made of it."""
+    """Return the plan with the task's own front matter, which has the user's settings."""
     task, plan = context.inputs.task, plan_text.unmasked(context, plan)
     front = task.removesuffix(without_front_matter(task))
     return front + without_front_matter(plan) if front else plan
 
 
 def _replace(target: Path, text: str) -> str | None:
-    """Returns the newest backup. No backup is overwritten, and a crash makes no second one."""
+    """Write a text over a file, and return the path of the file's newest backup.
+
+    No backup is overwritten, and a crash makes no second one.
+    """
 
     def backup(number: int) -> Path:
-        return target.with_name(f"{target.name}{f'.{number}' * (number > 1)}.bak")
+        suffix = f".{number}.bak" if number > 1 else ".bak"
+        return target.with_name(target.name + suffix)
 
     count = next(n for n in itertools.count() if not backup(n + 1).exists())
-    present, wanted = target.read_bytes() if target.exists() else b"", text.encode()
-    if present not in (b"", wanted, count and backup(count).read_bytes()):
+    present = target.read_bytes() if target.exists() else b""
+    wanted = text.encode()
+    is_backed_up = count > 0 and backup(count).read_bytes() == present
+    if present and present != wanted and not is_backed_up:
         count += 1
         files.replace(backup(count), present, like=target)
     if present != wanted:

@@ -1,7 +1,7 @@
 """The fold: from a run and an event to the next run.
 
-`absorb` takes in what an event says. The table then chooses a state, and the journal records it.
-`fold` applies that recorded state and never chooses again, so old runs outlive a new table.
+`apply_event` takes in what an event says. The table then chooses a state, and the journal records
+it. `fold` applies that recorded state and never chooses again, so old runs outlive a new table.
 """
 
 from loopd.statemachine import events, findings, results
@@ -23,18 +23,19 @@ from loopd.statemachine.states import (
 )
 
 _NO_STOP = Stop()
-_RESTLESS = Stop(
+_KEEPS_CHANGING = Stop(
     reason="git_failed",
     detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
     "or a file watcher, or have git ignore its files",
 )
-_VANISHING = Stop(
+_KEEPS_DISAPPEARING = Stop(
     reason="git_failed",
     detail="a step keeps deleting the worktree or its .git. `loopd logs` shows what it ran",
 )
 
 
 def fold(run: Run | None, entry: Entry) -> Run:
+    """Return the run after one more entry of its journal."""
     run = apply_event(run, entry.event)
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
         run = run.replace(phase=entry.dest, conversation=None, verdict_problem=None)
@@ -51,16 +52,17 @@ def fold(run: Run | None, entry: Entry) -> Run:
 
 
 def apply_event(run: Run | None, event: Event) -> Run:
+    """Return the run with all that the event says, but still in its old state."""
     if run is None:
         return _created(event)
     if isinstance(event, events.WorkEvent) and event.work:
         by_hand = isinstance(event, events.ChangesAdopted)
-        run = run.replace(progress=_moved(run.progress, event.work, by_hand))
+        run = run.replace(progress=_with_work(run.progress, event.work, by_hand))
     match event:
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
-            return _outcome(_step_ended(run, event), event, tried=run.step is not None)
+            return _outcome(_step_ended(run, event), event, had_step=run.step is not None)
         case events.PlanAccepted():
             return run.replace(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
@@ -73,13 +75,13 @@ def apply_event(run: Run | None, event: Event) -> Run:
             return _branch_moved(run, event)
         case events.HostChanged():
             return _host_changed(run, event)
-    return _in_or_out_of_rest(run, event)
+    return _started_or_stopped(run, event)
 
 
-def _in_or_out_of_rest(run: Run, event: Event) -> Run:
+def _started_or_stopped(run: Run, event: Event) -> Run:
     match event:
         case events.RunStarted(new_base=events.RunBase() as new_base):
-            return _placed(run, new_base)
+            return _with_base(run, new_base)
         case events.RunCleaned():
             kept = run.description if run.pipeline.product == "plan" else None
             return run.replace(cleaned=True, checked_out=False, prepared=False, description=kept)
@@ -109,7 +111,8 @@ def _created(event: Event) -> Run:
     )
 
 
-def _placed(run: Run, new_base: events.RunBase) -> Run:
+def _with_base(run: Run, new_base: events.RunBase) -> Run:
+    """Return a queued run with the base that it gets when it starts."""
     active_plan = run.progress.active_plan
     progress = run.progress.replace(
         head=new_base.base,
@@ -123,7 +126,7 @@ def _placed(run: Run, new_base: events.RunBase) -> Run:
 
 
 def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
-    """No evidence carries over, and the worktree is made anew, since setup may differ there."""
+    """Apply a rebase. No evidence carries over, and the worktree and setup are made anew."""
     progress, new_base, old = run.progress, event.new_base, run.created.branch
     progress = progress.replace(
         active_plan=progress.active_plan
@@ -138,7 +141,7 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
     return run.replace(
         created=run.created.replace(**dict(new_base), branch=event.branch),
         progress=progress,
-        former_branches=(*run.former_branches, *[old] * (old != event.branch)),
+        former_branches=run.former_branches if old == event.branch else (*run.former_branches, old),
         queue_entry=run.queue_entry and run.queue_entry.replace(after=None),
         checked_out=False,
         prepared=False,
@@ -148,7 +151,7 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
 
 
 def _host_changed(run: Run, event: events.HostChanged) -> Run:
-    """Only what the journal and the remote have comes along."""
+    """Apply a move to another host, which has only what the journal and the remote have."""
     return run.replace(
         created=run.created.replace(host=event.host, worktree=event.worktree),
         step=None,
@@ -169,10 +172,10 @@ def _scope_completed(run: Run, event: events.ScopeCompleted) -> Run:
 
 
 def _adopted(run: Run) -> Run:
-    """A reviewer starts anew, since its conversation is about code that has changed."""
+    """Apply the user's edits. A reviewer starts anew, since the code has changed."""
     return run.replace(
         failures=run.failures.replace(adoptions=run.failures.adoptions + 1),
-        stop=_RESTLESS,
+        stop=_KEEPS_CHANGING,
         conversation=None if run.kind in READER_KINDS else run.conversation,
     )
 
@@ -205,8 +208,12 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
     )
 
 
-def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
-    """A hold, or a worktree deleted between steps, comes without a step, and is no strike."""
+def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
+    """Apply how a step ended, and count its failures.
+
+    A known usage limit, or a worktree deleted between steps, comes without a step and does not
+    count.
+    """
     failures = run.failures
     match event:
         case events.PhaseCompleted():
@@ -225,20 +232,20 @@ def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
                 stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
             )
         case events.StepFailed():
-            return run.replace(
-                failures=failures.replace(
-                    transient_errors=failures.transient_errors + event.transient
-                ),
-                stop=event.stop,
-            )
+            if event.transient:
+                failures = failures.replace(transient_errors=failures.transient_errors + 1)
+            return run.replace(failures=failures, stop=event.stop)
         case events.WorktreeLost():
-            failures = failures.replace(lost_worktrees=failures.lost_worktrees + tried)
+            if had_step:
+                failures = failures.replace(lost_worktrees=failures.lost_worktrees + 1)
             return run.replace(
-                checked_out=False, prepared=False, failures=failures, stop=_VANISHING
+                checked_out=False, prepared=False, failures=failures, stop=_KEEPS_DISAPPEARING
             )
         case events.UsageLimitHit():
+            if had_step:
+                failures = failures.replace(usage_limits=failures.usage_limits + 1)
             return run.replace(
-                failures=failures.replace(usage_limits=failures.usage_limits + tried),
+                failures=failures,
                 stop=Stop(reason="usage_limit", detail=event.detail),
                 wake_at=event.wake_at,
             )
@@ -246,6 +253,7 @@ def _outcome(run: Run, event: events.StepEnded, *, tried: bool) -> Run:
 
 
 def _completed(run: Run, result: results.PhaseResult) -> Run:
+    """Apply a phase's result."""
     progress, failures, phase = run.progress, run.failures, run.state
     match result:
         case results.Prepared():
@@ -276,11 +284,10 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
 
 
 def _coded(run: Run, result: results.Coded) -> Progress:
-    progress, answer = (
-        run.progress.replace(refusal=result.refusal),
-        result.response or result.summary,
-    )
-    if result.refusal is None:  # a commit of the coder's own may still hold the marks
+    """Return the progress after a coder has finished."""
+    progress = run.progress.replace(refusal=result.refusal)
+    answer = result.response or result.summary
+    if result.refusal is None:  # a commit of the coder's own may still have conflict marks
         progress = progress.replace(conflict=None)
     if result.split:
         return stages.proposed(progress.finishing(), result.split, answer)
@@ -289,7 +296,7 @@ def _coded(run: Run, result: results.Coded) -> Progress:
         progress = stages.withdrawn(progress)
     if run.kind != "address":
         return progress.replace(summaries=progress.summaries | {run.state: result.summary})
-    # What the coder was told of is judged again, even if the tree is the same.
+    # What the coder was asked to fix is judged again, even if the tree is the same.
     guided = progress.guidance_seen < run.step_guidance
     approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
     return progress.answered(answer).replace(
@@ -298,8 +305,8 @@ def _coded(run: Run, result: results.Coded) -> Progress:
     )
 
 
-def _moved(progress: Progress, work: Work, by_hand: bool) -> Progress:
-    """The code has changed. An approval carries over a coder's change to the docs alone."""
+def _with_work(progress: Progress, work: Work, by_hand: bool) -> Progress:
+    """Apply a change to the code. An approval outlasts a coder's change to the docs alone."""
     harmless = work.docs_only and not by_hand
     carried = [phase for phase in progress.judged if harmless and progress.is_approved(phase)]
     return progress.replace(

@@ -4,25 +4,22 @@ from loopd.statemachine import events, findings
 from loopd.statemachine.fold import stages
 from loopd.statemachine.pipeline import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
-from loopd.statemachine.states import (
-    BLOCKED,
-    PLAN,
-    PREPARE,
-)
+from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
 
 
 def resumed(run: Run, event: events.RunResumed) -> Run:
-    return _amended(_afresh(run) if run.state == BLOCKED else run, event)
+    """Return the run after a resume."""
+    return _with_overrides(_unblocked(run) if run.state == BLOCKED else run, event)
 
 
-def _afresh(run: Run) -> Run:
-    """The user has seen why the run is blocked, and may have mended what made a gate red."""
+def _unblocked(run: Run) -> Run:
+    """Clear the failures. The user has seen them, and may have fixed what made a gate red."""
     green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
     progress = run.progress.replace(gates=green, rounds_before_resume=len(run.progress.rounds))
     return run.replace(failures=FailureCounts(), progress=progress)
 
 
-def _amended(run: Run, event: events.RunResumed) -> Run:
+def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
     if event.new_gate:
         progress = progress.replace(gates={}, baselines={})
@@ -54,6 +51,7 @@ def _amended(run: Run, event: events.RunResumed) -> Run:
 
 
 def _guidance(run: Run, message: str | None) -> list[str]:
+    """Return the user's message, with the question that it answers if there was one."""
     if run.stop.reason != "needs_input":
         return [message] if message else []
     answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
@@ -62,13 +60,13 @@ def _guidance(run: Run, message: str | None) -> list[str]:
 
 
 def _rewound(run: Run, start: str) -> Run:
-    """Do `start` and what follows again. Earlier coders are passed over; earlier checks are not."""
+    """Make `start` and what follows pending. Earlier coders are skipped, but no check is."""
     names, coders = run.pipeline.names(), run.pipeline.names(*CODER_KINDS)
     earlier = names[: names.index(start)]
-    passed_over = [name for name in earlier if name in (PLAN, *coders)]
+    skipped = [name for name in earlier if name in (PLAN, *coders)]
     progress = (
         run.progress.replace(finished=())
-        .finishing(*passed_over)
+        .finishing(*skipped)
         .replace(
             gates={phase: gate for phase, gate in run.progress.gates.items() if phase in earlier},
             judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},

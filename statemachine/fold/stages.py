@@ -12,7 +12,7 @@ FORMAT_CHECK = "loopd"
 
 
 def proposed(progress: Progress, proposal: Proposal, response: str) -> Progress:
-    """A proposal in the wrong format is rejected at once, which spends a round."""
+    """Apply a proposal. One in the wrong format is rejected at once, which spends a round."""
     progress = progress.answered(response).replace(
         proposal=proposal,
         judged={phase: tree for phase, tree in progress.judged.items() if phase != PLAN_REVIEW},
@@ -26,7 +26,7 @@ def proposed(progress: Progress, proposal: Proposal, response: str) -> Progress:
 
 
 def withdrawn(progress: Progress) -> Progress:
-    """The coder has done its scope after all, so the rounds about a split cost it nothing."""
+    """Drop a split, since the coder has done its scope after all. Its rounds do not count."""
     about_split = tuple(round for round in progress.rounds if round.phase == PLAN_REVIEW)
     return progress.replace(
         proposal=None,
@@ -37,31 +37,31 @@ def withdrawn(progress: Progress) -> Progress:
 
 
 def accepted(progress: Progress, plan: Plan, pipeline: Pipeline) -> Progress:
-    """What a coder did before it proposed a split belongs to the first part."""
+    """Apply an accepted plan or split. Work done before a split belongs to its first part."""
     if progress.active_plan:
         active_plan = progress.active_plan.split(plan)
     else:
         active_plan = ActivePlan(plan=plan, base=progress.head, base_tree=progress.tree)
-    progress = _closed(progress, Stage(rounds=progress.rounds)).replace(
+    progress = _with_stage_closed(progress, Stage(rounds=progress.rounds)).replace(
         active_plan=active_plan, gates={}
     )
     # With no coder to come, only the planner can act on a message that came with an edit.
-    new_guidance = pipeline.product == "plan" and progress.guidance_seen < len(progress.guidance)
+    new_guidance = pipeline.product == "plan" and progress.has_new_guidance
     return reopened(progress) if new_guidance else progress
 
 
 def reopened(progress: Progress) -> Progress:
-    """Planning starts again, from the plan that was accepted."""
+    """Start planning again, from the plan that was accepted."""
     if progress.active_plan is None:
         return progress
     proposal = Proposal(text=progress.active_plan.plan.text, plan=progress.active_plan.plan)
-    return _closed(progress, Stage(rounds=progress.rounds)).replace(
+    return _with_stage_closed(progress, Stage(rounds=progress.rounds)).replace(
         active_plan=None, proposal=proposal
     )
 
 
 def advanced(progress: Progress, event: ScopeCompleted, pipeline: Pipeline) -> Progress:
-    """After the last scope no coder is owed and the gates still stand, but each review is owed."""
+    """Go to the next scope. After the last, the gates stay green and each review is pending."""
     assert progress.active_plan is not None
     stage = Stage(
         rounds=progress.rounds,
@@ -75,13 +75,13 @@ def advanced(progress: Progress, event: ScopeCompleted, pipeline: Pipeline) -> P
         base=progress.head,
         base_tree=progress.tree,
     )
-    progress = _closed(progress, stage).replace(active_plan=active_plan)
+    progress = _with_stage_closed(progress, stage).replace(active_plan=active_plan)
     if active_plan.closing:
         return progress.replace(finished=tuple(pipeline.per_scope))
     return progress.replace(gates={})
 
 
-def _closed(progress: Progress, stage: Stage) -> Progress:
+def _with_stage_closed(progress: Progress, stage: Stage) -> Progress:
     return progress.replace(
         stages=(*progress.stages, stage),
         proposal=None,

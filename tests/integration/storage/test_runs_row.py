@@ -29,7 +29,7 @@ def test_each_state_of_a_real_run_keeps_its_row_current(project):
 
 
 def reword_a_message():
-    fold._VANISHING = Stop(reason="git_failed", detail="worded as a later release would")
+    fold._KEEPS_DISAPPEARING = Stop(reason="git_failed", detail="worded as a later release would")
 
 
 def later_release(project, *args):
