@@ -2,23 +2,31 @@
 
 import io
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from dotenv import dotenv_values
 
-from loopd.workspace import files
+from loopd.common.errors import InputError
+from loopd.workspace import files, textfile
 
 _MAX_BYTES = 1024 * 1024
 
 
 def read_variables(path: Path) -> list[dict[str, str]]:
-    """Return the file's variables as a program gets them, and then each line's as it is typed.
+    """Return the file's variables in each form in which they can reach an agent's output.
 
-    Both can reach an agent's output: the first from a test, the second from `cat .env`.
+    A test prints them as a program gets them, and `cat .env` prints each line as it is typed. Many
+    programs assume UTF-8, so the file is read that way as well as in its detected encoding.
     """
     data = files.read_left_by_agent(path.resolve(), _MAX_BYTES) or b""
-    text = data.decode("utf-8-sig", errors="replace")
-    return [_parse(text), *(_as_typed(line) for line in text.splitlines())]
+    texts = {data.decode("utf-8-sig", errors="replace")}
+    with suppress(InputError):  # the file is not loopd's to check
+        texts.add(textfile.decode(data, str(path)))
+    variables = []
+    for text in sorted(texts):
+        variables += [_parse(text), *map(_as_typed, text.splitlines())]
+    return variables
 
 
 def _parse(text: str) -> dict[str, str]:

@@ -146,7 +146,7 @@ def _write_with_permissions_of(original: Path, path: Path, data: bytes) -> None:
 
 
 def decode(data: bytes, source: str) -> str:
-    """Return the text of what an agent wrote. Its encoding gets no warning."""
+    """Return text that is not an input of loopd, such as an agent's, with no encoding warning."""
     text, _ = _decode_with_encoding(data, source)
     return normalized(text)
 

@@ -7,8 +7,8 @@ from loopd.config.snapshot import Inputs
 SECRET = "hunter2-hunter2"
 
 
-def mask(folder, dotenv, text):
-    (folder / ".env").write_bytes(dotenv.encode())
+def mask(folder, dotenv, text, encoding="utf-8"):
+    (folder / ".env").write_bytes(dotenv.encode(encoding, "surrogateescape"))
     return Inputs("Go", {"copy": [".env"]}, {}, {}).secrets(folder).mask(text)
 
 
@@ -37,6 +37,18 @@ def test_a_secret_is_masked_and_nothing_is_printed(tmp_path, caplog, capfd, dote
     assert mask(tmp_path, dotenv.replace("@", SECRET, 1), f"got {SECRET}.") == "got ***."
     assert not caplog.records
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_a_file_that_windows_saved_is_masked_with_no_warning(tmp_path, caplog, encoding):
+    dotenv = f'# Café shop\r\nAPI_KEY={SECRET}\r\nDB_PASSWORD="pässword-123456"\r\n'
+    assert mask(tmp_path, dotenv, f"{SECRET} pässword-123456", encoding) == "*** ***"
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("damage", ["# caf\udce9", "\0"])
+def test_a_damaged_utf_8_file_is_still_masked(tmp_path, damage):
+    assert mask(tmp_path, f"{damage}\nPASSWORD=pässword-123456\n", "pässword-123456") == "***"
 
 
 def test_a_secret_is_masked_with_and_without_its_escapes(tmp_path):
