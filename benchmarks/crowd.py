@@ -34,7 +34,7 @@ def serve(root, runs):
     project = Project(root)
     night = Night(project)
     project.agent_script.write_text(AGENT)
-    pipe = project.control / "play.pipe"
+    pipe = project.agent_script.with_suffix(".pipe")
     os.mkfifo(pipe)
     for number in range(runs):
         night.task(f"task-{number}")
@@ -42,7 +42,7 @@ def serve(root, runs):
     with pipe.open("r+b", buffering=0) as wakeup:
         daemon = project.spawn("serve", "--until-idle", "--jobs", str(runs))
         try:
-            wait_until(lambda: len(list(project.control.glob("play.in-*"))) == runs, 300)
+            wait_until(lambda: len(list(project.control.glob("*.in-*"))) == runs, 300)
             used = megabytes(psutil.Process(daemon.pid))
             wakeup.write(b"\n" * runs)
             daemon.wait(300)
