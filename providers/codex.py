@@ -55,7 +55,8 @@ class Codex(Engine):
 
     def payer(self) -> str | None:
         config = self._config()
-        if key := self.adapter.api_key_env or config.provider.get("env_key"):
+        key = self.adapter.api_key_env or config.provider.get("env_key")
+        if key:
             return f"the key in {key}"
         if config.provider and not config.provider.get("requires_openai_auth"):
             return f"its model provider {config.provider_name}"

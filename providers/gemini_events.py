@@ -106,8 +106,9 @@ def describe(event: Fields) -> list[str]:
             return text(event.get("content")).splitlines()
         case "tool_use":
             return [_describe_tool(event)]
-        case "tool_result" | "result" if error := text(table(event.get("error")).get("message")):
-            return [f"  error: {error.splitlines()[0]}"]
+        case "tool_result" | "result":
+            error = text(table(event.get("error")).get("message"))
+            return [f"  error: {error.splitlines()[0]}"] if error else []
         case "error":
             return [f"error: {text(event.get('message'))}"]
     return []

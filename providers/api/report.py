@@ -1,7 +1,12 @@
 """Prints the agent's output, one JSON object per line, for its engine to parse."""
 
 import json
+from typing import Literal
+
+LineType = Literal[
+    "conversation", "said", "notice", "tool", "tool_error", "usage", "heartbeat", "result"
+]
 
 
-def emit(kind: str, /, **fields: object) -> None:
+def emit(kind: LineType, /, **fields: object) -> None:
     print(json.dumps({"type": kind, **fields}), flush=True)

@@ -47,7 +47,7 @@ class Forge(ABC):
     _program: str
 
     def __init__(self, git: Git, address: Address | None) -> None:
-        """With no address, `gh` or `glab` chooses the repository."""
+        """Create a client. With no address, `gh` or `glab` chooses the repository."""
         self._git, self._address = git.with_env(**_QUIET), address
 
     @abstractmethod
