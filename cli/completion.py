@@ -16,7 +16,7 @@ _SAFE = re.compile(r"\w[\w.+-]*")
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
 
-def _of(table: run_queries.Named) -> Completer:
+def _of(table: run_queries.NamedTable) -> Completer:
     def complete(
         context: click.Context, parameter: click.Parameter, typed: str
     ) -> list[CompletionItem]:

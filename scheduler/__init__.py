@@ -1,1 +1,1 @@
-"""Decides when runs are driven: the queue, batches, schedules, and what is told of them."""
+"""Decides when runs are driven: the queue, batches and schedules. Also reports on them."""

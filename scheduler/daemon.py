@@ -1,164 +1,151 @@
-"""The loop around a dispatcher: the daemon, and its small form that sees one batch through."""
+"""The loop around a dispatcher. It runs as the daemon, or in the foreground for one batch."""
 
 import threading
 import time
 from collections.abc import Callable, Set
-from datetime import datetime
-from pathlib import Path
 
-from loopd.common.errors import DatabaseUnavailable, InputError
-from loopd.common.urls import is_url
+from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
 from loopd.scheduler import foreground
 from loopd.scheduler.dispatcher import Dispatcher, Outlook
+from loopd.scheduler.errors import is_transient
 from loopd.scheduler.notifications import delivery
-from loopd.scheduler.retries import is_transient
-from loopd.scheduler.schedules import trigger
+from loopd.scheduler.schedules.poller import SchedulePoller
 from loopd.scheduler.sleep_inhibitor import SleepInhibitor
-from loopd.scheduler.worker import Leaving
-from loopd.storage import clock, locks, schedules
+from loopd.scheduler.worker import ShutdownMode
+from loopd.storage import locks
 from loopd.storage.database import Database
 from loopd.storage.journal import user
-from loopd.storage.liveness import Liveness
 from loopd.storage.stop_requests import StopRequest
 from loopd.storage.workers import Registration
 
-# Looking for work takes at most this share of a core, so a long queue is looked at less often.
-DUTY, WATCHED_DUTY = 0.005, 0.05
-QUICKEST_SECONDS, SLOWEST_SECONDS = 0.25, 10
-# There a takeover waits for the next look.
-SLOWEST_IN_A_TEAM = 2
-LEAVING_SECONDS = 8
-# A daemon waits for its database for good. A command that someone waits for does not.
-PATIENCE_SECONDS = 300
+# Polling takes at most this share of a core, so a long queue is polled less often.
+DAEMON_CPU_SHARE = 0.005
+FOREGROUND_CPU_SHARE = 0.05
+MIN_POLL_SECONDS = 0.25
+MAX_POLL_SECONDS = 10
+# With several hosts, a takeover has to wait for the next poll.
+MAX_SHARED_POLL_SECONDS = 2
+SHUTDOWN_SECONDS = 8
+# A daemon waits for its database without limit. A command that a person waits for gives up.
+MAX_OUTAGE_SECONDS = 300
 
 
 class Daemon:
     def __init__(self, database: Database, observer: Observer, jobs: int, batch: str | None = None):
-        self._database, self._observer, self._batch = database, observer, batch
+        self._database = database
+        self._observer = observer
+        self._batch = batch
         self._dispatcher = Dispatcher(database, observer, jobs, batch)
+        self._schedules = SchedulePoller(database, observer, self._dispatcher.queue)
         self._registration = None if batch else Registration(database, jobs)
         self._delivery: threading.Thread | None = None
-        self._away_since: float | None = None
-        self._next_slots: dict[schedules.Schedule, datetime | None] = {}
-        self.leaving: Leaving | None = None
+        self._outage_since: float | None = None
+        self.shutdown: ShutdownMode | None = None
 
-    def leave(self, how: Leaving) -> None:
-        """Safe to call from a signal handler, which is why it takes no lock."""
-        self.leaving = how
+    def request_shutdown(self, mode: ShutdownMode) -> None:
+        """Ask the loop to end. This takes no lock, so that a signal handler may call it."""
+        self.shutdown = mode
 
     def serve(self, *, until_idle: bool) -> None:
-        self._dispatcher.needs.engines()  # loading them must not count as looking for work
+        # Load the engines now, or that time would count as the cost of a poll.
+        self._dispatcher.requirements.engines()
         with locks.wait_for(self._database.home.daemon_lock(), shared=True):
             try:
                 self._loop({"busy", "later"} if until_idle else None)
             finally:
-                how = self.leaving or "detach"
-                self._dispatcher.dismiss(how, LEAVING_SECONDS)
+                mode = self.shutdown or "detach"
+                self._dispatcher.stop_workers(mode, SHUTDOWN_SECONDS)
                 if self._registration:
-                    self._registration.unregister(
-                        keep_runs=how == "detach" and bool(self._dispatcher.workers)
-                    )
+                    keep_runs = mode == "detach" and bool(self._dispatcher.workers)
+                    self._registration.unregister(keep_runs=keep_runs)
 
     def run_batch(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
-        """Work on the batch while it can go on. If that is broken off, the batch is paused."""
-        self._loop({"busy", "later", "others"} if wait else {"busy"}, each_tick)
-        if self.leaving and self._batch:
+        """Work on the batch while it can make progress. A shutdown pauses the batch."""
+        self._loop({"busy", "later", "other_hosts"} if wait else {"busy"}, each_tick)
+        if self.shutdown and self._batch:
             for worker in self._dispatcher.workers.values():
                 worker.request = StopRequest("pause_now", user())
-            self._dispatcher.dismiss(None, LEAVING_SECONDS)
+            self._dispatcher.stop_workers(None, SHUTDOWN_SECONDS)
             foreground.stop_batch(self._database, self._batch, "pause_now")
 
     def _loop(
-        self, go_on: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
+        self, while_any: Set[Outlook] | None, each_tick: Callable[[], None] | None = None
     ) -> None:
-        slowest = SLOWEST_IN_A_TEAM if self._database.home.shared else SLOWEST_SECONDS
-        began, cost = time.thread_time(), 0.0
-        with SleepInhibitor(self._observer) as awake:
-            while not self.leaving:
-                self._dispatcher.stirred.clear()
-                outlooks = self._tick(patient=go_on is None)
-                if go_on is not None and not outlooks & go_on:
-                    self._deliver_the_rest()
+        """Poll while some run has one of these outlooks, or with None until the shutdown."""
+        poll_start = time.thread_time()
+        last_cost = 0.0
+        with SleepInhibitor(self._observer) as inhibitor:
+            while not self.shutdown:
+                self._dispatcher.wakeup.clear()
+                outlooks = self._try_tick(retry_forever=while_any is None)
+                if while_any is not None and not outlooks & while_any:
+                    self._finish_delivery()
                     return
-                awake.keep(bool(outlooks & {"busy", "later"}))
-                # One costly look, such as the first, is no sign of a long queue.
-                last, cost = cost, time.thread_time() - began
-                pause = min(last, cost) / (WATCHED_DUTY if self._batch else DUTY)
-                self._rest(min(max(pause, QUICKEST_SECONDS), slowest))
-                began = time.thread_time()
-                if each_tick and self._away_since is None:
+                inhibitor.set_active(bool(outlooks & {"busy", "later"}))
+                cost = time.thread_time() - poll_start
+                # One costly poll, such as the first, is no sign of a long queue.
+                self._sleep(self._poll_interval(min(last_cost, cost)))
+                last_cost = cost
+                poll_start = time.thread_time()
+                if each_tick and self._outage_since is None:
                     each_tick()
 
-    def _rest(self, seconds: float) -> None:
+    def _poll_interval(self, cpu_seconds: float) -> float:
+        share = FOREGROUND_CPU_SHARE if self._batch else DAEMON_CPU_SHARE
+        longest = MAX_SHARED_POLL_SECONDS if self._database.home.shared else MAX_POLL_SECONDS
+        return min(max(cpu_seconds / share, MIN_POLL_SECONDS), longest)
+
+    def _sleep(self, seconds: float) -> None:
+        """Sleep until the next poll, or until a worker ends or a shutdown is requested."""
         deadline = time.monotonic() + seconds
-        while not self.leaving and time.monotonic() < deadline:
-            if self._dispatcher.stirred.wait(QUICKEST_SECONDS):
+        while not self.shutdown and time.monotonic() < deadline:
+            woken = self._dispatcher.wakeup.wait(MIN_POLL_SECONDS)
+            if woken:
                 return
 
-    def _tick(self, *, patient: bool) -> set[Outlook]:
+    def _try_tick(self, *, retry_forever: bool) -> set[Outlook]:
+        """Poll once. During an outage, return `busy` so that the loop tries again."""
         try:
-            if self._registration:
-                self._registration.register()
-                self._fire()
-            outlooks = self._dispatcher.tick()
-            if self._registration:
-                self._registration.show(self._dispatcher.needs.engines(), self._dispatcher.refused)
-            self._send()
+            outlooks = self._tick()
         except (DatabaseUnavailable, OSError) as error:
-            if self._away_since is None:
-                self._away_since = time.monotonic()
-                self._observer.note(f"{error} Trying again; the agents work on.")
-            too_long = not patient and time.monotonic() - self._away_since > PATIENCE_SECONDS
-            if too_long or not (patient or is_transient(error)):
+            if self._outage_since is None:
+                self._outage_since = time.monotonic()
+                self._observer.note(f"{error} Trying again; the agents keep working.")
+            too_long = time.monotonic() - self._outage_since > MAX_OUTAGE_SECONDS
+            if not retry_forever and (too_long or not is_transient(error)):
                 raise
             return {"busy"}
-        if self._away_since is not None:
-            self._away_since = None
+        if self._outage_since is not None:
+            self._outage_since = None
             self._observer.note("the database is back")
         return outlooks
 
-    def _fire(self) -> None:
-        known, self._next_slots = self._next_slots, {}
-        for schedule in (s for s in schedules.every(self._database) if not s.paused):
-            self._next_slots[schedule] = slot = (
-                known[schedule] if schedule in known else self._next_slot(schedule)
-            )
-            if slot and slot <= clock.now() and self._is_ours(schedule):
-                for done in trigger.catch_up(self._database, schedule):
-                    when = clock.local(done.slot)
-                    self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+    def _tick(self) -> set[Outlook]:
+        if self._registration:
+            self._registration.register()
+            self._schedules.trigger_due()
+        outlooks = self._dispatcher.tick()
+        if self._registration:
+            engines = self._dispatcher.requirements.engines()
+            self._registration.publish(engines, self._dispatcher.declined)
+        self._start_delivery()
+        return outlooks
 
-    def _is_ours(self, schedule: schedules.Schedule) -> bool:
-        """Its path means the host that added it. If that is away, any with the path may."""
-        home = self._database.home
-        if schedule.host == home.host:
-            return True
-        in_reach = Path(schedule.path).exists() and (
-            is_url(schedule.repo) or Path(schedule.repo).exists()
+    def _start_delivery(self) -> None:
+        """Send the notifications that are due. This uses a thread, since a notifier may hang."""
+        is_delivering = self._delivery is not None and self._delivery.is_alive()
+        if is_delivering or not delivery.has_work(self._database):
+            return
+        self._delivery = threading.Thread(
+            target=delivery.deliver,
+            args=(self._database, self._observer.note),
+            name="notifications",
+            daemon=True,
         )
-        there = [p for p in Liveness(home).processes.values() if p.host == schedule.host and p.jobs]
-        believed = not there or self._dispatcher.queue.may_take_over()
-        return in_reach and believed and not any(daemon.alive for daemon in there)
+        self._delivery.start()
 
-    def _next_slot(self, schedule: schedules.Schedule) -> datetime | None:
-        try:
-            slots = trigger.next_times(schedule, datetime.fromisoformat(schedule.settled), 1)
-        except InputError as error:  # its time zone has gone from the system
-            self._observer.note(f"{schedule.name} cannot fire: {error}")
-            return None
-        return next(iter(slots), None)
-
-    def _send(self) -> None:
-        """In a thread, since a notifier may hang."""
-        if not (self._delivery and self._delivery.is_alive()) and delivery.has_work(self._database):
-            arguments = (self._database, self._observer.note)
-            self._delivery = threading.Thread(
-                target=delivery.deliver, args=arguments, name="notifications", daemon=True
-            )
-            self._delivery.start()
-
-    def _deliver_the_rest(self) -> None:
+    def _finish_delivery(self) -> None:
         if self._delivery:
             self._delivery.join()
         delivery.deliver(self._database, self._observer.note)

@@ -3,243 +3,310 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from loopd.common.log import get_logger
 from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import fallback
 from loopd.runner.operations import resume
 from loopd.scheduler import queues
+from loopd.scheduler.errors import is_transient, report_error
 from loopd.scheduler.requirements import Requirements, RequirementsCache
-from loopd.scheduler.retries import Retries, is_transient
-from loopd.scheduler.worker import Leaving, Worker
+from loopd.scheduler.retries import Retries
+from loopd.scheduler.worker import ShutdownMode, Worker
 from loopd.statemachine import states
 from loopd.statemachine.events import RunDeferred
 from loopd.storage import batches, clock, locks, rate_limits, run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
 from loopd.storage.rate_limits import UnavailableLogin
-from loopd.storage.rows import RunRow
+from loopd.storage.rows import RefusalReason, RunRow
 from loopd.storage.workers import Refusal
+
+logger = get_logger(__name__)
 
 DEFAULT_JOBS = 4
 # Nothing says when a person has logged in again, so one run finds out. A refused call is free.
 LOGIN_RETRY = timedelta(minutes=15)
+CLAIM_SECONDS = 0.05
 
-# `busy`: at work, or about to be. `later`: at a known time. `others`: if another host takes it.
-# `login` and `stuck` need a person.
-Outlook = Literal["busy", "later", "others", "login", "stuck"]
+# When a run will make progress. `busy`: now, or very soon. `later`: at a known time.
+# `other_hosts`: if another host takes it. `login` and `stuck`: not without a person.
+Outlook = Literal["busy", "later", "other_hosts", "login", "stuck"]
 
 
-class _Offer(NamedTuple):
-    """A run that this dispatcher can start, given room."""
+@dataclass(frozen=True)
+class _Candidate:
+    """A run that this dispatcher can start once there is room for it."""
 
     row: RunRow
-    barring: list[UnavailableLogin]
-    barred: bool
+    unavailable: list[UnavailableLogin]
+    """The logins that it prefers but cannot use, up to the first one that it can."""
+    has_no_login: bool
 
 
 class Dispatcher:
     def __init__(
         self, database: Database, observer: Observer, jobs: int, batch: str | None = None
     ) -> None:
-        """With `batch`, it takes only that one's runs, and is their attendant."""
-        self.database, self.observer, self._jobs, self._batch = database, observer, jobs, batch
+        """With `batch`, it takes only the runs of that batch, for a foreground command."""
         self.workers: dict[str, Worker] = {}
-        self.stirred = threading.Event()
-        """Set when there is reason to look again at once."""
-        self.needs, self.queue = RequirementsCache(database), queues.of(database)
-        self.refused: dict[str, Refusal] = {}
+        self.wakeup = threading.Event()
+        """Set when there is reason to poll again at once."""
+        self.requirements = RequirementsCache(database)
+        self.queue = queues.for_database(database)
+        self.declined: dict[str, Refusal] = {}
+        self._database = database
+        self._observer = observer
+        self._jobs = jobs
+        self._batch = batch
         self._retries = Retries(database, observer)
-        self._offers: dict[str, _Offer] = {}
-        self._began, self._login_tried = clock.stamp(), dict[str, str]()
+        self._candidates: dict[str, _Candidate] = {}
+        self._deferred: dict[str, str] = {}
+        """Why each run was not started in this tick, for the debug log."""
+        self._started_at = clock.stamp()
+        self._login_tried_at: dict[str, str] = {}
 
     def tick(self) -> set[Outlook]:
-        """Start what can start, and end the batches that are over. Returns how its runs stand."""
+        """Start the runs that can start, end the batches that are over, and return the outlooks."""
         self._reap()
-        under_way = batches.under_way(self.database)  # first, or a new one could look empty
+        home = self._database.home
+        # Read the batches before their runs, or a new batch could look empty.
+        unfinished_batches = batches.unfinished(self._database)
+        declined_before = self.declined
+        deferred_before = self._deferred
         # Limits count the runs of all dispatchers, so only one chooses at a time.
-        with locks.wait_for(self.database.home.lock("dispatch")):
-            rows = sorted(run_queries.to_dispatch(self.database.home), key=_urgency)
-            held, told = rate_limits.active(self.database), self.refused
-            self._offers, self.refused = {}, {}
-            outlooks = [(row, self._consider(row, held)) for row in rows if self._owns(row)]
-            self.queue.sweep(rows, [offer.row for offer in self._offers.values()], self.workers)
-            self._fill({row.id: row for row in rows})
-        for run_id, refusal in self.refused.items() - told.items():
-            self.observer.note(f"{run_id} is left to other workers: {refusal.detail}")
-        self.needs.keep_only({row.id for row in rows})
-        for batch in under_way:
+        with locks.wait_for(home.lock("dispatch")):
+            rows = sorted(run_queries.to_dispatch(home), key=_start_order)
+            unavailable = rate_limits.active(self._database)
+            self.declined = {}
+            self._deferred = {}
+            self._candidates = {}
+            outlooks: dict[str, Outlook] = {}
+            for row in filter(self._is_responsible_for, rows):
+                outlooks[row.id] = self._consider(row, unavailable)
+            due = [candidate.row for candidate in self._candidates.values()]
+            self.queue.sweep(rows, due, self.workers)
+            self._start_candidates({row.id: row for row in rows})
+        self._log_changes(declined_before, deferred_before)
+        self.requirements.keep_only({row.id for row in rows})
+        for batch in unfinished_batches:
             members = [row for row in rows if row.batch == batch]
-            mine = [outlook for row, outlook in outlooks if row.batch == batch]
-            if self._batch in (None, batch) and mine == ["stuck"] * len(members):
-                self._end(batch, members)
-        return {outlook for _, outlook in outlooks} | ({"busy"} if self.workers else set())
+            all_stuck = all(outlooks.get(row.id) == "stuck" for row in members)
+            if all_stuck and self._batch in (None, batch):
+                self._end_batch(batch, members)
+        found = set(outlooks.values())
+        if self.workers:
+            found.add("busy")
+        return found
 
-    def dismiss(self, how: Leaving | None, seconds: float) -> None:
-        """Wait for the workers to let go. One that takes longer loses nothing by our exit."""
+    def stop_workers(self, mode: ShutdownMode | None, seconds: float) -> None:
+        """Wait for the workers to end. One that takes longer loses nothing when we exit."""
         deadline = time.monotonic() + seconds
         for worker in self.workers.values():
-            worker.leaving = how
-        for worker in self.workers.values():
+            worker.shutdown = mode
+        for run_id, worker in self.workers.items():
             worker.finished.wait(max(deadline - time.monotonic(), 0))
+            if worker.error:  # no later tick will report it
+                self._observer.note(f"{run_id}: {report_error(worker.error, self._database.home)}")
 
-    def _owns(self, row: RunRow) -> bool:
-        in_reach = row.any_host or not row.elsewhere
-        return in_reach and (row.batch == self._batch if self._batch else not row.has_foreground)
+    def _is_responsible_for(self, row: RunRow) -> bool:
+        if row.elsewhere and not row.any_host:
+            return False
+        return row.batch == self._batch if self._batch else not row.has_foreground
 
-    def _consider(self, row: RunRow, held: dict[str, UnavailableLogin]) -> Outlook:
-        # One that has ended since it was read may have freed a child.
+    def _consider(self, row: RunRow, unavailable: Mapping[str, UnavailableLogin]) -> Outlook:
+        """Return the run's outlook, and make it a candidate if it can start."""
+        # A run that has ended since it was read may have freed a child.
         if row.id in self.workers or row.owned or row.state in states.ENDED:
             return "busy"
-        if _needs_a_person(row) or self._retries.is_hopeless(row.id, row.seq):
+        if _needs_a_person(row) or self._retries.has_given_up(row.id, row.seq):
+            self._deferred[row.id] = "it needs a person"
             return "stuck"
-        # An interrupted run is taken whatever holds now, to collect its step. It then rests.
-        cut_off = row.status == states.INTERRUPTED or row.step_alive
-        if not cut_off and (
-            wait_reason := wait_reasons.dependency(row) or wait_reasons.of_batch(row)
-        ):
-            return "later" if wait_reason.until or self._awaits_a_command(row) else "stuck"
-        if row.elsewhere and (failure := self._retries.lasting(row.id)):
-            self.refused[row.id] = Refusal("no_worker", failure)
-        if self._retries.is_pausing(row.id):
-            return _left_to_others(row) if row.id in self.refused else "busy"
-        with self._sparing_the_others(row):
-            return self._offer(row, held, cut_off and not row.elsewhere)
-        return "busy"
-
-    @contextmanager
-    def _sparing_the_others(self, row: RunRow) -> Iterator[None]:
+        # An interrupted run is taken in spite of any limit, to collect its step. It then stops.
+        interrupted = row.status == states.INTERRUPTED or row.step_alive
+        wait = None if interrupted else wait_reasons.dependency(row) or wait_reasons.of_batch(row)
+        if wait:
+            self._deferred[row.id] = wait.detail
+            return "later" if wait.until or self._waits_for_foreground_run(row) else "stuck"
+        repeated_error = self._retries.repeated_error(row.id)
+        if row.elsewhere and repeated_error:
+            self.declined[row.id] = Refusal("no_worker", repeated_error)
+        if self._retries.is_backing_off(row.id):
+            self._deferred[row.id] = "it is tried again after an error"
+            return _outlook_if_declined(row) if row.id in self.declined else "busy"
         try:
-            yield
-        except Exception as error:
-            self._retries.add(row.id, error)
-            if is_transient(error):  # they would meet it too, each after a long wait
-                raise
+            return self._check_requirements(row, unavailable, interrupted and not row.elsewhere)
+        except Exception as error:  # one run must not stop the others
+            self._handle_error(row, error)
+            return "busy"
 
-    def _awaits_a_command(self, row: RunRow) -> bool:
-        """Outside a batch, the `after` run may be one that a foreground command sees through."""
+    def _handle_error(self, row: RunRow, error: Exception) -> None:
+        self._retries.record_failure(row.id, error)
+        if is_transient(error):  # the other runs would meet it too, each after a long wait
+            raise error
+
+    def _waits_for_foreground_run(self, row: RunRow) -> bool:
+        """Return whether its `after` run is in progress. Outside a batch a command may drive it."""
         if row.batch or not row.after_run:
             return False
-        parent = run_queries.find(self.database.home, row.after_run)
-        return parent.status in (states.RUNNING, states.DONE) or bool(parent.has_foreground)
+        parent = run_queries.find(self._database.home, row.after_run)
+        return parent.status in (states.RUNNING, states.DONE) or parent.has_foreground
 
-    def _offer(self, row: RunRow, held: dict[str, UnavailableLogin], cut_off: bool) -> Outlook:
-        needs = self.needs.of(row) if held or row.any_host or not row.managed else Requirements()
+    def _check_requirements(
+        self, row: RunRow, unavailable: Mapping[str, UnavailableLogin], interrupted_here: bool
+    ) -> Outlook:
+        # Finding the requirements takes a fold of the journal, so it is done only if they matter.
+        may_matter = unavailable or row.any_host or not row.managed
+        needs = self.requirements.for_run(row) if may_matter else Requirements()
         if needs.interactive and not row.managed:
+            self._deferred[row.id] = "it is interactive"
             return "stuck"
-        if needs.lack:
-            self.refused[row.id] = Refusal("no_worker", needs.lack)
-            return _left_to_others(row)
-        barring = [held[login] for login in takewhile(held.__contains__, needs.logins)]
-        offer = _Offer(row, barring, 0 < len(barring) == len(needs.logins) and not cut_off)
-        if not self._may_start(offer):
-            return self._hold_back(row, _deferral(*barring))
-        if not (row.reserved or (row.host_silent and not self.queue.may_take_over())):
-            self._offers[row.id] = offer
+        if needs.missing:
+            self.declined[row.id] = Refusal("no_worker", needs.missing)
+            return _outlook_if_declined(row)
+        logins = [unavailable[name] for name in takewhile(unavailable.__contains__, needs.logins)]
+        has_no_login = bool(logins) and len(logins) == len(needs.logins)
+        candidate = _Candidate(row, logins, has_no_login and not interrupted_here)
+        if not self._may_start(candidate):
+            return self._defer(row, _deferral(*logins))
+        if row.reserved or (row.host_silent and not self.queue.may_take_over()):
+            self._deferred[row.id] = f"it has begun on {row.host}, which may still continue it"
+        else:
+            self._candidates[row.id] = candidate
         return "busy"
 
-    def _may_start(self, offer: _Offer) -> bool:
-        return not offer.barred or any(map(self._is_due_for_a_try, offer.barring))
+    def _may_start(self, candidate: _Candidate) -> bool:
+        return not candidate.has_no_login or any(map(self._is_retry_due, candidate.unavailable))
 
-    def _is_due_for_a_try(self, hold: UnavailableLogin) -> bool:
-        """Also once at the start: whoever starts a daemon may just have logged in."""
-        last = max(hold.since, self._login_tried.get(hold.login, ""))
-        return not hold.until and last < max(self._began, clock.stamp(clock.now() - LOGIN_RETRY))
+    def _is_retry_due(self, login: UnavailableLogin) -> bool:
+        """Return whether to try a logged-out engine again.
 
-    def _hold_back(self, row: RunRow, event: RunDeferred) -> Outlook:
-        told = (row.reason, row.wake_at) == (event.stop.reason, event.wake_at)
+        That is also done once at the start, since whoever starts a daemon may just have logged in.
+        """
+        if login.until:
+            return False
+        last_tried = max(login.since, self._login_tried_at.get(login.login, ""))
+        return last_tried < max(self._started_at, clock.stamp(clock.now() - LOGIN_RETRY))
+
+    def _defer(self, row: RunRow, event: RunDeferred) -> Outlook:
+        """Record that the run waits for a usage limit to end, or for a login."""
+        self._deferred[row.id] = event.stop.detail
+        is_recorded = (row.reason, row.wake_at) == (event.stop.reason, event.wake_at)
         if row.any_host:  # another host's login may be free
-            reason: Literal["usage_limit", "login"] = "usage_limit" if event.wake_at else "login"
-            self.refused[row.id] = Refusal(reason, event.stop.detail, event.wake_at)
-        elif not told and row.managed and row.state != states.BLOCKED:
-            with Journal.claim(self.database, row.id, seconds=0.05) as journal:
+            reason: RefusalReason = "usage_limit" if event.wake_at else "login"
+            self.declined[row.id] = Refusal(reason, event.stop.detail, event.wake_at)
+        elif not is_recorded and row.managed and row.state != states.BLOCKED:
+            with Journal.claim(self._database, row.id, seconds=CLAIM_SECONDS) as journal:
                 if journal.run.seq == row.seq:
-                    resume.record_without_driving(journal, event, self.observer)
+                    resume.record_without_driving(journal, event, self._observer)
         return "later" if event.wake_at else "login"
 
-    def _fill(self, rows: dict[str, RunRow]) -> None:
-        def choose(taken: Set[str]) -> list[str]:
-            at_work = {id for id, row in rows.items() if _is_at_work(row)}
-            busy = (rows.get(id) or self._find(id) for id in at_work | taken | self.workers.keys())
-            load = Counter(group for row in busy for group in _limits(row))
-            offers = filter(self._may_start, self._offers.values())
-            return [offer.row.id for offer in offers if self._has_room(offer.row, load)]
+    def _start_candidates(self, rows: Mapping[str, RunRow]) -> None:
+        while self._candidates:
+            run_id = self.queue.take(partial(self._choose, rows))
+            if run_id is None:
+                break
+            candidate = self._candidates.pop(run_id)
+            try:
+                self._start(candidate)
+            except Exception as error:  # one run must not stop the others
+                self._handle_error(candidate.row, error)
+        self._deferred |= dict.fromkeys(self._candidates, "it waits for a free worker")
 
-        while self._offers and (run_id := self.queue.take(choose)):
-            offer = self._offers.pop(run_id)
-            with self._sparing_the_others(offer.row):
-                self._start(offer)
-
-    def _find(self, run_id: str) -> RunRow:
-        return run_queries.find(self.database.home, run_id)
+    def _choose(self, rows: Mapping[str, RunRow], taken: Set[str]) -> list[str]:
+        """Return the candidates for which there is room, best first."""
+        active = {row.id for row in rows.values() if _is_active(row)} | taken | self.workers.keys()
+        load: Counter[object] = Counter()
+        for run_id in active:
+            row = rows.get(run_id) or run_queries.find(self._database.home, run_id)
+            load.update(_concurrency_limits(row).keys())
+        return [
+            candidate.row.id
+            for candidate in self._candidates.values()
+            if self._may_start(candidate) and self._has_room(candidate.row, load)
+        ]
 
     def _has_room(self, row: RunRow, load: Counter[object]) -> bool:
-        full = any(most and load[group] >= most for group, most in _limits(row).items())
-        return row.step_alive or (len(self.workers) < self._jobs and not full)
+        limits = _concurrency_limits(row)
+        is_full = any(limit and load[group] >= limit for group, limit in limits.items())
+        return row.step_alive or (len(self.workers) < self._jobs and not is_full)
 
-    def _start(self, offer: _Offer) -> None:
-        journal = Journal.claim(self.database, offer.row.id, seconds=0.05)
-        if journal.run.seq != offer.row.seq:  # someone has moved it since
+    def _start(self, candidate: _Candidate) -> None:
+        row = candidate.row
+        journal = Journal.claim(self._database, row.id, seconds=CLAIM_SECONDS)
+        if journal.run.seq != row.seq:
             with journal:
-                return
-        # Also if a fallback is free, or that would be paid for ever after one lost login.
-        on_trial = list(filter(self._is_due_for_a_try, offer.barring))
-        self._login_tried |= {hold.login: clock.stamp() for hold in on_trial}
-        self.workers[journal.run.id] = worker = Worker(journal, self.observer)
-        worker.start(try_logins=bool(on_trial), then=self.stirred.set)
+                self._deferred[row.id] = "another process has changed it"
+            return
+        # Retry even if a fallback is free, or one lost login would mean paying for that forever.
+        to_retry = [login for login in candidate.unavailable if self._is_retry_due(login)]
+        self._login_tried_at |= {login.login: clock.stamp() for login in to_retry}
+        logger.debug("%s is taken: it is %s, with priority %s", row.id, row.status, row.priority)
+        worker = Worker(journal, self._observer)
+        self.workers[row.id] = worker
+        worker.start(try_logins=bool(to_retry), on_finish=self.wakeup.set)
 
     def _reap(self) -> None:
-        for run_id in [id for id, worker in self.workers.items() if worker.finished.is_set()]:
-            if error := self.workers.pop(run_id).error:
-                self._retries.add(run_id, error)
+        finished = [run_id for run_id, worker in self.workers.items() if worker.finished.is_set()]
+        for run_id in finished:
+            worker = self.workers.pop(run_id)
+            if worker.error:
+                self._retries.record_failure(run_id, worker.error)
             else:
                 self._retries.forget(run_id)
 
-    def _end(self, batch: str, unfinished: list[RunRow]) -> None:
-        """One that the user has paused whole is not over."""
-        paused = {row.state for row in unfinished} == {states.PAUSED}
-        if not paused and batches.end(self.database, batch):
-            self.observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
+    def _log_changes(self, declined: Mapping[str, Refusal], deferred: Mapping[str, str]) -> None:
+        """Log the decisions that differ from the last tick's, so that an idle poll logs nothing."""
+        for run_id, refusal in self.declined.items() - declined.items():
+            logger.debug("%s is declined (%s): %s", run_id, refusal.reason, refusal.detail)
+            self._observer.note(f"{run_id} is left to other workers: {refusal.detail}")
+        for run_id, reason in self._deferred.items():
+            if reason != deferred.get(run_id) and run_id not in self.declined:
+                logger.debug("%s is deferred: %s", run_id, reason)
+
+    def _end_batch(self, batch: str, unfinished: list[RunRow]) -> None:
+        """End a batch in which no run can continue, unless the user has paused all that is left."""
+        if {row.state for row in unfinished} == {states.PAUSED}:
+            return
+        ended = batches.end(self._database, batch)
+        if ended:
+            self._observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
 
 
 @lru_cache
-def _deferral(*barring: UnavailableLogin) -> RunDeferred:
-    """A whole queue waits for the same few holds."""
-    return fallback.deferral(list(barring))
+def _deferral(*logins: UnavailableLogin) -> RunDeferred:
+    """Return the event for a run that waits for these logins. A whole queue shares the same few."""
+    return fallback.deferral(list(logins))
 
 
-def _is_at_work(row: RunRow) -> bool:
-    awaited_there = row.reserved and row.status == states.INTERRUPTED
-    return bool(row.owned or row.step_alive or awaited_there)
+def _is_active(row: RunRow) -> bool:
+    resumes_elsewhere = row.reserved and row.status == states.INTERRUPTED
+    return row.owned or row.step_alive or resumes_elsewhere
 
 
-def _left_to_others(row: RunRow) -> Outlook:
-    hopeless = row.refusal and row.refusal.reason == "no_worker"
-    return "others" if row.has_daemon and not hopeless else "stuck"
+def _outlook_if_declined(row: RunRow) -> Outlook:
+    declined_by_all = row.refusal and row.refusal.reason == "no_worker"
+    return "other_hosts" if row.has_daemon and not declined_by_all else "stuck"
 
 
-def _limits(row: RunRow) -> dict[object, int | None]:
-    """How many runs may work at once in its repository, and in its batch."""
+def _concurrency_limits(row: RunRow) -> dict[object, int | None]:
+    """Return how many runs may work at once in the run's repository, and in its batch."""
     repo = (row.repo, None if row.portable else row.host)
     return {repo: row.max_jobs, row.batch: row.active_batch.jobs if row.active_batch else None}
 
 
 def _needs_a_person(row: RunRow) -> bool:
-    """A run that is blocked for a login goes on by itself once that works again."""
+    """Return whether the run waits for a person. After a login it continues by itself."""
     return row.state in (states.PAUSED, states.BLOCKED) and row.reason != "login"
 
 
-def _urgency(row: RunRow) -> tuple[object, ...]:
-    """What was cut off goes on first. Among equals, so does what has begun."""
-    return (
-        row.status != states.INTERRUPTED,
-        -row.priority,
-        not row.phase,
-        row.created_at,
-    )
+def _start_order(row: RunRow) -> tuple[object, ...]:
+    """Sort interrupted runs first, then by priority, and among equals those that have begun."""
+    return (row.status != states.INTERRUPTED, -row.priority, not row.phase, row.created_at)

@@ -26,7 +26,7 @@ def start(journal: Journal, observer: Observer, *, wait: bool) -> None:
     with journal:
         run = Driver(journal, observer).drive()
     if wait:
-        _attend(journal.database, run, observer)
+        _continue_after_waits(journal.database, run, observer)
 
 
 def resume(
@@ -41,32 +41,37 @@ def resume(
     with Journal.claim(database, run_id) as journal:
         run = resume_run(journal, changes, observer, now=now, alone=now)
     if wait:
-        _attend(database, run, observer)
+        _continue_after_waits(database, run, observer)
 
 
 def enqueue(database: Database, run_id: str, changes: Overrides, *, now: bool, alone: bool) -> None:
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
         run = resume_run(journal, changes, Observer(), now=now, alone=alone, queue=True)
-    if run.seq != before and (batch := run_queries.find(database.home, run_id).batch):
+    if run.seq == before:
+        return
+    batch = run_queries.find(database.home, run_id).batch
+    if batch:
         batches.reopen(database, batch)
 
 
 def stop_batch(database: Database, batch: str, kind: stop_requests.StopKind) -> list[LoopdError]:
-    """All are asked first, or workers would start one end of a long queue while the other stops."""
+    """Pause or cancel all runs of a batch, and return the errors."""
     rows = run_queries.newest(database.home, batch=batch)
-    moving = [row.id for row in rows if row.status not in (*ENDED, PAUSED, BLOCKED)]
-    stop_requests.add(database, moving, stop_requests.StopRequest(kind, user()))
-    stops = [
-        (row.status == RUNNING, partial(stop_run, database, row.id, kind, Observer()))
-        for row in rows
-    ]
-    at_work, idle = ([stop for busy, stop in stops if busy == side] for side in (True, False))
-    return together(idle, at_once=1) + together(at_work)
+    # Request all stops first, or workers would start one end of a long queue as the other stops.
+    active = [row.id for row in rows if row.status not in (*ENDED, PAUSED, BLOCKED)]
+    stop_requests.add(database, active, stop_requests.StopRequest(kind, user()))
+
+    def stop(run_id: str) -> None:
+        stop_run(database, run_id, kind, Observer())
+
+    idle = [partial(stop, row.id) for row in rows if row.status != RUNNING]
+    running = [partial(stop, row.id) for row in rows if row.status == RUNNING]
+    return run_all(idle, at_once=1) + run_all(running)
 
 
-def together(jobs: Sequence[Callable[[], None]], at_once: int | None = None) -> list[LoopdError]:
-    """By default each job has a thread. One that fails does not hold up the others."""
+def run_all(jobs: Sequence[Callable[[], None]], at_once: int | None = None) -> list[LoopdError]:
+    """Run the jobs, by default all at once, and return their errors. A failure stops no other."""
 
     def attempt(job: Callable[[], None]) -> LoopdError | None:
         try:
@@ -79,20 +84,23 @@ def together(jobs: Sequence[Callable[[], None]], at_once: int | None = None) -> 
         return [error for error in pool.map(attempt, jobs) if error]
 
 
-def _attend(database: Database, run: Run, observer: Observer) -> None:
+def _continue_after_waits(database: Database, run: Run, observer: Observer) -> None:
     if run.state == WAITING:
         with locks.acquire(database.home.foreground_lock(run.id)) or nullcontext():
-            _through_waits(database, run, observer)
+            _wait_and_drive(database, run, observer)
 
 
-def _through_waits(database: Database, run: Run, observer: Observer) -> None:
-    """A waiting run has no owner, so another process may resume or stop it in the meantime."""
+def _wait_and_drive(database: Database, run: Run, observer: Observer) -> None:
+    """Drive the run after each of its waits, until it stops for another reason.
+
+    A waiting run has no owner, so another process may resume or stop it in the meantime.
+    """
     while run.state == WAITING:
-        held = rate_limits.active(database).keys()
-        # A hold that is lifted early may be the one that this run waits for.
-        while (
-            _is_early(run) and held <= rate_limits.active(database).keys() and not observer.request
-        ):
+        unavailable = rate_limits.active(database).keys()
+        while _is_before_wake_time(run) and not observer.request:
+            # A limit that is lifted early may be the one that this run waits for.
+            if unavailable - rate_limits.active(database).keys():
+                break
             if run_queries.find(database.home, run.id).seq != run.seq:
                 return
             observer.activity(run, [])
@@ -100,8 +108,9 @@ def _through_waits(database: Database, run: Run, observer: Observer) -> None:
         with Journal.claim(database, run.id) as journal:
             if journal.run.seq != run.seq:
                 return
+            # If a stop was requested, the driver carries it out.
             run = Driver(journal, observer).drive() if observer.request else wake(journal, observer)
 
 
-def _is_early(run: Run) -> bool:
+def _is_before_wake_time(run: Run) -> bool:
     return run.wake_at is not None and clock.now() < datetime.fromisoformat(run.wake_at)

@@ -1,4 +1,4 @@
-"""What a run has had to ride out, in a few words each."""
+"""Describes the waits and the interruptions that a run has had, in a few words each."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from itertools import pairwise
 from loopd.common.text import duration
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
+from loopd.statemachine.kinds import StopReason
 
-_WAITS = {
+_WAITS: dict[StopReason, str] = {
     "usage_limit": "a usage limit",
     "login": "a login",
     "window_closed": "its batch's next window",
@@ -19,19 +20,22 @@ _WAITS = {
 
 
 def incidents(entries: Sequence[Entry]) -> list[str]:
-    waits: dict[str, float] = {}
+    """Return a line for each cause of waiting, and then one for each other kind of incident."""
+    waits: dict[StopReason, float] = {}
     for entry, following in pairwise(entries):
-        if cause := _WAITS.get(waits_for(entry) or ""):
+        reason = waits_for(entry)
+        if reason in _WAITS:
             waited = datetime.fromisoformat(following.at) - datetime.fromisoformat(entry.at)
-            waits[cause] = waits.get(cause, 0) + waited.total_seconds()
-    others = Counter(filter(None, map(mishap, entries)))
-    return [
-        *(f"waited {duration(seconds)} for {cause}" for cause, seconds in waits.items()),
-        *(text + f" ({times} times)" * (times > 1) for text, times in others.items()),
-    ]
+            waits[reason] = waits.get(reason, 0) + waited.total_seconds()
+    lines = [f"waited {duration(seconds)} for {_WAITS[cause]}" for cause, seconds in waits.items()]
+    for text, times in Counter(map(describe, entries)).items():
+        if text:
+            lines.append(text if times == 1 else f"{text} ({times} times)")
+    return lines
 
 
-def waits_for(entry: Entry) -> str | None:
+def waits_for(entry: Entry) -> StopReason | None:
+    """Return why the run has to wait after this entry, if it does."""
     match entry.event:
         case events.UsageLimitHit(fallback=None):
             return "usage_limit"
@@ -40,14 +44,15 @@ def waits_for(entry: Entry) -> str | None:
     return None
 
 
-def mishap(entry: Entry) -> str | None:
+def describe(entry: Entry) -> str | None:
+    """Return the incident that this entry records, if it records one other than a wait."""
     match entry.event:
         case events.RunResumed() if entry.source not in (states.QUEUED, *states.STOPPED):
             return "was taken over after its loopd process had ended"
         case events.HostChanged() if entry.source != states.QUEUED:
             return f"moved to {entry.event.host}"
         case events.StepInterrupted():
-            return f"{entry.source} was cut short"
+            return f"{entry.source} was interrupted"
         case events.StepEnded(fallback=str(engine)):
             return f"fell back on {engine}"
         case events.RunStarted(warning=warning):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence, Set
 from loopd.storage.database import Database
 from loopd.storage.rows import RunRow
 
-# Given the runs that other dispatchers have taken, those that this one could start, best first.
+# Takes the runs that other dispatchers have, and returns those that this one can start, best first.
 Chooser = Callable[[Set[str]], list[str]]
 
 
@@ -13,17 +13,19 @@ class Queue:
     def sweep(
         self, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
     ) -> None:
-        """Once in each tick, with the runs that could go on and those that this process drives."""
+        """Update the queue in each tick. `due` could start now; this process drives `driven`."""
 
     def take(self, choose: Chooser) -> str | None:
-        return next(iter(choose(frozenset())), None)
+        """Take the next run to start and return its id, or None if there is none."""
+        chosen = choose(frozenset())
+        return chosen[0] if chosen else None
 
     def may_take_over(self) -> bool:
-        """Whether another host's silence can be believed."""
+        """Return whether missing heartbeats prove that another host is down."""
         return True
 
 
-def of(database: Database) -> Queue:
+def for_database(database: Database) -> Queue:
     if not database.home.shared:
         return Queue()
     from loopd.scheduler.postgres_queue import PostgresQueue

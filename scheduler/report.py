@@ -26,6 +26,7 @@ from loopd.storage.rows import BatchRow, RunRow
 from loopd.workspace import diffs
 from loopd.workspace.git import GitError
 
+# The words for one run and for several, in the headline.
 SECTIONS: dict[Section, tuple[str, str]] = {
     "needs_you": ("needs you", "need you"),
     "done": ("done", "done"),
@@ -33,71 +34,80 @@ SECTIONS: dict[Section, tuple[str, str]] = {
     "not_started": ("not started", "not started"),
     "cancelled": ("cancelled", "cancelled"),
 }
-LONGEST_SUMMARY = 1200
+MAX_SUMMARY_LENGTH = 1200
 OVERDUE = timedelta(minutes=5)
-# These may lie for months, so old ones are only counted.
+# Runs may stay in these for months, so old ones are only counted.
 _STOPPED = (states.BLOCKED, states.PAUSED, states.INTERRUPTED)
 
 
 def gather(database: Database, *, since: str | None = None, batch: str | None = None) -> Report:
-    """Of a batch, or else of all that has moved since a time, and all that the queue still owes."""
+    """Report on a batch, or else on the runs that have changed since a time or are pending."""
     home = database.home
     rows = {row.id: row for row in run_queries.newest(home, batch=batch, since=since)}
     if since:
         rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
     ordered = sorted(rows.values(), key=lambda row: row.created_at)
     repos.refresh_clones(home, (row.repo for row in ordered))
-    runs = [_told(database, row) for row in ordered]
-    _find_overlaps(runs)
+    runs = [_report_run(database, row) for row in ordered]
+    _add_overlaps(runs)
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         stale = run.edited and run.status == states.DONE
         sections["needs_you" if run.damage or stale else run_view.section(row)].append(run)
-    terms = run_queries.find_batch(home, batch) if batch else None
-    start = terms.created_at if terms else since or ""
-    firings = _of_batch(database, terms) if terms else schedules.history(database, since=start)
+    if batch:
+        found = run_queries.find_batch(home, batch)
+        reported_batch = ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at)
+        start = found.created_at
+        triggers = _triggers_of_batch(database, found)
+    else:
+        reported_batch = None
+        start = since or ""
+        triggers = schedules.history(database, since=start)
     totals = _totals(runs)
     return Report(
         created_at=clock.stamp(),
         since=since,
-        batch=ReportedBatch(terms.id, terms.name, terms.budget_usd, terms.closes_at)
-        if terms
-        else None,
+        batch=reported_batch,
         headline=_headline(sections),
-        warnings=list(_warnings(database, start, firings, {*rows} if since else None)),
+        warnings=list(_warnings(database, start, triggers, set(rows) if since else None)),
         needs_you=sections["needs_you"],
         done=sections["done"],
         under_way=sections["under_way"],
         not_started=sections["not_started"],
         cancelled=sections["cancelled"],
-        firings=[each._asdict() for each in reversed(firings)],
+        firings=triggers[::-1],
         totals=totals,
         spent=_spent(totals),
     )
 
 
 def summary_of(run: Run) -> str:
-    """The reviewers' last word."""
+    """Return the summary of each reviewer's latest verdict."""
     latest = filter(None, map(run.progress.latest, run.pipeline.names("review", "opinion")))
-    said = {round.phase: round.review.verdict.summary for round in latest}
-    lines = (f"{phase}: " * (len(said) > 1) + text for phase, text in said.items() if text)
-    return shorten("\n".join(lines), LONGEST_SUMMARY)
+    summaries = {round.phase: round.review.verdict.summary for round in latest}
+    several = len(summaries) > 1
+    lines = [f"{phase}: {text}" if several else text for phase, text in summaries.items() if text]
+    return shorten("\n".join(lines), MAX_SUMMARY_LENGTH)
 
 
-def _of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
-    """Its firing, and the later ones that made no batch: else it could pass for last night's."""
+def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
+    """Return the batch's trigger, and the later ones that made no batch, newest first.
+
+    Without the later ones, an old batch could be mistaken for last night's.
+    """
     if not batch.schedule:
         return []
     later = reversed(schedules.history(database, batch.schedule, since=batch.created_at))
     return list(takewhile(lambda each: each.batch in (None, batch.id), later))[::-1]
 
 
-def _told(database: Database, row: RunRow) -> ReportedRun:
+def _report_run(database: Database, row: RunRow) -> ReportedRun:
     with database.reading() as connection:
         history = chain.valid_prefix(connection, row.id)
-    entries, run = [entry for entry, _ in history], history[-1][1] if history else None
+    entries = [entry for entry, _ in history]
+    run = history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
-    changed = _changed(database.home, run) if run else []
+    changed = _changed_files(database.home, run) if run else []
     return ReportedRun(
         **vars(branch_status.detailed_view(database.home, row)),
         summary=summary_of(run) if run else "",
@@ -108,7 +118,7 @@ def _told(database: Database, row: RunRow) -> ReportedRun:
         overlaps=[],
         overruled=pull_request.overrulings(run) if run else [],
         base_branch=row.base_branch,
-        output=_red_output(run) if run else "",
+        output=_failed_gate_output(run) if run else "",
         incidents=incidents(entries),
         started_at=steps[0].at if steps else None,
         seconds=round(run.seconds, 3) if run else 0,
@@ -117,16 +127,17 @@ def _told(database: Database, row: RunRow) -> ReportedRun:
     )
 
 
-def _red_output(run: Run) -> str:
-    """The last lines of the gate that has blocked it."""
+def _failed_gate_output(run: Run) -> str:
+    """Return the last lines of the gate that has blocked the run."""
     gate = run.progress.gates.get(run.phase or "") if run.stop.reason == "gate_failed" else None
     return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:]) if gate else ""
 
 
-def _changed(home: Home, run: Run) -> list[diffs.ChangedFile]:
-    """Nothing if the repository is gone, or is on another host."""
+def _changed_files(home: Home, run: Run) -> list[diffs.ChangedFile]:
+    """Return the files that the run changes, or none if its repository is not on this host."""
     has_changes = run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree
-    if has_changes and (repository := repos.with_commits(home, run)):
+    repository = repos.with_commits(home, run) if has_changes else None
+    if repository:
         git = repository.git
         with suppress(GitError), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "change.diff")
@@ -134,47 +145,52 @@ def _changed(home: Home, run: Run) -> list[diffs.ChangedFile]:
     return []
 
 
-def _find_overlaps(runs: list[ReportedRun]) -> None:
-    """Branches that may conflict. One that is built on the other cannot."""
-    by_id, touching = {run.id: run for run in runs}, defaultdict(list)
+def _add_overlaps(runs: list[ReportedRun]) -> None:
+    """Add to each run the others that it may conflict with. One that is built on it cannot."""
+    by_id = {run.id: run for run in runs}
+    touching = defaultdict(list)
     live = [run for run in runs if run.files and run.status != states.CANCELLED]
     for run in live:
         for path in run.files:
             touching[run.repo, path].append(run.id)
-    lines = {run.id: set(_line(run, by_id)) for run in live}
+    ancestry = {run.id: set(_self_and_ancestors(run, by_id)) for run in live}
     for run in live:
         shared = defaultdict(list)
         for path in run.files:
             for other in touching[run.repo, path]:
-                if other not in lines[run.id] and run.id not in lines[other]:
+                if other not in ancestry[run.id] and run.id not in ancestry[other]:
                     shared[other].append(path)
         for other, paths in shared.items():
             run.overlaps.append(Overlap(other, by_id[other].name, paths))
 
 
-def _line(run: ReportedRun | None, by_id: dict[str, ReportedRun]) -> Iterator[str]:
+def _self_and_ancestors(run: ReportedRun | None, by_id: dict[str, ReportedRun]) -> Iterator[str]:
     while run:
         yield run.id
         run = by_id.get(run.after or "")
 
 
 def _warnings(
-    database: Database, since: str, firings: list[schedules.Trigger], shown: set[str] | None
+    database: Database, since: str, triggers: list[schedules.Trigger], shown: set[str] | None
 ) -> Iterator[str]:
-    if warning := wait_reasons.missing_daemon(database.home):
-        yield warning
-    for last in {f.schedule: f for f in reversed(firings)}.values():
+    missing_daemon = wait_reasons.missing_daemon(database.home)
+    if missing_daemon:
+        yield missing_daemon
+    latest_triggers = {each.schedule: each for each in reversed(triggers)}
+    for last in latest_triggers.values():
         if last.outcome in ("failed", "missed"):
             yield (
                 f"{last.schedule} {last.outcome} at {clock.local(last.slot)}: "
                 f"{last.detail}\nTo run it now: loopd schedule trigger {last.schedule}"
             )
     yield from _overdue(database)
-    for error, times in Counter(n.error for n in outbox.failed(database, since)).items():
+    errors = Counter(notification.error for notification in outbox.failed(database, since))
+    for error, times in errors.items():
         yield f"{count(times, 'notification')} could not be delivered: {error}"
     if shown is not None:
         stopped = run_queries.newest(database.home, statuses=_STOPPED)
-        if older := [row for row in stopped if row.id not in shown]:
+        older = [row for row in stopped if row.id not in shown]
+        if older:
             yield (
                 f"{count(len(older), 'run')} stopped before this report's time. "
                 f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
@@ -182,14 +198,17 @@ def _warnings(
 
 
 def _overdue(database: Database) -> Iterator[str]:
-    """Other hosts' daemons are alive, so nothing else would tell."""
-    home, late = database.home, clock.now() - OVERDUE
-    for schedule in schedules.every(database) if home.shared else ():
+    """Warn of schedules that no host can trigger. With other daemons alive, nothing else would."""
+    if not database.home.shared:
+        return
+    late = clock.now() - OVERDUE
+    for schedule in schedules.every(database):
         with suppress(InputError):
             slots = trigger.next_times(schedule, datetime.fromisoformat(schedule.settled), 1)
             if slots and slots[0] < late and not schedule.paused:
+                when = clock.local(clock.stamp(slots[0]))
                 yield (
-                    f"{schedule.name} has not fired at {clock.local(clock.stamp(slots[0]))}: no "
+                    f"{schedule.name} was not triggered at {when}: no "
                     f"daemon is alive on {schedule.host}, and none elsewhere has {schedule.path}."
                 )
 
@@ -212,21 +231,29 @@ def _totals(runs: list[ReportedRun]) -> Totals:
 
 def _headline(sections: dict[Section, list[ReportedRun]]) -> str:
     order: tuple[Section, ...] = ("done", *(name for name in SECTIONS if name != "done"))
-    counts = {name: len(sections[name]) for name in order}
-    parts = (f"{n:,} {SECTIONS[name][n != 1]}" for name, n in counts.items() if n)
+    parts = []
+    for name in order:
+        number = len(sections[name])
+        singular, plural = SECTIONS[name]
+        if number:
+            parts.append(f"{number:,} {singular if number == 1 else plural}")
     return ", ".join(parts) or "no runs"
 
 
 def _spent(totals: Totals) -> str:
     if not (totals.started_at and totals.ended_at):
         return "Nothing has run."
-    first, last = map(datetime.fromisoformat, (totals.started_at, totals.ended_at))
-    cost, unpriced = totals.cost_usd, totals.unpriced
-    parts = (
-        f"{duration(totals.seconds)} of work in {duration((last - first).total_seconds())}",
+    elapsed = datetime.fromisoformat(totals.ended_at) - datetime.fromisoformat(totals.started_at)
+    parts = [
+        f"{duration(totals.seconds)} of work in {duration(elapsed.total_seconds())}",
         count(totals.agent_calls, "agent call"),
-        totals.tokens is not None and count(totals.tokens, "token"),
-        "cost unknown" if cost is None else dollars(cost),
-        cost is not None and unpriced and f"without {count(unpriced, 'run')} of unknown cost",
-    )
-    return ", ".join(part for part in parts if part) + "."
+    ]
+    if totals.tokens is not None:
+        parts.append(count(totals.tokens, "token"))
+    if totals.cost_usd is None:
+        parts.append("cost unknown")
+    else:
+        parts.append(dollars(totals.cost_usd))
+        if totals.unpriced:
+            parts.append(f"without {count(totals.unpriced, 'run')} of unknown cost")
+    return ", ".join(parts) + "."

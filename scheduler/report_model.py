@@ -1,9 +1,9 @@
 """The morning report. The fields are the keys of its JSON, so they are only ever added to."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from loopd.queries.run_view import RunView, Section
+from loopd.storage.schedules import Trigger
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Report:
     under_way: list[ReportedRun]
     not_started: list[ReportedRun]
     cancelled: list[ReportedRun]
-    firings: list[dict[str, Any]]
+    firings: list[Trigger]
     """The schedules' triggers, oldest first."""
     totals: Totals
     spent: str

@@ -1,8 +1,9 @@
-"""What a run needs of this host, remembered for as long as the run stands still."""
+"""Finds what a run needs from this host, and caches that until the run changes."""
 
+import math
 import time
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from loopd.config.pipelines import agent_phases
 from loopd.providers import registry
@@ -13,54 +14,62 @@ from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.rows import RunRow
 
-# Someone may install what is lacking.
+# Someone may install what is missing.
 RECHECK_SECONDS = 30
 
 
-class Requirements(NamedTuple):
+@dataclass(frozen=True)
+class Requirements:
     seq: int = 0
     logins: tuple[str, ...] = ()
     interactive: bool = False
-    lack: str | None = None
-    """Why this host cannot drive it, if another might."""
-    found_at: float = 0
+    missing: str | None = None
+    """Why this host cannot drive the run, if another host might."""
+    checked_at: float = 0
 
 
 class RequirementsCache:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: dict[str, Requirements] = {}
-        self._proven: set[str] = set()
-        self._installed, self._looked_at = list[str](), -float("inf")
+        self._cached: dict[str, Requirements] = {}
+        self._working_engines: set[str] = set()
+        self._installed_engines: list[str] = []
+        self._engines_checked_at = -math.inf
 
-    def of(self, row: RunRow) -> Requirements:
-        known = self._known.get(row.id)
-        if known and known.seq == row.seq and not (known.lack and _is_old(known.found_at)):
-            return known
+    def for_run(self, row: RunRow) -> Requirements:
+        cached = self._cached.get(row.id)
+        if cached and cached.seq == row.seq and not (cached.missing and _is_old(cached.checked_at)):
+            return cached
+        self._cached[row.id] = self._check(row)
+        return self._cached[row.id]
+
+    def keep_only(self, run_ids: Collection[str]) -> None:
+        self._cached = {key: value for key, value in self._cached.items() if key in run_ids}
+
+    def engines(self) -> set[str]:
+        """Return the installed built-in engines, and the runs' own that were found to work."""
+        if _is_old(self._engines_checked_at):
+            self._installed_engines = registry.installed()
+            self._engines_checked_at = time.monotonic()
+        return {*self._installed_engines, *self._working_engines}
+
+    def _check(self, row: RunRow) -> Requirements:
         with self._database.reading() as connection:
             run = chain.load(connection, row.id)
         context = Context(self._database.home, run)
-        begun_here = run.step and not context.is_elsewhere
-        lack = handoff.missing_requirement(context) if row.any_host and not begun_here else None
-        if row.any_host and not (lack or begun_here):
-            phases = agent_phases(run.pipeline)
-            self._proven |= {
-                engine_choice.first_choice(context.config, p, here=False).name for p in phases
-            }
-        # After a move the step is done again, which takes its engine.
-        context.run = run if begun_here else run.replace(step=None)
+        has_step_here = run.step and not context.is_elsewhere
+        missing = None
+        if row.any_host and not has_step_here:
+            missing = handoff.missing_requirement(context)
+            if not missing:
+                for phase in agent_phases(run.pipeline):
+                    engine = engine_choice.first_choice(context.config, phase, here=False)
+                    self._working_engines.add(engine.name)
+        if not has_step_here:
+            # After a move the step is done again, which needs its engine.
+            context.run = run.replace(step=None)
         logins = tuple(fallback.logins_needed(context))
-        self._known[run.id] = Requirements(run.seq, logins, run.interactive, lack, time.monotonic())
-        return self._known[run.id]
-
-    def keep_only(self, run_ids: Collection[str]) -> None:
-        self._known = {id: needs for id, needs in self._known.items() if id in run_ids}
-
-    def engines(self) -> set[str]:
-        """The built-in ones that are installed, and those of runs' own that were found to work."""
-        if _is_old(self._looked_at):
-            self._installed, self._looked_at = registry.installed(), time.monotonic()
-        return {*self._installed, *self._proven}
+        return Requirements(run.seq, logins, run.interactive, missing, time.monotonic())
 
 
 def _is_old(moment: float) -> bool:

@@ -1,16 +1,17 @@
-"""Runs that a worker could not drive at all. They are tried again, and then blocked."""
+"""Tracks the runs that a worker could not drive at all. They are tried again, and then blocked."""
 
-import errno
 import os
 import time
 from dataclasses import dataclass
 
 from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
+from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import one_line
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import resume
+from loopd.scheduler.errors import is_transient, report_error
 from loopd.statemachine.events import RunBlocked, Stop
 from loopd.statemachine.records import storable
 from loopd.statemachine.table import InvalidTransition
@@ -18,68 +19,72 @@ from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, TakenOver
 
-MOST_TRIES = 3
-LONGEST_PAUSE_SECONDS = 60
+logger = get_logger(__name__)
+
+MAX_TRIES = 3
+FIRST_DELAY_SECONDS = 0.5
+MAX_DELAY_SECONDS = 60
 
 
 @dataclass
-class _Retry:
+class _RetryState:
     tries: int = 0
-    until: float = 0
-    hopeless_at: int | None = None
-    said: str = ""
+    retry_at: float = 0
+    message: str = ""
+    given_up_at_seq: int | None = None
 
 
 class Retries:
     def __init__(self, database: Database, observer: Observer) -> None:
-        self._database, self._observer = database, observer
-        self._of: dict[str, _Retry] = {}
+        self._database = database
+        self._observer = observer
+        self._states: dict[str, _RetryState] = {}
 
-    def is_pausing(self, run_id: str) -> bool:
-        return run_id in self._of and time.monotonic() < self._of[run_id].until
+    def is_backing_off(self, run_id: str) -> bool:
+        state = self._states.get(run_id)
+        return state is not None and time.monotonic() < state.retry_at
 
-    def is_hopeless(self, run_id: str, seq: int) -> bool:
-        """Not even the block could be journaled. A later entry shows that this was mended."""
-        retry = self._of.get(run_id)
-        return retry is not None and retry.hopeless_at == seq
+    def has_given_up(self, run_id: str, seq: int) -> bool:
+        """Return whether even blocking the run has failed. A later entry shows that it is fixed."""
+        state = self._states.get(run_id)
+        return state is not None and state.given_up_at_seq == seq
 
-    def lasting(self, run_id: str) -> str | None:
-        """What has gone wrong again and again."""
-        retry = self._of.get(run_id)
-        return retry.said if retry and retry.tries >= MOST_TRIES else None
+    def repeated_error(self, run_id: str) -> str | None:
+        """Return the last error of a run that has failed on every try."""
+        state = self._states.get(run_id)
+        return state.message if state and state.tries >= MAX_TRIES else None
 
     def forget(self, run_id: str) -> None:
-        self._of.pop(run_id, None)
+        self._states.pop(run_id, None)
 
-    def add(self, run_id: str, error: Exception) -> None:
+    def record_failure(self, run_id: str, error: Exception) -> None:
+        """Report the error and delay the next try. After the last try, block the run."""
+        if isinstance(error, TakenOver):
+            self._observer.note(f"{run_id}: {error}, so this worker has released it")
         if isinstance(error, OwnedError):
-            if isinstance(error, TakenOver):
-                self._observer.note(f"{run_id}: {error}, so this worker has let go of it")
             return
-        said = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
-        self._observer.note(f"{run_id}: {said}")
-        retry = self._of.setdefault(run_id, _Retry())
-        retry.until = time.monotonic() + backoff.delay(
-            retry.tries, first=0.5, cap=LONGEST_PAUSE_SECONDS
-        )
-        retry.tries += 1
-        retry.said = one_line(Secrets(os.environ).mask(storable(said)), 500)
-        if retry.tries < MOST_TRIES or is_transient(error):
-            return
-        stop = Stop(reason="fault", detail=f"loopd could not drive it: {said}")
+        message = report_error(error, self._database.home)
+        self._observer.note(f"{run_id}: {message}")
+        state = self._states.setdefault(run_id, _RetryState())
+        delay = backoff.delay(state.tries, first=FIRST_DELAY_SECONDS, cap=MAX_DELAY_SECONDS)
+        state.retry_at = time.monotonic() + delay
+        state.tries += 1
+        state.message = one_line(Secrets(os.environ).mask(storable(message)), 500)
+        if state.tries >= MAX_TRIES and not is_transient(error):
+            self._block(run_id, message)
+
+    def _block(self, run_id: str, message: str) -> None:
+        home = self._database.home
+        stop = Stop(reason="fault", detail=f"loopd could not drive it: {message}")
         try:
-            row = run_queries.find(self._database.home, run_id)
-            if row.elsewhere and row.any_host:  # the fault may be this host's alone
+            row = run_queries.find(home, run_id)
+            if row.elsewhere and row.any_host:  # the error may occur only on this host
                 return
             with Journal.claim(self._database, run_id) as journal:
                 resume.record_without_driving(journal, RunBlocked(stop=stop), self._observer)
             self.forget(run_id)
-        except (DatabaseUnavailable, OwnedError):
-            pass
-        except (LoopdError, InvalidTransition):
-            retry.hopeless_at = run_queries.find(self._database.home, run_id).seq
-
-
-def is_transient(error: Exception) -> bool:
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return full or isinstance(error, DatabaseUnavailable)
+        except (DatabaseUnavailable, OwnedError) as error:
+            logger.debug("%s cannot be blocked now: %s", run_id, error)
+        except (LoopdError, InvalidTransition) as error:
+            logger.debug("%s cannot be blocked, and is not tried again: %s", run_id, error)
+            self._states[run_id].given_up_at_seq = run_queries.find(home, run_id).seq

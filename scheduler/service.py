@@ -20,7 +20,7 @@ _PASSED_ON = (
 _NOT_PASSED_ON = re.compile(
     r"\w+_(KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY|PGPASSWORD", re.IGNORECASE
 )
-# systemd passes over a line that starts with `export`.
+# systemd skips a line that starts with `export`.
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)=", re.MULTILINE)
 _UNIT = """\
 [Unit]
@@ -50,9 +50,10 @@ class Service:
     enable: list[str]
     """The commands that start it, now and after each boot."""
     log: str
+    """The command that follows its log."""
     keys: Path
     """The file from which it reads further variables."""
-    lacking: list[str]
+    missing_variables: list[str]
     """Variables of this shell that it will not have."""
 
 
@@ -62,15 +63,16 @@ def install(home: Home, jobs: int) -> Service:
     env["LOOPD_HOME"] = str(home.root)
     keys = loader.user_file().with_name("env")
     known = _ASSIGNED.findall(keys.read_text(errors="replace")) if keys.exists() else []
-    lacking = [n for n in sorted(os.environ) if _NOT_PASSED_ON.fullmatch(n) and n not in known]
+    missing = sorted(filter(_NOT_PASSED_ON.fullmatch, os.environ.keys() - known))
     home.create()
     if home.url:
-        _note_the_database(keys, home.url)
+        _save_database_url(keys, home.url)
     if sys.platform == "darwin":
-        path, log = Path.home() / "Library/LaunchAgents/loopd.plist", home.root / "serve.log"
+        path = Path.home() / "Library/LaunchAgents/loopd.plist"
+        log = home.root / "serve.log"
         _write(path, launch_agent(command, env, keys, log))
         enable = [f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"]
-        return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, lacking)
+        return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, missing)
     path = loader.user_file().parent.with_name("systemd") / "user/loopd.service"
     _write(path, os.fsencode(unit(command, env, keys)))
     enable = [
@@ -79,14 +81,15 @@ def install(home: Home, jobs: int) -> Service:
         "systemctl --user restart loopd",
         "loginctl enable-linger",
     ]
-    return Service(path, enable, "journalctl --user -u loopd -f", keys, lacking)
+    return Service(path, enable, "journalctl --user -u loopd -f", keys, missing)
 
 
-def _note_the_database(keys: Path, url: str) -> None:
-    """Without it the service would serve an empty SQLite file, and nobody would notice."""
+def _save_database_url(keys: Path, url: str) -> None:
+    """Put the URL into the service's variables, or it would silently serve an empty SQLite file."""
     old = keys.read_bytes().splitlines() if keys.exists() else []
     others = [line for line in old if not line.strip().startswith(f"{DATABASE_URL}=".encode())]
-    own = os.fsencode(f"{DATABASE_URL}='{url.replace(chr(39), '%27')}'")
+    escaped = url.replace("'", "%27")
+    own = os.fsencode(f"{DATABASE_URL}='{escaped}'")
     keys.parent.mkdir(parents=True, exist_ok=True)
     keys.touch()
     keys.chmod(0o600)
@@ -94,23 +97,30 @@ def _note_the_database(keys: Path, url: str) -> None:
 
 
 def unit(command: list[str], env: dict[str, str], keys: Path) -> str:
+    """Return the text of the systemd unit."""
     program, *arguments = command
+    words = [_quoted(program), *(_quoted(word).replace("$", "$$") for word in arguments)]
+    assignments = [_quoted(f"{name}={value}") for name, value in env.items()]
     return _UNIT.format(
-        command=" ".join([_quoted(program), *(_quoted(a).replace("$", "$$") for a in arguments)]),
-        environment="\n".join(f"Environment={_quoted(f'{k}={v}')}" for k, v in env.items()),
+        command=" ".join(words),
+        environment="\n".join(f"Environment={assignment}" for assignment in assignments),
         keys=str(keys).replace("%", "%%"),
     )
 
 
 def launch_agent(command: list[str], env: dict[str, str], keys: Path, log: Path) -> bytes:
+    """Return the launchd property list."""
     with_keys = 'set -a; [ ! -f "$0" ] || . "$0"; exec "$@"'
     return plistlib.dumps(
         {
             "Label": "loopd",
             "ProgramArguments": ["/bin/sh", "-c", with_keys, str(keys), *command],
             "EnvironmentVariables": env,
-            **dict.fromkeys(("RunAtLoad", "KeepAlive", "AbandonProcessGroup"), True),
-            **dict.fromkeys(("StandardOutPath", "StandardErrorPath"), str(log)),
+            "RunAtLoad": True,
+            "KeepAlive": True,
+            "AbandonProcessGroup": True,
+            "StandardOutPath": str(log),
+            "StandardErrorPath": str(log),
         }
     )
 
@@ -121,7 +131,7 @@ def _quoted(word: str) -> str:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """The user may have edited an earlier one."""
+    """Write the file, and keep a backup of an earlier one, which the user may have edited."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and path.read_bytes() != data:
         files.replace(path.with_name(f"{path.name}.bak"), path.read_bytes(), like=path)

@@ -6,11 +6,11 @@ from typing import Self
 
 from loopd.runner.base.observer import Observer
 
-_WHO = ("--who=loopd", "--why=Runs are at work")
+_IDENTITY = ("--who=loopd", "--why=Runs are in progress")
 # Desktops that suspend by themselves heed only `sleep`, which a service may not be allowed to take.
-_WAYS = (
-    ("systemd-inhibit", "--what=sleep:idle", *_WHO),
-    ("systemd-inhibit", "--what=idle", *_WHO),
+_COMMANDS = (
+    ("systemd-inhibit", "--what=sleep:idle", *_IDENTITY),
+    ("systemd-inhibit", "--what=idle", *_IDENTITY),
     ("caffeinate", "-i"),
 )
 
@@ -20,26 +20,27 @@ class SleepInhibitor:
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._ways = [way for way in _WAYS if shutil.which(way[0])]
+        self._commands = [command for command in _COMMANDS if shutil.which(command[0])]
         self._inhibitor: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.keep(False)
+        self.set_active(False)
 
-    def keep(self, wanted: bool) -> None:
+    def set_active(self, wanted: bool) -> None:
+        """Start or end the inhibitor. If the system has refused one command, try the next."""
         refused = self._inhibitor is not None and self._inhibitor.poll() is not None
         if self._inhibitor and (refused or not wanted):
             self._end(self._inhibitor)
         if refused:
-            del self._ways[0]
-            if not self._ways:
-                self._observer.note("this system does not let loopd hold off sleep")
-        if wanted and self._ways and not self._inhibitor:
+            del self._commands[0]
+            if not self._commands:
+                self._observer.note("this system does not let loopd prevent sleep")
+        if wanted and self._commands and not self._inhibitor:
             self._inhibitor = subprocess.Popen(
-                [*self._ways[0], "cat"],
+                [*self._commands[0], "cat"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""A thread that drives one queued run until it rests."""
+"""A thread that drives one queued run until it stops."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,23 +14,26 @@ from loopd.storage import run_queries
 from loopd.storage.journal import Journal
 from loopd.workspace import steps
 
-Leaving = Literal["detach", "stop"]
+# `detach` leaves the steps running, for the next daemon to attach to. `stop` ends them.
+ShutdownMode = Literal["detach", "stop"]
 
 
 class _Detached(Exception):
-    """The step goes on under its supervisor, and the next owner attaches to it."""
+    """The step keeps running under its supervisor, and the next owner attaches to it."""
 
 
 class Worker(Observer):
     def __init__(self, journal: Journal, observer: Observer) -> None:
-        self._journal, self._observer, self._home = journal, observer, journal.database.home
-        self.leaving: Leaving | None = None
+        self._journal = journal
+        self._observer = observer
+        self._home = journal.database.home
+        self.shutdown: ShutdownMode | None = None
         self.error: Exception | None = None
         self.finished = threading.Event()
 
-    def start(self, *, try_logins: bool, then: Callable[[], None]) -> None:
-        """A daemon thread, since a slow hook must not hold up an exit that the run survives."""
-        arguments = (try_logins, then)
+    def start(self, *, try_logins: bool, on_finish: Callable[[], None]) -> None:
+        """Start a daemon thread, since a slow hook must not delay an exit that the run survives."""
+        arguments = (try_logins, on_finish)
         threading.Thread(target=self._work, args=arguments, name="worker", daemon=True).start()
 
     def entry(self, entry: Entry, run: Run) -> None:
@@ -40,31 +43,34 @@ class Worker(Observer):
         self._observer.note(f"{self._journal.run.id}: {text}")
 
     def activity(self, run: Run, lines: Sequence[str]) -> None:
-        if self.leaving == "detach":
+        if self.shutdown == "detach":
             raise _Detached
-        if self.leaving == "stop":
+        if self.shutdown == "stop":
             steps.ask_to_stop(self._home.step(run.id, run.steps))
         self._observer.activity(run, lines)
 
     def reason_to_defer(self, run: Run) -> Stop | None:
-        """What costs nothing may still happen, so that approved work is not left undelivered."""
+        """Return why the run must not start its next step now, if there is a reason.
+
+        Steps that cost nothing may still start, so that approved work is not left undelivered.
+        """
         if run.kind in ("git", "deliver"):
             return None
-        if self.leaving:
+        if self.shutdown:
             return Stop(reason="no_worker", detail="its daemon was stopped")
         found = wait_reasons.of_batch(run_queries.find(self._home, run.id))
         if found is None or (found.reason == "batch_budget" and run.kind not in ROLES):
             return None
         return Stop(reason=found.reason, detail=found.detail)
 
-    def _work(self, try_logins: bool, then: Callable[[], None]) -> None:
+    def _work(self, try_logins: bool, on_finish: Callable[[], None]) -> None:
         try:
             with self._journal:
                 resume.work_on(self._journal, self, try_logins=try_logins)
         except _Detached:
             pass
-        except Exception as error:  # no run may take the others down
+        except Exception as error:  # one run must not stop the others; the dispatcher reports it
             self.error = error
         finally:
             self.finished.set()
-            then()
+            on_finish()

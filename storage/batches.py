@@ -1,7 +1,7 @@
-"""Batches: runs that share a window of time, a budget and a number of workers."""
+"""Batches: runs that share a time window, a budget and a number of workers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
 
 from sqlalchemy import Connection, func, insert, literal, select, update
 
@@ -11,7 +11,8 @@ from loopd.storage.database import Database
 from loopd.storage.tables import UNFINISHED, batches, members, runs
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     id: str
     name: str
     path: str
@@ -23,44 +24,60 @@ class Batch(NamedTuple):
     host: str = ""
 
 
+@dataclass(frozen=True)
+class LatestRun:
+    """The newest run that a schedule has made of a task."""
+
+    id: str
+    state: str
+
+
 def add(connection: Connection, batch: Batch) -> None:
-    connection.execute(insert(batches), batch._asdict() | {"created_at": clock.stamp()})
+    connection.execute(insert(batches), asdict(batch) | {"created_at": clock.stamp()})
 
 
 def add_runs(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
-    """From now on this batch's terms hold for the runs, and it pays for what they spend."""
+    """Put runs into a batch. From now on its limits apply, and it pays for what they spend."""
     chosen = runs.c.id.in_(run_ids)
     entering = select(literal(batch_id), runs.c.id, func.coalesce(runs.c.cost_usd, 0)).where(chosen)
     connection.execute(insert(members).from_select(list(members.c), entering))
     connection.execute(update(runs).where(chosen).values(batch=batch_id))
 
 
-def left_over(connection: Connection, schedule: str) -> list[str]:
-    """The runs of a schedule's earlier firings that can go on without a person."""
-    able = runs.c.state.not_in((BLOCKED, PAUSED)) | (runs.c.reason == "login")
-    query = select(runs.c.id).join(batches, batches.c.id == runs.c.batch)
-    return list(connection.scalars(query.where(batches.c.schedule == schedule, UNFINISHED, able)))
+def runs_to_carry_over(connection: Connection, schedule: str) -> list[str]:
+    """Return the runs of a schedule's earlier batches that can continue without a person."""
+    can_continue = runs.c.state.not_in((BLOCKED, PAUSED)) | (runs.c.reason == "login")
+    query = (
+        select(runs.c.id)
+        .join(batches, batches.c.id == runs.c.batch)
+        .where(batches.c.schedule == schedule, UNFINISHED, can_continue)
+    )
+    return list(connection.scalars(query))
 
 
-def tasks_run_by(connection: Connection, schedule: str) -> dict[str, tuple[str, str]]:
-    """The id and the state of the newest run of each task's name."""
+def tasks_run_by(connection: Connection, schedule: str) -> dict[str, LatestRun]:
+    """Return the schedule's newest run of each task, by the task's name."""
     query = (
         select(runs.c.name, runs.c.id, runs.c.state)
         .join(batches, batches.c.id == runs.c.batch)
         .where(batches.c.schedule == schedule)
         .order_by(runs.c.created_at)
     )
-    return {name: (run_id, state) for name, run_id, state in connection.execute(query)}
+    return {row.name: LatestRun(row.id, row.state) for row in connection.execute(query)}
 
 
-def under_way(database: Database) -> list[str]:
+def unfinished(database: Database) -> list[str]:
+    """Return the ids of the batches that have not ended, and that this host may end."""
     ours = batches.c.ended_at.is_(None) & batches.c.host.in_(("", database.home.host))
     with database.reading() as connection:
         return list(connection.scalars(select(batches.c.id).where(ours)))
 
 
 def end(database: Database, batch_id: str) -> bool:
-    """Whether this call has ended it. One whose runs were all carried over has nothing to tell."""
+    """End the batch, and return False if it had ended already.
+
+    A batch whose runs were all carried over has nothing to report, and so gets no notification.
+    """
     now = clock.stamp()
     ending = update(batches).where(batches.c.id == batch_id, batches.c.ended_at.is_(None))
     stayed = select(members).join(runs).where(members.c.batch == batch_id, runs.c.batch == batch_id)

@@ -19,21 +19,21 @@ if TYPE_CHECKING:
 
 MIGRATIONS = "loopd.migrations"
 # With `alone`, no other such transaction runs anywhere, so it may act on what it has read.
-Mode = Literal["read", "write", "alone"]
+TransactionMode = Literal["read", "write", "alone"]
 
 
 class Backend(Protocol):
     name: str
 
-    def transaction(self, mode: Mode) -> AbstractContextManager[Connection]: ...
+    def transaction(self, mode: TransactionMode) -> AbstractContextManager[Connection]: ...
 
     def change(
         self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
     ) -> int:
-        """Run an insert or update that is kept in a constant, quickly. Returns the rows changed."""
+        """Run a constant insert or update quickly, and return the number of changed rows."""
 
     def upgrading(self, found: str | None) -> AbstractContextManager[Connection]:
-        """One transaction, so an interrupted upgrade leaves the old schema whole."""
+        """Open one transaction for an upgrade, so an interrupted one keeps the old schema."""
 
     def finish_opening(self) -> None: ...
 
@@ -43,10 +43,12 @@ class Backend(Protocol):
 class Database:
     def __init__(self, home: Home) -> None:
         home.create()
-        self.home, self._backend = home, _backend(home)
-        self.name, self.change = self._backend.name, self._backend.change
+        self.home = home
+        self._backend = _open_backend(home)
+        self.name = self._backend.name
+        self.change = self._backend.change
         self._heartbeat: Heartbeat | None = None
-        self._starting = threading.Lock()
+        self._heartbeat_lock = threading.Lock()
         with self.reading() as connection:
             found = self._revision(connection)
         if found != REVISION:
@@ -56,27 +58,31 @@ class Database:
         self._backend.finish_opening()
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """One consistent view, which holds up no writer."""
+        """Open a transaction that sees one consistent state, and blocks no writer."""
         return self._backend.transaction("read")
 
     @contextmanager
     def writing(self, *, alone: bool = True) -> Iterator[Connection]:
-        """Writers take turns, as SQLite has it. What touches only one run's rows need not."""
+        """Open a transaction that writes.
+
+        Writers take turns, as they do on SQLite. One that touches only a single run's rows need
+        not, and passes `alone=False`.
+        """
         with self._backend.transaction("alone" if alone else "write") as connection:
             yield connection
 
     @property
     def heartbeat(self) -> "Heartbeat":
-        """Only in a team. From its first use on, other hosts can see that this process lives."""
+        """The heartbeat, on PostgreSQL only. Its first use shows other hosts this process."""
         from loopd.storage.postgres.heartbeat import Heartbeat
 
-        with self._starting:
+        with self._heartbeat_lock:
             self._heartbeat = self._heartbeat or Heartbeat(self.home)
         return self._heartbeat
 
     @property
     def worker(self) -> int:
-        """This process, among the owners of runs."""
+        """The id of this process as an owner of runs."""
         return self.heartbeat.worker if self.home.shared else os.getpid()
 
     def close(self) -> None:
@@ -92,7 +98,7 @@ class Database:
         return found
 
 
-def _backend(home: Home) -> Backend:
+def _open_backend(home: Home) -> Backend:
     if home.url is None:
         return SQLiteBackend(home)
     from loopd.storage.postgres.backend import PostgresBackend

@@ -153,7 +153,7 @@ class Journal:
                 self._release()
             except DatabaseUnavailable:
                 if self.database.home.shared:  # or other hosts would see an owner for good
-                    self.database.heartbeat.owe(self._release)
+                    self.database.heartbeat.retry_later(self._release)
 
     def _release(self) -> None:
         """Give up the run. One that has not stopped keeps its owner, and shows as interrupted."""

@@ -1,4 +1,4 @@
-"""Finds out which workers live, and which runs they have declined. It stays light, for `status`."""
+"""Finds out which workers are alive, and which runs they decline. It stays light, for `status`."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -9,7 +9,7 @@ from loopd.storage.raw_sql import select
 from loopd.storage.rows import RefusalReason, RefusalRow, StoredRun, WorkerRow
 
 _LOCAL_WORKERS = "SELECT *, NULL AS silent_seconds, FALSE AS alive FROM workers"
-# Nobody's silence counts while the server was down. The server's clock alone is used.
+# Heartbeats that were missed while the server was down do not count. Only its clock is used.
 _TEAM_WORKERS = """SELECT workers.*,
     extract(epoch FROM now() - last_heartbeat)::float AS silent_seconds,
     extract(epoch FROM now() - greatest(last_heartbeat, pg_postmaster_start_time())) < timeout
@@ -28,9 +28,10 @@ class Liveness:
     @cached_property
     def processes(self) -> dict[int, WorkerRow]:
         """The daemons, and in a team also the commands that own a run, by their ids."""
-        home, found = self._home, {}
+        home = self._home
+        found = {}
         for row in select(home, _TEAM_WORKERS if home.shared else _LOCAL_WORKERS):
-            if row["host"] == home.host and row["jobs"]:  # on this host a lock tells at once
+            if row["host"] == home.host and row["jobs"]:  # a lock is quicker than a timeout
                 row["alive"] = locks.is_held(home.worker_lock(row["id"]))
             found[row["id"]] = WorkerRow(**row)
         return found
@@ -49,7 +50,7 @@ class Liveness:
         return owned_here or self.is_on_other_host(run.worker)
 
     def is_on_other_host(self, worker: int | None) -> bool:
-        """Whether the worker is alive, and on another host."""
+        """Return whether the worker is alive, and on another host."""
         found = self.processes.get(worker) if worker and self._home.shared else None
         return bool(found and found.alive and found.host != self._home.host)
 
@@ -59,7 +60,7 @@ class Liveness:
         return any(run.portable or daemon.host == run.host for daemon in self._team_daemons)
 
     def is_reserved(self, run: StoredRun) -> bool:
-        """Whether the run has begun on a host that has a daemon which has not declined it.
+        """Return whether the run has begun on a host with a daemon that has not declined it.
 
         That host has the worktree, the agent and its conversation, and so comes first.
         """
@@ -67,7 +68,7 @@ class Liveness:
         return bool(run.phase and own and own - self._refusals[run.id].keys())
 
     def is_host_silent(self, run: StoredRun) -> bool:
-        """Whether the run has begun on a host where a process has stopped sending heartbeats."""
+        """Return whether the run has begun on a host where a process's heartbeats have stopped."""
         on_its_host = (row for row in self.processes.values() if row.host == run.host)
         return bool(run.phase) and not all(row.alive for row in on_its_host)
 
@@ -88,10 +89,11 @@ class Liveness:
 
     @cached_property
     def _refusals(self) -> dict[str, dict[int, RefusalRow]]:
-        """By run, and then by worker."""
+        """The refusals by run, and then by worker."""
         query = "SELECT refusals.*, host FROM refusals JOIN workers ON workers.id = worker"
         found: dict[str, dict[int, RefusalRow]] = defaultdict(dict)
         for row in select(self._home, query):
-            run_id, worker = row.pop("run_id"), row.pop("worker")
+            run_id = row.pop("run_id")
+            worker = row.pop("worker")
             found[run_id][worker] = RefusalRow(**row)
         return found

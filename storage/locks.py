@@ -1,7 +1,6 @@
 """File locks. The kernel frees one when its holder dies, so a held lock proves a living process."""
 
 import fcntl
-import itertools
 import os
 import time
 from pathlib import Path
@@ -18,18 +17,21 @@ def acquire(path: Path, seconds: float = CLAIM_SECONDS) -> BinaryIO | None:
     path.parent.mkdir(exist_ok=True)
     file = path.open("ab")
     deadline = time.monotonic() + seconds
-    while not _try(file, fcntl.LOCK_EX):
+    while True:
+        locked = _try_lock(file, fcntl.LOCK_EX)
+        if locked:
+            return file
         if time.monotonic() >= deadline:
             file.close()
             return None
         time.sleep(0.01)
-    return file
 
 
 def is_held(path: Path) -> bool:
-    try:  # a daemon asks for each waiting run, and `os.open` is the quickest to find no file
+    # A daemon asks this for each waiting run, and `os.open` is the quickest to find no file.
+    try:
         with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
-            return not _try(file, fcntl.LOCK_SH)
+            return not _try_lock(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
 
@@ -42,11 +44,15 @@ def wait_for(path: Path, *, shared: bool = False) -> BinaryIO:
 
 
 def is_shared(path: Path) -> bool:
-    """A refusal may come from another process that is asking the same, so it is tried again."""
+    """Return whether any process holds a shared lock on the file.
+
+    It tries twice, since the first refusal may come from another process that is asking the same.
+    """
     try:
         with path.open("rb") as file:
             for pause in (0.002, 0):
-                if _try(file, fcntl.LOCK_EX):
+                locked = _try_lock(file, fcntl.LOCK_EX)
+                if locked:
                     return False
                 time.sleep(pause)
     except FileNotFoundError:
@@ -55,12 +61,16 @@ def is_shared(path: Path) -> bool:
 
 
 def take_slot(home: Home) -> tuple[int, BinaryIO]:
-    """The smallest number that no other live run has."""
-    locks = ((slot, acquire(home.slots / f"slot-{slot}", 0)) for slot in itertools.count())
-    return next((slot, lock) for slot, lock in locks if lock)
+    """Lock the smallest number that no other running run has, and return it with its lock."""
+    slot = 0
+    while True:
+        lock = acquire(home.slots / f"slot-{slot}", 0)
+        if lock:
+            return slot, lock
+        slot += 1
 
 
-def _try(file: BinaryIO, mode: int) -> bool:
+def _try_lock(file: BinaryIO, mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:

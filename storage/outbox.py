@@ -1,9 +1,10 @@
-"""Notifications that are owed. Each commits together with its cause, so no crash loses one."""
+"""Pending notifications. Each commits together with its cause, so no crash loses one."""
 
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import timedelta
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from sqlalchemy import Connection, select, text, update
+from sqlalchemy import ColumnElement, Connection, select, text, update
 
 from loopd.statemachine import events
 from loopd.statemachine.events import Entry
@@ -17,26 +18,31 @@ NotificationKind = Literal["blocked", "login", "done", "batch", "schedule"]
 RESERVED_FOR = timedelta(minutes=5)
 
 
-class Notification(NamedTuple):
+@dataclass(frozen=True)
+class Notification:
+    """A row of `notices`."""
+
     key: str
     kind: NotificationKind
     subject: str
-    """A run, a batch or a schedule."""
+    """The id of a run or a batch, or the name of a schedule."""
     place: str
-    """The run's entry, the time of the batch's end, or the schedule's slot."""
+    """The number of the run's journal entry, the time of the batch's end, or the slot."""
     created_at: str
     due_at: str | None
     """None once it is delivered, or given up."""
     tries: int = 0
     reached: str = ""
-    """Digests of the targets that have it, so that a retry does not repeat it there."""
+    """Digests of the targets that have it, so that a retry does not send it there again."""
     error: str | None = None
     host: str = ""
+    """The host that must send it. If this is empty, any host may."""
 
 
+_COLUMNS = [field.name for field in fields(Notification)]
 _INSERT = text(
-    f"INSERT INTO notices ({', '.join(Notification._fields)}) "
-    f"VALUES (:{', :'.join(Notification._fields)}) ON CONFLICT DO NOTHING"
+    f"INSERT INTO notices ({', '.join(_COLUMNS)}) "
+    f"VALUES (:{', :'.join(_COLUMNS)}) ON CONFLICT DO NOTHING"
 )
 
 
@@ -48,23 +54,22 @@ def add(
     host: str = "",
     key: str = "",
 ) -> None:
+    """Add a notification, unless one with the same key exists."""
     now = clock.stamp()
-    notification = Notification(
-        key or f"{kind} {subject} {place}", kind, subject, place, now, now, host=host
-    )
-    connection.execute(_INSERT, notification._asdict())
+    key = key or f"{kind} {subject} {place}"
+    notification = Notification(key, kind, subject, place, created_at=now, due_at=now, host=host)
+    connection.execute(_INSERT, asdict(notification))
 
 
 def add_for_entry(connection: Connection, before: Run, entry: Entry) -> None:
-    """A lost login is told once, however many runs meet it."""
+    """Add the notification that a journal entry calls for, if any."""
     if not before.pipeline.notifies or (before.stopped and entry.source == entry.dest):
         return
-    event, place, host = entry.event, str(entry.seq), "" if before.portable else before.host
+    event = entry.event
+    place = str(entry.seq)
+    host = "" if before.portable else before.host
     if isinstance(event, events.StepFailed | events.RunBlocked) and event.stop.reason == "login":
-        if login := before.step and before.step.login:
-            same = (holds.c.host == before.host) & (holds.c.login == login)
-            since = connection.scalar(select(holds.c.since).where(same))
-            add(connection, "login", before.id, place, before.host, f"login {login} {since}")
+        _add_for_lost_login(connection, before, place)
     elif entry.dest == BLOCKED:
         add(connection, "blocked", before.id, place, host)
     elif entry.dest == DONE and not (before.queue_entry and before.queue_entry.batch):
@@ -72,35 +77,46 @@ def add_for_entry(connection: Connection, before: Run, entry: Entry) -> None:
 
 
 def due(database: Database) -> list[Notification]:
+    """Return the notifications that this host should send now, oldest first."""
     ours = notices.c.host.in_(("", database.home.host))
-    query = select(notices).where(notices.c.due_at <= clock.stamp(), ours)
-    with database.reading() as connection:
-        return [
-            Notification(*row) for row in connection.execute(query.order_by(notices.c.created_at))
-        ]
-
-
-def reserve(database: Database, notification: Notification) -> Notification | None:
-    """Of one that any host may send. If this host then dies, it falls due again."""
-    if notification.host == database.home.host:
-        return notification
-    reserved = notification._replace(due_at=clock.stamp(clock.now() + RESERVED_FOR))
-    same = (notices.c.key == notification.key) & (notices.c.due_at == notification.due_at)
-    with database.writing(alone=False) as connection:
-        taking = update(notices).where(same).values(due_at=reserved.due_at)
-        return reserved if connection.execute(taking).rowcount else None
+    return _select(database, ours & (notices.c.due_at <= clock.stamp()))
 
 
 def failed(database: Database, since: str) -> list[Notification]:
-    query = select(notices).where(notices.c.error.is_not(None), notices.c.created_at >= since)
-    with database.reading() as connection:
-        return [
-            Notification(*row) for row in connection.execute(query.order_by(notices.c.created_at))
-        ]
+    return _select(database, notices.c.error.is_not(None) & (notices.c.created_at >= since))
+
+
+def reserve(database: Database, notification: Notification) -> Notification | None:
+    """Reserve a notification for this host, or return None if another host was quicker.
+
+    If this host then dies, the notification becomes due again.
+    """
+    if notification.host == database.home.host:
+        return notification
+    reserved = replace(notification, due_at=clock.stamp(clock.now() + RESERVED_FOR))
+    unchanged = (notices.c.key == notification.key) & (notices.c.due_at == notification.due_at)
+    with database.writing(alone=False) as connection:
+        result = connection.execute(update(notices).where(unchanged).values(due_at=reserved.due_at))
+    return reserved if result.rowcount else None
 
 
 def save(database: Database, notification: Notification) -> None:
+    same = notices.c.key == notification.key
     with database.writing() as connection:
-        connection.execute(
-            update(notices).where(notices.c.key == notification.key), notification._asdict()
-        )
+        connection.execute(update(notices).where(same), asdict(notification))
+
+
+def _add_for_lost_login(connection: Connection, run: Run, place: str) -> None:
+    """Add one notification for each lost login, however many runs it blocks."""
+    login = run.step.login if run.step else None
+    if not login:
+        return
+    same = (holds.c.host == run.host) & (holds.c.login == login)
+    since = connection.scalar(select(holds.c.since).where(same))
+    add(connection, "login", run.id, place, run.host, key=f"login {login} {since}")
+
+
+def _select(database: Database, condition: ColumnElement[bool]) -> list[Notification]:
+    query = select(notices).where(condition).order_by(notices.c.created_at)
+    with database.reading() as connection:
+        return [Notification(**row) for row in connection.execute(query).mappings()]

@@ -1,6 +1,6 @@
-"""A usage limit or a lost login belongs to the engine's login, not to the run that met it."""
+"""Logins that are rate-limited or logged out. That affects every run that uses the login."""
 
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, replace
 
 from sqlalchemy import delete, insert, select
 
@@ -9,17 +9,18 @@ from loopd.storage.database import Database
 from loopd.storage.tables import holds
 
 
-class UnavailableLogin(NamedTuple):
+@dataclass(frozen=True)
+class UnavailableLogin:
     login: str
     engine: str
     until: str | None
-    """When a usage limit ends. A lost login has no end of its own."""
+    """When the usage limit ends. None if the engine is logged out, which has no end of its own."""
     since: str = ""
 
 
 def active(database: Database, host: str | None = None) -> dict[str, UnavailableLogin]:
-    """Those of this host, by default. Each host has its own logins."""
-    query = select(*holds.c[UnavailableLogin._fields]).where(
+    """Return the unavailable logins of a host, by default this one. Each host has its own."""
+    query = select(holds.c.login, holds.c.engine, holds.c.until, holds.c.since).where(
         holds.c.host == (host or database.home.host),
         holds.c.until.is_(None) | (holds.c.until > clock.stamp()),
     )
@@ -27,15 +28,18 @@ def active(database: Database, host: str | None = None) -> dict[str, Unavailable
         return {row.login: UnavailableLogin(*row) for row in connection.execute(query)}
 
 
-def record(database: Database, hold: UnavailableLogin) -> None:
-    """One that is only confirmed keeps its start, and so stays one incident with one notice."""
+def record(database: Database, unavailable: UnavailableLogin) -> None:
+    """Record that a login is unavailable.
+
+    If that was known already, it keeps its start, and so stays one incident with one notification.
+    """
     host = database.home.host
-    same = (holds.c.host == host) & (holds.c.login == hold.login)
+    same = (holds.c.host == host) & (holds.c.login == unavailable.login)
+    known_start = select(holds.c.since).where(same, holds.c.until == unavailable.until)
     with database.writing() as connection:
-        since = connection.scalar(select(holds.c.since).where(same, holds.c.until == hold.until))
+        new = replace(unavailable, since=connection.scalar(known_start) or clock.stamp())
         connection.execute(delete(holds).where(same))
-        new = hold._replace(since=since or clock.stamp())
-        connection.execute(insert(holds), new._asdict() | {"host": host})
+        connection.execute(insert(holds), asdict(new) | {"host": host})
 
 
 def clear(database: Database, login: str, host: str | None = None) -> None:

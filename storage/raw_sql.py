@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from loopd.storage.home import Home
-from loopd.storage.revision import BUSY_SECONDS, REVISION, database_fault, refuse_newer
+from loopd.storage.revision import BUSY_SECONDS, REVISION, database_error, refuse_newer
 
 if TYPE_CHECKING:
     from loopd.storage.postgres.client import Connection
@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 RawRow = dict[str, Any]
 # A server has few connections to give, so all the threads of a process share one.
 _connections: dict[str, "Connection"] = {}
-_turn = threading.RLock()
+_connections_lock = threading.RLock()
 
 
 def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[RawRow]:
-    """Values stand as `?`. A database with no tables yet, as a crash may leave it, is empty."""
+    """Run a query that has `?` for each value, and return its rows.
+
+    A database with no tables yet, as a crash may leave it, has no rows.
+    """
     values = [_storable(value) if isinstance(value, str) else value for value in values]
     if home.url:
         return iter(_from_server(home, home.url, query.replace("?", "%s"), values))
@@ -27,7 +30,7 @@ def select(home: Home, query: str, values: Sequence[object] = ()) -> Iterator[Ra
 
 
 def _storable(text: str) -> str:
-    """What a person has typed, or put into an address, need not be."""
+    """Replace what no database accepts. Text that was typed, or is part of a URL, may have it."""
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
@@ -42,16 +45,17 @@ def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[Raw
                 names = [name for name, *_ in cursor.description]
                 yield from (dict(zip(names, row, strict=True)) for row in cursor)
     except sqlite3.Error as error:
-        raise database_fault(error, home.database) from error
+        raise database_error(error, home.database) from error
 
 
 def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> list[RawRow]:
     from loopd.storage.postgres import client
 
-    with _turn:
+    with _connections_lock:
         known = _connections.pop(url, None)
         try:
-            connection = _connections[url] = known or client.connect(url)
+            connection = known or client.connect(url)
+            _connections[url] = connection
             if not connection.execute("SELECT 1 WHERE to_regclass('journal') IS NOT NULL").rowcount:
                 return []
             _require_our_schema(connection, home, client.describe(url))
@@ -59,18 +63,19 @@ def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> 
             names = [column.name for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor]
         except client.Error as error:
-            if broken := _connections.pop(url, None):
+            broken = _connections.pop(url, None)
+            if broken:
                 broken.close()
             if known:  # the server may have been restarted since
                 return _from_server(home, url, query, values)
-            raise client.fault(error, url) from None
+            raise client.database_error(error, url) from None
 
 
 def _require_our_schema(
-    connection: "sqlite3.Connection | Connection", home: Home, place: object
+    connection: "sqlite3.Connection | Connection", home: Home, name: object
 ) -> None:
     [(found,)] = connection.execute("SELECT version_num FROM alembic_version").fetchall()
-    refuse_newer(found, place)
+    refuse_newer(found, name)
     if found != REVISION:
         from loopd.storage.database import Database
 

@@ -15,7 +15,7 @@ def refuse_newer(found: str | None, database: object) -> None:
         )
 
 
-def database_fault(error: BaseException | None, database: object) -> DatabaseUnavailable:
+def database_error(error: BaseException | None, database: object) -> DatabaseUnavailable:
     if "full" in str(error) or "disk I/O" in str(error):
         advice = "Free some disk space, then run `loopd resume --all`. Nothing is lost."
     else:

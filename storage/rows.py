@@ -1,4 +1,4 @@
-"""The rows that `run_queries` and `liveness` return. It loads no library, for `status`."""
+"""The rows that `run_queries` and `liveness` return. This module stays light, for `status`."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -14,9 +14,10 @@ from loopd.storage.liveness import Liveness
 from loopd.storage.raw_sql import RawRow, select
 from loopd.storage.rows import BatchRow, RunRow, StoredRun
 
-Named = Literal["runs", "batches"]
+NamedTable = Literal["runs", "batches"]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
-# Ranges, so that the index on the state passes over the finished runs.
+_MAX_LIMIT = 2**62
+# These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
 _RUNS = """SELECT *,
     (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
@@ -33,15 +34,17 @@ _BATCHES = """SELECT *,
 
 
 def find(home: Home, reference: str) -> RunRow:
-    """The run with this id, else the newest with this name, else the only one with this prefix."""
-    if not (row := _referred_to(home, _RUNS, reference)):
+    """Return the run with this id, else the newest of this name, else the one with this prefix."""
+    row = _look_up(home, _RUNS, reference)
+    if row is None:
         raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
     return next(_run_rows(home, [row]))
 
 
 def find_batch(home: Home, reference: str) -> BatchRow:
-    if not (row := _referred_to(home, _BATCHES, reference)):
-        raise InputError(f"there is no batch {reference!r}. `loopd status RUN` names a run's.")
+    row = _look_up(home, _BATCHES, reference)
+    if row is None:
+        raise InputError(f"there is no batch {reference!r}. `loopd status RUN` shows its batch.")
     return BatchRow(**row)
 
 
@@ -56,23 +59,28 @@ def newest(
     containing: str | None = None,
     skip: int = 0,
 ) -> list[RunRow]:
-    given = {
-        "lower(name || ' ' || id) LIKE lower(?) ESCAPE '!'": containing
-        and f"%{_literal(containing)}%",
+    """Return the runs that pass all the given filters, newest first."""
+    pattern = f"%{_escape_like(containing)}%" if containing else None
+    filters = {
+        "lower(name || ' ' || id) LIKE lower(?) ESCAPE '!'": pattern,
         "repo = ?": repo,
         "id IN (SELECT run_id FROM members WHERE batch = ?)": batch,
         "updated_at >= ?": since,
     }
-    conditions = ["TRUE", *(condition for condition, value in given.items() if value)]
-    values = list(filter(None, given.values()))
-    if unwanted := [state for state in states.STOPPED if statuses and state not in statuses]:
+    conditions = ["TRUE", *(condition for condition, value in filters.items() if value)]
+    values = [value for value in filters.values() if value]
+    unwanted = [state for state in states.STOPPED if statuses and state not in statuses]
+    if unwanted:
         conditions.append(f"state NOT IN ({', '.join('?' * len(unwanted))})")
         values += unwanted
-    most = f"LIMIT {min(skip + limit, 2**62)}" if limit and not statuses else ""
-    rows = select(home, f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST} {most}", values)
-    shown = _run_rows(home, rows)
-    wanted = (row for row in shown if not statuses or row.status in statuses)
-    return list(islice(wanted, skip, limit and min(skip + limit, 2**62)))
+    query = f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST}"
+    end = min(skip + limit, _MAX_LIMIT) if limit else limit
+    # A status depends on locks too, so the database cannot count the rows that have it.
+    if limit and not statuses:
+        query += f" LIMIT {end}"
+    rows = _run_rows(home, select(home, query, values))
+    wanted = (row for row in rows if not statuses or row.status in statuses)
+    return list(islice(wanted, skip, end))
 
 
 def unfinished(home: Home) -> list[RunRow]:
@@ -80,12 +88,12 @@ def unfinished(home: Home) -> list[RunRow]:
 
 
 def pending(home: Home) -> list[RunRow]:
-    """The unfinished runs that came through the queue, and all that are waiting."""
+    """Return the unfinished runs that came through the queue, and all that are waiting."""
     return list(_run_rows(home, select(home, _PENDING)))
 
 
 def to_dispatch(home: Home) -> Iterator[RunRow]:
-    """The pending runs without `plan_file`, which is only shown and costs a look at the disk."""
+    """Return the pending runs without `plan_file`, which is only shown and costs a disk access."""
     return _run_rows(home, select(home, _PENDING), with_plan=False)
 
 
@@ -105,20 +113,22 @@ def repos(home: Home) -> list[str]:
     return [row["repo"] for row in select(home, "SELECT DISTINCT repo FROM runs ORDER BY repo")]
 
 
-def names(home: Home, table: Named, start: str) -> list[tuple[str, str]]:
-    """The ids and names of the newest of which either starts so."""
+def names(home: Home, table: NamedTable, start: str) -> list[tuple[str, str]]:
+    """Return the id and name of the newest rows whose id or name begins with `start`."""
     where = "id LIKE ? ESCAPE '!' OR name LIKE ? ESCAPE '!'"
     query = f"SELECT id, name FROM {table} WHERE {where} {_NEWEST_FIRST} LIMIT 200"
-    return [(row["id"], row["name"]) for row in select(home, query, [f"{_literal(start)}%"] * 2)]
+    pattern = f"{_escape_like(start)}%"
+    return [(row["id"], row["name"]) for row in select(home, query, [pattern, pattern])]
 
 
 def branches(home: Home, repo: str) -> dict[str, str]:
-    """The newest run on each."""
+    """Return the id of the newest run on each branch of a repository."""
     rows = select(home, "SELECT branch, id FROM runs WHERE repo = ? ORDER BY created_at", [repo])
     return {row["branch"]: row["id"] for row in rows}
 
 
 def heads_on_urls(home: Home) -> dict[str, str]:
+    """Return the head commit of each run on a git URL that has made commits, by the run's id."""
     rows = select(home, "SELECT id, head FROM runs WHERE repo NOT LIKE ? AND head != base", ["/%"])
     return {row["id"]: row["head"] for row in rows}
 
@@ -127,16 +137,17 @@ def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 
 
-def _literal(text: str) -> str:
+def _escape_like(text: str) -> str:
     return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
-def _referred_to(home: Home, table: str, reference: str) -> RawRow | None:
+def _look_up(home: Home, table: str, reference: str) -> RawRow | None:
     for where in ("id = ?", "name = ?"):
         for row in select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
             return row
-    id = 'id COLLATE "C"' if home.shared else "id"  # a language's order has no place for ~
-    prefixed = f"{table} WHERE {id} > ? AND {id} < ? LIMIT 6"
+    # In a language's sort order, ~ does not come after the letters.
+    column = 'id COLLATE "C"' if home.shared else "id"
+    prefixed = f"{table} WHERE {column} > ? AND {column} < ? LIMIT 6"
     rows = list(select(home, prefixed, [reference, reference + "~"])) if reference else []
     if len(rows) > 1:
         ids = ", ".join(row["id"] for row in rows)

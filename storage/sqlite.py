@@ -13,12 +13,14 @@ from sqlalchemy.dialects import sqlite
 from loopd.common.errors import LoopdError
 from loopd.storage import locks
 from loopd.storage.home import Home
-from loopd.storage.revision import BUSY_SECONDS, database_fault
+from loopd.storage.revision import BUSY_SECONDS, database_error
 
 
 class SQLiteBackend:
     def __init__(self, home: Home) -> None:
-        self._home, self._path, self._mode = home, home.database, "rwc"
+        self._home = home
+        self._path = home.database
+        self._mode = "rwc"
         self._inode: int | None = None
         self.name = str(self._path)
         url = URL.create("sqlite", database=self.name)
@@ -26,14 +28,15 @@ class SQLiteBackend:
         self._spare: list[Connection] = []
 
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
-        """A writer takes the lock first: SQLite does not wait for it after a read."""
+        """Open a transaction. A writer locks first, since after a read SQLite would not wait."""
         return self._transaction("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
 
     def change(
         self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
     ) -> int:
-        """Straight on the driver: SQLAlchemy takes longer to run a statement than SQLite does."""
-        sql, cursor = _compiled(statement, *values), connection.connection.cursor()
+        """Run the statement on the driver, since SQLAlchemy takes longer than SQLite itself."""
+        sql = _compiled(statement, *values)
+        cursor = connection.connection.cursor()
         try:
             cursor.execute(sql, values)
         except sqlite3.IntegrityError as error:
@@ -54,19 +57,22 @@ class SQLiteBackend:
 
     def finish_opening(self) -> None:
         self._mode = "rw"  # if the file goes away, an empty one must not take its place
-        self._follow_the_file()
+        self._reconnect_if_replaced()
 
     def close(self) -> None:
-        """A connection that is in use goes back to the old list, and so is never used again."""
+        """Close the connections. One that is in use returns to the old list, and is not reused."""
         spare, self._spare = self._spare, []
-        while connection := _take(spare):
+        while True:
+            connection = _take(spare)
+            if connection is None:
+                break
             connection.close()
         self.engine.dispose()
 
     @contextmanager
     def _transaction(self, *first: str) -> Iterator[Connection]:
         if self._mode == "rw":
-            self._follow_the_file()
+            self._reconnect_if_replaced()
         try:
             with self._connection() as connection, connection.begin():
                 for statement in first:
@@ -75,13 +81,13 @@ class SQLiteBackend:
         except exc.IntegrityError:
             raise
         except exc.DatabaseError as error:
-            raise database_fault(error.orig, self._path) from error
+            raise database_error(error.orig, self._path) from error
         except sqlite3.Error as error:
-            raise database_fault(error, self._path) from error
+            raise database_error(error, self._path) from error
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        """One is kept for the next transaction: the pool adds a sixth to an append's work."""
+        """Lend a connection, and keep one for reuse: the pool adds a sixth to an append's time."""
         spare = self._spare
         connection = _take(spare) or self.engine.connect()
         try:
@@ -94,13 +100,14 @@ class SQLiteBackend:
         else:
             spare.append(connection)
 
-    def _follow_the_file(self) -> None:
-        """Open connections would go on writing to one that was moved or replaced."""
-        known, self._inode = self._inode, _inode(self._path)
+    def _reconnect_if_replaced(self) -> None:
+        """Close the connections if the file was moved or replaced. They would still write to it."""
+        known = self._inode
+        self._inode = _inode(self._path)
         if known not in (None, self._inode):
             self.close()
         if self._inode is None:
-            raise database_fault(FileNotFoundError("the file is gone"), self._path)
+            raise database_error(FileNotFoundError("the file is gone"), self._path)
 
     def _connect(self) -> sqlite3.Connection:
         uri = f"{self._path.as_uri()}?mode={self._mode}"
@@ -114,20 +121,25 @@ class SQLiteBackend:
         return connection
 
     def _prepare(self, found: str | None) -> None:
+        """Switch to write-ahead logging, and back up a database that is about to be upgraded."""
         try:
             with closing(self._connect()) as connection:
                 _switch_to_wal(connection)
                 # Another process may have done the upgrade while this one waited.
-                if found and [(found,)] == [*connection.execute("SELECT * FROM alembic_version")]:
+                if found and _has_revision(connection, found):
                     with closing(sqlite3.connect(f"{self._path}.{found}.bak")) as backup:
                         connection.backup(backup)
         except sqlite3.Error as error:
-            raise database_fault(error, self._path) from error
+            raise database_error(error, self._path) from error
 
 
 @lru_cache
 def _compiled(statement: UpdateBase, *names: str) -> str:
     return str(statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=names))
+
+
+def _has_revision(connection: sqlite3.Connection, revision: str) -> bool:
+    return connection.execute("SELECT * FROM alembic_version").fetchall() == [(revision,)]
 
 
 def _take(spare: list[Connection]) -> Connection | None:
@@ -145,7 +157,7 @@ def _inode(path: Path) -> int | None:
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    """The switch fails at once while another process reads, whatever the busy timeout is."""
+    """Retry the switch, which ignores the busy timeout and fails while another process reads."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

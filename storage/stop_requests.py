@@ -9,7 +9,7 @@ from loopd.storage.database import Database
 from loopd.storage.tables import requests
 
 StopKind = Literal["pause", "pause_now", "cancel"]
-_BY_FORCE: tuple[StopKind, ...] = ("pause", "pause_now", "cancel")
+_WEAKEST_FIRST: tuple[StopKind, ...] = ("pause", "pause_now", "cancel")
 
 
 class StopRequest(NamedTuple):
@@ -32,10 +32,10 @@ def strongest(database: Database, run_id: str) -> StopRequest | None:
     query = select(requests.c.kind, requests.c.actor).where(requests.c.run_id == run_id)
     with database.reading() as connection:
         found = [StopRequest(*row) for row in connection.execute(query)]
-    return max(found, key=lambda request: _BY_FORCE.index(request.kind), default=None)
+    return max(found, key=lambda request: _WEAKEST_FIRST.index(request.kind), default=None)
 
 
 def withdraw(database: Database, run_id: str) -> None:
-    """Whoever resumes a run overrules the requests that no owner lived to carry out."""
+    """Delete a run's requests. A resume overrules those that a dead owner did not carry out."""
     with database.writing(alone=False) as connection:
         connection.execute(delete(requests).where(requests.c.run_id == run_id))

@@ -61,7 +61,7 @@ runs = Table(
     Column("config_path", Text),
     Column("config_digest", Text),
     Column("cleaned", Boolean, nullable=False, server_default=false()),
-    # The batch whose terms hold for it now. A schedule's next firing may change that.
+    # The batch whose limits apply to it now. A schedule's next trigger may change that.
     Column("batch", Text),
     Column("host", Text, nullable=False, server_default=""),
     Column("mobile", Boolean, nullable=False, server_default=false()),
@@ -96,7 +96,7 @@ journal = Table(
     Column("hash", Text, nullable=False),
 )
 
-# Wishes to pause or cancel. Only a run's owner appends, so it is the owner that journals them.
+# Requests to pause or cancel. Only a run's owner appends, so it is the owner that journals them.
 requests = Table(
     "requests",
     metadata,
@@ -107,7 +107,7 @@ requests = Table(
     Index("requests_by_run", "run_id"),
 )
 
-# Logins that are limited or logged out, so that no other run walks into them.
+# Logins that are rate-limited or logged out, so that no other run tries them.
 holds = Table(
     "holds",
     metadata,
@@ -131,7 +131,7 @@ batches = Table(
     Column("closes_at", Text),
     Column("created_at", Text, nullable=False),
     Column("ended_at", Text),
-    # Here and in `notices`: the host that must see to it. If it is empty, any may.
+    # Here and in `notices`: the host that must handle it. If it is empty, any host may.
     Column("host", Text, nullable=False, server_default=""),
     Index("batches_by_end", "ended_at"),
     Index("batches_by_schedule", "schedule"),
@@ -163,7 +163,7 @@ schedules = Table(
     Column("host", Text, nullable=False, server_default=""),
 )
 
-# The key is what lets only one of several daemons fire a slot. Firings outlive their schedule.
+# Triggers. The key lets only one of several daemons trigger a slot. Rows outlive their schedule.
 firings = Table(
     "firings",
     metadata,
@@ -175,7 +175,7 @@ firings = Table(
     Column("batch", Text, ForeignKey("batches.id")),
 )
 
-# Notifications that are owed. Each is written in the transaction of what it is about.
+# Pending notifications. Each is written in the same transaction as its cause.
 notices = Table(
     "notices",
     metadata,
@@ -192,7 +192,7 @@ notices = Table(
     Index("notices_by_time", "due_at"),
 )
 
-# In a team the id is Procrastinate's, whose table has the heartbeat. On SQLite it is the pid.
+# On PostgreSQL the id is Procrastinate's, whose table has the heartbeat. On SQLite it is the pid.
 workers = Table(
     "workers",
     metadata,
@@ -206,7 +206,7 @@ workers = Table(
     Column("engines", Text, nullable=False, server_default=""),
 )
 
-# Why a worker leaves a run to the others.
+# Why a worker declines a run, and leaves it to the others.
 refusals = Table(
     "refusals",
     metadata,
@@ -217,6 +217,7 @@ refusals = Table(
     Column("until", Text),
 )
 
+# The last lines of each step's log, for other hosts.
 tails = Table(
     "tails",
     metadata,
@@ -226,4 +227,5 @@ tails = Table(
     Column("text", Text, nullable=False),
 )
 
+# The migrations of Procrastinate's schema that have run.
 queue_migrations = Table("queue_migrations", metadata, Column("name", Text, primary_key=True))

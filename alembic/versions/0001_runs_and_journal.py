@@ -1,4 +1,4 @@
-"""Runs, their journal, requests to pause or cancel, and holds on logins."""
+"""Runs, their journal, requests to pause or cancel, and logins that are unavailable."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -86,7 +86,7 @@ def _guard_the_journal() -> None:
             "EXECUTE FUNCTION journal_guard()"
         )
         return
-    # INSERT OR REPLACE deletes a row without firing the delete trigger.
+    # INSERT OR REPLACE deletes a row without running the delete trigger.
     taken = "WHEN EXISTS (SELECT 1 FROM journal WHERE run_id = NEW.run_id AND seq = NEW.seq)"
     for action, condition in (("update", ""), ("delete", ""), ("insert", taken)):
         op.execute(

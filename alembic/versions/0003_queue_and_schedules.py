@@ -1,4 +1,4 @@
-"""The queue, batches, schedules with their firings, and notifications that are owed."""
+"""The queue, batches, schedules with their triggers, and pending notifications."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -28,7 +28,7 @@ def upgrade() -> None:
 
 
 def _base_branch(data: str) -> str | None:
-    """A damaged entry is for `verify` to report, and must not stop the upgrade."""
+    """Tolerate a damaged entry: `verify` reports it, and it must not stop the upgrade."""
     try:
         event = json.loads(data)
         return str((event.get("footing") or event)["base_branch"])

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -72,8 +72,12 @@ def batch(
     """
     home = Home()
     opens_at, closes_at = _window(at, until)
-    new_batch = submit.new_batch(path)._replace(
-        jobs=jobs, budget_usd=budget_usd, opens_at=opens_at, closes_at=closes_at
+    new_batch = replace(
+        submit.new_batch(path),
+        jobs=jobs,
+        budget_usd=budget_usd,
+        opens_at=opens_at,
+        closes_at=closes_at,
     )
     checked = submit.check(home, new_batch, submit.default_repo(Path(new_batch.path), repo))
     for warning in checked.warnings:

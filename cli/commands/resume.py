@@ -119,7 +119,7 @@ def resume(
     }
     pause_on_signals(list(views.values()))
     go = partial(foreground.resume, database, changes=changes, wait=not no_wait, now=now)
-    errors = foreground.together([partial(go, id, observer=live) for id, live in views.items()])
+    errors = foreground.run_all([partial(go, id, observer=live) for id, live in views.items()])
     for live in views.values():
         live.close()
     final_output.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
@@ -171,7 +171,7 @@ def _enqueue(
     single: bool = False,
 ) -> int:
     jobs = [partial(foreground.enqueue, database, id, changes, now=now, alone=alone) for id in ids]
-    code = _told(foreground.together(jobs, at_once=1), single)
+    code = _told(foreground.run_all(jobs, at_once=1), single)
     rows = [run_queries.find(database.home, id) for id in ids]
     exempt = {key for row in rows for key in (row.exempt_from or "").split(",")}
     for batch, _, limit in sorted(key.partition(":") for key in exempt):

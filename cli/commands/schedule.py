@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ def add(
     """Add a schedule. Its batch is checked now, and read anew at each firing."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("a schedule's name is one word of letters, digits, ., - and _.")
-    zone, batch = cron.zone(tz), submit.new_batch(path)._replace(budget_usd=budget_usd)
+    zone, batch = cron.zone(tz), replace(submit.new_batch(path), budget_usd=budget_usd)
     cron.Cron(expression, zone)
     new = Schedule(
         name=name,
@@ -138,7 +139,7 @@ def trigger(name: str, as_json: bool) -> None:
     if fired.outcome == "failed":
         raise InputError(fired.detail)
     if as_json:
-        screen.print_json(fired._asdict())
+        screen.print_json(asdict(fired))
     else:
         look = f"\nnext: loopd status --batch {fired.batch}" if fired.batch else ""
         click.echo(screen.safe(f"{name} {fired.outcome}: {fired.detail}{look}"))
@@ -176,9 +177,9 @@ def _view(database: Database, found: Schedule, limit: int) -> dict[str, Any]:
     times = [] if found.paused else next_times(found, clock.now(), 3)
     past = schedules.history(database, found.name, limit=limit)
     return {
-        **{key: value for key, value in found._asdict().items() if key != "settled"},
+        **{key: value for key, value in asdict(found).items() if key != "settled"},
         "next": [time.isoformat() for time in times],
-        "firings": [one._asdict() for one in past],
+        "firings": [asdict(one) for one in past],
     }
 
 

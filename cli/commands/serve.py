@@ -55,13 +55,13 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
         return
     log = EventLog(err=as_json)
     daemon = Daemon(database := Database(home), log, jobs)
-    handle_once(signal.SIGTERM, lambda: daemon.leave("detach"))
-    handle_once(signal.SIGINT, lambda: daemon.leave("stop"))
+    handle_once(signal.SIGTERM, lambda: daemon.request_shutdown("detach"))
+    handle_once(signal.SIGINT, lambda: daemon.request_shutdown("stop"))
     os.chdir("/")  # the folder that it was started in may be deleted or unmounted
     place = f"{database.name} on the host {home.host}" if home.shared else home.root
     log.note(f"serving {place}, {count(jobs, 'run')} at once, as pid {os.getpid()}")
     daemon.serve(until_idle=until_idle)
-    log.note(_FAREWELLS[daemon.leaving])
+    log.note(_FAREWELLS[daemon.shutdown])
     if as_json:
         final_output.show(home, list(log.seen_ids), as_json=True, single=False)
 
@@ -77,10 +77,10 @@ def _install(home: Home, jobs: int, as_json: bool) -> None:
         ),
         err=as_json,
     )
-    if made.lacking:
+    if made.missing_variables:
         screen.warn(
-            f"the service will not have {', '.join(made.lacking)} from this shell. If your "
-            f"engines need that, put it in {made.keys} as NAME=value, with mode 600."
+            f"the service will not have {', '.join(made.missing_variables)} from this shell. "
+            f"If your engines need that, put it in {made.keys} as NAME=value, with mode 600."
         )
     if as_json:
         screen.print_json({"path": str(made.path), "enable": made.enable, "env": str(made.keys)})

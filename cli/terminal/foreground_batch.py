@@ -34,13 +34,13 @@ def run_batch(
         database, board, run_queries.find_batch(home, batch).jobs or DEFAULT_JOBS, batch
     )
     for number in (signal.SIGINT, signal.SIGTERM):
-        handle_once(number, lambda: daemon.leave("stop"))
+        handle_once(number, lambda: daemon.request_shutdown("stop"))
     try:
         daemon.run_batch(wait=not no_wait, each_tick=board.refresh)
     finally:
         board.close()
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.show(home, ids, as_json=as_json, single=False)
-    then = "resume" if daemon.leaving else "report"
+    then = "resume" if daemon.shutdown else "report"
     screen.echo(f"\nnext: loopd {then} --batch {batch}", err=as_json)
-    sys.exit(0 if all(run.status == DONE for run in runs) else 4 if daemon.leaving else 3)
+    sys.exit(0 if all(run.status == DONE for run in runs) else 4 if daemon.shutdown else 3)

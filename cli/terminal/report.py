@@ -153,10 +153,7 @@ def _facts(run: ReportedRun) -> list[Fact]:
 
 def _closing(report: Report) -> Iterator[tuple[str, list[str]]]:
     if firings := report.firings:
-        told = [
-            f"{f['schedule']} at {clock.local(f['slot'])}: {f['outcome']}: {f['detail']}"
-            for f in firings
-        ]
+        told = [f"{f.schedule} at {clock.local(f.slot)}: {f.outcome}: {f.detail}" for f in firings]
         yield "Schedules", _few(told[::-1]).split("\n")
     if runs := report.totals.runs:
         sound = f"{report.totals.verified:,} of {count(runs, 'run')} pass `loopd verify`."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from loopd.cli.ui.rendering import page_number
@@ -92,5 +93,5 @@ def _coming(database: Database) -> list[dict[str, Any]]:
             times = [] if schedule.paused else trigger.next_times(schedule, clock.now(), 1)
             time = clock.stamp(times[0]) if times else None
         last = next(iter(schedules.history(database, schedule.name, limit=1)), None)
-        found.append(schedule._asdict() | {"next": time, "last": last})
+        found.append(asdict(schedule) | {"next": time, "last": last})
     return sorted(found, key=lambda schedule: schedule["next"] or "~")

@@ -118,7 +118,7 @@ def _spans(past: RunHistory, last: str) -> Iterator[Span]:
     turns = [entry for entry in past.entries if entry.seq == 1 or entry.source != entry.dest]
     for entry, following in pairwise([*turns, None]):
         if entry and entry.dest not in states.ENDED:
-            why = incidents.waits_for(entry) or getattr(
+            why: str = incidents.waits_for(entry) or getattr(
                 getattr(entry.event, "stop", None), "reason", ""
             )
             end = following.at if following else last
@@ -127,5 +127,5 @@ def _spans(past: RunHistory, last: str) -> Iterator[Span]:
 
 def _marks(entries: list[Entry]) -> Iterator[tuple[str, str]]:
     for entry in entries:
-        if not isinstance(entry.event, events.RunStarted) and (said := incidents.mishap(entry)):
+        if not isinstance(entry.event, events.RunStarted) and (said := incidents.describe(entry)):
             yield entry.at, said

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Self
 
 from sqlalchemy import Connection
 
@@ -21,12 +22,12 @@ from loopd.statemachine import states
 from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.records import storable
 from loopd.storage import batches
-from loopd.storage.batches import Batch
+from loopd.storage.batches import Batch, LatestRun
 from loopd.storage.home import Home
 from loopd.workspace import git
 from loopd.workspace.repository import Repository
 
-MOST_PROBLEMS = 20
+MAX_PROBLEMS = 20
 _CLOSED_ITEMS = ("DONE", "UNDER REVIEW")
 
 
@@ -37,8 +38,12 @@ class CheckedBatch:
     batch: Batch
     drafts: list[RunDraft]
     skipped: dict[str, str]
-    """Why, by the task's name."""
+    """Why each task is skipped, by its name."""
     warnings: list[str]
+
+    @classmethod
+    def empty(cls, batch: Batch) -> Self:
+        return cls(batch, drafts=[], skipped={}, warnings=[])
 
     def enqueue(self, connection: Connection, actor: str) -> list[str]:
         batches.add(connection, self.batch)
@@ -53,7 +58,7 @@ def new_batch(path: Path, name: str | None = None) -> Batch:
 
 
 def default_repo(path: Path, given: str | None) -> str:
-    """The one that is given, else the one that the batch lies in, else the one we are in."""
+    """Return the given repository, else the one that the batch is in, else the current folder."""
     if given is not None:
         return repos.url_in(given) or str(Repository.find(given).root)
     try:
@@ -64,56 +69,64 @@ def default_repo(path: Path, given: str | None) -> str:
 
 @git.cached_queries()  # the tasks mostly ask the same of one repository
 def check(
-    home: Home, batch: Batch, repo: str, earlier: Mapping[str, tuple[str, str]] | None = None
+    home: Home, batch: Batch, repo: str, earlier: Mapping[str, LatestRun] | None = None
 ) -> CheckedBatch:
-    """`earlier` has the id and state of a schedule's last run of each task."""
-    listed = parse.read(Path(batch.path))
-    batch = batch._replace(
-        jobs=batch.jobs or listed.jobs, budget_usd=batch.budget_usd or listed.budget_usd
+    """Check every task and draft its run, or raise one error that lists all the problems.
+
+    For a schedule, `earlier` has its latest run of each task.
+    """
+    parsed = parse.read(Path(batch.path))
+    batch = replace(
+        batch, jobs=batch.jobs or parsed.jobs, budget_usd=batch.budget_usd or parsed.budget_usd
     )
     earlier = earlier or {}
-    ids = {name: run_id for name, (run_id, _) in earlier.items()}
-    problems = listed.problems or list(_about_names(listed.tasks, known=ids))
-    skipped = {t.name: why for t in listed.tasks if (why := _ran(t, earlier.get(t.name)))}
+    ids = {name: run.id for name, run in earlier.items()}
+    problems = parsed.problems or list(_name_problems(parsed.tasks, known=ids))
+    skipped = _already_run(parsed.tasks, earlier)
     drafts: dict[str, RunDraft] = {}
-    for task in _parents_first(listed.tasks) if not problems else listed.tasks:
+    tasks = parsed.tasks if problems else _parents_first(parsed.tasks)
+    for task in tasks:
         if task.name in skipped:
             continue
         after = ids.get(task.keys.after or "")
         queue_entry = QueueEntry(batch=batch.id, priority=task.keys.priority, after=after)
         try:
             draft = create.draft_run(
-                home, _order(task, repo, queue_entry, online=not batch.schedule)
+                home, _run_request(task, repo, queue_entry, online=not batch.schedule)
             )
         except InputError as error:
             problems.append(f"{task.source}: {error}")
             continue
-        if status := _closed_status(draft):
+        status = _closed_status(draft)
+        if status:
             skipped[task.name] = f"its status is {status}"
         else:
-            drafts[task.name], ids[task.name] = draft, draft.event.id
-    _refuse([*problems, *_about_branches(drafts)])
-    in_order = [drafts[task.name] for task in listed.tasks if task.name in drafts]
-    warnings = dict.fromkeys([*listed.warnings, *_warnings(in_order, batch)])
+            drafts[task.name] = draft
+            ids[task.name] = draft.event.id
+    _raise_if_any([*problems, *_branch_problems(drafts)])
+    in_order = [drafts[task.name] for task in parsed.tasks if task.name in drafts]
+    warnings = dict.fromkeys([*parsed.warnings, *_warnings(in_order, batch)])
     if not all(draft.portable for draft in in_order):
-        batch = batch._replace(host=home.host)
+        batch = replace(batch, host=home.host)
     return CheckedBatch(batch, in_order, skipped, list(warnings))
 
 
-def _about_names(tasks: list[Task], known: Mapping[str, str]) -> Iterator[str]:
+def _name_problems(tasks: list[Task], known: Mapping[str, str]) -> Iterator[str]:
     seen: dict[str, Task] = {}
     for task in tasks:
-        if (first := seen.setdefault(task.name, task)) is not task:
+        first = seen.setdefault(task.name, task)
+        if first is not task:
             yield f"{task.source}: {first.source} is also called {task.name}. Give one a `name`."
     for task in tasks:
-        if (after := task.keys.after) and after not in seen and after not in known:
+        after = task.keys.after
+        if after and after not in seen and after not in known:
             hint = nearest(after, seen) or " Name a task of this batch."
             yield f"{task.source}: `after` names {after!r}, and there is no such task.{hint}"
 
 
 def _parents_first(tasks: list[Task]) -> list[Task]:
     by_name = {task.name: task for task in tasks}
-    parents = {task.name: filter(None, [task.keys.after]) for task in tasks}
+    parents = {task.name: [task.keys.after] if task.keys.after else [] for task in tasks}
     try:
         names = list(TopologicalSorter(parents).static_order())
     except CycleError as error:
@@ -125,15 +138,23 @@ def _parents_first(tasks: list[Task]) -> list[Task]:
     return [by_name[name] for name in names if name in by_name]
 
 
-def _ran(task: Task, last: tuple[str, str] | None) -> str | None:
-    if last is None or last[1] == states.CANCELLED:
-        return None
-    if last[1] != states.DONE:
-        return f"run {last[0]} is not finished"
-    return None if task.keys.repeat else f"run {last[0]} has done it"
+def _already_run(tasks: list[Task], earlier: Mapping[str, LatestRun]) -> dict[str, str]:
+    """Return the reason for each task that is skipped because of an earlier run, by its name."""
+    skipped = {}
+    for task in tasks:
+        run = earlier.get(task.name)
+        if run is None or run.state == states.CANCELLED:
+            continue
+        if run.state != states.DONE:
+            skipped[task.name] = f"run {run.id} is not finished"
+        elif not task.keys.repeat:
+            skipped[task.name] = f"run {run.id} has done it"
+    return skipped
 
 
-def _order(task: Task, repo: str, queue_entry: QueueEntry, *, online: bool) -> create.RunRequest:
+def _run_request(
+    task: Task, repo: str, queue_entry: QueueEntry, *, online: bool
+) -> create.RunRequest:
     keys = task.keys
     return create.RunRequest(
         task=task.text,
@@ -149,15 +170,16 @@ def _order(task: Task, repo: str, queue_entry: QueueEntry, *, online: bool) -> c
 
 
 def _closed_status(draft: RunDraft) -> str | None:
-    """A folder of work items keeps those that are finished."""
+    """Return the status of a finished work item. Such items stay in their folder."""
     if draft.inputs.config.preset != presets.WORK_ITEM:
         return None
     status = (TaskFile(draft.inputs.task).status or "").upper()
     return status if status in _CLOSED_ITEMS else None
 
 
-def _about_branches(drafts: Mapping[str, RunDraft]) -> Iterator[str]:
-    named = Counter((d.event.repo, d.event.branch) for d in drafts.values() if d.fixed_branch)
+def _branch_problems(drafts: Mapping[str, RunDraft]) -> Iterator[str]:
+    fixed = [draft.event for draft in drafts.values() if draft.fixed_branch]
+    named = Counter((event.repo, event.branch) for event in fixed)
     for (_, branch), times in named.items():
         if times > 1:
             yield f"{times} tasks have the branch {branch}. Each run needs one of its own."
@@ -166,13 +188,16 @@ def _about_branches(drafts: Mapping[str, RunDraft]) -> Iterator[str]:
 def _warnings(drafts: list[RunDraft], batch: Batch) -> Iterator[str]:
     several = len({draft.event.repo for draft in drafts}) > 1
     for draft in drafts:
-        yield from (f"{draft.event.repo}: " * several + warning for warning in draft.warnings)
+        for warning in draft.warnings:
+            yield f"{draft.event.repo}: {warning}" if several else warning
         if batch.budget_usd:
             yield from preflight.about_a_shared_budget(draft.inputs.config, draft.event.pipeline)
 
 
-def _refuse(problems: list[str]) -> None:
+def _raise_if_any(problems: list[str]) -> None:
     if not problems:
         return
-    more = [f"… and {len(problems) - MOST_PROBLEMS} more."] * (len(problems) > MOST_PROBLEMS)
-    raise InputError("\n".join([*problems[:MOST_PROBLEMS], *more, "Nothing was queued."]))
+    lines = problems[:MAX_PROBLEMS]
+    if len(problems) > MAX_PROBLEMS:
+        lines.append(f"… and {len(problems) - MAX_PROBLEMS} more.")
+    raise InputError("\n".join([*lines, "Nothing was queued."]))

@@ -1,6 +1,7 @@
-"""What a notification says, and to whom."""
+"""Works out what a notification says, and where it goes."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from loopd.common.errors import InputError
@@ -15,95 +16,142 @@ from loopd.statemachine.run import Run
 from loopd.storage import chain, clock, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.outbox import Notification
+from loopd.storage.schedules import Trigger
 
 # Chat services refuse long messages.
-LONGEST_BODY = 1800
-MOST_RUNS = 8
+MAX_BODY_LENGTH = 1800
+MAX_LISTED_RUNS = 8
+# Each notifier, with the repository whose config names it.
 Targets = list[tuple[Notifier, Path]]
 
 
+@dataclass(frozen=True)
+class _MessageDraft:
+    title: str
+    lines: list[str]
+    targets: Targets
+
+
+_NOTHING_TO_SEND = _MessageDraft("", [], [])
+
+
 def compose(database: Database, notification: Notification) -> tuple[Message, Targets]:
-    """The texts come from the journal, so their secrets are masked already."""
-    about = {"batch": _of_batch, "schedule": _of_schedule}.get(notification.kind, _of_run)
-    title, lines, targets = about(database, notification)
-    subject = {"batch": "LOOPD_BATCH", "schedule": "LOOPD_SCHEDULE"}.get(notification.kind)
-    body = shorten(plain("\n".join(filter(None, lines))), LONGEST_BODY)
-    env = {"LOOPD_EVENT": notification.kind, subject or "LOOPD_RUN_ID": notification.subject}
-    return Message(one_line(plain(f"loopd: {title}")), body, env), targets
+    """Return the message and its targets. The texts come from the journal, and so are masked."""
+    if notification.kind == "batch":
+        draft = _about_batch(database, notification)
+        variable = "LOOPD_BATCH"
+    elif notification.kind == "schedule":
+        draft = _about_schedule(database, notification)
+        variable = "LOOPD_SCHEDULE"
+    else:
+        draft = _about_run(database, notification)
+        variable = "LOOPD_RUN_ID"
+    title = one_line(plain(f"loopd: {draft.title}"))
+    body = shorten(plain("\n".join(line for line in draft.lines if line)), MAX_BODY_LENGTH)
+    env = {"LOOPD_EVENT": notification.kind, variable: notification.subject}
+    return Message(title, body, env), draft.targets
 
 
-def _of_run(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
-    """It tells of the run as it was then, and goes where the run's config says now."""
+def _about_run(database: Database, notification: Notification) -> _MessageDraft:
+    """Describe the run as it was at the time, for the targets that its config has now."""
     with database.reading() as connection:
         history = list(chain.replay(chain.read_rows(connection, notification.subject)))
-    (entry, run), targets = history[int(notification.place) - 1], _targets(database, history[-1][1])
-    name, where = run.created.name, f"Run {run.id} in {run.created.repo}"
-    where += f", on {run.host}" * bool(run.host)
+    entry, run = history[int(notification.place) - 1]
+    _, latest = history[-1]
+    targets = _targets_of_run(database, latest)
+    name = run.created.name
+    where = f"Run {run.id} in {run.created.repo}"
+    if run.host:
+        where += f", on {run.host}"
     if notification.kind == "done":
-        has_branch = run.pipeline.product == "branch"
-        result = f"Branch: {run.created.branch}" if has_branch else run.description or ""
-        result = run.pr_url or result
-        unchecked = missing_checks(run.pipeline.unchecked)
-        lines = [report.summary_of(run), unchecked and f"Unchecked: {unchecked}", result, where]
-        return f"{name} is done", lines, targets
-    if notification.kind == "login" and isinstance(
-        entry.event, events.StepFailed | events.RunBlocked
-    ):
-        lines = [entry.event.stop.detail, where, "Once you have logged in: loopd doctor"]
-        return f"{entry.actor.partition('/')[0]} needs a login", lines, targets
-    resume = f"Next: loopd resume {run.id} {run.stop.remedy}".strip() + " --queue" * bool(run.host)
-    return f"{name} is blocked ({run.stop.reason})", [run.stop.detail, where, resume], targets
+        return _MessageDraft(f"{name} is done", [*_result_lines(run), where], targets)
+    event = entry.event
+    if notification.kind == "login" and isinstance(event, events.StepFailed | events.RunBlocked):
+        engine = entry.actor.partition("/")[0]
+        lines = [event.stop.detail, where, "Once you have logged in: loopd doctor"]
+        return _MessageDraft(f"{engine} needs a login", lines, targets)
+    next_step = f"Next: loopd resume {run.id} {run.stop.remedy}".strip()
+    if run.host:
+        next_step += " --queue"
+    title = f"{name} is blocked ({run.stop.reason})"
+    return _MessageDraft(title, [run.stop.detail, where, next_step], targets)
 
 
-def _of_batch(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
+def _result_lines(run: Run) -> list[str]:
+    lines = [report.summary_of(run)]
+    unchecked = missing_checks(run.pipeline.unchecked)
+    if unchecked:
+        lines.append(f"Unchecked: {unchecked}")
+    if run.pr_url:
+        lines.append(run.pr_url)
+    elif run.pipeline.product == "branch":
+        lines.append(f"Branch: {run.created.branch}")
+    elif run.description:
+        lines.append(run.description)
+    return lines
+
+
+def _about_batch(database: Database, notification: Notification) -> _MessageDraft:
     batch = run_queries.find_batch(database.home, notification.subject)
-    if not (targets := _targets_of_batch(database, batch.id)):
-        return "", [], []
-    told = report.gather(database, batch=batch.id)
-    left = [
+    targets = _targets_of_batch(database, batch.id)
+    if not targets:
+        return _NOTHING_TO_SEND
+    gathered = report.gather(database, batch=batch.id)
+    unfinished = [*gathered.needs_you, *gathered.not_started]
+    lines = [
         f"{run.name}: {run.reason or run.status}. {one_line(run.detail or '', 120)}"
-        for run in (*told.needs_you, *told.not_started)
+        for run in unfinished[:MAX_LISTED_RUNS]
     ]
-    more = f"… and {len(left) - MOST_RUNS} more" * (len(left) > MOST_RUNS)
-    lines = [*left[:MOST_RUNS], more, told.spent, f"Next: loopd report --batch {batch.id}"]
-    return f"{batch.name} has ended: {told.headline}", lines, targets
+    if len(unfinished) > MAX_LISTED_RUNS:
+        lines.append(f"… and {len(unfinished) - MAX_LISTED_RUNS} more")
+    lines += [gathered.spent, f"Next: loopd report --batch {batch.id}"]
+    return _MessageDraft(f"{batch.name} has ended: {gathered.headline}", lines, targets)
 
 
-def _of_schedule(database: Database, notification: Notification) -> tuple[str, list[str], Targets]:
+def _about_schedule(database: Database, notification: Notification) -> _MessageDraft:
     try:
         repo = database.home.checkout(schedules.find(database, notification.subject).repo)
-    except InputError:  # it was removed since
-        return "", [], []
-    firings = schedules.history(database, notification.subject)
-    [firing] = (f for f in firings if f.slot == notification.place)
+    except InputError:  # the schedule has been removed since
+        return _NOTHING_TO_SEND
+    triggers = schedules.history(database, notification.subject)
+    [trigger] = [each for each in triggers if each.slot == notification.place]
+    title = f"{trigger.schedule} {trigger.outcome} at {clock.local(trigger.slot)}"
+    lines = [trigger.detail, f"Next: loopd schedule trigger {trigger.schedule}"]
+    return _MessageDraft(title, lines, _targets_of_schedule(database, repo, triggers))
+
+
+def _targets_of_schedule(database: Database, repo: Path, triggers: list[Trigger]) -> Targets:
+    """Return the targets of the repository's config, else of the last batch, else of the user.
+
+    A broken config is a likely cause of the very failure that is to be reported.
+    """
     try:
-        targets = _targets_in_files(repo, None)
-    except InputError:  # a broken config is a likely cause of the very failure to be told
-        last = next((f.batch for f in firings if f.batch), None)
-        targets = _targets_of_batch(database, last) if last else []
-        if not targets and not loader.user_file().exists():
+        return _targets_in_config(repo, None)
+    except InputError:
+        last_batch = next((trigger.batch for trigger in triggers if trigger.batch), None)
+        targets = _targets_of_batch(database, last_batch) if last_batch else []
+        if targets:
+            return targets
+        if not loader.user_file().exists():
             raise
-        targets = targets or _targets_in_files(repo, loader.user_file())
-    lines = [firing.detail, f"Next: loopd schedule trigger {firing.schedule}"]
-    title = f"{firing.schedule} {firing.outcome} at {clock.local(firing.slot)}"
-    return title, lines, targets
+        return _targets_in_config(repo, loader.user_file())
 
 
-def _targets_in_files(repo: Path, file: Path | None) -> Targets:
+def _targets_in_config(repo: Path, file: Path | None) -> Targets:
     notify = loader.validate(loader.from_files(repo, file), "the config").notify
     return [(target, repo) for target in notify]
 
 
 def _targets_of_batch(database: Database, batch: str) -> Targets:
-    targets = Targets()
+    targets: Targets = []
     for row in run_queries.newest(database.home, batch=batch):
         if row.portable or not row.elsewhere:
             with suppress(chain.DamagedJournal), database.reading() as connection:
-                targets += _targets(database, chain.load(connection, row.id))
+                targets += _targets_of_run(database, chain.load(connection, row.id))
     return targets
 
 
-def _targets(database: Database, run: Run) -> Targets:
+def _targets_of_run(database: Database, run: Run) -> Targets:
     if not run.pipeline.notifies:
         return []
     notify = Inputs.load(run, database.home).config.notify

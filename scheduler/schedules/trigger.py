@@ -2,62 +2,67 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import islice, takewhile
 
 from sqlalchemy import Connection
 
-from loopd.common.errors import LoopdError
+from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import count, listing, plain
 from loopd.runner.operations import naming
 from loopd.runner.operations.resume import SCHEDULER
 from loopd.scheduler.batches import submit
 from loopd.scheduler.batches.submit import CheckedBatch
-from loopd.scheduler.retries import is_transient
+from loopd.scheduler.errors import is_transient, report_error
 from loopd.scheduler.schedules import cron
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
-from loopd.storage.batches import Batch
+from loopd.storage.batches import Batch, LatestRun
 from loopd.storage.database import Database
 from loopd.storage.journal import BranchTaken
-from loopd.storage.schedules import Schedule, Trigger
+from loopd.storage.schedules import Schedule, Trigger, TriggerOutcome
 
-# After a long sleep, the misses before these share one record.
-MOST_MISSES = 100
-_AWAY = "no daemon was running, or the machine slept"
+logger = get_logger(__name__)
+
+# After a long sleep, the missed slots before these share one record.
+MAX_RECORDED_MISSES = 100
+_MISS_REASON = "no daemon was running, or the machine slept"
 
 
 def next_times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
-    return list(islice(cron.Cron(schedule.cron, cron.zone(schedule.tz)).times(after), number))
+    return list(islice(_cron(schedule).times(after), number))
 
 
 def catch_up(database: Database, schedule: Schedule) -> list[Trigger]:
-    """Settle every slot whose time has come. Only the newest can still fire."""
+    """Record every slot whose time has come. Only the newest can still start a batch."""
     now = clock.now()
-    slots = cron.Cron(schedule.cron, cron.zone(schedule.tz))
-    passed = takewhile(
-        lambda slot: slot <= now, slots.times(datetime.fromisoformat(schedule.settled))
-    )
-    due = deque(enumerate(passed), MOST_MISSES + 1)
+    slots = _cron(schedule).times(datetime.fromisoformat(schedule.settled))
+    passed = takewhile(lambda slot: slot <= now, slots)
+    due = deque(enumerate(passed), maxlen=MAX_RECORDED_MISSES + 1)
     if not due:
         return []
-    *older, (_, newest) = due
-    missed = [_record(schedule, slot, "missed", _missed(n, n == due[0][0])) for n, slot in older]
-    closes = _closing(schedule, newest)
-    if closes is None or now < closes:
-        return _fire(database, schedule, newest, missed)
-    missed.append(_record(schedule, newest, "missed", f"{_AWAY} until after {schedule.until}"))
-    with database.writing() as connection:
-        return _settled(connection, schedule, missed, database.home.host)
+    _, newest = due.pop()
+    missed: list[Trigger] = []
+    for slots_before, slot in due:
+        detail = _MISS_REASON
+        if slots_before and not missed:
+            detail += f", also for {count(slots_before, 'slot')} before this one"
+        missed.append(_new_trigger(schedule, slot, "missed", detail))
+    window_end = _window_end(schedule, newest)
+    if window_end is None or now < window_end:
+        return _trigger(database, schedule, newest, missed)
+    detail = f"{_MISS_REASON} until after {schedule.until}"
+    missed.append(_new_trigger(schedule, newest, "missed", detail))
+    return _record_misses(database, schedule, missed)
 
 
 def trigger_now(database: Database, schedule: Schedule) -> Trigger:
-    return _fire(database, schedule, clock.now(), [], by_hand=True)[-1]
+    return _trigger(database, schedule, clock.now(), [], by_hand=True)[-1]
 
 
-def _fire(
+def _trigger(
     database: Database,
     schedule: Schedule,
     slot: datetime,
@@ -65,32 +70,41 @@ def _fire(
     *,
     by_hand: bool = False,
 ) -> list[Trigger]:
-    """Which tasks have run is read long before the new runs are written, so it is read again."""
+    """Queue the slot's batch, and return what was recorded, with the earlier misses first."""
+    logger.debug("schedule %s is triggered for %s", schedule.name, slot)
     while True:
         with database.reading() as connection:
             earlier = batches.tasks_run_by(connection, schedule.name)
-        checked, problem = _checked(database, schedule, slot, earlier)
+        checked, problem = _check_batch(database, schedule, slot, earlier)
         with database.writing() as connection:
+            # Checking takes long, and another process may have queued some of the tasks meanwhile.
             latest = batches.tasks_run_by(connection, schedule.name)
-            if {id for id, _ in latest.values()} != {id for id, _ in earlier.values()}:
+            if {run.id for run in latest.values()} != {run.id for run in earlier.values()}:
                 continue
-            if not by_hand and not schedules.settle(connection, schedule, clock.stamp(slot)):
-                return []
-            for past in missed:
-                schedules.record(connection, past)
+            if not by_hand:
+                claimed = schedules.claim_slots(connection, schedule, clock.stamp(slot))
+                if not claimed:
+                    logger.debug("schedule %s was triggered or changed meanwhile", schedule.name)
+                    return []
+            for miss in missed:
+                schedules.record(connection, miss)
             if schedules.is_recorded(connection, schedule.name, clock.stamp(slot)):
                 return missed
-            firing = _queued(connection, schedule, slot, checked, problem)
-            tell = firing.outcome == "failed" and not by_hand
-            schedules.record(connection, firing, told_by=database.home.host if tell else None)
-        return [*missed, firing]
+            trigger = _enqueue(connection, schedule, slot, checked, problem)
+            notify = trigger.outcome == "failed" and not by_hand
+            host = database.home.host
+            schedules.record(connection, trigger, notify_from=host if notify else None)
+        return [*missed, trigger]
 
 
-def _checked(
-    database: Database, schedule: Schedule, slot: datetime, earlier: Mapping[str, tuple[str, str]]
+def _check_batch(
+    database: Database, schedule: Schedule, slot: datetime, earlier: Mapping[str, LatestRun]
 ) -> tuple[CheckedBatch, str | None]:
-    """A batch that is refused has no new runs, but what is left from earlier nights goes on."""
-    closes = _closing(schedule, slot)
+    """Return the checked batch, or else an empty batch and the problem.
+
+    The empty batch is still needed, since the runs that are left from earlier nights continue.
+    """
+    window_end = _window_end(schedule, slot)
     batch = Batch(
         id=naming.new_id(),
         name=schedule.name,
@@ -98,75 +112,83 @@ def _checked(
         schedule=schedule.name,
         jobs=schedule.jobs,
         budget_usd=schedule.budget_usd,
-        closes_at=clock.stamp(closes) if closes else None,
+        closes_at=clock.stamp(window_end) if window_end else None,
     )
     try:
         return submit.check(database.home, batch, schedule.repo, earlier), None
-    except Exception as error:  # no schedule may take the daemon down, or stall its queue
+    except Exception as error:  # no schedule may end the daemon, or stall its queue
         if is_transient(error):
             raise
-        problem = str(error) if isinstance(error, LoopdError | OSError) else repr(error)
-        return CheckedBatch(batch, [], {}, []), problem
+        return CheckedBatch.empty(batch), report_error(error, database.home)
 
 
-def _queued(
+def _enqueue(
     connection: Connection,
     schedule: Schedule,
     slot: datetime,
     checked: CheckedBatch,
     problem: str | None,
 ) -> Trigger:
-    carried = batches.left_over(connection, schedule.name)
-    if checked.drafts or carried:
-        try:
-            with connection.begin_nested():
-                checked.enqueue(connection, SCHEDULER)
-        except BranchTaken as error:
-            return _queued(
-                connection, schedule, slot, CheckedBatch(checked.batch, [], {}, []), str(error)
-            )
-        batches.add_runs(connection, checked.batch.id, carried)
-    skipped = [f"{name} ({why})" for name, why in checked.skipped.items()]
-    parts = (
-        problem,
-        checked.drafts and f"{count(len(checked.drafts), 'task')} queued",
-        carried and f"{count(len(carried), 'run')} carried over",
-        skipped and f"{len(skipped):,} skipped: {listing(skipped)}",
-    )
-    detail = "; ".join(part for part in parts if part) or "the batch has no tasks"
-    if checked.warnings:  # with a full stop, since lists and logs show all of it on one line
-        detail = "\nwarning: ".join([f"{detail}.", *checked.warnings])
+    """Queue the new runs, carry over the unfinished ones, and return the record of that."""
+    carried = batches.runs_to_carry_over(connection, schedule.name)
+    detail = _describe(checked, carried, problem)
     if not (checked.drafts or carried):
-        return _record(schedule, slot, "failed" if problem else "skipped", detail)
-    firing = _record(schedule, slot, "failed" if problem else "fired", detail)
-    return firing._replace(batch=checked.batch.id)
+        return _new_trigger(schedule, slot, "failed" if problem else "skipped", detail)
+    try:
+        with connection.begin_nested():
+            checked.enqueue(connection, SCHEDULER)
+    except BranchTaken as error:
+        return _enqueue(connection, schedule, slot, CheckedBatch.empty(checked.batch), str(error))
+    batches.add_runs(connection, checked.batch.id, carried)
+    return _new_trigger(schedule, slot, "failed" if problem else "fired", detail, checked.batch.id)
 
 
-def _settled(
-    connection: Connection, schedule: Schedule, missed: list[Trigger], host: str
-) -> list[Trigger]:
-    if not schedules.settle(connection, schedule, missed[-1].slot):
-        return []
-    for firing in missed:
-        schedules.record(connection, firing, told_by=host if firing is missed[-1] else None)
+def _describe(checked: CheckedBatch, carried: Sequence[str], problem: str | None) -> str:
+    parts = [problem] if problem else []
+    if checked.drafts:
+        parts.append(f"{count(len(checked.drafts), 'task')} queued")
+    if carried:
+        parts.append(f"{count(len(carried), 'run')} carried over")
+    if checked.skipped:
+        skipped = [f"{name} ({reason})" for name, reason in checked.skipped.items()]
+        parts.append(f"{len(skipped):,} skipped: {listing(skipped)}")
+    detail = "; ".join(parts) or "the batch has no tasks"
+    if not checked.warnings:
+        return detail
+    # The full stop is needed, since lists and logs show all of this on one line.
+    return "\nwarning: ".join([f"{detail}.", *checked.warnings])
+
+
+def _record_misses(database: Database, schedule: Schedule, missed: list[Trigger]) -> list[Trigger]:
+    """Record the missed slots, with one notification for the newest."""
+    *older, newest = missed
+    with database.writing() as connection:
+        claimed = schedules.claim_slots(connection, schedule, newest.slot)
+        if not claimed:
+            return []
+        for miss in older:
+            schedules.record(connection, miss)
+        schedules.record(connection, newest, notify_from=database.home.host)
+    logger.debug("schedule %s has missed %s: %s", schedule.name, newest.slot, newest.detail)
     return missed
 
 
-def _closing(schedule: Schedule, slot: datetime) -> datetime | None:
+def _cron(schedule: Schedule) -> cron.Cron:
+    return cron.Cron(schedule.cron, cron.zone(schedule.tz))
+
+
+def _window_end(schedule: Schedule, slot: datetime) -> datetime | None:
     if schedule.until is None:
         return None
     return cron.next_at(cron.time_of_day(schedule.until, "--until"), slot, cron.zone(schedule.tz))
 
 
-def _missed(number: int, is_oldest_kept: bool) -> str:
-    before = (
-        f", also for {count(number, 'slot')} before this one" if number and is_oldest_kept else ""
-    )
-    return _AWAY + before
-
-
-def _record(
-    schedule: Schedule, slot: datetime, outcome: schedules.TriggerOutcome, detail: str
+def _new_trigger(
+    schedule: Schedule,
+    slot: datetime,
+    outcome: TriggerOutcome,
+    detail: str,
+    batch: str | None = None,
 ) -> Trigger:
     detail = storable(Secrets(os.environ).mask(plain(detail)))
-    return Trigger(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail)
+    return Trigger(schedule.name, clock.stamp(slot), clock.stamp(), outcome, detail, batch)

@@ -1,4 +1,4 @@
-"""Reaches a team's PostgreSQL, and never shows its password."""
+"""Connects to the shared PostgreSQL server, and never shows its password."""
 
 import os
 import re
@@ -18,10 +18,10 @@ except ImportError:
 
 Connection = psycopg.Connection[Any]
 Error = psycopg.Error
-LONGEST_TIMEOUT_SECONDS = 12 * 3600
+MAX_TIMEOUT_SECONDS = 12 * 3600
 _FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
 _SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
-# Without these, a cable that is pulled would hang a call for a quarter of an hour.
+# Without these, a lost network would make a call hang for a quarter of an hour.
 _DEFAULTS: dict[str, Any] = {
     "application_name": "loopd",
     "connect_timeout": 10,
@@ -37,17 +37,17 @@ _SESSION = """SELECT
 
 
 def worker_timeout() -> float:
-    """How long this process keeps its runs while it is silent."""
+    """Return for how many seconds this process keeps its runs without a heartbeat."""
     text = os.environ.get("LOOPD_WORKER_TIMEOUT", "").strip() or "30s"
     with suppress(ValueError):
         seconds = parse_duration(float(text) if text.isdecimal() else text)
-        if 1 <= seconds <= LONGEST_TIMEOUT_SECONDS:
+        if 1 <= seconds <= MAX_TIMEOUT_SECONDS:
             return seconds
     raise InputError(f"LOOPD_WORKER_TIMEOUT takes a time from 1s to 12h, not {text!r}.")
 
 
 def connect(url: str) -> Connection:
-    """The server ends a transaction that a frozen worker has left open, and so frees its locks."""
+    """Open a connection with an idle timeout, so that a frozen worker loses its locks."""
     idle = f"{max(worker_timeout(), 3) * 1000:.0f}"
     settings: dict[str, Any] = _DEFAULTS | _settings(url) | {"client_encoding": "utf8"}
     connection = psycopg.connect(autocommit=True, **settings)
@@ -56,26 +56,28 @@ def connect(url: str) -> Connection:
 
 
 def describe(url: str) -> str:
+    """Return the URL without its password and its options."""
     given = {key: str(value) for key, value in _settings(url).items()}
     user = f"{given['user']}@" if "user" in given else ""
     port = f":{given['port']}" if "port" in given else ""
     return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
 
-def fault(error: BaseException | None, url: str) -> DatabaseUnavailable:
-    said = one_line(str(error).partition("\n")[0].rpartition("failed: ")[2], 300).rstrip(".")
+def database_error(error: BaseException | None, url: str) -> DatabaseUnavailable:
+    cause = one_line(str(error).partition("\n")[0].rpartition("failed: ")[2], 300).rstrip(".")
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         advice = "Make this user the owner of the database."
     elif isinstance(error, psycopg.errors.DiskFull):
         advice = "Free some disk space on the server. Nothing is lost."
     else:
         advice = "Check that the server is up, and that LOOPD_DATABASE_URL is right."
-    return DatabaseUnavailable(f"cannot use the database {describe(url)}: {said}. {advice}")
+    return DatabaseUnavailable(f"cannot use the database {describe(url)}: {cause}. {advice}")
 
 
 def _settings(url: str) -> dict[str, Any]:
-    """The driver's own complaints quote the URL, or take part of a password for the host."""
-    if scheme := _SCHEME.match(url):
+    """Parse the URL. The driver's errors would quote it, or show part of a password as the host."""
+    scheme = _SCHEME.match(url)
+    if scheme:
         rest = url[scheme.end() :]
         if not re.search("[/?@]", rest.rpartition("@")[0]):
             with suppress(psycopg.Error, UnicodeError):

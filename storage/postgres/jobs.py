@@ -1,4 +1,4 @@
-"""Procrastinate's jobs. One means "drive this run until it rests", and has the run as its lock.
+"""Procrastinate's jobs. A job means "drive this run until it stops", and has the run as its lock.
 
 Whether a worker can drive a run depends on its engines, its logins and the run's limits. So each
 run has a queue of its own, and a worker fetches from the queues of those that it can drive now.
@@ -18,48 +18,50 @@ T = TypeVar("T")
 
 
 class Jobs:
-    """Its calls, made in the caller's transaction. loopd has threads, not an event loop."""
+    """Calls the job manager in the caller's transaction. loopd has threads, not an event loop."""
 
     def __init__(self, connection: Connection) -> None:
-        self._manager = JobManager(_Borrowed(connection))
+        self._manager = JobManager(_BorrowedConnector(connection))
 
     def register(self) -> int:
-        return _wait(self._manager.register_worker())
+        return _run_sync(self._manager.register_worker())
 
     def beat(self, worker: int) -> None:
-        _wait(self._manager.update_heartbeat(worker))
+        _run_sync(self._manager.update_heartbeat(worker))
 
     def unregister(self, worker: int) -> None:
-        _wait(self._manager.unregister_worker(worker))
+        _run_sync(self._manager.unregister_worker(worker))
 
     def prune(self, silent_seconds: float) -> list[int]:
-        return _wait(self._manager.prune_stalled_workers(silent_seconds))
+        return _run_sync(self._manager.prune_stalled_workers(silent_seconds))
 
-    def every(self, status: str | None = None) -> list[Job]:
-        return list(_wait(self._manager.list_jobs_async(task=TASK, status=status)))
+    def find(self, status: str | None = None) -> list[Job]:
+        return list(_run_sync(self._manager.list_jobs_async(task=TASK, status=status)))
 
     def stalled(self, silent_seconds: float) -> list[Job]:
-        return list(_wait(self._manager.get_stalled_jobs(seconds_since_heartbeat=silent_seconds)))
+        return list(
+            _run_sync(self._manager.get_stalled_jobs(seconds_since_heartbeat=silent_seconds))
+        )
 
     def defer(self, priorities: Mapping[str, int]) -> None:
-        """By the run's id. Among equals, the first is fetched first."""
+        """Add a job for each run id. Jobs of equal priority are fetched in the order given."""
         jobs = [
-            Job(queue=id, lock=id, queueing_lock=id, task_name=TASK, priority=priority)
-            for id, priority in priorities.items()
+            Job(queue=run_id, lock=run_id, queueing_lock=run_id, task_name=TASK, priority=priority)
+            for run_id, priority in priorities.items()
         ]
         if jobs:
-            _wait(self._manager.batch_defer_jobs_async(jobs))
+            _run_sync(self._manager.batch_defer_jobs_async(jobs))
 
     def fetch(self, worker: int, run_ids: Collection[str]) -> str | None:
-        job = _wait(self._manager.fetch_job(list(run_ids), worker))
+        job = _run_sync(self._manager.fetch_job(list(run_ids), worker))
         return job.lock if job else None
 
     def finish(self, job: Job) -> None:
-        """It is deleted, since the journal has all that happened."""
-        _wait(self._manager.finish_job(job, Status.SUCCEEDED, delete_job=True))
+        """Delete the job, since the journal records all that happened."""
+        _run_sync(self._manager.finish_job(job, Status.SUCCEEDED, delete_job=True))
 
 
-class _Borrowed(SyncPsycopgConnector):
+class _BorrowedConnector(SyncPsycopgConnector):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
@@ -77,8 +79,8 @@ class _Borrowed(SyncPsycopgConnector):
         await self.execute_query_all_async(query, **arguments)
 
 
-def _wait(call: Coroutine[Any, Any, T]) -> T:
-    """None of them ever suspends, since the connection blocks."""
+def _run_sync(call: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end. None of these ever suspends, since the connection blocks."""
     try:
         call.send(None)
     except StopIteration as end:

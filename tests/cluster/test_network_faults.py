@@ -48,7 +48,7 @@ def test_a_worker_that_was_cut_off_ends_its_agent_once_it_learns_that_the_run_ha
     assert project.resume()["status"] == "done"
     assert agents_of(host)
     cable.plugged = True
-    wait_until(lambda: "has let go" in host.daemon.log.read_text())
+    wait_until(lambda: "has released" in host.daemon.log.read_text())
     assert not agents_of(host)
     assert on_remote(project, "show", "loopd/job:app.txt") == "2"
 
@@ -61,7 +61,7 @@ def test_a_takeover_that_fails_leaves_the_run_to_its_owner_and_its_agent(project
     cable.plugged = True
     wait_for(project, "done")
     assert phases_and_hosts(project).count(("implement", "cut")) == 1
-    assert "let go" not in host.daemon.log.read_text()
+    assert "has released" not in host.daemon.log.read_text()
 
 
 def test_a_daemon_that_starts_as_an_outage_ends_gives_the_others_time(project):
@@ -246,4 +246,4 @@ def test_what_only_another_host_can_do_says_so(project, night):
     night.tasks.rename(project.root / "only-there")
     night.set_clock("2030-03-04T23:30:00Z")
     project.loopd("serve", "--until-idle")
-    assert "nightly has not fired" in project.loopd("report").out
+    assert "nightly was not triggered" in project.loopd("report").out

@@ -73,7 +73,7 @@ def test_thirty_runs_outlast_a_lost_host_a_frozen_one_and_a_restart_of_the_datab
     queue_up(range(20, 30))
     wait_until(lambda: stalled("steady"))
     frozen.unfreeze()
-    wait_until(lambda: frozen.daemon.log.read_text().count("has let go") == 2)
+    wait_until(lambda: frozen.daemon.log.read_text().count("has released") == 2)
     wait_until(lambda: len(stalled("frozen")) == 4)
 
     project.server.stop()
@@ -258,7 +258,7 @@ exec {shutil.which("git")} "$@"
     (project.control / "thawed").touch()
     wait_until((project.control / "through").exists)  # or the daemon would end that git in time
     stale.unfreeze()
-    wait_until(lambda: "has let go" in stale.daemon.log.read_text())
+    wait_until(lambda: "has released" in stale.daemon.log.read_text())
     assert (project.history(), forge.tip("loopd/job")) == before
     assert forge.pulls == []
     project.release()

@@ -126,7 +126,7 @@ def test_any_text_is_refused_or_fires(fields):
         ("60 2 * * *", "minute"),
         ("0 22-6 * * *", "rising range"),
         ("*/0 * * * *", "minute"),
-        ("0 0 30 2 *", "never fires"),
+        ("0 0 30 2 *", "never matches"),
     ],
 )
 def test_a_bad_expression_names_its_fault(expression, said):

@@ -27,7 +27,7 @@ def test_the_manual_has_the_figures():
     for row in (
         f"batch file | {textfile.MAX_BYTES >> 20} MiB",
         f"plan | {parser.MAX_BYTES >> 20} MiB and {parser.MAX_SCOPES} scopes",
-        f"batch | {parse.MOST_TASKS:,} tasks, and {parse.MOST_BYTES >> 20} MiB",
+        f"batch | {parse.MAX_TASKS:,} tasks, and {parse.MAX_BYTES >> 20} MiB",
         f"verdict | {verdict.MAX_BYTES >> 20} MiB",
     ):
         assert row in table

@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from loopd.runner.operations import stop
 from loopd.scheduler import foreground
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -221,7 +220,7 @@ def test_no_run_starts_while_its_batch_is_being_stopped(night, project, monkeypa
     night.task("a")
     batch = night.batch("--queue")["a"]["batch"]
     monkeypatch.setenv("LOOPD_HOME", str(project.home))
-    monkeypatch.setattr(stop, "stop", lambda *_: None)  # it has not got to this run yet
+    monkeypatch.setattr(foreground, "stop_run", lambda *_: None)  # as if not yet reached
     with closing(Database(Home())) as database:
         foreground.stop_batch(database, batch, "cancel")
     night.serve()

@@ -109,6 +109,6 @@ def test_twenty_tasks_go_in_and_each_is_done_or_says_why_not(night, project, mod
     assert "for a login" in ridden["login-1"]
     assert "for a login" in ridden["login-2"]
     assert "was taken over" in ridden["outlives"]
-    assert "cut short" not in ridden["outlives"]
-    assert "implement was cut short" in ridden["rebooted"]
+    assert "interrupted" not in ridden["outlives"]
+    assert "implement was interrupted" in ridden["rebooted"]
     assert "19 done, 1 needs you" in project.loopd("report", "--format", "html").out

@@ -1,0 +1,60 @@
+"""Finds the schedules that are due on this host, and triggers them."""
+
+from datetime import datetime
+from pathlib import Path
+
+from loopd.common.errors import InputError
+from loopd.common.urls import is_url
+from loopd.runner.base.observer import Observer
+from loopd.scheduler.queues import Queue
+from loopd.scheduler.schedules import trigger
+from loopd.storage import clock, schedules
+from loopd.storage.database import Database
+from loopd.storage.liveness import Liveness
+from loopd.storage.schedules import Schedule
+
+
+class SchedulePoller:
+    def __init__(self, database: Database, observer: Observer, queue: Queue) -> None:
+        self._database = database
+        self._observer = observer
+        self._queue = queue
+        # The key is the whole row, so any change to a schedule has its slot worked out again.
+        self._next_slots: dict[Schedule, datetime | None] = {}
+
+    def trigger_due(self) -> None:
+        active = [schedule for schedule in schedules.every(self._database) if not schedule.paused]
+        self._next_slots = {schedule: self._next_slot(schedule) for schedule in active}
+        for schedule, slot in self._next_slots.items():
+            if slot and slot <= clock.now() and self._may_trigger(schedule):
+                for done in trigger.catch_up(self._database, schedule):
+                    when = clock.local(done.slot)
+                    self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+
+    def _next_slot(self, schedule: Schedule) -> datetime | None:
+        if schedule in self._next_slots:
+            return self._next_slots[schedule]
+        try:
+            slots = trigger.next_times(schedule, datetime.fromisoformat(schedule.settled), 1)
+        except InputError as error:  # its time zone has gone from the system
+            self._observer.note(f"{schedule.name} cannot be triggered: {error}")
+            return None
+        return slots[0] if slots else None
+
+    def _may_trigger(self, schedule: Schedule) -> bool:
+        """Return whether this host may trigger the schedule.
+
+        Its paths refer to the host that added it. If no daemon is alive there, any host that has
+        those paths may take over.
+        """
+        home = self._database.home
+        if schedule.host == home.host:
+            return True
+        has_repo = is_url(schedule.repo) or Path(schedule.repo).exists()
+        if not (has_repo and Path(schedule.path).exists()):
+            return False
+        processes = Liveness(home).processes.values()
+        daemons = [row for row in processes if row.host == schedule.host and row.jobs]
+        if any(daemon.alive for daemon in daemons):
+            return False
+        return not daemons or self._queue.may_take_over()
