@@ -16,7 +16,7 @@ from support.project import approve, reject
 
 # Engines with a harness are proven by `test_conformance`, which takes every harness.
 OTHER_PROOFS = {
-    "agy": "engines.test_agy:test_as_a_reviewer_it_is_jailed",
+    "agy": "engines.test_agy:test_as_a_reviewer_it_is_sandboxed",
     "command": f"{__name__}:test_a_custom_reviewer_is_jailed",
 }
 
