@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -39,12 +40,18 @@ class Meter:
             "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,"
             " (pg_current_wal_insert_lsn() - '0/0')::bigint"
         )
-        server = psutil.Process(self._team.server.pid)
-        cpu = sum(server.cpu_times()[:4]) + sum(
-            sum(child.cpu_times()[:2]) for child in server.children()
-        )
+        cpu = _cpu_seconds(psutil.Process(self._team.server.pid))
         stored = self._team.sql(SIZE)[0][0]
         return {"writes": writes, "log": log, "stored": stored, "cpu": cpu, "wall": time.time()}
+
+
+def _cpu_seconds(server):
+    """Return the CPU time of the server and its backends. Count again if one exits meanwhile."""
+    while server.is_running():
+        with suppress(psutil.NoSuchProcess):
+            own = sum(server.cpu_times()[:4])
+            return own + sum(sum(child.cpu_times()[:2]) for child in server.children())
+    raise RuntimeError("the database server has exited")
 
 
 def create_team(folder, server, runs, **scripts):
