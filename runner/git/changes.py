@@ -1,4 +1,4 @@
-"""Takes stock of the code after a coder, a check or the user has been at it."""
+"""Records, commits or undoes what a coder, a gate or the user has changed in the worktree."""
 
 import os
 from collections.abc import Sequence
@@ -18,21 +18,27 @@ from loopd.workspace.worktree import Status
 
 
 def current_work(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
-    """Where the code stands. Refs keep its commit, and whatever is not committed yet.
+    """Save the current commit and any uncommitted work under the run's refs, and describe them.
 
-    Give it the worktree's status if you have just read it.
+    Pass the worktree's status if you have just read it, which saves a git command.
     """
-    worktree, before, config = context.worktree, context.run.progress, context.config
-    git, status = worktree.outside, status or (worktree.status() if worktree.exists else None)
+    worktree = context.worktree
+    git = worktree.outside
+    before = context.run.progress
+    config = context.config
+    if status is None and worktree.exists:
+        status = worktree.status()
     head = status.head if status else context.branch.tip() or before.head
-    tree, draft = before.tree if head == before.head else git.tree_of(head), None
-    name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
+    tree = before.tree if head == before.head else git.tree_of(head)
+
+    ref_name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
+    draft = None
     if status and status.dirty:
         draft = worktree.keep_tree(
-            name, worktree.snapshot(), head, context.message("Unfinished work")
+            ref_name, worktree.snapshot(), head, context.message("Unfinished work")
         )
     else:
-        worktree.keep(name, head)
+        worktree.keep(ref_name, head)
 
     protected = list(before.protected)
     if by_coder and config.protect:
@@ -52,7 +58,7 @@ def current_work(context: Context, status: Status | None = None, *, by_coder: bo
 
 
 def violations(context: Context) -> Sequence[str]:
-    """Return the real names of the protected paths that the coder must put back."""
+    """Return the real names of the protected paths that the coder must restore."""
     progress = context.run.progress
     if not any(MASK in path for path in progress.violations):
         return progress.violations
@@ -64,12 +70,13 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
     if not journaled:
         return ()
     changed = context.worktree.outside.changed_paths(context.run.created.base, tree)
-    return tuple(sorted(_among(changed, journaled)))
+    return tuple(sorted(_named_in_journal(changed, journaled)))
 
 
-def _among(paths: list[str], journaled: Sequence[str]) -> list[str]:
+def _named_in_journal(paths: list[str], journaled: Sequence[str]) -> list[str]:
     """Return those of git's paths that the journal names, perhaps with a secret masked."""
-    plain, masked = set(journaled), [name for name in journaled if MASK in name]
+    plain = set(journaled)
+    masked = [name for name in journaled if MASK in name]
     return [
         path
         for path in printable(paths)
@@ -78,77 +85,92 @@ def _among(paths: list[str], journaled: Sequence[str]) -> list[str]:
 
 
 def commit(context: Context, message: str) -> committing.Attempt:
-    worktree, conflict = context.worktree, context.run.progress.conflict
+    """Commit the worktree's changes, unless a rebase has left conflict marks in them."""
+    worktree = context.worktree
+    conflict = context.run.progress.conflict
     if conflict:
         changed = worktree.git.changed_paths(context.run.created.base, worktree.snapshot())
-        left = _among(committing.with_conflict_marks(worktree, changed), conflict.paths)
-        if left:
-            refusal = f"There are still conflict marks in {listing(left)}. Resolve those conflicts."
+        unresolved = _named_in_journal(
+            committing.with_conflict_marks(worktree, changed), conflict.paths
+        )
+        if unresolved:
+            refusal = (
+                f"There are still conflict marks in {listing(unresolved)}. Resolve those conflicts."
+            )
             return committing.Attempt(worktree.status(), refusal)
     return committing.commit(worktree, message, context.commit_timeout)
 
 
 def adopt(context: Context) -> ChangesAdopted | None:
-    """Take in what the user has committed or edited since the last entry in the journal."""
-    worktree, progress = context.worktree, context.run.progress
+    """Return an event for what the user has committed or edited since the last journal entry.
+
+    Their uncommitted edits are committed first, unless a coder is about to continue its draft.
+    """
+    worktree = context.worktree
+    progress = context.run.progress
     status = context.branch.take(progress.head)
-    coder_goes_on = progress.draft and (progress.unfinished_phase or progress.refusal)
-    if status.dirty and not coder_goes_on:
+    coder_will_continue = progress.draft and (progress.unfinished_phase or progress.refusal)
+    if status.dirty and not coder_will_continue:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
         attempt = commit(context, context.message(subject))
         if attempt.refusal:
             raise GitError(
-                f"the edits in {worktree.path} cannot be committed. Mend them or commit them there "
+                f"the edits in {worktree.path} cannot be committed. Fix them or commit them there "
                 f"yourself, then resume. {attempt.refusal}"
             )
         status = attempt.status
     elif status.head == progress.head and _draft_is_untouched(context):
         return None
     work = current_work(context, status, by_coder=False)
-    return (
-        ChangesAdopted(work=work)
-        if work.head != progress.head or work.draft or progress.draft
-        else None
-    )
+    if work.head != progress.head or work.draft or progress.draft:
+        return ChangesAdopted(work=work)
+    return None
 
 
 def _draft_is_untouched(context: Context) -> bool:
-    worktree, draft = context.worktree, context.run.progress.draft
+    worktree = context.worktree
+    draft = context.run.progress.draft
     return draft is None or worktree.snapshot() == worktree.git.tree_of(draft)
 
 
 def is_untouched(context: Context) -> bool:
-    """Whether the worktree is clean and on the branch, and both are where the journal says."""
+    """Return whether the worktree is clean, on the run's branch, and at the journaled commit."""
     status = context.worktree.status()
-    known = context.run.progress.head
-    return (status.head, status.branch, status.dirty) == (known, context.branch.name, False)
+    return (
+        status.head == context.run.progress.head
+        and status.branch == context.branch.name
+        and not status.dirty
+    )
 
 
 def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, ...]:
-    """Set aside what a gate or a reviewer changed. Returns the tracked paths among that.
+    """Set aside what a gate or a reviewer has changed, and return the tracked paths among it.
 
-    What is newer than `before_ns` is the user's, and stays to be adopted.
+    Changes that are newer than `before_ns` are the user's, so they stay and are adopted later.
     """
-    known = context.run.progress.head
-    if context.branch.undo_commits(known, exit.ended_ns, context.aside_ref):
+    journaled_head = context.run.progress.head
+    had_commits = context.branch.undo_commits(journaled_head, exit.ended_ns, context.aside_ref)
+    if had_commits:
         context.aside.mkdir(exist_ok=True)
-    context.branch.take(known)
+    context.branch.take(journaled_head)
     return printable(context.worktree.restore(context.aside, before_ns))
 
 
 def places_set_aside(context: Context) -> tuple[str, ...]:
+    """Return the folder and the ref in which `undo_changes` has saved anything for this step."""
     if not context.aside.exists():
         return ()
     ref = f"refs/loopd/{context.run.id}/{context.aside_ref}"
-    kept = {
-        str(context.aside): any(context.aside.iterdir()),
-        ref: context.worktree.outside.commit_of(ref),
-    }
-    return tuple(place for place, used in kept.items() if used)
+    places = []
+    if any(context.aside.iterdir()):
+        places.append(str(context.aside))
+    if context.worktree.outside.commit_of(ref):
+        places.append(ref)
+    return tuple(places)
 
 
 def of_open_step(context: Context) -> Work | None:
-    """What a coder has done in a step that could not be concluded, so that it shows and is kept."""
+    """Save and return a coder's work in a step that could not be concluded, so it is not lost."""
     step = context.run.step
     if step and step.phase == context.run.progress.unfinished_phase:
         with suppress(GitError):
@@ -157,5 +179,5 @@ def of_open_step(context: Context) -> Work | None:
 
 
 def printable(paths: list[str]) -> tuple[str, ...]:
-    """File names need not be UTF-8, but what the journal stores must be."""
+    """Return the paths as valid text: file names need not be UTF-8, but the journal must be."""
     return tuple(os.fsencode(path).decode(errors="replace") for path in paths)

@@ -1,4 +1,4 @@
-"""What the driver clears away between steps, and before a run rests."""
+"""Cleans up between steps, and before a run stops."""
 
 from contextlib import suppress
 
@@ -8,17 +8,18 @@ from loopd.workspace.git import GitError
 
 
 def end_processes(context: Context) -> None:
-    """Nothing outlives its step, and the locks of dead git processes go with them."""
+    """End any process that has outlived its step, and remove the locks of dead git processes."""
     processes.end_survivors(context.worktree.mark)
     with suppress(GitError):  # the repository is gone, which its next use will report
         context.worktree.clear_locks(context.branch.name)
 
 
 def release_branch(context: Context, head: str) -> None:
-    """Free the branch for the user. A run must be able to rest even if that fails."""
+    """Free the branch for the user. Errors are ignored, since a run must always be able to stop."""
     end_processes(context)
     with suppress(GitError):
         if context.worktree.exists:
             context.branch.release(head)
-        elif not context.run.checked_out:  # half made, which can break the user's `git fetch`
+        elif not context.run.checked_out:
+            # An incomplete worktree can break the user's `git fetch`.
             files.remove(context.worktree.git_dir)

@@ -16,11 +16,12 @@ _FILE = "leftovers.json"
 
 
 def save(context: Context, paths: list[str]) -> None:
-    """Keep the real names of those paths that the journal will not have."""
+    """Save the real names of those paths that the journal will not have."""
     journaled = map(context.secrets.mask, printable(paths))
     altered = {path for path, stored in zip(paths, journaled, strict=True) if path != stored}
     if altered:
-        path, names = context.records / _FILE, sorted({*_saved(context), *altered})
+        path = context.records / _FILE
+        names = sorted({*_saved(context), *altered})
         files.replace(path, json.dumps(names).encode(), like=path)
 
 

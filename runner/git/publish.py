@@ -1,11 +1,15 @@
-"""Pushes the approved commit, and keeps one pull request for it. Each effect looks first."""
+"""Pushes the approved commit, and maintains one pull request for it.
+
+Each effect first checks whether it has already happened, so all of this can be repeated after a
+crash.
+"""
 
 import re
 import shlex
 import time
 from dataclasses import replace
 
-from loopd.common import titles
+from loopd.common import backoff, titles
 from loopd.common.errors import InputError
 from loopd.common.text import count, shorten
 from loopd.config.schema import Config
@@ -18,18 +22,20 @@ from loopd.workspace.forges import Forge, ForgeError, PullRequest
 from loopd.workspace.git import Git, GitError, GitStopped
 from loopd.workspace.repository import Repository
 
-# GitHub takes 65,536 characters, and the user may add some of their own.
-LONGEST_BODY = 50_000
-# A forge learns of a push a moment after git does.
-HEAD_PAUSES = (0.2, 1, 2, 4, 8, 15)
-_BEGIN, _END = "<!-- loopd: begin -->", "<!-- loopd: end -->"
-# The tasks of a batch mostly share one remote, which need not be asked for each.
-_TRUST_SECONDS = 60
-_checked: dict[tuple[object, ...], float] = {}
+# GitHub allows 65,536 characters, and the user may add some of their own.
+MAX_BODY_CHARACTERS = 50_000
+# A forge shows a push only after a delay. These retries wait for about 30 seconds in all.
+_HEAD_RETRIES = 7
+_FIRST_HEAD_RETRY_SECONDS = 0.25
+_BEGIN = "<!-- loopd: begin -->"
+_END = "<!-- loopd: end -->"
+# The tasks of a batch usually share one remote, so one check serves them all.
+_CHECK_VALID_SECONDS = 60
+_check_valid_until: dict[tuple[object, ...], float] = {}
 
 
 class PublishError(GitError):
-    """The work is approved and kept, but is not where it should be yet."""
+    """The work is approved and saved, but could not be published."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(message)
@@ -37,13 +43,11 @@ class PublishError(GitError):
 
 
 def check(repository: Repository, config: Config) -> None:
-    """The remote is there and takes pushes, and the forge's program is there and logged in."""
-    git, remote, key = (
-        repository.git,
-        config.remote,
-        (repository.root, config.remote, config.publish),
-    )
-    if config.publish == "none" or time.monotonic() < _checked.get(key, 0):
+    """Raise unless the remote accepts pushes, and the forge's CLI is installed and logged in."""
+    git = repository.git
+    remote = config.remote
+    key = (repository.root, remote, config.publish)
+    if config.publish == "none" or time.monotonic() < _check_valid_until.get(key, 0):
         return
     if not remotes.exists(git, remote):
         raise InputError(
@@ -52,21 +56,25 @@ def check(repository: Repository, config: Config) -> None:
             "`remote`."
         )
     try:
-        if forge := _forge(git, config):
+        forge = _forge(git, config)
+        if forge:
             forge.check()
         commit = git("rev-list", "-1", "--all")
-        patient = replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS)
-        remotes.push(patient, remote, commit, "loopd-may-i-push", "--dry-run", "--no-verify")
+        git_with_timeout = replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS)
+        remotes.push(
+            git_with_timeout, remote, commit, "loopd-may-i-push", "--dry-run", "--no-verify"
+        )
     except ForgeError as error:
         raise InputError(str(error)) from None
     except GitError as error:
         raise InputError(
             f"cannot push to {remote}. Check its URL and your login. {error}"
         ) from None
-    _checked[key] = time.monotonic() + _TRUST_SECONDS
+    _check_valid_until[key] = time.monotonic() + _CHECK_VALID_SECONDS
 
 
 def check_again(context: Context) -> None:
+    """Repeat `check` for a run that exists, where a failure blocks the run."""
     try:
         check(context.repository, context.config)
     except InputError as error:
@@ -76,10 +84,11 @@ def check_again(context: Context) -> None:
 def check_branches(
     repository: Repository, config: Config, run: RunCreated, *, stacked: bool
 ) -> tuple[str, ...]:
-    """Returns warnings."""
+    """Raise if the remote has the new run's branch or lacks its base, and return any warnings."""
     if config.publish == "none":
         return ()
-    git, remote = repository.git, config.remote
+    git = repository.git
+    remote = config.remote
     base = run.base_branch.removeprefix(f"{remote}/")
     try:
         tips = remotes.tips(git, remote, run.branch, base)
@@ -96,13 +105,15 @@ def check_branches(
             f"the pull request would be for {base}, which {remote} does not have. Push that "
             "branch, or start from another with --base-branch."
         )
-    known = ("--ignore-missing", *filter(None, [tips.get(base)]), f"--remotes={remote}")
-    if ahead := int(git("rev-list", "--count", run.base, "--not", *known)):
+    on_remote = ("--ignore-missing", *filter(None, [tips.get(base)]), f"--remotes={remote}")
+    ahead = int(git("rev-list", "--count", run.base, "--not", *on_remote))
+    if ahead:
         return (f"the base has {count(ahead, 'commit')} that {remote} lacks, to be pushed too.",)
     return ()
 
 
 def remote_tip(context: Context) -> str | None:
+    """Return the commit of the run's branch on the remote, if the run has been published."""
     branch = context.run.created.branch
     if context.config.publish == "none":
         return None
@@ -110,23 +121,23 @@ def remote_tip(context: Context) -> str | None:
 
 
 def publish(context: Context, head: str, description: str) -> str | None:
-    """Returns the pull request's address, if there is to be one."""
+    """Push the commit, and return the URL of its pull request if the config asks for one."""
     forge = _forge(context.git, context.config)
     try:
-        pull = _open_pull(context, forge, head) if forge else None
+        pull = _existing_pull(context, forge, head) if forge else None
         if pull is None or pull.state == "open":
             _push(context, head)
-        return _propose(context, forge, pull, head, description) if forge else None
+        return _create_or_update_pull(context, forge, pull, head, description) if forge else None
     except ForgeError as error:
         raise PublishError(f"{error} The work is kept on its branch.") from None
 
 
 def _push(context: Context, head: str) -> None:
-    run, remote, tip = context.run, context.config.remote, remote_tip(context)
-    git, branch = (
-        replace(context.worktree.git, give_up=context.worktree.give_up),
-        run.created.branch,
-    )
+    run = context.run
+    remote = context.config.remote
+    branch = run.created.branch
+    tip = remote_tip(context)
+    git = replace(context.worktree.git, give_up=context.worktree.give_up)
     if tip == head:
         return
     # A branch that is only behind could be someone's trunk, and pushing there would be a merge.
@@ -134,7 +145,7 @@ def _push(context: Context, head: str) -> None:
         pull = shlex.join(["git", "-C", str(git.cwd), "pull", "--no-rebase", remote, branch])
         raise PublishError(
             f"{remote}/{branch} has other commits than this run, and loopd never forces a push. "
-            f"Take them in with `{pull}` and resume, or go on on a new branch with --onto "
+            f"Merge them with `{pull}` and resume, or continue on a new branch with --onto "
             f"{shlex.quote(run.created.base_branch)}."
         )
     git = replace(git, timeout=context.commit_timeout)
@@ -151,79 +162,115 @@ def _push(context: Context, head: str) -> None:
         raise PublishError(f"the push was refused, and the work is kept. {error}") from None
 
 
-def _open_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
-    """One that a person has ended is not replaced. Only one about other work is passed over."""
-    run, pulls = context.run, forge.find(context.run.created.branch)
-    if pull := next((pull for pull in pulls if pull.state == "open"), None):
-        return pull
-    for pull in (pull for pull in pulls if pull.url == run.pr_url or run.id in pull.body):
+def _existing_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
+    """Return the run's pull request, or None if one has to be created.
+
+    One that a person has merged or closed is not replaced, unless it was about other work.
+    """
+    run = context.run
+    pulls = forge.find(run.created.branch)
+    for pull in pulls:
+        if pull.state == "open":
+            return pull
+    for pull in pulls:
+        if pull.url != run.pr_url and run.id not in pull.body:
+            continue
         if pull.state == "merged" and pull.head == head:
             return pull
         onto = f"--onto {shlex.quote(pull.base)}"
         if pull.state == "merged":
-            raise PublishError(f"the pull request {pull.url} is merged, and takes no more", onto)
+            raise PublishError(
+                f"the pull request {pull.url} is merged, and cannot take more commits", onto
+            )
         raise PublishError(
-            f"the pull request {pull.url} is closed. Reopen it, or go on with {onto}."
+            f"the pull request {pull.url} is closed. Reopen it, or continue with {onto}."
         )
     return None
 
 
-def _propose(
+def _create_or_update_pull(
     context: Context, forge: Forge, pull: PullRequest | None, head: str, description: str
 ) -> str:
+    """Return the pull request's URL, once it has the description and shows the commit."""
     run = context.run
     _heading, _, text = description.partition("\n")
-    # The old one goes first, so that two are never open.
-    old = [pull for branch in run.former_branches for pull in forge.find(branch)]
-    for former in (pull for pull in old if pull.state == "open" and run.id in pull.body):
-        context.confirm()
-        forge.close(former)
-    replaces = "".join(f"\nIt replaces {pull.url}." for pull in old if run.id in pull.body)
-    ours = f"{_BEGIN}\n{shorten(text.strip(), LONGEST_BODY)}{replaces}\n{_END}"
+    # Close first, so that two are never open at once.
+    replaced = _close_former_pulls(context, forge)
+    replaces = "".join(f"\nIt replaces {former.url}." for former in replaced)
+    section = f"{_BEGIN}\n{shorten(text.strip(), MAX_BODY_CHARACTERS)}{replaces}\n{_END}"
     if pull is None:
         title = context.secrets.mask(titles.title(run.frozen_inputs.task))
-        base = _base(context, forge)
+        base = _target_branch(context, forge)
         context.confirm()
-        pull = forge.create(run.created.branch, base, title, ours)
-    if pull.state == "open" and (body := _with_ours(pull.body, ours)) != pull.body:
+        pull = forge.create(run.created.branch, base, title, section)
+    body = _with_section(pull.body, section)
+    if pull.state == "open" and body != pull.body:
         context.confirm()
         forge.describe(pull, body)
-    for pause in HEAD_PAUSES:
-        if pull.head == head or pause > context.config.timeout or context.worktree.give_up():
+    _wait_for_head(context, forge, pull, head)
+    return pull.url
+
+
+def _close_former_pulls(context: Context, forge: Forge) -> list[PullRequest]:
+    """Close the pull requests of the branches that the run had before `--onto`, and return them."""
+    run = context.run
+    pulls = [
+        pull for branch in run.former_branches for pull in forge.find(branch) if run.id in pull.body
+    ]
+    for pull in pulls:
+        if pull.state == "open":
+            context.confirm()
+            forge.close(pull)
+    return pulls
+
+
+def _wait_for_head(context: Context, forge: Forge, pull: PullRequest, head: str) -> None:
+    """Wait until the pull request shows the pushed commit, and raise if it never does."""
+    for retries in range(_HEAD_RETRIES):
+        seconds = backoff.delay(retries, first=_FIRST_HEAD_RETRY_SECONDS)
+        if pull.head == head or seconds > context.config.timeout or context.worktree.give_up():
             break
-        time.sleep(pause)
-        pull = next((p for p in forge.find(run.created.branch) if p.url == pull.url), pull)
+        time.sleep(seconds)
+        current = forge.find(context.run.created.branch)
+        pull = next((other for other in current if other.url == pull.url), pull)
     if pull.head != head:
         raise PublishError(
             f"the pull request {pull.url} shows {pull.head[:10]}, not the approved commit "
             f"{head[:10]}. See whether someone else has pushed, and resume."
         )
-    return pull.url
 
 
-def _with_ours(body: str, ours: str) -> str:
-    """What people have written around loopd's part stays."""
-    part = re.compile(f"{_BEGIN}.*{_END}", re.DOTALL)
-    return part.sub(lambda _: ours, body) if part.search(body) else f"{body}\n\n{ours}".lstrip()
+def _with_section(body: str, section: str) -> str:
+    """Return the body with loopd's section replaced or added, keeping what people have written."""
+    pattern = re.compile(f"{_BEGIN}.*{_END}", re.DOTALL)
+    if pattern.search(body):
+        return pattern.sub(lambda _: section, body)
+    return f"{body}\n\n{section}".lstrip()
 
 
-def _base(context: Context, forge: Forge) -> str:
-    """A stacked run's is its parent's branch, for as long as that is there and not merged."""
-    run, remote = context.run, context.config.remote
+def _target_branch(context: Context, forge: Forge) -> str:
+    """Return the branch that the pull request is for.
+
+    For a stacked run this is its parent's branch, as long as that exists and is not merged.
+    """
+    run = context.run
+    remote = context.config.remote
     trunk = branch_status.trunk(context.home, run_queries.find(context.home, run.id))
-    own, trunk = (name.removeprefix(f"{remote}/") for name in (run.created.base_branch, trunk))
-    there = remotes.tips(context.git, remote, own, trunk)
-    if own != trunk and not (own in there and _is_pending(forge.find(own))):
-        own = trunk
-    if own not in there:
+    trunk = trunk.removeprefix(f"{remote}/")
+    target = run.created.base_branch.removeprefix(f"{remote}/")
+    tips = remotes.tips(context.git, remote, target, trunk)
+    if target != trunk and not (target in tips and _is_pending(forge.find(target))):
+        target = trunk
+    if target not in tips:
         raise PublishError(
-            f"the pull request would be for {own}, which {remote} does not have. Push that branch, "
-            "or choose another with --onto."
+            f"the pull request would be for {target}, which {remote} does not have. Push that "
+            "branch, or choose another with --onto."
         )
-    return own
+    return target
 
 
 def _is_pending(pulls: list[PullRequest]) -> bool:
+    """Return whether a branch with these pull requests is still waiting to be merged."""
     return not pulls or pulls[0].state == "open"
 
 

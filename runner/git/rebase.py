@@ -1,4 +1,4 @@
-"""`--onto`: the run's own commits are replayed on another base, and it goes on on a new branch."""
+"""`--onto`: replays the run's commits on another base, and continues on a new branch."""
 
 import itertools
 import re
@@ -16,14 +16,17 @@ from loopd.workspace.git import Git, GitError
 
 
 def check(context: Context, onto: str, *, more_to_do: bool) -> None:
-    run, repository = context.run, context.repository
+    """Raise an `InputError` if the run cannot be rebased on that branch, or need not be."""
+    run = context.run
+    repository = context.repository
+    git = repository.git
     if run.pipeline.product != "branch":
         raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
     repository.require_present()
     if not onto.strip():
         raise InputError("--onto takes a branch, such as main.")
     try:
-        target, git = base.fresh(context, onto, onto)[0].base, repository.git
+        target, _warning = base.fetch_base(context, onto, onto)
     except GitError as error:
         raise InputError(str(error)) from None
     if not rebase.can_merge(git):
@@ -32,36 +35,37 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
     if (
         not more_to_do
         and not run.progress.draft
-        and branch_status.is_merged(git, run.created.base, head, target)
+        and branch_status.is_merged(git, run.created.base, head, target.base)
     ):
         raise InputError(f"{onto} has all of this change already. Add --message to ask for more.")
 
 
 def move(context: Context) -> BranchMoved:
     """Replay the run's commits and its unfinished work on the branch that `--onto` has named."""
-    run, progress = context.run, context.run.progress
+    run = context.run
+    progress = run.progress
     assert progress.rebase_onto is not None
-    git, name = context.git, f"moved-{run.seq + 1}"
-    new, warning = base.fresh(context, progress.rebase_onto, progress.rebase_onto)
-    head, rest = rebase.replay(git, run.created.base, progress.head, new.base)
+    git = context.git
+    new_base, warning = base.fetch_base(context, progress.rebase_onto, progress.rebase_onto)
+    head, uncommitted = rebase.replay(git, run.created.base, progress.head, new_base.base)
     if progress.draft:
-        rest = _with_draft(git, rest, head, progress.head, progress.draft)
+        uncommitted = _with_draft(git, uncommitted, head, progress.head, progress.draft)
     draft = None
-    if rest:
+    if uncommitted:
         message = context.message("Unfinished work")
-        draft = git("commit-tree", "--no-gpg-sign", "-p", head, rest.tree, stdin=message)
-    context.worktree.keep(name, draft or head)
+        draft = git("commit-tree", "--no-gpg-sign", "-p", head, uncommitted.tree, stdin=message)
+    context.worktree.keep(f"moved-{run.seq + 1}", draft or head)
     conflict = progress.conflict
-    if rest and rest.conflicts:
-        paths = {*changes.printable(rest.conflicts), *(conflict.paths if conflict else ())}
+    if uncommitted and uncommitted.conflicts:
+        paths = {*changes.printable(uncommitted.conflicts), *(conflict.paths if conflict else ())}
         # A binary or deleted file has no marks, so the worktree shows only one side of it.
         before = f"The task's work before the replay: {progress.draft or progress.head}"
-        said = f"{shorten(rest.messages, 8000)}\n{before}"
-        conflict = Conflict(paths=tuple(sorted(paths)), message=said)
+        messages = f"{shorten(uncommitted.messages, 8000)}\n{before}"
+        conflict = Conflict(paths=tuple(sorted(paths)), message=messages)
     return BranchMoved(
         work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
-        new_base=new,
-        branch=_new_branch(context, new.base_branch) if run.steps else run.created.branch,
+        new_base=new_base,
+        branch=_new_branch(context, new_base.base_branch) if run.steps else run.created.branch,
         conflict=conflict,
         warning=warning,
     )
@@ -72,26 +76,32 @@ def is_all_adopted(context: Context) -> bool:
 
     If not, a worktree is made to adopt them. That is avoided, since setup may fail on the old base.
     """
-    run, worktree, tip = context.run, context.worktree, context.branch.tip()
+    run = context.run
+    worktree = context.worktree
+    tip = context.branch.tip()
     if run.checked_out or tip is None:
         return True
-    here = worktree.status().head if worktree.exists else tip
-    return run.steps > 0 and here == tip == run.progress.head
+    worktree_head = worktree.status().head if worktree.exists else tip
+    return run.steps > 0 and worktree_head == tip == run.progress.head
 
 
 def _with_draft(
-    git: Git, rest: rebase.Merge | None, tip: str, head: str, draft: str
+    git: Git, uncommitted: rebase.Merge | None, tip: str, head: str, draft: str
 ) -> rebase.Merge:
-    merged = rebase.merge(git, rest.tree if rest else tip, draft, head)
-    if rest is None:
+    """Return what stays uncommitted after the replay, with the coder's draft merged into it."""
+    merged = rebase.merge(git, uncommitted.tree if uncommitted else tip, draft, head)
+    if uncommitted is None:
         return merged
-    said = f"{rest.messages}\n{merged.messages}".strip()
-    return rebase.Merge(merged.tree, [*rest.conflicts, *merged.conflicts], said)
+    messages = f"{uncommitted.messages}\n{merged.messages}".strip()
+    return rebase.Merge(merged.tree, [*uncommitted.conflicts, *merged.conflicts], messages)
 
 
 def _new_branch(context: Context, onto: str) -> str:
-    run, target = context.run, re.sub(r"\W+", "-", onto).strip("-")[:40]
-    taken = (*run.former_branches, run.created.branch)
-    stem = f"{taken[0][:180]}-on-{target}"
-    names = (stem + f"-{n}" * (n > 1) for n in itertools.count(1))
-    return next(name for name in names if name not in taken and context.repository.is_free(name))
+    """Return an unused name for the rebased branch, such as `loopd/job-on-main`."""
+    own_branches = (*context.run.former_branches, context.run.created.branch)
+    target = re.sub(r"\W+", "-", onto).strip("-")[:40]
+    stem = f"{own_branches[0][:180]}-on-{target}"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    return next(
+        name for name in names if name not in own_branches and context.repository.is_free(name)
+    )
