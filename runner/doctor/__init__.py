@@ -22,30 +22,33 @@ from loopd.workspace.repository import Repository
 
 
 def examine(
-    place: str, config_file: Path | None, observer: Observer, *, gate: bool, notify: bool
+    repo: str, config_file: Path | None, observer: Observer, *, gate: bool, notify: bool
 ) -> Iterator[Check]:
-    """A check that fails leaves out only those that depend on it."""
-    yield (git := host.git())
+    """Run the checks, and yield each result. A failure skips only the checks that depend on it."""
+    git_check = host.check_git()
+    yield git_check
     database = None
     try:
         database = Database(Home())
-        yield from host.storage(database)
+        yield from host.check_storage(database)
     except LoopdError as error:
         yield Check.from_message("database", "failed", error)
-    yield host.landlock()
-    if git.status == "failed":
+    yield host.check_sandbox()
+    if git_check.status == "failed":
         return
     repository = None
     try:
-        repository = repos.find(Home(), place)
+        repository = repos.find(Home(), repo)
     except InputError as error:
         yield Check.from_message("repository", "failed" if gate else "warning", error)
-    root = repository.root if repository else Path(place).resolve()
-    if hint := aloop.hint(root):
+    root = repository.root if repository else Path(repo).resolve()
+    hint = aloop.hint(root)
+    if hint:
         yield Check.from_message("config", "warning", hint)
     try:
         values, notes = defaults.with_engine(loader.from_files(root, config_file))
-        values = loader.for_url(values) if repository and repository.url else values
+        if repository and repository.url:
+            values = loader.for_url(values)
         config = loader.validate(values, "the config")
         templates.read_templates(root, config, pipeline_of(config))
         notifiers.check(config.notify)
@@ -54,34 +57,35 @@ def examine(
         return
     yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
     if notify:
-        yield from _notifiers(config, root)
+        yield from _check_notifiers(config, root)
     yield from engines.check(config, values, database, observer)
     if repository:
-        yield from _project(repository, values, observer, gate)
+        yield from _check_project(repository, values, observer, gate)
 
 
-def _notifiers(config: Config, root: Path) -> Iterator[Check]:
+def _check_notifiers(config: Config, root: Path) -> Iterator[Check]:
     if not config.notify:
         yield Check("notify", "failed", "No target is configured", "Set `notify` in the config.")
     message = notifiers.Message(
         "loopd: a test", "Notifications reach you.", {"LOOPD_EVENT": "test"}
     )
     for target in config.notify:
-        if problem := notifiers.send(target, message, root):
+        problem = notifiers.send(target, message, root)
+        if problem:
             yield Check("notify", "failed", problem, "Correct it under `notify`.")
         else:
-            yield Check("notify", "ok", f"{notifiers.name(target)} took a test message.")
+            yield Check("notify", "ok", f"{notifiers.name(target)} accepted a test message.")
 
 
-def _project(
+def _check_project(
     repository: Repository, values: loader.Values, observer: Observer, gate: bool
 ) -> Iterator[Check]:
     try:
         values, notes = defaults.with_gate(values, repository.root)
         inputs = Inputs("", values, {}, {})
-        branch, remote = inputs.config.base_branch, inputs.config.remote
-        usual = remotes.default_branch(repository, remote) if repository.url else None
-        base = repository.base(branch or usual, remote)
+        remote = inputs.config.remote
+        default_branch = remotes.default_branch(repository, remote) if repository.url else None
+        base = repository.base(inputs.config.base_branch or default_branch, remote)
     except InputError as error:
         yield Check.from_message("repository", "failed", error)
         return
@@ -89,12 +93,12 @@ def _project(
     for warning in preflight.about_project(repository, inputs.config, pipeline_of(inputs.config)):
         yield Check.from_message("repository", "warning", warning)
     if inputs.config.publish != "none":
-        yield _publishing(repository, inputs.config)
+        yield _check_publishing(repository, inputs.config)
     if gate:
         yield from check_gates(repository, base, inputs, observer)
 
 
-def _publishing(repository: Repository, config: Config) -> Check:
+def _check_publishing(repository: Repository, config: Config) -> Check:
     try:
         publish.check(repository, config)
     except InputError as error:

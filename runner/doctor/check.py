@@ -15,6 +15,9 @@ class Check:
     def from_message(
         cls, name: str, status: Literal["warning", "failed"], message: object
     ) -> "Check":
-        """loopd's errors and warnings give the cause in their first sentence, and then the fix."""
+        """Return a check for one of loopd's errors or warnings.
+
+        These give the cause in their first sentence, and the fix after it.
+        """
         cause, _, fix = str(message).partition(". ")
         return cls(name, status, cause, fix or None)

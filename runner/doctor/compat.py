@@ -23,7 +23,7 @@ LARGE_TASK = (
     f"{TASK} Then add a command, `python -m pages SIZE`, that prints its input in such pages. Plan "
     "this as at least two scopes, each with unittest tests and a command as its Verification."
 )
-_APPROVE = """echo '{"verdict": "APPROVED"}' > "$LOOPD_RESULT_FILE" """
+_APPROVE_SCRIPT = """echo '{"verdict": "APPROVED"}' > "$LOOPD_RESULT_FILE" """
 _MODULE = '"""Splits lists into pages."""\n'
 _TESTS = """\
 import unittest
@@ -52,7 +52,7 @@ def paginate(items, size):
 GOOD = {"pages.py": _MODULE + _FUNCTION.format("len(items)"), "test_pages.py": _ALL_TESTS}
 # It drops a short last page, and its tests do not show that.
 BROKEN = {"pages.py": _MODULE + _FUNCTION.format("len(items) - size + 1"), "test_pages.py": _TESTS}
-_WRITE = (
+_WRITE_FILES_SCRIPT = (
     "import sys\nfor name, text in zip(sys.argv[1::2], sys.argv[2::2]): open(name, 'w').write(text)"
 )
 
@@ -68,86 +68,94 @@ class CompatResult:
 
 
 def qualify(values: Values, observer: Observer) -> Iterator[CompatResult]:
-    """`values` has the engine as its default, and the user's adapters."""
-    confined = sandbox.is_available()
+    """Give the model each sample task, and yield the results.
+
+    `values` has the engine under test as its default, and the user's adapters.
+    """
+    sandboxed = sandbox.is_available()
     gate = [sys.executable, "-B", "-m", "unittest", "-q"]
-    common = values | {
-        # The gate runs what the model wrote, so it is confined as well.
-        "gate": [sandbox.wrap(gate, read=[Path("/")], write=[]) if confined else gate],
-        "sandbox": values.get("sandbox", {}) | {"coder": "worktree" if confined else "off"},
+    shared = values | {
+        # The gate runs what the model wrote, so it is sandboxed as well.
+        "gate": [sandbox.wrap(gate, read=[Path("/")], write=[]) if sandboxed else gate],
+        "sandbox": values.get("sandbox", {}) | {"coder": "worktree" if sandboxed else "off"},
         "timeout": "10m",
         "max_rounds": 1,
     }
+    yield _try_coder(shared, observer)
+    yield _try_planner(shared, observer)
+    yield _try_reviewer(shared, observer, "rejects a broken change", BROKEN, should_approve=False)
+    yield _try_reviewer(shared, observer, "approves a good change", GOOD, should_approve=True)
+
+
+def _try_coder(shared: Values, observer: Observer) -> CompatResult:
     coding = {
         "phases": ["implement", "gate", "address"],
         "max_gate_fixes": 1,
         "protect": ["test_pages.py"],
     }
     run = scratch_run.of_sample(
-        {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, common | coding, observer
+        {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, shared | coding, observer
     )
-    yield _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
-
-    yield _planning(common, observer)
-
-    for task, change, approve in (
-        ("rejects a broken change", BROKEN, False),
-        ("approves a good change", GOOD, True),
-    ):
-        author = {
-            "command": [
-                sys.executable,
-                "-I",
-                "-c",
-                _WRITE,
-                *(w for pair in change.items() for w in pair),
-            ]
-        }
-        reviewing = {
-            "phases": ["implement", "gate", "review"],
-            "engines": values["engines"] | {"coder": {"name": "sample-author"}},
-            "adapters": values.get("adapters", {}) | {"sample-author": author},
-        }
-        run = scratch_run.of_sample({"pages.py": _MODULE}, TASK, common | reviewing, observer)
-        verdict = run.progress.verdict("review")
-        yield _result(
-            "reviewer", task, run, passed=verdict is not None and verdict.approved == approve
-        )
+    return _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
 
 
-def _planning(common: Values, observer: Observer) -> CompatResult:
-    """A script approves whatever is valid, so that this tries the planner alone."""
-    clerk = {"command": ["/bin/sh", "-c", _APPROVE]}
+def _try_reviewer(
+    shared: Values, observer: Observer, task: str, change: dict[str, str], *, should_approve: bool
+) -> CompatResult:
+    """Have the model review a change. A script writes it, so that only the reviewer is tested."""
+    names_and_texts = [word for pair in change.items() for word in pair]
+    author = {"command": [sys.executable, "-I", "-c", _WRITE_FILES_SCRIPT, *names_and_texts]}
+    reviewing = {
+        "phases": ["implement", "gate", "review"],
+        "engines": shared["engines"] | {"coder": {"name": "sample-author"}},
+        "adapters": shared.get("adapters", {}) | {"sample-author": author},
+    }
+    run = scratch_run.of_sample({"pages.py": _MODULE}, TASK, shared | reviewing, observer)
+    verdict = run.progress.verdict("review")
+    passed = verdict is not None and verdict.approved == should_approve
+    return _result("reviewer", task, run, passed=passed)
+
+
+def _try_planner(shared: Values, observer: Observer) -> CompatResult:
+    """Have the model write a plan. A script approves it, so that only the planner is tested."""
+    approver = {"command": ["/bin/sh", "-c", _APPROVE_SCRIPT]}
     planning = {
         "max_rounds": 2,
-        "engines": common["engines"] | {"reviewer": {"name": "sample-reviewer"}},
-        "adapters": common.get("adapters", {}) | {"sample-reviewer": clerk},
+        "engines": shared["engines"] | {"reviewer": {"name": "sample-reviewer"}},
+        "adapters": shared.get("adapters", {}) | {"sample-reviewer": approver},
     }
     if not sandbox.is_available():
-        planning["sandbox"] = common["sandbox"] | {"reviewer": "off"}
+        planning["sandbox"] = shared["sandbox"] | {"reviewer": "off"}
     run = scratch_run.of_sample(
-        {"pages.py": _MODULE}, LARGE_TASK, common | planning, observer, "plan"
+        {"pages.py": _MODULE}, LARGE_TASK, shared | planning, observer, "plan"
     )
     scopes = run.progress.active_plan.plan.scopes if run.progress.active_plan else ()
-    sound = len(scopes) >= 2 and all(scope.commands for scope in scopes)
-    result = _result("planner", "writes a valid plan with checks to run", run, passed=sound)
+    valid = len(scopes) >= 2 and all(scope.commands for scope in scopes)
+    result = _result("planner", "writes a valid plan with checks to run", run, passed=valid)
     return replace(result, detail=result.detail or count(len(scopes), "scope"))
 
 
 def roles(results: list[CompatResult]) -> dict[AgentRole, bool | None]:
-    found: dict[AgentRole, bool | None] = {}
+    """Return whether the model can fill each role, with None where that is not known."""
+    can_fill: dict[AgentRole, bool | None] = {}
     for role in dict.fromkeys(result.role for result in results):
-        marks = {result.passed for result in results if result.role == role}
-        found[role] = False if False in marks else None if None in marks else True
-    return found
+        outcomes = {result.passed for result in results if result.role == role}
+        if False in outcomes:
+            can_fill[role] = False
+        elif None in outcomes:
+            can_fill[role] = None
+        else:
+            can_fill[role] = True
+    return can_fill
 
 
 def _result(role: AgentRole, task: str, run: Run, *, passed: bool) -> CompatResult:
-    # That detail would be the gate's command, which is mostly the jail's rules.
+    # A failed gate's own detail is its command, which is mostly the sandbox's rules.
     detail = "the tests still fail" if run.stop.reason == "gate_failed" else run.stop.detail
-    if verdict := run.progress.verdict("review"):
+    verdict = run.progress.verdict("review")
+    if verdict:
         detail = (
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
         )
-    unreached = run.stop.reason in ("login", "usage_limit") or run.failures.transient_errors
-    return CompatResult(role, task, None if unreached else passed, detail, run.usage)
+    unreachable = run.stop.reason in ("login", "usage_limit") or run.failures.transient_errors
+    return CompatResult(role, task, None if unreachable else passed, detail, run.usage)

@@ -18,14 +18,30 @@ from loopd.runner.doctor.check import Check
 from loopd.storage import rate_limits
 from loopd.storage.database import Database
 
-_PROBE = {f"{OVERRIDES}/review.md": "{{TASK}} Open no file, and approve at once."}
+_PROBE_FILES = {f"{OVERRIDES}/review.md": "{{TASK}} Open no file, and approve at once."}
 
 
 def check(
     config: Config, values: Values, database: Database | None, observer: Observer
 ) -> Iterator[Check]:
-    cast: dict[tuple[str, str | None], EngineSelection] = {}
-    problems: dict[Check, None] = {}
+    """Check every engine and fallback. A login that works is no longer marked as unavailable."""
+    selections, problems = _configured_engines(config)
+    yield from problems
+    for selection in selections:
+        version = _check_version(selection)
+        yield version
+        # A custom command has no way to say that it needs a login.
+        if version.status == "ok" and selection.kind != registry.CUSTOM:
+            login = _check_login(selection, values, observer)
+            yield login
+            if database and login.status == "ok":
+                rate_limits.clear(database, selection.login)
+
+
+def _configured_engines(config: Config) -> tuple[list[EngineSelection], list[Check]]:
+    """Return each usable pair of engine and model once, and a check for each that is not usable."""
+    selections: dict[tuple[str, str | None], EngineSelection] = {}
+    problems: list[Check] = []
     for phase in agent_phases(pipeline_of(config)):
         role = ROLES[phase.kind]
         first = config.choice(phase.name, role)
@@ -33,45 +49,41 @@ def check(
         for choice in choices:
             try:
                 selection = engine_choice.selection(config, choice, role)
-                cast.setdefault((selection.name, selection.model), selection)
+                selections.setdefault((selection.name, selection.model), selection)
             except InputError as error:
-                spare = choice is not first and isinstance(error, engine_choice.Unavailable)
-                problems[
-                    Check.from_message(
-                        choice.name or "engine", "warning" if spare else "failed", error
-                    )
-                ] = None
-    yield from problems
-    for selection in cast.values():
-        yield (version := _version(selection))
-        # A custom command has no way to say that it needs a login.
-        if version.status == "ok" and selection.kind != registry.CUSTOM:
-            yield (login := _login(selection, values, observer))
-            if database and login.status == "ok":
-                rate_limits.clear(database, selection.login)
+                name = choice.name or "engine"
+                optional = choice is not first and isinstance(error, engine_choice.Unavailable)
+                problem = Check.from_message(name, "warning" if optional else "failed", error)
+                if problem not in problems:
+                    problems.append(problem)
+    return list(selections.values()), problems
 
 
-def _version(selection: EngineSelection) -> Check:
-    if not (argv := selection.engine.version()):
+def _check_version(selection: EngineSelection) -> Check:
+    argv = selection.engine.version()
+    if not argv:
         return Check(
             selection.name, "ok", f"{selection.engine.program(selection.rights)} is installed."
         )
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             argv, env=selection.engine.environment(), input="", capture_output=True, text=True,
             errors="replace", timeout=60,
         )  # fmt: skip
     except (OSError, subprocess.TimeoutExpired) as error:
         return Check(selection.name, "failed", f"It does not start: {error}", "Reinstall it.")
-    if done.returncode:
+    if process.returncode:
         return Check(
-            selection.name, "failed", f"It does not start: {one_line(done.stderr)}", "Reinstall it."
+            selection.name,
+            "failed",
+            f"It does not start: {one_line(process.stderr)}",
+            "Reinstall it.",
         )
-    return Check(selection.name, "ok", one_line(done.stdout))
+    return Check(selection.name, "ok", one_line(process.stdout))
 
 
-def _login(selection: EngineSelection, values: Values, observer: Observer) -> Check:
-    """Only a real call shows that a login has not expired. It is a tiny one, as a reviewer."""
+def _check_login(selection: EngineSelection, values: Values, observer: Observer) -> Check:
+    """Call the engine once, briefly and as a reviewer: only that shows whether a login works."""
     name = f"{selection.name} login"
     chosen = {"name": selection.name, "model": selection.model, "effort": selection.effort}
     probe = scratch_run.engine_settings(values) | {
@@ -83,11 +95,14 @@ def _login(selection: EngineSelection, values: Values, observer: Observer) -> Ch
     }
     try:
         run = scratch_run.of_sample(
-            _PROBE, "This only checks that you can be reached.", probe, observer
+            _PROBE_FILES, "This only checks that you can be reached.", probe, observer
         )
     except InputError as error:
         return Check(
-            name, "warning", f"It could not be tried as a reviewer: {error}", "A run will show."
+            name,
+            "warning",
+            f"It could not be tried as a reviewer: {error}",
+            "A run will show whether it works.",
         )
     cause = run.stop.detail.partition("\n")[0]
     match run.stop.reason:
@@ -101,6 +116,5 @@ def _login(selection: EngineSelection, values: Values, observer: Observer) -> Ch
             fix = f"Check the model's name, the network and [adapters.{selection.name}]."
             return Check(name, "failed", one_line(run.stop.detail, 400), fix)
     payer = selection.engine.payer()
-    return Check(
-        name, "ok", f"{selection.model or 'The model'} answers{f', paid by {payer}' * bool(payer)}."
-    )
+    paid_by = f", paid by {payer}" if payer else ""
+    return Check(name, "ok", f"{selection.model or 'The model'} answers{paid_by}.")

@@ -17,8 +17,8 @@ from loopd.workspace.git import Git
 from loopd.workspace.repository import Base, Repository
 
 
-class _UntilRed(Observer):
-    """A run would go on to try a red gate on the base commit, which this already is."""
+class _PauseAtRedGate(Observer):
+    """Pauses at the first red gate. A run would try it on the base commit next, as it just has."""
 
     def __init__(self, outer: Observer) -> None:
         self._outer = outer
@@ -35,7 +35,9 @@ class _UntilRed(Observer):
 def check_gates(
     repository: Repository, base: Base, inputs: Inputs, observer: Observer
 ) -> Iterator[Check]:
-    def copy_of_checkout(folder: Path) -> None:
+    """Run setup and the gates in a temporary copy of the repository, and yield the results."""
+
+    def copy_checkout(folder: Path) -> None:
         copies.throwaway_repository(repository.git, repository.common_dir(), folder)
         Git(folder)("update-ref", "HEAD", base.commit)
         copies.copy_in(inputs.config.copy_, repository.root, folder)
@@ -43,9 +45,9 @@ def check_gates(
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
     values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
-    run = scratch_run.run(copy_of_checkout, "A rehearsal", values, _UntilRed(observer))
+    run = scratch_run.run(copy_checkout, "Check the gates", values, _PauseAtRedGate(observer))
     if not run.prepared:
-        yield Check("setup", "failed", run.stop.detail, "Mend `setup` or `copy` in loopd.toml.")
+        yield Check("setup", "failed", run.stop.detail, "Fix `setup` or `copy` in loopd.toml.")
         return
     yield Check(
         "setup", "ok", "It works in a new worktree." if inputs.config.setup else "There is none."

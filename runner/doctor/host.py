@@ -1,4 +1,4 @@
-"""Checks git, the database and the jail."""
+"""Checks git, the sandbox and the database."""
 
 import re
 import shutil
@@ -21,56 +21,66 @@ from loopd.storage.rows import RunRow
 from loopd.workspace import sandbox
 from loopd.workspace.git import Git
 
-OLDEST_GIT = (2, 31)
+MIN_GIT_VERSION = (2, 31)
 LOW_DISK_BYTES = 1 << 30
 
 
-def git() -> Check:
+def check_git() -> Check:
     try:
         version = Git(Path("/"))("--version")
     except LoopdError as error:
         return Check.from_message("git", "failed", error)
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
-        return Check("git", "failed", version, "Install git {}.{} or later.".format(*OLDEST_GIT))
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_GIT_VERSION:
+        return Check(
+            "git", "failed", version, "Install git {}.{} or later.".format(*MIN_GIT_VERSION)
+        )
     return Check("git", "ok", version)
 
 
-def landlock() -> Check:
+def check_sandbox() -> Check:
     if sandbox.is_available():
         return Check("sandbox", "ok", "Landlock is available.")
     return Check(
         "sandbox",
         "warning",
-        "There is no Landlock here, so loopd cannot jail a custom reviewer, agy or a coder",
+        "There is no Landlock here, so loopd cannot sandbox a custom reviewer, agy or a coder",
         "Use Linux 6.2 or later, or review with claude, codex, gemini or a model API.",
     )
 
 
-def storage(database: Database) -> Iterator[Check]:
+def check_storage(database: Database) -> Iterator[Check]:
+    """Check the database, the free disk space, the daemon and any interrupted runs."""
     home = database.home
     with database.writing() as connection:
-        verdict = "ok" if home.shared else connection.scalar(text("PRAGMA quick_check(1)"))
-    if verdict != "ok":
-        fix = (
-            "Restore it from a backup, or move it away to start afresh. Branches are not affected."
-        )
-        yield Check("database", "failed", f"{home.database} is damaged: {verdict}", fix)
+        integrity = "ok" if home.shared else connection.scalar(text("PRAGMA quick_check(1)"))
+    if integrity != "ok":
+        fix = "Restore it from a backup, or move it away to start again. Branches are not affected."
+        yield Check("database", "failed", f"{home.database} is damaged: {integrity}", fix)
         return
-    yield Check("database", "ok", database.name + f", as the host {home.host}" * home.shared)
-    if (free := shutil.disk_usage(home.root).free) < LOW_DISK_BYTES:
-        yield Check("database", "warning", f"Only {free >> 20} MiB of disk are free", "Free some.")
-    if warning := wait_reasons.missing_daemon(home):
+    as_host = f", as the host {home.host}" if home.shared else ""
+    yield Check("database", "ok", f"{database.name}{as_host}")
+    free = shutil.disk_usage(home.root).free
+    if free < LOW_DISK_BYTES:
+        detail = f"Only {free >> 20} MiB of disk are free"
+        yield Check("database", "warning", detail, "Free some disk space.")
+    warning = wait_reasons.missing_daemon(home)
+    if warning:
         yield Check.from_message("daemon", "warning", warning)
     for row in run_queries.newest(home, statuses=[states.INTERRUPTED]):
         if row.elsewhere:
             continue
-        mended = " Its half-made worktree was removed." * _mend(database, row)
-        detail = f"The run {row.id} is interrupted.{mended}"
+        removed = _remove_incomplete_worktree(database, row)
+        detail = f"The run {row.id} is interrupted."
+        if removed:
+            detail += " Its incomplete worktree was removed."
         yield Check("runs", "warning", detail, f"loopd resume {row.id}")
 
 
-def _mend(database: Database, row: RunRow) -> bool:
-    """A crash inside `git worktree add` leaves an entry that can break the user's `git fetch`."""
+def _remove_incomplete_worktree(database: Database, row: RunRow) -> bool:
+    """Remove what a crash inside `git worktree add` has left, and return whether there was any.
+
+    Such an entry can break the user's `git fetch`.
+    """
     if row.state != states.PREPARE or row.step_alive:
         return False
     with suppress(OwnedError), Journal.claim(database, row.id) as journal:

@@ -1,4 +1,4 @@
-"""A real run in a throwaway home and repository, for `doctor` and `compat`."""
+"""Drives a real run in a temporary home and repository, for `doctor` and `compat`."""
 
 import tempfile
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from loopd.workspace import files, samples
 
 
 def engine_settings(values: Values) -> Values:
-    """The part of a project's config that also applies in another repository."""
+    """Return the part of a project's config that also applies in another repository."""
     return {key: value for key, value in values.items() if key in ("adapters", "sandbox")}
 
 
@@ -28,6 +28,7 @@ def of_sample(
     observer: Observer,
     product: Product = "branch",
 ) -> Run:
+    """Drive a run in a repository that has the sample's files, given as names and texts."""
     return run(lambda repo: samples.create(repo, sample), task, values, observer, product)
 
 
@@ -38,17 +39,18 @@ def run(
     observer: Observer,
     product: Product = "branch",
 ) -> Run:
+    """Drive a run until it stops, delete all its files, and return its last state."""
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         make_repository(folder / "repo")
-        shared = Home().slots  # or its gate could take the ports of a live run
-        home = Home(folder / "home", slots=shared if shared.is_dir() else None)
+        slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
+        home = Home(folder / "home", slots=slots if slots.is_dir() else None)
         repo = str(folder / "repo")
-        order = create.RunRequest(task, name="trial", repo=repo, values=values, product=product)
-        with create.draft_run(home, order).create(Database(home)) as journal:
-            ended = Driver(journal, observer).drive()
+        request = create.RunRequest(task, name="trial", repo=repo, values=values, product=product)
+        with create.draft_run(home, request).create(Database(home)) as journal:
+            stopped_run = Driver(journal, observer).drive()
     finally:
         files.remove(folder)
     if observer.request and observer.request.urgent:
         raise Interrupted("stopped before the checks were complete.")
-    return ended
+    return stopped_run
