@@ -1,4 +1,4 @@
-"""The run's evidence as Markdown, for prompts and for the pull request description."""
+"""Formats gate results and reviews as Markdown, for prompts and pull request descriptions."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,20 @@ from loopd.statemachine.run import Run
 
 
 def receipts(gate: Gated) -> str:
+    """Return a list of the gate's commands, with the exit code and duration of each."""
     return bullets(
-        [f"`{r.command}`: exit {r.exit_code} in {duration(r.seconds)}" for r in gate.receipts]
+        [
+            f"`{receipt.command}`: exit {receipt.exit_code} in {duration(receipt.seconds)}"
+            for receipt in gate.receipts
+        ]
     )
 
 
 def gate_status(run: Run, *, logs: str | None = None) -> str:
-    """`logs` is the run's folder, for a reader who can open the whole output there."""
+    """Return the result of each gate that has failed, or has passed on the current code.
+
+    `logs` is the run's folder, for a reader who can open the whole output there.
+    """
     if not run.pipeline.names("gate"):
         return "This run has no gate, so nothing has tested the change."
     results = [(name, run.progress.gates.get(name)) for name in run.pipeline.names("gate")]
@@ -39,32 +46,38 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
             f"It rewrote {listing(gate.rewritten)}; that was undone." if gate.rewritten else None
         )
         return paragraphs([f"`{name}` passed on this code:", receipts(gate), rewritten])
-    on_base = {
-        True: "It passes on the base commit, so this change broke it.",
-        False: "It is already red on the base commit, so the cause may be older than this change. "
-        "It must pass all the same.",
-        None: None,
-    }[None if gate.scope else run.progress.baselines.get(name)]
-    whole = f"The whole output is in {logs}/{gate.log}." if logs and gate.log else None
-    return paragraphs([f"FAILED: {gate.failure}.", on_base, fenced(gate.tail), whole])
+    parts = [f"FAILED: {gate.failure}."]
+    passes_on_base = None if gate.scope else run.progress.baselines.get(name)
+    if passes_on_base:
+        parts.append("It passes on the base commit, so this change broke it.")
+    elif passes_on_base is False:
+        parts.append(
+            "It is already red on the base commit, so the cause may be older than this change. "
+            "It must pass all the same."
+        )
+    parts.append(fenced(gate.tail))
+    if logs and gate.log:
+        parts.append(f"The whole output is in {logs}/{gate.log}.")
+    return paragraphs(parts)
 
 
 def review(round: Round) -> str:
+    """Return one round's verdict and findings, and the answer to them."""
     verdict = round.review.verdict.replace(blocking=round.verdict.blocking)
     blocking = bullets(verdict.blocking, most=len(verdict.blocking))
     return paragraphs(
         [
             f"### Round {round.number} of `{round.phase}`: {verdict.verdict}",
             shorten(verdict.summary, ITEM),
-            blocking and f"Blocking:\n{blocking}",
+            f"Blocking:\n{blocking}" if blocking else None,
             "Nits:\n" + bullets(verdict.nits) if verdict.nits else None,
             _answer(round.answer),
         ]
     )
 
 
-def reviews(rounds: Sequence[Round], whole: str) -> str:
-    """The newest rounds that fit. `whole` is a file that has them all."""
+def reviews(rounds: Sequence[Round], full_file: str) -> str:
+    """Return the newest rounds that fit in a prompt. `full_file` is a file that has them all."""
     texts = [review(round) for round in rounds]
     kept = texts[-1:]
     for text in reversed(texts[:-1]):
@@ -74,7 +87,7 @@ def reviews(rounds: Sequence[Round], whole: str) -> str:
     shown = shorten(paragraphs(kept), SECTION)
     if shown == paragraphs(texts):
         return shown or "None."
-    return f"{shown}\n\nSome of this was left out for length. Read all of it in {whole}."
+    return f"{shown}\n\nSome of this was left out for length. Read all of it in {full_file}."
 
 
 def _answer(answer: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""The folder that a step shares with its agent, apart from loopd's own records."""
+"""The exchange folder, which a step shares with its agent. loopd's own records are elsewhere."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.prompts import evidence
 from loopd.workspace import files
 
-# What loopd puts there.
+# Files that loopd writes.
 TASK = "task.md"
 PLAN = "plan.md"
 FINDINGS = "findings.md"
@@ -17,7 +17,7 @@ DIFF = "changes.diff"
 INDEX = "changed-files.txt"
 DELTA = "since-last-review.diff"
 VERDICT = "verdict.json"
-# What an agent may leave there.
+# Files that an agent may write.
 RESULT = "result.json"
 QUESTION = "question.md"
 SPLIT = "split.md"
@@ -30,17 +30,18 @@ def folder(context: Context, role: Role) -> Path:
 
 
 def fill(context: Context, call: Call) -> None:
-    """Nothing that an earlier attempt left may pass for this one's answer."""
-    progress, place = context.run.progress, call.exchange
-    files.write(place / TASK, context.inputs.task)
+    """Write the agent's inputs, and remove old answers so that none is taken for a new one."""
+    progress = context.run.progress
+    directory = call.exchange
+    files.write(directory / TASK, context.inputs.task)
     if progress.active_plan:
-        files.write(place / PLAN, plan_text.unmasked(context, progress.active_plan.plan.text))
-    files.write(place / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))
+        files.write(directory / PLAN, plan_text.unmasked(context, progress.active_plan.plan.text))
+    files.write(directory / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))
     for round in progress.rounds:
         if round.answer and call.role == "reviewer":
-            files.write(place / RESPONSE.format(round.number), round.answer)
-    files.remove(place / VERDICT)
+            files.write(directory / RESPONSE.format(round.number), round.answer)
+    files.remove(directory / VERDICT)
     if progress.rounds and call.role == "coder":
-        files.write(place / VERDICT, progress.rounds[-1].review.verdict.model_dump_json())
+        files.write(directory / VERDICT, progress.rounds[-1].review.verdict.model_dump_json())
     for answer in (RESULT, QUESTION, SPLIT):
-        files.remove(place / answer)
+        files.remove(directory / answer)

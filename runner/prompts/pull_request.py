@@ -1,4 +1,4 @@
-"""A run's result as Markdown: a pull request's description, or a review of existing commits."""
+"""Formats a run's result as Markdown: a pull request's description, or a review's report."""
 
 import re
 
@@ -17,7 +17,9 @@ _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Z
 
 
 def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
-    progress, created = run.progress, run.created
+    """Return the description of the run's pull request."""
+    progress = run.progress
+    created = run.created
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
@@ -41,6 +43,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
 
 
 def overrulings(run: Run) -> list[str]:
+    """Return a line for each finding that a person has waived, and each path they have allowed."""
     progress = run.progress
     return [
         *(
@@ -55,9 +58,12 @@ def overrulings(run: Run) -> list[str]:
 
 
 def review(run: Run) -> str:
-    drafted, judged = run.progress.latest(REVIEW_DRAFT), run.progress.latest(REVIEW_JUDGE)
+    """Return the report of `loopd review`."""
+    drafted = run.progress.latest(REVIEW_DRAFT)
+    judged = run.progress.latest(REVIEW_JUDGE)
     assert drafted is not None and judged is not None
-    verdict, span = judged.review.verdict, f"{run.created.base[:10]}..{run.progress.head[:10]}"
+    verdict = judged.review.verdict
+    span = f"{run.created.base[:10]}..{run.progress.head[:10]}"
     upheld = {finding.id for finding in verdict.blocking}
     dropped = [finding for finding in drafted.review.verdict.blocking if finding.id not in upheld]
     parts = {
@@ -93,14 +99,19 @@ def _scopes(run: Run) -> str:
 
 
 def _nits(run: Run) -> list[Finding]:
-    """Of each reviewer's last word in each scope."""
-    stages = [*(s.rounds for s in run.progress.stages if s.scope), run.progress.rounds]
-    last = [round for rounds in stages for round in {r.phase: r for r in rounds}.values()]
-    return list(dict.fromkeys(nit for round in last for nit in round.review.verdict.nits))
+    """Return the nits of each reviewer's last verdict in each scope."""
+    rounds_by_scope = [stage.rounds for stage in run.progress.stages if stage.scope]
+    nits: list[Finding] = []
+    for rounds in (*rounds_by_scope, run.progress.rounds):
+        last_by_phase = {round.phase: round for round in rounds}
+        for round in last_by_phase.values():
+            nits += round.review.verdict.nits
+    return list(dict.fromkeys(nits))
 
 
 def _change(run: Run, changed: list[diffs.ChangedFile]) -> str:
-    added, removed = sum(f.added for f in changed), sum(f.removed for f in changed)
+    added = sum(file.added for file in changed)
+    removed = sum(file.removed for file in changed)
     return paragraphs(
         [
             *map(_quoted, run.progress.summaries.values()),
@@ -113,7 +124,8 @@ def _change(run: Run, changed: list[diffs.ChangedFile]) -> str:
 def _gates(run: Run) -> str:
     parts = []
     for name in run.pipeline.names("gate"):
-        if (gate := run.progress.gate(name)) and gate.receipts:
+        gate = run.progress.gate(name)
+        if gate and gate.receipts:
             parts += [f"`{name}` passed on the tree {gate.tree}:", evidence.receipts(gate)]
             if run.progress.baselines.get(name) is False:
                 parts.append("It was red on the base commit.")
@@ -127,17 +139,20 @@ def _reviews(run: Run) -> str:
     for round in filter(None, map(run.progress.latest, run.pipeline.names("review"))):
         review = round.review
         since = "" if review.tree == run.progress.tree else " Only docs have changed since."
-        did = "approved" if review.verdict.approved else "was **overruled** on"
+        outcome = "approved" if review.verdict.approved else "was **overruled** on"
         parts += [
-            f"`{round.phase}`: {review.reviewer} {did} the tree {review.tree} in round "
+            f"`{round.phase}`: {review.reviewer} {outcome} the tree {review.tree} in round "
             f"{round.number}.{since}",
             _quoted(shorten(review.verdict.summary, ITEM)),
         ]
-    if earlier := [f"{s.finding} ({s.status})" for s in findings.all_findings(run.progress)]:
+    earlier = [
+        f"{tracked.finding} ({tracked.status})" for tracked in findings.all_findings(run.progress)
+    ]
+    if earlier:
         parts += ["Findings of earlier rounds:", bullets(earlier)]
     return paragraphs(parts) or "**Unchecked:** this run had no review."
 
 
 def _quoted(text: str) -> str:
-    """Others' text stays text, and cannot pose as one of the sections."""
+    """Return the text as a block quote, so that it cannot pose as one of loopd's sections."""
     return "\n".join(f"> {line}".rstrip() for line in text.splitlines())

@@ -1,4 +1,4 @@
-"""Renders a phase's prompt: its template, what this step must know besides, and the contract."""
+"""Renders a phase's prompt: its template, the notes for this step, and loopd's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,28 +37,31 @@ class Prompt:
 
     @property
     def round(self) -> int:
-        """The round that a reviewer is giving, or that a coder is answering."""
+        """The number of the round that a reviewer is giving, or that a coder is answering."""
         if not self.reviewing:
             return max(self.run.progress.round, 1)
         latest = self.run.progress.latest(self.phase)
         return latest.number + 1 if latest else 1
 
     def render(self) -> str:
-        context, values = self.context, self._values()
+        context = self.context
+        values = self._values()
         template = context.inputs.templates[self.phase]
         parts = [
-            plan.lead(context, self.phase),
+            plan.introduction(context, self.phase),
             templates.fill(template, values),
-            *self._unplaced(templates.used_in(template), values),
+            *self._missing_sections(templates.used_in(template), values),
             *plan.notes(context, self.phase),
         ]
         if self.call.conversation:
-            parts = ["You were interrupted. See what state things are in, and carry on."]
-        parts += self._reviewer_notes() if self.reviewing else []
-        parts += self._coder_notes() if self.selection.role == "coder" else []
-        contract = rules.contract(context, self.phase, self.selection, self.call, self.round)
+            parts = ["You were interrupted. Check the current state, and continue."]
+        if self.reviewing:
+            parts += self._reviewer_notes()
+        elif self.selection.role == "coder":
+            parts += self._coder_notes()
+        rules_section = rules.section(context, self.phase, self.selection, self.call, self.round)
+        parts += [self._waivers(), self._guidance(), rules_section]
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
-        parts += [self._waivers(), self._guidance(), contract]
         return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
 
     def _rounds(self) -> list[Round]:
@@ -67,35 +70,39 @@ class Prompt:
         return [round for round in self.run.progress.rounds if round.is_open]
 
     def _values(self) -> dict[str, str]:
-        run, inputs, place = self.run, self.context.inputs, self.call.exchange
+        """Return the value of each placeholder."""
+        run = self.run
+        inputs = self.context.inputs
+        folder = self.call.exchange
         gates = gate_commands.all_commands(self.context)
-        latest, source = run.progress.latest(self.phase), inputs.task_path
+        latest = run.progress.latest(self.phase)
+        source = inputs.task_path
         coding = self.selection.role == "coder"
         return {
             "TASK": inputs.task,
-            "TASK_FILE": str(place / exchange.TASK),
+            "TASK_FILE": str(folder / exchange.TASK),
             "TASK_NAME": run.created.name,
-            "TASK_DIR": str(place),
+            "TASK_DIR": str(folder),
             "TASK_CONTEXT": f"The task comes from the file {Path(source).name}." if source else "",
             "BRANCH": run.created.branch,
             "BASE_BRANCH": run.created.base_branch,
             "REPO": str(self.call.cwd),
             "REMOTE": inputs.config.remote,
-            "RUN_DIR": str(place),
+            "RUN_DIR": str(folder),
             "GATE_COMMANDS": fenced("\n".join(gates)) if gates else "(There are none.)",
             "GATE_STATUS": evidence.gate_status(
                 run, logs=str(self.context.records) if coding else None
             ),
             "ROUND": str(self.round),
             "MAX_ROUNDS": str(max(run.pipeline.max_rounds, self.round)),
-            "FINDINGS": evidence.reviews(self._rounds(), str(place / exchange.FINDINGS)),
+            "FINDINGS": evidence.reviews(self._rounds(), str(folder / exchange.FINDINGS)),
             "SINCE_SHA": latest.review.head if latest else run.review_base,
-            "VERDICT_FILE": str(place / exchange.VERDICT if coding else self.call.result_file),
-            "REVIEW_FILE": str(place / (exchange.FINDINGS if coding else "review.md")),
+            "VERDICT_FILE": str(folder / exchange.VERDICT if coding else self.call.result_file),
+            "REVIEW_FILE": str(folder / (exchange.FINDINGS if coding else "review.md")),
         }
 
-    def _unplaced(self, used: set[str], values: dict[str, str]) -> list[str | None]:
-        """What a user's own template has no place for, and the agent cannot do without."""
+    def _missing_sections(self, used: set[str], values: dict[str, str]) -> list[str | None]:
+        """Return a section for each essential placeholder that the user's template does not use."""
         progress = self.run.progress
         red = any(not gate.passed for gate in progress.gates.values())
         needed = {
@@ -115,24 +122,25 @@ class Prompt:
         if progress.conflict:
             notes.append(
                 f"## Conflicts with {self.run.created.base_branch}\n\nThe change has been replayed "
-                "on that branch, which has moved on. What did not fit is in the folder, "
+                "on that branch, which has new commits. The conflicts are in the folder, "
                 "uncommitted. Resolve each conflict so that the intent of both sides survives: "
                 "between the marks, the new base comes first and this task's work second."
                 f"\n\n{fenced(progress.conflict.message)}"
             )
         if progress.refusal:
             notes.append(
-                "## The commit was refused\n\nThe work is in the folder, uncommitted. Mend what "
-                "stands in the way, and leave git's hooks as they are.\n\n"
-                + fenced(progress.refusal)
+                "## The commit was refused\n\nThe work is in the folder, uncommitted. Fix the "
+                "cause, and leave git's hooks as they are.\n\n" + fenced(progress.refusal)
             )
         elif progress.draft and not (self.call.conversation or progress.conflict):
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
             )
-        if progress.guidance_seen < len(progress.guidance) and (settled := _settled(progress)):
-            notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(settled)}")
+        if progress.guidance_seen < len(progress.guidance):
+            closed = _closed_findings(progress)
+            if closed:
+                notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(closed)}")
         if progress.violations:
             notes.append(
                 "## Protected files were changed\n\nPut these back as they are in the commit "
@@ -141,25 +149,30 @@ class Prompt:
             )
         return notes
 
-    def _reviewer_notes(self) -> list[str | None]:
+    def _reviewer_notes(self) -> list[str]:
+        notes = []
+        summary = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
+        if summary:
+            notes.append(f"## The coder's own account, unchecked\n\n{fenced(summary)}")
+        if self.weakened:
+            notes.append(
+                "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "
+                f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
+            )
+        if self.uncommitted:
+            notes.append(
+                "## Ignored files that are not part of the change\n\nThe checks could see these, "
+                "but git ignores them. Build output is harmless. If the change needs one of them "
+                f"as a source, it is broken.\n\n{bullets(self.uncommitted)}"
+            )
         problem = self.run.verdict_problem
-        account = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
-        return [
-            account and f"## The coder's own account, unchecked\n\n{fenced(account)}",
-            "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "
-            f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
-            if self.weakened
-            else None,
-            "## Ignored files that are not part of the change\n\nThe checks could see these, but "
-            "git ignores them. Build output is harmless. If the change needs one of them as a "
-            f"source, it is broken.\n\n{bullets(self.uncommitted)}"
-            if self.uncommitted
-            else None,
-            problem and f"## The last answer was not a valid verdict\n\nThe problem: {problem}.",
-        ]
+        if problem:
+            notes.append(f"## The last answer was not a valid verdict\n\nThe problem: {problem}.")
+        return notes
 
     def _waivers(self) -> str | None:
-        if not (waived := [waiver.finding for waiver in self.run.progress.waivers]):
+        waived = [waiver.finding for waiver in self.run.progress.waivers]
+        if not waived:
             return None
         return (
             "## Findings that the user has waived\n\nThey block nothing. Neither fix them nor "
@@ -170,7 +183,7 @@ class Prompt:
         guidance = paragraphs(self.run.progress.guidance)
         if not guidance:
             return None
-        # One at a time, since two messages may differ only in their secrets.
+        # Unmask one at a time, since two messages may differ only in their secrets.
         originals = self.context.inputs.messages
         for masked, original in zip(self.run.frozen_inputs.messages, originals, strict=False):
             guidance = guidance.replace(masked, original, 1)
@@ -180,7 +193,10 @@ class Prompt:
         )
 
 
-def _settled(progress: Progress) -> list[str]:
-    """So that a coder who is asked for more does not undo what the reviews have brought."""
-    closed = (s for s in findings.all_findings(progress) if s.status in ("fixed", "rebutted"))
-    return [f"{one_line(str(tracked.finding), 400)} ({tracked.status})" for tracked in closed]
+def _closed_findings(progress: Progress) -> list[str]:
+    """Return the fixed and rebutted findings, so that a coder asked for more does not undo them."""
+    return [
+        f"{one_line(str(tracked.finding), 400)} ({tracked.status})"
+        for tracked in findings.all_findings(progress)
+        if tracked.status in ("fixed", "rebutted")
+    ]

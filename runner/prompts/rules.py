@@ -16,26 +16,28 @@ _VERDICT_EXAMPLE = (
     '{"verdict": "CHANGES_REQUESTED", "summary": "...", '
     '"blocking": [{"file": "a.py", "line": 42, "issue": "..."}], "nits": []}'
 )
-Rules = list[object]
 
 
-def contract(
+def section(
     context: Context, phase: str, selection: EngineSelection, call: Call, round: int
 ) -> str:
+    """Return the last section of a prompt, with the rules for the agent's role."""
     if selection.role == "coder":
-        rules = _coder(context, phase, selection, call, round)
+        rules = _coder_rules(context, phase, selection, call, round)
     else:
-        own = (
-            _planner()
-            if selection.role == "planner"
-            else _reviewer(context.run, phase, call, round)
-        )
-        code = f"The code is in {call.cwd}. It is a plain copy without git; you may only read it."
-        rules = [code, *own, selection.engine.how_to_answer(call)]
+        rules = [
+            f"The code is in {call.cwd}. It is a plain copy without git; you may only read it."
+        ]
+        if selection.role == "planner":
+            rules += _planner_rules()
+        else:
+            rules += _reviewer_rules(context.run, phase, call, round)
+        rules.append(selection.engine.how_to_answer(call))
     return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"
 
 
 def judges_completion(run: Run, phase: str) -> bool:
+    """Return whether this review decides if a recurring scope has to run again."""
     active_plan = run.progress.active_plan
     recurring = (
         active_plan is not None and active_plan.plan.recurs and active_plan.scope is not None
@@ -43,35 +45,47 @@ def judges_completion(run: Run, phase: str) -> bool:
     return recurring and phase == plans.judge_of_completion(run.pipeline)
 
 
-def _coder(
+def _coder_rules(
     context: Context, phase: str, selection: EngineSelection, call: Call, round: int
-) -> Rules:
-    run, protect, place = context.run, context.config.protect, call.exchange
-    from_setup = changes.printable(leftovers.paths(context))
-    return [
+) -> list[str]:
+    run = context.run
+    folder = call.exchange
+    rules = [
         f"Work only in {call.cwd}, a git worktree on the branch {run.created.branch}. "
         f"`git diff {run.review_base}` shows the change so far. The task is also in "
-        f"{place / exchange.TASK}.",
+        f"{folder / exchange.TASK}.",
         "loopd commits what you leave there. Write the commit message, in the project's style, "
-        f"to {place / exchange.MESSAGE}.",
+        f"to {folder / exchange.MESSAGE}.",
         "Do not push, stash, switch branches or rewrite history: the repository is shared with "
         "the user. Background processes are ended when you finish.",
-        selection.sandboxed
-        and "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
-        "can show things, but cannot stage or commit.",
-        protect and f"Do not change these protected paths: {listing(protect, 50)}.",
-        from_setup and f"Setup made these, which are never committed: {listing(from_setup, 20)}.",
-        any(earlier.is_open for earlier in run.progress.rounds)
-        and f"Write your answers to the findings to {place / exchange.RESPONSE.format(round)}. "
-        'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '
-        'because ...".',
-        phase == IMPLEMENT and _about_splitting(run, call),
-        "If you cannot go on without a decision that only the user can make, write the "
-        f"question to {place / exchange.QUESTION} and stop. The run may then wait for hours.",
     ]
+    if selection.sandboxed:
+        rules.append(
+            "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
+            "can show things, but cannot stage or commit."
+        )
+    if context.config.protect:
+        rules.append(f"Do not change these protected paths: {listing(context.config.protect, 50)}.")
+    from_setup = changes.printable(leftovers.paths(context))
+    if from_setup:
+        rules.append(f"Setup made these, which are never committed: {listing(from_setup, 20)}.")
+    if any(earlier.is_open for earlier in run.progress.rounds):
+        rules.append(
+            f"Write your answers to the findings to {folder / exchange.RESPONSE.format(round)}. "
+            'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '
+            'because ...".'
+        )
+    split_rule = _split_rule(run, call) if phase == IMPLEMENT else None
+    if split_rule:
+        rules.append(split_rule)
+    rules.append(
+        "If you cannot continue without a decision that only the user can make, write the "
+        f"question to {folder / exchange.QUESTION} and stop. The run may then wait for hours."
+    )
+    return rules
 
 
-def _about_splitting(run: Run, call: Call) -> str | None:
+def _split_rule(run: Run, call: Call) -> str | None:
     if not guards.may_split(run):
         refused = run.progress.proposal is not None
         return "No split was approved. Do the scope in one piece." if refused else None
@@ -84,7 +98,7 @@ def _about_splitting(run: Run, call: Call) -> str | None:
     )
 
 
-def _planner() -> Rules:
+def _planner_rules() -> list[str]:
     return [
         'Your answer is one JSON object: {"plan": "the whole plan, as Markdown", "response": '
         '"your answer to each finding, by its id, if there are any"}.',
@@ -93,23 +107,34 @@ def _planner() -> Rules:
     ]
 
 
-def _reviewer(run: Run, phase: str, call: Call, round: int) -> Rules:
-    place, of_code = call.exchange, phase != PLAN_REVIEW
-    return [
-        of_code
-        and f"The change is applied there. All of it is in {place / exchange.DIFF}, and "
-        f"{place / exchange.INDEX} says at which line of that each file starts.",
-        of_code
-        and round > 1
-        and f"What has changed since your last verdict is in {place / exchange.DELTA}.",
+def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
+    folder = call.exchange
+    rules = []
+    if phase != PLAN_REVIEW:
+        rules.append(
+            f"The change is applied there. All of it is in {folder / exchange.DIFF}, and "
+            f"{folder / exchange.INDEX} says at which line of that each file starts."
+        )
+        if round > 1:
+            rules.append(
+                f"What has changed since your last verdict is in {folder / exchange.DELTA}."
+            )
+    rules += [
         f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
         "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
         "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
-        any(earlier.review.verdict.blocking for earlier in run.progress.shown_to(phase))
-        and 'To uphold an earlier finding, list it again with its id, as in "id": "F1". One that '
-        "you leave out is closed. Give a new finding no id.",
-        judges_completion(run, phase)
-        and 'With an approval, add "complete": true if you have confirmed in the code that the '
-        'completion condition now holds, and otherwise "complete": false, for one more scope.',
-        "If you cannot read what you are to judge, do not approve: make that a blocking finding.",
     ]
+    if any(earlier.review.verdict.blocking for earlier in run.progress.shown_to(phase)):
+        rules.append(
+            'To uphold an earlier finding, list it again with its id, as in "id": "F1". One that '
+            "you leave out is closed. Give a new finding no id."
+        )
+    if judges_completion(run, phase):
+        rules.append(
+            'With an approval, add "complete": true if you have confirmed in the code that the '
+            'completion condition is now met, and otherwise "complete": false, for one more scope.'
+        )
+    rules.append(
+        "If you cannot read what you are to judge, do not approve: make that a blocking finding."
+    )
+    return rules
