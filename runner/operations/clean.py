@@ -1,4 +1,4 @@
-"""Frees the disk of finished runs. Their journals stay, and the refs that keep their commits."""
+"""Frees the disk space of finished runs. Their journals and the refs to their commits stay."""
 
 import os
 from collections.abc import Iterator
@@ -23,97 +23,111 @@ from loopd.storage.rows import RunRow
 from loopd.workspace import files
 from loopd.workspace.repository import Repository
 
-# Small, and a run that is reopened or forked needs them: they have what the journal masks.
-# The report is all that `loopd review` makes.
-_KEPT = ("brief-*.json", "plan*.md", "steps/*/plan.md", "steps/*/review.md")
-_UNSAVED = "git status --porcelain -unormal; git rev-list -1 HEAD --branches --not --remotes --tags"
+# These are small, and a run that is reopened or forked needs them for what the journal masks.
+# `review.md` is the only result of `loopd review`.
+_KEPT_FILES = ("brief-*.json", "plan*.md", "steps/*/plan.md", "steps/*/review.md")
+_PRINT_UNSAVED_WORK = (
+    "git status --porcelain -unormal; git rev-list -1 HEAD --branches --not --remotes --tags"
+)
+_IN_USE = "another process is using it"
 
 
 @dataclass(frozen=True)
 class CleanDecision:
-    """What becomes of one run."""
+    """What `clean` does with one run."""
 
     row: RunRow
     kept: str | None = None
-    """Why it is left alone."""
+    """The reason why nothing is removed, if there is one."""
     paths: list[Path] = field(default_factory=list)
     size: int = 0
     merged_tip: str | None = None
-    """Where its branch is, if that is to go too."""
+    """The commit of the run's branch, if the branch is to be deleted too."""
     is_merged: bool = False
 
 
 def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[CleanDecision]:
+    """Yield a decision for each finished run that has something to remove, oldest first."""
     rows = run_queries.newest(home)
     repos.refresh_clones(home, (row.repo for row in rows if not row.cleaned))
     unfinished = [row for row in rows if row.state not in states.ENDED]
     for row in reversed(rows):
         if row.state in states.ENDED and (before is None or row.updated_at < before):
-            found = _judge(home, row, unfinished)
-            if (found.paths or found.merged_tip) and (found.is_merged or not merged):
-                yield found
+            decision = _decide(home, row, unfinished)
+            if (decision.paths or decision.merged_tip) and (decision.is_merged or not merged):
+                yield decision
 
 
-def clean_run(database: Database, seen: CleanDecision) -> CleanDecision:
-    """It is looked at again under its lock, since the user may have gone back to it."""
-    home, run_id = database.home, seen.row.id
-    if seen.row.elsewhere:
-        return _clean_what_was_left(database, seen)
+def clean_run(database: Database, preview: CleanDecision) -> CleanDecision:
+    """Remove a run's files, and return what was done.
+
+    The decision is made again under the run's lock, since the user may have resumed or edited it.
+    """
+    home = database.home
+    run_id = preview.row.id
+    if preview.row.elsewhere:
+        return _clean_local_remains(database, preview)
     try:
         journal = Journal.claim(database, run_id)
     except OwnedError:
-        return CleanDecision(seen.row, kept="another process is at work on it")
+        return CleanDecision(preview.row, kept=_IN_USE)
     with journal:
-        unfinished = [
-            r for r in run_queries.newest(home, repo=seen.row.repo) if r.state not in states.ENDED
-        ]
-        found = _judge(home, run_queries.find(home, run_id), unfinished)
-        if found.kept:
-            return found
-        event = RunCleaned(branch_deleted=found.merged_tip is not None)
+        rows = run_queries.newest(home, repo=preview.row.repo)
+        unfinished = [row for row in rows if row.state not in states.ENDED]
+        decision = _decide(home, run_queries.find(home, run_id), unfinished)
+        if decision.kept:
+            return decision
+        event = RunCleaned(branch_deleted=decision.merged_tip is not None)
         journal.append(event, next_state(journal.run, event), user(), Secrets())
-        _remove(home, found)
+        _remove(home, decision)
         if home.shared:
             log_tails.drop(database, run_id)
-    return found
+    return decision
 
 
-def _clean_what_was_left(database: Database, seen: CleanDecision) -> CleanDecision:
-    """The run has moved on, and its journal is the other host's to append to."""
-    home, run_id = database.home, seen.row.id
+def _clean_local_remains(database: Database, preview: CleanDecision) -> CleanDecision:
+    """Remove this host's files of a run that has moved. Only its new host may journal anything."""
+    home = database.home
+    run_id = preview.row.id
     with locks.acquire(home.owner_lock(run_id)) or nullcontext() as lock:
         context = Context(home, history.last_valid_state(database, run_id))
         if not (lock and context.is_elsewhere):
-            return CleanDecision(seen.row, kept="another process is at work on it")
+            return CleanDecision(preview.row, kept=_IN_USE)
         if context.repository.root.is_dir():
             handoff.remove_stale_workspace(context)
-        for path in seen.paths:
+        for path in preview.paths:
             files.remove(path)
-    return seen
+    return preview
 
 
-def _judge(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
+def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
+    """Return what can be removed of a run, without removing anything."""
     if row.state not in states.ENDED:
         return CleanDecision(row, kept="it is not finished")
-    worktree, folder = Path(row.worktree), home.run(row.id)
+    worktree = Path(row.worktree)
+    folder = home.run(row.id)
     if row.elsewhere:
-        left = list(filter(Path.exists, (home.worktree(row.id), folder)))
-        is_merged = bool(left) and _is_merged(home, row)
-        return CleanDecision(row, None, left, sum(map(_size, left)), is_merged=is_merged)
-    keep = {path for pattern in _KEPT for path in folder.glob(pattern)}
-    paths = [*filter(os.path.lexists, (worktree, _trash(worktree))), *_all_but(folder, keep)]
+        remains = list(filter(Path.exists, (home.worktree(row.id), folder)))
+        is_merged = bool(remains) and _is_merged(home, row)
+        return CleanDecision(row, None, remains, sum(map(_size, remains)), is_merged=is_merged)
+    keep = {path for pattern in _KEPT_FILES for path in folder.glob(pattern)}
+    paths = [
+        *filter(os.path.lexists, (worktree, _trash(worktree))),
+        *_contents_except(folder, keep),
+    ]
     repository = repos.at(home, row.repo)
-    has_branch = repository.root.is_dir() and repository.git.commit_of(f"refs/heads/{row.branch}")
-    if not (paths or has_branch):
+    tip = repository.git.commit_of(f"refs/heads/{row.branch}") if repository.root.is_dir() else None
+    if not (paths or tip):
         return CleanDecision(row)
-    is_merged, tip = _is_merged(home, row), None
+    is_merged = _is_merged(home, row)
+    merged_tip = None
     try:
-        kept = _unsaved(home, row, repository)
-        if has_branch and is_merged and _may_lose_its_branch(row, repository, unfinished):
-            tip = has_branch
+        kept = _reason_to_keep(home, row, repository)
+        if tip and is_merged and _can_delete_branch(row, repository, unfinished):
+            merged_tip = tip
     except LoopdError as error:
         kept = str(error)
-    return CleanDecision(row, kept, paths, sum(map(_size, paths)), tip, is_merged)
+    return CleanDecision(row, kept, paths, sum(map(_size, paths)), merged_tip, is_merged)
 
 
 def _is_merged(home: Home, row: RunRow) -> bool:
@@ -121,7 +135,8 @@ def _is_merged(home: Home, row: RunRow) -> bool:
     return standing is not None and standing.merged
 
 
-def _unsaved(home: Home, row: RunRow, repository: Repository) -> str | None:
+def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | None:
+    """Return why removing the run's worktree could lose work, if it could."""
     worktree = branch_status.worktree_of(home, row, repository)
     if not worktree.path.exists():
         return None
@@ -134,48 +149,67 @@ def _unsaved(home: Home, row: RunRow, repository: Repository) -> str | None:
         return f"it has uncommitted work in {worktree.path}"
     if not repository.git("for-each-ref", "--count=1", "--contains", status.head):
         return f"it has commits that are on no branch, in {worktree.path}"
-    # A submodule's repository goes with the worktree.
-    in_each = ("submodule", "--quiet", "foreach", "--recursive")
-    if (worktree.git_dir / "modules").exists() and worktree.git(*in_each, _UNSAVED):
+    # A submodule's repository is deleted with the worktree.
+    for_each_submodule = ("submodule", "--quiet", "foreach", "--recursive")
+    if (worktree.git_dir / "modules").exists() and worktree.git(
+        *for_each_submodule, _PRINT_UNSAVED_WORK
+    ):
         return f"a submodule in {worktree.path} has work that is not pushed"
     return None
 
 
-def _may_lose_its_branch(row: RunRow, repository: Repository, unfinished: list[RunRow]) -> bool:
-    """A later run may have taken the name, and an unfinished one may build on the branch."""
-    branch, git = row.branch, repository.git
+def _can_delete_branch(row: RunRow, repository: Repository, unfinished: list[RunRow]) -> bool:
+    """Return whether the branch is still this run's, and nothing else needs it.
+
+    A later run may have taken the name, and an unfinished one may build on the branch.
+    """
+    branch = row.branch
     needed = any(
         other.after_run == row.id or branch in (other.branch, other.base_branch)
         for other in unfinished
         if other.repo == row.repo
     )
-    held = [path for path in repository.checkouts_of(branch) if path != Path(row.worktree)]
-    own = git.is_ancestor(row.head, f"refs/heads/{branch}")
-    return own and not (needed or held or _is_being_rebased(repository, branch))
+    other_checkouts = [
+        path for path in repository.checkouts_of(branch) if path != Path(row.worktree)
+    ]
+    contains_the_work = repository.git.is_ancestor(row.head, f"refs/heads/{branch}")
+    if needed or other_checkouts or not contains_the_work:
+        return False
+    return not _is_being_rebased(repository, branch)
 
 
 def _is_being_rebased(repository: Repository, branch: str) -> bool:
-    """Git then lists the checkout as detached, but needs the branch to finish."""
+    """Return whether a rebase needs the branch. Git lists such a checkout as detached."""
     common = repository.common_dir()
-    notes = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
-    return any(os.fsdecode(note.read_bytes()).strip() == f"refs/heads/{branch}" for note in notes)
+    head_names = (
+        *common.glob("rebase-*/head-name"),
+        *common.glob("worktrees/*/rebase-*/head-name"),
+    )
+    return any(
+        os.fsdecode(file.read_bytes()).strip() == f"refs/heads/{branch}" for file in head_names
+    )
 
 
-def _remove(home: Home, found: CleanDecision) -> None:
-    """The worktree goes at one stroke, or a crash would leave what looks like uncommitted work."""
-    row, worktree = found.row, Path(found.row.worktree)
-    repository, trash = repos.at(home, row.repo), _trash(worktree)
+def _remove(home: Home, decision: CleanDecision) -> None:
+    """Delete the run's worktree and files, and its branch if that is merged.
+
+    The worktree is renamed first, because a half-deleted one would look like uncommitted work after
+    a crash.
+    """
+    row = decision.row
+    repository = repos.at(home, row.repo)
+    worktree = Path(row.worktree)
+    trash = _trash(worktree)
     if worktree.exists():
         files.remove(trash)
         worktree.rename(trash)
     if repository.root.is_dir():
         with suppress(LoopdError):
             branch_status.worktree_of(home, row, repository).remove()
-    if found.merged_tip:
-        git, ref = repository.git, f"refs/heads/{row.branch}"
-        git("update-ref", f"refs/loopd/{row.id}/merged", found.merged_tip)
-        git("update-ref", "-d", ref, found.merged_tip)
-    for path in (*found.paths, trash):
+    if decision.merged_tip:
+        repository.git("update-ref", f"refs/loopd/{row.id}/merged", decision.merged_tip)
+        repository.git("update-ref", "-d", f"refs/heads/{row.branch}", decision.merged_tip)
+    for path in (*decision.paths, trash):
         files.remove(path)
 
 
@@ -183,10 +217,12 @@ def _trash(worktree: Path) -> Path:
     return worktree.with_name(f"{worktree.name}.removed")
 
 
-def _all_but(folder: Path, keep: set[Path]) -> Iterator[Path]:
-    for path in folder.iterdir() if folder.is_dir() else ():
+def _contents_except(folder: Path, keep: set[Path]) -> Iterator[Path]:
+    if not folder.is_dir():
+        return
+    for path in folder.iterdir():
         if any(path in kept.parents for kept in keep):
-            yield from _all_but(path, keep)
+            yield from _contents_except(path, keep)
         elif path not in keep:
             yield path
 

@@ -1,4 +1,4 @@
-"""Makes a new run: checks everything first, and only then writes anything."""
+"""Creates a run. Everything is checked before anything is written."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -60,7 +60,7 @@ class RunRequest:
     """For a review: the commit before the first one to review, and the last."""
     queue_entry: QueueEntry | None = None
     online: bool = True
-    """Whether to ask the remote now. A schedule's runs do that when they start."""
+    """Whether to contact the remote now. A schedule's runs do that when they start."""
 
 
 @dataclass(frozen=True)
@@ -80,31 +80,38 @@ class RunDraft:
 
     @property
     def portable(self) -> bool:
-        return apply_event(
-            None, self.event.replace(frozen_inputs=self.inputs.frozen_inputs(self.secrets))
-        ).portable
+        event = self.event.replace(frozen_inputs=self.inputs.frozen_inputs(self.secrets))
+        return apply_event(None, event).portable
 
     def prompts(self) -> dict[str, str]:
-        run, found = apply_event(None, self.event), {}
+        """Return each agent phase's prompt, masked, for a dry run."""
+        run = apply_event(None, self.event)
+        prompts = {}
         for phase in agent_phases(run.pipeline):
             if phase.kind != "plan_review" or run.pipeline.names("plan"):
                 context = Context(self.home, run.replace(state=phase.name), self.inputs)
-                found[phase.name] = self.secrets.mask(
+                prompts[phase.name] = self.secrets.mask(
                     agent_step.prompt_for(context, phase).render()
                 )
-        return found
+        return prompts
 
     def create(self, database: Database) -> Journal:
-        """The run, with this process as its owner."""
-        reuse = self.fixed_branch
-        return self._written(lambda e: Journal.create(database, e, self.secrets, reuse=reuse))
+        """Create the run with this process as its owner, and return its journal."""
+        return self._write(
+            lambda event: Journal.create(database, event, self.secrets, reuse=self.fixed_branch)
+        )
 
     def enqueue(self, connection: Connection, actor: str) -> Run:
-        known, reuse = self.secrets, self.fixed_branch
-        return self._written(lambda e: journal.begin(connection, e, actor, known, reuse=reuse))
+        """Create the run without an owner, in the caller's transaction."""
+        secrets = self.secrets
+        return self._write(
+            lambda event: journal.begin(connection, event, actor, secrets, reuse=self.fixed_branch)
+        )
 
-    def _written(self, write: Callable[[RunCreated], T]) -> T:
-        event, repository = self.event, repos.at(self.home, self.event.repo, self.event.git_dir)
+    def _write(self, write: Callable[[RunCreated], T]) -> T:
+        """Save the inputs and journal the first event, trying other branch names if need be."""
+        event = self.event
+        repository = repos.at(self.home, event.repo, event.git_dir)
         records = self.home.run(event.id)
         frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
@@ -113,81 +120,92 @@ class RunDraft:
         while True:
             try:
                 return write(event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts))
-            except BranchTaken:  # by a run that had not made the branch yet
+            except BranchTaken:  # by a run that has not created the branch yet
                 if self.fixed_branch:
                     files.remove(records)
                     raise
                 event = event.replace(branch=next(branches))
 
 
-def draft_run(home: Home, order: RunRequest) -> RunDraft:
-    textfile.refuse_if_huge(len(order.task), "the task")
-    task = storable(order.task).strip("\n")
+def draft_run(home: Home, request: RunRequest) -> RunDraft:
+    """Check a request, and return the run that it would create."""
+    textfile.refuse_if_huge(len(request.task), "the task")
+    task = storable(request.task).strip("\n")
     if not without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
-    repository = _repository(home, order)
+    repository = _repository(home, request)
     values = loader.with_flags(
-        order.values or loader.from_files(repository.root, order.config, order.flags.preset),
-        order.flags,
+        request.values or loader.from_files(repository.root, request.config, request.flags.preset),
+        request.flags,
     )
-    values = loader.for_url(values) if repository.url else values
+    if repository.url:
+        values = loader.for_url(values)
     config = loader.validate(values, "the config")
     branch = config.base_branch
-    if (order.queue_entry or repository.url) and not branch:
+    if (request.queue_entry or repository.url) and not branch:
         branch = remotes.default_branch(repository, config.remote)
-    base, head = order.span or [repository.base(branch, config.remote)] * 2
+    if request.span:
+        base, head = request.span
+    else:
+        base = head = repository.base(branch, config.remote)
     plan = None
-    if order.product == "branch" and not wants_planner(config):
-        plan = plans.of_task(task, str(order.task_path or "the task"))
-    source = storable(str(order.task_path.resolve())) if order.task_path else None
+    if request.product == "branch" and not wants_planner(config):
+        plan = plans.of_task(task, str(request.task_path or "the task"))
+    source = storable(str(request.task_path.resolve())) if request.task_path else None
     with aloop.hinted(repository.root):
         values, notes = defaults.with_detected(
-            values, repository.root, order.product, scoped=bool(plan)
+            values, repository.root, request.product, scoped=bool(plan)
         )
-        inputs = Inputs(task, values, order.flags.given(), {}, source)
-        inputs, pipeline = checked_inputs(inputs, repository.root, order.product, plan=plan)
-    if order.product == "branch":
+        inputs = Inputs(task, values, request.flags.given(), {}, source)
+        inputs, pipeline = checked_inputs(inputs, repository.root, request.product, plan=plan)
+    if request.product == "branch":
         work_item.require(inputs)
-    active_plan = plan and ActivePlan(plan=plan, base=base.commit, base_tree=base.tree)
+    active_plan = ActivePlan(plan=plan, base=base.commit, base_tree=base.tree) if plan else None
+    inherited = None
+    if active_plan or request.span:
+        inherited = Progress(head=head.commit, tree=head.tree, active_plan=active_plan)
 
     title = inputs.secrets(repository.root).mask(titles.first_line(task))
-    name = order.name or naming.slug(order.task_path.stem if order.task_path else title)
+    name = request.name or naming.slug(request.task_path.stem if request.task_path else title)
     event = RunCreated(
-        **naming.identity(home, repository, name, order.branch, order.product),
+        **naming.identity(home, repository, name, request.branch, request.product),
         repo=repository.address,
         git_dir=None if repository.url else str(repository.common_dir()),
         base=base.commit,
         base_tree=base.tree,
         base_branch=base.branch,
-        interactive=order.interactive,
+        interactive=request.interactive,
         pipeline=pipeline,
         frozen_inputs=FrozenInputs(task=""),
-        queue_entry=order.queue_entry,
-        config_file=None if order.values else loader.fingerprint(repository.root, order.config),
-        inherited=Progress(head=head.commit, tree=head.tree, active_plan=active_plan)
-        if active_plan or order.span
-        else None,
+        queue_entry=request.queue_entry,
+        config_file=None if request.values else loader.fingerprint(repository.root, request.config),
+        inherited=inherited,
     )
-    made = RunDraft(home, event, inputs, bool(order.branch), tuple(notes))
-    return replace(made, warnings=tuple(_warnings(made, order, repository)))
+    draft = RunDraft(home, event, inputs, bool(request.branch), tuple(notes))
+    return replace(draft, warnings=tuple(_check_and_warn(draft, request, repository)))
 
 
-def _repository(home: Home, order: RunRequest) -> Repository:
-    if order.product != "branch":
-        return Repository.find(order.repo)
-    return repos.find(home, order.repo, allow_stale=not order.online)
+def _repository(home: Home, request: RunRequest) -> Repository:
+    if request.product != "branch":
+        return Repository.find(request.repo)
+    return repos.find(home, request.repo, allow_stale=not request.online)
 
 
-def _warnings(draft: RunDraft, order: RunRequest, repository: Repository) -> Iterator[str]:
-    """It raises if this host is to do the work, and cannot. A worker checks that for itself."""
-    config, event, queue_entry = draft.inputs.config, draft.event, order.queue_entry
-    here = not (queue_entry and draft.portable)
-    if here:
+def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository) -> Iterator[str]:
+    """Yield warnings, and raise if this host is to do the work and cannot.
+
+    A portable run in the queue may go to any worker, which then checks its own host.
+    """
+    config = draft.inputs.config
+    event = draft.event
+    queue_entry = request.queue_entry
+    runs_here = not (queue_entry and draft.portable)
+    if runs_here:
         with aloop.hinted(repository.root):
             require_tools(config, event.pipeline)
     yield from preflight.warnings(repository, config, event.pipeline)
-    if order.product == "branch" and order.online:
-        if here:
+    if request.product == "branch" and request.online:
+        if runs_here:
             publish.check(repository, config)
         stacked = bool(queue_entry and queue_entry.after)
         yield from publish.check_branches(repository, config, event, stacked=stacked)
@@ -198,6 +216,7 @@ def _warnings(draft: RunDraft, order: RunRequest, repository: Repository) -> Ite
 
 
 def require_tools(config: Config, pipeline: Pipeline) -> None:
+    """Raise an `InputError` if this host lacks an engine or a notifier that the run needs."""
     for phase in agent_phases(pipeline):
         engine_choice.first_choice(config, phase)
     notifiers.check(config.notify)
@@ -211,7 +230,9 @@ def checked_inputs(
     plan: Plan | None = None,
     keep_templates: bool = False,
 ) -> tuple[Inputs, Pipeline]:
-    config, pipeline = inputs.config, pipeline_of(inputs.config, product, scoped=bool(plan))
+    """Check the inputs, and return them with their prompt templates, and their pipeline."""
+    config = inputs.config
+    pipeline = pipeline_of(config, product, scoped=bool(plan))
     if plan:
         plans.require_a_judge(plan, pipeline)
     for phase in agent_phases(pipeline):

@@ -7,10 +7,7 @@ from loopd.runner.driver import handoff
 from loopd.runner.operations import create, naming, overrides
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
-from loopd.statemachine.events import (
-    Origin,
-    QueueEntry,
-)
+from loopd.statemachine.events import Origin, QueueEntry
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.run import Run
 from loopd.storage import chain, run_queries
@@ -26,14 +23,14 @@ def fork_run(
     name: str | None,
     branch: str | None,
 ) -> create.RunDraft:
-    """A new run that starts with all that the old one had achieved after the entry `seq`."""
+    """Return the draft of a run that starts from the old run's state after the entry `seq`."""
     with database.reading() as connection:
-        links = chain.read_rows(connection, run_id)
-    if not 1 <= seq <= len(links):
+        rows = chain.read_rows(connection, run_id)
+    if not 1 <= seq <= len(rows):
         raise InputError(
-            f"run {run_id} has the entries 1 to {len(links)}. `loopd history {run_id}` shows them."
+            f"run {run_id} has the entries 1 to {len(rows)}. `loopd history {run_id}` shows them."
         )
-    *_, (_, parent) = chain.replay(links[:seq])
+    *_, (_, parent) = chain.replay(rows[:seq])
     handoff.require_reachable(database.home, parent, "Fork it there.")
     repos.with_commits(database.home, parent)
     context = Context(database.home, parent)
@@ -42,8 +39,8 @@ def fork_run(
         if not context.repository.git.commit_of(commit):
             raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
     # The changes go into the fork's first event, so that no crash can leave it without them.
-    change, inputs = overrides.resume_event(context, changes)
-    amended = apply_event(parent, change)
+    resumed, inputs = overrides.resume_event(context, changes)
+    overridden = apply_event(parent, resumed)
     event = parent.created.replace(
         **naming.identity(
             database.home,
@@ -52,12 +49,12 @@ def fork_run(
             branch,
             parent.pipeline.product,
         ),
-        pipeline=amended.pipeline,
-        interactive=amended.interactive,
-        inherited=amended.progress,
+        pipeline=overridden.pipeline,
+        interactive=overridden.interactive,
+        inherited=overridden.progress,
         queue_entry=_queue_entry_of_fork(database, parent),
-        config_file=amended.config_file,
-        origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=change.changed),
+        config_file=overridden.config_file,
+        origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=resumed.changed),
     )
     return create.RunDraft(
         database.home, event, inputs or context.inputs, fixed_branch=bool(branch)
@@ -65,7 +62,7 @@ def fork_run(
 
 
 def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:
-    """A fork from before a queued run's start must still get its base, as that run would have."""
+    """Return a queue entry if the parent had no base yet, so that the fork gets one as it would."""
     after = parent.queue_entry.after if parent.queue_entry and parent.needs_base else None
     if after and run_queries.find(database.home, after).state != states.DONE:
         raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")

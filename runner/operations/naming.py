@@ -1,4 +1,4 @@
-"""A new run's id, name and branch."""
+"""Chooses a new run's id, name and branch."""
 
 import itertools
 import random
@@ -13,24 +13,26 @@ from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
 
-LONGEST_NAME = 100
+MAX_NAME_LENGTH = 100
 
 
 def identity(
     home: Home, repository: Repository, name: str, branch: str | None, product: Product
 ) -> dict[str, str]:
-    """The fields that are a new run's own: its id, name, branch, host and worktree."""
-    if not name.strip() or not name.isprintable() or len(name) > LONGEST_NAME:
-        raise InputError(f"a run's name is one line of at most {LONGEST_NAME} characters.")
+    """Return the fields that identify a new run: its id, name, branch, host and worktree."""
+    if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+        raise InputError(f"a run's name is one line of at max_length {MAX_NAME_LENGTH} characters.")
     if branch and not repository.is_branch_name(branch):
         raise InputError(f"{branch!r} is not a valid name for a git branch. Choose another.")
-    if branch and (clash := repository.clashing_branch(branch)):
+    clash = repository.clashing_branch(branch) if branch else None
+    if clash:
         raise InputError(
             f"the branch {clash} exists, and a run needs a new one of its own. Choose another "
             f"name, or build on that branch with --base-branch {clash}."
         )
     run_id = new_id()
-    if product != "branch":  # it is never made, and so must not take the name of one that will be
+    if product != "branch":
+        # This branch is never created, so it must not use up a name that another run could have.
         branch = f"loopd/{run_id}"
     return {
         "id": run_id,
@@ -42,24 +44,31 @@ def identity(
 
 
 def new_id() -> str:
-    """A letter first, so that no spreadsheet takes an id for a number."""
-    letters, dice = string.ascii_lowercase, random.SystemRandom()
-    return dice.choice(letters) + "".join(dice.choices(letters + string.digits, k=7))
+    """Return a random id. It starts with a letter, so that no spreadsheet reads it as a number."""
+    rng = random.SystemRandom()
+    letters = string.ascii_lowercase
+    return rng.choice(letters) + "".join(rng.choices(letters + string.digits, k=7))
 
 
 def free_branches(home: Home, repository: Repository, name: str) -> Iterator[str]:
-    """Not that of an earlier run, even if it is deleted: that run would take it for its own."""
+    """Yield unused branch names for a run with this name.
+
+    An earlier run's branch is skipped even if it was deleted, because that run would take the new
+    branch for its own.
+    """
     used = run_queries.branches(home, repository.address)
-    stem = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
-    names = (f"{stem}{slug(name)}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    prefix = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
+    stem = prefix + slug(name)
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
     return (branch for branch in names if branch not in used and repository.is_free(branch))
 
 
-def slug(text: str, most: int = 48) -> str:
+def slug(text: str, max_length: int = 48) -> str:
+    """Return the text as lower-case words joined by hyphens, without accents."""
     letters = "".join(
         c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
     )
     words = "-".join(re.findall(r"\w+", unicodedata.normalize("NFC", letters).lower()))
-    if len(words) > most:
-        words = words[: most + 1].rpartition("-")[0] or words[:most]
+    if len(words) > max_length:
+        words = words[: max_length + 1].rpartition("-")[0] or words[:max_length]
     return words or "task"

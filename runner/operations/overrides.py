@@ -1,4 +1,4 @@
-"""What the user changes when they resume or fork a run, checked and turned into an event."""
+"""Checks what the user changes when they resume or fork a run, and turns it into an event."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +22,8 @@ from loopd.storage.journal import user
 
 @dataclass(frozen=True)
 class Overrides:
+    """The options of `resume` and `fork` that change the run."""
+
     message: str | None = None
     from_phase: str | None = None
     allow: tuple[str, ...] = ()
@@ -33,23 +35,24 @@ class Overrides:
 
     @property
     def reopens(self) -> bool:
+        """Whether these changes give a run that is done more to do."""
         return bool(self.message or self.from_phase or self.config or self.onto)
 
 
 def resume_event(
     context: Context, changes: Overrides, *, here: bool = True
 ) -> tuple[RunResumed, Inputs | None]:
-    """The event, and the new inputs if they change. The caller freezes those into the event.
+    """Return the event, and the new inputs if they change, for the caller to `freeze`.
 
-    Without `here`, another host may be the one to go on, so this one's tools do not matter.
+    If `here` is false, another host may continue the run, so this host's tools are not checked.
     """
     if changes.message is not None and not changes.message.strip():
         raise InputError("the message is empty. Give some guidance, or leave --message out.")
     event = RunResumed(
-        message=changes.message and storable(changes.message),
+        message=storable(changes.message) if changes.message else None,
         from_phase=changes.from_phase,
         allow=tuple(storable(path).removeprefix("./") for path in changes.allow),
-        waive=_waived(context.run, changes.waive),
+        waive=_finding_ids(context.run, changes.waive),
         by=user() if changes.allow or changes.waive else "",
         onto=changes.onto,
         interactive=changes.interactive,
@@ -64,23 +67,25 @@ def resume_event(
             inputs or context.inputs, messages=(*context.inputs.messages, event.message)
         )
     if changes.from_phase:
-        _check_start(
+        _check_start_phase(
             context.run.replace(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
         )
     return event, inputs
 
 
-def _waived(run: Run, given: tuple[str, ...]) -> tuple[str, ...]:
+def _finding_ids(run: Run, given: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the ids that `--waive` names, and raise if one of them cannot be waived."""
     known = findings.waivable(run.progress) if run.pipeline.product != "review" else {}
     words = (word for item in given for word in item.upper().replace(",", " ").split() or [item])
     ids = tuple(dict.fromkeys(f"F{word}" if word.isdigit() else word for word in words))
-    for id in (id for id in ids if id not in known):
+    unknown = [id for id in ids if id not in known]
+    if unknown:
         others = f"Those that can are {listing(list(known), 20)}." if known else "None is open."
-        raise InputError(f"{id!r} is no finding of run {run.id} that can be waived. {others}")
+        raise InputError(f"run {run.id} has no finding {unknown[0]!r} that can be waived. {others}")
     return ids
 
 
-def _check_start(run: Run, phase: str) -> None:
+def _check_start_phase(run: Run, phase: str) -> None:
     known = [PREPARE, *run.pipeline.names()]
     if phase not in known:
         raise InputError(
@@ -96,6 +101,7 @@ def _check_start(run: Run, phase: str) -> None:
 
 
 def freeze(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
+    """Save the new inputs in the run's folder, and return the event with their masked form."""
     if inputs is None:
         return event
     frozen_inputs, artifacts = inputs.freeze(
@@ -105,16 +111,17 @@ def freeze(context: Context, event: RunResumed, inputs: Inputs | None) -> RunRes
 
 
 def freeze_for_other_host(context: Context, event: RunResumed, inputs: Inputs | None) -> RunResumed:
-    """The run's host would never see a file that is written here, so its secrets stay put."""
+    """Return the event with the new inputs, for a run that belongs to another host.
+
+    That host would never see a file that is written here, so the run keeps its old secrets file.
+    """
     if inputs is None:
         return event
-    old, new = (
-        context.run.frozen_inputs,
-        inputs.frozen_inputs(inputs.secrets(context.repository.root)),
-    )
+    old = context.run.frozen_inputs
+    new = inputs.frozen_inputs(inputs.secrets(context.repository.root))
     if new.pinned and not old.pinned:
         raise InputError(
-            "this change holds a secret, which the database never gets. Take it out, or resume "
+            "this change contains a secret, which the database never gets. Remove it, or resume "
             f"run {context.run.id} on {context.run.host}."
         )
     return event.replace(
@@ -125,17 +132,22 @@ def freeze_for_other_host(context: Context, event: RunResumed, inputs: Inputs | 
 def _reconfigured(
     context: Context, changes: Overrides, event: RunResumed, here: bool
 ) -> tuple[Inputs, RunResumed]:
-    root, old, values = context.repository.root, context.config, context.inputs.values
+    """Return the inputs and the event after a new config or new flags are applied."""
+    root = context.repository.root
+    old = context.config
+    values = context.inputs.values
     flags = context.inputs.flags
     if changes.config:
         values = loader.from_files(root, changes.config, flags.get("preset"))
         values = loader.with_flags(values, Flags(**flags))
     if changes.flags.engine not in (None, flags.get("engine")):
         flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
-    # Whether a run is planned was settled at its start.
-    product, active_plan = context.run.pipeline.product, context.run.progress.active_plan
+    product = context.run.pipeline.product
+    active_plan = context.run.progress.active_plan
+    # Whether a run is planned was decided when it was created.
     values = loader.with_flags(values, changes.flags) | {"plan": wants_planner(old)}
-    values = loader.for_url(values) if context.repository.url else values
+    if context.repository.url:
+        values = loader.for_url(values)
     values, _ = defaults.with_detected(values, root, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),

@@ -1,4 +1,4 @@
-"""Warnings about a set-up that would work, but not as the user expects."""
+"""Warns about a configuration that would work, but not as the user expects."""
 
 import os
 import shutil
@@ -13,18 +13,20 @@ from loopd.runner.base import engine_choice
 from loopd.statemachine.pipeline import Pipeline
 from loopd.workspace.repository import Repository
 
-_POINTERS = ("*.pth", "*.egg-link", "__editable__*.py")
+_EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 
 
 def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
+    """Return the warnings that apply to every new run."""
     return [
         *filter(None, [aloop.hint(repository.root)]),
         *about_project(repository, config, pipeline),
-        *dict.fromkeys(_about_engines(config, pipeline)),
+        *dict.fromkeys(_engine_warnings(config, pipeline)),
     ]
 
 
 def about_project(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
+    """Yield warnings about the checkout, the prompt files, and what a worktree will lack."""
     root = repository.root
     if repository.is_dirty(but=(loader.FILE_NAME, ".loop")):
         yield (
@@ -32,11 +34,13 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
             "them, and leaves them alone."
         )
     for folder in templates.users_folders(root, config):
-        if (path := folder / "git.md").exists():
+        path = folder / "git.md"
+        if path.exists():
             yield f"{os.path.relpath(path, root)} is ignored: no agent runs in the git phase."
     for path, meant in templates.misnamed(root, config):
         yield f"{os.path.relpath(path, root)} is no phase's prompt. Did you mean `{meant}`?"
-    if (venv := _active_environment()) and _imports(venv, root) and pipeline.names("gate"):
+    venv = _active_environment()
+    if venv and _has_editable_install(venv, root) and pipeline.names("gate"):
         yield (
             f"the Python environment {venv} has your checkout installed as editable, so the gate "
             "may test your checkout and not the run's code. Give the run its own environment: "
@@ -44,10 +48,11 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
             "with .venv/bin/python."
         )
     for pattern in config.copy_:
-        if not (found := list(root.glob(pattern))):
+        found = list(root.glob(pattern))
+        if not found:
             yield f"`copy` names {pattern}, which is not in {root}."
         for path in found:
-            if _imports(path, root) or (path / "pyvenv.cfg").exists():
+            if _has_editable_install(path, root) or (path / "pyvenv.cfg").exists():
                 yield (
                     f"a copy of {pattern} still points to your checkout, so the gate may test the "
                     "wrong code. Take it out of `copy`, and make it in `setup`."
@@ -57,12 +62,13 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
             "a new worktree's submodules are empty. If the gate needs them, add "
             '"git submodule update --init --recursive" to `setup`.'
         )
-    yield from _missing_hooks(repository, config.copy_)
+    yield from _hook_warnings(repository, config.copy_)
 
 
 def about_the_default_branch(repository: Repository, branch: str, config: Config) -> Iterator[str]:
-    """A queued run does not start from the checkout, as one in the foreground does."""
-    git, upstream = repository.git, f"{config.remote}/{branch}"
+    """Warn if the checkout is ahead: a queued run starts from the default branch, not from it."""
+    git = repository.git
+    upstream = f"{config.remote}/{branch}"
     start = upstream if git.commit_of(f"refs/remotes/{upstream}") else branch
     if git.commit_of("HEAD") and not git.is_ancestor("HEAD", start):
         yield (
@@ -72,33 +78,35 @@ def about_the_default_branch(repository: Repository, branch: str, config: Config
 
 
 def about_moving(config: Config, *, portable: bool) -> Iterator[str]:
+    """Yield warnings about what keeps a run, or its notifications, on this host."""
     if not portable:
         yield (
             "only a worker on this host can take the run: it is a work item, or its task or config "
-            "holds a secret, which the database never gets. Name a key with `api_key_env` instead."
+            "has a secret, which the database never gets. Name a key with `api_key_env` instead."
         )
     elif any(isinstance(target, str) for target in config.notify):
         yield "a URL in `notify` stays on this host. Other workers use those of their own config."
 
 
 def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    """Yield a warning for each engine whose cost a batch's budget cannot count."""
     for phase in agent_phases(pipeline):
         choice = engine_choice.first_choice(config, phase, here=False)
         if choice.engine.reports == "nothing":
             yield f"loopd cannot measure what {choice.name} costs, so the batch's budget omits it."
         elif not _has_a_price(choice):
-            yield _no_price(choice)
+            yield _no_price_warning(choice)
 
 
-def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
+def _engine_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
     for phase in agent_phases(pipeline):
-        cast = [engine_choice.first_choice(config, phase, here=False)]
-        for fallback in config.choice(phase.name, cast[0].role).fallback:
+        selections = [engine_choice.first_choice(config, phase, here=False)]
+        for fallback in config.choice(phase.name, selections[0].role).fallback:
             try:
-                cast.append(engine_choice.selection(config, fallback, cast[0].role))
+                selections.append(engine_choice.selection(config, fallback, selections[0].role))
             except engine_choice.Unavailable as problem:
                 yield f"a fallback is left out: {problem}"
-        for choice in cast:
+        for choice in selections:
             for word in command.unknown_placeholders(choice.engine.adapter):
                 yield (
                     f"{word} is no placeholder, so {choice.name} gets it as it is. The prompt is "
@@ -106,44 +114,49 @@ def _about_engines(config: Config, pipeline: Pipeline) -> Iterator[str]:
                 )
             for path in choice.engine.adapter.write:
                 if choice.sandboxed and not Path(path).exists():
-                    yield f"the jail cannot let {choice.name} write {path}. Create it first."
+                    yield f"the sandbox cannot let {choice.name} write {path}. Create it first."
             if choice.engine.reports == "nothing" and (config.budget.usd or config.budget.tokens):
                 yield f"{choice.name} reports no usage, so the budget cannot be measured for it."
             elif config.budget.usd and not _has_a_price(choice):
-                yield _no_price(choice)
+                yield _no_price_warning(choice)
 
 
-def _no_price(choice: engine_choice.EngineSelection) -> str:
+def _no_price_warning(choice: engine_choice.EngineSelection) -> str:
     return (
         f"loopd knows no price for {choice.model or 'the default model'} on {choice.name}, so the "
-        f"dollar budget may not hold. Name a `model` that has one, give [adapters.{choice.name}] "
-        "`rates`, or set a budget in tokens."
+        f"dollar budget may be exceeded. Name a `model` that has one, give "
+        f"[adapters.{choice.name}] `rates`, or set a budget in tokens."
     )
 
 
 def _has_a_price(choice: engine_choice.EngineSelection) -> bool:
     engine = choice.engine
-    priced = engine.reports == "tokens" and prices.rates_for(choice.model, engine.adapter)
-    return engine.reports == "cost" or bool(priced)
+    if engine.reports == "tokens":
+        return bool(prices.rates_for(choice.model, engine.adapter))
+    return engine.reports == "cost"
 
 
 def _active_environment() -> Path | None:
-    if active := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if active:
         return Path(active)
     python = shutil.which("python") or shutil.which("python3")
     return Path(python).parent.parent if python else None
 
 
-def _imports(environment: Path, checkout: Path) -> bool:
-    pointers = (
-        p for name in _POINTERS for p in environment.glob(f"lib/python*/site-packages/{name}")
+def _has_editable_install(environment: Path, checkout: Path) -> bool:
+    """Return whether a Python environment imports code straight from the checkout."""
+    install_files = (
+        path
+        for name in _EDITABLE_INSTALL_FILES
+        for path in environment.glob(f"lib/python*/site-packages/{name}")
     )
     endings = [os.fsencode(checkout) + end for end in (b"/", b"\n", b"'", b'"')]
-    texts = (path.read_bytes() + b"\n" for path in pointers if os.access(path, os.R_OK))
+    texts = (path.read_bytes() + b"\n" for path in install_files if os.access(path, os.R_OK))
     return any(ending in text for text in texts for ending in endings)
 
 
-def _missing_hooks(repository: Repository, copied: list[str]) -> Iterator[str]:
+def _hook_warnings(repository: Repository, copied: list[str]) -> Iterator[str]:
     hooks = repository.git.ask("config", "--type=path", "core.hooksPath")
     if not hooks or Path(hooks).is_absolute() or repository.git.ask("ls-files", "--", hooks):
         return

@@ -1,4 +1,4 @@
-"""Takes a run up again, for a person or for the scheduler."""
+"""Resumes a run, for a person or for the scheduler."""
 
 import os
 
@@ -13,12 +13,7 @@ from loopd.runner.driver.loop import Driver
 from loopd.runner.operations import overrides
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
-from loopd.statemachine.events import (
-    Event,
-    QueueEntry,
-    RunResumed,
-    Stop,
-)
+from loopd.statemachine.events import Event, QueueEntry, RunResumed, Stop
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.run import Run
 from loopd.statemachine.table import next_state
@@ -31,28 +26,24 @@ SCHEDULER = "scheduler"
 
 
 def wake(journal: Journal, observer: Observer) -> Run:
-    """A waiting run's time has come."""
+    """Drive a waiting run whose wake-up time has come."""
     return Driver(journal, observer).drive(RunResumed(), SCHEDULER)
 
 
 def work_on(journal: Journal, observer: Observer, *, try_logins: bool) -> Run:
-    """As a worker does. From now on the run has a ticket, so a daemon resumes it after a crash."""
-    run, selector = (
-        journal.run,
-        EngineSelector(journal.database, try_logins=try_logins, wait_for_login=True),
-    )
-    resumed = (
-        None
-        if run.state == states.QUEUED
-        else RunResumed(queue_entry=run.queue_entry or QueueEntry())
-    )
+    """Drive a run for a worker. It gets a queue entry, so a daemon resumes it after a crash."""
+    run = journal.run
+    selector = EngineSelector(journal.database, try_logins=try_logins, wait_for_login=True)
+    resumed = None
+    if run.state != states.QUEUED:
+        resumed = RunResumed(queue_entry=run.queue_entry or QueueEntry())
     return Driver(journal, observer, selector).drive(resumed, SCHEDULER)
 
 
 def record_without_driving(
     journal: Journal, event: Event, observer: Observer, actor: str = SCHEDULER
 ) -> None:
-    """Say why a run does not go on, without touching its files, which may be what is wrong."""
+    """Journal an event without touching the run's files, which may be broken or on another host."""
     dest = next_state(journal.run, event)
     observer.entry(journal.append(event, dest, actor, Secrets(os.environ)), journal.run)
 
@@ -66,19 +57,24 @@ def resume_run(
     alone: bool = False,
     queue: bool = False,
 ) -> Run:
-    """With `now` it does not wait for a time, and with `alone` not for its `after` run."""
-    run, database = journal.run, journal.database
+    """Apply the user's changes to a run, and drive it, or with `queue` leave it to a worker.
+
+    With `now` the run does not wait for its wake-up time, and with `alone` it does not wait for the
+    run that its `after` names.
+    """
+    run = journal.run
+    database = journal.database
     context = Context(database.home, run)
     elsewhere = context.is_elsewhere
     _require_reachable(context, changes, queue=queue)
     if run.state == states.DONE or changes.config or changes.onto:
-        _catch_up(context)
+        _fetch(context)
     event, inputs = overrides.resume_event(
         context, changes, here=not (queue and (elsewhere or run.portable))
     )
     if run.state == states.CANCELLED:
         return run
-    if run.state == states.DONE and not (changes.reopens or _touched(context)):
+    if run.state == states.DONE and not (changes.reopens or _has_user_changes(context)):
         return run
     if not (elsewhere or context.repository.url):
         context.repository.require_present()
@@ -90,7 +86,7 @@ def resume_run(
     _require_free_branch(context)
     stop_requests.withdraw(database, run.id)
     if now and queue:
-        _lift_limits(database, context)
+        _clear_rate_limits(database, context)
     if elsewhere and queue:
         _queue_on_other_host(
             journal, overrides.freeze_for_other_host(context, event, inputs), observer
@@ -99,27 +95,31 @@ def resume_run(
     selector = EngineSelector(database, try_logins=True, try_limits=now)
     event = overrides.freeze(context, event, inputs)
     if queue and run.portable and run.stopped and _may_have_edits(context):
-        # The next host sees only what is journaled and saved, so the edits are taken in now.
-        Driver(journal, _TakingStock()).drive(event.replace(queue=False), user())
+        # The next host sees only what is journaled and pushed, so the edits are adopted now.
+        Driver(journal, _DeferBeforeAnyStep()).drive(event.replace(queue=False), user())
         if journal.run.state == states.WAITING:
             record_without_driving(journal, RunResumed(queue=True), observer, user())
         return journal.run
     return Driver(journal, observer, selector).drive(event, user())
 
 
-class _TakingStock(Observer):
+class _DeferBeforeAnyStep(Observer):
+    """Lets the driver adopt the user's edits, and stops it before it starts a step."""
+
     def reason_to_defer(self, run: Run) -> Stop:
         return Stop(detail="it is left to a worker")
 
 
 def _may_have_edits(context: Context) -> bool:
+    """Return whether the user may have edited the plan or the code."""
     planning = context.run.phase in (states.PLAN, states.PLAN_REVIEW)
-    return planning or (context.run.checked_out and _touched(context))
+    return planning or (context.run.checked_out and _has_user_changes(context))
 
 
 def _queue_on_other_host(journal: Journal, event: RunResumed, observer: Observer) -> None:
     run = journal.run
-    if run.step and event.voids(run.step):  # what the step has done would pass for the user's edits
+    if run.step and event.voids(run.step):
+        # That host would take the step's work for the user's edits.
         raise InputError(
             f"that change ends the {run.step.phase} step, which is still open on {run.host}. Give "
             f"it there, or after that step: loopd resume {run.id} --queue"
@@ -128,6 +128,7 @@ def _queue_on_other_host(journal: Journal, event: RunResumed, observer: Observer
 
 
 def _require_reachable(context: Context, changes: Overrides, *, queue: bool) -> None:
+    """Raise an `InputError` if this resume has to be done on the run's own host."""
     state = context.run.state
     if state == states.CANCELLED or (state == states.DONE and not changes.reopens):
         return
@@ -140,7 +141,7 @@ def _require_reachable(context: Context, changes: Overrides, *, queue: bool) -> 
         handoff.require_reachable(context.home, context.run, advice)
 
 
-def _catch_up(context: Context) -> None:
+def _fetch(context: Context) -> None:
     try:
         handoff.fetch(context)
     except GitError as error:
@@ -148,29 +149,37 @@ def _catch_up(context: Context) -> None:
 
 
 def _require_free_branch(context: Context) -> None:
+    """Raise an `InputError` if the run's branch is checked out in another worktree."""
     run = context.run
-    at_hand = not context.is_elsewhere and context.repository.git.cwd.is_dir()
-    if at_hand and run.stopped and (run.checked_out or run.cleaned):
+    is_local = not context.is_elsewhere and context.repository.git.cwd.is_dir()
+    if is_local and run.stopped and (run.checked_out or run.cleaned):
         try:
             context.branch.refuse_if_held_elsewhere()
         except GitError as error:
             raise InputError(str(error)) from None
 
 
-def _lift_limits(database: Database, context: Context) -> None:
-    """A worker tries no limit that it knows of. Only its own host knows the run's logins."""
+def _clear_rate_limits(database: Database, context: Context) -> None:
+    """Forget the usage limits that the run waits for, since a worker would not try those logins.
+
+    Only the run's own host knows which logins it needs, so from another host all are cleared.
+    """
     host = context.run.host
-    held = rate_limits.active(database, host)
-    for login in held if context.is_elsewhere else logins_needed(context):
-        if login in held and held[login].until:
+    unavailable = rate_limits.active(database, host)
+    logins = list(unavailable) if context.is_elsewhere else logins_needed(context)
+    for login in logins:
+        if login in unavailable and unavailable[login].until:
             rate_limits.clear(database, login, host)
 
 
 def _require_own_branch(context: Context) -> None:
-    run, branch = context.run, context.run.created.branch
-    if (newest := run_queries.branches(context.home, run.created.repo)[branch]) != run.id:
+    """Raise an `InputError` if a later run has taken the name of this run's branch."""
+    run = context.run
+    branch = run.created.branch
+    newest = run_queries.branches(context.home, run.created.repo)[branch]
+    if newest != run.id:
         raise InputError(
-            f"the name {branch} now belongs to run {newest}. To go on from this run's work, use "
+            f"the name {branch} now belongs to run {newest}. To build on this run's work, use "
             f"`loopd fork {run.id} --at {run.seq}`."
         )
 
@@ -178,15 +187,19 @@ def _require_own_branch(context: Context) -> None:
 def _with_queue_entry(
     journal: Journal, event: RunResumed, *, now: bool, alone: bool, queue: bool
 ) -> RunResumed:
-    """Queueing by hand overrules the limits that the run's batch has reached, and no others."""
-    row, queue_entry = (
-        run_queries.find(journal.database.home, journal.run.id),
-        journal.run.queue_entry,
-    )
-    if queue_entry and (parent := wait_reasons.dependency(row)):
+    """Return the event with the run's queue entry.
+
+    Queueing a run by hand exempts it from the limits that its batch has already reached, and from
+    no others.
+    """
+    row = run_queries.find(journal.database.home, journal.run.id)
+    queue_entry = journal.run.queue_entry
+    parent = wait_reasons.dependency(row) if queue_entry else None
+    if queue_entry and parent:
         if not (alone or queue):
             raise InputError(f"run {row.id} cannot start: {parent.detail}. --now starts it anyway.")
-        queue_entry = queue_entry.replace(after=None) if alone else queue_entry
+        if alone:
+            queue_entry = queue_entry.replace(after=None)
     if not queue:
         return event.replace(queue_entry=queue_entry)
     queue_entry = queue_entry or QueueEntry()
@@ -201,14 +214,17 @@ def _with_queue_entry(
     return event.replace(queue_entry=queue_entry, queue=True, interactive=False)
 
 
-def _touched(context: Context) -> bool:
-    """Whether the user has committed or edited since the run was done."""
+def _has_user_changes(context: Context) -> bool:
+    """Return whether the user has committed or edited since the run stopped."""
     if context.is_elsewhere:
         return context.run.portable and handoff.pushed_by_hand(context) is not None
-    known, worktree = context.run.progress.head, context.worktree
-    if context.branch.tip() not in (None, known):
+    journaled_head = context.run.progress.head
+    if context.branch.tip() not in (None, journaled_head):
         return True
     try:
-        return worktree.exists and ((status := worktree.status()).dirty or status.head != known)
+        if not context.worktree.exists:
+            return False
+        status = context.worktree.status()
     except GitError:
         return False
+    return status.dirty or status.head != journaled_head

@@ -8,17 +8,14 @@ from loopd.runner.driver.loop import Driver
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.operations.resume import record_without_driving
 from loopd.statemachine import states
-from loopd.statemachine.events import (
-    RunCancelled,
-    RunPaused,
-)
+from loopd.statemachine.events import RunCancelled, RunPaused
 from loopd.storage import run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.storage.stop_requests import StopRequest
 
-# How long `pause --now` and `cancel` wait for a living owner to carry them out.
-OBEY_SECONDS = 15
+# How long `pause --now` and `cancel` wait for the run's owner to stop it.
+OWNER_TIMEOUT_SECONDS = 15
 
 
 def stop_run(
@@ -34,9 +31,9 @@ def stop_run(
         return
     stop_requests.add(database, [run_id], request)
     if request.urgent and row.step_alive:
-        # At once, even if the owner is suspended or the journal is damaged.
+        # This works at once, even if the owner is suspended or the journal is damaged.
         StepProcess(database.home, run_id).ask_to_stop()
-    deadline = time.monotonic() + OBEY_SECONDS
+    deadline = time.monotonic() + OWNER_TIMEOUT_SECONDS
     while True:
         try:
             journal = Journal.claim(database, run_id, seconds=0.3)
@@ -55,12 +52,12 @@ def stop_run(
         except LoopdError:
             if kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
                 raise
-            # What keeps it from being driven must not keep it from being ended.
+            # An error that prevents driving the run must not prevent cancelling it.
             record_without_driving(journal, RunCancelled(), observer, request.actor)
 
 
 def _stop_on_other_host(journal: Journal, request: StopRequest, observer: Observer) -> None:
-    """If a step is still at work there, the next daemon on that host ends it."""
+    """Journal the stop. If a step is still running on that host, its next daemon ends the step."""
     state = journal.run.state
     if request.kind == "cancel" and state not in states.ENDED:
         record_without_driving(journal, RunCancelled(), observer, request.actor)
