@@ -66,7 +66,7 @@ class Worker(Observer):
     def _work(self, try_logins: bool, on_finish: Callable[[], None]) -> None:
         try:
             with self._journal:
-                resume.work_on(self._journal, self, try_logins=try_logins)
+                resume.resume_as_worker(self._journal, self, try_logins=try_logins)
         except _Detached:
             pass
         except Exception as error:  # one run must not stop the others; the dispatcher reports it

@@ -14,7 +14,7 @@ from loopd.config import loader
 from loopd.runner.base import engine_choice
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import compat as trials
-from loopd.runner.doctor import examine, scratch_run
+from loopd.runner.doctor import run_checks, scratch_run
 from loopd.statemachine.results import Usage
 from loopd.workspace import sandbox
 from loopd.workspace.repository import Repository
@@ -44,7 +44,7 @@ def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bo
       loopd doctor --gate
     """
     checks = []
-    for check in examine(repo, config, _watcher(), gate=gate, notify=notify):
+    for check in run_checks(repo, config, _watcher(), gate=gate, notify=notify):
         checks.append(check)
         _show(check.status, check.name, check.detail, as_json)
         if check.fix:
@@ -84,7 +84,7 @@ def compat(
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
     results = []
-    for result in trials.qualify(values, _watcher()):
+    for result in trials.run_sample_tasks(values, _watcher()):
         results.append(result)
         told = [result.task, one_line(result.detail, 300)]
         _show(_MARKS[result.passed], result.role, "\n".join(filter(None, told)), as_json)

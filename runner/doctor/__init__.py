@@ -21,7 +21,7 @@ from loopd.workspace import remotes
 from loopd.workspace.repository import Repository
 
 
-def examine(
+def run_checks(
     repo: str, config_file: Path | None, observer: Observer, *, gate: bool, notify: bool
 ) -> Iterator[Check]:
     """Run the checks, and yield each result. A failure skips only the checks that depend on it."""
@@ -90,7 +90,9 @@ def _check_project(
         yield Check.from_message("repository", "failed", error)
         return
     yield Check("repository", "ok", " ".join([f"Runs start from {base.branch}.", *notes]))
-    for warning in preflight.about_project(repository, inputs.config, pipeline_of(inputs.config)):
+    for warning in preflight.project_warnings(
+        repository, inputs.config, pipeline_of(inputs.config)
+    ):
         yield Check.from_message("repository", "warning", warning)
     if inputs.config.publish != "none":
         yield _check_publishing(repository, inputs.config)

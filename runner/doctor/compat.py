@@ -67,7 +67,7 @@ class CompatResult:
     usage: Usage
 
 
-def qualify(values: Values, observer: Observer) -> Iterator[CompatResult]:
+def run_sample_tasks(values: Values, observer: Observer) -> Iterator[CompatResult]:
     """Give the model each sample task, and yield the results.
 
     `values` has the engine under test as its default, and the user's adapters.
@@ -93,7 +93,7 @@ def _try_coder(shared: Values, observer: Observer) -> CompatResult:
         "max_gate_fixes": 1,
         "protect": ["test_pages.py"],
     }
-    run = scratch_run.of_sample(
+    run = scratch_run.run_on_sample(
         {"pages.py": _MODULE, "test_pages.py": _ALL_TESTS}, TASK, shared | coding, observer
     )
     return _result("coder", "turns a red gate green", run, passed=run.state == states.DONE)
@@ -110,7 +110,7 @@ def _try_reviewer(
         "engines": shared["engines"] | {"coder": {"name": "sample-author"}},
         "adapters": shared.get("adapters", {}) | {"sample-author": author},
     }
-    run = scratch_run.of_sample({"pages.py": _MODULE}, TASK, shared | reviewing, observer)
+    run = scratch_run.run_on_sample({"pages.py": _MODULE}, TASK, shared | reviewing, observer)
     verdict = run.progress.verdict("review")
     passed = verdict is not None and verdict.approved == should_approve
     return _result("reviewer", task, run, passed=passed)
@@ -126,7 +126,7 @@ def _try_planner(shared: Values, observer: Observer) -> CompatResult:
     }
     if not sandbox.is_available():
         planning["sandbox"] = shared["sandbox"] | {"reviewer": "off"}
-    run = scratch_run.of_sample(
+    run = scratch_run.run_on_sample(
         {"pages.py": _MODULE}, LARGE_TASK, shared | planning, observer, "plan"
     )
     scopes = run.progress.active_plan.plan.scopes if run.progress.active_plan else ()

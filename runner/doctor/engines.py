@@ -94,7 +94,7 @@ def _check_login(selection: EngineSelection, values: Values, observer: Observer)
         "timeout": "3m",
     }
     try:
-        run = scratch_run.of_sample(
+        run = scratch_run.run_on_sample(
             _PROBE_FILES, "This only checks that you can be reached.", probe, observer
         )
     except InputError as error:

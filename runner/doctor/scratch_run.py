@@ -21,7 +21,7 @@ def engine_settings(values: Values) -> Values:
     return {key: value for key, value in values.items() if key in ("adapters", "sandbox")}
 
 
-def of_sample(
+def run_on_sample(
     sample: Mapping[str, str],
     task: str,
     values: Values,

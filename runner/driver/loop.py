@@ -108,7 +108,7 @@ class Driver:
             case decision.SyncFiles():
                 self._sync_files()
             case decision.Rebase():
-                self._record(rebase.move(self.context))
+                self._record(rebase.replay_onto_new_base(self.context))
             case decision.AskAboutPlan():
                 self._ask_about_plan()
             case decision.RecordMilestone(event):
@@ -213,7 +213,7 @@ class Driver:
 
     def _save_work_of_open_step(self) -> Work | None:
         """Return the coder's work so far. What cannot be pushed stays out of the journal."""
-        work = changes.of_open_step(self.context)
+        work = changes.save_open_step(self.context)
         if work:
             try:
                 self._push_checkpoint(work.draft or work.head, give_up=lambda: True)

@@ -30,7 +30,7 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
 
 
 def _worktree_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
-    event = WorktreeLost(work=changes.of_open_step(context))
+    event = WorktreeLost(work=changes.save_open_step(context))
     if step.engine is None:
         return event
     return agent_step.with_usage(event, agent_step.read_outcome(context, exit))

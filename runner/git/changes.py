@@ -17,7 +17,7 @@ from loopd.workspace.steps import Exit
 from loopd.workspace.worktree import Status
 
 
-def current_work(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
+def save_work(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
     """Save the current commit and any uncommitted work under the run's refs, and describe them.
 
     Pass the worktree's status if you have just read it, which saves a git command.
@@ -121,7 +121,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
         status = attempt.status
     elif status.head == progress.head and _draft_is_untouched(context):
         return None
-    work = current_work(context, status, by_coder=False)
+    work = save_work(context, status, by_coder=False)
     if work.head != progress.head or work.draft or progress.draft:
         return ChangesAdopted(work=work)
     return None
@@ -169,12 +169,12 @@ def places_set_aside(context: Context) -> tuple[str, ...]:
     return tuple(places)
 
 
-def of_open_step(context: Context) -> Work | None:
+def save_open_step(context: Context) -> Work | None:
     """Save and return a coder's work in a step that could not be concluded, so it is not lost."""
     step = context.run.step
     if step and step.phase == context.run.progress.unfinished_phase:
         with suppress(GitError):
-            return current_work(context, by_coder=True)
+            return save_work(context, by_coder=True)
     return None
 
 

@@ -40,7 +40,7 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
         raise InputError(f"{onto} has all of this change already. Add --message to ask for more.")
 
 
-def move(context: Context) -> BranchMoved:
+def replay_onto_new_base(context: Context) -> BranchMoved:
     """Replay the run's commits and its unfinished work on the branch that `--onto` has named."""
     run = context.run
     progress = run.progress

@@ -8,7 +8,7 @@ from loopd.workspace import rebase
 _CREDIT_TRAILERS = "%(trailers:key=Co-authored-by,key=Signed-off-by,unfold)"
 
 
-def made(context: Context) -> str | None:
+def existing_commit(context: Context) -> str | None:
     """Return the squashed commit if this step has already made it, perhaps before a crash."""
     return context.git.commit_of(f"refs/loopd/{context.run.id}/{_ref_name(context)}")
 
@@ -22,7 +22,7 @@ def squash(context: Context) -> str:
     commits = git.paths("log", "--reverse", "--format=%aN <%aE>%n%s", head, f"^{base}", "--")
     if len(commits) < 2:
         return head
-    squashed = made(context)
+    squashed = existing_commit(context)
     if not squashed:
         squashed = rebase.commit(git, run.progress.tree, base, _message(context, commits))
         context.worktree.keep(_ref_name(context), squashed)

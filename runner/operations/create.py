@@ -210,9 +210,9 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
         stacked = bool(queue_entry and queue_entry.after)
         yield from publish.check_branches(repository, config, event, stacked=stacked)
     if queue_entry and not (config.base_branch or queue_entry.after):
-        yield from preflight.about_the_default_branch(repository, event.base_branch, config)
+        yield from preflight.default_branch_warnings(repository, event.base_branch, config)
     if queue_entry and repository.url and draft.home.shared:
-        yield from preflight.about_moving(config, portable=draft.portable)
+        yield from preflight.portability_warnings(config, portable=draft.portable)
 
 
 def require_tools(config: Config, pipeline: Pipeline) -> None:

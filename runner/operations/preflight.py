@@ -20,12 +20,12 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
     """Return the warnings that apply to every new run."""
     return [
         *filter(None, [aloop.hint(repository.root)]),
-        *about_project(repository, config, pipeline),
+        *project_warnings(repository, config, pipeline),
         *dict.fromkeys(_engine_warnings(config, pipeline)),
     ]
 
 
-def about_project(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
+def project_warnings(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
     """Yield warnings about the checkout, the prompt files, and what a worktree will lack."""
     root = repository.root
     if repository.is_dirty(but=(loader.FILE_NAME, ".loop")):
@@ -65,7 +65,7 @@ def about_project(repository: Repository, config: Config, pipeline: Pipeline) ->
     yield from _hook_warnings(repository, config.copy_)
 
 
-def about_the_default_branch(repository: Repository, branch: str, config: Config) -> Iterator[str]:
+def default_branch_warnings(repository: Repository, branch: str, config: Config) -> Iterator[str]:
     """Warn if the checkout is ahead: a queued run starts from the default branch, not from it."""
     git = repository.git
     upstream = f"{config.remote}/{branch}"
@@ -77,7 +77,7 @@ def about_the_default_branch(repository: Repository, branch: str, config: Config
         )
 
 
-def about_moving(config: Config, *, portable: bool) -> Iterator[str]:
+def portability_warnings(config: Config, *, portable: bool) -> Iterator[str]:
     """Yield warnings about what keeps a run, or its notifications, on this host."""
     if not portable:
         yield (
@@ -88,7 +88,7 @@ def about_moving(config: Config, *, portable: bool) -> Iterator[str]:
         yield "a URL in `notify` stays on this host. Other workers use those of their own config."
 
 
-def about_a_shared_budget(config: Config, pipeline: Pipeline) -> Iterator[str]:
+def batch_budget_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
     """Yield a warning for each engine whose cost a batch's budget cannot count."""
     for phase in agent_phases(pipeline):
         choice = engine_choice.first_choice(config, phase, here=False)

@@ -30,7 +30,7 @@ def wake(journal: Journal, observer: Observer) -> Run:
     return Driver(journal, observer).drive(RunResumed(), SCHEDULER)
 
 
-def work_on(journal: Journal, observer: Observer, *, try_logins: bool) -> Run:
+def resume_as_worker(journal: Journal, observer: Observer, *, try_logins: bool) -> Run:
     """Drive a run for a worker. It gets a queue entry, so a daemon resumes it after a crash."""
     run = journal.run
     selector = EngineSelector(journal.database, try_logins=try_logins, wait_for_login=True)

@@ -36,7 +36,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     context.branch.take(context.run.progress.head)
     unfinished = agent_step.failure(context, exit, outcome) or _question(context, outcome)
     if unfinished:
-        kept = changes.current_work(context, by_coder=True)
+        kept = changes.save_work(context, by_coder=True)
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
     message = context.message(_read_masked(context, exchange.MESSAGE) or _subject(context))
@@ -45,7 +45,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if status.dirty and not refusal:  # a hook may change files even on the second try
         context.worktree.restore(context.aside)
         status = context.worktree.status()
-    work = changes.current_work(context, status, by_coder=True)
+    work = changes.save_work(context, status, by_coder=True)
     result = Coded(
         summary=outcome.text,
         response=_read_masked(context, RESPONSES),

@@ -19,7 +19,7 @@ def build(context: Context) -> Launch:
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run, progress = context.run, context.run.progress
     status = context.branch.take(progress.head)
-    ours = status.head == progress.head or status.head == squash.made(context)
+    ours = status.head == progress.head or status.head == squash.existing_commit(context)
     judged = ours and not status.dirty
     # Nothing leaves the machine that could not be `done`.
     if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):

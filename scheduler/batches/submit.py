@@ -191,7 +191,7 @@ def _warnings(drafts: list[RunDraft], batch: Batch) -> Iterator[str]:
         for warning in draft.warnings:
             yield f"{draft.event.repo}: {warning}" if several else warning
         if batch.budget_usd:
-            yield from preflight.about_a_shared_budget(draft.inputs.config, draft.event.pipeline)
+            yield from preflight.batch_budget_warnings(draft.inputs.config, draft.event.pipeline)
 
 
 def _raise_if_any(problems: list[str]) -> None:
