@@ -1,5 +1,6 @@
 import gc
 import signal
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -9,7 +10,7 @@ from support import harnesses, postgres_server
 from support.fake_model import FakeModel
 from support.night import Night
 from support.prerequisites import require
-from support.project import Project
+from support.project import Project, wait_until
 from support.team import Team
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -19,18 +20,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests go first, so that no worker is left alone with them at the end."""
+    """Run the longest tests first, so that no worker is left alone with them at the end."""
     items.sort(key=lambda item: item.path.name != "test_crash_matrix.py")
 
 
 def pytest_collection_finish():
-    """Else each collection of garbage searches all the test modules and their libraries."""
+    """Keep each garbage collection from searching all the test modules and their libraries."""
     gc.freeze()
 
 
 @pytest.fixture
 def project(tmp_path, request):
-    """On SQLite, unless the test is marked `team` or `each_database`."""
+    """Yield a project. It is on SQLite, unless the test is marked `team` or `each_database`."""
     marked = request.node.get_closest_marker("team")
     on_postgres = marked or getattr(request, "param", None) == "postgresql"
     server = request.getfixturevalue("postgres") if on_postgres else None
@@ -39,6 +40,10 @@ def project(tmp_path, request):
     for daemon in project.daemons:
         daemon.kill()
         daemon.wait()
+    if project.daemons:
+        # A killed daemon may have had git or a notifier running. Those end by themselves.
+        with suppress(AssertionError):
+            wait_until(lambda: not project.processes(), seconds=10)
     leaked = [process.cmdline() for process in project.processes()]
     project.reboot()
     project.closing.close()
@@ -77,7 +82,7 @@ def model():
 
 @pytest.fixture
 def claude(project, model):
-    """The project, with the real Claude Code as its engine and the stand-in as the model."""
+    """Return the project, with the real Claude Code as its engine and the stand-in as the model."""
     harnesses.load("claude").attach(project, model)
     project.configure(phases=["implement", "gate", "review", "address"])
     return project

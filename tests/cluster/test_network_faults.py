@@ -1,22 +1,17 @@
-"""Several hosts: cut cables, frozen transactions, and what must not get lost in a move."""
+"""Hosts that lose their connection to the database, or freeze in a transaction."""
 
-import re
 import signal
-import subprocess
-from pathlib import Path
 
 import psycopg
 import pytest
 
-from support import plans
-from support.night import wait_for_release
-from support.postgres_server import Cable
-from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
+from support.postgres_server import Proxy
+from support.project import WAIT_FOR_RELEASE, wait_until
 from support.team import (
+    LONG_TIMEOUT,
     NOTE,
     SHORT_TIMEOUT,
     agents_of,
-    on_a_remote,
     on_remote,
     phases_and_hosts,
     queue,
@@ -28,59 +23,60 @@ from support.team import (
 pytestmark = pytest.mark.team
 
 
-def cut_off(project, *args):
-    """A worker in the middle of `implement`, which the others now take for dead."""
+def start_and_disconnect(project, *args):
+    """Disconnect a worker in the middle of `implement`, and wait until it is considered dead."""
     project.script(
         implement=[f"{NOTE}; {WAIT_FOR_RELEASE}; echo two > app.txt", f"{NOTE}; echo 2 > app.txt"]
     )
-    cable = Cable(project)
-    host = project.host("cut", LOOPD_DATABASE_URL=cable.url, **SHORT_TIMEOUT)
+    proxy = Proxy(project)
+    host = project.host("cut", LOOPD_DATABASE_URL=proxy.url, **SHORT_TIMEOUT)
     queue(host, *args)
     host.serve()
     wait_for_step(project)
-    cable.pull()
+    proxy.disconnect()
     wait_until(lambda: project.status()["status"] == "interrupted")
-    return host, cable
+    return host, proxy
 
 
-def test_a_worker_that_was_cut_off_ends_its_agent_once_it_learns_that_the_run_has_moved(project):
-    host, cable = cut_off(project, "--repo", remote_with_notes(project))
+def test_a_worker_that_was_disconnected_ends_its_agent_once_it_learns_that_the_run_has_moved(
+    project,
+):
+    host, proxy = start_and_disconnect(project, "--repo", remote_with_notes(project))
     assert project.resume()["status"] == "done"
     assert agents_of(host)
-    cable.plugged = True
+    proxy.reconnect()
     wait_until(lambda: "has released" in host.daemon.log.read_text())
     assert not agents_of(host)
     assert on_remote(project, "show", "loopd/job:app.txt") == "2"
 
 
 def test_a_takeover_that_fails_leaves_the_run_to_its_owner_and_its_agent(project):
-    host, cable = cut_off(project, "--repo", remote_with_notes(project))
+    host, proxy = start_and_disconnect(project, "--repo", remote_with_notes(project))
     refused = project.host("no-login", GIT_ALLOW_PROTOCOL="none").loopd("resume", "job", code=1)
     assert "cannot fetch" in refused.err
     project.release()
-    cable.plugged = True
+    proxy.reconnect()
     wait_for(project, "done")
     assert phases_and_hosts(project).count(("implement", "cut")) == 1
     assert "has released" not in host.daemon.log.read_text()
 
 
 def test_a_daemon_that_starts_as_an_outage_ends_gives_the_others_time(project):
-    _, cable = cut_off(project, "--repo", remote_with_notes(project))
-    queue(new := project.host("new"), name="bait")
-    new.serve()
-    wait_for(project, "done", "bait")
+    _, proxy = start_and_disconnect(project, "--repo", remote_with_notes(project))
+    new = project.host("new", LOOPD_LOG="debug").serve()
+    wait_until(lambda: "is deferred: it has begun on cut" in new.daemon.log.read_text())
     assert project.status()["host"] == "cut"
-    cable.plugged = True
+    proxy.reconnect()
     project.release()
     wait_for(project, "done")
     assert project.status()["host"] == "cut"
 
 
 def test_a_worker_that_freezes_while_all_wait_for_it_stalls_nobody_for_long(project):
-    laptop = project.host("laptop", LOOPD_WORKER_TIMEOUT="10m").serve()
+    laptop = project.host("laptop", **LONG_TIMEOUT).serve()
     wait_until(lambda: "serving" in laptop.daemon.log.read_text())
-    with psycopg.connect(project.database, autocommit=True) as turn:
-        turn.execute("SELECT pg_advisory_lock(%s)", [int.from_bytes(b"loopd")])
+    with psycopg.connect(project.database, autocommit=True) as connection:
+        connection.execute("SELECT pg_advisory_lock(%s)", [int.from_bytes(b"loopd")])
         stuck = laptop.fork("run", "-t", "x", "--queue")
         wait_until(lambda: project.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         stuck.send_signal(signal.SIGSTOP)
@@ -90,160 +86,19 @@ def test_a_worker_that_freezes_while_all_wait_for_it_stalls_nobody_for_long(proj
     assert project.sql("SELECT name FROM runs") == [("job",)]
 
 
-def test_a_run_that_rests_just_as_the_connection_breaks_does_not_stay_owned(project):
+def test_a_run_that_stops_just_as_the_connection_breaks_does_not_stay_owned(project):
     project.sql(
         """CREATE SEQUENCE once;
-        CREATE FUNCTION blip() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        CREATE FUNCTION disconnect() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
             IF nextval('once') = 1 THEN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(9);
             END IF; RETURN NEW; END $$;
-        CREATE TRIGGER blip BEFORE UPDATE ON runs FOR EACH ROW
-            WHEN (OLD.worker IS NOT NULL AND NEW.worker IS NULL) EXECUTE FUNCTION blip()"""
+        CREATE TRIGGER disconnect BEFORE UPDATE ON runs FOR EACH ROW
+            WHEN (OLD.worker IS NOT NULL AND NEW.worker IS NULL) EXECUTE FUNCTION disconnect()"""
     )
     project.script(implement="exit 1")
-    queue(host := project.host("host", **SHORT_TIMEOUT))
+    host = project.host("host", **SHORT_TIMEOUT)
+    queue(host)
     host.serve()
     wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE state = 'blocked' AND worker IS NULL"))
     assert project.sql("SELECT last_value FROM once") == [(2,)]
     assert project.loopd("cancel", "job", "--json").json["status"] == "cancelled"
-
-
-def test_a_plan_from_an_earlier_stay_is_not_taken_for_the_users_edit(project):
-    first, second = (plans.ONE_SHOT.replace("Small", word) for word in ("Rejected", "Revised"))
-    project.configure(phases=["implement"])
-    project.script(
-        plan=[answer(first), WAIT_FOR_RELEASE, answer(second)],
-        plan_review=[plans.findings("It drops the table."), WAIT_FOR_RELEASE, approve()],
-    )
-    queue(project, "--repo", on_a_remote(project), "--plan")
-    for host in (project.host("a"), project.host("b")):
-        host.serve()
-        wait_for_step(project)
-        host.daemon.send_signal(signal.SIGINT)
-        host.daemon.wait()
-    project.hosts[0].loopd("serve", "--until-idle")
-    [accepted] = (entry["data"] for entry in project.history() if entry["event"] == "plan_accepted")
-    assert not accepted["edited"]
-    assert "Revised" in accepted["plan"]["text"]
-
-
-def test_a_fix_by_hand_goes_along_when_its_run_is_queued(project):
-    url = remote_with_notes(project)
-    project.script(implement=["exit 1", "echo two > app.txt"])
-    project.run("--repo", url, code=3)
-    [worktree] = project.home.glob("worktrees/*")
-    project.write({"by-hand.txt": "a fix\n"}, worktree)
-    assert project.resume("--queue")["status"] == "queued"
-    project.host("worker").loopd("serve", "--until-idle")
-    assert on_remote(project, "show", "loopd/job:by-hand.txt") == "a fix"
-
-
-def test_a_child_never_starts_without_its_parents_work(project, night):
-    night.task("parent")
-    night.task("child", after="parent")
-    night.batch("--queue", "--repo", on_a_remote(project))
-    project.loopd("pause", "child")
-    project.host("other").loopd("serve", "--until-idle")
-    project.env["GIT_ALLOW_PROTOCOL"] = "none"
-    assert "cannot fetch" in project.loopd("resume", "child", code=1).err
-    del project.env["GIT_ALLOW_PROTOCOL"]
-    assert project.loopd("resume", "child", "--json").json["base"] == night.runs()["parent"]["head"]
-
-
-def test_an_open_step_is_not_voided_from_afar_and_a_cancel_frees_its_branch(project):
-    project.script(implement=f"{WAIT_FOR_RELEASE}; echo two > app.txt")
-    away = project.host("away", **SHORT_TIMEOUT)
-    away.crash_while_waiting()
-    project.release()
-    wait_until(lambda: project.status()["status"] == "interrupted" and not away.processes())
-    refused = project.loopd("resume", "job", "--queue", "--from", "implement", code=2)
-    assert "still open on away" in refused.err
-    project.loopd("cancel", "job")
-    away.loopd("serve", "--until-idle")
-    project.git("switch", "-q", "loopd/job")
-
-
-def test_a_batch_past_its_time_does_not_end_while_a_daemon_restarts_under_its_agent(project, night):
-    night.task("job", wait_for_release("job"))
-    night.batch("--queue", "--repo", on_a_remote(project), "--until", "23:00")
-    first = project.host("first").serve()
-    night.wait_until_in("job")
-    night.set_clock("2030-03-04T23:05:00Z")
-    first.daemon.terminate()
-    first.daemon.wait()
-    queue(other := project.host("other"), name="bait")
-    other.serve()
-    wait_for(project, "done", "bait")
-    assert project.sql("SELECT ended_at FROM batches") == [(None,)]
-    night.release("job")
-    first.loopd("serve", "--until-idle")
-    wait_until(lambda: project.sql("SELECT ended_at FROM batches") != [(None,)])
-
-
-def test_a_batch_that_no_worker_can_drive_ends_and_says_why(project, night):
-    night.notify()
-    night.task("job")
-    night.batch("--queue", "--repo", on_a_remote(project))
-    project.host("worker", GIT_ALLOW_PROTOCOL="none").serve()
-    wait_until(lambda: "cannot fetch" in "".join(night.inbox()))
-    wait_until(lambda: project.sql("SELECT tries FROM notices") == [(1,)])
-
-
-def test_a_plan_that_is_edited_goes_along_too(project):
-    project.configure(max_rounds=1, phases=["implement"])
-    project.script(plan=answer(plans.THREE), plan_review=reject(), implement=plans.WRITE_SCOPE)
-    run = project.run("--repo", on_a_remote(project), "--plan", code=3)
-    Path(run["plan"]).write_text(plans.queue("true # mine"))
-    project.resume("--queue")
-    project.host("worker").loopd("serve", "--until-idle")
-    assert "# mine" in project.prompt("implement")
-
-
-def test_a_blocked_run_is_mended_in_any_clone_and_is_traced_and_cleaned_after_its_merge(project):
-    project.configure(max_rounds=1, phases=["implement", "review", "address"])
-    project.script(review=[reject(), approve()], address="echo $$ >> app.txt")
-    url, first = on_a_remote(project), project.host("first")
-    first.run("--repo", url, code=3)
-    [fetch] = re.findall(r"fetch +(git fetch .*)", project.loopd("status", "job").out)
-    subprocess.run(fetch, shell=True, cwd=project.repo, env=project.env, check=True)
-    project.commit({"fix.txt": "by hand\n"})
-    project.git("push", "-q", url, "loopd/job")
-    project.resume("--max-rounds", "9")
-    assert on_remote(project, "show", "loopd/job:fix.txt") == "by hand"
-    first.loopd("clean", "-y")
-    first.resume("--message", "More")
-    first.loopd("verify")
-
-    project.git("switch", "-q", "main")
-    project.git("fetch", "-q", url, "loopd/job")
-    project.git("merge", "--squash", "FETCH_HEAD")
-    project.git("commit", "-qm", "Squashed")
-    assert project.loopd("history", "--commit", "HEAD", "--json").json["match"] == "patch"
-    project.git("push", "-q", url, "main")
-    assert first.loopd("clean", "--merged", "--json").json
-
-
-def test_each_worker_has_its_own_tilde_and_its_own_files_to_copy(project):
-    project.commit({".gitignore": ".env\n"})
-    project.configure(adapters={"scripted": {"command": ["~/agent"]}}, copy=[".env"])
-    project.script(gate="test -f .env")
-    queue(project, "--repo", on_a_remote(project))
-    worker = project.host("worker", HOME=str(project.root / "bob"))
-    assert "needs the program" in worker.loopd("serve", "--until-idle").out
-    project.write({"bob/agent": f"#!/bin/sh\nexec {project.agent_script}\n"}, project.root)
-    (project.root / "bob/agent").chmod(0o755)
-    [clone] = set(re.findall(r"not in (\S+)\. Put", worker.loopd("serve", "--until-idle").out))
-    Path(clone, ".env").touch()
-    worker.loopd("serve", "--until-idle")
-    assert project.status()["status"] == "done"
-
-
-def test_what_only_another_host_can_do_says_so(project, night):
-    queue(away := project.host("away"))
-    assert project.status()["next"] == "loopd serve  # on away"
-    assert project.loopd("cancel", "job", "--json").json["next"].endswith("# on away")
-    night.task("task")
-    away.loopd("schedule", "add", "nightly", "--cron", "0 23 * * *", "--batch", night.tasks)
-    night.tasks.rename(project.root / "only-there")
-    night.set_clock("2030-03-04T23:30:00Z")
-    project.loopd("serve", "--until-idle")
-    assert "nightly was not triggered" in project.loopd("report").out

@@ -30,7 +30,7 @@ def test_the_config_comes_from_the_remote_and_the_branch_goes_there(project, url
     project.loopd("verify")
 
 
-def test_a_done_run_takes_in_what_was_pushed_to_its_branch_even_without_its_clone(project, url):
+def test_a_done_run_adopts_what_was_pushed_to_its_branch_even_without_its_clone(project, url):
     project.run("--repo", url)
     project.git("fetch", "-q", url, "loopd/job:loopd/job")
     project.git("switch", "-q", "loopd/job")
@@ -51,15 +51,15 @@ def test_a_batch_file_may_name_urls_of_any_form(project, night):
 
 def test_a_bad_url_is_refused_before_anything_starts(project, url):
     project.git("init", "-q", "--bare", str(project.root / "empty.git"))
-    for bad, told in {
+    for bad, expected in {
         f"{url}-missing": "Check the URL",
         (project.root / "empty.git").as_uri(): "no default branch",
         "https://me:hunter2@git.localhost/a.git": "credential helper",
         "https://hunter2@git.localhost/a.git": "credential helper",
     }.items():
-        said = project.loopd("run", "-t", "x", "-y", "--repo", bad, code=2).err
-        assert told in said
-        assert "hunter2" not in said
+        output = project.loopd("run", "-t", "x", "-y", "--repo", bad, code=2).err
+        assert expected in output
+        assert "hunter2" not in output
     assert not list(project.home.glob("repos/*"))
     assert "local path" in project.loopd("review", "--last", "1", "--repo", url, code=2).err
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from crash import harness
+from crash import helpers
 from crash.tripwire import BUSY
 from support.fake_forge import FakeForge
 from support.night import Night
@@ -21,14 +21,14 @@ class Scenario:
     name: str
     arrange: Callable[[Project], None]
     """Each step's script must contain `BUSY`, and do the same again if it is repeated."""
-    command: tuple[str, ...] = harness.RUN
+    command: tuple[str, ...] = helpers.RUN
     """It must name its run `job`."""
     code: int = 0
-    result: Callable[[Project], object] = harness.delivered_tree
+    result: Callable[[Project], object] = helpers.delivered_tree
     """Reads what the run has made, which kills must not change."""
     stages: Container[int] | None = None
     """The stages to kill in, if not all. Stage n begins when n phases are completed."""
-    next_command: Callable[[Project, tuple[str, ...]], tuple[str, ...]] = harness.next_command
+    next_command: Callable[[Project, tuple[str, ...]], tuple[str, ...]] = helpers.next_command
     """Returns what the user types after a kill."""
     effects: tuple[str, ...] = ()
     """Some effects that the run is known to have, to show that the tripwire sees them."""
@@ -40,14 +40,14 @@ class Scenario:
 
 
 def two_rounds(project):
-    harness.arrange_two_rounds(project, BUSY)
+    helpers.arrange_two_rounds(project, BUSY)
     # `docs` would only repeat the effects of the other coders' phases. The soak test has it.
     project.configure(phases=["implement", "gate", "review", "address", "git"])
 
 
 def tree_after_two_rounds(project):
     assert project.sql("SELECT round FROM runs") == [(2,)]
-    return harness.delivered_tree(project)
+    return helpers.delivered_tree(project)
 
 
 def planned(project):
@@ -63,7 +63,7 @@ def planned(project):
 
 def tree_after_two_scopes(project):
     assert project.events().count("scope_completed") == 2
-    return harness.delivered_tree(project)
+    return helpers.delivered_tree(project)
 
 
 def plan_and_backups(project):
@@ -99,7 +99,7 @@ def scheduled(project):
 def one_trigger_and_its_notification(project):
     assert project.sql("SELECT outcome FROM firings") == [("fired",)]
     assert "nightly has ended: 1 done" in (project.root / "inbox").read_text()
-    return harness.delivered_tree(project)
+    return helpers.delivered_tree(project)
 
 
 def published(project, kind="gitlab"):
@@ -135,7 +135,7 @@ def both_branches(project):
 
 
 def on_a_url(project):
-    harness.arrange_two_rounds(project, BUSY)
+    helpers.arrange_two_rounds(project, BUSY)
     project.configure(phases=["implement", "gate"])
     project.script(implement=f"echo two > app.txt; {BUSY}; echo new > new.txt")
     project.git("config", "--global", f"url.{on_a_remote(project)}.insteadOf", URL)
@@ -165,7 +165,7 @@ SCENARIOS = [
     Scenario(
         "scopes",
         planned,
-        (*harness.RUN, "--plan"),
+        (*helpers.RUN, "--plan"),
         result=tree_after_two_scopes,
         stages=(3, 6, 9),
     ),
@@ -224,7 +224,7 @@ SCENARIOS.append(
     Scenario(
         "lost host",
         on_a_url,
-        (*harness.RUN, "--repo", URL),
+        (*helpers.RUN, "--repo", URL),
         result=tree_on_the_remote,
         effects=("git push",),
         postgres=True,

@@ -16,7 +16,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from crash import harness
+from crash import helpers
 from support import forking
 from support.project import Project
 
@@ -27,7 +27,7 @@ LONGEST_LIFE = 1.2
 
 def new_project(folder, condition):
     project = Project(folder)
-    harness.arrange_two_rounds(project, "sleep 0.1")
+    helpers.arrange_two_rounds(project, "sleep 0.1")
     if "checkout" in condition:
         project.commit({".gitattributes": "*.txt filter=slow\n"})
         project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
@@ -46,7 +46,7 @@ def kill_until_done(folder, condition, rng, expected):
     lost = {}
     try:
         for attempt in itertools.count():
-            process = harness.start(project, harness.next_command(project))
+            process = helpers.start(project, helpers.next_command(project))
             code = forking.finish(process, rng.uniform(0, LONGEST_LIFE * (1 + attempt / 10)))
             if code != -signal.SIGKILL:
                 assert code == 0, f"loopd exited with {code}"
@@ -54,14 +54,14 @@ def kill_until_done(folder, condition, rng, expected):
             victims = rng.choice(["loopd alone", "everything"])
             if victims == "everything":
                 project.reboot()
-                phase = harness.phase_in_flight(project)
+                phase = helpers.phase_in_flight(project)
                 if phase:
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
             state = "start"
-            if harness.has_run(project):
+            if helpers.has_run(project):
                 [(state,)] = project.sql("SELECT state FROM runs")
             kills[victims, state] += 1
-        harness.check(project, expected, may_repeat=lost.values())
+        helpers.check(project, expected, may_repeat=lost.values())
     finally:
         project.reboot()
     shutil.rmtree(folder)
@@ -79,8 +79,8 @@ def main():
     expected, kills, runs, failures = {}, [], [], []
     for number, condition in enumerate(CONDITIONS):
         project = new_project(root / f"undisturbed-{number}", condition)
-        assert harness.complete(project, harness.RUN) == 0
-        expected[condition] = harness.outcome(project)
+        assert helpers.complete(project, helpers.RUN) == 0
+        expected[condition] = helpers.outcome(project)
 
     def work(worker):
         for number in itertools.count(worker, args.jobs):

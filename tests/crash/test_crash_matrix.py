@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 
-from crash import harness
+from crash import helpers
 from crash.scenarios import SCENARIOS
 from crash.tripwire import MIDDLE, Point, Tripwire
 from support.project import Project, wait_until
@@ -39,10 +39,10 @@ class Matrix:
         self.calls_before = len(project.calls())
         self.entries_before = count_entries(project)
         tripwire = Tripwire(project)
-        code = harness.complete(project, scenario.command, tripwire)
+        code = helpers.complete(project, scenario.command, tripwire)
         assert code == scenario.code, (project.root / "output.log").read_text()
         self.points = tripwire.passed()
-        self.outcome = harness.outcome(project, scenario.result)
+        self.outcome = helpers.outcome(project, scenario.result)
         self.entries = count_entries(project)
         project.closing.close()
 
@@ -83,18 +83,18 @@ class Matrix:
                 project.reboot()
                 # Only a call that was made may repeat, or a spare one could hide a repeat.
                 if len(project.calls()) - len(lost) > self._count_steps_before(point):
-                    lost.append(harness.phase_in_flight(project))
+                    lost.append(helpers.phase_in_flight(project))
             tripwire.release_step()
             if case.everything and scenario.loses_the_host:
                 lost += lose_the_host(project)
-        code = harness.complete(project, scenario.next_command(project, scenario.command))
+        code = helpers.complete(project, scenario.next_command(project, scenario.command))
         assert code == scenario.code
-        harness.check(project, self.outcome, lost, scenario.result)
+        helpers.check(project, self.outcome, lost, scenario.result)
 
     def _kill_at(self, project, point):
         tripwire = Tripwire(project, fatal=point)
         command = self.scenario.next_command(project, self.scenario.command)
-        assert harness.complete(project, command, tripwire) == -signal.SIGKILL, point
+        assert helpers.complete(project, command, tripwire) == -signal.SIGKILL, point
         self._check_points_not_shifted(tripwire.passed(), point)
         if point.in_step:
             # In the middle of its `exec`, a supervisor shows no environment.
@@ -125,7 +125,7 @@ class Matrix:
 
 
 def count_entries(project):
-    return len(project.history()) if harness.has_run(project) else 0
+    return len(project.history()) if helpers.has_run(project) else 0
 
 
 def lose_the_host(project):

@@ -15,7 +15,7 @@ from multiprocessing import connection, forkserver
 from pathlib import Path
 from unittest import mock
 
-# Starting one process polls all the others, and of two threads that poll one, one is told 255.
+# Starting a process polls all the others. If two threads poll the same one, one of them gets 255.
 _REAPING = threading.Lock()
 _FORK = multiprocessing.get_context("forkserver")
 _FORK.set_forkserver_preload(["support.preload"])
@@ -25,7 +25,8 @@ class Background:
     """A forked loopd, with as much of `Popen` as the tests use."""
 
     def __init__(self, process):
-        self._process, self.pid = process, process.pid
+        self._process = process
+        self.pid = process.pid
 
     def poll(self):
         with _REAPING:
@@ -35,7 +36,8 @@ class Background:
 
     def wait(self, timeout=None):
         self._process.join(timeout)
-        if (code := self.poll()) is None:
+        code = self.poll()
+        if code is None:
             raise subprocess.TimeoutExpired("loopd", timeout)
         return code
 
@@ -52,19 +54,21 @@ class Background:
 
 
 def start(args, *, env, cwd, stdin=os.devnull, stdout, stderr, prelude=None):
+    """Start a loopd command. `prelude` is called in the new process before the command."""
     process = _FORK.Process(target=_main, args=(args, env, cwd, (stdin, stdout, stderr), prelude))
     with _REAPING:
-        _start_server()
+        start_server()
         process.start()
     return process
 
 
 def finish(process, kill_after=None):
-    """Returns its exit code."""
+    """Wait for the process and return its exit code. Kill it after `kill_after` seconds."""
     deadline = math.inf if kill_after is None else time.monotonic() + kill_after
     while True:
         with _REAPING:
-            if (code := process.exitcode) is not None:
+            code = process.exitcode
+            if code is not None:
                 return code
             if time.monotonic() >= deadline:
                 process.kill()
@@ -72,8 +76,11 @@ def finish(process, kill_after=None):
 
 
 @cache
-def _start_server():
-    """Before Python 3.12.8 it does not inherit `sys.path`, and would silently preload nothing."""
+def start_server():
+    """Start the fork server with PYTHONPATH set.
+
+    Before Python 3.12.8 it does not inherit `sys.path`, and would silently preload nothing.
+    """
     env = {"LANG": "C.UTF-8", "PYTHONPATH": str(Path(__file__).parents[1])}
     with mock.patch.dict(os.environ, env, clear=True):
         forkserver.ensure_running()

@@ -20,18 +20,20 @@ NOTIFIER = ["/bin/sh", "-c", '{ echo "== $LOOPD_EVENT"; cat; } >> "$0"']
 
 
 def wait_for_release(name):
-    """Stay in the middle of the work until `release(name)`."""
+    """Return a command that waits until the test calls `release(name)`."""
     return f"touch $CONTROL/in-{name}; until [ -e $CONTROL/go-{name} ]; do sleep 0.05; done"
 
 
 def limit_once(name, until):
-    told = f"echo '{json.dumps({'retry_at': until})}' > $LOOPD_RESULT_FILE"
-    return f"if mkdir $CONTROL/limit-{name}; then {told}; exit 75; fi"
+    """Return a command that reports a usage limit the first time that it runs."""
+    report = f"echo '{json.dumps({'retry_at': until})}' > $LOOPD_RESULT_FILE"
+    return f"if mkdir $CONTROL/limit-{name}; then {report}; exit 75; fi"
 
 
 class Night:
     def __init__(self, project, now="2030-03-04T22:00:00+00:00"):
-        self.project, self.tasks = project, project.root / "tasks"
+        self.project = project
+        self.tasks = project.root / "tasks"
         self.tasks.mkdir()
         project.env |= {"LOOPD_CLOCK": str(project.root / "clock"), "TZ": "UTC"}
         self.set_clock(now)
@@ -46,7 +48,9 @@ class Night:
     def task(self, name, /, *commands, **keys):
         front = "".join(f"{key}: {toml(value)}\n" for key, value in keys.items())
         body = "".join(f"$ {command}\n" for command in commands)
-        text = f"---\n{front}---\n" * bool(keys) + f"Do {name}.\n{body}"
+        text = f"Do {name}.\n{body}"
+        if keys:
+            text = f"---\n{front}---\n{text}"
         (self.tasks / f"{name}.md").write_text(text)
 
     def second_repo(self, name):
@@ -65,7 +69,7 @@ class Night:
         return process
 
     def runs(self):
-        """The newest of each name."""
+        """Return the newest run of each name."""
         found = self.project.loopd("status", "--all", "--json").json
         return {run["name"]: run for run in reversed(found)}
 
@@ -76,6 +80,7 @@ class Night:
         wait_until(lambda: states.items() <= self.states().items())
 
     def wait_until_in(self, *names):
+        """Wait until a coder is in `wait_for_release(name)`, for each of the names."""
         wait_until(lambda: all((self.project.control / f"in-{name}").exists() for name in names))
 
     def release(self, *names):
@@ -83,13 +88,11 @@ class Night:
             (self.project.control / f"go-{name}").touch()
 
     def log(self):
-        """What the coders did, as (start or end, the run's name, phase, slot)."""
-        names, path = (
-            dict(self.project.sql("SELECT id, name FROM runs")),
-            self.project.control / "log",
-        )
+        """Return what the coders did, as (start or end, the run's name, phase, slot)."""
+        names = dict(self.project.sql("SELECT id, name FROM runs"))
+        path = self.project.control / "log"
         lines = map(str.split, path.read_text().splitlines() if path.exists() else [])
-        return [(what, names[id], *rest) for what, id, *rest in lines]
+        return [(what, names[run_id], *rest) for what, run_id, *rest in lines]
 
     def started(self):
         return [name for what, name, *_ in self.log() if what == "start"]

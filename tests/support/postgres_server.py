@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -18,13 +19,14 @@ from loopd.storage.database import Database
 from loopd.storage.home import Home
 from support.project import wait_until
 
-PASSWORD, IN_A_URL = "hunter2/s3cret@db", "hunter2%2Fs3cret%40db"
-# What is lost without a sync is lost only with the machine, and these tests kill the server alone.
+PASSWORD = "hunter2/s3cret@db"
+QUOTED_PASSWORD = "hunter2%2Fs3cret%40db"
+# Without fsync only a crash of the machine loses data, and these tests kill the server alone.
 SETTINGS = ("fsync=off", "unix_socket_directories=", "shared_buffers=16MB", "jit=off")
 
 
 def programs():
-    """Debian keeps them off PATH."""
+    """Return the folder with the server's programs, or None. Debian keeps them off PATH."""
     on_path = shutil.which("initdb")
     debians = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: float(p.parent.name))
     return Path(on_path).parent if on_path else next(reversed(debians), None)
@@ -32,15 +34,23 @@ def programs():
 
 class Postgres:
     def __init__(self, settings=SETTINGS):
-        self.folder, self._numbers = Path(tempfile.mkdtemp(prefix="loopd-pg-")), itertools.count()
-        self._settings, self._process, self._as = settings, None, {}
+        self.folder = Path(tempfile.mkdtemp(prefix="loopd-pg-"))
+        self._numbers = itertools.count()
+        self._settings = settings
+        self._process = None
+        self._user = {}
         (self.folder / "password").write_text(PASSWORD)
-        if os.geteuid() == 0:  # which it refuses to run as
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
-            self._as = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # The port stays bound, so that no other test gets it while the server is stopped.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind(("127.0.0.1", 0))
+        self.port = self._reservation.getsockname()[1]
+        if sys.platform != "linux":  # elsewhere the server could not bind it too
+            self._reservation.close()
 
     def __enter__(self):
         login = ("--username=admin", "--auth=md5", "--pwfile=password")
@@ -60,10 +70,11 @@ class Postgres:
 
     def __exit__(self, *error):
         self.stop()
+        self._reservation.close()
         shutil.rmtree(self.folder)
 
     def url(self, name):
-        return f"postgresql://loopd:{IN_A_URL}@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://loopd:{QUOTED_PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     def new_database(self, template="migrated", options=""):
         name = f"test{next(self._numbers)}"
@@ -75,12 +86,12 @@ class Postgres:
 
     def start(self):
         settings = (f"port={self.port}", "listen_addresses=127.0.0.1", *self._settings)
-        self._process = self._run("postgres", *(w for s in settings for w in ("-c", s)))
+        self._process = self._run("postgres", *(f"--{setting}" for setting in settings))
         self.pid = self._process.pid
         wait_until(self._answers)
 
     def stop(self):
-        """As in a crash: with no checkpoint, and no word to its clients."""
+        """Stop the server as a crash would: with no checkpoint, and no message to its clients."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
@@ -98,37 +109,50 @@ class Postgres:
         with (self.folder / "log").open("ab") as log:
             command = [programs() / program, "-D", self.folder / "data", *args]
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            return subprocess.Popen(command, cwd=self.folder, env={}, **streams, **self._as)
+            return subprocess.Popen(command, cwd=self.folder, env={}, **streams, **self._user)
 
 
-class Cable:
-    """Between one host and the server, to be pulled and plugged in again."""
+class Proxy:
+    """A TCP proxy between one host and the server, which a test can disconnect."""
 
     def __init__(self, team):
-        self.plugged, self._port, self._ends = True, team.server.port, []
+        self._connected = True
+        self._port = team.server.port
+        self._sockets = []
+        # Without it, a connection that is being accepted could survive `disconnect`.
+        self._lock = threading.Lock()
         self._listener = team.closing.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.url = team.database.replace(f":{self._port}/", f":{self._listener.getsockname()[1]}/")
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def pull(self):
-        self.plugged = False
-        for end in self._ends:
+    def disconnect(self):
+        with self._lock:
+            self._connected = False
+        for each in self._sockets:
             with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+                each.shutdown(socket.SHUT_RDWR)
+
+    def reconnect(self):
+        self._connected = True
 
     def _accept(self):
         with suppress(OSError):
-            while near := self._listener.accept()[0]:
-                if not self.plugged:
-                    near.close()
-                    continue
-                far = socket.create_connection(("127.0.0.1", self._port))
-                self._ends += [near, far]
-                for pair in ((near, far), (far, near)):
-                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+            while True:
+                client, _ = self._listener.accept()
+                with self._lock:
+                    if self._connected:
+                        self._connect(client)
+                    else:
+                        client.close()
 
-    def _carry(self, source, sink):
+    def _connect(self, client):
+        server = socket.create_connection(("127.0.0.1", self._port))
+        self._sockets += [client, server]
+        for source, sink in ((client, server), (server, client)):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self._forward, args=(source, sink), daemon=True).start()
+
+    def _forward(self, source, sink):
         with suppress(OSError):
             while data := source.recv(65536):
                 sink.sendall(data)

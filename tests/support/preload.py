@@ -1,4 +1,4 @@
-"""Imported by the fork server: does once what each loopd process would do on its way up."""
+"""Imported by the fork server: does once what each loopd process would do at its start."""
 
 import gc
 import pkgutil

@@ -38,7 +38,7 @@ script="$CONTROL/$LOOPD_PHASE.$n.sh"
 WAIT_FOR_RELEASE = (
     'touch "$CONTROL/waiting"; while [ ! -e "$CONTROL/released" ]; do sleep 0.02; done'
 )
-# To most tests `docs` is only one more step to wait for. A script for it brings it back.
+# Most tests need no `docs` step, and are quicker without. Giving it a script turns it on.
 WITHOUT_DOCS = ["implement", "gate", "review", "address", "git"]
 
 
@@ -63,12 +63,15 @@ def toml(value):
     return json.dumps(value)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
+    """Poll until the condition is true, and return its value. The limit allows for heavy load."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {condition}"
+    while True:
+        result = condition()
+        if result:
+            return result
+        assert time.monotonic() < deadline, f"timed out waiting for {condition}"
         time.sleep(0.02)
-    return result
 
 
 def has_variable(pid, name, value):
@@ -81,7 +84,8 @@ def has_variable(pid, name, value):
 @cache
 def empty_database():
     with tempfile.TemporaryDirectory() as folder:
-        Database(home := Home(Path(folder))).close()
+        home = Home(Path(folder))
+        Database(home).close()
         return home.database.read_bytes()
 
 
@@ -102,10 +106,15 @@ class CommandResult:
 
 class Project:
     def __init__(self, root):
-        self.root, self.repo, self.control = root, root / "repo", root / "control"
-        self.home, self.started, self.closing = root / "state", [], ExitStack()
+        self.root = root
+        self.repo = root / "repo"
+        self.home = root / "state"
+        self.control = root / "control"
+        """The folder with the agent's scripts, and the files by which a test and they signal."""
+        self.closing = ExitStack()
+        self.started = []
         self.daemons = []
-        """Those of `started` that are meant to live until the test is over."""
+        """The started processes that may run until the test is over."""
         for folder in (self.repo, self.control, root / "home", root / "bin", root / "tmp"):
             folder.mkdir(parents=True)
         # Built from nothing, so that no test can reach the machine's own agents or keys.
@@ -139,16 +148,17 @@ class Project:
         self.script(implement="echo two > app.txt", review=approve())
 
     def configure(self, **keys):
-        """A value of None removes the key."""
+        """Change top-level keys in `loopd.toml`. A value of None removes the key."""
         self.config = {k: v for k, v in (self.config | keys).items() if v is not None}
         lines = (f"{key} = {toml(value)}\n" for key, value in self.config.items())
         (self.repo / "loopd.toml").write_text("".join(lines))
 
     def with_docs(self):
-        """The phases that loopd has by default."""
+        """Use loopd's default phases, which include `docs`."""
         self.configure(phases=None)
 
     def script(self, **phases):
+        """Set each phase's script. A list has one for each call, and its last one repeats."""
         if "docs" in phases and self.config.get("phases") is WITHOUT_DOCS:
             self.with_docs()
         for phase, scripts in phases.items():
@@ -195,12 +205,12 @@ class Project:
         return result
 
     def unexpected_errors(self):
-        """The tracebacks that loopd has logged. A test that causes one deletes the file."""
+        """Return the tracebacks that loopd has logged. A test that causes one deletes the file."""
         log_file = self.home / "loopd.log"
         return log_file.read_text() if log_file.exists() else ""
 
     def with_database(self):
-        """Saves the migrations' time, for a test that is not about loopd's first use."""
+        """Copy in a migrated database, which saves time in a test that is not about first use."""
         if not self.home.exists():
             self.home.mkdir(mode=0o700)
             (self.home / "loopd.db").write_bytes(empty_database())
@@ -213,7 +223,7 @@ class Project:
         return self.loopd("resume", "job", "--json", *args, code=code).json
 
     def spawn(self, *args, **options):
-        """The installed command itself, in the background."""
+        """Start the installed `loopd` command in the background."""
         log = self.root / f"spawned-{len(self.started)}.log"
         with log.open("wb") as file:
             options = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | options
@@ -223,7 +233,7 @@ class Project:
         return process
 
     def fork(self, *args):
-        """Like `spawn`, without the second that a new interpreter takes."""
+        """Start loopd in the background, without the second that a new interpreter takes."""
         log = self.root / f"spawned-{len(self.started)}.log"
         log.touch()
         process = forking.Background(
@@ -239,6 +249,7 @@ class Project:
         return self.wait_for_step(process)
 
     def wait_for_step(self, process):
+        """Wait until a script has reached `WAIT_FOR_RELEASE`."""
         wait_until(lambda: (self.control / "waiting").exists() or process.poll() is not None)
         assert process.poll() is None, process.log.read_text()
         (self.control / "waiting").unlink()
@@ -279,7 +290,7 @@ class Project:
             return database.execute(statement, values).fetchall()
 
     def processes(self):
-        """Those that this project started. All but the forks show its LOOPD_HOME."""
+        """Return this project's running processes. All but the forks show its LOOPD_HOME."""
         own = {process.pid for process in self.started if process.poll() is None}
         found = []
         for pid in set(psutil.pids()) - {os.getpid()}:
@@ -291,14 +302,19 @@ class Project:
     def reboot(self):
         """Kill everything at one instant: all are frozen first, so none sees another die."""
         frozen = set()
-        while new := set(self.processes()) - frozen:
+        while True:
+            new = set(self.processes()) - frozen
+            if not new:
+                break
             frozen |= new
             for process in sorted(new, key=lambda process: process.pid):
                 with suppress(psutil.Error):
                     process.send_signal(signal.SIGSTOP)
-        while alive := self.processes():
+        alive = self.processes()
+        while alive:
             for process in alive:
                 with suppress(psutil.Error):
                     process.kill()
+            alive = self.processes()
         for process in self.started:
             process.wait()

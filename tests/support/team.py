@@ -9,6 +9,8 @@ import psycopg
 from support.project import Project, approve, wait_until
 
 SHORT_TIMEOUT = {"LOOPD_WORKER_TIMEOUT": "2s"}
+# For a host that must keep its runs however slow the test's machine is.
+LONG_TIMEOUT = {"LOOPD_WORKER_TIMEOUT": "10m"}
 # Each call notes its run, its phase and its host.
 NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
 
@@ -20,12 +22,14 @@ def query(url, statement, values=()):
 
 
 class Team(Project):
-    """It is a host itself: the one where the user sits."""
+    """A project on PostgreSQL. It is a host itself: the one that the user works on."""
 
     def __init__(self, root, server, template="migrated"):
         super().__init__(root)
-        self.server, self.hosts = server, []
-        self.database = self.env["LOOPD_DATABASE_URL"] = server.new_database(template)
+        self.server = server
+        self.hosts = []
+        self.database = server.new_database(template)
+        self.env["LOOPD_DATABASE_URL"] = self.database
         self.closing.callback(server.drop, self.database)
 
     def with_database(self):
@@ -35,10 +39,12 @@ class Team(Project):
         return query(self.database, statement, values)
 
     def host(self, name, **env):
-        """Another machine, in all but the repository and the scripts."""
+        """Return another host. It shares only the database, the repository and the scripts."""
         other = copy.copy(self)
-        other.root = other.home = self.root / name
-        other.home, other.hosts, other.started = other.root / "state", [], []
+        other.root = self.root / name
+        other.home = other.root / "state"
+        other.hosts = []
+        other.started = []
         other.env = self.env | {"LOOPD_HOME": str(other.home)} | env
         other.home.mkdir(parents=True)
         (other.home / "host").write_text(name)
@@ -48,8 +54,8 @@ class Team(Project):
     def serve(self, *args):
         self.daemon = self.fork("serve", *args)
         self.daemons.append(self.daemon)
-        enlisted = "SELECT 1 FROM workers WHERE pid = ? AND jobs > 0"
-        wait_until(lambda: self.daemon.poll() is not None or self.sql(enlisted, self.daemon.pid))
+        registered = "SELECT 1 FROM workers WHERE pid = ? AND jobs > 0"
+        wait_until(lambda: self.daemon.poll() is not None or self.sql(registered, self.daemon.pid))
         assert self.daemon.poll() is None, self.daemon.log.read_text()
         return self
 
@@ -73,7 +79,7 @@ class Team(Project):
 
 
 def on_a_remote(project):
-    """Returns a URL that has the project, with its config as it is now."""
+    """Push the project with its current config to a remote, and return that remote's URL."""
     project.remote = project.root / "remote.git"
     project.git("add", "loopd.toml")
     project.git("commit", "-qm", "Configure", "--allow-empty")
@@ -84,6 +90,7 @@ def on_a_remote(project):
 
 
 def on_remote(project, *args):
+    """Run git in the remote."""
     return project.git(*args, cwd=project.remote)
 
 
@@ -114,7 +121,7 @@ def agents_of(host):
 
 
 def remote_with_notes(project):
-    """Returns the URL of a project with setup and a review, whose scripts leave notes."""
+    """Return the URL of a project with setup and a review, whose scripts leave notes."""
     project.configure(phases=["implement", "gate", "review"], setup=[[str(project.agent_script)]])
     project.script(
         prepare=NOTE, implement=f"{NOTE}; echo two > app.txt", review=f"{NOTE}; {approve()}"

@@ -1,4 +1,4 @@
-"""Task folders and batch files as people write them: nothing is dropped in silence."""
+"""Task folders and batch files as people write them: nothing is silently ignored."""
 
 import pytest
 

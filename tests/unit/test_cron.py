@@ -66,18 +66,18 @@ def test_a_time_that_the_clocks_jump_over_does_not_hide_the_next():
     st.integers(0, 3),
     st.sampled_from([0, 15, 30, 59]),
 )
-def test_a_daily_job_fires_once_on_each_local_day_of_a_year(zone, hour, minute):
+def test_a_daily_job_runs_once_on_each_local_day_of_a_year(zone, hour, minute):
     start = datetime(2029, 12, 31, 12, tzinfo=ZoneInfo(zone))
-    fired = takewhile(
+    found = takewhile(
         lambda time: time.year < 2031, Cron(f"{minute} {hour} * * *", start.tzinfo).times(start)
     )
-    assert [time.date() for time in fired] == [
+    assert [time.date() for time in found] == [
         start.date() + timedelta(days) for days in range(1, 366)
     ]
 
 
 def field(low, high):
-    """A field's text, and the values that it stands for."""
+    """Return a strategy for a field's text, with the values that it stands for."""
 
     def span(ends, step):
         return f"{min(ends)}-{max(ends)}/{step}", range(min(ends), max(ends) + 1, step)
@@ -85,7 +85,8 @@ def field(low, high):
     def joined(items):
         return ",".join(text for text, _ in items), {n for _, values in items for n in values}
 
-    value, steps = st.integers(low, high), st.integers(1, 9)
+    value = st.integers(low, high)
+    steps = st.integers(1, 9)
     item = value.map(lambda n: (str(n), [n])) | st.builds(span, st.tuples(value, value), steps)
     star = steps.map(lambda n: (f"*/{n}".removesuffix("/1"), range(low, high + 1, n)))
     return star | st.lists(item, min_size=1, max_size=2).map(joined)
@@ -93,7 +94,7 @@ def field(low, high):
 
 @settings(max_examples=60)
 @given(st.tuples(field(0, 59), field(0, 23), field(1, 28), field(1, 12), field(0, 7)))
-def test_it_fires_when_a_search_of_the_calendar_says(fields):
+def test_it_finds_the_same_times_as_a_search_of_the_calendar(fields):
     texts, (minutes, hours, days, months, weekdays) = zip(*fields, strict=True)
     join = all if "*" in texts[2] + texts[4] else any
     start = datetime(2030, 1, 1, tzinfo=UTC)
@@ -105,12 +106,12 @@ def test_it_fires_when_a_search_of_the_calendar_says(fields):
         for hour in sorted(hours)
         for minute in sorted(minutes)
     )
-    fired = Cron(" ".join(texts), UTC).times(start - timedelta(seconds=1))
-    assert list(islice(fired, 8)) == list(islice(expected, 8))
+    found = Cron(" ".join(texts), UTC).times(start - timedelta(seconds=1))
+    assert list(islice(found, 8)) == list(islice(expected, 8))
 
 
 @given(st.lists(st.text("0123789*/,-monfeb@L", min_size=1, max_size=5), min_size=4, max_size=6))
-def test_any_text_is_refused_or_fires(fields):
+def test_any_text_is_refused_or_has_a_next_time(fields):
     try:
         cron = Cron(" ".join(fields), UTC)
     except InputError:
@@ -119,7 +120,7 @@ def test_any_text_is_refused_or_fires(fields):
 
 
 @pytest.mark.parametrize(
-    ("expression", "said"),
+    ("expression", "message"),
     [
         ("0 2 * *", "five fields"),
         ("@reboot", "five fields"),
@@ -129,8 +130,8 @@ def test_any_text_is_refused_or_fires(fields):
         ("0 0 30 2 *", "never matches"),
     ],
 )
-def test_a_bad_expression_names_its_fault(expression, said):
-    with pytest.raises(InputError, match=said):
+def test_a_bad_expression_says_what_is_wrong(expression, message):
+    with pytest.raises(InputError, match=message):
         Cron(expression, UTC)
 
 
@@ -140,7 +141,9 @@ def test_a_wrong_guess_at_the_machines_zone_is_not_used(monkeypatch):
         zone(None)
 
 
-@pytest.mark.parametrize(("name", "said"), [("PST", "such as"), ("europe/paris", "`Europe/Paris`")])
-def test_only_a_zone_that_was_likely_meant_is_suggested(name, said):
-    with pytest.raises(InputError, match=said):
+@pytest.mark.parametrize(
+    ("name", "message"), [("PST", "such as"), ("europe/paris", "`Europe/Paris`")]
+)
+def test_only_a_zone_that_was_likely_meant_is_suggested(name, message):
+    with pytest.raises(InputError, match=message):
         zone(name)

@@ -5,7 +5,7 @@ import os
 import pty
 from pathlib import Path
 
-from crash.harness import complete
+from crash.helpers import complete
 from loopd.runner.phases import save_result
 from support.plans import THREE, findings, queue, stage
 from support.project import answer, approve, wait_until

@@ -33,17 +33,18 @@ def test_runs_go_by_priority_and_a_child_starts_on_its_parents_branch(night, pro
 
 
 def test_a_blocked_run_stops_only_its_children_which_say_why(night, project):
-    night.task("bad", "[ -e $CONTROL/mended ] || exit 1")
+    night.task("bad", "[ -e $CONTROL/fixed ] || exit 1")
     night.task("child", after="bad")
     night.task("other")
     runs = night.batch(code=3)
-    bad, child = runs["bad"], runs["child"]
+    bad = runs["bad"]
+    child = runs["child"]
     assert (bad["status"], runs["other"]["status"]) == ("blocked", "done")
     assert (child["status"], child["reason"]) == ("queued", "dependency")
     assert f"bad ({bad['id']}) is done, and that run is blocked" in child["detail"]
     assert "--now" in project.loopd("resume", "child", code=2).err
 
-    (project.control / "mended").touch()
+    (project.control / "fixed").touch()
     project.loopd(*child["next"].split()[1:])
     assert project.status("bad")["reason"] == "no_worker"
     night.serve()
@@ -100,20 +101,20 @@ BAD_FILES = {
 
 
 def test_a_batch_is_checked_whole_before_anything_is_queued(night, project):
-    for case, (text, said) in BAD_FILES.items():
+    for case, (text, message) in BAD_FILES.items():
         project.write({"night.toml": f'[[task]]\nname = "fine"\ntask = "Fine"\n{text}\n'})
-        assert said in project.loopd("batch", "night.toml", code=2).err, case
+        assert message in project.loopd("batch", "night.toml", code=2).err, case
     night.task("a", afer="b")
     night.task("b", priority="high")
-    said = project.loopd("batch", night.tasks, code=2).err
-    assert "a.md: unknown key `afer`. Did you mean `after`?" in said
-    assert "b.md: `priority`" in said
+    message = project.loopd("batch", night.tasks, code=2).err
+    assert "a.md: unknown key `afer`. Did you mean `after`?" in message
+    assert "b.md: `priority`" in message
     assert "--until takes a time" in project.loopd("batch", ".", "--until", "7am", code=2).err
     assert "has no tasks" in project.loopd("batch", ".", code=2).err
     assert not project.home.exists()
 
 
-def test_a_batch_files_paths_and_defaults_hold_from_any_folder(night, project):
+def test_a_batch_files_paths_and_defaults_apply_from_any_folder(night, project):
     other = night.second_repo("other")
     night.task("one", priority=2, title="Fix: it")
     text = (
@@ -184,8 +185,8 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
         night.task(name)
     night.batch("--budget-usd", "2", "--jobs", "1", "--until", "07:00", "--queue")
     night.set_clock("2030-03-05T08:00:00Z")  # overruling the time leaves the budget in force
-    told = project.loopd("resume", "--batch", "tasks", "--json", code=3).json
-    runs = {run["name"]: run for run in told}
+    resumed = project.loopd("resume", "--batch", "tasks", "--json", code=3).json
+    runs = {run["name"]: run for run in resumed}
     assert [runs[name]["status"] for name in "abc"] == ["done", "done", "queued"]
     assert (runs["c"]["reason"], runs["c"]["cost_usd"]) == ("batch_budget", None)
     night.task("a", engine="scripted")
@@ -194,7 +195,7 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "pause", "cancel"])
-def test_a_whole_batch_is_stopped_and_what_is_paused_goes_on(night, project, how):
+def test_a_whole_batch_is_stopped_and_a_paused_one_can_be_resumed(night, project, how):
     for name in "abc":
         night.task(name, wait_for_release(name))
     start = project.spawn if how == "Ctrl-C" else project.fork
@@ -202,8 +203,10 @@ def test_a_whole_batch_is_stopped_and_what_is_paused_goes_on(night, project, how
     night.wait_until_in("a", "b")
     if how == "Ctrl-C":
         process.send_signal(signal.SIGINT)
+    elif how == "pause":
+        project.loopd("pause", "--batch", "tasks", "--now")
     else:
-        project.loopd(how, "--batch", "tasks", *["--now"] * (how == "pause"))
+        project.loopd("cancel", "--batch", "tasks")
     assert process.wait() == (4 if how == "Ctrl-C" else 3)
     assert set(night.states().values()) == {"cancelled" if how == "cancel" else "paused"}
     assert sorted(night.started()) == ["a", "b"]
@@ -252,10 +255,8 @@ def test_a_queued_run_starts_from_the_default_branch_as_it_is_then(night, projec
     project.loopd("run", "-t", "x", "-n", "named", "--queue", "--base-branch", "mine")
     project.loopd("run", "-t", "x", "-n", "paused", "--queue")
     project.loopd("pause", "paused")
-    known, newest = (
-        project.git("rev-parse", "origin/main"),
-        project.commit({"n": "x"}, project.root / remote),
-    )
+    known = project.git("rev-parse", "origin/main")
+    newest = project.commit({"n": "x"}, project.root / remote)
     night.serve()
     project.loopd("resume", "paused")
     assert {name: run["base"] for name, run in night.runs().items()} == {
@@ -276,7 +277,9 @@ def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, pr
     process = project.fork("run", "-t", f"Do it\n$ {wait_for_release('job')}", "-n", "job", "-y")
     night.wait_until_in("job")
     project.loopd("run", "-t", "Go on", "-n", "child", "--queue", "--after", "job")
+    project.env["LOOPD_LOG"] = "debug"
     daemon = night.daemon("--until-idle")
+    wait_until(lambda: "is deferred" in daemon.log.read_text())
     with pytest.raises(subprocess.TimeoutExpired):  # the child needs no person yet
         daemon.wait(0.5)
     process.kill()
@@ -292,7 +295,8 @@ def test_an_interrupted_run_can_be_handed_to_the_daemon_with_its_agent(night, pr
 
 
 def test_checking_a_batch_asks_git_little_for_each_further_task(project):
-    spy, asked = project.root / "bin/git", project.root / "asked"
+    spy = project.root / "bin/git"
+    asked = project.root / "asked"
     real = spy.resolve()
     spy.unlink()
     spy.write_text(f'#!/bin/sh\necho >> {asked}\nexec {real} "$@"\n')

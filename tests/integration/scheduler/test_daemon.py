@@ -1,4 +1,4 @@
-"""`serve`: waits, signals, faults, and the files that keep it alive."""
+"""`serve`: waits, signals, errors, and the files that keep it alive."""
 
 import json
 import plistlib
@@ -16,6 +16,7 @@ from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
 from loopd.scheduler import service
 from loopd.scheduler.dispatcher import Dispatcher
+from loopd.storage import locks
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
@@ -25,7 +26,7 @@ from support.prerequisites import require
 from support.project import wait_until
 
 
-def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, project):
+def test_a_waiting_run_uses_no_worker_and_its_engine_is_rate_limited_for_all(night, project):
     adapter = project.config["adapters"]["scripted"]
     project.configure(adapters={"scripted": adapter, "other": adapter})
     night.task("a", limit_once("a", "2030-03-05T01:00:00Z"))
@@ -45,14 +46,14 @@ def test_a_waiting_run_holds_no_worker_and_its_engine_is_held_for_all(night, pro
 def test_it_wakes_a_run_that_was_left_waiting_but_not_one_that_is_waited_for(night, project):
     task = f"Do it\n$ {limit_once('x', '2030-03-05T01:00:00Z')}"
     project.loopd("run", "-t", task, "-n", "left", "-y", "--no-wait", code=4)
-    attended = project.fork("run", "-t", task, "-n", "attended", "-y")
-    wait_until(lambda: list(project.home.glob("locks/*.attendant")))
-    attended.send_signal(signal.SIGSTOP)
+    foreground = project.fork("run", "-t", task, "-n", "foreground", "-y")
+    wait_until(lambda: any(map(locks.is_held, project.home.glob("locks/*.attendant"))))
+    foreground.send_signal(signal.SIGSTOP)
     night.set_clock("2030-03-05T01:00:01Z")
     night.serve()
-    assert night.states() == {"left": "done", "attended": "waiting"}
-    attended.send_signal(signal.SIGCONT)
-    assert attended.wait() == 0
+    assert night.states() == {"left": "done", "foreground": "waiting"}
+    foreground.send_signal(signal.SIGCONT)
+    assert foreground.wait() == 0
 
 
 def test_a_lost_login_is_tried_again_although_a_fallback_is_free(night, project):
@@ -93,7 +94,7 @@ def test_sigterm_leaves_agents_working_and_ctrl_c_stops_them(night, project):
     assert night.states() == {"a": "done"}
 
 
-def test_it_rides_out_a_database_that_is_away_and_refuses_a_newer_one(night, project):
+def test_it_survives_a_missing_database_and_refuses_a_newer_one(night, project):
     project.configure(phases=["implement", "gate"])
     night.task("a", wait_for_release("a"))
     night.task("b", after="a")
@@ -121,7 +122,8 @@ def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, m
     night.task("b")
     night.batch("--queue")
     monkeypatch.setenv("LOOPD_HOME", str(project.home))
-    monkeypatch.setattr(Journal, "claim", claim := Mock(side_effect=DatabaseUnavailable("locked")))
+    claim = Mock(side_effect=DatabaseUnavailable("locked"))
+    monkeypatch.setattr(Journal, "claim", claim)
     with closing(Database(Home())) as database, pytest.raises(DatabaseUnavailable):
         Dispatcher(database, Observer(), jobs=4).tick()
     assert claim.call_count == 1
@@ -129,25 +131,25 @@ def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, m
 
 def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_other(night, project):
     night.task("gone", repo=night.second_repo("gone"))
-    night.task("sealed", ": postgres://me:hunter2hunter2@db")
+    night.task("no-inputs", ": postgres://me:hunter2hunter2@db")
     night.task("damaged")
     night.task("fine")
     runs = night.batch("--queue")
     shutil.rmtree(project.root / "gone")
-    shutil.rmtree(project.home / "runs" / runs["sealed"]["id"])
+    shutil.rmtree(project.home / "runs" / runs["no-inputs"]["id"])
     project.sql("UPDATE runs SET round = 7 WHERE name = 'damaged'")
     daemon = night.daemon()
     wait_until(lambda: "has ended" in daemon.log.read_text())
     assert "is damaged" in daemon.log.read_text()
     runs = night.runs()
     assert runs["fine"]["status"] == "done"
-    assert (runs["gone"]["reason"], runs["sealed"]["reason"]) == ("git_failed", "fault")
+    assert (runs["gone"]["reason"], runs["no-inputs"]["reason"]) == ("git_failed", "fault")
     assert "no longer at" in runs["gone"]["detail"]
-    assert "missing or damaged" in runs["sealed"]["detail"]
+    assert "missing or damaged" in runs["no-inputs"]["detail"]
     report = project.loopd("report", "--json").json
-    assert {run["name"] for run in report["needs_you"]} == {"gone", "sealed", "damaged"}
+    assert {run["name"] for run in report["needs_you"]} == {"gone", "no-inputs", "damaged"}
 
-    assert project.loopd("cancel", "sealed", "--json").json["status"] == "cancelled"
+    assert project.loopd("cancel", "no-inputs", "--json").json["status"] == "cancelled"
     project.sql("UPDATE runs SET round = 0 WHERE name = 'damaged'")
     project.loopd("resume", "damaged", "--queue")
     night.wait_for(damaged="done")
@@ -155,22 +157,23 @@ def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_othe
     daemon.wait()
 
 
-def test_sleep_is_held_off_only_while_there_is_work(night, project):
+def test_sleep_is_prevented_only_while_there_is_work(night, project):
     """No login manager runs where the tests do, so a script notes what loopd asks of it."""
     script = (
         f'#!/bin/sh\necho "$1" >> {project.control}/asked\n[ "$1" = --what=idle ] || exit 1\n'
-        f"cat; touch {project.control}/let-go\n"
+        f"cat; touch {project.control}/ended\n"
     )
     project.write({"bin/systemd-inhibit": script}, project.root)
     (project.root / "bin/systemd-inhibit").chmod(0o755)
-    daemon, asked = night.daemon(), project.control / "asked"
+    daemon = night.daemon()
+    asked = project.control / "asked"
     night.task("a", wait_for_release("a"))
     assert not asked.exists()
     night.batch("--queue")
     wait_until(lambda: asked.exists() and asked.read_text() == "--what=sleep:idle\n--what=idle\n")
-    assert not (project.control / "let-go").exists()
+    assert not (project.control / "ended").exists()
     night.release("a")
-    wait_until((project.control / "let-go").exists)
+    wait_until((project.control / "ended").exists)
     daemon.terminate()
     daemon.wait()
 

@@ -14,7 +14,7 @@ from support.project import wait_until
 def service():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            server.got.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            server.received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(server.status)
             self.end_headers()
 
@@ -22,14 +22,15 @@ def service():
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.got, server.status = [], 200
+        server.received = []
+        server.status = 200
         server.url = f"json://127.0.0.1:{server.server_port}/secret-token"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_blocked_and_done_runs_are_told_and_a_batch_once_at_its_end(night, project):
+def test_blocked_and_done_runs_are_notified_and_a_batch_once_at_its_end(night, project):
     night.notify({"command": f"echo $LOOPD_EVENT >> {project.root}/tries; false"})
     project.loopd("run", "-t", "x", "-n", "$(alone)", "-y")
     night.task("bad", "echo Broken; exit 1")
@@ -57,12 +58,13 @@ def test_a_failing_notifier_harms_no_run_and_only_it_is_tried_again(night, proje
     report = project.loopd("report").out
     assert "could not be delivered" in report
     assert "hook-token" not in first.text + report
-    service.status, tries = 200, len(service.got)
+    service.status = 200
+    tries = len(service.received)
     night.serve()
-    assert len(service.got) == tries
+    assert len(service.received) == tries
     night.set_clock("2030-03-04T22:05:00Z")
     night.serve()
-    assert [message["title"] for message in service.got[tries:]] == ["loopd: job is done"]
+    assert [message["title"] for message in service.received[tries:]] == ["loopd: job is done"]
     assert len(night.inbox()) == 1
     assert "secret-token" not in first.text + str(project.sql("SELECT * FROM journal, notices"))
 
@@ -92,12 +94,12 @@ def test_doctor_sends_a_test_message(night, project):
 
 
 def test_a_bad_notifier_is_refused_before_any_run(project):
-    for notify, said in (
+    for notify, message in (
         (["nosuch://secret-token"], "does not accept the nosuch:// URL"),
         (["me@example.org"], "should list Apprise URLs"),
         ([{"command": []}], "should be a shell command"),
     ):
         project.configure(notify=notify)
         refusal = project.loopd("run", "-t", "x", "-y", code=2).err
-        assert said in refusal
+        assert message in refusal
         assert "secret-token" not in refusal

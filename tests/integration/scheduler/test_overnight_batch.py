@@ -8,8 +8,8 @@ PLAIN = [f"task-{number}" for number in range(1, 12)]
 LOGGED_IN = [{"shell": "echo work > claude-$LOOPD_RUN_ID.txt"}, {"text": "Done."}]
 
 
-def stage(night, project, model):
-    """Twenty tasks in three repositories. Two are for the real Claude Code, one at a time."""
+def arrange(night, project, model):
+    """Write twenty tasks for three repositories. Two use the real Claude Code, one at a time."""
     harness = harnesses.load("claude").attach(project, model)
     model.steps = harness.login_failure()
     project.configure(
@@ -51,7 +51,7 @@ def stage(night, project, model):
 
 
 def test_twenty_tasks_go_in_and_each_is_done_or_says_why_not(night, project, model):
-    stage(night, project, model)
+    arrange(night, project, model)
     cron = ("--cron", "0 23 * * *", "--until", "07:00")
     project.loopd("schedule", "add", "nightly", *cron, "--batch", night.tasks)
 
@@ -66,11 +66,12 @@ def test_twenty_tasks_go_in_and_each_is_done_or_says_why_not(night, project, mod
     night.daemon("--jobs", "4")
     night.wait_until_in("rebooted")
     project.reboot()
-    # A script may have reached its last line and yet not its exit. Only those may come twice.
+    # Only a step with no exit record may be repeated. Its script may have reached its last line.
+    owned = project.sql("SELECT id, name, phase FROM runs WHERE owner NOT NULL")
     lost = {
         (name, phase)
-        for id, name, phase in project.sql("SELECT id, name, phase FROM runs WHERE owner NOT NULL")
-        for step in sorted(project.home.glob(f"runs/{id}/steps/*"))[-1:]
+        for run_id, name, phase in owned
+        for step in sorted(project.home.glob(f"runs/{run_id}/steps/*"))[-1:]
         if not (step / "exit.json").exists()
     }
     night.release("rebooted")
@@ -96,19 +97,19 @@ def test_twenty_tasks_go_in_and_each_is_done_or_says_why_not(night, project, mod
     assert night.started().count("outlives") == night.started().count("chain-2") == 1
     assert night.started().count("rebooted") == 2
     project.loopd("verify")
-    told = [notice.split()[0] for notice in dict.fromkeys(night.inbox())]
-    assert sorted(told) == ["batch", "blocked", "login"]
+    kinds = [notification.split()[0] for notification in dict.fromkeys(night.inbox())]
+    assert sorted(kinds) == ["batch", "blocked", "login"]
 
     report = project.loopd("report", "--json").json
     assert report["headline"] == "19 done, 1 needs you"
     [never] = report["needs_you"]
     assert (never["reason"], never["next"]) == ("gate_failed", f"loopd resume {never['id']}")
     assert report["totals"]["verified"] == 20
-    ridden = {run["name"]: " ".join(run["incidents"]) for run in report["done"]}
-    assert "for a usage limit" in ridden["limited"]
-    assert "for a login" in ridden["login-1"]
-    assert "for a login" in ridden["login-2"]
-    assert "was taken over" in ridden["outlives"]
-    assert "interrupted" not in ridden["outlives"]
-    assert "implement was interrupted" in ridden["rebooted"]
+    incidents = {run["name"]: " ".join(run["incidents"]) for run in report["done"]}
+    assert "for a usage limit" in incidents["limited"]
+    assert "for a login" in incidents["login-1"]
+    assert "for a login" in incidents["login-2"]
+    assert "was taken over" in incidents["outlives"]
+    assert "interrupted" not in incidents["outlives"]
+    assert "implement was interrupted" in incidents["rebooted"]
     assert "19 done, 1 needs you" in project.loopd("report", "--format", "html").out

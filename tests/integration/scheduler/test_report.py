@@ -10,7 +10,7 @@ from support.project import approve
 HOSTILE = "<script>alert(1)</script> [x](http://e.invalid) $(x) [red]\x1b[31m\n# Heading"
 
 
-def test_it_tells_all_in_order_and_others_text_stays_text(night, project):
+def test_it_lists_every_run_in_order_and_escapes_the_agents_text(night, project):
     project.commit({"test_a.py": "def test_a():\n    pass\n"})
     project.configure(phases=["implement", "review"])
     project.script(review=approve(summary=HOSTILE))
@@ -48,7 +48,7 @@ def test_it_tells_all_in_order_and_others_text_stays_text(night, project):
     assert not re.search(r"src=|url\(|@import|<link", page)
 
 
-def test_since_leaves_out_old_runs_but_never_work_that_is_still_owed(night, project):
+def test_since_leaves_out_old_runs_but_never_work_that_is_still_pending(night, project):
     assert "no runs" in project.loopd("report").out
     project.loopd("run", "-t", "x", "-n", "old", "-y")
     project.loopd("run", "-t", "x\n$ exit 1", "-n", "blocked", "-y", code=3)

@@ -1,4 +1,4 @@
-"""Schedules: firing once, catching up, missing, skipping and carrying over."""
+"""Schedules: triggering once, catching up, missing, skipping and carrying over."""
 
 from support import plugin_example
 from support.night import wait_for_release
@@ -10,13 +10,13 @@ def add(night, *args, cron="0 2 * * *", code=0):
     return night.project.loopd("schedule", "add", *given, code=code)
 
 
-def firings(night):
+def triggers(night):
     [schedule] = night.project.loopd("schedule", "list", "--json", "--limit", "200").json
     return schedule["firings"][::-1]
 
 
 def outcomes(night):
-    return [(firing["slot"][8:13], firing["outcome"]) for firing in firings(night)]
+    return [(trigger["slot"][8:13], trigger["outcome"]) for trigger in triggers(night)]
 
 
 def test_add_prints_the_next_times_and_warns_of_no_daemon(night, project):
@@ -40,7 +40,7 @@ def test_add_prints_the_next_times_and_warns_of_no_daemon(night, project):
     assert project.loopd("schedule", "list", "--json").json == []
 
 
-def test_each_firing_reads_the_folder_anew_and_runs_no_task_twice(night, project):
+def test_each_trigger_reads_the_folder_again_and_runs_no_task_twice(night, project):
     night.task("once")
     night.task("daily", repeat=True)
     night.task("bad", "exit 1", repeat=True)
@@ -58,8 +58,8 @@ def test_each_firing_reads_the_folder_anew_and_runs_no_task_twice(night, project
     night.serve()
     assert sorted(night.started()) == ["bad", "daily", "daily", "late", "once"]
     assert night.runs()["late"]["base"] == night.runs()["once"]["head"]
-    assert "2 tasks queued; 2 skipped: bad (run" in firings(night)[-1]["detail"]
-    assert ".\nwarning: `depends` in the front matter" in firings(night)[-1]["detail"]
+    assert "2 tasks queued; 2 skipped: bad (run" in triggers(night)[-1]["detail"]
+    assert ".\nwarning: `depends` in the front matter" in triggers(night)[-1]["detail"]
 
     (night.tasks / "daily.md").unlink()
     assert project.loopd("schedule", "trigger", "nightly", "--json").json["outcome"] == "skipped"
@@ -89,19 +89,23 @@ def test_after_a_sleep_it_catches_up_once_inside_the_window_and_else_records_a_m
         ("09T02", "fired"),
     ]
     assert night.started() == ["daily", "daily"]
-    assert [notice.split()[0] for notice in night.inbox()] == ["batch", "schedule", "batch"]
+    assert [notification.split()[0] for notification in night.inbox()] == [
+        "batch",
+        "schedule",
+        "batch",
+    ]
 
 
 def test_a_long_sleep_leaves_a_bounded_record(night):
     add(night, cron="* * * * *")
     night.set_clock("2030-03-05T22:00:05Z")
     night.serve()
-    oldest, *others = firings(night)
+    oldest, *others = triggers(night)
     assert "also for 1,339 slots before this one" in oldest["detail"]
     assert len(others) == 100
 
 
-def test_two_daemons_fire_once_and_a_batch_that_still_runs_gets_no_second_copy(night):
+def test_two_daemons_trigger_once_and_a_batch_that_still_runs_gets_no_second_copy(night):
     night.task("slow", wait_for_release("slow"), repeat=True)
     add(night)
     daemons = [night.daemon(), night.daemon()]
@@ -115,7 +119,7 @@ def test_two_daemons_fire_once_and_a_batch_that_still_runs_gets_no_second_copy(n
         daemon.terminate()
         assert daemon.wait() == 0
     assert outcomes(night) == [("05T02", "fired"), ("06T02", "fired")]
-    assert "1 run carried over; 1 skipped" in firings(night)[1]["detail"]
+    assert "1 run carried over; 1 skipped" in triggers(night)[1]["detail"]
     assert night.started() == ["slow"]
 
 
@@ -132,18 +136,18 @@ def test_what_the_budget_leaves_carries_over_even_if_the_next_batch_is_refused(n
     assert "it goes on when nightly next fires" in project.status("b")["detail"]
 
     night.task("d", afer="a")
-    project.configure(gaet=[])  # the notice must not depend on this file
+    project.configure(gaet=[])  # the notification must not depend on this file
     night.set_clock("2030-03-06T02:00:00Z")
     night.serve()
     assert night.states() == dict.fromkeys("abc", "done")
     assert outcomes(night) == [("05T02", "fired"), ("06T02", "failed")]
     report = project.loopd("report", "--batch", "nightly", "--json").json
     assert [run["name"] for run in report["done"]] == ["b", "c"]
-    assert any("unknown key `afer`" in notice for notice in night.inbox())
+    assert any("unknown key `afer`" in notification for notification in night.inbox())
     project.loopd("verify")
 
 
-def test_no_faulty_batch_or_clock_takes_the_daemon_down(night, project):
+def test_no_bad_batch_or_clock_change_ends_the_daemon(night, project):
     add(night)
     for day, name, text in ((5, "caf\udce9", ""), (6, "a", f"---\nrepo: {'x' * 300}\n---\nDo.")):
         (night.tasks / f"{name}.md").write_text(text)

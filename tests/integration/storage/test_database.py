@@ -1,4 +1,4 @@
-"""The database: its schema, its upgrades, its owners and its faults."""
+"""The database: its schema, its upgrades, its owners and its errors."""
 
 import multiprocessing
 import os
@@ -67,7 +67,7 @@ def create(db, run_id):
 
 
 def in_process(target, *args):
-    forking._start_server()
+    forking.start_server()
     process = FORK.Process(target=target, args=args)
     process.start()
     return process
@@ -84,7 +84,7 @@ def home_of(project, name="state"):
 
 @pytest.fixture
 def blank(project):
-    """Its database has no tables yet."""
+    """Return a project whose database has no tables yet."""
     if "LOOPD_DATABASE_URL" in project.env:
         project.database = project.env["LOOPD_DATABASE_URL"] = project.server.new_database("empty")
     return project
@@ -106,7 +106,7 @@ def test_the_migrated_schema_is_the_declared_one(blank, db):
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == REVISION
         durable = {"SHOW synchronous_commit": "on"} if db.home.shared else PRAGMAS
-        assert {ask: connection.exec_driver_sql(ask).scalar() for ask in durable} == durable
+        assert {sql: connection.exec_driver_sql(sql).scalar() for sql in durable} == durable
     assert db.home.root.stat().st_mode & 0o777 == 0o700
 
 
@@ -122,7 +122,8 @@ def write_a_lot(home, run_id, barrier):
 
 @pytest.mark.each_database
 def test_eight_processes_create_the_schema_and_write_with_no_lock_error(blank):
-    barrier, shared = FORK.Barrier(8), home_of(blank).shared
+    barrier = FORK.Barrier(8)
+    shared = home_of(blank).shared
     homes = [home_of(blank, f"host{n}" if shared else "state") for n in range(8)]
     writers = [in_process(write_a_lot, home, f"run{n}", barrier) for n, home in enumerate(homes)]
     assert list(map(exit_code, writers)) == [0] * 8
@@ -161,7 +162,7 @@ def test_the_database_itself_refuses_to_change_the_journal(project, db, change):
 
 
 @pytest.mark.each_database
-def test_runs_are_found_by_a_prefix_and_hold_any_text(db):
+def test_runs_are_found_by_a_prefix_and_store_any_text(db):
     for run_id in ("abzz0000", "b0000000"):
         with create(db, run_id) as journal:
             stop = events.Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
@@ -172,7 +173,7 @@ def test_runs_are_found_by_a_prefix_and_hold_any_text(db):
 
 
 def upgrade(root, home, die):
-    """As a later release would, whose migration rebuilds the table that the others refer to."""
+    """Upgrade as a later release would, with a migration that rebuilds the `runs` table."""
     os.environ["DIE"] = die
     sys.path.insert(0, str(root))
     database.MIGRATIONS, database.REVISION = "later", "9999"
@@ -184,7 +185,8 @@ def test_an_interrupted_upgrade_loses_no_row_and_an_older_program_refuses_the_re
     project.run()
     shutil.copytree(MIGRATIONS, project.root / "later")
     (project.root / "later/versions/9999_rebuild.py").write_text(REBUILD)
-    journal, runs = project.sql("SELECT * FROM journal"), project.sql("SELECT * FROM runs")
+    journal = project.sql("SELECT * FROM journal")
+    runs = project.sql("SELECT * FROM runs")
 
     home = home_of(project)
     assert exit_code(in_process(upgrade, project.root, home, "yes")) == -signal.SIGKILL
@@ -257,7 +259,7 @@ def test_a_database_file_with_no_tables_reads_as_empty(project):
     project.run()
 
 
-def test_a_file_that_is_no_database_is_a_clear_fault(project):
+def test_a_file_that_is_no_database_is_a_clear_error(project):
     project.write({"loopd.db": "not a database " * 100}, project.home)
     for args in (["status"], ["run", "-t", "x", "-y"]):
         assert "cannot use the database" in project.loopd(*args, code=1).err

@@ -1,11 +1,27 @@
-"""Starts runs that will be killed, and checks how they end. For the crash matrix and the soak."""
+"""What the crash tests share: scripts, runs that will be killed, and checks of how they end."""
 
 from collections import Counter
 
+import psutil
+
 from support import forking
-from support.project import approve, reject
+from support.project import WAIT_FOR_RELEASE, approve, reject
 
 RUN = ("run", "-t", "Make it two", "-n", "job", "-y")
+PARTIAL_WORK = f"echo half > half.txt; {WAIT_FOR_RELEASE}; echo two > app.txt"
+# It is hard to find and to end: it has a new session and no environment, ignores SIGTERM, and is
+# orphaned at once.
+BACKGROUND_PROCESS = (
+    '(env -i setsid sh -c \'trap "" TERM; echo $$ > "$0"; exec sleep 300\' '
+    "$CONTROL/background &); "
+    "while [ ! -s $CONTROL/background ]; do sleep 0.01; done"
+)
+# The calls of a run in which nothing is done twice.
+UNDISTURBED = ["implement", "gate", "review"]
+
+
+def is_background_process_alive(project):
+    return psutil.pid_exists(int((project.control / "background").read_text()))
 
 
 def arrange_two_rounds(project, busy):
