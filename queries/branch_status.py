@@ -1,4 +1,4 @@
-"""Whether a run's branch is edited by hand, behind, in conflict or merged. Nothing is fetched."""
+"""Finds out whether a run's branch is edited, behind, in conflict or merged, with no fetch."""
 
 import tempfile
 from contextlib import suppress
@@ -19,7 +19,7 @@ from loopd.workspace.worktree import Worktree
 
 
 def detailed_view(home: Home, row: RunRow) -> RunView:
-    """Return a run's view with `edited` and `standing`, as far as git can tell them."""
+    """Return a run's view with `edited` and `standing`, if git can determine them."""
     repository = repos.at(home, row.repo)
     reachable = repository.root.is_dir() and (repository.url or not row.elsewhere)
     edited, standing = False, None
@@ -33,7 +33,7 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
 
 
 def trunk(home: Home, row: RunRow) -> str:
-    """The branch that the work is meant for. That of a stacked run is its first ancestor's."""
+    """Return the branch that the work is meant for. A stacked run has its first ancestor's."""
     while row.after_run:
         parent = run_queries.find(home, row.after_run)
         if parent.repo != row.repo:
@@ -43,22 +43,28 @@ def trunk(home: Home, row: RunRow) -> str:
 
 
 def is_merged(git: Git, base: str, head: str, target: str) -> bool:
-    """By a merge, a squash merge or a rebase, also if those lines have changed again since."""
-    if not (paths := git.changed_paths(base, head)):
+    """Return whether the change from `base` to `head` is in `target`.
+
+    A merge, a squash merge or a rebase counts, even if those lines have changed again since.
+    """
+    paths = git.changed_paths(base, head)
+    if not paths:
         return False
     if git.is_ancestor(head, target):
         return True
-    shared = git.ask("merge-base", head, target)
-    if shared and git.is_ancestor(base, shared):  # what it has taken in since is not its change
-        base, paths = shared, git.changed_paths(shared, head)
+    merge_base = git.ask("merge-base", head, target)
+    if merge_base and git.is_ancestor(
+        base, merge_base
+    ):  # commits merged in from the target do not count
+        base, paths = merge_base, git.changed_paths(merge_base, head)
     landed = set(patches.of_commits(git, [target, f"^{head}"], paths).values())
     if not landed:
         return False
-    whole = patches.of_ranges(git, [(base, head)]).get(head)
-    each = set(patches.of_commits(git, [head, f"^{base}", f"^{target}"], []).values())
-    if whole in landed or (each and each <= landed):
+    squashed_patch = patches.of_ranges(git, [(base, head)]).get(head)
+    commit_patches = set(patches.of_commits(git, [head, f"^{base}", f"^{target}"], []).values())
+    if squashed_patch in landed or (commit_patches and commit_patches <= landed):
         return True
-    merged = _tried(git, target, head, base)
+    merged = _trial_merge(git, target, head, base)
     return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
 
 
@@ -68,10 +74,13 @@ def worktree_of(home: Home, row: RunRow, repository: Repository) -> Worktree:
 
 
 def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> bool:
-    """In a run that is not done, what is uncommitted may be the coder's."""
+    """Return whether the user has changed the branch or the worktree.
+
+    Uncommitted changes count only in a done run, because otherwise they may be the coder's.
+    """
     worktree = worktree_of(home, row, repository)
     if tip != row.head or not worktree.exists:
-        return bool(tip != row.head)
+        return tip != row.head
     status = worktree.status()
     return bool(status.head != tip or (status.dirty and row.status == states.DONE))
 
@@ -80,23 +89,29 @@ def _compare_with_trunk(
     repository: Repository, base: str, tip: str, name: str
 ) -> BranchStatus | None:
     git = repository.git
-    copies = _copies(git, name) or _copies(git, remotes.default_branch(repository, "origin") or "")
-    if not copies:
+    tips = _local_and_fetched(git, name)
+    if not tips:
+        tips = _local_and_fetched(git, remotes.default_branch(repository, "origin") or "")
+    if not tips:
         return None
-    if {*copies.values()} == {base}:
-        return BranchStatus(next(iter(copies)), merged=False, behind=0, conflicts=[])
-    for label, commit in copies.items():
+    if set(tips.values()) == {base}:
+        return BranchStatus(next(iter(tips)), merged=False, behind=0, conflicts=[])
+    for label, commit in tips.items():
         if is_merged(git, base, tip, commit):
             return BranchStatus(label, merged=True, behind=0, conflicts=[])
-    behind = {label: int(git("rev-list", "--count", c, f"^{tip}")) for label, c in copies.items()}
-    label = max(behind, key=behind.__getitem__)
-    merged = _tried(git, copies[label], tip) if behind[label] else rebase.Merge("", [], "")
+    behind = {
+        label: int(git("rev-list", "--count", commit, f"^{tip}")) for label, commit in tips.items()
+    }
+    label = max(behind, key=lambda label: behind[label])
+    if not behind[label]:
+        return BranchStatus(label, merged=False, behind=0, conflicts=[])
+    merged = _trial_merge(git, tips[label], tip)
     conflicts = merged.conflicts if merged else None
     return BranchStatus(label, merged=False, behind=behind[label], conflicts=conflicts)
 
 
-def _copies(git: Git, branch: str) -> dict[str, str]:
-    """The local branch, and what was last fetched of it."""
+def _local_and_fetched(git: Git, branch: str) -> dict[str, str]:
+    """Return the commits of a local branch and of its remote-tracking branch, by name."""
     if not branch:
         return {}
     upstream = git.ask("rev-parse", "-q", "--verify", "--abbrev-ref", f"{branch}@{{upstream}}")
@@ -106,8 +121,8 @@ def _copies(git: Git, branch: str) -> dict[str, str]:
     return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
 
 
-def _tried(git: Git, ours: str, theirs: str, base: str | None = None) -> rebase.Merge | None:
-    """A merge that leaves no objects in the user's repository. None if this git cannot."""
+def _trial_merge(git: Git, ours: str, theirs: str, base: str | None = None) -> rebase.Merge | None:
+    """Merge without leaving objects in the user's repository. Return None if git is too old."""
     objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
     with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
         Path(scratch, "info").mkdir()

@@ -1,4 +1,4 @@
-"""Finds the runs that have commits which were made by hand. It stays light, for `status`."""
+"""Finds the runs with commits made by hand. It imports little, because `status` loads it."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ from loopd.workspace import refs
 
 
 def can_be_edited(row: RunRow) -> bool:
-    """Whether the run has released its branch on this host, so that the user may commit there."""
+    """Return whether the run has released its branch here, so that the user may commit to it."""
     released = row.status in (states.DONE, *states.SUSPENDED) and not row.elsewhere
     return released and row.product == "branch" and row.phase not in (None, states.PREPARE)
 
 
 def with_new_commits(home: Home, rows: Iterable[RunRow]) -> set[str]:
-    """Return the runs whose branch or worktree has moved, with one git command a repository."""
+    """Return the runs whose branch or worktree has moved, with one git command per repo."""
     by_repo = defaultdict(list)
     for row in rows:
         if can_be_edited(row) and not row.cleaned:

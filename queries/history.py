@@ -1,10 +1,9 @@
-"""A run's journal and its change, as commands print them. It works on a damaged run too."""
+"""Reads a run's journal and its diff for the commands. It also works on a damaged run."""
 
 import json
 import os
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
 
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.redaction import Secrets
@@ -18,21 +17,39 @@ from loopd.storage.home import Home
 COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
 
-def columns(link: chain.JournalRow) -> dict[str, Any]:
-    return dict(zip(COLUMNS, (*link[1:8], link.hash), strict=True))
+def columns(row: chain.JournalRow) -> dict[str, object]:
+    """Return an entry's values, by the names in `COLUMNS`."""
+    values = (
+        row.seq,
+        row.at,
+        row.event,
+        row.from_state,
+        row.to_state,
+        row.actor,
+        row.data,
+        row.hash,
+    )
+    return dict(zip(COLUMNS, values, strict=True))
 
 
-def documents(links: list[chain.JournalRow]) -> Iterator[dict[str, Any]]:
-    """In a team, each also has the host that the run was on."""
+def documents(rows: list[chain.JournalRow]) -> Iterator[dict[str, object]]:
+    """Yield the entries as JSON objects. In a team, each also has the host that the run was on.
+
+    They are dictionaries because `from` cannot be a field's name, and `host` may be absent.
+    """
     host = None
-    for link in links:
-        data = _parsed(link.data)
-        host = (data.get("host") if isinstance(data, dict) else None) or host
-        yield columns(link) | {"data": data} | ({"host": host} if host else {})
+    for row in rows:
+        data = _parse_data(row.data)
+        if isinstance(data, dict) and data.get("host"):
+            host = data["host"]
+        document = columns(row) | {"data": data}
+        if host:
+            document["host"] = host
+        yield document
 
 
-def _parsed(data: str) -> object:
-    """A damaged journal is shown too; `verify` says what is wrong with it."""
+def _parse_data(data: str) -> object:
+    """Parse an entry's JSON, or return damaged text as it is. `verify` reports the damage."""
     try:
         return json.loads(data)
     except ValueError:
@@ -40,30 +57,33 @@ def _parsed(data: str) -> object:
 
 
 def diff(
-    database: Database, run_id: str, *, form: str, warn: Callable[[str], None]
+    database: Database, run_id: str, *, git_option: str, warn: Callable[[str], None]
 ) -> Generator[str, None, None]:
-    """`form` is git's option for it."""
+    """Yield the run's diff line by line, masked. `git_option` is the format, such as `--stat`."""
     run = last_valid_state(database, run_id)
-    known, masked = secrets_of(database.home, run), False
+    secrets = secrets_of(database.home, run)
+    masked = False
     ends = (run.created.base, run.progress.newest)
-    if not (repository := repos.with_commits(database.home, run)):
+    repository = repos.with_commits(database.home, run)
+    if not repository:
         where = f"only on {run.host}" if run.host else f"not in {run.created.repo}"
         raise InputError(
             f"the commits of run {run_id} are {where}. Run `loopd diff` where they are."
         )
     repository.require_present()
     with tempfile.TemporaryFile() as file:
-        repository.git("diff-tree", "-M", form, *ends, into=file)
+        repository.git("diff-tree", "-M", git_option, *ends, into=file)
         file.seek(0)
         while line := file.readline(1 << 20).decode(errors="surrogateescape"):
-            shown = known.mask(line)
-            masked |= shown != line
-            yield shown
+            masked_line = secrets.mask(line)
+            masked |= masked_line != line
+            yield masked_line
     if masked:
         warn(f"secrets were masked in this diff. `git diff {' '.join(ends)}` has the exact text.")
 
 
 def last_valid_state(database: Database, run_id: str) -> Run:
+    """Return the run's state after the last entry that is not damaged."""
     with database.reading() as connection:
         history = chain.valid_prefix(connection, run_id)
     if not history:
@@ -72,6 +92,7 @@ def last_valid_state(database: Database, run_id: str) -> Run:
 
 
 def secrets_of(home: Home, run: Run) -> Secrets:
+    """Return the secrets to mask for a run, or the environment's if its inputs are unreadable."""
     try:
         return Inputs.load(run, home).secrets(home.checkout(run.created.repo))
     except LoopdError:

@@ -1,4 +1,4 @@
-"""What a run is doing at this moment, for the views that refresh themselves."""
+"""Reports what runs are doing right now, for the views that refresh themselves."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -20,20 +20,20 @@ from loopd.storage.database import Database
 from loopd.storage.rows import RunRow
 from loopd.workspace import output
 
-_BYTES_FOR_A_LINE = 2048
+_BYTES_PER_LINE = 2048
 
 
 @dataclass(frozen=True)
 class LiveView(RunView):
     since: str
-    """When the run came into its state."""
+    """When the run entered its current state."""
     action: str | None
     """The last line that its step has printed."""
     actor: str | None
 
     @property
     def activity(self) -> str:
-        """In one line: its step's last action, or why the run does not continue."""
+        """Return, in one line, the step's last action or the reason why the run has stopped."""
         if self.status == states.RUNNING:
             return ": ".join(filter(None, (self.actor, self.action)))
         if self.status == states.QUEUED and not self.reason:
@@ -42,29 +42,32 @@ class LiveView(RunView):
 
 
 class RunHistory(NamedTuple):
-    """A run's journal, as far as it is sound."""
+    """A run's journal, up to the first damaged entry."""
 
     entries: list[Entry]
     run: Run | None
     secrets: Secrets
 
     def steps(self) -> list[tuple[StepStarted, str]]:
-        """Each with its host."""
-        found, host = [], ""
+        """Return each started step, with the host that it ran on."""
+        steps = []
+        host = ""
         for entry in self.entries:
             host = getattr(entry.event, "host", host)
-            found += [(entry.event, host)] if isinstance(entry.event, StepStarted) else []
-        return found
+            if isinstance(entry.event, StepStarted):
+                steps.append((entry.event, host))
+        return steps
 
 
 class LiveRuns:
-    """It replays a journal again only once that has grown."""
+    """Builds live views. It caches each replayed journal until the journal grows."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self._replayed = database, lru_cache(maxsize=256)(self._replay)
+        self.database = database
+        self._cached_replay = lru_cache(maxsize=256)(self._replay)
 
-    def past(self, row: RunRow) -> RunHistory:
-        return self._replayed(row.id, row.hash)
+    def history(self, row: RunRow) -> RunHistory:
+        return self._cached_replay(row.id, row.hash)
 
     def views(self, rows: Sequence[RunRow]) -> list[LiveView]:
         plain_views = run_view.views(self.database.home, rows)
@@ -73,31 +76,36 @@ class LiveRuns:
     def with_activity(self, row: RunRow, view: RunView) -> LiveView:
         since, action, actor = row.updated_at, None, None
         if row.state not in (states.QUEUED, *states.STOPPED):
-            past = self.past(row)
-            changes = (entry.at for entry in reversed(past.entries) if entry.source != entry.dest)
+            history = self.history(row)
+            changes = (
+                entry.at for entry in reversed(history.entries) if entry.source != entry.dest
+            )
             since = next(changes, row.updated_at)
-            if past.run and (step := past.run.step):
+            step = history.run.step if history.run else None
+            if step:
                 lines = [line for line in self.tail(row, step, row.host, 30) if line.strip()]
                 action = one_line(lines[-1], 300) if lines else None
                 actor = step.actor if step.engine else None
         return LiveView(**vars(view), since=since, action=action, actor=actor)
 
-    def tail(self, row: RunRow, step: StepStarted, host: str, most: int) -> list[str]:
-        """The last readable lines of a step."""
-        home, secrets = self.database.home, self.past(row).secrets
+    def tail(self, row: RunRow, step: StepStarted, host: str, max_lines: int) -> list[str]:
+        """Return the last lines of a step's output, readable and masked."""
+        home, secrets = self.database.home, self.history(row).secrets
         if host != home.host:
             stored = log_tails.read(self.database, row.id, step.step)
-            return stored[1].splitlines()[-most:] if stored else []
-        if not (folder := logs.folder_of(home, row.id, step.step)):
+            return stored[1].splitlines()[-max_lines:] if stored else []
+        folder = logs.folder_of(home, row.id, step.step)
+        if not folder:
             return []
-        lines, engine = deque[str](maxlen=most), registry.OutputParser(step.adapter)
-        ended = (folder / "exit.json").exists()  # or half a line may end in half a secret
+        lines = deque[str](maxlen=max_lines)
+        parser = registry.OutputParser(step.adapter)
+        # An unfinished line is left out, since it may end in half a secret that is not masked.
+        ended = (folder / "exit.json").exists()
         for stream in ("stderr", "stdout"):
-            for line in output.LogReader(folder, stream).lines(
-                final=ended, newest=most * _BYTES_FOR_A_LINE
-            ):
-                lines.extend(engine.describe(line))
-        return [secrets.mask(plain(line))[:_BYTES_FOR_A_LINE] for line in lines]
+            reader = output.LogReader(folder, stream)
+            for line in reader.lines(final=ended, newest=max_lines * _BYTES_PER_LINE):
+                lines.extend(parser.describe(line))
+        return [secrets.mask(plain(line))[:_BYTES_PER_LINE] for line in lines]
 
     def _replay(self, run_id: str, last_hash: str) -> RunHistory:
         with self.database.reading() as connection:

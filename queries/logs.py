@@ -18,7 +18,7 @@ from loopd.storage.home import Home
 from loopd.workspace import output
 
 POLL_SECONDS = 0.2
-_OF_NOTE = {kind.type for kind in (RunCreated, HostChanged, StepStarted)}
+_RELEVANT_EVENTS = {kind.type for kind in (RunCreated, HostChanged, StepStarted)}
 
 
 class StepLog(NamedTuple):
@@ -26,119 +26,137 @@ class StepLog(NamedTuple):
     host: str
     folder: str
     whole: bool
-    """Or else it is on another host, and this is the end of it that the database has."""
+    """False if the log is on another host. Then this is only the tail that the database has."""
     blocks: Iterator[str]
 
 
 def read(
     database: Database, run_id: str, *, follow: bool, only: int | None = None
 ) -> Iterator[StepLog]:
-    """Each step that ran a command, with its readable output in blocks of lines."""
+    """Yield each step that ran a command, with its readable output in blocks of lines."""
     secrets = history.secrets_of(database.home, history.last_valid_state(database, run_id))
-    seen, host = 0, ""
+    last_seq, host = 0, ""
     while True:
-        working = follow and _at_work(database, run_id)
+        active = follow and _is_active(database, run_id)
         with database.reading() as connection:
-            links = chain.read_rows(connection, run_id, after=seen)
-        for link in links:
-            seen = link.seq
-            if link.event not in _OF_NOTE or link.hash != link.digest():
+            rows = chain.read_rows(connection, run_id, after=last_seq)
+        for row in rows:
+            last_seq = row.seq
+            if row.event not in _RELEVANT_EVENTS or row.hash != row.digest():
                 continue
-            match link.entry().event:
+            match row.entry().event:
                 case RunCreated(host=host) | HostChanged(host=host):
                     pass
                 case StepStarted() as step if only in (None, step.step):
                     kind = _LocalSource if host == database.home.host else _RemoteSource
-                    source = kind(database, run_id, step, link.seq, follow)
-                    if folder := source.wait():
+                    source = kind(database, run_id, step, row.seq, follow)
+                    folder = source.wait_for_folder()
+                    if folder:
                         blocks = (secrets.mask(plain(text)) for text in source.blocks())
                         yield StepLog(step, host, folder, kind is _LocalSource, blocks)
-        if not working:
+        if not active:
             return
         time.sleep(POLL_SECONDS)
 
 
 def folder_of(home: Home, run_id: str, step: int) -> Path | None:
-    """If it has logs. An agent could put a link in their place, to have any file shown."""
+    """Return a step's folder, if it has logs and all of them are inside the run's folder.
+
+    An agent could replace a log with a symlink, to have any file shown.
+    """
     folder = home.step(run_id, step)
-    inside = home.run(run_id).resolve()
-    own = [log.resolve().is_relative_to(inside) and log.is_file() for log in folder.glob("*.log")]
-    return folder if own and all(own) else None
+    run_folder = home.run(run_id).resolve()
+    are_safe = [
+        log.resolve().is_relative_to(run_folder) and log.is_file() for log in folder.glob("*.log")
+    ]
+    return folder if are_safe and all(are_safe) else None
 
 
-class _Source(ABC):
+class _LogSource(ABC):
+    """The output of one step, which may still be growing."""
+
     def __init__(
         self, database: Database, run_id: str, step: StepStarted, seq: int, follow: bool
     ) -> None:
         self.database, self.run_id, self.step = database, run_id, step
         self.seq, self.follow = seq, follow
 
-    def wait(self) -> str | None:
-        """A step that has just begun may have no log yet."""
-        while self.goes_on() and not self.folder():
+    def wait_for_folder(self) -> str | None:
+        """Return the log's folder. A step that has just started may not have one yet."""
+        while self.is_running() and not self.folder():
             time.sleep(POLL_SECONDS)
         return self.folder()
 
-    def goes_on(self) -> bool:
-        if not (self.follow and _at_work(self.database, self.run_id)):
+    def is_running(self) -> bool:
+        """Return whether the step is being followed, and may still print more."""
+        if not (self.follow and _is_active(self.database, self.run_id)):
             return False
         with self.database.reading() as connection:
             later = chain.read_rows(connection, self.run_id, after=self.seq)
-        return not any(link.event in _OF_NOTE for link in later)
+        return not any(row.event in _RELEVANT_EVENTS for row in later)
 
     @abstractmethod
     def folder(self) -> str | None: ...
 
     @abstractmethod
-    def news(self, *, final: bool) -> Iterator[str]: ...
+    def read_new(self, *, final: bool) -> Iterator[str]: ...
 
     def blocks(self) -> Iterator[str]:
         while True:
-            alive = self.goes_on()
-            yield from self.news(final=not alive)
+            alive = self.is_running()
+            yield from self.read_new(final=not alive)
             if not alive:
                 return
             time.sleep(POLL_SECONDS)
 
 
-class _LocalSource(_Source):
+class _LocalSource(_LogSource):
     readers: tuple[output.LogReader, ...] = ()
 
     def folder(self) -> str | None:
         folder = folder_of(self.database.home, self.run_id, self.step.step)
         return str(folder) if folder else None
 
-    def news(self, *, final: bool) -> Iterator[str]:
+    def read_new(self, *, final: bool) -> Iterator[str]:
         folder = self.database.home.step(self.run_id, self.step.step)
         self.readers = self.readers or (
             output.LogReader(folder),
             output.LogReader(folder, "stderr"),
         )
-        engine = registry.OutputParser(self.step.adapter)
+        parser = registry.OutputParser(self.step.adapter)
         for reader in self.readers:
             lines = reader.lines(final=final)
             while block := list(islice(lines, 1000)):
-                yield "".join(f"{said}\n" for line in block for said in engine.describe(line))
+                yield "".join(f"{text}\n" for line in block for text in parser.describe(line))
 
 
-class _RemoteSource(_Source):
+class _RemoteSource(_LogSource):
     shown: tuple[str, ...] = ()
 
     def folder(self) -> str | None:
         tail = log_tails.read(self.database, self.run_id, self.step.step)
         return tail[0] if tail else None
 
-    def news(self, *, final: bool) -> Iterator[str]:
-        """The tail is a window that moves on, so its start may have been shown."""
+    def read_new(self, *, final: bool) -> Iterator[str]:
+        """Yield the unseen lines of the stored tail. It is a sliding window, so reads overlap."""
         _, text = log_tails.read(self.database, self.run_id, self.step.step) or ("", "")
-        old, new = self.shown, tuple(text.splitlines(keepends=True))
-        known = next(n for n in range(len(old), -1, -1) if old[len(old) - n :] == new[:n])
-        self.shown = new
-        if new[known:]:
-            yield "[…]\n" * bool(old and not known) + "".join(new[known:])
+        previous, current = self.shown, tuple(text.splitlines(keepends=True))
+        self.shown = current
+        overlap = _overlap(previous, current)
+        if current[overlap:]:
+            gap = "[…]\n" if previous and not overlap else ""
+            yield gap + "".join(current[overlap:])
 
 
-def _at_work(database: Database, run_id: str) -> bool:
+def _overlap(previous: tuple[str, ...], current: tuple[str, ...]) -> int:
+    """Return how many lines at the end of `previous` are also at the start of `current`."""
+    for length in range(len(previous), 0, -1):
+        if previous[-length:] == current[:length]:
+            return length
+    return 0
+
+
+def _is_active(database: Database, run_id: str) -> bool:
     row = run_queries.find(database.home, run_id)
-    taken_soon = row.status == QUEUED and row.has_daemon and not run_view.view(row).next
-    return bool(row.status == RUNNING or row.step_alive or taken_soon)
+    starts_soon = row.status == QUEUED and row.has_daemon and not run_view.view(row).next
+    return bool(row.status == RUNNING or row.step_alive or starts_soon)

@@ -1,4 +1,4 @@
-"""A run as the commands show it. It stays light, since `status` loads it."""
+"""A run as the commands show it. It imports little, because `status` loads it."""
 
 import json
 import shlex
@@ -40,12 +40,12 @@ class BranchStatus:
     merged: bool
     behind: int
     conflicts: list[str] | None
-    """None if this version of git cannot tell."""
+    """None if this version of git cannot find them."""
 
 
 @dataclass(frozen=True)
 class RunView:
-    """The fields are the keys of a run in JSON, so they are only ever added to."""
+    """The fields are the keys of a run in JSON, so none is ever renamed or removed."""
 
     id: str
     name: str
@@ -84,7 +84,7 @@ class RunView:
     standing: BranchStatus | None
     cleaned: bool
     bound: bool
-    """It is pinned to its host."""
+    """Whether the run is pinned to its host."""
     host: str | None
 
     @property
@@ -154,7 +154,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
 
 
 def section(row: RunRow) -> Section:
-    """Return the run's place in the report and on the dashboard."""
+    """Return the run's section in the report and on the dashboard."""
     if row.status in states.ENDED:
         return "done" if row.status == states.DONE else "cancelled"
     if row.status == states.QUEUED and not row.phase:
@@ -166,12 +166,15 @@ def section(row: RunRow) -> Section:
     return "under_way" if continues else "needs_you"
 
 
-def repo_named(place: str) -> str:
+def repo_named(location: str) -> str:
     """Return a repository as the runs store it, given its URL or any folder in it."""
-    if is_url(place) and not Path(place).exists():
-        return place.rstrip("/")
-    path = Path(place).expanduser().resolve()
-    return str(next((top for top in (path, *path.parents) if (top / ".git").exists()), path))
+    if is_url(location) and not Path(location).exists():
+        return location.rstrip("/")
+    path = Path(location).expanduser().resolve()
+    for folder in (path, *path.parents):
+        if (folder / ".git").exists():
+            return str(folder)
+    return str(path)
 
 
 def _explain_state(row: RunRow, edited: bool) -> Explanation:
@@ -189,10 +192,10 @@ def _explain_interruption(row: RunRow) -> str:
         return f"its loopd process on {row.host} has died, or is silent"
     if row.step_alive:
         return (
-            f"its loopd process has died; the {row.phase} step is still at work, and a resume "
+            f"its loopd process has died; the {row.phase} step is still running, and a resume "
             "attaches to it"
         )
-    return "its loopd process has died; no step is under way"
+    return "its loopd process has died; no step is running"
 
 
 def _next_command(row: RunRow) -> str | None:

@@ -1,4 +1,4 @@
-"""Why a queued or waiting run does not go on. `status` and the workers ask the same questions."""
+"""Explains why a queued or waiting run does not continue, for `status` and the workers alike."""
 
 from typing import NamedTuple
 
@@ -18,23 +18,29 @@ class Explanation(NamedTuple):
     detail: str
     next: str | None = None
     until: str | None = None
-    """When it goes away by itself."""
+    """When the reason expires by itself."""
 
 
 def explain(row: RunRow) -> Explanation | None:
-    """What is so now. The journal has only what was so when a worker last looked."""
-    if row.status == states.PAUSED and (found := dependency(row)):
-        return Explanation(None, found.detail, f"loopd resume {row.id} --queue")
+    """Return why the run is waiting right now.
+
+    The journal cannot say, because it has only the reason from when a worker last checked.
+    """
+    waits_for_parent = dependency(row)
+    if row.status == states.PAUSED and waits_for_parent:
+        return Explanation(None, waits_for_parent.detail, f"loopd resume {row.id} --queue")
     if not row.managed or row.status not in (states.QUEUED, states.WAITING):
         return None
     serve = None if row.has_daemon or row.has_foreground else on_its_host(row, "loopd serve")
-    if found := dependency(row) or of_batch(row):
-        return found._replace(next=found.next or serve)
-    if found := _declined(row):
-        return found
-    if _is_still_held(row) and not (row.any_host and row.has_daemon):
-        next = on_its_host(row, "loopd doctor") if row.reason == "login" else serve
-        return Explanation(row.reason, row.detail, next, row.wake_at)
+    blocker = waits_for_parent or of_batch(row)
+    if blocker:
+        return blocker._replace(next=blocker.next or serve)
+    declined = _declined(row)
+    if declined:
+        return declined
+    if _is_engine_unavailable(row) and not (row.any_host and row.has_daemon):
+        command = on_its_host(row, "loopd doctor") if row.reason == "login" else serve
+        return Explanation(row.reason, row.detail, command, row.wake_at)
     if serve:
         where = f" on {row.host}" if row.host and not row.any_host else ""
         return Explanation("no_worker", f"no daemon is alive{where} to take it", serve)
@@ -42,32 +48,37 @@ def explain(row: RunRow) -> Explanation | None:
 
 
 def on_its_host(row: RunRow, command: str) -> str:
-    """For a command that works only on the run's own host."""
-    return command + f"  # on {row.host}" * (row.elsewhere and not row.portable)
+    """Return a command that works only on the run's host, with a comment if that is remote."""
+    if row.elsewhere and not row.portable:
+        return f"{command}  # on {row.host}"
+    return command
 
 
 def _declined(row: RunRow) -> Explanation | None:
-    if not (refusal := row.refusal):
+    refusal = row.refusal
+    if not refusal:
         return None
     detail = f"no worker can take it now. On {refusal.host}, {refusal.detail}"
-    next = None if refusal.until else "loopd workers"
-    return Explanation(refusal.reason, detail, next, refusal.until)
+    command = None if refusal.until else "loopd workers"
+    return Explanation(refusal.reason, detail, command, refusal.until)
 
 
-def _is_still_held(row: RunRow) -> bool:
+def _is_engine_unavailable(row: RunRow) -> bool:
+    """Return whether the run's engine is still rate-limited or logged out."""
     if row.reason == "usage_limit":
         return clock.stamp() < min(row.wake_at or "", row.limited_until or "")
     return row.reason == "login" and bool(row.logged_out)
 
 
 def dependency(row: RunRow) -> Explanation | None:
+    """Return the explanation if the run has not started because its `after` run is not done."""
     parent, state = row.after_run, row.parent_state
     if parent is None or state == states.DONE or row.phase:
         return None
     detail = f"it starts when {row.parent_name} ({parent}) is done"
     if state == states.CANCELLED:
-        alone = f"loopd resume {row.id} --queue --now"
-        return Explanation("dependency", f"{detail}, and that run was cancelled", alone)
+        start_anyway = f"loopd resume {row.id} --queue --now"
+        return Explanation("dependency", f"{detail}, and that run was cancelled", start_anyway)
     if state in (states.BLOCKED, states.PAUSED):
         resume = f"loopd resume {parent} --queue {row.parent_remedy}".strip()
         return Explanation("dependency", f"{detail}, and that run is {state}", resume)
@@ -75,43 +86,48 @@ def dependency(row: RunRow) -> Explanation | None:
 
 
 def of_batch(row: RunRow) -> Explanation | None:
+    """Return the first reached limit of the run's batch from which the run is not exempt."""
     limits = reached(row.active_batch) if row.active_batch else {}
-    found = next((limits[key] for key in limits if key not in (row.exempt_from or "")), None)
-    if found is None or found.until:
-        return found
-    return found._replace(next=f"loopd resume {row.id} --queue")
+    for key, explanation in limits.items():
+        if key in (row.exempt_from or ""):
+            continue
+        if explanation.until:
+            return explanation
+        return explanation._replace(next=f"loopd resume {row.id} --queue")
+    return None
 
 
 def reached(batch: BatchRow) -> dict[str, Explanation]:
-    """The limits that hold a batch back now, by the names that exempt a run from them."""
-    opens, closes, found = batch.opens_at, batch.closes_at, {}
-    later = f"; it goes on when {batch.schedule} next fires" if batch.schedule else ""
+    """Return the limits that stop a batch now, by the keys that exempt a run from them."""
+    opens, closes = batch.opens_at, batch.closes_at
+    spent = batch.spent or 0
+    limits = {}
+    later = f"; it continues when {batch.schedule} next runs" if batch.schedule else ""
     if opens and clock.stamp() < opens:
         detail = f"its batch starts at {clock.local(opens)}"
-        found["--at"] = Explanation("window_closed", detail, until=opens)
+        limits["--at"] = Explanation("window_closed", detail, until=opens)
     if closes and clock.stamp() >= closes:
         detail = f"its batch's time ended at {clock.local(closes)}{later}"
-        found["--until"] = Explanation("window_closed", detail)
-    if batch.budget_usd and (spent := batch.spent or 0) >= batch.budget_usd:
+        limits["--until"] = Explanation("window_closed", detail)
+    if batch.budget_usd and spent >= batch.budget_usd:
         detail = f"its batch has spent {dollars(spent)}, of {dollars(batch.budget_usd)}{later}"
-        found["--budget-usd"] = Explanation("batch_budget", detail)
-    return {f"{batch.id}:{limit}": wait_reason for limit, wait_reason in found.items()}
+        limits["--budget-usd"] = Explanation("batch_budget", detail)
+    return {f"{batch.id}:{limit}": wait_reason for limit, wait_reason in limits.items()}
 
 
 def missing_daemon(home: Home) -> str | None:
-    """A warning, if there is work that only a daemon would do."""
+    """Return a warning if there is work that only a daemon would do, and none is alive."""
     liveness = Liveness(home)
     if liveness.has_local_daemon:
         return None
+    unserved = [row for row in run_queries.to_dispatch(home) if _needs_a_daemon(row)]
     if home.shared and liveness.daemons:
-        if not any(_needs_a_daemon(r) and not r.elsewhere for r in run_queries.to_dispatch(home)):
+        if all(row.elsewhere for row in unserved):
             return None
         return (
             "no daemon is alive on this host, and only one here can take its runs: `loopd serve`."
         )
-    if not (
-        run_queries.has_schedules(home) or any(map(_needs_a_daemon, run_queries.to_dispatch(home)))
-    ):
+    if not (unserved or run_queries.has_schedules(home)):
         return None
     return (
         "no daemon is alive, so nothing that is queued or scheduled will run. Start one with "

@@ -33,7 +33,7 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
     home = Home()
     row = run_queries.find(home, run)
     lines = history.diff(
-        Database(home), row.id, form="--stat" if stat else "--binary", warn=screen.warn
+        Database(home), row.id, git_option="--stat" if stat else "--binary", warn=screen.warn
     )
     if as_json:
         text = "".join(lines).encode(errors="replace").decode()

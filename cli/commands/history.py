@@ -51,7 +51,7 @@ def history(
         provenance.print_provenance(home, repo, commit, as_json=as_json or output_format == "json")
         return
     if run is None or commit is not None:
-        raise InputError("name one run, or give --commit SHA, which has no CSV output_format.")
+        raise InputError("name one run, or give --commit SHA, which has no CSV form.")
     run_id = run_queries.find(home, run).id
     with Database(home).reading() as connection:
         rows = chain.read_rows(connection, run_id)

@@ -2,10 +2,9 @@
 
 import os
 import re
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -21,14 +20,44 @@ from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.schedules import Schedule
+from loopd.storage.schedules import Schedule, TriggerOutcome
 
-_TIME = "%a %Y-%m-%d %H:%M %Z"
+_TIME_FORMAT = "%a %Y-%m-%d %H:%M %Z"
+
+
+@dataclass(frozen=True)
+class TriggerView:
+    """What happened at one of a schedule's times. The fields are the keys of its JSON."""
+
+    schedule: str
+    slot: str
+    at: str
+    outcome: TriggerOutcome
+    detail: str
+    batch: str | None
+
+
+@dataclass(frozen=True)
+class ScheduleView:
+    """A schedule with its next times and past triggers. The fields are the keys of its JSON."""
+
+    name: str
+    cron: str
+    tz: str
+    path: str
+    repo: str
+    until: str | None
+    budget_usd: float | None
+    jobs: int | None
+    paused: bool
+    host: str
+    next: list[str]
+    firings: list[TriggerView]
 
 
 @click.group()
 def schedule() -> None:
-    """Run a batch at set times. `loopd serve` fires the schedules.
+    """Run a batch at set times. `loopd serve` triggers the schedules.
 
     \b
     Examples:
@@ -55,16 +84,17 @@ def add(
     budget_usd: float | None,
     as_json: bool,
 ) -> None:
-    """Add a schedule. Its batch is checked now, and read anew at each firing."""
+    """Add a schedule. Its batch is checked now, and read again at each trigger."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("a schedule's name is one word of letters, digits, ., - and _.")
-    zone, batch = cron.zone(tz), replace(submit.new_batch(path), budget_usd=budget_usd)
-    cron.Cron(expression, zone)
+    zone, batch = cron.zone(tz), submit.new_batch(path)._replace(budget_usd=budget_usd)
+    cron.Cron(expression, zone)  # raises if the expression is invalid
+    home = Home()
     new = Schedule(
         name=name,
         cron=" ".join(expression.split()),
         tz=zone.key,
-        # Not resolved, since a link may point elsewhere each night.
+        # Not resolved, since a symlink may point elsewhere each night.
         path=storable(os.path.abspath(path.expanduser())),  # noqa: PTH100
         repo=submit.default_repo(Path(batch.path), repo),
         until=None if until is None else f"{cron.time_of_day(until, '--until'):%H:%M}",
@@ -72,7 +102,7 @@ def add(
         jobs=jobs,
         paused=False,
         settled=clock.stamp(),
-        host=(home := Home()).host,
+        host=home.host,
     )
     database = Database(home)
     with database.reading() as connection:
@@ -80,44 +110,51 @@ def add(
     for warning in submit.check(database.home, batch, new.repo, earlier).warnings:
         screen.warn(warning)
     schedules.add(database, new)
-    _show(database, [new], as_json, single=True)
+    _print_schedules(database, [new], as_json, single=True)
 
 
 @schedule.command("list")
 @click.argument("name", required=False)
-@click.option("--limit", type=click.IntRange(1, 10**9), default=5, metavar="N", help="Past slots.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), default=5, metavar="N", help="Past triggers to show."
+)
 @screen.json_option
 def list_(name: str | None, limit: int, as_json: bool) -> None:
-    """Show the schedules, with their next times and what became of the last ones."""
+    """Show the schedules, with their next times and the outcomes of their last triggers."""
     database = Database(Home())
     found = schedules.every(database) if name is None else [schedules.find(database, name)]
     if not found and not as_json:
         click.echo("No schedules yet. See `loopd schedule add --help`.")
-    _show(database, found, as_json, single=False, limit=limit)
+    _print_schedules(database, found, as_json, single=False, limit=limit)
 
 
 @schedule.command("next")
 @click.argument("name")
 @click.option(
-    "--count", "number", type=click.IntRange(1, 10_000), default=3, metavar="N", help="How many."
+    "--count",
+    "number",
+    type=click.IntRange(1, 10_000),
+    default=3,
+    metavar="N",
+    help="How many times to print.",
 )
 @click.option("--after", metavar="TIME", help="ISO 8601; without an offset, in its time zone.")
 @screen.json_option
 def next_(name: str, number: int, after: str | None, as_json: bool) -> None:
-    """Print the next times at which a schedule fires."""
+    """Print the next times at which a schedule triggers."""
     found = schedules.find(Database(Home()), name)
-    times = next_times(found, clock.now() if after is None else _moment(after, found), number)
+    times = next_times(found, clock.now() if after is None else _parse_time(after, found), number)
     if as_json:
         screen.print_json([time.isoformat() for time in times])
     else:
-        click.echo("\n".join(f"{time:{_TIME}}" for time in times))
+        click.echo("\n".join(f"{time:{_TIME_FORMAT}}" for time in times))
 
 
 @schedule.command()
 @click.argument("name")
 @screen.json_option
 def pause(name: str, as_json: bool) -> None:
-    """Fire no more until it is resumed. Runs that it has queued go on."""
+    """Stop triggering a schedule until it is resumed. Runs that it has queued continue."""
     _set_paused(name, True, as_json)
 
 
@@ -125,7 +162,7 @@ def pause(name: str, as_json: bool) -> None:
 @click.argument("name")
 @screen.json_option
 def resume(name: str, as_json: bool) -> None:
-    """Fire again, from the next time on."""
+    """Resume a paused schedule, from its next time."""
     _set_paused(name, False, as_json)
 
 
@@ -133,89 +170,103 @@ def resume(name: str, as_json: bool) -> None:
 @click.argument("name")
 @screen.json_option
 def trigger(name: str, as_json: bool) -> None:
-    """Fire it now. The runs are queued for the daemon."""
+    """Trigger a schedule now. The runs are queued for the daemon."""
     database = Database(Home())
-    fired = trigger_now(database, schedules.find(database, name))
-    if fired.outcome == "failed":
-        raise InputError(fired.detail)
+    result = trigger_now(database, schedules.find(database, name))
+    if result.outcome == "failed":
+        raise InputError(result.detail)
     if as_json:
-        screen.print_json(asdict(fired))
+        screen.print_json(TriggerView(**result._asdict()))
     else:
-        look = f"\nnext: loopd status --batch {fired.batch}" if fired.batch else ""
-        click.echo(screen.safe(f"{name} {fired.outcome}: {fired.detail}{look}"))
-    _warn(database)
+        hint = f"\nnext: loopd status --batch {result.batch}" if result.batch else ""
+        click.echo(screen.safe(f"{name} {result.outcome}: {result.detail}{hint}"))
+    _warn_if_no_daemon(database)
 
 
 @schedule.command()
 @click.argument("name")
 @screen.json_option
 def remove(name: str, as_json: bool) -> None:
-    """Remove a schedule. Its runs stay, and those that are queued go on."""
+    """Remove a schedule. Its runs stay, and those that are queued continue."""
     database = Database(Home())
-    gone = _view(database, schedules.find(database, name), 5)
+    removed = _view(database, schedules.find(database, name), 5)
     schedules.remove(database, name)
-    screen.print_json(gone | {"next": []}) if as_json else click.echo(f"{name} is removed.")
+    if as_json:
+        screen.print_json(replace(removed, next=[]))
+    else:
+        click.echo(f"{name} is removed.")
 
 
 def _set_paused(name: str, paused: bool, as_json: bool) -> None:
     database = Database(Home())
     schedules.set_paused(database, schedules.find(database, name).name, paused)
-    _show(database, [schedules.find(database, name)], as_json, single=True)
+    _print_schedules(database, [schedules.find(database, name)], as_json, single=True)
 
 
-def _moment(text: str, of: Schedule) -> datetime:
+def _parse_time(text: str, schedule: Schedule) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = datetime.min
     if not 1970 <= moment.year < 9000:
         raise InputError(f"--after takes a time such as 2030-03-09T22:00-05:00, not {text!r}.")
-    return moment if moment.tzinfo else moment.replace(tzinfo=cron.zone(of.tz))
+    return moment if moment.tzinfo else moment.replace(tzinfo=cron.zone(schedule.tz))
 
 
-def _view(database: Database, found: Schedule, limit: int) -> dict[str, Any]:
-    times = [] if found.paused else next_times(found, clock.now(), 3)
-    past = schedules.history(database, found.name, limit=limit)
-    return {
-        **{key: value for key, value in asdict(found).items() if key != "settled"},
-        "next": [time.isoformat() for time in times],
-        "firings": [asdict(one) for one in past],
-    }
+def _view(database: Database, schedule: Schedule, limit: int) -> ScheduleView:
+    times = [] if schedule.paused else next_times(schedule, clock.now(), 3)
+    triggers = schedules.history(database, schedule.name, limit=limit)
+    return ScheduleView(
+        name=schedule.name,
+        cron=schedule.cron,
+        tz=schedule.tz,
+        path=schedule.path,
+        repo=schedule.repo,
+        until=schedule.until,
+        budget_usd=schedule.budget_usd,
+        jobs=schedule.jobs,
+        paused=schedule.paused,
+        host=schedule.host,
+        next=[time.isoformat() for time in times],
+        firings=[TriggerView(**trigger._asdict()) for trigger in triggers],
+    )
 
 
-def _show(
+def _print_schedules(
     database: Database, found: list[Schedule], as_json: bool, *, single: bool, limit: int = 5
 ) -> None:
-    views = [_view(database, one, limit) for one in found]
+    views = [_view(database, schedule, limit) for schedule in found]
     if as_json:
         screen.print_json(views[0] if single else views)
     elif views:
-        click.echo("\n\n".join(map(_described, views)))
-    _warn(database)
+        click.echo("\n\n".join(map(_format_schedule, views)))
+    _warn_if_no_daemon(database)
 
 
-def _described(view: dict[str, Any]) -> str:
+def _format_schedule(view: ScheduleView) -> str:
     def local(stamp: str) -> str:
-        return f"{datetime.fromisoformat(stamp).astimezone(cron.zone(view['tz'])):{_TIME}}"
+        return f"{datetime.fromisoformat(stamp).astimezone(cron.zone(view.tz)):{_TIME_FORMAT}}"
 
-    past = (
-        f"{local(f['slot'])}  {f['outcome']}"
-        + f" batch {f['batch']}" * bool(f["batch"])
-        + f": {one_line(f['detail'], 400)}"
-        for f in view["firings"]
-    )
-    facts = [
-        ("batch", view["path"]),
-        ("until", view["until"]),
-        ("budget", view["budget_usd"] and f"{dollars(view['budget_usd'])} for each firing"),
-        ("jobs", view["jobs"] and f"{count(view['jobs'], 'run')} at once"),
-        ("next", "\n".join(map(local, view["next"]))),
+    past = []
+    for trigger in view.firings:
+        batch = f" batch {trigger.batch}" if trigger.batch else ""
+        detail = one_line(trigger.detail, 400)
+        past.append(f"{local(trigger.slot)}  {trigger.outcome}{batch}: {detail}")
+    fields = [
+        ("batch", view.path),
+        ("until", view.until),
+        ("budget", f"{dollars(view.budget_usd)} for each trigger" if view.budget_usd else None),
+        ("jobs", f"{count(view.jobs, 'run')} at once" if view.jobs else None),
+        ("next", "\n".join(map(local, view.next))),
         ("past", "\n".join(past)),
     ]
-    heading = f"{view['name']}: {view['cron']} in {view['tz']}" + ", paused" * view["paused"]
-    return f"{screen.styled(heading, bold=True)}\n{screen.fields(facts)}"
+    heading = f"{view.name}: {view.cron} in {view.tz}"
+    if view.paused:
+        heading += ", paused"
+    return f"{screen.styled(heading, bold=True)}\n{screen.fields(fields)}"
 
 
-def _warn(database: Database) -> None:
-    if warning := wait_reasons.missing_daemon(database.home):
+def _warn_if_no_daemon(database: Database) -> None:
+    warning = wait_reasons.missing_daemon(database.home)
+    if warning:
         screen.warn(warning)

@@ -1,64 +1,68 @@
-"""`loopd history --commit`."""
-
-from typing import Any
+"""Prints the output of `loopd history --commit`."""
 
 import click
 
 from loopd.cli.terminal import screen
 from loopd.common.text import duration, missing_checks, one_line
 from loopd.queries.provenance import trace
+from loopd.queries.provenance_model import MatchKind, Provenance
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
 
-_MATCHES = {
+_MATCHES: dict[MatchKind, str] = {
     "id": "it is one of the run's own commits",
     "patch": "it makes the same change as the run did",
-    "trailer": "only its message names the run. Its change may not be the one that was judged",
+    "trailer": "only its message names the run. Its change may not be the one that was reviewed",
 }
 
 
 def print_provenance(home: Home, repo: str, revision: str, *, as_json: bool) -> None:
-    found = trace(Database(home), Repository.find(repo), revision)
+    source = trace(Database(home), Repository.find(repo), revision)
     if as_json:
-        screen.print_json(found)
+        screen.print_json(source)
         return
-    heading = f"{found['commit'][:10]} comes from run {found['run']} {screen.safe(found['name'])}"
-    click.echo(f"{screen.styled(heading, bold=True)}\n{screen.fields(_facts(found))}")
+    heading = f"{source.commit[:10]} comes from run {source.run} {screen.safe(source.name)}"
+    click.echo(f"{screen.styled(heading, bold=True)}\n{screen.fields(_fields(source))}")
 
 
-def _facts(found: dict[str, Any]) -> list[tuple[str, str | None]]:
-    asker = f"the schedule {found['schedule']}" if found["schedule"] else found["asked_by"]
-    doubt = f"the run was never done with it, and is {found['status']}"
-    lines = {
-        "damaged": found["damage"],
-        "found": [_MATCHES[found["match"]]],
-        "warning": [] if found["done"] or found["match"] == "trailer" else [doubt],
-        "task": [one_line(found["task"], 300)],
-        "asked": [f"by {asker} at {clock.local(found['asked_at'])}"],
-        "fork of": [found["forked_from"]],
-        "guidance": [f"{g['by']}: {one_line(g['message'], 300)}" for g in found["guidance"]],
-        "written": [", ".join(found["written_by"])],
-        "by hand": [
-            line for edit in found["human_edits"] for line in edit["commits"] or [edit["by"]]
-        ],
-        "gate": [
-            f"`{r['command']}`: exit {r['exit_code']} in {duration(r['seconds'])}, on the tree "
-            + gate["tree"][:10]
-            for gate in found["gates"]
-            for r in gate["receipts"]
-        ],
-        "review": [
-            f"{r['reviewer']} in round {r['round']} of {r['phase']}: {r['verdict']}. "
-            + one_line(r["summary"], 300)
-            for r in found["reviews"]
-        ],
-        "unchecked": [missing_checks(found["unchecked"])],
-        "waived": [f"{w['id']}, by {w['by']}: {one_line(w['issue'])}" for w in found["waivers"]],
-        "allowed": [f"{a['path']}, by {a['by'] or 'the user'}" for a in found["allowed"]],
-        "branch": [f"{found['branch']} at {found['head'][:10]}"],
-        "pr": [found["pr_url"]],
-        "look": [f"loopd history {found['run']}"],
-    }
-    return [(label, "\n".join(filter(None, texts))) for label, texts in lines.items()]
+def _fields(source: Provenance) -> list[tuple[str, str | None]]:
+    requester = f"the schedule {source.schedule}" if source.schedule else source.asked_by
+    warning = None
+    if not source.done and source.match != "trailer":
+        warning = f"the run was never done with it, and is {source.status}"
+    guidance = [f"{item.by}: {one_line(item.message, 300)}" for item in source.guidance]
+    edits = [line for edit in source.human_edits for line in edit.commits or [edit.by]]
+    gates = [
+        f"`{receipt.command}`: exit {receipt.exit_code} in {duration(receipt.seconds)}, "
+        f"on the tree {gate.tree[:10]}"
+        for gate in source.gates
+        for receipt in gate.receipts
+    ]
+    reviews = [
+        f"{review.reviewer} in round {review.round} of {review.phase}: {review.verdict}. "
+        f"{one_line(review.summary, 300)}"
+        for review in source.reviews
+    ]
+    waivers = [f"{item.id}, by {item.by}: {one_line(item.issue)}" for item in source.waivers]
+    allowed = [f"{item.path}, by {item.by or 'the user'}" for item in source.allowed]
+    return [
+        ("damaged", "\n".join(source.damage)),
+        ("found", _MATCHES[source.match]),
+        ("warning", warning),
+        ("task", one_line(source.task, 300)),
+        ("asked", f"by {requester} at {clock.local(source.asked_at)}"),
+        ("fork of", source.forked_from),
+        ("guidance", "\n".join(guidance)),
+        ("written", ", ".join(source.written_by)),
+        ("by hand", "\n".join(edits)),
+        ("gate", "\n".join(gates)),
+        ("review", "\n".join(reviews)),
+        ("unchecked", missing_checks(source.unchecked)),
+        ("waived", "\n".join(waivers)),
+        ("allowed", "\n".join(allowed)),
+        ("branch", f"{source.branch} at {source.head[:10]}"),
+        ("pr", source.pr_url),
+        ("inspect", f"loopd history {source.run}"),
+    ]

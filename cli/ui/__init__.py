@@ -1,1 +1,1 @@
-"""The dashboard. It reads through the same queries as the commands, and acts as they do."""
+"""The dashboard. It uses the same queries and operations as the commands."""

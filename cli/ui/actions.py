@@ -1,4 +1,4 @@
-"""What the buttons do: the same as `resume --queue`, `pause` and `cancel`."""
+"""Carries out the dashboard's buttons, as `resume --queue`, `pause` and `cancel` do."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -17,47 +17,49 @@ from loopd.storage.database import Database
 Form = Mapping[str, Sequence[str]]
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     label: str
     parse: Callable[[str], Any] = str
 
 
-# The options of `resume` that a stop may call for.
+# The options of `resume` that a stopped run may need.
 FIELDS = {
-    "max_rounds": Field("Rounds in all", int),
-    "max_scopes": Field("Scopes in all", int),
-    "budget_usd": Field("Budget in dollars", float),
-    "budget_tokens": Field("Budget in tokens", int),
-    "budget_time": Field("Budget in time"),
-    "from": Field("Start again from"),
-    "onto": Field("Replay onto"),
+    "max_rounds": FormField("Total rounds", int),
+    "max_scopes": FormField("Total scopes", int),
+    "budget_usd": FormField("Budget in dollars", float),
+    "budget_tokens": FormField("Budget in tokens", int),
+    "budget_time": FormField("Budget in time"),
+    "from": FormField("Start again from"),
+    "onto": FormField("Rebase onto"),
 }
 
 
-def suggested(remedy: str) -> dict[str, str]:
-    """The fields that the run needs in order to go on, each with a value that would do."""
+def suggested_fields(remedy: str) -> dict[str, str]:
+    """Return the fields that a stopped run needs to continue, each with a sufficient value."""
     try:
         words = shlex.split(remedy)
     except ValueError:
         return {}
-    given = {flag[2:].replace("-", "_"): value for flag, value in pairwise(words)}
-    return {name: given[name] for name in FIELDS if name in given}
+    values = {flag[2:].replace("-", "_"): value for flag, value in pairwise(words)}
+    return {name: values[name] for name in FIELDS if name in values}
 
 
 def resume(database: Database, run_id: str, form: Form) -> None:
-    given = {name: _parsed(name, text) for name in FIELDS if (text := _one(form, name))}
+    texts = {name: _first_value(form, name) for name in FIELDS}
+    values = {name: _parse_field(name, text) for name, text in texts.items() if text}
     changes = Overrides(
-        message=_one(form, "message").replace("\r\n", "\n") or None,
-        from_phase=given.pop("from", None),
-        onto=given.pop("onto", None),
+        message=_first_value(form, "message").replace("\r\n", "\n") or None,
+        from_phase=values.pop("from", None),
+        onto=values.pop("onto", None),
         allow=tuple(form.get("allow", ())),
         waive=tuple(form.get("waive", ())),
-        flags=Flags(**given),
+        flags=Flags(**values),
     )
-    before, now = run_queries.find(database.home, run_id), "now" in form
+    before = run_queries.find(database.home, run_id)
+    now = "now" in form
     foreground.enqueue(database, run_id, changes, now=now, alone=now)
     if run_queries.find(database.home, run_id).seq == before.seq:
-        hint = " Say in the message what more it is to do." * (before.state == "done")
+        hint = " Describe the further change in the message." if before.state == "done" else ""
         raise InputError(f"this run is {before.state}, so nothing was queued.{hint}")
 
 
@@ -72,11 +74,11 @@ def cancel(database: Database, run_id: str, form: Form) -> None:
 BY_NAME = {action.__name__: action for action in (resume, pause, cancel)}
 
 
-def _one(form: Form, name: str) -> str:
+def _first_value(form: Form, name: str) -> str:
     return form.get(name, [""])[0].strip()
 
 
-def _parsed(name: str, text: str) -> Any:
+def _parse_field(name: str, text: str) -> Any:
     try:
         return FIELDS[name].parse(text)
     except ValueError:

@@ -1,37 +1,42 @@
-"""The dashboard's addresses, and the server for them."""
+"""The dashboard's routes, its error pages and its server."""
 
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.resources import files
-from typing import Any
 from urllib.parse import parse_qs
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from loopd.cli.ui import actions, overview, run_page, stats_page, timeline
-from loopd.cli.ui.guard import Guard
-from loopd.cli.ui.rendering import render
+from loopd.cli.ui.guard import AccessGuard
+from loopd.cli.ui.rendering import TemplateContext, render
 from loopd.common.errors import InputError, LoopdError
+from loopd.common.log import get_logger, report_unexpected
 from loopd.queries.live import LiveRuns
 from loopd.storage import run_queries
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 
-Page = Callable[[LiveRuns, Mapping[str, str]], dict[str, Any]]
+Page = Callable[[LiveRuns, Mapping[str, str]], TemplateContext]
 STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
-LONGEST_FORM = 1 << 20
+MAX_FORM_BYTES = 1 << 20
+
+logger = get_logger(__name__)
 
 
 def serve(database: Database, listener: socket.socket, token: str) -> None:
-    guarded = Guard(_site(LiveRuns(database)), token, listener.getsockname()[1])
-    # An access log would have the token.
+    guarded = AccessGuard(_create_app(LiveRuns(database)), token, listener.getsockname()[1])
+    # An access log would contain the token.
     config = uvicorn.Config(
         guarded,
         access_log=False,
@@ -46,66 +51,89 @@ def serve(database: Database, listener: socket.socket, token: str) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _site(live_runs: LiveRuns) -> Starlette:
-    def showing(template: str, page: Page) -> Callable[[Request], Response]:
+def _create_app(live_runs: LiveRuns) -> Starlette:
+    def endpoint(template: str, page: Page) -> Callable[[Request], Response]:
         def show(request: Request) -> Response:
-            asked = {**request.query_params, **request.path_params}
-            asked["known"] = request.headers.get("x-known", "")
+            params = {**request.query_params, **request.path_params}
+            params["known"] = request.headers.get("x-known", "")
             return HTMLResponse(
-                render(template, query=dict(request.query_params), **page(live_runs, asked))
+                render(template, query=dict(request.query_params), **page(live_runs, params))
             )
 
         return show
 
     routes = [
-        Route("/", showing("overview.html", overview.page)),
-        Route("/runs/{run:path}", showing("run.html", run_page.page)),
-        Route("/runs/{run}/{action}", partial(_act, live_runs), methods=["POST"]),
-        Route("/batches/{batch:path}", showing("batch.html", timeline.page)),
-        Route("/stats", showing("stats.html", stats_page.page)),
+        Route("/", endpoint("overview.html", overview.page)),
+        Route("/runs/{run:path}", endpoint("run.html", run_page.page)),
+        Route("/runs/{run}/{action}", partial(_handle_action, live_runs), methods=["POST"]),
+        Route("/batches/{batch:path}", endpoint("batch.html", timeline.page)),
+        Route("/stats", endpoint("stats.html", stats_page.page)),
         Route("/static/{name}", _static),
     ]
-    handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _problem)
-    return Starlette(routes=routes, exception_handlers=handlers)
+    handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _expected_error)
+    catch_all = Middleware(BaseHTTPMiddleware, partial(_catch_unexpected, live_runs.database.home))
+    return Starlette(routes=routes, middleware=[catch_all], exception_handlers=handlers)
 
 
-async def _act(live_runs: LiveRuns, request: Request) -> Response:
-    if not (action := actions.BY_NAME.get(request.path_params["action"])):
+async def _handle_action(live_runs: LiveRuns, request: Request) -> Response:
+    action = actions.BY_NAME.get(request.path_params["action"])
+    if not action:
         raise HTTPException(404)
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > LONGEST_FORM:
-            raise HTTPException(413, "That is over a megabyte. Put it in a file, and name that.")
+        body += chunk
+        if len(body) > MAX_FORM_BYTES:
+            raise HTTPException(413, "The form is over a megabyte. Refer to a file instead.")
     form = parse_qs(body.decode(errors="replace"))
 
     def act() -> Response:
         run_id = run_queries.find(live_runs.database.home, request.path_params["run"]).id
         try:
             action(live_runs.database, run_id, form)
-        except LoopdError as error:  # the page comes back with what was typed
+        except LoopdError as error:  # show the page again, with what the user typed
             page = run_page.page(live_runs, {"run": run_id}) | {"error": str(error), "typed": form}
-            return HTMLResponse(
-                render("run.html", query={}, **page), 400 if error.exit_code == 2 else 409
-            )
+            status = 400 if error.exit_code == InputError.exit_code else 409
+            return HTMLResponse(render("run.html", query={}, **page), status)
         return RedirectResponse(f"/runs/{run_id}", 303)
 
     return await run_in_threadpool(act)
 
 
 def _static(request: Request) -> Response:
-    if (name := request.path_params["name"]) not in STATIC:
+    name = request.path_params["name"]
+    if name not in STATIC:
         raise HTTPException(404)
     return Response((files(__package__) / "static" / name).read_bytes(), media_type=STATIC[name])
 
 
-def _problem(request: Request, error: Exception) -> Response:
-    status, said = 404 if isinstance(error, InputError) else 503, str(error)
+def _expected_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        status, said = (
-            error.status_code,
-            "There is no such page." if error.status_code == 404 else error.detail,
-        )
-    transient = status == 503 and request.method == "GET"
-    return HTMLResponse(
-        render("problem.html", query={}, status=status, said=said, transient=transient), status
-    )
+        message = "There is no such page." if error.status_code == 404 else error.detail
+        return _error_page(error.status_code, message)
+    if isinstance(error, InputError):
+        return _error_page(404, str(error))
+    return _error_page(503, str(error), transient=request.method == "GET")
+
+
+async def _catch_unexpected(
+    home: Home, request: Request, call_next: RequestResponseEndpoint
+) -> Response:
+    """Answer an unexpected error with a short page, and write its traceback to the log file.
+
+    An exception handler would not do: Starlette raises the error again after calling it, and
+    uvicorn then prints the traceback unmasked.
+    """
+    try:
+        return await call_next(request)
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Exception as error:
+        message = report_unexpected(error, home.log_file)
+        logger.warning("%s", message)
+        return _error_page(500, message)
+
+
+def _error_page(status: int, message: str, *, transient: bool = False) -> Response:
+    """Return an error page. A transient one refreshes itself until the request succeeds."""
+    html = render("problem.html", query={}, status=status, message=message, transient=transient)
+    return HTMLResponse(html, status)

@@ -1,4 +1,4 @@
-"""Lets in only the browser that was given the link, and only for this site's own pages."""
+"""Admits only a browser that has the token, and only requests from the dashboard's own pages."""
 
 import hmac
 from urllib.parse import quote
@@ -20,15 +20,16 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_NO_TOKEN = "Open the link that `loopd ui` has printed. Each start of it has a new one.\n"
+_NO_TOKEN = "Open the link that `loopd ui` has printed. It prints a new one each time it starts.\n"
 
 
-class Guard:
+class AccessGuard:
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:
         self._app, self._token = app, token
-        # Any other name could be a stranger's, which they have pointed at this machine.
-        self._hosts = {name + f":{port}" * (port != 80) for name in ("127.0.0.1", "localhost")}
-        self._cookie = f"loopd-{port}"  # browsers do not keep cookies apart by port
+        # Any other host name could be a DNS rebinding attack.
+        suffix = "" if port == 80 else f":{port}"
+        self._hosts = {f"127.0.0.1{suffix}", f"localhost{suffix}"}
+        self._cookie = f"loopd-{port}"  # browsers do not separate cookies by port
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
@@ -36,29 +37,30 @@ class Guard:
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        await (self._answer(Request(scope)) or self._app)(scope, receive, with_headers)
+        app = self._intercept(Request(scope)) or self._app
+        await app(scope, receive, with_headers)
 
-    def _answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+    def _intercept(self, request: Request) -> Response | None:
+        """Return a refusal or a login redirect, or None to let the request through."""
         host, origin = request.headers.get("host"), request.headers.get("origin")
-        reads = request.method in ("GET", "HEAD")
+        is_read = request.method in ("GET", "HEAD")
         if host not in self._hosts:
             return PlainTextResponse(f"The dashboard is only at {min(self._hosts)}.\n", 403)
-        if origin != f"http://{host}" and not (reads and origin is None):
+        if origin != f"http://{host}" and not (is_read and origin is None):
             return PlainTextResponse("The request does not come from the dashboard.\n", 403)
-        if reads and self._is_right(request.query_params.get("token")):
-            return self._welcome(request)
-        if not self._is_right(request.cookies.get(self._cookie)):
+        if is_read and self._is_valid_token(request.query_params.get("token")):
+            return self._log_in(request)
+        if not self._is_valid_token(request.cookies.get(self._cookie)):
             return PlainTextResponse(_NO_TOKEN, 401)
         return None
 
-    def _is_right(self, token: str | None) -> bool:
+    def _is_valid_token(self, token: str | None) -> bool:
         return hmac.compare_digest((token or "").encode(errors="replace"), self._token.encode())
 
-    def _welcome(self, request: Request) -> Response:
-        """The token leaves the address, so that no screenshot or bookmark has it."""
-        rest = request.url.remove_query_params("token").query
+    def _log_in(self, request: Request) -> Response:
+        """Move the token from the URL to a cookie, so that no screenshot or bookmark has it."""
+        query = request.url.remove_query_params("token").query
         path = quote("/" + request.scope["path"].lstrip("/"))
-        response = RedirectResponse(path + f"?{rest}" * bool(rest), 303)
+        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response

@@ -1,12 +1,12 @@
-"""The first page: what needs the user, what is at work, what waits, and what is over."""
+"""The dashboard's first page: runs that need the user, and running, queued and finished runs."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
-from loopd.cli.ui.rendering import page_number
+from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.common.errors import InputError
 from loopd.queries import run_view, wait_reasons
 from loopd.queries.live import LiveRuns
@@ -14,10 +14,13 @@ from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries, schedules
 from loopd.storage.database import Database
-from loopd.storage.rows import RunRow
+from loopd.storage.rows import BatchRow, RunRow
+from loopd.storage.schedules import Schedule, Trigger
 
 PER_PAGE = 25
-MOST_IN_A_SECTION, MOST_BATCHES, MOST_FINISHED = 12, 5, 10
+MAX_PER_SECTION = 12
+MAX_BATCHES = 5
+MAX_FINISHED = 10
 SECTIONS = {
     "needs_you": "Needs you",
     "running": "Running",
@@ -26,57 +29,74 @@ SECTIONS = {
 }
 
 
-def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class BatchOverview:
+    batch: BatchRow
+    states: dict[str, int]
+    """How many of its runs are in each state."""
+
+
+@dataclass(frozen=True)
+class UpcomingSchedule:
+    schedule: Schedule
+    next: str | None
+    last: Trigger | None
+
+
+def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     home = live_runs.database.home
-    shown = {
+    context: TemplateContext = {
         "statuses": states.STATUSES,
         "sections": SECTIONS,
         "repos": run_queries.repos(home),
         "warning": wait_reasons.missing_daemon(home),
     }
-    if any(asked.get(key) for key in ("q", "status", "repo", "batch", "page")):
-        return shown | _filtered(live_runs, asked)
+    if any(params.get(key) for key in ("q", "status", "repo", "batch", "page")):
+        return context | _filtered(live_runs, params)
     groups = _grouped(run_queries.unfinished(home))
     groups["finished"] = sorted(
-        run_queries.newest(home, limit=10 * MOST_FINISHED, statuses=states.ENDED),
+        run_queries.newest(home, limit=10 * MAX_FINISHED, statuses=states.ENDED),
         key=lambda row: row.updated_at,
         reverse=True,
     )
-    most = dict.fromkeys(SECTIONS, MOST_IN_A_SECTION) | {"finished": MOST_FINISHED}
-    return shown | {
+    limits = dict.fromkeys(SECTIONS, MAX_PER_SECTION) | {"finished": MAX_FINISHED}
+    return context | {
         "found": None,
-        "groups": {name: live_runs.views(groups[name][: most[name]]) for name in SECTIONS},
+        "groups": {name: live_runs.views(groups[name][: limits[name]]) for name in SECTIONS},
         "counts": {name: len(groups[name]) for name in SECTIONS},
         "batches": [
-            vars(batch) | {"states": run_queries.count_states(home, batch.id)}
-            for batch in run_queries.newest_batches(home, MOST_BATCHES)
+            BatchOverview(batch, run_queries.count_states(home, batch.id))
+            for batch in run_queries.newest_batches(home, MAX_BATCHES)
         ],
-        "schedules": _coming(live_runs.database),
+        "schedules": _upcoming_schedules(live_runs.database),
     }
 
 
-def _filtered(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
-    """`status` is one of a run's, or the name of a section."""
-    home, status, number = live_runs.database.home, asked.get("status", ""), page_number(asked)
-    batch = run_queries.find_batch(home, asked["batch"]).id if asked.get("batch") else None
-    scope: dict[str, Any] = {
-        "repo": asked.get("repo"),
-        "batch": batch,
-        "containing": asked.get("q", "").strip(),
-    }
+def _filtered(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
+    """Return one page of matching runs. `status` is a run's status or the name of a section."""
+    home = live_runs.database.home
+    status = params.get("status", "")
+    number = page_number(params)
     skip = (number - 1) * PER_PAGE
+    search = partial(
+        run_queries.newest,
+        home,
+        repo=params.get("repo"),
+        batch=run_queries.find_batch(home, params["batch"]).id if params.get("batch") else None,
+        containing=params.get("q", "").strip(),
+    )
     if status in ("needs_you", "queue"):
-        unfinished = [s for s in states.STATUSES if s not in states.ENDED]
-        rows = _grouped(run_queries.newest(home, statuses=unfinished, **scope))[status][skip:]
+        unfinished = [name for name in states.STATUSES if name not in states.ENDED]
+        rows = _grouped(search(statuses=unfinished))[status][skip:]
+    elif status == "finished":
+        rows = search(limit=PER_PAGE + 1, skip=skip, statuses=states.ENDED)
     else:
-        statuses = states.ENDED if status == "finished" else [status] * bool(status)
-        rows = run_queries.newest(home, limit=PER_PAGE + 1, skip=skip, statuses=statuses, **scope)
-    found = live_runs.views(rows[:PER_PAGE])
-    return {"found": found, "page": number, "more": len(rows) > PER_PAGE}
+        rows = search(limit=PER_PAGE + 1, skip=skip, statuses=[status] if status else [])
+    return {"found": live_runs.views(rows[:PER_PAGE]), "page": number, "more": len(rows) > PER_PAGE}
 
 
 def _grouped(rows: list[RunRow]) -> dict[str, list[RunRow]]:
-    """The newest need first, and the queue in the order in which it is taken."""
+    """Group runs by section. The queue is in starting order, and "needs you" is newest first."""
     groups: dict[str, list[RunRow]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (-row.priority, row.created_at)):
         name = "running" if row.status == states.RUNNING else run_view.section(row)
@@ -85,13 +105,14 @@ def _grouped(rows: list[RunRow]) -> dict[str, list[RunRow]]:
     return groups
 
 
-def _coming(database: Database) -> list[dict[str, Any]]:
-    found = []
+def _upcoming_schedules(database: Database) -> list[UpcomingSchedule]:
+    """Return the schedules by their next time. Those that have none come last."""
+    upcoming = []
     for schedule in schedules.every(database):
-        time = None
-        with suppress(InputError):  # its time zone has gone from the system
+        next_time = None
+        with suppress(InputError):  # the system no longer knows its time zone
             times = [] if schedule.paused else trigger.next_times(schedule, clock.now(), 1)
-            time = clock.stamp(times[0]) if times else None
-        last = next(iter(schedules.history(database, schedule.name, limit=1)), None)
-        found.append(asdict(schedule) | {"next": time, "last": last})
-    return sorted(found, key=lambda schedule: schedule["next"] or "~")
+            next_time = clock.stamp(times[0]) if times else None
+        triggers = schedules.history(database, schedule.name, limit=1)
+        upcoming.append(UpcomingSchedule(schedule, next_time, triggers[0] if triggers else None))
+    return sorted(upcoming, key=lambda item: (item.next is None, item.next or ""))

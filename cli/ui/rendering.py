@@ -1,9 +1,8 @@
-"""Fills the templates. Every value is escaped, with its secrets masked."""
+"""Renders the templates. Every value is escaped, and its secrets are masked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,12 +17,12 @@ from loopd.storage import clock
 TemplateContext = dict[str, object]
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def page_number(asked: Mapping[str, str]) -> int:
-    text = asked.get("page", "")
+def page_number(params: Mapping[str, str]) -> int:
+    text = params.get("page", "")
     return max(int(text), 1) if text.isdecimal() and len(text) < 9 else 1
 
 
@@ -33,17 +32,19 @@ def _as_text(value: object) -> object:
     return "" if value is None else value
 
 
-def _moment(stamp: str, seconds: bool = False) -> str:
-    """As short as is clear today."""
+def _short_time(stamp: str, seconds: bool = False) -> str:
+    """Format a time, with a weekday or a date only if it is not today."""
     then, now = datetime.fromisoformat(stamp).astimezone(), clock.now().astimezone()
     days = abs((then.date() - now.date()).days)
-    day = "" if days == 0 else "%a " if days < 6 else "%Y-%m-%d "
-    return f"{then:{day}%H:%M{':%S' * seconds}}"
+    time = f"{then:%H:%M:%S}" if seconds else f"{then:%H:%M}"
+    if days == 0:
+        return time
+    return f"{then:%a} {time}" if days < 6 else f"{then:%Y-%m-%d} {time}"
 
 
-def _address(query: Mapping[str, str], **changes: object) -> str:
-    given = {key: value for key, value in {**query, **changes}.items() if value}
-    return f"?{urlencode(given, errors='replace')}"
+def _query_string(query: Mapping[str, str], **changes: object) -> str:
+    merged = {key: value for key, value in {**query, **changes}.items() if value}
+    return f"?{urlencode(merged, errors='replace')}"
 
 
 _TEMPLATES = Environment(
@@ -54,19 +55,22 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FILTERS: dict[str, Any] = {
-    **{
-        name: getattr(formatting, name)
-        for name in "money share compact span since until position".split()
-    },
-    "address": _address,
+_FILTERS: dict[str, Callable[..., object]] = {
+    "money": formatting.money,
+    "share": formatting.share,
+    "compact": formatting.compact,
+    "span": formatting.span,
+    "since": formatting.since,
+    "until": formatting.until,
+    "position": formatting.position,
+    "query_string": _query_string,
     "counted": count,
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
     "missing_checks": missing_checks,
-    "moment": _moment,
+    "short_time": _short_time,
     "one_line": one_line,
     "scope": run_summary.format_scope,
     "shorten": shorten,
-    "standing": run_summary.format_branch_status,
+    "branch_status": run_summary.format_branch_status,
 }
 _TEMPLATES.filters.update(_FILTERS)

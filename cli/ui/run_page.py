@@ -1,155 +1,142 @@
-"""A run's page."""
+"""The dashboard page of one run."""
 
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 from zlib import crc32
 
-from loopd.cli.terminal import screen
 from loopd.cli.terminal.event_text import describe_event
-from loopd.cli.ui import actions, diagram
-from loopd.common.errors import LoopdError
+from loopd.cli.ui import actions, diagram, run_diff
+from loopd.cli.ui.rendering import TemplateContext
 from loopd.common.front_matter import without_front_matter
-from loopd.common.text import plain
-from loopd.queries import branch_status, history, run_view, stats, wait_reasons
+from loopd.queries import branch_status, run_view, stats, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
 from loopd.statemachine import events, findings, results
+from loopd.statemachine.events import Entry
+from loopd.statemachine.kinds import FindingStatus
+from loopd.statemachine.plans.model import Scope
+from loopd.statemachine.progress import Round
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries, stop_requests
 from loopd.storage.rows import RunRow
 
-LOG_LINES, GATE_LINES, MOST_ENTRIES, MOST_GATES = 400, 40, 500, 20
-MOST_DIFF_LINES, LONGEST_DIFF_LINE = 5000, 1000
-# A name may itself hold " b/", so first it is taken to stand there twice.
-_FILE = re.compile(r'diff --git "?a/(?:(.*)"? "?b/\1|.*? "?b/(.*?))"?$')
-_LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
+LOG_LINES = 400
+GATE_LINES = 40
+MAX_ENTRIES = 500
+MAX_GATES = 20
 
 
-class Changed(NamedTuple):
-    path: str
-    lines: list[tuple[str, str]]
+@dataclass(frozen=True)
+class RoundCard:
+    scope: Scope | None
+    round: Round
+    statuses: dict[str | None, FindingStatus]
+    """The current status of each finding, by its id."""
 
-    def count_of(self, kind: str) -> int:
-        return sum(found == kind for found, _ in self.lines)
+
+@dataclass(frozen=True)
+class GateCard:
+    entry: Entry
+    step: int
+    result: results.Gated
+    output: str
 
 
-def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
-    """While the journal stands still, a refresh gets only what moves without it."""
+def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
+    """Return the page's variables.
+
+    If the browser already has the current version, only what can change without a new journal
+    entry is included, such as the log.
+    """
     database = live_runs.database
-    row = run_queries.find(database.home, asked["run"])
-    past, request = live_runs.past(row), stop_requests.strongest(database, row.id)
-    # Why a run waits can change without an entry, as when a daemon starts.
-    why = crc32(ascii(wait_reasons.explain(row)).encode())
-    version = f"{row.seq}-{row.status}-{request and request.kind}-{why}"
-    whole = asked.get("known") != version
     home = database.home
-    view = branch_status.detailed_view(home, row) if whole else run_view.views(home, [row])[0]
-    shown = {
+    row = run_queries.find(home, params["run"])
+    history = live_runs.history(row)
+    request = stop_requests.strongest(database, row.id)
+    # Why a run waits can change without an entry, as when a daemon starts.
+    wait_reason = crc32(ascii(wait_reasons.explain(row)).encode())
+    version = f"{row.seq}-{row.status}-{request and request.kind}-{wait_reason}"
+    is_stale = params.get("known") != version
+    view = branch_status.detailed_view(home, row) if is_stale else run_view.views(home, [row])[0]
+    context: TemplateContext = {
         "run": live_runs.with_activity(row, view),
         "version": version,
-        "whole": whole,
-        "warning": wait_reasons.missing_daemon(database.home),
+        "warning": wait_reasons.missing_daemon(home),
         "request": request,
         "error": None,
         "typed": {},
-        "sound": past.run is not None and past.run.seq >= row.seq,
-        **_log(live_runs, row, past, asked.get("step", "")),
+        "damaged": history.run is None or history.run.seq < row.seq,
+        "state": None,
     }
-    if not (whole and past.run):
-        return shown | {"state": None}
-    run = past.run
-    return shown | {
+    context |= _log_context(live_runs, row, history, params.get("step", ""))
+    if is_stale and history.run:
+        context |= _journal_context(live_runs, row, history, history.run)
+    return context
+
+
+def _journal_context(
+    live_runs: LiveRuns, row: RunRow, history: RunHistory, run: Run
+) -> TemplateContext:
+    """Return the variables that change only with the journal."""
+    database = live_runs.database
+    suggested = actions.suggested_fields(row.remedy)
+    changed, diff_notes = run_diff.read_diff(database, run.id)
+    entries = history.entries[-MAX_ENTRIES:]
+    return {
         "state": run,
         "task": without_front_matter(run.frozen_inputs.task).strip(),
         "batch": row.batch and run_queries.find_batch(database.home, row.batch),
-        "fields": {
-            n: (actions.FIELDS[n].label, v) for n, v in actions.suggested(row.remedy).items()
-        },
+        "fields": {name: (actions.FIELDS[name].label, value) for name, value in suggested.items()},
         "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
-        "diagram": diagram.draw(run, past.entries),
-        "journal": [(entry, describe_event(entry.event)) for entry in past.entries[-MOST_ENTRIES:]],
-        "rounds": list(_rounds(run)),
-        "gates": _gates(live_runs, row, past),
+        "diagram": diagram.draw(run, history.entries),
+        "journal": [(entry, describe_event(entry.event)) for entry in entries],
+        "rounds": list(_round_cards(run)),
+        "gates": _gate_cards(live_runs, row, history),
         "costs": [line for line in stats.gather(database, run=run.id) if line.calls],
-        **_diff(live_runs, run),
+        "changed": changed,
+        "diff_notes": diff_notes,
     }
 
 
-def _log(live_runs: LiveRuns, row: RunRow, past: RunHistory, wanted: str) -> dict[str, Any]:
-    """Of the step that is asked for, or else of the newest that has a command."""
-    steps = [(s, host) for s, host in past.steps() if s.phase not in ("git", "deliver")]
-    chosen = [pair for pair in steps if str(pair[0].step) == wanted] or steps[-1:]
-    lines = live_runs.tail(row, *chosen[0], LOG_LINES) if chosen else []
-    step, host = chosen[0] if chosen else (None, "")
-    elsewhere = host if host != live_runs.database.home.host else ""
-    return {"steps": [s for s, _ in steps], "step": step, "log": lines, "log_host": elsewhere}
+def _log_context(
+    live_runs: LiveRuns, row: RunRow, history: RunHistory, requested: str
+) -> TemplateContext:
+    """Return the log of the requested step, or else of the newest step that runs a command."""
+    steps = [(step, host) for step, host in history.steps() if step.phase not in ("git", "deliver")]
+    if not steps:
+        return {"steps": [], "step": None, "log": [], "log_host": ""}
+    by_number = {str(step.step): (step, host) for step, host in steps}
+    step, host = by_number.get(requested, steps[-1])
+    return {
+        "steps": [step for step, _ in steps],
+        "step": step,
+        "log": live_runs.tail(row, step, host, LOG_LINES),
+        "log_host": "" if host == live_runs.database.home.host else host,
+    }
 
 
-def _rounds(run: Run) -> Iterator[dict[str, Any]]:
+def _round_cards(run: Run) -> Iterator[RoundCard]:
     progress = run.progress
-    stages = [
-        *((stage.scope, stage.rounds) for stage in progress.stages),
-        (progress.scope, progress.rounds),
-    ]
+    stages = [(stage.scope, stage.rounds) for stage in progress.stages]
+    stages.append((progress.scope, progress.rounds))
     for scope, rounds in stages:
-        fates = {found.finding.id: found.status for found in findings.track_findings(rounds)}
-        yield from ({"scope": scope, "round": round, "fates": fates} for round in rounds)
+        statuses = {item.finding.id: item.status for item in findings.track_findings(rounds)}
+        for round in rounds:
+            yield RoundCard(scope, round, statuses)
 
 
-def _gates(live_runs: LiveRuns, row: RunRow, past: RunHistory) -> list[dict[str, Any]]:
-    """The newest first. The journal has the output of a red one only."""
-    steps, found = iter(past.steps()), []
-    for entry in past.entries:
+def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[GateCard]:
+    """Return the gates that ran a command, newest first."""
+    steps = iter(history.steps())
+    gates = []
+    for entry in history.entries:
         match entry.event:
             case events.StepStarted():
                 step, host = next(steps)
-            case events.PhaseCompleted(result=results.Gated(receipts=[_, *_]) as result):
-                found.append((entry, step, host, result))
-    return [
-        {
-            "entry": entry,
-            "step": step.step,
-            "result": result,
-            "output": result.tail or "\n".join(live_runs.tail(row, step, host, GATE_LINES)),
-        }
-        for entry, step, host, result in reversed(found[-MOST_GATES:])
-    ]
-
-
-def _diff(live_runs: LiveRuns, run: Run) -> dict[str, Any]:
-    changed: list[Changed] = []
-    notes: list[str] = []
-    try:
-        with closing(
-            history.diff(live_runs.database, run.id, form="--patch", warn=notes.append)
-        ) as lines:
-            for number, line in enumerate(lines):
-                if number == MOST_DIFF_LINES:
-                    notes.append(f"It goes on. For all of it: loopd diff {run.id}")
-                    break
-                _take(changed, line.rstrip("\r\n"))
-    except LoopdError as error:
-        notes.append(str(error))
-    return {"changed": changed, "diff_notes": notes}
-
-
-def _take(changed: list[Changed], line: str) -> None:
-    if header := _FILE.match(line):
-        changed.append(Changed(_legible(header[1] or header[2]), []))
-    elif changed:
-        lines = changed[-1].lines
-        if line.startswith("@@") or (lines and lines[-1][0] != "about"):
-            lines.append((_LINE_KINDS.get(line[:1], "same"), _legible(line)))
-        elif not line.startswith(("index ", "--- ", "+++ ")):
-            lines.append(("about", _legible(line)))
-
-
-def _legible(line: str) -> str:
-    """Dropping an escape sequence, or a line's end without a word, would hide code."""
-    if (masked := screen.safe(line)) != plain(line):  # a colour's code stood against a secret
-        line = masked
-    shown = line[:LONGEST_DIFF_LINE]
-    if plain(shown) != shown:
-        shown = "".join(plain(letter) or f"<U+{ord(letter):04X}>" for letter in shown)
-    return shown + f" [… {len(line) - LONGEST_DIFF_LINE:,} more]" * (len(line) > LONGEST_DIFF_LINE)
+            case events.PhaseCompleted(result=results.Gated() as result) if result.receipts:
+                gates.append((entry, step, host, result))
+    cards = []
+    for entry, step, host, result in reversed(gates[-MAX_GATES:]):
+        # The journal has only a failed gate's output.
+        output = result.tail or "\n".join(live_runs.tail(row, step, host, GATE_LINES))
+        cards.append(GateCard(entry, step.step, result, output))
+    return cards

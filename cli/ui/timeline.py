@@ -1,23 +1,25 @@
-"""A batch as a night: a bar for each run, in the colours of its phases."""
+"""The dashboard page of a batch: a timeline with a bar for each run, coloured by phase."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from loopd.cli.ui.rendering import page_number
+from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.queries import wait_reasons
-from loopd.queries.live import LiveRuns, RunHistory
+from loopd.queries.live import LiveRuns, LiveView, RunHistory
 from loopd.scheduler import incidents
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import Pipeline
 from loopd.storage import clock, run_queries
 
-PER_PAGE, MOST_TICKS = 100, 8
+PER_PAGE = 100
+MAX_TICKS = 8
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
-_STRIDES = (
+_TICK_INTERVALS = (
     1,
     2,
     5,
@@ -32,7 +34,7 @@ _TONES = {
 }  # fmt: skip
 
 
-class Span(NamedTuple):
+class StateSpan(NamedTuple):
     state: str
     tone: str
     start: str
@@ -40,8 +42,17 @@ class Span(NamedTuple):
     note: str
 
 
-class Scale:
-    """From a stored time to a percentage of the width."""
+@dataclass(frozen=True)
+class TimelineLane:
+    run: LiveView
+    spans: list[StateSpan]
+    marks: list[tuple[str, str]]
+    """The time and the description of each incident."""
+    incidents: list[str]
+
+
+class TimeScale:
+    """Maps a stored time to a percentage of the timeline's width."""
 
     def __init__(self, first: str, last: str) -> None:
         self._first = datetime.fromisoformat(first)
@@ -52,80 +63,100 @@ class Scale:
         return round(min(max(100 * passed / self.seconds, 0), 100), 3)
 
     def ticks(self) -> Iterator[tuple[float, str]]:
-        """At round local times, and clear of both edges."""
-        fitting = (stride for stride in _STRIDES if self.seconds / stride <= MOST_TICKS)
-        stride = next(fitting, _DAY * (1 + self.seconds // (_DAY * MOST_TICKS)))
-        form = "%H:%M:%S" if stride < _MINUTE else "%H:%M" if self.seconds < _DAY else "%a %H:%M"
+        """Yield the position and the label of each tick, at round local times and off the edges."""
+        interval = self._tick_interval()
+        if interval < _MINUTE:
+            label_format = "%H:%M:%S"
+        elif interval >= _DAY:
+            label_format = "%b %d"
+        else:
+            label_format = "%H:%M" if self.seconds < _DAY else "%a %H:%M"
         first = self._first.astimezone()
         midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
-        moment = midnight + timedelta(seconds=(first - midnight).total_seconds() // stride * stride)
-        while (x := self.x(clock.stamp(moment := moment + timedelta(seconds=stride)))) < 97:
+        whole_intervals = (first - midnight).total_seconds() // interval
+        moment = midnight + timedelta(seconds=whole_intervals * interval)
+        while True:
+            moment += timedelta(seconds=interval)
+            x = self.x(clock.stamp(moment))
+            if x >= 97:
+                return
             if x > 3:
-                yield x, f"{moment.astimezone():{'%b %d' if stride >= _DAY else form}}"
+                yield x, f"{moment.astimezone():{label_format}}"
+
+    def _tick_interval(self) -> float:
+        for interval in _TICK_INTERVALS:
+            if self.seconds / interval <= MAX_TICKS:
+                return interval
+        return _DAY * (1 + self.seconds // (_DAY * MAX_TICKS))
 
 
-def page(live_runs: LiveRuns, asked: Mapping[str, str]) -> dict[str, Any]:
-    home, number = live_runs.database.home, page_number(asked)
-    batch = run_queries.find_batch(home, asked["batch"])
-    everything = run_queries.newest(home, batch=batch.id)[::-1]
-    now, skip = clock.stamp(), (number - 1) * PER_PAGE
-    rows = everything[skip : skip + PER_PAGE]
-    pasts = {row.id: live_runs.past(row) for row in rows}
-    began = {id: _beginning(past, batch.created_at) for id, past in pasts.items()}
-    first = min(filter(None, began.values()), default=batch.created_at)
-    # What happens to its runs later would squeeze the night into a corner.
-    last = max(batch.ended_at or now, first)
-    rows.sort(key=lambda row: began[row.id] or "~")
-    scale = Scale(first, last)
-    costs = [row.cost_usd for row in everything if row.cost_usd is not None]
+def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
+    home = live_runs.database.home
+    batch = run_queries.find_batch(home, params["batch"])
+    all_rows = run_queries.newest(home, batch=batch.id)[::-1]
+    number = page_number(params)
+    skip = (number - 1) * PER_PAGE
+    rows = all_rows[skip : skip + PER_PAGE]
+    histories = {row.id: live_runs.history(row) for row in rows}
+    starts = {id: _start_time(history, batch.created_at) for id, history in histories.items()}
+    first = min(filter(None, starts.values()), default=batch.created_at)
+    # The timeline ends with the batch. A resume days later would compress all the bars.
+    last = max(batch.ended_at or clock.stamp(), first)
+    rows.sort(key=lambda row: (starts[row.id] is None, starts[row.id] or ""))
+    has_costs = any(row.cost_usd is not None for row in all_rows)
     return {
         "batch": batch,
-        "spent": batch.spent if costs else None,
-        "counts": Counter(row.status for row in everything),
+        "spent": batch.spent if has_costs else None,
+        "counts": Counter(row.status for row in all_rows),
         "first": first,
         "last": last,
-        "scale": scale,
-        "lanes": [
-            {
-                "run": view,
-                "spans": [
-                    s for s in _spans(pasts[row.id], last) if s.end > first and s.start < last
-                ],
-                "marks": [m for m in _marks(pasts[row.id].entries) if first <= m[0] <= last],
-                "incidents": incidents.incidents(pasts[row.id].entries),
-            }
-            for row, view in zip(rows, live_runs.views(rows), strict=True)
-        ],
+        "scale": TimeScale(first, last),
+        "lanes": [_lane(view, histories[view.id], first, last) for view in live_runs.views(rows)],
         "page": number,
-        "more": len(everything) > skip + PER_PAGE,
+        "more": len(all_rows) > skip + PER_PAGE,
         "warning": wait_reasons.missing_daemon(home),
     }
 
 
 def tone(pipeline: Pipeline, state: str) -> str:
+    """Return the CSS class that gives a state its colour."""
+    if state in states.STATUSES:
+        return state
     phase = pipeline.phase(state)
-    return state if state in states.STATUSES else _TONES.get(phase.kind if phase else "", "chore")
+    return _TONES.get(phase.kind, "chore") if phase else "chore"
 
 
-def _beginning(past: RunHistory, earliest: str) -> str | None:
-    working = (entry.at for entry in past.entries if entry.dest not in states.STATUSES)
+def _lane(view: LiveView, history: RunHistory, first: str, last: str) -> TimelineLane:
+    return TimelineLane(
+        run=view,
+        spans=[span for span in _spans(history, last) if span.end > first and span.start < last],
+        marks=[(at, text) for at, text in _marks(history.entries) if first <= at <= last],
+        incidents=incidents.incidents(history.entries),
+    )
+
+
+def _start_time(history: RunHistory, earliest: str) -> str | None:
+    """Return when the run first entered a phase, at or after `earliest`."""
+    working = (entry.at for entry in history.entries if entry.dest not in states.STATUSES)
     return next((at for at in working if at >= earliest), None)
 
 
-def _spans(past: RunHistory, last: str) -> Iterator[Span]:
-    if past.run is None:
+def _spans(history: RunHistory, last: str) -> Iterator[StateSpan]:
+    if history.run is None:
         return
-    turns = [entry for entry in past.entries if entry.seq == 1 or entry.source != entry.dest]
-    for entry, following in pairwise([*turns, None]):
+    transitions = [
+        entry for entry in history.entries if entry.seq == 1 or entry.source != entry.dest
+    ]
+    for entry, following in pairwise([*transitions, None]):
         if entry and entry.dest not in states.ENDED:
-            why: str = incidents.waits_for(entry) or getattr(
-                getattr(entry.event, "stop", None), "reason", ""
-            )
+            stop = getattr(entry.event, "stop", None)
+            why = incidents.waits_for(entry) or (stop.reason if stop else "")
             end = following.at if following else last
-            yield Span(entry.dest, tone(past.run.pipeline, entry.dest), entry.at, end, why or "")
+            yield StateSpan(entry.dest, tone(history.run.pipeline, entry.dest), entry.at, end, why)
 
 
 def _marks(entries: list[Entry]) -> Iterator[tuple[str, str]]:
     for entry in entries:
-        if not isinstance(entry.event, events.RunStarted) and (said := incidents.describe(entry)):
-            yield entry.at, said
+        description = incidents.mishap(entry)
+        if description and not isinstance(entry.event, events.RunStarted):
+            yield entry.at, description

@@ -4,24 +4,38 @@ import re
 import shutil
 from contextlib import closing
 
+from support import forking
 from support.prerequisites import require
 from support.project import wait_until
 
-_QUIET = (
+_OFFLINE_FLAGS = (
     "disable-gpu disable-quic no-first-run disable-background-networking disable-sync "
     "disable-component-update"
 )
 
 
-def dashboard(project):
-    """Returns its link. It ends with the project."""
-    process = project.fork("ui", "--port", "0")
+def dashboard(project, prelude=None):
+    """Start `loopd ui` and return its link. The project's teardown stops it."""
+    log = project.root / f"dashboard-{len(project.started)}.log"
+    log.touch()
+    process = forking.Background(
+        forking.start(
+            ["ui", "--port", "0"],
+            env=project.env,
+            cwd=project.repo,
+            stdout=log,
+            stderr=log,
+            prelude=prelude,
+        )
+    )
+    process.log = log
+    project.started.append(process)
     project.daemons.append(process)
-    return wait_until(lambda: re.search(r"http://\S+", process.log.read_text()))[0]
+    return wait_until(lambda: re.search(r"http://\S+", log.read_text()))[0]
 
 
 def chromium(playwright):
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
     require(program, "Chromium")
-    flags = [f"--{flag}" for flag in _QUIET.split()]
+    flags = [f"--{flag}" for flag in _OFFLINE_FLAGS.split()]
     return closing(playwright.chromium.launch(executable_path=program, args=flags))

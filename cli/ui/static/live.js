@@ -1,12 +1,12 @@
 // Keeps a page current. The server renders everything; this only swaps in the parts that differ.
-const PAUSE = 1500;
+const REFRESH_MS = 1500;
 const root = document.documentElement;
-const served = new Map();
-let draft = ""; // the message, which outlasts a time without its form
+const lastServedHtml = new Map();
+let draft = ""; // the message, kept even while the page has no form
 
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
-function offerThemes() {
+function setUpThemeButton() {
   const button = document.getElementById("theme");
   const system = matchMedia("(prefers-color-scheme: dark)");
   const other = () => ((root.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark");
@@ -22,7 +22,7 @@ function offerThemes() {
 
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
 
-// What the user has typed, opened, scrolled to or focused outlasts the swap.
+// Replace a part of the page, and keep what the user has typed, opened, scrolled to or focused.
 function swap(old, fresh) {
   const restore = [];
   draft = old.querySelector("#message")?.value ?? draft;
@@ -58,14 +58,14 @@ async function refresh(main) {
   let skipped = false;
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const old = document.getElementById(fresh.id);
-    if (!old || served.get(fresh.id) === fresh.innerHTML) continue;
-    // A swap would end a selection, or swallow a click that has begun.
+    if (!old || lastServedHtml.get(fresh.id) === fresh.innerHTML) continue;
+    // A swap would end a selection, or lose a click that is in progress.
     const selection = getSelection();
     if (old.matches(":active") || (!selection.isCollapsed && selection.containsNode(old, true))) {
       skipped = true;
       continue;
     }
-    served.set(fresh.id, fresh.innerHTML);
+    lastServedHtml.set(fresh.id, fresh.innerHTML);
     swap(old, fresh);
   }
   document.title = page.title;
@@ -76,10 +76,10 @@ async function refresh(main) {
 
 async function keepCurrent(main) {
   const notice = document.getElementById("offline");
-  for (let pause = PAUSE; ; ) {
-    await new Promise((done) => setTimeout(done, pause));
+  for (let delay = REFRESH_MS; ; ) {
+    await new Promise((done) => setTimeout(done, delay));
     if (document.hidden) continue;
-    const began = performance.now();
+    const started = performance.now();
     try {
       await refresh(main);
       notice.hidden = true;
@@ -88,16 +88,16 @@ async function keepCurrent(main) {
       notice.textContent = `This page is out of date. ${cause}`;
       notice.hidden = false;
     }
-    pause = Math.max(PAUSE, 4 * (performance.now() - began));
+    delay = Math.max(REFRESH_MS, 4 * (performance.now() - started));
   }
 }
 
 addEventListener("DOMContentLoaded", () => {
-  offerThemes();
-  for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, part.innerHTML);
+  setUpThemeButton();
+  for (const part of document.querySelectorAll("[data-live]")) lastServedHtml.set(part.id, part.innerHTML);
   for (const box of document.querySelectorAll("[data-follow]")) box.scrollTop = box.scrollHeight;
   const main = document.querySelector("main[data-refresh]");
-  // A refused form has left its own address, where a reload would send it again.
+  // After a refused form the URL is the form's action, and a reload would submit it again.
   if (document.getElementById("refusal")) history.replaceState(null, "", main.dataset.refresh);
   if (main) keepCurrent(main);
 });

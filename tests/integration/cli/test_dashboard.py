@@ -1,6 +1,7 @@
 """`loopd ui`, in a real headless Chromium and over plain HTTP."""
 
 import json
+import os
 import re
 import socket
 from http.client import HTTPConnection
@@ -33,8 +34,8 @@ def page():
 
 
 class Client:
-    def __init__(self, project):
-        link = urlsplit(dashboard(project))
+    def __init__(self, project, prelude=None):
+        link = urlsplit(dashboard(project, prelude))
         self.host, self.token = link.netloc, link.query.removeprefix("token=")
         self.cookie = self.ask(f"/?{link.query}", Cookie=None).getheader("Set-Cookie")
 
@@ -91,8 +92,8 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
 
     project.script(address=f"echo mending; {WAIT_FOR_RELEASE}; echo more >> app.txt")
     page.get_by_label("Message").fill("Keep the old flag\nworking")
-    expect(page.get_by_label("Rounds in all")).to_have_value("3")
-    page.get_by_label("Rounds in all").press("Enter")
+    expect(page.get_by_label("Total rounds")).to_have_value("3")
+    page.get_by_label("Total rounds").press("Enter")
     expect(page.locator("#log-text")).to_have_text("mending")
     page.evaluate("window.neverReloaded = true")
     project.release()
@@ -123,7 +124,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     expect(page.locator(".lane rect.waiting title")).to_contain_text("usage_limit")
 
     page.get_by_role("link", name="limited").click()
-    expect(page.locator("#head")).to_contain_text("It goes on in")
+    expect(page.locator("#head")).to_contain_text("It continues in")
     page.get_by_label("Message").press_sequentially("half a thou")
     project.loopd("pause", "limited")
     expect(page.get_by_role("heading", level=1)).to_contain_text("paused")
@@ -146,7 +147,7 @@ def test_a_refresh_keeps_a_refused_message_the_focus_and_the_batch(project, nigh
     expect(page.locator("main")).to_have_attribute("data-refresh", f"/batches/{first['batch']}?")
     page.get_by_role("link", name="job").first.click()
     page.get_by_label("Message").fill("Do not lose me")
-    page.get_by_label("Rounds in all").fill("many")
+    page.get_by_label("Total rounds").fill("many")
     page.route("**/resume", lambda route: route.fulfill(response=route.fetch(), status=200))
     page.get_by_role("button", name="Resume").click()
     expect(page.get_by_role("alert")).to_contain_text("takes a number")
@@ -308,3 +309,30 @@ def test_a_port_that_is_taken_is_a_clear_error(project):
     process.terminate()
     process.wait()
     assert "Traceback" not in process.log.read_text()
+
+
+def break_the_statistics():
+    from loopd.queries import stats
+
+    def fail(*_, **__):
+        raise KeyError(f"<b>{os.environ['API_TOKEN']}")
+
+    stats.gather = fail
+
+
+def test_an_unexpected_error_gives_a_short_page_that_names_the_log_file(project):
+    project.env["API_TOKEN"] = "correct-horse-battery"
+    client = Client(project, prelude=break_the_statistics)
+    log_file = project.home / "loopd.log"
+    response = client.ask("/stats")
+    assert response.status == 500
+    assert "KeyError: &#39;&lt;b&gt;***" in response.text
+    assert f"Its traceback is in {log_file}." in response.text
+    assert response.getheader("Content-Security-Policy")
+    output = project.daemons[0].log.read_text()
+    assert str(log_file) in output
+    assert "Traceback" not in response.text + output
+    assert ", in fail" in log_file.read_text()
+    assert "correct-horse" not in response.text + output + log_file.read_text()
+    assert client.ask("/").status == 200
+    log_file.unlink()  # the fixture fails a test that leaves one

@@ -133,7 +133,7 @@ def test_what_the_budget_leaves_carries_over_even_if_the_next_batch_is_refused(n
     night.set_clock("2030-03-05T02:00:00Z")
     night.serve()
     assert night.states() == {"a": "done", "b": "waiting", "c": "queued"}
-    assert "it goes on when nightly next fires" in project.status("b")["detail"]
+    assert "it continues when nightly next runs" in project.status("b")["detail"]
 
     night.task("d", afer="a")
     project.configure(gaet=[])  # the notification must not depend on this file

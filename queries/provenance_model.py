@@ -1,0 +1,95 @@
+"""The result of `history --commit`. The fields are the keys of its JSON, so none is removed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from loopd.statemachine.states import RunStatus
+
+# What links the commit to the run: its id, an equal patch, or only the trailer of its message.
+MatchKind = Literal["id", "patch", "trailer"]
+
+
+@dataclass(frozen=True)
+class ReviewView:
+    phase: str
+    round: int
+    reviewer: str
+    tree: str
+    verdict: Literal["APPROVED", "CHANGES_REQUESTED"]
+    summary: str
+
+
+@dataclass(frozen=True)
+class ReceiptView:
+    command: str
+    exit_code: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class GateView:
+    phase: str
+    tree: str
+    passed: bool
+    receipts: list[ReceiptView]
+
+
+@dataclass(frozen=True)
+class HumanEditView:
+    by: str
+    at: str
+    head: str
+    commits: list[str]
+
+
+@dataclass(frozen=True)
+class GuidanceView:
+    by: str
+    at: str
+    message: str
+
+
+@dataclass(frozen=True)
+class WaiverView:
+    by: str
+    issue: str
+    file: str | None
+    line: int | None
+    id: str | None
+
+
+@dataclass(frozen=True)
+class AllowedPathView:
+    by: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Which run made a commit, and who asked for, wrote, checked and changed it."""
+
+    commit: str
+    match: MatchKind
+    run: str
+    name: str
+    status: RunStatus
+    done: bool
+    """Whether the run was ever done with this commit on its branch."""
+    approved: bool
+    head: str
+    branch: str
+    pr_url: str | None
+    task: str
+    asked_by: str
+    asked_at: str
+    schedule: str | None
+    forked_from: str | None
+    written_by: list[str]
+    reviews: list[ReviewView]
+    gates: list[GateView]
+    unchecked: list[str]
+    human_edits: list[HumanEditView]
+    guidance: list[GuidanceView]
+    waivers: list[WaiverView]
+    allowed: list[AllowedPathView]
+    damage: list[str]
