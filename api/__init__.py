@@ -1,7 +1,7 @@
 """Starts, resumes and reads runs from Python. These names are public.
 
 A run is the dictionary that `loopd status RUN --json` prints. `LOOPD_HOME` and
-`LOOPD_DATABASE_URL` hold as they do for the commands.
+`LOOPD_DATABASE_URL` apply as they do to the commands.
 """
 
 import os
@@ -37,11 +37,11 @@ __all__ = [
 ]  # fmt: skip
 
 _Run = dict[str, Any]
-_Place = str | os.PathLike[str]
-_warn = get_logger("loopd").warning
+_PathLike = str | os.PathLike[str]
+_logger = get_logger(__name__)
 
 
-class _Limits(TypedDict, total=False):
+class _ResumeOptions(TypedDict, total=False):
     engine: str
     model: str
     effort: str
@@ -52,46 +52,46 @@ class _Limits(TypedDict, total=False):
     budget_time: str
 
 
-class _Options(_Limits, total=False):
+class _StartOptions(_ResumeOptions, total=False):
     base_branch: str
     phases: list[str]
     plan: bool
-    preset: _Place
+    preset: _PathLike
 
 
 def start(
     task: str,
     *,
-    repo: _Place = ".",
+    repo: _PathLike = ".",
     name: str | None = None,
     branch: str | None = None,
-    config: _Place | None = None,
+    config: _PathLike | None = None,
     queue: bool = False,
     wait: bool = True,
-    **options: Unpack[_Options],
+    **options: Unpack[_StartOptions],
 ) -> _Run:
-    """As `loopd run -y`: returns once the run rests, or with `queue` at once."""
+    """Start a run, like `loopd run -y`, and return it once it stops, or with `queue` at once."""
     if not isinstance(task, str):
         raise TypeError(f"give the task's text, and not a {type(task).__name__}")
-    order = RunRequest(
+    request = RunRequest(
         task=task,
         name=name,
         repo=os.fspath(repo),
         branch=branch,
         config=None if config is None else Path(config),
-        flags=_flags(options, _Options),
+        flags=_flags(options, _StartOptions),
         queue_entry=QueueEntry() if queue else None,
     )
-    draft = draft_run(Home(), order)
+    draft = draft_run(Home(), request)
     for warning in draft.warnings:
-        _warn(draft.secrets.mask(warning))
+        _logger.warning(draft.secrets.mask(warning))
     with closing(Database(draft.home)) as database:
         if queue:
             with database.writing() as connection:
                 draft.enqueue(connection, user())
         else:
             foreground.start(draft.create(database), Observer(), wait=wait)
-            delivery.deliver(database, _warn)
+            delivery.deliver(database, _logger.warning)
     return get(draft.event.id)
 
 
@@ -103,44 +103,45 @@ def resume(
     allow: Sequence[str] = (),
     waive: Sequence[str] = (),
     onto: str | None = None,
-    config: _Place | None = None,
+    config: _PathLike | None = None,
     queue: bool = False,
     wait: bool = True,
-    **options: Unpack[_Limits],
+    **options: Unpack[_ResumeOptions],
 ) -> _Run:
-    """As `loopd resume -y`."""
-    changes = Overrides(
+    """Resume a run, like `loopd resume -y`. Return it once it stops, or with `queue` at once."""
+    overrides = Overrides(
         message=message,
         from_phase=from_phase,
-        allow=_several(allow),
-        waive=_several(waive),
+        allow=_as_tuple(allow),
+        waive=_as_tuple(waive),
         onto=onto,
         config=None if config is None else Path(config),
-        flags=_flags(options, _Limits),
+        flags=_flags(options, _ResumeOptions),
         interactive=False,
     )
-    with closing(Database(home := Home())) as database:
+    home = Home()
+    with closing(Database(home)) as database:
         run_id = _find(home, run).id
         if queue:
-            foreground.enqueue(database, run_id, changes, now=False, alone=False)
+            foreground.enqueue(database, run_id, overrides, now=False, alone=False)
         else:
-            foreground.resume(database, run_id, changes, Observer(), wait=wait)
-            delivery.deliver(database, _warn)
+            foreground.resume(database, run_id, overrides, Observer(), wait=wait)
+            delivery.deliver(database, _logger.warning)
     return get(run_id)
 
 
 def pause(run: str, *, now: bool = False) -> _Run:
-    """As `loopd pause`."""
+    """Pause a run, like `loopd pause`, and return it."""
     return _stop(run, "pause_now" if now else "pause")
 
 
 def cancel(run: str) -> _Run:
-    """As `loopd cancel`."""
+    """Cancel a run, like `loopd cancel`, and return it."""
     return _stop(run, "cancel")
 
 
 def get(run: str) -> _Run:
-    """By its id, its name or the start of its id."""
+    """Return a run, given its id, its name or the start of its id."""
     home = Home()
     return asdict(branch_status.detailed_view(home, _find(home, run)))
 
@@ -148,17 +149,19 @@ def get(run: str) -> _Run:
 def runs(
     *,
     status: Sequence[str] = (),
-    repo: _Place | None = None,
+    repo: _PathLike | None = None,
     batch: str | None = None,
     limit: int | None = 20,
 ) -> list[_Run]:
-    """The newest first."""
-    for unknown in set(_several(status)) - set(STATUSES):
-        raise InputError(f"there is no status {unknown!r}. Choose from: {', '.join(STATUSES)}.")
+    """Return the matching runs, newest first."""
+    for name in _as_tuple(status):
+        if name not in STATUSES:
+            raise InputError(f"there is no status {name!r}. Choose from: {', '.join(STATUSES)}.")
+    home = Home()
     rows = run_queries.newest(
-        home := Home(),
-        limit=limit and max(limit, 0),
-        statuses=_several(status),
+        home,
+        limit=None if limit is None else max(limit, 0),
+        statuses=_as_tuple(status),
         repo=None if repo is None else run_view.repo_named(os.fspath(repo)),
         batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
@@ -166,14 +169,16 @@ def runs(
 
 
 def history(run: str) -> list[dict[str, Any]]:
-    """The entries that `loopd history --json` prints."""
-    run_id = _find(home := Home(), run).id
+    """Return a run's journal entries, as `loopd history --json` prints them."""
+    home = Home()
+    run_id = _find(home, run).id
     with closing(Database(home)) as database, database.reading() as connection:
         return list(documents(chain.read_rows(connection, run_id)))
 
 
 def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
-    run_id = _find(home := Home(), run).id
+    home = Home()
+    run_id = _find(home, run).id
     with closing(Database(home)) as database:
         stop.stop_run(database, run_id, kind, Observer())
     return get(run_id)
@@ -185,13 +190,16 @@ def _find(home: Home, run: object) -> RunRow:
     return run_queries.find(home, run)
 
 
-def _several(given: Sequence[str]) -> tuple[str, ...]:
+def _as_tuple(given: Sequence[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _flags(options: Any, known: type) -> Flags:
-    for unknown in options.keys() - known.__annotations__.keys():
-        raise TypeError(f"there is no option {unknown!r}.{nearest(unknown, known.__annotations__)}")
-    if isinstance(preset := options.get("preset"), os.PathLike):
+def _flags(options: Any, allowed: type) -> Flags:
+    """Convert keyword options to flags, refusing any that the `allowed` TypedDict lacks."""
+    for name in options:
+        if name not in allowed.__annotations__:
+            raise TypeError(f"there is no option {name!r}.{nearest(name, allowed.__annotations__)}")
+    preset = options.get("preset")
+    if isinstance(preset, os.PathLike):
         options = options | {"preset": str(Path(preset).absolute())}
     return Flags(**options)

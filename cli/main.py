@@ -18,40 +18,42 @@ if TYPE_CHECKING:
 COMMANDS = {
     "demo": ("demo", "Watch a whole run on a sample project, with no key or network."),
     "init": ("init", "Write a loopd.toml for this repository."),
-    "run": ("run", "Carry a task through to a reviewed branch."),
+    "run": ("run", "Turn a task into a reviewed branch."),
     "plan": ("plan", "Turn a large task into a reviewed plan."),
     "review": ("review", "Review existing commits."),
     "batch": ("batch", "Run a folder or a file of tasks, unattended."),
     "schedule": ("schedule", "Run a batch at set times."),
-    "serve": ("serve", "The daemon: fire schedules, and work on the queue."),
+    "serve": ("serve", "Run the daemon, which triggers schedules and drives queued runs."),
     "workers": ("workers", "List the daemons, with their engines and load."),
-    "report": ("report", "Tell what the night has brought."),
+    "report": ("report", "Summarize recent runs, and list those that need you."),
     "ui": ("ui", "Open the dashboard."),
     "stats": ("stats", "Compare engines and models by cost, time and rounds."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
-    "pause": ("stop", "Let a run rest, to be resumed later."),
-    "cancel": ("stop", "End a run for good, and keep its work."),
+    "pause": ("stop", "Pause a run, to be resumed later."),
+    "cancel": ("stop", "End a run permanently, and keep its work."),
     "fork": ("resume", "Start a new run from a point in another's history."),
     "status": ("status", "Show one run, or list the newest."),
     "history": ("history", "Show a run's journal."),
     "logs": ("logs", "Show what a run's agents and gates printed."),
     "diff": ("change", "Show a run's change."),
     "path": ("change", "Print the path of a run's worktree."),
-    "verify": ("verify", "Check that the stored history is whole and unchanged."),
-    "clean": ("clean", "Free the disk of finished runs."),
+    "verify": ("verify", "Check that the stored history is complete and unchanged."),
+    "clean": ("clean", "Free the disk space of finished runs."),
     "doctor": ("doctor", "Check the set-up, and say how to fix it."),
     "compat": ("doctor", "Find out which roles a model can fill."),
 }
 
 
 class LazyGroup(click.Group):
+    """Imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        gc.disable()  # imports make no garbage, and searching for it takes a third of their time
+        gc.disable()  # imports leave no garbage, and collecting takes a third of their time
         try:
             module = import_module(f"loopd.cli.commands.{COMMANDS[cmd_name][0]}")
         finally:
@@ -65,24 +67,22 @@ class LazyGroup(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        """Click's own would load every command."""
+        """Complete command names. Click's implementation would import every command."""
         from click.shell_completion import CompletionItem
 
         names = (name for name in COMMANDS if name.startswith(incomplete))
-        own = click.Command.shell_complete(self, ctx, incomplete)
-        return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in names), *own]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in names), *options]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args[:1] == ["--json"] and args[1:2] and args[1] in COMMANDS:
+        """Accept `--json` before the command, and treat other leading options as those of `run`."""
+        if len(args) > 1 and args[0] == "--json" and args[1] in COMMANDS:
             args = [args[1], "--json", *args[2:]]
-        if args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"):
+        if not args or args[0] in (*COMMANDS, "-h", "--help", "--version"):
+            return super().parse_args(ctx, args)
+        if args[0].startswith("-"):
             args = ["run", *args]
-        elif (
-            args
-            and not args[0].startswith("-")
-            and args[0] not in COMMANDS
-            and not ctx.resilient_parsing
-        ):
+        elif not ctx.resilient_parsing:
             from loopd.common.text import nearest
 
             hint = nearest(args[0], COMMANDS) or ' To start a run: loopd run --task "..."'
@@ -112,8 +112,8 @@ def loopd(ctx: click.Context) -> None:
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
     try:
         loopd(prog_name="loopd")
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What the commands that drive a run have in common: their options and their ending."""
+"""Options that several commands share, and helpers for their values."""
 
 import math
 import sys
@@ -15,10 +15,12 @@ from loopd.common.text import parse_duration
 from loopd.storage import clock
 
 Function = Callable[..., Any]
-_A_CENTURY = 100 * 365 * 86400
+_CENTURY_SECONDS = 100 * 365 * 86400
 
 
 def combined(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
+    """Return one decorator that applies several options, in the given order."""
+
     def decorate(function: Function) -> Function:
         for option in reversed(options):
             function = option(function)
@@ -28,48 +30,56 @@ def combined(*options: Callable[[Function], Function]) -> Callable[[Function], F
 
 
 def _dollars(text: str) -> float:
-    if not 0 < (amount := float(text.removeprefix("$"))) < math.inf:
+    amount = float(text.removeprefix("$"))
+    if not 0 < amount < math.inf:
         raise ValueError(f"{text} is not an amount above 0")
     return amount
 
 
-# Each of these is a field of `settings.Flags`.
+# Each of these is a field of `loader.Flags`.
 overrides = combined(
     click.option("-e", "--engine", metavar="NAME", help="The default engine."),
     click.option("-m", "--model", metavar="NAME", help="The default engine's model."),
     click.option("--effort", metavar="LEVEL", help="The default engine's effort."),
     click.option(
-        "--max-rounds", type=click.IntRange(1), metavar="N", help="Rounds for each scope."
+        "--max-rounds", type=click.IntRange(1), metavar="N", help="The most rounds for each scope."
     ),
-    click.option("--budget-usd", type=float, metavar="USD", help="Dollars in all."),
-    click.option("--budget-tokens", type=click.IntRange(1), metavar="N", help="Tokens in all."),
-    click.option("--budget-time", metavar="TIME", help="Working time in all, such as 2h."),
+    click.option(
+        "--budget-usd", type=float, metavar="USD", help="The run's total budget in dollars."
+    ),
+    click.option(
+        "--budget-tokens",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The run's total budget in tokens.",
+    ),
+    click.option("--budget-time", metavar="TIME", help="The run's total working time, such as 2h."),
 )
 max_scopes = click.option(
-    "--max-scopes", type=click.IntRange(1), metavar="N", help="Turns of a recurring scope in all."
+    "--max-scopes", type=click.IntRange(1), metavar="N", help="Total repeats of a recurring scope."
 )
 # Where a new run works, and under which name.
-setting = combined(
-    click.option("-n", "--name", help="The run's name, if not one made from the task."),
+run_setup = combined(
+    click.option("-n", "--name", help="The run's name. The default is made from the task."),
     click.option(
         "--repo", default=".", metavar="PATH", help="The repository; `run` also takes a git URL."
     ),
     click.option(
-        "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
+        "--config", type=Path, metavar="FILE", help="Use this instead of the repo's loopd.toml."
     ),
 )
 JOBS = click.IntRange(1, 10_000)
-queue = click.option("--queue", is_flag=True, help="Leave it to `loopd serve`, and exit.")
+queue = click.option("--queue", is_flag=True, help="Queue it for `loopd serve`, and exit.")
 batch_limits = combined(
     click.option("--repo", metavar="PATH|URL", help="The repository of tasks that name none."),
-    click.option("--jobs", type=JOBS, metavar="N", help="Runs of the batch at once."),
+    click.option("--jobs", type=JOBS, metavar="N", help="How many runs to drive at once."),
     click.option("--until", metavar="HH:MM", help="Start no step after this time."),
     click.option("--budget-usd", type=_dollars, metavar="USD", help="Dollars for the whole batch."),
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing."
 )
-manner = combined(
+interaction = combined(
     click.option("-y", "--yes", is_flag=True, help="Do not ask before each phase."),
     click.option("--no-wait", is_flag=True, help="At a usage limit, exit rather than sleep."),
     click.option("-q", "--quiet", is_flag=True, help="Print only the transitions."),
@@ -78,9 +88,11 @@ manner = combined(
 
 
 def ago(text: str, flag: str) -> str:
-    """The stored form of the time that lies so far back."""
+    """Return the timestamp that lies this duration in the past."""
     try:
-        return clock.stamp(clock.now() - timedelta(seconds=min(parse_duration(text), _A_CENTURY)))
+        return clock.stamp(
+            clock.now() - timedelta(seconds=min(parse_duration(text), _CENTURY_SECONDS))
+        )
     except ValueError:
         raise InputError(f"{flag} takes a time such as 90m, 12h or 7d, not {text!r}.") from None
 

@@ -44,7 +44,7 @@ class TaskPreview:
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
 @options.queue
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
-@options.manner
+@options.interaction
 def batch(
     path: Path,
     repo: str | None,
@@ -82,8 +82,8 @@ def batch(
     checked = submit.check(home, new_batch, submit.default_repo(Path(new_batch.path), repo))
     for warning in checked.warnings:
         screen.warn(warning)
-    for name, why in checked.skipped.items():
-        screen.echo(screen.safe(f"{name} is skipped: {why}."), err=True)
+    for name, reason in checked.skipped.items():
+        screen.echo(screen.safe(f"{name} is skipped: {reason}."), err=True)
     if not checked.drafts:
         raise InputError(
             f"{path} has no tasks to run. A folder holds one .md file for each task, and a batch "
@@ -92,12 +92,12 @@ def batch(
     if dry_run:
         _print_dry_run(checked, as_json)
     database = Database(home)
-    with nullcontext() if queue else foreground_batch.attend(home, new_batch.id):
+    with nullcontext() if queue else foreground_batch.lock_batch(home, new_batch.id):
         with database.writing() as connection:
             ids = checked.enqueue(connection, user())
         screen.echo(_header(checked, f"batch {new_batch.id}"), err=as_json)
         if queue:
-            final_output.leave(home, ids, as_json=as_json, single=False)
+            final_output.finish_queued(home, ids, as_json=as_json, single=False)
         foreground_batch.run_batch(
             database, new_batch.id, quiet=quiet, as_json=as_json, no_wait=no_wait
         )
@@ -114,15 +114,18 @@ def _window(at: str | None, until: str | None) -> tuple[str | None, str | None]:
 
 def _header(checked: CheckedBatch, title: str) -> str:
     batch = checked.batch
-    facts = [
+    fields = [
         ("starts", batch.opens_at and clock.local(batch.opens_at)),
         ("until", batch.closes_at and clock.local(batch.closes_at)),
         ("budget", dollars(batch.budget_usd) if batch.budget_usd else None),
         ("jobs", str(batch.jobs or "")),
-        ("chosen", "\n".join(dict.fromkeys(n for draft in checked.drafts for n in draft.notes))),
+        (
+            "chosen",
+            "\n".join(dict.fromkeys(note for draft in checked.drafts for note in draft.notes)),
+        ),
     ]
     heading = f"{title} {screen.safe(batch.name)}: {count(len(checked.drafts), 'task')}"
-    return f"{screen.styled(heading, bold=True)}\n{screen.fields(facts)}".rstrip()
+    return f"{screen.styled(heading, bold=True)}\n{screen.fields(fields)}".rstrip()
 
 
 def _print_dry_run(checked: CheckedBatch, as_json: bool) -> NoReturn:

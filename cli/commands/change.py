@@ -17,7 +17,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.argument("run", shell_complete=completion.runs)
-@click.option("--stat", is_flag=True, help="Only the files, and how much each changed.")
+@click.option("--stat", is_flag=True, help="Show only the files, and how much each changed.")
 @screen.json_option
 def diff(run: str, stat: bool, as_json: bool) -> None:
     """Show a run's change against its base, with any unfinished work that it has kept.
@@ -61,7 +61,7 @@ def path(run: str, as_json: bool) -> None:
     if row.elsewhere:
         screen.warn(f"that path is on the host {row.host}.")
     elif not Path(row.worktree).is_dir():
-        screen.warn(f"the worktree is not there now. The work is in the commit {row.head}.")
+        screen.warn(f"the worktree does not exist now. The work is in the commit {row.head}.")
     if as_json:
         screen.print_json({"id": row.id, "worktree": row.worktree, "host": row.host or None})
     else:

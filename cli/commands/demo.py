@@ -31,57 +31,59 @@ def demo(as_json: bool) -> None:
     home.create()
     (home.root / "demo").mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="", dir=home.root / "demo"))
-    repo, stage = sample.create(folder), Narrator(as_json)
+    repo = sample.create(folder)
+    shell = DemoShell(err=as_json)
 
-    stage.tell("The agent in this demo is a script, not a model. Everything else is real.")
-    stage.tell(f"The task: {sample.TASK}")
-    first = stage.start("run", "--repo", str(repo), "--name", "demo", "--task", sample.TASK, "-y")
+    shell.comment("The agent in this demo is a script, not a model. Everything else is real.")
+    shell.comment(f"The task: {sample.TASK}")
+    first = shell.start("run", "--repo", str(repo), "--name", "demo", "--task", sample.TASK, "-y")
     try:
-        while not (folder / sample.WORKING).exists():
+        while not (folder / sample.WORKING_FILE).exists():
             if first.poll() is not None:
                 raise LoopdError("the demo's run stopped early. The lines above say why.")
             time.sleep(0.05)
         time.sleep(0.3)
         first.kill()
         first.wait()
-        stage.tell(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
+        shell.comment(f"kill -9 {first.pid}: loopd dies while the agent works on the finding.")
         killed = run_queries.newest(home, repo=str(repo))[0]
         run_id = killed.id
-        stage.run("status", run_id)
-        stage.tell("The resume attaches to that same agent. No step is done twice.")
-        second = stage.start("resume", run_id)
+        shell.run("status", run_id)
+        shell.comment("The resume attaches to that same agent. No step is done twice.")
+        second = shell.start("resume", run_id)
         while second.poll() is None and run_queries.find(home, run_id).seq == killed.seq:
             time.sleep(0.05)
     finally:
-        (folder / sample.GO_ON).touch()
-    stage.finish(second, "resume")
-    stage.run("verify", run_id)
-    stage.tell(f"Look around: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}")
-    stage.tell("Then, in a repository of your own: loopd init")
+        (folder / sample.RELEASE_FILE).touch()
+    shell.wait(second, "resume")
+    shell.run("verify", run_id)
+    shell.comment(
+        f"Inspect the run: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}"
+    )
+    shell.comment("Then, in a repository of your own: loopd init")
     if as_json:
         final_output.finish(home, [run_id], as_json=True)
 
 
-class Narrator:
+class DemoShell:
     """Runs the real commands, as a user would type them."""
 
-    def __init__(self, err: bool) -> None:
+    def __init__(self, *, err: bool) -> None:
         self._err = err
 
-    def tell(self, text: str) -> None:
+    def comment(self, text: str) -> None:
         screen.echo(f"\n{screen.styled(f'# {text}', 'magenta', bold=True)}", err=self._err)
 
     def start(self, *args: str) -> subprocess.Popen[bytes]:
-        screen.echo(
-            screen.styled(f"$ loopd {args[0]} {args[1] if len(args) == 2 else '…'}", bold=True),
-            err=self._err,
-        )
+        arguments = args[1] if len(args) == 2 else "…"
+        screen.echo(screen.styled(f"$ loopd {args[0]} {arguments}", bold=True), err=self._err)
         command = [sys.executable, "-P", "-m", "loopd.cli", *args]
         return subprocess.Popen(command, stdout=sys.stderr if self._err else None)
 
     def run(self, *args: str) -> None:
-        self.finish(self.start(*args), args[0])
+        self.wait(self.start(*args), args[0])
 
-    def finish(self, process: subprocess.Popen[bytes], command: str) -> None:
-        if code := process.wait():
+    def wait(self, process: subprocess.Popen[bytes], command: str) -> None:
+        code = process.wait()
+        if code:
             raise LoopdError(f"`loopd {command}` exited with {code}. The lines above say why.")

@@ -13,16 +13,16 @@ from loopd.common.text import one_line
 from loopd.config import loader
 from loopd.runner.base import engine_choice
 from loopd.runner.base.observer import Observer
-from loopd.runner.doctor import compat as trials
+from loopd.runner.doctor import compat as compat_checks
 from loopd.runner.doctor import run_checks, scratch_run
 from loopd.statemachine.results import Usage
 from loopd.workspace import sandbox
 from loopd.workspace.repository import Repository
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
-_MARKS = {True: "ok", False: "failed", None: "unknown"}
+_STATUS_BY_PASSED = {True: "ok", False: "failed", None: "unknown"}
 config_option = click.option(
-    "--config", type=Path, metavar="FILE", help="In place of the repository's loopd.toml."
+    "--config", type=Path, metavar="FILE", help="Use this instead of the repo's loopd.toml."
 )
 
 
@@ -36,7 +36,7 @@ def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bo
     """Check git, the database, the config, the engines and the sandbox.
 
     Each engine gets one tiny model call, since nothing else shows that a login works. If it does,
-    any hold on that engine is lifted. Exits with 1 if a check fails.
+    the engine no longer counts as rate-limited or logged out. Exits with 1 if a check fails.
 
     \b
     Examples:
@@ -44,15 +44,15 @@ def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bo
       loopd doctor --gate
     """
     checks = []
-    for check in run_checks(repo, config, _watcher(), gate=gate, notify=notify):
+    for check in run_checks(repo, config, _interruptible_observer(), gate=gate, notify=notify):
         checks.append(check)
-        _show(check.status, check.name, check.detail, as_json)
+        _print_check(check.status, check.name, check.detail, as_json)
         if check.fix:
-            _show("", "", f"fix: {check.fix}", as_json)
+            _print_check("", "", f"fix: {check.fix}", as_json)
     healthy = all(check.status != "failed" for check in checks)
     if as_json:
-        told = [asdict(check) | {"detail": screen.safe(check.detail)} for check in checks]
-        screen.print_json({"ok": healthy, "checks": told})
+        documents = [asdict(check) | {"detail": screen.safe(check.detail)} for check in checks]
+        screen.print_json({"ok": healthy, "checks": documents})
     sys.exit(0 if healthy else 1)
 
 
@@ -61,7 +61,7 @@ def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bo
     "-e", "--engine", required=True, metavar="NAME", help="A built-in engine or an adapter."
 )
 @click.option("-m", "--model", metavar="NAME", help="The model to try.")
-@click.option("--effort", metavar="LEVEL", help="Its effort.")
+@click.option("--effort", metavar="LEVEL", help="The model's effort.")
 @config_option
 @screen.json_option
 def compat(
@@ -76,7 +76,7 @@ def compat(
     Example:
       loopd compat --engine local --model qwen3-coder
     """
-    values = scratch_run.engine_settings(loader.from_files(_root(), config))
+    values = scratch_run.engine_settings(loader.from_files(_repo_root(), config))
     values = loader.with_flags(values, loader.Flags(engine=engine, model=model, effort=effort))
     checked = loader.validate(values, "the config")
     selection = engine_choice.selection(checked, checked.engines["default"], "reviewer")
@@ -84,21 +84,30 @@ def compat(
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
     results = []
-    for result in trials.run_sample_tasks(values, _watcher()):
+    for result in compat_checks.run_sample_tasks(values, _interruptible_observer()):
         results.append(result)
-        told = [result.task, one_line(result.detail, 300)]
-        _show(_MARKS[result.passed], result.role, "\n".join(filter(None, told)), as_json)
-    roles, usage = trials.roles(results), sum((result.usage for result in results), Usage())
+        details = [result.task, one_line(result.detail, 300)]
+        _print_check(
+            _STATUS_BY_PASSED[result.passed], result.role, "\n".join(filter(None, details)), as_json
+        )
+    roles = compat_checks.roles(results)
+    usage = sum((result.usage for result in results), Usage())
     words = {True: "yes", False: "no", None: "unknown"}
     lines = [
         *((role, words[fits]) for role, fits in roles.items()),
         ("spent", run_summary.format_usage(usage.tokens, usage.cost_usd)),
     ]
-    tried = screen.safe("/".join(filter(None, (engine, selection.model))))
-    screen.echo(f"\n{tried}\n{screen.fields(lines)}", err=as_json)
+    subject = screen.safe("/".join(filter(None, (engine, selection.model))))
+    screen.echo(f"\n{subject}\n{screen.fields(lines)}", err=as_json)
     if as_json:
         tasks = [
-            {key: getattr(r, key) for key in ("role", "task", "passed", "detail")} for r in results
+            {
+                "role": result.role,
+                "task": result.task,
+                "passed": result.passed,
+                "detail": result.detail,
+            }
+            for result in results
         ]
         screen.print_json(
             {
@@ -113,18 +122,19 @@ def compat(
     sys.exit(1 if None in roles.values() else 0)
 
 
-def _watcher() -> Observer:
-    pause_on_signals([observer := Observer()])
+def _interruptible_observer() -> Observer:
+    observer = Observer()
+    pause_on_signals([observer])
     return observer
 
 
-def _root() -> Path:
+def _repo_root() -> Path:
     try:
         return Repository.find(".").root
     except InputError:
         return Path.cwd()
 
 
-def _show(status: str, name: str, text: str, err: bool) -> None:
+def _print_check(status: str, name: str, text: str, err: bool) -> None:
     label = f"{screen.styled(f'{status:<7}', _COLOURS.get(status))}  {screen.safe(name):<15}"
     screen.echo(f"{label}  {screen.safe(text)}".replace("\n", "\n" + " " * 26), err=err)

@@ -35,20 +35,21 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
       loopd init --from loop.config.mjs
     """
     root = Repository.find(repo).root
-    path, engines = root / loader.FILE_NAME, registry.installed()
+    path = root / loader.FILE_NAME
+    engines = registry.installed()
     if lexists(path):
         raise InputError(f"{path} exists. Edit it, or delete it to start again.")
     values: Values = {}
     left_out: dict[str, str] = {}
     if source:
         values, left_out = aloop.convert(source if isfile(source) else root / source, root)
-    hint = not source and aloop.hint(root)
+    hint = None if source else aloop.hint(root)
     if preset is not None:
         inside = Path(preset).is_relative_to(root)
         values["preset"] = f"./{Path(preset).relative_to(root)}" if inside else preset
-    # A guess in this file would win over what the preset knows.
+    # Detect only what the preset does not set, because this file overrides the preset.
     defaults = loader.of_preset(values.get("preset"), root)
-    values = _guesses(root, engines, loader.merged(defaults, values)) | values
+    values = _detect_missing(root, engines, loader.merged(defaults, values)) | values
     with path.open("x", encoding="utf-8") as file:
         file.write(scaffold.render(values, left_out))
 
@@ -56,7 +57,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     gate, setup = config.gate or [], config.setup
     engine = config.choice("default", "coder").name
     task = "-f TASK.md" if config.preset == presets.WORK_ITEM else '--task "..."'
-    found = [
+    fields = [
         ("preset", config.preset),
         ("engine", engine or "none found: install one, or describe yours in the file"),
         ("gate", ", ".join(map(shown, gate)) or "none found: set `gate` in the file"),
@@ -64,23 +65,25 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         *(("left out", f"{key}: {instead}") for key, instead in left_out.items()),
         ("next", f"loopd run {task} --dry-run"),
     ]
-    screen.echo(f"Wrote {path}\n{screen.fields(found)}", err=as_json)
+    screen.echo(f"Wrote {path}\n{screen.fields(fields)}", err=as_json)
     if hint:
         screen.warn(f"{hint} Delete this new {loader.FILE_NAME} first.")
     if as_json:
-        told = [{"key": key, "instead": screen.safe(text)} for key, text in left_out.items()]
+        left_out_keys = [
+            {"key": key, "instead": screen.safe(text)} for key, text in left_out.items()
+        ]
         screen.print_json(
             {"path": str(path), "engines": engines, "gate": gate, "setup": setup}
-            | {"preset": config.preset, "left_out": told}
+            | {"preset": config.preset, "left_out": left_out_keys}
         )
 
 
-def _guesses(root: Path, engines: list[str], known: Values) -> Values:
+def _detect_missing(root: Path, engines: list[str], known: Values) -> Values:
     guess = detect.Guess() if "gate" in known else detect.guess(root)
-    guesses = {
+    detected = {
         "gate": guess.gate,
         "setup": guess.setup,
         "protect": PROTECTED,
         "engines": {"default": {"name": engines[0]}} if engines else None,
     }
-    return {key: value for key, value in guesses.items() if value and key not in known}
+    return {key: value for key, value in detected.items() if value and key not in known}

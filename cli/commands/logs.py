@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ import click
 from loopd.cli import completion
 from loopd.cli.terminal import screen
 from loopd.common.text import plain
-from loopd.queries import logs as reader
+from loopd.queries import logs as step_logs
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -31,40 +32,70 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
     """
     home = Home()
     row = run_queries.find(home, run)
-    # Written piece by piece, since a log may be far larger than is wise to hold in memory.
-    write, separator = sys.stdout.write, ""
-    write("[" if as_json else "")
-    for log in reader.read(Database(home), row.id, follow=follow, only=only):
-        if as_json:
-            write(f'{separator}{json.dumps(_facts(log))[:-1]}, "text": "')
-        else:
-            click.echo(screen.styled(plain(_heading(log)), "cyan"))
+    steps = step_logs.read(Database(home), row.id, follow=follow, only=only)
+    printed = _print_json(steps) if as_json else _print_text(steps)
+    if not printed:
+        screen.echo(_explain_no_output(row, only), err=True)
+
+
+def _print_text(steps: Iterable[step_logs.StepLog]) -> int:
+    """Print the logs block by block, and return the number of steps."""
+    printed = 0
+    for log in steps:
+        click.echo(screen.styled(plain(_heading(log)), "cyan"))
         for block in log.blocks:
-            write(json.dumps(block)[1:-1] if as_json else block)
+            sys.stdout.write(block)
             sys.stdout.flush()
-        write('"}' if as_json else "")
-        separator = ",\n"
-    write("]\n" if as_json else "")
-    if not separator:
-        none = (
-            "No step has printed anything yet." if only is None else f"Step {only} has no output."
-        )
-        if row.elsewhere and row.phase:
-            none += f" Its files are on {row.host}, in {_folder(row)}."
-        screen.echo("The logs were removed by `loopd clean`." if row.cleaned else none, err=True)
+        printed += 1
+    return printed
 
 
-def _folder(row: RunRow) -> str:
+def _print_json(steps: Iterable[step_logs.StepLog]) -> int:
+    """Print the logs as a JSON array, and return the number of steps.
+
+    The JSON is written in pieces, because a log may be too large to keep in memory.
+    """
+    printed = 0
+    sys.stdout.write("[")
+    for log in steps:
+        if printed:
+            sys.stdout.write(",\n")
+        unclosed_object = json.dumps(_metadata(log)).removesuffix("}")
+        sys.stdout.write(f'{unclosed_object}, "text": "')
+        for block in log.blocks:
+            sys.stdout.write(json.dumps(block)[1:-1])  # without its quotes
+            sys.stdout.flush()
+        sys.stdout.write('"}')
+        printed += 1
+    sys.stdout.write("]\n")
+    return printed
+
+
+def _explain_no_output(row: RunRow, step: int | None) -> str:
+    if row.cleaned:
+        return "The logs were removed by `loopd clean`."
+    text = "No step has printed anything yet." if step is None else f"Step {step} has no output."
+    if row.elsewhere and row.phase:
+        text += f" Its files are on {row.host}, in {_remote_folder(row)}."
+    return text
+
+
+def _remote_folder(row: RunRow) -> str:
     return plain(str(Home(Path(row.worktree).parent.parent).run(row.id)))
 
 
-def _facts(log: reader.StepLog) -> dict[str, object]:
+def _metadata(log: step_logs.StepLog) -> dict[str, object]:
     step = {"step": log.step.step, "phase": log.step.phase, "engine": log.step.engine}
     return step | {"host": log.host or None, "folder": log.folder, "whole": log.whole}
 
 
-def _heading(log: reader.StepLog) -> str:
+def _heading(log: step_logs.StepLog) -> str:
     step = log.step
-    about = f" ({step.actor})" if step.engine else " on the base commit" * step.baseline
-    rest = "" if log.whole else f"\n   its last lines; all of it is on {log.host}, in {log.folder}"
-    return f"── step {step.step}: {step.phase}{about}{rest}"
+    heading = f"── step {step.step}: {step.phase}"
+    if step.engine:
+        heading += f" ({step.actor})"
+    elif step.baseline:
+        heading += " on the base commit"
+    if not log.whole:
+        heading += f"\n   its last lines; all of it is on {log.host}, in {log.folder}"
+    return heading

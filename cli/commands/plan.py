@@ -15,11 +15,11 @@ from loopd.workspace import textfile
 
 @click.command()
 @click.argument("file", type=Path)
-@options.setting
+@options.run_setup
 @click.option("--base-branch", metavar="NAME", help="The code to plan for. The default is HEAD.")
 @options.overrides
 @options.dry_run
-@options.manner
+@options.interaction
 def plan(
     file: Path,
     name: str | None,
@@ -35,13 +35,13 @@ def plan(
     """Turn the task in FILE into a reviewed plan, and change no code.
 
     The plan replaces the file's text, which is kept in FILE.bak. On a terminal you see the plan
-    first, and can edit it. `loopd run -f FILE` then carries it out.
+    first, and can edit it. `loopd run -f FILE` then implements it.
 
     \b
     Example:
       loopd plan tasks/new-billing.md
     """
-    order = create.RunRequest(
+    request = create.RunRequest(
         task=textfile.read(file, "task file"),
         task_path=file,
         name=name or f"{naming.slug(file.stem)}-plan",
@@ -51,7 +51,7 @@ def plan(
         interactive=options.has_terminal() and not yes,
         product="plan",
     )
-    draft = create.draft_run(Home(), order)
+    draft = create.draft_run(Home(), request)
     if dry_run:
         foreground_run.show_dry_run(draft, as_json)
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

@@ -11,7 +11,7 @@ from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_FORMS = {"text": as_text, "md": as_markdown, "html": as_html}
+_FORMATTERS = {"text": as_text, "md": as_markdown, "html": as_html}
 
 
 @click.command()
@@ -20,11 +20,15 @@ _FORMS = {"text": as_text, "md": as_markdown, "html": as_html}
     "--batch", metavar="ID", shell_complete=completion.batches, help="One batch, by its id or name."
 )
 @click.option(
-    "--format", "form", type=click.Choice([*_FORMS, "json"]), default="text", help="Its form."
+    "--format",
+    "output_format",
+    type=click.Choice([*_FORMATTERS, "json"]),
+    default="text",
+    help="The default is text.",
 )
 @screen.json_option
-def report(since: str | None, batch: str | None, form: str, as_json: bool) -> None:
-    """Tell what needs you, what is done, what never started, and what it cost.
+def report(since: str | None, batch: str | None, output_format: str, as_json: bool) -> None:
+    """Report what needs you, what is done, what never started, and what it cost.
 
     \b
     Examples:
@@ -33,12 +37,12 @@ def report(since: str | None, batch: str | None, form: str, as_json: bool) -> No
     """
     home = Home()
     if batch is None:
-        told = gather(Database(home), since=options.ago(since or "24h", "--since"))
+        result = gather(Database(home), since=options.ago(since or "24h", "--since"))
     elif since is None:
-        told = gather(Database(home), batch=run_queries.find_batch(home, batch).id)
+        result = gather(Database(home), batch=run_queries.find_batch(home, batch).id)
     else:
         raise InputError("give --since or --batch, not both.")
-    if as_json or form == "json":
-        screen.print_json(told)
+    if as_json or output_format == "json":
+        screen.print_json(result)
     else:
-        click.echo(_FORMS[form](told))
+        click.echo(_FORMATTERS[output_format](result))

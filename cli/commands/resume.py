@@ -21,7 +21,7 @@ from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_CAN_GO_ON = (QUEUED, INTERRUPTED, WAITING, PAUSED)
+_RESUMABLE = (QUEUED, INTERRUPTED, WAITING, PAUSED)
 change_options = options.combined(
     click.option(
         "--message", metavar="TEXT", help="Guidance for the next agent and later reviewers."
@@ -36,10 +36,13 @@ change_options = options.combined(
         "--waive", metavar="FINDING", multiple=True, help="Overrule a finding, such as F2."
     ),
     click.option(
-        "--onto", metavar="BRANCH", help="Replay the run's commits there, on a new branch."
+        "--onto", metavar="BRANCH", help="Rebase the run's commits onto it, on a new branch."
     ),
     click.option(
-        "--config", type=Path, metavar="FILE", help="Freeze this config, and the prompts, anew."
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="Switch to this config, and read the prompts again.",
     ),
     options.overrides,
     options.max_scopes,
@@ -53,12 +56,12 @@ change_options = options.combined(
     "--batch",
     metavar="ID",
     shell_complete=completion.batches,
-    help="What is left of a batch, except its blocked runs.",
+    help="A batch's unfinished runs, except blocked ones.",
 )
 @change_options
-@click.option("--now", is_flag=True, help="Do not wait for a limit's end, or for the `after` run.")
+@click.option("--now", is_flag=True, help="Do not wait for a limit to end, or for the `after` run.")
 @options.queue
-@options.manner
+@options.interaction
 def resume(
     runs: tuple[str, ...],
     everything: bool,
@@ -69,12 +72,12 @@ def resume(
     no_wait: bool,
     quiet: bool,
     as_json: bool,
-    **given: Any,
+    **override_options: Any,
 ) -> None:
     """Continue runs that were killed, paused or blocked.
 
-    An agent that is still at work is attached to, and one that has finished is collected. Limits
-    are totals for the whole run. Every change is journaled.
+    loopd attaches to an agent that is still running, and collects the result of one that has
+    finished. Limits are totals for the whole run. Every change is journaled.
 
     \b
     Examples:
@@ -85,44 +88,51 @@ def resume(
       loopd resume --all -y
       loopd resume k3v9 --max-rounds 5 --queue
     """
-    if everything + bool(runs) + (batch is not None) != 1:
+    if [everything, bool(runs), batch is not None].count(True) != 1:
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
-    home, changes = Home(), _changes(yes, **given)
+    home = Home()
+    overrides = _overrides(yes, **override_options)
     if batch is not None:
-        database, batch = Database(home), run_queries.find_batch(home, batch).id
-        with nullcontext() if queue else foreground_batch.attend(home, batch):
-            left = run_queries.newest(home, batch=batch, statuses=_CAN_GO_ON)
-            ids = [row.id for row in reversed(left)]
-            code = _enqueue(database, ids, changes, now=now, alone=False)
+        database = Database(home)
+        batch = run_queries.find_batch(home, batch).id
+        with nullcontext() if queue else foreground_batch.lock_batch(home, batch):
+            remaining = run_queries.newest(home, batch=batch, statuses=_RESUMABLE)
+            ids = [row.id for row in reversed(remaining)]
+            code = _enqueue(database, ids, overrides, now=now, alone=False)
             if queue:
-                final_output.leave(home, ids, as_json=as_json, single=False, code=code)
+                final_output.finish_queued(home, ids, as_json=as_json, single=False, code=code)
             foreground_batch.run_batch(
                 database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait
             )
-    rows = (
-        [row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row.elsewhere]
-        if everything
-        else [run_queries.find(home, run) for run in runs]
-    )
-    ids, single = list(dict.fromkeys(row.id for row in rows)), len(runs) == 1
+    if everything:
+        rows = [
+            row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row.elsewhere
+        ]
+    else:
+        rows = [run_queries.find(home, run) for run in runs]
+    ids = list(dict.fromkeys(row.id for row in rows))
+    single = len(runs) == 1
     if not ids:
         screen.echo("No run is interrupted.", err=as_json)
         final_output.finish(home, [], as_json=as_json, single=False)
 
     database = Database(home)
     if queue:
-        code = _enqueue(database, ids, changes, now=now, alone=now, single=single)
-        final_output.leave(home, ids, as_json=as_json, single=single, code=code)
+        code = _enqueue(database, ids, overrides, now=now, alone=now, single=single)
+        final_output.finish_queued(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0].product == "review")  # stdout is for the result
-    views = {
+    progress_by_id = {
         id: RunProgress(quiet=quiet, err=err, label="" if len(ids) == 1 else f"{id} ") for id in ids
     }
-    pause_on_signals(list(views.values()))
-    go = partial(foreground.resume, database, changes=changes, wait=not no_wait, now=now)
-    errors = foreground.run_all([partial(go, id, observer=live) for id, live in views.items()])
-    for live in views.values():
-        live.close()
-    final_output.finish(home, ids, as_json=as_json, single=single, code=_told(errors, single))
+    pause_on_signals(list(progress_by_id.values()))
+    resume_run = partial(foreground.resume, database, changes=overrides, wait=not no_wait, now=now)
+    errors = foreground.run_all(
+        [partial(resume_run, id, observer=progress) for id, progress in progress_by_id.items()]
+    )
+    for progress in progress_by_id.values():
+        progress.close()
+    code = _report_errors(errors, single)
+    final_output.finish(home, ids, as_json=as_json, single=single, code=code)
 
 
 @click.command()
@@ -131,7 +141,7 @@ def resume(
 @click.option("-n", "--name", help="The new run's name.")
 @click.option("-b", "--branch", metavar="NAME", help="The new run's branch.")
 @change_options
-@options.manner
+@options.interaction
 def fork(
     run: str,
     seq: int,
@@ -141,7 +151,7 @@ def fork(
     no_wait: bool,
     quiet: bool,
     as_json: bool,
-    **given: Any,
+    **override_options: Any,
 ) -> None:
     """Start a new run from a point in another's history.
 
@@ -155,7 +165,9 @@ def fork(
     """
     home = Home()
     parent = run_queries.find(home, run).id
-    draft = fork_run(Database(home), parent, seq, _changes(yes, **given), name=name, branch=branch)
+    draft = fork_run(
+        Database(home), parent, seq, _overrides(yes, **override_options), name=name, branch=branch
+    )
     if draft.event.interactive:
         options.require_terminal()
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
@@ -164,24 +176,27 @@ def fork(
 def _enqueue(
     database: Database,
     ids: list[str],
-    changes: Overrides,
+    overrides: Overrides,
     *,
     now: bool,
     alone: bool,
     single: bool = False,
 ) -> int:
-    jobs = [partial(foreground.enqueue, database, id, changes, now=now, alone=alone) for id in ids]
-    code = _told(foreground.run_all(jobs, at_once=1), single)
+    """Queue the runs, warn of batch limits that they now ignore, and return the exit code."""
+    jobs = [
+        partial(foreground.enqueue, database, id, overrides, now=now, alone=alone) for id in ids
+    ]
+    code = _report_errors(foreground.run_all(jobs, at_once=1), single)
     rows = [run_queries.find(database.home, id) for id in ids]
     exempt = {key for row in rows for key in (row.exempt_from or "").split(",")}
     for batch, _, limit in sorted(key.partition(":") for key in exempt):
         if any(row.batch == batch for row in rows):
-            screen.warn(f"the {limit} of batch {batch} no longer holds for what is queued.")
+            screen.warn(f"the {limit} of batch {batch} no longer applies to the queued runs.")
     return code
 
 
-def _told(errors: list[LoopdError], single: bool) -> int:
-    """Returns the exit code."""
+def _report_errors(errors: list[LoopdError], single: bool) -> int:
+    """Print the errors and return the exit code. The error of a single run is raised instead."""
     if errors and single:
         raise errors[0]
     for error in errors:
@@ -189,7 +204,7 @@ def _told(errors: list[LoopdError], single: bool) -> int:
     return min((error.exit_code for error in errors), default=0)
 
 
-def _changes(
+def _overrides(
     yes: bool,
     message: str | None,
     from_phase: str | None,
@@ -199,5 +214,14 @@ def _changes(
     config: Path | None,
     **flags: Any,
 ) -> Overrides:
-    asks = False if yes else None
-    return Overrides(message, from_phase, allow, config, Flags(**flags), asks, waive, onto)
+    interactive = False if yes else None
+    return Overrides(
+        message=message,
+        from_phase=from_phase,
+        allow=allow,
+        config=config,
+        flags=Flags(**flags),
+        interactive=interactive,
+        waive=waive,
+        onto=onto,
+    )

@@ -20,13 +20,13 @@ from loopd.workspace.repository import Repository
 @click.option("--since", metavar="REV", help="The commits on HEAD that REV lacks.")
 @click.option("--last", type=click.IntRange(1, 10**9), metavar="N", help="The newest N commits.")
 @click.option("-t", "--task", metavar="TEXT", help="What they are meant to do, or what to look at.")
-@options.setting
+@options.run_setup
 @options.overrides
 @click.option(
-    "--format", "form", type=click.Choice(["md", "json"]), help="The default is Markdown."
+    "--format", "output_format", type=click.Choice(["md", "json"]), help="The default is Markdown."
 )
 @options.dry_run
-@options.manner
+@options.interaction
 def review(
     since: str | None,
     last: int | None,
@@ -34,7 +34,7 @@ def review(
     name: str | None,
     repo: str,
     config: Path | None,
-    form: str | None,
+    output_format: str | None,
     dry_run: bool,
     yes: bool,
     no_wait: bool,
@@ -61,8 +61,8 @@ def review(
         raise InputError("say which commits to review, in one way: --since REV or --last N.")
     if base.tree == head.tree:
         raise InputError("together these commits change nothing. Choose other commits.")
-    order = create.RunRequest(
-        task=_task(task, repository.messages(base, head)),
+    request = create.RunRequest(
+        task=_task_text(task, repository.messages(base, head)),
         name=name or f"review-{head.commit[:7]}",
         repo=repo,
         config=config,
@@ -70,13 +70,14 @@ def review(
         product="review",
         span=(base, head),
     )
-    draft, as_json = create.draft_run(Home(), order), as_json or form == "json"
+    draft = create.draft_run(Home(), request)
+    as_json = as_json or output_format == "json"
     if dry_run:
         foreground_run.show_dry_run(draft, as_json)
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
-def _task(purpose: str | None, messages: list[str]) -> str:
+def _task_text(purpose: str | None, messages: list[str]) -> str:
     log = shorten("\n\n".join(message.strip() for message in messages), SECTION)
     return paragraphs(
         [

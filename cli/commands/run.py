@@ -21,7 +21,7 @@ from loopd.workspace import textfile
 @click.command()
 @click.option("-t", "--task", metavar="TEXT", help="What to do.")
 @click.option("-f", "--task-file", metavar="FILE", help="A file that says what to do; - is stdin.")
-@options.setting
+@options.run_setup
 @click.option("-b", "--branch", metavar="NAME", help="The new branch. The default is loopd/NAME.")
 @click.option("--base-branch", metavar="NAME", help="Where to start. The default is HEAD.")
 @click.option("--plan", is_flag=True, default=None, help="Have the task planned in scopes first.")
@@ -45,7 +45,7 @@ from loopd.workspace import textfile
     help="With --queue: start on that run's finished branch.",
 )
 @options.dry_run
-@options.manner
+@options.interaction
 def run(
     task: str | None,
     task_file: str | None,
@@ -64,9 +64,9 @@ def run(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Carry a task through to a reviewed branch, in a worktree of its own.
+    """Turn a task into a reviewed branch, in a worktree of its own.
 
-    A task that is a plan is carried out scope by scope. Exits with 0 when the run is done, 3 when
+    A task that is a plan is implemented scope by scope. Exits with 0 when the run is done, 3 when
     it is blocked, and 4 when it is paused, cancelled or waiting.
 
     \b
@@ -77,22 +77,22 @@ def run(
       loopd run -f tasks/new-billing.md --plan
     """
     home = Home()
-    if not queue and (priority, after) != (None, None):
+    if not queue and (priority is not None or after is not None):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
     parent = None if after is None else run_queries.find(home, after).id
-    names = None if phases is None else phases.replace(",", " ").split()
-    order = create.RunRequest(
-        task=_task(task, task_file),
+    phase_names = None if phases is None else phases.replace(",", " ").split()
+    request = create.RunRequest(
+        task=_read_task(task, task_file),
         task_path=Path(task_file) if task_file and task_file != "-" else None,
         name=name,
         repo=repo,
         branch=branch,
         config=config,
-        flags=Flags(phases=names, **flags),
+        flags=Flags(phases=phase_names, **flags),
         interactive=not (yes or queue),
         queue_entry=QueueEntry(priority=priority or 0, after=parent) if queue else None,
     )
-    draft = create.draft_run(home, order)
+    draft = create.draft_run(home, request)
     if dry_run:
         foreground_run.show_dry_run(draft, as_json)
     if queue:
@@ -102,7 +102,7 @@ def run(
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
-def _task(text: str | None, file: str | None) -> str:
+def _read_task(text: str | None, file: str | None) -> str:
     if text is not None and file is None:
         return text.replace("\r\n", "\n")
     if text is not None or file is None:

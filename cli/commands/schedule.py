@@ -20,21 +20,9 @@ from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.schedules import Schedule, TriggerOutcome
+from loopd.storage.schedules import Schedule, Trigger
 
 _TIME_FORMAT = "%a %Y-%m-%d %H:%M %Z"
-
-
-@dataclass(frozen=True)
-class TriggerView:
-    """What happened at one of a schedule's times. The fields are the keys of its JSON."""
-
-    schedule: str
-    slot: str
-    at: str
-    outcome: TriggerOutcome
-    detail: str
-    batch: str | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +40,7 @@ class ScheduleView:
     paused: bool
     host: str
     next: list[str]
-    firings: list[TriggerView]
+    firings: list[Trigger]
 
 
 @click.group()
@@ -87,7 +75,8 @@ def add(
     """Add a schedule. Its batch is checked now, and read again at each trigger."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("a schedule's name is one word of letters, digits, ., - and _.")
-    zone, batch = cron.zone(tz), submit.new_batch(path)._replace(budget_usd=budget_usd)
+    zone = cron.zone(tz)
+    batch = replace(submit.new_batch(path), budget_usd=budget_usd)
     cron.Cron(expression, zone)  # raises if the expression is invalid
     home = Home()
     new = Schedule(
@@ -176,7 +165,7 @@ def trigger(name: str, as_json: bool) -> None:
     if result.outcome == "failed":
         raise InputError(result.detail)
     if as_json:
-        screen.print_json(TriggerView(**result._asdict()))
+        screen.print_json(result)
     else:
         hint = f"\nnext: loopd status --batch {result.batch}" if result.batch else ""
         click.echo(screen.safe(f"{name} {result.outcome}: {result.detail}{hint}"))
@@ -228,7 +217,7 @@ def _view(database: Database, schedule: Schedule, limit: int) -> ScheduleView:
         paused=schedule.paused,
         host=schedule.host,
         next=[time.isoformat() for time in times],
-        firings=[TriggerView(**trigger._asdict()) for trigger in triggers],
+        firings=triggers,
     )
 
 

@@ -17,10 +17,10 @@ from loopd.scheduler.dispatcher import DEFAULT_JOBS
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_FAREWELLS = {
-    "detach": "stopped. Agents that are at work go on, and the next daemon attaches to them",
+_EXIT_MESSAGES = {
+    "detach": "stopped. Running agents continue, and the next daemon attaches to them",
     "stop": "stopped, and so are the agents. Their work is kept for the next daemon",
-    None: "nothing more can go on without you: loopd report",
+    None: "no run can continue without you: loopd report",
 }
 
 
@@ -32,11 +32,11 @@ _FAREWELLS = {
     metavar="N",
     help="Runs at once; 4 by default.",
 )
-@click.option("--until-idle", is_flag=True, help="Exit when nothing can go on without a person.")
+@click.option("--until-idle", is_flag=True, help="Exit when no run can continue unattended.")
 @click.option("--install", is_flag=True, help="Write a systemd or launchd file that runs it.")
 @screen.json_option
 def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
-    """Fire schedules, take queued runs, wake waiting ones, and resume its own after a crash.
+    """Trigger schedules, drive queued and waiting runs, and resume its own runs after a crash.
 
     SIGTERM leaves the agents working, for the next daemon to attach to. Ctrl-C stops them, and
     keeps their work for it.
@@ -49,38 +49,41 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
     """
     home = Home()
     if install and until_idle:
-        raise InputError("a service stays alive, so --install does not go with --until-idle.")
+        raise InputError("a service stays alive, so --install cannot be used with --until-idle.")
     if install:
         _install(home, jobs, as_json)
         return
     log = EventLog(err=as_json)
-    daemon = Daemon(database := Database(home), log, jobs)
+    database = Database(home)
+    daemon = Daemon(database, log, jobs)
     handle_once(signal.SIGTERM, lambda: daemon.request_shutdown("detach"))
     handle_once(signal.SIGINT, lambda: daemon.request_shutdown("stop"))
     os.chdir("/")  # the folder that it was started in may be deleted or unmounted
-    place = f"{database.name} on the host {home.host}" if home.shared else home.root
-    log.note(f"serving {place}, {count(jobs, 'run')} at once, as pid {os.getpid()}")
+    location = f"{database.name} on the host {home.host}" if home.shared else home.root
+    log.note(f"serving {location}, {count(jobs, 'run')} at once, as pid {os.getpid()}")
     daemon.serve(until_idle=until_idle)
-    log.note(_FAREWELLS[daemon.shutdown])
+    log.note(_EXIT_MESSAGES[daemon.shutdown])
     if as_json:
-        final_output.show(home, list(log.seen_ids), as_json=True, single=False)
+        final_output.print_runs(home, list(log.seen_ids), as_json=True, single=False)
 
 
 def _install(home: Home, jobs: int, as_json: bool) -> None:
-    made = service.install(home, jobs)
-    commands = "".join(f"\n  {command}" for command in made.enable)
-    told = f"It reads LOOPD_DATABASE_URL from {made.keys}.\n" * home.shared
+    installed = service.install(home, jobs)
+    commands = "".join(f"\n  {command}" for command in installed.enable)
+    url_note = f"It reads LOOPD_DATABASE_URL from {installed.keys}.\n" if home.shared else ""
     screen.echo(
         screen.safe(
-            f"Wrote {made.path}.\nTo start it now and after each boot:{commands}\n"
-            f"{told}To follow its log:\n  {made.log}"
+            f"Wrote {installed.path}.\nTo start it now and after each boot:{commands}\n"
+            f"{url_note}To follow its log:\n  {installed.log}"
         ),
         err=as_json,
     )
-    if made.missing_variables:
+    if installed.missing_variables:
         screen.warn(
-            f"the service will not have {', '.join(made.missing_variables)} from this shell. "
-            f"If your engines need that, put it in {made.keys} as NAME=value, with mode 600."
+            f"the service will not have {', '.join(installed.missing_variables)} from this shell. "
+            f"If your engines need that, put it in {installed.keys} as NAME=value, with mode 600."
         )
     if as_json:
-        screen.print_json({"path": str(made.path), "enable": made.enable, "env": str(made.keys)})
+        screen.print_json(
+            {"path": str(installed.path), "enable": installed.enable, "env": str(installed.keys)}
+        )

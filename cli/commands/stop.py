@@ -28,7 +28,7 @@ from loopd.storage.home import Home
 @click.option("--now", is_flag=True, help="Stop the agent at once, and keep its work.")
 @screen.json_option
 def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
-    """Let a run rest after its current step. `loopd resume` continues it.
+    """Pause a run after its current step. `loopd resume` continues it.
 
     \b
     Examples:
@@ -49,7 +49,7 @@ def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
 )
 @screen.json_option
 def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
-    """End a run for good. Its agent stops at once; its branch, worktree and history stay.
+    """End a run permanently. Its agent stops at once; its branch, worktree and history stay.
 
     \b
     Example:
@@ -73,9 +73,9 @@ def _stop_batch(home: Home, reference: str, kind: stop_requests.StopKind, as_jso
     for error in errors:
         screen.error(str(error))
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
-    runs = final_output.show(home, ids, as_json=as_json, single=False)
+    runs = final_output.print_runs(home, ids, as_json=as_json, single=False)
     if kind == "pause" and any(run.status == RUNNING for run in runs):
-        screen.echo("\nThose that are running pause after their current step.", err=as_json)
+        screen.echo("\nRunning runs pause after their current step.", err=as_json)
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
@@ -87,7 +87,7 @@ def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json:
         note = (
             "It pauses after its current step; --now stops that too."
             if kind == "pause"
-            else "Its step is stopped, but its owner does not answer. The request stands."
+            else "Its step is stopped, but its owner does not answer. The request stays pending."
         )
         screen.echo(f"Run {run_id} is still running. {note}", err=as_json)
     if as_json:

@@ -17,7 +17,7 @@ from loopd.storage.home import Home
 @click.argument("run", required=False, shell_complete=completion.runs)
 @screen.json_option
 def verify(run: str | None, as_json: bool) -> None:
-    """Check that the stored history of a run, or of all runs, is whole and unchanged.
+    """Check that the stored history of a run, or of all runs, is complete and unchanged.
 
     It checks the hash chain, replays the journal against the stored state, and checks the files
     and commits that the journal names. Exits with 1 if it finds damage.
@@ -37,17 +37,16 @@ def verify(run: str | None, as_json: bool) -> None:
     if as_json:
         screen.print_json(documents if run is None else documents[0])
     else:
-        click.echo("\n".join(map(_told, reports)) or "There are no runs to check.")
+        click.echo("\n".join(map(_format_report, reports)) or "There are no runs to check.")
     sys.exit(1 if any(report.problems for report in reports) else 0)
 
 
-def _told(report: Verification) -> str:
+def _format_report(report: Verification) -> str:
     if report.problems:
         first = f"DAMAGED, first at entry {report.problems[0].seq}"
         lines = [f"{report.id}: {screen.styled(first, 'red', bold=True)}"]
     else:
         lines = [f"{report.id}: {screen.styled('ok', 'green')}, {report.entries:,} entries"]
-    lines += [f"  entry {found.seq}: {screen.safe(found.problem)}" for found in report.problems]
-    return "\n".join(
-        lines + [f"  not here, so not checked: {screen.safe(path)}" for path in report.absent]
-    )
+    lines += [f"  entry {damage.seq}: {screen.safe(damage.problem)}" for damage in report.problems]
+    lines += [f"  not here, so not checked: {screen.safe(path)}" for path in report.absent]
+    return "\n".join(lines)

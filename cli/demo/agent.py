@@ -1,4 +1,4 @@
-"""The demo's agent. It is a script, not a model: it plays each phase from fixed lines."""
+"""The demo's agent. It is a script, not a model, with fixed actions for each phase."""
 
 import json
 import os
@@ -25,7 +25,7 @@ TEST = """
 """
 
 
-def say(text: str) -> None:
+def log_action(text: str) -> None:
     print(f"(scripted) {text}", flush=True)
     time.sleep(0.2)
 
@@ -36,13 +36,13 @@ def append(name: str, text: str) -> None:
 
 
 def implement() -> None:
-    say("Adding median() and a test.")
+    log_action("Adding median() and a test.")
     append("stats.py", FIRST_TRY)
     append("test_stats.py", TEST.format("odd", [9, 1, 5], 5))
 
 
 def review() -> None:
-    say("Reading the diff.")
+    log_action("Reading the diff.")
     verdict: dict[str, object] = {
         "verdict": "APPROVED",
         "summary": "Both cases are right and tested.",
@@ -58,25 +58,24 @@ def review() -> None:
 
 
 def address() -> None:
-    say("Averaging the two middle values.")
+    log_action("Averaging the two middle values.")
     Path("stats.py").write_text(Path("stats.py").read_text().replace(FIRST_TRY, SECOND_TRY))
-    working, go_on = map(Path, sys.argv[1:3])
-    working.touch()
+    working_file, release_file = map(Path, sys.argv[1:3])
+    working_file.touch()
     deadline = time.monotonic() + 60
-    while not go_on.exists() and time.monotonic() < deadline:
+    while not release_file.exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    time.sleep(0.7)  # long enough to be seen at work after the resume
-    say("Adding a test for an even count.")
+    time.sleep(0.7)  # long enough to be seen running after the resume
+    log_action("Adding a test for an even count.")
     append("test_stats.py", TEST.format("even", [1, 2, 3, 4], 2.5))
     Path(os.environ["LOOPD_RUN_DIR"], "response-round-1.md").write_text("1. Fixed, with a test.")
 
 
 def docs() -> None:
-    say("Listing median() in the README.")
+    log_action("Listing median() in the README.")
     append("README.md", "- `median(values)`: the middle value.\n")
 
 
 if __name__ == "__main__":
-    {"implement": implement, "review": review, "address": address, "docs": docs}[
-        os.environ["LOOPD_PHASE"]
-    ]()
+    phases = {"implement": implement, "review": review, "address": address, "docs": docs}
+    phases[os.environ["LOOPD_PHASE"]]()

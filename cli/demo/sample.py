@@ -1,4 +1,4 @@
-"""Makes the demo's repository."""
+"""Creates the demo's repository."""
 
 import json
 import sys
@@ -7,9 +7,9 @@ from pathlib import Path
 from loopd.workspace import samples, sandbox
 
 TASK = "Add median() to stats.py"
-# The files by which the demo and its agent keep in step.
-WORKING = "agent-is-working"
-GO_ON = "agent-may-finish"
+# The demo and its agent synchronize through these files.
+WORKING_FILE = "agent-is-working"
+RELEASE_FILE = "agent-may-finish"
 
 _FILES = {
     "README.md": "# stats\n\n- `mean(values)`: the average.\n",
@@ -27,7 +27,13 @@ def create(folder: Path) -> Path:
 
 def _config(folder: Path) -> str:
     script = Path(__file__).with_name("agent.py")
-    agent = [sys.executable, "-I", str(script), str(folder / WORKING), str(folder / GO_ON)]
+    agent = [
+        sys.executable,
+        "-I",
+        str(script),
+        str(folder / WORKING_FILE),
+        str(folder / RELEASE_FILE),
+    ]
     gate = [[sys.executable, "-m", "unittest", "-q"]]
     roles = "".join(f'{role} = "scripted"\n' for role in ("default", "coder", "reviewer"))
     return (

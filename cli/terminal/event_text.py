@@ -1,4 +1,4 @@
-"""An event in a few words, for the live view and for `history`."""
+"""Describes an event in a few words, for the live views and for `history`."""
 
 from pathlib import PurePath
 
@@ -13,48 +13,56 @@ from loopd.storage import clock
 def describe_event(event: Event) -> str:
     match event:
         case events.RunCreated():
-            origin = event.origin and f"fork of {event.origin.run} at {event.origin.seq}, "
-            product = event.pipeline.product
-            made = event.branch if product == "branch" else f"a {product}"
-            start = "queued" if event.queue_entry else f"from {event.base[:10]}"
-            return f"{origin or ''}{made} {start}" + f", on {event.host}" * bool(event.host)
+            return _describe_creation(event)
         case events.HostChanged():
             return f"now on {event.host}"
         case events.StepStarted():
-            return _started(event)
+            return _describe_step_start(event)
         case events.StepEnded():
-            kept = f" (what was undone is in {listing(event.set_aside)})" * bool(event.set_aside)
-            return _ended(event) + kept
+            return _describe_step_end(event) + _reverted_suffix(event.set_aside)
         case events.RunStarted(new_base=events.RunBase() as new_base):
             start = f"from {new_base.base_branch} at {new_base.base[:10]}"
             return "; ".join(filter(None, (start, event.warning)))
         case events.RunBlocked() | events.RunDeferred():
             return event.stop.detail
         case events.ChangesAdopted():
-            return f"took in the user's changes, now at {event.work.head[:10]}"
+            return f"adopted the user's changes, now at {event.work.head[:10]}"
         case events.BranchMoved():
-            return _moved(event)
+            return _describe_rebase(event)
         case events.PlanAccepted():
-            return f"{_shape(event.plan)}, {'as edited by hand' if event.edited else 'accepted'}"
+            how = "as edited by hand" if event.edited else "accepted"
+            return f"{_describe_plan(event.plan)}, {how}"
         case events.ScopeCompleted():
-            met = "; the completion condition holds" * event.fulfilled
+            met = "; the completion condition is met" if event.fulfilled else ""
             return f"scope {event.label} is done: {event.title}{met}"
         case events.RunResumed():
-            return _resumed(event)
+            return _describe_resume(event)
     return ""
 
 
-def _moved(event: events.BranchMoved) -> str:
+def _describe_creation(event: events.RunCreated) -> str:
+    product = event.pipeline.product
+    subject = event.branch if product == "branch" else f"a {product}"
+    start = "queued" if event.queue_entry else f"from {event.base[:10]}"
+    text = f"{subject} {start}"
+    if event.origin:
+        text = f"fork of {event.origin.run} at {event.origin.seq}, {text}"
+    if event.host:
+        text += f", on {event.host}"
+    return text
+
+
+def _describe_rebase(event: events.BranchMoved) -> str:
     base = event.new_base
-    parts = (
-        f"replayed on {base.base_branch} at {base.base[:10]}, as {event.branch}",
-        event.conflict and f"conflicts in {listing(event.conflict.paths)}",
-        event.warning,
-    )
-    return "; ".join(part for part in parts if isinstance(part, str))
+    parts = [f"rebased on {base.base_branch} at {base.base[:10]}, as {event.branch}"]
+    if event.conflict:
+        parts.append(f"conflicts in {listing(event.conflict.paths)}")
+    if event.warning:
+        parts.append(event.warning)
+    return "; ".join(parts)
 
 
-def _started(event: events.StepStarted) -> str:
+def _describe_step_start(event: events.StepStarted) -> str:
     parts = [
         f"step {event.step}",
         event.engine and event.actor,
@@ -65,13 +73,13 @@ def _started(event: events.StepStarted) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def _ended(event: events.StepEnded) -> str:
+def _describe_step_end(event: events.StepEnded) -> str:
     match event:
         case events.PhaseCompleted():
-            return _result(event.result, event)
+            return _describe_result(event.result, event)
         case events.BaselineChecked():
-            colour = {True: "green", False: "already red", None: "could not be tried"}[event.passed]
-            return f"on the base commit: {colour}"
+            outcome = {True: "green", False: "already red", None: "could not be run"}[event.passed]
+            return f"on the base commit: {outcome}"
         case events.VerdictMalformed():
             return f"malformed verdict: {event.problem}"
         case events.StepFailed() if event.fallback:
@@ -89,59 +97,64 @@ def _ended(event: events.StepEnded) -> str:
     return ""
 
 
-def _result(result: results.PhaseResult, event: events.StepEnded) -> str:
+def _describe_result(result: results.PhaseResult, event: events.StepEnded) -> str:
     match result:
         case results.Prepared():
-            return "ready" + _undone(result.rewritten)
+            return "ready" + _rewritten_suffix(result.rewritten)
         case results.Planned():
-            return _proposal(result.proposal)
+            return _describe_proposal(result.proposal)
         case results.Coded() if result.split:
-            return f"proposes a split: {_proposal(result.split)}"
+            return f"proposes a split: {_describe_proposal(result.split)}"
         case results.Coded() if result.refusal:
             return f"the commit was refused: {result.refusal}"
         case results.Coded():
             return f"the branch is at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
-            return _gate(result, event.seconds) + _undone(result.rewritten)
+            return _describe_gate(result, event.seconds) + _rewritten_suffix(result.rewritten)
         case results.Reviewed():
-            return _verdict(result.verdict)
+            return _describe_verdict(result.verdict)
         case results.Delivered() if result.pushed:
-            return f"pushed {result.pushed[:10]}" + f"; {result.pr_url}" * bool(result.pr_url)
+            pushed = f"pushed {result.pushed[:10]}"
+            return f"{pushed}; {result.pr_url}" if result.pr_url else pushed
         case results.Delivered() if result.tree:
-            kept = f"; the earlier text is in {result.backup}" if result.backup else ""
-            return f"wrote {PurePath(result.description).name}{kept}"
+            backup = f"; the earlier text is in {result.backup}" if result.backup else ""
+            return f"wrote {PurePath(result.description).name}{backup}"
         case results.Delivered():
             return "the branch has changed since the checks"
 
 
-def _gate(result: results.Gated, seconds: float) -> str:
+def _describe_gate(result: results.Gated, seconds: float) -> str:
     if not result.passed:
         return f"red: {result.failure}"
     return f"green in {duration(seconds)}" if result.receipts else "nothing to run"
 
 
-def _verdict(verdict: Verdict) -> str:
+def _describe_verdict(verdict: Verdict) -> str:
     if not verdict.approved:
         return f"changes requested: {count(len(verdict.blocking), 'blocking finding')}"
     return "approved" + (f", with {count(len(verdict.nits), 'nit')}" if verdict.nits else "")
 
 
-def _proposal(proposal: results.Proposal) -> str:
+def _describe_proposal(proposal: results.Proposal) -> str:
     if proposal.plan:
-        return _shape(proposal.plan)
+        return _describe_plan(proposal.plan)
     return count(len(proposal.errors.blocking) if proposal.errors else 0, "format error")
 
 
-def _shape(plan: Plan) -> str:
+def _describe_plan(plan: Plan) -> str:
     return "a recurring scope" if plan.recurs else count(len(plan.scopes) or 1, "scope")
 
 
-def _undone(rewritten: tuple[str, ...]) -> str:
+def _reverted_suffix(set_aside: tuple[str, ...]) -> str:
+    return f" (the reverted changes are in {listing(set_aside)})" if set_aside else ""
+
+
+def _rewritten_suffix(rewritten: tuple[str, ...]) -> str:
     return f"; it rewrote {listing(rewritten)}" if rewritten else ""
 
 
-def _resumed(event: events.RunResumed) -> str:
-    given = {
+def _describe_resume(event: events.RunResumed) -> str:
+    options = {
         "from": event.from_phase,
         "allow": ", ".join(event.allow),
         "waive": ", ".join(event.waive),
@@ -149,4 +162,6 @@ def _resumed(event: events.RunResumed) -> str:
         **event.changed,
         "message": event.message,
     }
-    return "; ".join(f"{name.replace('_', '-')}: {value}" for name, value in given.items() if value)
+    return "; ".join(
+        f"{name.replace('_', '-')}: {value}" for name, value in options.items() if value
+    )

@@ -1,4 +1,4 @@
-"""The end of a command that drives runs: what it prints, and its exit code."""
+"""Prints the result of a command that drives runs, and exits with the right code."""
 
 import sys
 from collections.abc import Sequence
@@ -20,24 +20,30 @@ from loopd.storage.home import Home
 def finish(
     home: Home, ids: Sequence[str], *, as_json: bool, single: bool = True, code: int = 0
 ) -> NoReturn:
-    """Print the runs as they now stand, and exit with the code of the worst."""
-    runs = show(home, ids, as_json=as_json, single=single)
+    """Print the runs, send pending notifications, and exit.
+
+    The exit code is `code`, or else the lowest code of the runs that did not succeed.
+    """
+    runs = print_runs(home, ids, as_json=as_json, single=single)
     if runs:
         delivery.deliver(Database(home), screen.warn)
-    sys.exit(code or min(filter(None, (run.exit_code for run in runs)), default=0))
+    failure_codes = [run.exit_code for run in runs if run.exit_code]
+    sys.exit(code or min(failure_codes, default=0))
 
 
-def leave(
+def finish_queued(
     home: Home, ids: Sequence[str], *, as_json: bool, single: bool, code: int = 0
 ) -> NoReturn:
-    """The runs are queued, and the command has done its job."""
-    show(home, ids, as_json=as_json, single=single)
-    if warning := wait_reasons.missing_daemon(home):
+    """Print runs that were queued, warn if no daemon will take them, and exit."""
+    print_runs(home, ids, as_json=as_json, single=single)
+    warning = wait_reasons.missing_daemon(home)
+    if warning:
         screen.warn(warning)
     sys.exit(code)
 
 
-def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[RunView]:
+def print_runs(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[RunView]:
+    """Print one run in full, or several as a table, and return their views."""
     rows = [run_queries.find(home, run_id) for run_id in ids]
     runs = [branch_status.detailed_view(home, rows[0])] if single else run_view.views(home, rows)
     runs.sort(key=lambda run: run.created_at, reverse=True)
@@ -55,7 +61,8 @@ def show(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list
 def _print_review(home: Home, view: RunView, as_json: bool) -> None:
     with Database(home).reading() as connection:
         run = chain.load(connection, view.id)
-    if as_json and (verdict := run.progress.verdict(REVIEW_JUDGE)):
+    verdict = run.progress.verdict(REVIEW_JUDGE)
+    if as_json and verdict:
         screen.print_json(vars(view) | verdict.model_dump(exclude={"complete"}))
     else:
         screen.echo(err=True)

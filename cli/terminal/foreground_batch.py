@@ -1,4 +1,4 @@
-"""Sees a batch through in the foreground."""
+"""Runs a batch in the foreground."""
 
 import signal
 import sys
@@ -16,9 +16,10 @@ from loopd.storage.database import Database
 from loopd.storage.home import Home
 
 
-def attend(home: Home, batch: str) -> BinaryIO:
-    """Take this before the runs are queued, or a daemon may get them first."""
-    if lock := locks.acquire(home.foreground_lock(batch)):
+def lock_batch(home: Home, batch: str) -> BinaryIO:
+    """Lock a batch for this process. Do so before its runs are queued, or a daemon takes them."""
+    lock = locks.acquire(home.foreground_lock(batch))
+    if lock:
         return lock
     raise OwnedError(
         f"another process is running batch {batch}. Watch it with `loopd status --batch {batch}`."
@@ -29,18 +30,20 @@ def run_batch(
     database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool
 ) -> NoReturn:
     home = database.home
-    board = BatchProgress(home, batch, quiet=quiet, err=as_json)
+    progress = BatchProgress(home, batch, quiet=quiet, err=as_json)
     daemon = Daemon(
-        database, board, run_queries.find_batch(home, batch).jobs or DEFAULT_JOBS, batch
+        database, progress, run_queries.find_batch(home, batch).jobs or DEFAULT_JOBS, batch
     )
     for number in (signal.SIGINT, signal.SIGTERM):
         handle_once(number, lambda: daemon.request_shutdown("stop"))
     try:
-        daemon.run_batch(wait=not no_wait, each_tick=board.refresh)
+        daemon.run_batch(wait=not no_wait, each_tick=progress.refresh)
     finally:
-        board.close()
+        progress.close()
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
-    runs = final_output.show(home, ids, as_json=as_json, single=False)
-    then = "resume" if daemon.shutdown else "report"
-    screen.echo(f"\nnext: loopd {then} --batch {batch}", err=as_json)
-    sys.exit(0 if all(run.status == DONE for run in runs) else 4 if daemon.shutdown else 3)
+    runs = final_output.print_runs(home, ids, as_json=as_json, single=False)
+    next_command = "resume" if daemon.shutdown else "report"
+    screen.echo(f"\nnext: loopd {next_command} --batch {batch}", err=as_json)
+    if all(run.status == DONE for run in runs):
+        sys.exit(0)
+    sys.exit(4 if daemon.shutdown else 3)

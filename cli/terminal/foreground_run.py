@@ -1,6 +1,7 @@
 """Starts a drafted run in the foreground, or shows what it would do."""
 
 import sys
+from collections import defaultdict
 from typing import NoReturn
 
 import click
@@ -15,7 +16,7 @@ from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
 from loopd.scheduler import foreground
 from loopd.statemachine.events import RunCreated
-from loopd.statemachine.pipeline import Pipeline
+from loopd.statemachine.pipeline import Phase, Pipeline
 from loopd.statemachine.plans.model import Scope
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
 from loopd.storage.database import Database
@@ -24,29 +25,29 @@ from loopd.storage.journal import user
 
 def launch(draft: RunDraft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoReturn:
     err = as_json or draft.event.pipeline.product == "review"  # stdout is for the result
-    live = RunProgress(quiet=quiet, err=err)
-    pause_on_signals([live])
+    progress = RunProgress(quiet=quiet, err=err)
+    pause_on_signals([progress])
     journal = draft.create(Database(draft.home))
     created = journal.run.created
-    _announce(draft, created, quiet=quiet, err=err)
+    _print_start(draft, created, quiet=quiet, err=err)
     try:
-        foreground.start(journal, live, wait=not no_wait)
+        foreground.start(journal, progress, wait=not no_wait)
     finally:
-        live.close()
+        progress.close()
     final_output.finish(draft.home, [created.id], as_json=as_json)
 
 
 def enqueue(draft: RunDraft, *, quiet: bool, as_json: bool) -> NoReturn:
     with Database(draft.home).writing() as connection:
         created = draft.enqueue(connection, user()).created
-    _announce(draft, created, quiet=quiet, err=as_json)
-    final_output.leave(draft.home, [created.id], as_json=as_json, single=True)
+    _print_start(draft, created, quiet=quiet, err=as_json)
+    final_output.finish_queued(draft.home, [created.id], as_json=as_json, single=True)
 
 
-def _announce(draft: RunDraft, created: RunCreated, *, quiet: bool, err: bool) -> None:
+def _print_start(draft: RunDraft, created: RunCreated, *, quiet: bool, err: bool) -> None:
     screen.echo(screen.styled(f"run {created.id} {screen.safe(created.name)}", bold=True), err=err)
     if not quiet:
-        screen.echo(header(draft, created), err=err)
+        screen.echo(_header(draft, created), err=err)
     for warning in draft.warnings:
         screen.warn(warning)
 
@@ -55,7 +56,7 @@ def show_dry_run(draft: RunDraft, as_json: bool) -> NoReturn:
     for warning in draft.warnings:
         screen.warn(warning)
     event, prompts = draft.event, draft.prompts()
-    screen.echo(f"A dry run: nothing is created.\n{header(draft, event)}", err=as_json)
+    screen.echo(f"A dry run: nothing is created.\n{_header(draft, event)}", err=as_json)
     if as_json:
         screen.print_json(
             {
@@ -73,49 +74,59 @@ def show_dry_run(draft: RunDraft, as_json: bool) -> NoReturn:
     sys.exit(0)
 
 
-def header(draft: RunDraft, created: RunCreated) -> str:
+def _header(draft: RunDraft, created: RunCreated) -> str:
     pipeline, config = created.pipeline, draft.inputs.config
-    users: dict[str, list[str]] = {}
-    for phase in (p for p in agent_phases(pipeline) if p.name in _usual_phases(pipeline)):
-        selection = engine_choice.first_choice(config, phase, here=False)
-        payer, fallbacks = (
-            selection.engine.payer(),
-            config.choice(phase.name, selection.role).fallback,
-        )
-        parts = (
-            selection.name,
-            selection.model,
-            selection.effort and f"{selection.effort} effort",
-            payer and f"paid by {payer}",
-            "in the jail" * selection.sandboxed,
-            *(f"or else {fallback.name}" for fallback in fallbacks),
-        )
-        users.setdefault(", ".join(filter(None, parts)), []).append(phase.name)
-    own_gates = [p.name for p in pipeline.phases if p.kind == "gate" and not p.bare]
-    gates = [command for gate in own_gates for command in config.gate_commands(gate)]
-    lines = [
+    project_gates = [phase for phase in pipeline.phases if phase.kind == "gate" and not phase.bare]
+    gates = [command for phase in project_gates for command in config.gate_commands(phase.name)]
+    setup = config.setup if pipeline.product == "branch" else []
+    scopes = [f"{scope.label}. {one_line(scope.title, 80)}" for scope in _scopes(created)]
+    fields = [
         ("repo", created.repo),
         _subject(created),
         ("phases", " ".join(_usual_phases(pipeline))),
-        ("scopes", "\n".join(f"{s.label}. {one_line(s.title, 80)}" for s in _scopes(created))),
-        *(
-            ("engine", f"{engine} ({', '.join(phases)})" if len(users) > 1 else engine)
-            for engine, phases in users.items()
-        ),
-        ("setup", "\n".join(map(shown, config.setup if pipeline.product == "branch" else []))),
+        ("scopes", "\n".join(scopes)),
+        *(("engine", line) for line in _engine_lines(draft, pipeline)),
+        ("setup", "\n".join(map(shown, setup))),
         ("gate", "\n".join(map(shown, gates))),
         ("unchecked", missing_checks(pipeline.unchecked)),
         ("chosen", "\n".join(draft.notes)),
     ]
-    return draft.secrets.mask(screen.fields(lines))
+    return draft.secrets.mask(screen.fields(fields))
+
+
+def _engine_lines(draft: RunDraft, pipeline: Pipeline) -> list[str]:
+    """Return a line for each engine selection, with its phases if there are several."""
+    phases_by_engine = defaultdict(list)
+    for phase in agent_phases(pipeline):
+        if phase.name in _usual_phases(pipeline):
+            phases_by_engine[_describe_engine(draft, phase)].append(phase.name)
+    if len(phases_by_engine) == 1:
+        return list(phases_by_engine)
+    return [f"{engine} ({', '.join(phases)})" for engine, phases in phases_by_engine.items()]
+
+
+def _describe_engine(draft: RunDraft, phase: Phase) -> str:
+    config = draft.inputs.config
+    selection = engine_choice.first_choice(config, phase, here=False)
+    payer = selection.engine.payer()
+    parts = [selection.name, selection.model]
+    if selection.effort:
+        parts.append(f"{selection.effort} effort")
+    if payer:
+        parts.append(f"paid by {payer}")
+    if selection.sandboxed:
+        parts.append("in the sandbox")
+    for fallback in config.choice(phase.name, selection.role).fallback:
+        parts.append(f"or else {fallback.name}")
+    return ", ".join(filter(None, parts))
 
 
 def _subject(created: RunCreated) -> tuple[str, str]:
+    """Return the labelled line that says which code the run works on."""
     start = f"{created.base_branch} at {created.base[:10]}"
     if created.queue_entry:
-        source = (
-            f"run {created.queue_entry.after}" if created.queue_entry.after else created.base_branch
-        )
+        parent = created.queue_entry.after
+        source = f"run {parent}" if parent else created.base_branch
         start = f"{source} as it is when this run starts"
     if created.pipeline.product == "branch":
         return "branch", f"{created.branch}, from {start}"
@@ -125,9 +136,13 @@ def _subject(created: RunCreated) -> tuple[str, str]:
 
 
 def _usual_phases(pipeline: Pipeline) -> list[str]:
-    """Without those that run only when the user asks for a repair, or the coder for a split."""
-    rare = {ADDRESS: not pipeline.repairs, PLAN_REVIEW: not pipeline.names("plan")}
-    return [name for name in pipeline.names() if not rare.get(name)]
+    """Return the phases, except those that run only for a requested repair or a proposed split."""
+    rare = set()
+    if not pipeline.repairs:
+        rare.add(ADDRESS)
+    if not pipeline.names("plan"):
+        rare.add(PLAN_REVIEW)
+    return [name for name in pipeline.names() if name not in rare]
 
 
 def _scopes(created: RunCreated) -> tuple[Scope, ...]:

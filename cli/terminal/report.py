@@ -1,4 +1,4 @@
-"""The morning report for people: as text, Markdown or one HTML file."""
+"""Formats the morning report as text, as Markdown or as one HTML file."""
 
 import re
 import shutil
@@ -23,53 +23,55 @@ TITLES: dict[Section, str] = {
     "not_started": "Not started",
     "cancelled": "Cancelled",
 }
-MOST_ITEMS = 8
+MAX_ITEMS = 8
 _CODE_LABELS = ("next", "branch", "on top of", "result", "repo")
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-class Fact(NamedTuple):
+class ReportField(NamedTuple):
     label: str
     text: str
     is_code: bool = False
 
 
-class Card(NamedTuple):
+class ReportCard(NamedTuple):
     run: ReportedRun
     state: str
-    facts: list[Fact]
+    fields: list[ReportField]
 
 
 def as_text(report: Report) -> str:
     lines = [screen.styled(screen.safe(f"{_title(report)}: {report.headline}"), bold=True)]
     for warning in report.warnings:
-        lines += ["", f"{screen.styled('warning:', 'yellow')} {screen.safe(_wrapped(warning, 9))}"]
+        lines += ["", f"{screen.styled('warning:', 'yellow')} {screen.safe(_wrap(warning, 9))}"]
     for _, title, cards in _sections(report):
         lines += ["", screen.styled(f"{title} ({len(cards)})".upper(), bold=True)]
-        for run, state, facts in cards:
+        for run, state, fields in cards:
             state = screen.styled(state, screen.COLOURS.get(run.status))
             name = screen.styled(screen.safe(run.name), bold=True)
-            pairs = [(f.label, f.text if f.is_code else _wrapped(f.text, 12)) for f in facts]
+            pairs = [
+                (label, text if is_code else _wrap(text, screen.FIELD_INDENT))
+                for label, text, is_code in fields
+            ]
             lines += ["", f"{run.id} {name}: {state}", screen.fields(pairs)]
-    for title, texts in _closing(report):
+    for title, texts in _summary_sections(report):
         lines += ["", screen.styled(title.upper(), bold=True)]
-        lines += [textwrap.indent(screen.safe(_wrapped(text, 2)), "  ") for text in texts]
+        lines += [textwrap.indent(screen.safe(_wrap(text, 2)), "  ") for text in texts]
     return "\n".join(lines)
 
 
 def as_markdown(report: Report) -> str:
-    blocks = [f"# {_escaped(_title(report))}: {report.headline}"]
-    blocks += [f"> **Warning:** {_escaped(warning)}" for warning in report.warnings]
+    blocks = [f"# {_escape_markdown(_title(report))}: {report.headline}"]
+    blocks += [f"> **Warning:** {_escape_markdown(warning)}" for warning in report.warnings]
     for _, title, cards in _sections(report):
         blocks.append(f"## {title} ({len(cards)})")
-        for run, state, facts in cards:
-            blocks.append(f"### {_escaped(run.name)}: {_escaped(state)} (`{run.id}`)")
-            items = (
-                f"- **{f.label}:** {(_code if f.is_code else _escaped)(f.text)}" for f in facts
+        for run, state, fields in cards:
+            blocks.append(
+                f"### {_escape_markdown(run.name)}: {_escape_markdown(state)} (`{run.id}`)"
             )
-            blocks.append("\n".join(items))
-    for title, texts in _closing(report):
-        blocks += [f"## {title}", "\n".join(f"- {_escaped(text)}" for text in texts)]
+            blocks.append("\n".join(_markdown_item(field) for field in fields))
+    for title, texts in _summary_sections(report):
+        blocks += [f"## {title}", "\n".join(f"- {_escape_markdown(text)}" for text in texts)]
     return screen.safe("\n\n".join(blocks))
 
 
@@ -84,11 +86,11 @@ def as_html(report: Report) -> str:
     page = environment.from_string(source).render(
         title=_title(report),
         report=report,
-        made=clock.local(report.created_at),
+        created=clock.local(report.created_at),
         sections=list(_sections(report)),
-        closing=list(_closing(report)),
+        summary=list(_summary_sections(report)),
     )
-    # ASCII alone, so that the file is right whatever encoding the shell writes it in.
+    # ASCII only, so that the file is correct whatever encoding the shell writes it in.
     return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
@@ -99,25 +101,26 @@ def _title(report: Report) -> str:
     return f"Since {clock.local(report.since)}"
 
 
-def _sections(report: Report) -> Iterator[tuple[str, str, list[Card]]]:
+def _sections(report: Report) -> Iterator[tuple[str, str, list[ReportCard]]]:
     for key, title in TITLES.items():
-        if runs := report.runs_in(key):
-            yield key, title, [Card(run, _state(run), _facts(run)) for run in runs]
+        runs = report.runs_in(key)
+        if runs:
+            yield key, title, [ReportCard(run, _state(run), _fields(run)) for run in runs]
 
 
 def _state(run: ReportedRun) -> str:
-    place = f" in {run.phase}" if run.phase and run.status not in states.ENDED else ""
+    phase = f" in {run.phase}" if run.phase and run.status not in states.ENDED else ""
     reason = f" ({run.reason})" if run.reason else ""
-    return f"{run.status}{place}{reason}"
+    return f"{run.status}{phase}{reason}"
 
 
-def _facts(run: ReportedRun) -> list[Fact]:
-    done, started = run.status == states.DONE, run.started_at
+def _fields(run: ReportedRun) -> list[ReportField]:
+    done, has_started = run.status == states.DONE, bool(run.started_at)
     overlaps = [f"{other.name}: {listing(other.files, 3)}" for other in run.overlaps]
-    findings = [f"{f.id}: {one_line(f.issue)}" for f in run.open_findings]
+    findings = [f"{finding.id}: {one_line(finding.issue)}" for finding in run.open_findings]
     size = f"{count(len(run.files), 'file')}, +{run.added:,} -{run.removed:,}" if run.files else ""
     spent = (
-        started and duration(run.seconds),
+        duration(run.seconds) if has_started else "",
         count(run.round, "round") if run.round else "",
         run_summary.format_usage(run.tokens, run.cost_usd),
     )
@@ -125,16 +128,16 @@ def _facts(run: ReportedRun) -> list[Fact]:
     action = f"loopd verify {run.id}" if run.damage else action
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
-        "damaged": _few(run.damage),
+        "damaged": _limited_lines(run.damage),
         "why": shorten(run.detail or "", 1500),
         "output": run.output,
         "until": run.wake_at and clock.local(run.wake_at),
-        "findings": _few(findings) if run.reason != "stuck" else None,
+        "findings": _limited_lines(findings) if run.reason != "stuck" else None,
         "next": action,
         "unchecked": missing_checks(run.unchecked),
-        "branch": run.branch if started else None,
-        "on top of": run.base_branch if run.after and started else None,
-        "stands": run_summary.format_branch_status(run),
+        "branch": run.branch if has_started else None,
+        "on top of": run.base_branch if run.after and has_started else None,
+        "merge": run_summary.format_branch_status(run),
         "pr": run.pr_url,
         "result": result,
         "repo": run.repo,
@@ -142,44 +145,61 @@ def _facts(run: ReportedRun) -> list[Fact]:
         "progress": None if done else run_summary.format_scope(run),
         "change": size,
         "review": run.summary if done else None,
-        "overruled": _few(run.overruled),
-        "weakened": _few(run.weakened),
-        "overlaps": _few(overlaps),
+        "overruled": _limited_lines(run.overruled),
+        "weakened": _limited_lines(run.weakened),
+        "overlaps": _limited_lines(overlaps),
         "incidents": "\n".join(run.incidents),
         "spent": ", ".join(part for part in spent if part),
     }
-    return [Fact(label, text, label in _CODE_LABELS) for label, text in texts.items() if text]
+    return [
+        ReportField(label, text, label in _CODE_LABELS) for label, text in texts.items() if text
+    ]
 
 
-def _closing(report: Report) -> Iterator[tuple[str, list[str]]]:
-    if firings := report.firings:
-        told = [f"{f.schedule} at {clock.local(f.slot)}: {f.outcome}: {f.detail}" for f in firings]
-        yield "Schedules", _few(told[::-1]).split("\n")
-    if runs := report.totals.runs:
-        sound = f"{report.totals.verified:,} of {count(runs, 'run')} pass `loopd verify`."
-        yield "Time and cost", [report.spent, sound]
+def _summary_sections(report: Report) -> Iterator[tuple[str, list[str]]]:
+    """Yield the title and the lines of each section that follows the runs."""
+    if report.firings:
+        triggers = [
+            f"{trigger.schedule} at {clock.local(trigger.slot)}: {trigger.outcome}: "
+            f"{trigger.detail}"
+            for trigger in reversed(report.firings)
+        ]
+        yield "Schedules", _limited_lines(triggers).split("\n")
+    totals = report.totals
+    if totals.runs:
+        verified = f"{totals.verified:,} of {count(totals.runs, 'run')} pass `loopd verify`."
+        yield "Time and cost", [report.spent, verified]
 
 
-def _few(items: list[str]) -> str:
-    more = [f"… and {len(items) - MOST_ITEMS:,} more"] * (len(items) > MOST_ITEMS)
-    return "\n".join([*items[:MOST_ITEMS], *more])
+def _limited_lines(items: list[str]) -> str:
+    lines = items[:MAX_ITEMS]
+    if len(items) > MAX_ITEMS:
+        lines.append(f"… and {len(items) - MAX_ITEMS:,} more")
+    return "\n".join(lines)
 
 
-def _wrapped(text: str, indent: int) -> str:
+def _wrap(text: str, indent: int) -> str:
     width = max(shutil.get_terminal_size((100, 24)).columns - indent, 40)
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     return "\n".join(map(wrapper.fill, text.splitlines()))
 
 
-def _escaped(text: str) -> str:
-    """On one line of Markdown, so that no part of it can start a block."""
-    return "<br>".join(_MARKDOWN.sub(r"\\\g<0>", line) for line in text.splitlines())
+def _markdown_item(field: ReportField) -> str:
+    text = _markdown_code(field.text) if field.is_code else _escape_markdown(field.text)
+    return f"- **{field.label}:** {text}"
 
 
-def _code(text: str) -> str:
-    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    space = " " * ("`" in text)
-    return f"{ticks}{space}{' '.join(text.splitlines())}{space}{ticks}"
+def _escape_markdown(text: str) -> str:
+    """Escape text into one line of Markdown, so that no part of it can start a block."""
+    return "<br>".join(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", line) for line in text.splitlines())
+
+
+def _markdown_code(text: str) -> str:
+    """Return an inline code span, with more backticks around it than the text has in a row."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    ticks = "`" * (longest_run + 1)
+    padding = " " if longest_run else ""
+    return f"{ticks}{padding}{' '.join(text.splitlines())}{padding}{ticks}"
 
 
 def _printable(value: object) -> object:
@@ -187,5 +207,5 @@ def _printable(value: object) -> object:
 
 
 def _prose(text: str) -> Markup:
-    """What stands in backticks is set as code. All of it is escaped first."""
+    """Escape text for HTML, then mark up what is in backticks as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(screen.safe(text)))))

@@ -157,6 +157,6 @@ def _spans(history: RunHistory, last: str) -> Iterator[StateSpan]:
 
 def _marks(entries: list[Entry]) -> Iterator[tuple[str, str]]:
     for entry in entries:
-        description = incidents.mishap(entry)
+        description = incidents.describe(entry)
         if description and not isinstance(entry.event, events.RunStarted):
             yield entry.at, description
