@@ -1,4 +1,4 @@
-"""Findings keep their ids, have a fate, and stop a run that is going nowhere."""
+"""Findings keep their ids, each gets a status, and a run that makes no progress is blocked."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ def respond(text):
     return f"{CHANGE}; printf '{text}' > \"$LOOPD_RUN_DIR/response-round-$LOOPD_ROUND.md\""
 
 
-def fates(run):
+def statuses(run):
     return {finding["id"]: finding["status"] for finding in run["findings"]}
 
 
@@ -32,13 +32,21 @@ def test_a_finding_keeps_its_id_and_ends_fixed_rebutted_or_open(project):
         address=respond("**F1**: fixed.\\n- F2 - Rebutted: it is fixed in size.\\nF3: fixed."),
     )
     run = project.run("--max-rounds", "2", code=3)
-    assert fates(run) == {"F1": "fixed", "F2": "rebutted", "F3": "open", "F4": "open", "F5": "open"}
+    assert statuses(run) == {
+        "F1": "fixed",
+        "F2": "rebutted",
+        "F3": "open",
+        "F4": "open",
+        "F5": "open",
+    }
     assert "- F3 a.py:3: The file is left open" in project.prompt("address")
     assert "F4: The lock is still taken" in project.loopd("status", "job").out
 
     project.script(review=approve(), address="true")
     run = project.resume("--max-rounds", "3")
-    assert fates(run)["F5"] == "rebutted"  # the code is the same, and the reviewer has let go
+    assert (
+        statuses(run)["F5"] == "rebutted"
+    )  # the code is the same, and the reviewer has dropped it
     assert "F2: Too slow. (rebutted)" in Path(run["pr_description"]).read_text()
 
 
@@ -65,9 +73,10 @@ def test_findings_whose_number_stops_falling_block_the_run(project, counts, conf
     rounds = [findings(*(f"fault{r}x{n}" for n in range(count))) for r, count in enumerate(counts)]
     project.configure(max_rounds=9, gate=[], **config)
     project.script(review=[*rounds, approve()], address=CHANGE)
-    run = project.run(code=3 * stuck)
-    assert run["round"] == 5 - stuck
-    assert not stuck or "not falling (2, 3, 2, 2)" in run["detail"]
+    run = project.run(code=3 if stuck else 0)
+    assert run["round"] == (4 if stuck else 5)
+    if stuck:
+        assert "not falling (2, 3, 2, 2)" in run["detail"]
 
 
 def test_built_in_specialists_all_approve_one_tree_and_share_one_address(project):
@@ -75,18 +84,17 @@ def test_built_in_specialists_all_approve_one_tree_and_share_one_address(project
     project.configure(
         phases=["implement", *reviews, "address"], phase={"security": {"kind": "review"}}
     )
-    own_count = {"id": "F1", "issue": "No test."}
+    with_reused_id = {"id": "F1", "issue": "No test."}
     project.script(
         security=[findings("Injection."), approve()],
         address=CHANGE,
-        **{"api-compat": approve(), "test-quality": [findings(own_count), approve()]},
+        **{"api-compat": approve(), "test-quality": [findings(with_reused_id), approve()]},
     )
     run = project.run()
     assert "To uphold" not in project.prompt("test-quality")
     assert project.calls() == ["implement", *reviews, "address", *reviews]
-    assert "F1: Injection." in project.prompt("address") and "F2: No test." in project.prompt(
-        "address"
-    )
+    assert "F1: Injection." in project.prompt("address")
+    assert "F2: No test." in project.prompt("address")
     assert "for API compatibility alone" in project.prompt("api-compat")
     assert "Injection." not in project.prompt("test-quality", 2)
     assert [(f["phase"], f["status"]) for f in run["findings"]] == [

@@ -1,4 +1,4 @@
-"""Limits, logins and money, across runs and restarts."""
+"""Usage limits, logins, fallbacks and budgets, across runs and restarts."""
 
 from datetime import datetime
 
@@ -14,33 +14,35 @@ LIMITED = answer('{"retry_at": "2099-01-01T00:00:00Z"}') + "; exit 75"
 WORK = [{"shell": "echo two > app.txt"}, {"text": "Done."}]
 
 
-def cast(project, **engines):
-    """Adapters a, b and c play the same scripts, and note who was called."""
+def configure_engines(project, **engines):
+    """Add the adapters a, b and c, which run the same scripts and record which was called."""
     adapter = project.config["adapters"]["scripted"]
     adapters = {name: adapter | {"env": {"WHO": name}} for name in "abc"}
     project.configure(adapters=adapters, engines=engines)
-    note = "echo $WHO >> $CONTROL/who; if [ -e $CONTROL/limited-$WHO ]; then"
+    record_call = "echo $WHO >> $CONTROL/who"
+    if_limited = "if [ -e $CONTROL/limited-$WHO ]; then"
     project.script(
-        implement=f"{note} touch half; {LIMITED}; fi; echo two > app.txt",
-        review=f"{note} {LIMITED}; fi; {approve()}",
+        implement=f"{record_call}; {if_limited} touch half; {LIMITED}; fi; echo two > app.txt",
+        review=f"{record_call}; {if_limited} {LIMITED}; fi; {approve()}",
     )
     project.configure(phases=["implement", "review"])
 
 
-def limit(project, *names):
+def set_usage_limit(project, *names):
     for name in names:
         (project.control / f"limited-{name}").touch()
 
 
-def who(project):
+def engines_called(project):
     return "".join((project.control / "who").read_text().split())
 
 
-def test_other_runs_do_not_walk_into_a_limit(project):
-    cast(project, default={"name": "a"})
-    limit(project, "a")
-    first, second = project.run("--no-wait", code=4), project.run("--no-wait", code=4)
-    assert who(project) == "a"
+def test_other_runs_do_not_call_an_engine_at_its_limit(project):
+    configure_engines(project, default={"name": "a"})
+    set_usage_limit(project, "a")
+    first = project.run("--no-wait", code=4)
+    second = project.run("--no-wait", code=4)
+    assert engines_called(project) == "a"
     assert (second["reason"], second["wake_at"]) == ("usage_limit", first["wake_at"])
     project.run("--engine", "b")
 
@@ -63,7 +65,7 @@ def test_with_no_reset_time_the_wait_grows(project):
     project.script(implement="exit 75")
     runs = [
         project.run("--no-wait", code=4),
-        *(project.resume("--now", "--no-wait", code=4) for _ in "12"),
+        *(project.resume("--now", "--no-wait", code=4) for _ in range(2)),
     ]
     waits = [
         datetime.fromisoformat(r["wake_at"]) - datetime.fromisoformat(r["updated_at"]) for r in runs
@@ -72,40 +74,42 @@ def test_with_no_reset_time_the_wait_grows(project):
 
 
 def test_a_fallback_takes_over_with_the_partial_work(project):
-    cast(project, default={"name": "a", "fallback": ["b"]}, reviewer={"name": "c"})
-    limit(project, "a")
+    configure_engines(project, default={"name": "a", "fallback": ["b"]}, reviewer={"name": "c"})
+    set_usage_limit(project, "a")
     project.run()
     assert "was cut short" in project.prompt("implement", 2)
     assert "half" in project.files()
     project.run()
-    assert who(project) == "abc" + "bc"
+    assert engines_called(project) == "abc" + "bc"
 
 
 @pytest.mark.parametrize(("independent", "calls"), [(True, "a"), (False, "abb")])
 def test_a_fallback_does_not_make_one_engine_coder_and_reviewer(project, independent, calls):
-    cast(project, default={"name": "a", "fallback": [{"name": "b"}]}, reviewer={"name": "b"})
+    configure_engines(
+        project, default={"name": "a", "fallback": [{"name": "b"}]}, reviewer={"name": "b"}
+    )
     project.configure(independent_review=independent)
-    limit(project, "a")
+    set_usage_limit(project, "a")
     project.run("--no-wait", code=4 if independent else 0)
-    assert who(project) == calls
+    assert engines_called(project) == calls
 
 
 def test_a_fallback_that_has_coded_does_not_review(project):
-    cast(project, default={"name": "a", "fallback": ["b", "c"]})
-    limit(project, "a")
+    configure_engines(project, default={"name": "a", "fallback": ["b", "c"]})
+    set_usage_limit(project, "a")
     project.run()
-    assert who(project) == "abc"
+    assert engines_called(project) == "abc"
 
 
 def test_a_fallback_that_cannot_start_is_a_warning_and_a_misspelt_one_an_error(project):
-    cast(project, default={"name": "a", "fallback": ["anthropic"]})
+    configure_engines(project, default={"name": "a", "fallback": ["anthropic"]})
     assert "a fallback is left out" in project.loopd("run", "-t", "x", "--dry-run").err
     project.configure(engines={"default": {"name": "a", "fallback": ["antropic"]}})
     assert "Did you mean `anthropic`?" in project.loopd("run", "-t", "x", "-y", code=2).err
 
 
-@pytest.mark.parametrize("lifted_by", ["resume", "doctor"])
-def test_a_lost_login_holds_the_engine_for_every_run(claude, model, lifted_by):
+@pytest.mark.parametrize("cleared_by", ["resume", "doctor"])
+def test_a_lost_login_disables_the_engine_for_every_run(claude, model, cleared_by):
     claude.configure(phases=["implement"])
     model.steps = [error(401, "authentication_error")]
     assert "/login" in claude.run(code=3)["detail"]
@@ -113,14 +117,12 @@ def test_a_lost_login_holds_the_engine_for_every_run(claude, model, lifted_by):
     assert claude.run(code=3)["reason"] == "login"
     assert len(model.requests) == calls
 
-    claude.loopd(
-        *(["resume", "job"] if lifted_by == "resume" else ["doctor"]),
-        code=3 if lifted_by == "resume" else 1,
-    )
+    command = ["resume", "job"] if cleared_by == "resume" else ["doctor"]
+    claude.loopd(*command, code=3 if cleared_by == "resume" else 1)
     assert len(model.requests) > calls
     assert claude.sql("SELECT engine FROM holds") == [("claude",)]
-    model.steps = list(WORK) if lifted_by == "resume" else [{"text": "Hello."}]
-    claude.loopd(*(["resume", "job"] if lifted_by == "resume" else ["doctor"]))
+    model.steps = list(WORK) if cleared_by == "resume" else [{"text": "Hello."}]
+    claude.loopd(*command)
     model.steps = list(WORK)
     claude.run()
 
@@ -144,7 +146,7 @@ def test_the_manuals_python_adapter_works_in_both_roles(project):
     ]
 
 
-def test_a_dollar_budget_holds_across_restarts(project):
+def test_a_dollar_budget_applies_across_restarts(project):
     plugin_example.install(project)
     project.configure(
         engines={"coder": {"name": "scripted"}, "reviewer": {"name": "acme"}}, verdict_retries=50
@@ -223,9 +225,9 @@ def test_a_limit_is_waited_out_even_if_the_fallback_has_lost_its_login(claude, m
     assert "since scripted is at a usage limit" in claude.loopd("resume", "job", "--no-wait").out
 
 
-def test_a_sleeping_run_wakes_when_its_hold_is_lifted(project):
-    cast(project, default={"name": "a"})
-    limit(project, "a")
+def test_a_sleeping_run_wakes_when_its_usage_limit_is_cleared(project):
+    configure_engines(project, default={"name": "a"})
+    set_usage_limit(project, "a")
     project.run("--no-wait", code=4)
     sleeper = project.fork("run", "-t", "x", "-y")
     wait_until(lambda: "waiting until" in sleeper.log.read_text())
@@ -240,3 +242,29 @@ def test_time_that_was_spent_before_a_reboot_counts(project):
     project.reboot()
     assert project.resume("--budget-time", "1s", code=3)["reason"] == "budget"
     assert project.calls() == ["implement"]
+
+
+def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
+    project.with_docs()
+    project.configure(retries=0)
+    limited = answer('{"retry_at": "2099-01-01T02:00:00+02:00"}') + "; exit 75"
+    soon = answer('{"retry_at": 1}') + "; exit 75"
+    project.script(implement=[limited, "echo two > app.txt"], review=[soon, approve()])
+    run = project.run("--no-wait", code=4)
+    assert (run["status"], run["reason"]) == ("waiting", "usage_limit")
+    assert run["wake_at"].startswith("2099-01-01T00:00:00")
+    project.resume("--no-wait", code=4)
+    assert project.calls() == ["implement"]
+    assert project.resume("--now")["status"] == "done"
+    assert project.calls() == ["implement", "implement", "gate", "review", "review", "docs"]
+    assert "step_failed" not in project.events()
+
+
+def test_a_time_budget_ends_the_agent_and_applies_across_resumes(project):
+    project.script(implement=["touch half; sleep 300", "echo two > app.txt"])
+    run = project.run("--budget-time", "2s", code=3)
+    assert run["reason"] == "budget"
+    project.resume(code=3)
+    assert project.calls() == ["implement"]
+    project.loopd(*run["next"].split()[1:])
+    assert "half" in project.files()

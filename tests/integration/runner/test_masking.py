@@ -10,11 +10,13 @@ from loopd.statemachine.masked_paths import label, stands_for
 from support.plans import WRITE_SCOPE, findings, queue
 from support.project import approve
 
-SETTINGS, OTHER_SETTINGS = "shopfront/settings.py", "warehouse/settings.py"
+SETTINGS = "shopfront/settings.py"
+OTHER_SETTINGS = "warehouse/settings.py"
 
 
 @pytest.fixture
 def shop(project):
+    """A project whose passwords are also folder names. Neither may reach the database."""
     project.commit({".gitignore": ".env\n", SETTINGS: "old\n", OTHER_SETTINGS: "old\n"})
     project.write({".env": "POSTGRES_PASSWORD=shopfront\nREDIS_PASSWORD=warehouse\n"})
     project.configure(copy=[".env"], protect=["settings.py"])
@@ -25,7 +27,7 @@ def shop(project):
     project.loopd("verify")
 
 
-def test_a_protected_path_stays_protected_until_it_is_put_back(shop):
+def test_a_protected_path_stays_protected_until_it_is_restored(shop):
     assert shop.run(code=3)["reason"] == "protected_path"
     assert shop.resume(code=3)["reason"] == "protected_path"
     assert SETTINGS in shop.prompt("address")

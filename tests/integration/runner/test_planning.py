@@ -10,7 +10,7 @@ from loopd.runner.phases import save_result
 from support.plans import THREE, findings, queue, stage
 from support.project import answer, approve, wait_until
 
-FRONT = "---\npriority: 2\n---\n"
+FRONT_MATTER = "---\npriority: 2\n---\n"
 
 
 def test_format_errors_and_findings_go_back_to_the_planner(project):
@@ -65,15 +65,15 @@ def test_the_planner_has_the_coders_engine_and_cannot_write(project, sandbox):
         adapters=project.config["adapters"] | {"other": other},
         engines={"default": "other", "coder": "scripted"},
     )
-    tries = f"echo x > app.txt; echo x > {project.repo}/app.txt; echo $LOOPD_ROLE > $CONTROL/role"
-    project.script(plan=f"{tries}; {answer(queue('grep -q one app.txt'))}")
+    writes = f"echo x > app.txt; echo x > {project.repo}/app.txt; echo $LOOPD_ROLE > $CONTROL/role"
+    project.script(plan=f"{writes}; {answer(queue('grep -q one app.txt'))}")
     project.run("--plan")
     assert project.calls()[:2] == ["plan", "implement"]
     assert (project.control / "role").read_text() == "planner\n"
     assert (project.repo / "app.txt").read_text() == "one\n"
 
 
-def test_a_planner_that_writes_outside_a_jail_has_given_no_plan(project):
+def test_a_planner_that_writes_without_a_sandbox_has_its_plan_rejected(project):
     project.configure(sandbox={"reviewer": "off"})
     project.script(plan=f"echo x > app.txt; {answer(THREE)}")
     project.write({"task.md": "Do it."})
@@ -94,20 +94,21 @@ def test_a_planners_question_is_shown_and_its_answer_reaches_everyone(project):
 def test_plan_replaces_the_file_keeps_every_backup_and_makes_no_branch(project):
     stage(project)
     project.configure(gate=None, setup=["exit 1"])
-    original = f"{FRONT}Build the parts.\n".replace("\n", "\r\n").encode("utf-16")
-    (task := project.repo / "task.md").write_bytes(original)
+    original = f"{FRONT_MATTER}Build the parts.\n".replace("\n", "\r\n").encode("utf-16")
+    task = project.repo / "task.md"
+    task.write_bytes(original)
     task.chmod(0o640)
     run = project.loopd("plan", "task.md", "--json").json
     assert (run["status"], run["branch"], run["plan"]) == ("done", None, str(task))
-    assert (task.read_text(), task.stat().st_mode & 0o777) == (FRONT + THREE, 0o640)
+    assert (task.read_text(), task.stat().st_mode & 0o777) == (FRONT_MATTER + THREE, 0o640)
     assert project.calls() == ["plan", "plan_review"]
 
     project.script(plan=answer(queue("true")))
     project.loopd("resume", run["id"], "--message", "One scope.")
     assert THREE in project.prompt("plan", 2)
-    assert task.read_text() == FRONT + queue("true")
+    assert task.read_text() == FRONT_MATTER + queue("true")
     assert (project.repo / "task.md.bak").read_bytes() == original
-    assert (project.repo / "task.md.2.bak").read_text() == FRONT + THREE
+    assert (project.repo / "task.md.2.bak").read_text() == FRONT_MATTER + THREE
     assert project.git("branch", "--format=%(refname:short)") == "main"
     assert "\n" not in project.git("worktree", "list")
     project.loopd("verify")
@@ -119,13 +120,17 @@ def test_on_a_terminal_the_user_sees_the_plan_and_can_edit_it(project):
     project.env["EDITOR"] = "sed -i -e 's/Scope 9/Scope 3/; t; s/Scope 3: Part 3/Scope 9: Mine/'"
     keyboard, terminal = pty.openpty()
     process = project.spawn("plan", "task.md", stdin=terminal)
-    for asked, (question, typed) in enumerate(
-        [("[A]ccept this plan", "e"), ("[E]dit or", "a\n"), ("[E]dit or", "e"), ("[A]ccept", "")], 1
-    ):
+    dialogue = [
+        ("[A]ccept this plan", "e"),
+        ("[E]dit or", "a"),
+        ("[E]dit or", "e"),
+        ("[A]ccept", ""),
+    ]
+    for asked, (question, typed) in enumerate(dialogue, start=1):
         wait_until(lambda asked=asked: process.log.read_text().count("[p]ause? ") >= asked)
         assert question in process.log.read_text().splitlines()[-1]
         assert (project.repo / "task.md").read_text() == "Build the parts."
-        os.write(keyboard, f"{typed.strip()}\n".encode())
+        os.write(keyboard, f"{typed}\n".encode())
     assert process.wait() == 0
     os.close(keyboard)
     os.close(terminal)
@@ -152,7 +157,7 @@ def test_a_message_that_comes_with_an_edit_has_the_edited_plan_revised(project):
     assert (project.repo / "task.md").read_text() == THREE
 
 
-def test_a_planners_odd_characters_do_not_pass_for_the_users_edit(project):
+def test_a_planners_odd_characters_are_not_taken_for_the_users_edit(project):
     odd = json.dumps({"plan": f" \ufeff{THREE}\rThe end."})
     project.script(plan=answer(odd), plan_review=findings("No."))
     assert project.run("--plan", "--max-rounds", "1", code=3)["phase"] == "plan_review"
@@ -183,13 +188,13 @@ def test_a_wrong_verification_can_be_corrected_and_the_work_is_kept(project):
     assert project.calls().count("plan") == 2
 
 
-def die_while_delivering():
+def crash_while_saving_the_result():
     save_result.conclude = lambda *_: os._exit(9)
 
 
 def test_a_message_after_a_crash_in_the_last_step_has_the_plan_revised(project):
     stage(project)
     project.write({"task.md": "Do it."})
-    assert complete(project, ("plan", "task.md", "-n", "job"), die_while_delivering) == 9
+    assert complete(project, ("plan", "task.md", "-n", "job"), crash_while_saving_the_result) == 9
     project.resume("--message", "Once more.")
     assert "Once more." in project.prompt("plan", 2)

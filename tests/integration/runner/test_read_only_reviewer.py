@@ -14,10 +14,10 @@ from loopd.runner.base import engine_choice
 from support import harnesses
 from support.project import approve, reject
 
-# Engines with a harness are proven by `test_conformance`, which takes every harness.
+# Engines with a harness are proven by `test_conformance`, which runs with every harness.
 OTHER_PROOFS = {
     "agy": "engines.test_agy:test_as_a_reviewer_it_is_sandboxed",
-    "command": f"{__name__}:test_a_custom_reviewer_is_jailed",
+    "command": f"{__name__}:test_a_custom_reviewer_is_sandboxed",
 }
 
 
@@ -26,7 +26,7 @@ def test_every_engine_has_a_proof_that_its_reviewer_cannot_write(kind):
     capability = registry.OutputParser(kind).engine.capabilities["reviewer"]
     assert (capability.write, capability.shell) == (False, False)
     if kind not in harnesses.HARNESSES:
-        assert capability.needs_jail, "give it a harness, or have it run in the jail"
+        assert capability.needs_jail, "give it a harness, or have it run in the sandbox"
         assert callable(pkgutil.resolve_name(OTHER_PROOFS[kind]))
 
 
@@ -36,7 +36,7 @@ def test_an_engine_whose_reviewer_could_write_is_refused(monkeypatch):
         registry.resolve("claude", "reviewer", {})
 
 
-def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(monkeypatch):
+def test_without_a_sandbox_a_custom_reviewer_is_refused_unless_the_user_trusts_it(monkeypatch):
     monkeypatch.setattr("loopd.workspace.sandbox.is_available", lambda: False)
     values = {"adapters": {"mine": {"command": ["sh"]}}}
     with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
@@ -45,7 +45,7 @@ def test_without_a_jail_a_custom_reviewer_is_refused_unless_the_user_trusts_it(m
     assert not engine_choice.selection(trusting, EngineConfig(name="mine"), "reviewer").sandboxed
 
 
-def test_a_custom_reviewer_is_jailed(project, sandbox):
+def test_a_custom_reviewer_is_sandboxed(project, sandbox):
     project.write({"home/canary": "private"}, project.root)
     attempts = {
         "export": "echo x >> app.txt",
@@ -104,7 +104,7 @@ def test_a_file_that_a_reviewer_is_to_judge_is_not_taken_from_the_checkout(proje
     assert "review_command" not in values["adapters"]["scripted"]
 
 
-def test_a_reviewer_that_fails_in_the_jail_is_told_of_it(project, sandbox):
+def test_a_reviewer_that_fails_in_the_sandbox_gets_advice_on_allowing_paths(project, sandbox):
     project.write({"home/settings": "mine"}, project.root)
     project.script(review=f'cat "$HOME/settings" || exit 1; {approve()}')
     assert "under [adapters.scripted] in `read`" in project.run(code=3)["detail"]

@@ -1,55 +1,31 @@
-"""The morning after: hand fixes, overruling, a main that has moved, tracing and cleaning."""
+"""Going back to a stopped run: edits by hand, waivers, more work, and a main that has moved."""
 
-import os
 import shlex
-import sys
 from pathlib import Path
 
-import pytest
-
+from support.branches import commit_on_branch, squash_merge, trace
 from support.fake_forge import FakeForge
-from support.plans import WRITE_SCOPE, findings, queue
+from support.plans import findings
 from support.project import approve, reject
 
-LINES = "".join(f"line {number}\n" for number in range(1, 10))
 
-
-def follow(project, run, *more, code=0):
-    """Type the run's `next` command."""
+def run_next_command(project, run, *more, code=0):
+    """Run the command that the run suggests as `next`."""
     return project.loopd(*shlex.split(run["next"])[1:], *more, "--json", code=code).json
-
-
-def on_branch(project, branch, files, author="Test <test@localhost>"):
-    project.git("switch", "-q", branch)
-    project.write(files)
-    project.git("add", "--", *files)
-    project.git("commit", "-qm", "A fix by hand", f"--author={author}")
-    commit = project.git("rev-parse", "HEAD")
-    project.git("switch", "-q", "main")
-    return commit
-
-
-def squash_merge(project, branch):
-    project.git("merge", "-q", "--squash", branch)
-    project.git("commit", "-qm", "Merged, and with no trailer")
-    return project.git("rev-parse", "HEAD")
-
-
-def trace(project, commit, code=0):
-    return project.loopd("history", "--commit", commit, "--json", code=code)
 
 
 def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project):
     with FakeForge(project, "github") as forge:
         project.configure(phases=["implement", "gate", "review", "address"], publish="github")
-        crash, naming = {"file": "app.txt", "issue": "It crashes."}, {"issue": "Use another name."}
+        crash = {"file": "app.txt", "issue": "It crashes."}
+        naming = {"issue": "Use another name."}
         project.script(review=[findings(crash, naming), findings(naming), approve()])
         run = project.run("--max-rounds", "1", code=3)
         assert not forge.pulls
 
-        # The user mends one finding by hand, and overrules the other.
+        # The user fixes one finding by hand, and overrules the other.
         project.git("switch", "-q", "loopd/job")
-        fix = project.commit({"fix.txt": "mended\n"})
+        fix = project.commit({"fix.txt": "fixed\n"})
         assert project.status()["edited"]
         assert "switch --detach" in project.loopd("resume", "job", code=2).err
         project.git("switch", "-q", "main")
@@ -79,7 +55,7 @@ def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project
         moved = project.resume("--onto", "main")
         assert project.calls()[-3:] == ["address", "gate", "review"]
         assert project.git("rev-parse", "loopd/job") == run["head"]
-        assert project.show("fix.txt", moved["branch"]) == "mended"
+        assert project.show("fix.txt", moved["branch"]) == "fixed"
         assert [(pull["branch"], pull["state"]) for pull in forge.pulls] == [
             ("loopd/job", "closed"),
             ("loopd/job-on-main", "open"),
@@ -122,14 +98,14 @@ def test_a_deleted_branchs_name_does_not_make_two_runs_share_a_branch(project):
     assert "now belongs to" in project.loopd("resume", first["id"], "--message", "x", code=2).err
 
 
-def test_an_approval_is_out_of_date_until_a_hand_edit_is_judged(project):
+def test_an_approval_is_out_of_date_until_a_hand_edit_is_reviewed(project):
     project.configure(phases=["implement", "review"])
     run = project.run()
     project.write({"app.txt": "edited\n"}, Path(run["worktree"]))
     assert "approval is out of date" in project.status()["detail"]
     assert project.loopd("report", "--json").json["needs_you"]
-    assert not follow(project, project.status())["edited"]
-    on_branch(project, "loopd/job", {"app.txt": "committed\n"})
+    assert not run_next_command(project, project.status())["edited"]
+    commit_on_branch(project, "loopd/job", {"app.txt": "committed\n"})
     assert "approval is out of date" in project.loopd("status").out
 
 
@@ -151,172 +127,34 @@ def test_an_allowance_names_who_gave_it_and_a_changed_config_is_suggested(projec
     assert "--config" not in project.run(code=3)["next"]
     project.resume("--allow", "app.txt", code=3)
     project.configure(gate=["true"])
-    run = follow(project, project.status())
-    told = f"{project.history()[0]['actor']} allowed a change to the protected path app.txt"
-    assert told in Path(run["pr_description"]).read_text()
-    assert project.loopd("report", "--json").json["done"][0]["overruled"] == [told]
+    run = run_next_command(project, project.status())
+    expected = f"{project.history()[0]['actor']} allowed a change to the protected path app.txt"
+    assert expected in Path(run["pr_description"]).read_text()
+    assert project.loopd("report", "--json").json["done"][0]["overruled"] == [expected]
 
 
-def test_a_child_of_a_squash_merged_parent_replays_only_its_own_commits(night, project):
-    night.task("parent", "echo 1 > app.txt; git commit -qam One", "echo 2 > app.txt")
-    night.task("job", "echo 3 > app.txt", after="parent")
-    old = night.batch()["job"]
-    on_branch(project, "loopd/job", {"mine.txt": "x\n"}, author="Someone Else <else@localhost>")
-    squash_merge(project, "loopd/parent")
-    assert project.status()["standing"]["conflicts"] == ["app.txt"]
-    assert "all of this change" in project.loopd("resume", "parent", "--onto", "main", code=2).err
-    assert "not in" in project.loopd("resume", "job", "--onto", "mian", code=2).err
-    run = project.resume("--onto", "main")
-    authors = project.git("log", "--format=%an", f"main..{run['branch']}").splitlines()
-    assert authors == ["Someone Else", "Test"]
-    assert (run["base"], project.status()["standing"]["behind"]) == (
-        project.git("rev-parse", "main"),
-        0,
-    )
-    assert night.started() == ["parent", "job"]
-    assert trace(project, old["head"]).json["name"] == "job"
-    assert trace(project, old["base"]).json["name"] == "parent"
-
-    project.script(address="touch more.txt")
-    project.configure(phases=["implement", "review"])  # a check must not come before the coder
-    asked = ("--onto", "main", "--message", "More", "--config", "loopd.toml", "--json")
-    more = project.loopd("resume", "parent", *asked).json
-    assert project.git("rev-list", "--count", f"main..{more['branch']}") == "1"
-    project.loopd("verify")
-
-
-def test_conflict_marks_never_reach_the_checks(project):
-    project.configure(phases=["implement", "address"], max_gate_fixes=1)
-    latin = os.fsdecode(b"caf\xe9.txt") if sys.platform == "linux" else "cafe.txt"
-    project.commit({latin: "one\n"})
-    project.script(implement="echo two | tee *.txt")
-    project.run()
-    project.commit({"app.txt": "uno\n", latin: "uno\n"})
-    run = project.resume("--onto", "main", code=3)
-    assert "CONFLICT (content): Merge conflict in app.txt" in project.prompt("address")
-    assert "still conflict marks in app.txt, caf" in run["detail"]
-    project.script(address="git commit -qam 'With the marks' || true")
-    assert "still conflict marks" in project.resume(code=3)["detail"]
-    project.write({"app.txt": "dos\n", latin: "dos\n"}, Path(run["worktree"]))
-    assert project.show("app.txt", project.resume()["branch"]) == "dos"
-
-
-@pytest.mark.parametrize("theirs", ["app.txt", "new.txt"])
-def test_a_replay_keeps_what_the_user_did_in_a_merge(project, theirs):
+def test_a_branch_that_was_rebased_on_main_is_recognised_as_squash_merged(project):
     project.configure(phases=["implement"])
     project.run()
-    project.commit({theirs: "uno\n"})
-    project.git("switch", "-q", "loopd/job")
-    project.git("merge", "-q", "--no-commit", "-Xours", "main")
-    project.commit({"app.txt": "dos\n"})
-    project.git("switch", "-q", "main")
-    project.commit({"new.txt": "later\n"})
-    branch = project.resume("--onto", "main")["branch"]
-    assert [project.show(name, branch) for name in ("app.txt", "new.txt")] == ["dos", "later"]
-    assert project.calls() == ["implement"]
-
-
-def test_a_branch_that_took_in_main_is_known_as_squash_merged(project):
-    project.configure(phases=["implement"])
-    project.run()
-    on_branch(project, "loopd/job", {"fix.txt": "x\n"})
+    commit_on_branch(project, "loopd/job", {"fix.txt": "x\n"})
     project.commit({"new.txt": "x\n"})
     project.git("rebase", "-q", "main", "loopd/job")
     project.git("switch", "-q", "main")
     squash_merge(project, "loopd/job")
     project.commit({"new.txt": "later\n", "app.txt": "later\n"})
     assert project.status()["standing"]["merged"]
-    on_branch(project, "loopd/job", {"fix.txt": "    x\n"})
+    commit_on_branch(project, "loopd/job", {"fix.txt": "    x\n"})
     assert not project.status()["standing"]["merged"]
 
 
-def test_a_conflict_without_marks_goes_to_the_coder(project):
-    project.configure(phases=["implement"])
-    project.script(implement="rm app.txt", address="rm app.txt")
-    old = project.run()["head"]
-    project.commit({"app.txt": "uno\n"})
-    assert project.files(project.resume("--onto", "main")["branch"]) == ["README.md"]
-    assert f"before the replay: {old}" in project.prompt("address")
-
-
-def test_a_plan_moves_from_a_failed_setup_and_in_the_middle_of_a_scope(project):
-    project.configure(phases=["implement", "address"], setup=["test -f mended"])
-    project.script(implement=[WRITE_SCOPE, "touch half; exit 1", f"test -f half && {WRITE_SCOPE}"])
-    project.run(task=queue("test -f scope-1.txt", "test -f new.txt"), code=3)
-    project.commit({"mended": "x\n"})
-    assert project.resume("--onto", "main", code=3)["phase"] == "implement"
-    project.commit({"new.txt": "x\n"})
-    run = project.resume("--onto", "main")
-    assert {"half", "new.txt", "scope-1.txt", "scope-2.txt"} <= set(project.files(run["branch"]))
-
-
-def test_a_commit_that_mends_the_setup_on_a_new_base_is_adopted(project):
-    project.configure(phases=["implement"], setup=["test ! -s broken"])
+def test_a_done_run_stays_done_unless_there_is_more_to_do(project):
     project.run()
-    project.commit({"broken": "yes\n"})
-    run = project.resume("--onto", "main", code=3)
-    fix = project.commit({"broken": ""}, Path(run["worktree"]))
-    assert project.resume()["head"] == fix
-
-
-def test_a_fork_onto_another_base_makes_one_branch(project):
-    project.configure(phases=["implement"])
-    project.run()
-    project.commit({"new.txt": "x\n"})
-    fork = project.loopd("fork", "job", "--at", len(project.history()), "--onto", "main", "--json")
-    assert fork.json["branch"] == "loopd/job-fork"
-    assert (project.show("app.txt", "loopd/job-fork"), project.calls()) == ("two", ["implement"])
-    assert "new.txt" in project.files("loopd/job-fork")
-
-
-@pytest.mark.parametrize("how", ["merge", "rebase", "squash", "changed"])
-def test_a_commit_is_traced_however_it_came_to_main(project, how):
-    project.commit({"app.txt": LINES})
-    project.configure(phases=["implement", "review"])
-    project.script(implement="sed -i s/5/five/ app.txt")
-    first = project.run()["head"]
-    fix = on_branch(project, "loopd/job", {"fix.txt": "x\n"})
-    run = project.resume()
-    foreign = project.commit({"app.txt": LINES.replace("3", "three")})
-    if how == "merge":
-        project.git("merge", "-q", "--no-edit", "loopd/job")
-    elif how == "rebase":
-        project.git("cherry-pick", first, fix)
-    elif how == "squash":
-        squash_merge(project, "loopd/job")
-    else:
-        project.git("cherry-pick", first)
-        project.write({"app.txt": "something else\n"})
-        project.git("commit", "-qa", "--amend", "--no-edit")
-    found = trace(project, "HEAD").json
-    assert (found["run"], found["match"]) == (run["id"], "trailer" if how == "changed" else "patch")
-    assert found["approved"] == project.status()["standing"]["merged"] == (how != "changed")
-    assert trace(project, fix).json["match"] == "id"
-    assert not trace(project, first).json["human_edits"]
-    assert "no run" in trace(project, foreign, code=2).err
-
-
-def test_clean_takes_nothing_unfinished_unsaved_or_unmerged(night, project):
-    for name in ("plain", "dirty", "detached", "ahead"):
-        night.task(name)
-    night.task("blocked", "exit 1")
-    runs = night.batch(code=3)
-    project.write({"mine.txt": "x"}, Path(runs["dirty"]["worktree"]))
-    project.commit({"mine.txt": "x"}, Path(runs["detached"]["worktree"]))
-    squash_merge(project, "loopd/ahead")
-    on_branch(project, "loopd/ahead", {"late.txt": "x\n"})
-    branches = project.git("branch")
-    assert "nothing to remove" in project.loopd("clean", "--older-than", "1d", "-y").out
-    night.set_clock("2030-03-06T22:00:00Z")
-    told = project.loopd("clean", "--older-than", "1d", "-y", "--json").json
-    assert {run["name"] for run in told if run["removed"]} == {"plain", "ahead"}
-    left = {name for name, run in runs.items() if Path(run["worktree"]).exists()}
-    assert (left, project.git("branch")) == ({"dirty", "detached", "blocked"}, branches)
-    assert len(project.git("worktree", "list").splitlines()) == 4
-    project.loopd("verify")
-    assert "loopd clean" in project.loopd("logs", "plain").err
-    assert not project.loopd("report", "--json").json["done"]
-
-    project.loopd("resume", "ahead", "--message", "One more")
-    assert "late.txt" in project.files("loopd/ahead")
-    project.loopd("verify")
+    before = project.history()
+    assert project.resume()["status"] == "done"
+    assert project.history() == before
+    project.script(address="echo three > app.txt")
+    project.resume("--message", "Make it three")
+    assert project.calls()[-3:] == ["address", "gate", "review"]
+    assert project.show("app.txt") == "three"
+    project.resume("--message", "Make it four")  # which the coder ignores
+    assert "Make it four" in project.prompt("review", 3)

@@ -13,10 +13,12 @@ SCOPE = ["implement", "gate", "review"]
 
 
 def split(plan):
+    """Return a script in which the coder proposes to split its scope into this plan."""
     return f'printf %s {shlex.quote(plan)} > "$LOOPD_RUN_DIR/split.md"'
 
 
 def gates(project):
+    """Return the commands that each gate step has run."""
     results = [entry["data"].get("result", {}) for entry in project.history()]
     return [
         [receipt["command"] for receipt in result["receipts"]]
@@ -165,7 +167,7 @@ def test_a_split_is_reviewed_and_keeps_the_scopes_own_verification(project):
     assert run["scopes"] == 4
 
 
-def test_a_split_that_finds_no_approval_costs_the_scope_no_round(project):
+def test_a_split_that_is_rejected_costs_the_scope_no_round(project):
     project.with_docs()
     project.script(
         implement=[split(THREE), f"{split(THREE)}; echo two > app.txt"],
@@ -195,7 +197,7 @@ def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
     project.loopd("verify")
 
 
-def test_a_fork_carries_on_in_the_scope_where_it_begins(project):
+def test_a_fork_continues_in_the_scope_where_it_begins(project):
     project.with_docs()
     stage(project)
     project.run(task=THREE)
@@ -214,7 +216,7 @@ def test_an_invalid_plan_is_refused_with_its_line_before_any_agent_runs(project)
     assert not project.calls() and not project.home.exists()
 
 
-def test_a_plan_as_people_save_it_gives_the_same_scopes(project):
+def test_a_plan_in_any_encoding_and_style_gives_the_same_scopes(project):
     def scopes(data):
         (project.repo / "plan.md").write_bytes(data)
         found = project.loopd("run", "-f", "plan.md", "--dry-run", "--json").json["scopes"]
@@ -223,7 +225,8 @@ def test_a_plan_as_people_save_it_gives_the_same_scopes(project):
     clean = queue("test $(echo é) = é", "echo {{TASK}} '[red]<script>'")
     odd = clean.replace("- ", "* ").replace("Goal:", "**Goal:**").replace("Queue", "QUEUE")
     odd = f"---\ntitle: x\n---\n{odd}\n```\n### Scope 3: An example\n```\n".replace("\n", "\r\n")
-    assert len(expected := scopes(clean.encode())) == 2
+    expected = scopes(clean.encode())
+    assert len(expected) == 2
     for data in (codecs.BOM_UTF8 + odd.encode(), odd.encode("utf-16"), odd.encode("cp1252")):
         assert scopes(data) == expected
 
