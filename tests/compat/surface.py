@@ -1,4 +1,4 @@
-"""All that users' programs may rely on, a line for each. `make promises` adds what is new."""
+"""Lists all that users' programs may rely on, one line each. `make promises` adds new lines."""
 
 import dataclasses
 import inspect
@@ -20,9 +20,9 @@ from support.night import Night, wait_for_release
 from support.project import Project, approve, reject
 
 PROMISES = Path(__file__).with_name("promises.txt")
-# Their keys are data, such as the names of phases.
-OPEN_TABLES = ("data", "prompts", "stops", "declines")
-REPORTING = """status
+# The keys inside these are data, such as the names of phases.
+KEYS_WITH_FREE_FORM_VALUES = ("data", "prompts", "stops", "declines")
+JSON_COMMANDS = """status
 status done
 history done
 history --commit loopd/done
@@ -41,6 +41,7 @@ serve --install"""
 
 
 def commands(command=loopd, path="loopd"):
+    """Yield a line for each command, option, argument and choice."""
     yield f"command {path}"
     for parameter in command.params:
         names = parameter.opts if isinstance(parameter, click.Option) else [parameter.name.upper()]
@@ -53,9 +54,11 @@ def commands(command=loopd, path="loopd"):
 
 
 def fields(model, path):
+    """Yield a line for each field of a model, and of the models inside it."""
     model.model_rebuild()
     for name, field in model.model_fields.items():
-        yield (key := f"{path}{field.alias or name}")
+        key = f"{path}{field.alias or name}"
+        yield key
         for inner in set(_models(field.annotation)):
             yield from fields(inner, f"{key}.")
 
@@ -67,36 +70,44 @@ def _models(annotation):
         yield from _models(part)
 
 
-def python(module):
+def python_names(module):
+    """Yield a line for each public name of a module, and for its parameters or attributes."""
     for name in module.__all__:
-        thing, path = getattr(module, name), f"python {module.__name__}.{name}"
+        value = getattr(module, name)
+        path = f"python {module.__name__}.{name}"
         yield path
-        if inspect.isfunction(thing):
-            for parameter in inspect.signature(thing).parameters.values():
-                more = typing.get_args(parameter.annotation) if parameter.kind == 4 else ()
-                names = more[0].__annotations__ if more else [parameter.name]
-                yield from (f"{path}({each})" for each in names)
-        elif inspect.isclass(thing) and issubclass(thing, pydantic.BaseModel):
-            yield from fields(thing, f"{path}.")
-        elif inspect.isclass(thing) and not issubclass(thing, Exception):
-            own = (
-                [f.name for f in dataclasses.fields(thing)]
-                if dataclasses.is_dataclass(thing)
-                else []
-            )
-            yield from (f"{path}.{each}" for each in {*own, *vars(thing)} if each[0] != "_")
+        if inspect.isfunction(value):
+            yield from (f"{path}({parameter})" for parameter in _parameter_names(value))
+        elif inspect.isclass(value) and issubclass(value, pydantic.BaseModel):
+            yield from fields(value, f"{path}.")
+        elif inspect.isclass(value) and not issubclass(value, Exception):
+            attributes = set(vars(value))
+            if dataclasses.is_dataclass(value):
+                attributes |= {field.name for field in dataclasses.fields(value)}
+            yield from (f"{path}.{each}" for each in attributes if not each.startswith("_"))
+
+
+def _parameter_names(function):
+    """Yield the names of the parameters. `**options: Unpack[Options]` gives those of `Options`."""
+    for parameter in inspect.signature(function).parameters.values():
+        unpacked = typing.get_args(parameter.annotation)
+        if parameter.kind is parameter.VAR_KEYWORD and unpacked:
+            yield from unpacked[0].__annotations__
+        else:
+            yield parameter.name
 
 
 def keys(document, path):
+    """Yield the path of each key in a JSON document."""
     for item in document if isinstance(document, list) else [document]:
         for key, value in item.items() if isinstance(item, dict) else ():
             yield f"{path}{key}"
-            if key not in OPEN_TABLES:
+            if key not in KEYS_WITH_FREE_FORM_VALUES:
                 yield from keys(value, f"{path}{key}.")
 
 
-def printed(project):
-    """The keys of what each command really prints, in a project that has a bit of everything."""
+def printed_keys(project):
+    """Yield the JSON keys that each command really prints, in a project with runs of each kind."""
     night = Night(project)
     plugin_example.install(project)
     project.configure(phases=["implement", "gate", "review", "address"], max_rounds=1)
@@ -110,22 +121,23 @@ def printed(project):
     project.loopd("run", "-t", f"$ {wait_for_release('running')}", "-n", "running", "--queue")
     project.daemons.append(night.daemon())
     night.wait_until_in("running")
-    for line in (*REPORTING.splitlines(), f"batch {night.tasks} --dry-run"):
+    for line in (*JSON_COMMANDS.splitlines(), f"batch {night.tasks} --dry-run"):
         document = project.loopd(*line.split(), "--json", code=None).json
         yield from keys(document, f"json {line.replace(str(night.tasks), 'PATH')}: ")
     project.loopd("cancel", "running")
 
 
 def current(project):
+    """Return the lines for the code as it is now."""
     return {
         *commands(),
         *fields(schema.Config, "config "),
         *fields(parse.Keys, "batch "),
         *(line for name, kind in events.EVENTS.items() for line in fields(kind, f"event {name} ")),
         *(f"placeholder {name}" for name in templates.PLACEHOLDERS),
-        *python(api),
-        *python(engine),
-        *printed(project),
+        *python_names(api),
+        *python_names(engine),
+        *printed_keys(project),
     }
 
 

@@ -51,12 +51,12 @@ PIPELINES = [
 PLAN = parse_plan(queue("true", None))
 PROPOSAL = Proposal(text=PLAN.text, plan=PLAN)
 MALFORMED = Proposal(text="?", errors=REJECTION)
-# A tree is (code, docs). With few values, old trees come back and stale evidence gets a chance.
+# A tree is (code, docs). With few values, old trees recur, which tests for stale evidence.
 TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
 
 
-class Witness:
-    """Applies events, and keeps its own simple account of the evidence, apart from the fold's."""
+class Simulation:
+    """Applies events to a run, and tracks gates and approvals independently of the fold."""
 
     def __init__(self, pipeline):
         created = events.RunCreated(
@@ -67,12 +67,17 @@ class Witness:
             frozen_inputs=FrozenInputs(task="task"),
         )
         self.run = fold(None, Entry(1, "", created, "queued", "queued", "", ""))
-        self.tree, self.gates, self.approvals, self.scopes = "a.x", {}, {}, []
+        self.tree = "a.x"
+        self.gates = {}
+        self.approvals = {}
+        self.scopes = []
 
     def apply(self, event):
-        source, dest = self.run.state, next_state(self.run, event)
+        source = self.run.state
+        dest = next_state(self.run, event)
         self.run = fold(self.run, Entry(self.run.seq + 1, "", event, source, dest, "", ""))
-        if work := getattr(event, "work", None):
+        work = getattr(event, "work", None)
+        if work:
             self.tree = work.tree
         result = getattr(event, "result", None)
         if isinstance(result, Gated):
@@ -83,23 +88,23 @@ class Witness:
             self.check_evidence(self.run.pipeline.per_scope)
             self.scopes.append(event.label)
             self.approvals = {}
-            if self.run.progress.scope:  # which brings commands of its own
+            if self.run.progress.scope:  # the next scope adds its own commands to the gate
                 self.gates = {}
         if dest == "done":
             assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
             self.check_evidence(self.run.pipeline.names())
 
-    def check_evidence(self, due):
-        for gate in set(self.run.pipeline.names("gate")) & set(due):
+    def check_evidence(self, phases):
+        for gate in set(self.run.pipeline.names("gate")) & set(phases):
             assert self.gates.get(gate) == self.tree
-        for review in set(self.run.pipeline.names("review")) & set(due):
+        for review in set(self.run.pipeline.names("review")) & set(phases):
             assert (self.approvals.get(review) or "-")[0] == self.tree[0]
 
     def work(self, tree):
         return Work(head=tree, tree=tree, docs_only=tree[0] == self.tree[0])
 
     def good_event(self):
-        """What happens next if every agent and gate does well."""
+        """Return the next event for a run in which every agent and gate succeeds."""
         run = self.run
         if run.state == "queued":
             return events.RunStarted()
@@ -124,20 +129,25 @@ class Witness:
         }
         return events.PhaseCompleted(result=results[run.kind])
 
-    def random_event(self, dice):
-        """Any event at all, whether or not it makes sense here."""
-        tree, judged = dice.choice(TREES), dice.choice([self.tree, self.tree, *TREES])
-        stop, phase = Stop(reason="fault"), dice.choice([None, *self.run.pipeline.names()])
-        spoiled = self.work(tree).replace(protected=("Makefile",))
-        # The runner alone sees to it that only a planner plans, and only a coder who may splits.
-        proposal = dice.choice([PROPOSAL, MALFORMED])
-        proposals = [Planned(proposal=proposal)] * (self.run.kind == "plan")
-        proposals += [Coded(split=proposal)] * guards.may_split(self.run)
-        return dice.choice(
+    def random_event(self, rng):
+        """Return any event at all, whether or not it makes sense in this state."""
+        tree = rng.choice(TREES)
+        judged = rng.choice([self.tree, self.tree, *TREES])
+        stop = Stop(reason="fault")
+        phase = rng.choice([None, *self.run.pipeline.names()])
+        protected_work = self.work(tree).replace(protected=("Makefile",))
+        # The runner, not the table, ensures that only a planner plans and who may split a scope.
+        proposal = rng.choice([PROPOSAL, MALFORMED])
+        proposals = []
+        if self.run.kind == "plan":
+            proposals.append(Planned(proposal=proposal))
+        if guards.may_split(self.run):
+            proposals.append(Coded(split=proposal))
+        return rng.choice(
             [
                 *(events.PhaseCompleted(result=result) for result in proposals * 4),
                 events.PhaseCompleted(result=Coded(), work=self.work(tree)),
-                events.PhaseCompleted(result=Coded(), work=spoiled),
+                events.PhaseCompleted(result=Coded(), work=protected_work),
                 events.PhaseCompleted(
                     result=Coded(refusal="no"), work=self.work(tree).replace(draft="d")
                 ),
@@ -148,12 +158,12 @@ class Witness:
                 events.PhaseCompleted(result=Delivered(tree=judged)),
                 events.ChangesAdopted(work=self.work(tree)),
                 events.StepInterrupted(work=self.work(tree)),
-                events.StepFailed(stop=stop, transient=dice.random() < 0.5),
+                events.StepFailed(stop=stop, transient=rng.random() < 0.5),
                 events.QuestionAsked(stop=stop),
                 events.VerdictMalformed(problem="x"),
                 events.UsageLimitHit(wake_at="later"),
                 events.RunBlocked(stop=stop),
-                events.RunResumed(from_phase=phase, message=dice.choice([None, "more"])),
+                events.RunResumed(from_phase=phase, message=rng.choice([None, "more"])),
                 events.RunResumed(from_phase="git"),
                 events.PhaseSkipped(),
                 events.WorktreeLost(),
@@ -161,11 +171,12 @@ class Witness:
             ]
         )
 
-    def wander(self, dice, length=80):
-        chaos = dice.choice([0.1, 0.3, 0.7])
+    def random_walk(self, rng, length=80):
+        """Apply a mix of good and random events, and yield the run after each valid one."""
+        share_of_random_events = rng.choice([0.1, 0.3, 0.7])
         for _ in range(length):
-            if dice.random() < chaos:
-                event = self.random_event(dice)
+            if rng.random() < share_of_random_events:
+                event = self.random_event(rng)
             else:
                 event = self.remedy() if self.run.stopped else self.good_event()
             if self.run.pipeline.product != "branch" and _is_about_a_worktree(event):
@@ -177,7 +188,7 @@ class Witness:
             yield self.run
 
     def remedy(self):
-        """The resume that the stop's own `next` command asks for."""
+        """Return the resume that the stop's `next` command asks for."""
         match self.run.stop.remedy.split():
             case ["--max-rounds", rounds]:
                 return events.RunResumed(pipeline=self.run.pipeline.replace(max_rounds=int(rounds)))
@@ -195,29 +206,29 @@ walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
 
 @settings(max_examples=400)
 @walks
-def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, dice):
-    witness = Witness(pipeline)
-    for run in witness.wander(dice):
-        assert run.progress.tree == witness.tree
+def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, rng):
+    simulation = Simulation(pipeline)
+    for run in simulation.random_walk(rng):
+        assert run.progress.tree == simulation.tree
 
 
 @settings(max_examples=200)
 @walks
-def test_every_resting_state_has_a_way_out(pipeline, dice):
-    witness = Witness(pipeline)
-    for run in witness.wander(dice, dice.randrange(10, 60)):
+def test_every_stopped_run_can_be_cancelled_or_finished(pipeline, rng):
+    simulation = Simulation(pipeline)
+    for run in simulation.random_walk(rng, rng.randrange(10, 60)):
         if run.state in SUSPENDED:
             assert next_state(run, events.RunCancelled()) == "cancelled"
-            assert next_state(run, witness.remedy()) in ("prepare", *pipeline.names())
-    # And that way leads somewhere: following each stop's advice ends in done.
-    witness.apply(events.RunResumed())
+            assert next_state(run, simulation.remedy()) in ("prepare", *pipeline.names())
+    # Following the advice of each stop must end in done.
+    simulation.apply(events.RunResumed())
     for _ in range(100):
-        if witness.run.state == "done":
+        if simulation.run.state == "done":
             break
-        if witness.run.progress.draft and not witness.run.stopped and not witness.run.step:
-            witness.apply(events.ChangesAdopted(work=witness.work(witness.tree)))
-        witness.apply(witness.remedy() if witness.run.stopped else witness.good_event())
-    assert witness.run.state == "done"
+        if simulation.run.progress.draft and not simulation.run.stopped and not simulation.run.step:
+            simulation.apply(events.ChangesAdopted(work=simulation.work(simulation.tree)))
+        simulation.apply(simulation.remedy() if simulation.run.stopped else simulation.good_event())
+    assert simulation.run.state == "done"
 
 
 def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
@@ -226,7 +237,7 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
         return {
             run.state
             for pipeline, seed in pairs
-            for run in Witness(pipeline).wander(random.Random(seed))
+            for run in Simulation(pipeline).random_walk(random.Random(seed))
         }
 
     assert walk() >= {"done", *SUSPENDED, *(name for p in PIPELINES for name in p.names())}
@@ -241,23 +252,23 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
 
 
 def test_a_reviewer_does_not_continue_a_conversation_about_code_that_has_changed():
-    witness = Witness(pipeline_of(Config(phases=["review"])))
-    while witness.run.state != "review" or not witness.run.step:
-        witness.apply(witness.good_event())
-    witness.apply(events.StepInterrupted(conversation=Conversation(engine="x", id="1")))
-    assert witness.run.conversation
-    witness.apply(events.ChangesAdopted(work=witness.work("b.x")))
-    assert (witness.run.state, witness.run.conversation) == ("review", None)
+    simulation = Simulation(pipeline_of(Config(phases=["review"])))
+    while simulation.run.state != "review" or not simulation.run.step:
+        simulation.apply(simulation.good_event())
+    simulation.apply(events.StepInterrupted(conversation=Conversation(engine="x", id="1")))
+    assert simulation.run.conversation
+    simulation.apply(events.ChangesAdopted(work=simulation.work("b.x")))
+    assert (simulation.run.state, simulation.run.conversation) == ("review", None)
 
 
 def test_a_cancelled_run_accepts_nothing():
-    witness = Witness(PIPELINES[0])
-    witness.apply(events.RunCancelled())
+    simulation = Simulation(PIPELINES[0])
+    simulation.apply(events.RunCancelled())
     with pytest.raises(InvalidTransition):
-        witness.apply(events.RunResumed())
+        simulation.apply(events.RunResumed())
 
 
 def test_replay_applies_the_recorded_state_and_does_not_decide_again():
-    run = Witness(PIPELINES[0]).run
+    run = Simulation(PIPELINES[0]).run
     assert next_state(run, events.RunStarted()) == "prepare"
     assert fold(run, Entry(2, "", events.RunStarted(), "queued", "docs", "", "")).state == "docs"

@@ -1,3 +1,5 @@
+"""Parsing a reviewer's verdict: nothing but a clear approval approves."""
+
 import json
 
 import pytest
@@ -70,7 +72,7 @@ values = st.recursive(
 
 
 @given(words, st.dictionaries(words, values, max_size=3))
-def test_only_the_word_with_no_blocking_finding_approves(word, fields):
+def test_only_the_word_approved_with_no_blocking_finding_approves(word, fields):
     fields = {"verdict": word} | fields
     try:
         approved = parse_verdict(json.dumps(fields)).approved

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import itertools
 import json
 import shutil
 import sqlite3
@@ -18,19 +19,20 @@ def digest(values):
     return hashlib.sha256(json.dumps(values, separators=(",", ":")).encode()).hexdigest()
 
 
-def unguard(project):
+def drop_append_only_triggers(project):
     for action in ("update", "delete", "insert"):
         project.sql(f"DROP TRIGGER journal_guards_{action}")
 
 
-def first_bad(project):
+def first_problem(project):
     [report] = project.loopd("verify", "--json", code=1).json
     return report["problems"][0]
 
 
 def test_an_auditor_can_recompute_the_chain_and_git_anchors_it(project):
     run = project.run(task="Zähl bis zwei ✓")
-    rows, previous = project.sql(f"SELECT {FIELDS}, hash FROM journal ORDER BY seq"), ""
+    rows = project.sql(f"SELECT {FIELDS}, hash FROM journal ORDER BY seq")
+    previous = ""
     for seq, (*values, stored) in enumerate(rows, start=1):
         assert (values[1], values[8], digest(values)) == (seq, previous, stored)
         previous = stored
@@ -46,7 +48,7 @@ def test_history_in_three_formats(project):
     entries = project.history()
     assert list(entries[0]) == ["seq", "at", "event", "from", "to", "actor", "data", "hash"]
     assert entries[0]["at"].endswith("+00:00")
-    assert all(a["to"] == b["from"] for a, b in zip(entries, entries[1:], strict=False))  # noqa: RUF007
+    assert all(before["to"] == after["from"] for before, after in itertools.pairwise(entries))
     rows = list(csv.DictReader(io.StringIO(project.loopd("history", "job", "--format", "csv").out)))
     assert [
         row | {"seq": int(row["seq"]), "data": json.loads(row["data"])} for row in rows
@@ -67,6 +69,7 @@ def test_the_database_refuses_to_change_the_journal(project):
             project.sql(statement)
 
 
+# The statements that do the damage, the entry that `verify` must name, and words of its message.
 DAMAGE = [
     ("UPDATE journal SET actor = 'someone' WHERE seq = 5", 5, "edited"),
     ("UPDATE journal SET data = 'not json' WHERE seq = 5", 5, "edited"),
@@ -88,13 +91,13 @@ DAMAGE = [
 def test_verify_names_the_first_bad_entry(project):
     project.with_docs()
     project.run()
-    unguard(project)
+    drop_append_only_triggers(project)
     for table in ("runs", "journal"):
-        project.sql(f"CREATE TABLE sound_{table} AS SELECT * FROM {table}")
+        project.sql(f"CREATE TABLE intact_{table} AS SELECT * FROM {table}")
     for statements, seq, words in DAMAGE:
         for statement in statements.split(";"):
             project.sql(statement)
-        found = first_bad(project)
+        found = first_problem(project)
         assert (found["seq"], words in found["problem"]) == (seq, True), statements
         if statements != "DELETE FROM runs":
             assert "damaged" in project.loopd("resume", "job", code=1).err
@@ -102,13 +105,13 @@ def test_verify_names_the_first_bad_entry(project):
             project.loopd("logs", "job", code=None)
         for table in ("runs", "journal"):
             project.sql(f"DELETE FROM {table}")
-            project.sql(f"INSERT INTO {table} SELECT * FROM sound_{table}")
+            project.sql(f"INSERT INTO {table} SELECT * FROM intact_{table}")
     project.loopd("verify")
 
 
-def test_a_chain_that_was_rewritten_whole_disagrees_with_git(project):
+def test_a_chain_that_was_completely_rewritten_disagrees_with_git(project):
     project.run()
-    unguard(project)
+    drop_append_only_triggers(project)
     project.sql("UPDATE journal SET actor = 'someone' WHERE seq = 10")
     previous = ""
     for *values, _ in project.sql(f"SELECT {FIELDS} FROM journal ORDER BY seq"):
@@ -118,14 +121,14 @@ def test_a_chain_that_was_rewritten_whole_disagrees_with_git(project):
         )
         previous = current
     project.sql("UPDATE runs SET hash = ?", previous)
-    assert "rewritten" in first_bad(project)["problem"]
+    assert "rewritten" in first_problem(project)["problem"]
 
 
 def test_verify_finds_a_changed_artifact_but_a_cleaned_folder_is_no_damage(project):
     records = project.home / "runs" / project.run()["id"]
     assert project.loopd("verify", "job", "--json").json["ok"]
     (records / "steps/002/prompt.md").write_text("Something else")
-    assert first_bad(project) == {
+    assert first_problem(project) == {
         "seq": 5,
         "problem": f"the file {records}/steps/002/prompt.md was changed",
     }
@@ -143,7 +146,7 @@ def test_commits_survive_a_deleted_branch_and_a_missing_one_is_found(project):
     for ref in project.git("for-each-ref", "--format=%(refname)", "refs/loopd").split():
         project.git("update-ref", "-d", ref)
     project.git("gc", "-q", "--prune=now")
-    assert first_bad(project)["seq"] == 6
+    assert first_problem(project)["seq"] == 6
 
 
 def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
@@ -193,7 +196,8 @@ def test_a_fork_from_any_entry_repeats_no_earlier_step(project):
     )
     project.configure(phases=["implement", "gate", "review", "address"])
     parent = project.run()
-    history, tree = project.history(), project.git("rev-parse", "loopd/job^{tree}")
+    history = project.history()
+    tree = project.git("rev-parse", "loopd/job^{tree}")
     for entry in history:
         before = len(project.calls())
         fork = project.loopd("fork", parent["id"], "--at", entry["seq"], "--json").json
