@@ -27,7 +27,7 @@ class Liveness:
 
     @cached_property
     def processes(self) -> dict[int, WorkerRow]:
-        """The daemons, and in a team also the commands that own a run, by their ids."""
+        """The daemons, and on PostgreSQL also the commands that own a run, by their ids."""
         home = self._home
         found = {}
         for row in select(home, _TEAM_WORKERS if home.shared else _LOCAL_WORKERS):

@@ -29,7 +29,7 @@ class BatchRow:
 
 @dataclass(frozen=True)
 class WorkerRow:
-    """A daemon, or in a team also a command that owns a run."""
+    """A daemon, or on PostgreSQL also a command that owns a run."""
 
     id: int
     host: str
