@@ -38,7 +38,7 @@ def project_warnings(repository: Repository, config: Config, pipeline: Pipeline)
         if path.exists():
             yield f"{os.path.relpath(path, root)} is ignored: no agent runs in the git phase."
     for path, meant in templates.misnamed(root, config):
-        yield f"{os.path.relpath(path, root)} is no phase's prompt. Did you mean `{meant}`?"
+        yield f"{os.path.relpath(path, root)} matches no phase. Did you mean `{meant}`?"
     venv = _active_environment()
     if venv and _has_editable_install(venv, root) and pipeline.names("gate"):
         yield (
@@ -109,8 +109,8 @@ def _engine_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
         for choice in selections:
             for word in command.unknown_placeholders(choice.engine.adapter):
                 yield (
-                    f"{word} is no placeholder, so {choice.name} gets it as it is. The prompt is "
-                    "on stdin, and {prompt_file} is its path."
+                    f"{word} is not a placeholder, so {choice.name} gets it unchanged. The prompt "
+                    "is on stdin, and {prompt_file} is its path."
                 )
             for path in choice.engine.adapter.write:
                 if choice.sandboxed and not Path(path).exists():

@@ -187,7 +187,7 @@ def test_a_prompt_whose_name_is_nearly_right_is_warned_of(project):
     others = ("address.md", "address2.md", "docs.md.bak", "README.md", "security.md")
     project.write(dict.fromkeys([*wrong, *others], "Go"), project.repo / templates.OVERRIDES)
     message = project.loopd("run", "-t", "x", "--dry-run").err
-    assert dict(re.findall(r"prompts/(\S+) is no phase's prompt.*`(\w+).md`", message)) == wrong
+    assert dict(re.findall(r"prompts/(\S+) matches no phase.*`(\w+).md`", message)) == wrong
 
 
 @pytest.mark.parametrize(
@@ -214,4 +214,4 @@ def test_a_guessed_placeholder_for_the_prompt_is_warned_of(project):
     command = ["sh", "{prompt}", "--file={prompt-file}", "{prompt_file}", "${task}", "{print}"]
     project.configure(adapters={"scripted": {"command": command}})
     message = project.loopd("run", "-t", "x", "--dry-run").err
-    assert re.findall(r"(\S+) is no placeholder", message) == ["{prompt}", "{prompt-file}"]
+    assert re.findall(r"(\S+) is not a placeholder", message) == ["{prompt}", "{prompt-file}"]
