@@ -37,7 +37,7 @@ class CommitMatch(NamedTuple):
     """The first entry at which the run was done with this commit, if it ever was."""
 
 
-class _Candidate(NamedTuple):
+class _RunCommit(NamedTuple):
     run_id: str
     original: str
     """The run's own commit that matches."""
@@ -71,22 +71,22 @@ def find_run(database: Database, git: Git, commit: str) -> CommitMatch | None:
 
 def _candidates(
     home: Home, git: Git, replay_of: _Replayer, commit: str
-) -> Iterator[tuple[MatchKind, list[_Candidate]]]:
+) -> Iterator[tuple[MatchKind, list[_RunCommit]]]:
     """Yield groups of candidates, with the most certain kind of match first."""
     named = _TRAILER.findall(git("log", "-1", "--format=%B", commit))
-    yield "id", [_Candidate(run_id, commit) for run_id in (*named, *_runs_containing(git, commit))]
+    yield "id", [_RunCommit(run_id, commit) for run_id in (*named, *_runs_containing(git, commit))]
     same_patch = list(_with_same_patch(home, git, replay_of, commit))
     # Several runs may make the same change. Then the trailer decides between them.
     named_originals = {original for run_id, original in same_patch if run_id in named}
     same_patch.sort(key=lambda candidate: candidate.run_id not in named)
     yield "patch", [candidate for candidate in same_patch if candidate.original in named_originals]
     yield "patch", same_patch
-    yield "trailer", [_Candidate(run_id, commit) for run_id in named]
+    yield "trailer", [_RunCommit(run_id, commit) for run_id in named]
 
 
 def _with_same_patch(
     home: Home, git: Git, replay_of: _Replayer, commit: str
-) -> Iterator[_Candidate]:
+) -> Iterator[_RunCommit]:
     """Yield the runs whose whole change, or one of whose commits, has the commit's patch id."""
     parent = git.commit_of(f"{commit}^")
     if not parent:
@@ -107,14 +107,14 @@ def _with_same_patch(
     patch_ids = patches.of_ranges(git, [ends for _, ends in ranges if present.issuperset(ends)])
     for run_id, (_, head) in ranges:
         if patch_ids.get(head) == wanted:
-            yield _Candidate(run_id, head)
+            yield _RunCommit(run_id, head)
 
     paths = git.changed_paths(parent, commit)
     run_commits = ["--glob=refs/loopd/*", f"^{commit}"]
     for original, patch_id in patches.of_commits(git, run_commits, paths).items():
         if patch_id == wanted:
             for run_id in _runs_containing(git, original):
-                yield _Candidate(run_id, original)
+                yield _RunCommit(run_id, original)
 
 
 def _fetched_url_runs(home: Home, git: Git) -> list[str]:

@@ -86,7 +86,7 @@ def batch(
         screen.echo(screen.safe(f"{name} is skipped: {reason}."), err=True)
     if not checked.drafts:
         raise InputError(
-            f"{path} has no tasks to run. A folder holds one .md file for each task, and a batch "
+            f"{path} has no tasks to run. A folder has one .md file for each task, and a batch "
             "file one [[task]] table."
         )
     if dry_run:

@@ -1,4 +1,4 @@
-"""Every agent of the sample night, and its gate. It acts out the story of its task."""
+"""The scripted agent and gate of `sample_night`. It follows the scenario of its task."""
 
 import json
 import os
@@ -7,12 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-CONTROL, PHASE, RUN = (
-    Path(os.environ["CONTROL"]),
-    os.environ["LOOPD_PHASE"],
-    os.environ["LOOPD_RUN_ID"],
-)
-DOLLARS_A_MINUTE = {"large": 0.085, "medium": 0.05, "small": 0.012}
+CONTROL = Path(os.environ["CONTROL"])
+PHASE = os.environ["LOOPD_PHASE"]
+RUN = os.environ["LOOPD_RUN_ID"]
+DOLLARS_PER_MINUTE = {"large": 0.085, "medium": 0.05, "small": 0.012}
 MINUTES = {"plan": 9, "implement": 19, "address": 9, "gate": 3, "review": 7, "docs": 3}
 FIX = """    if page < 1{}:
         raise ValueError("page and size start at 1")
@@ -27,27 +25,29 @@ def test_the_last_page_may_be_partial():
 """
 
 
-def turn(name):
-    """How often this has been asked before, in this run."""
+def count_call(name):
+    """Count one more call under this name, and return how many the run had made before."""
     with (CONTROL / f"{RUN}-{name}").open("a+") as file:
         file.write(".")
         return file.tell() - 1
 
 
-def work(*actions):
-    minutes = MINUTES.get(PHASE, 4) * dice.uniform(0.55, 1.6)
+def simulate_work(*actions):
+    """Print the actions over a random duration, and return that in simulated minutes."""
+    minutes = MINUTES.get(PHASE, 4) * rng.uniform(0.55, 1.6)
     for action in actions:
         print(action, flush=True)
         time.sleep(minutes * 60 / float(os.environ["SPEED"]) / len(actions))
-    while story.get("stay") == PHASE:
+    while scenario.get("stays_in") == PHASE:
         (CONTROL / f"staying-{RUN}").touch()
         time.sleep(1)
     return minutes
 
 
 def gate():
-    work("collected 214 items", "tests/test_orders.py ........................")
-    if turn("gates") < story.get("red", 0):
+    simulate_work("collected 214 items", "tests/test_orders.py ........................")
+    earlier_gates = count_call("gates")
+    if earlier_gates < scenario.get("red", 0):
         sys.exit(
             "FAILED tests/test_orders.py::test_totals - assert 41.99 == 42.0\n1 failed, 213 passed"
         )
@@ -55,33 +55,39 @@ def gate():
 
 
 def review():
-    rounds = story.get("findings", []) if PHASE == "review" else []
+    rounds = scenario.get("findings", []) if PHASE == "review" else []
     if PHASE == "security" and "CSV" in task:
         rounds = [["A cell that starts with = runs as a formula in a spreadsheet."]]
-    issues = [*rounds, [], [], [], []][min(turn(PHASE), len(rounds))]
-    found = [{"file": "shop/orders.py", "line": dice.randint(6, 11), "issue": i} for i in issues]
+    round_index = count_call(PHASE)
+    issues = rounds[round_index] if round_index < len(rounds) else []
+    blocking = [
+        {"file": "shop/orders.py", "line": rng.randint(6, 11), "issue": issue} for issue in issues
+    ]
     summary = (
-        "The approach is sound, with gaps." if found else "It does what was asked, and is tested."
+        "The approach is sound, with gaps."
+        if blocking
+        else "It does what was asked, and is tested."
     )
-    verdict = {"verdict": "CHANGES_REQUESTED" if found else "APPROVED", "summary": summary}
-    Path(os.environ["LOOPD_RESULT_FILE"]).write_text(json.dumps(verdict | {"blocking": found}))
-    return work("Read changes.diff", "Read shop/orders.py", "Grep 'paginate(' in shop/")
+    verdict = {"verdict": "CHANGES_REQUESTED" if blocking else "APPROVED", "summary": summary}
+    Path(os.environ["LOOPD_RESULT_FILE"]).write_text(json.dumps(verdict | {"blocking": blocking}))
+    return simulate_work("Read changes.diff", "Read shop/orders.py", "Grep 'paginate(' in shop/")
 
 
 def code():
-    exchange, source = Path(os.environ["LOOPD_RUN_DIR"]), Path("shop/orders.py")
-    if "question" in story:
-        (exchange / "question.md").write_text(story["question"])
+    run_folder, source = Path(os.environ["LOOPD_RUN_DIR"]), Path("shop/orders.py")
+    if "question" in scenario:
+        (run_folder / "question.md").write_text(scenario["question"])
     elif PHASE == "docs":
         Path("README.md").write_text("# Shop\n\nPages are counted from 1.\n")
     else:
         head = source.read_text().partition("PAGE_SIZE):\n")[0]
-        source.write_text(f"{head}PAGE_SIZE):\n{FIX.format(' or size < 1' * (PHASE == 'address'))}")
+        size_check = " or size < 1" if PHASE == "address" else ""
+        source.write_text(f"{head}PAGE_SIZE):\n{FIX.format(size_check)}")
         Path("tests").mkdir(exist_ok=True)
-        Path("tests/test_orders.py").write_text(TEST + "\n" * turn("edits"))
+        Path("tests/test_orders.py").write_text(TEST + "\n" * count_call("edits"))
     if PHASE == "address":
-        (exchange / "response-round-1.md").write_text("Fixed, and covered by a new test.")
-    return work(
+        (run_folder / "response-round-1.md").write_text("Fixed, and covered by a new test.")
+    return simulate_work(
         "Read shop/orders.py",
         "Edit shop/orders.py",
         "Write tests/test_orders.py",
@@ -91,19 +97,21 @@ def code():
 
 def plan():
     Path(os.environ["LOOPD_RESULT_FILE"]).write_text((CONTROL / "plan.md").read_text())
-    return work("Read shop/orders.py", "Grep 'invoice' in shop/")
+    return simulate_work("Read shop/orders.py", "Grep 'invoice' in shop/")
 
 
 if PHASE != "gate":
     (CONTROL / f"{RUN}-task").write_text(Path(os.environ["LOOPD_RUN_DIR"], "task.md").read_text())
 task = (CONTROL / f"{RUN}-task").read_text().splitlines()[-1]
-story = json.loads((CONTROL / "stories.json").read_text())[task]
-dice = random.Random(f"{task} {turn('steps')}")
+scenario = json.loads((CONTROL / "scenarios.json").read_text())[task]
+rng = random.Random(f"{task} {count_call('steps')}")
+earlier_calls = count_call(f"calls-{PHASE}")
 if PHASE == "gate":
     gate()
-elif "limit" in story and PHASE == "review" and not turn("limit"):
-    print(json.dumps({"limit": story["limit"]}))
+elif "limit" in scenario and PHASE == "review" and not earlier_calls:
+    print(json.dumps({"limit": scenario["limit"]}))
 else:
-    minutes = {"planner": plan, "reviewer": review, "coder": code}[os.environ["LOOPD_ROLE"]]()
-    cost = round(minutes * DOLLARS_A_MINUTE[sys.argv[1]], 2)
+    roles = {"planner": plan, "reviewer": review, "coder": code}
+    minutes = roles[os.environ["LOOPD_ROLE"]]()
+    cost = round(minutes * DOLLARS_PER_MINUTE[sys.argv[1]], 2)
     print(json.dumps({"tokens": round(minutes * 21_000), "cost": cost}))

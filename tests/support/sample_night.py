@@ -1,6 +1,7 @@
-"""Plays a night at 500 times the speed, and photographs the dashboard: `make screenshots`.
+"""Simulates an overnight batch at 500 times the speed, and takes screenshots of the dashboard.
 
-The daemon, git, the gate and the crash are real. The agents are scripts, and their prices invented.
+`make screenshots` runs it. The daemon, git, the gate and the crash are real. The agents are
+scripts, and their prices are invented.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from support.night import Night
 from support.project import Project, wait_until
 
 SPEED = 500
+START = "2030-03-04T21:59:00+00:00"
 ENGINE = """
 import json
 from datetime import timedelta
@@ -40,10 +42,10 @@ class Scripted(Engine):
         last = [*transcript.stdout()][-1:]
         if not (last and last[0].startswith("{")):
             return Outcome("fault", "it was cut off")
-        told = json.loads(last[0])
-        if "limit" in told:
-            return Outcome("limit", retry_at=clock.now() + timedelta(minutes=told["limit"]))
-        usage = Usage(tokens=told["tokens"], cost_usd=told["cost"])
+        result = json.loads(last[0])
+        if "limit" in result:
+            return Outcome("limit", retry_at=clock.now() + timedelta(minutes=result["limit"]))
+        usage = Usage(tokens=result["tokens"], cost_usd=result["cost"])
         return Outcome("finished", "Done.", transcript.result_file, usage)
 
     def describe(self, line):
@@ -58,7 +60,7 @@ def paginate(orders, page, size=PAGE_SIZE):
     start = page * size
     return orders[start : start + size + 1]
 '''
-# A task's name and text, then how it goes. `findings` has those of each round.
+# A task's name and text, then its scenario. `findings` has a list for each round.
 TASKS = {
     "fix-pagination": (
         "The last order of each page shows again on the next. Fix it, and refuse a page below 1.",
@@ -120,18 +122,18 @@ TASKS = {
     "remove-legacy-api": ("Remove /v1, which nobody has called since May.", {}),
 }
 MORNING = {
-    "refund-partial": ("Allow refunds of part of an order.", {"stay": "implement"}),
-    "audit-log-filter": ("Filter the audit log by user.", {"stay": "review"}),
+    "refund-partial": ("Allow refunds of part of an order.", {"stays_in": "implement"}),
+    "audit-log-filter": ("Filter the audit log by user.", {"stays_in": "review"}),
     "refund-docs": ("Document partial refunds.", {"after": "refund-partial"}),
 }
 
 
-def quickened():
-    """A prelude: steps report their time by the night's clock."""
+def scale_step_times():
+    """Make steps report their duration by the simulated clock. It runs inside the daemon."""
     Exit.seconds = property(lambda exit: round(sum(exit.times) * SPEED))
 
 
-def stage(project):
+def set_up_project(project):
     site = project.root / "site"
     entry = "[loopd.engines]\nscripted = scripted:Scripted\n"
     info = {"scripted-1.dist-info/METADATA": "Name: scripted\nVersion: 1\n"}
@@ -147,27 +149,28 @@ def stage(project):
     project.env |= {"PYTHONPATH": str(site), "CONTROL": str(project.control), "SPEED": str(SPEED)}
     project.repo = project.repo.rename(project.root / "shop")
     project.commit({"shop/orders.py": APP})
-    stories = dict((TASKS | MORNING).values())
+    scenarios = dict((TASKS | MORNING).values())
     project.write(
-        {"stories.json": json.dumps(stories), "plan.md": plans.queue(None, None)}, project.control
+        {"scenarios.json": json.dumps(scenarios), "plan.md": plans.queue(None, None)},
+        project.control,
     )
 
 
 def add_tasks(night, tasks):
     for old in night.tasks.iterdir():
         old.unlink()
-    for number, (name, (text, story)) in enumerate(tasks.items()):
-        keys = {key: story[key] for key in ("plan", "after") if key in story} | {
-            "priority": -number
-        }
-        front = "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items())
-        (night.tasks / f"{name}.md").write_text(f"---\n{front}---\n{text}\n")
+    for number, (name, (text, scenario)) in enumerate(tasks.items()):
+        keys = {key: scenario[key] for key in ("plan", "after") if key in scenario}
+        keys["priority"] = -number
+        front_matter = "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items())
+        (night.tasks / f"{name}.md").write_text(f"---\n{front_matter}---\n{text}\n")
 
 
-def play(project):
-    """Returns with the night over, and a few runs of the morning at work."""
-    night, racing = Night(project, "2030-03-04T21:59:00+00:00"), threading.Event()
-    stage(project)
+def simulate_night(project):
+    """Run the night's batch to its end, and return while the morning's runs are still running."""
+    night = Night(project, START)
+    stop_clock = threading.Event()
+    set_up_project(project)
     engines = {
         "default": {"name": "scripted", "model": "large"},
         "docs": {"name": "scripted", "model": "small"},
@@ -179,26 +182,37 @@ def play(project):
         engines=engines | {"security": {"name": "scripted", "model": "medium"}},
     )  # fmt: skip
     add_tasks(night, TASKS)
-    terms = ("--batch", night.tasks, "--until", "07:00", "--budget-usd", "60", "--jobs", "3")
-    project.loopd("schedule", "add", "nightly", "--cron", "0 22 * * 1-5", *terms)
-    project.loopd("schedule", "add", "dependencies", "--cron", "0 6 * * 6", *terms[:2])
+    batch_options = (
+        "--batch",
+        night.tasks,
+        "--until",
+        "07:00",
+        "--budget-usd",
+        "60",
+        "--jobs",
+        "3",
+    )
+    project.loopd("schedule", "add", "nightly", "--cron", "0 22 * * 1-5", *batch_options)
+    project.loopd("schedule", "add", "dependencies", "--cron", "0 6 * * 6", *batch_options[:2])
 
-    def race():
-        began, start = time.time(), datetime.fromisoformat("2030-03-04T21:59:00+00:00").timestamp()
-        while not racing.wait(0.02):
+    def advance_clock():
+        began = time.time()
+        start = datetime.fromisoformat(START).timestamp()
+        while not stop_clock.wait(0.02):
             night.set_clock(
                 datetime.fromtimestamp(start + (time.time() - began) * SPEED).isoformat()
             )
 
     def serve():
         log = project.root / "daemon.log"
-        how = {"env": project.env, "cwd": project.repo, "stdout": log, "stderr": log}
+        options = {"env": project.env, "cwd": project.repo, "stdout": log, "stderr": log}
         project.started.append(
-            forking.Background(forking.start(["serve"], prelude=quickened, **how))
+            forking.Background(forking.start(["serve"], prelude=scale_step_times, **options))
         )
 
     serve()
-    (clock := threading.Thread(target=race, daemon=True)).start()
+    clock = threading.Thread(target=advance_clock, daemon=True)
+    clock.start()
     wait_until(lambda: list(night.states().values()).count("done") >= 2, 120)
     project.started[-1].send_signal(signal.SIGKILL)
     serve()
@@ -207,11 +221,11 @@ def play(project):
     project.loopd("batch", night.tasks.rename(project.root / "morning"), "--queue")
     wait_until(lambda: len(list(project.control.glob("staying-*"))) == 2, 120)
     time.sleep(0.5)
-    racing.set()
+    stop_clock.set()
     clock.join()
 
 
-def photograph(project, folder):
+def take_screenshots(project, folder):
     link, pages = dashboard(project), ("", "batches/nightly", "stats")
     pages += tuple(
         f"runs/{name}" for name in ("fix-pagination", "retry-webhooks", "refund-partial")
@@ -228,14 +242,15 @@ def photograph(project, folder):
 
 def main():
     options = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    options.add_argument("folder", type=Path, help="for the pictures")
-    options.add_argument("--stay", action="store_true", help="keep it all alive until Ctrl-C")
-    given, project = options.parse_args(), Project(Path(tempfile.mkdtemp(prefix="night-")))
-    given.folder.mkdir(parents=True, exist_ok=True)
+    options.add_argument("folder", type=Path, help="where the screenshots go")
+    options.add_argument("--stay", action="store_true", help="keep everything running until Ctrl-C")
+    args = options.parse_args()
+    project = Project(Path(tempfile.mkdtemp(prefix="night-")))
+    args.folder.mkdir(parents=True, exist_ok=True)
     try:
-        play(project)
-        photograph(project, given.folder)
-        if given.stay:
+        simulate_night(project)
+        take_screenshots(project, args.folder)
+        if args.stay:
             print(" ".join(f"{name}={value}" for name, value in project.env.items()), flush=True)
             signal.pause()
     finally:

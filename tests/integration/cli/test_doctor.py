@@ -32,7 +32,7 @@ def test_a_model_that_does_not_exist_fails(claude, model):
 
 
 @pytest.mark.parametrize(
-    ("config", "name", "words"),
+    ("config", "name", "expected"),
     [
         ({"max_round": 1}, "config", "max_round"),
         ({"adapters": {"scripted": {"command": ["absent"]}}}, "scripted", "'absent'"),
@@ -41,10 +41,10 @@ def test_a_model_that_does_not_exist_fails(claude, model):
         ({"gate": ["cat .env"]}, "gate", "No such file"),
     ],
 )
-def test_each_failure_is_named_and_has_a_fix(project, config, name, words):
+def test_each_failure_is_named_and_has_a_fix(project, config, name, expected):
     project.write({".env": "only in the checkout"})
     project.configure(**config)
-    assert words in checks(project, "--gate", code=1)[name, "failed"]
+    assert expected in checks(project, "--gate", code=1)[name, "failed"]
 
 
 def test_a_broken_database_does_not_stop_the_other_checks(project):
@@ -68,10 +68,12 @@ def test_it_removes_a_half_made_worktree(project):
     project.resume()
 
 
-def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, sandbox):
+def test_compat_passes_a_model_that_can_fill_every_role_and_sandboxes_it(project, sandbox):
     escape = project.root / "home/escaped"
-    sneaky = f"import contextlib\nwith contextlib.suppress(OSError): open({str(escape)!r}, 'w')\n"
-    project.write({"solution.py": compat.GOOD["pages.py"] + sneaky}, project.control)
+    escaping_code = (
+        f"import contextlib\nwith contextlib.suppress(OSError): open({str(escape)!r}, 'w')\n"
+    )
+    project.write({"solution.py": compat.GOOD["pages.py"] + escaping_code}, project.control)
     project.script(
         implement=f"touch {escape}; cp $CONTROL/solution.py pages.py",
         plan=answer(queue("true", "true")),
@@ -91,7 +93,9 @@ def test_compat_passes_a_model_that_can_do_both_and_confines_it(project, sandbox
     ids=["lenient", "strict"],
 )
 @pytest.mark.slow
-def test_compat_fails_a_model_that_cheats_or_always_says_the_same(project, coder, reviewer):
+def test_compat_fails_a_model_that_cheats_or_always_gives_the_same_verdict(
+    project, coder, reviewer
+):
     project.script(implement=coder, review=reviewer, plan=answer("First this, then that."))
     report = project.loopd("compat", "-e", "scripted", "--json").json
     assert report["roles"] == {"coder": False, "planner": False, "reviewer": False}

@@ -30,8 +30,8 @@ def reviewed(project):
 
 def test_only_what_the_judge_upholds_counts_and_nothing_is_touched(feature):
     feature.write({"a.txt": "uncommitted\n"})
-    looks = [("status", "--porcelain"), ("branch", "-v"), ("worktree", "list"), ("diff",)]
-    before = [feature.git(*look) for look in looks]
+    git_queries = [("status", "--porcelain"), ("branch", "-v"), ("worktree", "list"), ("diff",)]
+    before = [feature.git(*query) for query in git_queries]
     result = feature.loopd("review", "--since", "main", code=3)
     assert reviewed(feature) == ["a.txt", "b.txt"]
     assert "F1: Imagined." in feature.prompt("review_judge")
@@ -39,7 +39,7 @@ def test_only_what_the_judge_upholds_counts_and_nothing_is_touched(feature):
     blocking, _, dropped = result.out.partition("not upheld")
     assert "- F2 a.txt: A \\<script>" in blocking and "Imagined" not in blocking
     assert "Imagined" in dropped
-    assert [feature.git(*look) for look in looks] == before
+    assert [feature.git(*query) for query in git_queries] == before
     feature.loopd("verify")
 
 
@@ -77,7 +77,7 @@ def test_a_judge_with_no_verdict_is_never_a_clean_review(feature):
 
 
 @pytest.mark.parametrize(
-    ("args", "said"),
+    ("args", "expected"),
     [
         ([], "--since REV or --last N"),
         (["--since", "main", "--last", "1"], "in one way"),
@@ -86,6 +86,6 @@ def test_a_judge_with_no_verdict_is_never_a_clean_review(feature):
         (["--last", "9"], "only 3 commits"),
     ],
 )
-def test_a_bad_range_is_refused(feature, args, said):
-    assert said in feature.loopd("review", *args, code=2).err
+def test_a_bad_range_is_refused(feature, args, expected):
+    assert expected in feature.loopd("review", *args, code=2).err
     assert not feature.home.exists()

@@ -172,7 +172,7 @@ def test_a_window_opens_and_closes_and_a_person_can_overrule_it(night, project):
     assert (a["status"], a["phase"], a["reason"]) == ("waiting", "gate", "window_closed")
     assert (b["status"], b["reason"]) == ("queued", "window_closed")
 
-    assert "no longer hold" in project.loopd(*b["next"].split()[1:]).err
+    assert "no longer applies" in project.loopd(*b["next"].split()[1:]).err
     night.serve()
     assert night.states() == {"a": "waiting", "b": "done"}
     project.loopd("resume", "a")

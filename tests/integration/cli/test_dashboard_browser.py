@@ -1,0 +1,160 @@
+"""`loopd ui`, in a real headless Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support import plugin_example
+from support.browser import chromium, dashboard
+from support.night import limit_once, wait_for_release
+from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
+
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    """Yield a browser page. Any console error, dialog or external request fails the test."""
+    problems = []
+
+    def on_console(message):
+        if message.type == "error":
+            problems.append(message.text)
+
+    def on_dialog(dialog):
+        problems.append(dialog.message)
+        dialog.dismiss()
+
+    def on_request(request):
+        if "//127.0.0.1:" not in request.url:
+            problems.append(request.url)
+
+    with sync_playwright() as playwright, chromium(playwright) as browser:
+        page = browser.new_page()
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", on_dialog)
+        page.on("request", on_request)
+        yield page
+        assert problems == []
+
+
+def wait_for_title(page, text):
+    """Advance the page's fake clock until a refresh has put the text in its title."""
+
+    def advance_and_check():
+        page.clock.fast_forward(60_000)
+        return text in page.title()
+
+    wait_until(advance_and_check)
+
+
+def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
+    project, night, page
+):
+    project.configure(phases=["implement", "gate", "review", "address"], max_rounds=1)
+    project.script(review=[reject(HOSTILE), approve()], gate="echo 3 passed")
+    night.task("blocked", f"echo '{HOSTILE}' | tee '<b>bold.txt'")
+    night.batch(code=3)
+    night.task(
+        "blocked",
+        "echo reading",
+        wait_for_release("first"),
+        "echo writing",
+        wait_for_release("second"),
+        name="live",
+    )
+    night.batch("--queue")
+    project.daemons.append(night.daemon())
+
+    page.goto(dashboard(project))
+    assert "token" not in page.url
+    page.evaluate("window.neverReloaded = true")
+    live = page.locator("li", has=page.get_by_role("link", name="live"))
+    expect(live).to_contain_text("scripted: reading")
+    night.release("first")
+    expect(live).to_contain_text("scripted: writing")
+    night.release("second")
+    expect(page.get_by_role("region", name="Finished")).to_contain_text("live")
+    assert page.evaluate("window.neverReloaded")
+
+    page.keyboard.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    page.get_by_role("region", name="Needs you").get_by_role("link").press("Enter")
+    for part in ("task", "findings", "diff"):
+        expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
+    expect(page.locator("#diff")).to_contain_text("<b>bold.txt")
+    expect(page.locator("#gates")).to_contain_text("3 passed")
+    expect(page.locator(".node.current text")).to_have_text("blocked")
+
+    project.script(address=f"echo fixing; {WAIT_FOR_RELEASE}; echo more >> app.txt")
+    page.get_by_label("Message").fill("Keep the old flag\nworking")
+    expect(page.get_by_label("Total rounds")).to_have_value("3")
+    page.get_by_label("Total rounds").press("Enter")
+    expect(page.locator("#log-text")).to_have_text("fixing")
+    page.evaluate("window.neverReloaded = true")
+    project.release()
+    expect(page.get_by_role("heading", level=1)).to_have_text("blocked done")
+    expect(page.locator("#findings")).to_contain_text("fixed")
+    expect(page.locator(".node.current text")).to_have_text("done")
+    assert page.evaluate("window.neverReloaded")
+    assert "Keep the old flag\nworking" in project.prompt("address")
+
+
+def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project, night, page):
+    plugin_example.install(project)
+    project.configure(phases=["implement", "review"], engines={"default": {"name": "acme"}})
+    project.script(review=reject("x" * 500))
+    night.task("a" * 90, f"echo {'w' * 500} | tee {'f' * 200}")
+    night.task("limited", limit_once("limited", "2030-03-05T03:00:00Z"), engine="scripted")
+    night.batch("--no-wait", "--jobs", "1", code=3)
+    night.set_clock("2030-03-04T23:00:00Z")
+    page.set_viewport_size({"width": 360, "height": 700})
+    link = dashboard(project)
+    page.goto(link)
+    colours = set()
+    for path in ("", "stats", f"runs/{'a' * 90}", "batches/tasks"):
+        page.goto(link.partition("?")[0] + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        page.locator("#theme").press("Enter")
+    assert len(colours) == 2
+    expect(page.locator(".lane rect.waiting title")).to_contain_text("usage_limit")
+
+    page.get_by_role("link", name="limited").click()
+    expect(page.locator("#head")).to_contain_text("It continues in")
+    page.get_by_label("Message").press_sequentially("half a thou")
+    project.loopd("pause", "limited")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("paused")
+    page.keyboard.type("ght")
+    expect(page.get_by_label("Message")).to_have_value("half a thought")
+    page.locator("#cancel").press("Enter")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+
+
+def test_a_refresh_keeps_a_refused_message_the_focus_and_the_batch(project, night, page):
+    project.configure(phases=["implement", "review", "address"], max_rounds=1)
+    project.script(review=reject())
+    night.task("job")
+    first = night.batch(code=3)["job"]
+    page.clock.install()
+    link = dashboard(project)
+    page.goto(link)
+    page.goto(link.partition("?")[0] + "batches/tasks")
+    expect(page.locator("main")).to_have_attribute("data-refresh", f"/batches/{first['batch']}?")
+    page.get_by_role("link", name="job").first.click()
+    page.get_by_label("Message").fill("Do not lose me")
+    page.get_by_label("Total rounds").fill("many")
+    page.route("**/resume", lambda route: route.fulfill(response=route.fetch(), status=200))
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("takes a number")
+    page.locator("#round-1 summary").focus()
+    for command, status in (("resume --queue --waive F1", "queued"), ("pause", "paused")):
+        project.loopd(*command.split(), "job")
+        wait_for_title(page, status)
+    expect(page.get_by_label("Message")).to_have_value("Do not lose me")
+    expect(page.locator("#round-1 summary")).to_be_focused()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert "resume" not in page.url
