@@ -123,7 +123,7 @@ def resume(
     with closing(Database(home)) as database:
         run_id = _find(home, run).id
         if queue:
-            foreground.enqueue(database, run_id, overrides, now=False, alone=False)
+            foreground.enqueue(database, run_id, overrides, now=False, ignore_after=False)
         else:
             foreground.resume(database, run_id, overrides, Observer(), wait=wait)
             delivery.deliver(database, _logger.warning)

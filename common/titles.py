@@ -5,7 +5,7 @@ import re
 from loopd.common.front_matter import without_front_matter
 from loopd.common.text import one_line, plain
 
-LONGEST_TITLE = 72
+MAX_TITLE_LENGTH = 72
 # Markdown wants a space after each mark, which tells it from `#include`, `*args` and `-v`.
 _LEADING_MARKS = re.compile(r"(?:(?:#{1,6}|[-*+\u2022]|\d{1,9}[.)])(?:\s+|$)(?:\[[ xX]\]\s+)?)*")
 _CLOSING_MARKS = re.compile(r"\s#+$")
@@ -17,7 +17,7 @@ def title(task: str) -> str:
     line = first_line(task)
     if re.match(r"#{1,6}\s", line):
         line = _CLOSING_MARKS.sub("", line)
-    return one_line(_LEADING_MARKS.sub("", line, count=1) or line, LONGEST_TITLE)
+    return one_line(_LEADING_MARKS.sub("", line, count=1) or line, MAX_TITLE_LENGTH)
 
 
 def first_line(task: str) -> str:

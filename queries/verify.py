@@ -99,7 +99,8 @@ def _check_git(database: Database, history: _Replay, report: Verification) -> No
 def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Discrepancy]:
     for entry in entries:
         for name, digest in entry.event.artifacts.items():
-            if not (path := records / name).is_file():
+            path = records / name
+            if not path.is_file():
                 if entry.seq > cleaned:
                     yield Discrepancy(entry.seq, f"the file {path} is missing")
             elif files.sha256(path) != digest:

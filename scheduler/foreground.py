@@ -39,15 +39,19 @@ def resume(
     now: bool = False,
 ) -> None:
     with Journal.claim(database, run_id) as journal:
-        run = resume_run(journal, changes, observer, now=now, alone=now)
+        run = resume_run(journal, changes, observer, now=now, ignore_after=now)
     if wait:
         _continue_after_waits(database, run, observer)
 
 
-def enqueue(database: Database, run_id: str, changes: Overrides, *, now: bool, alone: bool) -> None:
+def enqueue(
+    database: Database, run_id: str, changes: Overrides, *, now: bool, ignore_after: bool
+) -> None:
     with Journal.claim(database, run_id) as journal:
         before = journal.run.seq
-        run = resume_run(journal, changes, Observer(), now=now, alone=alone, queue=True)
+        run = resume_run(
+            journal, changes, Observer(), now=now, ignore_after=ignore_after, queue=True
+        )
     if run.seq == before:
         return
     batch = run_queries.find(database.home, run_id).batch

@@ -23,7 +23,8 @@ class Record(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
-        if unknown := changes.keys() - self.__dict__.keys():
+        unknown = changes.keys() - self.__dict__.keys()
+        if unknown:
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 

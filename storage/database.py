@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from loopd.storage.postgres.heartbeat import Heartbeat
 
 MIGRATIONS = "loopd.migrations"
-# With `alone`, no other such transaction runs anywhere, so it may act on what it has read.
-TransactionMode = Literal["read", "write", "alone"]
+# An `exclusive` one is the only such transaction anywhere, so it may act on what it has read.
+TransactionMode = Literal["read", "write", "exclusive"]
 
 
 class Backend(Protocol):
@@ -62,13 +62,13 @@ class Database:
         return self._backend.transaction("read")
 
     @contextmanager
-    def writing(self, *, alone: bool = True) -> Iterator[Connection]:
+    def writing(self, *, exclusive: bool = True) -> Iterator[Connection]:
         """Open a transaction that writes.
 
         Writers take turns, as they do on SQLite. One that touches only a single run's rows need
-        not, and passes `alone=False`.
+        not, and passes `exclusive=False`.
         """
-        with self._backend.transaction("alone" if alone else "write") as connection:
+        with self._backend.transaction("exclusive" if exclusive else "write") as connection:
             yield connection
 
     @property

@@ -96,7 +96,8 @@ class Home:
 
 
 def _default_root() -> Path:
-    if configured := os.environ.get("LOOPD_HOME"):
+    configured = os.environ.get("LOOPD_HOME")
+    if configured:
         return Path(configured)
     import platformdirs
 

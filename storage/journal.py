@@ -97,7 +97,7 @@ class Journal:
                 .where(this_run)
                 .values(epoch=runs.c.epoch + 1, **_this_process(database))
             )
-            with database.writing(alone=False) as connection:
+            with database.writing(exclusive=False) as connection:
                 owner = select(*runs.c["epoch", "seq", "owner", "worker"]).where(this_run)
                 previous = (
                     connection.execute(owner.with_for_update(key_share=True)).mappings().first()
@@ -116,7 +116,7 @@ class Journal:
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         changes = projection.changes(self.run, run)
         try:
-            with self.database.writing(alone=False) as connection:
+            with self.database.writing(exclusive=False) as connection:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, row._asdict())
@@ -168,7 +168,7 @@ class Journal:
             release = mine.values(worker=None)
         else:
             return
-        with self.database.writing(alone=False) as connection:
+        with self.database.writing(exclusive=False) as connection:
             connection.execute(release)
 
     def _taken_over(self) -> TakenOver:
@@ -209,7 +209,7 @@ def _extend(
     """
     data = _as_json(event.model_dump(context=secrets))
     seq, source, previous = (run.seq + 1, run.state, run.hash) if run else (1, QUEUED, "")
-    who = plain(actor)  # it may hold what an engine calls its model
+    who = plain(actor)  # it may contain what an engine calls its model
     row = chain.JournalRow(
         run_id, seq, clock.stamp(), event.type, source, dest, who, data, previous
     )

@@ -16,7 +16,7 @@ class StoredTail(NamedTuple):
 
 def save(database: Database, run_id: str, step: int, text: str) -> None:
     same = (tails.c.run_id == run_id) & (tails.c.step == step)
-    with database.writing(alone=False) as connection:
+    with database.writing(exclusive=False) as connection:
         updated = connection.execute(update(tails).where(same).values(text=text))
         if not updated.rowcount:
             folder = str(database.home.step(run_id, step))
@@ -32,5 +32,5 @@ def read(database: Database, run_id: str, step: int) -> StoredTail | None:
 
 
 def drop(database: Database, run_id: str) -> None:
-    with database.writing(alone=False) as connection:
+    with database.writing(exclusive=False) as connection:
         connection.execute(delete(tails).where(tails.c.run_id == run_id))

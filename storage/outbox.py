@@ -95,7 +95,7 @@ def reserve(database: Database, notification: Notification) -> Notification | No
         return notification
     reserved = replace(notification, due_at=clock.stamp(clock.now() + RESERVED_FOR))
     unchanged = (notices.c.key == notification.key) & (notices.c.due_at == notification.due_at)
-    with database.writing(alone=False) as connection:
+    with database.writing(exclusive=False) as connection:
         result = connection.execute(update(notices).where(unchanged).values(due_at=reserved.due_at))
     return reserved if result.rowcount else None
 

@@ -56,7 +56,7 @@ def rebuild_text(database: Database, run: Run) -> None:
     with database.reading() as connection:
         stored = connection.execute(select(*runs.c[*text]).where(same_entry)).mappings().first()
     if stored and dict(stored) != text:
-        with database.writing(alone=False) as connection:
+        with database.writing(exclusive=False) as connection:
             connection.execute(update(runs).where(same_entry).values(text))
 
 

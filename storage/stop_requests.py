@@ -23,7 +23,7 @@ class StopRequest(NamedTuple):
 
 
 def add(database: Database, run_ids: Iterable[str], request: StopRequest) -> None:
-    with database.writing(alone=False) as connection:
+    with database.writing(exclusive=False) as connection:
         for run_id in run_ids:
             connection.execute(insert(requests), {"run_id": run_id, **request._asdict()})
 
@@ -37,5 +37,5 @@ def strongest(database: Database, run_id: str) -> StopRequest | None:
 
 def withdraw(database: Database, run_id: str) -> None:
     """Delete a run's requests. A resume overrules those that a dead owner did not carry out."""
-    with database.writing(alone=False) as connection:
+    with database.writing(exclusive=False) as connection:
         connection.execute(delete(requests).where(requests.c.run_id == run_id))

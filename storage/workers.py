@@ -51,7 +51,7 @@ class Registration:
         changed = {run_id for run_id, _ in declined.items() ^ self._declined.items()}
         outdated = (refusals.c.worker == self._worker) & refusals.c.run_id.in_(changed)
         own_row = update(workers).where(workers.c.id == self._worker)
-        with self._database.writing(alone=False) as connection:
+        with self._database.writing(exclusive=False) as connection:
             updated = connection.execute(own_row.values(engines=names))
             if not updated.rowcount:
                 # The row was pruned during a long sleep. The next heartbeat brings a new id.

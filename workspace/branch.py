@@ -16,24 +16,24 @@ class Branch:
         self.worktree, self.name, self.ref = worktree, name, f"refs/heads/{name}"
 
     def tip(self) -> str | None:
-        return self.worktree.outside.commit_of(self.ref)
+        return self.worktree.repository_git.commit_of(self.ref)
 
     def create(self, commit: str) -> str:
         """Make the branch if it is missing, and return its tip.
 
         The run's `start` ref tells our branch from someone else's of the same name.
         """
-        git, tip = self.worktree.outside, self.tip()
+        git, tip = self.worktree.repository_git, self.tip()
         ours = git.commit_of(f"refs/loopd/{self.worktree.run_id}/start")
         if tip and not ours:
             raise GitError(f"someone else has made the branch {self.name}. Rename it, then resume.")
         if not ours:
-            self.worktree.keep("start", commit)
+            self.worktree.save_ref("start", commit)
         if not tip:
             git("update-ref", "-m", "loopd: create", self.ref, commit, "")
         return tip or commit
 
-    def refuse_if_held_elsewhere(self) -> None:
+    def refuse_if_checked_out_elsewhere(self) -> None:
         for path in self.worktree.repository.checkouts_of(self.name):
             if path.resolve() != self.worktree.path.resolve():
                 raise GitError(
@@ -49,7 +49,7 @@ class Branch:
         if self.is_rebasing():
             raise GitError(f"a rebase is under way in {self.worktree.path}. Finish or abort it.")
         if status.branch != self.name:
-            self.refuse_if_held_elsewhere()
+            self.refuse_if_checked_out_elsewhere()
         here, tip = self._checked_out(status, known), self.tip()
         if status.branch == self.name and here == tip:
             return status
@@ -70,7 +70,7 @@ class Branch:
     def abort_rebase(self, keep_as: str) -> None:
         """Go back to before a rebase that was left half done. A ref keeps the state it was in."""
         worktree = self.worktree
-        worktree.keep_tree(keep_as, worktree.snapshot(), "HEAD", "An unfinished rebase")
+        worktree.save_tree(keep_as, worktree.snapshot(), "HEAD", "An unfinished rebase")
         worktree.git(
             "am" if (worktree.git_dir / "rebase-apply/applying").exists() else "rebase", "--abort"
         )
@@ -91,7 +91,7 @@ class Branch:
         status = self.worktree.status()
         if self._checked_out(status, known) == known or self.moved_after(before_ns):
             return False
-        self.worktree.keep(keep_as, status.head)
+        self.worktree.save_ref(keep_as, status.head)
         # HEAD may be on one of the user's branches by now, which must not move.
         moving = ("HEAD",) if status.branch == self.name else ("--no-deref", "HEAD")
         self.worktree.git("update-ref", "-m", "loopd: restore", *moving, known)

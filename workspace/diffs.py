@@ -8,7 +8,7 @@ from pathlib import Path
 from loopd.workspace.git import Git
 
 MAX_REPORTED = 200
-_LONGEST_LINE = 4096
+_MAX_LINE_LENGTH = 4096
 _HEADER = re.compile(r'diff --git "?a/(.*?)"? "?b/(.*?)"?$')
 _TEST_FILE = re.compile(
     r"(^|/)(tests?|specs?|__tests__)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$"
@@ -121,7 +121,7 @@ def _lines(path: Path) -> Iterator[str]:
     """Yield the start of each line, since a minified file may have a line of many megabytes."""
     with path.open("rb") as file:
         at_start = True
-        while piece := file.readline(_LONGEST_LINE):
+        while piece := file.readline(_MAX_LINE_LENGTH):
             if at_start:
                 yield piece.decode(errors="replace").rstrip("\r\n")
             at_start = piece.endswith(b"\n")

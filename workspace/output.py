@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopd.common.text import plain
-from loopd.workspace.supervisor import LONGEST_LINE, SEGMENT_BYTES
+from loopd.workspace.supervisor import MAX_LINE_LENGTH, SEGMENT_BYTES
 
 _CHUNK = 256 * 1024
 
@@ -60,7 +60,7 @@ class LogReader:
             while size > 0 and (chunk := file.read(min(size, _CHUNK))):
                 size -= len(chunk)
                 first, *others = chunk.split(b"\n")
-                *whole, self._partial = (self._partial + first)[:LONGEST_LINE], *others
+                *whole, self._partial = (self._partial + first)[:MAX_LINE_LENGTH], *others
                 yield from (line.decode(errors="replace") for line in whole)
 
 

@@ -19,7 +19,7 @@ from contextlib import suppress
 
 # Output is kept in segments: the first, and the last two. That caps a stream at three of them.
 SEGMENT_BYTES = 8 * 1024 * 1024
-LONGEST_LINE = 4 * 1024 * 1024
+MAX_LINE_LENGTH = 4 * 1024 * 1024
 POLL_SECONDS = 0.1
 # Time for an agent to save its conversation between SIGTERM and SIGKILL.
 TERM_SECONDS = 2.0
@@ -77,7 +77,7 @@ class Stream:
     def _look_for_result(self, data: bytes) -> None:
         *lines, rest = (self.partial_line + data).split(b"\n")
         # An overlong line is dropped. The dash keeps its remainder from being parsed as JSON.
-        self.partial_line = rest if len(rest) < LONGEST_LINE else b"-"
+        self.partial_line = rest if len(rest) < MAX_LINE_LENGTH else b"-"
         self.has_result = any(
             has_fields(line, fields) for line in lines for fields in self.last_lines
         )

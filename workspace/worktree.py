@@ -44,7 +44,7 @@ class Worktree:
         self._excludes = excludes
         self.give_up: Callable[[], bool] = lambda: False
         """Returns whether to interrupt a slow hook or checkout."""
-        self.outside = repository.git.with_env(**processes.marker(mark, "git"))
+        self.repository_git = repository.git.with_env(**processes.marker(mark, "git"))
         self._settings = {"core.excludesFile": str(excludes), "core.sparseCheckout": "false"}
 
     @cached_property
@@ -52,7 +52,9 @@ class Worktree:
         """Git without an identity, which would take one more command to find. It can read."""
         # Should the worktree lose its .git, git must not find a repository further up.
         ceiling = {"GIT_CEILING_DIRECTORIES": str(self.path.parent)}
-        return Git(self.path, {**self.outside.env, **_as_variables(self._settings), **ceiling})
+        return Git(
+            self.path, {**self.repository_git.env, **_as_variables(self._settings), **ceiling}
+        )
 
     @cached_property
     def git(self) -> Git:
@@ -69,7 +71,9 @@ class Worktree:
     def _configured(self) -> list[str]:
         """The names of those relevant settings that the user has made."""
         keys = r"^(user\.(name|email)|core\.excludesfile)$"
-        return (self.outside.ask("config", "--name-only", "--get-regexp", keys) or "").split()
+        return (
+            self.repository_git.ask("config", "--name-only", "--get-regexp", keys) or ""
+        ).split()
 
     @cached_property
     def common_dir(self) -> Path:
@@ -94,7 +98,7 @@ class Worktree:
 
     def add(self, commit: str) -> None:
         self.path.parent.mkdir(exist_ok=True)
-        git = replace(self.outside, give_up=self.give_up)
+        git = replace(self.repository_git, give_up=self.give_up)
         git("worktree", "add", "--quiet", "--detach", str(self.path), commit)
 
     def ignore(self, leftovers: Iterable[str]) -> None:
@@ -114,7 +118,7 @@ class Worktree:
     def _users_excludes(self) -> bytes:
         configured = None
         if "core.excludesfile" in self._configured:
-            configured = self.outside.ask("config", "--type=path", "core.excludesFile")
+            configured = self.repository_git.ask("config", "--type=path", "core.excludesFile")
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         path = self.repository.root / (configured or settings / "git" / "ignore")
         return path.read_bytes() if path.is_file() else b""
@@ -166,14 +170,14 @@ class Worktree:
                 git("add", "--all")
             return git("write-tree")
 
-    def keep(self, name: str, commit: str) -> None:
+    def save_ref(self, name: str, commit: str) -> None:
         """Point one of the run's own refs at a commit, so that git keeps it."""
-        self.outside("update-ref", f"refs/loopd/{self.run_id}/{name}", commit)
+        self.repository_git("update-ref", f"refs/loopd/{self.run_id}/{name}", commit)
 
-    def keep_tree(self, name: str, tree: str, parent: str, message: str) -> str:
+    def save_tree(self, name: str, tree: str, parent: str, message: str) -> str:
         """Save a tree in a commit that is on no branch, and so passes no hook."""
         commit = self.git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message)
-        self.keep(name, commit)
+        self.save_ref(name, commit)
         return commit
 
     def set_aside(self, paths: Iterable[str], folder: Path) -> None:

@@ -98,7 +98,7 @@ def resume(
         with nullcontext() if queue else foreground_batch.lock_batch(home, batch):
             remaining = run_queries.newest(home, batch=batch, statuses=_RESUMABLE)
             ids = [row.id for row in reversed(remaining)]
-            code = _enqueue(database, ids, overrides, now=now, alone=False)
+            code = _enqueue(database, ids, overrides, now=now, ignore_after=False)
             if queue:
                 final_output.finish_queued(home, ids, as_json=as_json, single=False, code=code)
             foreground_batch.run_batch(
@@ -118,7 +118,7 @@ def resume(
 
     database = Database(home)
     if queue:
-        code = _enqueue(database, ids, overrides, now=now, alone=now, single=single)
+        code = _enqueue(database, ids, overrides, now=now, ignore_after=now, single=single)
         final_output.finish_queued(home, ids, as_json=as_json, single=single, code=code)
     err = as_json or (single and rows[0].product == "review")  # stdout is for the result
     progress_by_id = {
@@ -179,12 +179,13 @@ def _enqueue(
     overrides: Overrides,
     *,
     now: bool,
-    alone: bool,
+    ignore_after: bool,
     single: bool = False,
 ) -> int:
     """Queue the runs, warn of batch limits that they now ignore, and return the exit code."""
     jobs = [
-        partial(foreground.enqueue, database, id, overrides, now=now, alone=alone) for id in ids
+        partial(foreground.enqueue, database, id, overrides, now=now, ignore_after=ignore_after)
+        for id in ids
     ]
     code = _report_errors(foreground.run_all(jobs, at_once=1), single)
     rows = [run_queries.find(database.home, id) for id in ids]

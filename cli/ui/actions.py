@@ -57,7 +57,7 @@ def resume(database: Database, run_id: str, form: Form) -> None:
     )
     before = run_queries.find(database.home, run_id)
     now = "now" in form
-    foreground.enqueue(database, run_id, changes, now=now, alone=now)
+    foreground.enqueue(database, run_id, changes, now=now, ignore_after=now)
     if run_queries.find(database.home, run_id).seq == before.seq:
         hint = " Describe the further change in the message." if before.state == "done" else ""
         raise InputError(f"this run is {before.state}, so nothing was queued.{hint}")

@@ -17,7 +17,7 @@ from loopd.providers.engine import Usage
 RETRIES = 3
 FIRST_PAUSE = 1.0
 # A longer wait is left to the driver, where it blocks no worker and survives a restart.
-LONGEST_PAUSE = 20.0
+MAX_PAUSE_SECONDS = 20.0
 MAX_TRUNCATIONS = 3
 
 _INSTRUCTIONS = {
@@ -134,7 +134,7 @@ class Agent:
 def _wait_or_raise(failure: Failure, retries: int) -> None:
     """Wait before a retry, or raise the failure if a retry is not worthwhile."""
     wait = failure.retry_at - time.time() if failure.retry_at else 0
-    transient = failure.kind == "fault" or (failure.retry_at and wait <= LONGEST_PAUSE)
+    transient = failure.kind == "fault" or (failure.retry_at and wait <= MAX_PAUSE_SECONDS)
     if not transient or retries >= RETRIES:
         raise failure
     emit("notice", text=f"retrying the API: {failure}")

@@ -16,7 +16,7 @@ from loopd.providers.api.entries import (
     UserMessage,
 )
 
-LONGEST_DIGEST = 40_000
+MAX_DIGEST_LENGTH = 40_000
 SHORTEST_DIGEST = 500
 _LONGEST_ITEM = 1000
 _INTRODUCTION = (
@@ -53,7 +53,7 @@ def shortened(entries: Sequence[ConversationItem]) -> Digest | None:
             size += sum(map(len, _digest_items(entry)))
     if not size:
         return None
-    room = min(size // 2, LONGEST_DIGEST)
+    room = min(size // 2, MAX_DIGEST_LENGTH)
     history = "\n".join(
         clip(item, _LONGEST_ITEM) for entry in entries for item in _digest_items(entry)
     )

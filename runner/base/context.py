@@ -32,12 +32,12 @@ class Launch:
 
 class Context:
     def __init__(self, home: Home, run: Run, inputs: Inputs | None = None) -> None:
-        self.home, self.run, self.records = home, run, home.run(run.id)
+        self.home, self.run, self.run_folder = home, run, home.run(run.id)
         self.inputs = inputs or Inputs.load(run, home)
         self.config = self.inputs.config
         self.repository = repos.of(home, run)
         path = home.worktree(run.id) if self.repository.url else Path(run.created.worktree)
-        excludes = self.records / "excludes"
+        excludes = self.run_folder / "excludes"
         self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. Call it before changing the remote."""
@@ -58,11 +58,11 @@ class Context:
     @property
     def git(self) -> Git:
         """Git in the user's repository. It has an identity, and gives up if the run is to stop."""
-        git = self.worktree.outside.with_env(**self.worktree.coder_env)
+        git = self.worktree.repository_git.with_env(**self.worktree.coder_env)
         return replace(git, give_up=self.worktree.give_up)
 
     @property
-    def number(self) -> int:
+    def step_number(self) -> int:
         """The number of the step in flight, or else of the next one."""
         return self.run.step.step if self.run.step else self.run.steps + 1
 
@@ -73,19 +73,19 @@ class Context:
         return phase
 
     @property
-    def folder(self) -> Path:
+    def step_folder(self) -> Path:
         """The folder of that step."""
-        return self.home.step(self.run.id, self.number)
+        return self.home.step(self.run.id, self.step_number)
 
     @property
     def aside(self) -> Path:
         """The folder for files that the step has changed and may not keep."""
-        return self.folder / "aside"
+        return self.step_folder / "aside"
 
     @property
     def aside_ref(self) -> str:
         """The name of the run's ref for commits that the step has made and may not keep."""
-        return f"aside-{self.number}"
+        return f"aside-{self.step_number}"
 
     @property
     def commit_timeout(self) -> float:
@@ -93,14 +93,14 @@ class Context:
 
     def intent(self) -> StepStarted:
         """Return the event that announces the next step."""
-        return StepStarted(step=self.number, phase=self.run.state)
+        return StepStarted(step=self.step_number, phase=self.run.state)
 
-    def message(self, text: str) -> str:
+    def commit_message(self, text: str) -> str:
         """Return a commit message, with the trailers that anchor the journal's chain in git."""
         run = self.run
         text = self.secrets.mask(text).strip()
         gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
         return (
             f"{text}{gap}Loopd-Run: {run.id}\n"
-            f"Loopd-Step: {self.number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
+            f"Loopd-Step: {self.step_number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
         )

@@ -66,7 +66,7 @@ def _plans(context: Context) -> Iterator[Plan]:
 
 
 def _sources(context: Context) -> list[str]:
-    return [context.inputs.task, *_saved(context.records)]
+    return [context.inputs.task, *_saved(context.run_folder)]
 
 
 def _saved(records: Path) -> list[str]:

@@ -52,7 +52,7 @@ def propose(context: Context, text: str) -> Proposal:
     """Parse an agent's plan or split, and save it where the user can read and edit it."""
     # Saved as it will be read back, or it would look like the user's edit, which needs no review.
     text = textfile.normalized(f"{text.strip()}\n")
-    files.write(context.folder / "plan.md", text)
+    files.write(context.step_folder / "plan.md", text)
     files.sync(files.write(draft_path(context), text))
     proposal = Proposal(text=text, digest=_digest(text))
     try:
@@ -84,7 +84,7 @@ def restore_draft(context: Context) -> None:
 
 def save_edit(context: Context, event: events.PlanAccepted) -> events.PlanAccepted:
     """Keep a copy of the plan that the user has edited, and return the event that names it."""
-    copy = files.write(context.records / f"plan-edited-{context.run.seq:05}.md", event.plan.text)
+    copy = files.write(context.run_folder / f"plan-edited-{context.run.seq:05}.md", event.plan.text)
     files.sync(copy)
     return event.replace(artifacts={copy.name: files.sha256(copy)})
 

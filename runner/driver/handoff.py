@@ -132,23 +132,23 @@ def remove_stale_workspace(context: Context) -> None:
     worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
     StepProcess(context.home, context.run.id).halt()
     cleanup.end_processes(context)
-    for plan in (context.records / "plan.md", context.records / "split.md"):
+    for plan in (context.run_folder / "plan.md", context.run_folder / "split.md"):
         if plan.exists():  # or it would look like the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))
     if worktree.exists:
         status = worktree.status()
         parent = context.run.created.base if status.head == "(initial)" else status.head
-        worktree.keep_tree(name, worktree.snapshot(), parent, "Left behind when the run moved")
+        worktree.save_tree(name, worktree.snapshot(), parent, "Left behind when the run moved")
     worktree.remove()
     tip = branch.tip()
     if tip:
-        worktree.keep(f"{name}-branch", tip)
-        worktree.outside("update-ref", "-d", branch.ref, tip)
+        worktree.save_ref(f"{name}-branch", tip)
+        worktree.repository_git("update-ref", "-d", branch.ref, tip)
 
 
 def pushed_by_hand(context: Context) -> str | None:
     """Return the remote's tip of the run's branch, if someone has added commits there."""
-    run, git = context.run, context.worktree.outside
+    run, git = context.run, context.worktree.repository_git
     tip = git.commit_of(f"refs/remotes/{clones.REMOTE}/{run.created.branch}")
     added = run.progress.head not in (tip, run.created.base)
     return tip if added and tip and git.is_ancestor(run.progress.head, tip) else None
@@ -156,7 +156,7 @@ def pushed_by_hand(context: Context) -> str | None:
 
 def _follow_the_remote(context: Context) -> None:
     """Move the local branch to those commits, so that they are adopted like the user's own."""
-    git, branch = context.worktree.outside, context.branch
+    git, branch = context.worktree.repository_git, context.branch
     tip = pushed_by_hand(context)
     if tip:
         here = branch.create(context.run.progress.head)

@@ -126,7 +126,7 @@ class Driver:
         # A fork has inherited commits that it has not pushed under its own name yet.
         self._push_checkpoint(self.run.progress.newest, self.control.should_stop_now)
         cleanup.end_processes(self.context)
-        folder = files.empty_folder(self.context.folder)
+        folder = files.empty_folder(self.context.step_folder)
         self.context.selection = engine
         launch = PHASES[self.run.kind].build(self.context)
         self._record(launch.intent.replace(artifacts=self.step_process.artifacts(folder)))
@@ -145,7 +145,7 @@ class Driver:
         tail.save()
         cleanup.end_processes(context)
         event = step_outcome.conclude(context, step, exit).replace(
-            artifacts=self.step_process.artifacts(context.folder, known=step.artifacts)
+            artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts)
         )
         agent = step.replace(model=event.model or step.model).actor
         self.selector.record_availability(step, event)

@@ -42,7 +42,7 @@ def _interrupted(context: Context, event: StepInterrupted, exit: Exit) -> StepEn
     It does not count if loopd has asked for it, or has crashed before it launched the step.
     """
     detail = event.detail or _cause(context, exit)
-    folder = context.folder
+    folder = context.step_folder
     unexpected = steps.was_launched(folder) and not steps.was_asked_to_stop(folder)
     if unexpected and context.run.failures.interruptions + 1 >= MAX_INTERRUPTIONS:
         stop = Stop(reason="engine_failed", detail=f"the step keeps being interrupted: {detail}")
@@ -53,4 +53,6 @@ def _interrupted(context: Context, event: StepInterrupted, exit: Exit) -> StepEn
 def _cause(context: Context, exit: Exit) -> str:
     if exit.ended == "stopped":
         return "it was stopped"
-    return steps.supervisor_error(context.folder) or "its processes were killed, or never started"
+    return (
+        steps.supervisor_error(context.step_folder) or "its processes were killed, or never started"
+    )

@@ -92,7 +92,7 @@ def update(context: Context, event: Event, dest: str) -> str | None:
 
 def _notes_on_result(context: Context, event: Event) -> Iterator[_Note]:
     active_plan = context.run.progress.active_plan
-    step = f"step {context.number}"
+    step = f"step {context.step_number}"
     phase = f"`{context.run.state}`"
     if active_plan and active_plan.plan.scopes:
         phase += (

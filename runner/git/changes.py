@@ -23,7 +23,7 @@ def save_work(context: Context, status: Status | None = None, *, by_coder: bool)
     Pass the worktree's status if you have just read it, which saves a git command.
     """
     worktree = context.worktree
-    git = worktree.outside
+    git = worktree.repository_git
     before = context.run.progress
     config = context.config
     if status is None and worktree.exists:
@@ -34,11 +34,11 @@ def save_work(context: Context, status: Status | None = None, *, by_coder: bool)
     ref_name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
     draft = None
     if status and status.dirty:
-        draft = worktree.keep_tree(
-            ref_name, worktree.snapshot(), head, context.message("Unfinished work")
+        draft = worktree.save_tree(
+            ref_name, worktree.snapshot(), head, context.commit_message("Unfinished work")
         )
     else:
-        worktree.keep(ref_name, head)
+        worktree.save_ref(ref_name, head)
 
     protected = list(before.protected)
     if by_coder and config.protect:
@@ -69,7 +69,7 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
     """Return those of the paths that differ between the base and the tree, as git names them."""
     if not journaled:
         return ()
-    changed = context.worktree.outside.changed_paths(context.run.created.base, tree)
+    changed = context.worktree.repository_git.changed_paths(context.run.created.base, tree)
     return tuple(sorted(_named_in_journal(changed, journaled)))
 
 
@@ -112,7 +112,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
     coder_will_continue = progress.draft and (progress.unfinished_phase or progress.refusal)
     if status.dirty and not coder_will_continue:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
-        attempt = commit(context, context.message(subject))
+        attempt = commit(context, context.commit_message(subject))
         if attempt.refusal:
             raise GitError(
                 f"the edits in {worktree.path} cannot be committed. Fix them or commit them there "
@@ -164,7 +164,7 @@ def places_set_aside(context: Context) -> tuple[str, ...]:
     places = []
     if any(context.aside.iterdir()):
         places.append(str(context.aside))
-    if context.worktree.outside.commit_of(ref):
+    if context.worktree.repository_git.commit_of(ref):
         places.append(ref)
     return tuple(places)
 

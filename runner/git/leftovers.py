@@ -20,7 +20,7 @@ def save(context: Context, paths: list[str]) -> None:
     journaled = map(context.secrets.mask, printable(paths))
     altered = {path for path, stored in zip(paths, journaled, strict=True) if path != stored}
     if altered:
-        path = context.records / _FILE
+        path = context.run_folder / _FILE
         names = sorted({*_saved(context), *altered})
         files.replace(path, json.dumps(names).encode(), like=path)
 
@@ -31,5 +31,5 @@ def paths(context: Context) -> list[str]:
 
 
 def _saved(context: Context) -> Iterable[str]:
-    path = context.records / _FILE
+    path = context.run_folder / _FILE
     return json.loads(path.read_bytes()) if path.exists() else ()

@@ -52,9 +52,9 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
         uncommitted = _with_draft(git, uncommitted, head, progress.head, progress.draft)
     draft = None
     if uncommitted:
-        message = context.message("Unfinished work")
+        message = context.commit_message("Unfinished work")
         draft = git("commit-tree", "--no-gpg-sign", "-p", head, uncommitted.tree, stdin=message)
-    context.worktree.keep(f"moved-{run.seq + 1}", draft or head)
+    context.worktree.save_ref(f"moved-{run.seq + 1}", draft or head)
     conflict = progress.conflict
     if uncommitted and uncommitted.conflicts:
         paths = {*changes.printable(uncommitted.conflicts), *(conflict.paths if conflict else ())}

@@ -25,7 +25,7 @@ def squash(context: Context) -> str:
     squashed = existing_commit(context)
     if not squashed:
         squashed = rebase.commit(git, run.progress.tree, base, _message(context, commits))
-        context.worktree.keep(_ref_name(context), squashed)
+        context.worktree.save_ref(_ref_name(context), squashed)
     context.worktree.git("update-ref", "-m", "loopd: squash", "HEAD", squashed, head)
     return squashed
 
@@ -43,8 +43,8 @@ def _message(context: Context, commits: list[str]) -> str:
     trailers = "\n".join(dict.fromkeys(filter(None, [*co_authors, *existing.splitlines()])))
     # The first subject has passed the project's hooks, but in a plan it names only one scope.
     title = titles.title(run.frozen_inputs.task) if run.progress.stages else subjects[0]
-    return context.message(paragraphs([title, bullets(subjects), trailers]))
+    return context.commit_message(paragraphs([title, bullets(subjects), trailers]))
 
 
 def _ref_name(context: Context) -> str:
-    return f"squash-{context.number}"
+    return f"squash-{context.step_number}"

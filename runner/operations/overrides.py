@@ -105,7 +105,7 @@ def freeze(context: Context, event: RunResumed, inputs: Inputs | None) -> RunRes
     if inputs is None:
         return event
     frozen_inputs, artifacts = inputs.freeze(
-        context.records, inputs.secrets(context.repository.root)
+        context.run_folder, inputs.secrets(context.repository.root)
     )
     return event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts)
 

@@ -54,13 +54,13 @@ def resume_run(
     observer: Observer,
     *,
     now: bool = False,
-    alone: bool = False,
+    ignore_after: bool = False,
     queue: bool = False,
 ) -> Run:
     """Apply the user's changes to a run, and drive it, or with `queue` leave it to a worker.
 
-    With `now` the run does not wait for its wake-up time, and with `alone` it does not wait for the
-    run that its `after` names.
+    With `now` the run does not wait for its wake-up time, and with `ignore_after` it does not
+    wait for the run that its `after` names.
     """
     run = journal.run
     database = journal.database
@@ -80,7 +80,7 @@ def resume_run(
         context.repository.require_present()
     if run.state == states.DONE:
         _require_own_branch(context)
-    event = _with_queue_entry(journal, event, now=now, alone=alone, queue=queue)
+    event = _with_queue_entry(journal, event, now=now, ignore_after=ignore_after, queue=queue)
     if apply_event(run, event).interactive:
         observer.require_answers()
     _require_free_branch(context)
@@ -154,7 +154,7 @@ def _require_free_branch(context: Context) -> None:
     is_local = not context.is_elsewhere and context.repository.git.cwd.is_dir()
     if is_local and run.stopped and (run.checked_out or run.cleaned):
         try:
-            context.branch.refuse_if_held_elsewhere()
+            context.branch.refuse_if_checked_out_elsewhere()
         except GitError as error:
             raise InputError(str(error)) from None
 
@@ -185,7 +185,7 @@ def _require_own_branch(context: Context) -> None:
 
 
 def _with_queue_entry(
-    journal: Journal, event: RunResumed, *, now: bool, alone: bool, queue: bool
+    journal: Journal, event: RunResumed, *, now: bool, ignore_after: bool, queue: bool
 ) -> RunResumed:
     """Return the event with the run's queue entry.
 
@@ -196,9 +196,9 @@ def _with_queue_entry(
     queue_entry = journal.run.queue_entry
     parent = wait_reasons.dependency(row) if queue_entry else None
     if queue_entry and parent:
-        if not (alone or queue):
+        if not (ignore_after or queue):
             raise InputError(f"run {row.id} cannot start: {parent.detail}. --now starts it anyway.")
-        if alone:
+        if ignore_after:
             queue_entry = queue_entry.replace(after=None)
     if not queue:
         return event.replace(queue_entry=queue_entry)

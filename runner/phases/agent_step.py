@@ -40,7 +40,7 @@ PLAN_SCHEMA = {
 
 def state_of(context: Context, role: Role) -> Path:
     """Return the folder in which an engine keeps its conversations for this run."""
-    return context.records / "engines" / role
+    return context.run_folder / "engines" / role
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
@@ -55,10 +55,10 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
     }
     call = Call(
         role=role,
-        cwd=context.worktree.path if role == "coder" else context.records / "review/code",
+        cwd=context.worktree.path if role == "coder" else context.run_folder / "review/code",
         exchange=place,
         state=state_of(context, role),
-        prompt_file=context.folder / "prompt.md",
+        prompt_file=context.step_folder / "prompt.md",
         result_file=place / exchange.RESULT,
         base=context.run.review_base,
         model=selection.model,
@@ -115,7 +115,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
 def read_outcome(context: Context, exit: Exit) -> Outcome:
     """Read what the agent of the step in flight has answered and spent."""
     role: Role = "reviewer" if context.run.kind in READER_KINDS else "coder"
-    step, folder, conversation = context.run.step, context.folder, context.run.conversation
+    step, folder, conversation = context.run.step, context.step_folder, context.run.conversation
     assert step is not None
     errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
     result = files.read_left_by_agent(

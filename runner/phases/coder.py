@@ -39,7 +39,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         kept = changes.save_work(context, by_coder=True)
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
-    message = context.message(_read_masked(context, exchange.MESSAGE) or _subject(context))
+    message = context.commit_message(_read_masked(context, exchange.MESSAGE) or _subject(context))
     attempt = changes.commit(context, message)
     refusal, status = attempt.refusal, attempt.status
     if status.dirty and not refusal:  # a hook may change files even on the second try

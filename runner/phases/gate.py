@@ -36,7 +36,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         rewritten = changes.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
-    tail = "" if exit.succeeded else output.excerpt(context.folder)
+    tail = "" if exit.succeeded else output.excerpt(context.step_folder)
     return PhaseCompleted(
         result=Gated(
             tree=run.progress.tree,
@@ -48,7 +48,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
             scope=None if exit.succeeded else commands[: len(exit.codes) or 1][-1].scope,
             timed_out=exit.ended == "timeout",
             tail=agent_step.clip(context, tail, SECTION // 2),
-            log=f"{context.folder.relative_to(context.records)}/stdout.*.log",
+            log=f"{context.step_folder.relative_to(context.run_folder)}/stdout.*.log",
             rewritten=rewritten[:100],
         )
     )
@@ -59,8 +59,10 @@ def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
 
     It has a folder of its own: what the base builds could make the worktree's gate pass.
     """
-    config, folder = context.config, context.folder / "base"
-    copies.throwaway_repository(context.worktree.outside, context.worktree.common_dir, folder)
+    config, folder = context.config, context.step_folder / "base"
+    copies.throwaway_repository(
+        context.worktree.repository_git, context.worktree.common_dir, folder
+    )
     copies.copy_in(config.copy_, context.repository.root, folder)
     check_out = ["git", "checkout", "--quiet", "--force", "--detach", context.run.created.base]
     job = Job([check_out, *map(argv, config.setup), *gate], str(folder), config.timeout)
@@ -68,7 +70,7 @@ def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
 
 
 def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:
-    files.remove(context.folder / "base")
+    files.remove(context.step_folder / "base")
     if exit.interrupted:
         return StepInterrupted()
     reached_the_gate = len(exit.codes) > 1 + len(context.config.setup)

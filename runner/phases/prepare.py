@@ -14,7 +14,9 @@ from loopd.workspace.steps import Exit, Job
 def build(context: Context) -> Launch:
     worktree, config = context.worktree, context.config
     if context.run.pipeline.product != "branch":
-        worktree.keep("start", context.run.progress.head)  # whatever the user does to the branch
+        worktree.save_ref(
+            "start", context.run.progress.head
+        )  # whatever the user does to the branch
         return Launch(context.intent())
     if context.run.queue_entry:  # the daemon's tools and logins may not be those that were checked
         publish.check_again(context)
@@ -51,7 +53,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return StepInterrupted()
     command = shown(context.config.setup[len(exit.codes) - 1])
     how = "timed out" if exit.ended == "timeout" else f"failed with exit code {exit.code}"
-    detail = f"`{command}` {how}\n{output.excerpt(context.folder, head=0, tail=15)}"
+    detail = f"`{command}` {how}\n{output.excerpt(context.step_folder, head=0, tail=15)}"
     return StepFailed(stop=Stop(reason="setup_failed", detail=detail.strip()))
 
 
@@ -61,8 +63,8 @@ def _check_out(context: Context) -> None:
     if context.run.steps and worktree.path.exists():  # the user may have worked in it
         if worktree.exists and context.branch.tip() not in (None, worktree.status().head):
             context.branch.take(progress.head)  # their commits go on the branch, to be adopted
-        context.records.mkdir(exist_ok=True)
-        shutil.move(worktree.path, context.records / f"worktree-{context.run.seq}")
+        context.run_folder.mkdir(exist_ok=True)
+        shutil.move(worktree.path, context.run_folder / f"worktree-{context.run.seq}")
     worktree.remove()
     context.branch.create(progress.head)
     worktree.add(progress.head)

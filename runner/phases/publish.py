@@ -50,13 +50,15 @@ def _deliver(context: Context, head: str) -> Delivered:
     worktree = context.worktree
     run = context.run.replace(progress=context.run.progress.replace(head=head))
     tree = run.progress.tree  # a squash keeps it
-    diff = diffs.save(worktree.outside, run.created.base, tree, context.folder / exchange.DIFF)
+    diff = diffs.save(
+        worktree.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
+    )
     text = context.secrets.mask(describe(run, diffs.read(diff)))
     result = Delivered(
-        tree=tree, description=str(files.write(context.folder / "pull-request.md", text))
+        tree=tree, description=str(files.write(context.step_folder / "pull-request.md", text))
     )
     # The last gate and approval come after the last commit, so this anchors them in git too.
-    worktree.keep_tree(f"step-{context.number}", tree, head, context.message("Ready"))
+    worktree.save_tree(f"step-{context.step_number}", tree, head, context.commit_message("Ready"))
     if context.config.publish == "none":
         return result
     return result.replace(pr_url=publish.publish(context, head, text), pushed=head)

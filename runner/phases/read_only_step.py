@@ -33,8 +33,8 @@ def conclude(
 
 def _export(context: Context) -> Export:
     worktree = context.worktree
-    git = worktree.git if context.run.checked_out else worktree.outside
-    return Export(git, worktree.path, context.records / "review")
+    git = worktree.git if context.run.checked_out else worktree.repository_git
+    return Export(git, worktree.path, context.run_folder / "review")
 
 
 def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:

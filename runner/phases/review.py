@@ -34,8 +34,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 def _write_diffs(context: Context, place: Path) -> list[diffs.ChangedFile]:
     """Give the reviewer the change, its index, and what is new since its last verdict."""
-    run, git = context.run, context.worktree.outside
-    diff = diffs.save(git, run.review_base, run.progress.head, context.folder / exchange.DIFF)
+    run, git = context.run, context.worktree.repository_git
+    diff = diffs.save(git, run.review_base, run.progress.head, context.step_folder / exchange.DIFF)
     shutil.copy(diff, place)
     changed = diffs.read(diff)
     files.write(place / exchange.INDEX, diffs.index(changed))
@@ -59,8 +59,8 @@ def _uncommitted(context: Context) -> tuple[str, ...]:
 def _verdict(context: Context, outcome: Outcome) -> StepEnded:
     run = context.run
     answer = outcome.answer or b""
-    diff = context.folder / exchange.DIFF
-    (context.folder / exchange.VERDICT).write_bytes(answer)
+    diff = context.step_folder / exchange.DIFF
+    (context.step_folder / exchange.VERDICT).write_bytes(answer)
     if len(answer) > MAX_BYTES:
         return events.VerdictMalformed(problem=f"it is longer than {MAX_BYTES:,} bytes")
     try:

@@ -22,7 +22,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     result = Delivered(tree=run.progress.tree)
     if run.pipeline.product == "review":
         text = context.secrets.mask(pull_request.review(run))
-        report = files.write(context.folder / "review.md", text)
+        report = files.write(context.step_folder / "review.md", text)
         return PhaseCompleted(result=result.replace(description=str(report)))
     if active_plan is None:  # a resume has brought a message
         return StepInterrupted(detail="the plan is to be revised")

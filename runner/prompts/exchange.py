@@ -26,7 +26,7 @@ RESPONSE = "response-round-{}.md"
 
 
 def folder(context: Context, role: Role) -> Path:
-    return context.records / ("exchange" if role == "coder" else "review/exchange")
+    return context.run_folder / ("exchange" if role == "coder" else "review/exchange")
 
 
 def fill(context: Context, call: Call) -> None:

@@ -16,7 +16,10 @@ CONNECTIONS = 4
 # All others wait for this lock, so a holder that freezes loses it sooner than its runs.
 _TAKE_TURNS = f"""SELECT pg_advisory_xact_lock({int.from_bytes(b"loopd")}),
     set_config('idle_in_transaction_session_timeout', '5s', true)"""
-_FIRST_STATEMENT = {"read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "alone": _TAKE_TURNS}
+_FIRST_STATEMENT = {
+    "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+    "exclusive": _TAKE_TURNS,
+}
 _CONFLICTING_TABLES = ("runs", "journal", "procrastinate_jobs", "alembic_version")
 # No other program has an index of this name.
 _OUR_INDEX = "one_unfinished_run_on_a_branch"
@@ -58,7 +61,7 @@ class PostgresBackend:
 
     @contextmanager
     def upgrading(self, found: str | None = None) -> Iterator[Connection]:
-        with self.transaction("alone") as connection:
+        with self.transaction("exclusive") as connection:
             # Loading Alembic may take a busy machine longer than a worker's timeout.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
             yield connection

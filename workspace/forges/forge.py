@@ -26,7 +26,7 @@ _QUIET |= dict.fromkeys(
 )
 _QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
 _PAGE_SIZE = 100
-LONGEST_TITLE = 255
+MAX_TITLE_LENGTH = 255
 
 
 class ForgeError(LoopdError):

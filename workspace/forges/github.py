@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import LONGEST_TITLE, Forge, ForgeError, PullRequest
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, Forge, ForgeError, PullRequest
 
 
 class GitHub(Forge):
@@ -30,7 +30,7 @@ class GitHub(Forge):
         self._api("PATCH", f"{self._pulls}/{pull.number}", state="closed")
 
     def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
-        fields = {"head": branch, "base": base, "title": title[:LONGEST_TITLE], "body": body}
+        fields = {"head": branch, "base": base, "title": title[:MAX_TITLE_LENGTH], "body": body}
         try:
             return self._parse(self._api("POST", self._pulls, **fields, draft=True))
         except ForgeError as error:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import LONGEST_TITLE, Forge, PullRequest
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, Forge, PullRequest
 
 _QUICK_ACTION = r"(?=/\w+(?:\s|$))"
 
@@ -36,7 +36,7 @@ class GitLab(Forge):
             "source_branch": branch,
             "target_branch": base,
             "target_project_id": self._id,
-            "title": f"Draft: {title}"[:LONGEST_TITLE],
+            "title": f"Draft: {title}"[:MAX_TITLE_LENGTH],
             "description": self._escape(body),
         }
         return self._parse(self._api("POST", self._pulls, **fields))

@@ -10,7 +10,7 @@ from pydantic import Field
 from loopd.providers.api.clipping import MAX_BYTES, Clipped, clip
 from loopd.providers.api.tools.tool import Tool, ToolContext, is_git
 
-LONGEST_LINE = 10_000
+MAX_LINE_LENGTH = 10_000
 
 
 class ReadFile(Tool):
@@ -28,7 +28,7 @@ class ReadFile(Tool):
         with context.open(self.path) as file:
             if is_binary(file):
                 raise ValueError(f"{self.path} is a binary file")
-            numbered = enumerate(lines(file, LONGEST_LINE), start=1)
+            numbered = enumerate(lines(file, MAX_LINE_LENGTH), start=1)
             for number, line in itertools.islice(numbered, max(self.offset - 1, 0), None):
                 shown = f"{number}\t{line}"
                 size += len(shown.encode()) + 1

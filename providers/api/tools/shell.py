@@ -17,7 +17,7 @@ from loopd.providers.api.clipping import Clipped
 from loopd.providers.api.tools.tool import Tool, ToolContext
 
 # Below the default `idle_timeout`, so that the model hears of a hung command before loopd does.
-LONGEST_SECONDS = 600
+MAX_SECONDS = 600
 _CHUNK = 65536
 # New files are compared one by one, since `git add -N` writes to .git, which a sandbox forbids.
 _DIFF = """
@@ -35,10 +35,10 @@ class RunCommand(Tool):
 
     name = "run"
     command: str
-    timeout: float = Field(LONGEST_SECONDS, gt=0)
+    timeout: float = Field(MAX_SECONDS, gt=0)
 
     def use(self, context: ToolContext) -> str:
-        seconds = min(self.timeout, LONGEST_SECONDS)
+        seconds = min(self.timeout, MAX_SECONDS)
         output, code = _run_shell([self.command], context.cwd, seconds)
         ending = f"killed after {seconds:g} seconds" if code is None else f"exit code {code}"
         return f"{output}\n[{ending}]".lstrip("\n")
