@@ -27,14 +27,14 @@ def fail(*args, **options):
 
 
 def break_the_worker():
-    work_on = resume.work_on
+    resume_as_worker = resume.resume_as_worker
 
     def fail_for_one_run(journal, *args, **options):
         if journal.run.created.name == "broken":
             fail()
-        return work_on(journal, *args, **options)
+        return resume_as_worker(journal, *args, **options)
 
-    resume.work_on = fail_for_one_run
+    resume.resume_as_worker = fail_for_one_run
 
 
 def break_the_dispatcher():
