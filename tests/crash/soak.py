@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from crash import helpers
+from loopd.runner.driver.step_outcome import MAX_INTERRUPTIONS
 from support import forking
 from support.project import Project
 
@@ -51,15 +52,17 @@ def kill_until_done(folder, condition, rng, expected):
             if code != -signal.SIGKILL:
                 assert code == 0, f"loopd exited with {code}"
                 break
+            state = "start"
+            if helpers.has_run(project):
+                [(state,)] = project.sql("SELECT state FROM runs")
             victims = rng.choice(["loopd alone", "everything"])
+            if Counter(lost.values())[state] >= MAX_INTERRUPTIONS - 1:
+                victims = "loopd alone"  # one more lost step would rightly block the run
             if victims == "everything":
                 project.reboot()
                 phase = helpers.phase_in_flight(project)
                 if phase:
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
-            state = "start"
-            if helpers.has_run(project):
-                [(state,)] = project.sql("SELECT state FROM runs")
             kills[victims, state] += 1
         helpers.check(project, expected, may_repeat=lost.values())
     finally:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from crash import harness
+from crash import helpers
 from loopd.config.taskfile import TaskFile
 from loopd.workspace import textfile
 from support import forking
@@ -144,7 +144,7 @@ class KillAtEachWrite:
 def test_each_entry_is_written_once_through_a_kill_before_and_after_every_write(project, item):
     kills, args = 0, RUN
     while kills < 9:
-        code = harness.complete(project, args, KillAtEachWrite(project.control))
+        code = helpers.complete(project, args, KillAtEachWrite(project.control))
         if not code:
             break
         assert code == -signal.SIGKILL
@@ -161,9 +161,9 @@ def test_each_entry_is_written_once_through_a_kill_before_and_after_every_write(
 
 def test_two_runs_share_a_file_and_the_users_status_is_kept(project, item):
     project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
-    runs = [harness.start(project, RUN)]
+    runs = [helpers.start(project, RUN)]
     wait_until(project.calls)
-    runs.append(harness.start(project, RUN))
+    runs.append(helpers.start(project, RUN))
     wait_until(lambda: len(project.calls()) == 2)
     item.write_text(item.read_text().replace("IN PROGRESS", "ON HOLD"))
     project.release()
