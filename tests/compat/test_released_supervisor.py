@@ -6,7 +6,6 @@ import pytest
 
 from compat.stored import RELEASES
 from loopd.workspace import steps
-from support import forking
 from support.project import WAIT_FOR_RELEASE, wait_until
 
 # As schema 0005 started its supervisor, but from the archive, which has that file unchanged.
@@ -26,19 +25,7 @@ def use_the_released_supervisor():
 def upgraded(project):
     """A project whose loopd has died while the released supervisor runs the coder."""
     project.script(implement=f"echo before; {WAIT_FOR_RELEASE}; echo after; echo two > app.txt")
-    log = project.root / "old.log"
-    old = forking.Background(
-        forking.start(
-            ["run", "-t", "Make it two", "-n", "job", "-y"],
-            env=project.env,
-            cwd=project.repo,
-            stdout=log,
-            stderr=log,
-            prelude=use_the_released_supervisor,
-        )
-    )
-    old.log = log
-    project.started.append(old)
+    old = project.fork("run", "-t", "Go", "-n", "job", "-y", prelude=use_the_released_supervisor)
     project.wait_for_step(old).kill()
     old.wait()
     assert any(str(ARCHIVE) in process.cmdline() for process in project.processes())

@@ -4,7 +4,6 @@ import re
 import shutil
 from contextlib import closing
 
-from support import forking
 from support.prerequisites import require
 from support.project import wait_until
 
@@ -16,22 +15,9 @@ _OFFLINE_FLAGS = (
 
 def dashboard(project, prelude=None):
     """Start `loopd ui` and return its link. The project's teardown stops it."""
-    log = project.root / f"dashboard-{len(project.started)}.log"
-    log.touch()
-    process = forking.Background(
-        forking.start(
-            ["ui", "--port", "0"],
-            env=project.env,
-            cwd=project.repo,
-            stdout=log,
-            stderr=log,
-            prelude=prelude,
-        )
-    )
-    process.log = log
-    project.started.append(process)
+    process = project.fork("ui", "--port", "0", prelude=prelude)
     project.daemons.append(process)
-    return wait_until(lambda: re.search(r"http://\S+", log.read_text()))[0]
+    return wait_until(lambda: re.search(r"http://\S+", process.log.read_text()))[0]
 
 
 def chromium(playwright):

@@ -232,12 +232,17 @@ class Project:
         self.started.append(process)
         return process
 
-    def fork(self, *args):
-        """Start loopd in the background, without the second that a new interpreter takes."""
+    def fork(self, *args, prelude=None):
+        """Start loopd in the background, without the second that a new interpreter takes.
+
+        `prelude` is called first in the new process, where it can patch loopd.
+        """
         log = self.root / f"spawned-{len(self.started)}.log"
         log.touch()
         process = forking.Background(
-            forking.start(args, env=self.env, cwd=self.repo, stdout=log, stderr=log)
+            forking.start(
+                args, env=self.env, cwd=self.repo, stdout=log, stderr=log, prelude=prelude
+            )
         )
         process.log = log
         self.started.append(process)

@@ -4,7 +4,6 @@ import logging
 
 from loopd.common import log
 from loopd.common.redaction import Secrets
-from support import forking
 
 SECRET = "correct-horse-battery"
 
@@ -47,17 +46,11 @@ def break_the_history():
 
 def test_an_unexpected_error_leaves_its_traceback_in_the_file_that_it_names(project):
     project.run()
-    output, log_file = project.root / "output", project.home / "loopd.log"
-    process = forking.start(
-        ["history", "job"],
-        env=project.env | {"API_TOKEN": SECRET},
-        cwd=project.repo,
-        stdout=output,
-        stderr=output,
-        prelude=break_the_history,
-    )
-    assert forking.finish(process) == 1
-    [line] = output.read_text().splitlines()
+    project.env["API_TOKEN"] = SECRET
+    process = project.fork("history", "job", prelude=break_the_history)
+    assert process.wait() == 1
+    [line] = process.log.read_text().splitlines()
+    log_file = project.home / "loopd.log"
     assert f"(KeyError: 'no ***'). Its traceback is in {log_file}." in line
     assert "Traceback" in log_file.read_text() and ", in fail" in log_file.read_text()
     assert SECRET not in log_file.read_text()

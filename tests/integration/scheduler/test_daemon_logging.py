@@ -15,7 +15,6 @@ from loopd.scheduler.requirements import RequirementsCache
 from loopd.storage import outbox
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from support import forking
 from support.night import limit_once
 from support.team import on_a_remote, queue
 
@@ -59,16 +58,10 @@ def break_the_outbox():
 
 def serve_with(project, prelude):
     """Run a daemon that has a bug, check the log file, and return the message that names it."""
-    output = project.root / "output"
-    process = forking.start(
-        ["serve", "--until-idle"],
-        env=project.env | {"API_TOKEN": SECRET},
-        cwd=project.repo,
-        stdout=output,
-        stderr=output,
-        prelude=prelude,
-    )
-    assert forking.finish(process) == 0, output.read_text()
+    project.env["API_TOKEN"] = SECRET
+    process = project.fork("serve", "--until-idle", prelude=prelude)
+    output = process.log
+    assert process.wait() == 0, output.read_text()
     log_file = project.home / "loopd.log"
     logged = log_file.read_text()
     log_file.unlink()

@@ -9,7 +9,6 @@ from loopd.statemachine.events import Stop
 from loopd.storage import chain, projection
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from support import forking
 from support.plans import findings, stage
 from support.project import approve, reject
 
@@ -32,22 +31,12 @@ def reword_a_message():
     fold._KEEPS_DISAPPEARING = Stop(reason="git_failed", detail="worded as a later release would")
 
 
-def later_release(project, *args):
-    """Run a command with one message of the fold reworded, and return its exit code."""
-    output = project.root / "later.log"
-    process = forking.start(
-        args, env=project.env, cwd=project.repo, stdout=output, stderr=output,
-        prelude=reword_a_message,
-    )  # fmt: skip
-    return forking.finish(process)
-
-
 @pytest.mark.each_database
 def test_a_reworded_message_is_rebuilt_and_is_no_damage(project):
     project.script(implement='rm -rf "$PWD"')
     worded_today = project.run(code=3)["detail"]
     assert "deleting the worktree" in worded_today
-    assert later_release(project, "verify") == 0
+    assert project.fork("verify", prelude=reword_a_message).wait() == 0
     assert project.status()["detail"] == "worded as a later release would"
     project.script(implement="echo two > app.txt")
     assert project.resume()["status"] == "done"
