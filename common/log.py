@@ -6,7 +6,9 @@ Modules take their logger from `get_logger`. The command line shows warnings, an
 
 import logging
 import os
+import shlex
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -29,6 +31,11 @@ def get_logger(name: str) -> logging.Logger:
 def hide(secrets: Secrets) -> None:
     """Mask these secrets too in all that this process logs from now on."""
     _other_secrets.add(secrets)
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Return a command for the log. It is masked first, since quoting can split a secret."""
+    return shlex.join(_mask("\0".join(words)).split("\0"))
 
 
 def report_unexpected(error: BaseException, log_file: Path) -> str:

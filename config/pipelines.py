@@ -6,8 +6,8 @@ from loopd.common.errors import InputError
 from loopd.common.text import nearest
 from loopd.config.schema import AgentRole, Config
 from loopd.statemachine import states
-from loopd.statemachine.kinds import Product
-from loopd.statemachine.pipeline import Budget, Phase, PhaseKind, Pipeline
+from loopd.statemachine.kinds import PhaseKind, Product
+from loopd.statemachine.pipeline import Budget, Phase, Pipeline
 
 BUILT_IN: dict[str, PhaseKind] = {
     "plan": "plan",

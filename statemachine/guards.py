@@ -2,7 +2,7 @@
 
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Event
-from loopd.statemachine.pipeline import PhaseKind
+from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 

@@ -4,6 +4,16 @@ from typing import Literal
 
 Product = Literal["branch", "plan", "review"]
 
+PhaseKind = Literal[
+    "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope", "git",
+    "opinion", "deliver",
+]  # fmt: skip
+CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
+# Their rejections send the work back. An `opinion` is a verdict that is only reported.
+JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
+REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
+READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
+
 FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 
 # Why a run is blocked, waiting or still queued. These are released, so they are only added to.

@@ -6,7 +6,7 @@ import shlex
 from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
 from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
-from loopd.statemachine.pipeline import CODER_KINDS, JUDGE_KINDS, READER_KINDS
+from loopd.statemachine.kinds import CODER_KINDS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 

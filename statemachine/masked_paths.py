@@ -29,9 +29,16 @@ def stands_for(journaled: str, path: str) -> bool:
     if MASK not in journaled and MASK not in path:
         return journaled == path
     text, digest = _parts(path)
-    if MASK in journaled and not _LABEL.fullmatch(journaled):  # schema 0005 stored no digest
+    # Schema 0005 stored masked paths without a digest, and suggested them for `--allow` too.
+    if _lacks_digest(journaled):
         return could_be(journaled, text)
+    if _lacks_digest(path):
+        return _parts(journaled)[0] == text
     return _parts(journaled)[1] == digest
+
+
+def _lacks_digest(path: str) -> bool:
+    return MASK in path and not _LABEL.fullmatch(path)
 
 
 def _parts(path: str) -> tuple[str, str]:

@@ -1,22 +1,12 @@
 """What a run is to do: its frozen inputs, its phases and its limits."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from loopd.statemachine.kinds import Product
+from loopd.statemachine.kinds import PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.states import NEXT_SCOPE
-
-PhaseKind = Literal[
-    "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope", "git",
-    "opinion", "deliver",
-]  # fmt: skip
-CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
-# Their rejections send the work back. An `opinion` is a verdict that is only reported.
-JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
-REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
-READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
 
 
 class Phase(Record):

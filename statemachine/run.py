@@ -2,7 +2,8 @@
 
 from loopd.common.urls import is_url
 from loopd.statemachine.events import ConfigFile, QueueEntry, RunCreated, StepStarted, Stop
-from loopd.statemachine.pipeline import Budget, FrozenInputs, PhaseKind, Pipeline
+from loopd.statemachine.kinds import PhaseKind
+from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Usage

@@ -15,7 +15,8 @@ from transitions import Machine
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
-from loopd.statemachine.pipeline import CODER_KINDS, REVIEWER_KINDS, Phase, PhaseKind
+from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
+from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,

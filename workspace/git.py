@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -16,7 +15,7 @@ from typing import IO, Self
 
 from loopd.common import backoff
 from loopd.common.errors import InputError, LoopdError
-from loopd.common.log import get_logger
+from loopd.common.log import command_line, get_logger
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.processes import exits_within
 
@@ -183,7 +182,7 @@ class Git:
             try:
                 code = self._wait(process, name)
             finally:
-                shown = shlex.join(map(without_logins, command))
+                shown = command_line(map(without_logins, command))
                 seconds = time.monotonic() - started
                 _log.debug(
                     "%s (in %s): exit %s after %.3f s", shown, self.cwd, process.returncode, seconds

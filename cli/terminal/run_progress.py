@@ -13,7 +13,8 @@ from loopd.common.text import duration, one_line
 from loopd.runner.base.observer import Answer, Observer, PlanAnswer
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Entry
-from loopd.statemachine.pipeline import JUDGE_KINDS, Phase
+from loopd.statemachine.kinds import JUDGE_KINDS
+from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.run import Run
 

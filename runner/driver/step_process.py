@@ -1,6 +1,5 @@
 """The step in flight: starts its supervisor, follows it, and lists the files that it leaves."""
 
-import shlex
 import subprocess
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from loopd.common.errors import OwnedError
-from loopd.common.log import get_logger
+from loopd.common.log import command_line, get_logger
 from loopd.providers import registry
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.run import Run
@@ -59,7 +58,7 @@ class StepProcess:
         lock = locks.acquire(self._lock)
         if lock is None:
             raise OwnedError(f"another process has started a step of run {run.id}")
-        commands = "; ".join(map(shlex.join, job.commands))
+        commands = "; ".join(map(command_line, job.commands))
         _log.debug("run %s starts step %d in %s: %s", run.id, run.steps, job.cwd, commands)
         with lock:
             self._supervisor = steps.launch(

@@ -18,7 +18,11 @@ _FILE = "leftovers.json"
 def save(context: Context, paths: list[str]) -> None:
     """Save the real names of those paths that the journal will not have."""
     journaled = map(context.secrets.mask, printable(paths))
-    altered = {path for path, stored in zip(paths, journaled, strict=True) if path != stored}
+    altered = {
+        path
+        for path, stored in zip(paths, journaled, strict=True)
+        if path != stored or MASK in path
+    }
     if altered:
         path = context.run_folder / _FILE
         names = sorted({*_saved(context), *altered})

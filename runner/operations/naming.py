@@ -21,7 +21,7 @@ def identity(
 ) -> dict[str, str]:
     """Return the fields that identify a new run: its id, name, branch, host and worktree."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
-        raise InputError(f"a run's name is one line of at max_length {MAX_NAME_LENGTH} characters.")
+        raise InputError(f"a run's name is one line of at most {MAX_NAME_LENGTH} characters.")
     if branch and not repository.is_branch_name(branch):
         raise InputError(f"{branch!r} is not a valid name for a git branch. Choose another.")
     clash = repository.clashing_branch(branch) if branch else None

@@ -8,7 +8,7 @@ from typing import Protocol
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import coder, gate, plan, prepare, publish, review, save_result
 from loopd.statemachine.events import StepEnded
-from loopd.statemachine.pipeline import PhaseKind
+from loopd.statemachine.kinds import PhaseKind
 from loopd.workspace.steps import Exit
 
 

@@ -16,7 +16,8 @@ from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine import verdict
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
-from loopd.statemachine.pipeline import READER_KINDS, Phase
+from loopd.statemachine.kinds import READER_KINDS
+from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Conversation, Usage
 from loopd.storage import clock

@@ -8,7 +8,7 @@ from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Entry, Event, Stop
 from loopd.statemachine.fold import stages
 from loopd.statemachine.fold.resume import resumed
-from loopd.statemachine.pipeline import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run

@@ -2,7 +2,7 @@
 
 from loopd.statemachine import events, findings
 from loopd.statemachine.fold import stages
-from loopd.statemachine.pipeline import CODER_KINDS
+from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
 

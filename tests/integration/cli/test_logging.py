@@ -21,6 +21,13 @@ def test_the_debug_log_is_masked_and_leaves_stdout_alone(project):
     assert "***" in result.err and SECRET not in result.err
 
 
+def test_a_secret_with_a_quote_is_masked_in_a_logged_command(project):
+    project.env |= {"LOOPD_LOG": "debug", "API_TOKEN": "hunter2'hunter3"}
+    project.configure(gate=['test -n "hunter2\'hunter3"'])
+    logged = project.loopd("run", "-t", "Make it two", "-y", "--json").err
+    assert "/bin/sh -c 'test -n \"***\"'" in logged and "hunter" not in logged
+
+
 def test_an_unknown_level_is_refused(project):
     project.env["LOOPD_LOG"] = "loud"
     assert "Set it to `debug`" in project.loopd("status", code=2).err

@@ -36,10 +36,14 @@ def test_a_protected_path_stays_protected_until_it_is_restored(shop):
     assert shop.show(SETTINGS) == "old"
 
 
-@pytest.mark.parametrize("given", ["the real path", "the suggested flag"])
+@pytest.mark.parametrize("given", ["the real path", "the suggested flag", "an older suggestion"])
 def test_a_protected_path_can_be_allowed(shop, given):
     suggested = re.search(r"--allow=\S+", shop.run(code=3)["detail"])[0]
-    flag = f"--allow={SETTINGS}" if given == "the real path" else shlex.split(suggested)[0]
+    flag = {
+        "the real path": f"--allow={SETTINGS}",
+        "the suggested flag": shlex.split(suggested)[0],
+        "an older suggestion": "--allow=***/settings.py",
+    }[given]
     assert shop.resume(flag)["status"] == "done"
     assert shop.show(SETTINGS) == "new"
 
@@ -62,7 +66,7 @@ def test_a_path_stays_protected_when_its_secret_is_no_longer_known(project):
     assert project.resume("--allow", SETTINGS)["status"] == "done"
 
 
-@pytest.mark.parametrize("name", ["shopfront/generated.py", "$(printf 'caf\\351.db')"])
+@pytest.mark.parametrize("name", ["shopfront/generated.py", "'x***y'", "$(printf 'caf\\351.db')"])
 def test_what_setup_leaves_is_not_committed(shop, name):
     shop.configure(setup=[f"touch {name}"])
     shop.script(implement="echo two > app.txt")
@@ -117,6 +121,7 @@ def test_a_released_journal_has_no_digest_and_its_paths_are_still_recognised():
     assert stands_for(journaled, SETTINGS)
     assert stands_for(journaled, label(SETTINGS, Secrets({"A_PASSWORD": "shopfront"})))
     assert not stands_for(journaled, "shopfront/urls.py")
+    assert not stands_for(label(SETTINGS, Secrets({"A_PASSWORD": "shopfront"})), "***")
 
 
 @pytest.mark.parametrize(
