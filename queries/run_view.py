@@ -43,7 +43,7 @@ class BranchStatus:
     """None if this version of git cannot find them."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)  # those two would slow `status` down
+@dataclass(frozen=True)
 class RunView:
     """The fields are the keys of a run in JSON, so none is ever renamed or removed."""
 

@@ -53,8 +53,7 @@ class RefusalRow:
     until: str | None
 
 
-# Generating `__eq__` and `__repr__` for so many fields would add a tenth to the time of `status`.
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
 class StoredRun:
     """A row of `runs`, with the facts from other rows that can keep it waiting."""
 
@@ -113,7 +112,7 @@ class StoredRun:
     """Some engine on its host is logged out."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True)
 class RunRow(StoredRun):
     """A stored run, with what is true of its processes and its workers now."""
 
