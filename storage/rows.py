@@ -1,7 +1,7 @@
 """The rows that `run_queries` and `liveness` return. This module stays light, for `status`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from loopd.statemachine.kinds import Product, StopReason
 from loopd.statemachine.states import RunStatus
@@ -9,8 +9,7 @@ from loopd.statemachine.states import RunStatus
 RefusalReason = Literal["usage_limit", "login", "no_worker"]
 
 
-@dataclass(frozen=True)
-class BatchRow:
+class BatchRow(NamedTuple):
     """A row of `batches`, with what its runs have spent in it."""
 
     id: str
@@ -27,8 +26,7 @@ class BatchRow:
     spent: float | None
 
 
-@dataclass(frozen=True)
-class WorkerRow:
+class WorkerRow(NamedTuple):
     """A daemon, or on PostgreSQL also a command that owns a run."""
 
     id: int
@@ -43,8 +41,7 @@ class WorkerRow:
     alive: bool
 
 
-@dataclass(frozen=True)
-class RefusalRow:
+class RefusalRow(NamedTuple):
     """Why the worker on a host leaves a run to the others."""
 
     host: str

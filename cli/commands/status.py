@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from loopd.cli import completion
-from loopd.cli.terminal import run_summary, screen
+from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.queries import run_view, wait_reasons
 from loopd.statemachine.states import STATUSES
@@ -88,14 +88,18 @@ def status(
         if as_json:
             screen.print_json(view)
         else:
-            click.echo(run_summary.format_run(view))
+            from loopd.cli.terminal.run_summary import format_run
+
+            click.echo(format_run(view))
         return
     rows = find(limit=max_runs)
     runs = run_view.views(home, rows)
     if as_json:
         screen.print_json(runs)
     elif runs:
-        click.echo(run_summary.format_runs(runs))
+        from loopd.cli.terminal.run_summary import format_runs  # JSON does not need it
+
+        click.echo(format_runs(runs))
     elif statuses or repo or batch:
         click.echo("No run matches.")
     else:
