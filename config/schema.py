@@ -141,6 +141,8 @@ class Config(Table):
     """Ignored files, folders or globs to copy from your checkout into the worktree."""
     gate: Commands | None = None
     """Shell strings or argv lists; the exit code decides. `[]` runs without a gate."""
+    workdir: Annotated[str, AfterValidator(_path_inside_repo)] | None = None
+    """The folder in which setup and the gates run, relative to the repository's top."""
     protect: Patterns = []
     """Paths that a coder may not change, written as in `.gitignore`."""
     docs_paths: Patterns = ["*.md", "docs/**"]
@@ -169,6 +171,8 @@ class Config(Table):
     """For `git commit`, with its hooks and signing. `timeout` caps it."""
     base_branch: str | None = None
     """Where runs start. The default is `HEAD`, and for a queued run the default branch."""
+    branch_prefix: str = "loopd/"
+    """The start of each branch's name."""
     remote: str = "origin"
     """Where runs are published, and where bases are fetched from."""
     max_jobs: Positive | None = None

@@ -1,6 +1,5 @@
 """A run with its config, repository and folders: what each phase works with."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +16,6 @@ from loopd.workspace.branch import Branch
 from loopd.workspace.git import Git
 from loopd.workspace.steps import Job
 from loopd.workspace.worktree import Worktree
-
-_ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
 
 
 @dataclass(frozen=True)
@@ -94,13 +91,3 @@ class Context:
     def intent(self) -> StepStarted:
         """Return the event that announces the next step."""
         return StepStarted(step=self.step_number, phase=self.run.state)
-
-    def commit_message(self, text: str) -> str:
-        """Return a commit message, with the trailers that anchor the journal's chain in git."""
-        run = self.run
-        text = self.secrets.mask(text).strip()
-        gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
-        return (
-            f"{text}{gap}Loopd-Run: {run.id}\n"
-            f"Loopd-Step: {self.step_number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
-        )

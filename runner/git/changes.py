@@ -7,6 +7,7 @@ from contextlib import suppress
 from loopd.common.redaction import MASK
 from loopd.common.text import listing
 from loopd.config.schema import matching
+from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
 from loopd.statemachine.events import ChangesAdopted
 from loopd.statemachine.masked_paths import stands_for
@@ -35,7 +36,10 @@ def save_work(context: Context, status: Status | None = None, *, by_coder: bool)
     draft = None
     if status and status.dirty:
         draft = worktree.save_tree(
-            ref_name, worktree.snapshot(), head, context.commit_message("Unfinished work")
+            ref_name,
+            worktree.snapshot(),
+            head,
+            commit_messages.with_trailers(context, "Unfinished work"),
         )
     else:
         worktree.save_ref(ref_name, head)
@@ -112,7 +116,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
     coder_will_continue = progress.draft and (progress.unfinished_phase or progress.refusal)
     if status.dirty and not coder_will_continue:
         subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
-        attempt = commit(context, context.commit_message(subject))
+        attempt = commit(context, commit_messages.for_branch(context, subject))
         if attempt.refusal:
             raise GitError(
                 f"the edits in {worktree.path} cannot be committed. Fix them or commit them there "

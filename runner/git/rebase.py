@@ -6,6 +6,7 @@ import re
 from loopd.common.errors import InputError
 from loopd.common.text import shorten
 from loopd.queries import branch_status
+from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
 from loopd.runner.git import base, changes
 from loopd.statemachine.events import BranchMoved
@@ -52,7 +53,7 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
         uncommitted = _with_draft(git, uncommitted, head, progress.head, progress.draft)
     draft = None
     if uncommitted:
-        message = context.commit_message("Unfinished work")
+        message = commit_messages.with_trailers(context, "Unfinished work")
         draft = git("commit-tree", "--no-gpg-sign", "-p", head, uncommitted.tree, stdin=message)
     context.worktree.save_ref(f"moved-{run.seq + 1}", draft or head)
     conflict = progress.conflict

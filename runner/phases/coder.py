@@ -1,11 +1,10 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
-from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.markdown import SECTION
 from loopd.common.text import listing, one_line
 from loopd.providers.engine import Outcome
-from loopd.runner.base import plans
+from loopd.runner.base import commit_messages, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import changes
 from loopd.runner.phases import agent_step
@@ -39,7 +38,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         kept = changes.save_work(context, by_coder=True)
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
-    message = context.commit_message(_read_masked(context, exchange.MESSAGE) or _subject(context))
+    message = commit_messages.for_coder(context, _read_masked(context, exchange.MESSAGE))
     attempt = changes.commit(context, message)
     refusal, status = attempt.refusal, attempt.status
     if status.dirty and not refusal:  # a hook may change files even on the second try
@@ -113,22 +112,3 @@ def _read(context: Context, pattern: str) -> str:
         return textfile.decode(data, pattern)
     except InputError:
         return data.decode(errors="replace")
-
-
-def _subject(context: Context) -> str:
-    """Return a commit subject, for a coder that has written no message."""
-    run = context.run
-    scope = run.progress.scope
-    title = one_line(scope.title, 72) if scope else titles.title(run.frozen_inputs.task)
-    if run.progress.conflict:
-        first = run.progress.head == run.created.base
-        return title if first else one_line(f"Carry the rest over to {run.created.base_branch}", 72)
-    if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.review_base):
-        return title
-    if run.state != ADDRESS:
-        return one_line(f"{run.state}: {title}", 72)
-    if any(round.is_open for round in run.progress.rounds):
-        return f"Address the findings of review round {run.progress.round}"
-    if any(not gate.passed for gate in run.progress.gates.values()):
-        return "Fix the failing checks"
-    return one_line(f"Revise: {title}", 72)

@@ -20,7 +20,7 @@ def build(context: Context) -> Launch:
         return _build_baseline(context, list(map(argv, context.config.gate_commands(run.state))))
     worktree.drop_bytecode()
     commands = [argv(each.command) for each in gate_commands.of_gate(context, run.state)]
-    job = Job(commands, str(worktree.path), context.config.timeout)
+    job = Job(commands, str(worktree.path / (context.config.workdir or "")), context.config.timeout)
     return Launch(context.intent(), job if commands else None)
 
 

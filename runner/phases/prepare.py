@@ -25,7 +25,11 @@ def build(context: Context) -> Launch:
     # A coder's unfinished work goes into the index, to tell it from what setup leaves.
     worktree.git("add", "--all")
     copies.copy_in(config.copy_, context.repository.root, worktree.path)
-    job = Job(list(map(argv, config.setup)), cwd=str(worktree.path), timeout=config.timeout)
+    job = Job(
+        list(map(argv, config.setup)),
+        cwd=str(worktree.path / (config.workdir or "")),
+        timeout=config.timeout,
+    )
     return Launch(context.intent(), job if config.setup else None)
 
 

@@ -1,5 +1,6 @@
 """`git`: checks that the branch is what was judged, describes it, and publishes it."""
 
+from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import publish, squash
 from loopd.runner.prompts import exchange
@@ -58,7 +59,9 @@ def _deliver(context: Context, head: str) -> Delivered:
         tree=tree, description=str(files.write(context.step_folder / "pull-request.md", text))
     )
     # The last gate and approval come after the last commit, so this anchors them in git too.
-    worktree.save_tree(f"step-{context.step_number}", tree, head, context.commit_message("Ready"))
+    worktree.save_tree(
+        f"step-{context.step_number}", tree, head, commit_messages.with_trailers(context, "Ready")
+    )
     if context.config.publish == "none":
         return result
     return result.replace(pr_url=publish.publish(context, head, text), pushed=head)
