@@ -147,7 +147,7 @@ def _anchors(git: Git, database: Database, created: events.RunCreated) -> Iterat
                     yield Discrepancy(
                         first, f"the commit {commit} names entry {seq}, which is gone"
                     )
-                elif hashes[int(seq)] != digest:
+                elif digest not in (hashes[int(seq)], hashes[int(seq)][: chain.ANCHOR_DIGITS]):
                     problem = (
                         f"this entry or an earlier one was rewritten since the commit {commit}"
                     )

@@ -15,6 +15,8 @@ from loopd.statemachine.run import Run
 from loopd.storage import tables
 from loopd.storage.projection import wrong_fact
 
+# How much of a hash a commit's trailer has. With all 64 digits, linters find the line too long.
+ANCHOR_DIGITS = 48
 _as_json = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 

@@ -1,13 +1,17 @@
 """Writes the messages of a run's commits."""
 
 import re
+import textwrap
+from collections.abc import Sequence
 
 from loopd.common import titles
 from loopd.common.markdown import bullets, paragraphs
-from loopd.common.text import one_line
+from loopd.runner.base import commit_hook, commit_subjects
 from loopd.runner.base.context import Context
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
+from loopd.storage.chain import ANCHOR_DIGITS
 
+_LINE_LENGTH = 72
 _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
 _CREDIT_TRAILERS = "%(trailers:key=Co-authored-by,key=Signed-off-by,unfold)"
 
@@ -17,20 +21,19 @@ def with_trailers(context: Context, text: str) -> str:
     run = context.run
     text = context.secrets.mask(text).strip()
     gap = "\n" if _ENDS_IN_TRAILERS.search(text) else "\n\n"
-    return (
-        f"{text}{gap}Loopd-Run: {run.id}\n"
-        f"Loopd-Step: {context.step_number} {run.state}\nLoopd-Journal: {run.seq} {run.hash}\n"
-    )
+    step = f"Loopd-Step: {context.step_number} {run.state}"
+    anchor = f"Loopd-Journal: {run.seq} {run.hash[:ANCHOR_DIGITS]}"
+    return f"{text}{gap}Loopd-Run: {run.id}\n{step}\n{anchor}\n"
 
 
 def for_branch(context: Context, subject: str) -> str:
     """Return the message of a commit on the run's branch whose subject is loopd's own."""
-    return with_trailers(context, subject)
+    return _accepted(context, commit_subjects.forms(subject, "chore"))
 
 
 def for_coder(context: Context, written: str) -> str:
     """Return the message for a coder's work. `written` is the coder's own, which may be empty."""
-    return with_trailers(context, written) if written else for_branch(context, _subject(context))
+    return with_trailers(context, written) if written else _accepted(context, _subjects(context))
 
 
 def for_squash(context: Context, commits: list[str]) -> str:
@@ -45,24 +48,41 @@ def for_squash(context: Context, commits: list[str]) -> str:
     )
     trailers = "\n".join(dict.fromkeys(filter(None, [*co_authors, *existing.splitlines()])))
     # The first subject has passed the project's hooks, but in a plan it names only one scope.
-    title = titles.title(run.frozen_inputs.task) if run.progress.stages else subjects[0]
-    return with_trailers(context, paragraphs([title, bullets(subjects), trailers]))
+    if run.progress.stages:
+        choices = commit_subjects.forms(titles.title(run.frozen_inputs.task))
+    else:
+        choices = [subjects[0]]
+    listed = bullets([_wrapped(context.secrets.mask(subject)) for subject in subjects])
+    return _accepted(context, choices, paragraphs([listed, trailers]))
 
 
-def _subject(context: Context) -> str:
-    """Return a commit subject, for a coder that has written no message."""
+def _accepted(context: Context, subjects: Sequence[str], body: str = "") -> str:
+    """Return the message with the first of these subjects that the repository accepts."""
+    messages = [with_trailers(context, paragraphs([subject, body])) for subject in subjects]
+    return commit_hook.first_accepted(context, messages) if len(messages) > 1 else messages[0]
+
+
+def _wrapped(item: str) -> str:
+    """Return the text in lines that still fit when a list indents them."""
+    return textwrap.fill(item, _LINE_LENGTH, break_on_hyphens=False)
+
+
+def _subjects(context: Context) -> list[str]:
+    """Return the forms of a commit's subject, for a coder that has written no message."""
     run = context.run
     scope = run.progress.scope
-    title = one_line(scope.title, 72) if scope else titles.title(run.frozen_inputs.task)
+    title = scope.title if scope else titles.title(run.frozen_inputs.task)
+    forms = commit_subjects.forms
     if run.progress.conflict:
-        first = run.progress.head == run.created.base
-        return title if first else one_line(f"Carry the rest over to {run.created.base_branch}", 72)
+        if run.progress.head == run.created.base:
+            return forms(title)
+        return forms(f"Carry the rest over to {run.created.base_branch}", "chore")
     if run.state == IMPLEMENT or (run.progress.refusal and run.progress.head == run.review_base):
-        return title
+        return forms(title)
     if run.state != ADDRESS:
-        return one_line(f"{run.state}: {title}", 72)
+        return forms(f"{run.state}: {title}", "chore")
     if any(round.is_open for round in run.progress.rounds):
-        return f"Address the findings of review round {run.progress.round}"
+        return forms(f"Address the findings of review round {run.progress.round}", "fix")
     if any(not gate.passed for gate in run.progress.gates.values()):
-        return "Fix the failing checks"
-    return one_line(f"Revise: {title}", 72)
+        return forms("Fix the failing checks")
+    return forms(f"Revise: {title}", "fix")

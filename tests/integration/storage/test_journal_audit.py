@@ -39,7 +39,7 @@ def test_an_auditor_can_recompute_the_chain_and_git_anchors_it(project):
     seq, anchored = project.git(
         "log", "-1", "--format=%(trailers:key=Loopd-Journal,valueonly)", run["head"]
     ).split()
-    assert rows[int(seq) - 1][-1] == anchored
+    assert rows[int(seq) - 1][-1][:48] == anchored
 
 
 def test_history_in_three_formats(project):

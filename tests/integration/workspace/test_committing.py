@@ -14,11 +14,11 @@ def test_a_hook_that_reformats_is_staged_again(project, ending):
 
 
 def test_a_hook_that_refuses_goes_to_the_coder(project):
-    project.hook("commit-msg", "grep -q '^feat: ' \"$1\" || { echo 'start with feat:'; exit 1; }")
-    project.script(address="echo 'feat: two' > $LOOPD_RUN_DIR/commit-message.txt")
+    project.hook("commit-msg", "grep -q '^APP-' \"$1\" || { echo 'start with a ticket'; exit 1; }")
+    project.script(address="echo 'APP-7 Two' > $LOOPD_RUN_DIR/commit-message.txt")
     project.run()
-    assert "start with feat:" in project.prompt("address")
-    assert project.git("log", "--format=%s", "main..loopd/job") == "feat: two"
+    assert "start with a ticket" in project.prompt("address")
+    assert project.git("log", "--format=%s", "main..loopd/job") == "APP-7 Two"
 
 
 def test_a_hook_that_always_refuses_blocks_and_keeps_the_work(project):
