@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -102,8 +103,7 @@ class Claude(Engine):
         if call.role == "reviewer":
             argv += _READ_ONLY.split()
         else:
-            argv += (_UNATTENDED_AS_ROOT if os.geteuid() == 0 else _UNATTENDED).split()
-            argv += self.adapter.args
+            argv += [*self._unattended(call), *self.adapter.args]
         options = {
             "--add-dir": call.exchange,
             "--model": call.model,
@@ -144,6 +144,21 @@ class Claude(Engine):
                 return [f"retrying the API (attempt {event.get('attempt')})"]
         return []
 
+    def _unattended(self, call: Call) -> list[str]:
+        """Return the flags with which a coder asks for no permission."""
+        if os.geteuid() != 0:
+            return [_UNATTENDED]
+        # Claude Code ignores what a project allows unless it trusts the folder, and the run's
+        # folder is new to it.
+        allowed = _allowed_by_project(call.cwd) if self._trusts(call.user_checkouts) else []
+        return [*_UNATTENDED_AS_ROOT.split(), *(f"--allowedTools={rule}" for rule in allowed)]
+
+    def _trusts(self, checkouts: Sequence[Path]) -> bool:
+        projects = table(_read_json(self.own_files()[1]).get("projects"))
+        return any(
+            table(projects.get(str(path))).get("hasTrustDialogAccepted") for path in checkouts
+        )
+
     def _environment(self) -> dict[str, str | None]:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
         # A background task would keep the process alive, and give a second result.
@@ -163,9 +178,24 @@ class Claude(Engine):
         # On macOS the token is in the keychain, and only the account is in a file.
         login_files = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
         return bool(self.environment().get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
-            os.access(path, os.R_OK) and jsonlines.parse(path.read_bytes()).get(key)
-            for path, key in login_files.items()
+            _read_json(path).get(key) for path, key in login_files.items()
         )
+
+
+def _read_json(path: Path) -> Fields:
+    """Return a file's fields, or none if it is not a readable, regular file of JSON."""
+    readable = os.access(path, os.R_OK) and path.is_file()
+    return jsonlines.parse(path.read_bytes()) if readable else {}
+
+
+def _allowed_by_project(folder: Path) -> list[str]:
+    """Return the rules under `permissions.allow` in a project's settings."""
+    rules: list[str] = []
+    for name in ("settings.json", "settings.local.json"):
+        allowed = table(_read_json(folder / ".claude" / name).get("permissions")).get("allow")
+        if isinstance(allowed, list):
+            rules += [rule for rule in map(text, allowed) if rule and rule.isprintable()]
+    return rules
 
 
 def _classify(stream: _ClaudeStream, transcript: Transcript) -> Outcome:

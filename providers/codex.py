@@ -86,7 +86,7 @@ class Codex(Engine):
             env |= secrets
         else:
             argv += [_UNATTENDED, *self.adapter.args]
-            settings |= config.overrides(self.adapter)
+            settings |= config.overrides(self.adapter) | config.inherited_trust(call)
         chosen = {"model": call.model, "model_reasoning_effort": call.effort}
         argv += codex_config.flags(
             settings | {key: value for key, value in chosen.items() if value}

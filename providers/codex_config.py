@@ -1,11 +1,12 @@
 """Reads the user's Codex settings, and overrides or repeats them on the command line."""
 
 import json
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from loopd.providers.engine import Adapter
+from loopd.providers.engine import Adapter, Call
 from loopd.providers.jsonlines import Fields, table, text
 
 # These select the model, its server and the account. None of them grants trust or a tool.
@@ -39,6 +40,22 @@ class UserConfig:
         if not self.provider:
             return {"openai_base_url": adapter.base_url} if adapter.base_url else {}
         return {"model_providers": {self.provider_name: self._provider_changes(adapter)}}
+
+    def inherited_trust(self, call: Call) -> Fields:
+        """Return the setting that gives a coder's folder the trust level of the user's checkout.
+
+        Codex does that itself only for a linked worktree. Distrust counts too: it hides AGENTS.md.
+        """
+        levels = {
+            os.path.realpath(path): text(table(project).get("trust_level"))
+            for path, project in table(self.settings.get("projects")).items()
+        }
+        for checkout in call.user_checkouts:
+            level = levels.get(os.path.realpath(checkout))
+            if level:
+                # As a table, since Codex would split a dotted key at each dot of the path.
+                return {"projects": {os.path.realpath(call.cwd): {"trust_level": level}}}
+        return {}
 
     def standalone_settings(self, adapter: Adapter) -> tuple[Fields, dict[str, str]]:
         """Return the settings for a Codex that ignores the file, and their secrets as variables."""

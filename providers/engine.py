@@ -114,6 +114,11 @@ class Call:
     """What that answer is called. A planner has a reviewer's role and rights, and gives a plan."""
     budget: Budget = field(default_factory=Budget)
     """What is left of the run's budget."""
+    user_checkouts: Sequence[Path] = ()
+    """The user's checkout, and then the main one if that is a linked worktree.
+
+    An engine's trust in these applies to a coder's `cwd` too.
+    """
 
 
 @dataclass(frozen=True)

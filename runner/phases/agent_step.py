@@ -70,8 +70,17 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         schema=schemas.get(selection.role),
         wanted="answer" if selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
+        user_checkouts=_user_checkouts(context),
     )
     return Prompt(context, phase.name, selection, call)
+
+
+def _user_checkouts(context: Context) -> list[Path]:
+    checkouts = [context.repository.root]
+    git_dir = Path(context.run.created.git_dir or "")
+    if git_dir.name == ".git" and git_dir.parent not in checkouts:
+        checkouts.append(git_dir.parent)
+    return checkouts
 
 
 def launch(context: Context, prompt: Prompt) -> Launch:
