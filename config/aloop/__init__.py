@@ -37,7 +37,7 @@ _REPAIR = (
 )
 _QUIET = "Use `loopd run --quiet`, and `loopd status` to see how a run is doing."
 _INSTEAD = {
-    "branchPrefix": "Branches are named loopd/NAME. Choose another with `loopd run --branch`.",
+    "branchPrefix": "Set `branch_prefix`.",
     "publish": _PUBLISH,
     "worktrees": "A run always has its own worktree. Use `setup` and `copy` to prepare it.",
     "worktreeRoot": _HOME,

@@ -116,7 +116,8 @@ class RunDraft:
         frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
             plan_text.inherit(self.home.run(event.origin.run), records)
-        branches = naming.free_branches(self.home, repository, event.name)
+        prefix = self.inputs.config.branch_prefix
+        branches = naming.free_branches(self.home, repository, event.name, prefix)
         while True:
             try:
                 return write(event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts))
@@ -168,7 +169,9 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     title = inputs.secrets(repository.root).mask(titles.first_line(task))
     name = request.name or naming.slug(request.task_path.stem if request.task_path else title)
     event = RunCreated(
-        **naming.identity(home, repository, name, request.branch, request.product),
+        **naming.identity(
+            home, repository, name, request.branch, request.product, config.branch_prefix
+        ),
         repo=repository.address,
         git_dir=None if repository.url else str(repository.common_dir()),
         base=base.commit,

@@ -39,7 +39,8 @@ def fork_run(
         if not context.repository.git.commit_of(commit):
             raise InputError(f"the commit {commit} is not in {parent.created.repo} any more.")
     # The changes go into the fork's first event, so that no crash can leave it without them.
-    resumed, inputs = overrides.resume_event(context, changes)
+    resumed, new_inputs = overrides.resume_event(context, changes)
+    inputs = new_inputs or context.inputs
     overridden = apply_event(parent, resumed)
     event = parent.created.replace(
         **naming.identity(
@@ -48,6 +49,7 @@ def fork_run(
             name or f"{parent.created.name[:90]}-fork",
             branch,
             parent.pipeline.product,
+            inputs.config.branch_prefix,
         ),
         pipeline=overridden.pipeline,
         interactive=overridden.interactive,
@@ -56,9 +58,7 @@ def fork_run(
         config_file=overridden.config_file,
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=resumed.changed),
     )
-    return create.RunDraft(
-        database.home, event, inputs or context.inputs, fixed_branch=bool(branch)
-    )
+    return create.RunDraft(database.home, event, inputs, fixed_branch=bool(branch))
 
 
 def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:

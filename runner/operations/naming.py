@@ -8,16 +8,18 @@ import unicodedata
 from collections.abc import Iterator
 
 from loopd.common.errors import InputError
+from loopd.config.schema import Config
 from loopd.statemachine.kinds import Product
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
 
 MAX_NAME_LENGTH = 100
+_DEFAULT_PREFIX = Config.model_fields["branch_prefix"].default
 
 
 def identity(
-    home: Home, repository: Repository, name: str, branch: str | None, product: Product
+    home: Home, repository: Repository, name: str, branch: str | None, product: Product, prefix: str
 ) -> dict[str, str]:
     """Return the fields that identify a new run: its id, name, branch, host and worktree."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
@@ -33,11 +35,11 @@ def identity(
     run_id = new_id()
     if product != "branch":
         # This branch is never created, so it must not use up a name that another run could have.
-        branch = f"loopd/{run_id}"
+        branch = prefix + run_id
     return {
         "id": run_id,
         "name": name,
-        "branch": branch or next(free_branches(home, repository, name)),
+        "branch": branch or next(free_branches(home, repository, name, prefix)),
         "host": home.host,
         "worktree": str(home.worktree(run_id)),
     }
@@ -50,17 +52,38 @@ def new_id() -> str:
     return rng.choice(letters) + "".join(rng.choices(letters + string.digits, k=7))
 
 
-def free_branches(home: Home, repository: Repository, name: str) -> Iterator[str]:
+def free_branches(home: Home, repository: Repository, name: str, prefix: str) -> Iterator[str]:
     """Yield unused branch names for a run with this name.
 
     An earlier run's branch is skipped even if it was deleted, because that run would take the new
     branch for its own.
     """
+    if prefix != _DEFAULT_PREFIX:
+        _check_prefix(repository, prefix, name)
     used = run_queries.branches(home, repository.address)
-    prefix = "loopd-" if repository.clashing_branch("loopd") == "loopd" else "loopd/"
-    stem = prefix + slug(name)
+    stem = _around_branches(repository, prefix) + slug(name)
     names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-    return (branch for branch in names if branch not in used and repository.is_free(branch))
+    yield from (branch for branch in names if branch not in used and repository.is_free(branch))
+
+
+def _check_prefix(repository: Repository, prefix: str, name: str) -> None:
+    branch = prefix + slug(name)
+    # Git would create refs/heads/refs/..., and then find the name ambiguous.
+    if "\0" in branch or branch.startswith("refs/") or not repository.is_branch_name(branch):
+        raise InputError(
+            f"`branch_prefix` gives {branch!r}, which is not a valid name for a git branch. "
+            'Choose a short prefix of letters, digits, - and /, such as "agents/".'
+        )
+
+
+def _around_branches(repository: Repository, prefix: str) -> str:
+    """Return the prefix with a hyphen for each slash that a branch rules out, as `a` does `a/`."""
+    *folders, rest = prefix.split("/")
+    usable = ""
+    for folder in folders:
+        usable += folder
+        usable += "-" if repository.clashing_branch(usable) == usable else "/"
+    return usable + rest
 
 
 def slug(text: str, max_length: int = 48) -> str:
