@@ -5,8 +5,10 @@ The precedence is: flags, the repository's file, a preset's file, the user's fil
 
 import os
 import re
+import shlex
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from os.path import expanduser, isfile
+from os.path import expanduser, isfile, lexists
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,14 @@ from pydantic import BaseModel, ValidationError
 from loopd.common.digest import file_digest
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
-from loopd.config import presets, schema
+from loopd.config import presets, schema, subprojects
 from loopd.config.schema import Config
 from loopd.providers.engine import Adapter, Rates
 from loopd.statemachine.events import ConfigFile
 from loopd.statemachine.records import storable
 from loopd.workspace import textfile
 
-FILE_NAME = "loopd.toml"
+FILE_NAME = subprojects.FILE_NAME
 Values = dict[str, Any]
 _TABLES: dict[str, type[BaseModel]] = {
     "engines": schema.EngineConfig,
@@ -68,13 +70,31 @@ def user_file() -> Path:
 def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> Values:
     """Return the merged config files. `preset` is the flag, which wins over the files' key."""
     user_values, repo_values = (
-        _read(path, repo) if path.exists() or path == explicit else {}
+        _read(path, repo, explicit=path == explicit) if path.exists() or path == explicit else {}
         for path in (user_file(), explicit or repo / FILE_NAME)
     )
     defaults = of_preset(
         (user_values | repo_values).get("preset") if preset is None else preset, repo
     )
     return merged(merged(user_values, defaults), repo_values)
+
+
+def commands_folder(values: Values, repo: Path) -> Path:
+    """Return the folder of the user's checkout that corresponds to `workdir`."""
+    return repo / str(values.get("workdir") or "")
+
+
+def unused_file_note(repo: Path, *starts: Path, option: str = "--config") -> str | None:
+    """Say so if one of these folders has a `loopd.toml` that only `option` would bring in."""
+    found = next(filter(None, (subprojects.nearest_file(start, repo) for start in starts)), None)
+    if found is None:
+        return None
+    name = os.path.relpath(found, os.path.realpath(repo))
+    typed = os.path.relpath(found) if option == "--config" else str(found)
+    return (
+        f"{name} is not used, since loopd reads the config at the repository's top. "
+        f"To use it, add `{option} {shlex.quote(typed)}`."
+    )
 
 
 def fingerprint(repo: Path, explicit: Path | None) -> ConfigFile:
@@ -135,8 +155,12 @@ def validate(values: Values, source: str) -> Config:
         raise InputError(f"{source}: {explanation}") from None
 
 
-def _read(path: Path, repo: Path) -> Values:
+def _read(path: Path, repo: Path, *, explicit: bool = False) -> Values:
+    """Read a config file. Only one that the user has named can be that of a single folder."""
     values = textfile.read_toml(path, "config file")
+    folder = subprojects.folder_of(path, repo) if explicit and "workdir" not in values else None
+    if values.get("workdir") in (".", "./"):
+        values["workdir"] = None
     engines = values.get("engines")
     if isinstance(engines, dict):
         values["engines"] = {
@@ -145,40 +169,43 @@ def _read(path: Path, repo: Path) -> Values:
         }
     validate(values, str(path))
     for adapter in values.get("adapters", {}).values():
-        _make_paths_absolute(adapter, repo)
-    return values
+        _make_paths_absolute(adapter, repo, repo / (folder or ""))
+    return subprojects.moved_into(folder, values, repo) if folder else values
 
 
-def _make_paths_absolute(adapter: Values, repo: Path) -> None:
-    """Resolve an adapter's paths against the user's checkout.
+def _make_paths_absolute(adapter: Values, repo: Path, folder: Path) -> None:
+    """Resolve an adapter's paths against the user's checkout: in `folder`, or else at its top.
 
     If they were relative to the worktree, a coder could rewrite its own reviewer.
     """
 
+    def locate(name: str) -> str:
+        return str(folder / name if lexists(folder / name) else repo / name)
+
     def program(word: str) -> str:
-        return str(repo / expanduser(word)) if "/" in word and "{" not in word else word
+        return locate(expanduser(word)) if "/" in word and "{" not in word else word
 
     for key in adapter.keys() & {"command", "review_command"}:
         adapter[key][0] = program(adapter[key][0])
     # A reviewer's script too, as in ["python", "review.py"]. A coder's may be a file to edit.
     words = adapter.get("review_command") or adapter.get("command") or []
-    index = _script_index(words, repo)
+    index = _script_index(words, locate)
     if index is not None:
-        adapter["review_command"] = [*words[:index], str(repo / words[index]), *words[index + 1 :]]
+        adapter["review_command"] = [*words[:index], locate(words[index]), *words[index + 1 :]]
     for key in adapter.keys() & {"read", "write"}:
-        adapter[key] = [str(repo / expanduser(path)) for path in adapter[key]]
+        adapter[key] = [locate(expanduser(path)) for path in adapter[key]]
     if "executable" in adapter:
         adapter["executable"] = program(adapter["executable"])
 
 
-def _script_index(words: list[str], repo: Path) -> int | None:
+def _script_index(words: list[str], locate: Callable[[str], str]) -> int | None:
     """Return the position of the script in a command, if it has one.
 
     An interpreter's options may come before its script. For any other program only the first
     argument counts, since later files are ones to review.
     """
     for index, word in enumerate(words[1:], start=1):
-        if isfile(repo / word):
+        if isfile(locate(word)):
             return index
         if word in ("-c", "-m") or not _INTERPRETER.fullmatch(Path(words[0]).name):
             break

@@ -86,6 +86,7 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
         ("phases", " ".join(_usual_phases(pipeline))),
         ("scopes", "\n".join(scopes)),
         *(("engine", line) for line in _engine_lines(draft, pipeline)),
+        ("workdir", config.workdir if setup or gates else None),
         ("setup", "\n".join(map(shown, setup))),
         ("gate", "\n".join(map(shown, gates))),
         ("unchecked", missing_checks(pipeline.unchecked)),

@@ -56,6 +56,9 @@ def run_checks(
         yield Check.from_message("config", "failed", error)
         return
     yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
+    unused = None if config_file else loader.unused_file_note(root, Path(repo).expanduser())
+    if unused:
+        yield Check.from_message("config", "warning", unused)
     if notify:
         yield from _check_notifiers(config, root)
     yield from engines.check(config, values, database, observer)
@@ -81,7 +84,7 @@ def _check_project(
     repository: Repository, values: loader.Values, observer: Observer, gate: bool
 ) -> Iterator[Check]:
     try:
-        values, notes = defaults.with_gate(values, repository.root)
+        values, notes = defaults.with_gate(values, loader.commands_folder(values, repository.root))
         inputs = Inputs("", values, {}, {})
         remote = inputs.config.remote
         default_branch = remotes.default_branch(repository, remote) if repository.url else None

@@ -154,9 +154,8 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         plan = plans.of_task(task, str(request.task_path or "the task"))
     source = storable(str(request.task_path.resolve())) if request.task_path else None
     with aloop.hinted(repository.root):
-        values, notes = defaults.with_detected(
-            values, repository.root, request.product, scoped=bool(plan)
-        )
+        folder = loader.commands_folder(values, repository.root)
+        values, notes = defaults.with_detected(values, folder, request.product, scoped=bool(plan))
         inputs = Inputs(task, values, request.flags.given(), {}, source)
         inputs, pipeline = checked_inputs(inputs, repository.root, request.product, plan=plan)
     if request.product == "branch":
@@ -184,6 +183,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         config_file=None if request.values else loader.fingerprint(repository.root, request.config),
         inherited=inherited,
     )
+    notes = [*_config_notes(request, repository), *notes]
     draft = RunDraft(home, event, inputs, bool(request.branch), tuple(notes))
     return replace(draft, warnings=tuple(_check_and_warn(draft, request, repository)))
 
@@ -192,6 +192,19 @@ def _repository(home: Home, request: RunRequest) -> Repository:
     if request.product != "branch":
         return Repository.find(request.repo)
     return repos.find(home, request.repo, allow_stale=not request.online)
+
+
+def _config_notes(request: RunRequest, repository: Repository) -> list[str]:
+    """Return a note if the user may expect the config of a folder, and gets that of the top."""
+    if request.config or request.values or repository.url:
+        return []
+    starts = [Path(request.repo).expanduser()]
+    if request.task_path:
+        starts.append(request.task_path.parent)
+    in_a_batch = request.queue_entry and request.queue_entry.batch
+    option = "config:" if in_a_batch else "--config"
+    note = loader.unused_file_note(repository.root, *starts, option=option)
+    return [note] if note else []
 
 
 def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository) -> Iterator[str]:
@@ -207,6 +220,13 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
         with aloop.hinted(repository.root):
             require_tools(config, event.pipeline)
     yield from preflight.warnings(repository, config, event.pipeline)
+    if config.workdir and not repository.git.ask(
+        "ls-tree", "-d", event.base, "--", str(Path(config.workdir))
+    ):
+        yield (
+            f"setup and the gates run in {config.workdir}, which is not a folder in "
+            f'{event.base_branch}. Commit it, or set `workdir`; "." is the top.'
+        )
     if request.product == "branch" and request.online:
         if runs_here:
             publish.check(repository, config)

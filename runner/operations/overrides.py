@@ -148,7 +148,8 @@ def _reconfigured(
     values = loader.with_flags(values, changes.flags) | {"plan": wants_planner(old)}
     if context.repository.url:
         values = loader.for_url(values)
-    values, _ = defaults.with_detected(values, root, product, scoped=bool(active_plan))
+    folder = loader.commands_folder(values, root)
+    values, _ = defaults.with_detected(values, folder, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
         replace(context.inputs, values=values, flags=flags | changes.flags.given()),
         root,
@@ -162,10 +163,11 @@ def _reconfigured(
         create.require_tools(new, pipeline)
     if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
         publish.check(context.repository, new)
+    moved = new.workdir != old.workdir
     return inputs, event.replace(
         changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),
         config_file=loader.fingerprint(root, changes.config) if changes.config else None,
         pipeline=pipeline,
-        new_gate=any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
-        new_setup=(new.setup, new.copy_) != (old.setup, old.copy_),
+        new_gate=moved or any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
+        new_setup=moved or (new.setup, new.copy_) != (old.setup, old.copy_),
     )

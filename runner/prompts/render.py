@@ -51,6 +51,7 @@ class Prompt:
             plan.introduction(context, self.phase),
             templates.fill(template, values),
             *self._missing_sections(templates.used_in(template), values),
+            self._workdir_note(),
             *plan.notes(context, self.phase),
         ]
         if self.call.conversation:
@@ -115,6 +116,15 @@ class Prompt:
             for name, (heading, wanted) in needed.items()
             if wanted and name not in used
         ]
+
+    def _workdir_note(self) -> str | None:
+        workdir = self.context.config.workdir
+        if not workdir:
+            return None
+        return (
+            "## Where commands run\n\nloopd runs setup, the checks and any Verification commands "
+            f"of a plan in the folder `{workdir}`, and not at the top of the repository."
+        )
 
     def _coder_notes(self) -> list[str | None]:
         progress = self.run.progress
