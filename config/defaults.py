@@ -39,10 +39,11 @@ def with_gate(values: Values, repo: Path) -> tuple[Values, list[str]]:
     if config.gate is not None or "gate" not in config.phases:
         return values, []
     guess = detect.guess(repo)
-    if not guess.gate:
+    if not guess.has_tests:
         raise InputError(
             f"found no test command in {repo}. Put one in loopd.toml, such as "
             'gate = ["make test"] (`loopd init` writes the file), or gate = [] to run without.'
         )
-    note = f"No gate is configured; found `{guess.gate[0]}`."
+    found = ", ".join(f"`{command}`" for command in guess.gate)
+    note = f"No gate is configured; found {found}."
     return {"setup": guess.setup, **values, "gate": guess.gate}, [note]

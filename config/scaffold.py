@@ -7,8 +7,10 @@ import textwrap
 
 from loopd.common.redaction import Secrets
 from loopd.common.text import plain
+from loopd.config.detect import Guess
 from loopd.config.loader import Values
 from loopd.config.schema import DEFAULT_PHASES
+from loopd.statemachine.records import storable
 
 # Each key's comment, and the example that is written, commented out, if the key is not set.
 _KEYS: dict[str, tuple[str, object]] = {
@@ -41,19 +43,35 @@ _ADAPTERS = """\
 # command = ["my-agent", "--yes"]"""
 
 
-def render(values: Values, left_out: dict[str, str]) -> str:
+def render(values: Values, left_out: dict[str, str], guess: Guess) -> str:
+    """Return the file's text. `guess` has the sources of the commands that were detected."""
     blocks = [_HEADER]
     if left_out:
         notes = (_comment(f"- {key}: {instead}") for key, instead in left_out.items())
         blocks.append("\n".join(["# Not carried over from aloop:", *notes]))
     for key, (comment, example) in _KEYS.items():
-        blocks.append(f"# {comment}\n{_line(key, values, example)}")
+        lines = _with_sources(key, values, guess) or [_line(key, values, example)]
+        if key == "gate":
+            lines += [_comment(f"Skipped {each.explanation}") for each in guess.skipped]
+        blocks.append("\n".join([f"# {comment}", *lines]))
     engines = values.get("engines", {})
-    lines = (_line(key, engines, _ENGINES.get(key)) for key in _ENGINES | engines)
+    lines = [_line(key, engines, _ENGINES.get(key)) for key in _ENGINES | engines]
     blocks.append("\n".join(["[engines]", *lines]))
     for name, phase in values.get("phase", {}).items():
         blocks.append("\n".join([f"[phase.{name}]", *(_line(key, phase) for key in phase)]))
     return "\n\n".join([*blocks, _ADAPTERS]) + "\n"
+
+
+def _with_sources(key: str, values: Values, guess: Guess) -> list[str]:
+    """Return the lines for a list of detected commands, each under a comment with its source."""
+    proposals = guess.under(key)
+    if not proposals or values.get(key) != [each.command for each in proposals]:
+        return []
+    lines = []
+    for proposal in proposals:
+        lines.append(textwrap.indent(_comment(proposal.explanation), "    "))
+        lines.append(f"    {_toml(proposal.command)},")
+    return [f"{key} = [", *lines, "]"]
 
 
 def _line(key: str, values: Values, example: object = None) -> str:
@@ -70,7 +88,7 @@ def _toml(value: object) -> str:
 
 
 def _comment(text: str) -> str:
-    text = re.sub(r"\s+", " ", Secrets(os.environ).mask(plain(text)))
+    text = re.sub(r"\s+", " ", Secrets(os.environ).mask(plain(storable(text))))
     return textwrap.fill(
         text,
         100,

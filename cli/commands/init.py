@@ -1,5 +1,6 @@
 """`loopd init`."""
 
+from dataclasses import replace
 from os.path import isfile, lexists
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.config import aloop, detect, loader, presets, scaffold
 from loopd.config.loader import Values
-from loopd.config.schema import shown
+from loopd.config.schema import ShellCommand, shown
 from loopd.providers import registry
 from loopd.workspace.repository import Repository
 
@@ -27,6 +28,9 @@ PROTECTED = ["/loopd.toml", "/.loop/"]
 @screen.json_option
 def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> None:
     """Write a commented loopd.toml with the engine, gate and setup that loopd detects.
+
+    It reads the project's Justfile, Makefile, package scripts, CI workflows, tox, nox and
+    pre-commit settings and manifests, and says where each command came from. It runs none.
 
     \b
     Examples:
@@ -49,9 +53,11 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         values["preset"] = f"./{Path(preset).relative_to(root)}" if inside else preset
     # Detect only what the preset does not set, because this file overrides the preset.
     defaults = loader.of_preset(values.get("preset"), root)
-    values = _detect_missing(root, engines, loader.merged(defaults, values)) | values
+    known = loader.merged(defaults, values)
+    guess = _guess_missing(root, known)
+    values = _missing_values(guess, engines, known) | values
     with path.open("x", encoding="utf-8") as file:
-        file.write(scaffold.render(values, left_out))
+        file.write(scaffold.render(values, left_out, guess))
 
     config = loader.validate(loader.merged(defaults, values), str(path))
     gate, setup = config.gate or [], config.setup
@@ -60,12 +66,15 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     fields = [
         ("preset", config.preset),
         ("engine", engine or "none found: install one, or describe yours in the file"),
-        ("gate", ", ".join(map(shown, gate)) or "none found: set `gate` in the file"),
-        ("setup", ", ".join(map(shown, setup))),
+        ("gate", _listed(gate, guess, "gate") or "none found: set `gate` in the file"),
+        ("setup", _listed(setup, guess, "setup")),
+        ("skipped", "\n".join(each.explanation for each in guess.skipped)),
         *(("left out", f"{key}: {instead}") for key, instead in left_out.items()),
         ("next", f"loopd run {task} --dry-run"),
     ]
     screen.echo(f"Wrote {path}\n{screen.fields(fields)}", err=as_json)
+    if guess.gate and not guess.has_tests:
+        screen.warn("found no test command. Add one to `gate` in the file.")
     if hint:
         screen.warn(f"{hint} Delete this new {loader.FILE_NAME} first.")
     if as_json:
@@ -75,11 +84,24 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         screen.print_json(
             {"path": str(path), "engines": engines, "gate": gate, "setup": setup}
             | {"preset": config.preset, "left_out": left_out_keys}
+            | {"detected": guess.proposals, "skipped": guess.skipped}
         )
 
 
-def _detect_missing(root: Path, engines: list[str], known: Values) -> Values:
-    guess = detect.Guess() if "gate" in known else detect.guess(root)
+def _guess_missing(root: Path, known: Values) -> detect.Guess:
+    if "gate" in known:
+        return detect.Guess()
+    guess = detect.guess(root)
+    return replace(guess, proposals=[each for each in guess.proposals if each.key not in known])
+
+
+def _listed(commands: list[ShellCommand], guess: detect.Guess, key: str) -> str:
+    """Return the commands of a key, each with its source if it was detected."""
+    detected = [f"{each.command}  ({each.explanation})" for each in guess.under(key)]
+    return "\n".join(detected) or ", ".join(map(shown, commands))
+
+
+def _missing_values(guess: detect.Guess, engines: list[str], known: Values) -> Values:
     detected = {
         "gate": guess.gate,
         "setup": guess.setup,

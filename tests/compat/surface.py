@@ -125,6 +125,9 @@ def printed_keys(project):
         document = project.loopd(*line.split(), "--json", code=None).json
         yield from keys(document, f"json {line.replace(str(night.tasks), 'PATH')}: ")
     project.loopd("cancel", "running")
+    project.git("init", "-q", "new")
+    project.write({"new/Makefile": "test:\n\tgo test\nlint:\n\tgofmt -w .\n"})
+    yield from keys(project.loopd("init", "--repo", "new", "--json").json, "json init: ")
 
 
 def current(project):

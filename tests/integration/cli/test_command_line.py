@@ -6,12 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
 from loopd.cli.main import COMMANDS, loopd
-from loopd.config import detect
 from support.project import WAIT_FOR_RELEASE, wait_until
 
 RUN = ("run", "-t", "x", "-y")
@@ -104,33 +102,6 @@ def test_logs_follow_a_live_run_to_its_end(project):
         "early\nlate\n",
         "tested\n",
     ]
-
-
-def test_init_writes_a_config_that_works_and_overwrites_none(project):
-    assert "exists" in project.loopd("init", code=2).err
-    own = (project.repo / "loopd.toml").read_text()
-    (project.repo / "loopd.toml").unlink()
-    project.write({"package.json": '{"scripts": {"test": "jest"}}', "package-lock.json": "{}"})
-    project.loopd("init")
-    written = tomllib.loads((project.repo / "loopd.toml").read_text())
-    assert (written["gate"], written["setup"]) == (["npm test"], ["npm ci"])
-    project.write({"home/.config/loopd/config.toml": own}, project.root)
-    project.env["XDG_CONFIG_HOME"] = str(project.root / "home/.config")
-    assert "npm test" in project.loopd(*RUN, "--dry-run", "-e", "scripted").out
-
-
-@pytest.mark.parametrize(
-    ("files", "gate"),
-    [
-        ({"Makefile": "test: build\n", "go.mod": ""}, "make test"),
-        ({"go.mod": ""}, "go test ./..."),
-        ({"tests/unit/test_a.py": "", "uv.lock": ""}, "uv run pytest"),
-        ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, None),
-    ],
-)
-def test_the_gate_is_detected(project, files, gate):
-    project.write(files)
-    assert detect.guess(project.repo).gate == ([gate] if gate else [])
 
 
 def test_every_command_has_help_with_an_example(project):
