@@ -5,7 +5,7 @@ import os
 import re
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -32,6 +32,8 @@ class Inputs:
     templates: dict[str, str]
     task_path: str | None = None
     messages: tuple[str, ...] = ()
+    linked_files: dict[str, str] = field(default_factory=dict)
+    left_out_files: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, run: Run, home: Home) -> Self:
@@ -55,6 +57,8 @@ class Inputs:
             frozen_inputs.templates,
             frozen_inputs.task_path,
             frozen_inputs.messages,
+            frozen_inputs.linked_files,
+            frozen_inputs.left_out_files,
         )
 
     def frozen_inputs(self, secrets: Secrets) -> FrozenInputs:
@@ -65,6 +69,8 @@ class Inputs:
             templates=self.templates,
             task_path=self.task_path,
             messages=self.messages,
+            linked_files=self.linked_files,
+            left_out_files=self.left_out_files,
             user_home=storable(os.path.expanduser("~")),
         )
         needed = unmasked.replace(config=self.values | {"notify": []})
@@ -106,8 +112,9 @@ class Inputs:
         urls = [target for target in self.config.notify if isinstance(target, str)]
         named = [{"API_KEY": key} for key in (*keys, *urls)]
         written = {"task": self.task, "config": json.dumps(self.values)}
+        linked = [{"linked": text} for text in self.linked_files.values()]
         return Secrets(
-            os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written
+            os.environ, *(adapter.env for adapter in adapters), *named, *dotenvs, written, *linked
         )
 
 

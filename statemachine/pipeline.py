@@ -76,6 +76,10 @@ class FrozenInputs(Record):
     flags: MaskedTable = {}
     templates: MaskedTable = {}
     task_path: str | None = None
+    linked_files: MaskedTable = {}
+    """The text of each file that the task file refers to, by its name in the exchange folder."""
+    left_out_files: tuple[MaskedText, ...] = ()
+    """The paths of those that could not come along."""
     messages: tuple[MaskedText, ...] = ()
     """The user's messages that have secrets in them, so that `secrets_file` has them too."""
     secrets_file: Annotated[str | None, Field(alias="sealed")] = None

@@ -9,7 +9,8 @@ import click
 from loopd.cli.terminal import final_output, screen
 from loopd.cli.terminal.run_progress import RunProgress
 from loopd.cli.terminal.signals import pause_on_signals
-from loopd.common.text import missing_checks, one_line
+from loopd.common.text import listing, missing_checks, one_line
+from loopd.config.linked_files import MAX_FILES
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import shown
 from loopd.runner.base import engine_choice
@@ -84,6 +85,8 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
         ("repo", created.repo),
         _subject(created),
         ("phases", " ".join(_usual_phases(pipeline))),
+        ("linked", listing(list(draft.inputs.linked_files), MAX_FILES)),
+        ("left out", listing(draft.inputs.left_out_files)),
         ("scopes", "\n".join(scopes)),
         *(("engine", line) for line in _engine_lines(draft, pipeline)),
         ("workdir", config.workdir if setup or gates else None),

@@ -12,7 +12,7 @@ from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
-from loopd.config import aloop, defaults, loader, repos, templates
+from loopd.config import aloop, defaults, linked_files, loader, repos, templates
 from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
@@ -157,6 +157,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         folder = loader.commands_folder(values, repository.root)
         values, notes = defaults.with_detected(values, folder, request.product, scoped=bool(plan))
         inputs = Inputs(task, values, request.flags.given(), {}, source)
+        inputs = _with_linked_files(inputs, request.task_path, repository.root)
         inputs, pipeline = checked_inputs(inputs, repository.root, request.product, plan=plan)
     if request.product == "branch":
         work_item.require(inputs)
@@ -192,6 +193,13 @@ def _repository(home: Home, request: RunRequest) -> Repository:
     if request.product != "branch":
         return Repository.find(request.repo)
     return repos.find(home, request.repo, allow_stale=not request.online)
+
+
+def _with_linked_files(inputs: Inputs, task_file: Path | None, repo: Path) -> Inputs:
+    if task_file is None:
+        return inputs
+    linked = linked_files.read(inputs.task, task_file, repo, inputs.config.copy_)
+    return replace(inputs, linked_files=linked.texts, left_out_files=linked.left_out)
 
 
 def _config_notes(request: RunRequest, repository: Repository) -> list[str]:

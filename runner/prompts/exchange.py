@@ -11,6 +11,7 @@ from loopd.workspace import files
 
 # Files that loopd writes.
 TASK = "task.md"
+LINKED = "linked"
 PLAN = "plan.md"
 FINDINGS = "findings.md"
 DIFF = "changes.diff"
@@ -34,6 +35,9 @@ def fill(context: Context, call: Call) -> None:
     progress = context.run.progress
     directory = call.exchange
     files.write(directory / TASK, context.inputs.task)
+    files.remove(directory / LINKED)  # an agent may have left a link to somewhere else
+    for name, text in context.inputs.linked_files.items():
+        files.write(directory / LINKED / name, text)
     if progress.active_plan:
         files.write(directory / PLAN, plan_text.unmasked(context, progress.active_plan.plan.text))
     files.write(directory / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))

@@ -12,7 +12,7 @@ from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import changes
-from loopd.runner.prompts import evidence, exchange, plan, rules
+from loopd.runner.prompts import evidence, exchange, plan, rules, task_files
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
 from loopd.statemachine.run import Run
@@ -51,6 +51,7 @@ class Prompt:
             plan.introduction(context, self.phase),
             templates.fill(template, values),
             *self._missing_sections(templates.used_in(template), values),
+            task_files.section(context, self.call),
             self._workdir_note(),
             *plan.notes(context, self.phase),
         ]
