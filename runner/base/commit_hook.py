@@ -17,8 +17,9 @@ def first_accepted(context: Context, messages: Sequence[str]) -> str:
     A hook that refuses them all, or that hangs, is left for `git commit` to report.
     """
     worktree = context.worktree
-    hook = worktree.git("rev-parse", "--path-format=absolute", "--git-path", "hooks/commit-msg")
-    if not os.access(hook, os.X_OK):
+    # The question fails if hooks are switched off with core.hooksPath=/dev/null.
+    hook = worktree.git.ask("rev-parse", "--path-format=absolute", "--git-path", "hooks/commit-msg")
+    if not (hook and os.access(hook, os.X_OK)):
         return messages[0]
     deadline = time.monotonic() + context.commit_timeout
     with worktree.scratch_index() as git, suppress(GitTimeout):

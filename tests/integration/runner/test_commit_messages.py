@@ -108,6 +108,14 @@ def test_a_squashed_plan_follows_a_hook_in_the_hooks_path(project):
     assert subjects(project) == ["feat: parts"]
 
 
+@pytest.mark.parametrize("hooks_path", ["/dev/null", "missing/hooks"])
+def test_a_hook_that_is_switched_off_is_not_asked(project, hooks_path):
+    project.hook("commit-msg", CONVENTIONAL)
+    project.git("config", "core.hooksPath", hooks_path)
+    project.run()
+    assert subjects(project) == ["Make it two"]
+
+
 def test_the_hook_never_sees_unstaged_work(project):
     project.hook("commit-msg", 'git diff --quiet || touch "$CONTROL/unstaged"')
     project.run()
