@@ -13,9 +13,10 @@ from loopd.config.detect.shell import Call
 # The usual names of tasks, the most usual first. `:` and `_` in a name count as `-`.
 NAMES: dict[Kind, list[str]] = {
     "test": "test tests test-ci test-run test-unit unit unittest pytest".split(),
-    "lint": "lint lint-check check-lint lint-ci linters style clippy vet flake8 ruff".split(),
-    "format": "format-check fmt-check check-format check-fmt prettier-check".split(),
-    "types": "typecheck type-check check-types types type typing test-types mypy pyright".split(),
+    "lint": "lint lint-check check-lint lint-ci test-lint style clippy vet flake8 ruff".split(),
+    "format": "format-check fmt-check check-format check-fmt prettier-check test-format".split(),
+    "types": "typecheck type-check check-types types type typing test-types type-tests "
+    "mypy pyright".split(),
 }
 # These make an environment of their own for the commands that they run.
 _ISOLATING_RUNNERS = ("tox", "nox", "pre-commit")
@@ -88,6 +89,8 @@ class Analyser:
         return analysis
 
     def _of_call(self, call: Call) -> Analysis:
+        if {"--version", "--help"} & {*call.arguments}:
+            return Analysis()
         hazard = tools.hazard_of(call, ruff_fixes=self.ruff_fixes)
         analysis = Analysis(calls=[call], hazards=[hazard] if hazard else [])
         check = tools.check_of(call)
@@ -118,7 +121,7 @@ class Analyser:
                 word.partition("=")[0] for word in names
             }
             runner = "workspaces" if in_workspaces else "script"
-            names = names if in_workspaces else _script_and_arguments(call)[:1]
+            names = names if in_workspaces else self._scripts_named_by(call)
         elif runner in ("run-s", "run-p", "npm-run-all", "concurrently"):
             scripts = [name for owner, name in self.tasks if owner == "script"]
             patterns = [word.removeprefix("npm:").removeprefix("pnpm:") for word in names]
@@ -132,6 +135,17 @@ class Analyser:
         else:
             return self._shell_script(call)
         return [self.tasks[runner, name] for name in names if (runner, name) in self.tasks]
+
+    def _scripts_named_by(self, call: Call) -> list[str]:
+        """Return the script that the call names. pnpm also takes a /regular expression/."""
+        names = _script_and_arguments(call)[:1]
+        if not names or not re.fullmatch("/.+/", names[0]):
+            return names
+        scripts = [name for runner, name in self.tasks if runner == "script"]
+        try:
+            return [name for name in scripts if re.search(names[0][1:-1], name)]
+        except re.error:
+            return []
 
     def _shell_script(self, call: Call) -> list[Task]:
         """Return the project's shell script that the call runs, as a task."""

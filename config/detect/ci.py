@@ -36,6 +36,8 @@ def _of_workflow(path: Path, source: str) -> Iterator[Candidate]:
         defaults = files.table(workflow, "defaults", "run") | files.table(job, "defaults", "run")
         earlier: list[str] = []
         for step in files.tables(job.get("steps")):
+            if "download-artifact" in str(step.get("uses")):
+                break  # the rest works on what another job has built
             folder = (defaults | step).get("working-directory", ".")
             if not _is_ordinary(step) or folder not in (".", "./"):
                 continue

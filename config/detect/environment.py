@@ -39,9 +39,9 @@ class Environment:
 
     def proposals(self, chosen: list[Choice], earlier: list[Candidate]) -> list[Proposal]:
         """Return the setup, and then the gate. `earlier` is what CI runs before these checks."""
-        through_uv = any(_python_calls(choice, "uv") for choice in chosen)
-        if through_uv and self.python.manager == "pip" and self.python.manifest == "pyproject.toml":
-            self.python.manager = "uv"
+        self.python.adapt_to(
+            [call for choice in chosen for call in _python_calls(choice, None, "venv", "uv")]
+        )
         gate = [
             Proposal(choice.kind, self._gate_command(choice), choice.candidate.source)
             for choice in sorted(chosen, key=lambda choice: KINDS.index(choice.kind))
@@ -58,7 +58,10 @@ class Environment:
             # `uv run` would take a leading assignment for the program.
             if self.python.manager != "pip" and "=" in choice.candidate.command.split()[0]:
                 words.append("env")
-        return " ".join([*words, choice.candidate.command])
+        words.append(choice.candidate.command)
+        if self._has_python(choice):
+            words += self.python.exclusions(choice.analysis.calls[0])
+        return " ".join(words)
 
     def _setup(self, chosen: list[Choice], earlier: list[Candidate]) -> list[Proposal]:
         proposals = []

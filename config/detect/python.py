@@ -14,15 +14,16 @@ _CHECK_GROUPS = "dev test tests testing lint linting typing types mypy".split()
 _REQUIREMENTS = (
     "requirements.txt requirements-dev.txt requirements_dev.txt dev-requirements.txt "
     "requirements-test.txt requirements_test.txt test-requirements.txt requirements/dev.txt "
-    "requirements/test.txt requirements/tests.txt tests/requirements.txt"
+    "requirements/test.txt requirements/tests.txt requirements/testing.txt "
+    "requirements/development.txt tests/requirements.txt"
 ).split()
 _TEST_FILES = ("test*/**/test_*.py", "test*/**/*_test.py", "test_*.py", "src/**/test_*.py")
 _PYTEST_STYLE = re.compile(r"^(async def test|def test|import pytest|from pytest)", re.MULTILINE)
 _REQUIREMENT = re.compile(r"[A-Za-z][\w.-]*(\[[\w,-]+\])?([<>=~!][\w<>=~!,.*]+)?")
 # Programs that are part of Python or of every environment, or that manage environments.
 _NOT_PACKAGES = {"python", "unittest", "pip", "pip3", "venv", "uv", "poetry"}
+_FLAKE8_FILES = (".flake8", "setup.cfg", "tox.ini")
 _RUNNERS = {"tox", "nox", "pre-commit"}
-_IN_VENV = "PATH=$PWD/.venv/bin:$PATH"
 
 
 class PythonProject:
@@ -38,6 +39,26 @@ class PythonProject:
         self.manager = "poetry" if is_poetry else "pip"
         if self.lock:
             self.manager = self.lock.removesuffix(".lock")
+        self.venv = ".venv"
+
+    def adapt_to(self, calls: list[Call]) -> None:
+        """Choose the manager and the environment's folder that suit the gate's Python calls."""
+        through_uv = any(call.launcher == "uv" for call in calls)
+        if through_uv and self.manager == "pip" and self.manifest == "pyproject.toml":
+            self.manager = "uv"
+        programs = {call.program for call in calls}
+        if programs in ({"tox"}, {"nox"}) and not any(call.launcher for call in calls):
+            # The project's linters already pass over this folder, but maybe not over `.venv`.
+            self.venv = f".{programs.pop()}/.runner"
+
+    def exclusions(self, call: Call) -> list[str]:
+        """Return the arguments that keep flake8 out of `.venv`. Other linters skip it unasked."""
+        if call.program != "flake8" or "exclude" in " ".join(call.arguments):
+            return []
+        config = "".join(files.text(self.root / name) for name in _FLAKE8_FILES)
+        # The flag would replace the project's own `extend-exclude`.
+        is_settled = ".venv" in config or re.search("extend.exclude", config)
+        return [] if is_settled else ["--extend-exclude=.venv"]
 
     def declares_dependencies(self) -> bool:
         return bool(self.lock or self.manifest or self.requirements)
@@ -65,7 +86,7 @@ class PythonProject:
     def prefix(self, calls: list[Call]) -> str:
         """Return what goes before a command, so that these calls use the project's environment."""
         if self.manager == "pip":
-            return _IN_VENV
+            return f"PATH=$PWD/{self.venv}/bin:$PATH"
         if self.manager == "poetry":
             return "poetry run"
         missing = [name for name in packages(calls) if not self._mentions(name)]
@@ -109,9 +130,9 @@ class PythonProject:
         declared = named + self._installed_text(words)
         words += [name for name in packages(calls) if not _has_word(declared, name)]
         # Only a recent pip knows dependency groups.
-        venv = f"python3 -m venv {'--upgrade-deps ' if '--group' in words else ''}.venv"
+        venv = f"python3 -m venv {'--upgrade-deps ' if '--group' in words else ''}{self.venv}"
         source = ", ".join(dict.fromkeys(sources)) or "the tools of the gate"
-        commands = [venv, f".venv/bin/pip install {shlex.join(words)}"] if words else [venv]
+        commands = [venv, f"{self.venv}/bin/pip install {shlex.join(words)}"] if words else [venv]
         return [Proposal("setup", command, source) for command in commands]
 
     def _pip_arguments(self, earlier: list[Candidate]) -> tuple[list[str], list[str]]:
@@ -120,11 +141,14 @@ class PythonProject:
         requirements: list[str] = []
         named: list[str] = []
         extras = self._groups("project", "optional-dependencies")
+        groups = self._groups("dependency-groups")
         for candidate in earlier:
             arguments = pip_arguments(candidate.command)
             for before, word in zip(["", *arguments], arguments, strict=False):
                 if before in ("-r", "--requirement") and files.first_of(self.root, word):
                     requirements.append(word)
+                elif before == "--group":
+                    groups.append(word)
                 elif word.startswith(".["):
                     extras += word[2:].rstrip("]").split(",")
                 elif _is_package(before, word):
@@ -136,7 +160,7 @@ class PythonProject:
             # Editable, so that the gate tests the coder's changes and not a copy of the base.
             words += ["-e", f".[{','.join(dict.fromkeys(extras))}]" if extras else "."]
             sources.insert(0, self.manifest)
-        for name in self._groups("dependency-groups"):
+        for name in dict.fromkeys(groups):
             words += ["--group", name]
         for name in dict.fromkeys(requirements or self.requirements):
             words += ["-r", name]
@@ -211,7 +235,7 @@ def _is_package(before: str, word: str) -> bool:
     flags = ("-U", "--upgrade", "-q", "--quiet", "--system", "--user", "--no-cache-dir")
     is_value = before.startswith("-") and before not in flags
     is_file = word.endswith((".whl", ".txt", ".gz"))
-    is_base = word in _NOT_PACKAGES or word in ("setuptools", "wheel")
+    is_base = re.split("[<>=~!]", word)[0] in {*_NOT_PACKAGES, "setuptools", "wheel"}
     return bool(_REQUIREMENT.fullmatch(word)) and not (is_value or is_file or is_base)
 
 

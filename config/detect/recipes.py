@@ -14,7 +14,7 @@ _MAKE_RULE = re.compile(r"([^:=#\t][^:=#]*)::?(?![:=])([^;=#]*)(?:;(.*)|#.*)?")
 _MAKE_INCLUDE = re.compile(r"^-?include +([\w./-]+) *$", re.MULTILINE)
 _MAKE_CONDITIONAL = re.compile(r"\s*(ifn?eq|ifn?def|else|endif)\b")
 _JUST_VARIABLE = re.compile(r"""^(?:export +)?([\w-]+) *:= *["'](.*)["'] *$""", re.MULTILINE)
-_JUST_REFERENCE = re.compile(r"\{\{\s*([\w-]+)\s*\}\}")
+_JUST_REFERENCE = re.compile(r"\{\{(.*?)\}\}")
 _JUST_ALIAS = re.compile(r"^alias +([\w-]+) *:= *([\w-]+)", re.MULTILINE)
 _JUST_RECIPE = re.compile(r"@?([\w-]+)([^:]*):(?!=)([^#]*)(?:#.*)?")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
@@ -53,7 +53,7 @@ def of_just(root: Path) -> list[Task]:
         return []
     text = files.text(root / name)
     variables = dict(_JUST_VARIABLE.findall(text))
-    text = _JUST_REFERENCE.sub(lambda match: variables.get(match[1], ""), text)
+    text = _JUST_REFERENCE.sub(lambda match: variables.get(match[1].strip(), ""), text)
     tasks = {task.name: task for task in _just_recipes(re.sub(r"\\\n\s*", " ", text), name)}
     for alias, recipe in _JUST_ALIAS.findall(text):
         if recipe in tasks:

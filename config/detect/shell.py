@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_LEADING_VARIABLE = re.compile(r"^\$\{\w+\}(?=\w)")  # as in ${PREFIX}ruff
 _PYTHON = re.compile(r"python[\d.]*")
 # Words that only precede the real command.
 _PREFIXES = {"env", "cross-env", "exec", "time", "then", "do", "else", "if", "!", "{", "--"}
@@ -75,6 +76,7 @@ def call_of(words: list[str], launcher: str | None = None) -> Call | None:
             return call_of(_after_options(words[len(prefix) :]), owner)
     path, *arguments = words
     folder, _, program = path.rpartition("/")
+    program = _LEADING_VARIABLE.sub("", program)
     if folder.endswith("bin") and not folder.startswith("/"):
         launcher = {".venv": "venv", "node_modules": "node"}.get(_parent_name(folder), "other")
     if _PYTHON.fullmatch(program):

@@ -60,12 +60,15 @@ _INSTALLERS = {
     **dict.fromkeys(("yarn install", "bun install"), "node"),
     **dict.fromkeys(("go mod download", "cargo fetch", "mix deps.get"), "other"),
 }
+# With these, an installer writes outside the project, or changes its lock file.
+_UNSAFE_INSTALL_FLAGS = {"-g", "--global", "--system", "-U", "--upgrade", "--resolution"}
+_UNSAFE_INSTALL_FLAGS |= {"--no-frozen-lockfile", "--no-immutable"}
 
 
 def check_of(call: Call) -> Check | None:
     """Return what the call checks, if it is of a well-known tool."""
     name = _tool_name(call)
-    if not name or {"--version", "--no-run", "--help", "bench"} & {*call.arguments}:
+    if not name or {"--no-run", "--exit-zero", "bench"} & {*call.arguments}:
         return None
     kind, language = _TOOLS[name]
     if kind != "test":
@@ -96,7 +99,7 @@ def installs_for(call: Call) -> str | None:
     if call.program == "pip" and call.launcher == "venv":
         return "python"
     name = next((name for name in _names(call) if name in _INSTALLERS), None)
-    if not name or {"-g", "--global", "--system"} & {*call.arguments}:
+    if not name or _UNSAFE_INSTALL_FLAGS & {word.partition("=")[0] for word in call.arguments}:
         return None
     names_packages = any(not word.startswith("-") for word in call.arguments[1:])
     return None if _INSTALLERS[name] == "node" and names_packages else _INSTALLERS[name]
