@@ -6,12 +6,13 @@ FOLDERS := cli api scheduler runner queries config providers workspace storage s
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 FORGES := gh=2.102.0 glab=1.91.0
+GIT := git=2.56
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges crashes soak bench bench-workers screenshots \
-	promises stored-release docs newest-python
+.PHONY: demo test test-all lint format agents forges newest-git crashes soak power-cuts bench bench-workers \
+	screenshots promises stored-release docs newest-python
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -37,6 +38,10 @@ agents:
 forges: | .venv/tree
 	micromamba create -y -q -p $(CURDIR)/.venv/forges -c conda-forge --override-channels --no-deps $(FORGES)
 
+# Needs micromamba. Without it, the test of a reftable repository is skipped.
+newest-git: | .venv/tree
+	micromamba create -y -q -p $(CURDIR)/.venv/git -c conda-forge --override-channels $(GIT)
+
 # Needs micromamba. Tries the last commit on the newest Python that conda-forge has.
 newest-python:
 	.ci/newest-python
@@ -49,6 +54,10 @@ crashes: .venv/dev
 
 soak: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m crash.soak $(ARGS)
+
+# Needs root, to mount a disk image.
+power-cuts: .venv/dev
+	PYTHONPATH=tests $(BIN)/python -m crash.power_cuts $(ARGS)
 
 bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)

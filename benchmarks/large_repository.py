@@ -38,7 +38,7 @@ def measure(folder):
     yield Measurement(f"A further review round among {FILES:,} files", figures, taken / status)
     copies = list(project.home.glob("**/src/*/*/*.py"))
     rewritten = sum(path.stat().st_ctime_ns > began for path in copies)
-    figures = f"{rewritten} of {len(copies):,} in the worktree and the reviewer's export"
+    figures = f"{rewritten} of {len(copies):,} in the workspace and the reviewer's export"
     yield Measurement("Unchanged files that those rounds wrote again", figures, rewritten, 0)
 
 

@@ -36,7 +36,7 @@ COMMANDS = {
     "history": ("history", "Show a run's journal."),
     "logs": ("logs", "Show what a run's agents and gates printed."),
     "diff": ("change", "Show a run's change."),
-    "path": ("change", "Print the path of a run's worktree."),
+    "path": ("change", "Print the path of a run's workspace."),
     "verify": ("verify", "Check that the stored history is complete and unchanged."),
     "clean": ("clean", "Free the disk space of finished runs."),
     "doctor": ("doctor", "Check the set-up, and say how to fix it."),

@@ -70,6 +70,13 @@ class Secrets:
         """Mask the other's values too."""
         self._values = sorted({*self._values, *other._values}, key=len, reverse=True)
 
+    def find(self, data: bytes) -> dict[str, int]:
+        """Return each known value that the data has, with the line that it first stands in."""
+        places = {
+            value: data.find(value.encode(errors="surrogateescape")) for value in self._values
+        }
+        return {value: data.count(b"\n", 0, at) + 1 for value, at in places.items() if at >= 0}
+
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)

@@ -8,6 +8,7 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+_SIZE = re.compile(r"(?P<amount>\d{1,15}(?:\.\d+)?)\s*(?:(?P<prefix>[KMGT])(?P<binary>I)?)?B?")
 
 
 def plain(text: str) -> str:
@@ -63,6 +64,28 @@ def parse_duration(value: object) -> float:
     if not 0 < seconds < math.inf:
         raise ValueError('should be a time such as "90s", "15m" or "1h30m"')
     return float(seconds)
+
+
+def parse_size(value: object) -> int:
+    """Return the bytes in a number or a size. Raise ValueError unless they are positive."""
+    size = 0
+    if isinstance(value, int) and not isinstance(value, bool):
+        size = value
+    elif isinstance(value, str):
+        match = _SIZE.fullmatch(value.strip().upper())
+        if match:
+            step = 1024 if match["binary"] else 1000
+            size = int(float(match["amount"]) * step ** " KMGT".index(match["prefix"] or " "))
+    if size <= 0:
+        raise ValueError('should be a size such as "500KB", "20MB" or "1GiB"')
+    return size
+
+
+def file_size(size: int) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
+        if size >= factor:
+            return f"{round(size / factor, 1):g} {unit}"
+    return count(size, "byte")
 
 
 def one_line(text: str, width: int = 200) -> str:

@@ -176,7 +176,7 @@ def _read(path: Path, repo: Path, *, explicit: bool = False) -> Values:
 def _make_paths_absolute(adapter: Values, repo: Path, folder: Path) -> None:
     """Resolve an adapter's paths against the user's checkout: in `folder`, or else at its top.
 
-    If they were relative to the worktree, a coder could rewrite its own reviewer.
+    If they were relative to the workspace, a coder could rewrite its own reviewer.
     """
 
     def locate(name: str) -> str:

@@ -46,8 +46,11 @@ _RESERVED = (
 def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = False) -> Pipeline:
     """Return the pipeline for a config. `scoped` means that the task is already a plan."""
     _check_names(config)
+    phases = _READ_ONLY.get(product) or _branch_phases(config, scoped)
+    has_commands = bool(config.setup) or any(phase.kind == "gate" for phase in phases)
     return Pipeline(
-        phases=_READ_ONLY.get(product) or _branch_phases(config, scoped),
+        phases=phases,
+        clean_check=config.clean_check and has_commands,
         product=product,
         repairs=states.ADDRESS in config.phases,
         max_rounds=config.max_rounds,

@@ -19,10 +19,10 @@ _KEYS: dict[str, tuple[str, object]] = {
         ["make test"],
     ),
     "setup": (
-        "Run once in each new worktree. What it leaves there is never committed.",
+        "Run in each new checkout. What it leaves there is never committed.",
         ["npm ci"],
     ),
-    "copy": ("Ignored files that a worktree needs from your checkout.", [".env"]),
+    "copy": ("Ignored files that a workspace needs from your checkout.", [".env"]),
     "protect": ("Files that the coder may not change, written as in .gitignore.", ["Makefile"]),
     "preset": ("work-item, or a folder of prompts and settings.", "work-item"),
     "base_branch": ("Where runs start. The default is your checkout's HEAD.", "main"),

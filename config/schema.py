@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from loopd.common.text import parse_duration
+from loopd.common.text import parse_duration, parse_size
 from loopd.providers.engine import Adapter
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
@@ -64,6 +64,7 @@ def _notifier(value: object) -> object:
 
 
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
+Bytes = Annotated[int, BeforeValidator(parse_size)]
 ShellCommand = Annotated[str | list[str], BeforeValidator(_command)]
 Commands = Annotated[list[ShellCommand], BeforeValidator(_as_list)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_as_list)]
@@ -134,15 +135,19 @@ class Config(Table):
     plan: bool = Field(False, strict=True)
     """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
     setup: Commands = []
-    """Run once in the new worktree. What they leave there is never committed."""
+    """Run in each checkout, and after a manifest changes. What they leave is never committed."""
     copy_: Annotated[
         list[Annotated[str, AfterValidator(_path_inside_repo)]], BeforeValidator(_as_list)
     ] = Field([], alias="copy")
-    """Ignored files, folders or globs to copy from your checkout into the worktree."""
+    """Ignored files, folders or globs to copy from your checkout. They are never committed."""
     gate: Commands | None = None
     """Shell strings or argv lists; the exit code decides. `[]` runs without a gate."""
     workdir: Annotated[str, AfterValidator(_path_inside_repo)] | None = None
     """The folder in which setup and the gates run, relative to the repository's top."""
+    clean_check: bool = Field(True, strict=True)
+    """Before `done`, run setup and the gates in a fresh checkout of the final commit."""
+    max_file_size: Bytes = 20_000_000
+    """A larger file is not committed unless it is in Git LFS, or you give `--allow PATH`."""
     protect: Patterns = []
     """Paths that a coder may not change, written as in `.gitignore`."""
     docs_paths: Patterns = ["*.md", "docs/**"]
@@ -154,7 +159,7 @@ class Config(Table):
     max_scopes: Positive = 20
     """Times that a recurring scope may run before its completion condition is confirmed."""
     max_gate_fixes: Count = 3
-    """Fixes in a row of a failing gate, or of a commit that a hook refuses."""
+    """Fixes in a row of a red gate or clean check, of setup, or of a commit that is refused."""
     verdict_retries: Count = 1
     """Times that a malformed verdict is asked for again."""
     retries: Count = 2

@@ -21,6 +21,7 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace import files
+from loopd.workspace.checkout import local_files
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Inputs:
         keys = [
             {**os.environ, **adapter.env}.get(adapter.api_key_env or "", "") for adapter in adapters
         ]
-        copied = [path for pattern in self.config.copy_ for path in repo.glob(pattern)]
+        copied = [repo / path for path in local_files.to_copy(repo, self.config.copy_)]
         dotenvs = [
             variables
             for path in copied

@@ -94,7 +94,7 @@ class Call:
 
     role: Role
     cwd: Path
-    """The worktree, or a reviewer's export."""
+    """The workspace, or a reviewer's export."""
     exchange: Path
     """The folder with the task, the findings and a reviewer's diff. A coder answers there."""
     state: Path

@@ -15,7 +15,7 @@ from loopd.storage.rows import RunRow
 from loopd.workspace import patches, rebase, remotes
 from loopd.workspace.git import Git, GitError
 from loopd.workspace.repository import Repository
-from loopd.workspace.worktree import Worktree
+from loopd.workspace.workspace import Workspace
 
 
 def detailed_view(home: Home, row: RunRow) -> RunView:
@@ -68,20 +68,19 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
     return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
 
 
-def worktree_of(home: Home, row: RunRow, repository: Repository) -> Worktree:
-    run_id, excludes = row.id, home.run(row.id) / "excludes"
-    return Worktree(repository, Path(row.worktree), run_id, excludes, home.mark(run_id))
+def workspace_of(home: Home, row: RunRow, repository: Repository) -> Workspace:
+    return Workspace(repository, Path(row.worktree), row.id, home.run(row.id), home.mark(row.id))
 
 
 def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> bool:
-    """Return whether the user has changed the branch or the worktree.
+    """Return whether the user has changed the branch or the workspace.
 
     Uncommitted changes count only in a done run, because otherwise they may be the coder's.
     """
-    worktree = worktree_of(home, row, repository)
-    if tip != row.head or not worktree.exists:
+    workspace = workspace_of(home, row, repository)
+    if tip != row.head or not workspace.exists or row.reason == "unsafe_commit":
         return tip != row.head
-    status = worktree.status()
+    status = workspace.status()
     return bool(status.head != tip or (status.dirty and row.status == states.DONE))
 
 

@@ -18,6 +18,8 @@ from loopd.scheduler.incidents import incidents
 from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun, Totals
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
+from loopd.statemachine.progress import Flake
+from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
 from loopd.storage import chain, clock, outbox, run_queries, schedules
 from loopd.storage.database import Database
@@ -124,13 +126,23 @@ def _report_run(database: Database, row: RunRow) -> ReportedRun:
         seconds=round(run.seconds, 3) if run else 0,
         agent_calls=sum(bool(getattr(step.event, "engine", None)) for step in steps),
         damage=[found.problem for found in verify.verify_run(database, row.id).problems],
+        flaky=list(dict.fromkeys(map(_described, run.progress.check_notes.flaky))) if run else [],
+        binaries=list(diffs.new_binaries(changed)),
     )
 
 
 def _failed_gate_output(run: Run) -> str:
     """Return the last lines of the gate that has blocked the run."""
     gate = run.progress.gates.get(run.phase or "") if run.stop.reason == "gate_failed" else None
-    return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:]) if gate else ""
+    return _last_lines(gate) if gate else ""
+
+
+def _described(flake: Flake) -> str:
+    return f"{flake.result.failure}, and then passed\n{_last_lines(flake.result)}".strip()
+
+
+def _last_lines(gate: Gated) -> str:
+    return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:])
 
 
 def _changed_files(home: Home, run: Run) -> list[diffs.ChangedFile]:

@@ -31,6 +31,9 @@ class ReportedRun(RunView):
     seconds: float
     agent_calls: int
     damage: list[str]
+    flaky: list[str]
+    """For each check that was red and then green on the same tree: its failure and output."""
+    binaries: list[str]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.results import Conversation, PhaseResult, Usage, Work
+from loopd.statemachine.results import Conversation, Gated, PhaseResult, Usage, Work
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -140,7 +140,9 @@ class StepStarted(Event):
     """The id of the conversation that the step picks up."""
     baseline: bool = False
     fingerprint: str | None = None
-    """A digest of the files that a reviewer must leave alone."""
+    """A digest of the files that a reviewer must leave alone, or of a clean check's inputs."""
+    slot: int | None = None
+    """For setup, its `LOOPD_SLOT`."""
 
     @property
     def actor(self) -> str:
@@ -172,6 +174,28 @@ class PhaseCompleted(StepEnded):
 
     type = "phase_completed"
     result: PhaseResult
+
+
+class CheckFailedOnce(StepEnded):
+    """A gate or the clean check is red, and is run once more before a coder is paid."""
+
+    type = "check_failed_once"
+    result: Gated
+
+
+class GateChangedFiles(StepEnded):
+    """A gate has rewritten or built files of the commit. There is a new commit, to be checked."""
+
+    type = "gate_changed_files"
+    committed: tuple[MaskedText, ...] = ()
+    made: tuple[MaskedText, ...] = ()
+
+
+class SetupOutdated(Event):
+    """What setup has left no longer fits the code or the slot, so it runs again."""
+
+    type = "setup_outdated"
+    detail: MaskedText
 
 
 class BaselineChecked(StepEnded):
@@ -271,14 +295,14 @@ class HostChanged(Event):
 
 
 class RunCleaned(Event):
-    """The worktree and the run's files are deleted, and its branch if that is merged."""
+    """The workspace and the run's files are deleted, and its branch if that is merged."""
 
     type = "run_cleaned"
     branch_deleted: bool = False
 
 
 class WorktreeLost(StepEnded):
-    """The worktree is gone, and is made again from the last commit."""
+    """The workspace is gone, and is made again from the last commit."""
 
     type = "worktree_lost"
 
@@ -303,7 +327,7 @@ class RunPaused(WorkEvent):
 
 
 class RunCancelled(WorkEvent):
-    """The user cancelled the run. Its branch and worktree stay."""
+    """The user cancelled the run. Its branch and workspace stay."""
 
     type = "run_cancelled"
 
@@ -335,7 +359,9 @@ class RunResumed(Event):
         runs_old_commands = (self.new_setup or self.new_gate) and step.engine is None
         if self.from_phase or self.onto or runs_old_commands:
             return True
-        return self.pipeline is not None and step.phase not in (PREPARE, *self.pipeline.names())
+        if self.pipeline is None or step.phase == PREPARE:
+            return False
+        return self.pipeline.phase(step.phase) is None
 
 
 def parse_event(name: str, data: str) -> Event:

@@ -4,24 +4,24 @@ from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
+from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW, PREPARE
 
 MAX_ADOPTIONS = 5
-MAX_LOST_WORKTREES = 2
+MAX_LOST_WORKSPACES = 2
 _BEFORE_THE_END: tuple[PhaseKind, ...] = ("plan", "plan_review", "next_scope", "opinion")
 
 
 def proven(run: Run, event: Event) -> bool:
-    """The one guard on `done`: every gate is green and every review approves, on the final tree."""
+    """The one guard on `done`: the gates, the clean check and the reviews accept the final tree."""
     progress, pipeline = run.progress, run.pipeline
     return (
         isinstance(event, events.PhaseCompleted)
         and isinstance(event.result, results.Delivered)
         and event.result.tree == progress.tree
-        and all(progress.is_green(phase) for phase in pipeline.names("gate"))
+        and all(progress.is_green(phase) for phase in pipeline.checks)
         and all(progress.is_approved(phase) for phase in pipeline.names("review"))
         and not any(pending(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
-        and progress.draft is None
+        and not progress.has_unfinished_work
         and progress.rebase_onto is None
         and not progress.violations
         and not progress.has_new_guidance
@@ -39,12 +39,12 @@ def queues(run: Run, event: Event) -> bool:
 
 
 def keeps_changing(run: Run, event: Event) -> bool:
-    """The worktree changes between steps again and again. Each time would cost a review."""
+    """The workspace changes between steps again and again. Each time would cost a review."""
     return not run.interactive and run.failures.adoptions > MAX_ADOPTIONS
 
 
-def keeps_losing_worktree(run: Run, event: Event) -> bool:
-    return run.failures.lost_worktrees > MAX_LOST_WORKTREES
+def keeps_losing_workspace(run: Run, event: Event) -> bool:
+    return run.failures.lost_workspaces > MAX_LOST_WORKSPACES
 
 
 def falls_back(run: Run, event: Event) -> bool:
@@ -78,7 +78,7 @@ def unfinished(run: Run, phase: str) -> bool:
 
 
 def repairable(run: Run, phase: str) -> bool:
-    """A red gate, a refused commit or a changed protected file needs the coder first.
+    """A red check, a refused commit or a changed protected file needs the coder first.
 
     So does a message about a change that is empty, since there is nothing to review.
     """
@@ -86,8 +86,9 @@ def repairable(run: Run, phase: str) -> bool:
     red = any(
         progress.is_red(gate)
         and not (progress.needs_baseline(gate) or out_of_gate_fixes(run, gate))
-        for gate in run.pipeline.names("gate")
+        for gate in run.pipeline.checks
     )
+    red = red or progress.is_red(PREPARE)
     is_empty = plan_changed_nothing(run) or already_merged(run)
     asked_for_more = is_empty and progress.has_new_guidance
     return red or asked_for_more or progress.refusal is not None or bool(progress.violations)
@@ -126,7 +127,7 @@ def pending(run: Run, phase: str) -> bool:
             return progress.proposal is not None and not needs_changes(run, phase)
         case "agent":
             return phase not in progress.finished
-        case "gate":
+        case "gate" | "clean_check":
             return not progress.is_green(phase)
         case "review":
             return progress.verdict(phase) is None or review_exhausted(run, phase)
@@ -185,6 +186,13 @@ def may_split(run: Run) -> bool:
 def out_of_gate_fixes(run: Run, gate: str) -> bool:
     reds = run.failures.red_gates.get(gate, 0)
     return not run.pipeline.repairs or reds > run.pipeline.max_gate_fixes
+
+
+def coder_may_repair_setup(run: Run) -> bool:
+    """Setup has passed in this workspace, and the code has changed since."""
+    changed = run.last_setup is not None and run.last_setup.tree != run.progress.tree
+    fixes_left = run.failures.red_gates.get(PREPARE, 0) < run.pipeline.max_gate_fixes
+    return run.checked_out and changed and run.pipeline.repairs and fixes_left
 
 
 def out_of_commit_fixes(run: Run) -> bool:

@@ -5,8 +5,8 @@ from typing import Literal
 Product = Literal["branch", "plan", "review"]
 
 PhaseKind = Literal[
-    "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope", "git",
-    "opinion", "deliver",
+    "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope",
+    "clean_check", "git", "opinion", "deliver",
 ]  # fmt: skip
 CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 # Their rejections send the work back. An `opinion` is a verdict that is only reported.
@@ -37,6 +37,7 @@ StopReason = Literal[
     "scope_limit",
     "setup_failed",
     "stuck",
+    "unsafe_commit",
     "usage_limit",
     "verdict_malformed",
     "window_closed",

@@ -2,11 +2,13 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 
 from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
 from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
 from loopd.statemachine.kinds import CODER_KINDS, JUDGE_KINDS, READER_KINDS
+from loopd.statemachine.results import Withheld
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
@@ -71,14 +73,14 @@ def _recurrences(run: Run) -> Stop | None:
 
 
 def _empty_plan(run: Run) -> Stop | None:
-    if not guards.plan_changed_nothing(run) or run.kind not in ("review", "git"):
+    if not guards.plan_changed_nothing(run) or run.kind not in ("review", "clean_check", "git"):
         return None
     detail = "every scope is done, and the branch is no different from the base"
     return Stop(reason="no_change", detail=detail, remedy="--from implement")
 
 
 def _merged(run: Run) -> Stop | None:
-    if not guards.already_merged(run) or run.kind not in ("gate", "review", "git"):
+    if not guards.already_merged(run) or run.kind not in ("gate", "review", "clean_check", "git"):
         return None
     detail = f"{run.created.base_branch} has all of this change already"
     return Stop(reason="no_change", detail=detail, remedy='--message "WHAT MORE TO DO"')
@@ -88,32 +90,58 @@ def _protected(run: Run) -> Stop | None:
     if not guards.touched_protected(run):
         return None
     paths = run.progress.violations
-    allow = " ".join(f"--allow={shlex.quote(path)}" for path in paths[:5])
     return Stop(
         reason="protected_path",
         detail=f"the coder changed {listing(paths)}, which `protect` forbids. "
-        f"Resume to have that undone, or accept it with {allow}",
+        f"Resume to have that undone, or accept it with {_allow(paths)}",
+    )
+
+
+def _allow(paths: Sequence[str]) -> str:
+    return " ".join(f"--allow={shlex.quote(path)}" for path in paths[:MAX_SHOWN])
+
+
+def withheld_work(withheld: Withheld, workspace: object) -> Stop:
+    """Return the stop for work that stays out of the user's repository."""
+    detail = f"the work is kept only in {workspace}. {withheld.problem}\nFix it there and resume"
+    if not withheld.paths:
+        return Stop(reason="git_failed", detail=detail)
+    return Stop(
+        reason="unsafe_commit", detail=f"{detail}, or accept it with {_allow(withheld.paths)}"
     )
 
 
 def _refused_commit(run: Run) -> Stop | None:
     if not guards.out_of_commit_fixes(run):
         return None
+    if run.progress.withheld:
+        return withheld_work(run.progress.withheld, run.created.worktree)
     return Stop(
         reason="git_failed",
         detail="the commit keeps being refused. The work is kept, uncommitted, in the "
-        f"worktree. The refusal:\n{run.progress.refusal}",
+        f"workspace. The refusal:\n{run.progress.refusal}",
     )
 
 
 def _red_gate(run: Run) -> Stop | None:
     gate, result = run.state, run.progress.gate(run.state)
-    if run.kind != "gate" or result is None or result.passed or run.progress.needs_baseline(gate):
+    if gate not in run.pipeline.checks or result is None or result.passed:
+        return None
+    if run.progress.needs_baseline(gate):
         return None
     repairs = max(run.failures.red_gates.get(gate, 0) - 1, 0)
     detail = result.failure + (f" after {count(repairs, 'repair')}" if repairs else "")
     if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"
+    if run.kind == "clean_check":
+        detail += ", in a fresh checkout. The workspace passes"
+    if result.differences:
+        detail += (
+            f"\nOnly the workspace has {listing(result.differences)}. Commit what is needed, or "
+            "add it to `setup` or `copy`"
+        )
+    if result.advice:
+        detail += f"\n{result.advice}"
     if result.scope:
         detail += "\nIf that command is itself wrong, correct the plan, and " + (
             "resume with --from plan"

@@ -1,12 +1,13 @@
 """What a run is to do: its frozen inputs, its phases and its limits."""
 
+from functools import cache
 from typing import Annotated
 
 from pydantic import Field
 
 from loopd.statemachine.kinds import PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.states import NEXT_SCOPE
+from loopd.statemachine.states import CLEAN_CHECK, NEXT_SCOPE
 
 
 class Phase(Record):
@@ -15,6 +16,11 @@ class Phase(Record):
     optional: bool = False
     bare: bool = False
     """A gate that the config lacks. It is there for the plan's own commands."""
+
+
+@cache
+def _clean_check_phase(name: str) -> Phase:
+    return Phase(name=name, kind="clean_check")
 
 
 class Budget(Record):
@@ -29,7 +35,7 @@ class Pipeline(Record):
     phases: tuple[Phase, ...]
     """In order. For a branch, `address` is always among them, and `git` is always the last."""
     product: Product = "branch"
-    """A run that makes only a plan or a review has no worktree and no branch."""
+    """A run that makes only a plan or a review has no workspace and no branch."""
     repairs: bool = True
     """Whether red gates and findings go to `address` without the user asking."""
     max_rounds: int = 3
@@ -41,9 +47,32 @@ class Pipeline(Record):
     budget: Budget = Budget()
     max_jobs: int | None = None
     notifies: bool = False
+    clean_check: bool = True
+
+    @property
+    def clean_check_name(self) -> str | None:
+        """The state in which the clean check runs, if the run has one."""
+        if not (self.clean_check and self.product == "branch"):
+            return None
+        # A custom phase may have that name, but cannot start with an underscore.
+        return f"_{CLEAN_CHECK}" if CLEAN_CHECK in self.names() else CLEAN_CHECK
+
+    @property
+    def working_phases(self) -> tuple[Phase, ...]:
+        """The phases with the clean check, which no config lists and which comes before `git`."""
+        name = self.clean_check_name
+        if name is None:
+            return self.phases
+        return (*self.phases[:-1], _clean_check_phase(name), self.phases[-1])
+
+    @property
+    def checks(self) -> list[str]:
+        """The names of the gates and of the clean check."""
+        return [*self.names("gate"), *filter(None, [self.clean_check_name])]
 
     def phase(self, name: str) -> Phase | None:
-        return next((phase for phase in self.phases if phase.name == name), None)
+        listed = next((phase for phase in self.phases if phase.name == name), None)
+        return listed or (_clean_check_phase(name) if name == self.clean_check_name else None)
 
     def names(self, *kinds: PhaseKind) -> list[str]:
         """Return the names of the phases of these kinds, or of all the phases."""

@@ -7,7 +7,7 @@ from pydantic import Field
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
-from loopd.statemachine.results import Gated, Proposal, Reviewed
+from loopd.statemachine.results import Gated, Proposal, Reviewed, Withheld
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding, Verdict
 
@@ -58,12 +58,40 @@ class Stage(Record):
     summary: MaskedText = ""
 
 
+class Flake(Record):
+    """The red result of a check that is run once more."""
+
+    phase: str
+    result: Gated
+
+
+class CheckNotes(Record):
+    """What the run has learnt about its gates, beyond their latest results."""
+
+    first_failure: Flake | None = None
+    flaky: tuple[Flake, ...] = ()
+    """The first failures after which the same tree was green."""
+    have_committed: tuple[str, ...] = ()
+    """The gates whose own changes were committed since a coder or the user last made any."""
+    always_rewritten: tuple[MaskedText, ...] = ()
+    """Tracked files that a gate changes each time, so that committing them would not help."""
+    made: tuple[MaskedText, ...] = ()
+    """New files that a gate has made. They are ignored from then on."""
+    green_clean_checks: dict[str, Gated] = {}
+    """By their inputs."""
+
+
 class Progress(Record):
     """The work and the evidence so far. A fork inherits exactly this."""
 
     head: str
     tree: str
     draft: str | None = None
+    withheld: Withheld | None = None
+    blank: tuple[MaskedText, ...] = ()
+    """Files of a lost step that have no content."""
+    settled: str | None = None
+    """The newest commit that a reviewer has judged or the user has made. It is never rewritten."""
     active_plan: Annotated[ActivePlan | None, Field(alias="agenda")] = None
     proposal: Proposal | None = None
     """A plan, or a split of the current scope, that is not accepted yet."""
@@ -75,6 +103,7 @@ class Progress(Record):
     summaries: dict[str, MaskedText] = {}
     refusal: MaskedText | None = None
     gates: dict[str, Gated] = {}
+    check_notes: CheckNotes = CheckNotes()
     baselines: dict[str, bool | None] = {}
     """Whether each gate passes on the base commit. Known once it has been red."""
     rounds: tuple[Round, ...] = ()
@@ -105,6 +134,11 @@ class Progress(Record):
     def newest(self) -> str:
         """The commit with all the work, finished or not."""
         return self.draft or self.head
+
+    @property
+    def has_unfinished_work(self) -> bool:
+        """Whether the workspace has work that is not on the branch."""
+        return bool(self.draft or self.withheld)
 
     @property
     def scope(self) -> Scope | None:
@@ -143,6 +177,7 @@ class Progress(Record):
         return self.replace(
             rounds=(*self.rounds, Round(phase=phase, number=number, review=review)),
             judged=self.judged | {phase: review.tree},
+            settled=review.head,
         )
 
     def finishing(self, *phases: str) -> Self:
@@ -162,6 +197,12 @@ class Progress(Record):
         result = self.gates.get(phase)
         return result if result and result.tree == self.tree else None
 
+    def first_failure(self, phase: str) -> Gated | None:
+        """Return this check's red result on the current tree, if it is still to be confirmed."""
+        first = self.check_notes.first_failure
+        is_current = first is not None and (first.phase, first.result.tree) == (phase, self.tree)
+        return first.result if first and is_current else None
+
     def verdict(self, phase: str) -> Verdict | None:
         """Return this review's verdict, if it stands for the current tree."""
         if phase == PLAN_REVIEW and self.proposal and self.proposal.errors:
@@ -180,11 +221,13 @@ class Progress(Record):
     def needs_baseline(self, phase: str) -> bool:
         """Return whether a red gate is still to be tried on the base commit.
 
-        A plan's own commands test new work, so the base commit says nothing about them.
+        A plan's own commands test new work, so the base commit says nothing about them. Nor
+        does it about a clean check, whose gates have passed in the workspace.
         """
         result = self.gate(phase)
-        red = result is not None and not result.passed and result.scope is None
-        return red and phase not in self.baselines
+        if result is None or result.passed or result.scope:
+            return False
+        return not result.inputs and phase not in self.baselines
 
     def is_approved(self, phase: str) -> bool:
         verdict = self.verdict(phase)

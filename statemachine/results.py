@@ -58,24 +58,35 @@ class Conversation(Record):
     """The usage that is counted already. Some engines report totals for a conversation."""
 
 
+class Withheld(Record):
+    """Why the work in the workspace stays out of the user's repository."""
+
+    phase: str
+    """The phase that did the work."""
+    problem: MaskedText
+    paths: tuple[MaskedPath, ...] = ()
+    """The unsafe files. With none, it is the history that is wrong."""
+
+
 class Work(Record):
     """Where the code stands after a coder or the user has touched it."""
 
     head: str
     tree: str
     draft: str | None = None
-    """A commit off the branch that has what is still uncommitted in the worktree."""
+    """A commit off the branch that has what is still uncommitted in the workspace."""
     docs_only: bool = False
     """The change since the last known tree lies within `docs_paths`."""
     protected: tuple[MaskedPath, ...] = ()
     """Protected paths that a coder has changed."""
-
-
-class Prepared(Record):
-    kind: Literal["prepare"] = "prepare"
-    leftovers: tuple[MaskedText, ...] = ()
-    """What setup left in the worktree. It is never staged."""
-    rewritten: tuple[MaskedText, ...] = ()
+    withheld: Withheld | None = None
+    """With this, the workspace has newer work, and the other fields are as they were before."""
+    left_out: tuple[MaskedText, ...] = ()
+    """Files that loopd has taken out of the new commits."""
+    lost: bool = False
+    """It comes from a step that was lost, so its files may be incomplete."""
+    blank: tuple[MaskedText, ...] = ()
+    """New files of that step that have no content, and that git has no version of."""
 
 
 class Proposal(Record):
@@ -124,6 +135,22 @@ class Gated(Record):
     log: str = ""
     rewritten: tuple[MaskedText, ...] = ()
     """Tracked files that the gate changed. They were set aside and restored."""
+    made: tuple[MaskedText, ...] = ()
+    """New files that the gate has left. They are never committed."""
+    flaky: bool = False
+    """It was red on the same tree just before."""
+    inputs: str = ""
+    """For a clean check: a digest of the tree, the commands and the `copy` files."""
+    reused: bool = False
+    """For a clean check: an earlier one had the same inputs, so nothing was run."""
+    differences: tuple[MaskedText, ...] = ()
+    """For a red clean check: what the workspace has, and the fresh checkout lacks."""
+
+    @property
+    def advice(self) -> str:
+        if not self.timed_out:
+            return ""
+        return "If it watches files or waits for input, start it with CI=true. Or raise `timeout`."
 
     @property
     def failure(self) -> str:
@@ -133,6 +160,17 @@ class Gated(Record):
         how = "timed out" if self.timed_out else f"failed with exit code {last.exit_code}"
         whose = f", the Verification of scope {self.scope}," if self.scope else ""
         return f"`{last.command}`{whose} {how}"
+
+
+class Prepared(Record):
+    kind: Literal["prepare"] = "prepare"
+    leftovers: tuple[MaskedText, ...] = ()
+    """What setup left in the workspace. It is never staged."""
+    rewritten: tuple[MaskedText, ...] = ()
+    slot: int | None = None
+    """The `LOOPD_SLOT` that setup saw."""
+    failure: Gated | None = None
+    """Setup has failed on a coder's change, and the coder is to repair that."""
 
 
 class Reviewed(Record):
@@ -150,7 +188,7 @@ class Reviewed(Record):
 class Delivered(Record):
     kind: Literal["git"] = "git"
     tree: str | None
-    """The tree on the branch, or None if the branch or the worktree is not as last journaled."""
+    """The tree on the branch, or None if the branch or the workspace is not as last journaled."""
     description: str = ""
     """The file with the pull request's text, the plan or the review."""
     backup: str | None = None
@@ -158,6 +196,10 @@ class Delivered(Record):
     pushed: str | None = None
     """The commit that the remote's branch was seen to have."""
     pr_url: str | None = None
+    clean_inputs: str = ""
+    """The digest that a clean check would have now."""
+    binaries: tuple[MaskedText, ...] = ()
+    """The binary files that the change adds."""
 
 
 PhaseResult = Annotated[

@@ -19,10 +19,18 @@ class FailureCounts(Record):
     refusals: int = 0
     interruptions: int = 0
     adoptions: int = 0
-    lost_worktrees: int = 0
+    lost_workspaces: int = 0
     idle_scopes: int = 0
     protected: bool = False
     red_gates: dict[str, int] = {}
+
+
+class LastSetup(Record):
+    """The last setup that passed."""
+
+    tree: str
+    made: tuple[str, ...]
+    slot: int | None
 
 
 class Run(Record):
@@ -43,10 +51,11 @@ class Run(Record):
     wake_at: str | None = None
 
     checked_out: bool = False
-    """The worktree was once complete, so it may contain work."""
+    """The workspace was once complete, so it may contain work."""
     prepared: bool = False
     leftovers: tuple[str, ...] = ()
-    """What setup has left in the worktree."""
+    """What setup has left in the workspace."""
+    last_setup: LastSetup | None = None
     description: str | None = None
     """The file with the pull request's text, the plan or the review."""
     config_file: ConfigFile | None = None

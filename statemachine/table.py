@@ -38,6 +38,7 @@ from loopd.statemachine.states import (
 WORKING = "any phase"
 CODER = "a coder's phase"
 GATE = "a gate"
+CHECK = "a gate or the clean check"
 REVIEW = "a review"
 LAST = "the last phase"
 OPTIONAL = "an optional phase"
@@ -46,6 +47,7 @@ NEXT = "the first pending phase"
 _KINDS: dict[str, tuple[PhaseKind, ...]] = {
     CODER: CODER_KINDS,
     GATE: ("gate",),
+    CHECK: ("gate", "clean_check"),
     REVIEW: REVIEWER_KINDS,
     LAST: ("git", "deliver"),
 }
@@ -65,14 +67,17 @@ TABLE = (
     Transition(events.PhaseCompleted, (LAST,), DONE, guards.proven),
     Transition(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
     Transition(events.PhaseCompleted, (WORKING,), NEXT),
+    Transition(events.CheckFailedOnce, (CHECK,), NEXT),
+    Transition(events.GateChangedFiles, (GATE,), NEXT),
     Transition(events.BaselineChecked, (GATE,), NEXT),
+    Transition(events.SetupOutdated, (WORKING,), PREPARE, guards.idle),
     Transition(events.PlanAccepted, (PLAN, PLAN_REVIEW), NEXT, guards.idle),
     Transition(events.ScopeCompleted, (NEXT_SCOPE,), NEXT),
     Transition(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),
     Transition(events.ChangesAdopted, (WORKING,), BLOCKED, guards.keeps_changing),
     Transition(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
     Transition(events.BranchMoved, (WORKING,), NEXT, guards.idle),
-    Transition(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_losing_worktree),
+    Transition(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_losing_workspace),
     Transition(events.WorktreeLost, (WORKING,), PREPARE),
     Transition(events.HostChanged, (WORKING,), PREPARE),
     Transition(events.HostChanged, (QUEUED, *SUSPENDED, DONE), SAME),
@@ -112,7 +117,7 @@ class InvalidTransition(Exception):
 def next_state(run: Run, event: Event) -> str:
     """Return the state that an event leads to, or raise `InvalidTransition`."""
     run = apply_event(run, event)  # first, since the event may bring a new pipeline
-    return _router(run.pipeline.phases).route(run, event)
+    return _router(run.pipeline.working_phases).route(run, event)
 
 
 def members(group: str, phases: tuple[Phase, ...]) -> list[str]:

@@ -12,7 +12,7 @@ from loopd.common.urls import is_url
 
 
 class Home:
-    """`LOOPD_HOME`: each run's records, the worktrees, and the database unless a team shares it."""
+    """`LOOPD_HOME`: each run's records and workspace, and the database unless a team shares it."""
 
     def __init__(
         self, root: Path | None = None, slots: Path | None = None, *, url: str | None = None
@@ -58,7 +58,7 @@ class Home:
         """Return the file of the latest plan, which the user may edit until it is accepted."""
         return self.run(run_id) / "plan.md"
 
-    def worktree(self, run_id: str) -> Path:
+    def workspace(self, run_id: str) -> Path:
         return self.root / "worktrees" / run_id
 
     def checkout(self, repo: str) -> Path:

@@ -62,7 +62,7 @@ class Liveness:
     def is_reserved(self, run: StoredRun) -> bool:
         """Return whether the run has begun on a host with a daemon that has not declined it.
 
-        That host has the worktree, the agent and its conversation, and so comes first.
+        That host has the workspace, the agent and its conversation, and so comes first.
         """
         own = {daemon.id for daemon in self._team_daemons if daemon.host == run.host}
         return bool(run.phase and own and own - self._refusals[run.id].keys())

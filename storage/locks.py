@@ -1,6 +1,7 @@
 """File locks. The kernel frees one when its holder dies, so a held lock proves a living process."""
 
 import fcntl
+import itertools
 import os
 import time
 from pathlib import Path
@@ -60,14 +61,13 @@ def is_shared(path: Path) -> bool:
     return True
 
 
-def take_slot(home: Home) -> tuple[int, BinaryIO]:
-    """Lock the smallest number that no other running run has, and return it with its lock."""
-    slot = 0
-    while True:
+def take_slot(home: Home, preferred: int | None = None) -> tuple[int, BinaryIO]:
+    """Lock a number that no other running run has: the preferred one, or else the smallest."""
+    for slot in itertools.chain([] if preferred is None else [preferred], itertools.count()):
         lock = acquire(home.slots / f"slot-{slot}", 0)
         if lock:
             return slot, lock
-        slot += 1
+    raise AssertionError("the numbers do not end")
 
 
 def _try_lock(file: BinaryIO, mode: int) -> bool:

@@ -1,1 +1,1 @@
-"""Git and its worktrees, forges, supervised processes and the sandbox."""
+"""Git and its workspaces, forges, supervised processes and the sandbox."""

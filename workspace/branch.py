@@ -1,142 +1,166 @@
-"""A run's branch. The worktree has it checked out, except while the run is stopped.
+"""A run's branch, which exists twice: in the run's own repository, and in the user's.
 
-Then the user may commit on the branch, or in the worktree. Neither is ever undone.
+The user may commit on either. Neither commit is ever undone.
 """
 
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from loopd.common.text import listing
+from loopd.workspace import checkout, files, imports
 from loopd.workspace.git import GitError
-from loopd.workspace.worktree import Status, Worktree
+from loopd.workspace.workspace import NO_COMMIT, Status, Workspace
+
+
+@dataclass(frozen=True)
+class _UsersBranch:
+    tip: str | None
+    held_at: str | None
+    """Where loopd has had to leave the branch, if it could not move it to the run's last commit."""
+    is_checked_out: bool
 
 
 class Branch:
-    def __init__(self, worktree: Worktree, name: str) -> None:
-        self.worktree, self.name, self.ref = worktree, name, f"refs/heads/{name}"
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.workspace, self.name, self.ref = workspace, name, f"refs/heads/{name}"
+        self._held_ref = workspace.ref("held")
 
     def tip(self) -> str | None:
-        return self.worktree.repository_git.commit_of(self.ref)
+        """Return the branch's commit in the user's repository."""
+        return self.workspace.repository_git.commit_of(self.ref)
 
     def create(self, commit: str) -> str:
-        """Make the branch if it is missing, and return its tip.
+        """Make the branch in the user's repository if it is missing, and return its tip.
 
         The run's `start` ref tells our branch from someone else's of the same name.
         """
-        git, tip = self.worktree.repository_git, self.tip()
-        ours = git.commit_of(f"refs/loopd/{self.worktree.run_id}/start")
-        if tip and not ours:
+        workspace, theirs = self.workspace, self._read()
+        start = workspace.ref("start")
+        ours = workspace.repository_git.commit_of(start)
+        if theirs.tip and not ours:
             raise GitError(f"someone else has made the branch {self.name}. Rename it, then resume.")
         if not ours:
-            self.worktree.save_ref("start", commit)
-        if not tip:
-            git("update-ref", "-m", "loopd: create", self.ref, commit, "")
-        return tip or commit
+            workspace.save_ref("start", commit)
+        if not theirs.tip:
+            imports.update_refs(workspace.source, self._move(theirs, commit))
+        return theirs.tip or commit
+
+    def advance(self, known: str, commit: str, *also: str) -> None:
+        """Move the user's branch from `known` to the commit, in one transaction with `also`.
+
+        It stays where it is while they have it checked out, or if they have just moved it.
+        """
+        theirs, git = self._read(), self.workspace.repository_git
+        expected = theirs.held_at or known
+        untouched = theirs.tip in (None, expected, commit) or git.is_ancestor(
+            f"{theirs.tip}", commit
+        )
+        in_use = theirs.is_checked_out or self.workspace.source.is_being_rebased(self.name)
+        if theirs.tip == commit or (untouched and not in_use):
+            commands = self._move(theirs, commit)
+        else:
+            commands = [f"update {self._held_ref} {(untouched and theirs.tip) or expected}"]
+        if commands or also:
+            imports.update_refs(self.workspace.source, [*commands, *also])
 
     def refuse_if_checked_out_elsewhere(self) -> None:
-        for path in self.worktree.repository.checkouts_of(self.name):
-            if path.resolve() != self.worktree.path.resolve():
+        for path in self.workspace.repository.checkouts_of(self.name):
+            if path.resolve() != self.workspace.path.resolve():
                 raise GitError(
                     f"the branch {self.name} is checked out in {path}. Leave it there with "
                     f"`git -C {shlex.quote(str(path))} switch --detach`, then resume."
                 )
 
-    def take(self, known: str) -> Status:
-        """Put the worktree on the branch, with all that was committed since `known`."""
-        git, status = self.worktree.git, self.worktree.status()
-        if status.branch == self.name and status.head == known:
+    def take(self, known: str, status: Status) -> Status:
+        """Put the workspace on the branch, with all that was committed there since `known`."""
+        status, theirs = self.attach(known, status), self._read()
+        here, tip, expected = status.head, theirs.tip, theirs.held_at or known
+        git = self.workspace.git
+        if tip is None or tip in (here, expected):
+            if here == known and (theirs.held_at or tip is None):
+                self.advance(known, known)
+            return status
+        if here == expected or git.is_ancestor(here, tip):
+            self._catch_up(here, tip)
+            return self.workspace.status()
+        if git.is_ancestor(tip, here):
+            return status
+        raise GitError(
+            f"both the branch {self.name} and the workspace have new commits. Join them with "
+            f"`git -C {shlex.quote(str(self.workspace.path))} rebase {tip[:12]}`, then resume."
+        )
+
+    def attach(self, known: str, status: Status) -> Status:
+        """Put the workspace's HEAD back on the branch, which moves to wherever HEAD was."""
+        if status.branch == self.name and status.head != NO_COMMIT:
             return status
         if self.is_rebasing():
-            raise GitError(f"a rebase is under way in {self.worktree.path}. Finish or abort it.")
-        if status.branch != self.name:
-            self.refuse_if_checked_out_elsewhere()
-        here, tip = self._checked_out(status, known), self.tip()
-        if status.branch == self.name and here == tip:
-            return status
-        if here != tip:
-            self._reconcile(here, tip, known)
-        git("symbolic-ref", "-m", "loopd: take the branch", "HEAD", self.ref)
-        return replace(status, branch=self.name) if status.head == tip else self.worktree.status()
-
-    def release(self, known: str) -> None:
-        """Detach the worktree's HEAD, so that the user can check the branch out."""
-        status = self.worktree.status()
-        if status.branch == self.name:
-            here = self._checked_out(status, known)
-            self.worktree.git(
-                "update-ref", "--no-deref", "-m", "loopd: release the branch", "HEAD", here
-            )
+            raise GitError(f"a rebase is under way in {self.workspace.path}. Finish or abort it.")
+        git = self.workspace.git
+        git("update-ref", self.ref, known if status.head == NO_COMMIT else status.head)
+        git("symbolic-ref", "-m", "loopd: back to the branch", "HEAD", self.ref)
+        if status.head == NO_COMMIT:
+            return self.workspace.status()
+        return replace(status, branch=self.name)
 
     def abort_rebase(self, keep_as: str) -> None:
         """Go back to before a rebase that was left half done. A ref keeps the state it was in."""
-        worktree = self.worktree
-        worktree.save_tree(keep_as, worktree.snapshot(), "HEAD", "An unfinished rebase")
-        worktree.git(
-            "am" if (worktree.git_dir / "rebase-apply/applying").exists() else "rebase", "--abort"
-        )
+        workspace = self.workspace
+        commit = workspace.commit_snapshot("HEAD", "An unfinished rebase")
+        workspace.git("update-ref", workspace.ref(keep_as), commit)
+        is_am = (workspace.git_dir.path / "rebase-apply/applying").exists()
+        workspace.git("am" if is_am else "rebase", "--abort")
 
     def is_rebasing(self) -> bool:
-        return any(
-            (self.worktree.git_dir / f"rebase-{kind}").is_dir() for kind in ("merge", "apply")
-        )
-
-    def moved_after(self, time_ns: int) -> bool:
-        """Return whether the branch or HEAD may have moved after that time, by their reflogs."""
-        logs = (self.worktree.git_dir / "logs/HEAD", self.worktree.common_dir / "logs" / self.ref)
-        times = [log.stat().st_mtime_ns for log in logs if log.exists()]
-        return not times or max(times) > time_ns
+        return any(self.workspace.git_dir.path.glob("rebase-*"))
 
     def undo_commits(self, known: str, before_ns: int, keep_as: str) -> bool:
-        """Move commits made in the worktree before a time into a ref. Return whether any were."""
-        status = self.worktree.status()
-        if self._checked_out(status, known) == known or self.moved_after(before_ns):
+        """Move commits made in the workspace before a time into a ref. Return whether any were."""
+        workspace = self.workspace
+        head, log = workspace.status().head, workspace.git_dir.path / "logs/HEAD"
+        if head in (known, NO_COMMIT) or not log.exists() or log.stat().st_mtime_ns > before_ns:
             return False
-        self.worktree.save_ref(keep_as, status.head)
-        # HEAD may be on one of the user's branches by now, which must not move.
-        moving = ("HEAD",) if status.branch == self.name else ("--no-deref", "HEAD")
-        self.worktree.git("update-ref", "-m", "loopd: restore", *moving, known)
+        workspace.git("update-ref", workspace.ref(keep_as), head)
+        workspace.git("update-ref", "-m", "loopd: restore", "HEAD", known)
         return True
 
-    def _checked_out(self, status: Status, known: str) -> str:
-        """Return the commit that the files come from.
+    def _read(self) -> _UsersBranch:
+        fields = "--format=%(refname) %(objectname) %(worktreepath)%00"
+        listed = self.workspace.repository_git("for-each-ref", fields, self.ref, self._held_ref)
+        rows = (line.lstrip("\n").split(" ", 2) for line in listed.split("\0") if line)
+        refs = {name: (commit, place) for name, commit, place in rows}
+        tip, place = refs.get(self.ref, (None, ""))
+        return _UsersBranch(tip, refs.get(self._held_ref, [None])[0], bool(place))
 
-        That is not HEAD if the branch was moved from outside the worktree.
-        """
-        if status.head == "(initial)":  # the branch was deleted
-            return known
-        if status.head == known or status.branch != self.name:
-            return status.head
-        git = self.worktree.git
-        last = git.ask("log", "--walk-reflogs", "-1", "--format=%H", "HEAD")
-        return last if last and not git.is_ancestor(status.head, last) else status.head
-
-    def _reconcile(self, here: str, tip: str | None, known: str) -> None:
-        """Bring the worktree's commit and the branch's tip together, whichever is ahead."""
-        git = self.worktree.git
-        if tip and (here == known or git.is_ancestor(here, tip)):
-            self._catch_up(here, tip)
-        elif tip in (None, known) or git.is_ancestor(tip, here):
-            git("update-ref", "-m", "loopd: adopt", self.ref, here, tip or "")
-        else:
-            raise GitError(
-                f"both the branch {self.name} and the worktree have new commits. Join them with "
-                f"`git -C {shlex.quote(str(self.worktree.path))} rebase {self.name}`, then resume."
-            )
+    def _move(self, theirs: _UsersBranch, commit: str) -> list[str]:
+        """Return the commands that move the user's branch, and fail if it has moved meanwhile."""
+        commands = [f"delete {self._held_ref}"] if theirs.held_at else []
+        if theirs.tip is None:
+            commands.append(f"create {self.ref} {commit}")
+        elif theirs.tip != commit:
+            commands.append(f"update {self.ref} {commit} {theirs.tip}")
+        return commands
 
     def _catch_up(self, old: str, new: str) -> None:
-        """Bring the files from one commit to another, and keep what is uncommitted."""
-        edited = self.worktree.snapshot()
-        with self.worktree.scratch_index() as scratch:
+        """Bring the workspace from one commit to another, and keep what is uncommitted."""
+        workspace, edited = self.workspace, self.workspace.snapshot()
+        workspace.source.fetch_missing_blobs(new)
+        with workspace.scratch_index() as scratch:
             scratch("read-tree", edited)
             scratch("read-tree", "-i", "-m", "--aggressive", old, edited, new)
             clashes = sorted({e.partition("\t")[2] for e in scratch.paths("ls-files", "-u")})
             if clashes:
-                take = ["git", "-C", str(self.worktree.path), "restore", f"--source={self.name}"]
+                take = ["git", "-C", str(workspace.path), "restore", f"--source={new[:12]}"]
                 raise GitError(
-                    f"new commits on {self.name} and uncommitted work in the worktree both change "
-                    f"{listing(clashes)}. Save what you need from the worktree, take the branch's "
+                    f"new commits on {self.name} and uncommitted work in the workspace both change "
+                    f"{listing(clashes)}. Save what you need from the workspace, take the branch's "
                     f"version with `{shlex.join([*take, '--', *clashes])}`, then resume."
                 )
             merged = scratch("write-tree")
-        self.worktree.git("add", "--all")
-        self.worktree.git("read-tree", "--reset", "-u", merged)
+        workspace.git("add", "--all")
+        workspace.git("read-tree", "--reset", "-u", merged)
+        if (workspace.path / ".gitmodules").exists():  # or they would look changed
+            checkout.fill_submodules(workspace.source, workspace.path, merged)
+            workspace.git.attempt("submodule", "--quiet", "update", "--recursive")
+        files.sync_filesystem(workspace.path)
+        workspace.git("update-ref", "-m", "loopd: follow the user's branch", self.ref, new)

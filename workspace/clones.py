@@ -42,7 +42,7 @@ def save(git: Git, run_id: str, epoch: int, commit: str) -> None:
     last = git.commit_of(ref)
     if last and not git.is_ancestor(last, commit):
         ref += f"-{commit[:12]}"
-    _push(replace(git, timeout=5 * NETWORK_TIMEOUT_SECONDS), "--no-verify", f"{commit}:{ref}")
+    _push(replace(git, timeout=5 * NETWORK_TIMEOUT_SECONDS), f"{commit}:{ref}")
     git("update-ref", ref, commit)
 
 
@@ -68,12 +68,13 @@ class Fence:
     def push(self, note: str, *refspecs: str) -> None:
         git, parents = self._git, ("-p", self._last_seen) if self._last_seen else ()
         marker = git("commit-tree", "--no-gpg-sign", *parents, git("mktree"), stdin=note)
-        _push(git, "--atomic" if refspecs else "--no-verify", f"{marker}:{self._ref}", *refspecs)
+        _push(git, f"{marker}:{self._ref}", *refspecs)
 
 
-def _push(git: Git, option: str, *refspecs: str) -> None:
-    options = ("--no-follow-tags", "--recurse-submodules=no")
-    run_redacted(git, "push", "--quiet", *options, option, REMOTE, *refspecs)
+def _push(git: Git, *refspecs: str) -> None:
+    options = ["--no-verify", "--no-follow-tags", "--recurse-submodules=no"]
+    options += ["--atomic"] if len(refspecs) > 1 else []
+    run_redacted(git, "push", "--quiet", *options, REMOTE, *refspecs)
 
 
 def _clone(git: Git, url: str) -> None:

@@ -1,4 +1,4 @@
-"""Commits everything in a worktree, with the repository's hooks and signing."""
+"""Commits everything in a workspace, with the repository's hooks and signing."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from loopd.common.text import listing
 from loopd.workspace import files
 from loopd.workspace.git import GitError, GitTimeout
-from loopd.workspace.worktree import Status, Worktree
+from loopd.workspace.workspace import Status, Workspace
 
 _CONFLICT_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)
 # An entry of `git status --porcelain=v2` for a submodule in which tracked files have changed.
@@ -18,43 +18,43 @@ _EDITED_SUBMODULE = re.compile(r"1 .. S.M")
 @dataclass(frozen=True)
 class Attempt:
     status: Status
-    """The status of the worktree after the attempt."""
+    """The status of the workspace after the attempt."""
     refusal: str | None = None
     """Why the files cannot be committed as they are, for a coder to fix."""
 
 
-def commit(worktree: Worktree, message: str, timeout: float) -> Attempt:
+def commit(workspace: Workspace, message: str, timeout: float) -> Attempt:
     """Commit all changes, or return why they cannot be committed.
 
     It tries twice, since a hook that reformats files fails once, or leaves changes behind.
     """
-    git = worktree.git
+    git = workspace.git
     entries = git.paths("ls-files", "-v", "--cached", "--others", "--exclude-standard")
     unusual = [(entry[0], entry[2:]) for entry in entries if entry[0] != "H"]
     refusal = _index_problem(unusual)
     if refusal is None:
-        _unhide_changes(worktree, unusual)
-        refusal = _submodule_problem(worktree)
+        _unhide_changes(workspace, unusual)
+        refusal = _submodule_problem(workspace)
     if refusal:
-        return Attempt(worktree.status(), refusal)
+        return Attempt(workspace.status(), refusal)
     # If all files are plainly tracked, git need not search every folder for new ones again.
     for which in ("--all" if unusual else "--update", "--all"):
         added = git("add", "--verbose", which)
         if not added and git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
-            return Attempt(worktree.status())
-        refusal = _commit_once(worktree, message, timeout)
-        status = worktree.status()
+            return Attempt(workspace.status())
+        refusal = _commit_once(workspace, message, timeout)
+        status = workspace.status()
         if not (refusal or status.dirty):
             break
     return Attempt(status, refusal)
 
 
-def with_conflict_marks(worktree: Worktree, paths: Iterable[str]) -> list[str]:
+def with_conflict_marks(workspace: Workspace, paths: Iterable[str]) -> list[str]:
     """Return the paths that contain conflict markers.
 
     Only markers that name a commit count, as those of loopd's own rebase do.
     """
-    texts = {path: files.read_left_by_agent(worktree.path / path, 1 << 26) for path in paths}
+    texts = {path: files.read_left_by_agent(workspace.path / path, 1 << 26) for path in paths}
     return [path for path, text in texts.items() if text and _CONFLICT_MARKER.search(text)]
 
 
@@ -75,19 +75,19 @@ def _index_problem(tagged: list[tuple[str, str]]) -> str | None:
     return None
 
 
-def _unhide_changes(worktree: Worktree, tagged: list[tuple[str, str]]) -> None:
+def _unhide_changes(workspace: Workspace, tagged: list[tuple[str, str]]) -> None:
     """Clear the index flags with which a commit would silently leave out a changed file."""
     hidden = "\0".join(path for tag, path in tagged if tag in "Ssh")
     if hidden:
         for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
-            worktree.git("update-index", flag, "-z", "--stdin", stdin=hidden)
+            workspace.git("update-index", flag, "-z", "--stdin", stdin=hidden)
 
 
-def _submodule_problem(worktree: Worktree) -> str | None:
+def _submodule_problem(workspace: Workspace) -> str | None:
     """Describe any changes inside submodules, which the gate would see and a commit would omit."""
-    if not os.path.lexists(worktree.path / ".gitmodules"):
+    if not os.path.lexists(workspace.path / ".gitmodules"):
         return None
-    entries = worktree.git.paths(
+    entries = workspace.git.paths(
         "status", "--porcelain=v2", "--no-renames", "--ignore-submodules=untracked"
     )
     edited = [entry.split(" ", 8)[8] for entry in entries if _EDITED_SUBMODULE.match(entry)]
@@ -99,8 +99,8 @@ def _submodule_problem(worktree: Worktree) -> str | None:
     )
 
 
-def _commit_once(worktree: Worktree, message: str, timeout: float) -> str | None:
-    git = replace(worktree.git, timeout=timeout, give_up=worktree.give_up)
+def _commit_once(workspace: Workspace, message: str, timeout: float) -> str | None:
+    git = replace(workspace.git, timeout=timeout, give_up=workspace.give_up)
     try:
         result = git.attempt("commit", "-q", "--cleanup=whitespace", "-F-", stdin=message)
     except GitTimeout as error:

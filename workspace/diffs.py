@@ -46,6 +46,8 @@ class ChangedFile:
     line: int
     """The line of the diff at which this file starts."""
     deleted: bool = False
+    is_new: bool = False
+    is_binary: bool = False
     in_hunks: bool = False
     added: int = 0
     removed: int = 0
@@ -56,6 +58,8 @@ class ChangedFile:
     def add_line(self, line: str) -> None:
         if line.startswith("deleted file mode"):
             self.deleted = True
+        self.is_new |= line.startswith("new file mode")
+        self.is_binary |= line.startswith("Binary files ")
         self.in_hunks |= line.startswith("@@")
         if line[:1] not in "+-" or not self.in_hunks:
             return
@@ -88,6 +92,11 @@ def index(changed: list[ChangedFile]) -> str:
     return "".join(
         f"line {file.line}: {file.path} (+{file.added} -{file.removed})\n" for file in changed
     )
+
+
+def new_binaries(changed: list[ChangedFile]) -> tuple[str, ...]:
+    """Return the binary files that the change adds. A diff shows nothing of them."""
+    return tuple(file.path for file in changed if file.is_new and file.is_binary)[:MAX_REPORTED]
 
 
 def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """The environment that loopd gives to git, to agents and to gates."""
 
 import os
+import sys
+from pathlib import Path
 
 from loopd.common.redaction import without_database_login
 
@@ -15,3 +17,15 @@ def clean_environment() -> dict[str, str]:
     """Return loopd's environment without the database login and variables that redirect git."""
     public = without_database_login(os.environ)
     return {name: value for name, value in public.items() if name not in _LOCAL_VARIABLES}
+
+
+def step_environment(home: Path) -> dict[str, str]:
+    """Return the environment for a step whose checkout lies in loopd's home."""
+    env = clean_environment()
+    # A checkout that has lost its .git must not lead git to a repository of the user's above it.
+    ceilings = filter(None, (str(home), env.get("GIT_CEILING_DIRECTORIES")))
+    env["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(ceilings)
+    if sys.platform == "linux":
+        # uv would link to its cache, and an edit in one .venv would then show in every new one.
+        env.setdefault("UV_LINK_MODE", "copy")
+    return env

@@ -3,10 +3,14 @@
 import hashlib
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from loopd.workspace import files
+from loopd.workspace.checkout import submodules
+from loopd.workspace.checkout.source import Source
 from loopd.workspace.git import Git
 
 
@@ -16,8 +20,9 @@ class Export:
     `git archive` is not used, because `export-ignore` would let a coder hide files from the review.
     """
 
-    def __init__(self, git: Git, worktree: Path, folder: Path) -> None:
-        self.path, self._git, self._worktree = folder / "code", git, worktree
+    def __init__(self, source: Source, git: Git, workspace: Path, folder: Path) -> None:
+        self.path, self._git, self._workspace = folder / "code", git, workspace
+        self._source = source
         self._index, self._intact = folder / "index", folder / "intact"
 
     def update(self, commit: str) -> None:
@@ -26,21 +31,35 @@ class Export:
             self._index.unlink(missing_ok=True)
             self._index.with_suffix(".lock").unlink(missing_ok=True)
         self._intact.unlink(missing_ok=True)
-        git = self._git.with_env(GIT_INDEX_FILE=str(self._index), GIT_WORK_TREE=str(self.path))
-        git("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
+        _write_files(self._source, self._git, commit, self.path, self._index)
 
     def mark_intact(self) -> None:
         """Record that the reviewer changed nothing, so that the next round may reuse the copy."""
         self._intact.touch()
 
     def fingerprint(self) -> str:
-        """Return a hash of each file's name, mode, size and time, here and in the worktree."""
-        digest, roots = hashlib.sha256(), (self.path, self._worktree)
+        """Return a hash of each file's name, mode, size and time, here and in the workspace."""
+        digest, roots = hashlib.sha256(), (self.path, self._workspace)
         for folder, names in _walk(os.fsencode(self.path)):
-            in_export, in_worktree = (_stat_all(bytes(root) + folder, names) for root in roots)
-            entries = zip(names, in_export, in_worktree, strict=True)
+            in_export, in_workspace = (_stat_all(bytes(root) + folder, names) for root in roots)
+            entries = zip(names, in_export, in_workspace, strict=True)
             digest.update(b"".join([b"%s/%s%s%s" % (folder, *entry) for entry in entries]))
         return digest.hexdigest()
+
+
+def _write_files(source: Source, git: Git, commit: str, folder: Path, index: Path) -> None:
+    """Write a commit's files, and those of each submodule that git's checkout or the user has."""
+    writer = git.with_env(GIT_INDEX_FILE=str(index), GIT_WORK_TREE=str(folder))
+    writer("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
+    for submodule in submodules.of(git, folder, commit):
+        filled = Source(replace(git, cwd=git.cwd / submodule.path), git.cwd / submodule.path)
+        inner = (
+            filled if (filled.root / ".git").exists() else submodules.users_copy(source, submodule)
+        )
+        place = files.empty_folder(folder / submodule.path)
+        if inner and inner.git.commit_of(submodule.commit):
+            with tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
+                _write_files(inner, inner.git, submodule.commit, place, Path(scratch, "index"))
 
 
 def _walk(root: bytes) -> Iterator[tuple[bytes, list[bytes]]]:

@@ -7,6 +7,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from loopd.workspace import supervisor
+
 
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
@@ -23,11 +25,37 @@ def sync(*paths: Path) -> None:
             os.close(descriptor)
 
 
+def sync_filesystem(path: Path) -> None:
+    """Flush all that was written to the filesystem of this path, by any program."""
+    supervisor.sync_filesystem(str(path))
+
+
 def write(path: Path, text: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(path)  # an agent may have left a link to somewhere else
     path.write_bytes(text.encode(errors="replace"))
     return path
+
+
+def update(path: Path, data: bytes) -> None:
+    """Give one of loopd's files this content, in a way that no reader finds it half written."""
+    if read_left_by_agent(path, len(data) + 1) == data:
+        return
+    draft = path.with_name(f".{path.name}.loopd")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
+def copy(source: Path, target: Path, *, follow: bool = False) -> None:
+    """Copy a file, a link or a folder over whatever is at `target`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove(target)
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=follow)
 
 
 def replace(path: Path, data: bytes, *, like: Path) -> None:

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
-from loopd.common import backoff
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import command_line, get_logger
 from loopd.workspace.environment import clean_environment
@@ -30,14 +29,14 @@ _SETTINGS = (
     "core.sparseCheckout=false "
     "submodule.recurse=false core.quotePath=false log.showSignature=false"
 ).split()
-_SETTING_OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
 _STOP_GRACE_SECONDS = 2
 _LONGEST_ERROR = 64 * 1024
-_RETRIES = 4
 _QUERIES = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
+
+Input = str | IO[bytes]
 
 
 class GitError(LoopdError):
@@ -97,11 +96,16 @@ class Git:
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 3600
     give_up: Callable[[], bool] = lambda: False
+    settings: tuple[str, ...] = ()
+
+    def with_settings(self, *settings: str) -> Self:
+        """Return git with more settings, each written as KEY=VALUE. No config file changes."""
+        return replace(self, settings=(*self.settings, *settings))
 
     def with_env(self, **env: str) -> Self:
         return replace(self, env={**self.env, **env})
 
-    def __call__(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> str:
+    def __call__(self, *args: str, stdin: Input = "", into: IO[bytes] | None = None) -> str:
         result = self.attempt(*args, stdin=stdin, into=into)
         if result.code != 0:
             raise GitError(f"`git {args[0]}` failed in {self.cwd}: {result.err or result.out}")
@@ -129,46 +133,38 @@ class Git:
             return []
         return self.paths("diff-tree", "-r", "--name-only", "--no-renames", old, new)
 
-    def attempt(self, *args: str, stdin: str = "", into: IO[bytes] | None = None) -> ProcessResult:
+    def attempt(
+        self, *args: str, stdin: Input = "", into: IO[bytes] | None = None
+    ) -> ProcessResult:
         """Run a git command and return its result, even if it fails."""
         cache = _query_cache.get()
         if cache is None or stdin or into or not _only_reads(args):
             if cache:
                 cache.clear()
-            return self._run_with_retries(args, stdin, into)
-        key = (self.cwd, args, *self.env.items())
+            return self._run(args, stdin, into)
+        key = (self.cwd, args, self.settings, *self.env.items())
         if key not in cache:
-            cache[key] = self._run_with_retries(args, stdin, into)
+            cache[key] = self._run(args, stdin, into)
         return cache[key]
 
-    def _run_with_retries(
-        self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None
-    ) -> ProcessResult:
-        """Run a git command. Git fails on a worktree that another process is adding, so retry."""
-        for retries in range(_RETRIES):
-            result = self._run(args, stdin, into)
-            if result.code == 0 or "/commondir" not in result.err:
-                return result
-            time.sleep(backoff.delay(retries, first=0.05))
-        return self._run(args, stdin, into)
-
     def run_program(
-        self, name: str, command: Sequence[str], stdin: str = "", into: IO[bytes] | None = None
+        self, name: str, command: Sequence[str], stdin: Input = "", into: IO[bytes] | None = None
     ) -> ProcessResult:
         """Run git, or another program in git's folder and environment. Errors call it `name`.
 
         It has files in place of pipes, and a session of its own, so it finishes if loopd dies.
         """
         is_git = command[0] == "git"
+        options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         # Git changes the folder itself, so that it is git that reports a missing one.
-        argv = ["git", "-C", str(self.cwd), *_SETTING_OPTIONS, *command[1:]] if is_git else command
+        argv = ["git", "-C", str(self.cwd), *options, *command[1:]] if is_git else command
         with (
-            _file_in_memory() as source,
+            _as_file(stdin) as source,
             _file_in_memory() as out,
             tempfile.TemporaryFile() as err,  # a hook may print any amount
         ):
-            source.write(os.fsencode(stdin))
-            source.seek(0)
+            # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
+            os.lseek(source.fileno(), 0, os.SEEK_SET)
             started = time.monotonic()
             process = subprocess.Popen(
                 argv,
@@ -193,7 +189,11 @@ class Git:
             err.seek(max(0, error_size - _LONGEST_ERROR))
             return ProcessResult(code, output, err.read().decode(errors="replace").strip())
 
-    def _run(self, args: tuple[str, ...], stdin: str, into: IO[bytes] | None) -> ProcessResult:
+    def run_hook(self, hook: Path, *args: str, stdin: str = "") -> ProcessResult:
+        """Run a hook through a shell, since git also runs one that has no #! line."""
+        return self.run_program(hook.name, ["/bin/sh", "-c", '"$0" "$@"', str(hook), *args], stdin)
+
+    def _run(self, args: tuple[str, ...], stdin: Input, into: IO[bytes] | None) -> ProcessResult:
         try:
             return self.run_program(f"git {args[0]}", ["git", *args], stdin, into)
         except FileNotFoundError as error:
@@ -211,6 +211,17 @@ class Git:
                 _terminate(process)
                 raise GitStopped(f"`{name}` was stopped")
         return process.wait()
+
+
+@contextmanager
+def _as_file(stdin: Input) -> Iterator[IO[bytes]]:
+    if not isinstance(stdin, str):
+        yield stdin
+        return
+    with _file_in_memory() as file:
+        file.write(os.fsencode(stdin))
+        file.flush()
+        yield file
 
 
 def _file_in_memory() -> IO[bytes]:

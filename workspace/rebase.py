@@ -1,5 +1,6 @@
 """Merges and rewrites commits in git's object store alone, so a crash leaves nothing half done."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopd.workspace.git import Git, GitError
@@ -63,15 +64,26 @@ def replay(git: Git, base: str, head: str, onto: str) -> tuple[str, Merge | None
             rest = whole if last_merge else merge(git, tip, head, f"{commit}^")
             return _apply_rest(git, tip, rest, commit)
         if merged.tree != git.tree_of(tip):
-            tip = _copy_commit(git, commit, merged.tree, tip)
+            tip = copy_commit(git, commit, merged.tree, [tip])
     return _apply_rest(git, tip, whole, last_merge) if last_merge else (tip, None)
 
 
-def commit(git: Git, tree: str, parent: str, message: str) -> str:
+def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     """Create a commit, which is signed if the user's commits are. As in a rebase, no hook runs."""
     signs = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
     options = ["-S"] if signs else []
-    return git("commit-tree", *options, "-p", parent, tree, stdin=message)
+    options += [word for parent in parents for word in ("-p", parent)]
+    return git("commit-tree", *options, tree, stdin=message)
+
+
+def copy_commit(
+    git: Git, original: str, tree: str, parents: Sequence[str], message: str | None = None
+) -> str:
+    """Create a commit with the author of another, and by default with its message too."""
+    shown = git("log", "-1", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B", original)
+    name, email, date, old_message = shown.split("\0", 3)
+    author = git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
+    return commit(author, tree, parents, message or old_message)
 
 
 def _upstream_base(git: Git, base: str, head: str, onto: str) -> str:
@@ -95,11 +107,4 @@ def _apply_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge
         return tip, rest
     if rest.tree == git.tree_of(tip):
         return tip, None
-    return _copy_commit(git, first, rest.tree, tip), None
-
-
-def _copy_commit(git: Git, original: str, tree: str, parent: str) -> str:
-    shown = git("log", "-1", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B", original)
-    name, email, date, message = shown.split("\0", 3)
-    author = git.with_env(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
-    return commit(author, tree, parent, message)
+    return copy_commit(git, first, rest.tree, [tip]), None

@@ -25,3 +25,25 @@ def resolve(repository: Path, refs: Sequence[str]) -> dict[str, str]:
         return {}
     answers = zip(refs, os.fsdecode(done.stdout).split("\n"), strict=False)
     return {ref: answer for ref, answer in answers if not answer.endswith(" missing")}
+
+
+def head_of(checkout: Path) -> str | None:
+    """Return the commit of a run's checkout. A process for each run would be too slow."""
+    try:
+        git_dir = checkout / ".git"
+        if git_dir.is_file():  # a worktree of release 0.1.0
+            git_dir = checkout / _read(git_dir).removeprefix("gitdir: ")
+        head = _read(git_dir / "HEAD")
+        ref = head.removeprefix("ref: ")
+        if ref == head:
+            return head
+        if (git_dir / ref).exists():
+            return _read(git_dir / ref)
+        packed = (line.partition(" ") for line in _read(git_dir / "packed-refs").split("\n"))
+        return next((commit for commit, _, name in packed if name == ref), None)
+    except OSError:
+        return None
+
+
+def _read(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()).strip()

@@ -36,7 +36,7 @@ def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
 
 def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
     """Push exactly that commit to that branch, whatever the config adds, and never by force."""
-    fixed_options = ("--no-follow-tags", "--recurse-submodules=no")
+    fixed_options = ("--no-verify", "--no-follow-tags", "--recurse-submodules=no")
     run_redacted(
         git,
         "push",

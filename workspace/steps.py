@@ -28,6 +28,8 @@ class Job:
     last_lines: Sequence[Mapping[str, str]] = ()
     """The fields that identify an agent's result line. It then has `grace` seconds to exit."""
     grace: float = 0
+    sync: bool = False
+    """Whether the step's files must be on disk before its exit record says that it has ended."""
 
 
 @dataclass(frozen=True)

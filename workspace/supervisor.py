@@ -121,6 +121,9 @@ class Supervisor:
             for _ in range(64):
                 stream.copy()
             stream.close()
+        if self.job.get("sync"):  # a daemon of release 0.1.0 does not write that key
+            with suppress(FileNotFoundError):
+                sync_filesystem(self.job["cwd"])
         self._write_exit_record({"ended": ended, "commands": commands})
 
     def _request_stop(self, *_: object) -> None:
@@ -238,6 +241,18 @@ def has_fields(line: bytes, fields: dict[str, str]) -> bool:
         return bool(fields.items() <= json.loads(line).items())
     except (ValueError, RecursionError):
         return False
+
+
+def sync_filesystem(path: str) -> None:
+    """Flush the filesystem that has this path. Only Linux can flush one and spare the others."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).syncfs(descriptor)
+        else:
+            os.sync()
+    finally:
+        os.close(descriptor)
 
 
 def send_signal(pid: int, number: int) -> None:

@@ -49,7 +49,7 @@ def diff(run: str, stat: bool, as_json: bool) -> None:
 @click.argument("run", shell_complete=completion.runs)
 @screen.json_option
 def path(run: str, as_json: bool) -> None:
-    """Print the path of a run's worktree.
+    """Print the path of a run's workspace.
 
     \b
     Example:
@@ -57,11 +57,11 @@ def path(run: str, as_json: bool) -> None:
     """
     row = run_queries.find(Home(), run)
     if row.product != "branch":
-        raise InputError(f"run {row.id} only makes a {row.product}, so it has no worktree.")
+        raise InputError(f"run {row.id} only makes a {row.product}, so it has no workspace.")
     if row.elsewhere:
         screen.warn(f"that path is on the host {row.host}.")
     elif not Path(row.worktree).is_dir():
-        screen.warn(f"the worktree does not exist now. The work is in the commit {row.head}.")
+        screen.warn(f"the workspace does not exist now. The work is in the commit {row.head}.")
     if as_json:
         screen.print_json({"id": row.id, "worktree": row.worktree, "host": row.host or None})
     else:

@@ -39,7 +39,7 @@ class CleanView:
 @click.option("-y", "--yes", is_flag=True, help="Remove the files. Without this, only list them.")
 @screen.json_option
 def clean(merged: bool, older_than: str | None, yes: bool, as_json: bool) -> None:
-    """Free the disk space of finished runs: their worktrees, logs and merged branches.
+    """Free the disk space of finished runs: their workspaces, logs and merged branches.
 
     A run with uncommitted work is left alone. The journal stays, so `history` and `verify` still
     work, and the run can be reopened.
@@ -103,7 +103,7 @@ def _format_views(views: list[CleanView], yes: bool) -> str:
 
 
 def _table_row(view: CleanView) -> TableRow:
-    parts = ["worktree", "logs"] if view.worktree else ["logs"]
+    parts = ["workspace", "logs"] if view.worktree else ["logs"]
     if view.branch:
         parts.append(f"merged {view.branch}")
     cells = [view.id, view.name, _format_size(view.bytes), ", ".join(parts)]

@@ -20,7 +20,7 @@ from loopd.storage.home import Home
 def demo(as_json: bool) -> None:
     """Watch a whole run on a sample project. It needs no key and no network.
 
-    The agent is a script, not a model. The worktree, the commits, the gate, the journal and the
+    The agent is a script, not a model. The workspace, the commits, the gate, the journal and the
     `kill -9` in the middle are real.
 
     \b

@@ -27,7 +27,7 @@ config_option = click.option(
 
 
 @click.command()
-@click.option("--gate", is_flag=True, help="Also run setup and the gate in a throwaway worktree.")
+@click.option("--gate", is_flag=True, help="Also run setup and the gate in a fresh checkout.")
 @click.option("--notify", is_flag=True, help="Also send a test message to each target in `notify`.")
 @click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
 @config_option

@@ -155,7 +155,7 @@ def fork(
 ) -> None:
     """Start a new run from a point in another's history.
 
-    It has a branch and a worktree of its own, and repeats no step that had finished by then,
+    It has a branch and a workspace of its own, and repeats no step that had finished by then,
     except setup. The old run stays as it is.
 
     \b

@@ -64,7 +64,7 @@ def run(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Turn a task into a reviewed branch, in a worktree of its own.
+    """Turn a task into a reviewed branch, in a workspace of its own.
 
     A task that is a plan is implemented scope by scope. Exits with 0 when the run is done, 3 when
     it is blocked, and 4 when it is paused, cancelled or waiting.

@@ -49,7 +49,7 @@ def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
 )
 @screen.json_option
 def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
-    """End a run permanently. Its agent stops at once; its branch, worktree and history stay.
+    """End a run permanently. Its agent stops at once; its branch, workspace and history stay.
 
     \b
     Example:

@@ -19,25 +19,37 @@ def describe_event(event: Event) -> str:
         case events.StepStarted():
             return _describe_step_start(event)
         case events.StepEnded():
-            return _describe_step_end(event) + _reverted_suffix(event.set_aside)
+            return (
+                _describe_step_end(event)
+                + _left_out_suffix(event.work)
+                + _reverted_suffix(event.set_aside)
+            )
+        case events.SetupOutdated():
+            return f"setup runs again, since {event.detail}"
         case events.RunStarted(new_base=events.RunBase() as new_base):
             start = f"from {new_base.base_branch} at {new_base.base[:10]}"
             return "; ".join(filter(None, (start, event.warning)))
         case events.RunBlocked() | events.RunDeferred():
             return event.stop.detail
         case events.ChangesAdopted():
-            return f"adopted the user's changes, now at {event.work.head[:10]}"
+            return f"adopted the user's changes, now at {event.work.head[:10]}" + _left_out_suffix(
+                event.work
+            )
         case events.BranchMoved():
             return _describe_rebase(event)
-        case events.PlanAccepted():
-            how = "as edited by hand" if event.edited else "accepted"
-            return f"{_describe_plan(event.plan)}, {how}"
-        case events.ScopeCompleted():
-            met = "; the completion condition is met" if event.fulfilled else ""
-            return f"scope {event.label} is done: {event.title}{met}"
+        case events.PlanAccepted() | events.ScopeCompleted():
+            return _describe_milestone(event)
         case events.RunResumed():
             return _describe_resume(event)
     return ""
+
+
+def _describe_milestone(event: events.PlanAccepted | events.ScopeCompleted) -> str:
+    if isinstance(event, events.PlanAccepted):
+        how = "as edited by hand" if event.edited else "accepted"
+        return f"{_describe_plan(event.plan)}, {how}"
+    met = "; the completion condition is met" if event.fulfilled else ""
+    return f"scope {event.label} is done: {event.title}{met}"
 
 
 def _describe_creation(event: events.RunCreated) -> str:
@@ -77,6 +89,15 @@ def _describe_step_end(event: events.StepEnded) -> str:
     match event:
         case events.PhaseCompleted():
             return _describe_result(event.result, event)
+        case events.CheckFailedOnce():
+            return f"red, and is run once more: {event.result.failure}"
+        case events.GateChangedFiles():
+            did = (
+                f"rewrote {listing(event.committed)}"
+                if event.committed
+                else "builds committed files"
+            )
+            return f"it {did}, and is run once more"
         case events.BaselineChecked():
             outcome = {True: "green", False: "already red", None: "could not be run"}[event.passed]
             return f"on the base commit: {outcome}"
@@ -91,7 +112,7 @@ def _describe_step_end(event: events.StepEnded) -> str:
         case events.UsageLimitHit():
             return f"{event.detail}; waiting until {clock.local(event.wake_at)}"
         case events.WorktreeLost():
-            return "the worktree is gone"
+            return "the workspace is gone"
         case events.StepInterrupted():
             return f"interrupted: {event.detail}"
     return ""
@@ -99,6 +120,8 @@ def _describe_step_end(event: events.StepEnded) -> str:
 
 def _describe_result(result: results.PhaseResult, event: events.StepEnded) -> str:
     match result:
+        case results.Prepared() if result.failure:
+            return f"setup fails on the change: {result.failure.failure}"
         case results.Prepared():
             return "ready" + _rewritten_suffix(result.rewritten)
         case results.Planned():
@@ -113,20 +136,28 @@ def _describe_result(result: results.PhaseResult, event: events.StepEnded) -> st
             return _describe_gate(result, event.seconds) + _rewritten_suffix(result.rewritten)
         case results.Reviewed():
             return _describe_verdict(result.verdict)
-        case results.Delivered() if result.pushed:
-            pushed = f"pushed {result.pushed[:10]}"
-            return f"{pushed}; {result.pr_url}" if result.pr_url else pushed
-        case results.Delivered() if result.tree:
-            backup = f"; the earlier text is in {result.backup}" if result.backup else ""
-            return f"wrote {PurePath(result.description).name}{backup}"
         case results.Delivered():
-            return "the branch has changed since the checks"
+            binaries = f"; new binary files: {listing(result.binaries)}" if result.binaries else ""
+            return _describe_delivery(result) + binaries
+
+
+def _describe_delivery(result: results.Delivered) -> str:
+    if result.pushed:
+        pushed = f"pushed {result.pushed[:10]}"
+        return f"{pushed}; {result.pr_url}" if result.pr_url else pushed
+    if result.tree:
+        backup = f"; the earlier text is in {result.backup}" if result.backup else ""
+        return f"wrote {PurePath(result.description).name}{backup}"
+    return "the branch or a copied file has changed since the checks"
 
 
 def _describe_gate(result: results.Gated, seconds: float) -> str:
     if not result.passed:
         return f"red: {result.failure}"
-    return f"green in {duration(seconds)}" if result.receipts else "nothing to run"
+    if result.reused:
+        return "green before, with the same tree, commands and copied files"
+    flaky = ", but flaky: it was red on the same tree" if result.flaky else ""
+    return f"green in {duration(seconds)}{flaky}" if result.receipts else "nothing to run"
 
 
 def _describe_verdict(verdict: Verdict) -> str:
@@ -143,6 +174,10 @@ def _describe_proposal(proposal: results.Proposal) -> str:
 
 def _describe_plan(plan: Plan) -> str:
     return "a recurring scope" if plan.recurs else count(len(plan.scopes) or 1, "scope")
+
+
+def _left_out_suffix(work: results.Work | None) -> str:
+    return f"; left out of the commits: {listing(work.left_out)}" if work and work.left_out else ""
 
 
 def _reverted_suffix(set_aside: tuple[str, ...]) -> str:

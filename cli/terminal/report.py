@@ -147,6 +147,8 @@ def _fields(run: ReportedRun) -> list[ReportField]:
         "review": run.summary if done else None,
         "overruled": _limited_lines(run.overruled),
         "weakened": _limited_lines(run.weakened),
+        "flaky": _limited_lines(run.flaky),
+        "binaries": _limited_lines(run.binaries),
         "overlaps": _limited_lines(overlaps),
         "incidents": "\n".join(run.incidents),
         "spent": ", ".join(part for part in spent if part),

@@ -47,7 +47,8 @@ def draw(run: Run, entries: Sequence[Entry]) -> Diagram:
     path = [states.QUEUED, *(entry.dest for entry in entries if entry.source != entry.dest)]
     visits, taken = Counter(path), Counter(pairwise(path))
     # A new config may have dropped a phase that the run has been in.
-    phases = dict.fromkeys([*run.pipeline.names(), *(s for s in path if s not in states.STATUSES)])
+    planned = [phase.name for phase in run.pipeline.working_phases]
+    phases = dict.fromkeys([*planned, *(s for s in path if s not in states.STATUSES)])
     column = [
         states.QUEUED,
         states.PREPARE,

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopd.config.detect import ci, files, recipes, sessions
 from loopd.config.detect.analysis import NAMES, Analyser, Analysis, plain_name
 from loopd.config.detect.environment import Environment
-from loopd.config.detect.model import Candidate, Check, Guess, Task
+from loopd.config.detect.model import Candidate, CheckKind, DeclaredTask, Guess
 from loopd.config.detect.node import NodeProject
 from loopd.config.detect.selection import Choice, Selection
 
@@ -44,7 +44,7 @@ def guess(repo: Path) -> Guess:
         for candidate in [*_usual_tests(repo), *environment.python.tests()][:1]:
             analysis = analyser.of_line(candidate.command)
             calls = analysis.calls[:1]  # a wrapper such as gradlew is not the project's own script
-            selection.offer(Choice(candidate, Analysis({Check("test", "usual")}, calls)))
+            selection.offer(Choice(candidate, Analysis({CheckKind("test", "usual")}, calls)))
 
     chosen = selection.chosen
     if chosen and node.needs_build():
@@ -52,7 +52,7 @@ def guess(repo: Path) -> Guess:
     return Guess(environment.proposals(chosen, selection.run_earlier_in_ci()), selection.skipped())
 
 
-def _named_checks(*task_lists: list[Task]) -> Iterator[Candidate]:
+def _named_checks(*task_lists: list[DeclaredTask]) -> Iterator[Candidate]:
     """Yield the tasks that are named like checks."""
     for tasks in task_lists:
         for name in _TASK_NAMES:
@@ -69,11 +69,11 @@ def _usual_tests(repo: Path) -> list[Candidate]:
     return [Candidate(_MANIFESTS[manifest] + (" --workspace" if is_workspace else ""), manifest)]
 
 
-def _build(scripts: list[Task], analyser: Analyser) -> Iterator[Choice]:
+def _build(scripts: list[DeclaredTask], analyser: Analyser) -> Iterator[Choice]:
     """Yield the script that builds the workspaces. It is part of the gate, to see each change."""
     for task in scripts:
         if task.name == "build" and task.command:
             analysis = analyser.of_line(task.command)
             if not analysis.hazards:
-                built = Analysis({Check("build", "build")}, analysis.calls)
+                built = Analysis({CheckKind("build", "build")}, analysis.calls)
                 yield Choice(Candidate(task.command, task.source), built)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopd.config.detect import files, node, shell, tools
-from loopd.config.detect.model import Check, Kind, Task
+from loopd.config.detect.model import CheckKind, DeclaredTask, Kind
 from loopd.config.detect.sessions import TOX_DEFAULT
-from loopd.config.detect.shell import Call
+from loopd.config.detect.shell import ShellCall
 
 # The usual names of tasks, the most usual first. `:` and `_` in a name count as `-`.
 NAMES: dict[Kind, list[str]] = {
@@ -28,11 +28,11 @@ _MAX_DEPTH = 20
 
 @dataclass
 class Analysis:
-    checks: set[Check] = field(default_factory=set)
-    calls: list[Call] = field(default_factory=list)
+    checks: set[CheckKind] = field(default_factory=set)
+    calls: list[ShellCall] = field(default_factory=list)
     """The programs that it starts in the end, and the runners on the way to them."""
     hazards: list[str] = field(default_factory=list)
-    unknown: list[Call] = field(default_factory=list)
+    unknown: list[ShellCall] = field(default_factory=list)
     """The calls that are neither a task nor a well-known check."""
 
     def add(self, other: "Analysis") -> None:
@@ -52,7 +52,7 @@ def kind_of(name: str) -> Kind | None:
 
 
 class Analyser:
-    def __init__(self, root: Path, tasks: list[Task]) -> None:
+    def __init__(self, root: Path, tasks: list[DeclaredTask]) -> None:
         self.root = root
         self.tasks = {(task.runner, task.name): task for task in tasks}
         self.ruff_fixes = _ruff_fixes(root)
@@ -66,7 +66,7 @@ class Analyser:
             analysis.add(self._of_call(replace(call, launcher=call.launcher or launcher)))
         return analysis
 
-    def of_task(self, task: Task) -> Analysis:
+    def of_task(self, task: DeclaredTask) -> Analysis:
         key = (task.runner, task.name)
         if key not in self._analysed and self._depth < _MAX_DEPTH:
             self._analysed[key] = Analysis()  # ends a cycle
@@ -75,20 +75,22 @@ class Analyser:
             self._depth -= 1
         return self._analysed.get(key, Analysis())
 
-    def _read_task(self, task: Task) -> Analysis:
+    def _read_task(self, task: DeclaredTask) -> Analysis:
         analysis = Analysis()
         for name in task.needs:
             needed = self.tasks.get((task.runner, name))
-            analysis.add(self.of_task(needed) if needed else Analysis(unknown=[Call(name, [])]))
+            analysis.add(
+                self.of_task(needed) if needed else Analysis(unknown=[ShellCall(name, [])])
+            )
         launcher = "isolated" if task.runner in _ISOLATING_RUNNERS else None
         for line in task.lines:
             analysis.add(self.of_line(line, launcher))
         kind = _kind_of_task(task, analysis)
         if kind and all(check.kind != kind for check in analysis.checks):
-            analysis.checks.add(Check(kind))
+            analysis.checks.add(CheckKind(kind))
         return analysis
 
-    def _of_call(self, call: Call) -> Analysis:
+    def _of_call(self, call: ShellCall) -> Analysis:
         if {"--version", "--help"} & {*call.arguments}:
             return Analysis()
         hazard = tools.hazard_of(call, ruff_fixes=self.ruff_fixes)
@@ -114,7 +116,7 @@ class Analyser:
     def _is_hook(self, name: str) -> bool:
         return ("pre-commit", name) in self.tasks
 
-    def _tasks_run_by(self, call: Call) -> list[Task]:
+    def _tasks_run_by(self, call: ShellCall) -> list[DeclaredTask]:
         runner, names = call.program, call.arguments
         if runner in node.MANAGERS or runner in ("turbo", "lerna", "nx"):
             in_workspaces = runner not in node.MANAGERS or _WORKSPACE_FLAGS & {
@@ -136,7 +138,7 @@ class Analyser:
             return self._shell_script(call)
         return [self.tasks[runner, name] for name in names if (runner, name) in self.tasks]
 
-    def _scripts_named_by(self, call: Call) -> list[str]:
+    def _scripts_named_by(self, call: ShellCall) -> list[str]:
         """Return the script that the call names. pnpm also takes a /regular expression/."""
         names = _script_and_arguments(call)[:1]
         if not names or not re.fullmatch("/.+/", names[0]):
@@ -147,7 +149,7 @@ class Analyser:
         except re.error:
             return []
 
-    def _shell_script(self, call: Call) -> list[Task]:
+    def _shell_script(self, call: ShellCall) -> list[DeclaredTask]:
         """Return the project's shell script that the call runs, as a task."""
         by_shell = call.program in ("sh", "bash") and call.arguments
         path = call.arguments[0] if by_shell else call.path
@@ -156,10 +158,10 @@ class Analyser:
         text = files.text(self.root / path)
         if not text or not (by_shell or _SHELL_SCRIPT.match(text)):
             return []
-        return [Task("shell", path, "", path, shell.lines(text))]
+        return [DeclaredTask("shell", path, "", path, shell.lines(text))]
 
 
-def _kind_of_task(task: Task, analysis: Analysis) -> Kind | None:
+def _kind_of_task(task: DeclaredTask, analysis: Analysis) -> Kind | None:
     """Return what the task's name says it checks, if its commands leave room for that."""
     name = Path(task.name).stem if task.runner == "shell" else task.name
     if name == "test" and analysis.checks:
@@ -171,14 +173,14 @@ def _kind_of_task(task: Task, analysis: Analysis) -> Kind | None:
     return kind_of(name.removeprefix("run-").removeprefix("run_"))
 
 
-def _script_and_arguments(call: Call) -> list[str]:
+def _script_and_arguments(call: ShellCall) -> list[str]:
     words = call.arguments
     while words and (words[0].startswith("-") or words[0] in ("run", "run-script")):
         words = words[1:]
     return words
 
 
-def _program_run_by_node(call: Call) -> Call | None:
+def _program_run_by_node(call: ShellCall) -> ShellCall | None:
     """Return the call of vitest in `pnpm vitest run`, where no script has that name."""
     if call.program not in ("pnpm", "yarn", "bun"):
         return None

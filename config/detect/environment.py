@@ -6,11 +6,11 @@ from pathlib import Path
 
 from loopd.config.detect import files, node, python, tools
 from loopd.config.detect.analysis import Analyser
-from loopd.config.detect.model import KINDS, Candidate, Proposal, Task
+from loopd.config.detect.model import KINDS, Candidate, DeclaredTask, ProposedCommand
 from loopd.config.detect.node import NodeProject
 from loopd.config.detect.python import PythonProject
 from loopd.config.detect.selection import Choice
-from loopd.config.detect.shell import Call
+from loopd.config.detect.shell import ShellCall
 
 _SETUP_TASKS = ("setup", "bootstrap", "install", "deps", "init", "sync", "venv")
 
@@ -37,13 +37,13 @@ class Environment:
                 return call.program
         return None
 
-    def proposals(self, chosen: list[Choice], earlier: list[Candidate]) -> list[Proposal]:
+    def proposals(self, chosen: list[Choice], earlier: list[Candidate]) -> list[ProposedCommand]:
         """Return the setup, and then the gate. `earlier` is what CI runs before these checks."""
         self.python.adapt_to(
             [call for choice in chosen for call in _python_calls(choice, None, "venv", "uv")]
         )
         gate = [
-            Proposal(choice.kind, self._gate_command(choice), choice.candidate.source)
+            ProposedCommand(choice.kind, self._gate_command(choice), choice.candidate.source)
             for choice in sorted(chosen, key=lambda choice: KINDS.index(choice.kind))
         ]
         return [*self._setup(chosen, earlier), *gate]
@@ -63,17 +63,19 @@ class Environment:
             words += self.python.exclusions(choice.analysis.calls[0])
         return " ".join(words)
 
-    def _setup(self, chosen: list[Choice], earlier: list[Candidate]) -> list[Proposal]:
+    def _setup(self, chosen: list[Choice], earlier: list[Candidate]) -> list[ProposedCommand]:
         proposals = []
         if files.first_of(self.root, ".gitmodules"):
             update = "git submodule update --init --recursive"
-            proposals.append(Proposal("setup", update, ".gitmodules"))
+            proposals.append(ProposedCommand("setup", update, ".gitmodules"))
         if any(map(self._uses_node, chosen)):
             proposals += self._declared_setup("node", earlier) or self.node.setup()
         proposals += self._python_setup(chosen, earlier)
         return list({proposal.command: proposal for proposal in proposals}.values())
 
-    def _python_setup(self, chosen: list[Choice], earlier: list[Candidate]) -> list[Proposal]:
+    def _python_setup(
+        self, chosen: list[Choice], earlier: list[Candidate]
+    ) -> list[ProposedCommand]:
         users = [choice for choice in chosen if self._has_python(choice)]
         calls = [
             call
@@ -86,7 +88,7 @@ class Environment:
         from_ci = [] if self.python.manager == "pip" else earlier
         return self._declared_setup("python", from_ci) or self.python.setup(calls, earlier)
 
-    def _declared_setup(self, language: str, earlier: list[Candidate]) -> list[Proposal]:
+    def _declared_setup(self, language: str, earlier: list[Candidate]) -> list[ProposedCommand]:
         """Return the project's own command that does nothing but install its dependencies."""
         tasks = (
             self.analyser.tasks.get((runner, name))
@@ -98,7 +100,7 @@ class Environment:
             languages = {tools.installs_for(call) for call in analysis.unknown}
             is_plain = not analysis.hazards and not analysis.checks and None not in languages
             if is_plain and language in languages and not _is_default_install(analysis.calls):
-                return [Proposal("setup", candidate.command, candidate.source)]
+                return [ProposedCommand("setup", candidate.command, candidate.source)]
         return []
 
     def _has_python(self, choice: Choice) -> bool:
@@ -121,7 +123,7 @@ class Environment:
         )
 
 
-def _python_calls(choice: Choice, *launchers: str | None) -> list[Call]:
+def _python_calls(choice: Choice, *launchers: str | None) -> list[ShellCall]:
     return [
         call
         for call in choice.analysis.calls
@@ -129,10 +131,10 @@ def _python_calls(choice: Choice, *launchers: str | None) -> list[Call]:
     ]
 
 
-def _as_candidate(task: Task) -> Candidate:
+def _as_candidate(task: DeclaredTask) -> Candidate:
     return Candidate(task.command, task.source)
 
 
-def _is_default_install(calls: list[Call]) -> bool:
+def _is_default_install(calls: list[ShellCall]) -> bool:
     """Return whether this is an installer with no options, which the lock file says better."""
     return len(calls) == 1 and len(calls[0].arguments) == 1

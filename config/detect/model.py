@@ -8,7 +8,7 @@ Kind = Literal["setup", "build", "test", "lint", "format", "types"]
 KINDS: tuple[Kind, ...] = ("setup", "build", "test", "lint", "format", "types")
 
 
-class Check(NamedTuple):
+class CheckKind(NamedTuple):
     """What a command checks. Two commands with the same check are duplicates."""
 
     kind: Kind
@@ -17,7 +17,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class DeclaredTask:
     """A named list of commands: a target, a recipe, a package script, a session or a hook."""
 
     runner: str
@@ -45,7 +45,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedCommand:
     kind: Kind
     command: str
     source: str
@@ -75,10 +75,10 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Guess:
-    proposals: list[Proposal] = field(default_factory=list)
+    proposals: list[ProposedCommand] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
-    def under(self, key: str) -> list[Proposal]:
+    def under(self, key: str) -> list[ProposedCommand]:
         """Return the proposals for a key of `loopd.toml`."""
         return [each for each in self.proposals if each.key == key]
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from loopd.config.detect import files
-from loopd.config.detect.model import Proposal, Task
+from loopd.config.detect.model import DeclaredTask, ProposedCommand
 
 # Each lock file's package manager, and the command that installs exactly what it lists.
 _LOCKS = {
@@ -40,27 +40,29 @@ class NodeProject:
         self.is_classic_yarn = self.manager == "yarn" and not is_modern
         self.workspaces = self._read_workspaces()
 
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[DeclaredTask]:
         """Return the top package's scripts, and a task for each name of a workspace's script."""
         own = _scripts(self.package)
         tasks = [
-            Task("script", name, self._run(name), "package.json", [line], _hooks(name, own))
+            DeclaredTask("script", name, self._run(name), "package.json", [line], _hooks(name, own))
             for name, line in own.items()
         ]
         scripts = [_scripts(package) for package in self.workspaces]
         for name in dict.fromkeys(name for each in scripts for name in each):
             lines = [each[name] for each in scripts if name in each]
             command = "" if name in own else self._run_in_workspaces(name, len(lines))
-            tasks.append(Task("workspaces", name, command, "the workspaces' package.json", lines))
+            tasks.append(
+                DeclaredTask("workspaces", name, command, "the workspaces' package.json", lines)
+            )
         return tasks
 
-    def setup(self) -> list[Proposal]:
+    def setup(self) -> list[ProposedCommand]:
         if self.lock and not files.is_ignored(self.root, self.lock):
             is_modern_yarn = self.manager == "yarn" and not self.is_classic_yarn
             install = "yarn install --immutable" if is_modern_yarn else _LOCKS[self.lock][1]
-            return [Proposal("setup", install, self.lock)]
+            return [ProposedCommand("setup", install, self.lock)]
         if self.workspaces or any(map(self.package.get, ("dependencies", "devDependencies"))):
-            return [Proposal("setup", f"{self.manager} install", "package.json")]
+            return [ProposedCommand("setup", f"{self.manager} install", "package.json")]
         return []
 
     def needs_build(self) -> bool:

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from loopd.config.detect import files, shell, tools
-from loopd.config.detect.model import Candidate, Proposal
-from loopd.config.detect.shell import Call
+from loopd.config.detect.model import Candidate, ProposedCommand
+from loopd.config.detect.shell import ShellCall
 
 # The extras and dependency groups that usually hold what the checks need.
 _CHECK_GROUPS = "dev test tests testing lint linting typing types mypy".split()
@@ -41,7 +41,7 @@ class PythonProject:
             self.manager = self.lock.removesuffix(".lock")
         self.venv = ".venv"
 
-    def adapt_to(self, calls: list[Call]) -> None:
+    def adapt_to(self, calls: list[ShellCall]) -> None:
         """Choose the manager and the environment's folder that suit the gate's Python calls."""
         through_uv = any(call.launcher == "uv" for call in calls)
         if through_uv and self.manager == "pip" and self.manifest == "pyproject.toml":
@@ -51,7 +51,7 @@ class PythonProject:
             # The project's linters already pass over this folder, but maybe not over `.venv`.
             self.venv = f".{programs.pop()}/.runner"
 
-    def exclusions(self, call: Call) -> list[str]:
+    def exclusions(self, call: ShellCall) -> list[str]:
         """Return the arguments that keep flake8 out of `.venv`. Other linters skip it unasked."""
         if call.program != "flake8" or "exclude" in " ".join(call.arguments):
             return []
@@ -83,7 +83,7 @@ class PythonProject:
         command = f"{python} -m pytest" if self.manager == "pip" else "pytest"
         return [Candidate(command, source, variables)]
 
-    def prefix(self, calls: list[Call]) -> str:
+    def prefix(self, calls: list[ShellCall]) -> str:
         """Return what goes before a command, so that these calls use the project's environment."""
         if self.manager == "pip":
             return f"PATH=$PWD/{self.venv}/bin:$PATH"
@@ -96,7 +96,7 @@ class PythonProject:
         """Return whether the environment has the package, or can be given it."""
         return self.manager != "poetry" or self._mentions(package)
 
-    def setup(self, calls: list[Call], earlier: list[Candidate]) -> list[Proposal]:
+    def setup(self, calls: list[ShellCall], earlier: list[Candidate]) -> list[ProposedCommand]:
         """Return the commands that make the environment. `earlier` is what CI runs first."""
         if self.manager == "pip":
             return self._pip_setup(calls, earlier)
@@ -117,9 +117,9 @@ class PythonProject:
             groups_to_add = [n for n in self._groups("dependency-groups") if n not in defaults]
             words += [f"--group {name}" for name in groups_to_add]
             words += ["--all-packages"] if "workspace" in uv else []
-        return [Proposal("setup", " ".join([install, *words]), source)]
+        return [ProposedCommand("setup", " ".join([install, *words]), source)]
 
-    def _pip_setup(self, calls: list[Call], earlier: list[Candidate]) -> list[Proposal]:
+    def _pip_setup(self, calls: list[ShellCall], earlier: list[Candidate]) -> list[ProposedCommand]:
         # tox, nox and pre-commit install the project and its tools themselves.
         only_runners = all(call.program in _RUNNERS for call in calls) and bool(calls)
         sources: list[str] = []
@@ -133,7 +133,7 @@ class PythonProject:
         venv = f"python3 -m venv {'--upgrade-deps ' if '--group' in words else ''}{self.venv}"
         source = ", ".join(dict.fromkeys(sources)) or "the tools of the gate"
         commands = [venv, f"{self.venv}/bin/pip install {shlex.join(words)}"] if words else [venv]
-        return [Proposal("setup", command, source) for command in commands]
+        return [ProposedCommand("setup", command, source) for command in commands]
 
     def _pip_arguments(self, earlier: list[Candidate]) -> tuple[list[str], list[str]]:
         """Return the files that declare what to install, and the arguments for pip."""
@@ -208,7 +208,7 @@ class PythonProject:
         return starts.pop() if len(starts) == 1 else None
 
 
-def packages(calls: list[Call]) -> list[str]:
+def packages(calls: list[ShellCall]) -> list[str]:
     """Return the well-known packages that provide these calls' programs."""
     names = []
     for call in calls:

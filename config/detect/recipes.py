@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopd.config.detect import files
-from loopd.config.detect.model import Task
+from loopd.config.detect.model import DeclaredTask
 
 _MAKE_VARIABLE = re.compile(r"(?:export\s+)?([\w.-]+)\s*(\+|\?|:{0,3})=\s*(.*)")
 _MAKE_REFERENCE = re.compile(r"\$[({]([\w.-]+)[)}]")
@@ -20,20 +20,20 @@ _JUST_RECIPE = re.compile(r"@?([\w-]+)([^:]*):(?!=)([^#]*)(?:#.*)?")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
-def of_make(root: Path) -> list[Task]:
+def of_make(root: Path) -> list[DeclaredTask]:
     name = files.first_of(root, "GNUmakefile", "makefile", "Makefile")
     if not name:
         return []
     text = _MAKE_INCLUDE.sub(lambda match: files.text(root / match[1]), files.text(root / name))
     lines = re.sub(r"\\\n\s*", " ", text).splitlines()
     variables = _make_variables(lines)
-    tasks: dict[str, Task] = {}
-    current: list[Task] = []
+    tasks: dict[str, DeclaredTask] = {}
+    current: list[DeclaredTask] = []
     for line in (_expanded(line, variables) for line in lines):
         rule = _MAKE_RULE.fullmatch(line)
         if rule:
             current = [
-                tasks.setdefault(target, Task("make", target, f"make {target}", name, []))
+                tasks.setdefault(target, DeclaredTask("make", target, f"make {target}", name, []))
                 for target in rule[1].split()
             ]
             for task in current:
@@ -47,7 +47,7 @@ def of_make(root: Path) -> list[Task]:
     return list(tasks.values())
 
 
-def of_just(root: Path) -> list[Task]:
+def of_just(root: Path) -> list[DeclaredTask]:
     name = files.first_of(root, "Justfile", "justfile", ".justfile", "JUSTFILE")
     if not name:
         return []
@@ -61,7 +61,7 @@ def of_just(root: Path) -> list[Task]:
     return list(tasks.values())
 
 
-def _just_recipes(text: str, source: str) -> Iterator[Task]:
+def _just_recipes(text: str, source: str) -> Iterator[DeclaredTask]:
     body: list[str] = []
     attributes = ""
     for line in text.splitlines():
@@ -81,7 +81,7 @@ def _just_recipes(text: str, source: str) -> Iterator[Task]:
                 "=" not in word and not word.startswith("*") for word in parameters.split()
             )
             command = "" if needs_input else f"just {name}"
-            yield Task("just", name, command, source, body, re.findall(r"[\w-]+", needs))
+            yield DeclaredTask("just", name, command, source, body, re.findall(r"[\w-]+", needs))
         attributes = ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from loopd.config.detect.analysis import Analysis
-from loopd.config.detect.model import KINDS, Candidate, Check, Kind, Skipped
+from loopd.config.detect.model import KINDS, Candidate, CheckKind, Kind, Skipped
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Selection:
 
     def skipped(self) -> list[Skipped]:
         """Return the refused commands whose checks no other command has taken over."""
-        skipped: dict[frozenset[Check], Skipped] = {}
+        skipped: dict[frozenset[CheckKind], Skipped] = {}
         for choice, reason in self._refused:
             if self._adds_a_check(choice):
                 entry = Skipped(choice.candidate.command, choice.candidate.source, reason)
@@ -69,7 +69,7 @@ class Selection:
         program = None if choice.kind == "test" else self._missing_program(choice)
         return f"{program} is not installed" if program else None
 
-    def _checks(self) -> set[Check]:
+    def _checks(self) -> set[CheckKind]:
         return {check for choice in self.chosen for check in choice.analysis.checks}
 
     def _adds_a_check(self, choice: Choice) -> bool:
@@ -77,7 +77,7 @@ class Selection:
         return any(not _is_among(check, taken) for check in choice.analysis.checks)
 
 
-def _is_among(check: Check, others: Iterable[Check]) -> bool:
+def _is_among(check: CheckKind, others: Iterable[CheckKind]) -> bool:
     """Return whether one of the others may be the same check. An unknown tool may be any."""
     return any(
         other.kind == check.kind and (other.tool == check.tool or None in (other.tool, check.tool))

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 from loopd.config.detect import files, shell
-from loopd.config.detect.model import Task
+from loopd.config.detect.model import DeclaredTask
 
 # tox's name for the plain test environment on the current interpreter.
 TOX_DEFAULT = "py"
@@ -26,7 +26,7 @@ _HOOK_ENTRIES = {
 }
 
 
-def of_tox(root: Path) -> list[Task]:
+def of_tox(root: Path) -> list[DeclaredTask]:
     in_pyproject = files.table(files.toml_table(root / "pyproject.toml"), "tool", "tox")
     by_file = {
         "tox.ini": _tox_ini(files.text(root / "tox.ini")),
@@ -37,12 +37,14 @@ def of_tox(root: Path) -> list[Task]:
     }
     source = next((name for name, environments in by_file.items() if environments), "tox.ini")
     return [
-        Task("tox", name, f"tox -e {shlex.quote(name)}", source, list(map(_tox_line, lines)))
+        DeclaredTask(
+            "tox", name, f"tox -e {shlex.quote(name)}", source, list(map(_tox_line, lines))
+        )
         for name, lines in by_file[source].items()
     ]
 
 
-def of_nox(root: Path) -> list[Task]:
+def of_nox(root: Path) -> list[DeclaredTask]:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(files.text(root / "noxfile.py"))
@@ -56,8 +58,8 @@ def of_nox(root: Path) -> list[Task]:
     return tasks
 
 
-def of_pre_commit(root: Path) -> list[Task]:
-    tasks: dict[str, Task] = {}
+def of_pre_commit(root: Path) -> list[DeclaredTask]:
+    tasks: dict[str, DeclaredTask] = {}
     for repository in files.tables(files.yaml_table(root / _HOOKS_FILE).get("repos")):
         for hook in files.tables(repository.get("hooks")):
             name = str(hook.get("id", ""))
@@ -67,7 +69,9 @@ def of_pre_commit(root: Path) -> list[Task]:
             entry = str(hook.get("entry", _HOOK_ENTRIES.get(name, name)))
             command = f"pre-commit run {shlex.quote(name)} --all-files"
             # pre-commit runs all the hooks that have this id.
-            task = tasks.setdefault(name, Task("pre-commit", name, command, _HOOKS_FILE, []))
+            task = tasks.setdefault(
+                name, DeclaredTask("pre-commit", name, command, _HOOKS_FILE, [])
+            )
             task.lines.append(f"{entry} {shlex.join(files.strings(hook.get('args')))}")
     return list(tasks.values())
 
@@ -114,7 +118,7 @@ def _is_session(decorator: ast.expr) -> bool:
     return ast.unparse(name).rpartition(".")[2] == "session"
 
 
-def _nox_task(function: ast.FunctionDef, decorator: ast.expr) -> Task:
+def _nox_task(function: ast.FunctionDef, decorator: ast.expr) -> DeclaredTask:
     keywords = decorator.keywords if isinstance(decorator, ast.Call) else []
     options = {keyword.arg: keyword.value for keyword in keywords}
     name = _literal(options.get("name")) or function.name
@@ -128,7 +132,7 @@ def _nox_task(function: ast.FunctionDef, decorator: ast.expr) -> Task:
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".run")
     ]
     lines = [shlex.join(filter(None, map(_literal, run.args))) or "unknown" for run in runs]
-    return Task("nox", name, command, "noxfile.py", lines or ["unknown"])
+    return DeclaredTask("nox", name, command, "noxfile.py", lines or ["unknown"])
 
 
 def _literal(node: ast.expr | None) -> str | None:

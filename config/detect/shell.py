@@ -33,7 +33,7 @@ _LAUNCHER_OPTIONS_WITH_VALUE = {
 
 
 @dataclass(frozen=True)
-class Call:
+class ShellCall:
     """A simple command, without the variables and launchers in front of it."""
 
     program: str
@@ -52,7 +52,7 @@ def lines(script: str) -> list[str]:
     return [line for line in stripped if line and not line.startswith("#")]
 
 
-def calls(line: str) -> list[Call]:
+def calls(line: str) -> list[ShellCall]:
     """Return the simple commands in a line."""
     commands: list[list[str]] = [[]]
     for word in _words(line):
@@ -65,7 +65,7 @@ def calls(line: str) -> list[Call]:
     return [call for call in map(call_of, commands) if call]
 
 
-def call_of(words: list[str], launcher: str | None = None) -> Call | None:
+def call_of(words: list[str], launcher: str | None = None) -> ShellCall | None:
     """Return the call that these words make, or None if they start no program."""
     while words and (words[0] in _PREFIXES or _ASSIGNMENT.match(words[0])):
         words = words[1:]
@@ -85,7 +85,7 @@ def call_of(words: list[str], launcher: str | None = None) -> Call | None:
     while "-m" in arguments[:-1] and _runs_modules(program, arguments):
         program, *arguments = arguments[arguments.index("-m") + 1 :]
         is_module = True
-    return Call(program, arguments, launcher, path, is_module)
+    return ShellCall(program, arguments, launcher, path, is_module)
 
 
 def _runs_modules(program: str, arguments: list[str]) -> bool:

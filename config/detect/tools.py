@@ -2,8 +2,8 @@
 
 import re
 
-from loopd.config.detect.model import Check, Kind
-from loopd.config.detect.shell import Call
+from loopd.config.detect.model import CheckKind, Kind
+from loopd.config.detect.shell import ShellCall
 
 REWRITES = "it rewrites files"
 WATCHES = "it watches for changes"
@@ -65,19 +65,19 @@ _UNSAFE_INSTALL_FLAGS = {"-g", "--global", "--system", "-U", "--upgrade", "--res
 _UNSAFE_INSTALL_FLAGS |= {"--no-frozen-lockfile", "--no-immutable"}
 
 
-def check_of(call: Call) -> Check | None:
+def check_of(call: ShellCall) -> CheckKind | None:
     """Return what the call checks, if it is of a well-known tool."""
     name = _tool_name(call)
     if not name or {"--no-run", "--exit-zero", "bench"} & {*call.arguments}:
         return None
     kind, language = _TOOLS[name]
     if kind != "test":
-        return Check(kind, name)
+        return CheckKind(kind, name)
     # Two test runners for one language run the same tests.
-    return Check(kind, call.program if language == "other" else language)
+    return CheckKind(kind, call.program if language == "other" else language)
 
 
-def language_of(call: Call) -> str | None:
+def language_of(call: ShellCall) -> str | None:
     """Return `python` or `node` if the call needs that language's packages."""
     if call.is_module or call.program in _PYTHON_PROGRAMS or call.launcher in ("uv", "poetry"):
         return "python"
@@ -87,12 +87,12 @@ def language_of(call: Call) -> str | None:
     return _TOOLS[name][1] if name and _TOOLS[name][1] != "other" else None
 
 
-def does_work(call: Call) -> bool:
+def does_work(call: ShellCall) -> bool:
     """Return whether the call is more than a message or a piece of shell syntax."""
     return call.path not in _NO_WORK
 
 
-def installs_for(call: Call) -> str | None:
+def installs_for(call: ShellCall) -> str | None:
     """Return the language whose dependencies the call installs into the project's folder."""
     if call.program == "venv" or _names(call) & {"uv venv"}:
         return "python" if call.arguments[-1:] in ([".venv"], ["venv"]) else None
@@ -109,7 +109,7 @@ def needs_secret(text: str) -> bool:
     return bool(_SECRET.search(text))
 
 
-def hazard_of(call: Call, *, ruff_fixes: bool) -> str | None:
+def hazard_of(call: ShellCall, *, ruff_fixes: bool) -> str | None:
     """Return why the call must not be in a gate. `ruff_fixes` is ruff's own setting `fix`."""
     if not does_work(call):
         return None
@@ -122,21 +122,21 @@ def hazard_of(call: Call, *, ruff_fixes: bool) -> str | None:
     return REWRITES if _rewrites(call, ruff_fixes) else None
 
 
-def _publishes(call: Call) -> bool:
+def _publishes(call: ShellCall) -> bool:
     if _tool_name(call) or call.program in ("mkdir", "rm", "cp", "pip"):
         return False
     words = {call.program.partition(".")[0], *call.arguments[:2]}
     return bool(_names(call) & _PUBLISHERS or words & _PUBLISHING_WORDS)
 
 
-def _watches(call: Call) -> bool:
+def _watches(call: ShellCall) -> bool:
     flags = {"--watch", "--watchAll", "--watch=true", "--watchAll=true", "--looponfail"}
     if call.program in ("tsc", "vitest", "mocha", "ava"):
         flags.add("-w")
     return bool(_names(call) & _WATCHERS or flags & {*call.arguments})
 
 
-def _rewrites(call: Call, ruff_fixes: bool) -> bool:
+def _rewrites(call: ShellCall, ruff_fixes: bool) -> bool:
     name, arguments = _tool_name(call), {*call.arguments}
     if arguments & _WRITING_FLAGS or _SHORT_WRITING_FLAGS.get(call.program) in arguments:
         return True
@@ -147,10 +147,10 @@ def _rewrites(call: Call, ruff_fixes: bool) -> bool:
     return bool(_names(call) & _REWRITERS) and "-diff" not in arguments
 
 
-def _names(call: Call) -> set[str]:
+def _names(call: ShellCall) -> set[str]:
     """Return the program's name by itself, and with one and two words of a subcommand."""
     return {" ".join([call.program, *call.arguments[:length]]) for length in range(3)}
 
 
-def _tool_name(call: Call) -> str | None:
+def _tool_name(call: ShellCall) -> str | None:
     return max(_names(call) & _TOOLS.keys(), key=len, default=None)

@@ -21,7 +21,7 @@ MAX_PAUSE_SECONDS = 20.0
 MAX_TRUNCATIONS = 3
 
 _INSTRUCTIONS = {
-    "coder": "You are a software engineer who works alone in the git worktree {cwd}. Read the code "
+    "coder": "You are a software engineer who works alone in the git checkout {cwd}. Read the code "
     "before you change it, and check your work by running it.",
     "reviewer": "You examine the code in {cwd}. You can read it, but not change or run it.",
 }

@@ -1,7 +1,8 @@
 """A run with its config, repository and folders: what each phase works with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from loopd.common import log
@@ -13,9 +14,10 @@ from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
+from loopd.workspace.checkout import local_files
 from loopd.workspace.git import Git
 from loopd.workspace.steps import Job
-from loopd.workspace.worktree import Worktree
+from loopd.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,16 @@ class Context:
         self.inputs = inputs or Inputs.load(run, home)
         self.config = self.inputs.config
         self.repository = repos.of(home, run)
-        path = home.worktree(run.id) if self.repository.url else Path(run.created.worktree)
-        excludes = self.run_folder / "excludes"
-        self.worktree = Worktree(self.repository, path, run.id, excludes, home.mark(run.id))
+        path = home.workspace(run.id) if self.repository.url else Path(run.created.worktree)
+        self.workspace = Workspace(
+            self.repository, path, run.id, self.run_folder, home.mark(run.id)
+        )
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. Call it before changing the remote."""
         self.selection: EngineSelection | None = None
         """The engine for the next step, once the driver has chosen it."""
+        self.slot: int | None = None
+        """The run's `LOOPD_SLOT`, once the driver has taken one."""
         self.secrets = self.inputs.secrets(self.repository.root)
         log.hide(self.secrets)
 
@@ -50,13 +55,27 @@ class Context:
 
     @property
     def branch(self) -> Branch:
-        return Branch(self.worktree, self.run.created.branch)
+        return Branch(self.workspace, self.run.created.branch)
 
     @property
     def git(self) -> Git:
         """Git in the user's repository. It has an identity, and gives up if the run is to stop."""
-        git = self.worktree.repository_git.with_env(**self.worktree.coder_env)
-        return replace(git, give_up=self.worktree.give_up)
+        return replace(self.workspace.committer, give_up=self.workspace.give_up)
+
+    @cached_property
+    def copied(self) -> list[str]:
+        """The paths that every checkout gets from the user's."""
+        return local_files.to_copy(self.repository.root, self.config.copy_)
+
+    @cached_property
+    def local_files(self) -> list[str]:
+        """The paths that the workspace gets from the user's checkout."""
+        return [*self.copied, *local_files.for_engines(self.repository.root)]
+
+    @property
+    def fresh_checkout(self) -> Path:
+        """The folder for the base's check and the clean check. It lasts for one step."""
+        return self.run_folder / "checkout"
 
     @property
     def step_number(self) -> int:
@@ -91,3 +110,8 @@ class Context:
     def intent(self) -> StepStarted:
         """Return the event that announces the next step."""
         return StepStarted(step=self.step_number, phase=self.run.state)
+
+    def job(self, commands: Sequence[Sequence[str]]) -> Job:
+        """Return the job that runs setup or a gate in the workspace."""
+        folder = self.workspace.path / (self.config.workdir or "")
+        return Job(commands, cwd=str(folder), timeout=self.config.timeout, sync=True)

@@ -1,69 +1,126 @@
-"""`doctor --gate`: runs setup and the gates on the base commit, as a run would."""
+"""`doctor --gate`: runs the clean check on the base commit."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from loopd.common.errors import Interrupted
 from loopd.common.text import duration, listing
 from loopd.config.pipelines import pipeline_of
 from loopd.config.snapshot import Inputs
+from loopd.runner.base import fresh_checkout
+from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
-from loopd.runner.doctor import scratch_run
 from loopd.runner.doctor.check import Check
-from loopd.statemachine.events import Entry
-from loopd.statemachine.run import Run
-from loopd.storage.stop_requests import StopRequest
-from loopd.workspace import copies
-from loopd.workspace.git import Git
+from loopd.runner.driver.step_process import StepProcess
+from loopd.runner.git import cleanup
+from loopd.runner.operations import create
+from loopd.runner.phases import check_result, clean_check
+from loopd.statemachine.fold import apply_event
+from loopd.statemachine.results import Gated
+from loopd.statemachine.states import PREPARE
+from loopd.storage.home import Home
+from loopd.workspace import checkout, files
+from loopd.workspace.git import GitError
 from loopd.workspace.repository import Base, Repository
 
-
-class _PauseAtRedGate(Observer):
-    """Pauses at the first red gate. A run would try it on the base commit next, as it just has."""
-
-    def __init__(self, outer: Observer) -> None:
-        self._outer = outer
-
-    def entry(self, entry: Entry, run: Run) -> None:
-        if run.progress.is_red(run.state):
-            self.request = StopRequest("pause", "doctor")
-
-    def activity(self, run: Run, lines: Sequence[str]) -> None:
-        self._outer.activity(run, lines)
-        self.request = self._outer.request or self.request
+_ADVICE = (
+    "If it passes in your own checkout, add what a fresh one lacks to `setup` or `copy`. If not, "
+    "fix it first, or every run will have to."
+)
 
 
 def check_gates(
     repository: Repository, base: Base, inputs: Inputs, observer: Observer
 ) -> Iterator[Check]:
-    """Run setup and the gates in a temporary copy of the repository, and yield the results."""
+    """Run setup and the gates in a temporary checkout, and yield the results."""
+    folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
+    try:
+        slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
+        home = Home(folder, slots=slots if slots.is_dir() else None)
+        context = _context(home, repository, base, inputs)
+        with StepProcess(home, context.run.id) as process:
+            checks = list(_check(context, process, observer, base))
+    except GitError as error:
+        checks = [Check("setup", "failed", str(error), "Fix that in your repository.")]
+    finally:
+        files.remove(folder)
+    yield from checks
 
-    def copy_checkout(folder: Path) -> None:
-        copies.throwaway_repository(repository.git, repository.common_dir(), folder)
-        Git(folder)("update-ref", "HEAD", base.commit)
-        copies.copy_in(inputs.config.copy_, repository.root, folder)
 
+def _context(home: Home, repository: Repository, base: Base, inputs: Inputs) -> Context:
+    """Return the context of a run that is never journaled, and so leaves nothing behind."""
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
     values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
-    run = scratch_run.run(copy_checkout, "Check the gates", values, _PauseAtRedGate(observer))
-    if not run.prepared:
-        yield Check("setup", "failed", run.stop.detail, "Fix `setup` or `copy` in loopd.toml.")
+    request = create.RunRequest(
+        "Check the gates", name="trial", repo=str(repository.root), values=values, span=(base, base)
+    )
+    draft = create.draft_run(home, request)
+    return Context(home, apply_event(None, draft.event), draft.inputs)
+
+
+def _check(
+    context: Context, process: StepProcess, observer: Observer, base: Base
+) -> Iterator[Check]:
+    gates = context.run.pipeline.names("gate")
+    fresh_checkout.make(context, base.commit)
+    setup = _run(context, process, observer, PREPARE)
+    if not setup.passed:
+        yield Check("setup", "failed", _failure(setup), "Fix `setup` or `copy` in loopd.toml.")
         return
     yield Check(
-        "setup", "ok", "It works in a new worktree." if inputs.config.setup else "There is none."
+        "setup", "ok", "It works in a fresh checkout." if setup.receipts else "There is none."
     )
     if not gates:
-        yield Check(
-            "gate", "warning", "There is none, so runs are unchecked", "Set `gate` in loopd.toml."
-        )
-    for name, gate in run.progress.gates.items():
+        detail = "There is none, so runs are unchecked"
+        yield Check("gate", "warning", detail, "Set `gate` in loopd.toml.")
+    for name in gates:
+        changed_before = _changed_files(context)
+        gate = _run(context, process, observer, name)
         if gate.passed:
             seconds = duration(sum(receipt.seconds for receipt in gate.receipts))
             yield Check(name, "ok", f"It is green on {base.branch}, in {seconds}.")
         else:
-            tail = "\n".join(gate.tail.splitlines()[-15:])
-            fix = "A new worktree has only committed files: add what it lacks to `setup` or `copy`."
-            yield Check(name, "failed", f"{gate.failure} on {base.branch}\n{tail}".strip(), fix)
-        if gate.rewritten:
-            detail = f"It rewrites {listing(gate.rewritten)}, which a run undoes"
-            yield Check(name, "warning", detail, "Use the tool's check-only mode.")
+            yield Check(
+                name, "failed", _failure(gate, f" on {base.branch}"), gate.advice or _ADVICE
+            )
+        rewritten = sorted(_changed_files(context) - changed_before)
+        if rewritten:
+            detail = f"It rewrites {listing(rewritten)}, which every run would then commit"
+            yield Check(
+                name, "warning", detail, "Commit that change, or use the tool's check-only mode."
+            )
+        if not gate.passed:
+            return
+
+
+def _run(context: Context, process: StepProcess, observer: Observer, phase: str) -> Gated:
+    """Run those commands of the clean check that belong to one phase."""
+    commands = [each for each in clean_check.commands(context) if each.phase == phase]
+    if not commands:
+        return Gated(tree=context.run.progress.tree, passed=True)
+    context.run = context.run.replace(state=phase, step=None)
+    step = context.intent()
+    context.run = apply_event(context.run, step)
+    files.empty_folder(context.step_folder)
+
+    def show(lines: Sequence[str]) -> None:
+        observer.activity(context.run, [context.secrets.mask(line) for line in lines])
+
+    process.take_slot()
+    process.launch(context.run, fresh_checkout.job(context, commands), {})
+    exit = process.follow(step, show, must_stop=lambda: observer.request is not None)
+    cleanup.end_processes(context)
+    if exit.interrupted:
+        raise Interrupted("stopped before the checks were complete.")
+    return check_result.of(context, [each.command for each in commands], exit)
+
+
+def _changed_files(context: Context) -> set[str]:
+    git = checkout.git_in(context.workspace.source, context.fresh_checkout)
+    return set(git.paths("diff", "--name-only", "--ignore-submodules", context.run.created.base))
+
+
+def _failure(result: Gated, where: str = "") -> str:
+    return "\n".join([result.failure + where, *result.tail.splitlines()[-15:]])

@@ -3,21 +3,16 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import text
 
-from loopd.common.errors import LoopdError, OwnedError
+from loopd.common.errors import LoopdError
 from loopd.queries import wait_reasons
-from loopd.runner.base.context import Context
 from loopd.runner.doctor.check import Check
-from loopd.runner.git import cleanup
 from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.database import Database
-from loopd.storage.journal import Journal
-from loopd.storage.rows import RunRow
 from loopd.workspace import sandbox
 from loopd.workspace.git import Git
 
@@ -69,23 +64,6 @@ def check_storage(database: Database) -> Iterator[Check]:
     for row in run_queries.newest(home, statuses=[states.INTERRUPTED]):
         if row.elsewhere:
             continue
-        removed = _remove_incomplete_worktree(database, row)
-        detail = f"The run {row.id} is interrupted."
-        if removed:
-            detail += " Its incomplete worktree was removed."
-        yield Check("runs", "warning", detail, f"loopd resume {row.id}")
-
-
-def _remove_incomplete_worktree(database: Database, row: RunRow) -> bool:
-    """Remove what a crash inside `git worktree add` has left, and return whether there was any.
-
-    Such an entry can break the user's `git fetch`.
-    """
-    if row.state != states.PREPARE or row.step_alive:
-        return False
-    with suppress(OwnedError), Journal.claim(database, row.id) as journal:
-        context = Context(database.home, journal.run)
-        if context.worktree.git_dir.exists() and not context.worktree.exists:
-            cleanup.release_branch(context, journal.run.progress.head)
-            return not context.worktree.git_dir.exists()
-    return False
+        yield Check(
+            "runs", "warning", f"The run {row.id} is interrupted.", f"loopd resume {row.id}"
+        )

@@ -1,7 +1,7 @@
 """Drives a real run in a temporary home and repository, for `doctor` and `compat`."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from loopd.common.errors import Interrupted
@@ -28,21 +28,10 @@ def run_on_sample(
     observer: Observer,
     product: Product = "branch",
 ) -> Run:
-    """Drive a run in a repository that has the sample's files, given as names and texts."""
-    return run(lambda repo: samples.create(repo, sample), task, values, observer, product)
-
-
-def run(
-    make_repository: Callable[[Path], object],
-    task: str,
-    values: Values,
-    observer: Observer,
-    product: Product = "branch",
-) -> Run:
-    """Drive a run until it stops, delete all its files, and return its last state."""
+    """Drive a run on the sample's files, delete it all, and return its last state."""
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
-        make_repository(folder / "repo")
+        samples.create(folder / "repo", sample)
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
         home = Home(folder / "home", slots=slots if slots.is_dir() else None)
         repo = str(folder / "repo")

@@ -6,6 +6,7 @@ from typing import Protocol
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.statemachine import events
 from loopd.statemachine.events import Event, StepStarted, Stop
+from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import QUEUED
@@ -18,14 +19,17 @@ class Facts(Protocol):
     def stop_request(self) -> StopRequest | None:
         """Return the request to pause or cancel the run, if there is one."""
 
-    def worktree_exists(self) -> bool:
-        """Return whether the run's worktree is there and complete."""
+    def workspace_exists(self) -> bool:
+        """Return whether the run's workspace is there and complete."""
 
     def files_are_synced(self) -> bool:
         """Return whether the driver's last action was `SyncFiles`, and found nothing new."""
 
     def can_rebase(self) -> bool:
         """Return whether the journal knows all the commits that a rebase would replay."""
+
+    def why_setup_is_outdated(self) -> str | None:
+        """Return why what setup has left no longer fits, if that is so."""
 
     def plan_milestone(self) -> Event | None:
         """Return the event for a finished scope, or for an approved or edited plan."""
@@ -131,12 +135,16 @@ def next_action(run: Run, facts: Facts) -> Action:
 
 def _workspace_action(run: Run, facts: Facts) -> Action | None:
     """Return what must happen before the files are as the journal says."""
-    if run.checked_out and not facts.worktree_exists():
+    if run.checked_out and not facts.workspace_exists():
         return RecordEvent(events.WorktreeLost())
     if not facts.files_are_synced():
         return SyncFiles()
     if run.progress.rebase_onto and facts.can_rebase():
         return Rebase()
+    runs_in_workspace = run.kind in (*CODER_KINDS, "gate")
+    outdated = facts.why_setup_is_outdated() if runs_in_workspace else None
+    if outdated:
+        return RecordEvent(events.SetupOutdated(detail=outdated))
     return None
 
 
@@ -160,9 +168,14 @@ def _step_action(run: Run, facts: Facts) -> Action:
     engine = facts.engine()
     if isinstance(engine, Event):
         return RecordEvent(engine)
-    if run.interactive and run.checked_out and not facts.phase_is_confirmed():
+    if run.interactive and _is_asked_about(run) and not facts.phase_is_confirmed():
         return AskAboutPhase()
     return StartStep(engine)
+
+
+def _is_asked_about(run: Run) -> bool:
+    """Return whether the phase is one that the user has chosen, and so confirms."""
+    return run.checked_out and run.kind != "clean_check"
 
 
 def describe(action: Action) -> str:

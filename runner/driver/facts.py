@@ -8,7 +8,7 @@ from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.fallback import EngineSelector
-from loopd.runner.git import rebase
+from loopd.runner.git import rebase, setup_state
 from loopd.statemachine.events import Event, Stop
 from loopd.storage.stop_requests import StopRequest
 
@@ -27,14 +27,17 @@ class CurrentFacts:
     def stop_request(self) -> StopRequest | None:
         return self.control.read_request()
 
-    def worktree_exists(self) -> bool:
-        return self.context.worktree.exists
+    def workspace_exists(self) -> bool:
+        return self.context.workspace.exists
 
     def files_are_synced(self) -> bool:
         return self.just_synced
 
     def can_rebase(self) -> bool:
         return rebase.is_all_adopted(self.context)
+
+    def why_setup_is_outdated(self) -> str | None:
+        return setup_state.why_outdated(self.context)
 
     def plan_milestone(self) -> Event | None:
         return plans.milestone(self.context)

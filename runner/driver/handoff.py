@@ -11,12 +11,14 @@ from loopd.config.pipelines import ROLES, agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import cleanup, publish
+from loopd.runner.git import cleanup, publish, recovery, screening
 from loopd.statemachine.events import HostChanged
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace import clones
+from loopd.workspace.checkout import lfs
 from loopd.workspace.git import GitError, GitStopped
+from loopd.workspace.workspace import NO_COMMIT
 
 # A short outage of the remote must not block the run. These wait about 60 times `retry_delay`.
 _PUSH_RETRIES = 7
@@ -63,7 +65,7 @@ def fetch(context: Context) -> None:
     if url is None:
         return
     try:
-        repos.refresh(context.home, url, *repos.sources(run), give_up=context.worktree.give_up)
+        repos.refresh(context.home, url, *repos.sources(run), give_up=context.workspace.give_up)
     except GitError:
         stacked = run.needs_base and run.queue_entry and run.queue_entry.after
         if context.is_elsewhere or stacked or not context.repository.root.is_dir():
@@ -95,7 +97,7 @@ def take_over(context: Context) -> HostChanged:
         context.confirm()
         fence.push(f"Run {run.id} is now on {home.host}, after entry {run.seq}")
     _follow_the_remote(context)
-    return HostChanged(host=home.host, worktree=str(context.worktree.path))
+    return HostChanged(host=home.host, worktree=str(context.workspace.path))
 
 
 def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable[[], bool]) -> None:
@@ -104,6 +106,7 @@ def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable
     git = replace(context.git, give_up=lambda: time.monotonic() > grace_end and give_up())
     for retries in range(_PUSH_RETRIES + 1):
         try:
+            lfs.push(context.workspace.source, git, clones.REMOTE, commit)
             clones.save(git, context.run.id, epoch, commit)
             return
         except GitStopped:
@@ -122,33 +125,37 @@ def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable
 
 
 def abandon(context: Context) -> None:
-    """Stop the step and release the branch, since another host has taken or stopped the run."""
+    """Stop the step and clean up, since another host has taken or stopped the run."""
     StepProcess(context.home, context.run.id).halt()
-    cleanup.release_branch(context, context.run.progress.head)
+    cleanup.before_stopping(context)
 
 
 def remove_stale_workspace(context: Context) -> None:
     """Remove what is left from the run's last time on this host. Refs keep unjournaled work."""
-    worktree, branch, name = context.worktree, context.branch, f"left-{context.run.seq}"
+    workspace, branch, name = context.workspace, context.branch, f"left-{context.run.seq}"
     StepProcess(context.home, context.run.id).halt()
     cleanup.end_processes(context)
     for plan in (context.run_folder / "plan.md", context.run_folder / "split.md"):
         if plan.exists():  # or it would look like the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))
-    if worktree.exists:
-        status = worktree.status()
-        parent = context.run.created.base if status.head == "(initial)" else status.head
-        worktree.save_tree(name, worktree.snapshot(), parent, "Left behind when the run moved")
-    worktree.remove()
+    if workspace.exists:
+        recovery.take_over(context)
+        head = workspace.status().head
+        parent = context.run.created.base if head == NO_COMMIT else head
+        left = workspace.commit_snapshot(parent, "Left behind when the run moved")
+        is_imported = screening.keep_if_safe(context, name, left)
+        if not is_imported:
+            workspace.path.rename(context.run_folder / f"workspace-{name}")
+    workspace.remove()
     tip = branch.tip()
     if tip:
-        worktree.save_ref(f"{name}-branch", tip)
-        worktree.repository_git("update-ref", "-d", branch.ref, tip)
+        workspace.save_ref(f"{name}-branch", tip)
+        workspace.repository_git("update-ref", "-d", branch.ref, tip)
 
 
 def pushed_by_hand(context: Context) -> str | None:
     """Return the remote's tip of the run's branch, if someone has added commits there."""
-    run, git = context.run, context.worktree.repository_git
+    run, git = context.run, context.workspace.repository_git
     tip = git.commit_of(f"refs/remotes/{clones.REMOTE}/{run.created.branch}")
     added = run.progress.head not in (tip, run.created.base)
     return tip if added and tip and git.is_ancestor(run.progress.head, tip) else None
@@ -156,7 +163,7 @@ def pushed_by_hand(context: Context) -> str | None:
 
 def _follow_the_remote(context: Context) -> None:
     """Move the local branch to those commits, so that they are adopted like the user's own."""
-    git, branch = context.worktree.repository_git, context.branch
+    git, branch = context.workspace.repository_git, context.branch
     tip = pushed_by_hand(context)
     if tip:
         here = branch.create(context.run.progress.head)

@@ -23,10 +23,11 @@ from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import base, changes, cleanup, leftovers, rebase
+from loopd.runner.git import base, changes, cleanup, leftovers, rebase, recovery, screening
 from loopd.runner.phases import PHASES
 from loopd.statemachine import events
 from loopd.statemachine.events import Event, Stop
+from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
@@ -52,6 +53,7 @@ class Driver:
         self.control = Control(journal, observer)
         self.context = self._new_context(journal.run)
         self._just_synced = False
+        self._has_workspace = False
         self._confirmed_phase: str | None = journal.run.state
         # For a portable run, the commit that is known to be on the remote.
         self._pushed_commit = journal.run.progress.newest if journal.run.seq > 1 else None
@@ -90,7 +92,9 @@ class Driver:
         )
         self._just_synced = False
         try:
-            context.worktree.ignore(leftovers.paths(context))
+            context.workspace.ignore(leftovers.paths(context))
+            if not self.run.step:
+                self._take_workspace()
             action = decision.next_action(self.run, facts)
             _log.debug("run %s in %s: %s", self.run.id, self.run.state, decision.describe(action))
             self._perform(action)
@@ -144,6 +148,7 @@ class Driver:
         exit = self.step_process.follow(step, show, self.control.should_stop_now)
         tail.save()
         cleanup.end_processes(context)
+        self._take_workspace()
         event = step_outcome.conclude(context, step, exit).replace(
             artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts)
         )
@@ -151,6 +156,7 @@ class Driver:
         self.selector.record_availability(step, event)
         event = self.selector.with_fallback(context, step, event)
         self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else agent)
+        files.remove(context.fresh_checkout)
         if isinstance(event, events.StepFailed) and event.transient and not self.run.stopped:
             self._wait_before_retry()
 
@@ -164,7 +170,15 @@ class Driver:
         while time.monotonic() < deadline and not self.control.should_stop():
             time.sleep(0.05)
 
+    def _take_workspace(self) -> None:
+        """Repair the workspace if need be, the first time that no step is running in it."""
+        if not self._has_workspace:
+            recovery.take_over(self.context)
+            self._has_workspace = True
+
     def _sync_files(self) -> None:
+        last_setup = self.run.last_setup
+        self.context.slot = self.step_process.take_slot(last_setup.slot if last_setup else None)
         plans.restore_draft(self.context)
         adopted = changes.adopt(self.context) if self.run.checked_out else None
         if adopted:
@@ -186,7 +200,9 @@ class Driver:
         answer: str | None = "run"
         phase = self.run.pipeline.phase(self.run.state)
         if phase:
-            phase = phase.replace(optional=phase.optional and not self.run.progress.draft)
+            phase = phase.replace(
+                optional=phase.optional and not self.run.progress.has_unfinished_work
+            )
             answer = self.observer.ask(phase, give_up=self.control.should_stop)
         if answer == "run":
             self._confirmed_phase = self.run.state
@@ -208,7 +224,9 @@ class Driver:
             self._honour(request, work)
             return
         # An InputError means that the engine has gone since the run began.
-        reason = "git_failed" if isinstance(error, GitError) else "engine_failed"
+        reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
+        if isinstance(error, screening.UnsafeCommit):
+            reason = "unsafe_commit"
         self._record(events.RunBlocked(stop=Stop(reason=reason, detail=str(error)), work=work))
 
     def _save_work_of_open_step(self) -> Work | None:
@@ -234,7 +252,7 @@ class Driver:
         if work:
             self._push_checkpoint(work.draft or work.head, self.control.should_stop_now)
         if dest in STOPPED and not self.run.stopped:
-            cleanup.release_branch(self.context, (work or self.run.progress).head)
+            cleanup.before_stopping(self.context)
         warning = work_item.update(self.context, event, dest)
         if warning:
             self.observer.note(warning)
@@ -246,7 +264,7 @@ class Driver:
         """Deal with what the previous owner has left, on this host or on another."""
         context = self.context
         # A dead owner's `git commit` may still be in a slow hook.
-        mark, timeout = context.worktree.mark, context.commit_timeout
+        mark, timeout = context.workspace.mark, context.commit_timeout
         processes.wait_for_git(mark, timeout, self.control.should_stop_now)
         if context.is_elsewhere:
             self._record(handoff.take_over(context))
@@ -272,7 +290,7 @@ class Driver:
 
     def _new_context(self, run: Run) -> Context:
         context = Context(self.journal.database.home, run)
-        context.worktree.give_up = self.control.should_stop_now
+        context.workspace.give_up = self.control.should_stop_now
         if context.home.shared:
             context.confirm = self.journal.confirm
         return context

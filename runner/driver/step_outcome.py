@@ -20,17 +20,17 @@ MAX_INTERRUPTIONS = 4
 
 def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     """Return the step's event. It may be called again after a crash."""
-    if context.run.pipeline.product == "branch" and not context.worktree.exists:
-        event = _worktree_lost(context, step, exit)
+    if context.run.pipeline.product == "branch" and not context.workspace.exists:
+        event = _workspace_lost(context, step, exit)
     else:
         event = PHASES[context.run.kind].conclude(context, exit)
     if isinstance(event, StepInterrupted):
         event = _interrupted(context, event, exit)
-    return event.replace(seconds=exit.seconds, set_aside=changes.places_set_aside(context))
+    return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))
 
 
-def _worktree_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
-    event = WorktreeLost(work=changes.save_open_step(context))
+def _workspace_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
+    event = WorktreeLost()
     if step.engine is None:
         return event
     return agent_step.with_usage(event, agent_step.read_outcome(context, exit))

@@ -14,7 +14,7 @@ from loopd.statemachine.run import Run
 from loopd.storage import locks
 from loopd.storage.home import Home
 from loopd.workspace import files, output, processes, steps
-from loopd.workspace.environment import clean_environment
+from loopd.workspace.environment import step_environment
 from loopd.workspace.steps import Exit, Job
 
 _log = get_logger(__name__)
@@ -42,13 +42,19 @@ class StepProcess:
     def is_alive(self) -> bool:
         return locks.is_held(self._lock)
 
+    def take_slot(self, preferred: int | None = None) -> int:
+        """Return this run's slot, which it keeps until it stops."""
+        self._slot = self._slot or locks.take_slot(self._home, preferred)
+        return self._slot[0]
+
     def launch(self, run: Run, job: Job, extra_env: Mapping[str, str | None]) -> None:
         """Start the supervisor. It inherits the step's and the slot's locks, which outlive us."""
-        self._slot = self._slot or locks.take_slot(self._home)
+        assert self._slot is not None
         env: dict[str, str | None] = {
-            **clean_environment(),
+            **step_environment(self._home.root),
             "PWD": job.cwd,
             "LOOPD_RUN_ID": run.id,
+            "LOOPD_REPO": str(self._home.checkout(run.created.repo)),
             "LOOPD_PHASE": run.state,
             "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
             "LOOPD_SLOT": str(self._slot[0]),

@@ -1,6 +1,5 @@
-"""Records, commits or undoes what a coder, a gate or the user has changed in the worktree."""
+"""Records, commits or undoes what a coder, a gate or the user has changed in the workspace."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,41 +8,54 @@ from loopd.common.text import listing
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
+from loopd.runner.git import recovery, screening
+from loopd.runner.git.paths import named_in_journal, printable
+from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
-from loopd.statemachine.masked_paths import stands_for
-from loopd.statemachine.results import Work
+from loopd.statemachine.results import Withheld, Work
 from loopd.workspace import committing
 from loopd.workspace.git import GitError
 from loopd.workspace.steps import Exit
-from loopd.workspace.worktree import Status
+from loopd.workspace.workspace import Status
 
 
-def save_work(context: Context, status: Status | None = None, *, by_coder: bool) -> Work:
-    """Save the current commit and any uncommitted work under the run's refs, and describe them.
+def take(context: Context) -> Status:
+    """Put the workspace on the run's branch, with all that anyone has committed there."""
+    return context.branch.take(context.run.progress.head, recovery.sound_status(context))
 
-    Pass the worktree's status if you have just read it, which saves a git command.
+
+def save_work(context: Context, status: Status, *, by_coder: bool) -> Work:
+    """Import the workspace's commits and any uncommitted work, and describe them.
+
+    If they are unsafe, nothing is imported, and the description says why.
     """
-    worktree = context.worktree
-    git = worktree.repository_git
-    before = context.run.progress
-    config = context.config
-    if status is None and worktree.exists:
-        status = worktree.status()
-    head = status.head if status else context.branch.tip() or before.head
+    workspace, before = context.workspace, context.run.progress
+    head, draft = status.head, None
+    if status.dirty:
+        message = commit_messages.with_trailers(context, "Unfinished work")
+        draft = workspace.commit_snapshot(head, message)
+    found = screening.inspect(context, draft or head)
+    withheld = screening.reason_to_withhold(context, found, head)
+    if withheld:
+        return _unchanged(context, withheld)
+    left_out = printable(sorted({version.path for version in found.unsafe}))
+    if not found.is_safe:
+        replacements = screening.rewrite(context, found, found.unsafe)
+        newest = replacements.get(found.commits.tip, found.commits.tip)
+        head = replacements.get(head, head)
+        draft = None if newest == head else newest
+        found = screening.inspect(context, newest)
+    # After a power cut, files that are older than their commit would look like edits by hand.
+    workspace.sync_files(version.path for version in found.versions)
+    ref = workspace.ref(f"{'work' if by_coder else 'user'}-{context.run.seq + 1}")
+    with screening.importing(context, found):
+        context.branch.advance(before.head, head, f"update {ref} {draft or head}")
+    return _describe(context, head, draft, by_coder).replace(left_out=left_out)
+
+
+def _describe(context: Context, head: str, draft: str | None, by_coder: bool) -> Work:
+    git, before, config = context.workspace.repository_git, context.run.progress, context.config
     tree = before.tree if head == before.head else git.tree_of(head)
-
-    ref_name = f"{'work' if by_coder else 'user'}-{context.run.seq + 1}"
-    draft = None
-    if status and status.dirty:
-        draft = worktree.save_tree(
-            ref_name,
-            worktree.snapshot(),
-            head,
-            commit_messages.with_trailers(context, "Unfinished work"),
-        )
-    else:
-        worktree.save_ref(ref_name, head)
-
     protected = list(before.protected)
     if by_coder and config.protect:
         touched = git.changed_paths(before.draft or before.tree, draft or tree)
@@ -61,6 +73,20 @@ def save_work(context: Context, status: Status | None = None, *, by_coder: bool)
     )
 
 
+def _unchanged(context: Context, withheld: Withheld) -> Work:
+    """Return the work as it was last journaled, with the reason why nothing is added to it."""
+    before = context.run.progress
+    if before.withheld:
+        withheld = withheld.replace(phase=before.withheld.phase)
+    return Work(
+        head=before.head,
+        tree=before.tree,
+        draft=before.draft,
+        protected=before.protected,
+        withheld=withheld,
+    )
+
+
 def violations(context: Context) -> Sequence[str]:
     """Return the real names of the protected paths that the coder must restore."""
     progress = context.run.progress
@@ -73,73 +99,73 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
     """Return those of the paths that differ between the base and the tree, as git names them."""
     if not journaled:
         return ()
-    changed = context.worktree.repository_git.changed_paths(context.run.created.base, tree)
-    return tuple(sorted(_named_in_journal(changed, journaled)))
-
-
-def _named_in_journal(paths: list[str], journaled: Sequence[str]) -> list[str]:
-    """Return those of git's paths that the journal names, perhaps with a secret masked."""
-    plain = set(journaled)
-    masked = [name for name in journaled if MASK in name]
-    return [
-        path
-        for path in printable(paths)
-        if path in plain or any(stands_for(name, path) for name in masked)
-    ]
+    changed = context.workspace.repository_git.changed_paths(context.run.created.base, tree)
+    return tuple(sorted(named_in_journal(changed, journaled)))
 
 
 def commit(context: Context, message: str) -> committing.Attempt:
-    """Commit the worktree's changes, unless a rebase has left conflict marks in them."""
-    worktree = context.worktree
+    """Commit the workspace's changes, unless a rebase has left conflict marks in them."""
+    workspace = context.workspace
     conflict = context.run.progress.conflict
     if conflict:
-        changed = worktree.git.changed_paths(context.run.created.base, worktree.snapshot())
-        unresolved = _named_in_journal(
-            committing.with_conflict_marks(worktree, changed), conflict.paths
+        changed = workspace.git.changed_paths(context.run.created.base, workspace.snapshot())
+        unresolved = named_in_journal(
+            committing.with_conflict_marks(workspace, changed), conflict.paths
         )
         if unresolved:
             refusal = (
                 f"There are still conflict marks in {listing(unresolved)}. Resolve those conflicts."
             )
-            return committing.Attempt(worktree.status(), refusal)
-    return committing.commit(worktree, message, context.commit_timeout)
+            return committing.Attempt(workspace.status(), refusal)
+    return committing.commit(workspace, message, context.commit_timeout)
 
 
 def adopt(context: Context) -> ChangesAdopted | None:
     """Return an event for what the user has committed or edited since the last journal entry.
 
     Their uncommitted edits are committed first, unless a coder is about to continue its draft.
+    Work that was withheld is checked again, since they may have fixed or allowed it.
     """
-    worktree = context.worktree
-    progress = context.run.progress
-    status = context.branch.take(progress.head)
-    coder_will_continue = progress.draft and (progress.unfinished_phase or progress.refusal)
-    if status.dirty and not coder_will_continue:
-        subject = "Unfinished work, taken as it is" if progress.draft else "Edits made by hand"
-        attempt = commit(context, commit_messages.for_branch(context, subject))
-        if attempt.refusal:
-            raise GitError(
-                f"the edits in {worktree.path} cannot be committed. Fix them or commit them there "
-                f"yourself, then resume. {attempt.refusal}"
-            )
-        status = attempt.status
-    elif status.head == progress.head and _draft_is_untouched(context):
+    progress, status = context.run.progress, take(context)
+    coder_is_next = bool(progress.unfinished_phase or progress.refusal)
+    unfinished = progress.draft or (progress.withheld and progress.unfinished_phase)
+    if status.dirty and not (unfinished and coder_is_next):
+        status = _commit_edits(context, may_fail=bool(progress.withheld) and coder_is_next)
+    elif not progress.withheld and status.head == progress.head and _draft_is_untouched(context):
         return None
-    work = save_work(context, status, by_coder=False)
-    if work.head != progress.head or work.draft or progress.draft:
+    work = save_work(context, status, by_coder=progress.withheld is not None)
+    if work.withheld and progress.withheld and coder_is_next:
+        return None
+    if work.withheld:
+        stop = limits.withheld_work(work.withheld, context.workspace.path)
+        raise screening.UnsafeCommit(stop.detail) if work.withheld.paths else GitError(stop.detail)
+    if work.head != progress.head or work.draft or progress.draft or progress.withheld:
         return ChangesAdopted(work=work)
     return None
 
 
+def _commit_edits(context: Context, *, may_fail: bool) -> Status:
+    workspace = context.workspace
+    workspace.settings.restore()
+    drafted = context.run.progress.draft
+    subject = "Unfinished work, taken as it is" if drafted else "Edits made by hand"
+    attempt = commit(context, commit_messages.for_branch(context, subject))
+    if attempt.refusal and not may_fail:
+        raise GitError(
+            f"the edits in {workspace.path} cannot be committed. Fix them or commit them there "
+            f"yourself, then resume. {attempt.refusal}"
+        )
+    return attempt.status
+
+
 def _draft_is_untouched(context: Context) -> bool:
-    worktree = context.worktree
+    workspace = context.workspace
     draft = context.run.progress.draft
-    return draft is None or worktree.snapshot() == worktree.git.tree_of(draft)
+    return draft is None or workspace.snapshot() == workspace.git.tree_of(draft)
 
 
-def is_untouched(context: Context) -> bool:
-    """Return whether the worktree is clean, on the run's branch, and at the journaled commit."""
-    status = context.worktree.status()
+def is_untouched(context: Context, status: Status) -> bool:
+    """Return whether the workspace is clean, on the run's branch, and at the journaled commit."""
     return (
         status.head == context.run.progress.head
         and status.branch == context.branch.name
@@ -147,41 +173,44 @@ def is_untouched(context: Context) -> bool:
     )
 
 
+def undo_commits(context: Context, exit: Exit) -> Status:
+    """Set aside the commits of a gate or a reviewer. Their changes stay, uncommitted."""
+    known, branch = context.run.progress.head, context.branch
+    context.workspace.settings.restore()
+    branch.attach(known, context.workspace.status())
+    had_commits = branch.undo_commits(known, exit.ended_ns, context.aside_ref)
+    if had_commits:
+        context.aside.mkdir(exist_ok=True)
+    return context.workspace.status()
+
+
 def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, ...]:
     """Set aside what a gate or a reviewer has changed, and return the tracked paths among it.
 
     Changes that are newer than `before_ns` are the user's, so they stay and are adopted later.
     """
-    journaled_head = context.run.progress.head
-    had_commits = context.branch.undo_commits(journaled_head, exit.ended_ns, context.aside_ref)
-    if had_commits:
-        context.aside.mkdir(exist_ok=True)
-    context.branch.take(journaled_head)
-    return printable(context.worktree.restore(context.aside, before_ns))
+    undo_commits(context, exit)
+    return printable(context.workspace.restore(context.aside, before_ns))
 
 
-def places_set_aside(context: Context) -> tuple[str, ...]:
-    """Return the folder and the ref in which `undo_changes` has saved anything for this step."""
+def keep_set_aside(context: Context) -> tuple[str, ...]:
+    """Import the commit that this step has set aside, and return where it and any files are."""
     if not context.aside.exists():
         return ()
-    ref = f"refs/loopd/{context.run.id}/{context.aside_ref}"
-    places = []
-    if any(context.aside.iterdir()):
-        places.append(str(context.aside))
-    if context.worktree.repository_git.commit_of(ref):
-        places.append(ref)
+    workspace = context.workspace
+    places = [str(context.aside)] if any(context.aside.iterdir()) else []
+    ref = workspace.ref(context.aside_ref)
+    commit = workspace.git.commit_of(ref)
+    if commit:
+        is_imported = screening.keep_if_safe(context, context.aside_ref, commit)
+        places.append(ref if is_imported else f"{ref} of {workspace.path}")
     return tuple(places)
 
 
 def save_open_step(context: Context) -> Work | None:
     """Save and return a coder's work in a step that could not be concluded, so it is not lost."""
-    step = context.run.step
-    if step and step.phase == context.run.progress.unfinished_phase:
+    run, workspace = context.run, context.workspace
+    if run.step and run.step.phase == run.progress.unfinished_phase and workspace.exists:
         with suppress(GitError):
-            return save_work(context, by_coder=True)
+            return save_work(context, workspace.status(), by_coder=True)
     return None
-
-
-def printable(paths: list[str]) -> tuple[str, ...]:
-    """Return the paths as valid text: file names need not be UTF-8, but the journal must be."""
-    return tuple(os.fsencode(path).decode(errors="replace") for path in paths)

@@ -9,17 +9,17 @@ from loopd.workspace.git import GitError
 
 def end_processes(context: Context) -> None:
     """End any process that has outlived its step, and remove the locks of dead git processes."""
-    processes.end_survivors(context.worktree.mark)
+    processes.end_survivors(context.workspace.mark)
     with suppress(GitError):  # the repository is gone, which its next use will report
-        context.worktree.clear_locks(context.branch.name)
+        context.workspace.clear_locks(context.branch.name)
 
 
-def release_branch(context: Context, head: str) -> None:
-    """Free the branch for the user. Errors are ignored, since a run must always be able to stop."""
+def before_stopping(context: Context) -> None:
+    """Leave nothing half made. Errors are ignored, since a run must always be able to stop."""
     end_processes(context)
-    with suppress(GitError):
-        if context.worktree.exists:
-            context.branch.release(head)
-        elif not context.run.checked_out:
-            # An incomplete worktree can break the user's `git fetch`.
-            files.remove(context.worktree.git_dir)
+    context.workspace.remove_unfinished()
+    if not context.run.step:
+        files.remove(context.fresh_checkout)
+    if not context.workspace.exists:
+        with suppress(GitError):
+            context.workspace.remove_link()

@@ -1,4 +1,4 @@
-"""Keeps track of the files that setup has left in the worktree, which are never committed.
+"""Keeps track of the files that setup and the gates have left, and which are never committed.
 
 The journal names them. A name that it cannot store as it is, because it has a secret in it or is
 not UTF-8, is also kept in a file of the run, since git needs the real name to ignore it.
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from loopd.common.redaction import MASK
 from loopd.runner.base.context import Context
-from loopd.runner.git.changes import printable
+from loopd.runner.git.paths import printable
 from loopd.workspace import files
 
 _FILE = "leftovers.json"
@@ -17,12 +17,7 @@ _FILE = "leftovers.json"
 
 def save(context: Context, paths: list[str]) -> None:
     """Save the real names of those paths that the journal will not have."""
-    journaled = map(context.secrets.mask, printable(paths))
-    altered = {
-        path
-        for path, stored in zip(paths, journaled, strict=True)
-        if path != stored or MASK in path
-    }
+    altered = {path for path in paths if not _is_stored_whole(_as_journaled(context, path))}
     if altered:
         path = context.run_folder / _FILE
         names = sorted({*_saved(context), *altered})
@@ -31,7 +26,25 @@ def save(context: Context, paths: list[str]) -> None:
 
 def paths(context: Context) -> list[str]:
     """Return the real names of all the leftovers."""
-    return [*(path for path in context.run.leftovers if MASK not in path), *_saved(context)]
+    made_by_gates = context.run.progress.check_notes.made
+    return [*of_setup(context), *filter(_is_stored_whole, made_by_gates)]
+
+
+def of_setup(context: Context) -> list[str]:
+    return [*filter(_is_stored_whole, context.run.leftovers), *_saved(context)]
+
+
+def of_last_setup(context: Context) -> list[str]:
+    made = set(context.run.last_setup.made if context.run.last_setup else ())
+    return [path for path in of_setup(context) if _as_journaled(context, path) in made]
+
+
+def _as_journaled(context: Context, path: str) -> str:
+    return context.secrets.mask(printable([path])[0])
+
+
+def _is_stored_whole(journaled: str) -> bool:
+    return MASK not in journaled and "\N{REPLACEMENT CHARACTER}" not in journaled
 
 
 def _saved(context: Context) -> Iterable[str]:

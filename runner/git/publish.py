@@ -15,9 +15,11 @@ from loopd.common.text import count, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
+from loopd.runner.git import pre_push
 from loopd.statemachine.events import RunCreated
 from loopd.storage import run_queries
 from loopd.workspace import clones, forges, remotes
+from loopd.workspace.checkout import lfs
 from loopd.workspace.forges import Forge, ForgeError, PullRequest
 from loopd.workspace.git import Git, GitError, GitStopped
 from loopd.workspace.repository import Repository
@@ -61,9 +63,7 @@ def check(repository: Repository, config: Config) -> None:
             forge.check()
         commit = git("rev-list", "-1", "--all")
         git_with_timeout = replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS)
-        remotes.push(
-            git_with_timeout, remote, commit, "loopd-may-i-push", "--dry-run", "--no-verify"
-        )
+        remotes.push(git_with_timeout, remote, commit, "loopd-may-i-push", "--dry-run")
     except ForgeError as error:
         raise InputError(str(error)) from None
     except GitError as error:
@@ -137,12 +137,14 @@ def _push(context: Context, head: str) -> None:
     remote = context.config.remote
     branch = run.created.branch
     tip = remote_tip(context)
-    git = replace(context.worktree.git, give_up=context.worktree.give_up)
+    git = context.git
     if tip == head:
         return
     # A branch that is only behind could be someone's trunk, and pushing there would be a merge.
     if tip and not (git.is_ancestor(tip, head) and not git.is_ancestor(tip, run.created.base)):
-        pull = shlex.join(["git", "-C", str(git.cwd), "pull", "--no-rebase", remote, branch])
+        pull = shlex.join(
+            ["git", "-C", str(context.workspace.path), "pull", "--no-rebase", remote, branch]
+        )
         raise PublishError(
             f"{remote}/{branch} has other commits than this run, and loopd never forces a push. "
             f"Merge them with `{pull}` and resume, or continue on a new branch with --onto "
@@ -150,6 +152,8 @@ def _push(context: Context, head: str) -> None:
         )
     git = replace(git, timeout=context.commit_timeout)
     try:
+        pre_push.run_hook(context, head, tip)
+        lfs.push(context.workspace.source, git, remote, head)
         fence = clones.Fence(git, run.id) if run.portable else None
         context.confirm()
         if fence:
@@ -228,7 +232,7 @@ def _wait_for_head(context: Context, forge: Forge, pull: PullRequest, head: str)
     """Wait until the pull request shows the pushed commit, and raise if it never does."""
     for retries in range(_HEAD_RETRIES):
         seconds = backoff.delay(retries, first=_FIRST_HEAD_RETRY_SECONDS)
-        if pull.head == head or seconds > context.config.timeout or context.worktree.give_up():
+        if pull.head == head or seconds > context.config.timeout or context.workspace.give_up():
             break
         time.sleep(seconds)
         current = forge.find(context.run.created.branch)

@@ -8,7 +8,8 @@ from loopd.common.text import shorten
 from loopd.queries import branch_status
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import base, changes
+from loopd.runner.git import base
+from loopd.runner.git.paths import printable
 from loopd.statemachine.events import BranchMoved
 from loopd.statemachine.progress import Conflict
 from loopd.statemachine.results import Work
@@ -55,11 +56,11 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
     if uncommitted:
         message = commit_messages.with_trailers(context, "Unfinished work")
         draft = git("commit-tree", "--no-gpg-sign", "-p", head, uncommitted.tree, stdin=message)
-    context.worktree.save_ref(f"moved-{run.seq + 1}", draft or head)
+    context.workspace.save_ref(f"moved-{run.seq + 1}", draft or head)
     conflict = progress.conflict
     if uncommitted and uncommitted.conflicts:
-        paths = {*changes.printable(uncommitted.conflicts), *(conflict.paths if conflict else ())}
-        # A binary or deleted file has no marks, so the worktree shows only one side of it.
+        paths = {*printable(uncommitted.conflicts), *(conflict.paths if conflict else ())}
+        # A binary or deleted file has no marks, so the workspace shows only one side of it.
         before = f"The task's work before the replay: {progress.draft or progress.head}"
         messages = f"{shorten(uncommitted.messages, 8000)}\n{before}"
         conflict = Conflict(paths=tuple(sorted(paths)), message=messages)
@@ -73,17 +74,17 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
 
 
 def is_all_adopted(context: Context) -> bool:
-    """Return whether the journal knows all the commits on the branch and in the worktree.
+    """Return whether the journal knows all the commits on the branch and in the workspace.
 
-    If not, a worktree is made to adopt them. That is avoided, since setup may fail on the old base.
+    If not, a workspace is made to adopt them. That is avoided: setup may fail on the old base.
     """
     run = context.run
-    worktree = context.worktree
+    workspace = context.workspace
     tip = context.branch.tip()
     if run.checked_out or tip is None:
         return True
-    worktree_head = worktree.status().head if worktree.exists else tip
-    return run.steps > 0 and worktree_head == tip == run.progress.head
+    workspace_head = workspace.status().head if workspace.exists else tip
+    return run.steps > 0 and workspace_head == tip == run.progress.head
 
 
 def _with_draft(

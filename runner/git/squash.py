@@ -22,10 +22,10 @@ def squash(context: Context) -> str:
     squashed = existing_commit(context)
     if not squashed:
         squashed = rebase.commit(
-            git, run.progress.tree, base, commit_messages.for_squash(context, commits)
+            git, run.progress.tree, [base], commit_messages.for_squash(context, commits)
         )
-        context.worktree.save_ref(_ref_name(context), squashed)
-    context.worktree.git("update-ref", "-m", "loopd: squash", "HEAD", squashed, head)
+        context.workspace.save_ref(_ref_name(context), squashed)
+    context.workspace.git("update-ref", "-m", "loopd: squash", "HEAD", squashed, head)
     return squashed
 
 

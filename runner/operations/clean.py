@@ -21,13 +21,16 @@ from loopd.storage.home import Home
 from loopd.storage.journal import Journal, user
 from loopd.storage.rows import RunRow
 from loopd.workspace import files
+from loopd.workspace.checkout import conversion
+from loopd.workspace.checkout.source import Source
 from loopd.workspace.repository import Repository
 
 # These are small, and a run that is reopened or forked needs them for what the journal masks.
 # `review.md` is the only result of `loopd review`.
 _KEPT_FILES = ("brief-*.json", "plan*.md", "steps/*/plan.md", "steps/*/review.md")
 _PRINT_UNSAVED_WORK = (
-    "git status --porcelain -unormal; git rev-list -1 HEAD --branches --not --remotes --tags"
+    "git status --porcelain -unormal; "
+    "git rev-list -1 HEAD --branches --not --remotes --tags --alternate-refs"
 )
 _IN_USE = "another process is using it"
 
@@ -104,15 +107,15 @@ def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
     """Return what can be removed of a run, without removing anything."""
     if row.state not in states.ENDED:
         return CleanDecision(row, kept="it is not finished")
-    worktree = Path(row.worktree)
+    workspace = Path(row.worktree)
     folder = home.run(row.id)
     if row.elsewhere:
-        remains = list(filter(Path.exists, (home.worktree(row.id), folder)))
+        remains = list(filter(Path.exists, (home.workspace(row.id), folder)))
         is_merged = bool(remains) and _is_merged(home, row)
         return CleanDecision(row, None, remains, sum(map(_size, remains)), is_merged=is_merged)
     keep = {path for pattern in _KEPT_FILES for path in folder.glob(pattern)}
     paths = [
-        *filter(os.path.lexists, (worktree, _trash(worktree))),
+        *filter(os.path.lexists, (workspace, _trash(workspace))),
         *_contents_except(folder, keep),
     ]
     repository = repos.at(home, row.repo)
@@ -136,25 +139,28 @@ def _is_merged(home: Home, row: RunRow) -> bool:
 
 
 def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | None:
-    """Return why removing the run's worktree could lose work, if it could."""
-    worktree = branch_status.worktree_of(home, row, repository)
-    if not worktree.path.exists():
+    """Return why removing the run's workspace could lose work, if it could."""
+    workspace = branch_status.workspace_of(home, row, repository)
+    if not workspace.path.exists():
         return None
-    if not (repository.root.is_dir() and worktree.exists):
-        return f"git cannot tell whether all in {worktree.path} is saved. Delete it yourself"
-    if (worktree.git_dir / "locked").exists():
+    if not (repository.root.is_dir() and workspace.exists):
+        return f"git cannot tell whether all in {workspace.path} is saved. Delete it yourself"
+    if (conversion.entry_of(workspace.source.common_dir, workspace.path) / "locked").exists():
         return "its worktree is locked"
-    status = worktree.status()
+    status = workspace.status()
     if status.dirty:
-        return f"it has uncommitted work in {worktree.path}"
-    if not repository.git("for-each-ref", "--count=1", "--contains", status.head):
-        return f"it has commits that are on no branch, in {worktree.path}"
-    # A submodule's repository is deleted with the worktree.
+        return f"it has uncommitted work in {workspace.path}"
+    # What the coder has stashed or left on other branches is older than the run's end.
+    newer = workspace.git("rev-list", "--all", f"--since={row.updated_at}").split()
+    is_imported = repository.git.ask("for-each-ref", "--count=1", "--contains", status.head)
+    if not (is_imported and all(map(repository.git.commit_of, newer))):
+        return f"it has commits that are on no branch of yours, in {workspace.path}"
+    # A submodule's repository is deleted with the workspace.
     for_each_submodule = ("submodule", "--quiet", "foreach", "--recursive")
-    if (worktree.git_dir / "modules").exists() and worktree.git(
+    if (workspace.path / ".gitmodules").exists() and workspace.git(
         *for_each_submodule, _PRINT_UNSAVED_WORK
     ):
-        return f"a submodule in {worktree.path} has work that is not pushed"
+        return f"a submodule in {workspace.path} has work that is not pushed"
     return None
 
 
@@ -175,37 +181,25 @@ def _can_delete_branch(row: RunRow, repository: Repository, unfinished: list[Run
     contains_the_work = repository.git.is_ancestor(row.head, f"refs/heads/{branch}")
     if needed or other_checkouts or not contains_the_work:
         return False
-    return not _is_being_rebased(repository, branch)
-
-
-def _is_being_rebased(repository: Repository, branch: str) -> bool:
-    """Return whether a rebase needs the branch. Git lists such a checkout as detached."""
-    common = repository.common_dir()
-    head_names = (
-        *common.glob("rebase-*/head-name"),
-        *common.glob("worktrees/*/rebase-*/head-name"),
-    )
-    return any(
-        os.fsdecode(file.read_bytes()).strip() == f"refs/heads/{branch}" for file in head_names
-    )
+    return not Source(repository.git, repository.root).is_being_rebased(branch)
 
 
 def _remove(home: Home, decision: CleanDecision) -> None:
-    """Delete the run's worktree and files, and its branch if that is merged.
+    """Delete the run's workspace and files, and its branch if that is merged.
 
-    The worktree is renamed first, because a half-deleted one would look like uncommitted work after
-    a crash.
+    The workspace is renamed first, because a half-deleted one would look like uncommitted work
+    after a crash.
     """
     row = decision.row
     repository = repos.at(home, row.repo)
-    worktree = Path(row.worktree)
-    trash = _trash(worktree)
-    if worktree.exists():
+    workspace = Path(row.worktree)
+    trash = _trash(workspace)
+    if workspace.exists():
         files.remove(trash)
-        worktree.rename(trash)
+        workspace.rename(trash)
     if repository.root.is_dir():
         with suppress(LoopdError):
-            branch_status.worktree_of(home, row, repository).remove()
+            branch_status.workspace_of(home, row, repository).remove()
     if decision.merged_tip:
         repository.git("update-ref", f"refs/loopd/{row.id}/merged", decision.merged_tip)
         repository.git("update-ref", "-d", f"refs/heads/{row.branch}", decision.merged_tip)
@@ -213,8 +207,8 @@ def _remove(home: Home, decision: CleanDecision) -> None:
         files.remove(path)
 
 
-def _trash(worktree: Path) -> Path:
-    return worktree.with_name(f"{worktree.name}.removed")
+def _trash(workspace: Path) -> Path:
+    return workspace.with_name(f"{workspace.name}.removed")
 
 
 def _contents_except(folder: Path, keep: set[Path]) -> Iterator[Path]:

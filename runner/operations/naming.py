@@ -21,7 +21,7 @@ _DEFAULT_PREFIX = Config.model_fields["branch_prefix"].default
 def identity(
     home: Home, repository: Repository, name: str, branch: str | None, product: Product, prefix: str
 ) -> dict[str, str]:
-    """Return the fields that identify a new run: its id, name, branch, host and worktree."""
+    """Return the fields that identify a new run: its id, name, branch, host and workspace."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
         raise InputError(f"a run's name is one line of at most {MAX_NAME_LENGTH} characters.")
     if branch and not repository.is_branch_name(branch):
@@ -41,7 +41,7 @@ def identity(
         "name": name,
         "branch": branch or next(free_branches(home, repository, name, prefix)),
         "host": home.host,
-        "worktree": str(home.worktree(run_id)),
+        "worktree": str(home.workspace(run_id)),
     }
 
 

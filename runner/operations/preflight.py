@@ -5,12 +5,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from loopd.common.text import listing
 from loopd.config import aloop, loader, templates
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import Config
 from loopd.providers import command, prices
 from loopd.runner.base import engine_choice
 from loopd.statemachine.pipeline import Pipeline
+from loopd.workspace.checkout import submodules
+from loopd.workspace.checkout.source import Source
 from loopd.workspace.repository import Repository
 
 _EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
@@ -26,7 +29,7 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
 
 
 def project_warnings(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:
-    """Yield warnings about the checkout, the prompt files, and what a worktree will lack."""
+    """Yield warnings about the checkout, the prompt files, and what a workspace will lack."""
     root = repository.root
     if repository.is_dirty(but=(loader.FILE_NAME, ".loop")):
         yield (
@@ -57,11 +60,8 @@ def project_warnings(repository: Repository, config: Config, pipeline: Pipeline)
                     f"a copy of {pattern} still points to your checkout, so the gate may test the "
                     "wrong code. Take it out of `copy`, and make it in `setup`."
                 )
-    if (root / ".gitmodules").exists() and "submodule" not in str(config.setup):
-        yield (
-            "a new worktree's submodules are empty. If the gate needs them, add "
-            '"git submodule update --init --recursive" to `setup`.'
-        )
+    if "submodule" not in str(config.setup):
+        yield from _submodule_warnings(repository)
     yield from _hook_warnings(repository, config.copy_)
 
 
@@ -156,12 +156,23 @@ def _has_editable_install(environment: Path, checkout: Path) -> bool:
     return any(ending in text for text in texts for ending in endings)
 
 
+def _submodule_warnings(repository: Repository) -> Iterator[str]:
+    source = Source(repository.git, repository.root)
+    listed = submodules.of(repository.git, repository.root, "HEAD")
+    missing = [each.path for each in listed if not submodules.users_copy(source, each)]
+    if missing:
+        yield (
+            f"there is no copy of the submodule {listing(missing)} here, so it stays empty in "
+            'a run. If the gate needs it, add "git submodule update --init --recursive" to `setup`.'
+        )
+
+
 def _hook_warnings(repository: Repository, copied: list[str]) -> Iterator[str]:
     hooks = repository.git.ask("config", "--type=path", "core.hooksPath")
     if not hooks or Path(hooks).is_absolute() or repository.git.ask("ls-files", "--", hooks):
         return
     if not any(Path(hooks).is_relative_to(path) for path in copied):
         yield (
-            f"your git hooks are in {hooks}, which is not committed, so the worktree has none. "
+            f"your git hooks are in {hooks}, which is not committed, so the workspace has none. "
             f'Add copy = ["{hooks}"] to loopd.toml, unless `setup` installs them.'
         )

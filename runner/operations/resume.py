@@ -149,7 +149,7 @@ def _fetch(context: Context) -> None:
 
 
 def _require_free_branch(context: Context) -> None:
-    """Raise an `InputError` if the run's branch is checked out in another worktree."""
+    """Raise an `InputError` if the run's branch is checked out in another workspace."""
     run = context.run
     is_local = not context.is_elsewhere and context.repository.git.cwd.is_dir()
     if is_local and run.stopped and (run.checked_out or run.cleaned):
@@ -222,9 +222,9 @@ def _has_user_changes(context: Context) -> bool:
     if context.branch.tip() not in (None, journaled_head):
         return True
     try:
-        if not context.worktree.exists:
+        if not context.workspace.exists:
             return False
-        status = context.worktree.status()
+        status = context.workspace.status()
     except GitError:
         return False
     return status.dirty or status.head != journaled_head

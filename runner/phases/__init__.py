@@ -6,7 +6,16 @@ Neither journals, retries or recovers. `conclude` may be called again after a cr
 from typing import Protocol
 
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.phases import coder, gate, plan, prepare, publish, review, save_result
+from loopd.runner.phases import (
+    clean_check,
+    coder,
+    gate,
+    plan,
+    prepare,
+    publish,
+    review,
+    save_result,
+)
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.kinds import PhaseKind
 from loopd.workspace.steps import Exit
@@ -26,6 +35,7 @@ PHASES: dict[PhaseKind | None, PhaseModule] = {
     "address": coder,
     "gate": gate,
     "review": review,
+    "clean_check": clean_check,
     "git": publish,
     "opinion": review,
     "deliver": save_result,

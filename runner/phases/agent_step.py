@@ -56,7 +56,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
     }
     call = Call(
         role=role,
-        cwd=context.worktree.path if role == "coder" else context.run_folder / "review/code",
+        cwd=context.workspace.path if role == "coder" else context.run_folder / "review/code",
         exchange=place,
         state=state_of(context, role),
         prompt_file=context.step_folder / "prompt.md",
@@ -110,13 +110,13 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             split_stderr=bool(command.last_lines),
             last_lines=command.last_lines,
             grace=config.result_grace,
+            sync=call.role == "coder",
         ),
         {
             "LOOPD_ROLE": selection.role,
             "LOOPD_ROUND": str(prompt.round),
             "LOOPD_RUN_DIR": str(call.exchange),
             "LOOPD_RESULT_FILE": str(call.result_file),
-            **(context.worktree.coder_env if call.role == "coder" else {}),
             **command.env,
         },
     )
@@ -237,7 +237,7 @@ def _is_a_sandboxed_reader(context: Context) -> bool:
 def _sandboxed(context: Context, prompt: Prompt, command: Command) -> Command:
     """Wrap a command in the sandbox.
 
-    A reviewer reads only the code and its own files. A coder reads all, and writes its worktree.
+    A reviewer reads only the code and its own files. A coder reads all, and writes its workspace.
     """
     call, engine = prompt.call, prompt.selection.engine
     for folder in engine.own_files()[:1]:  # a rule can name only what exists

@@ -1,12 +1,13 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
 from loopd.common.errors import InputError
-from loopd.common.markdown import SECTION
+from loopd.common.markdown import SECTION, paragraphs
 from loopd.common.text import listing, one_line
 from loopd.providers.engine import Outcome
 from loopd.runner.base import commit_messages, plans
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes
+from loopd.runner.git import changes, recovery
+from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
@@ -15,12 +16,15 @@ from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.workspace import files, textfile
 from loopd.workspace.steps import Exit
+from loopd.workspace.workspace import Status
 
 RESPONSES = exchange.RESPONSE.format("*")
 
 
 def build(context: Context) -> Launch:
-    if not (context.run.conversation or context.run.progress.draft):
+    progress = context.run.progress
+    context.workspace.git_dir.inherit_refs(but=context.branch.name)
+    if not (context.run.conversation or progress.draft or progress.withheld):
         place = exchange.folder(context, "coder")
         for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):
             files.remove(answer)
@@ -29,22 +33,23 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent_step.read_outcome(context, exit)
-    if context.branch.is_rebasing():
-        context.branch.abort_rebase(context.aside_ref)
-        context.aside.mkdir(exist_ok=True)
-    context.branch.take(context.run.progress.head)
+    status, blank = recovery.restore_blank_files(context, exit, _take_back(context))
     unfinished = agent_step.failure(context, exit, outcome) or _question(context, outcome)
     if unfinished:
-        kept = changes.save_work(context, by_coder=True)
+        kept = changes.save_work(context, status, by_coder=True)
+        if exit.ended == "lost" and (status.dirty or status.head != context.run.progress.head):
+            kept = kept.replace(lost=True, blank=printable(blank[:50]))
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
     message = commit_messages.for_coder(context, _read_masked(context, exchange.MESSAGE))
     attempt = changes.commit(context, message)
     refusal, status = attempt.refusal, attempt.status
     if status.dirty and not refusal:  # a hook may change files even on the second try
-        context.worktree.restore(context.aside)
-        status = context.worktree.status()
+        context.workspace.restore(context.aside)
+        status = context.workspace.status()
     work = changes.save_work(context, status, by_coder=True)
+    if work.withheld:
+        refusal = paragraphs([work.withheld.problem, refusal])
     result = Coded(
         summary=outcome.text,
         response=_read_masked(context, RESPONSES),
@@ -53,6 +58,17 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     )
     event = _no_change(context, work, outcome, result) or PhaseCompleted(result=result)
     return agent_step.with_usage(event, outcome).replace(work=work)
+
+
+def _take_back(context: Context) -> Status:
+    """Undo what the coder has done to git's settings and to HEAD, and return the status."""
+    workspace = context.workspace
+    if workspace.git_dir.is_ours:
+        workspace.settings.restore()
+    if context.branch.is_rebasing():
+        context.branch.abort_rebase(context.aside_ref)
+        context.aside.mkdir(exist_ok=True)
+    return changes.take(context)
 
 
 def _question(context: Context, outcome: Outcome) -> StepEnded | None:

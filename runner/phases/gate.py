@@ -2,26 +2,29 @@
 
 import math
 
-from loopd.common.markdown import SECTION
-from loopd.config.schema import argv, shown
-from loopd.runner.base import gate_commands
+from loopd.config.schema import argv
+from loopd.runner.base import fresh_checkout, gate_commands
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes
-from loopd.runner.phases import agent_step
+from loopd.runner.base.fresh_checkout import PhaseCommand
+from loopd.runner.base.gate_commands import GateCommand
+from loopd.runner.git import changes, gate_output
+from loopd.runner.git.paths import printable
+from loopd.runner.phases import check_result
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
-from loopd.statemachine.results import Gated, Receipt
-from loopd.workspace import copies, files, output
-from loopd.workspace.steps import Exit, Job
+from loopd.statemachine.results import Gated
+from loopd.workspace.steps import Exit
 
 
 def build(context: Context) -> Launch:
-    run, worktree = context.run, context.worktree
+    run = context.run
     if run.progress.needs_baseline(run.state):
-        return _build_baseline(context, list(map(argv, context.config.gate_commands(run.state))))
-    worktree.drop_bytecode()
+        return _build_baseline(context)
     commands = [argv(each.command) for each in gate_commands.of_gate(context, run.state)]
-    job = Job(commands, str(worktree.path / (context.config.workdir or "")), context.config.timeout)
-    return Launch(context.intent(), job if commands else None)
+    if not commands:
+        return Launch(context.intent())
+    context.workspace.drop_bytecode()
+    gate_output.backdate_new_binaries(context)
+    return Launch(context.intent(), context.job(commands))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
@@ -31,47 +34,37 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     commands = gate_commands.of_gate(context, run.state)
     if not commands:
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True))
+    status = context.workspace.status()
+    changed = gate_output.take_changes(context, exit, status)
+    if changed:
+        return changed
+    made: list[str] = []
     rewritten: tuple[str, ...] = ()
-    if not changes.is_untouched(context):
+    if not changes.is_untouched(context, status):
+        made = gate_output.new_files(context, exit)
         rewritten = changes.undo_changes(context, exit, exit.ended_ns or math.inf)
     if exit.interrupted:
         return StepInterrupted()
-    tail = "" if exit.succeeded else output.excerpt(context.step_folder)
-    return PhaseCompleted(
-        result=Gated(
-            tree=run.progress.tree,
-            passed=exit.succeeded,
-            receipts=tuple(
-                Receipt(command=shown(each.command), exit_code=code, seconds=seconds)
-                for each, code, seconds in zip(commands, exit.codes, exit.times, strict=False)
-            ),
-            scope=None if exit.succeeded else commands[: len(exit.codes) or 1][-1].scope,
-            timed_out=exit.ended == "timeout",
-            tail=agent_step.clip(context, tail, SECTION // 2),
-            log=f"{context.step_folder.relative_to(context.run_folder)}/stdout.*.log",
-            rewritten=rewritten[:100],
-        )
+    result = check_result.of(context, commands, exit)
+    return check_result.event(
+        context, result.replace(rewritten=rewritten[:100], made=printable(made))
     )
 
 
-def _build_baseline(context: Context, gate: list[list[str]]) -> Launch:
+def _build_baseline(context: Context) -> Launch:
     """Return the step that tries a red gate on the base, to learn whether the change broke it.
 
-    It has a folder of its own: what the base builds could make the worktree's gate pass.
+    It has a checkout of its own: what the base builds could make the workspace's gate pass.
     """
-    config, folder = context.config, context.step_folder / "base"
-    copies.throwaway_repository(
-        context.worktree.repository_git, context.worktree.common_dir, folder
-    )
-    copies.copy_in(config.copy_, context.repository.root, folder)
-    check_out = ["git", "checkout", "--quiet", "--force", "--detach", context.run.created.base]
-    job = Job([check_out, *map(argv, config.setup), *gate], str(folder), config.timeout)
+    phase = context.run.state
+    gate = [PhaseCommand(phase, GateCommand(each)) for each in context.config.gate_commands(phase)]
+    fresh_checkout.make(context, context.run.created.base)
+    job = fresh_checkout.job(context, [*fresh_checkout.setup_commands(context), *gate])
     return Launch(context.intent().replace(baseline=True), job)
 
 
 def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:
-    files.remove(context.step_folder / "base")
     if exit.interrupted:
         return StepInterrupted()
-    reached_the_gate = len(exit.codes) > 1 + len(context.config.setup)
+    reached_the_gate = len(exit.codes) > len(context.config.setup)
     return BaselineChecked(passed=exit.succeeded if reached_the_gate else None)

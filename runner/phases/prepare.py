@@ -1,60 +1,74 @@
-"""`prepare`: the worktree, its branch, the copied files and setup."""
+"""`prepare`: the workspace, its branch, the copied files and setup."""
 
+import json
 import shutil
+from contextlib import suppress
 
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
+from loopd.runner.base.gate_commands import GateCommand
 from loopd.runner.git import changes, leftovers, publish
+from loopd.runner.git.paths import printable
+from loopd.runner.phases import check_result
+from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
-from loopd.workspace import copies, output
-from loopd.workspace.steps import Exit, Job
+from loopd.workspace import files, output
+from loopd.workspace.checkout import local_files
+from loopd.workspace.git import GitError
+from loopd.workspace.steps import Exit
+
+_IGNORED_BEFORE_FILE = "ignored-before.json"
 
 
 def build(context: Context) -> Launch:
-    worktree, config = context.worktree, context.config
-    if context.run.pipeline.product != "branch":
-        worktree.save_ref(
-            "start", context.run.progress.head
-        )  # whatever the user does to the branch
+    run, workspace = context.run, context.workspace
+    if run.pipeline.product != "branch":
+        workspace.save_ref("start", run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
-    if context.run.queue_entry:  # the daemon's tools and logins may not be those that were checked
+    if run.queue_entry and not run.checked_out:  # the daemon may have other tools and logins
         publish.check_again(context)
-    if not context.run.checked_out:
+    if run.checked_out:
+        _reuse_workspace(context)
+    else:
         _check_out(context)
-    # A coder's unfinished work goes into the index, to tell it from what setup leaves.
-    worktree.git("add", "--all")
-    copies.copy_in(config.copy_, context.repository.root, worktree.path)
-    job = Job(
-        list(map(argv, config.setup)),
-        cwd=str(worktree.path / (config.workdir or "")),
-        timeout=config.timeout,
-    )
-    return Launch(context.intent(), job if config.setup else None)
+    local_files.copy_in(workspace.git, context.local_files, context.repository.root)
+    commands = list(map(argv, context.config.setup))
+    intent = context.intent().replace(slot=context.slot)
+    if not commands:
+        files.sync_filesystem(workspace.path)
+    return Launch(intent, context.job(commands) if commands else None)
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
-    if context.run.pipeline.product != "branch":
+    run, workspace = context.run, context.workspace
+    if run.pipeline.product != "branch":
         return PhaseCompleted(result=Prepared())
-    worktree = context.worktree
-    status = worktree.status()
+    status = workspace.status()
     options = ("--name-only", "--no-renames", "--ignore-submodules")
-    rewritten = worktree.git.paths("diff", *options) if status.changed else []
+    rewritten = workspace.git.paths("diff", *options) if status.changed else []
     if rewritten:
-        worktree.set_aside(rewritten, context.aside)
-        worktree.git("checkout-index", "--all", "--force", "--index")
-        status = worktree.status()  # a .gitignore may have come back
-    untracked = worktree.untracked(status)
+        workspace.set_aside(rewritten, context.aside)
+        workspace.git("checkout-index", "--all", "--force", "--index")
+        files.sync_filesystem(workspace.path)
+        status = workspace.status()  # a .gitignore may have come back
+    untracked = workspace.untracked(status)
     if exit.succeeded or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
-        left = [*untracked, *status.ignored]
+        not_setups = _ignored_before(context)
+        left = [*untracked, *(path for path in status.ignored if path not in not_setups)]
         leftovers.save(context, left)
-        result = Prepared(leftovers=changes.printable(left), rewritten=changes.printable(rewritten))
+        workspace.settings.save()
+        slot = run.step.slot if run.step else None
+        result = Prepared(leftovers=printable(left), rewritten=printable(rewritten), slot=slot)
         return PhaseCompleted(result=result)
-    if context.run.checked_out:  # or they would be taken for the user's edits
-        worktree.set_aside(untracked, context.aside)
+    if run.checked_out:  # or they would be taken for the user's edits
+        workspace.set_aside(untracked, context.aside)
     if exit.interrupted:
         return StepInterrupted()
+    if guards.coder_may_repair_setup(run):
+        failure = check_result.of(context, list(map(GateCommand, context.config.setup)), exit)
+        return PhaseCompleted(result=Prepared(failure=failure))
     command = shown(context.config.setup[len(exit.codes) - 1])
     how = "timed out" if exit.ended == "timeout" else f"failed with exit code {exit.code}"
     detail = f"`{command}` {how}\n{output.excerpt(context.step_folder, head=0, tail=15)}"
@@ -62,16 +76,39 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 
 def _check_out(context: Context) -> None:
-    """Make the worktree. One that is there already may be half made, so it is never reused."""
-    worktree, progress = context.worktree, context.run.progress
-    if context.run.steps and worktree.path.exists():  # the user may have worked in it
-        if worktree.exists and context.branch.tip() not in (None, worktree.status().head):
-            context.branch.take(progress.head)  # their commits go on the branch, to be adopted
+    """Make the workspace. One that is there already has not passed setup, so it is not reused."""
+    workspace, progress = context.workspace, context.run.progress
+    if context.run.steps and workspace.path.exists():  # the user may have worked in it
+        with suppress(GitError):
+            _import_commits_by_hand(context)
         context.run_folder.mkdir(exist_ok=True)
-        shutil.move(worktree.path, context.run_folder / f"worktree-{context.run.seq}")
-    worktree.remove()
+        shutil.move(workspace.path, context.run_folder / f"workspace-{context.run.seq}")
     context.branch.create(progress.head)
-    worktree.add(progress.head)
+    workspace.create(progress.head, context.branch.name, context.config.remote)
     if progress.draft:
-        worktree.git("read-tree", "--reset", "-u", progress.draft)
-    context.branch.take(progress.head)
+        # It stays in the index, which tells it from what setup leaves.
+        workspace.git("read-tree", "--reset", "-u", progress.draft)
+    if context.branch.tip() != progress.head:
+        changes.take(context)
+
+
+def _import_commits_by_hand(context: Context) -> None:
+    """Put the commits of a workspace that is to be replaced on the branch, to be adopted later."""
+    if context.workspace.exists and context.branch.tip():
+        status = changes.take(context)
+        if status.head != context.branch.tip():
+            changes.save_work(context, status.without_changes(), by_coder=False)
+
+
+def _reuse_workspace(context: Context) -> None:
+    """Get ready to run setup again, in a way that tells what it makes from what is there."""
+    workspace = context.workspace
+    workspace.settings.restore()
+    workspace.git("add", "--all")
+    others = set(workspace.status().ignored) - set(leftovers.of_setup(context))
+    (context.step_folder / _IGNORED_BEFORE_FILE).write_text(json.dumps(sorted(others)))
+
+
+def _ignored_before(context: Context) -> set[str]:
+    path = context.step_folder / _IGNORED_BEFORE_FILE
+    return set(json.loads(path.read_bytes())) if path.exists() else set()

@@ -2,11 +2,13 @@
 
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import publish, squash
+from loopd.runner.git import changes, publish, squash
+from loopd.runner.phases import clean_check
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
 from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
+from loopd.statemachine.fold import apply_event
 from loopd.statemachine.results import Delivered, Work
 from loopd.workspace import diffs, files
 from loopd.workspace.git import GitError, GitStopped
@@ -19,16 +21,19 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run, progress = context.run, context.run.progress
-    status = context.branch.take(progress.head)
+    status = changes.take(context)
     ours = status.head == progress.head or status.head == squash.existing_commit(context)
     judged = ours and not status.dirty
     # Nothing leaves the machine that could not be `done`.
-    if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
-        return PhaseCompleted(result=Delivered(tree=None))
+    clean_inputs = clean_check.inputs(context) if run.pipeline.clean_check_name else ""
+    ready = PhaseCompleted(result=Delivered(tree=progress.tree, clean_inputs=clean_inputs))
+    if not (judged and guards.proven(apply_event(run, ready), ready)):
+        return PhaseCompleted(result=Delivered(tree=None, clean_inputs=clean_inputs))
     head = status.head
     try:
         if head == progress.head and _is_to_be_squashed(context):
             head = squash.squash(context)
+        _move_users_branch(context, head)
         event: StepEnded = PhaseCompleted(result=_deliver(context, head))
     except GitStopped:
         raise
@@ -41,6 +46,15 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     return event.replace(work=Work(head=head, tree=progress.tree, protected=progress.protected))
 
 
+def _move_users_branch(context: Context, head: str) -> None:
+    """Make sure that the user's copy of the branch is at the commit, or raise."""
+    branch = context.branch
+    branch.advance(context.run.progress.head, head)
+    if branch.tip() != head:
+        branch.refuse_if_checked_out_elsewhere()
+        raise GitError(f"the branch {branch.name} is being changed. Finish that, then resume.")
+
+
 def _is_to_be_squashed(context: Context) -> bool:
     fresh = context.config.squash and not context.run.delivered
     return fresh and publish.remote_tip(context) is None
@@ -48,20 +62,23 @@ def _is_to_be_squashed(context: Context) -> bool:
 
 def _deliver(context: Context, head: str) -> Delivered:
     """Write the pull request's description, and publish the commit if the config says so."""
-    worktree = context.worktree
+    workspace = context.workspace
     run = context.run.replace(progress=context.run.progress.replace(head=head))
     tree = run.progress.tree  # a squash keeps it
     diff = diffs.save(
-        worktree.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
+        workspace.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
     )
-    text = context.secrets.mask(describe(run, diffs.read(diff)))
+    changed = diffs.read(diff)
+    text = context.secrets.mask(describe(run, changed))
     result = Delivered(
-        tree=tree, description=str(files.write(context.step_folder / "pull-request.md", text))
+        tree=tree,
+        description=str(files.write(context.step_folder / "pull-request.md", text)),
+        binaries=diffs.new_binaries(changed),
     )
     # The last gate and approval come after the last commit, so this anchors them in git too.
-    worktree.save_tree(
-        f"step-{context.step_number}", tree, head, commit_messages.with_trailers(context, "Ready")
-    )
+    message = commit_messages.with_trailers(context, "Ready")
+    anchor = context.git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=message)
+    workspace.save_ref(f"step-{context.step_number}", anchor)
     if context.config.publish == "none":
         return result
     return result.replace(pr_url=publish.publish(context, head, text), pushed=head)

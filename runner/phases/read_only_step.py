@@ -32,22 +32,23 @@ def conclude(
 
 
 def _export(context: Context) -> Export:
-    worktree = context.worktree
-    git = worktree.git if context.run.checked_out else worktree.repository_git
-    return Export(git, worktree.path, context.run_folder / "review")
+    workspace = context.workspace
+    git = workspace.git if context.run.checked_out else workspace.repository_git
+    return Export(workspace.source, git, workspace.path, context.run_folder / "review")
 
 
 def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
     """Undo what the agent has changed, and return the event that voids its answer, if any.
 
-    The export, the worktree and the branch must all be as they were when the step began.
+    The export and the workspace must be as they were when the step began.
     """
-    run, known = context.run, context.run.progress.head
+    run = context.run
     intact = run.step is not None and _export(context).fingerprint() == run.step.fingerprint
-    if run.checked_out and (context.aside.exists() or not changes.is_untouched(context)):
-        moved = context.branch.tip() != known and not context.branch.moved_after(exit.ended_ns)
+    if run.checked_out and (
+        context.aside.exists() or not changes.is_untouched(context, context.workspace.status())
+    ):
         changes.undo_changes(context, exit, exit.ended_ns)
-        if moved or context.aside.exists():
+        if context.aside.exists():
             intact = False
         elif _differs_from_journal(context):
             return StepInterrupted(detail="the code was changed by hand after it had been read")
@@ -62,5 +63,5 @@ def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
 
 
 def _differs_from_journal(context: Context) -> bool:
-    status = context.worktree.status()
+    status = context.workspace.status()
     return status.dirty or status.head != context.run.progress.head

@@ -7,7 +7,8 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.providers.engine import Outcome
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes, leftovers
+from loopd.runner.git import leftovers
+from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange
 from loopd.statemachine import events, findings
@@ -23,8 +24,13 @@ def build(context: Context) -> Launch:
     place = files.empty_folder(exchange.folder(context, "reviewer"))
     prompt = agent_step.prompt_for(context, context.phase)
     if context.run.state != PLAN_REVIEW:
-        weakened = diffs.weakened(_write_diffs(context, place))
-        prompt = replace(prompt, weakened=weakened, uncommitted=_uncommitted(context))
+        changed = _write_diffs(context, place)
+        prompt = replace(
+            prompt,
+            weakened=diffs.weakened(changed),
+            binaries=diffs.new_binaries(changed),
+            uncommitted=_uncommitted(context),
+        )
     return read_only_step.launch(context, prompt)
 
 
@@ -34,7 +40,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 def _write_diffs(context: Context, place: Path) -> list[diffs.ChangedFile]:
     """Give the reviewer the change, its index, and what is new since its last verdict."""
-    run, git = context.run, context.worktree.repository_git
+    run, git = context.run, context.workspace.repository_git
     diff = diffs.save(git, run.review_base, run.progress.head, context.step_folder / exchange.DIFF)
     shutil.copy(diff, place)
     changed = diffs.read(diff)
@@ -52,8 +58,8 @@ def _uncommitted(context: Context) -> tuple[str, ...]:
     """Return the ignored files that the gate could see, and that setup did not make."""
     if context.run.kind != "review":
         return ()
-    ignored = set(context.worktree.status().ignored) - set(leftovers.paths(context))
-    return changes.printable(sorted(ignored)[:50])
+    ignored = set(context.workspace.status().ignored) - set(leftovers.paths(context))
+    return printable(sorted(ignored)[:50])
 
 
 def _verdict(context: Context, outcome: Outcome) -> StepEnded:

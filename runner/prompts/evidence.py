@@ -7,6 +7,7 @@ from loopd.common.text import duration, listing, shorten
 from loopd.statemachine.progress import Round
 from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import PREPARE
 
 
 def receipts(gate: Gated) -> str:
@@ -24,17 +25,27 @@ def gate_status(run: Run, *, logs: str | None = None) -> str:
 
     `logs` is the run's folder, for a reader who can open the whole output there.
     """
-    if not run.pipeline.names("gate"):
-        return "This run has no gate, so nothing has tested the change."
-    results = [(name, run.progress.gates.get(name)) for name in run.pipeline.names("gate")]
+    names = (PREPARE, *run.pipeline.checks)
+    results = [(name, run.progress.gates.get(name)) for name in names]
     known = [
-        (name, gate)
+        _gate(run, name, gate, logs)
         for name, gate in results
         if gate and (not gate.passed or gate.tree == run.progress.tree)
     ]
-    return (
-        paragraphs(_gate(run, name, gate, logs) for name, gate in known)
-        or "They have not run on this code yet."
+    if not (known or run.pipeline.names("gate")):
+        return "This run has no gate, so nothing has tested the change."
+    return paragraphs([*(known or ["They have not run on this code yet."]), flaky_checks(run)])
+
+
+def flaky_checks(run: Run) -> str:
+    """Return the output of each check that was red, and then green on the same code."""
+    latest = {
+        (flake.phase, flake.result.failure): flake for flake in run.progress.check_notes.flaky
+    }
+    return paragraphs(
+        f"`{flake.phase}` is flaky: {flake.result.failure}, and passed when it was run again on "
+        f"the same code. The output of the failure:\n\n{fenced(shorten(flake.result.tail, ITEM))}"
+        for flake in latest.values()
     )
 
 
@@ -46,7 +57,11 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
             f"It rewrote {listing(gate.rewritten)}; that was undone." if gate.rewritten else None
         )
         return paragraphs([f"`{name}` passed on this code:", receipts(gate), rewritten])
-    parts = [f"FAILED: {gate.failure}."]
+    parts = [f"FAILED: {gate.failure}. {gate.advice}".strip()]
+    if name == PREPARE:
+        parts.append("That is a setup command. It passed before this change, and must pass again.")
+    if gate.inputs:
+        parts.append(_fresh_checkout_note(gate))
     passes_on_base = None if gate.scope else run.progress.baselines.get(name)
     if passes_on_base:
         parts.append("It passes on the base commit, so this change broke it.")
@@ -59,6 +74,20 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
     if logs and gate.log:
         parts.append(f"The whole output is in {logs}/{gate.log}.")
     return paragraphs(parts)
+
+
+def _fresh_checkout_note(gate: Gated) -> str:
+    note = (
+        "The workspace passes, and a fresh checkout of the same commit does not. That has only the "
+        "committed files, the user's `copy` files and what setup makes. So commit what is missing, "
+        "or declare it where setup will install it."
+    )
+    if not gate.differences:
+        return f"{note} It has the same files, so look for state outside them, or a fixed path."
+    return (
+        f"{note} The likely difference is among these, which it lacks or has with other content:"
+        f"\n\n{bullets(gate.differences)}"
+    )
 
 
 def review(round: Round) -> str:

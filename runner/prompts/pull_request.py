@@ -7,6 +7,7 @@ from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
 from loopd.common.text import count, listing, one_line, shorten
 from loopd.runner.prompts import evidence
 from loopd.statemachine import findings
+from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding
@@ -28,9 +29,11 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Later guidance": bullets(progress.guidance),
         "Change": _change(run, changed),
         "Gate": _gates(run),
+        "Flaky checks": evidence.flaky_checks(run),
         "Review": _reviews(run),
         "Open nits": bullets(_nits(run)) or "None.",
         "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
+        "New binary files": bullets(diffs.new_binaries(changed)),
         "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
         "Overruled by a person": bullets(overrulings(run)),
     }
@@ -51,10 +54,16 @@ def overrulings(run: Run) -> list[str]:
             for waiver in progress.waivers
         ),
         *(
-            f"{by or 'The user'} allowed a change to the protected path {path}"
+            f"{by or 'The user'} allowed {_allowed(run, path)}"
             for path, by in progress.allowed_by.items()
         ),
     ]
+
+
+def _allowed(run: Run, path: str) -> str:
+    if any(stands_for(protected, path) for protected in run.progress.protected):
+        return f"a change to the protected path {path}"
+    return f"{path} to be committed, whatever it contains"
 
 
 def review(run: Run) -> str:
@@ -131,6 +140,9 @@ def _gates(run: Run) -> str:
                 parts.append("It was red on the base commit.")
             if gate.rewritten:
                 parts.append(f"It rewrote {listing(gate.rewritten)}. That is not in the commit.")
+    clean = run.progress.gate(run.pipeline.clean_check_name or "")
+    if parts and clean and clean.passed:
+        parts.append("Setup and the gates also passed in a fresh checkout of that tree.")
     return paragraphs(parts) or "**Unchecked:** this run had no gate."
 
 

@@ -25,6 +25,7 @@ class Prompt:
     selection: EngineSelection
     call: Call
     weakened: Sequence[str] = ()
+    binaries: Sequence[str] = ()
     uncommitted: Sequence[str] = ()
 
     @property
@@ -140,13 +141,19 @@ class Prompt:
             )
         if progress.refusal:
             notes.append(
-                "## The commit was refused\n\nThe work is in the folder, uncommitted. Fix the "
+                "## The commit was refused\n\nThe work is still in the folder. Fix the "
                 "cause, and leave git's hooks as they are.\n\n" + fenced(progress.refusal)
             )
-        elif progress.draft and not (self.call.conversation or progress.conflict):
+        elif progress.has_unfinished_work and not (self.call.conversation or progress.conflict):
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
+            )
+        if progress.blank:
+            notes.append(
+                "## Files that may be incomplete\n\nThe machine went down during your step, so "
+                "check every file that you have changed. These have no content:\n\n"
+                + bullets(progress.blank)
             )
         if progress.guidance_seen < len(progress.guidance):
             closed = _closed_findings(progress)
@@ -169,6 +176,12 @@ class Prompt:
             notes.append(
                 "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "
                 f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
+            )
+        if self.binaries:
+            notes.append(
+                "## New binary files\n\nThe diff does not show what is in these. Block the change "
+                "if one is build output, or if the task does not need it.\n\n"
+                + bullets(self.binaries)
             )
         if self.uncommitted:
             notes.append(

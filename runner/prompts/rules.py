@@ -6,7 +6,8 @@ from loopd.providers.engine import Call
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.runner.git import changes, leftovers
+from loopd.runner.git import leftovers
+from loopd.runner.git.paths import printable
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
 from loopd.statemachine.run import Run
@@ -51,24 +52,28 @@ def _coder_rules(
     run = context.run
     folder = call.exchange
     rules = [
-        f"Work only in {call.cwd}, a git worktree on the branch {run.created.branch}. "
+        f"Work only in {call.cwd}, a git repository on the branch {run.created.branch}. "
         f"`git diff {run.review_base}` shows the change so far. The task is also in "
         f"{folder / exchange.TASK}.",
         "loopd commits what you leave there. Write the commit message, in the project's style, "
         f"to {folder / exchange.MESSAGE}.",
-        "Do not push, stash, switch branches or rewrite history: the repository is shared with "
-        "the user. Background processes are ended when you finish.",
+        "Stay on that branch, and keep its earlier commits. You cannot push. Changes to git's "
+        "config and hooks are undone, and background processes are ended, when you finish.",
     ]
-    if selection.sandboxed:
+    if run.pipeline.clean_check_name:
         rules.append(
-            "A sandbox lets you write only there, in $TMPDIR and in the files named here. Git "
-            "can show things, but cannot stage or commit."
+            "At the end, setup and the checks run in a fresh checkout. So declare a new dependency "
+            "in the project's manifest; loopd then runs setup again."
         )
+    if selection.sandboxed:
+        rules.append("A sandbox lets you write only there, in $TMPDIR and in the files named here.")
     if context.config.protect:
         rules.append(f"Do not change these protected paths: {listing(context.config.protect, 50)}.")
-    from_setup = changes.printable(leftovers.paths(context))
-    if from_setup:
-        rules.append(f"Setup made these, which are never committed: {listing(from_setup, 20)}.")
+    made = printable(leftovers.paths(context))
+    if made:
+        rules.append(
+            f"Setup or the checks made these, which are never committed: {listing(made, 20)}."
+        )
     if any(earlier.is_open for earlier in run.progress.rounds):
         rules.append(
             f"Write your answers to the findings to {folder / exchange.RESPONSE.format(round)}. "

@@ -6,16 +6,15 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Entry, Event, Stop
-from loopd.statemachine.fold import stages
+from loopd.statemachine.fold import checks, stages, work
 from loopd.statemachine.fold.resume import resumed
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.progress import Progress
-from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
-    IMPLEMENT,
     PLAN_REVIEW,
+    PREPARE,
     QUEUED,
     STOPPED,
     SUSPENDED,
@@ -25,12 +24,12 @@ from loopd.statemachine.states import (
 _NO_STOP = Stop()
 _KEEPS_CHANGING = Stop(
     reason="git_failed",
-    detail="the worktree keeps changing between steps. Stop whatever writes there, such as a hook "
+    detail="the workspace keeps changing between steps. Stop whatever writes there, such as a hook "
     "or a file watcher, or have git ignore its files",
 )
 _KEEPS_DISAPPEARING = Stop(
     reason="git_failed",
-    detail="a step keeps deleting the worktree or its .git. `loopd logs` shows what it ran",
+    detail="a step keeps deleting the workspace or its .git. `loopd logs` shows what it ran",
 )
 
 
@@ -38,7 +37,8 @@ def fold(run: Run | None, entry: Entry) -> Run:
     """Return the run after one more entry of its journal."""
     run = apply_event(run, entry.event)
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
-        run = run.replace(phase=entry.dest, conversation=None, verdict_problem=None)
+        conversation = run.conversation if _only_for_setup(run, entry.dest) else None
+        run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
     deferred = isinstance(entry.event, events.RunDeferred)
     return run.replace(
         state=entry.dest,
@@ -51,13 +51,17 @@ def fold(run: Run | None, entry: Entry) -> Run:
     )
 
 
+def _only_for_setup(run: Run, dest: str) -> bool:
+    """Return whether the run goes from a coder's unfinished phase to setup, or comes back."""
+    return run.checked_out and {run.phase, dest} == {PREPARE, run.progress.unfinished_phase}
+
+
 def apply_event(run: Run | None, event: Event) -> Run:
     """Return the run with all that the event says, but still in its old state."""
     if run is None:
         return _created(event)
     if isinstance(event, events.WorkEvent) and event.work:
-        by_hand = isinstance(event, events.ChangesAdopted)
-        run = run.replace(progress=_with_work(run.progress, event.work, by_hand))
+        run = run.replace(progress=work.with_work(run.progress, event.work, event))
     match event:
         case events.StepStarted():
             return _step_started(run, event)
@@ -71,6 +75,8 @@ def apply_event(run: Run | None, event: Event) -> Run:
             return run.replace(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
             return _adopted(run)
+        case events.SetupOutdated():
+            return run.replace(prepared=False)
         case events.BranchMoved():
             return _branch_moved(run, event)
         case events.HostChanged():
@@ -99,12 +105,13 @@ def _started_or_stopped(run: Run, event: Event) -> Run:
 def _created(event: Event) -> Run:
     if not isinstance(event, events.RunCreated):
         raise ValueError(f"a journal starts with run_created, not {event.type}")
+    progress = event.inherited or Progress(head=event.base, tree=event.base_tree)
     return Run(
         created=event,
         pipeline=event.pipeline,
         frozen_inputs=event.frozen_inputs,
         interactive=event.interactive,
-        progress=event.inherited or Progress(head=event.base, tree=event.base_tree),
+        progress=progress.replace(settled=progress.head),
         config_file=event.config_file,
         queue_entry=event.queue_entry,
         needs_base=event.queue_entry is not None,
@@ -117,6 +124,7 @@ def _with_base(run: Run, new_base: events.RunBase) -> Run:
     progress = run.progress.replace(
         head=new_base.base,
         tree=new_base.base_tree,
+        settled=new_base.base,
         active_plan=active_plan
         and active_plan.replace(base=new_base.base, base_tree=new_base.base_tree),
     )
@@ -126,7 +134,7 @@ def _with_base(run: Run, new_base: events.RunBase) -> Run:
 
 
 def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
-    """Apply a rebase. No evidence carries over, and the worktree and setup are made anew."""
+    """Apply a rebase. No evidence carries over, and the workspace and setup are made anew."""
     progress, new_base, old = run.progress, event.new_base, run.created.branch
     progress = progress.replace(
         active_plan=progress.active_plan
@@ -134,6 +142,7 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
         unfinished_phase=progress.unfinished_phase or (ADDRESS if event.conflict else None),
         conflict=event.conflict,
         rebase_onto=None,
+        settled=progress.head,
         gates={},
         baselines={},
         judged={phase: tree for phase, tree in progress.judged.items() if phase == PLAN_REVIEW},
@@ -204,14 +213,14 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         failures=failures,
         usage=run.usage + event.usage,
         seconds=run.seconds + event.seconds,
-        conversation=event.conversation,
+        conversation=run.conversation if run.state == PREPARE else event.conversation,
     )
 
 
 def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
     """Apply how a step ended, and count its failures.
 
-    A known usage limit, or a worktree deleted between steps, comes without a step and does not
+    A known usage limit, or a workspace deleted between steps, comes without a step and does not
     count.
     """
     failures = run.failures
@@ -222,6 +231,10 @@ def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
                 failures=failures.replace(transient_errors=0, malformed=0, usage_limits=0),
             )
             return _completed(run, event.result)
+        case events.CheckFailedOnce():
+            return checks.failed_once(run, event)
+        case events.GateChangedFiles():
+            return checks.changed_files(run, event)
         case events.BaselineChecked():
             baselines = run.progress.baselines | {run.state: event.passed}
             return run.replace(progress=run.progress.replace(baselines=baselines))
@@ -237,7 +250,7 @@ def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
             return run.replace(failures=failures, stop=event.stop)
         case events.WorktreeLost():
             if had_step:
-                failures = failures.replace(lost_worktrees=failures.lost_worktrees + 1)
+                failures = failures.replace(lost_workspaces=failures.lost_workspaces + 1)
             return run.replace(
                 checked_out=False, prepared=False, failures=failures, stop=_KEEPS_DISAPPEARING
             )
@@ -257,64 +270,25 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
     progress, failures, phase = run.progress, run.failures, run.state
     match result:
         case results.Prepared():
-            leftovers = tuple(sorted({*run.leftovers, *result.leftovers}))
-            checked_out = run.pipeline.product == "branch"
-            return run.replace(checked_out=checked_out, prepared=True, leftovers=leftovers)
+            return checks.prepared(run, result)
         case results.Planned():
             progress = stages.proposed(progress.finishing(phase), result.proposal, result.response)
             progress = progress.replace(guidance_seen=run.step_guidance)
         case results.Coded():
-            progress = _coded(run, result).replace(guidance_seen=run.step_guidance)
+            progress = work.coded(run, result).replace(guidance_seen=run.step_guidance)
             refusals = 0 if result.refusal is None else failures.refusals + 1
             failures = failures.replace(refusals=refusals, protected=bool(progress.violations))
         case results.Gated():
-            progress = progress.replace(gates=progress.gates | {phase: result})
-            reds = 0 if result.passed else failures.red_gates.get(phase, 0) + 1
-            failures = failures.replace(red_gates=failures.red_gates | {phase: reds})
+            return checks.checked(run, result)
         case results.Reviewed():
             progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
         case results.Delivered():
+            run = checks.without_outdated_clean_check(run, result)
             return run.replace(
+                progress=run.progress.replace(settled=progress.head),
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
                 pr_url=result.pr_url or run.pr_url,
             )
     return run.replace(progress=progress, failures=failures)
-
-
-def _coded(run: Run, result: results.Coded) -> Progress:
-    """Return the progress after a coder has finished."""
-    progress = run.progress.replace(refusal=result.refusal)
-    answer = result.response or result.summary
-    if result.refusal is None:  # a commit of the coder's own may still have conflict marks
-        progress = progress.replace(conflict=None)
-    if result.split:
-        return stages.proposed(progress.finishing(), result.split, answer)
-    progress = progress.finishing(run.state)
-    if run.state == IMPLEMENT and progress.active_plan and progress.proposal:
-        progress = stages.withdrawn(progress)
-    if run.kind != "address":
-        return progress.replace(summaries=progress.summaries | {run.state: result.summary})
-    # What the coder was asked to fix is judged again, even if the tree is the same.
-    guided = progress.guidance_seen < run.step_guidance
-    approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
-    return progress.answered(answer).replace(
-        gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
-        judged={phase: progress.judged[phase] for phase in approved},
-    )
-
-
-def _with_work(progress: Progress, work: Work, by_hand: bool) -> Progress:
-    """Apply a change to the code. An approval outlasts a coder's change to the docs alone."""
-    harmless = work.docs_only and not by_hand
-    carried = [phase for phase in progress.judged if harmless and progress.is_approved(phase)]
-    return progress.replace(
-        head=work.head,
-        tree=work.tree,
-        draft=work.draft,
-        protected=work.protected,
-        refusal=progress.refusal if work.draft else None,
-        conflict=None if by_hand and not work.draft else progress.conflict,
-        judged=progress.judged | dict.fromkeys(carried, work.tree),
-    )

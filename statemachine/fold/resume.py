@@ -22,7 +22,8 @@ def _unblocked(run: Run) -> Run:
 def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
     if event.new_gate:
-        progress = progress.replace(gates={}, baselines={})
+        notes = progress.check_notes.replace(first_failure=None, always_rewritten=())
+        progress = progress.replace(gates={}, baselines={}, check_notes=notes)
     if progress.unfinished_phase not in pipeline.names(*CODER_KINDS):
         progress = progress.replace(unfinished_phase=None)
     progress = progress.replace(

@@ -91,4 +91,5 @@ def _with_stage_closed(progress: Progress, stage: Stage) -> Progress:
         rounds=(),
         rounds_before_resume=0,
         judged={},
+        settled=progress.head,
     )

@@ -38,7 +38,7 @@ def test_a_resume_attaches_to_the_step_and_does_not_repeat_it(upgraded):
     wait_until(lambda: "attached" in resume.log.read_text())
     upgraded.release()
     assert resume.wait() == 0, resume.log.read_text()
-    assert upgraded.calls() == ["implement", "gate", "review"]
+    assert upgraded.calls() == ["implement", "gate", "review", "gate"]
     assert "before\nafter" in upgraded.loopd("logs", "job", "--step", "2").out
     upgraded.loopd("verify")
 

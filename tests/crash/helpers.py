@@ -16,8 +16,8 @@ BACKGROUND_PROCESS = (
     "$CONTROL/background &); "
     "while [ ! -s $CONTROL/background ]; do sleep 0.01; done"
 )
-# The calls of a run in which nothing is done twice.
-UNDISTURBED = ["implement", "gate", "review"]
+# The calls of a run in which nothing is done twice. The last is the clean check.
+UNDISTURBED = ["implement", "gate", "review", "gate"]
 
 
 def is_background_process_alive(project):

@@ -108,7 +108,7 @@ def test_a_half_made_worktree_is_never_reused(project, then):
     if then == "resume":
         assert project.show("z.txt") == "last"
     else:
-        assert project.git("worktree", "list").count("\n") == 0
+        assert not list(project.home.glob("worktrees/*"))
     project.git("fetch", "-q", ".", "main")
     project.git("fsck", "--no-dangling")
 
@@ -180,12 +180,12 @@ def test_edits_after_a_lost_gate_are_adopted_or_else_reported(project, rebooted)
         assert str(kept.parent) in shown
 
 
-def test_a_coders_commit_stays_the_coders_when_its_worktree_is_deleted(project):
-    project.configure(protect=["README.md"])
+def test_a_coder_whose_workspace_is_deleted_starts_again_from_the_last_import(project):
     project.script(
-        implement=[f"echo x > README.md; git commit -qam mine; {WAIT_FOR_RELEASE}", "true"]
+        implement=[f"echo x > README.md; git commit -qam mine; {WAIT_FOR_RELEASE}", "touch new"]
     )
     project.run_until_waiting()
     project.reboot()
     shutil.rmtree(project.status()["worktree"])
-    assert project.resume(code=3)["reason"] == "protected_path"
+    project.resume()
+    assert project.git("diff", "--name-only", "main", "loopd/job") == "new"

@@ -28,8 +28,8 @@ from loopd.workspace.git import Git
 from support.project import wait_until
 
 READ_ONLY = (
-    "config diff diff-index diff-tree for-each-ref log ls-files ls-remote "
-    "merge-base patch-id rev-list rev-parse status var "
+    "cat-file config diff diff-index diff-tree for-each-ref grep log ls-files ls-remote ls-tree "
+    "pack-objects merge-base patch-id rev-list rev-parse status var "
     # These only add objects, which nothing refers to yet.
     "commit-tree merge-tree mktree write-tree"
 ).split()

@@ -105,10 +105,11 @@ class CommandResult:
 
 
 class Project:
-    def __init__(self, root):
+    def __init__(self, root, storage=None):
+        """The repository and LOOPD_HOME go into `storage`, or else into `root` with the rest."""
         self.root = root
-        self.repo = root / "repo"
-        self.home = root / "state"
+        self.repo = (storage or root) / "repo"
+        self.home = (storage or root) / "state"
         self.control = root / "control"
         """The folder with the agent's scripts, and the files by which a test and they signal."""
         self.closing = ExitStack()
@@ -191,11 +192,14 @@ class Project:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def _start(self, args, **options):
+        return forking.start(args, env=self.env, **options)
+
     def loopd(self, *args, code=0, stdin=b"", cwd=None):
         streams = {name: self.root / name for name in ("stdin", "stdout", "stderr")}
         for name, path in streams.items():
             path.write_bytes(stdin if name == "stdin" else b"")
-        process = forking.start(args, env=self.env, cwd=cwd or self.repo, **streams)
+        process = self._start(args, cwd=cwd or self.repo, **streams)
         process.join()
         out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
         result = CommandResult(process.exitcode, out, err)
@@ -240,9 +244,7 @@ class Project:
         log = self.root / f"spawned-{len(self.started)}.log"
         log.touch()
         process = forking.Background(
-            forking.start(
-                args, env=self.env, cwd=self.repo, stdout=log, stderr=log, prelude=prelude
-            )
+            self._start(args, cwd=self.repo, stdout=log, stderr=log, prelude=prelude)
         )
         process.log = log
         self.started.append(process)

@@ -30,9 +30,10 @@ RATE_LIMITED = events.UsageLimitHit(wake_at="2030-01-01T00:00:00+00:00")
 
 NOTHING_IN_THE_WAY = {
     "stop_request": None,
-    "worktree_exists": True,
+    "workspace_exists": True,
     "files_are_synced": True,
     "can_rebase": True,
+    "why_setup_is_outdated": None,
     "plan_milestone": None,
     "reason_to_defer": None,
     "engine": None,
@@ -55,7 +56,7 @@ def choose(run, **answers):
 
 
 def test_a_step_in_flight_is_finished_without_a_look_at_anything():
-    facts = GivenFacts({"stop_request": PAUSE, "worktree_exists": False})
+    facts = GivenFacts({"stop_request": PAUSE, "workspace_exists": False})
     assert decision.next_action(READY.replace(step=STEP), facts) == decision.FinishStep(STEP)
     assert facts.asked == []
 
@@ -74,9 +75,10 @@ def test_each_rule_wins_over_all_those_after_it():
     )
     rules = [
         ("stop_request", PAUSE, decision.HonourRequest(PAUSE)),
-        ("worktree_exists", False, decision.RecordEvent(events.WorktreeLost())),
+        ("workspace_exists", False, decision.RecordEvent(events.WorktreeLost())),
         ("files_are_synced", False, decision.SyncFiles()),
         ("can_rebase", True, decision.Rebase()),
+        ("why_setup_is_outdated", "why", decision.RecordEvent(events.SetupOutdated(detail="why"))),
         ("plan_milestone", SCOPE_DONE, decision.RecordMilestone(SCOPE_DONE)),
         (
             "reason_to_defer",
@@ -105,4 +107,4 @@ def test_only_an_interactive_run_asks_about_its_plan(interactive, action):
 
 def test_a_run_that_has_no_worktree_yet_neither_misses_it_nor_asks():
     new = READY.replace(state="prepare", checked_out=False, interactive=True)
-    assert choose(new, worktree_exists=False, phase_is_confirmed=False) == decision.StartStep(None)
+    assert choose(new, workspace_exists=False, phase_is_confirmed=False) == decision.StartStep(None)

@@ -24,6 +24,7 @@ from loopd.statemachine.results import (
     Prepared,
     Proposal,
     Reviewed,
+    Withheld,
     Work,
 )
 from loopd.statemachine.states import SUSPENDED
@@ -93,6 +94,9 @@ class Simulation:
         if dest == "done":
             assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
             self.check_evidence(self.run.pipeline.names())
+            assert not self.run.progress.withheld
+            if self.run.pipeline.clean_check_name:
+                assert self.gates.get("clean_check") == self.tree
 
     def check_evidence(self, phases):
         for gate in set(self.run.pipeline.names("gate")) & set(phases):
@@ -123,6 +127,7 @@ class Simulation:
         results = {
             "prepare": Prepared(),
             "gate": Gated(tree=self.tree, passed=True),
+            "clean_check": Gated(tree=self.tree, passed=True, inputs=self.tree),
             "plan": Planned(proposal=PROPOSAL),
             **dict.fromkeys(("plan_review", "review", "opinion"), approval),
             **dict.fromkeys(("git", "deliver"), Delivered(tree=self.tree)),
@@ -136,6 +141,8 @@ class Simulation:
         stop = Stop(reason="fault")
         phase = rng.choice([None, *self.run.pipeline.names()])
         protected_work = self.work(tree).replace(protected=("Makefile",))
+        withheld = Withheld(phase="implement", problem="a secret", paths=("a",))
+        withheld_work = self.work(self.tree).replace(withheld=withheld)
         # The runner, not the table, ensures that only a planner plans and who may split a scope.
         proposal = rng.choice([PROPOSAL, MALFORMED])
         proposals = []
@@ -156,6 +163,12 @@ class Simulation:
                 events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=REJECTION)),
                 events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
                 events.PhaseCompleted(result=Delivered(tree=judged)),
+                events.PhaseCompleted(result=Coded(refusal="no"), work=withheld_work),
+                events.PhaseCompleted(result=Delivered(tree=judged, clean_inputs="other")),
+                events.CheckFailedOnce(result=Gated(tree=judged, passed=False)),
+                events.GateChangedFiles(work=self.work(tree), committed=("a",)),
+                events.SetupOutdated(detail="why"),
+                events.StepInterrupted(work=self.work(tree).replace(lost=True)),
                 events.ChangesAdopted(work=self.work(tree)),
                 events.StepInterrupted(work=self.work(tree)),
                 events.StepFailed(stop=stop, transient=rng.random() < 0.5),
@@ -198,7 +211,11 @@ class Simulation:
 
 
 def _is_about_a_worktree(event):
-    return getattr(event, "work", None) or isinstance(getattr(event, "result", None), Gated)
+    return (
+        isinstance(event, events.SetupOutdated)
+        or getattr(event, "work", None)
+        or isinstance(getattr(event, "result", None), Gated)
+    )
 
 
 walks = given(st.sampled_from(PIPELINES), st.randoms(use_true_random=True))
@@ -219,13 +236,21 @@ def test_every_stopped_run_can_be_cancelled_or_finished(pipeline, rng):
     for run in simulation.random_walk(rng, rng.randrange(10, 60)):
         if run.state in SUSPENDED:
             assert next_state(run, events.RunCancelled()) == "cancelled"
-            assert next_state(run, simulation.remedy()) in ("prepare", *pipeline.names())
+            assert next_state(run, simulation.remedy()) in (
+                "prepare",
+                "clean_check",
+                *pipeline.names(),
+            )
     # Following the advice of each stop must end in done.
     simulation.apply(events.RunResumed())
     for _ in range(100):
         if simulation.run.state == "done":
             break
-        if simulation.run.progress.draft and not simulation.run.stopped and not simulation.run.step:
+        if (
+            simulation.run.progress.has_unfinished_work
+            and not simulation.run.stopped
+            and not simulation.run.step
+        ):
             simulation.apply(events.ChangesAdopted(work=simulation.work(simulation.tree)))
         simulation.apply(simulation.remedy() if simulation.run.stopped else simulation.good_event())
     assert simulation.run.state == "done"
@@ -240,7 +265,12 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
             for run in Simulation(pipeline).random_walk(random.Random(seed))
         }
 
-    assert walk() >= {"done", *SUSPENDED, *(name for p in PIPELINES for name in p.names())}
+    assert walk() >= {
+        "done",
+        "clean_check",
+        *SUSPENDED,
+        *(name for p in PIPELINES for name in p.names()),
+    }
     unguarded = [
         table.Transition(r.event, r.sources, r.dest) if r.guard is guards.proven else r
         for r in table.TABLE

@@ -5,7 +5,7 @@ import pytest
 from loopd.runner.doctor import compat
 from support.harnesses.claude import error
 from support.plans import queue
-from support.project import WAIT_FOR_RELEASE, answer, approve, reject
+from support.project import answer, approve, reject
 
 
 def checks(project, *args, code):
@@ -53,19 +53,6 @@ def test_a_broken_database_does_not_stop_the_other_checks(project):
     project.configure(copy=[".env"], gate=["cat .env > app.txt"])
     found = checks(project, "--gate", code=1)
     assert {("database", "failed"), ("gate", "ok"), ("gate", "warning")} <= set(found)
-
-
-def test_it_removes_a_half_made_worktree(project):
-    project.commit({".gitattributes": "app.txt filter=slow\n"})
-    project.git(
-        "config", "filter.slow.smudge", f"CONTROL={project.control}; {WAIT_FOR_RELEASE}; cat"
-    )
-    project.run_until_waiting()
-    project.reboot()
-    project.release()
-    assert "was removed" in checks(project, code=0)["runs", "warning"]
-    assert project.git("worktree", "list").count("\n") == 0
-    project.resume()
 
 
 def test_compat_passes_a_model_that_can_fill_every_role_and_sandboxes_it(project, sandbox):

@@ -22,7 +22,6 @@ def test_clean_removes_nothing_unfinished_unsaved_or_unmerged(night, project):
     assert {run["name"] for run in decisions if run["removed"]} == {"plain", "ahead"}
     left = {name for name, run in runs.items() if Path(run["worktree"]).exists()}
     assert (left, project.git("branch")) == ({"dirty", "detached", "blocked"}, branches)
-    assert len(project.git("worktree", "list").splitlines()) == 4
     project.loopd("verify")
     assert "loopd clean" in project.loopd("logs", "plain").err
     assert not project.loopd("report", "--json").json["done"]

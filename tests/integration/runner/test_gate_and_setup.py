@@ -53,18 +53,6 @@ def test_a_protected_path_blocks_before_any_gate(project, resolution):
         assert "false" in project.show("Makefile")
 
 
-def test_what_a_gate_leaves_or_commits_reaches_no_commit(project):
-    project.script(
-        gate="echo junk > cache.bin; echo formatted > README.md; "
-        "git commit -qam gate; echo x > app.txt",
-        docs="echo new > NEWS.md",
-    )
-    run = project.run()
-    assert project.files() == ["NEWS.md", "README.md", "app.txt"]
-    assert (project.show("README.md"), project.show("app.txt")) == ("# App", "two")
-    assert "It rewrote README.md, app.txt" in Path(run["pr_description"]).read_text()
-
-
 def test_setup_and_copied_files_are_available_and_never_committed(project):
     project.write({".env": "A=1\n", "conf/local.ini": "x\n"})
     project.configure(

@@ -207,7 +207,7 @@ def test_an_adapter_whose_parser_raises_blocks_the_run_and_keeps_the_work(projec
 
 def test_a_coder_that_keeps_losing_its_worktree_is_billed_and_stopped(project):
     plugin_example.install(project)
-    project.script(implement="rm .git")
+    project.script(implement="rm -rf .git")
     run = project.run("--engine", "acme", code=3)
     assert (run["reason"], run["cost_usd"]) == ("git_failed", 3.0)
     project.script(implement="echo two > app.txt")
@@ -256,7 +256,7 @@ def test_a_usage_limit_is_a_wait_that_spends_no_attempt(project):
     project.resume("--no-wait", code=4)
     assert project.calls() == ["implement"]
     assert project.resume("--now")["status"] == "done"
-    assert project.calls() == ["implement", "implement", "gate", "review", "review", "docs"]
+    assert project.calls() == ["implement", "implement", "gate", "review", "review", "docs", "gate"]
     assert "step_failed" not in project.events()
 
 

@@ -25,7 +25,8 @@ def test_a_task_becomes_a_reviewed_branch(project):
     run = project.run()
 
     assert " ".join(transitions(project)) == (
-        "prepare implement gate address gate review address gate review docs gate git done"
+        "prepare implement gate address gate review address gate review docs gate "
+        "clean_check git done"
     )
     assert run.items() >= {
         "status": "done", "round": 2, "reason": None, "next": None, "unchecked": [], "base": base,

@@ -95,7 +95,7 @@ def test_plan_commands_that_differ_only_in_a_secret_both_run(shop):
     checked = shop.control / "checked"
     shop.script(implement=WRITE_SCOPE)
     shop.run(task=queue(f"echo shopfront >> {checked}", f"echo warehouse >> {checked}"))
-    assert checked.read_text().split() == ["shopfront", "shopfront", "warehouse"]
+    assert checked.read_text().split() == ["shopfront", *["shopfront", "warehouse"] * 2]
 
 
 def test_messages_that_differ_only_in_a_secret_both_reach_the_coder(shop):

@@ -20,7 +20,7 @@ def test_custom_phases_of_each_kind(project):
     project.script(security=[reject("a hole"), approve()], address="echo safe >> app.txt")
     assert project.run()["round"] == 2
     checks = ["lint", "gate", "review", "security"]
-    assert project.calls() == ["implement", "tidy", *checks, "address", *checks]
+    assert project.calls() == ["implement", "tidy", *checks, "address", *checks, "lint", "gate"]
     assert "a hole" in project.prompt("address")
     assert "Make it two" in project.prompt("security")
 

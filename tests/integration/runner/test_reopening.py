@@ -53,7 +53,7 @@ def test_from_a_blocked_run_to_a_squash_merged_cleaned_and_traced_commit(project
         assert f"loopd resume {run['id']} --onto main" in project.loopd("report").out
         project.script(address="grep -q '^<<<<<<<' app.txt && echo dos > app.txt")
         moved = project.resume("--onto", "main")
-        assert project.calls()[-3:] == ["address", "gate", "review"]
+        assert project.calls()[-4:] == ["address", "gate", "review", "gate"]
         assert project.git("rev-parse", "loopd/job") == run["head"]
         assert project.show("fix.txt", moved["branch"]) == "fixed"
         assert [(pull["branch"], pull["state"]) for pull in forge.pulls] == [
@@ -154,7 +154,7 @@ def test_a_done_run_stays_done_unless_there_is_more_to_do(project):
     assert project.history() == before
     project.script(address="echo three > app.txt")
     project.resume("--message", "Make it three")
-    assert project.calls()[-3:] == ["address", "gate", "review"]
+    assert project.calls()[-4:] == ["address", "gate", "review", "gate"]
     assert project.show("app.txt") == "three"
     project.resume("--message", "Make it four")  # which the coder ignores
     assert "Make it four" in project.prompt("review", 3)

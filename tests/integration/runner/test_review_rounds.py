@@ -41,7 +41,7 @@ def test_a_round_limit_blocks_until_it_is_raised(project):
     assert project.resume(code=3)["reason"] == "round_limit"
     assert project.calls() == calls
     project.loopd(*run["next"].split()[1:])
-    assert project.calls() == [*calls, "address", "gate", "review", "docs"]
+    assert project.calls() == [*calls, "address", "gate", "review", "docs", "gate"]
 
 
 @pytest.mark.parametrize(("malformed", "status"), [(1, "done"), (2, "blocked")])
@@ -83,14 +83,14 @@ def test_a_rebuttal_alone_goes_to_the_reviewer(project):
         "> $LOOPD_RUN_DIR/response-round-$LOOPD_ROUND.md",
     )
     project.run()
-    assert project.calls() == ["implement", "gate", "review", "address", "review", "docs"]
+    assert project.calls() == ["implement", "gate", "review", "address", "review", "docs", "gate"]
     assert "The task asks for exactly this." in project.prompt("review", 2)
 
 
 def test_code_changed_after_approval_is_gated_and_reviewed_even_at_the_cap(project):
     project.script(docs="echo sneaky >> app.txt")
     project.run("--max-rounds", "1")
-    assert project.calls() == ["implement", "gate", "review", "docs", "gate", "review"]
+    assert project.calls() == ["implement", "gate", "review", "docs", "gate", "review", "gate"]
 
 
 def test_moving_code_into_the_docs_is_no_docs_change(project):

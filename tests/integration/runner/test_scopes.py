@@ -38,7 +38,7 @@ def test_each_scope_has_its_own_coder_gate_and_rounds_and_a_last_review_sees_it_
     )
     run = project.run("--max-rounds", "2", task=THREE)
     twice = [*SCOPE, "address", "gate", "review"]
-    assert project.calls() == [*twice, *twice, *SCOPE, "review", "docs"]
+    assert project.calls() == [*twice, *twice, *SCOPE, "review", "docs", "gate"]
     assert (run["scope"], run["scopes"], run["unchecked"]) == (3, 3, [])
     assert [(f["id"], f["status"]) for f in run["findings"]] == [("F1", "fixed"), ("F2", "fixed")]
 
@@ -101,7 +101,7 @@ def test_the_last_review_can_ask_for_a_bounded_amount_of_work(project):
 def test_a_plan_with_no_queue_is_one_scope(project):
     project.with_docs()
     run = project.run(task=ONE_SHOT)
-    assert project.calls() == [*SCOPE, "docs"]
+    assert project.calls() == [*SCOPE, "docs", "gate"]
     assert run["scope"] is None
 
 
@@ -116,7 +116,7 @@ def test_a_recurring_scope_ends_when_the_reviewer_says_so_under_a_cap(project, c
         assert (run["reason"], run["scopes"]) == ("scope_limit", None)
         assert project.resume(code=3)["reason"] == "scope_limit"
         run = project.loopd(*run["next"].split()[1:], "--json").json
-    assert project.calls() == [*SCOPE * 3, "review", "docs"]
+    assert project.calls() == [*SCOPE * 3, "review", "docs", "gate"]
     assert run["scopes"] == 3
 
 
@@ -174,7 +174,7 @@ def test_a_split_that_is_rejected_costs_the_scope_no_round(project):
         plan_review=findings("It fits in one step."),
     )
     run = project.run("--max-rounds", "1", task=ONE_SHOT)
-    assert project.calls() == ["implement", "plan_review", *SCOPE, "docs"]
+    assert project.calls() == ["implement", "plan_review", *SCOPE, "docs", "gate"]
     assert "Do the scope in one piece" in project.prompt("implement", 2)
     assert (run["round"], run["findings"]) == (1, [])
 
@@ -193,7 +193,7 @@ def test_a_run_planned_from_free_text_survives_a_kill_in_each_scope(project):
         if scope < 3:
             process = project.wait_for_step(project.fork("resume", "job"))
     project.resume()
-    assert project.calls() == ["plan", "plan_review", *SCOPE * 3, "review", "docs"]
+    assert project.calls() == ["plan", "plan_review", *SCOPE * 3, "review", "docs", "gate"]
     project.loopd("verify")
 
 
@@ -204,7 +204,7 @@ def test_a_fork_continues_in_the_scope_where_it_begins(project):
     seq = project.events().index("scope_completed") + 1
     before = len(project.calls())
     project.loopd("fork", "job", "--at", seq, "-n", "other", "-y")
-    assert project.calls()[before:] == [*SCOPE * 2, "review", "docs"]
+    assert project.calls()[before:] == [*SCOPE * 2, "review", "docs", "gate"]
 
 
 def test_an_invalid_plan_is_refused_with_its_line_before_any_agent_runs(project):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from loopd.workspace.checkout.source import Source
 from loopd.workspace.export import Export
 from loopd.workspace.git import Git
 
@@ -39,7 +40,7 @@ def test_the_fingerprint_is_that_of_a_plain_walk(project):
         shutil.rmtree(worktree / name)
     (worktree / "file").touch()
     (worktree / "linked").symlink_to("b/c")
-    export = Export(Git(worktree), worktree, project.root)
+    export = Export(Source(Git(worktree), worktree), Git(worktree), worktree, project.root)
     assert export.fingerprint() == plain_fingerprint(bytes(code), bytes(worktree))
 
 

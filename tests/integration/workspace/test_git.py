@@ -99,7 +99,7 @@ def test_edits_in_the_worktree_are_adopted_and_void_the_approval(project, commit
     (project.commit if committed else project.write)({"README.md": "mine\n"}, worktree)
     project.resume()
     assert project.show("README.md") == "mine"
-    assert project.calls()[-2:] == ["gate", "review"]
+    assert project.calls()[-3:] == ["gate", "review", "gate"]
 
 
 def test_a_fix_forced_onto_the_branch_under_a_working_coder_stays(project):

@@ -1,0 +1,41 @@
+"""Runs setup and gates in a checkout that has only a commit and the `copy` files."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopd.config.schema import argv
+from loopd.runner.base.context import Context
+from loopd.runner.base.gate_commands import GateCommand
+from loopd.statemachine.states import PREPARE
+from loopd.workspace import checkout, files
+from loopd.workspace.checkout import local_files
+from loopd.workspace.steps import Job
+
+
+class PhaseCommand(NamedTuple):
+    phase: str
+    command: GateCommand
+
+
+def setup_commands(context: Context) -> list[PhaseCommand]:
+    return [PhaseCommand(PREPARE, GateCommand(command)) for command in context.config.setup]
+
+
+def make(context: Context, commit: str) -> list[str]:
+    """Make the checkout, and return the submodules that the user's copies could not fill."""
+    folder, source = context.fresh_checkout, context.workspace.interruptible_source
+    files.remove(folder)
+    branch, remote = context.branch.name, context.config.remote
+    empty = checkout.make(source, folder, commit, branch=branch, remote=remote)
+    local_files.copy_in(checkout.git_in(source, folder), context.copied, context.repository.root)
+    return empty
+
+
+def job(context: Context, commands: Sequence[PhaseCommand]) -> Job:
+    """Return the job in which each command sees its own phase, and each phase has its `timeout`."""
+    phases = {each.phase for each in commands}
+    return Job(
+        [["env", f"LOOPD_PHASE={each.phase}", *argv(each.command.command)] for each in commands],
+        cwd=str(context.fresh_checkout / (context.config.workdir or "")),
+        timeout=context.config.timeout * len(phases),
+    )

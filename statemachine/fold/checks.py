@@ -1,0 +1,80 @@
+"""The fold's part for setup, the gates and the clean check."""
+
+from loopd.statemachine import events, results
+from loopd.statemachine.progress import Flake, Progress
+from loopd.statemachine.run import LastSetup, Run
+from loopd.statemachine.states import PREPARE
+
+
+def prepared(run: Run, result: results.Prepared) -> Run:
+    """Apply the end of setup. If it failed on a coder's change, it counts as a red gate."""
+    progress = run.progress
+    if progress.withheld and not run.checked_out:  # it was only in the workspace that is gone
+        phase = progress.unfinished_phase or progress.withheld.phase
+        progress = progress.replace(withheld=None, refusal=None, unfinished_phase=phase)
+    gates = {phase: gate for phase, gate in progress.gates.items() if phase != PREPARE}
+    run = run.replace(
+        progress=progress.replace(gates=gates),
+        checked_out=run.pipeline.product == "branch",
+        prepared=True,
+        leftovers=tuple(sorted({*run.leftovers, *result.leftovers})),
+    )
+    if result.failure:
+        return checked(run, result.failure)
+    red_gates = {phase: reds for phase, reds in run.failures.red_gates.items() if phase != PREPARE}
+    return run.replace(
+        last_setup=LastSetup(tree=progress.tree, made=result.leftovers, slot=result.slot),
+        failures=run.failures.replace(red_gates=red_gates),
+    )
+
+
+def checked(run: Run, result: results.Gated) -> Run:
+    """Apply the result of a gate or of the clean check."""
+    phase, progress = run.state, _with_files_of(run.progress, result)
+    first = progress.first_failure(phase)
+    notes = progress.check_notes.replace(first_failure=None)
+    if first and result.passed:
+        notes = notes.replace(flaky=(*notes.flaky, Flake(phase=phase, result=first)))
+    if result.inputs and result.passed:
+        notes = notes.replace(green_clean_checks=notes.green_clean_checks | {result.inputs: result})
+    reds = 0 if result.passed else run.failures.red_gates.get(phase, 0) + 1
+    return run.replace(
+        progress=progress.replace(gates=progress.gates | {phase: result}, check_notes=notes),
+        failures=run.failures.replace(red_gates=run.failures.red_gates | {phase: reds}),
+    )
+
+
+def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:
+    progress = _with_files_of(run.progress, event.result)
+    notes = progress.check_notes.replace(first_failure=Flake(phase=run.state, result=event.result))
+    return run.replace(progress=progress.replace(check_notes=notes))
+
+
+def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
+    notes = run.progress.check_notes
+    notes = notes.replace(
+        have_committed=(*notes.have_committed, run.state)
+        if event.committed
+        else notes.have_committed,
+        made=tuple(sorted({*notes.made, *event.made})),
+    )
+    return run.replace(progress=run.progress.replace(check_notes=notes))
+
+
+def without_outdated_clean_check(run: Run, result: results.Delivered) -> Run:
+    """Drop the clean check's result if the `copy` files are no longer those that it had."""
+    gates = {
+        phase: gate
+        for phase, gate in run.progress.gates.items()
+        if not (gate.inputs and result.clean_inputs) or gate.inputs == result.clean_inputs
+    }
+    return run.replace(progress=run.progress.replace(gates=gates))
+
+
+def _with_files_of(progress: Progress, result: results.Gated) -> Progress:
+    notes = progress.check_notes
+    notes = notes.replace(
+        made=tuple(sorted({*notes.made, *result.made})),
+        always_rewritten=tuple(sorted({*notes.always_rewritten, *result.rewritten})),
+    )
+    return progress.replace(check_notes=notes)

@@ -1,0 +1,63 @@
+"""The fold's part for changes to the code."""
+
+from loopd.statemachine import events, results
+from loopd.statemachine.events import Event
+from loopd.statemachine.fold import stages
+from loopd.statemachine.progress import Progress
+from loopd.statemachine.results import Work
+from loopd.statemachine.run import Run
+from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
+
+
+def with_work(progress: Progress, work: Work, event: Event) -> Progress:
+    """Apply a change to the code.
+
+    An approval outlasts a coder's change to the docs alone, unless that step was lost.
+    """
+    by_hand = isinstance(event, events.ChangesAdopted)
+    judged, notes = progress.judged, progress.check_notes
+    if work.lost:
+        judged = {
+            phase: tree
+            for phase, tree in judged.items()
+            if phase == PLAN_REVIEW or not progress.is_approved(phase)
+        }
+    elif work.docs_only and not by_hand:
+        judged = judged | dict.fromkeys(filter(progress.is_approved, judged), work.tree)
+    if work.tree != progress.tree and not isinstance(event, events.GateChangedFiles):
+        notes = notes.replace(have_committed=())
+    return progress.replace(
+        head=work.head,
+        tree=work.tree,
+        draft=work.draft,
+        withheld=work.withheld,
+        blank=work.blank,
+        settled=work.head if by_hand else progress.settled,
+        protected=work.protected,
+        refusal=progress.refusal if work.draft or work.withheld else None,
+        conflict=None if by_hand and not work.draft else progress.conflict,
+        judged=judged,
+        check_notes=notes,
+    )
+
+
+def coded(run: Run, result: results.Coded) -> Progress:
+    """Return the progress after a coder has finished."""
+    progress = run.progress.replace(refusal=result.refusal)
+    answer = result.response or result.summary
+    if result.refusal is None:  # a commit of the coder's own may still have conflict marks
+        progress = progress.replace(conflict=None)
+    if result.split:
+        return stages.proposed(progress.finishing(), result.split, answer)
+    progress = progress.finishing(run.state)
+    if run.state == IMPLEMENT and progress.active_plan and progress.proposal:
+        progress = stages.withdrawn(progress)
+    if run.kind != "address":
+        return progress.replace(summaries=progress.summaries | {run.state: result.summary})
+    # What the coder was asked to fix is judged again, even if the tree is the same.
+    guided = progress.guidance_seen < run.step_guidance
+    approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
+    return progress.answered(answer).replace(
+        gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
+        judged={phase: progress.judged[phase] for phase in approved},
+    )

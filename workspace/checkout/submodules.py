@@ -1,0 +1,49 @@
+"""Lists a commit's submodules, and finds the user's copy of each."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loopd.workspace.checkout.source import Source, parse_setting
+from loopd.workspace.git import Git
+
+_GITLINK = "160000"
+
+
+@dataclass(frozen=True)
+class Submodule:
+    name: str
+    path: str
+    commit: str
+
+
+def of(git: Git, folder: Path, commit: str) -> list[Submodule]:
+    """Return the submodules of a commit whose files are in `folder`."""
+    if not (folder / ".gitmodules").is_file():
+        return []
+    listed = git.ask("config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"\.path$")
+    names = {
+        path.rstrip("/"): key.removeprefix("submodule.").removesuffix(".path")
+        for key, path in map(parse_setting, (listed or "").split("\0"))
+        if path and ".." not in (*path.split("/"), *key.split("/")) and not path.startswith("/")
+    }
+    if not names:
+        return []
+    found = []
+    for entry in git.with_env(GIT_LITERAL_PATHSPECS="1").paths("ls-tree", commit, "--", *names):
+        fields, _, path = entry.partition("\t")
+        mode, _type, id = fields.split()
+        if mode == _GITLINK and path in names:
+            found.append(Submodule(names[path], path, id))
+    return found
+
+
+def users_copy(source: Source, submodule: Submodule) -> Source | None:
+    """Return the user's repository of a submodule, even if it is not checked out at present."""
+    root = source.root / submodule.path
+    if (root / ".git").exists():
+        git = replace(source.git, cwd=root)
+    else:
+        git = replace(source.git, cwd=source.common_dir / "modules" / submodule.name)
+    # Without the ceiling, git would take a broken copy for a folder of the outer repository.
+    git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
+    return Source(git, root) if git.ask("rev-parse", "--git-dir") else None

@@ -1,0 +1,121 @@
+"""Reads and rewrites the commits that are about to leave a checkout.
+
+`git` is that of the user's repository with the checkout's objects, so no setting or attribute that
+a coder has made can hide anything.
+"""
+
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loopd.workspace import rebase
+from loopd.workspace.git import Git
+
+_NO_BLOB = ("000000", "160000")
+
+
+@dataclass(frozen=True)
+class Version:
+    """A file as one commit has added or changed it."""
+
+    commit: str
+    path: str
+    blob: str
+    size: int = 0
+
+
+class NewCommits:
+    def __init__(self, git: Git, tip: str, known: Sequence[str]) -> None:
+        """List the commits that `tip` has, and none of `known` does."""
+        self.git, self.tip, self.known = git, tip, known
+        self.range = [tip, *(f"^{commit}" for commit in known)]
+        listed = (
+            ""
+            if tip in known
+            else git("rev-list", "--reverse", "--topo-order", "--parents", *self.range)
+        )
+        self.parents = {ids[0]: ids[1:] for ids in map(str.split, listed.splitlines())}
+        """The parents of each commit, oldest first."""
+
+    def versions(self) -> list[Version]:
+        """Return the files that the commits bring. A merge brings what none of its parents has."""
+        if not self.parents:
+            return []
+        options = ("--stdin", "-z", "-r", "-c", "--raw", "--root", "--no-renames")
+        words = iter(self.git("diff-tree", *options, stdin=_lines(self.parents)).split("\0"))
+        commit, found = "", []
+        for word in words:
+            if not word.startswith(":"):
+                commit = word
+                continue
+            # One colon for each parent. Their modes and the new one follow, and then the ids.
+            fields, path = word.lstrip(":").split(), next(words)
+            if fields[word.count(":")] not in _NO_BLOB:
+                found.append(Version(commit, path, blob=fields[-2]))
+        blobs = _lines([version.blob for version in found])
+        sizes = self.git("cat-file", "--batch-check=%(objectsize)", stdin=blobs) if found else ""
+        return [replace(v, size=int(size)) for v, size in zip(found, sizes.split(), strict=True)]
+
+    def read(self, ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        """Yield each object with its content. Only one is in memory at a time."""
+        if not ids:
+            return
+        with tempfile.TemporaryFile() as file:
+            self.git("cat-file", "--batch=%(objectsize)", stdin=_lines(ids), into=file)
+            file.seek(0)
+            for id in ids:
+                yield id, file.read(int(file.readline()) + 1)[:-1]
+
+    def rewrite(
+        self, git: Git, unwanted: Collection[Version], messages: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Make the commits again without these versions, and return each one's replacement.
+
+        Such a file stays as it was in the commit before. A commit that is left empty is dropped.
+        """
+        replacements: dict[str, str] = {}
+        for commit, old_parents in self.parents.items():
+            parents = [replacements.get(parent, parent) for parent in old_parents]
+            old_tree = git.tree_of(commit)
+            tree = _tree_without(git, commit, parents[:1], unwanted)
+            if (tree, parents) == (old_tree, old_parents) and commit not in messages:
+                continue
+            was_empty = [git.tree_of(parent) for parent in old_parents] == [old_tree]
+            if [git.tree_of(parent) for parent in parents] == [tree] and not was_empty:
+                replacements[commit] = parents[0]
+            else:
+                replacements[commit] = rebase.copy_commit(
+                    git, commit, tree, parents, messages.get(commit)
+                )
+        return replacements
+
+
+def entries(git: Git, commit: str, paths: Collection[str]) -> dict[str, tuple[str, str]]:
+    """Return the mode and id of each of these paths that the commit has."""
+    if not paths:
+        return {}
+    listed = (entry.partition("\t") for entry in git.paths("ls-tree", "-r", "--full-tree", commit))
+    return {
+        path: (fields.split()[0], fields.split()[2]) for fields, _, path in listed if path in paths
+    }
+
+
+def _tree_without(git: Git, commit: str, parent: list[str], unwanted: Collection[Version]) -> str:
+    pairs = {(version.path, version.blob) for version in unwanted}
+    present = entries(git, commit, {path for path, _blob in pairs})
+    paths = {path for path, (_mode, blob) in present.items() if (path, blob) in pairs}
+    if not paths:
+        return git.tree_of(commit)
+    earlier, removed = entries(git, parent[0], paths) if parent else {}, ("0", "0" * len(commit))
+    changes = "".join(f"{' '.join(earlier.get(path, removed))}\t{path}\0" for path in paths)
+    with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
+        scratch = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
+        scratch = scratch.with_settings("core.splitIndex=false", "index.sparse=false")
+        scratch("read-tree", commit)
+        scratch("update-index", "-z", "--index-info", stdin=changes)
+        return scratch("write-tree")
+
+
+def _lines(ids: Collection[str]) -> str:
+    return "".join(f"{id}\n" for id in ids)
