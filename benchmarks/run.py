@@ -5,7 +5,17 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("status", "resuming", "appends", "steps", "crowd", "idle", "large_repository", "growth")
+NAMES = (
+    "status",
+    "resuming",
+    "appends",
+    "steps",
+    "crowd",
+    "idle",
+    "large_repository",
+    "imports",
+    "growth",
+)
 
 
 def main(names):
