@@ -189,6 +189,10 @@ class GateChangedFiles(StepEnded):
     type = "gate_changed_files"
     committed: tuple[MaskedText, ...] = ()
     made: tuple[MaskedText, ...] = ()
+    taken_out_of: str | None = None
+    """The commit that still has the built files."""
+    put_back: tuple[MaskedText, ...] = ()
+    """Files that were taken for built ones, and that the gate has not made again."""
 
 
 class SetupOutdated(Event):

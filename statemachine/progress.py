@@ -77,6 +77,8 @@ class CheckNotes(Record):
     """Tracked files that a gate changes each time, so that committing them would not help."""
     made: tuple[MaskedText, ...] = ()
     """New files that a gate has made. They are ignored from then on."""
+    taken_out_of: dict[str, str] = {}
+    """For a gate that is still to show that it makes some files, the commit that has them."""
     green_clean_checks: dict[str, Gated] = {}
     """By their inputs."""
 

@@ -114,7 +114,7 @@ class Branch:
     def is_rebasing(self) -> bool:
         return any(self.workspace.git_dir.path.glob("rebase-*"))
 
-    def undo_commits(self, known: str, before_ns: int, keep_as: str) -> bool:
+    def undo_commits(self, known: str, before_ns: float, keep_as: str) -> bool:
         """Move commits made in the workspace before a time into a ref. Return whether any were."""
         workspace = self.workspace
         head, log = workspace.status().head, workspace.git_dir.path / "logs/HEAD"

@@ -92,12 +92,7 @@ def _describe_step_end(event: events.StepEnded) -> str:
         case events.CheckFailedOnce():
             return f"red, and is run once more: {event.result.failure}"
         case events.GateChangedFiles():
-            did = (
-                f"rewrote {listing(event.committed)}"
-                if event.committed
-                else "builds committed files"
-            )
-            return f"it {did}, and is run once more"
+            return f"{_describe_gate_changes(event)}, and is run once more"
         case events.BaselineChecked():
             outcome = {True: "green", False: "already red", None: "could not be run"}[event.passed]
             return f"on the base commit: {outcome}"
@@ -149,6 +144,14 @@ def _describe_delivery(result: results.Delivered) -> str:
         backup = f"; the earlier text is in {result.backup}" if result.backup else ""
         return f"wrote {PurePath(result.description).name}{backup}"
     return "the branch or a copied file has changed since the checks"
+
+
+def _describe_gate_changes(event: events.GateChangedFiles) -> str:
+    if event.committed:
+        return f"it rewrote {listing(event.committed)}"
+    if event.put_back:
+        return f"it does not make {listing(event.put_back)}, which is committed again"
+    return "it writes new binary files of the commit"
 
 
 def _describe_gate(result: results.Gated, seconds: float) -> str:

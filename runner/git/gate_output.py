@@ -1,66 +1,50 @@
 """Deals with the files that a gate writes: commits its fixes, and keeps its products out."""
 
 import json
-import os
-from contextlib import suppress
-from pathlib import Path
+import math
+from dataclasses import asdict, dataclass
 
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import changes, leftovers, screening
+from loopd.runner.git import built_files, changes, leftovers
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine.events import GateChangedFiles
+from loopd.statemachine.results import Work
 from loopd.workspace import files
 from loopd.workspace.steps import Exit
 from loopd.workspace.workspace import Status
 
 # With this in the step's folder, a crash cannot make loopd's own commit look like the user's.
 _DECISION_FILE = "gate-output.json"
-# Older than any source, and still a time that a zip file can hold.
-_LONG_AGO = 400_000_000
 
 
-def backdate_new_binaries(context: Context) -> None:
-    """Make the new binary files look old, so that a build tool makes those again that it can.
-
-    A coder that has run the build may have left its products, and git may not ignore them.
-    """
-    for path in _new_binaries(context):
-        with suppress(OSError):
-            os.utime(path=context.workspace.path / path, times=(_LONG_AGO, _LONG_AGO))
+@dataclass(frozen=True)
+class _Decision:
+    commit: list[str]
+    take_out: list[str]
+    put_back: list[str]
+    set_aside: list[str]
 
 
 def take_changes(context: Context, exit: Exit, status: Status) -> GateChangedFiles | None:
     """Commit what the gate has rewritten, and take what it has built out of the commits.
 
-    Return None if there is no such thing, or if the changes are to be set aside.
+    Return None if there is no such thing, or if the changes are only to be set aside.
     """
-    decision = context.step_folder / _DECISION_FILE
-    if not decision.exists():
-        built, rewritten = _decide(context, exit, status)
-        if not (built or rewritten):
+    path = context.step_folder / _DECISION_FILE
+    if not path.exists():
+        decided = _decide(context, exit, status)
+        if decided is None:
             return None
-        made = new_files(context, exit)
-        files.replace(decision, json.dumps([built, rewritten, made]).encode(), like=decision)
-    built, rewritten, made = json.loads(decision.read_bytes())
-    workspace = context.workspace
-    workspace.set_aside(made, context.aside)
-    if built:
-        _leave_out(context, built)
-    if rewritten:
-        changes.commit(context, commit_messages.for_branch(context, "Apply the gate's changes"))
-    # A hook may refuse them, and changes that were not to be committed may be among them.
-    workspace.restore(context.aside)
-    work = changes.save_work(context, workspace.status(), by_coder=True)
-    if work.withheld:
-        context.branch.undo_commits(context.run.progress.head, 2**63, context.aside_ref)
-        workspace.restore(context.aside)
-        work = changes.save_work(context, workspace.status(), by_coder=True)
+        files.replace(path, json.dumps(asdict(decided)).encode(), like=path)
+    decision = _Decision(**json.loads(path.read_bytes()))
     return GateChangedFiles(
-        work=work.replace(left_out=printable(built)),
-        committed=printable(rewritten[:100]),
-        made=printable([*built, *made]),
+        work=_carry_out(context, decision).replace(left_out=printable(decision.take_out)),
+        committed=printable(decision.commit[:100]),
+        made=printable([*decision.take_out, *decision.set_aside]),
+        taken_out_of=context.run.progress.head if decision.take_out else None,
+        put_back=printable(decision.put_back),
     )
 
 
@@ -75,21 +59,24 @@ def new_files(context: Context, exit: Exit) -> list[str]:
     return made
 
 
-def _decide(context: Context, exit: Exit, status: Status) -> tuple[list[str], list[str]]:
-    """Return the new binary files that the gate has built, and the files to commit."""
-    run, workspace = context.run, context.workspace
-    built = [path for path in _new_binaries(context) if _was_written(workspace.path / path)]
-    if not built and changes.is_untouched(context, status):
-        return [], []
+def _decide(context: Context, exit: Exit, status: Status) -> _Decision | None:
+    if exit.interrupted:
+        return None
+    run, missing = context.run, built_files.not_made_again(context)
+    built = built_files.written_by_gate(context) if exit.ended == "exited" else []
+    if not (built or missing) and changes.is_untouched(context, status):
+        return None
     status = changes.undo_commits(context, exit)
-    if exit.ended != "exited" or _has_users_changes(context, status, exit):
-        return [], []
+    if _has_users_changes(context, status, exit):
+        return None
     notes, rewritten = run.progress.check_notes, sorted(set(status.changed) - set(built))
     is_known = len(named_in_journal(rewritten, notes.always_rewritten)) == len(rewritten)
     is_protected = matching(context.config.protect, rewritten)
-    if is_known or is_protected or run.state in notes.have_committed:
-        return built, []
-    return built, rewritten
+    if is_known or is_protected or run.state in notes.have_committed or exit.ended != "exited":
+        rewritten = []
+    if not (rewritten or built or missing):
+        return None
+    return _Decision(rewritten, built, missing, new_files(context, exit))
 
 
 def _has_users_changes(context: Context, status: Status, exit: Exit) -> bool:
@@ -98,31 +85,22 @@ def _has_users_changes(context: Context, status: Status, exit: Exit) -> bool:
     return status.head != context.run.progress.head or len(by_gate) < len(paths)
 
 
-def _new_binaries(context: Context) -> list[str]:
-    """Return the binary files that were added in commits which loopd may still rewrite.
-
-    One that was left out before is there because the coder insists, so it stays.
-    """
-    progress = context.run.progress
-    if progress.settled in (None, progress.head):
-        return []
-    options = ("-r", "--numstat", "--no-renames", "--diff-filter=A")
-    added = context.workspace.repository_git.paths(
-        "diff-tree", *options, f"{progress.settled}", progress.head
-    )
-    binaries = [entry.removeprefix("-\t-\t") for entry in added if entry.startswith("-\t-\t")]
-    return [path for path in binaries if not named_in_journal([path], progress.check_notes.made)]
-
-
-def _was_written(path: Path) -> bool:
-    return path.is_file() and path.stat().st_mtime != _LONG_AGO
-
-
-def _leave_out(context: Context, paths: list[str]) -> None:
-    workspace, settled = context.workspace, context.run.progress.settled
-    found = screening.inspect(context, workspace.git("rev-parse", "HEAD"), since=settled)
-    screening.rewrite(
-        context, found, [version for version in found.versions if version.path in paths]
-    )
-    leftovers.save(context, paths)
-    workspace.set_aside(paths, context.aside)
+def _carry_out(context: Context, decision: _Decision) -> Work:
+    workspace = context.workspace
+    workspace.set_aside(decision.set_aside, context.aside)
+    if decision.take_out:
+        built_files.take_out(context, decision.take_out)
+    if not decision.commit:
+        workspace.restore(context.aside)
+    if decision.put_back:
+        built_files.put_back(context, decision.put_back)
+    if decision.commit or decision.put_back:
+        subject = "Apply the gate's changes" if decision.commit else "Add the binary files"
+        changes.commit(context, commit_messages.for_branch(context, subject))
+        workspace.restore(context.aside)  # a hook may have refused
+    work = changes.save_work(context, workspace.status(), by_coder=True)
+    if not work.withheld:
+        return work
+    context.branch.undo_commits(context.run.progress.head, math.inf, context.aside_ref)
+    workspace.restore(context.aside)
+    return changes.save_work(context, workspace.status(), by_coder=True)

@@ -110,7 +110,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             split_stderr=bool(command.last_lines),
             last_lines=command.last_lines,
             grace=config.result_grace,
-            sync=call.role == "coder",
+            sync=True,
         ),
         {
             "LOOPD_ROLE": selection.role,

@@ -7,7 +7,7 @@ from loopd.runner.base import fresh_checkout, gate_commands
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.fresh_checkout import PhaseCommand
 from loopd.runner.base.gate_commands import GateCommand
-from loopd.runner.git import changes, gate_output
+from loopd.runner.git import built_files, changes, gate_output
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import check_result
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
@@ -23,7 +23,7 @@ def build(context: Context) -> Launch:
     if not commands:
         return Launch(context.intent())
     context.workspace.drop_bytecode()
-    gate_output.backdate_new_binaries(context)
+    built_files.backdate_new_binaries(context)
     return Launch(context.intent(), context.job(commands))
 
 

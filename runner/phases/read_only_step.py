@@ -8,6 +8,7 @@ from loopd.runner.git import changes
 from loopd.runner.phases import agent_step
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.workspace import files
 from loopd.workspace.export import Export
 from loopd.workspace.steps import Exit
 
@@ -15,6 +16,7 @@ from loopd.workspace.steps import Exit
 def launch(context: Context, prompt: Prompt) -> Launch:
     export = _export(context)
     export.update(context.run.progress.head)
+    files.sync_filesystem(export.path)  # or a power cut would look like the reviewer's change
     ready = agent_step.launch(context, prompt)
     return Launch(ready.intent.replace(fingerprint=export.fingerprint()), ready.job, ready.env)
 

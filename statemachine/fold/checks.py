@@ -1,7 +1,7 @@
 """The fold's part for setup, the gates and the clean check."""
 
 from loopd.statemachine import events, results
-from loopd.statemachine.progress import Flake, Progress
+from loopd.statemachine.progress import CheckNotes, Flake, Progress
 from loopd.statemachine.run import LastSetup, Run
 from loopd.statemachine.states import PREPARE
 
@@ -30,7 +30,7 @@ def prepared(run: Run, result: results.Prepared) -> Run:
 
 def checked(run: Run, result: results.Gated) -> Run:
     """Apply the result of a gate or of the clean check."""
-    phase, progress = run.state, _with_files_of(run.progress, result)
+    phase, progress = run.state, _with_files_of(run, result)
     first = progress.first_failure(phase)
     notes = progress.check_notes.replace(first_failure=None)
     if first and result.passed:
@@ -45,19 +45,17 @@ def checked(run: Run, result: results.Gated) -> Run:
 
 
 def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:
-    progress = _with_files_of(run.progress, event.result)
+    progress = _with_files_of(run, event.result)
     notes = progress.check_notes.replace(first_failure=Flake(phase=run.state, result=event.result))
     return run.replace(progress=progress.replace(check_notes=notes))
 
 
 def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
-    notes = run.progress.check_notes
-    notes = notes.replace(
-        have_committed=(*notes.have_committed, run.state)
-        if event.committed
-        else notes.have_committed,
-        made=tuple(sorted({*notes.made, *event.made})),
-    )
+    notes = _after_a_gate(run, event.made)
+    if event.committed:
+        notes = notes.replace(have_committed=(*notes.have_committed, run.state))
+    if event.taken_out_of:
+        notes = notes.replace(taken_out_of=notes.taken_out_of | {run.state: event.taken_out_of})
     return run.replace(progress=run.progress.replace(check_notes=notes))
 
 
@@ -71,10 +69,15 @@ def without_outdated_clean_check(run: Run, result: results.Delivered) -> Run:
     return run.replace(progress=run.progress.replace(gates=gates))
 
 
-def _with_files_of(progress: Progress, result: results.Gated) -> Progress:
-    notes = progress.check_notes
-    notes = notes.replace(
-        made=tuple(sorted({*notes.made, *result.made})),
-        always_rewritten=tuple(sorted({*notes.always_rewritten, *result.rewritten})),
+def _with_files_of(run: Run, result: results.Gated) -> Progress:
+    notes = _after_a_gate(run, result.made)
+    rewritten = tuple(sorted({*notes.always_rewritten, *result.rewritten}))
+    return run.progress.replace(check_notes=notes.replace(always_rewritten=rewritten))
+
+
+def _after_a_gate(run: Run, made: tuple[str, ...]) -> CheckNotes:
+    notes = run.progress.check_notes
+    return notes.replace(
+        made=tuple(sorted({*notes.made, *made})),
+        taken_out_of={gate: old for gate, old in notes.taken_out_of.items() if gate != run.state},
     )
-    return progress.replace(check_notes=notes)

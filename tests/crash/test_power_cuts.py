@@ -24,7 +24,7 @@ from support import disk
 from support.disk import Survivors
 from support.machine import running_machine
 from support.prerequisites import require
-from support.project import WAIT_FOR_RELEASE, wait_until
+from support.project import WAIT_FOR_RELEASE, approve, wait_until
 
 each_boot = pytest.mark.parametrize("new_boot", [True, False], ids=["new-boot", "same-boot"])
 
@@ -70,6 +70,14 @@ def test_a_cut_during_docs_keeps_the_approved_files_whole(machine, run, survivor
     )
     del run.files["lib/new.txt"]
     run.files["GUIDE.md"] = LONG_TEXT
+    machine.wait_for_step(run.start())
+    run.cut(survivors)
+    run.finish()
+
+
+@cuts(Survivors.SYNCED, Survivors.SOME_PAGES)
+def test_a_cut_during_a_review_is_not_blamed_on_the_reviewer(machine, run, survivors):
+    machine.script(review=[WAIT_FOR_RELEASE, approve()])
     machine.wait_for_step(run.start())
     run.cut(survivors)
     run.finish()

@@ -251,3 +251,11 @@ def test_what_the_gate_builds_is_left_out_and_other_binaries_are_named(project):
     for text in (project.prompt("review"), description):
         assert "- logo.png" in text.partition("New binary files")[2]
     assert project.loopd("report", "--json").json["done"][0]["binaries"] == ["logo.png"]
+
+
+@pytest.mark.parametrize("gate", ["touch -c logo.png", "test -f logo.png && touch logo.png"])
+def test_a_binary_file_that_the_gate_only_touches_stays(project, gate):
+    project.script(implement=r"printf '\0logo' > logo.png", gate=gate)
+    project.run()
+    assert project.show("logo.png") == "\0logo"
+    assert "address" not in project.calls()
