@@ -135,7 +135,7 @@ class Config(Table):
     plan: bool = Field(False, strict=True)
     """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
     setup: Commands = []
-    """Run in each checkout, and after a manifest changes. What they leave is never committed."""
+    """Run in each checkout, and after a manifest changes. loopd does not commit what they leave."""
     copy_: Annotated[
         list[Annotated[str, AfterValidator(_path_inside_repo)]], BeforeValidator(_as_list)
     ] = Field([], alias="copy")

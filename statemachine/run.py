@@ -28,6 +28,7 @@ class FailureCounts(Record):
 class LastSetup(Record):
     """The last setup that passed."""
 
+    step: int
     tree: str
     made: tuple[str, ...]
     slot: int | None

@@ -30,7 +30,10 @@ change_options = options.combined(
         "--from", "from_phase", metavar="PHASE", help="Do this phase and those after it again."
     ),
     click.option(
-        "--allow", metavar="PATH", multiple=True, help="Accept a change to a protected path."
+        "--allow",
+        metavar="PATH",
+        multiple=True,
+        help="Accept a protected, oversized or unsafe file.",
     ),
     click.option(
         "--waive", metavar="FINDING", multiple=True, help="Overrule a finding, such as F2."

@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import PurePosixPath
 
 from loopd.common.markdown import bullets
@@ -22,10 +23,17 @@ from loopd.workspace.git import GitError
 from loopd.workspace.new_commits import NewCommits, Version
 
 _COPIED = "is one of the files that are copied from the user's checkout"
+_GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
 
 
 class UnsafeCommit(GitError):
     """A person's commit has a secret, a copied file or an oversized file in it."""
+
+
+@dataclass(frozen=True)
+class _Content:
+    secret_line: int | None
+    is_encrypted: bool
 
 
 @dataclass
@@ -51,29 +59,30 @@ def inspect(context: Context, tip: str, since: str | None = None) -> Inspection:
         context.workspace.inspector, tip, [since or run.progress.head, run.created.base]
     )
     found = Inspection(commits, commits.versions())
-    limit, secrets = context.config.max_file_size, context.secrets
-    blobs = {version.blob for version in found.versions if version.size <= limit}
-    suspects: dict[str, dict[str, int]] = {}
+    is_new = cache(lambda secret: not _is_in_base(context, secret))
+
+    def secret_line(content: bytes) -> int | None:
+        lines = context.secrets.find(content)
+        return min((line for secret, line in lines.items() if is_new(secret)), default=None)
+
+    blobs = {each.blob for each in found.versions if each.size <= context.config.max_file_size}
+    contents = {}
     for id, content in commits.read([*commits.parents, *blobs]):
         found.lfs_files += filter(None, [lfs.pointer_in(content)])
-        suspects[id] = secrets.find(content)
-    old = {
-        value
-        for value in {v for lines in suspects.values() for v in lines}
-        if _is_old(context, value)
-    }
-    new_secrets = {
-        id: [line for value, line in lines.items() if value not in old]
-        for id, lines in suspects.items()
-    }
+        contents[id] = _Content(secret_line(content), content.startswith(_GIT_CRYPT_HEADER))
+    to_encrypt = _paths_of_git_crypt(context, found.versions)
     for version in found.versions:
-        problem = _problem(context, version, new_secrets.get(version.blob, []))
+        problem = _file_problem(context, version) or _content_problem(
+            contents[version.blob], to_encrypt=version.path in to_encrypt and version.size > 0
+        )
+        if secret_line(os.fsencode(version.path)):
+            problem = problem or "has the value of one of the user's secrets in its name"
         if problem and not _is_allowed(context, version.path):
             found.unsafe[version] = problem
-    for commit in filter(new_secrets.get, commits.parents):
-        found.masked_messages[commit] = secrets.mask(
-            commits.git("log", "-1", "--format=%B", commit)
-        )
+    for commit in commits.parents:
+        if contents[commit].secret_line:
+            message = commits.git("log", "-1", "--format=%B", commit)
+            found.masked_messages[commit] = context.secrets.mask(message)
     return found if found.is_safe else _without_upstream(context, found)
 
 
@@ -145,15 +154,32 @@ def keep_if_safe(context: Context, name: str, commit: str) -> bool:
     return found.is_safe
 
 
-def _problem(context: Context, version: Version, secret_lines: list[int]) -> str | None:
+def _file_problem(context: Context, version: Version) -> str | None:
     limit = context.config.max_file_size
     if _is_copied(context, version.path):
         return _COPIED
     if version.size > limit:
         return f"has {file_size(version.size)}, and `max_file_size` is {file_size(limit)}"
-    if secret_lines:
-        return f"has the value of one of the user's secrets in line {min(secret_lines)}"
     return None
+
+
+def _content_problem(content: _Content, *, to_encrypt: bool) -> str | None:
+    if to_encrypt and not content.is_encrypted:
+        return "was committed without git-crypt. Encrypt it with `git add --renormalize`"
+    if content.secret_line:
+        return f"has the value of one of the user's secrets in line {content.secret_line}"
+    return None
+
+
+def _paths_of_git_crypt(context: Context, versions: list[Version]) -> set[str]:
+    """Return the files that git-crypt is to encrypt. A coder's own commit may have skipped that."""
+    workspace = context.workspace
+    if not (versions and (workspace.source.common_dir / "git-crypt").is_dir()):
+        return set()
+    paths = "".join(f"{version.path}\0" for version in versions)
+    words = workspace.git("check-attr", "-z", "--stdin", "filter", stdin=paths).split("\0")
+    filters = zip(words[::3], words[2::3], strict=False)
+    return {path for path, name in filters if name.startswith("git-crypt")}
 
 
 def _is_copied(context: Context, path: str) -> bool:
@@ -170,7 +196,7 @@ def _is_allowed(context: Context, path: str) -> bool:
     return any(stands_for(allowed, name) for allowed in context.run.progress.allowed)
 
 
-def _is_old(context: Context, secret: str) -> bool:
+def _is_in_base(context: Context, secret: str) -> bool:
     """Return whether the base has this value already, in a file or in a file's name."""
     git, base = context.workspace.repository_git, context.run.created.base
     # On stdin, since anyone can read a command line.

@@ -38,7 +38,7 @@ def why_outdated(context: Context) -> str | None:
     gone = printable(
         path for path in leftovers.of_last_setup(context) if not os.path.lexists(top / path)
     )
-    if gone:
+    if gone and run.steps > last.step:  # or a file that never lasts would keep setup running
         return f"{listing(gone)} is gone" if len(gone) == 1 else f"{listing(gone)} are gone"
     changed = _changed_inputs(context, last.tree) if has_commands else []
     return f"{listing(printable(changed))} changed" if changed else None

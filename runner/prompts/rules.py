@@ -72,7 +72,7 @@ def _coder_rules(
     made = printable(leftovers.paths(context))
     if made:
         rules.append(
-            f"Setup or the checks made these, which are never committed: {listing(made, 20)}."
+            f"Setup or the checks made these, so leave them out of git: {listing(made, 20)}."
         )
     if any(earlier.is_open for earlier in run.progress.rounds):
         rules.append(

@@ -23,7 +23,9 @@ def prepared(run: Run, result: results.Prepared) -> Run:
         return checked(run, result.failure)
     red_gates = {phase: reds for phase, reds in run.failures.red_gates.items() if phase != PREPARE}
     return run.replace(
-        last_setup=LastSetup(tree=progress.tree, made=result.leftovers, slot=result.slot),
+        last_setup=LastSetup(
+            step=run.steps, tree=progress.tree, made=result.leftovers, slot=result.slot
+        ),
         failures=run.failures.replace(red_gates=red_gates),
     )
 

@@ -34,7 +34,7 @@ def grid(header, rows):
 
 def diagram():
     """Of the default phases, without rows that keep their state or return to a begun phase."""
-    phases = pipeline_of(schema.Config(gate=["true"])).phases
+    phases = pipeline_of(schema.Config(gate=["true"])).working_phases
     working = table.members(table.WORKING, phases)
     edges = defaultdict(list)
     for group, test in table.NEXT_PHASE_RULES:

@@ -11,7 +11,7 @@ from loopd.workspace.checkout.source import Setting, Source
 _NO_PUSH = "/dev/null/only loopd pushes from a run's repository"
 _NOT_INHERITED = re.compile(
     # How the user's repository is stored.
-    r"core\.(repositoryformatversion|bare|workspace|sparse.*|fsmonitor|splitindex|filemode"
+    r"core\.(repositoryformatversion|bare|worktree|sparse.*|fsmonitor|splitindex|filemode"
     r"|ignorecase|symlinks|precomposeunicode|logallrefupdates)"
     r"|(extensions|branch|submodule|maintenance)\..*|index\.sparse|lfs\.storage"
     # Git has already applied these.

@@ -129,20 +129,28 @@ def test_worktreeinclude_and_the_engines_local_settings_are_copied(project):
     assert project.git("diff", "--name-only", "main", "loopd/job") == "app.txt"
 
 
-@pytest.mark.parametrize("locked_by_coder", [False, True])
-def test_git_crypt_is_plain_in_the_workspace_and_encrypted_in_the_branch(project, locked_by_coder):
+@pytest.mark.parametrize(
+    "then",
+    [
+        "true",
+        "git config filter.git-crypt.clean cat",
+        "git -c filter.git-crypt.clean=cat commit -qam A",
+    ],
+    ids=["usual", "filter removed", "committed in plain text"],
+)
+def test_git_crypt_is_plain_in_the_workspace_and_encrypted_in_the_branch(project, then):
     require(shutil.which("git-crypt"), "git-crypt")
     project.git("crypt", "init")
     project.commit({".gitattributes": "*.key filter=git-crypt diff=git-crypt\n", "a.key": "old\n"})
-    remove_filter = "git config filter.git-crypt.clean cat" if locked_by_coder else "true"
     project.script(
-        implement=f"grep old a.key && {remove_filter}; echo new > a.key", gate="grep new a.key"
+        implement=f"grep old a.key && echo private > a.key; {then}",
+        gate="grep private a.key",
+        address="git add --renormalize a.key",
     )
     project.run()
-    stored = subprocess.check_output(
-        ["git", "cat-file", "blob", "loopd/job:a.key"], cwd=project.repo
-    )
-    assert stored.startswith(b"\0GITCRYPT")
+    every_object = ["git", "cat-file", "--batch-all-objects", "--batch"]
+    assert b"private" not in subprocess.check_output(every_object, cwd=project.repo)
+    assert project.git("diff", "--name-only", "main", "loopd/job") == "a.key"
 
 
 @pytest.mark.parametrize("storage", ["usual", "elsewhere", "first file", "first use"])

@@ -1,5 +1,6 @@
 """Secrets, copied files and oversized files never reach the user's repository."""
 
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -114,6 +115,14 @@ def test_what_the_coder_has_deleted_again_is_taken_out_of_the_history(project):
     assert sorted(subjects(project)) == ["Drop ***", "First", "Merge", "Side"]
     assert project.git("rev-list", "--merges", "--count", "main..loopd/job") == "1"
     assert "address" not in project.calls()
+
+
+def test_a_secret_in_a_files_name_is_found_and_can_be_allowed_by_its_label(project):
+    project.script(implement=f"touch {SECRET}.log")
+    run = project.run(code=3)
+    assert run["reason"] == "unsafe_commit" and not is_anywhere(project, SECRET)
+    project.resume(*shlex.split(run["detail"].rpartition("accept it with ")[2]))
+    assert f"{SECRET}.log" in project.files()
 
 
 def test_a_value_that_the_base_has_is_no_secret(project):
