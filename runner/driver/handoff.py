@@ -139,11 +139,12 @@ def remove_stale_workspace(context: Context) -> None:
         if plan.exists():  # or it would look like the user's edit of a later version
             plan.rename(plan.with_name(f"plan-{name}-{plan.name}"))
     if workspace.exists:
-        recovery.take_over(context)
+        local = _as_known_here(context)
+        recovery.take_over(local)
         head = workspace.status().head
-        parent = context.run.created.base if head == NO_COMMIT else head
+        parent = local.run.created.base if head == NO_COMMIT else head
         left = workspace.commit_snapshot(parent, "Left behind when the run moved")
-        is_imported = screening.keep_if_safe(context, name, left)
+        is_imported = screening.keep_if_safe(local, name, left)
         if not is_imported:
             workspace.path.rename(context.run_folder / f"workspace-{name}")
     workspace.remove()
@@ -151,6 +152,20 @@ def remove_stale_workspace(context: Context) -> None:
     if tip:
         workspace.save_ref(f"{name}-branch", tip)
         workspace.repository_git("update-ref", "-d", branch.ref, tip)
+
+
+def _as_known_here(context: Context) -> Context:
+    """Return the context with commits that this host has, if it has not fetched the run's own."""
+    run, git = context.run, context.workspace.repository_git
+    if git.commit_of(run.progress.head):
+        return context
+    start = git.commit_of(context.workspace.ref("start"))
+    base = git.commit_of(run.created.base) or start or run.created.base
+    local = run.replace(
+        created=run.created.replace(base=base),
+        progress=run.progress.replace(head=context.branch.tip() or base),
+    )
+    return Context(context.home, local, context.inputs)
 
 
 def pushed_by_hand(context: Context) -> str | None:

@@ -227,7 +227,18 @@ class Driver:
         reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
-        self._record(events.RunBlocked(stop=Stop(reason=reason, detail=str(error)), work=work))
+        stop = Stop(reason=reason, detail=self._explain(error))
+        self._record(events.RunBlocked(stop=stop, work=work))
+
+    def _explain(self, error: GitError | InputError) -> str:
+        """Return the error's text, unless git has only failed because the repository is gone."""
+        repository = self.context.repository
+        if isinstance(error, GitError) and not repository.url:
+            try:
+                repository.require_present()
+            except InputError as cause:
+                return str(cause)
+        return str(error)
 
     def _save_work_of_open_step(self) -> Work | None:
         """Return the coder's work so far. What cannot be pushed stays out of the journal."""
