@@ -41,7 +41,7 @@ def test_the_password_reaches_no_child_process_file_or_row(project, variable):
     ).text
     output += project.loopd("doctor", code=None).text
     seen = (project.control / "seen").read_text()
-    assert seen.count("LOOPD_HOME=") == 6
+    assert seen.count("LOOPD_HOME=") == 8  # the clean check runs setup and the gate again
     rows = [project.sql(f"SELECT * FROM {table}") for table in ("runs", "journal", "tails")]
     assert "hunter2" not in f"{seen} {output} {rows}"
 

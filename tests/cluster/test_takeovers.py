@@ -106,7 +106,8 @@ def test_a_worker_that_comes_back_in_time_attaches_to_its_own_agent(project, how
     wait_for(project, "done")
     wait_for(project, "done", "probe")
     own = [note[1:] for note in notes(project) if note[0] == project.status()["id"]]
-    assert own == [("prepare", "first"), ("implement", "first"), ("review", "first")]
+    # The second setup is the clean check's.
+    assert own == [(phase, "first") for phase in ("prepare", "implement", "review", "prepare")]
 
 
 def test_a_worker_that_comes_back_too_late_ends_its_agent_and_can_take_the_run_again(project):

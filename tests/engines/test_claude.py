@@ -41,7 +41,7 @@ def test_a_task_passes_a_failing_gate_a_rejection_and_an_approval(claude, model)
     states = [entry["to"] for entry in history if entry["from"] != entry["to"]]
     assert (
         " ".join(states)
-        == "prepare implement gate address gate review address gate review git done"
+        == "prepare implement gate address gate review address gate review clean_check git done"
     )
     assert (claude.show("app.txt"), claude.show("more.txt")) == ("three", "more")
     assert len(requests) == 8
@@ -170,7 +170,7 @@ def test_with_no_config_it_finds_the_engine_and_the_gate(claude, model):
     claude.commit({"Makefile": "test:\n\tgrep two app.txt\n"})
     shown = claude.loopd("run", "-t", "x", "--dry-run").out
     assert "found claude" in shown
-    assert "found `make test`" in shown
+    assert "found `CI=true make test`" in shown
     assert (
         "no effort 'extreme'" in claude.loopd("run", "-t", "x", "--effort", "extreme", code=2).err
     )

@@ -37,7 +37,7 @@ def test_on_a_terminal_it_asks_before_each_phase(project):
     docs = "docs. [R]un, [s]kip or [p]ause? "
     exchanges = [(gate, b"r\n"), ("? ", b"\n"), (docs, b"skip\n"), ("? ", b"\n")]
     assert answer(("resume", "job"), *exchanges) == 0
-    assert project.calls() == ["implement", "gate", "review"]
+    assert project.calls() == ["implement", "gate", "review", "gate"]
     assert "phase_skipped" in project.events()
 
 
@@ -48,7 +48,7 @@ def test_progress_is_readable_and_quiet_shows_only_transitions(project):
     assert "editing app.txt" in output
     assert re.search(r"\d:\d\d  review, round 1", output)
     quiet = project.loopd(*RUN, "--quiet", "--json").err.splitlines()[1:]
-    assert len(quiet) == 7
+    assert len(quiet) == 8
     assert all("→" in line for line in quiet)
 
 

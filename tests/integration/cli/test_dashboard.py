@@ -69,7 +69,9 @@ def test_it_shows_no_secret_and_no_file_from_outside_the_runs_folder(project):
     project.env["MY_TOKEN"] = "very-secret-token"
     key = rf"printf '\033[1mghp_{'k' * 30}' > colours.txt"
     project.script(implement=f'echo "$MY_TOKEN" | tee app.txt; {key}', gate="echo plain")
-    run, client = project.run(), Client(project)
+    project.configure(max_gate_fixes=0)
+    assert project.run(code=3)["reason"] == "unsafe_commit"
+    run, client = project.resume("--allow", "app.txt"), Client(project)
     html = client.request("/runs/job?step=2").text
     assert "+***" in html
     assert "very-secret" not in html

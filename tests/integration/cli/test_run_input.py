@@ -128,7 +128,7 @@ def test_a_dry_run_shows_every_prompt_and_creates_nothing(project):
     assert list(output["prompts"]) == ["implement", "review", "address", "docs"]
     assert "My own review of tidy-up on loopd/tidy-up" in output["prompts"]["review"]
     assert "changes.diff" in output["prompts"]["review"]
-    assert "Do not push, stash" in output["prompts"]["implement"]
+    assert "You cannot push" in output["prompts"]["implement"]
     assert not any("{{" in prompt for prompt in output["prompts"].values())
     assert not project.home.exists()
     assert project.calls() == []

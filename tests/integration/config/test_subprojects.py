@@ -78,7 +78,7 @@ def test_resuming_with_the_same_commands_in_another_folder_runs_them_again(proje
 def test_a_missing_gate_is_guessed_in_its_folder(project):
     project.configure(gate=None)
     config = (project.repo / "loopd.toml").read_text()
-    project.commit({"api/Makefile": "test:\n\ttrue\n", "api/loopd.toml": config})
+    project.commit({"api/Makefile": "test:\n\t./check\n", "api/loopd.toml": config})
     result = project.loopd("run", "-t", "Go", "--dry-run", "--config", "api/loopd.toml")
     assert "make test" in result.out
 

@@ -50,7 +50,9 @@ def test_each_scope_has_its_own_coder_gate_and_rounds_and_a_last_review_sees_it_
     assert "This is the last review" in project.prompt("review", 6)
 
     checks = [f"test -f scope-{n}.txt" for n in (1, 2, 3)]
-    assert [commands[1:] for commands in gates(project)] == [checks[:n] for n in (1, 1, 2, 2, 3)]
+    *in_workspace, clean_check = (commands[1:] for commands in gates(project))
+    assert in_workspace == [checks[:n] for n in (1, 1, 2, 2, 3)]
+    assert clean_check == checks
     assert project.git("log", "-1", "--format=%s", "loopd/job") == "Part 3"
     assert "Scope 2, Part 2" in Path(run["pr_description"]).read_text()
     project.loopd("verify")
@@ -81,7 +83,7 @@ def test_verification_runs_without_a_configured_gate_and_prose_goes_to_the_revie
     stage(project)
     project.configure(max_gate_fixes=0, **config)
     run = project.run(task=queue(None, "exit 7"), code=3)
-    assert gates(project) == [[], ["exit 7"]]
+    assert gates(project) == [[], ["exit 7"], ["exit 7"]]  # a red gate gets a second try
     assert "Verification: Read it." in project.prompt("review")
     assert (run["reason"], run["unchecked"]) == ("gate_failed", ["gate"])
 

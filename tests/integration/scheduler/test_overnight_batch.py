@@ -81,7 +81,10 @@ def test_twenty_tasks_go_in_and_each_is_done_or_says_why_not(night, project, mod
     wait_until(
         lambda: project.sql("SELECT reason FROM runs WHERE name = 'login-2'") == [("login",)]
     )
-    wait_until(lambda: not project.sql("SELECT 1 FROM runs WHERE owner NOT NULL"))
+    # A kill right after a run has stopped leaves its dead owner in the row, so ask `status`.
+    wait_until(
+        lambda: {"running", "interrupted"}.isdisjoint(r["status"] for r in night.runs().values())
+    )
     model.steps = LOGGED_IN * 2
     night.set_clock("2030-03-05T04:00:01Z")
     wait_until(lambda: "has ended" in "".join(night.inbox()), seconds=200)

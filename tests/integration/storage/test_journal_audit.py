@@ -83,8 +83,8 @@ DAMAGE = [
     ),
     ("DELETE FROM journal WHERE seq > 10", 11, "cut off"),
     ("DELETE FROM journal", 1, "cut off"),
-    ("UPDATE runs SET state = 'blocked'", 14, "`runs.state` is 'blocked'"),
-    ("DELETE FROM runs", 14, "missing"),
+    ("UPDATE runs SET state = 'blocked'", 16, "`runs.state` is 'blocked'"),
+    ("DELETE FROM runs", 16, "missing"),
 ]
 
 
@@ -164,15 +164,18 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
         f"echo postgres://u:{secrets[1]}@db/x | tee {project.control}/url; {project.agent_script}"
     )
     project.configure(adapters={"scripted": adapter}, gate=[gate], copy=[".env"], max_rounds=1)
+    project.configure(max_gate_fixes=1)
     leak = 'echo "$SERVICE_API_KEY $MY_TOKEN"; cat .env'
     project.script(
         implement=f"({leak}) | tee app.txt $LOOPD_RUN_DIR/commit-message.txt",
-        gate=[f"{leak}; false", "true"],
+        gate=[f"{leak}; false", f"{leak}; false", "true"],
         review=[reject(" ".join(secrets)), approve()],
         address="echo $MY_TOKEN > $CONTROL/token; echo x >> app.txt",
     )
     shown = project.loopd("run", "-t", f"Use {secrets[4]}", "-y", code=3).text
-    [(run_id,)] = project.sql("SELECT id FROM runs")
+    [(run_id, reason)] = project.sql("SELECT id, reason FROM runs")
+    assert reason == "unsafe_commit"
+    shown += project.loopd("resume", run_id, "--allow", "app.txt", code=3).text
     shown += project.loopd("resume", run_id, "--max-rounds", "2", "--message", secrets[0]).text
     for command in ("status", "history", "logs", "diff"):
         shown += project.loopd(command, run_id).text + project.loopd(command, run_id, "--json").text
@@ -183,8 +186,8 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
         assert secret.encode() not in stored
     assert secrets[1] in (project.control / "url").read_text()
     assert secrets[2] in (project.control / "token").read_text()
-    assert secrets[4] in project.prompt("address", 2)
-    assert secrets[0] in project.prompt("address", 2).partition("## Guidance")[2]
+    assert secrets[4] in project.prompt("address", 3)
+    assert secrets[0] in project.prompt("address", 3).partition("## Guidance")[2]
     project.loopd("verify")
 
 
