@@ -17,6 +17,16 @@ from loopd.workspace.workspace import Status
 
 # With this in the step's folder, a crash cannot make loopd's own commit look like the user's.
 _DECISION_FILE = "gate-output.json"
+# And with this one, a crash cannot make it look as if the gate had left the files alone.
+_UNDONE_FILE = "gate-undone.json"
+
+
+@dataclass(frozen=True)
+class Undone:
+    """The files that a gate has written, and that were set aside."""
+
+    made: tuple[str, ...] = ()
+    rewritten: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,8 @@ def take_changes(context: Context, exit: Exit, status: Status) -> GateChangedFil
     Return None if there is no such thing, or if the changes are only to be set aside.
     """
     path = context.step_folder / _DECISION_FILE
+    if (context.step_folder / _UNDONE_FILE).exists():
+        return None
     if not path.exists():
         decided = _decide(context, exit, status)
         if decided is None:
@@ -48,7 +60,21 @@ def take_changes(context: Context, exit: Exit, status: Status) -> GateChangedFil
     )
 
 
-def new_files(context: Context, exit: Exit) -> list[str]:
+def undo(context: Context, exit: Exit, status: Status) -> Undone:
+    """Set aside all that the gate has changed, and return what that was."""
+    path, before_ns = context.step_folder / _UNDONE_FILE, exit.ended_ns or math.inf
+    if not path.exists():
+        if changes.is_untouched(context, status):
+            return Undone()
+        made = printable(_new_files(context, exit))
+        changed = changes.undo_commits(context, exit).changed
+        found = Undone(made, printable(context.workspace.changed_before(changed, before_ns)))
+        files.replace(path, json.dumps(asdict(found)).encode(), like=path)
+    changes.undo_changes(context, exit, before_ns)
+    return Undone(**{name: tuple(paths) for name, paths in json.loads(path.read_bytes()).items()})
+
+
+def _new_files(context: Context, exit: Exit) -> list[str]:
     """Return the untracked files that the gate has made, and count them as leftovers."""
     workspace = context.workspace
     status = workspace.status()
@@ -76,7 +102,7 @@ def _decide(context: Context, exit: Exit, status: Status) -> _Decision | None:
         rewritten = []
     if not (rewritten or built or missing):
         return None
-    return _Decision(rewritten, built, missing, new_files(context, exit))
+    return _Decision(rewritten, built, missing, _new_files(context, exit))
 
 
 def _has_users_changes(context: Context, status: Status, exit: Exit) -> bool:

@@ -1,14 +1,11 @@
 """`gate` and custom gates: the project's own checks, on exactly the committed tree."""
 
-import math
-
 from loopd.config.schema import argv
 from loopd.runner.base import fresh_checkout, gate_commands
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.fresh_checkout import PhaseCommand
 from loopd.runner.base.gate_commands import GateCommand
-from loopd.runner.git import built_files, changes, gate_output
-from loopd.runner.git.paths import printable
+from loopd.runner.git import built_files, gate_output
 from loopd.runner.phases import check_result
 from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
 from loopd.statemachine.results import Gated
@@ -38,16 +35,12 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     changed = gate_output.take_changes(context, exit, status)
     if changed:
         return changed
-    made: list[str] = []
-    rewritten: tuple[str, ...] = ()
-    if not changes.is_untouched(context, status):
-        made = gate_output.new_files(context, exit)
-        rewritten = changes.undo_changes(context, exit, exit.ended_ns or math.inf)
+    undone = gate_output.undo(context, exit, status)
     if exit.interrupted:
         return StepInterrupted()
     result = check_result.of(context, commands, exit)
     return check_result.event(
-        context, result.replace(rewritten=rewritten[:100], made=printable(made))
+        context, result.replace(rewritten=undone.rewritten[:100], made=undone.made)
     )
 
 
