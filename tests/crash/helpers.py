@@ -16,6 +16,8 @@ BACKGROUND_PROCESS = (
     "$CONTROL/background &); "
     "while [ ! -s $CONTROL/background ]; do sleep 0.01; done"
 )
+# With one of these, `git gc` would never repack or prune the pack that it names.
+KEEP_FILES = ".git/objects/pack/*.keep"
 # The calls of a run in which nothing is done twice. The last is the clean check.
 UNDISTURBED = ["implement", "gate", "review", "gate"]
 
@@ -78,6 +80,14 @@ def phase_in_flight(project):
     return None
 
 
+def calls_in(phase):
+    """Return the calls that may repeat if a step of this phase is lost, in a run with setup."""
+    if phase == "clean_check":
+        return ["prepare", "gate"]
+    # The files of a lost step may be damaged, so an approval does not outlast it.
+    return [phase, "review"] if phase == "docs" else [phase]
+
+
 def delivered_tree(project):
     """Return the tree of the finished run's branch, which the user must be able to check out."""
     assert project.sql("SELECT state FROM runs") == [("done",)]
@@ -104,6 +114,7 @@ def check(project, expected, may_repeat, result=delivered_tree):
     """Check that the run has ended as an undisturbed one does, and has left nothing behind."""
     assert not project.processes()
     assert not [*(project.repo / ".git").rglob("*.lock"), *project.home.glob("repos/**/*.lock")]
+    assert not [*project.repo.glob(KEEP_FILES), *project.home.glob(f"repos/*/{KEEP_FILES}")]
     assert complete(project, ("verify",)) == 0
     assert not project.unexpected_errors()
     project.git("fsck", "--no-dangling")

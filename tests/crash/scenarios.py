@@ -13,6 +13,7 @@ from support.plans import WRITE_SCOPE, queue
 from support.project import Project, answer, approve, reject
 from support.team import on_a_remote, on_remote
 
+SECRET = "hunter2-hunter2"
 SAMPLE = 1 if os.environ.get("EVERY_KILL") else 12
 
 
@@ -48,6 +49,34 @@ def two_rounds(project):
 def tree_after_two_rounds(project):
     assert project.sql("SELECT round FROM runs") == [(2,)]
     return helpers.delivered_tree(project)
+
+
+def screened(project):
+    """Script a run whose commits loopd withholds, rewrites and adds to."""
+    project.commit({".gitignore": ".env\n", "requirements.txt": "old\n"})
+    project.write({".env": f"API_KEY={SECRET}\n"})
+    project.configure(
+        phases=["implement", "gate", "address"], copy=[".env"], setup=[[str(project.agent_script)]]
+    )
+    build = r"printf 'built\0' > app.bin"
+    format_the_code = "grep -q TWO app.txt || echo TWO > app.txt"
+    project.script(
+        prepare=f"mkdir -p deps; {BUSY}; cp requirements.txt deps/installed",
+        implement=f"echo two > app.txt; echo new > requirements.txt; {build}; "
+        "grep KEY .env > settings.py; git add -A; git add -f .env; git commit -qm Mine; "
+        f"{BUSY}",
+        address=f"{BUSY}; echo safe > settings.py",
+        gate=f"{build}; {BUSY}; {format_the_code}; cmp requirements.txt deps/installed",
+    )
+
+
+def screened_history(project):
+    assert not project.has_object_with(SECRET)
+    assert {"setup_outdated", "gate_changed_files"} <= set(project.events())
+    changed = project.git("log", "--format=", "--name-only", "main..loopd/job").split()
+    assert set(changed) == {"app.txt", "requirements.txt", "settings.py"}
+    assert (project.show("app.txt"), project.show("settings.py")) == ("TWO", "safe")
+    return project.git("log", "--format=%s %T", "main..loopd/job"), helpers.delivered_tree(project)
 
 
 def planned(project):
@@ -158,8 +187,14 @@ SCENARIOS = [
         "two rounds",
         two_rounds,
         result=tree_after_two_rounds,
-        effects=("git worktree", "git commit", "git update-ref"),
+        effects=("git init", "git commit", "git index-pack", "git update-ref"),
         sample=1,
+    ),
+    Scenario(
+        "screening",
+        screened,
+        result=screened_history,
+        effects=("git index-pack", "git reset"),
     ),
     # From the plan's acceptance, and from the end of each scope. `plan` has the stages before.
     Scenario(

@@ -64,7 +64,8 @@ def kill_until_done(folder, condition, rng, expected):
                 if phase:
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
             kills[victims, state] += 1
-        helpers.check(project, expected, may_repeat=lost.values())
+        may_repeat = [call for phase in lost.values() for call in helpers.calls_in(phase)]
+        helpers.check(project, expected, may_repeat)
     finally:
         project.reboot()
     shutil.rmtree(folder)

@@ -42,6 +42,7 @@ class Matrix:
         code = helpers.complete(project, scenario.command, tripwire)
         assert code == scenario.code, (project.root / "output.log").read_text()
         self.points = tripwire.passed()
+        self.calls_of_steps = tripwire.calls_of_steps()
         self.outcome = helpers.outcome(project, scenario.result)
         self.entries = count_entries(project)
         project.closing.close()
@@ -81,9 +82,7 @@ class Matrix:
             tripwire = self._kill_at(project, point)
             if case.everything and point.in_step and not scenario.loses_the_host:
                 project.reboot()
-                # Only a call that was made may repeat, or a spare one could hide a repeat.
-                if len(project.calls()) - len(lost) > self._count_steps_before(point):
-                    lost.append(helpers.phase_in_flight(project))
+                lost += self._calls_cut_short(project, point, len(lost))
             tripwire.release_step()
             if case.everything and scenario.loses_the_host:
                 lost += lose_the_host(project)
@@ -119,9 +118,13 @@ class Matrix:
             return False
         return bool(project.sql("SELECT 1 FROM notices"))
 
-    def _count_steps_before(self, point):
-        earlier = [other for other in self.points if other < point and other.name == MIDDLE]
-        return self.calls_before + len(earlier)
+    def _calls_cut_short(self, project, point, repeated):
+        """Return the calls that the step in flight has made. A spare one could hide a repeat."""
+        if not helpers.phase_in_flight(project):
+            return []
+        step = sum(other < point and other.name == MIDDLE for other in self.points)
+        earlier = self.calls_before + repeated + sum(map(len, self.calls_of_steps[:step]))
+        return self.calls_of_steps[step][: len(project.calls()) - earlier]
 
 
 def count_entries(project):
@@ -134,7 +137,8 @@ def lose_the_host(project):
     shutil.rmtree(project.home, ignore_errors=True)
     project.sql("DELETE FROM procrastinate_workers")  # as if the timeout had passed
     last = project.sql("SELECT event, to_state FROM journal ORDER BY seq DESC LIMIT 1")
-    return ["prepare", *(state for event, state in last if event == "step_started")]
+    in_flight = [state for event, state in last if event == "step_started"]
+    return ["prepare", *(call for state in in_flight for call in helpers.calls_in(state))]
 
 
 def one_of_each_stage(points):
@@ -146,7 +150,10 @@ def check_points(matrix):
     """Check that the points cover every journal entry, step and known effect."""
     names = [point.name for point in matrix.points]
     assert names.count("after write") >= matrix.entries - matrix.entries_before
-    assert names.count(MIDDLE) == len(matrix.project.calls()) - matrix.calls_before > 0
+    assert names.count(MIDDLE) == len(matrix.calls_of_steps) > 0
+    assert sum(map(len, matrix.calls_of_steps)) == len(matrix.project.calls()) - matrix.calls_before
+    # Only the clean check makes several calls in one step.
+    assert all(len(calls) == 1 or calls == ["prepare", "gate"] for calls in matrix.calls_of_steps)
     assert {f"after {effect}" for effect in matrix.scenario.effects} <= set(names)
     assert all(point.in_step for point in matrix.points if point.name in ("after launch", MIDDLE))
 

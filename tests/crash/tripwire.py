@@ -15,6 +15,7 @@ import threading
 import traceback
 from collections import Counter
 from contextlib import closing, contextmanager, nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,11 +69,17 @@ class Tripwire:
         self.counts = Counter()
         self.supervisor = None
         (self.control / "points").write_text("")
+        (self.control / "launches").write_text("")
 
     def passed(self):
         """Return the points that loopd has passed, in an order that is the same in every run."""
         lines = (self.control / "points").read_text().splitlines()
         return sorted(Point(*json.loads(line)) for line in lines)
+
+    def calls_of_steps(self):
+        """Return the calls of the scripts that each launched step has made."""
+        starts = list(map(int, (self.control / "launches").read_text().split()))
+        return [self._calls()[start:end] for start, end in pairwise([*starts, None])]
 
     def release_step(self):
         (self.control / "wait").unlink(missing_ok=True)
@@ -110,6 +117,8 @@ class Tripwire:
         def watched_launch(*args):
             (self.control / "busy").unlink(missing_ok=True)
             (self.control / "wait").touch()
+            with (self.control / "launches").open("a") as launches:
+                print(len(self._calls()), file=launches)
             with self._around("launch"):
                 self.supervisor = launch(*args)
             wait_until((self.control / "busy").exists)
@@ -122,6 +131,10 @@ class Tripwire:
         Forge._api = watched_forge
         os.replace = watched_replace
         steps.launch = watched_launch
+
+    def _calls(self):
+        path = self.control / "calls"
+        return path.read_text().split() if path.exists() else []
 
     @contextmanager
     def _around(self, effect):

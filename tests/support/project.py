@@ -292,6 +292,12 @@ class Project:
     def files(self, branch="loopd/job"):
         return self.git("ls-tree", "-r", "--name-only", branch).splitlines()
 
+    def has_object_with(self, text, repo=None):
+        """Return whether any object of a repository has the text, even an unreachable one."""
+        command = ["git", "cat-file", "--batch-all-objects", "--batch"]
+        objects = subprocess.check_output(command, cwd=repo or self.repo, env=self.env)
+        return text.encode() in objects
+
     def sql(self, statement, *values):
         with closing(sqlite3.connect(self.home / "loopd.db", timeout=30)) as database, database:
             return database.execute(statement, values).fetchall()
