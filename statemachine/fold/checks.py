@@ -10,7 +10,7 @@ def prepared(run: Run, result: results.Prepared) -> Run:
     """Apply the end of setup. If it failed on a coder's change, it counts as a red gate."""
     progress = run.progress
     if progress.withheld and not run.checked_out:  # it was only in the workspace that is gone
-        phase = progress.unfinished_phase or progress.withheld.phase
+        phase = progress.withheld.phase  # and not the phase that was to repair it
         progress = progress.replace(withheld=None, refusal=None, unfinished_phase=phase)
     gates = {phase: gate for phase, gate in progress.gates.items() if phase != PREPARE}
     run = run.replace(
