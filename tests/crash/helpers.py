@@ -82,10 +82,7 @@ def phase_in_flight(project):
 
 def calls_in(phase):
     """Return the calls that may repeat if a step of this phase is lost, in a run with setup."""
-    if phase == "clean_check":
-        return ["prepare", "gate"]
-    # The files of a lost step may be damaged, so an approval does not outlast it.
-    return [phase, "review"] if phase == "docs" else [phase]
+    return ["prepare", "gate"] if phase == "clean_check" else [phase]
 
 
 def delivered_tree(project):

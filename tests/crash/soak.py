@@ -5,6 +5,7 @@ make soak ARGS="--kills 1000 --seed 1"
 
 import argparse
 import itertools
+import json
 import random
 import shutil
 import signal
@@ -65,11 +66,18 @@ def kill_until_done(folder, condition, rng, expected):
                     lost[max(project.home.glob("runs/*/steps/*"))] = phase
             kills[victims, state] += 1
         may_repeat = [call for phase in lost.values() for call in helpers.calls_in(phase)]
+        if has_lost_docs_with_changes(project):  # an approval does not outlast that
+            may_repeat.append("review")
         helpers.check(project, expected, may_repeat)
     finally:
         project.reboot()
     shutil.rmtree(folder)
     return kills
+
+
+def has_lost_docs_with_changes(project):
+    rows = project.sql("SELECT data FROM journal WHERE from_state = 'docs'")
+    return any((json.loads(data).get("work") or {}).get("lost") for (data,) in rows)
 
 
 def main():
