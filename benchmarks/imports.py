@@ -64,7 +64,7 @@ class Step:
         files.sync_filesystem(workspace.path)
         workspace.settings.restore()
         status = replace(self.status, head=workspace.git("rev-parse", "HEAD"))
-        context.branch.take(known, status)
+        context.branch.take(known, status, check=lambda tip: None)
         work = changes.save_work(context, status, by_coder=True)
         assert context.branch.tip() == work.head != known
         progress = context.run.progress.replace(head=work.head, tree=work.tree)

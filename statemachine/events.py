@@ -12,7 +12,7 @@ from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.results import Conversation, Gated, PhaseResult, Usage, Work
+from loopd.statemachine.results import Conversation, Gated, PhaseResult, TakenOut, Usage, Work
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -189,8 +189,7 @@ class GateChangedFiles(StepEnded):
     type = "gate_changed_files"
     committed: tuple[MaskedText, ...] = ()
     made: tuple[MaskedText, ...] = ()
-    taken_out_of: str | None = None
-    """The commit that still has the built files."""
+    taken_out: TakenOut | None = None
     put_back: tuple[MaskedText, ...] = ()
     """Files that were taken for built ones, and that the gate has not made again."""
 

@@ -134,11 +134,11 @@ def _red_gate(run: Run) -> Stop | None:
     if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"
     if run.kind == "clean_check":
-        detail += ", in a fresh checkout. The workspace passes"
+        detail += ", in a fresh checkout. The workspace passes."
     if result.differences:
         detail += (
             f"\nOnly the workspace has {listing(result.differences)}. Commit what is needed, or "
-            "add it to `setup` or `copy`"
+            "add it to `setup` or `copy`."
         )
     if result.advice:
         detail += f"\n{result.advice}"

@@ -7,7 +7,7 @@ from pydantic import Field
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
-from loopd.statemachine.results import Gated, Proposal, Reviewed, Withheld
+from loopd.statemachine.results import Gated, Proposal, Reviewed, TakenOut, Withheld
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding, Verdict
 
@@ -77,8 +77,8 @@ class CheckNotes(Record):
     """Tracked files that a gate changes each time, so that committing them would not help."""
     made: tuple[MaskedText, ...] = ()
     """New files that a gate has made. They are ignored from then on."""
-    taken_out_of: dict[str, str] = {}
-    """For a gate that is still to show that it makes some files, the commit that has them."""
+    taken_out: dict[str, TakenOut] = {}
+    """By the gate that has written them."""
     green_clean_checks: dict[str, Gated] = {}
     """By their inputs."""
 

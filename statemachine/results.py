@@ -66,6 +66,8 @@ class Withheld(Record):
     problem: MaskedText
     paths: tuple[MaskedPath, ...] = ()
     """The unsafe files. With none, it is the history that is wrong."""
+    secret_blobs: tuple[str, ...] = ()
+    """The ids of the versions that have a secret."""
 
 
 class Work(Record):
@@ -162,6 +164,15 @@ class Gated(Record):
         return f"`{last.command}`{whose} {how}"
 
 
+class TakenOut(Record):
+    """New binary files that a gate has written, and is still to show that it makes."""
+
+    commit: str
+    """The commit that has them."""
+    digests: tuple[str, ...]
+    """Of the files as the gate left them."""
+
+
 class Prepared(Record):
     kind: Literal["prepare"] = "prepare"
     leftovers: tuple[MaskedText, ...] = ()
@@ -196,8 +207,6 @@ class Delivered(Record):
     pushed: str | None = None
     """The commit that the remote's branch was seen to have."""
     pr_url: str | None = None
-    clean_inputs: str = ""
-    """The digest that a clean check would have now."""
     binaries: tuple[MaskedText, ...] = ()
     """The binary files that the change adds."""
 

@@ -4,6 +4,7 @@ The user may commit on either. Neither commit is ever undone.
 """
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from loopd.common.text import listing
@@ -71,14 +72,22 @@ class Branch:
                     f"`git -C {shlex.quote(str(path))} switch --detach`, then resume."
                 )
 
-    def take(self, known: str, status: Status) -> Status:
-        """Put the workspace on the branch, with all that was committed there since `known`."""
+    def take(self, known: str, status: Status, check: Callable[[str], None]) -> Status:
+        """Put the workspace on the branch, with all that was committed there since `known`.
+
+        `check` gets the tip of the user's copy if they have moved that, and may raise.
+        """
         status, theirs = self.attach(known, status), self._read()
         here, tip, expected = status.head, theirs.tip, theirs.held_at or known
         git = self.workspace.git
-        if tip is None or tip in (here, expected):
+        if tip is None or tip == expected:
             if here == known and (theirs.held_at or tip is None):
                 self.advance(known, known)
+            return status
+        check(tip)
+        if here == tip:
+            if theirs.held_at:
+                self.advance(known, tip)
             return status
         if here == expected or git.is_ancestor(here, tip):
             self._catch_up(here, tip)
@@ -87,7 +96,8 @@ class Branch:
             return status
         raise GitError(
             f"both the branch {self.name} and the workspace have new commits. Join them with "
-            f"`git -C {shlex.quote(str(self.workspace.path))} rebase {tip[:12]}`, then resume."
+            f"`git -C {shlex.quote(str(self.workspace.path))} rebase --autostash {tip[:12]}`, "
+            "then resume."
         )
 
     def attach(self, known: str, status: Status) -> Status:

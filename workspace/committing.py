@@ -81,6 +81,12 @@ def _unhide_changes(workspace: Workspace, tagged: list[tuple[str, str]]) -> None
     if hidden:
         for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
             workspace.git("update-index", flag, "-z", "--stdin", stdin=hidden)
+    # A sparse checkout has removed these, which is not the same as deleting them.
+    absent = [
+        path for tag, path in tagged if tag in "Ss" and not os.path.lexists(workspace.path / path)
+    ]
+    if absent:
+        workspace.git("checkout-index", "--index", "-z", "--stdin", stdin="\0".join(absent))
 
 
 def _submodule_problem(workspace: Workspace) -> str | None:

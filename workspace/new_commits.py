@@ -13,6 +13,7 @@ from loopd.workspace import rebase
 from loopd.workspace.git import Git
 
 _NO_BLOB = ("000000", "160000")
+_LINK = "120000"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Version:
     commit: str
     path: str
     blob: str
+    is_link: bool
     size: int = 0
 
 
@@ -51,8 +53,9 @@ class NewCommits:
                 continue
             # One colon for each parent. Their modes and the new one follow, and then the ids.
             fields, path = word.lstrip(":").split(), next(words)
-            if fields[word.count(":")] not in _NO_BLOB:
-                found.append(Version(commit, path, blob=fields[-2]))
+            mode = fields[word.count(":")]
+            if mode not in _NO_BLOB:
+                found.append(Version(commit, path, blob=fields[-2], is_link=mode == _LINK))
         blobs = _lines([version.blob for version in found])
         sizes = self.git("cat-file", "--batch-check=%(objectsize)", stdin=blobs) if found else ""
         return [replace(v, size=int(size)) for v, size in zip(found, sizes.split(), strict=True)]

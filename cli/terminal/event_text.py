@@ -143,7 +143,7 @@ def _describe_delivery(result: results.Delivered) -> str:
     if result.tree:
         backup = f"; the earlier text is in {result.backup}" if result.backup else ""
         return f"wrote {PurePath(result.description).name}{backup}"
-    return "the branch or a copied file has changed since the checks"
+    return "the branch has changed since the checks"
 
 
 def _describe_gate_changes(event: events.GateChangedFiles) -> str:

@@ -1,6 +1,6 @@
 """Runs setup and gates in a checkout that has only a commit and the `copy` files."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from loopd.config.schema import argv
@@ -21,14 +21,19 @@ def setup_commands(context: Context) -> list[PhaseCommand]:
     return [PhaseCommand(PREPARE, GateCommand(command)) for command in context.config.setup]
 
 
-def make(context: Context, commit: str) -> list[str]:
-    """Make the checkout, and return the submodules that the user's copies could not fill."""
+def make(context: Context, commit: str, *, empty_submodules: Collection[str] = ()) -> None:
     folder, source = context.fresh_checkout, context.workspace.interruptible_source
     files.remove(folder)
-    branch, remote = context.branch.name, context.config.remote
-    empty = checkout.make(source, folder, commit, branch=branch, remote=remote)
-    local_files.copy_in(checkout.git_in(source, folder), context.copied, context.repository.root)
-    return empty
+    checkout.make(
+        source,
+        folder,
+        commit,
+        branch=context.branch.name,
+        remote=context.config.remote,
+        leave_empty=empty_submodules,
+    )
+    git, base = checkout.git_in(source, folder), context.run.created.base
+    local_files.copy_in(git, context.copied, context.repository.root, base)
 
 
 def job(context: Context, commands: Sequence[PhaseCommand]) -> Job:

@@ -1,8 +1,8 @@
 """Keeps what a gate builds out of the commits, in a project whose git does not ignore it.
 
 A coder that has run the build leaves its products among its work. So each new binary file is made
-to look old, and one that the gate then writes is taken out. If the gate's next run does not make it
-again, it was only edited, and so it is put back.
+to look old, and one that the gate then writes is taken out. If the gate's next run does not make
+the same file from nothing, it was only edited, and so it is put back.
 """
 
 import json
@@ -12,6 +12,7 @@ from contextlib import suppress
 from loopd.runner.base.context import Context
 from loopd.runner.git import leftovers, screening
 from loopd.runner.git.paths import named_in_journal
+from loopd.workspace import files
 
 _BACKDATED_FILE = "backdated.json"
 # Older than any source, and still a time that a zip file can hold.
@@ -53,22 +54,22 @@ def take_out(context: Context, paths: list[str]) -> None:
 
 
 def not_made_again(context: Context) -> list[str]:
-    """Return the files that were taken out after this gate's last run, and are missing now."""
-    progress = context.run.progress
-    before = progress.check_notes.taken_out_of.get(context.run.state)
-    if before is None:
+    """Return the files that were taken out after this gate's last run, and have not come back."""
+    progress, top = context.run.progress, context.workspace.path
+    taken_out = progress.check_notes.taken_out.get(context.run.state)
+    if taken_out is None:
         return []
     return [
         path
-        for path in _added_binaries(context, progress.head, before)
+        for path in _added_binaries(context, progress.head, taken_out.commit)
         if named_in_journal([path], progress.check_notes.made)
-        and not os.path.lexists(context.workspace.path / path)
+        and not ((top / path).is_file() and files.sha256(top / path) in taken_out.digests)
     ]
 
 
 def put_back(context: Context, paths: list[str]) -> None:
     """Stage these files as they were before they were taken out."""
-    before = context.run.progress.check_notes.taken_out_of[context.run.state]
+    before = context.run.progress.check_notes.taken_out[context.run.state].commit
     git = context.workspace.git.with_env(GIT_LITERAL_PATHSPECS="1")
     git("restore", f"--source={before}", "--staged", "--worktree", "--", *paths)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from loopd.common.redaction import MASK
 from loopd.common.text import listing
@@ -21,7 +22,8 @@ from loopd.workspace.workspace import Status
 
 def take(context: Context) -> Status:
     """Put the workspace on the run's branch, with all that anyone has committed there."""
-    return context.branch.take(context.run.progress.head, recovery.sound_status(context))
+    known, status = context.run.progress.head, recovery.sound_status(context)
+    return context.branch.take(known, status, partial(screening.refuse_if_unsafe, context))
 
 
 def save_work(context: Context, status: Status, *, by_coder: bool) -> Work:

@@ -10,7 +10,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import built_files, changes, leftovers
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine.events import GateChangedFiles
-from loopd.statemachine.results import Work
+from loopd.statemachine.results import TakenOut, Work
 from loopd.workspace import files
 from loopd.workspace.steps import Exit
 from loopd.workspace.workspace import Status
@@ -32,7 +32,8 @@ class Undone:
 @dataclass(frozen=True)
 class _Decision:
     commit: list[str]
-    take_out: list[str]
+    take_out: dict[str, str]
+    """The digest of each file, by its path."""
     put_back: list[str]
     set_aside: list[str]
 
@@ -51,11 +52,12 @@ def take_changes(context: Context, exit: Exit, status: Status) -> GateChangedFil
             return None
         files.replace(path, json.dumps(asdict(decided)).encode(), like=path)
     decision = _Decision(**json.loads(path.read_bytes()))
+    taken_out = TakenOut(commit=context.run.progress.head, digests=(*decision.take_out.values(),))
     return GateChangedFiles(
         work=_carry_out(context, decision).replace(left_out=printable(decision.take_out)),
         committed=printable(decision.commit[:100]),
         made=printable([*decision.take_out, *decision.set_aside]),
-        taken_out_of=context.run.progress.head if decision.take_out else None,
+        taken_out=taken_out if decision.take_out else None,
         put_back=printable(decision.put_back),
     )
 
@@ -102,7 +104,8 @@ def _decide(context: Context, exit: Exit, status: Status) -> _Decision | None:
         rewritten = []
     if not (rewritten or built or missing):
         return None
-    return _Decision(rewritten, built, missing, _new_files(context, exit))
+    digests = {path: files.sha256(context.workspace.path / path) for path in built}
+    return _Decision(rewritten, digests, missing, _new_files(context, exit))
 
 
 def _has_users_changes(context: Context, status: Status, exit: Exit) -> bool:
@@ -115,7 +118,7 @@ def _carry_out(context: Context, decision: _Decision) -> Work:
     workspace = context.workspace
     workspace.set_aside(decision.set_aside, context.aside)
     if decision.take_out:
-        built_files.take_out(context, decision.take_out)
+        built_files.take_out(context, list(decision.take_out))
     if not decision.commit:
         workspace.restore(context.aside)
     if decision.put_back:

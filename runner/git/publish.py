@@ -15,7 +15,7 @@ from loopd.common.text import count, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
-from loopd.runner.git import pre_push
+from loopd.runner.git import pre_push, screening
 from loopd.statemachine.events import RunCreated
 from loopd.storage import run_queries
 from loopd.workspace import clones, forges, remotes
@@ -150,6 +150,8 @@ def _push(context: Context, head: str) -> None:
             f"Merge them with `{pull}` and resume, or continue on a new branch with --onto "
             f"{shlex.quote(run.created.base_branch)}."
         )
+    # Release 0.1.0 did not screen commits, and more secrets may be known by now.
+    screening.refuse_if_unsafe(context, head, since=tip or run.created.base)
     git = replace(git, timeout=context.commit_timeout)
     try:
         pre_push.run_hook(context, head, tip)

@@ -25,6 +25,11 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
     if run.pipeline.product != "branch":
         raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
     repository.require_present()
+    if run.progress.withheld:
+        raise InputError(
+            f"run {run.id} has work that is only in its workspace, and would be left behind. "
+            f"`loopd status {run.id}` says why. Resume without --onto first."
+        )
     if not onto.strip():
         raise InputError("--onto takes a branch, such as main.")
     try:
@@ -65,7 +70,13 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
         messages = f"{shorten(uncommitted.messages, 8000)}\n{before}"
         conflict = Conflict(paths=tuple(sorted(paths)), message=messages)
     return BranchMoved(
-        work=Work(head=head, tree=git.tree_of(head), draft=draft, protected=progress.protected),
+        work=Work(
+            head=head,
+            tree=git.tree_of(head),
+            draft=draft,
+            protected=progress.protected,
+            withheld=progress.withheld,
+        ),
         new_base=new_base,
         branch=_new_branch(context, new_base.base_branch) if run.steps else run.created.branch,
         conflict=conflict,

@@ -2,7 +2,7 @@
 
 from loopd.common.log import get_logger
 from loopd.runner.base.context import Context
-from loopd.workspace import imports
+from loopd.workspace import checkout, imports
 from loopd.workspace.checkout import conversion
 from loopd.workspace.git import GitError, GitStopped
 from loopd.workspace.steps import Exit
@@ -25,6 +25,10 @@ def take_over(context: Context) -> None:
         # The user may have moved their repository, changed its config or pruned it.
         workspace.git_dir.inherit_settings()
         workspace.git_dir.inherit_refs(but=branch)
+        head = context.run.progress.head
+        checkout.replace_broken_submodules(
+            workspace.source, workspace.path, head, context.run_folder
+        )
         sound_status(context)
     else:
         workspace.rebuild(context.run.progress.head, branch)

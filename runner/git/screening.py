@@ -4,36 +4,26 @@ A later commit cannot take back what an earlier one has added, since history is 
 every commit is checked, and not only the last.
 """
 
+import itertools
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import PurePosixPath
 
 from loopd.common.markdown import bullets
-from loopd.common.text import file_size
 from loopd.runner.base.context import Context
+from loopd.runner.git import unsafe_files
 from loopd.runner.git.paths import printable
-from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.results import Withheld
 from loopd.workspace import imports, new_commits
 from loopd.workspace.checkout import lfs
 from loopd.workspace.git import GitError
 from loopd.workspace.new_commits import NewCommits, Version
 
-_COPIED = "is one of the files that are copied from the user's checkout"
-_GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
-
 
 class UnsafeCommit(GitError):
     """A person's commit has a secret, a copied file or an oversized file in it."""
-
-
-@dataclass(frozen=True)
-class _Content:
-    secret_line: int | None
-    is_encrypted: bool
 
 
 @dataclass
@@ -59,30 +49,19 @@ def inspect(context: Context, tip: str, since: str | None = None) -> Inspection:
         context.workspace.inspector, tip, [since or run.progress.head, run.created.base]
     )
     found = Inspection(commits, commits.versions())
-    is_new = cache(lambda secret: not _is_in_base(context, secret))
-
-    def secret_line(content: bytes) -> int | None:
-        lines = context.secrets.find(content)
-        return min((line for secret, line in lines.items() if is_new(secret)), default=None)
-
-    blobs = {each.blob for each in found.versions if each.size <= context.config.max_file_size}
-    contents = {}
-    for id, content in commits.read([*commits.parents, *blobs]):
-        found.lfs_files += filter(None, [lfs.pointer_in(content)])
-        contents[id] = _Content(secret_line(content), content.startswith(_GIT_CRYPT_HEADER))
-    to_encrypt = _paths_of_git_crypt(context, found.versions)
+    rules, by_blob = unsafe_files.Rules(context, found.versions), defaultdict(list)
     for version in found.versions:
-        problem = _file_problem(context, version) or _content_problem(
-            contents[version.blob], to_encrypt=version.path in to_encrypt and version.size > 0
-        )
-        if secret_line(os.fsencode(version.path)):
-            problem = problem or "has the value of one of the user's secrets in its name"
-        if problem and not _is_allowed(context, version.path):
-            found.unsafe[version] = problem
-    for commit in commits.parents:
-        if contents[commit].secret_line:
-            message = commits.git("log", "-1", "--format=%B", commit)
-            found.masked_messages[commit] = context.secrets.mask(message)
+        by_blob[version.blob].append(version)
+    readable = {each.blob for each in found.versions if each.size <= context.config.max_file_size}
+    unread = ((blob, None) for blob in by_blob.keys() - readable)
+    for id, content in itertools.chain(commits.read([*commits.parents, *readable]), unread):
+        found.lfs_files += filter(None, [lfs.pointer_in(content or b"")])
+        problems = {version: rules.problem(version, content) for version in by_blob.get(id, ())}
+        found.unsafe |= {version: problem for version, problem in problems.items() if problem}
+        if content and id in commits.parents:
+            _header, _, message = content.partition(b"\n\n")
+            if rules.secret_line(message):
+                found.masked_messages[id] = context.secrets.mask(os.fsdecode(message))
     return found if found.is_safe else _without_upstream(context, found)
 
 
@@ -98,21 +77,46 @@ def reason_to_withhold(context: Context, found: Inspection, head: str) -> Withhe
         return Withheld(phase=run.state, problem=problem)
     if not found.unsafe:
         return None
-    _refuse_users_commits(context, found)
     last = new_commits.entries(git, tip, {version.path for version in found.unsafe})
     staying = {
         version: problem
         for version, problem in found.unsafe.items()
-        if problem != _COPIED and last.get(version.path, ("", ""))[1] == version.blob
+        if problem != unsafe_files.COPIED and last.get(version.path, ("", ""))[1] == version.blob
     }
     if not staying:
         return None
+    listed = sorted({_described(version, why) for version, why in staying.items()})
     problem = (
-        f"These cannot be committed:\n{_described(staying)}\nA secret belongs in the environment. "
+        f"These cannot be committed:\n{bullets(listed)}\nA secret belongs in the environment. "
         "A large file is deleted, ignored or stored in Git LFS. loopd then takes them out of the "
         "earlier commits."
     )
-    return Withheld(phase=run.state, problem=problem, paths=printable([v.path for v in staying]))
+    return Withheld(
+        phase=run.state,
+        problem=problem,
+        paths=printable(sorted(version.path for version in staying)),
+        secret_blobs=tuple(
+            sorted(v.blob for v, why in found.unsafe.items() if unsafe_files.HAS_A_SECRET in why)
+        ),
+    )
+
+
+def refuse_if_unsafe(context: Context, tip: str, since: str | None = None) -> None:
+    """Raise if commits on the user's copy of the branch are unsafe. Those are never rewritten."""
+    found = inspect(context, tip, since)
+    if found.is_safe:
+        return
+    problems = [
+        *(
+            f"{version.commit[:10]}: {_described(version, why)}"
+            for version, why in found.unsafe.items()
+        ),
+        *(f"{id[:10]}: its message {unsafe_files.HAS_A_SECRET}" for id in found.masked_messages),
+    ]
+    raise UnsafeCommit(
+        f"{context.branch.name} has unsafe commits:\n{bullets(sorted(problems))}\nTake that out "
+        "of the branch's history, or accept a file with --allow PATH."
+    )
 
 
 def rewrite(context: Context, found: Inspection, unwanted: Collection[Version]) -> dict[str, str]:
@@ -154,64 +158,13 @@ def keep_if_safe(context: Context, name: str, commit: str) -> bool:
     return found.is_safe
 
 
-def _file_problem(context: Context, version: Version) -> str | None:
-    limit = context.config.max_file_size
-    if _is_copied(context, version.path):
-        return _COPIED
-    if version.size > limit:
-        return f"has {file_size(version.size)}, and `max_file_size` is {file_size(limit)}"
-    return None
-
-
-def _content_problem(content: _Content, *, to_encrypt: bool) -> str | None:
-    if to_encrypt and not content.is_encrypted:
-        return "was committed without git-crypt. Encrypt it with `git add --renormalize`"
-    if content.secret_line:
-        return f"has the value of one of the user's secrets in line {content.secret_line}"
-    return None
-
-
-def _paths_of_git_crypt(context: Context, versions: list[Version]) -> set[str]:
-    """Return the files that git-crypt is to encrypt. A coder's own commit may have skipped that."""
-    workspace = context.workspace
-    if not (versions and (workspace.source.common_dir / "git-crypt").is_dir()):
-        return set()
-    paths = "".join(f"{version.path}\0" for version in versions)
-    words = workspace.git("check-attr", "-z", "--stdin", "filter", stdin=paths).split("\0")
-    filters = zip(words[::3], words[2::3], strict=False)
-    return {path for path, name in filters if name.startswith("git-crypt")}
-
-
-def _is_copied(context: Context, path: str) -> bool:
-    """Return whether the file comes from the user's checkout, and the project does not have it."""
-    names = {path, *map(str, PurePosixPath(path).parents)}
-    if names.isdisjoint(context.local_files) or not os.path.lexists(context.repository.root / path):
-        return False
-    in_base = f"{context.run.created.base}:{path}"
-    return context.workspace.repository_git.ask("cat-file", "-e", in_base) is None
-
-
-def _is_allowed(context: Context, path: str) -> bool:
-    [name] = printable([path])
-    return any(stands_for(allowed, name) for allowed in context.run.progress.allowed)
-
-
-def _is_in_base(context: Context, secret: str) -> bool:
-    """Return whether the base has this value already, in a file or in a file's name."""
-    git, base = context.workspace.repository_git, context.run.created.base
-    # On stdin, since anyone can read a command line.
-    if git.attempt("grep", "-q", "-F", "-f", "-", base, "--", stdin=secret).code == 0:
-        return True
-    return secret in git("ls-tree", "-r", "--name-only", base)
-
-
 def _without_upstream(context: Context, found: Inspection) -> Inspection:
     """Excuse the commits that were merged from the base branch or from a remote."""
     commits = found.commits
     upstream = ("--remotes", f"refs/heads/{context.run.created.base_branch}")
-    own = set(
-        commits.git("rev-list", "--ignore-missing", *commits.range, "--not", *upstream).split()
-    )
+    own = set(commits.parents)
+    for git in (commits.git, context.workspace.git):  # each may have fetched what the other has not
+        own &= set(git("rev-list", "--ignore-missing", *commits.range, "--not", *upstream).split())
     return replace(
         found,
         unsafe={version: why for version, why in found.unsafe.items() if version.commit in own},
@@ -228,19 +181,5 @@ def _continues_the_run(context: Context, commits: NewCommits, head: str) -> bool
     return any(commits.git.is_ancestor(start, head) for start in starts)
 
 
-def _refuse_users_commits(context: Context, found: Inspection) -> None:
-    """Raise if something unsafe is on the user's copy of the branch, which is never rewritten."""
-    git, tip = found.commits.git, context.branch.tip()
-    theirs = {v: why for v, why in found.unsafe.items() if tip and git.is_ancestor(v.commit, tip)}
-    if theirs:
-        first = next(iter(theirs))
-        raise UnsafeCommit(
-            f"the commit {first.commit[:10]} on {context.branch.name} cannot be taken over:\n"
-            f"{_described(theirs)}\nTake that out of the branch's history, or accept it "
-            "with --allow PATH."
-        )
-
-
-def _described(unsafe: dict[Version, str]) -> str:
-    lines = (f"{printable([version.path])[0]} {problem}" for version, problem in unsafe.items())
-    return bullets(list(dict.fromkeys(lines)))
+def _described(version: Version, problem: str) -> str:
+    return f"{printable([version.path])[0]} {problem}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 
 from loopd.runner.base import fresh_checkout, gate_commands
 from loopd.runner.base.context import Context, Launch
@@ -13,10 +14,8 @@ from loopd.statemachine.events import PhaseCompleted, StepEnded, StepInterrupted
 from loopd.statemachine.results import Gated
 from loopd.statemachine.states import PREPARE
 from loopd.workspace import folder_comparison
-from loopd.workspace.checkout import local_files
+from loopd.workspace.checkout import local_files, submodules
 from loopd.workspace.steps import Exit
-
-_SUBMODULES_FILE = "submodules.json"
 
 
 def build(context: Context) -> Launch:
@@ -24,16 +23,7 @@ def build(context: Context) -> Launch:
     intent = context.intent().replace(fingerprint=digest)
     if digest in progress.check_notes.green_clean_checks or not _project_commands(context):
         return Launch(intent)
-    empty = fresh_checkout.make(context, progress.head)
-    changed = (
-        context.workspace.repository_git.changed_paths(context.run.created.base, progress.head)
-        if empty
-        else []
-    )
-    # The user has no copy of a submodule that the change adds or moves, so its URL must have it.
-    to_clone = sorted(set(empty) & set(changed))
-    if to_clone:
-        (context.step_folder / _SUBMODULES_FILE).write_text(json.dumps(to_clone))
+    fresh_checkout.make(context, progress.head, empty_submodules=_changed_submodules(context))
     return Launch(intent, fresh_checkout.job(context, commands(context)))
 
 
@@ -63,14 +53,24 @@ def inputs(context: Context) -> str:
 
 
 def commands(context: Context) -> list[PhaseCommand]:
-    """Return the commands of the step in flight, or of the one that is being built."""
-    path = context.step_folder / _SUBMODULES_FILE
-    if not path.exists():
+    """Return the commands of setup and the gates, after one that clones any changed submodules."""
+    paths = _changed_submodules(context)
+    if not paths:
         return _project_commands(context)
-    top = str(context.fresh_checkout)
-    clone = ["git", "-C", top, "submodule", "update", "--init", "--recursive", "--"]
-    command = GateCommand([*clone, *json.loads(path.read_bytes())])
-    return [PhaseCommand(PREPARE, command), *_project_commands(context)]
+    top = os.path.relpath(".", context.config.workdir or ".")
+    clone = GateCommand(
+        ["git", "-C", top, "submodule", "update", "--init", "--recursive", "--", *paths]
+    )
+    return [PhaseCommand(PREPARE, clone), *_project_commands(context)]
+
+
+def _changed_submodules(context: Context) -> list[str]:
+    """Return the submodules with a new commit or URL. Others must be able to clone them too."""
+    git, run, top = context.workspace.repository_git, context.run, context.workspace.path
+    now, before = (
+        submodules.of(git, top, commit) for commit in (run.progress.head, run.created.base)
+    )
+    return [each.path for each in now if each not in before]
 
 
 def _project_commands(context: Context) -> list[PhaseCommand]:

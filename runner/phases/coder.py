@@ -14,7 +14,7 @@ from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, StepFailed, Stop
 from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
-from loopd.workspace import files, textfile
+from loopd.workspace import checkout, files, textfile
 from loopd.workspace.steps import Exit
 from loopd.workspace.workspace import Status
 
@@ -24,6 +24,7 @@ RESPONSES = exchange.RESPONSE.format("*")
 def build(context: Context) -> Launch:
     progress = context.run.progress
     context.workspace.git_dir.inherit_refs(but=context.branch.name)
+    checkout.close_submodules(context.workspace.git)
     if not (context.run.conversation or progress.draft or progress.withheld):
         place = exchange.folder(context, "coder")
         for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):

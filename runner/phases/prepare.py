@@ -32,7 +32,9 @@ def build(context: Context) -> Launch:
         _reuse_workspace(context)
     else:
         _check_out(context)
-    local_files.copy_in(workspace.git, context.local_files, context.repository.root)
+    local_files.copy_in(
+        workspace.git, context.local_files, context.repository.root, run.created.base
+    )
     commands = list(map(argv, context.config.setup))
     intent = context.intent().replace(slot=context.slot)
     if not commands:

@@ -2,13 +2,12 @@
 
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes, publish, squash
-from loopd.runner.phases import clean_check
+from loopd.runner.git import changes, publish, screening, squash
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
 from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
-from loopd.statemachine.fold import apply_event
+from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.results import Delivered, Work
 from loopd.workspace import diffs, files
 from loopd.workspace.git import GitError, GitStopped
@@ -25,10 +24,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     ours = status.head == progress.head or status.head == squash.existing_commit(context)
     judged = ours and not status.dirty
     # Nothing leaves the machine that could not be `done`.
-    clean_inputs = clean_check.inputs(context) if run.pipeline.clean_check_name else ""
-    ready = PhaseCompleted(result=Delivered(tree=progress.tree, clean_inputs=clean_inputs))
-    if not (judged and guards.proven(apply_event(run, ready), ready)):
-        return PhaseCompleted(result=Delivered(tree=None, clean_inputs=clean_inputs))
+    if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
+        return PhaseCompleted(result=Delivered(tree=None))
     head = status.head
     try:
         if head == progress.head and _is_to_be_squashed(context):
@@ -38,7 +35,9 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     except GitStopped:
         raise
     except GitError as error:
-        reason = "git_failed" if context.config.publish == "none" else "publish_failed"
+        reason: StopReason = "git_failed" if context.config.publish == "none" else "publish_failed"
+        if isinstance(error, screening.UnsafeCommit):
+            reason = "unsafe_commit"
         remedy = error.remedy if isinstance(error, publish.PublishError) else ""
         event = StepFailed(stop=Stop(reason=reason, detail=str(error), remedy=remedy))
     if head == progress.head:

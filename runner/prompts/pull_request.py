@@ -34,6 +34,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Open nits": bullets(_nits(run)) or "None.",
         "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
         "New binary files": bullets(diffs.new_binaries(changed)),
+        "Files that the gate makes, which are not committed": bullets(_made_by_gates(run, changed)),
         "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
         "Overruled by a person": bullets(overrulings(run)),
     }
@@ -128,6 +129,10 @@ def _change(run: Run, changed: list[diffs.ChangedFile]) -> str:
             bullets([f"`{file.path}` (+{file.added} -{file.removed})" for file in changed]),
         ]
     )
+
+
+def _made_by_gates(run: Run, changed: list[diffs.ChangedFile]) -> list[str]:
+    return sorted(set(run.progress.check_notes.made) - {file.path for file in changed})
 
 
 def _gates(run: Run) -> str:

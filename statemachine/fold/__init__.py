@@ -284,9 +284,8 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
         case results.Delivered():
-            run = checks.without_outdated_clean_check(run, result)
             return run.replace(
-                progress=run.progress.replace(settled=progress.head),
+                progress=progress.replace(settled=progress.head),
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
                 pr_url=result.pr_url or run.pr_url,

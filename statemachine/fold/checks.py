@@ -54,21 +54,12 @@ def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:
 
 def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
     notes = _after_a_gate(run, event.made)
+    notes = notes.replace(always_rewritten=(*notes.always_rewritten, *event.put_back))
     if event.committed:
         notes = notes.replace(have_committed=(*notes.have_committed, run.state))
-    if event.taken_out_of:
-        notes = notes.replace(taken_out_of=notes.taken_out_of | {run.state: event.taken_out_of})
+    if event.taken_out:
+        notes = notes.replace(taken_out=notes.taken_out | {run.state: event.taken_out})
     return run.replace(progress=run.progress.replace(check_notes=notes))
-
-
-def without_outdated_clean_check(run: Run, result: results.Delivered) -> Run:
-    """Drop the clean check's result if the `copy` files are no longer those that it had."""
-    gates = {
-        phase: gate
-        for phase, gate in run.progress.gates.items()
-        if not (gate.inputs and result.clean_inputs) or gate.inputs == result.clean_inputs
-    }
-    return run.replace(progress=run.progress.replace(gates=gates))
 
 
 def _with_files_of(run: Run, result: results.Gated) -> Progress:
@@ -81,5 +72,5 @@ def _after_a_gate(run: Run, made: tuple[str, ...]) -> CheckNotes:
     notes = run.progress.check_notes
     return notes.replace(
         made=tuple(sorted({*notes.made, *made})),
-        taken_out_of={gate: old for gate, old in notes.taken_out_of.items() if gate != run.state},
+        taken_out={gate: old for gate, old in notes.taken_out.items() if gate != run.state},
     )

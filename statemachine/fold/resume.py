@@ -21,6 +21,10 @@ def _unblocked(run: Run) -> Run:
 
 def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
+    if run.stopped and not run.step:
+        # The `copy` files may have changed. If they have not, the clean check is reused.
+        kept = {phase: gate for phase, gate in progress.gates.items() if not gate.inputs}
+        progress = progress.replace(gates=kept)
     if event.new_gate:
         notes = progress.check_notes.replace(first_failure=None, always_rewritten=())
         progress = progress.replace(gates={}, baselines={}, check_notes=notes)

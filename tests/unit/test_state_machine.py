@@ -164,7 +164,6 @@ class Simulation:
                 events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
                 events.PhaseCompleted(result=Delivered(tree=judged)),
                 events.PhaseCompleted(result=Coded(refusal="no"), work=withheld_work),
-                events.PhaseCompleted(result=Delivered(tree=judged, clean_inputs="other")),
                 events.CheckFailedOnce(result=Gated(tree=judged, passed=False)),
                 events.GateChangedFiles(work=self.work(tree), committed=("a",)),
                 events.SetupOutdated(detail="why"),

@@ -4,13 +4,15 @@ This is the only way in which loopd makes one: for a run, for the base's check, 
 and for `doctor`.
 """
 
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.workspace import files, remotes
-from loopd.workspace.checkout import lfs, submodules
+from loopd.workspace.checkout import git_config, lfs, submodules
 from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.source import Setting, Source
 from loopd.workspace.git import Git, GitTimeout
@@ -24,15 +26,16 @@ def make(
     branch: str | None = None,
     remote: str = "origin",
     settings: Sequence[Setting] = (),
-) -> list[str]:
-    """Check the commit out in an empty folder, and return the submodules that stay empty."""
+    leave_empty: Collection[str] = (),
+) -> None:
+    """Check the commit out in an empty folder, with its submodules but those in `leave_empty`."""
     folder.mkdir(parents=True, exist_ok=True)
     source.fetch_missing_blobs(commit)
     lfs.fetch(source, remote, commit)
     GitDir(source, folder / ".git", settings).create(commit, branch)
     # Unlike `git checkout`, this runs no post-checkout hook, which may need what setup makes.
     git_in(source, folder)("read-tree", "--reset", "-u", "HEAD")
-    return fill_submodules(source, folder, commit)
+    fill_submodules(source, folder, commit, but=leave_empty)
 
 
 def git_in(source: Source, folder: Path) -> Git:
@@ -40,12 +43,12 @@ def git_in(source: Source, folder: Path) -> Git:
     return replace(source.git, cwd=folder).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
 
 
-def fill_submodules(source: Source, folder: Path, commit: str) -> list[str]:
-    """Fill each empty submodule of which the user has a copy, and return the others."""
-    git, empty = git_in(source, folder), []
+def fill_submodules(source: Source, folder: Path, commit: str, but: Collection[str] = ()) -> None:
+    """Fill each empty submodule of which the user has a copy."""
+    git = git_in(source, folder)
     for submodule in submodules.of(git, folder, commit):
         place = folder / submodule.path
-        if (place / ".git").exists():
+        if submodule.path in but or (place / ".git").exists():
             continue
         copy = submodules.users_copy(source, submodule)
         if copy and copy.git.commit_of(submodule.commit):
@@ -53,13 +56,39 @@ def fill_submodules(source: Source, folder: Path, commit: str) -> list[str]:
             git.attempt("submodule", "--quiet", "init", "--", submodule.path)
         elif copy:
             _clone_submodule(git, submodule.path)
-        if not (place / ".git").exists():
-            empty.append(submodule.path)
-    return empty
+
+
+def replace_broken_submodules(source: Source, folder: Path, commit: str, aside: Path) -> None:
+    """Make each submodule again whose objects have gone with the user's copy.
+
+    The old one is moved into `aside`.
+    """
+    git = git_in(source, folder)
+    broken = [
+        each.path
+        for each in submodules.of(source.git, folder, commit)
+        if (folder / each.path / ".git").exists()
+        and git_in(source, folder / each.path).ask("status", "--porcelain") is None
+    ]
+    for path in broken:
+        shutil.move(folder / path, tempfile.mkdtemp(prefix="old-submodule-", dir=aside))
+        (folder / path).mkdir()
+        fill_submodules(source, folder, commit)
+        if not (folder / path / ".git").exists():
+            _clone_submodule(git, path)
+
+
+def close_submodules(git: Git) -> None:
+    """Close the remotes of every submodule to pushes, also of those that setup has cloned."""
+    if (git.cwd / ".gitmodules").exists():
+        script = 'for name in $(git remote); do git config "remote.$name.pushurl" "$NO_PUSH"; done'
+        git.with_env(NO_PUSH=git_config.NO_PUSH).attempt(
+            "submodule", "foreach", "--recursive", script
+        )
 
 
 def _clone_submodule(git: Git, path: str) -> None:
-    """Get a submodule from its URL, since the user's copy is too old. It stays empty on failure."""
+    """Get a submodule from its URL, in place of the user's copy. It stays empty on failure."""
     git = replace(git, timeout=5 * remotes.NETWORK_TIMEOUT_SECONDS)
     with suppress(GitTimeout):
         result = git.attempt("submodule", "--quiet", "update", "--init", "--recursive", "--", path)

@@ -8,7 +8,7 @@ from loopd.common.urls import is_url
 from loopd.workspace.checkout.source import Setting, Source
 
 # Git takes this for a path, and so prints it when a push fails.
-_NO_PUSH = "/dev/null/only loopd pushes from a run's repository"
+NO_PUSH = "/dev/null/only loopd pushes from a run's repository"
 _NOT_INHERITED = re.compile(
     # How the user's repository is stored.
     r"core\.(repositoryformatversion|bare|worktree|sparse.*|fsmonitor|splitindex|filemode"
@@ -17,7 +17,8 @@ _NOT_INHERITED = re.compile(
     # Git has already applied these.
     r"|include(if)?\..*"
     # Logins, and other ways to push.
-    r"|core\.(sshcommand|askpass)|(credential|http|url)\..*|remote\..*\.(pushurl|mirror)"
+    r"|core\.(sshcommand|askpass)|(credential|http)\..*|remote\..*\.(pushurl|mirror)"
+    r"|url\.(.*\.pushinsteadof|https?://[^/]+@.*)"
     r"|lfs\.pushurl|remote\..*\.lfspushurl"
 )
 _REMOTE_URL = re.compile(r"remote\.(.+)\.url")
@@ -41,8 +42,8 @@ def inherited(source: Source) -> list[Setting]:
             url = _portable_url(source, value)
             # The second holds even for a command that clears the first.
             closed = [
-                (f"remote.{remote[1]}.pushurl", _NO_PUSH),
-                (f"url.{_NO_PUSH}.pushInsteadOf", url),
+                (f"remote.{remote[1]}.pushurl", NO_PUSH),
+                (f"url.{NO_PUSH}.pushInsteadOf", url),
             ]
             settings += [(key, url), *closed]
         elif not _NOT_INHERITED.fullmatch(key):

@@ -24,8 +24,8 @@ class GitDir:
 
     @property
     def is_ours(self) -> bool:
-        """Whether loopd has made it, and not `git init` or `git worktree`."""
-        return (self.path / _INHERITED_CONFIG).exists()
+        """Whether loopd has made it, and not `git init`, `git worktree` or `git refs migrate`."""
+        return (self.path / _INHERITED_CONFIG).exists() and not (self.path / "reftable").exists()
 
     def create(self, commit: str, branch: str | None) -> None:
         """Make the directory, with HEAD at the commit and no index."""
@@ -41,8 +41,8 @@ class GitDir:
         self.inherit_refs(but=branch)
         self.inherit_hooks()
         self.inherit_attributes()
-        keys = self.source.common_dir / "git-crypt"
-        if keys.is_dir():
+        keys = self.source.git_crypt_keys
+        if keys:
             shutil.copytree(keys, self.path / "git-crypt")
 
     def inherit_settings(self) -> None:

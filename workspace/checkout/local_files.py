@@ -29,12 +29,12 @@ def for_engines(root: Path) -> list[str]:
     return [name for name in _ENGINE_FILES if (root / name).is_file()]
 
 
-def copy_in(git: Git, paths: Iterable[str], root: Path) -> None:
-    """Copy these paths from under `root` into a checkout. Files that it tracks stay as they are."""
+def copy_in(git: Git, paths: Iterable[str], root: Path, base: str) -> None:
+    """Copy these paths from under `root` into a checkout, but no file that it or `base` tracks."""
     paths = set(paths)
     if not paths:
         return
-    tracked = set(git.paths("ls-files"))
+    tracked = {*git.paths("ls-files"), *git.paths("ls-tree", "-r", "--name-only", base)}
     for name in _files_in(paths, root):
         if name not in tracked:
             files.copy(root / name, git.cwd / name, follow=name in paths)

@@ -30,7 +30,7 @@ class Source:
     @cached_property
     def _layout(self) -> list[str]:
         options = ("--path-format=absolute", "--show-object-format", "--git-common-dir")
-        return self.git("rev-parse", *options).split("\n", 1)
+        return self.git("rev-parse", *options, "--git-dir").split("\n")
 
     @property
     def object_format(self) -> str:
@@ -39,6 +39,12 @@ class Source:
     @property
     def common_dir(self) -> Path:
         return Path(self._layout[1])
+
+    @property
+    def git_crypt_keys(self) -> Path | None:
+        """The folder with git-crypt's keys, if the user's checkout is unlocked."""
+        folders = (Path(git_dir, "git-crypt") for git_dir in reversed(self._layout[1:]))
+        return next(filter(Path.is_dir, folders), None)
 
     @cached_property
     def _scoped_settings(self) -> list[tuple[str, Setting]]:

@@ -14,26 +14,32 @@ class Submodule:
     name: str
     path: str
     commit: str
+    url: str | None
 
 
 def of(git: Git, folder: Path, commit: str) -> list[Submodule]:
     """Return the submodules of a commit whose files are in `folder`."""
     if not (folder / ".gitmodules").is_file():
         return []
-    listed = git.ask("config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"\.path$")
+    listed = git.ask("config", "-z", f"--blob={commit}:.gitmodules", "--list")
+    settings = dict(map(parse_setting, (listed or "").split("\0")))
     names = {
         path.rstrip("/"): key.removeprefix("submodule.").removesuffix(".path")
-        for key, path in map(parse_setting, (listed or "").split("\0"))
-        if path and ".." not in (*path.split("/"), *key.split("/")) and not path.startswith("/")
+        for key, path in settings.items()
+        if path and key.endswith(".path") and _stays_inside(path) and _stays_inside(key)
     }
     if not names:
         return []
     found = []
-    for entry in git.with_env(GIT_LITERAL_PATHSPECS="1").paths("ls-tree", commit, "--", *names):
+    for entry in git.with_env(GIT_LITERAL_PATHSPECS="1").paths(
+        "ls-tree", "--full-tree", commit, "--", *names
+    ):
         fields, _, path = entry.partition("\t")
         mode, _type, id = fields.split()
         if mode == _GITLINK and path in names:
-            found.append(Submodule(names[path], path, id))
+            found.append(
+                Submodule(names[path], path, id, settings.get(f"submodule.{names[path]}.url"))
+            )
     return found
 
 
@@ -47,3 +53,7 @@ def users_copy(source: Source, submodule: Submodule) -> Source | None:
     # Without the ceiling, git would take a broken copy for a folder of the outer repository.
     git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
     return Source(git, root) if git.ask("rev-parse", "--git-dir") else None
+
+
+def _stays_inside(path: str) -> bool:
+    return ".." not in path.split("/") and not path.startswith("/")

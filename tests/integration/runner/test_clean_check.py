@@ -56,7 +56,7 @@ def test_what_only_the_workspace_has_blocks_the_run_by_name(project, implement, 
     run = project.run(code=3)
     assert (run["reason"], project.calls().count("address")) == ("gate_failed", 1)
     assert (
-        f"in a fresh checkout. The workspace passes\nOnly the workspace has {named}"
+        f"in a fresh checkout. The workspace passes.\nOnly the workspace has {named}"
         in run["detail"]
     )
     assert project.resume("--from", "git", code=3)["reason"] == "gate_failed"
@@ -94,12 +94,23 @@ def test_a_green_result_is_reused_until_the_commands_or_a_copied_file_change(pro
     assert gate_calls_of("--from", "git", "--config", "loopd.toml") == 1
 
 
-def test_a_copied_file_that_changes_during_the_check_has_it_repeated(project):
-    project.write({".env": "A=1\n"})
-    project.configure(copy=[".env"])
-    project.script(gate=f'{IN_WORKSPACE} || echo A=2 > "$LOOPD_REPO/.env"')
+def test_a_copied_file_that_keeps_changing_is_checked_once(project):
+    project.write({"dev.db": "0\n"})
+    project.configure(copy=["dev.db"])
+    project.script(gate='echo $n > "$LOOPD_REPO/dev.db"')
     project.run()
-    assert [result["reused"] for result in results(project, "clean_check")] == [False, False]
+    assert project.calls().count("gate") == 2
+
+
+def test_a_copied_folder_does_not_bring_back_what_the_coder_has_deleted(project):
+    project.commit({"conf/old.ini": "old\n"})
+    project.write({"conf/local.ini": "mine\n"})
+    project.configure(copy=["conf"])
+    project.script(
+        implement="git rm -q conf/old.ini", gate="ls conf/local.ini && ! ls conf/old.ini"
+    )
+    project.run()
+    assert "address" not in project.calls()
 
 
 def test_a_copy_never_replaces_a_committed_file(project):
@@ -250,11 +261,14 @@ def test_what_the_gate_builds_is_left_out_and_other_binaries_are_named(project):
     description = Path(project.status()["pr_description"]).read_text()
     for text in (project.prompt("review"), description):
         assert "- logo.png" in text.partition("New binary files")[2]
+    assert "- app.bin\n- report.txt" in description.partition("that the gate makes")[2]
     assert project.loopd("report", "--json").json["done"][0]["binaries"] == ["logo.png"]
 
 
-@pytest.mark.parametrize("gate", ["touch -c logo.png", "test -f logo.png && touch logo.png"])
-def test_a_binary_file_that_the_gate_only_touches_stays(project, gate):
+@pytest.mark.parametrize(
+    "gate", ["touch -c logo.png", "test -f logo.png && touch logo.png", "echo row >> logo.png"]
+)
+def test_a_binary_file_that_the_gate_only_edits_stays(project, gate):
     project.script(implement=r"printf '\0logo' > logo.png", gate=gate)
     project.run()
     assert project.show("logo.png") == "\0logo"

@@ -46,6 +46,7 @@ def users_state(project):
         "git commit -qam Mine; git reflog expire --expire=now --all; git gc -q --prune=now",
         'echo "exit 1" > "$(git rev-parse --git-path hooks)/pre-commit"; chmod +x .git/hooks/*',
         "git checkout -q --orphan other",
+        "git sparse-checkout set --no-cone /app.txt",
         "rm -rf .git; git init -q",
         "rm -rf .git/objects .git/refs",
     ],
@@ -70,6 +71,13 @@ def test_the_coder_sees_the_users_branches_and_tags_and_can_fetch(project):
         "git rev-parse theirs origin/HEAD; git describe; git fetch origin; test -d $LOOPD_REPO/.git"
     )
     project.script(implement=f"set -e; {checks}; {CHANGE}")
+    project.run()
+
+
+def test_a_short_name_for_a_url_works_unless_it_hides_a_login(project):
+    project.git("config", f"url.{project.repo}.insteadOf", "short:")
+    project.git("config", "url.https://me:token@localhost/.insteadOf", "private:")
+    project.script(implement=f"git ls-remote short: && ! git config -l | grep token && {CHANGE}")
     project.run()
 
 
@@ -141,6 +149,7 @@ def test_the_branch_stays_put_while_the_user_has_it_checked_out(project):
 def test_commits_on_both_copies_of_the_branch_are_joined_by_the_user(project):
     workspace = Path(project.run()["worktree"])
     project.commit({"there.txt": "there\n"}, workspace)
+    project.write({"there.txt": "not committed\n"}, workspace)
     project.git("switch", "-q", "loopd/job")
     project.commit({"here.txt": "here\n"})
     project.git("switch", "-q", "main")

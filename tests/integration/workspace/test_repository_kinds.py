@@ -55,15 +55,44 @@ def test_submodules_are_filled_from_the_users_copies(project):
     assert not workspace.exists()
 
 
-@pytest.mark.parametrize("published", [True, False])
-def test_a_submodule_may_move_only_to_a_commit_that_others_can_fetch(project, published):
+@pytest.mark.parametrize(
+    ("change", "can_be_cloned"),
+    [
+        ("cd lib; git pull -q origin main", True),
+        ("cd lib; git commit -q --allow-empty -m Mine", False),
+        ("cd lib; git checkout -q unpushed", False),
+        ("git config -f .gitmodules submodule.lib.url /nowhere", False),
+    ],
+)
+def test_a_changed_submodule_must_be_one_that_others_can_clone(project, change, can_be_cloned):
     outer, _inner = with_submodules(project)
     project.commit({"a": "newer\n"}, outer)
+    commit = project.git("commit-tree", "-pHEAD", "-mMine", "HEAD^{tree}", cwd=project.repo / "lib")
+    project.git("branch", "unpushed", commit, cwd=project.repo / "lib")
     project.configure(max_gate_fixes=0)
-    move = "git pull -q origin main" if published else "echo newer > a; git commit -qam Mine"
-    project.script(implement=f"cd lib; {move}", gate="grep newer lib/a")
-    run = project.run(code=0 if published else 3)
-    assert published or "submodule update" in run["detail"]
+    project.script(implement=change, gate="test -f lib/a")
+    run = project.run(code=0 if can_be_cloned else 3)
+    assert can_be_cloned or "submodule update" in run["detail"]
+
+
+def test_no_push_leaves_a_submodule_that_setup_has_cloned(project):
+    outer, _inner = with_submodules(project)
+    replace_with_clone(project)
+    project.configure(setup=["git submodule update --init"])
+    project.script(implement=f"{CHANGE}; ! git -C lib push origin HEAD:refs/heads/pushed")
+    project.run()
+    assert "pushed" not in project.git("branch", cwd=outer)
+
+
+def test_a_run_outlives_the_users_copy_of_a_submodule(project):
+    with_submodules(project)
+    project.script(implement=["true", CHANGE], gate="grep deep 'lib/in ner/b'")
+    project.configure(setup=["git submodule update --init --recursive"])
+    project.run(code=3)
+    project.git("submodule", "deinit", "-f", "--all")
+    shutil.rmtree(project.repo / ".git/modules")
+    project.resume()
+    assert project.git("diff", "--name-only", "main", "loopd/job") == "app.txt"
 
 
 def test_a_submodule_that_the_user_lacks_stays_empty_with_a_warning(project):
@@ -97,6 +126,13 @@ def test_other_formats_work(project, option):
     assert not project.run()["edited"]
     assert (project.show("app.txt"), project.files()) == ("two", ["README.md", "app.txt"])
     project.loopd("verify")
+
+
+def test_a_coder_may_change_the_format_of_its_refs(project):
+    use_newest_git(project)
+    project.script(implement=f"git refs migrate --ref-format=reftable && {CHANGE}")
+    project.run()
+    assert project.show("app.txt") == "two"
 
 
 def use_newest_git(project):
@@ -151,6 +187,18 @@ def test_git_crypt_is_plain_in_the_workspace_and_encrypted_in_the_branch(project
     every_object = ["git", "cat-file", "--batch-all-objects", "--batch"]
     assert b"private" not in subprocess.check_output(every_object, cwd=project.repo)
     assert project.git("diff", "--name-only", "main", "loopd/job") == "a.key"
+
+
+@pytest.mark.parametrize(
+    "implement", ["git mv a.key a.txt", "echo '*.png binary' > .gitattributes; echo more >> a.key"]
+)
+def test_a_file_that_git_crypt_hides_does_not_come_out_in_plain_text(project, implement):
+    require(shutil.which("git-crypt"), "git-crypt")
+    project.git("crypt", "init")
+    project.commit({".gitattributes": "*.key filter=git-crypt\n", "a.key": "a private password\n"})
+    project.configure(max_gate_fixes=0)
+    project.script(implement=f"{implement}; git add --renormalize .")
+    assert project.run(code=3)["reason"] == "unsafe_commit"
 
 
 @pytest.mark.parametrize("storage", ["usual", "elsewhere", "first file", "first use"])

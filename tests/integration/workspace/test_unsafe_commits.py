@@ -168,14 +168,85 @@ def test_a_secret_in_an_edit_by_hand_blocks_without_an_agent(project):
     assert not is_anywhere(project, SECRET) and "address" not in project.calls()
 
 
-def test_the_users_own_commit_on_the_branch_is_refused_and_never_rewritten(project):
+@pytest.mark.parametrize("resolution", ["allow", "reset", "reword"])
+def test_the_users_own_commit_on_the_branch_is_refused_and_never_rewritten(project, resolution):
     project.run()
     project.git("switch", "-q", "loopd/job")
-    mine = project.commit({"dump.sql": "x" * 3000})
+    project.commit({"dump.sql": "x" * (3 if resolution == "reword" else 3000)})
+    if resolution == "reword":
+        project.git("commit", "-q", "--amend", "-m", SECRET)
+    mine = project.git("rev-parse", "HEAD")
     project.git("switch", "-q", "main")
     run = project.resume(code=3)
     assert (run["reason"], project.git("rev-parse", "loopd/job")) == ("unsafe_commit", mine)
-    assert project.resume("--allow", "dump.sql")["head"] == mine
+    if resolution == "allow":
+        assert project.resume("--allow", "dump.sql")["head"] == mine
+    else:
+        project.git("branch", "-f", "loopd/job", f"{mine}~")
+        assert project.resume()["head"] == run["head"]
+
+
+def test_a_secret_stays_one_when_the_next_shell_lacks_its_variable(project):
+    project.env["MY_TOKEN"] = "only-in-this-shell"
+    project.script(implement="echo $MY_TOKEN > settings.py")
+    project.run(code=3)
+    del project.env["MY_TOKEN"]
+    assert project.resume(code=3)["reason"] == "unsafe_commit"
+    assert not is_anywhere(project, "only-in-this-shell")
+
+
+def test_withheld_work_is_not_left_behind_by_a_rebase(project):
+    project.script(implement=LEAK)
+    project.run(code=3)
+    project.commit({"later.txt": "later\n"})
+    assert "only in its workspace" in project.loopd("resume", "job", "--onto", "main", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("implement", "said"),
+    [
+        ("cp local.json backup.json", "backup.json is a copy of local.json"),
+        ('ln -s "$PWD/app.txt" link', "link links to the workspace"),
+    ],
+)
+def test_a_copy_of_a_copied_file_and_a_link_into_the_workspace_are_refused(
+    project, implement, said
+):
+    project.write({"local.json": '{"password": "unknown to loopd"}'})
+    project.configure(copy=["local.json"])
+    project.script(implement=implement)
+    assert said in project.run(code=3)["detail"]
+
+
+def test_a_large_file_may_move_and_a_secret_may_be_in_the_authors_address(project):
+    project.commit({"big.txt": "x" * 3000})
+    project.git("config", "user.email", f"me@{SECRET}.example")
+    project.script(implement="git mv big.txt large.txt")
+    project.run()
+    assert "address" not in project.calls()
+
+
+def test_what_the_coder_pulls_from_a_remote_is_not_its_fault(project):
+    project.git("clone", "-q", ".", "../upstream")
+    project.git("remote", "add", "origin", "../upstream")
+    upstream = project.commit({"big.txt": "x" * 3000}, project.root / "upstream")
+    project.script(implement="git pull -q origin main; echo two > app.txt")
+    project.run()
+    project.git("merge-base", "--is-ancestor", upstream, "loopd/job")
+
+
+def test_the_whole_branch_is_screened_before_it_is_pushed(project):
+    project.git("init", "-q", "--bare", "../remote.git")
+    project.git("remote", "add", "origin", "../remote.git")
+    project.script(implement="echo known-only-later > settings.py")
+    project.run()
+    project.env["MY_TOKEN"] = "known-only-later"
+    project.configure(publish="push")
+    assert (
+        project.resume("--from", "git", "--config", "loopd.toml", code=3)["reason"]
+        == "unsafe_commit"
+    )
+    assert project.git("ls-remote", "origin") == ""
 
 
 def test_what_a_gate_commits_is_checked_too(project):
