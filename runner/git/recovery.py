@@ -16,9 +16,10 @@ _PAGE_BYTES = 4096
 def take_over(context: Context) -> None:
     """Make the workspace usable for a new owner. Call it only when no step is running."""
     workspace, branch = context.workspace, context.branch.name
+    if context.run.checked_out:
+        imports.remove_keep_files(workspace.source, context.run.id)
     if not workspace.exists:
         return
-    imports.remove_keep_files(workspace.source, context.run.id)
     if conversion.is_linked(workspace.path):
         _convert(context)
     elif workspace.git_dir.is_ours and not workspace.git_dir.has_empty_files():
