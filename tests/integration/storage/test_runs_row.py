@@ -35,7 +35,7 @@ def reword_a_message():
 def test_a_reworded_message_is_rebuilt_and_is_no_damage(project):
     project.script(implement='rm -rf "$PWD"')
     worded_today = project.run(code=3)["detail"]
-    assert "deleting the worktree" in worded_today
+    assert "deleting the workspace" in worded_today
     assert project.fork("verify", prelude=reword_a_message).wait() == 0
     assert project.status()["detail"] == "worded as a later release would"
     project.script(implement="echo two > app.txt")
