@@ -78,7 +78,7 @@ class CheckNotes(Record):
     made: tuple[MaskedText, ...] = ()
     """New files that a gate has made. They are ignored from then on."""
     taken_out: dict[str, TakenOut] = {}
-    """By the gate that has written them."""
+    """For each gate, the binary files that were taken out after its last run."""
     green_clean_checks: dict[str, Gated] = {}
     """By their inputs."""
 
@@ -229,7 +229,7 @@ class Progress(Record):
         result = self.gate(phase)
         if result is None or result.passed or result.scope:
             return False
-        return not result.inputs and phase not in self.baselines
+        return not result.is_clean_check and phase not in self.baselines
 
     def is_approved(self, phase: str) -> bool:
         verdict = self.verdict(phase)

@@ -149,6 +149,10 @@ class Gated(Record):
     """For a red clean check: what the workspace has, and the fresh checkout lacks."""
 
     @property
+    def is_clean_check(self) -> bool:
+        return bool(self.inputs)
+
+    @property
     def advice(self) -> str:
         if not self.timed_out:
             return ""

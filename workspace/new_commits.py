@@ -5,9 +5,10 @@ a coder has made can hide anything.
 """
 
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from loopd.workspace import rebase
 from loopd.workspace.git import Git
@@ -25,6 +26,11 @@ class Version:
     blob: str
     is_link: bool
     size: int = 0
+
+
+class TreeEntry(NamedTuple):
+    mode: str
+    id: str
 
 
 class NewCommits:
@@ -94,23 +100,23 @@ class NewCommits:
         return replacements
 
 
-def entries(git: Git, commit: str, paths: Collection[str]) -> dict[str, tuple[str, str]]:
-    """Return the mode and id of each of these paths that the commit has."""
-    if not paths:
-        return {}
+def entries(git: Git, commit: str) -> dict[str, TreeEntry]:
+    """Return each file of the commit, by its path."""
     listed = (entry.partition("\t") for entry in git.paths("ls-tree", "-r", "--full-tree", commit))
-    return {
-        path: (fields.split()[0], fields.split()[2]) for fields, _, path in listed if path in paths
-    }
+    return {path: TreeEntry(fields.split()[0], fields.split()[2]) for fields, _, path in listed}
+
+
+def among(git: Git, commit: str, versions: Iterable[Version]) -> list[Version]:
+    """Return those of the versions that the commit has."""
+    present = {(path, entry.id) for path, entry in entries(git, commit).items()}
+    return [version for version in versions if (version.path, version.blob) in present]
 
 
 def _tree_without(git: Git, commit: str, parent: list[str], unwanted: Collection[Version]) -> str:
-    pairs = {(version.path, version.blob) for version in unwanted}
-    present = entries(git, commit, {path for path, _blob in pairs})
-    paths = {path for path, (_mode, blob) in present.items() if (path, blob) in pairs}
+    paths = {version.path for version in among(git, commit, unwanted)}
     if not paths:
         return git.tree_of(commit)
-    earlier, removed = entries(git, parent[0], paths) if parent else {}, ("0", "0" * len(commit))
+    earlier, removed = entries(git, parent[0]) if parent else {}, ("0", "0" * len(commit))
     changes = "".join(f"{' '.join(earlier.get(path, removed))}\t{path}\0" for path in paths)
     with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
         scratch = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))

@@ -150,7 +150,7 @@ def _describe_gate_changes(event: events.GateChangedFiles) -> str:
     if event.committed:
         return f"it rewrote {listing(event.committed)}"
     if event.put_back:
-        return f"it does not make {listing(event.put_back)}, which is committed again"
+        return f"it has not made the same {listing(event.put_back)} again, so that stays committed"
     return "it writes new binary files of the commit"
 
 

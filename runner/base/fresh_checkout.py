@@ -30,7 +30,7 @@ def make(context: Context, commit: str, *, empty_submodules: Collection[str] = (
         commit,
         branch=context.branch.name,
         remote=context.config.remote,
-        leave_empty=empty_submodules,
+        empty_submodules=empty_submodules,
     )
     git, base = checkout.git_in(source, folder), context.run.created.base
     local_files.copy_in(git, context.copied, context.repository.root, base)

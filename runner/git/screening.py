@@ -15,6 +15,7 @@ from loopd.common.markdown import bullets
 from loopd.runner.base.context import Context
 from loopd.runner.git import unsafe_files
 from loopd.runner.git.paths import printable
+from loopd.runner.git.unsafe_files import FileProblem
 from loopd.statemachine.results import Withheld
 from loopd.workspace import imports, new_commits
 from loopd.workspace.checkout import lfs
@@ -23,7 +24,7 @@ from loopd.workspace.new_commits import NewCommits, Version
 
 
 class UnsafeCommit(GitError):
-    """A person's commit has a secret, a copied file or an oversized file in it."""
+    """A commit breaks one of the rules in `unsafe_files`, and no coder is there to fix it."""
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Inspection:
 
     commits: NewCommits
     versions: list[Version]
-    unsafe: dict[Version, str] = field(default_factory=dict)
+    unsafe: dict[Version, FileProblem] = field(default_factory=dict)
     """What is wrong with each version that may not be imported."""
     masked_messages: dict[str, str] = field(default_factory=dict)
     lfs_files: list[str] = field(default_factory=list)
@@ -77,26 +78,21 @@ def reason_to_withhold(context: Context, found: Inspection, head: str) -> Withhe
         return Withheld(phase=run.state, problem=problem)
     if not found.unsafe:
         return None
-    last = new_commits.entries(git, tip, {version.path for version in found.unsafe})
-    staying = {
-        version: problem
-        for version, problem in found.unsafe.items()
-        if problem != unsafe_files.COPIED and last.get(version.path, ("", ""))[1] == version.blob
-    }
+    last = new_commits.among(git, tip, found.unsafe)
+    staying = {each: found.unsafe[each] for each in last if found.unsafe[each].kind != "copied"}
     if not staying:
         return None
     listed = sorted({_described(version, why) for version, why in staying.items()})
     problem = (
-        f"These cannot be committed:\n{bullets(listed)}\nA secret belongs in the environment. "
-        "A large file is deleted, ignored or stored in Git LFS. loopd then takes them out of the "
-        "earlier commits."
+        f"These cannot be committed:\n{bullets(listed)}\n"
+        "Once the files are safe, loopd takes the unsafe versions out of the earlier commits."
     )
     return Withheld(
         phase=run.state,
         problem=problem,
         paths=printable(sorted(version.path for version in staying)),
         secret_blobs=tuple(
-            sorted(v.blob for v, why in found.unsafe.items() if unsafe_files.HAS_A_SECRET in why)
+            sorted(v.blob for v, why in found.unsafe.items() if why.kind == "secret")
         ),
     )
 
@@ -113,9 +109,10 @@ def refuse_if_unsafe(context: Context, tip: str, since: str | None = None) -> No
         ),
         *(f"{id[:10]}: its message {unsafe_files.HAS_A_SECRET}" for id in found.masked_messages),
     ]
+    allow = ", or accept a file with --allow PATH" if found.unsafe else ""
     raise UnsafeCommit(
         f"{context.branch.name} has unsafe commits:\n{bullets(sorted(problems))}\nTake that out "
-        "of the branch's history, or accept a file with --allow PATH."
+        f"of the branch's history{allow}."
     )
 
 
@@ -161,10 +158,10 @@ def keep_if_safe(context: Context, name: str, commit: str) -> bool:
 def _without_upstream(context: Context, found: Inspection) -> Inspection:
     """Excuse the commits that were merged from the base branch or from a remote."""
     commits = found.commits
-    upstream = ("--remotes", f"refs/heads/{context.run.created.base_branch}")
-    own = set(commits.parents)
-    for git in (commits.git, context.workspace.git):  # each may have fetched what the other has not
-        own &= set(git("rev-list", "--ignore-missing", *commits.range, "--not", *upstream).split())
+    listing = ("rev-list", "--ignore-missing", *commits.range, "--not", "--remotes")
+    # The workspace may have fetched more. Its branches do not count: a coder may commit there.
+    own = set(commits.git(*listing, f"refs/heads/{context.run.created.base_branch}").split())
+    own &= set(context.workspace.git(*listing).split())
     return replace(
         found,
         unsafe={version: why for version, why in found.unsafe.items() if version.commit in own},
@@ -181,5 +178,5 @@ def _continues_the_run(context: Context, commits: NewCommits, head: str) -> bool
     return any(commits.git.is_ancestor(start, head) for start in starts)
 
 
-def _described(version: Version, problem: str) -> str:
-    return f"{printable([version.path])[0]} {problem}"
+def _described(version: Version, problem: FileProblem) -> str:
+    return f"{printable([version.path])[0]} {problem.text}."

@@ -2,23 +2,31 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
 
+from loopd.common.redaction import SHORTEST_SECRET
 from loopd.common.text import file_size
 from loopd.runner.base.context import Context
 from loopd.runner.git.paths import printable
 from loopd.statemachine.masked_paths import stands_for
-from loopd.workspace import files
+from loopd.workspace import files, new_commits
 from loopd.workspace.git import Git
-from loopd.workspace.new_commits import Version
+from loopd.workspace.new_commits import TreeEntry, Version
 
-COPIED = "is one of the files that are copied from the user's checkout"
 HAS_A_SECRET = "has the value of one of the user's secrets"
 _GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
 # Shorter files can be the same by chance.
-_SHORTEST_PRIVATE_FILE = 16
+_SHORTEST_COPY = 16
+
+
+class FileProblem(NamedTuple):
+    kind: Literal["copied", "secret", "other"]
+    """loopd removes a copied file by itself, and remembers a version that has a secret in it."""
+    text: str
+    """What is wrong and what helps, to follow the file's name."""
 
 
 class Rules:
@@ -29,47 +37,59 @@ class Rules:
         self._git, self._base = context.workspace.repository_git, context.run.created.base
         self._is_in_base: dict[str, bool] = {}
 
-    def problem(self, version: Version, content: bytes | None) -> str | None:
+    def problem(self, version: Version, content: bytes | None) -> FileProblem | None:
         """Return why a file may not be committed. `content` is None if it is too large to read."""
         [name] = printable([version.path])
         if any(stands_for(allowed, name) for allowed in self._context.run.progress.allowed):
             return None
         if self._is_copied(version.path):
-            return COPIED
+            return FileProblem("copied", "is copied from the user's checkout. Leave it out")
         if self.secret_line(os.fsencode(version.path)):
-            return f"{HAS_A_SECRET} in its name"
+            return FileProblem("other", f"{HAS_A_SECRET} in its name. Rename it")
         problem = self._content_problem(version, content)
         # A file that has only moved brings nothing new.
-        return problem if problem and version.blob not in self._base_files.values() else None
+        return problem if problem and version.blob not in self._base_blobs else None
 
     def secret_line(self, text: bytes) -> int | None:
         """Return the first line with a known secret that the base does not have already."""
         lines = self._context.secrets.find(text)
         return min((line for value, line in lines.items() if not self._is_old(value)), default=None)
 
-    def _content_problem(self, version: Version, content: bytes | None) -> str | None:
+    def _content_problem(self, version: Version, content: bytes | None) -> FileProblem | None:
         context = self._context
         if content is None:
             limit = file_size(context.config.max_file_size)
-            return f"has {file_size(version.size)}, and `max_file_size` is {limit}"
+            text = f"has {file_size(version.size)}, and `max_file_size` is {limit}"
+            return FileProblem("other", f"{text}. Delete it, ignore it or store it in Git LFS")
         if version.is_link:
             leads_here = Path(os.fsdecode(content)).is_relative_to(context.workspace.path)
-            return "links to the workspace by its full path" if leads_here else None
-        if (
-            version.path in self._to_encrypt
-            and content
-            and not content.startswith(_GIT_CRYPT_HEADER)
-        ):
-            return "is not encrypted. Give it git-crypt's attribute, and `git add --renormalize` it"
-        line = self.secret_line(content)
-        if line:
-            return f"{HAS_A_SECRET} in line {line}"
-        original = self._private_files.get(hashlib.sha256(content).hexdigest())
-        if original:
-            return f"is a copy of {printable([original])[0]}, which is private"
+            text = "links to the workspace by its full path. Make the link relative"
+            return FileProblem("other", text) if leads_here else None
+        is_plain = content and not content.startswith(_GIT_CRYPT_HEADER)
+        if is_plain and version.path in self._to_encrypt:
+            fix = "Give it git-crypt's attribute, and `git add --renormalize` it"
+            return FileProblem("other", f"is not encrypted. {fix}")
+        line, withheld = self.secret_line(content), context.run.progress.withheld
         # A resume may come from a shell that lacks the variable.
-        withheld = context.run.progress.withheld
-        return HAS_A_SECRET if withheld and version.blob in withheld.secret_blobs else None
+        if line or (withheld and version.blob in withheld.secret_blobs):
+            where = f" in line {line}" if line else ""
+            return FileProblem("secret", f"{HAS_A_SECRET}{where}. Read that from the environment")
+        original = self._private_original(version, content)
+        if original:
+            name = printable([original])[0]
+            return FileProblem("other", f"is a copy of {name}, which is private. Remove the copy")
+        return None
+
+    def _private_original(self, version: Version, content: bytes) -> str | None:
+        """Return the user's file whose text this is, if that is encrypted or only copied."""
+        for name, text in self._plain_texts.items():
+            if text in content:
+                return name
+        copied = self._copied_files.get(hashlib.sha256(content).hexdigest())
+        # The user may have made theirs from one that the run has added, such as .env.example.
+        head = self._context.run.progress.head
+        is_older = copied and self._git.ask("rev-parse", f"{head}:{version.path}") == version.blob
+        return None if is_older else copied
 
     def _is_copied(self, path: str) -> bool:
         """Return whether the file comes from the user's checkout, and is not the project's."""
@@ -77,7 +97,8 @@ class Rules:
         names = {path, *map(str, PurePosixPath(path).parents)}
         if names.isdisjoint(context.local_files):
             return False
-        return os.path.lexists(context.repository.root / path) and path not in self._base_files
+        is_tracked = path in self._base_files or path in self._users_tracked_files
+        return os.path.lexists(context.repository.root / path) and not is_tracked
 
     def _is_old(self, secret: str) -> bool:
         if secret not in self._is_in_base:
@@ -88,30 +109,37 @@ class Rules:
         return self._is_in_base[secret]
 
     @cached_property
-    def _base_files(self) -> dict[str, str]:
-        """The id of each file of the base, by its path."""
-        listed = self._git.paths("ls-tree", "-r", "--full-tree", self._base)
-        entries = (entry.partition("\t") for entry in listed)
-        return {path: fields.split()[2] for fields, _, path in entries}
+    def _base_files(self) -> dict[str, TreeEntry]:
+        return new_commits.entries(self._git, self._base)
 
     @cached_property
-    def _private_files(self) -> dict[str, str]:
-        """The copied files and those that git-crypt hides, by the digest of their plain text."""
-        root, limit = self._context.repository.root, self._context.config.max_file_size
-        names = [*self._context.local_files, *self._users_encrypted_files]
-        regular = (name for name in names if (root / name).is_file())
-        return {
-            files.sha256(root / name): name
-            for name in regular
-            if _SHORTEST_PRIVATE_FILE <= (root / name).stat().st_size <= limit
-        }
+    def _base_blobs(self) -> set[str]:
+        return {entry.id for entry in self._base_files.values()}
 
     @cached_property
-    def _users_encrypted_files(self) -> list[str]:
+    def _users_tracked_files(self) -> set[str]:
+        return set(filter(None, self._git.attempt("ls-files", "-z").out.split("\0")))
+
+    @cached_property
+    def _copied_files(self) -> dict[str, str]:
+        """The files that are copied by name, and not as part of a folder, by their digests."""
+        found = self._readable(self._context.local_files, _SHORTEST_COPY)
+        return {files.sha256(path): name for name, path in found.items()}
+
+    @cached_property
+    def _plain_texts(self) -> dict[str, bytes]:
+        """The text of each file that git-crypt hides in the user's repository."""
         if self._context.workspace.source.git_crypt_keys is None:
-            return []
-        listed = self._git.attempt("ls-files", "-z").out
-        return _with_git_crypt(self._git, listed)
+            return {}
+        names = _with_git_crypt(self._git, self._users_tracked_files)
+        found = self._readable(names, SHORTEST_SECRET)
+        return {name: path.read_bytes() for name, path in found.items()}
+
+    def _readable(self, names: Iterable[str], shortest: int) -> dict[str, Path]:
+        """Return those of the user's files that are neither tiny nor oversized."""
+        root, limit = self._context.repository.root, self._context.config.max_file_size
+        regular = {name: root / name for name in names if (root / name).is_file()}
+        return {name: at for name, at in regular.items() if shortest <= at.stat().st_size <= limit}
 
     @cached_property
     def _to_encrypt(self) -> set[str]:
@@ -119,11 +147,12 @@ class Rules:
         workspace = self._context.workspace
         if workspace.source.git_crypt_keys is None:
             return set()
-        paths = "".join(f"{version.path}\0" for version in self._versions)
+        paths = [version.path for version in self._versions]
         return {*_with_git_crypt(workspace.git, paths), *_with_git_crypt(self._git, paths)}
 
 
-def _with_git_crypt(git: Git, paths: str) -> list[str]:
-    words = git.attempt("check-attr", "-z", "--stdin", "filter", stdin=paths).out.split("\0")
+def _with_git_crypt(git: Git, paths: Iterable[str]) -> list[str]:
+    listed = "".join(f"{path}\0" for path in paths)
+    words = git.attempt("check-attr", "-z", "--stdin", "filter", stdin=listed).out.split("\0")
     filters = zip(words[::3], words[2::3], strict=False)
     return [path for path, name in filters if name.startswith("git-crypt")]

@@ -40,7 +40,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return StepInterrupted()
     result = check_result.of(context, [each.command for each in commands(context)], exit)
     result = result.replace(inputs=digest)
-    if not result.passed:
+    clone_failed = len(exit.codes) == 1 and _changed_submodules(context)
+    if not (result.passed or clone_failed):
         result = result.replace(differences=_differences(context, result.tail))
     return check_result.event(context, result)
 

@@ -24,7 +24,7 @@ RESPONSES = exchange.RESPONSE.format("*")
 def build(context: Context) -> Launch:
     progress = context.run.progress
     context.workspace.git_dir.inherit_refs(but=context.branch.name)
-    checkout.close_submodules(context.workspace.git)
+    checkout.disable_submodule_pushes(context.workspace.git)
     if not (context.run.conversation or progress.draft or progress.withheld):
         place = exchange.folder(context, "coder")
         for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):

@@ -60,7 +60,7 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
     parts = [f"FAILED: {gate.failure}. {gate.advice}".strip()]
     if name == PREPARE:
         parts.append("That is a setup command. It passed before this change, and must pass again.")
-    if gate.inputs:
+    if gate.is_clean_check:
         parts.append(_fresh_checkout_note(gate))
     passes_on_base = None if gate.scope else run.progress.baselines.get(name)
     if passes_on_base:
@@ -83,7 +83,7 @@ def _fresh_checkout_note(gate: Gated) -> str:
         "or declare it where setup will install it."
     )
     if not gate.differences:
-        return f"{note} It has the same files, so look for state outside them, or a fixed path."
+        return f"{note} The output says what went wrong there."
     return (
         f"{note} The likely difference is among these, which it lacks or has with other content:"
         f"\n\n{bullets(gate.differences)}"

@@ -37,7 +37,7 @@ def checked(run: Run, result: results.Gated) -> Run:
     notes = progress.check_notes.replace(first_failure=None)
     if first and result.passed:
         notes = notes.replace(flaky=(*notes.flaky, Flake(phase=phase, result=first)))
-    if result.inputs and result.passed:
+    if result.is_clean_check and result.passed:
         notes = notes.replace(green_clean_checks=notes.green_clean_checks | {result.inputs: result})
     reds = 0 if result.passed else run.failures.red_gates.get(phase, 0) + 1
     return run.replace(

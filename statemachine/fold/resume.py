@@ -23,7 +23,7 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
     if run.stopped and not run.step:
         # The `copy` files may have changed. If they have not, the clean check is reused.
-        kept = {phase: gate for phase, gate in progress.gates.items() if not gate.inputs}
+        kept = {phase: gate for phase, gate in progress.gates.items() if not gate.is_clean_check}
         progress = progress.replace(gates=kept)
     if event.new_gate:
         notes = progress.check_notes.replace(first_failure=None, always_rewritten=())

@@ -26,16 +26,16 @@ def make(
     branch: str | None = None,
     remote: str = "origin",
     settings: Sequence[Setting] = (),
-    leave_empty: Collection[str] = (),
+    empty_submodules: Collection[str] = (),
 ) -> None:
-    """Check the commit out in an empty folder, with its submodules but those in `leave_empty`."""
+    """Check the commit out in an empty folder, with its submodules."""
     folder.mkdir(parents=True, exist_ok=True)
     source.fetch_missing_blobs(commit)
     lfs.fetch(source, remote, commit)
     GitDir(source, folder / ".git", settings).create(commit, branch)
     # Unlike `git checkout`, this runs no post-checkout hook, which may need what setup makes.
     git_in(source, folder)("read-tree", "--reset", "-u", "HEAD")
-    fill_submodules(source, folder, commit, but=leave_empty)
+    fill_submodules(source, folder, commit, empty_submodules)
 
 
 def git_in(source: Source, folder: Path) -> Git:
@@ -43,12 +43,14 @@ def git_in(source: Source, folder: Path) -> Git:
     return replace(source.git, cwd=folder).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
 
 
-def fill_submodules(source: Source, folder: Path, commit: str, but: Collection[str] = ()) -> None:
-    """Fill each empty submodule of which the user has a copy."""
+def fill_submodules(
+    source: Source, folder: Path, commit: str, empty_submodules: Collection[str] = ()
+) -> None:
+    """Fill each submodule of which the user has a copy, except those that are to stay empty."""
     git = git_in(source, folder)
     for submodule in submodules.of(git, folder, commit):
         place = folder / submodule.path
-        if submodule.path in but or (place / ".git").exists():
+        if submodule.path in empty_submodules or (place / ".git").exists():
             continue
         copy = submodules.users_copy(source, submodule)
         if copy and copy.git.commit_of(submodule.commit):
@@ -71,15 +73,17 @@ def replace_broken_submodules(source: Source, folder: Path, commit: str, aside: 
         and git_in(source, folder / each.path).ask("status", "--porcelain") is None
     ]
     for path in broken:
-        shutil.move(folder / path, tempfile.mkdtemp(prefix="old-submodule-", dir=aside))
-        (folder / path).mkdir()
+        old = tempfile.mkdtemp(prefix="old-submodule-", dir=aside)
+        # The folder itself stays, or a crash would look like the submodule's deletion.
+        for child in sorted((folder / path).iterdir(), key=lambda child: child.name == ".git"):
+            shutil.move(child, old)
         fill_submodules(source, folder, commit)
         if not (folder / path / ".git").exists():
             _clone_submodule(git, path)
 
 
-def close_submodules(git: Git) -> None:
-    """Close the remotes of every submodule to pushes, also of those that setup has cloned."""
+def disable_submodule_pushes(git: Git) -> None:
+    """Make a push fail in every submodule, also in one that setup has cloned."""
     if (git.cwd / ".gitmodules").exists():
         script = 'for name in $(git remote); do git config "remote.$name.pushurl" "$NO_PUSH"; done'
         git.with_env(NO_PUSH=git_config.NO_PUSH).attempt(

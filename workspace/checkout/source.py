@@ -43,7 +43,8 @@ class Source:
     @property
     def git_crypt_keys(self) -> Path | None:
         """The folder with git-crypt's keys, if the user's checkout is unlocked."""
-        folders = (Path(git_dir, "git-crypt") for git_dir in reversed(self._layout[1:]))
+        _format, common_dir, checkouts_own_dir = self._layout
+        folders = (Path(folder, "git-crypt") for folder in (checkouts_own_dir, common_dir))
         return next(filter(Path.is_dir, folders), None)
 
     @cached_property

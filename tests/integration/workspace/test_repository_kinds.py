@@ -190,7 +190,11 @@ def test_git_crypt_is_plain_in_the_workspace_and_encrypted_in_the_branch(project
 
 
 @pytest.mark.parametrize(
-    "implement", ["git mv a.key a.txt", "echo '*.png binary' > .gitattributes; echo more >> a.key"]
+    "implement",
+    [
+        "git mv a.key a.txt; echo more >> a.txt",
+        "echo '*.png binary' > .gitattributes; echo more >> a.key",
+    ],
 )
 def test_a_file_that_git_crypt_hides_does_not_come_out_in_plain_text(project, implement):
     require(shutil.which("git-crypt"), "git-crypt")

@@ -125,6 +125,35 @@ def test_a_secret_in_a_files_name_is_found_and_can_be_allowed_by_its_label(proje
     assert f"{SECRET}.log" in project.files()
 
 
+def test_a_file_is_safe_once_its_name_is(project):
+    project.script(implement=f"echo text > {SECRET}.log", address="git mv *.log plain.log")
+    project.run()
+    assert "plain.log" in project.files() and not is_anywhere(project, SECRET)
+
+
+def test_a_commit_on_the_workspaces_own_main_is_screened(project):
+    project.script(implement=f"git switch -q main; {LEAK}; git add -A; git commit -qm Mine")
+    assert project.run(code=3)["reason"] == "unsafe_commit"
+    assert not is_anywhere(project, SECRET)
+
+
+def test_the_runs_own_files_stay_its_own_when_the_user_has_them_too(project):
+    project.git("init", "-q", "--bare", "../remote.git")
+    project.git("remote", "add", "origin", "../remote.git")
+    project.write({"conf/local.ini": "mine\n"})
+    project.configure(copy=["conf", "local.env"])
+    project.script(
+        implement="echo new > conf/new.ini; echo SOME_LONG_NAME=example > example.env",
+        address="echo edited > conf/new.ini",
+    )
+    project.run()
+    project.git("switch", "-qc", "trying", "loopd/job")
+    project.write({"local.env": "SOME_LONG_NAME=example\n"})
+    project.configure(publish="push")
+    project.resume("--message", "More", "--config", "loopd.toml")
+    assert project.show("conf/new.ini") == "edited"
+
+
 def test_a_value_that_the_base_has_is_no_secret(project):
     project.commit({".env.example": f"API_KEY={SECRET}\n"})
     project.script(implement=LEAK)
