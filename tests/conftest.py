@@ -15,8 +15,10 @@ from support.team import Team
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-# A shell's background job ignores Ctrl-C, and each process that a test starts would inherit that.
+# A shell's background job ignores Ctrl-C, and one under nohup a closed terminal. Each process
+# that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(items):
