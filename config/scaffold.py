@@ -19,7 +19,7 @@ _KEYS: dict[str, tuple[str, object]] = {
         ["make test"],
     ),
     "setup": (
-        "Run in each new checkout. What it leaves there is never committed.",
+        "Run in each new checkout. loopd does not commit what it leaves there.",
         ["npm ci"],
     ),
     "copy": ("Ignored files that a workspace needs from your checkout.", [".env"]),

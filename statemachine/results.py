@@ -138,7 +138,7 @@ class Gated(Record):
     rewritten: tuple[MaskedText, ...] = ()
     """Tracked files that the gate changed. They were set aside and restored."""
     made: tuple[MaskedText, ...] = ()
-    """New files that the gate has left. They are never committed."""
+    """New files that the gate has left. Git ignores them from then on."""
     flaky: bool = False
     """It was red on the same tree just before."""
     inputs: str = ""

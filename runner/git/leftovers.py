@@ -1,4 +1,4 @@
-"""Keeps track of the files that setup and the gates have left, and which are never committed.
+"""Keeps track of the files that setup and the gates have left, which loopd does not commit.
 
 The journal names them. A name that it cannot store as it is, because it has a secret in it or is
 not UTF-8, is also kept in a file of the run, since git needs the real name to ignore it.
