@@ -97,7 +97,7 @@ class EngineConfig(Table):
     fallback: Annotated[
         list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
     ] = []
-    """Used while it is rate-limited or logged out: names, or tables of name, model and effort."""
+    """Used while it is unavailable, or keeps failing: names, or tables of name, model and effort."""
 
 
 class CustomPhase(Table):
@@ -166,6 +166,8 @@ class Config(Table):
     """Retries after a transient error, such as a server error or an idle timeout."""
     retry_delay: Seconds = 2
     """The wait before the first retry. It doubles each time, with jitter."""
+    outage_timeout: Seconds = 6 * 3600
+    """How long a run waits for the end of an outage before it blocks."""
     timeout: Seconds = 3600
     """For each step."""
     idle_timeout: Seconds = 900
