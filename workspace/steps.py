@@ -28,6 +28,9 @@ class Job:
     last_lines: Sequence[Mapping[str, str]] = ()
     """The fields that identify an agent's result line. It then has `grace` seconds to exit."""
     grace: float = 0
+    busy_lines: Sequence[tuple[Mapping[str, object], Mapping[str, object]]] = ()
+    """Pairs of fields, which may be nested. A line with the first opens a period in which
+    `idle_timeout` does not apply, and one with the second closes it. Several may be open."""
     sync: bool = False
     """Whether the step's files must be on disk before its exit record says that it has ended."""
 
@@ -40,6 +43,8 @@ class Exit:
     times: tuple[float, ...] = ()
     ended_ns: int = 0
     """A time by which the step had ended, or 0 if none is known. Later changes are the user's."""
+    disk_was_full: bool = False
+    """Whether something other than the step left no room on a disk that the step uses."""
 
     @property
     def code(self) -> int:
@@ -108,6 +113,7 @@ def read_exit(folder: Path) -> Exit:
         codes=tuple(command["code"] for command in record["commands"]),
         times=tuple(command["seconds"] for command in record["commands"]),
         ended_ns=path.stat().st_mtime_ns,
+        disk_was_full=record.get("disk_was_full", False),
     )
 
 

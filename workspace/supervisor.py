@@ -24,12 +24,17 @@ POLL_SECONDS = 0.1
 # Time for an agent to save its conversation between SIGTERM and SIGKILL.
 TERM_SECONDS = 2.0
 PR_SET_CHILD_SUBREAPER = 36
+# A disk with less than this counts as full.
+FULL_BYTES = 256 * 1024
+FULL_INODES = 8
+
+Fields = dict[str, object]
 
 
 class Stream:
     """A pipe from the commands, and the files that it is copied to."""
 
-    def __init__(self, path: str, last_lines: list[dict[str, str]]) -> None:
+    def __init__(self, path: str, last_lines: list[Fields], busy_lines: list[list[Fields]]) -> None:
         self.reader, self.writer = os.pipe()
         os.set_blocking(self.reader, False)
         self.path = path
@@ -37,6 +42,8 @@ class Stream:
         self.size = 0
         self.file = self._open()
         self.last_lines = last_lines
+        self.busy_lines = busy_lines
+        self.open_periods = [0] * len(busy_lines)
         self.partial_line = b""
         self.has_result = False
 
@@ -47,8 +54,8 @@ class Stream:
         except BlockingIOError:
             return False
         self.write(data)
-        if self.last_lines and not self.has_result:
-            self._look_for_result(data)
+        if (self.last_lines or self.busy_lines) and not self.has_result:
+            self._read_lines(data)
         return True
 
     def write(self, data: bytes) -> None:
@@ -74,13 +81,19 @@ class Stream:
             os.unlink(f"{self.path}.{self.segment - 2}.log")
         self.file = self._open()
 
-    def _look_for_result(self, data: bytes) -> None:
+    def _read_lines(self, data: bytes) -> None:
         *lines, rest = (self.partial_line + data).split(b"\n")
         # An overlong line is dropped. The dash keeps its remainder from being parsed as JSON.
         self.partial_line = rest if len(rest) < MAX_LINE_LENGTH else b"-"
         self.has_result = any(
             has_fields(line, fields) for line in lines for fields in self.last_lines
         )
+        for line in lines:
+            for index, (opening, closing) in enumerate(self.busy_lines):
+                if has_fields(line, opening):
+                    self.open_periods[index] += 1
+                elif self.open_periods[index] and has_fields(line, closing):
+                    self.open_periods[index] -= 1
 
 
 class Supervisor:
@@ -90,9 +103,11 @@ class Supervisor:
         self.folder = folder
         self.started = time.monotonic()
         self.stopping = False
-        self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"])]
+        self.disk_was_full = False
+        busy_lines = self.job.get("busy_lines", [])
+        self.streams = [Stream(f"{folder}/stdout", self.job["last_lines"], busy_lines)]
         if self.job["split_stderr"]:
-            self.streams.append(Stream(f"{folder}/stderr", []))
+            self.streams.append(Stream(f"{folder}/stderr", [], []))
         # These belong to the current command. A pid can be used again once it is reaped.
         self.running_pid: int | None = None
         self.exit_code: int | None = None
@@ -124,7 +139,9 @@ class Supervisor:
         if self.job.get("sync"):  # a daemon of release 0.1.0 does not write that key
             with suppress(FileNotFoundError):
                 sync_filesystem(self.job["cwd"])
-        self._write_exit_record({"ended": ended, "commands": commands})
+        self._write_exit_record(
+            {"ended": ended, "commands": commands, "disk_was_full": self.disk_was_full}
+        )
 
     def _request_stop(self, *_: object) -> None:
         self.stopping = True
@@ -142,7 +159,9 @@ class Supervisor:
         result_at = None
         while True:
             had_output = self._wait(POLL_SECONDS)
-            if had_output:
+            paths = (self.job["cwd"], self.folder, os.environ.get("TMPDIR", "/tmp"))
+            self.disk_was_full = self.disk_was_full or any(map(is_full, paths))
+            if had_output or any(self.streams[0].open_periods):
                 output_at = time.monotonic()
             if self.streams[0].has_result and result_at is None:
                 result_at = time.monotonic()
@@ -233,14 +252,31 @@ class Supervisor:
         os.fsync(os.open(self.folder, os.O_RDONLY))
 
 
-def has_fields(line: bytes, fields: dict[str, str]) -> bool:
+def has_fields(line: bytes, fields: Fields) -> bool:
     """Return whether a line is a JSON object with these fields. Most lines need no parsing."""
-    if not line.startswith(b"{") or not all(value.encode() in line for value in fields.values()):
+    words = (value.encode() for value in fields.values() if isinstance(value, str))
+    if not line.startswith(b"{") or not all(word in line for word in words):
         return False
     try:
-        return bool(fields.items() <= json.loads(line).items())
+        return contains(json.loads(line), fields)
     except (ValueError, RecursionError):
         return False
+
+
+def contains(value: object, pattern: object) -> bool:
+    """Return whether a JSON value has all that the pattern has, at any depth."""
+    if isinstance(pattern, dict) and isinstance(value, dict):
+        return all(key in value and contains(value[key], part) for key, part in pattern.items())
+    return value == pattern
+
+
+def is_full(path: str) -> bool:
+    try:
+        disk = os.statvfs(path)
+    except OSError:
+        return False
+    no_room = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < FULL_BYTES
+    return no_room or (disk.f_files > 0 and disk.f_favail < FULL_INODES)
 
 
 def sync_filesystem(path: str) -> None:

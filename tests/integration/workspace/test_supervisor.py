@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -59,3 +59,27 @@ def test_a_command_that_gets_the_pid_of_a_reaped_orphan_has_its_own_exit_code(tm
     exit = supervise([*PID_NAMESPACE, *IMPORTED], tmp_path, shell_job(tmp_path, first, second))
     assert (tmp_path / "stdout.0.log").read_text().split()[0] == "500"
     assert exit.codes == (0, 7)
+
+
+def command_line(event, kind="command_execution"):
+    return f"echo '{json.dumps({'type': f'item.{event}', 'item': {'id': 1, 'type': kind}})}'"
+
+
+STARTED, COMPLETED = command_line("started"), command_line("completed")
+COMMAND = {"type": "command_execution"}
+BUSY = [({"type": "item.started", "item": COMMAND}, {"type": "item.completed", "item": COMMAND})]
+
+
+@pytest.mark.parametrize(
+    ("lines", "ended"),
+    [
+        ([STARTED, STARTED, COMPLETED], "timeout"),
+        ([COMPLETED, STARTED, command_line("completed", "reasoning")], "timeout"),
+        ([STARTED, STARTED, COMPLETED, COMPLETED], "idle"),
+        ([command_line("started", "reasoning")], "idle"),
+    ],
+)
+def test_a_step_is_not_idle_while_a_busy_period_is_open(tmp_path, lines, ended):
+    job = shell_job(tmp_path, "; ".join([*lines, "sleep 300"]))
+    job = replace(job, busy_lines=BUSY, idle_timeout=0.7, timeout=1.5)
+    assert supervise(IMPORTED, tmp_path, job).ended == ended
