@@ -14,6 +14,7 @@ from typing import Any, TypedDict, Unpack
 from loopd.common.errors import InputError, LoopdError, OwnedError
 from loopd.common.log import get_logger
 from loopd.common.text import nearest
+from loopd.config import engine_flags
 from loopd.config.loader import Flags
 from loopd.queries import branch_status, run_view
 from loopd.queries.history import documents
@@ -42,9 +43,9 @@ _logger = get_logger(__name__)
 
 
 class _ResumeOptions(TypedDict, total=False):
-    engine: str
-    model: str
-    effort: str
+    engine: engine_flags.Given
+    model: engine_flags.Given
+    effort: engine_flags.Given
     max_rounds: int
     max_scopes: int
     budget_usd: float
@@ -202,4 +203,4 @@ def _flags(options: Any, allowed: type) -> Flags:
     preset = options.get("preset")
     if isinstance(preset, os.PathLike):
         options = options | {"preset": str(Path(preset).absolute())}
-    return Flags(**options)
+    return Flags.parse(**options)

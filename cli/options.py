@@ -36,11 +36,19 @@ def _dollars(text: str) -> float:
     return amount
 
 
-# Each of these is a field of `loader.Flags`.
+def _for_each_role(*names: str, metavar: str, subject: str) -> Callable[[Function], Function]:
+    text = f"{subject}, or that of a role or phase."
+    return click.option(*names, metavar=f"[ROLE=]{metavar}", multiple=True, help=text)
+
+
+engines = combined(
+    _for_each_role("-e", "--engine", metavar="NAME", subject="The default engine"),
+    _for_each_role("-m", "--model", metavar="NAME", subject="The default model"),
+    _for_each_role("--effort", metavar="LEVEL", subject="The default effort"),
+)
+# Each of these is an argument of `loader.Flags.parse`.
 overrides = combined(
-    click.option("-e", "--engine", metavar="NAME", help="The default engine."),
-    click.option("-m", "--model", metavar="NAME", help="The default engine's model."),
-    click.option("--effort", metavar="LEVEL", help="The default engine's effort."),
+    engines,
     click.option(
         "--max-rounds", type=click.IntRange(1), metavar="N", help="The most rounds for each scope."
     ),

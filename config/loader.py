@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from os.path import expanduser, isfile, lexists
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import platformdirs
 from pydantic import BaseModel, ValidationError
@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from loopd.common.digest import file_digest
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
-from loopd.config import presets, schema, subprojects
+from loopd.config import engine_flags, presets, schema, subprojects
 from loopd.config.schema import Config
 from loopd.providers.engine import Adapter, Rates
 from loopd.statemachine.events import ConfigFile
@@ -55,9 +55,33 @@ class Flags:
     preset: str | None = None
     plan: bool | None = None
     max_scopes: int | None = None
+    engines: engine_flags.Entries | None = None
+    """What `ROLE=VALUE` has set. `engine`, `model` and `effort` are those of `default`."""
+
+    @classmethod
+    def parse(cls, **options: Any) -> Self:
+        """Return the flags for options as a user gives them, with `ROLE=VALUE` among them."""
+        return cls._of(options, engine_flags.parse(options))
+
+    @classmethod
+    def _of(cls, options: Values, entries: engine_flags.Entries) -> Self:
+        roles = dict(entries)
+        default = roles.pop(engine_flags.DEFAULT, {})
+        plain: Values = {name: default.get(field) for name, field in engine_flags.FIELDS.items()}
+        return cls(**options | plain | {"engines": roles or None})
 
     def given(self) -> Values:
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def engine_entries(self) -> engine_flags.Entries:
+        given = self.given()
+        default = {key: given[name] for name, key in engine_flags.FIELDS.items() if given.get(name)}
+        return ({engine_flags.DEFAULT: default} if default else {}) | (self.engines or {})
+
+    def over(self, earlier: "Flags") -> Self:
+        """Return these flags, together with the earlier ones that they do not replace."""
+        entries = engine_flags.merged(earlier.engine_entries(), self.engine_entries())
+        return self._of(earlier.given() | self.given(), entries)
 
 
 def user_file() -> Path:
@@ -120,16 +144,14 @@ def merged(lower: Values, upper: Values) -> Values:
 
 def with_flags(values: Values, flags: Flags) -> Values:
     values, given = dict(values), flags.given()
-    default = values.get("engines", {}).get("default", {})
-    if flags.engine and flags.engine != default.get("name"):
-        default = {"name": flags.engine}  # the previous engine's model does not apply to it
-    default = default | {key: given[key] for key in ("model", "effort") if key in given}
-    if default:
-        values["engines"] = values.get("engines", {}) | {"default": default}
+    entries = flags.engine_entries()
+    engine_flags.check_keys(entries, list(values.get("phase", ())))
+    if entries:
+        values["engines"] = engine_flags.merged(values.get("engines", {}), entries)
     for name, value in given.items():
         if name.startswith("budget_"):
             values["budget"] = values.get("budget", {}) | {name.removeprefix("budget_"): value}
-        elif name in Config.model_fields:
+        elif name in Config.model_fields and name != "engines":
             values[name] = value
     validate(values, "the command line")
     return values

@@ -13,6 +13,7 @@ from loopd.cli.terminal import final_output, foreground_batch, screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars
+from loopd.config.loader import Flags
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
@@ -41,6 +42,7 @@ class TaskPreview:
 @click.command()
 @click.argument("path", type=Path)
 @options.batch_limits
+@options.engines
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
 @options.queue
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
@@ -58,6 +60,7 @@ def batch(
     no_wait: bool,
     quiet: bool,
     as_json: bool,
+    **engines: tuple[str, ...],
 ) -> None:
     """Run a folder of Markdown tasks, or a batch file, unattended.
 
@@ -68,6 +71,7 @@ def batch(
     Examples:
       loopd batch tasks/ --dry-run
       loopd batch tasks/ --jobs 4 --until 07:00 --budget-usd 40
+      loopd batch tasks/ --engine reviewer=codex
       loopd batch night.toml --queue --at 23:00
     """
     home = Home()
@@ -79,7 +83,8 @@ def batch(
         opens_at=opens_at,
         closes_at=closes_at,
     )
-    checked = submit.check(home, new_batch, submit.default_repo(Path(new_batch.path), repo))
+    repo = submit.default_repo(Path(new_batch.path), repo)
+    checked = submit.check(home, new_batch, repo, Flags.parse(**engines))
     for warning in checked.warnings:
         screen.warn(warning)
     for name, reason in checked.skipped.items():

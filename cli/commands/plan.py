@@ -47,7 +47,7 @@ def plan(
         name=name or f"{naming.slug(file.stem)}-plan",
         repo=repo,
         config=config,
-        flags=Flags(**flags),
+        flags=Flags.parse(**flags),
         interactive=options.has_terminal() and not yes,
         product="plan",
     )

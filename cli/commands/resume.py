@@ -1,7 +1,7 @@
 """`loopd resume` and `loopd fork`."""
 
-from contextlib import nullcontext
-from functools import partial
+from contextlib import nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from loopd.cli.terminal import final_output, foreground_batch, foreground_run, s
 from loopd.cli.terminal.run_progress import RunProgress
 from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError, LoopdError
+from loopd.common.text import count, one_line
 from loopd.config.loader import Flags
 from loopd.runner.operations.fork import fork_run
 from loopd.runner.operations.overrides import Overrides
+from loopd.runner.operations.resume import next_block
 from loopd.scheduler import foreground
-from loopd.statemachine.states import INTERRUPTED, PAUSED, QUEUED, WAITING
+from loopd.statemachine.states import BLOCKED, INTERRUPTED, PAUSED, QUEUED, WAITING
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -61,6 +63,7 @@ change_options = options.combined(
     shell_complete=completion.batches,
     help="A batch's unfinished runs, except blocked ones.",
 )
+@click.option("--blocked", is_flag=True, help="With --batch: also retry its blocked runs.")
 @change_options
 @click.option("--now", is_flag=True, help="Do not wait for a limit to end, or for the `after` run.")
 @options.queue
@@ -69,6 +72,7 @@ def resume(
     runs: tuple[str, ...],
     everything: bool,
     batch: str | None,
+    blocked: bool,
     now: bool,
     queue: bool,
     yes: bool,
@@ -88,9 +92,13 @@ def resume(
       loopd resume request-tracing --max-rounds 5
       loopd resume k3v9 --message "Keep the old flag working"
       loopd resume k3v9 --onto main
+      loopd resume k3v9 --engine reviewer=codex
+      loopd resume --batch nightly --blocked
       loopd resume --all -y
       loopd resume k3v9 --max-rounds 5 --queue
     """
+    if blocked and batch is None:
+        raise InputError("--blocked needs --batch. To retry one blocked run, give only its name.")
     if [everything, bool(runs), batch is not None].count(True) != 1:
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
     home = Home()
@@ -99,8 +107,7 @@ def resume(
         database = Database(home)
         batch = run_queries.find_batch(home, batch).id
         with nullcontext() if queue else foreground_batch.lock_batch(home, batch):
-            remaining = run_queries.newest(home, batch=batch, statuses=_RESUMABLE)
-            ids = [row.id for row in reversed(remaining)]
+            ids = _runs_to_resume(database, batch, overrides, blocked=blocked)
             code = _enqueue(database, ids, overrides, now=now, ignore_after=False)
             if queue:
                 final_output.finish_queued(home, ids, as_json=as_json, single=False, code=code)
@@ -176,6 +183,35 @@ def fork(
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
+def _runs_to_resume(
+    database: Database, batch: str, overrides: Overrides, *, blocked: bool
+) -> list[str]:
+    """Return the batch's runs that can continue, oldest first, and warn of those left blocked."""
+    rows = run_queries.newest(database.home, batch=batch, statuses=(*_RESUMABLE, BLOCKED))[::-1]
+    ids = [row.id for row in rows if row.status != BLOCKED]
+    if not blocked:
+        if len(ids) < len(rows):
+            screen.warn(
+                f"this leaves out {count(len(rows) - len(ids), 'blocked run')}. To retry blocked "
+                f"runs too: loopd resume --batch {batch} --blocked"
+            )
+        return ids
+    ids = []
+    for row in rows:
+        stop = None
+        if row.status == BLOCKED:
+            with suppress(LoopdError):  # queueing the run reports that error
+                stop = next_block(database, row.id, overrides)
+        if stop:
+            screen.warn(
+                f"{row.name} stays blocked as {stop.reason}: {one_line(stop.detail, 200)}\n"
+                f"  next: loopd resume {row.id} {stop.remedy}".rstrip()
+            )
+        else:
+            ids.append(row.id)
+    return ids
+
+
 def _enqueue(
     database: Database,
     ids: list[str],
@@ -224,8 +260,9 @@ def _overrides(
         from_phase=from_phase,
         allow=allow,
         config=config,
-        flags=Flags(**flags),
+        flags=Flags.parse(**flags),
         interactive=interactive,
         waive=waive,
         onto=onto,
+        warn=cache(screen.warn),  # once, however many runs it is true of
     )

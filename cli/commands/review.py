@@ -66,7 +66,7 @@ def review(
         name=name or f"review-{head.commit[:7]}",
         repo=repo,
         config=config,
-        flags=Flags(**flags),
+        flags=Flags.parse(**flags),
         product="review",
         span=(base, head),
     )

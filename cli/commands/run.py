@@ -73,6 +73,7 @@ def run(
     Examples:
       loopd run --task "Fix the off-by-one in paginate()"
       loopd run -f tasks/tracing.md --max-rounds 5 -y
+      loopd run -f tasks/tracing.md --engine coder=claude --engine reviewer=codex
       loopd run -f tasks/tracing.md --dry-run
       loopd run -f tasks/new-billing.md --plan
     """
@@ -88,7 +89,7 @@ def run(
         repo=repo,
         branch=branch,
         config=config,
-        flags=Flags(phases=phase_names, **flags),
+        flags=Flags.parse(phases=phase_names, **flags),
         interactive=not (yes or queue),
         queue_entry=QueueEntry(priority=priority or 0, after=parent) if queue else None,
     )

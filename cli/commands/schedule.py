@@ -12,6 +12,7 @@ from loopd.cli import options
 from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, one_line
+from loopd.config.loader import Flags
 from loopd.queries import wait_reasons
 from loopd.scheduler.batches import submit
 from loopd.scheduler.schedules import cron
@@ -96,7 +97,7 @@ def add(
     database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
-    for warning in submit.check(database.home, batch, new.repo, earlier).warnings:
+    for warning in submit.check(database.home, batch, new.repo, Flags(), earlier).warnings:
         screen.warn(warning)
     schedules.add(database, new)
     _print_schedules(database, [new], as_json, single=True)

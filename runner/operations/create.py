@@ -12,7 +12,7 @@ from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
-from loopd.config import aloop, defaults, linked_files, loader, repos, templates
+from loopd.config import aloop, defaults, engine_flags, linked_files, loader, repos, templates
 from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
@@ -227,6 +227,10 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
     if runs_here:
         with aloop.hinted(repository.root):
             require_tools(config, event.pipeline)
+    for flag in engine_flags.each(request.flags.engine_entries()):
+        warning = engine_flags.why_ignored(flag, config, event.pipeline)
+        if warning:
+            yield warning
     yield from preflight.warnings(repository, config, event.pipeline)
     if config.workdir and not repository.git.ask(
         "ls-tree", "-d", event.base, "--", str(Path(config.workdir))

@@ -1,23 +1,29 @@
 """Checks what the user changes when they resume or fork a run, and turns it into an event."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
+from loopd.common.log import get_logger
 from loopd.common.text import listing, nearest
-from loopd.config import defaults, loader
+from loopd.config import defaults, engine_flags, loader
 from loopd.config.loader import Flags
 from loopd.config.pipelines import wants_planner
+from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.context import Context
 from loopd.runner.git import publish, rebase
 from loopd.runner.operations import create
 from loopd.statemachine import findings
 from loopd.statemachine.events import RunResumed
+from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import PLAN, PLAN_REVIEW, PREPARE
 from loopd.storage.journal import user
+
+logger = get_logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class Overrides:
     interactive: bool | None = None
     waive: tuple[str, ...] = ()
     onto: str | None = None
+    warn: Callable[[str], None] = logger.warning
+    """Is told of each flag that does not do what the user would expect."""
 
     @property
     def reopens(self) -> bool:
@@ -136,12 +144,10 @@ def _reconfigured(
     root = context.repository.root
     old = context.config
     values = context.inputs.values
-    flags = context.inputs.flags
+    flags = Flags(**context.inputs.flags)
     if changes.config:
-        values = loader.from_files(root, changes.config, flags.get("preset"))
-        values = loader.with_flags(values, Flags(**flags))
-    if changes.flags.engine not in (None, flags.get("engine")):
-        flags = {name: value for name, value in flags.items() if name not in ("model", "effort")}
+        values = loader.from_files(root, changes.config, flags.preset)
+        values = loader.with_flags(values, flags)
     product = context.run.pipeline.product
     active_plan = context.run.progress.active_plan
     # Whether a run is planned was decided when it was created.
@@ -151,7 +157,7 @@ def _reconfigured(
     folder = loader.commands_folder(values, root)
     values, _ = defaults.with_detected(values, folder, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
-        replace(context.inputs, values=values, flags=flags | changes.flags.given()),
+        replace(context.inputs, values=values, flags=changes.flags.over(flags).given()),
         root,
         product,
         plan=active_plan.plan if active_plan else None,
@@ -163,11 +169,38 @@ def _reconfigured(
         create.require_tools(new, pipeline)
     if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
         publish.check(context.repository, new)
+    _warn_of_ignored_flags(context.run, changes, new, pipeline)
+    changed = _effective_flags(changes.flags, new, pipeline)
+    if changes.config:
+        changed["config"] = str(changes.config)
     moved = new.workdir != old.workdir
     return inputs, event.replace(
-        changed=changes.flags.given() | ({"config": str(changes.config)} if changes.config else {}),
+        changed=changed,
         config_file=loader.fingerprint(root, changes.config) if changes.config else None,
         pipeline=pipeline,
         new_gate=moved or any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
         new_setup=moved or (new.setup, new.copy_) != (old.setup, old.copy_),
     )
+
+
+def _warn_of_ignored_flags(
+    run: Run, changes: Overrides, config: Config, pipeline: Pipeline
+) -> None:
+    """Warn of each engine flag that misses the whole run, or the phase in which it has stopped."""
+    phase = pipeline.phase(run.phase or "")
+    for flag in engine_flags.each(changes.flags.engine_entries()):
+        warning = engine_flags.why_ignored(flag, config, pipeline)
+        if phase and not warning:
+            warning = engine_flags.why_ignored_in(flag, config, phase)
+        if warning:
+            changes.warn(warning)
+
+
+def _effective_flags(flags: Flags, config: Config, pipeline: Pipeline) -> loader.Values:
+    """Return the flags as the journal shows them, without the engine flags that change nothing."""
+    arguments: dict[str, list[str]] = {}
+    for flag in engine_flags.each(flags.engine_entries()):
+        if not engine_flags.why_ignored(flag, config, pipeline):
+            arguments.setdefault(flag.name, []).append(flag.argument)
+    others = replace(flags, engine=None, model=None, effort=None, engines=None).given()
+    return {name: ", ".join(values) for name, values in arguments.items()} | others

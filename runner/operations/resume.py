@@ -15,9 +15,10 @@ from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
 from loopd.statemachine.events import Event, QueueEntry, RunResumed, Stop
 from loopd.statemachine.fold import apply_event
+from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.table import next_state
-from loopd.storage import rate_limits, run_queries, stop_requests
+from loopd.storage import chain, rate_limits, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.workspace.git import GitError
@@ -101,6 +102,25 @@ def resume_run(
             record_without_driving(journal, RunResumed(queue=True), observer, user())
         return journal.run
     return Driver(journal, observer, selector).drive(event, user())
+
+
+def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | None:
+    """Return what still stops a blocked run after these changes, if that is known beforehand.
+
+    That is a limit which they do not raise, or a question which they do not answer.
+    """
+    with database.reading() as connection:
+        run = chain.load(connection, run_id)
+    if run.stop.reason == "needs_input" and not changes.message:
+        return run.stop
+    context = Context(database.home, run)
+    if changes.onto:
+        return None
+    event, _ = overrides.resume_event(context, changes, here=False)
+    limit = limit_reached(apply_event(run, event).replace(state=next_state(run, event)))
+    if limit is None or _may_have_edits(context):  # an edit by hand may settle it
+        return None
+    return limit.stop
 
 
 class _DeferBeforeAnyStep(Observer):

@@ -35,6 +35,17 @@ def _split_names(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _as_arguments(value: object) -> object:
+    """Return one value, or a table of them by role, as the list that the command line gives."""
+    if isinstance(value, dict) and all(isinstance(item, str) for item in value.values()):
+        return [f"{role}={item}" for role, item in value.items()]
+    if value is None or isinstance(value, list):
+        return value
+    if not isinstance(value, str):
+        raise ValueError('should be a name in quotes, or a list such as ["a", "reviewer=b"]')
+    return [value]
+
+
 def _single_name(value: object) -> object:
     if isinstance(value, list) and len(value) > 1:
         raise ValueError("should name one task, since a run starts on top of one branch")
@@ -47,6 +58,7 @@ def _compose_accents(name: str) -> str:
 
 
 _Name = Annotated[str, AfterValidator(_compose_accents)]
+_ForEachRole = Annotated[list[str] | None, BeforeValidator(_as_arguments)]
 _Count = Annotated[int, Field(ge=1, le=10**15)]
 _Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -61,9 +73,9 @@ class TaskOptions(BaseModel):
     priority: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0
     repeat: bool = False
     base_branch: str | None = None
-    engine: str | None = None
-    model: str | None = None
-    effort: str | None = None
+    engine: _ForEachRole = None
+    model: _ForEachRole = None
+    effort: _ForEachRole = None
     phases: Annotated[list[str] | None, BeforeValidator(_split_names)] = None
     preset: str | None = None
     plan: bool | None = None

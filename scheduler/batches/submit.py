@@ -69,11 +69,15 @@ def default_repo(path: Path, given: str | None) -> str:
 
 @git.cached_queries()  # the tasks mostly ask the same of one repository
 def check(
-    home: Home, batch: Batch, repo: str, earlier: Mapping[str, LatestRun] | None = None
+    home: Home,
+    batch: Batch,
+    repo: str,
+    flags: Flags,
+    earlier: Mapping[str, LatestRun] | None = None,
 ) -> CheckedBatch:
     """Check every task and draft its run, or raise one error that lists all the problems.
 
-    For a schedule, `earlier` has its latest run of each task.
+    The flags win over a task's own keys. For a schedule, `earlier` has its latest run of each task.
     """
     parsed = parse.read(Path(batch.path))
     batch = replace(
@@ -92,7 +96,7 @@ def check(
         queue_entry = QueueEntry(batch=batch.id, priority=task.keys.priority, after=after)
         try:
             draft = create.draft_run(
-                home, _run_request(task, repo, queue_entry, online=not batch.schedule)
+                home, _run_request(task, repo, flags, queue_entry, online=not batch.schedule)
             )
         except InputError as error:
             problems.append(f"{task.source}: {error}")
@@ -153,9 +157,10 @@ def _already_run(tasks: list[Task], earlier: Mapping[str, LatestRun]) -> dict[st
 
 
 def _run_request(
-    task: Task, repo: str, queue_entry: QueueEntry, *, online: bool
+    task: Task, repo: str, flags: Flags, queue_entry: QueueEntry, *, online: bool
 ) -> create.RunRequest:
     keys = task.keys
+    own = Flags.parse(**keys.model_dump(include={flag.name for flag in fields(Flags)}))
     return create.RunRequest(
         task=task.text,
         task_path=task.file,
@@ -163,7 +168,7 @@ def _run_request(
         repo=keys.repo or repo,
         branch=keys.branch,
         config=Path(keys.config) if keys.config else None,
-        flags=Flags(**{flag.name: getattr(keys, flag.name) for flag in fields(Flags)}),
+        flags=flags.over(own),
         queue_entry=queue_entry,
         online=online,
     )

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import count, listing, plain
+from loopd.config.loader import Flags
 from loopd.runner.operations import naming
 from loopd.runner.operations.resume import SCHEDULER
 from loopd.scheduler.batches import submit
@@ -115,7 +116,7 @@ def _check_batch(
         closes_at=clock.stamp(window_end) if window_end else None,
     )
     try:
-        return submit.check(database.home, batch, schedule.repo, earlier), None
+        return submit.check(database.home, batch, schedule.repo, Flags(), earlier), None
     except Exception as error:  # no schedule may end the daemon, or stall its queue
         if is_transient(error):
             raise
