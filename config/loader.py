@@ -32,6 +32,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "adapters": Adapter,
     "phase": schema.CustomPhase,
     "budget": schema.BudgetConfig,
+    "limits": schema.LimitsConfig,
     "sandbox": schema.SandboxConfig,
 }
 

@@ -34,6 +34,10 @@ _KEYS: dict[str, tuple[str, object]] = {
     "timeout": ("For each step.", "60m"),
     "idle_timeout": ("For an agent that prints nothing.", "15m"),
     "budget": ("For each run: usd, tokens or time.", {"usd": 5.0}),
+    "limits": (
+        "For each run, so that it cannot stop the others.",
+        {"memory": "8GB", "processes": 2000, "disk": "20GB"},
+    ),
 }
 _ENGINES = {"default": {"name": "claude"}, "reviewer": {"name": "claude", "effort": "high"}}
 _HEADER = "# loopd's settings for this repository. A run freezes them when it starts."

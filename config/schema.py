@@ -55,6 +55,12 @@ def _check_stuck_rounds(rounds: int) -> int:
     return rounds
 
 
+def _check_memory(size: int) -> int:
+    if size < 1_000_000:
+        raise ValueError('is too little for any program. Give a unit, as in "8GB"')
+    return size
+
+
 def _notifier(value: object) -> object:
     if isinstance(value, dict) and value.keys() == {"command"}:
         _command(value["command"])
@@ -97,7 +103,7 @@ class EngineConfig(Table):
     fallback: Annotated[
         list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
     ] = []
-    """Used while it is unavailable, or keeps failing: names, or tables of name, model and effort."""
+    """Used while it is unavailable, or keeps failing: names, or tables of name, model, effort."""
 
 
 class CustomPhase(Table):
@@ -118,6 +124,15 @@ class BudgetConfig(Table):
     """Input, output and cached tokens together."""
     time: Seconds | None = None
     """The time spent in steps. Waits and pauses do not count."""
+
+
+class LimitsConfig(Table):
+    memory: Annotated[Bytes, AfterValidator(_check_memory)] | None = None
+    """The memory of all the processes of a step."""
+    processes: Positive | None = None
+    """The processes of a step at one time. On Linux each thread counts as one."""
+    disk: Bytes | None = None
+    """The room that the run's workspace, fresh checkout and records take together."""
 
 
 class SandboxConfig(Table):
@@ -194,6 +209,7 @@ class Config(Table):
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
+    limits: LimitsConfig = LimitsConfig()
     engines: dict[str, EngineConfig] = {}
     adapters: dict[str, Adapter] = {}
     phase: dict[str, CustomPhase] = {}

@@ -1,13 +1,12 @@
 """File operations that must survive a crash, or whatever an agent has left behind."""
 
 import hashlib
-import os
 import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
 
-from loopd.workspace import supervisor
+from loopd.workspace.supervision import syncing
 
 
 def sha256(path: Path) -> str:
@@ -18,16 +17,12 @@ def sha256(path: Path) -> str:
 def sync(*paths: Path) -> None:
     """Flush the files and their directory entries to disk."""
     for path in {*paths, *(path.parent for path in paths)}:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        syncing.sync_path(str(path))
 
 
 def sync_filesystem(path: Path) -> None:
     """Flush all that was written to the filesystem of this path, by any program."""
-    supervisor.sync_filesystem(str(path))
+    syncing.sync_filesystem(str(path))
 
 
 def write(path: Path, text: str) -> Path:

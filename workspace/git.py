@@ -17,13 +17,15 @@ from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import command_line, get_logger
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.processes import exits_within
+from loopd.workspace.supervision.clock import RunningClock
 
 _log = get_logger(__name__)
 
 _SETTINGS = (
     # Background work would outlive the step, and leave locks among the user's objects if killed.
     "maintenance.auto=false gc.auto=0 core.fsmonitor=false "
-    # What the journal names must be on disk before it does.
+    # What the journal names must be on disk before it does. On macOS, git's default method
+    # stops at the drive's cache.
     "core.fsync=added,reference core.fsyncMethod=batch "
     # The gate needs every file, even if the user's own checkout is sparse.
     "core.sparseCheckout=false "
@@ -32,6 +34,7 @@ _SETTINGS = (
 _QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
 # A git command gets this long to finish by itself after the user has asked to stop.
 _STOP_GRACE_SECONDS = 2
+_POLL_SECONDS = 0.25
 _LONGEST_ERROR = 64 * 1024
 _QUERIES = "for-each-ref ls-files ls-remote merge-base rev-list rev-parse status".split()
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
@@ -202,12 +205,12 @@ class Git:
             raise InputError("git is not on PATH. Install git 2.31 or later.") from None
 
     def _wait(self, process: subprocess.Popen[bytes], name: str) -> int:
-        deadline = time.monotonic() + self.timeout
-        while not exits_within(process, min(self.timeout, _STOP_GRACE_SECONDS)):
-            if time.monotonic() >= deadline:
+        clock = RunningClock()
+        while not exits_within(process, min(self.timeout, _POLL_SECONDS)):
+            if clock.now() >= self.timeout:
                 _terminate(process)
                 raise GitTimeout(f"`{name}` did not finish in {self.timeout:g} seconds")
-            if self.give_up():
+            if clock.now() >= _STOP_GRACE_SECONDS and self.give_up():
                 _terminate(process)
                 raise GitStopped(f"`{name}` was stopped")
         return process.wait()

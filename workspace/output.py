@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopd.common.text import plain
-from loopd.workspace.supervisor import MAX_LINE_LENGTH, SEGMENT_BYTES
+from loopd.workspace.supervision.lines import MAX_LINE_LENGTH
+from loopd.workspace.supervision.stream import SEGMENT_BYTES
 
 _CHUNK = 256 * 1024
 

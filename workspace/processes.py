@@ -1,5 +1,9 @@
-"""Finds a run's processes by a marker in their environment. A bare pid may have been reused."""
+"""Ends the processes that a dead supervisor or driver has left.
 
+They are found by a marker in their environment, or by their session. A bare pid may be reused.
+"""
+
+import json
 import os
 import select
 import subprocess
@@ -7,11 +11,16 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import psutil
 
 from loopd.common.errors import LoopdError
+from loopd.workspace.supervision import process_table
+from loopd.workspace.supervision.clock import RunningClock
+from loopd.workspace.supervision.process_table import ProcessRow
+from loopd.workspace.supervision.process_tree import SESSIONS_FILE
 
 ProcessRole = Literal["step", "git"]
 # A signed commit may start these. They cache the user's passphrase, so they are left alive.
@@ -31,9 +40,9 @@ def marker(run_id: str, role: ProcessRole) -> dict[str, str]:
 
 def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> None:
     """Wait for the git commands and hooks that a dead owner left, and then kill any that remain."""
-    deadline = time.monotonic() + seconds
+    clock = RunningClock()
     while any(map(_is_git, _marked_processes(run_id, "git"))):
-        if time.monotonic() > deadline or give_up():
+        if clock.now() > seconds or give_up():
             break
         time.sleep(0.05)
     end_survivors(run_id, "git")
@@ -41,9 +50,53 @@ def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> No
 
 def end_survivors(run_id: str, role: ProcessRole | None = None) -> None:
     """Kill the run's remaining processes, and wait until they are gone."""
-    deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
-    while survivors := _marked_processes(run_id, role):
-        if time.monotonic() > deadline:
+    _kill(run_id, lambda: _marked_processes(run_id, role))
+
+
+def end_sessions(run_id: str, step_folder: Path) -> None:
+    """Kill what is left in the sessions of a step whose supervisor has died.
+
+    This finds processes that have cleared their environment, or hide it as macOS's own do.
+    """
+    path = step_folder / SESSIONS_FILE
+    try:
+        saved, seen_at = set(json.loads(path.read_bytes())), path.stat().st_mtime
+    except (FileNotFoundError, ValueError):  # it never started, or a power cut has emptied it
+        return
+    if seen_at < psutil.boot_time():
+        return
+    table = _process_table()
+    unchanged = process_table.unchanged_sessions(table, saved, seen_at)
+    sessions = {row.session for row in process_table.members_of(table, unchanged)}
+
+    def members() -> list[psutil.Process]:
+        found = []
+        for row in process_table.members_of(_process_table(), sessions):
+            sessions.add(row.session)
+            with suppress(psutil.Error):
+                process = psutil.Process(row.pid)
+                process.send_signal(0)  # raises for another user's
+                if process.name() not in _KEY_AGENTS:
+                    found.append(process)
+        return _without_ours(found)
+
+    _kill(run_id, members)
+
+
+def _process_table() -> list[ProcessRow]:
+    table = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE:
+                table.append(ProcessRow(pid, process.ppid(), process.create_time()))
+    return table
+
+
+def _kill(run_id: str, find: Callable[[], list[psutil.Process]]) -> None:
+    clock = RunningClock()
+    while survivors := find():
+        if clock.now() > _KILL_TIMEOUT_SECONDS:
             pids = ", ".join(str(process.pid) for process in survivors)
             raise LoopdError(f"processes of run {run_id} do not end (pid {pids}). End them first.")
         for process in survivors:
@@ -79,6 +132,10 @@ def _marked_processes(run_id: str, role: ProcessRole | None) -> list[psutil.Proc
             mark = process.environ().get(_variable(run_id))
             if mark and role in (None, mark) and process.name() not in _KEY_AGENTS:
                 found.append(process)
+    return _without_ours(found)
+
+
+def _without_ours(found: list[psutil.Process]) -> list[psutil.Process]:
     if not found:
         return []
     # `loopd cancel` may be typed by the run's own agent.

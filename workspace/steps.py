@@ -12,8 +12,33 @@ from typing import BinaryIO, Literal
 import psutil
 
 from loopd.workspace import supervisor
+from loopd.workspace.supervision import stopping
 
 _SUPERVISOR = (sys.executable, "-I", "-S", supervisor.__file__)
+# This runs a command in a cgroup that it may manage. Only systemd can make one for a login session.
+_IN_OWN_CGROUP = "systemd-run --user --scope --quiet --collect --property=Delegate=yes".split()
+
+
+@dataclass(frozen=True)
+class StepLimits:
+    memory: int | None = None
+    processes: int | None = None
+    disk: int | None = None
+
+
+@dataclass(frozen=True)
+class LimitBreach:
+    """Why the supervisor has ended a step that took too much."""
+
+    resource: Literal["memory", "processes", "disk", "room", "inodes"]
+    """One of the limits, or what the step was about to use up on a disk."""
+    reached: int
+    limit: int
+    """For `room` and `inodes`: all that the disk had for the step."""
+    disk: str = ""
+    """That disk's mount point."""
+    largest: str = ""
+    """The file or folder that takes the most room."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +58,25 @@ class Job:
     `idle_timeout` does not apply, and one with the second closes it. Several may be open."""
     sync: bool = False
     """Whether the step's files must be on disk before its exit record says that it has ended."""
+    limits: StepLimits = StepLimits()
+    folders: Sequence[str] = ()
+    """Where the run's files are. The default is `cwd` and the step's folder."""
 
 
 @dataclass(frozen=True)
 class Exit:
     ended: Literal["exited", "result", "timeout", "idle", "stopped", "lost"]
-    """`result`: it answered but did not exit. `lost`: the supervisor died without a record."""
+    """`result`: it answered but did not exit. `lost`: the supervisor died without a record.
+    `stopped`: on request, or for a `breach` or a `start_error`."""
     codes: tuple[int, ...] = ()
     times: tuple[float, ...] = ()
     ended_ns: int = 0
     """A time by which the step had ended, or 0 if none is known. Later changes are the user's."""
     disk_was_full: bool = False
     """Whether something other than the step left no room on a disk that the step uses."""
+    breach: LimitBreach | None = None
+    start_error: str = ""
+    """Why a command could not be started, if the machine had no process or memory to spare."""
 
     @property
     def code(self) -> int:
@@ -67,28 +99,39 @@ def launch(
     folder: Path, job: Job, env: Mapping[str, str], locks: Sequence[BinaryIO]
 ) -> subprocess.Popen[bytes]:
     """Start a supervisor that holds `locks` for as long as it lives."""
-    (folder / "job.json").write_text(json.dumps(asdict(job)))
     descriptors = [lock.fileno() for lock in locks]
-    with (folder / "supervisor.err").open("wb") as errors:
-        return subprocess.Popen(
-            [*_SUPERVISOR, folder, *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            env=env,
-            cwd=folder,
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
+    use_cgroup = (job.limits.memory or job.limits.processes) and _has_cgroups(env)
+    command = [*(_IN_OWN_CGROUP if use_cgroup else ()), *_SUPERVISOR]
+    try:
+        (folder / "job.json").write_text(json.dumps(asdict(job)))
+        with (folder / "supervisor.err").open("wb") as errors:
+            return subprocess.Popen(
+                [*command, folder, *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                env=env,
+                cwd=folder,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+    except OSError:
+        (folder / "job.json").unlink(missing_ok=True)  # or the step would count as launched
+        raise
+
+
+def _has_cgroups(env: Mapping[str, str]) -> bool:
+    """Return whether the user's systemd gives out cgroups. It may be gone after a logout."""
+    with suppress(OSError, subprocess.SubprocessError):
+        probe = [*_IN_OWN_CGROUP, "true"]
+        subprocess.run(probe, env=env, input=b"", capture_output=True, timeout=10, check=True)
+        return True
+    return False
 
 
 def ask_to_stop(folder: Path) -> None:
-    """Ask the supervisor to stop the step.
-
-    This writes a file and sends no signal, since a stored pid may by now be another process's.
-    """
-    with suppress(FileNotFoundError):
-        (folder / "stop").touch()
+    """Ask the supervisor to stop the step. This works on a full disk."""
+    stopping.request(str(folder))
 
 
 def was_launched(folder: Path) -> bool:
@@ -98,7 +141,7 @@ def was_launched(folder: Path) -> bool:
 
 def was_asked_to_stop(folder: Path) -> bool:
     """Return whether `ask_to_stop` was called for the step."""
-    return (folder / "stop").exists()
+    return stopping.is_requested(str(folder))
 
 
 def read_exit(folder: Path) -> Exit:
@@ -114,6 +157,8 @@ def read_exit(folder: Path) -> Exit:
         times=tuple(command["seconds"] for command in record["commands"]),
         ended_ns=path.stat().st_mtime_ns,
         disk_was_full=record.get("disk_was_full", False),
+        breach=LimitBreach(**record["breach"]) if record.get("breach") else None,
+        start_error=record.get("start_error", ""),
     )
 
 
@@ -132,6 +177,6 @@ def _lost(folder: Path) -> Exit:
 
 
 def supervisor_error(folder: Path) -> str:
-    """Return the error that ended the supervisor, such as a full disk, or an empty string."""
+    """Return the error that ended the supervisor, or an empty string."""
     path = folder / "supervisor.err"
     return path.read_text(errors="replace").strip().rpartition("\n")[2] if path.exists() else ""

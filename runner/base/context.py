@@ -16,7 +16,7 @@ from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
 from loopd.workspace.checkout import local_files
 from loopd.workspace.git import Git
-from loopd.workspace.steps import Job
+from loopd.workspace.steps import Job, StepLimits
 from loopd.workspace.workspace import Workspace
 
 
@@ -115,3 +115,8 @@ class Context:
         """Return the job that runs setup or a gate in the workspace."""
         folder = self.workspace.path / (self.config.workdir or "")
         return Job(commands, cwd=str(folder), timeout=self.config.timeout, sync=True)
+
+    def limited(self, job: Job) -> Job:
+        """Return the job with the run's limits."""
+        limits = StepLimits(**self.config.limits.model_dump())
+        return replace(job, limits=limits, folders=[str(self.workspace.path), str(self.run_folder)])

@@ -135,7 +135,7 @@ class Driver:
         launch = PHASES[self.run.kind].build(self.context)
         self._record(launch.intent.replace(artifacts=self.step_process.artifacts(folder)))
         if launch.job:
-            self.step_process.launch(self.run, launch.job, launch.env)
+            self.step_process.launch(self.run, self.context.limited(launch.job), launch.env)
 
     def _finish_step(self, step: events.StepStarted) -> None:
         context, tail = self.context, LogTail(self.journal.database, self.run.id, step.step)

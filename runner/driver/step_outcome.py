@@ -1,6 +1,7 @@
 """Turns a step that has ended into the event that the driver journals."""
 
 from loopd.runner.base.context import Context
+from loopd.runner.driver import resource_limit
 from loopd.runner.git import changes
 from loopd.runner.phases import PHASES, agent_step
 from loopd.statemachine.events import (
@@ -24,7 +25,10 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
         event = _workspace_lost(context, step, exit)
     else:
         event = PHASES[context.run.kind].conclude(context, exit)
-    if isinstance(event, StepInterrupted):
+    if exit.breach and not isinstance(event, WorktreeLost):
+        kept = {name: getattr(event, name) for name in StepEnded.model_fields}
+        event = StepFailed(stop=resource_limit.stop(context, exit.breach), **kept)
+    elif isinstance(event, StepInterrupted):
         event = _interrupted(context, event, exit)
     return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))
 
@@ -51,6 +55,8 @@ def _interrupted(context: Context, event: StepInterrupted, exit: Exit) -> StepEn
 
 
 def _cause(context: Context, exit: Exit) -> str:
+    if exit.start_error:
+        return f"the machine has no process or memory to spare ({exit.start_error})"
     if exit.ended == "stopped":
         return "it was stopped"
     return (

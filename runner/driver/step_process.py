@@ -16,6 +16,7 @@ from loopd.storage.home import Home
 from loopd.workspace import files, output, processes, steps
 from loopd.workspace.environment import step_environment
 from loopd.workspace.steps import Exit, Job
+from loopd.workspace.supervision.clock import RunningClock
 
 _log = get_logger(__name__)
 
@@ -103,6 +104,8 @@ class StepProcess:
             self._supervisor = None
         folder.mkdir(parents=True, exist_ok=True)
         exit = steps.read_exit(folder)
+        if exit.ended == "lost":
+            processes.end_sessions(self._run_id, folder)
         _log.debug("run %s, step %d: %s, codes %s", self._run_id, step.step, exit.ended, exit.codes)
         return exit
 
@@ -116,8 +119,8 @@ class StepProcess:
     def halt(self) -> None:
         """Stop the step, and wait while its supervisor ends all that it has started."""
         self.ask_to_stop()
-        deadline = time.monotonic() + HALT_SECONDS
-        while self.is_alive and time.monotonic() < deadline:
+        clock = RunningClock()
+        while self.is_alive and clock.now() < HALT_SECONDS:
             time.sleep(POLL_SECONDS)
 
     def artifacts(self, folder: Path, known: Container[str] = ()) -> dict[str, str]:

@@ -9,7 +9,7 @@ from loopd.common.text import listing
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import recovery, screening
+from loopd.runner.git import large_files, recovery, screening
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
@@ -26,12 +26,17 @@ def take(context: Context) -> Status:
     return context.branch.take(known, status, partial(screening.refuse_if_unsafe, context))
 
 
-def save_work(context: Context, status: Status, *, by_coder: bool) -> Work:
+def save_work(
+    context: Context, status: Status, *, by_coder: bool, at_a_limit: bool = False
+) -> Work:
     """Import the workspace's commits and any uncommitted work, and describe them.
 
-    If they are unsafe, nothing is imported, and the description says why.
+    If they are unsafe or too large, nothing is imported, and the description says why.
     """
     workspace, before = context.workspace, context.run.progress
+    too_large = large_files.reason_to_withhold(context, status, at_a_limit=at_a_limit)
+    if too_large:
+        return _unchanged(context, too_large)
     head, draft = status.head, None
     if status.dirty:
         message = commit_messages.with_trailers(context, "Unfinished work")
@@ -132,7 +137,8 @@ def adopt(context: Context) -> ChangesAdopted | None:
     coder_is_next = bool(progress.unfinished_phase or progress.refusal)
     unfinished = progress.draft or (progress.withheld and progress.unfinished_phase)
     if status.dirty and not (unfinished and coder_is_next):
-        status = _commit_edits(context, may_fail=bool(progress.withheld) and coder_is_next)
+        if not large_files.reason_to_withhold(context, status):
+            status = _commit_edits(context, may_fail=bool(progress.withheld) and coder_is_next)
     elif not progress.withheld and status.head == progress.head and _draft_is_untouched(context):
         return None
     work = save_work(context, status, by_coder=progress.withheld is not None)

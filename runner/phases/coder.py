@@ -6,12 +6,19 @@ from loopd.common.text import listing, one_line
 from loopd.providers.engine import Outcome
 from loopd.runner.base import commit_messages, plans
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import changes, recovery
+from loopd.runner.git import changes, large_files, recovery
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
-from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, StepFailed, Stop
+from loopd.statemachine.events import (
+    PhaseCompleted,
+    QuestionAsked,
+    StepEnded,
+    StepFailed,
+    StepInterrupted,
+    Stop,
+)
 from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.workspace import checkout, files, textfile
@@ -36,18 +43,17 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     outcome = agent_step.read_outcome(context, exit)
     status, blank = recovery.restore_blank_files(context, exit, _take_back(context))
     unfinished = agent_step.failure(context, exit, outcome) or _question(context, outcome)
+    if exit.breach:  # even if it has finished, what it has left may be too large to commit
+        unfinished = StepInterrupted(conversation=agent_step.conversation_of(context, outcome))
     if unfinished:
-        kept = changes.save_work(context, status, by_coder=True)
+        kept = changes.save_work(context, status, by_coder=True, at_a_limit=bool(exit.breach))
         if exit.ended == "lost" and (status.dirty or status.head != context.run.progress.head):
             kept = kept.replace(lost=True, blank=printable(blank[:50]))
         return agent_step.with_usage(unfinished, outcome).replace(work=kept)
 
-    message = commit_messages.for_coder(context, _read_masked(context, exchange.MESSAGE))
-    attempt = changes.commit(context, message)
-    refusal, status = attempt.refusal, attempt.status
-    if status.dirty and not refusal:  # a hook may change files even on the second try
-        context.workspace.restore(context.aside)
-        status = context.workspace.status()
+    refusal = None
+    if not large_files.reason_to_withhold(context, status):
+        refusal, status = _commit(context)
     work = changes.save_work(context, status, by_coder=True)
     if work.withheld:
         refusal = paragraphs([work.withheld.problem, refusal])
@@ -59,6 +65,16 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     )
     event = _no_change(context, work, outcome, result) or PhaseCompleted(result=result)
     return agent_step.with_usage(event, outcome).replace(work=work)
+
+
+def _commit(context: Context) -> tuple[str | None, Status]:
+    """Commit the coder's changes. Return why that was refused, if it was, and the new status."""
+    message = commit_messages.for_coder(context, _read_masked(context, exchange.MESSAGE))
+    attempt = changes.commit(context, message)
+    if attempt.refusal or not attempt.status.dirty:
+        return attempt.refusal, attempt.status
+    context.workspace.restore(context.aside)  # a hook may change files even on the second try
+    return None, context.workspace.status()
 
 
 def _take_back(context: Context) -> Status:

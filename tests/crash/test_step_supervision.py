@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from crash.helpers import BACKGROUND_PROCESS, UNDISTURBED, is_background_process_alive
-from loopd.workspace.supervisor import SEGMENT_BYTES
+from loopd.workspace.supervision.stream import SEGMENT_BYTES
 from support.project import LOOPD, wait_until
 
 # Short, yet long enough for a busy machine to run a script that does not hang.

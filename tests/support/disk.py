@@ -1,14 +1,15 @@
-"""An ext4 filesystem whose power can be cut, mounted where only the test can see it."""
+"""Filesystems that can lose power or be filled, mounted where only the test can see them."""
 
 import ctypes
 import errno
+import itertools
 import mmap
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -125,17 +126,20 @@ class Disk:
 
     def __enter__(self):
         self.path.mkdir(parents=True)
-        self._images.mkdir()
         with ExitStack() as stack:
             self.namespace = stack.enter_context(_private_mounts())
-            # In memory, a sync of the image does not wait for the machine's own disk.
-            _run("mount", "-t", "tmpfs", "tmpfs", self._images)
-            _write_image(self._image, {})
-            # Left alone, mkfs gives so small a disk blocks of 1 KiB, unlike any real one.
-            _run("mkfs.ext4", "-q", "-T", "default", "-b", "4096", "-N", "8192", self._image)
-            _run("mount", "-o", MOUNT_OPTIONS, self._image, self.path)
+            self._mount()
             self._leave = stack.pop_all()
         return self
+
+    def _mount(self):
+        self._images.mkdir()
+        # In memory, a sync of the image does not wait for the machine's own disk.
+        _run("mount", "-t", "tmpfs", "tmpfs", self._images)
+        _write_image(self._image, {})
+        # Left alone, mkfs gives so small a disk blocks of 1 KiB, unlike any real one.
+        _run("mkfs.ext4", "-q", "-T", "default", "-b", "4096", "-N", "8192", self._image)
+        _run("mount", "-o", MOUNT_OPTIONS, self._image, self.path)
 
     def __exit__(self, *error):
         self.namespace = None
@@ -144,6 +148,24 @@ class Disk:
     def is_visible_to(self, pid):
         """Say whether a process is in the disk's namespace."""
         return self.namespace is not None and self.namespace.samefile(f"/proc/{pid}/ns/mnt")
+
+    def free_bytes(self):
+        return shutil.disk_usage(self.path).free
+
+    def fill(self, leave=0):
+        """Take all the room but `leave` bytes, as another program might."""
+        with (self.path / "filler").open("ab", buffering=0) as file, suppress(OSError):
+            while not leave or self.free_bytes() > leave:
+                file.write(bytes(65536))
+
+    def fill_inodes(self):
+        with suppress(OSError):
+            for number in itertools.count():
+                (self.path / f"filler-{number}").touch()
+
+    def make_room(self):
+        for path in self.path.glob("filler*"):
+            path.unlink()
 
     def sync(self):
         _run("sync", "--file-system", self.path)
@@ -185,6 +207,17 @@ class Disk:
                         _libc(
                             "sync_file_range", file.fileno(), *span, SYNC_FILE_RANGE_WRITE_AND_WAIT
                         )
+
+
+class MemoryDisk(Disk):
+    """A tmpfs, which is quicker to make and to fill. Its power cannot be cut."""
+
+    def __init__(self, root, megabytes=32, inodes=4000):
+        super().__init__(root)
+        self._options = f"size={megabytes}m,nr_inodes={inodes}"
+
+    def _mount(self):
+        _run("mount", "-t", "tmpfs", "-o", self._options, "tmpfs", self.path)
 
 
 @cache

@@ -115,6 +115,7 @@ def config_keys():
     tables = {
         "": schema.Config,
         "budget.": schema.BudgetConfig,
+        "limits.": schema.LimitsConfig,
         "sandbox.": schema.SandboxConfig,
         "engines.KEY.": schema.EngineConfig,
         "phase.NAME.": schema.CustomPhase,

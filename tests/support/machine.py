@@ -55,8 +55,8 @@ class Machine(Project):
 
 
 @contextmanager
-def running_machine(root):
-    with Disk(root) as disk:
+def running_machine(root, kind=Disk):
+    with kind(root) as disk:
         machine = Machine(disk)
         try:
             yield machine
