@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os.path import expanduser, isfile, lexists
 from pathlib import Path
 from typing import Any, Self
@@ -69,7 +69,7 @@ class Flags:
         roles = dict(entries)
         default = roles.pop(engine_flags.DEFAULT, {})
         plain: Values = {name: default.get(field) for name, field in engine_flags.FIELDS.items()}
-        return cls(**options | plain | {"engines": roles or None})
+        return replace(cls(**options | plain), engines=roles or None)
 
     def given(self) -> Values:
         return {name: value for name, value in asdict(self).items() if value is not None}
