@@ -23,13 +23,33 @@ class SchedulePoller:
         self._next_slots: dict[Schedule, datetime | None] = {}
 
     def trigger_due(self) -> None:
-        active = [schedule for schedule in schedules.every(self._database) if not schedule.paused]
+        active = self._active_schedules()
         self._next_slots = {schedule: self._next_slot(schedule) for schedule in active}
         for schedule, slot in self._next_slots.items():
             if slot and slot <= clock.now() and self._may_trigger(schedule):
                 for done in trigger.catch_up(self._database, schedule):
                     when = clock.local(done.slot)
                     self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+
+    def _active_schedules(self) -> list[Schedule]:
+        """Return the schedules that are not paused, after rewinding those ahead of the clock."""
+        known = schedules.every(self._database)
+        ahead = [
+            schedule
+            for schedule in known
+            if not schedule.paused
+            and schedules.is_ahead_of_clock(schedule)
+            and self._may_trigger(schedule)
+        ]
+        for schedule in ahead:
+            schedules.rewind(self._database, schedule)
+            self._observer.note(
+                f"the clock has gone back from {clock.local(schedule.settled)}, and "
+                f"{schedule.name} follows it"
+            )
+        if ahead:
+            known = schedules.every(self._database)
+        return [schedule for schedule in known if not schedule.paused]
 
     def _next_slot(self, schedule: Schedule) -> datetime | None:
         if schedule in self._next_slots:

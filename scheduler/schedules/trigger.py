@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
 from sqlalchemy import Connection
@@ -29,6 +29,7 @@ logger = get_logger(__name__)
 
 # After a long sleep, the missed slots before these share one record.
 MAX_RECORDED_MISSES = 100
+ON_TIME = timedelta(minutes=5)
 _MISS_REASON = "no daemon was running, or the machine slept"
 
 
@@ -89,13 +90,23 @@ def _trigger(
                     return []
             for miss in missed:
                 schedules.record(connection, miss)
-            if schedules.is_recorded(connection, schedule.name, clock.stamp(slot)):
+            if _is_repeat(connection, schedule, slot):
                 return missed
             trigger = _enqueue(connection, schedule, slot, checked, problem)
             notify = trigger.outcome == "failed" and not by_hand
             host = database.home.host
             schedules.record(connection, trigger, notify_from=host if notify else None)
         return [*missed, trigger]
+
+
+def _is_repeat(connection: Connection, schedule: Schedule, slot: datetime) -> bool:
+    """Return whether the slot was triggered, and is due again only because the clock was behind.
+
+    A clock that was behind jumps past the slot. One that was ahead, and triggered the slot early,
+    later reaches it on time, and that trigger is the real one.
+    """
+    is_late = clock.now() - slot > ON_TIME
+    return is_late and schedules.was_triggered(connection, schedule.name, clock.stamp(slot))
 
 
 def _check_batch(

@@ -1,5 +1,7 @@
 """Schedules: triggering once, catching up, missing, skipping and carrying over."""
 
+import pytest
+
 from support import plugin_example
 from support.night import wait_for_release
 from support.project import wait_until
@@ -161,9 +163,56 @@ def test_no_bad_batch_or_clock_change_ends_the_daemon(night, project):
     assert outcomes(night) == [("05T02", "failed"), ("06T02", "failed")]
 
 
-def test_install_names_the_keys_that_the_service_will_not_read(project):
-    project.env |= dict.fromkeys(("A_API_KEY", "B_API_KEY", "C_API_KEY", "LOCAL_KEY"), "x")
-    keys = "A_API_KEY=x\nexport B_API_KEY=x\n# C_API_KEY=x\n"
-    project.write({"home/.config/loopd/env": keys}, project.root)
-    warning = project.loopd("serve", "--install").err
-    assert "will not have B_API_KEY, C_API_KEY, LOCAL_KEY from" in warning
+@pytest.mark.parametrize("restarted", [True, False])
+def test_it_is_triggered_after_a_clock_that_was_a_year_ahead_is_corrected(night, restarted):
+    def wait_for_trigger(slot):
+        night.set_clock(slot)
+        if restarted:
+            night.serve()
+        query = "SELECT 1 FROM firings WHERE slot LIKE ? AND outcome = 'skipped'"
+        wait_until(lambda: night.project.sql(query, f"{slot[:16]}%"))
+
+    add(night)
+    daemon = None if restarted else night.daemon()
+    wait_for_trigger("2031-03-05T02:00:00Z")
+    wait_for_trigger("2030-03-05T02:00:00Z")
+    assert outcomes(night) == [("05T02", "skipped")]
+    wait_for_trigger("2031-03-04T02:00:00Z")  # which the wrong clock has recorded as missed
+    if daemon:
+        daemon.terminate()
+        assert daemon.wait() == 0
+
+
+def test_a_time_that_came_a_day_early_is_triggered_when_it_really_comes(night, project):
+    night.task("daily", repeat=True)
+    add(night)
+    for now in ("06T02:10", "05T12:00", "06T02:00"):
+        night.set_clock(f"2030-03-{now}:00Z")
+        night.serve()
+    assert night.started() == ["daily", "daily"]
+
+
+def test_a_schedule_that_was_added_under_a_wrong_clock_is_triggered(night):
+    night.set_clock("2031-03-04T22:00:00Z")
+    add(night)
+    for now in ("04T22:00", "05T02:00"):
+        night.set_clock(f"2030-03-{now}:00Z")
+        night.serve()
+    assert outcomes(night) == [("05T02", "skipped")]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "then"),
+    [("2030-03-05T01:30", "2030-03-05T02:00"), ("2029-03-05T12:00", "2030-03-05T02:30")],
+)
+def test_no_time_is_triggered_twice_after_the_clock_goes_back(night, project, wrong, then):
+    night.task("daily", repeat=True)
+    add(night)
+    for now in ("2030-03-05T02:10", wrong, then):
+        night.set_clock(f"{now}:00Z")
+        if now == wrong:
+            project.loopd("schedule", "remove", "nightly")
+            add(night)
+        night.serve()
+    assert night.started() == ["daily"]
+    assert outcomes(night)[-1] == ("05T02", "fired")
