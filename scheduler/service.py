@@ -10,16 +10,10 @@ from pathlib import Path
 
 from loopd.common.redaction import DATABASE_URL
 from loopd.config import loader
+from loopd.scheduler import service_variables
 from loopd.storage.home import Home
 from loopd.workspace import files
 
-# Where programs and their logins are found. No secret is among these, since anyone may read a unit.
-_PASSED_ON = (
-    "PATH LANG TZ XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CODEX_HOME GEMINI_CLI_HOME LOOPD_WORKER_TIMEOUT"
-).split()
-_NOT_PASSED_ON = re.compile(
-    r"\w+_(KEY|AUTH_TOKEN|OAUTH_TOKEN|BASE_URL)|HTTPS?_PROXY|PGPASSWORD", re.IGNORECASE
-)
 # systemd skips a line that starts with `export`.
 _ASSIGNED = re.compile(r"^[ \t]*(\w+)=", re.MULTILINE)
 _UNIT = """\
@@ -53,17 +47,19 @@ class Service:
     """The command that follows its log."""
     keys: Path
     """The file from which it reads further variables."""
+    passed_variables: list[str]
+    """Variables of this shell that it gets."""
     missing_variables: list[str]
     """Variables of this shell that it will not have."""
 
 
 def install(home: Home, jobs: int) -> Service:
     command = [sys.executable, "-P", "-m", "loopd.cli", "serve", "--jobs", str(jobs)]
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    env["LOOPD_HOME"] = str(home.root)
+    env = service_variables.passed_on(os.environ) | {"LOOPD_HOME": str(home.root)}
     keys = loader.user_file().with_name("env")
     known = _ASSIGNED.findall(keys.read_text(errors="replace")) if keys.exists() else []
-    missing = sorted(filter(_NOT_PASSED_ON.fullmatch, os.environ.keys() - known))
+    passed = [name for name in env if name not in known]  # the file wins over the unit
+    missing = [name for name in service_variables.left_out(os.environ) if name not in known]
     home.create()
     if home.url:
         _save_database_url(keys, home.url)
@@ -72,7 +68,7 @@ def install(home: Home, jobs: int) -> Service:
         log = home.root / "serve.log"
         _write(path, launch_agent(command, env, keys, log))
         enable = [f"launchctl bootstrap gui/{os.getuid()} {shlex.quote(str(path))}"]
-        return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, missing)
+        return Service(path, enable, f"tail -f {shlex.quote(str(log))}", keys, passed, missing)
     path = loader.user_file().parent.with_name("systemd") / "user/loopd.service"
     _write(path, os.fsencode(unit(command, env, keys)))
     enable = [
@@ -81,7 +77,7 @@ def install(home: Home, jobs: int) -> Service:
         "systemctl --user restart loopd",
         "loginctl enable-linger",
     ]
-    return Service(path, enable, "journalctl --user -u loopd -f", keys, missing)
+    return Service(path, enable, "journalctl --user -u loopd -f", keys, passed, missing)
 
 
 def _save_database_url(keys: Path, url: str) -> None:
@@ -119,6 +115,8 @@ def launch_agent(command: list[str], env: dict[str, str], keys: Path, log: Path)
             "RunAtLoad": True,
             "KeepAlive": True,
             "AbandonProcessGroup": True,
+            # With any other type, launchd throttles the CPU and the disk for every gate.
+            "ProcessType": "Interactive",
             "StandardOutPath": str(log),
             "StandardErrorPath": str(log),
         }

@@ -1,6 +1,7 @@
 """`loopd serve`."""
 
 import os
+import shlex
 import signal
 
 import click
@@ -73,17 +74,36 @@ def _install(home: Home, jobs: int, as_json: bool) -> None:
     url_note = f"It reads LOOPD_DATABASE_URL from {installed.keys}.\n" if home.shared else ""
     screen.echo(
         screen.safe(
-            f"Wrote {installed.path}.\nTo start it now and after each boot:{commands}\n"
+            f"Wrote {installed.path}, with {', '.join(installed.passed_variables)}.\n"
+            f"To start it now and after each boot:{commands}\n"
             f"{url_note}To follow its log:\n  {installed.log}"
         ),
         err=as_json,
     )
+    _warn_about_variables(installed)
+    if as_json:
+        screen.print_json(
+            {
+                "path": str(installed.path),
+                "enable": installed.enable,
+                "env": str(installed.keys),
+                "passed_variables": installed.passed_variables,
+                "missing_variables": installed.missing_variables,
+            }
+        )
+
+
+def _warn_about_variables(installed: service.Service) -> None:
+    keys = installed.keys
     if installed.missing_variables:
         screen.warn(
             f"the service will not have {', '.join(installed.missing_variables)} from this shell. "
-            f"If your engines need that, put it in {installed.keys} as NAME=value, with mode 600."
+            f"If your runs need that, put it in {keys} as NAME=value, with mode 600."
         )
-    if as_json:
-        screen.print_json(
-            {"path": str(installed.path), "enable": installed.enable, "env": str(installed.keys)}
+    if "SSH_AUTH_SOCK" in installed.missing_variables:
+        screen.warn(
+            "SSH_AUTH_SOCK often changes at each login. To push or sign through SSH, the service "
+            "needs an agent whose socket stays the same, or a key that needs no agent."
         )
+    if keys.exists() and keys.stat().st_mode & 0o077:
+        screen.warn(f"other users have access to {keys}. Run: chmod 600 {shlex.quote(str(keys))}")

@@ -1,11 +1,7 @@
-"""`serve`: waits, signals, errors, and the files that keep it alive."""
+"""`serve`: waits, signals and errors."""
 
-import json
-import plistlib
 import shutil
 import signal
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,7 +10,6 @@ import pytest
 
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
-from loopd.scheduler import service
 from loopd.scheduler.dispatcher import Dispatcher
 from loopd.storage import locks
 from loopd.storage.database import Database
@@ -22,7 +17,6 @@ from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from support import plugin_example
 from support.night import limit_once, wait_for_release
-from support.prerequisites import require
 from support.project import wait_until
 
 
@@ -176,35 +170,3 @@ def test_sleep_is_prevented_only_while_there_is_work(night, project):
     wait_until((project.control / "ended").exists)
     daemon.terminate()
     daemon.wait()
-
-
-def test_install_writes_a_unit_that_systemd_accepts(project):
-    require(sys.platform == "linux" and shutil.which("systemd-analyze"), "systemd-analyze")
-    project.env["PATH"] += ':/odd "50%" $x\\y'
-    project.env["ANTHROPIC_API_KEY"] = "not-for-the-unit"
-    done = project.loopd("serve", "--install", "--jobs", "3", "--json")
-    assert "systemctl --user enable loopd" in done.err
-    assert "will not have ANTHROPIC_API_KEY" in done.err
-    unit = Path(done.json["path"])
-    assert unit == project.root / "home/.config/systemd/user/loopd.service"
-    assert "not-for-the-unit" not in unit.read_text()
-    env = project.env | {"XDG_RUNTIME_DIR": str(project.root / "tmp"), "SYSTEMD_LOG_LEVEL": "info"}
-    verify = ["systemd-analyze", "--user", "verify", unit]
-    checked = subprocess.run(verify, env=env, capture_output=True, text=True)
-    assert (checked.returncode, "loopd.service" in checked.stderr) == (0, False), checked.stderr
-    env["SYSTEMD_LOG_LEVEL"] = "debug"
-    parsed = subprocess.run(verify, env=env, capture_output=True, text=True).stdout
-    assert f"Environment: PATH={project.env['PATH']}\n" in parsed
-    assert "KillMode: process" in parsed
-    assert "serve --jobs 3" in parsed
-
-
-def test_the_launch_agent_runs_its_command_with_the_users_keys(tmp_path):
-    (tmp_path / "env").write_text("KEY=secret\n")
-    command = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
-    agent = plistlib.loads(service.launch_agent(command, {"A": "<&>"}, tmp_path / "env", tmp_path))
-    started = subprocess.run(
-        agent["ProgramArguments"], env=agent["EnvironmentVariables"], capture_output=True
-    )
-    assert {"A": "<&>", "KEY": "secret"}.items() <= json.loads(started.stdout).items()
-    assert agent["AbandonProcessGroup"]
