@@ -108,6 +108,25 @@ def loopd(ctx: click.Context) -> None:
         from loopd.cli.terminal import log_output
 
         log_output.start()
+    if ctx.invoked_subcommand not in ("report", "restore"):  # these name it themselves
+        _warn_of_damage(ctx)
+
+
+def _warn_of_damage(ctx: click.Context) -> None:
+    """Warn of a damaged database now if that is known, or else if the command has met it."""
+    from loopd.cli.terminal import screen
+    from loopd.storage import damage
+    from loopd.storage.home import Home
+
+    def warn() -> None:
+        warning = damage.warning(Home())
+        if warning and not isinstance(sys.exception(), damage.DatabaseDamaged):
+            screen.warn(warning)
+
+    if damage.warning(Home()):
+        warn()
+    else:
+        ctx.call_on_close(warn)
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ from os.path import expanduser, isfile, lexists
 from pathlib import Path
 from typing import Any, Self
 
-import platformdirs
 from pydantic import BaseModel, ValidationError
 
+from loopd.common import user_folders
 from loopd.common.digest import file_digest
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
@@ -86,10 +86,7 @@ class Flags:
 
 
 def user_file() -> Path:
-    folder = os.environ.get("XDG_CONFIG_HOME")
-    return (
-        Path(folder, "loopd") if folder else platformdirs.user_config_path("loopd")
-    ) / "config.toml"
+    return user_folders.config() / "config.toml"
 
 
 def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> Values:

@@ -13,11 +13,15 @@ from sqlalchemy import ColumnElement, Row, select
 
 from loopd.statemachine import events, states
 from loopd.statemachine.kinds import FindingStatus
+from loopd.storage import chain, run_queries
+from loopd.storage.damage import DatabaseDamaged
 from loopd.storage.database import Database
+from loopd.storage.rows import RunRow
 from loopd.storage.tables import journal, members, runs
 
 _STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
 _SCOPE_ENDS = (events.ScopeCompleted.type, events.PlanAccepted.type)
+_StoredEntry = Row[*tuple[Any, ...]] | chain.JournalRow
 _STOP_REASONS = {events.UsageLimitHit.type: "usage_limit", events.WorktreeLost.type: "git_failed"}
 
 
@@ -80,6 +84,12 @@ class _RawEntry(NamedTuple):
     data: dict[str, Any]
 
 
+class _RunJournal(NamedTuple):
+    id: str
+    findings: str | None
+    rows: Iterable[_StoredEntry]
+
+
 class _Contribution(NamedTuple):
     key: _GroupKey
     approved: bool | None = None
@@ -112,6 +122,16 @@ def gather(
 
     A run that was updated after `since` is counted in full.
     """
+    try:
+        return _lines(_all_journals(database, since, repo, batch, run))
+    except DatabaseDamaged:
+        rows = run_queries.newest(database.home, since=since, repo=repo, batch=batch)
+        return _lines(_readable_journals(database, [r for r in rows if run in (None, r.id)]))
+
+
+def _all_journals(
+    database: Database, since: str | None, repo: str | None, batch: str | None, run: str | None
+) -> Iterator[_RunJournal]:
     filters: list[ColumnElement[bool]] = [runs.c.updated_at >= (since or "")]
     if run:
         filters.append(runs.c.id == run)
@@ -128,14 +148,26 @@ def gather(
         .where(journal.c.event != events.RunCreated.type)
         .order_by(journal.c.run_id, journal.c.seq)
     )
-    totals: dict[_GroupKey, _GroupTotals] = defaultdict(_GroupTotals)
     with database.reading() as connection:
         findings = {row.id: row.findings for row in connection.execute(findings_query)}
         rows = connection.execute(journal_query.execution_options(yield_per=2000))
         for run_id, run_rows in groupby(rows, lambda row: row.run_id):
-            # A damaged run counts as far as it can be read. `verify` reports it.
-            with suppress(ValueError, KeyError, TypeError, AttributeError):
-                _RunCounter(totals, run_id, findings.get(run_id)).count(run_rows)
+            yield _RunJournal(run_id, findings.get(run_id), list(run_rows))
+
+
+def _readable_journals(database: Database, rows: list[RunRow]) -> Iterator[_RunJournal]:
+    """Read each run by itself, so that a damaged page hides only the entries that it had."""
+    with database.reading() as connection:
+        for row in rows:
+            yield _RunJournal(row.id, row.findings, chain.read_rows(connection, row.id, after=1))
+
+
+def _lines(journals: Iterable[_RunJournal]) -> list[StatsLine]:
+    totals: dict[_GroupKey, _GroupTotals] = defaultdict(_GroupTotals)
+    for run_id, findings, rows in journals:
+        # A damaged run counts as far as it can be read. `verify` reports it.
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            _RunCounter(totals, run_id, findings).count(rows)
     lines = [_line(key, group) for key, group in totals.items()]
     return sorted(lines, key=lambda line: (not line.engine, -(line.cost_usd or 0), -line.seconds))
 
@@ -154,7 +186,7 @@ class _RunCounter:
         self._contributions: list[_Contribution] = []
         self._latest_by_phase: dict[str, _GroupKey] = {}
 
-    def count(self, rows: Iterable[Row[*tuple[Any, ...]]]) -> None:
+    def count(self, rows: Iterable[_StoredEntry]) -> None:
         entries = [
             _RawEntry(row.event, row.from_state, row.to_state, json.loads(row.data)) for row in rows
         ]

@@ -1,18 +1,21 @@
 """`verify`: checks a run's journal against itself, its files and git."""
 
+import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import select, union
+from sqlalchemy import select
 
 from loopd.config import repos
 from loopd.statemachine import events
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
-from loopd.storage import chain, projection, tables
+from loopd.storage import chain, damage, projection, raw_sql, tables
+from loopd.storage.damage import salvage
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from loopd.storage.revision import database_error
 from loopd.workspace import files
 from loopd.workspace.git import Git
 
@@ -39,24 +42,41 @@ class Verification:
 
 def all_ids(database: Database) -> list[str]:
     """Return the ids in both tables, so that a run whose row was deleted is still checked."""
-    with database.reading() as connection:
-        both = union(select(tables.runs.c.id), select(tables.journal.c.run_id))
-        return sorted(connection.scalars(both))
+    ids = {row["id"] for row in raw_sql.select(database.home, "SELECT id FROM runs")}
+    with damage.skipping(database.home), database.reading() as connection:
+        ids.update(connection.scalars(select(tables.journal.c.run_id).distinct()))
+    return sorted(ids)
+
+
+def check_file(home: Home) -> bool:
+    """Check all of SQLite's file, note the result for other commands, and return if it is sound."""
+    try:
+        problem = salvage.first_problem(home.database)
+    except sqlite3.Error as error:
+        raise database_error(error, home) from error
+    if problem:
+        damage.note(home)
+    else:
+        damage.forget(home)
+    return problem is None
 
 
 def verify_run(database: Database, run_id: str) -> Verification:
     """Check one run. Its row's derived text is no evidence, so that is rebuilt instead."""
-    history, run = _Replay(), None
-    with database.reading() as connection:
-        rows = chain.read_rows(connection, run_id)
-        report = Verification(run_id, len(rows))
-        try:
+    history = _Replay()
+    report = Verification(run_id)
+    try:
+        with database.reading() as connection:
+            rows = chain.read_rows(connection, run_id)
+            report.entries = len(rows)
             history.extend(chain.replay(rows))
             run = chain.load(connection, run_id)
-        except chain.DamagedJournal as damage:
-            report.problems.append(Discrepancy(damage.seq, damage.problem))
-    if run:
         projection.rebuild_text(database, run)
+    except chain.DamagedJournal as error:
+        report.problems.append(Discrepancy(error.seq, error.problem))
+    except damage.DatabaseDamaged:
+        problem = "the database is damaged where it has this entry, or the run's row"
+        report.problems.append(Discrepancy(len(history) + 1, problem))
     if history:
         _check_files(database.home, history, report)
         _check_git(database, history, report)

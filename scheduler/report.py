@@ -21,7 +21,7 @@ from loopd.statemachine import events, states
 from loopd.statemachine.progress import Flake
 from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
-from loopd.storage import chain, clock, outbox, run_queries, schedules
+from loopd.storage import chain, clock, damage, outbox, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import BatchRow, RunRow
@@ -56,22 +56,24 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     for row, run in zip(ordered, runs, strict=True):
         stale = run.edited and run.status == states.DONE
         sections["needs_you" if run.damage or stale else run_view.section(row)].append(run)
-    if batch:
-        found = run_queries.find_batch(home, batch)
-        reported_batch = ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at)
-        start = found.created_at
-        triggers = _triggers_of_batch(database, found)
-    else:
-        reported_batch = None
-        start = since or ""
-        triggers = schedules.history(database, since=start)
+    found = run_queries.find_batch(home, batch) if batch else None
+    start = found.created_at if found else since or ""
+    triggers: list[schedules.Trigger] = []
+    warnings: list[str] = []
+    with damage.skipping(home):
+        if found:
+            triggers = _triggers_of_batch(database, found)
+        else:
+            triggers = schedules.history(database, since=start)
+        warnings.extend(_warnings(database, start, triggers, set(rows) if since else None))
+    damaged = damage.warning(home)
     totals = _totals(runs)
     return Report(
         created_at=clock.stamp(),
         since=since,
-        batch=reported_batch,
+        batch=found and ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at),
         headline=_headline(sections),
-        warnings=list(_warnings(database, start, triggers, set(rows) if since else None)),
+        warnings=[damaged, *warnings] if damaged else warnings,
         needs_you=sections["needs_you"],
         done=sections["done"],
         under_way=sections["under_way"],

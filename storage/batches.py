@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass
 from sqlalchemy import Connection, func, insert, literal, select, update
 
 from loopd.statemachine.states import BLOCKED, PAUSED
-from loopd.storage import clock, outbox
+from loopd.storage import clock, outbox, raw_sql
 from loopd.storage.database import Database
 from loopd.storage.tables import UNFINISHED, batches, members, runs
+
+_STAYED = """SELECT id FROM members JOIN runs ON id = run_id AND runs.batch = members.batch
+    WHERE members.batch = ? LIMIT 1"""
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,11 @@ def end(database: Database, batch_id: str) -> bool:
     """
     now = clock.stamp()
     ending = update(batches).where(batches.c.id == batch_id, batches.c.ended_at.is_(None))
-    stayed = select(members).join(runs).where(members.c.batch == batch_id, runs.c.batch == batch_id)
+    # This reads around a damaged run, which would otherwise keep the batch from ending.
+    stayed = list(raw_sql.select(database.home, _STAYED, [batch_id]))
     with database.writing() as connection:
         host = connection.scalar(ending.values(ended_at=now).returning(batches.c.host))
-        if host is not None and connection.execute(stayed.limit(1)).first():
+        if host is not None and stayed:
             outbox.add(connection, "batch", batch_id, now, host)
     return host is not None
 

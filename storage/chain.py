@@ -2,18 +2,20 @@
 
 import hashlib
 import json
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exc, select
 
 from loopd.common.errors import LoopdError
 from loopd.statemachine.events import Entry, parse_event
 from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
-from loopd.storage import tables
+from loopd.storage import damage, tables
 from loopd.storage.projection import wrong_fact
+from loopd.storage.revision import is_damage
 
 # How much of a hash a commit's trailer has. With all 64 digits, linters find the line too long.
 ANCHOR_DIGITS = 48
@@ -56,6 +58,29 @@ class DamagedJournal(LoopdError):
 
 
 def read_rows(connection: Connection, run_id: str, after: int = 0) -> list[JournalRow]:
+    """Return a run's rows. In a damaged database, they end before the first that is unreadable."""
+    try:
+        return _all_rows(connection, run_id, after)
+    except exc.DatabaseError as error:
+        if not is_damage(error.orig):
+            raise
+    damage.note(connection.get_execution_options()["home"])
+    source = connection.connection.driver_connection
+    assert source is not None
+    return readable_prefix(source, run_id)[after:]
+
+
+def readable_prefix(source: sqlite3.Connection, run_id: str) -> list[JournalRow]:
+    """Read a run's rows one by one, until one is missing or damaged."""
+    rows: list[JournalRow] = []
+    query = "SELECT * FROM journal WHERE run_id = ? AND seq = ?"
+    with suppress(sqlite3.DatabaseError):
+        while found := source.execute(query, (run_id, len(rows) + 1)).fetchone():
+            rows.append(JournalRow(*found))
+    return rows
+
+
+def _all_rows(connection: Connection, run_id: str, after: int = 0) -> list[JournalRow]:
     journal = tables.journal
     query = select(journal).where(journal.c.run_id == run_id, journal.c.seq > after)
     return [JournalRow(*row) for row in connection.execute(query.order_by(journal.c.seq))]
@@ -102,7 +127,7 @@ def valid_prefix(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]
 def load(connection: Connection, run_id: str) -> Run:
     """Replay the journal, and check that it ends with the facts that the row in `runs` has."""
     run = None
-    for _, folded in replay(read_rows(connection, run_id)):
+    for _, folded in replay(_all_rows(connection, run_id)):
         run = folded
     query = select(tables.runs).where(tables.runs.c.id == run_id)
     row = connection.execute(query).mappings().first()

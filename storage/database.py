@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from sqlalchemy import Connection, UpdateBase, inspect, text
 
+from loopd.storage import damage
 from loopd.storage.home import Home
 from loopd.storage.revision import REVISION, refuse_newer
 from loopd.storage.sqlite import SQLiteBackend
@@ -44,6 +45,9 @@ class Database:
     def __init__(self, home: Home) -> None:
         home.create()
         self.home = home
+        had_database = damage.had_database(home)
+        if had_database and not (home.shared or damage.has_file(home)):
+            raise damage.missing(home, home.database)
         self._backend = _open_backend(home)
         self.name = self._backend.name
         self.change = self._backend.change
@@ -51,6 +55,9 @@ class Database:
         self._heartbeat_lock = threading.Lock()
         with self.reading() as connection:
             found = self._revision(connection)
+        if had_database and found is None:
+            self._backend.close()
+            raise damage.missing(home, self.name)
         if found != REVISION:
             with self._backend.upgrading(found) as connection:
                 if self._revision(connection) != REVISION:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from loopd.common import user_folders
 from loopd.common.errors import InputError
 from loopd.common.redaction import DATABASE_URL
 from loopd.common.urls import is_url
@@ -22,6 +23,8 @@ class Home:
         self.shared = self.url is not None
         self.database = self.root / "loopd.db"
         self.log_file = self.root / "loopd.log"
+        self.host_file = self.root / "host"
+        self.runs = self.root / "runs"
         self._locks = self.root / "locks"
         self.slots = slots or self._locks
 
@@ -39,7 +42,7 @@ class Home:
         """This host's name in a team, or else empty. A home that is made anew is another host."""
         if not self.shared:
             return ""
-        path = self.root / "host"
+        path = self.host_file
         if not path.exists():
             self.create()
             _write_once(path, f"{_word(os.uname().nodename.split('.')[0])}-{os.urandom(3).hex()}\n")
@@ -49,7 +52,7 @@ class Home:
         return name
 
     def run(self, run_id: str) -> Path:
-        return self.root / "runs" / run_id
+        return self.runs / run_id
 
     def step(self, run_id: str, number: int) -> Path:
         return self.run(run_id) / "steps" / f"{number:03}"
@@ -99,9 +102,7 @@ def _default_root() -> Path:
     configured = os.environ.get("LOOPD_HOME")
     if configured:
         return Path(configured)
-    import platformdirs
-
-    return platformdirs.user_state_path("loopd")
+    return user_folders.state()
 
 
 def _write_once(path: Path, text: str) -> None:

@@ -6,8 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from loopd.storage import damage
 from loopd.storage.home import Home
-from loopd.storage.revision import BUSY_SECONDS, REVISION, database_error, refuse_newer
+from loopd.storage.revision import (
+    REVISION,
+    connect,
+    database_error,
+    is_damage,
+    refuse_newer,
+)
 
 if TYPE_CHECKING:
     from loopd.storage.postgres.client import Connection
@@ -34,18 +41,62 @@ def _storable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
+def rows_of(cursor: sqlite3.Cursor) -> Iterator[RawRow]:
+    names = [name for name, *_ in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor)
+
+
+def is_zeroed(row: RawRow) -> bool:
+    """Return whether the end of a long row of `runs` was zeroed, which SQLite does not notice."""
+    return "\0" in f"{row.get('product')}{row.get('findings')}"
+
+
 def _from_file(home: Home, query: str, values: Sequence[object]) -> Iterator[RawRow]:
-    if not home.database.exists():
+    if not damage.has_file(home):
+        _require_new(home)
         return
     try:
-        with closing(sqlite3.connect(home.database, timeout=BUSY_SECONDS)) as connection:
+        with closing(connect(home.database)) as connection:
             if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchall():
                 _require_our_schema(connection, home, home.database)
-                cursor = connection.execute(query, values)
-                names = [name for name, *_ in cursor.description]
-                yield from (dict(zip(names, row, strict=True)) for row in cursor)
+                yield from _read_around_damage(connection, home, query, values)
+            else:
+                _require_new(home)
     except sqlite3.Error as error:
-        raise database_error(error, home.database) from error
+        raise database_error(error, home) from error
+
+
+def _read_around_damage(
+    connection: sqlite3.Connection, home: Home, query: str, values: Sequence[object]
+) -> Iterator[RawRow]:
+    """Yield a query's rows. If it meets damage, the rest come from a copy of what is readable."""
+    seen = set()
+    try:
+        for row in rows_of(connection.execute(query, values)):
+            if is_zeroed(row):
+                break
+            seen.add(row.get("id") or tuple(row.values()))
+            yield row
+        else:
+            return
+    except sqlite3.Error as error:
+        if not is_damage(error):
+            raise
+    damage.note(home)
+    from loopd.storage.damage import salvage
+
+    with closing(salvage.without_journal(connection)) as copy:
+        for row in rows_of(copy.execute(query, values)):
+            if (row.get("id") or tuple(row.values())) not in seen:
+                yield row
+
+
+def _require_new(home: Home) -> None:
+    """Raise if a database with no tables is not a new one, but has been lost."""
+    if damage.had_database(home):
+        from loopd.storage.database import Database
+
+        Database(home).close()
 
 
 def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> list[RawRow]:
@@ -57,6 +108,7 @@ def _from_server(home: Home, url: str, query: str, values: Sequence[object]) -> 
             connection = known or client.connect(url)
             _connections[url] = connection
             if not connection.execute("SELECT 1 WHERE to_regclass('journal') IS NOT NULL").rowcount:
+                _require_new(home)
                 return []
             _require_our_schema(connection, home, client.describe(url))
             cursor = connection.execute(query, values)

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from sqlalchemy.dialects import sqlite
 from loopd.common.errors import LoopdError
 from loopd.storage import locks
 from loopd.storage.home import Home
-from loopd.storage.revision import BUSY_SECONDS, database_error
+from loopd.storage.revision import BUSY_SECONDS, connect, database_error
+
+_READ = "BEGIN"
 
 
 class SQLiteBackend:
@@ -24,12 +26,14 @@ class SQLiteBackend:
         self._inode: int | None = None
         self.name = str(self._path)
         url = URL.create("sqlite", database=self.name)
-        self.engine = create_engine(url, creator=self._connect, max_overflow=-1)
+        self.engine = create_engine(
+            url, creator=self._connect, max_overflow=-1, execution_options={"home": home}
+        )
         self._spare: list[Connection] = []
 
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
         """Open a transaction. A writer locks first, since after a read SQLite would not wait."""
-        return self._transaction("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+        return self._transaction(_READ if mode == "read" else "BEGIN IMMEDIATE")
 
     def change(
         self, connection: Connection, statement: UpdateBase, values: Mapping[str, object]
@@ -57,6 +61,8 @@ class SQLiteBackend:
 
     def finish_opening(self) -> None:
         self._mode = "rw"  # if the file goes away, an empty one must not take its place
+        with suppress(OSError):  # a full disk must not keep anyone from reading
+            self._home.runs.mkdir(exist_ok=True)
         self._reconnect_if_replaced()
 
     def close(self) -> None:
@@ -78,12 +84,14 @@ class SQLiteBackend:
                 for statement in first:
                     connection.connection.cursor().execute(statement)
                 yield connection
+                if first == (_READ,):  # a commit would fail if a query has met damage
+                    connection.rollback()
         except exc.IntegrityError:
             raise
         except exc.DatabaseError as error:
-            raise database_error(error.orig, self._path) from error
+            raise database_error(error.orig, self._home) from error
         except sqlite3.Error as error:
-            raise database_error(error, self._path) from error
+            raise database_error(error, self._home) from error
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -107,15 +115,10 @@ class SQLiteBackend:
         if known not in (None, self._inode):
             self.close()
         if self._inode is None:
-            raise database_error(FileNotFoundError("the file is gone"), self._path)
+            raise database_error(FileNotFoundError("the file is gone"), self._home)
 
     def _connect(self) -> sqlite3.Connection:
-        uri = f"{self._path.as_uri()}?mode={self._mode}"
-        connection = sqlite3.connect(
-            uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        # A damaged row must still be readable, or `verify` could not name it.
-        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection = connect(self._path, self._mode)
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA foreign_keys=ON")
         return connection
@@ -130,7 +133,7 @@ class SQLiteBackend:
                     with closing(sqlite3.connect(f"{self._path}.{found}.bak")) as backup:
                         connection.backup(backup)
         except sqlite3.Error as error:
-            raise database_error(error, self._path) from error
+            raise database_error(error, self._home) from error
 
 
 @lru_cache

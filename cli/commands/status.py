@@ -10,7 +10,7 @@ from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.queries import run_view, wait_reasons
 from loopd.statemachine.states import STATUSES
-from loopd.storage import run_queries
+from loopd.storage import damage, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 
@@ -100,6 +100,8 @@ def status(
         from loopd.cli.terminal.run_summary import format_runs  # JSON does not need it
 
         click.echo(format_runs(runs))
+    elif damage.warning(home):
+        click.echo("No run that can be read matches.")
     elif statuses or repo or batch:
         click.echo("No run matches.")
     else:

@@ -7,8 +7,8 @@ import click
 
 from loopd.cli import completion
 from loopd.cli.terminal import screen
-from loopd.queries.verify import Verification, all_ids, verify_run
-from loopd.storage import run_queries
+from loopd.queries.verify import Verification, all_ids, check_file, verify_run
+from loopd.storage import damage, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -28,7 +28,9 @@ def verify(run: str | None, as_json: bool) -> None:
       loopd verify k3v9x2qa --json
     """
     home = Home()
-    database = Database(home) if home.shared or home.database.exists() else None
+    is_used = home.shared or home.database.exists() or damage.had_database(home)
+    database = Database(home) if is_used else None
+    is_file_damaged = is_used and run is None and not home.shared and not check_file(home)
     ids = all_ids(database) if database else []
     if run is not None:
         ids = [run if run in ids else run_queries.find(home, run).id]
@@ -37,8 +39,9 @@ def verify(run: str | None, as_json: bool) -> None:
     if as_json:
         screen.print_json(documents if run is None else documents[0])
     else:
-        click.echo("\n".join(map(_format_report, reports)) or "There are no runs to check.")
-    sys.exit(1 if any(report.problems for report in reports) else 0)
+        nothing = "No run can be read." if is_file_damaged else "There are no runs to check."
+        click.echo("\n".join(map(_format_report, reports)) or nothing)
+    sys.exit(1 if is_file_damaged or any(report.problems for report in reports) else 0)
 
 
 def _format_report(report: Verification) -> str:

@@ -23,7 +23,7 @@ from loopd.cli.ui.rendering import TemplateContext, render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger, report_unexpected
 from loopd.queries.live import LiveRuns
-from loopd.storage import run_queries
+from loopd.storage import damage, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -56,9 +56,9 @@ def _create_app(live_runs: LiveRuns) -> Starlette:
         def show(request: Request) -> Response:
             params = {**request.query_params, **request.path_params}
             params["known"] = request.headers.get("x-known", "")
-            return HTMLResponse(
-                render(template, query=dict(request.query_params), **page(live_runs, params))
-            )
+            context = page(live_runs, params)
+            context["warning"] = damage.warning(live_runs.database.home) or context.get("warning")
+            return HTMLResponse(render(template, query=dict(request.query_params), **context))
 
         return show
 

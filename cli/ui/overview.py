@@ -12,7 +12,7 @@ from loopd.queries import run_view, wait_reasons
 from loopd.queries.live import LiveRuns
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
-from loopd.storage import clock, run_queries, schedules
+from loopd.storage import clock, damage, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.rows import BatchRow, RunRow
 from loopd.storage.schedules import Schedule, Trigger
@@ -60,6 +60,9 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
         reverse=True,
     )
     limits = dict.fromkeys(SECTIONS, MAX_PER_SECTION) | {"finished": MAX_FINISHED}
+    upcoming = []
+    with damage.skipping(home):
+        upcoming = _upcoming_schedules(live_runs.database)
     return context | {
         "found": None,
         "groups": {name: live_runs.views(groups[name][: limits[name]]) for name in SECTIONS},
@@ -68,7 +71,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
             BatchOverview(batch, run_queries.count_states(home, batch.id))
             for batch in run_queries.newest_batches(home, MAX_BATCHES)
         ],
-        "schedules": _upcoming_schedules(live_runs.database),
+        "schedules": upcoming,
     }
 
 

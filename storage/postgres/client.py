@@ -5,8 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from loopd.common.errors import DatabaseUnavailable, InputError
+from loopd.common.errors import DatabaseUnavailable, InputError, LoopdError
 from loopd.common.text import one_line, parse_duration
+from loopd.storage.damage import DatabaseDamaged
 
 try:
     import psycopg
@@ -63,8 +64,13 @@ def describe(url: str) -> str:
     return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
 
-def database_error(error: BaseException | None, url: str) -> DatabaseUnavailable:
+def database_error(error: BaseException | None, url: str) -> LoopdError:
     cause = one_line(str(error).partition("\n")[0].rpartition("failed: ")[2], 300).rstrip(".")
+    if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
+        return DatabaseDamaged(
+            f"cannot use the database {describe(url)}: it is damaged ({cause}). Load its last dump "
+            "into a new database with `pg_restore`, and name that in LOOPD_DATABASE_URL."
+        )
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         advice = "Make this user the owner of the database."
     elif isinstance(error, psycopg.errors.DiskFull):

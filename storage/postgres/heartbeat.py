@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from loopd.common.errors import DatabaseUnavailable
+from loopd.common.errors import LoopdError
 from loopd.storage import clock
 from loopd.storage.home import Home
 from loopd.storage.postgres import client
@@ -61,7 +61,7 @@ class Heartbeat:
         if self._stopped.is_set():
             return
         self._stopped.set()
-        with suppress(DatabaseUnavailable), self._connected() as connection, connection:
+        with suppress(LoopdError), self._connected() as connection, connection:
             if keep_runs:
                 Jobs(connection).beat(self.worker)
             else:
@@ -74,10 +74,10 @@ class Heartbeat:
     def _keep_beating(self) -> None:
         interval = min(self.timeout / BEATS_PER_TIMEOUT, MAX_INTERVAL_SECONDS)
         while not self._stopped.wait(interval):
-            with suppress(DatabaseUnavailable), self._connected() as connection:
+            with suppress(LoopdError), self._connected() as connection:
                 if not self._stopped.is_set():
                     self._beat(connection)
-            with suppress(DatabaseUnavailable):
+            with suppress(LoopdError):
                 while self._pending_writes:
                     self._pending_writes[0]()
                     self._pending_writes.popleft()

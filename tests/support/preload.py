@@ -27,7 +27,6 @@ gc.disable()
 for name in (
     "pytest",
     "crash.tripwire",
-    "platformdirs",
     "loopd.scheduler.postgres_queue",
     "loopd.storage.postgres.heartbeat",
     "loopd.storage.postgres.backend",

@@ -34,7 +34,12 @@ from support import forking
 from support.project import WAIT_FOR_RELEASE, wait_until
 
 FORK = multiprocessing.get_context("forkserver")
-PRAGMAS = {"PRAGMA journal_mode": "wal", "PRAGMA synchronous": 2}
+PRAGMAS = {
+    "PRAGMA journal_mode": "wal",
+    "PRAGMA synchronous": 2,
+    "PRAGMA fullfsync": 1,
+    "PRAGMA checkpoint_fullfsync": 1,
+}
 MIGRATIONS = Path(__file__).parents[3] / "alembic"
 REBUILD = f"""
 import os, signal
