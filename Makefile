@@ -11,8 +11,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges newest-git crashes soak power-cuts bench bench-workers \
-	screenshots promises stored-release docs newest-python
+.PHONY: demo test test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
+	bench-workers screenshots promises stored-release docs newest-python
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -58,6 +58,10 @@ soak: .venv/dev
 # Needs root, to mount a disk image.
 power-cuts: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m crash.power_cuts $(ARGS)
+
+# Needs root, to mount disk images and to make a cgroup.
+chaos: .venv/dev
+	PYTHONPATH=tests $(BIN)/python -m chaos.night $(ARGS)
 
 bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
