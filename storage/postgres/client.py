@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from loopd.common.errors import DatabaseUnavailable, InputError, LoopdError
@@ -11,6 +12,8 @@ from loopd.storage.damage import DatabaseDamaged
 
 try:
     import psycopg
+
+    from loopd.storage.postgres.watchdog import Watchdog
 except ImportError:
     raise InputError(
         "LOOPD_DATABASE_URL is set, which needs the `postgres` extra. Install loopd with it, as in "
@@ -22,10 +25,9 @@ Error = psycopg.Error
 MAX_TIMEOUT_SECONDS = 12 * 3600
 _FORM = "postgresql://USER:PASSWORD@HOST/DATABASE"
 _SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
-# Without these, a lost network would make a call hang for a quarter of an hour.
+# The keepalives stop a firewall from forgetting an idle connection.
 _DEFAULTS: dict[str, Any] = {
     "application_name": "loopd",
-    "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 3,
     "keepalives_count": 3,
@@ -33,6 +35,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 _SESSION = """SELECT
     set_config('idle_in_transaction_session_timeout', %(idle)s, false),
+    set_config('tcp_user_timeout', '30s', false),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'),
         false)"""
 
@@ -50,8 +53,7 @@ def worker_timeout() -> float:
 def connect(url: str) -> Connection:
     """Open a connection with an idle timeout, so that a frozen worker loses its locks."""
     idle = f"{max(worker_timeout(), 3) * 1000:.0f}"
-    settings: dict[str, Any] = _DEFAULTS | _settings(url) | {"client_encoding": "utf8"}
-    connection = psycopg.connect(autocommit=True, **settings)
+    connection = _watchdog(url).connect()
     connection.execute(_SESSION, {"idle": idle})
     return connection
 
@@ -71,13 +73,22 @@ def database_error(error: BaseException | None, url: str) -> LoopdError:
             f"cannot use the database {describe(url)}: it is damaged ({cause}). Load its last dump "
             "into a new database with `pg_restore`, and name that in LOOPD_DATABASE_URL."
         )
-    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+    is_unanswered = type(error) is psycopg.OperationalError and _watchdog(url).abandoned
+    if is_unanswered:
+        cause = "the server does not answer"
+        advice = "Check it and any proxy before it. A change that was under way may have been made."
+    elif isinstance(error, psycopg.errors.InsufficientPrivilege):
         advice = "Make this user the owner of the database."
     elif isinstance(error, psycopg.errors.DiskFull):
         advice = "Free some disk space on the server. Nothing is lost."
     else:
         advice = "Check that the server is up, and that LOOPD_DATABASE_URL is right."
     return DatabaseUnavailable(f"cannot use the database {describe(url)}: {cause}. {advice}")
+
+
+@cache
+def _watchdog(url: str) -> Watchdog:
+    return Watchdog(_DEFAULTS | _settings(url) | {"client_encoding": "utf8"})
 
 
 def _settings(url: str) -> dict[str, Any]:

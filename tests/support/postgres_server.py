@@ -113,12 +113,17 @@ class Postgres:
 
 
 class Proxy:
-    """A TCP proxy between one host and the server, which a test can disconnect."""
+    """A TCP proxy between one host and the server, which a test can make fail."""
 
     def __init__(self, team):
         self._connected = True
         self._port = team.server.port
         self._sockets = []
+        self._dropping = False
+        self._dropped = set()
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._trigger = None
         # Without it, a connection that is being accepted could survive `disconnect`.
         self._lock = threading.Lock()
         self._listener = team.closing.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -132,8 +137,24 @@ class Proxy:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
 
+    def drop_traffic(self, *, of_new_connections=True):
+        """Keep the connections open, and from now on discard all that they carry."""
+        with self._lock:
+            self._dropping = of_new_connections
+            self._dropped.update(self._sockets)
+
+    def drop_at_commit(self, after, *, delivered):
+        """Drop the traffic of the next connection that sends `after`, from its commit on."""
+        self._trigger = (after, delivered)
+
+    def stall(self):
+        """Delay all traffic until `reconnect`, as a stopped process would."""
+        self._flowing.clear()
+
     def reconnect(self):
         self._connected = True
+        self._dropping = False
+        self._flowing.set()
 
     def _accept(self):
         with suppress(OSError):
@@ -148,13 +169,25 @@ class Proxy:
     def _connect(self, client):
         server = socket.create_connection(("127.0.0.1", self._port))
         self._sockets += [client, server]
+        if self._dropping:
+            self._dropped.update((client, server))
         for source, sink in ((client, server), (server, client)):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._forward, args=(source, sink), daemon=True).start()
 
     def _forward(self, source, sink):
+        trigger = None
         with suppress(OSError):
             while data := source.recv(65536):
-                sink.sendall(data)
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+                self._flowing.wait()
+                if self._trigger and self._trigger[0] in data:
+                    trigger, self._trigger = self._trigger, None
+                is_passed_on = source not in self._dropped
+                if trigger and b"COMMIT" in data:
+                    self._dropped.update((source, sink))
+                    is_passed_on, trigger = trigger[1], None
+                if is_passed_on:
+                    sink.sendall(data)
+        if source not in self._dropped:
+            with suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
