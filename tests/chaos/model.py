@@ -44,6 +44,7 @@ class _Handler(ModelHandler):
         record = ModelRequest(task, role, time.time())
         if task:
             model.turns.append(record)
+        if task and "text" in step:  # the step is about to end, which is when it needs the most
             model.cue.arrive()
         if model.overloaded:
             model.refusals.append(time.time())

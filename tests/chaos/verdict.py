@@ -3,6 +3,7 @@
 from collections import Counter
 
 from chaos import measures
+from loopd.common.text import one_line
 
 COLUMNS = "{:>6}  {:<36}  {:>7}  {:>9}  {:>8}  {:>11}"
 
@@ -64,7 +65,8 @@ def _judge_runs(world, runs):
     others = [run for run in runs if run not in done]
     for (status, reason), number in Counter((r["status"], r["reason"]) for r in others).items():
         example = next(run for run in others if (run["status"], run["reason"]) == (status, reason))
-        yield f"{number} {status} ({reason}), such as {example['name']}: {example['detail']}"
+        detail = one_line(example["detail"] or "", 400)
+        yield f"{number} {status} ({reason}), such as {example['name']}: {detail}"
 
 
 def _judge_calls(world, groups, runs, began):
