@@ -89,7 +89,7 @@ def refresh(
         raise
     except GitError as error:
         detail = str(error).replace(f" in {root}.new", "").replace(f" in {root}", "")
-        raise GitError(f"cannot fetch {url}. Check the URL and your login. {detail}") from None
+        raise type(error)(f"cannot fetch {url}. Check the URL and your login. {detail}") from None
 
 
 def with_commits(home: Home, run: Run) -> Repository | None:

@@ -38,7 +38,10 @@ def explain(row: RunRow) -> Explanation | None:
     declined = _declined(row)
     if declined:
         return declined
-    if _is_engine_unavailable(row) and not (row.any_host and row.has_daemon):
+    has_other_hosts = row.any_host and row.has_daemon
+    if row.host_outage and not has_other_hosts:  # a full disk could not journal it for each run
+        return Explanation("outage", row.host_outage, serve)
+    if _is_still_unavailable(row) and not (has_other_hosts and row.reason != "outage"):
         command = on_its_host(row, "loopd doctor") if row.reason == "login" else serve
         return Explanation(row.reason, row.detail, command, row.wake_at)
     if serve:
@@ -63,11 +66,13 @@ def _declined(row: RunRow) -> Explanation | None:
     return Explanation(refusal.reason, detail, command, refusal.until)
 
 
-def _is_engine_unavailable(row: RunRow) -> bool:
-    """Return whether the run's engine is still rate-limited or logged out."""
+def _is_still_unavailable(row: RunRow) -> bool:
+    """Return whether the outage, the usage limit or the lost login that it waits for lasts."""
     if row.reason == "usage_limit":
         return clock.stamp() < min(row.wake_at or "", row.limited_until or "")
-    return row.reason == "login" and bool(row.logged_out)
+    if row.reason == "outage":
+        return row.has_outage
+    return row.reason == "login" and row.logged_out
 
 
 def dependency(row: RunRow) -> Explanation | None:

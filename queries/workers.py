@@ -76,7 +76,7 @@ def _status(home: Home, row: WorkerRow) -> WorkerStatus:
 
 def _unavailable_logins(home: Home) -> dict[str, list[LoginView]]:
     by_host = defaultdict(list)
-    query = "SELECT * FROM holds WHERE until IS NULL OR until > ?"
+    query = "SELECT * FROM holds WHERE reason = 'login' OR until > ?"
     for row in select(home, query, [clock.stamp()]):
         by_host[row["host"]].append(LoginView(row["engine"], row["until"]))
     return by_host

@@ -3,9 +3,12 @@
 import threading
 import time
 from collections.abc import Callable, Set
+from contextlib import suppress
 
 from loopd.common.errors import DatabaseUnavailable
+from loopd.config.schema import Config
 from loopd.runner.base.observer import Observer
+from loopd.runner.outages import database_outage, resources
 from loopd.scheduler import foreground
 from loopd.scheduler.dispatcher import Dispatcher, Outlook
 from loopd.scheduler.errors import is_transient
@@ -16,6 +19,7 @@ from loopd.scheduler.worker import ShutdownMode
 from loopd.storage import locks
 from loopd.storage.database import Database
 from loopd.storage.journal import user
+from loopd.storage.outage_queries import Outage, seconds_between
 from loopd.storage.stop_requests import StopRequest
 from loopd.storage.workers import Registration
 
@@ -28,7 +32,7 @@ MAX_POLL_SECONDS = 10
 MAX_SHARED_POLL_SECONDS = 2
 SHUTDOWN_SECONDS = 8
 # A daemon waits for its database without limit. A command that a person waits for gives up.
-MAX_OUTAGE_SECONDS = 300
+MAX_OUTAGE_SECONDS = Config.model_fields["outage_timeout"].default
 
 
 class Daemon:
@@ -40,7 +44,7 @@ class Daemon:
         self._schedules = SchedulePoller(database, observer, self._dispatcher.queue)
         self._registration = None if batch else Registration(database, jobs)
         self._delivery: threading.Thread | None = None
-        self._outage_since: float | None = None
+        self._outage: Outage | None = None
         self.shutdown: ShutdownMode | None = None
 
     def request_shutdown(self, mode: ShutdownMode) -> None:
@@ -55,6 +59,7 @@ class Daemon:
                 self._loop({"busy", "later"} if until_idle else None)
             finally:
                 mode = self.shutdown or "detach"
+                self._dispatcher.end_probes()
                 self._dispatcher.stop_workers(mode, SHUTDOWN_SECONDS)
                 if self._registration:
                     keep_runs = mode == "detach" and bool(self._dispatcher.workers)
@@ -62,7 +67,10 @@ class Daemon:
 
     def run_batch(self, *, wait: bool, each_tick: Callable[[], None]) -> None:
         """Work on the batch while it can make progress. A shutdown pauses the batch."""
-        self._loop({"busy", "later", "other_hosts"} if wait else {"busy"}, each_tick)
+        try:
+            self._loop({"busy", "later", "other_hosts"} if wait else {"busy"}, each_tick)
+        finally:
+            self._dispatcher.end_probes()
         if self.shutdown and self._batch:
             for worker in self._dispatcher.workers.values():
                 worker.request = StopRequest("pause_now", user())
@@ -82,14 +90,16 @@ class Daemon:
                 if while_any is not None and not outlooks & while_any:
                     self._finish_delivery()
                     return
-                inhibitor.set_active(bool(outlooks & {"busy", "later"}))
+                with suppress(BlockingIOError):  # no process can be started
+                    inhibitor.set_active(bool(outlooks & {"busy", "later"}))
                 cost = time.thread_time() - poll_start
                 # One costly poll, such as the first, is no sign of a long queue.
                 self._sleep(self._poll_interval(min(last_cost, cost)))
                 last_cost = cost
                 poll_start = time.thread_time()
-                if each_tick and self._outage_since is None:
-                    each_tick()
+                if each_tick and self._outage is None:
+                    with suppress(DatabaseUnavailable):  # the next poll meets it too
+                        each_tick()
 
     def _poll_interval(self, cpu_seconds: float) -> float:
         share = FOREGROUND_CPU_SHARE if self._batch else DAEMON_CPU_SHARE
@@ -108,17 +118,22 @@ class Daemon:
         """Poll once. During an outage, return `busy` so that the loop tries again."""
         try:
             outlooks = self._tick()
-        except (DatabaseUnavailable, OSError) as error:
-            if self._outage_since is None:
-                self._outage_since = time.monotonic()
-                self._observer.note(f"{error} Trying again; the agents keep working.")
-            too_long = time.monotonic() - self._outage_since > MAX_OUTAGE_SECONDS
-            if not retry_forever and (too_long or not is_transient(error)):
+            if self._outage:
+                database_outage.end(self._database, self._outage)
+                self._observer.note(f"the {self._outage.name} is back")
+                self._outage = None
+        except (DatabaseUnavailable, OSError, RuntimeError, ImportError) as error:
+            outage = self._outage or database_outage.begin(self._database, error)
+            may_pass = is_transient(error) or outage.resource != resources.DATABASE
+            gives_up = not may_pass or seconds_between(outage.since) > MAX_OUTAGE_SECONDS
+            if gives_up and not (
+                retry_forever and isinstance(error, DatabaseUnavailable | OSError)
+            ):
                 raise
+            if self._outage is None:
+                self._outage = outage
+                self._observer.note(f"{outage.detail}. Trying again; the agents keep working.")
             return {"busy"}
-        if self._outage_since is not None:
-            self._outage_since = None
-            self._observer.note("the database is back")
         return outlooks
 
     def _tick(self) -> set[Outlook]:
@@ -137,13 +152,14 @@ class Daemon:
         is_delivering = self._delivery is not None and self._delivery.is_alive()
         if is_delivering or not delivery.has_work(self._database):
             return
-        self._delivery = threading.Thread(
+        thread = threading.Thread(
             target=delivery.deliver,
             args=(self._database, self._observer.note),
             name="notifications",
             daemon=True,
         )
-        self._delivery.start()
+        thread.start()
+        self._delivery = thread
 
     def _finish_delivery(self) -> None:
         if self._delivery:

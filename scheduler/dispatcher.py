@@ -5,39 +5,35 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import lru_cache, partial
-from itertools import takewhile
+from functools import partial
 from typing import Literal
 
+from loopd.common.errors import DatabaseUnavailable
 from loopd.common.log import get_logger
 from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
-from loopd.runner.driver import fallback
-from loopd.runner.operations import resume
+from loopd.runner.outages import needs
 from loopd.scheduler import queues
-from loopd.scheduler.errors import is_transient, report_error
+from loopd.scheduler.errors import report_error
 from loopd.scheduler.requirements import Requirements, RequirementsCache
 from loopd.scheduler.retries import Retries
+from loopd.scheduler.waiting import CLAIM_SECONDS, WaitingRuns
 from loopd.scheduler.worker import ShutdownMode, Worker
 from loopd.statemachine import states
-from loopd.statemachine.events import RunDeferred
-from loopd.storage import batches, clock, locks, rate_limits, run_queries
+from loopd.storage import batches, locks, run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal
-from loopd.storage.rate_limits import UnavailableLogin
-from loopd.storage.rows import RefusalReason, RunRow
+from loopd.storage.outage_queries import Outage
+from loopd.storage.rows import RunRow
 from loopd.storage.workers import Refusal
 
 logger = get_logger(__name__)
 
 DEFAULT_JOBS = 4
-# Nothing says when a person has logged in again, so one run finds out. A refused call is free.
-LOGIN_RETRY = timedelta(minutes=15)
-CLAIM_SECONDS = 0.05
 
-# When a run will make progress. `busy`: now, or very soon. `later`: at a known time.
-# `other_hosts`: if another host takes it. `login` and `stuck`: not without a person.
+# When a run will make progress. `busy`: now, or very soon. `later`: at a known time, or
+# after an outage. `other_hosts`: if another host takes it.
+# `login` and `stuck`: not without a person.
 Outlook = Literal["busy", "later", "other_hosts", "login", "stuck"]
 
 
@@ -46,9 +42,10 @@ class _Candidate:
     """A run that this dispatcher can start once there is room for it."""
 
     row: RunRow
-    unavailable: list[UnavailableLogin]
-    """The logins that it prefers but cannot use, up to the first one that it can."""
-    has_no_login: bool
+    unavailable: list[Outage]
+    """What it cannot use, though it needs or prefers that."""
+    must_wait: bool
+    """It has no fallback, so it starts only to try a login again."""
 
 
 class Dispatcher:
@@ -66,12 +63,11 @@ class Dispatcher:
         self._observer = observer
         self._jobs = jobs
         self._batch = batch
+        self._waiting = WaitingRuns(database, observer, self.wakeup.set)
         self._retries = Retries(database, observer)
         self._candidates: dict[str, _Candidate] = {}
         self._deferred: dict[str, str] = {}
         """Why each run was not started in this tick, for the debug log."""
-        self._started_at = clock.stamp()
-        self._login_tried_at: dict[str, str] = {}
 
     def tick(self) -> set[Outlook]:
         """Start the runs that can start, end the batches that are over, and return the outlooks."""
@@ -84,13 +80,13 @@ class Dispatcher:
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(home.lock("dispatch")):
             rows = sorted(run_queries.to_dispatch(home), key=_start_order)
-            unavailable = rate_limits.active(self._database)
+            self._waiting.refresh()
             self.declined = {}
             self._deferred = {}
             self._candidates = {}
             outlooks: dict[str, Outlook] = {}
             for row in filter(self._is_responsible_for, rows):
-                outlooks[row.id] = self._consider(row, unavailable)
+                outlooks[row.id] = self._consider(row)
             due = [candidate.row for candidate in self._candidates.values()]
             self.queue.sweep(rows, due, self.workers)
             self._start_candidates({row.id: row for row in rows})
@@ -105,6 +101,9 @@ class Dispatcher:
         if self.workers:
             found.add("busy")
         return found
+
+    def end_probes(self) -> None:
+        self._waiting.close()
 
     def stop_workers(self, mode: ShutdownMode | None, seconds: float) -> None:
         """Wait for the workers to end. One that takes longer loses nothing when we exit."""
@@ -121,7 +120,7 @@ class Dispatcher:
             return False
         return row.batch == self._batch if self._batch else not row.has_foreground
 
-    def _consider(self, row: RunRow, unavailable: Mapping[str, UnavailableLogin]) -> Outlook:
+    def _consider(self, row: RunRow) -> Outlook:
         """Return the run's outlook, and make it a candidate if it can start."""
         # A run that has ended since it was read may have freed a child.
         if row.id in self.workers or row.owned or row.state in states.ENDED:
@@ -142,14 +141,16 @@ class Dispatcher:
             self._deferred[row.id] = "it is tried again after an error"
             return _outlook_if_declined(row) if row.id in self.declined else "busy"
         try:
-            return self._check_requirements(row, unavailable, interrupted and not row.elsewhere)
+            return self._check_requirements(row, interrupted and not row.elsewhere)
         except Exception as error:  # one run must not stop the others
             self._handle_error(row, error)
             return "busy"
 
     def _handle_error(self, row: RunRow, error: Exception) -> None:
         self._retries.record_failure(row.id, error)
-        if is_transient(error):  # the other runs would meet it too, each after a long wait
+        if isinstance(
+            error, DatabaseUnavailable
+        ):  # the other runs would meet it too, each after a long wait
             raise error
 
     def _waits_for_foreground_run(self, row: RunRow) -> bool:
@@ -159,23 +160,24 @@ class Dispatcher:
         parent = run_queries.find(self._database.home, row.after_run)
         return parent.status in (states.RUNNING, states.DONE) or parent.has_foreground
 
-    def _check_requirements(
-        self, row: RunRow, unavailable: Mapping[str, UnavailableLogin], interrupted_here: bool
-    ) -> Outlook:
+    def _check_requirements(self, row: RunRow, interrupted_here: bool) -> Outlook:
+        active = self._waiting.outages
         # Finding the requirements takes a fold of the journal, so it is done only if they matter.
-        may_matter = unavailable or row.any_host or not row.managed
-        needs = self.requirements.for_run(row) if may_matter else Requirements()
-        if needs.interactive and not row.managed:
+        may_matter = active or row.any_host or not row.managed
+        requirements = self.requirements.for_run(row) if may_matter else Requirements()
+        if requirements.interactive and not row.managed:
             self._deferred[row.id] = "it is interactive"
             return "stuck"
-        if needs.missing:
-            self.declined[row.id] = Refusal("no_worker", needs.missing)
+        if requirements.missing:
+            self.declined[row.id] = Refusal("no_worker", requirements.missing)
             return _outlook_if_declined(row)
-        logins = [unavailable[name] for name in takewhile(unavailable.__contains__, needs.logins)]
-        has_no_login = bool(logins) and len(logins) == len(needs.logins)
-        candidate = _Candidate(row, logins, has_no_login and not interrupted_here)
+        blocking = requirements.needs.blocking(active)
+        if interrupted_here:  # its driver collects its step, if anything can run on this host
+            blocking = [outage for outage in blocking if outage.is_host_wide]
+        candidate = _Candidate(row, requirements.needs.unavailable(active), bool(blocking))
+        self._waiting.probe(row.id, candidate.unavailable)
         if not self._may_start(candidate):
-            return self._defer(row, _deferral(*logins))
+            return self._defer(row, requirements, needs.soonest_to_end(blocking))
         if row.reserved or (row.host_silent and not self.queue.may_take_over()):
             self._deferred[row.id] = f"it has begun on {row.host}, which may still continue it"
         else:
@@ -183,30 +185,17 @@ class Dispatcher:
         return "busy"
 
     def _may_start(self, candidate: _Candidate) -> bool:
-        return not candidate.has_no_login or any(map(self._is_retry_due, candidate.unavailable))
+        return not candidate.must_wait or bool(self._waiting.logins_to_try(candidate.unavailable))
 
-    def _is_retry_due(self, login: UnavailableLogin) -> bool:
-        """Return whether to try a logged-out engine again.
-
-        That is also done once at the start, since whoever starts a daemon may just have logged in.
-        """
-        if login.until:
-            return False
-        last_tried = max(login.since, self._login_tried_at.get(login.login, ""))
-        return last_tried < max(self._started_at, clock.stamp(clock.now() - LOGIN_RETRY))
-
-    def _defer(self, row: RunRow, event: RunDeferred) -> Outlook:
-        """Record that the run waits for a usage limit to end, or for a login."""
-        self._deferred[row.id] = event.stop.detail
-        is_recorded = (row.reason, row.wake_at) == (event.stop.reason, event.wake_at)
-        if row.any_host:  # another host's login may be free
-            reason: RefusalReason = "usage_limit" if event.wake_at else "login"
-            self.declined[row.id] = Refusal(reason, event.stop.detail, event.wake_at)
-        elif not is_recorded and row.managed and row.state != states.BLOCKED:
-            with Journal.claim(self._database, row.id, seconds=CLAIM_SECONDS) as journal:
-                if journal.run.seq == row.seq:
-                    resume.record_without_driving(journal, event, self._observer)
-        return "later" if event.wake_at else "login"
+    def _defer(self, row: RunRow, requirements: Requirements, outage: Outage) -> Outlook:
+        """Leave a run waiting for an outage to end, or to a host that does not have it."""
+        detail = self._deferred[row.id] = needs.explain(outage)
+        if row.any_host and not requirements.has_step_here:
+            self.declined[row.id] = Refusal(outage.reason, detail, outage.until)
+        if outage.is_stale:  # its probe is under way
+            return "busy"
+        self._waiting.record_wait(row, requirements, outage)
+        return "login" if outage.reason == "login" else "later"
 
     def _start_candidates(self, rows: Mapping[str, RunRow]) -> None:
         while self._candidates:
@@ -218,6 +207,8 @@ class Dispatcher:
                 self._start(candidate)
             except Exception as error:  # one run must not stop the others
                 self._handle_error(candidate.row, error)
+                self.wakeup.set()
+                break  # it may be an outage, which the next tick will know of
         self._deferred |= dict.fromkeys(self._candidates, "it waits for a free worker")
 
     def _choose(self, rows: Mapping[str, RunRow], taken: Set[str]) -> list[str]:
@@ -246,12 +237,12 @@ class Dispatcher:
                 self._deferred[row.id] = "another process has changed it"
             return
         # Retry even if a fallback is free, or one lost login would mean paying for that forever.
-        to_retry = [login for login in candidate.unavailable if self._is_retry_due(login)]
-        self._login_tried_at |= {login.login: clock.stamp() for login in to_retry}
+        to_retry = self._waiting.logins_to_try(candidate.unavailable)
+        self._waiting.mark_tried(to_retry)
         logger.debug("%s is taken: it is %s, with priority %s", row.id, row.status, row.priority)
         worker = Worker(journal, self._observer)
-        self.workers[row.id] = worker
         worker.start(try_logins=bool(to_retry), on_finish=self.wakeup.set)
+        self.workers[row.id] = worker
 
     def _reap(self) -> None:
         finished = [run_id for run_id, worker in self.workers.items() if worker.finished.is_set()]
@@ -278,12 +269,6 @@ class Dispatcher:
         ended = batches.end(self._database, batch)
         if ended:
             self._observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
-
-
-@lru_cache
-def _deferral(*logins: UnavailableLogin) -> RunDeferred:
-    """Return the event for a run that waits for these logins. A whole queue shares the same few."""
-    return fallback.deferral(list(logins))
 
 
 def _is_active(row: RunRow) -> bool:

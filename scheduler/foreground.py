@@ -3,19 +3,23 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from datetime import datetime
+from contextlib import nullcontext, suppress
 from functools import partial
 
-from loopd.common.errors import LoopdError
+from loopd.common.errors import DatabaseUnavailable, LoopdError
+from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
 from loopd.runner.operations.overrides import Overrides
-from loopd.runner.operations.resume import resume_run, wake
-from loopd.runner.operations.stop import stop_run
+from loopd.runner.operations.resume import record_without_driving, resume_run, wake
+from loopd.runner.operations.stop import request_stop, stop_run
+from loopd.runner.outages import needs, probing
+from loopd.runner.outages.diagnosis import OutageError
+from loopd.scheduler.notifications import delivery
+from loopd.statemachine.events import RunBlocked
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, RUNNING, WAITING
-from loopd.storage import batches, clock, locks, rate_limits, run_queries, stop_requests
+from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, RUNNING, WAITING
+from loopd.storage import batches, locks, outages, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 
@@ -64,7 +68,7 @@ def stop_batch(database: Database, batch: str, kind: stop_requests.StopKind) -> 
     rows = run_queries.newest(database.home, batch=batch)
     # Request all stops first, or workers would start one end of a long queue as the other stops.
     active = [row.id for row in rows if row.status not in (*ENDED, PAUSED, BLOCKED)]
-    stop_requests.add(database, active, stop_requests.StopRequest(kind, user()))
+    request_stop(database, active, stop_requests.StopRequest(kind, user()))
 
     def stop(run_id: str) -> None:
         stop_run(database, run_id, kind, Observer())
@@ -89,7 +93,7 @@ def run_all(jobs: Sequence[Callable[[], None]], at_once: int | None = None) -> l
 
 
 def _continue_after_waits(database: Database, run: Run, observer: Observer) -> None:
-    if run.state == WAITING:
+    if _waits(run):
         with locks.acquire(database.home.foreground_lock(run.id)) or nullcontext():
             _wait_and_drive(database, run, observer)
 
@@ -99,22 +103,52 @@ def _wait_and_drive(database: Database, run: Run, observer: Observer) -> None:
 
     A waiting run has no owner, so another process may resume or stop it in the meantime.
     """
-    while run.state == WAITING:
-        unavailable = rate_limits.active(database).keys()
-        while _is_before_wake_time(run) and not observer.request:
-            # A limit that is lifted early may be the one that this run waits for.
-            if unavailable - rate_limits.active(database).keys():
-                break
-            if run_queries.find(database.home, run.id).seq != run.seq:
-                return
-            observer.activity(run, [])
-            time.sleep(POLL_SECONDS)
+    while _waits(run):
+        blocked = _wait(database, run, observer)
+        if run_queries.find(database.home, run.id).seq != run.seq:
+            return
         with Journal.claim(database, run.id) as journal:
             if journal.run.seq != run.seq:
                 return
-            # If a stop was requested, the driver carries it out.
-            run = Driver(journal, observer).drive() if observer.request else wake(journal, observer)
+            if blocked:
+                record_without_driving(journal, blocked, observer)
+            elif observer.request:
+                Driver(journal, observer).drive()  # carries it out
+            else:
+                with suppress(OutageError):
+                    wake(journal, observer)
+            run = journal.run
 
 
-def _is_before_wake_time(run: Run) -> bool:
-    return run.wake_at is not None and clock.now() < datetime.fromisoformat(run.wake_at)
+def _wait(database: Database, run: Run, observer: Observer) -> RunBlocked | None:
+    """Wait until the run has what it needs, or is changed. Return an event if it has to block."""
+    context = Context(database.home, run)
+
+    def give_up() -> bool:
+        observer.activity(run, [])
+        return observer.request is not None
+
+    context.workspace.give_up = give_up
+    needed = needs.of_next_step(context)
+    while True:
+        time.sleep(POLL_SECONDS)
+        stop_requested = give_up()
+        if stop_requested:
+            return None
+        with suppress(DatabaseUnavailable):
+            for outage in needed.unavailable(outages.active(database)):
+                probing.probe_again(database, context, outage.resource)
+            blocking = needed.blocking(outages.active(database))
+            if not blocking or run_queries.find(database.home, run.id).seq != run.seq:
+                return None
+            awaited = needs.soonest_to_end(blocking)
+            if awaited.reason == "login":  # the driver blocks the run
+                return None
+            delivery.deliver(database, observer.note)
+            blocked = needs.expiry(awaited, run.updated_at, context.config.outage_timeout)
+            if blocked:
+                return blocked
+
+
+def _waits(run: Run) -> bool:
+    return run.state == WAITING or (run.state == QUEUED and run.stop.reason == "outage")

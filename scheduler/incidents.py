@@ -13,6 +13,7 @@ from loopd.statemachine.kinds import StopReason
 _WAITS: dict[StopReason, str] = {
     "usage_limit": "a usage limit",
     "login": "a login",
+    "outage": "the end of an outage",
     "window_closed": "its batch's next window",
     "batch_budget": "its batch's next budget",
     "no_worker": "a daemon",
@@ -51,10 +52,10 @@ def describe(entry: Entry) -> str | None:
             return "was taken over after its loopd process had ended"
         case events.HostChanged() if entry.source != states.QUEUED:
             return f"moved to {entry.event.host}"
-        case events.StepInterrupted():
-            return f"{entry.source} was interrupted"
         case events.StepEnded(fallback=str(engine)):
             return f"fell back on {engine}"
+        case events.StepInterrupted(outage=outage):
+            return f"{entry.source} was interrupted{' by an outage' if outage else ''}"
         case events.RunStarted(warning=warning):
             return warning
     return None

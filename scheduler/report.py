@@ -11,7 +11,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, duration, one_line, shorten
 from loopd.config import repos
-from loopd.queries import branch_status, run_view, verify, wait_reasons
+from loopd.queries import branch_status, outages, run_view, verify, wait_reasons
 from loopd.queries.run_view import Section
 from loopd.runner.prompts import pull_request
 from loopd.scheduler.incidents import incidents
@@ -60,6 +60,9 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     start = found.created_at if found else since or ""
     triggers: list[schedules.Trigger] = []
     warnings: list[str] = []
+    overlapping: list[outages.OutageView] = []
+    with damage.skipping(home):
+        overlapping = outages.since(home, start, found.ended_at if found else None)
     with damage.skipping(home):
         if found:
             triggers = _triggers_of_batch(database, found)
@@ -82,6 +85,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         firings=triggers[::-1],
         totals=totals,
         spent=_spent(totals),
+        outages=overlapping,
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from loopd.queries.outages import OutageView
 from loopd.queries.run_view import RunView, Section
 from loopd.storage.schedules import Trigger
 
@@ -73,6 +74,7 @@ class Report:
     """The schedules' triggers, oldest first."""
     totals: Totals
     spent: str
+    outages: list[OutageView]
 
     def runs_in(self, section: Section) -> list[ReportedRun]:
         runs: list[ReportedRun] = getattr(self, section)

@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loopd.config.pipelines import agent_phases
 from loopd.providers import registry
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
-from loopd.runner.driver import fallback, handoff
+from loopd.runner.driver import handoff
+from loopd.runner.outages import needs
+from loopd.runner.outages.needs import Needs
 from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.rows import RunRow
@@ -21,10 +23,14 @@ RECHECK_SECONDS = 30
 @dataclass(frozen=True)
 class Requirements:
     seq: int = 0
-    logins: tuple[str, ...] = ()
+    needs: Needs = field(default_factory=Needs)
     interactive: bool = False
     missing: str | None = None
     """Why this host cannot drive the run, if another host might."""
+    awaited: str | None = None
+    """The resource for which its journal says that it waits."""
+    outage_timeout: float = math.inf
+    has_step_here: bool = False
     checked_at: float = 0
 
 
@@ -57,7 +63,7 @@ class RequirementsCache:
         with self._database.reading() as connection:
             run = chain.load(connection, row.id)
         context = Context(self._database.home, run)
-        has_step_here = run.step and not context.is_elsewhere
+        has_step_here = run.step is not None and not context.is_elsewhere
         missing = None
         if row.any_host and not has_step_here:
             missing = handoff.missing_requirement(context)
@@ -68,8 +74,16 @@ class RequirementsCache:
         if not has_step_here:
             # After a move the step is done again, which needs its engine.
             context.run = run.replace(step=None)
-        logins = tuple(fallback.logins_needed(context))
-        return Requirements(run.seq, logins, run.interactive, missing, time.monotonic())
+        return Requirements(
+            seq=run.seq,
+            needs=needs.of_next_step(context),
+            interactive=run.interactive,
+            missing=missing,
+            awaited=run.awaited,
+            outage_timeout=context.config.outage_timeout,
+            has_step_here=has_step_here,
+            checked_at=time.monotonic(),
+        )
 
 
 def _is_old(moment: float) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from loopd.common import backoff
@@ -11,11 +12,13 @@ from loopd.common.redaction import Secrets
 from loopd.common.text import one_line
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import resume
-from loopd.scheduler.errors import is_transient, report_error
+from loopd.runner.outages import probing, resources
+from loopd.runner.outages.diagnosis import OutageError
+from loopd.scheduler.errors import report_error
 from loopd.statemachine.events import RunBlocked, Stop
 from loopd.statemachine.records import storable
 from loopd.statemachine.table import InvalidTransition
-from loopd.storage import run_queries
+from loopd.storage import outages, run_queries
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, TakenOver
 
@@ -23,7 +26,7 @@ logger = get_logger(__name__)
 
 MAX_TRIES = 3
 FIRST_DELAY_SECONDS = 0.5
-MAX_DELAY_SECONDS = 60
+MAX_DELAY_SECONDS = 15
 
 
 @dataclass
@@ -63,15 +66,29 @@ class Retries:
             self._observer.note(f"{run_id}: {error}, so this worker has released it")
         if isinstance(error, OwnedError):
             return
+        state = self._states.setdefault(run_id, _RetryState())
+        outage_found = self._find_outage(error)
+        if outage_found:
+            state.retry_at = time.monotonic() + FIRST_DELAY_SECONDS
+            return
         message = report_error(error, self._database.home)
         self._observer.note(f"{run_id}: {message}")
-        state = self._states.setdefault(run_id, _RetryState())
         delay = backoff.delay(state.tries, first=FIRST_DELAY_SECONDS, cap=MAX_DELAY_SECONDS)
         state.retry_at = time.monotonic() + delay
         state.tries += 1
         state.message = one_line(Secrets(os.environ).mask(storable(message)), 500)
-        if state.tries >= MAX_TRIES and not is_transient(error):
+        if state.tries >= MAX_TRIES and not isinstance(error, DatabaseUnavailable):
             self._block(run_id, message)
+
+    def _find_outage(self, error: Exception) -> bool:
+        """Return whether an outage has caused the error, and make sure that it is recorded."""
+        if isinstance(error, OutageError):
+            return True
+        outage = probing.first_failing(resources.of_host(self._database.home))
+        if outage:
+            with suppress(DatabaseUnavailable):
+                outages.record(self._database, outage)
+        return outage is not None
 
     def _block(self, run_id: str, message: str) -> None:
         home = self._database.home

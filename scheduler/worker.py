@@ -34,7 +34,12 @@ class Worker(Observer):
     def start(self, *, try_logins: bool, on_finish: Callable[[], None]) -> None:
         """Start a daemon thread, since a slow hook must not delay an exit that the run survives."""
         arguments = (try_logins, on_finish)
-        threading.Thread(target=self._work, args=arguments, name="worker", daemon=True).start()
+        thread = threading.Thread(target=self._work, args=arguments, name="worker", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            with self._journal:  # releases the run, which nothing would drive
+                raise
 
     def entry(self, entry: Entry, run: Run) -> None:
         self._observer.entry(entry, run)

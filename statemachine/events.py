@@ -115,11 +115,13 @@ class RunStarted(Event):
 
 
 class RunDeferred(Event):
-    """The run waits for its engine, its batch's next window or budget, or a worker."""
+    """The run waits for its engine, an outage's end, its batch's window or budget, or a worker."""
 
     type = "run_deferred"
     stop: Stop
     wake_at: str | None = None
+    resource: MaskedText | None = None
+    """In an outage, the key of what the run waits for."""
 
 
 class StepStarted(Event):
@@ -164,7 +166,7 @@ class StepEnded(WorkEvent):
     """The model that answered, if the engine says."""
     conversation: Conversation | None = None
     fallback: str | None = None
-    """The engine that takes over, if this one is limited or logged out."""
+    """The engine that takes over, if this one is unavailable or has used up its retries."""
     set_aside: tuple[str, ...] = ()
     """The folder and the ref that keep what loopd undid after the step."""
 
@@ -231,12 +233,13 @@ class QuestionAsked(StepFailed):
 
 
 class StepInterrupted(StepEnded):
-    """The step was stopped, or lost in a reboot. Its partial work is kept."""
+    """The step was stopped, was lost in a reboot, or failed in an outage. Its work is kept."""
 
     type = "step_interrupted"
     detail: MaskedText = ""
     unexpected: bool = False
     """loopd had launched the step, and had not asked it to stop. Only then does it count."""
+    outage: bool = False
 
 
 class UsageLimitHit(StepEnded):
@@ -245,6 +248,8 @@ class UsageLimitHit(StepEnded):
     type = "usage_limit_hit"
     detail: MaskedText = ""
     wake_at: str
+    estimated: bool = False
+    """The engine has named no end, as when its credit is spent."""
 
 
 class PlanAccepted(Event):

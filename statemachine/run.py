@@ -18,6 +18,10 @@ class FailureCounts(Record):
     usage_limits: int = 0
     refusals: int = 0
     interruptions: int = 0
+    outages: int = 0
+    """The steps that outages have interrupted, and the waits for them."""
+    exhausted_engines: tuple[str, ...] = ()
+    """The engines that have used up their retries in this phase, each with its model."""
     adoptions: int = 0
     lost_workspaces: int = 0
     idle_scopes: int = 0
@@ -50,6 +54,8 @@ class Run(Record):
     """The working state that the run is in, or was in last."""
     stop: Stop = Stop()
     wake_at: str | None = None
+    awaited: str | None = None
+    """In an outage, the key of what the run waits for."""
 
     checked_out: bool = False
     """The workspace was once complete, so it may contain work."""
@@ -69,6 +75,7 @@ class Run(Record):
     steps: int = 0
     step: StepStarted | None = None
     """The step that has begun and has no outcome yet."""
+    step_started_at: str = ""
     step_guidance: int = 0
     """How many of the user's messages that step was given."""
     conversation: Conversation | None = None

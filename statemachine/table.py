@@ -92,7 +92,7 @@ TABLE = (
     Transition(events.UsageLimitHit, (WORKING,), SAME, guards.falls_back),
     Transition(events.UsageLimitHit, (WORKING,), WAITING),
     Transition(events.RunDeferred, (QUEUED,), SAME),
-    Transition(events.RunDeferred, (WORKING, WAITING), WAITING, guards.idle),
+    Transition(events.RunDeferred, (WORKING, WAITING), WAITING),
     Transition(events.RunBlocked, (QUEUED, WORKING, WAITING), BLOCKED),
     Transition(events.RunPaused, (QUEUED, WORKING, WAITING), PAUSED),
     Transition(events.RunCancelled, (QUEUED, WORKING, *SUSPENDED), CANCELLED),

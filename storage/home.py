@@ -22,6 +22,7 @@ class Home:
         self.url = url if root else os.environ.get(DATABASE_URL, "").strip() or None
         self.shared = self.url is not None
         self.database = self.root / "loopd.db"
+        self.reserve = self.root / "reserve"
         self.log_file = self.root / "loopd.log"
         self.host_file = self.root / "host"
         self.runs = self.root / "runs"

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any, BinaryIO, Self
 
-from sqlalchemy import Connection, bindparam, delete, exc, insert, select, update
+from sqlalchemy import Connection, bindparam, exc, insert, select, update
 
 from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.common.log import get_logger
@@ -18,14 +18,18 @@ from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.storage import chain, clock, locks, outbox, projection
+from loopd.storage import chain, clock, locks, outbox, projection, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
-from loopd.storage.tables import UNFINISHED, journal, requests, runs
+from loopd.storage.tables import UNFINISHED, journal, runs
 
 _log = get_logger(__name__)
 
 _as_json = json.JSONEncoder(separators=(",", ":")).encode
+_FULFILLED_REQUESTS: dict[str, tuple[stop_requests.StopKind, ...]] = {
+    PAUSED: ("pause", "pause_now"),
+    CANCELLED: stop_requests.KINDS,
+}
 _APPEND = insert(journal)
 _ADVANCE = update(runs).where(
     runs.c.id == bindparam("run"),
@@ -115,20 +119,19 @@ class Journal:
         row, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         changes = projection.changes(self.run, run)
+        fulfilled = _FULFILLED_REQUESTS.get(dest, ()) if dest != entry.source else ()
         try:
             with self.database.writing(exclusive=False) as connection:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, row._asdict())
                 outbox.add_for_entry(connection, self.run, entry)
-                if dest in (PAUSED, CANCELLED) and dest != entry.source:
-                    fulfilled = (requests.c.kind != "cancel") | (dest == CANCELLED)
-                    connection.execute(
-                        delete(requests).where(requests.c.run_id == run.id, fulfilled)
-                    )
+                if fulfilled:
+                    stop_requests.delete_rows(connection, run.id, fulfilled)
         except exc.IntegrityError:
             raise _branch_taken(run) from None
         self.run = run
+        stop_requests.delete_links(self.database.home, run.id, fulfilled)
         _log.debug(
             "run %s, entry %d: %s, %s to %s", run.id, run.seq, event.type, entry.source, dest
         )

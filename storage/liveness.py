@@ -16,7 +16,7 @@ _TEAM_WORKERS = """SELECT workers.*,
         AS alive
     FROM workers JOIN procrastinate_workers USING (id)"""
 # A limit ends by itself, and logging in is quicker than installing an engine.
-_SOONEST_FIXED_FIRST: tuple[RefusalReason, ...] = ("usage_limit", "login", "no_worker")
+_SOONEST_FIXED_FIRST: tuple[RefusalReason, ...] = ("usage_limit", "outage", "login", "no_worker")
 
 
 class Liveness:

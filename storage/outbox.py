@@ -12,9 +12,10 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, DONE
 from loopd.storage import clock
 from loopd.storage.database import Database
+from loopd.storage.outage_queries import Outage
 from loopd.storage.tables import holds, notices
 
-NotificationKind = Literal["blocked", "login", "done", "batch", "schedule"]
+NotificationKind = Literal["blocked", "login", "usage_limit", "outage", "done", "batch", "schedule"]
 RESERVED_FOR = timedelta(minutes=5)
 
 
@@ -27,7 +28,8 @@ class Notification:
     subject: str
     """The id of a run or a batch, or the name of a schedule."""
     place: str
-    """The number of the run's journal entry, the time of the batch's end, or the slot."""
+    """The number of the run's journal entry, the time of the batch's end, the slot, or the start
+    of the outage and its resource."""
     created_at: str
     due_at: str | None
     """None once it is delivered, or given up."""
@@ -69,11 +71,21 @@ def add_for_entry(connection: Connection, before: Run, entry: Entry) -> None:
     place = str(entry.seq)
     host = "" if before.portable else before.host
     if isinstance(event, events.StepFailed | events.RunBlocked) and event.stop.reason == "login":
-        _add_for_lost_login(connection, before, place)
+        _add_for_refusal(connection, "login", before, place)
+    elif isinstance(event, events.UsageLimitHit) and event.estimated:
+        _add_for_refusal(connection, "usage_limit", before, place)
+    elif isinstance(event, events.RunBlocked) and event.stop.reason == "outage":
+        return  # the outage has had its one notification
     elif entry.dest == BLOCKED:
         add(connection, "blocked", before.id, place, host)
     elif entry.dest == DONE and not (before.queue_entry and before.queue_entry.batch):
         add(connection, "done", before.id, place, host)
+
+
+def add_for_outage(connection: Connection, run_id: str, outage: Outage) -> None:
+    """Add the one notification about an outage that lasts."""
+    place = f"{outage.since} {outage.resource}"
+    add(connection, "outage", run_id, place, outage.host, key=f"outage {outage.host} {place}")
 
 
 def due(database: Database) -> list[Notification]:
@@ -106,14 +118,14 @@ def save(database: Database, notification: Notification) -> None:
         connection.execute(update(notices).where(same), asdict(notification))
 
 
-def _add_for_lost_login(connection: Connection, run: Run, place: str) -> None:
-    """Add one notification for each lost login, however many runs it blocks."""
+def _add_for_refusal(connection: Connection, kind: NotificationKind, run: Run, place: str) -> None:
+    """Add one notification for an engine that may need a person, however many runs it refuses."""
     login = run.step.login if run.step else None
     if not login:
         return
     same = (holds.c.host == run.host) & (holds.c.login == login)
     since = connection.scalar(select(holds.c.since).where(same))
-    add(connection, "login", run.id, place, run.host, key=f"login {login} {since}")
+    add(connection, kind, run.id, place, run.host, key=f"{kind} {login} {since}")
 
 
 def _select(database: Database, condition: ColumnElement[bool]) -> list[Notification]:

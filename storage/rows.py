@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from loopd.statemachine.kinds import Product, StopReason
 from loopd.statemachine.states import RunStatus
 
-RefusalReason = Literal["usage_limit", "login", "no_worker"]
+RefusalReason = Literal["usage_limit", "outage", "login", "no_worker"]
 
 
 class BatchRow(NamedTuple):
@@ -107,6 +107,10 @@ class StoredRun:
     """When the last usage limit on its host ends."""
     logged_out: bool
     """Some engine on its host is logged out."""
+    has_outage: bool
+    """Something on its host is unavailable for another reason."""
+    host_outage: str | None
+    """What is unavailable, if all runs on its host need it."""
 
 
 @dataclass(frozen=True)

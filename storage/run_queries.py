@@ -11,6 +11,7 @@ from loopd.statemachine.states import RunStatus
 from loopd.storage import locks
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
+from loopd.storage.outage_queries import HOST_WIDE
 from loopd.storage.raw_sql import RawRow, select
 from loopd.storage.rows import BatchRow, RunRow, StoredRun
 
@@ -19,12 +20,16 @@ _NEWEST_FIRST = "ORDER BY created_at DESC"
 _MAX_LIMIT = 2**62
 # These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
-_RUNS = """SELECT *,
+_HOLDS = "FROM holds WHERE holds.host = runs.host"
+_RUNS = f"""SELECT *,
     (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
     (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
     (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy,
-    (SELECT max(until) FROM holds WHERE holds.host = runs.host) AS limited_until,
-    EXISTS (SELECT 1 FROM holds WHERE holds.host = runs.host AND until IS NULL) AS logged_out
+    (SELECT max(until) {_HOLDS}) AS limited_until,
+    EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'login') AS logged_out,
+    EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'outage') AS has_outage,
+    (SELECT min(holds.detail) {_HOLDS} AND substr(login, 1, {len(HOST_WIDE)}) = '{HOST_WIDE}')
+        AS host_outage
     FROM runs"""
 _PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
 _BATCHES = """SELECT *,
@@ -188,7 +193,13 @@ def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> 
 
 def _stored_run(row: RawRow) -> StoredRun:
     row["portable"] = row.pop("mobile")
-    for flag in ("portable", "managed", "cleaned", "logged_out"):  # SQLite has only 0 and 1
+    for flag in (
+        "portable",
+        "managed",
+        "cleaned",
+        "logged_out",
+        "has_outage",
+    ):  # SQLite has only 0 and 1
         row[flag] = bool(row[flag])
     return StoredRun(**row)
 

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, UpdateBase, create_engine, exc
 from sqlalchemy.dialects import sqlite
 
 from loopd.common.errors import LoopdError
-from loopd.storage import locks
+from loopd.storage import locks, reserve
 from loopd.storage.home import Home
 from loopd.storage.revision import BUSY_SECONDS, connect, database_error
 
@@ -33,6 +33,8 @@ class SQLiteBackend:
 
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
         """Open a transaction. A writer locks first, since after a read SQLite would not wait."""
+        if mode != "read":
+            reserve.make_room(self._home)
         return self._transaction(_READ if mode == "read" else "BEGIN IMMEDIATE")
 
     def change(

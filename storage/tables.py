@@ -107,7 +107,7 @@ requests = Table(
     Index("requests_by_run", "run_id"),
 )
 
-# Logins that are rate-limited or logged out, so that no other run tries them.
+# The outages that may still last. `login` is the key of any resource, and `engine` its name.
 holds = Table(
     "holds",
     metadata,
@@ -116,6 +116,23 @@ holds = Table(
     Column("engine", Text, nullable=False),
     Column("until", Text),
     Column("since", Text, nullable=False, server_default=""),
+    Column("reason", Text, nullable=False, server_default=""),
+    Column("detail", Text, nullable=False, server_default=""),
+    Column("checked_at", Text, nullable=False, server_default=""),
+    Column("wanted_bytes", BigInteger),
+)
+
+past_outages = Table(
+    "past_outages",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("resource", Text, primary_key=True),
+    Column("since", Text, primary_key=True),
+    Column("until", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Index("past_outages_by_end", "until"),
 )
 
 batches = Table(

@@ -79,6 +79,21 @@ def cached_queries() -> Iterator[None]:
         _query_cache.reset(token)
 
 
+_failure_check: ContextVar[Callable[[ProcessResult], None] | None] = ContextVar(
+    "failure_check", default=None
+)
+
+
+@contextmanager
+def on_failure(check: Callable[[ProcessResult], None] | None) -> Iterator[None]:
+    """Have `check` see each of this thread's commands that fails with an error. It may raise."""
+    token = _failure_check.set(check)
+    try:
+        yield
+    finally:
+        _failure_check.reset(token)
+
+
 def _only_reads(args: tuple[str, ...]) -> bool:
     match args:
         case ("config", _) | ("config", "--type=path", _) | ("symbolic-ref", "-q", _):
@@ -190,7 +205,11 @@ class Git:
             output = os.fsdecode(out.read()).removesuffix("\n")
             error_size = err.seek(0, os.SEEK_END)
             err.seek(max(0, error_size - _LONGEST_ERROR))
-            return ProcessResult(code, output, err.read().decode(errors="replace").strip())
+            result = ProcessResult(code, output, err.read().decode(errors="replace").strip())
+        check = _failure_check.get()
+        if check and code != 0 and (result.err or code != 1):  # a silent 1 only means no
+            check(result)
+        return result
 
     def run_hook(self, hook: Path, *args: str, stdin: str = "") -> ProcessResult:
         """Run a hook through a shell, since git also runs one that has no #! line."""

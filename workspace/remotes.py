@@ -1,13 +1,26 @@
 """Queries, fetches from and pushes to a remote. Fetching moves none of the user's refs."""
 
+import re
 from dataclasses import replace
 
-from loopd.workspace.git import Git, GitError, without_logins
+from loopd.workspace.git import Git, GitError, GitStopped, without_logins
 from loopd.workspace.repository import Repository
 
 # Nobody is there to answer ssh, and a dead network must not block a worker for long.
 NETWORK_TIMEOUT_SECONDS = 120
 USUAL_BRANCHES = ("main", "master", "trunk")
+# The remote has answered, and its rules or its login have refused. Waiting would change nothing.
+_REFUSAL = re.compile(
+    r"\[rejected\]|\[remote rejected\].*(declined|protected|prohibited|not allowed|deny|atomic)"
+    r"|Authentication failed|could not read (Username|Password)|returned error: 40[134]"
+    r"|Permission denied \(|Permission to .* denied|not allowed to|Host key verification failed"
+    r"|repository .*not found",
+    re.IGNORECASE,
+)
+
+
+class RemoteUnavailable(GitError):
+    """The remote or its forge has given no answer, or has failed. The error may be transient."""
 
 
 def exists(git: Git, remote: str) -> bool:
@@ -69,11 +82,14 @@ def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str
 
 
 def run_redacted(git: Git, *args: str) -> str:
-    """Run git, and remove logins from its error.
+    """Run git against a remote, and remove logins from its error.
 
     Git quotes a URL's user name when a login fails, and that is often a token.
     """
     try:
         return git(*args)
+    except GitStopped:
+        raise
     except GitError as error:
-        raise type(error)(without_logins(str(error))) from None
+        kind = GitError if _REFUSAL.search(str(error)) else RemoteUnavailable
+        raise kind(without_logins(str(error))) from None

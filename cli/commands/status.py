@@ -8,9 +8,9 @@ import click
 from loopd.cli import completion
 from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
-from loopd.queries import run_view, wait_reasons
+from loopd.queries import outages, run_view, wait_reasons
 from loopd.statemachine.states import STATUSES
-from loopd.storage import damage, run_queries
+from loopd.storage import damage, reserve, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 
@@ -57,6 +57,7 @@ def status(
       loopd status request-tracing --json
     """
     home = Home()
+    reserve.make_room(home, to_stop=True)  # even reading the database can need some
     if watch and as_json:
         raise InputError("--watch has no JSON form. Call `loopd status --json` repeatedly.")
     find = partial(
@@ -81,6 +82,9 @@ def status(
     warning = wait_reasons.missing_daemon(home)
     if warning:
         screen.warn(warning)
+    with damage.skipping(home):
+        for outage in outages.ongoing(home):
+            screen.warn(str(outage))
     if run is not None:
         from loopd.queries import branch_status  # slow to load, and a list does not need it
 

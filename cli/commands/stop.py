@@ -11,8 +11,8 @@ from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import stop
 from loopd.scheduler import foreground
-from loopd.statemachine.states import RUNNING
-from loopd.storage import run_queries, stop_requests
+from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, RUNNING
+from loopd.storage import reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -59,6 +59,7 @@ def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
 
 
 def _stop(run: str | None, batch: str | None, kind: stop_requests.StopKind, as_json: bool) -> None:
+    reserve.make_room(Home(), to_stop=True)  # even reading the database can need some
     if run is not None and batch is None:
         _stop_run(Home(), run, kind, as_json)
     elif batch is not None and run is None:
@@ -90,6 +91,9 @@ def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json:
             else "Its step is stopped, but its owner does not answer. The request stays pending."
         )
         screen.echo(f"Run {run_id} is still running. {note}", err=as_json)
+    elif run.status not in (ENDED if kind == "cancel" else (*ENDED, PAUSED, BLOCKED)):
+        note = "The database cannot be written now, so the request stays pending."
+        screen.echo(f"Run {run_id} starts no further step. {note}", err=as_json)
     if as_json:
         screen.print_json(run)
     else:

@@ -30,7 +30,7 @@ def describe_event(event: Event) -> str:
             start = f"from {new_base.base_branch} at {new_base.base[:10]}"
             return "; ".join(filter(None, (start, event.warning)))
         case events.RunBlocked() | events.RunDeferred():
-            return event.stop.detail
+            return _describe_stop(event)
         case events.ChangesAdopted():
             return f"adopted the user's changes, now at {event.work.head[:10]}" + _left_out_suffix(
                 event.work
@@ -42,6 +42,12 @@ def describe_event(event: Event) -> str:
         case events.RunResumed():
             return _describe_resume(event)
     return ""
+
+
+def _describe_stop(event: events.RunBlocked | events.RunDeferred) -> str:
+    if isinstance(event, events.RunDeferred) and event.stop.reason == "outage":
+        return f"waiting for the end of an outage: {event.stop.detail}"
+    return event.stop.detail
 
 
 def _describe_milestone(event: events.PlanAccepted | events.ScopeCompleted) -> str:
@@ -109,7 +115,8 @@ def _describe_step_end(event: events.StepEnded) -> str:
         case events.WorktreeLost():
             return "the workspace is gone"
         case events.StepInterrupted():
-            return f"interrupted: {event.detail}"
+            successor = f"; {event.fallback} takes over" if event.fallback else ""
+            return f"interrupted: {event.detail}{successor}"
     return ""
 
 

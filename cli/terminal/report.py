@@ -160,6 +160,8 @@ def _fields(run: ReportedRun) -> list[ReportField]:
 
 def _summary_sections(report: Report) -> Iterator[tuple[str, list[str]]]:
     """Yield the title and the lines of each section that follows the runs."""
+    if report.outages:
+        yield "Outages", [one_line(str(outage), 500) for outage in report.outages]
     if report.firings:
         triggers = [
             f"{trigger.schedule} at {clock.local(trigger.slot)}: {trigger.outcome}: "

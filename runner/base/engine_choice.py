@@ -38,6 +38,11 @@ class EngineSelection:
         return rights_of(self.role)
 
     @property
+    def actor(self) -> str:
+        """The engine and its model, as the journal names them."""
+        return "/".join(filter(None, (self.name, self.model)))
+
+    @property
     def login(self) -> str:
         """The engine's name with a digest of its account.
 

@@ -31,6 +31,7 @@ def run_checks(
     try:
         database = Database(Home())
         yield from host.check_storage(database)
+        yield from host.check_outages(database)
     except LoopdError as error:
         yield Check.from_message("database", "failed", error)
     yield host.check_sandbox()

@@ -15,7 +15,8 @@ from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import scratch_run
 from loopd.runner.doctor.check import Check
-from loopd.storage import rate_limits
+from loopd.runner.outages import needs
+from loopd.storage import outages
 from loopd.storage.database import Database
 
 _PROBE_FILES = {f"{OVERRIDES}/review.md": "{{TASK}} Open no file, and approve at once."}
@@ -35,7 +36,8 @@ def check(
             login = _check_login(selection, values, observer)
             yield login
             if database and login.status == "ok":
-                rate_limits.clear(database, selection.login)
+                for key in needs.keys_of(selection):
+                    outages.end(database, key)
 
 
 def _configured_engines(config: Config) -> tuple[list[EngineSelection], list[Check]]:

@@ -3,21 +3,23 @@
 import re
 import shutil
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy import text
 
 from loopd.common.errors import LoopdError
-from loopd.queries import wait_reasons
+from loopd.queries import outages, wait_reasons
 from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
-from loopd.storage import run_queries
+from loopd.storage import clock, run_queries
 from loopd.storage.database import Database
 from loopd.workspace import sandbox
 from loopd.workspace.git import Git
 
 MIN_GIT_VERSION = (2, 31)
 LOW_DISK_BYTES = 1 << 30
+RECENT = timedelta(days=1)
 
 
 def check_git() -> Check:
@@ -67,3 +69,13 @@ def check_storage(database: Database) -> Iterator[Check]:
         yield Check(
             "runs", "warning", f"The run {row.id} is interrupted.", f"loopd resume {row.id}"
         )
+
+
+def check_outages(database: Database) -> Iterator[Check]:
+    """Show the outages that last, and those of the last day."""
+    for outage in outages.since(database.home, clock.stamp(clock.now() - RECENT)):
+        if not outage.ongoing:
+            yield Check("outage", "ok", str(outage))
+        else:
+            fix = "Log in again." if outage.reason == "login" else "Its runs go on when it ends."
+            yield Check("outage", "warning", str(outage), fix)

@@ -6,8 +6,10 @@ from contextlib import contextmanager, suppress
 
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
+from loopd.runner.outages import database_outage
 from loopd.storage import stop_requests
 from loopd.storage.journal import Journal
+from loopd.storage.outage_queries import seconds_between
 from loopd.storage.stop_requests import StopRequest
 
 # Every run polls a team's database, so each polls it less often than it would a local file.
@@ -19,7 +21,7 @@ MAX_DATABASE_ERRORS = 5
 class Control:
     def __init__(self, journal: Journal, observer: Observer) -> None:
         self._journal, self._observer = journal, observer
-        self._is_shared = journal.database.home.shared
+        self._poll_seconds = POLL_SECONDS if journal.database.home.shared else 0
         self._stored_request: StopRequest | None = None
         self._next_poll = 0.0
         self._database_errors = 0
@@ -31,13 +33,12 @@ class Control:
 
     def poll_request(self) -> StopRequest | None:
         """Return the same, cheaply, for loops that wait. Raise if the run has been taken over."""
-        if not self._is_shared:
-            return self.read_request()
         if time.monotonic() >= self._next_poll:
             with suppress(DatabaseUnavailable):
                 self.read_request()
-                self._journal.confirm()
-            self._next_poll = time.monotonic() + POLL_SECONDS
+                if self._journal.database.home.shared:
+                    self._journal.confirm()
+            self._next_poll = time.monotonic() + self._poll_seconds
         return self._strongest_request()
 
     def should_stop(self) -> bool:
@@ -50,22 +51,28 @@ class Control:
         return request is not None and request.urgent
 
     @contextmanager
-    def waiting_out_outages(self) -> Iterator[None]:
-        """Wait if a team's database fails in the block. The caller continues as after a crash."""
+    def waiting_out_outages(self, timeout: float) -> Iterator[None]:
+        """Wait if the database fails in the block. The caller continues as after a crash."""
         try:
             yield
             self._database_errors = 0
         except DatabaseUnavailable as error:
             self._database_errors += 1
-            if not self._is_shared or self._database_errors > MAX_DATABASE_ERRORS:
+            if self._database_errors > MAX_DATABASE_ERRORS:
                 raise
-            self._observer.note(f"{error} Trying again; no work is lost.")
+            database = self._journal.database
+            outage = database_outage.begin(database, error)
+            if not database_outage.may_pass(database.home, outage):
+                time.sleep(0.05)  # it may have been one that is over
+                return
+            self._observer.note(f"{outage.detail}. Trying again; no work is lost.")
             while True:
                 self._wait_a_moment()
                 with suppress(DatabaseUnavailable):
+                    database_outage.end(database, outage)
                     self._journal.confirm()
                     return
-                if self._observer.request:
+                if self._observer.request or seconds_between(outage.since) > timeout:
                     raise
 
     def _wait_a_moment(self) -> None:

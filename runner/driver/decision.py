@@ -19,6 +19,9 @@ class Facts(Protocol):
     def stop_request(self) -> StopRequest | None:
         """Return the request to pause or cancel the run, if there is one."""
 
+    def outage(self) -> Event | None:
+        """Return the event for a run that waits for something that has no fallback."""
+
     def workspace_exists(self) -> bool:
         """Return whether the run's workspace is there and complete."""
 
@@ -130,6 +133,9 @@ def next_action(run: Run, facts: Facts) -> Action:
         return HonourRequest(request)
     if run.state == QUEUED:
         return LeaveQueue()
+    outage = facts.outage()
+    if outage:
+        return RecordEvent(outage)
     return _workspace_action(run, facts) or _plan_action(run, facts) or _step_action(run, facts)
 
 

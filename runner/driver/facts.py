@@ -1,5 +1,6 @@
 """Reads the facts that `decision.next_action` asks for, from the database, git and the disk."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from loopd.runner.base import plans
@@ -9,7 +10,9 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.git import rebase, setup_state
+from loopd.runner.outages import needs
 from loopd.statemachine.events import Event, Stop
+from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 
 
@@ -21,11 +24,17 @@ class CurrentFacts:
     control: Control
     observer: Observer
     selector: EngineSelector
+    outages: Mapping[str, Outage]
     just_synced: bool
     confirmed_phase: str | None
 
     def stop_request(self) -> StopRequest | None:
         return self.control.read_request()
+
+    def outage(self) -> Event | None:
+        required = needs.required(self.context) if self.outages else ()
+        blocking = needs.Needs(required).blocking(self.outages)
+        return needs.deferral(blocking[0]) if blocking else None
 
     def workspace_exists(self) -> bool:
         return self.context.workspace.exists

@@ -1,19 +1,18 @@
-"""Chooses an engine that is neither rate-limited nor logged out, and records those that are."""
+"""Chooses an engine that is available, and records those that refuse a step."""
 
 from dataclasses import replace
 
-from loopd.common.errors import InputError
 from loopd.config.pipelines import ROLES
-from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.statemachine import events
-from loopd.statemachine.events import StepEnded, Stop
-from loopd.statemachine.states import PAUSED
-from loopd.statemachine.table import next_state
-from loopd.storage import rate_limits
+from loopd.runner.outages import needs
+from loopd.runner.outages.needs import Needs
+from loopd.statemachine import events, guards
+from loopd.statemachine.events import StepEnded, StepStarted
+from loopd.statemachine.fold import apply_event
+from loopd.storage import outages
 from loopd.storage.database import Database
-from loopd.storage.rate_limits import UnavailableLogin
+from loopd.storage.outage_queries import Outage
 
 _ANSWERED = (events.PhaseCompleted, events.QuestionAsked, events.VerdictMalformed)
 
@@ -34,10 +33,11 @@ class EngineSelector:
         any other is blocked.
         """
         self._database, self._wait_for_login = database, wait_for_login
+        tried = {"login": try_logins, "usage_limit": try_limits}
         self._to_try_again = {
-            login
-            for login in rate_limits.active(database).values()
-            if (try_limits if login.until else try_logins)
+            key: outage
+            for key, outage in outages.active(database).items()
+            if tried.get(outage.reason)
         }
 
     def choose(self, context: Context) -> EngineSelection | events.Event | None:
@@ -47,98 +47,98 @@ class EngineSelector:
         """
         if context.run.kind not in ROLES:
             return None
-        selection, skipped = self._first_available(context)
-        if selection:
-            return replace(selection, instead_of=_explain(skipped[0])) if skipped else selection
-        limit = _earliest_limit(skipped)
-        if limit:
-            return limit.replace(conversation=context.run.conversation)
-        deferred = deferral(skipped)
-        return deferred if self._wait_for_login else events.RunBlocked(stop=deferred.stop)
+        available, skipped = self._first_available(needs.candidates(context, context.phase))
+        if available:
+            return (
+                replace(available, instead_of=needs.explain(skipped[0])) if skipped else available
+            )
+        outage = needs.soonest_to_end(skipped)
+        if outage.until:
+            return _limit_event(outage).replace(conversation=context.run.conversation)
+        deferred = needs.deferral(outage)
+        if outage.reason == "login" and not self._wait_for_login:
+            return events.RunBlocked(stop=deferred.stop)
+        return deferred
 
-    def record_availability(self, step: events.StepStarted, event: StepEnded) -> None:
+    def record_availability(self, step: StepStarted, event: StepEnded) -> None:
         """Store what a step's outcome says about its login, for all runs on this host."""
         if not (step.login and step.engine):
             return
-        tried = {login for login in self._to_try_again if login.login == step.login}
-        if _is_refusal(event):
-            self._to_try_again -= tried
-            until = event.wake_at if isinstance(event, events.UsageLimitHit) else None
-            rate_limits.record(self._database, UnavailableLogin(step.login, step.engine, until))
-        elif tried and (isinstance(event, _ANSWERED) or event.usage.tokens):
-            rate_limits.clear(self._database, step.login)
+        refusal = _refusal(step.login, step.engine, event)
+        was_tried_again = self._to_try_again.get(step.login)
+        if refusal:
+            self._to_try_again.pop(step.login, None)
+            outages.record(self._database, refusal)
+        elif was_tried_again and (isinstance(event, _ANSWERED) or event.usage.tokens):
+            del self._to_try_again[step.login]
+            outages.end(self._database, step.login)
 
-    def with_fallback(
-        self, context: Context, step: events.StepStarted, event: StepEnded
-    ) -> StepEnded:
-        """Return a refused step's event with the engine that takes over, or the time to wake."""
-        if not (step.login and step.engine and _is_refusal(event)):
+    def with_fallback(self, context: Context, step: StepStarted, event: StepEnded) -> StepEnded:
+        """Return the event with the engine that takes over from this one, or the time to wake."""
+        if not (step.login and step.engine):
             return event
-        selection, skipped = self._first_available(context)
-        if selection and selection.login != step.login:
-            return event.replace(fallback=selection.name)
-        # Another engine's limit may end sooner, or end at all.
-        limit = _earliest_limit(skipped)
-        own_end = event.wake_at if isinstance(event, events.UsageLimitHit) else None
-        if limit and limit.wake_at != own_end:
-            return limit.replace(**{name: getattr(event, name) for name in StepEnded.model_fields})
-        return event
+        refused = _refusal(step.login, step.engine, event) is not None
+        in_outage = isinstance(event, events.StepInterrupted) and event.outage
+        if not (refused or in_outage or _has_used_up_retries(context, event)):
+            return event
+        candidates = needs.candidates(context, context.phase)
+        if not (refused or in_outage):
+            others = [each for each in candidates if each.actor != step.actor]
+            successor = self._first_available(others)[0] or next(iter(others), None)
+            return event.replace(fallback=successor.name) if successor else event
+        available, skipped = self._first_available(candidates)
+        if available:
+            is_other = (available.login, available.model) != (step.login, step.model)
+            return event.replace(fallback=available.name) if is_other else event
+        if not refused:
+            return event
+        outage = needs.soonest_to_end(skipped)
+        if outage.reason == "outage":  # that ends by itself, and a lost login does not
+            return event.replace(fallback=candidates[skipped.index(outage)].name)
+        return _with_soonest_end(event, outage)
 
     def _first_available(
-        self, context: Context
-    ) -> tuple[EngineSelection | None, list[UnavailableLogin]]:
-        """Return the first engine that can be used, and the logins of those before it."""
-        unavailable = rate_limits.active(self._database)
-        skipped: list[UnavailableLogin] = []
-        for selection in engine_choice.candidates(context.config, context.run, context.phase):
-            login = unavailable.get(selection.login)
-            if login is None or login in self._to_try_again:
-                return selection, skipped
-            skipped.append(login)
-        return None, skipped
+        self, candidates: list[EngineSelection]
+    ) -> tuple[EngineSelection | None, list[Outage]]:
+        """Return the first engine that can be used, and the outages of those before it."""
+        active = {
+            key: outage
+            for key, outage in outages.active(self._database).items()
+            if not self._may_try(outage)
+        }
+        skipped = Needs(engines=tuple(map(needs.keys_of, candidates))).skipped(active)
+        return next(iter(candidates[len(skipped) :]), None), skipped
+
+    def _may_try(self, outage: Outage) -> bool:
+        tried = self._to_try_again.get(outage.resource)
+        return tried is not None and (tried.since, tried.until) == (outage.since, outage.until)
 
 
-def logins_needed(context: Context) -> list[str]:
-    """Return the logins that could do the run's next step after `prepare`, if it is an agent's."""
-    run = context.run
-    ready = run.replace(state=PAUSED, prepared=True, needs_base=False)
-    phase = run.pipeline.phase(next_state(ready, events.RunResumed()))
-    if run.step or phase is None or phase.kind not in ROLES:
-        return []
-    try:
-        candidates = engine_choice.candidates(context.config, run, phase)
-    except InputError:  # the engine has gone, which the driver will report
-        return []
-    return [selection.login for selection in candidates]
+def _refusal(login: str, engine: str, event: StepEnded) -> Outage | None:
+    """Return the outage if the engine has refused a step for a usage limit or a failed login."""
+    if isinstance(event, events.UsageLimitHit):
+        detail = f"{engine} is at a usage limit"
+        return outages.new(login, engine, detail, "usage_limit", event.wake_at)
+    if isinstance(event, events.StepFailed) and event.stop.reason == "login":
+        return outages.new(login, engine, f"{engine} is logged out", "login")
+    return None
 
 
-def deferral(unavailable: list[UnavailableLogin]) -> events.RunDeferred:
-    """Return the event for a run that waits for one of these logins."""
-    limit = _earliest_limit(unavailable)
-    if limit:
-        stop = Stop(reason="usage_limit", detail=limit.detail)
-        return events.RunDeferred(stop=stop, wake_at=limit.wake_at)
-    return events.RunDeferred(stop=Stop(reason="login", detail=_explain(unavailable[0])))
+def _has_used_up_retries(context: Context, event: StepEnded) -> bool:
+    transient = isinstance(event, events.StepFailed) and event.transient
+    return transient and not guards.may_retry(apply_event(context.run, event), event)
 
 
-def _is_refusal(event: StepEnded) -> bool:
-    """Return whether the engine has refused a step for a usage limit or a failed login."""
-    logged_out = isinstance(event, events.StepFailed) and event.stop.reason == "login"
-    return logged_out or isinstance(event, events.UsageLimitHit)
-
-
-def _earliest_limit(unavailable: list[UnavailableLogin]) -> events.UsageLimitHit | None:
-    by_end = {login.until: login for login in unavailable if login.until}
-    if not by_end:
-        return None
-    end = min(by_end)
-    return events.UsageLimitHit(detail=_explain(by_end[end]), wake_at=end)
-
-
-def _explain(login: UnavailableLogin) -> str:
-    if login.until:
-        return f"{login.engine} is at a usage limit"
-    return (
-        f"{login.engine} is logged out. Log in again. loopd uses it again once a resume or "
-        "`loopd doctor` has succeeded with it"
+def _with_soonest_end(event: StepEnded, outage: Outage) -> StepEnded:
+    """Make a refused run wait for another engine whose limit ends sooner, or ends at all."""
+    own_end = event.wake_at if isinstance(event, events.UsageLimitHit) else None
+    if outage.until in (None, own_end):
+        return event
+    return _limit_event(outage).replace(
+        **{name: getattr(event, name) for name in StepEnded.model_fields}
     )
+
+
+def _limit_event(outage: Outage) -> events.UsageLimitHit:
+    assert outage.until is not None
+    return events.UsageLimitHit(detail=outage.detail, wake_at=outage.until)

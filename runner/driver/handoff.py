@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from loopd.common import backoff
 from loopd.common.errors import InputError
 from loopd.config import repos
 from loopd.config.pipelines import ROLES, agent_phases
@@ -20,8 +19,6 @@ from loopd.workspace.checkout import lfs
 from loopd.workspace.git import GitError, GitStopped
 from loopd.workspace.workspace import NO_COMMIT
 
-# A short outage of the remote must not block the run. These wait about 60 times `retry_delay`.
-_PUSH_RETRIES = 7
 # Even `pause --now` waits this long for a push, so that the paused run can move.
 _GRACE_SECONDS = 8
 
@@ -101,27 +98,19 @@ def take_over(context: Context) -> HostChanged:
 
 
 def push_checkpoint(context: Context, epoch: int, commit: str, give_up: Callable[[], bool]) -> None:
-    """Push a commit to the run's own ref on the remote, with retries."""
+    """Push a commit to the run's own ref on the remote."""
     grace_end = time.monotonic() + _GRACE_SECONDS
     git = replace(context.git, give_up=lambda: time.monotonic() > grace_end and give_up())
-    for retries in range(_PUSH_RETRIES + 1):
-        try:
-            lfs.push(context.workspace.source, git, clones.REMOTE, commit)
-            clones.save(git, context.run.id, epoch, commit)
-            return
-        except GitStopped:
-            raise
-        except GitError as error:
-            if retries == _PUSH_RETRIES or give_up():
-                raise GitError(
-                    f"the step's work cannot be saved on {context.run.created.repo}, where other "
-                    f"hosts would find it. It is kept on {context.home.host}. {error}"
-                ) from None
-            deadline = time.monotonic() + backoff.delay(
-                retries, first=context.config.retry_delay / 2
-            )
-            while time.monotonic() < deadline and not give_up():
-                time.sleep(0.05)
+    try:
+        lfs.push(context.workspace.source, git, clones.REMOTE, commit)
+        clones.save(git, context.run.id, epoch, commit)
+    except GitStopped:
+        raise
+    except GitError as error:
+        raise type(error)(
+            f"the step's work cannot be saved on {context.run.created.repo}, where other hosts "
+            f"would find it. It is kept on {context.home.host}. {error}"
+        ) from None
 
 
 def abandon(context: Context) -> None:

@@ -7,7 +7,8 @@ whether this process started it or one that has died, so recovery is the ordinar
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import assert_never
 
 from loopd.common import backoff
@@ -24,6 +25,8 @@ from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import base, changes, cleanup, leftovers, rebase, recovery, screening
+from loopd.runner.outages import diagnosis, needs, probing
+from loopd.runner.outages.diagnosis import Diagnosis, OutageError
 from loopd.runner.phases import PHASES
 from loopd.statemachine import events
 from loopd.statemachine.events import Event, Stop
@@ -32,7 +35,9 @@ from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
 from loopd.statemachine.table import next_state
+from loopd.storage import outages, reserve
 from loopd.storage.journal import Journal, user
+from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 from loopd.workspace import files, processes
 from loopd.workspace.git import GitError, GitStopped
@@ -40,7 +45,10 @@ from loopd.workspace.git import GitError, GitStopped
 _log = get_logger(__name__)
 
 DRIVER = "driver"
+SCHEDULER = "scheduler"
 MAX_RETRY_SECONDS = 300
+# The errors that an outage can cause.
+_FAILURES = (GitError, InputError, OutageError, OSError, ImportError, RuntimeError, MemoryError)
 
 
 class Driver:
@@ -51,7 +59,10 @@ class Driver:
         self.selector = selector or EngineSelector(journal.database)
         self.step_process = StepProcess(journal.database.home, journal.run.id)
         self.control = Control(journal, observer)
-        self.context = self._new_context(journal.run)
+        self._use_context(journal.run)
+        self._transient_errors = 0
+        self._is_deferred = False
+        self._probe_at_once = False
         self._just_synced = False
         self._has_workspace = False
         self._confirmed_phase: str | None = journal.run.state
@@ -65,13 +76,16 @@ class Driver:
     def drive(self, resumed: events.RunResumed | None = None, actor: str = DRIVER) -> Run:
         """Advance the run until it stops."""
         with self.step_process, self._stopping_the_step_if_cut_off():
-            self._take_over()
+            reserve.refill(self.context.home)
+            self._probe_at_once = actor != SCHEDULER
+            with self.diagnosis.naming_outages():
+                self._take_over()
             if resumed:
                 self._resume(resumed, actor)
                 if resumed.queue:
                     return self.run
-            while not self.run.stopped:
-                with self.control.waiting_out_outages():
+            while not (self.run.stopped or self._is_deferred):
+                with self.control.waiting_out_outages(self.context.config.outage_timeout):
                     self._advance()
             late_request = None if self.run.state in ENDED else self.control.read_request()
             if late_request:
@@ -82,24 +96,56 @@ class Driver:
         """Choose one action, and carry it out."""
         context = self.context
         context.run = self.run
-        facts = CurrentFacts(
-            context,
-            self.control,
-            self.observer,
-            self.selector,
-            self._just_synced,
-            self._confirmed_phase,
-        )
-        self._just_synced = False
+        just_synced, self._just_synced = self._just_synced, False
+        may_retry = self._transient_errors < context.config.retries
         try:
-            context.workspace.ignore(leftovers.paths(context))
-            if not self.run.step:
-                self._take_workspace()
-            action = decision.next_action(self.run, facts)
-            _log.debug("run %s in %s: %s", self.run.id, self.run.state, decision.describe(action))
-            self._perform(action)
-        except (GitError, InputError) as error:
+            facts = CurrentFacts(
+                context,
+                self.control,
+                self.observer,
+                self.selector,
+                self._probe_outages(),
+                just_synced,
+                self._confirmed_phase,
+            )
+            with self.diagnosis.checking_git_failures(may_retry=may_retry):
+                context.workspace.ignore(leftovers.paths(context))
+                if not self.run.step:
+                    self._take_workspace()
+                action = decision.next_action(self.run, facts)
+                _log.debug(
+                    "run %s in %s: %s", self.run.id, self.run.state, decision.describe(action)
+                )
+                self._perform(action)
+        except _FAILURES as error:
+            self._handle(error, may_retry=may_retry)
+
+    def _probe_outages(self) -> dict[str, Outage]:
+        """Probe what the run's next step lacks, if that is due, and return the outages."""
+        database = self.journal.database
+        at_once, self._probe_at_once = self._probe_at_once, False
+        active = outages.active(database)
+        if not active or self.run.step or self.control.should_stop():
+            return active
+        for outage in needs.of_next_step(self.context).unavailable(active):
+            probing.probe_again(database, self.context, outage.resource, now=at_once)
+        return outages.active(database)
+
+    def _handle(self, error: Exception, *, may_retry: bool) -> None:
+        """Wait for an outage that has caused the error, or try again, or stop the run."""
+        outage = self.diagnosis.of_error(error, may_retry=may_retry)
+        if outage and self.step_process.is_alive:
+            self._wait(1)
+        elif outage:
+            # A finished step stays open, so that its work is collected afterwards.
+            self._record(needs.deferral(outage))
+        elif may_retry and diagnosis.is_transient(error) and not self.control.should_stop():
+            self._transient_errors += 1
+            self._wait_before_retry(self._transient_errors)
+        elif isinstance(error, GitError | InputError):
             self._stop_after(error)
+        else:
+            raise error
 
     def _perform(self, action: decision.Action) -> None:
         match action:
@@ -144,31 +190,33 @@ class Driver:
             masked = [context.secrets.mask(line) for line in lines]
             self.observer.activity(self.run, masked)
             tail.add(masked)
+            self.diagnosis.look_during_step()
 
         exit = self.step_process.follow(step, show, self.control.should_stop_now)
         tail.save()
         cleanup.end_processes(context)
         self._take_workspace()
-        event = step_outcome.conclude(context, step, exit).replace(
-            artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts)
-        )
+        event = self.diagnosis.conclude(
+            step, exit, partial(step_outcome.conclude, context, step)
+        ).replace(artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts))
         agent = step.replace(model=event.model or step.model).actor
         self.selector.record_availability(step, event)
         event = self.selector.with_fallback(context, step, event)
         self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else agent)
         files.remove(context.fresh_checkout)
         if isinstance(event, events.StepFailed) and event.transient and not self.run.stopped:
-            self._wait_before_retry()
+            self._wait_before_retry(self.run.failures.transient_errors)
 
-    def _wait_before_retry(self) -> None:
-        deadline = time.monotonic() + backoff.delay(
-            self.run.failures.transient_errors - 1,
-            first=self.context.config.retry_delay,
-            cap=MAX_RETRY_SECONDS,
-            jitter=True,
-        )
-        while time.monotonic() < deadline and not self.control.should_stop():
-            time.sleep(0.05)
+    def _wait_before_retry(self, errors: int) -> None:
+        first = self.context.config.retry_delay
+        self._wait(backoff.delay(errors - 1, first=first, cap=MAX_RETRY_SECONDS, jitter=True))
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            time.sleep(min(seconds, 0.05))
+            if time.monotonic() >= deadline or self.control.should_stop():
+                return
 
     def _take_workspace(self) -> None:
         """Repair the workspace if need be, the first time that no step is running in it."""
@@ -227,18 +275,8 @@ class Driver:
         reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
-        stop = Stop(reason=reason, detail=self._explain(error))
+        stop = Stop(reason=reason, detail=str(error))
         self._record(events.RunBlocked(stop=stop, work=work))
-
-    def _explain(self, error: GitError | InputError) -> str:
-        """Return the error's text, unless git has only failed because the repository is gone."""
-        repository = self.context.repository
-        if isinstance(error, GitError) and not repository.url:
-            try:
-                repository.require_present()
-            except InputError as cause:
-                return str(cause)
-        return str(error)
 
     def _save_work_of_open_step(self) -> Work | None:
         """Return the coder's work so far. What cannot be pushed stays out of the journal."""
@@ -263,12 +301,15 @@ class Driver:
         if work:
             self._push_checkpoint(work.draft or work.head, self.control.should_stop_now)
         if dest in STOPPED and not self.run.stopped:
-            cleanup.before_stopping(self.context)
+            with suppress(OSError):  # in an outage
+                cleanup.before_stopping(self.context)
         warning = work_item.update(self.context, event, dest)
         if warning:
             self.observer.note(warning)
         entry = self.journal.append(event, dest, actor, self.context.secrets)
         self.context.run = self.run
+        self._transient_errors = 0
+        self._is_deferred = isinstance(event, events.RunDeferred)
         self.observer.entry(entry, self.run)
 
     def _take_over(self) -> None:
@@ -292,19 +333,20 @@ class Driver:
                 self._advance()  # leaves the queue
             self._advance()  # finishes the step
         if event.frozen_inputs:
-            self.context = self._new_context(self.run.replace(frozen_inputs=event.frozen_inputs))
+            self._use_context(self.run.replace(frozen_inputs=event.frozen_inputs))
         self._record(event, actor)
         self._just_synced = False
         self._confirmed_phase = self.run.state if self.run.step else None
         if self.step_process.is_alive and not event.queue:
             self.observer.note(f"attached to the {self.run.state} step, which is still running")
 
-    def _new_context(self, run: Run) -> Context:
+    def _use_context(self, run: Run) -> None:
         context = Context(self.journal.database.home, run)
         context.workspace.give_up = self.control.should_stop_now
         if context.home.shared:
             context.confirm = self.journal.confirm
-        return context
+        self.context = context
+        self.diagnosis = Diagnosis(self.journal.database, context)
 
     @contextmanager
     def _stopping_the_step_if_cut_off(self) -> Iterator[None]:

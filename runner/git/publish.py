@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from loopd.common import backoff, titles
 from loopd.common.errors import InputError
-from loopd.common.text import count, shorten
+from loopd.common.text import count, one_line, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
@@ -22,6 +22,7 @@ from loopd.workspace import clones, forges, remotes
 from loopd.workspace.checkout import lfs
 from loopd.workspace.forges import Forge, ForgeError, PullRequest
 from loopd.workspace.git import Git, GitError, GitStopped
+from loopd.workspace.remotes import RemoteUnavailable
 from loopd.workspace.repository import Repository
 
 # GitHub allows 65,536 characters, and the user may add some of their own.
@@ -29,6 +30,7 @@ MAX_BODY_CHARACTERS = 50_000
 # A forge shows a push only after a delay. These retries wait for about 30 seconds in all.
 _HEAD_RETRIES = 7
 _FIRST_HEAD_RETRY_SECONDS = 0.25
+_PROBE_SECONDS = 30
 _BEGIN = "<!-- loopd: begin -->"
 _END = "<!-- loopd: end -->"
 # The tasks of a batch usually share one remote, so one check serves them all.
@@ -42,6 +44,10 @@ class PublishError(GitError):
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(message)
         self.remedy = remedy
+
+
+class CannotPublishNow(InputError):
+    """A new run cannot be checked, since its remote is unavailable."""
 
 
 def check(repository: Repository, config: Config) -> None:
@@ -58,27 +64,48 @@ def check(repository: Repository, config: Config) -> None:
             "`remote`."
         )
     try:
-        forge = _forge(git, config)
-        if forge:
-            forge.check()
-        commit = git("rev-list", "-1", "--all")
-        git_with_timeout = replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS)
-        remotes.push(git_with_timeout, remote, commit, "loopd-may-i-push", "--dry-run")
-    except ForgeError as error:
-        raise InputError(str(error)) from None
-    except GitError as error:
-        raise InputError(
-            f"cannot push to {remote}. Check its URL and your login. {error}"
-        ) from None
+        _rehearse(replace(git, timeout=remotes.NETWORK_TIMEOUT_SECONDS), config)
+    except (ForgeError, GitError) as error:
+        kind = CannotPublishNow if isinstance(error, RemoteUnavailable) else InputError
+        advice = f"cannot push to {remote}. Check its URL and your login. "
+        raise kind(str(error) if isinstance(error, ForgeError) else f"{advice}{error}") from None
     _check_valid_until[key] = time.monotonic() + _CHECK_VALID_SECONDS
 
 
 def check_again(context: Context) -> None:
-    """Repeat `check` for a run that exists, where a failure blocks the run."""
+    """Repeat `check` for a run that exists. It can work while the remote is unavailable."""
     try:
         check(context.repository, context.config)
+    except CannotPublishNow:
+        return
     except InputError as error:
         raise PublishError(str(error)) from None
+
+
+def probe(context: Context) -> str | None:
+    """Return how the run's remote or forge fails, or None if they answer, even with a refusal."""
+    repository, config = context.repository, context.config
+    git = replace(repository.git, timeout=_PROBE_SECONDS, give_up=context.workspace.give_up)
+    try:
+        if git.cwd.is_dir() and (config.publish != "none" or context.run.portable):
+            _rehearse(git, config)
+        elif repository.url:
+            remotes.tips(replace(git, cwd=context.home.root), repository.url, "HEAD")
+    except (RemoteUnavailable, GitStopped) as error:
+        cause = one_line(str(error).partition(f"{git.cwd}: ")[2] or str(error), 300)
+        return f"the remote {repository.url or config.remote} is unavailable ({cause})"
+    except (ForgeError, GitError):
+        return None
+    return None
+
+
+def _rehearse(git: Git, config: Config) -> None:
+    """Ask the forge and the remote whether they would take a branch, and change nothing."""
+    forge = _forge(git, config)
+    if forge:
+        forge.check()
+    commit = git("rev-list", "-1", "--all")
+    remotes.push(git, config.remote, commit, "loopd-may-i-push", "--dry-run")
 
 
 def check_branches(
@@ -129,7 +156,8 @@ def publish(context: Context, head: str, description: str) -> str | None:
             _push(context, head)
         return _create_or_update_pull(context, forge, pull, head, description) if forge else None
     except ForgeError as error:
-        raise PublishError(f"{error} The work is kept on its branch.") from None
+        kind = RemoteUnavailable if isinstance(error, RemoteUnavailable) else PublishError
+        raise kind(f"{error} The work is kept on its branch.") from None
 
 
 def _push(context: Context, head: str) -> None:
@@ -164,6 +192,8 @@ def _push(context: Context, head: str) -> None:
             remotes.push(git, remote, head, branch)
     except GitStopped:
         raise
+    except RemoteUnavailable as error:
+        raise RemoteUnavailable(f"the push has failed, and the work is kept. {error}") from None
     except GitError as error:
         raise PublishError(f"the push was refused, and the work is kept. {error}") from None
 

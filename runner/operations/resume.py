@@ -8,22 +8,21 @@ from loopd.queries import wait_reasons
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import handoff
-from loopd.runner.driver.fallback import EngineSelector, logins_needed
-from loopd.runner.driver.loop import Driver
+from loopd.runner.driver.fallback import EngineSelector
+from loopd.runner.driver.loop import SCHEDULER, Driver
 from loopd.runner.operations import overrides
 from loopd.runner.operations.overrides import Overrides
+from loopd.runner.outages import needs
 from loopd.statemachine import states
 from loopd.statemachine.events import Event, QueueEntry, RunResumed, Stop
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.table import next_state
-from loopd.storage import chain, rate_limits, run_queries, stop_requests
+from loopd.storage import chain, outages, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.workspace.git import GitError
-
-SCHEDULER = "scheduler"
 
 
 def wake(journal: Journal, observer: Observer) -> Run:
@@ -87,7 +86,7 @@ def resume_run(
     _require_free_branch(context)
     stop_requests.withdraw(database, run.id)
     if now and queue:
-        _clear_rate_limits(database, context)
+        _end_usage_limits(database, context)
     if elsewhere and queue:
         _queue_on_other_host(
             journal, overrides.freeze_for_other_host(context, event, inputs), observer
@@ -179,17 +178,20 @@ def _require_free_branch(context: Context) -> None:
             raise InputError(str(error)) from None
 
 
-def _clear_rate_limits(database: Database, context: Context) -> None:
+def _end_usage_limits(database: Database, context: Context) -> None:
     """Forget the usage limits that the run waits for, since a worker would not try those logins.
 
     Only the run's own host knows which logins it needs, so from another host all are cleared.
     """
     host = context.run.host
-    unavailable = rate_limits.active(database, host)
-    logins = list(unavailable) if context.is_elsewhere else logins_needed(context)
+    active = outages.active(database, host)
+    if context.is_elsewhere:
+        logins = list(active)
+    else:
+        logins = [login for login, _server in needs.of_next_step(context).engines]
     for login in logins:
-        if login in unavailable and unavailable[login].until:
-            rate_limits.clear(database, login, host)
+        if login in active and active[login].reason == "usage_limit":
+            outages.end(database, login, host)
 
 
 def _require_own_branch(context: Context) -> None:

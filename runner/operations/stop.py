@@ -1,15 +1,17 @@
 """Pauses and cancels a run, whether it has an owner or not."""
 
 import time
+from collections.abc import Collection
+from contextlib import suppress
 
-from loopd.common.errors import LoopdError, OwnedError
+from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.operations.resume import record_without_driving
 from loopd.statemachine import states
 from loopd.statemachine.events import RunCancelled, RunPaused
-from loopd.storage import run_queries, stop_requests
+from loopd.storage import reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.storage.stop_requests import StopRequest
@@ -23,16 +25,46 @@ def stop_run(
 ) -> None:
     """Leave a request for the owner. If there is none, become the owner and carry it out."""
     request = StopRequest(kind, user())
+    reserve.make_room(database.home, to_stop=True)
     row = run_queries.find(database.home, run_id)
     state = row.state
     if kind != "cancel" and state == states.BLOCKED and row.reason == "login" and row.managed:
-        stop_requests.add(database, [run_id], request)  # for the worker that would resume it
+        request_stop(database, [run_id], request)  # for the worker that would resume it
     if state in states.ENDED or (kind != "cancel" and state in (states.PAUSED, states.BLOCKED)):
         return
-    stop_requests.add(database, [run_id], request)
-    if request.urgent and row.step_alive:
-        # This works at once, even if the owner is suspended or the journal is damaged.
+    is_stored = request_stop(database, [run_id], request)
+    if is_stored:
+        with suppress(DatabaseUnavailable):  # the request stays pending
+            _carry_out(database, run_id, request, observer)
+
+
+def request_stop(database: Database, run_ids: Collection[str], request: StopRequest) -> bool:
+    """Leave a request for each run, and return whether the database has taken them.
+
+    If it has not, they stay pending in the home, which is enough for runs on this host.
+    """
+    home = database.home
+    is_left = stop_requests.leave(home, run_ids, request)
+    if request.urgent and is_left:
+        _stop_steps(database, run_ids)
+    try:
+        stop_requests.add(database, run_ids, request)
+    except DatabaseUnavailable:
+        if home.shared or not is_left:
+            raise
+        return False
+    if request.urgent and not is_left:
+        _stop_steps(database, run_ids)
+    return True
+
+
+def _stop_steps(database: Database, run_ids: Collection[str]) -> None:
+    """Stop the steps at once, even if an owner is suspended or a journal is damaged."""
+    for run_id in run_ids:
         StepProcess(database.home, run_id).ask_to_stop()
+
+
+def _carry_out(database: Database, run_id: str, request: StopRequest, observer: Observer) -> None:
     deadline = time.monotonic() + OWNER_TIMEOUT_SECONDS
     while True:
         try:
@@ -50,7 +82,7 @@ def stop_run(
         try:
             Driver(journal, observer).drive()
         except LoopdError:
-            if kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
+            if request.kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
                 raise
             # An error that prevents driving the run must not prevent cancelling it.
             record_without_driving(journal, RunCancelled(), observer, request.actor)

@@ -9,9 +9,10 @@ from loopd.common import backoff
 from loopd.common.markdown import ITEM
 from loopd.common.text import duration, one_line, plain, shorten
 from loopd.providers import prices, registry
-from loopd.providers.engine import Call, Command, Outcome, Role, Transcript
+from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context, Launch
+from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine import verdict
@@ -70,12 +71,12 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         schema=schemas.get(selection.role),
         wanted="answer" if selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
-        user_checkouts=_user_checkouts(context),
+        user_checkouts=user_checkouts(context),
     )
     return Prompt(context, phase.name, selection, call)
 
 
-def _user_checkouts(context: Context) -> list[Path]:
+def user_checkouts(context: Context) -> list[Path]:
     checkouts = [context.repository.root]
     git_dir = Path(context.run.created.git_dir or "")
     if git_dir.name == ".git" and git_dir.parent not in checkouts:
@@ -89,9 +90,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
-    command = selection.engine.command(call)
-    if selection.sandboxed:
-        command = _sandboxed(context, prompt, command)
+    command = command_for(context, selection, call)
     return Launch(
         context.intent().replace(
             engine=selection.name,
@@ -120,6 +119,12 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             **command.env,
         },
     )
+
+
+def command_for(context: Context, selection: EngineSelection, call: Call) -> Command:
+    """Return the command that carries out a call, in the sandbox if the engine needs that."""
+    command = selection.engine.command(call)
+    return _sandboxed(context, selection.engine, call, command) if selection.sandboxed else command
 
 
 def read_outcome(context: Context, exit: Exit) -> Outcome:
@@ -225,7 +230,9 @@ def _usage_limit(context: Context, outcome: Outcome) -> UsageLimitHit:
     detail = f"{context.run.step.engine} has reached a usage limit"
     if outcome.text:
         detail += f" ({one_line(outcome.text, 300)})"
-    return UsageLimitHit(detail=detail, wake_at=clock.stamp(wake_at))
+    return UsageLimitHit(
+        detail=detail, wake_at=clock.stamp(wake_at), estimated=not outcome.retry_at
+    )
 
 
 def _is_a_sandboxed_reader(context: Context) -> bool:
@@ -234,12 +241,11 @@ def _is_a_sandboxed_reader(context: Context) -> bool:
     return confined and context.run.kind in READER_KINDS
 
 
-def _sandboxed(context: Context, prompt: Prompt, command: Command) -> Command:
+def _sandboxed(context: Context, engine: Engine, call: Call, command: Command) -> Command:
     """Wrap a command in the sandbox.
 
     A reviewer reads only the code and its own files. A coder reads all, and writes its workspace.
     """
-    call, engine = prompt.call, prompt.selection.engine
     for folder in engine.own_files()[:1]:  # a rule can name only what exists
         folder.mkdir(parents=True, exist_ok=True)
     write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]

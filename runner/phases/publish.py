@@ -11,6 +11,7 @@ from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.results import Delivered, Work
 from loopd.workspace import diffs, files
 from loopd.workspace.git import GitError, GitStopped
+from loopd.workspace.remotes import RemoteUnavailable
 from loopd.workspace.steps import Exit
 
 
@@ -39,7 +40,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
         remedy = error.remedy if isinstance(error, publish.PublishError) else ""
-        event = StepFailed(stop=Stop(reason=reason, detail=str(error), remedy=remedy))
+        stop = Stop(reason=reason, detail=str(error), remedy=remedy)
+        event = StepFailed(stop=stop, transient=isinstance(error, RemoteUnavailable))
     if head == progress.head:
         return event
     return event.replace(work=Work(head=head, tree=progress.tree, protected=progress.protected))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.common.text import missing_checks, one_line, plain, shorten
+from loopd.common.text import duration, missing_checks, one_line, plain, shorten
 from loopd.config import loader
 from loopd.config.schema import Notifier
 from loopd.config.snapshot import Inputs
@@ -13,7 +13,7 @@ from loopd.runner.base.notifiers import Message
 from loopd.scheduler import report
 from loopd.statemachine import events
 from loopd.statemachine.run import Run
-from loopd.storage import chain, clock, run_queries, schedules
+from loopd.storage import chain, clock, outages, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.outbox import Notification
 from loopd.storage.schedules import Trigger
@@ -43,6 +43,9 @@ def compose(database: Database, notification: Notification) -> tuple[Message, Ta
     elif notification.kind == "schedule":
         draft = _about_schedule(database, notification)
         variable = "LOOPD_SCHEDULE"
+    elif notification.kind == "outage":
+        draft = _about_outage(database, notification)
+        variable = "LOOPD_RUN_ID"
     else:
         draft = _about_run(database, notification)
         variable = "LOOPD_RUN_ID"
@@ -70,11 +73,43 @@ def _about_run(database: Database, notification: Notification) -> _MessageDraft:
         engine = entry.actor.partition("/")[0]
         lines = [event.stop.detail, where, "Once you have logged in: loopd doctor"]
         return _MessageDraft(f"{engine} needs a login", lines, targets)
+    if notification.kind == "usage_limit" and isinstance(event, events.UsageLimitHit):
+        engine = entry.actor.partition("/")[0]
+        advice = (
+            "It names no end, so it may need more credit or a higher limit. loopd keeps trying."
+        )
+        return _MessageDraft(
+            f"{engine} is at a usage limit", [event.detail, advice, where], targets
+        )
     next_step = f"Next: loopd resume {run.id} {run.stop.remedy}".strip()
     if run.host:
         next_step += " --queue"
     title = f"{name} is blocked ({run.stop.reason})"
     return _MessageDraft(title, [run.stop.detail, where, next_step], targets)
+
+
+def _about_outage(database: Database, notification: Notification) -> _MessageDraft:
+    """Describe an outage that lasts, for the targets of all runs that wait for one."""
+    home = database.home
+    since, _, resource = notification.place.partition(" ")
+    outage = outages.active(database).get(resource)
+    if outage is None or outage.since != since:
+        return _NOTHING_TO_SEND
+    waiting = [
+        row.id
+        for row in run_queries.unfinished(home)
+        if not row.elsewhere and (row.reason == "outage" or (row.managed and outage.is_host_wide))
+    ]
+    lines = [
+        outage.detail,
+        f"This has lasted for {duration(round(outage.seconds))}, since {clock.local(since)}.",
+        "The runs that need it use a fallback, or wait. They go on when it ends, or block after "
+        "`outage_timeout`.",
+        "Next: loopd status",
+    ]
+    where = f" on {outage.host}" if outage.host else ""
+    targets = _targets_of_runs(database, [notification.subject, *waiting])
+    return _MessageDraft(f"an outage of the {outage.name}{where}", lines, targets)
 
 
 def _result_lines(run: Run) -> list[str]:
@@ -143,11 +178,15 @@ def _targets_in_config(repo: Path, file: Path | None) -> Targets:
 
 
 def _targets_of_batch(database: Database, batch: str) -> Targets:
+    rows = run_queries.newest(database.home, batch=batch)
+    return _targets_of_runs(database, [row.id for row in rows if row.portable or not row.elsewhere])
+
+
+def _targets_of_runs(database: Database, run_ids: list[str]) -> Targets:
     targets: Targets = []
-    for row in run_queries.newest(database.home, batch=batch):
-        if row.portable or not row.elsewhere:
-            with suppress(chain.DamagedJournal), database.reading() as connection:
-                targets += _targets_of_run(database, chain.load(connection, row.id))
+    for run_id in run_ids:
+        with suppress(chain.DamagedJournal), database.reading() as connection:
+            targets += _targets_of_run(database, chain.load(connection, run_id))
     return targets
 
 

@@ -6,12 +6,16 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.urls import is_url
 from loopd.runner.base.observer import Observer
+from loopd.runner.outages import probes
 from loopd.scheduler.queues import Queue
 from loopd.scheduler.schedules import trigger
 from loopd.storage import clock, schedules
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
+from loopd.storage.outage_queries import seconds_between
 from loopd.storage.schedules import Schedule
+
+MAX_DELAY_SECONDS = 600
 
 
 class SchedulePoller:
@@ -21,15 +25,29 @@ class SchedulePoller:
         self._queue = queue
         # The key is the whole row, so any change to a schedule has its slot worked out again.
         self._next_slots: dict[Schedule, datetime | None] = {}
+        self._postponed_at: dict[str, str] = {}
 
     def trigger_due(self) -> None:
         active = self._active_schedules()
         self._next_slots = {schedule: self._next_slot(schedule) for schedule in active}
         for schedule, slot in self._next_slots.items():
             if slot and slot <= clock.now() and self._may_trigger(schedule):
-                for done in trigger.catch_up(self._database, schedule):
-                    when = clock.local(done.slot)
-                    self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+                self._trigger(schedule)
+
+    def _trigger(self, schedule: Schedule) -> None:
+        """Trigger a schedule, after waiting a while for what is away."""
+        problem = probes.installation()
+        if not (is_url(schedule.repo) or Path(schedule.repo).is_dir()):
+            problem = f"the repository is no longer at {schedule.repo}"
+        if problem and schedule.name not in self._postponed_at:
+            self._postponed_at[schedule.name] = clock.stamp()
+            self._observer.note(f"{schedule.name} is triggered later, since {problem}")
+        if problem and 0 <= seconds_between(self._postponed_at[schedule.name]) < MAX_DELAY_SECONDS:
+            return
+        for done in trigger.catch_up(self._database, schedule):
+            when = clock.local(done.slot)
+            self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
+        self._postponed_at.pop(schedule.name, None)
 
     def _active_schedules(self) -> list[Schedule]:
         """Return the schedules that are not paused, after rewinding those ahead of the clock."""

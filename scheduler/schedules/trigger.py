@@ -12,8 +12,8 @@ from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import count, listing, plain
 from loopd.config.loader import Flags
+from loopd.runner.driver.loop import SCHEDULER
 from loopd.runner.operations import naming
-from loopd.runner.operations.resume import SCHEDULER
 from loopd.scheduler.batches import submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.errors import is_transient, report_error

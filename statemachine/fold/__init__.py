@@ -10,7 +10,7 @@ from loopd.statemachine.fold import checks, stages, work
 from loopd.statemachine.fold.resume import resumed
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.progress import Progress
-from loopd.statemachine.run import Run
+from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
     ADDRESS,
     PLAN_REVIEW,
@@ -40,8 +40,11 @@ def fold(run: Run | None, entry: Entry) -> Run:
         conversation = run.conversation if _only_for_setup(run, entry.dest) else None
         run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
     deferred = isinstance(entry.event, events.RunDeferred)
+    if isinstance(entry.event, events.StepStarted):
+        run = run.replace(step_started_at=entry.at)
     return run.replace(
         state=entry.dest,
+        awaited=run.awaited if deferred else None,
         stop=run.stop if entry.dest in SUSPENDED or deferred else _NO_STOP,
         wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
         seq=entry.seq,
@@ -66,7 +69,7 @@ def apply_event(run: Run | None, event: Event) -> Run:
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
-            return _outcome(_step_ended(run, event), event, had_step=run.step is not None)
+            return _outcome(_step_ended(run, event), event, run.step)
         case events.PlanAccepted():
             return run.replace(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
@@ -92,7 +95,13 @@ def _started_or_stopped(run: Run, event: Event) -> Run:
             kept = run.description if run.pipeline.product == "plan" else None
             return run.replace(cleaned=True, checked_out=False, prepared=False, description=kept)
         case events.RunDeferred():
-            return run.replace(stop=event.stop, wake_at=event.wake_at)
+            outages = run.failures.outages + 1 if event.resource else run.failures.outages
+            return run.replace(
+                stop=event.stop,
+                wake_at=event.wake_at,
+                awaited=event.resource,
+                failures=run.failures.replace(outages=outages),
+            )
         case events.RunBlocked():
             return run.replace(stop=event.stop)
         case events.RunPaused() | events.RunCancelled():
@@ -208,6 +217,8 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         failures = failures.replace(interruptions=0)
     elif event.unexpected:
         failures = failures.replace(interruptions=failures.interruptions + 1)
+    elif event.outage:
+        failures = failures.replace(outages=failures.outages + 1)
     return run.replace(
         step=None,
         failures=failures,
@@ -217,7 +228,7 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
     )
 
 
-def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
+def _outcome(run: Run, event: events.StepEnded, step: events.StepStarted | None) -> Run:
     """Apply how a step ended, and count its failures.
 
     A known usage limit, or a workspace deleted between steps, comes without a step and does not
@@ -226,11 +237,10 @@ def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
     failures = run.failures
     match event:
         case events.PhaseCompleted():
-            run = run.replace(
-                verdict_problem=None,
-                failures=failures.replace(transient_errors=0, malformed=0, usage_limits=0),
+            failures = failures.replace(
+                transient_errors=0, malformed=0, usage_limits=0, outages=0, exhausted_engines=()
             )
-            return _completed(run, event.result)
+            return _completed(run.replace(verdict_problem=None, failures=failures), event.result)
         case events.CheckFailedOnce():
             return checks.failed_once(run, event)
         case events.GateChangedFiles():
@@ -245,17 +255,15 @@ def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
                 stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
             )
         case events.StepFailed():
-            if event.transient:
-                failures = failures.replace(transient_errors=failures.transient_errors + 1)
-            return run.replace(failures=failures, stop=event.stop)
+            return run.replace(failures=_count_failure(failures, event, step), stop=event.stop)
         case events.WorktreeLost():
-            if had_step:
+            if step:
                 failures = failures.replace(lost_workspaces=failures.lost_workspaces + 1)
             return run.replace(
                 checked_out=False, prepared=False, failures=failures, stop=_KEEPS_DISAPPEARING
             )
         case events.UsageLimitHit():
-            if had_step:
+            if step:
                 failures = failures.replace(usage_limits=failures.usage_limits + 1)
             return run.replace(
                 failures=failures,
@@ -263,6 +271,18 @@ def _outcome(run: Run, event: events.StepEnded, *, had_step: bool) -> Run:
                 wake_at=event.wake_at,
             )
     return run
+
+
+def _count_failure(
+    failures: FailureCounts, event: events.StepFailed, step: events.StepStarted | None
+) -> FailureCounts:
+    """Count a transient error. A fallback that takes over has its own retries."""
+    if not event.transient:
+        return failures
+    if event.fallback and step:
+        exhausted = (*failures.exhausted_engines, step.actor)
+        return failures.replace(transient_errors=0, exhausted_engines=exhausted)
+    return failures.replace(transient_errors=failures.transient_errors + 1)
 
 
 def _completed(run: Run, result: results.PhaseResult) -> Run:

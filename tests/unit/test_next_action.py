@@ -26,10 +26,12 @@ PAUSE = StopRequest("pause", "someone")
 SCOPE_DONE = events.ScopeCompleted(label="1", title="First")
 PLAN_ACCEPTED = events.PlanAccepted(plan=parse_plan(queue("true")))
 WINDOW_CLOSED = Stop(reason="window_closed")
+OUTAGE = events.RunDeferred(stop=Stop(reason="outage"))
 RATE_LIMITED = events.UsageLimitHit(wake_at="2030-01-01T00:00:00+00:00")
 
 NOTHING_IN_THE_WAY = {
     "stop_request": None,
+    "outage": None,
     "workspace_exists": True,
     "files_are_synced": True,
     "can_rebase": True,
@@ -75,6 +77,7 @@ def test_each_rule_wins_over_all_those_after_it():
     )
     rules = [
         ("stop_request", PAUSE, decision.HonourRequest(PAUSE)),
+        ("outage", OUTAGE, decision.RecordEvent(OUTAGE)),
         ("workspace_exists", False, decision.RecordEvent(events.WorktreeLost())),
         ("files_are_synced", False, decision.SyncFiles()),
         ("can_rebase", True, decision.Rebase()),

@@ -15,6 +15,7 @@ from loopd.common.errors import LoopdError
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.git import Git, GitTimeout, ProcessResult
+from loopd.workspace.remotes import RemoteUnavailable
 
 _QUIET = dict.fromkeys(
     "GH_PROMPT_DISABLED GLAB_NO_PROMPT GH_NO_UPDATE_NOTIFIER NO_COLOR DO_NOT_TRACK".split(), "1"
@@ -30,7 +31,11 @@ MAX_TITLE_LENGTH = 255
 
 
 class ForgeError(LoopdError):
-    """The forge cannot be reached, or has refused."""
+    """The forge has refused, or its program is missing."""
+
+
+class ForgeUnavailable(ForgeError, RemoteUnavailable):
+    """The forge has given no answer, has failed, or has limited the rate of requests."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ class Forge(ABC):
                 f"{self._program} is not on PATH. Install it, and run {self._login_command}."
             ) from None
         except GitTimeout as error:
-            raise ForgeError(f"{error}. Check the network, and try again.") from None
+            raise ForgeUnavailable(f"{error}. Check the network, and try again.") from None
         body = re.split(r"\r?\n\r?\n", result.out, maxsplit=1)[-1]
         if result.code == 0:
             with suppress(ValueError):
@@ -132,6 +137,7 @@ class Forge(ABC):
             return ForgeError(
                 f"{self._program} is not logged in for {where}. Run {self._login_command}."
             )
+        kind = ForgeUnavailable if status == 403 and "rate limit" in detail.lower() else ForgeError
         if status == 404:
             cause, fix = "cannot see", f"Check the remote's URL, or run {self._login_command}"
         elif status == 403:
@@ -139,9 +145,10 @@ class Forge(ABC):
         elif 400 <= status < 500 and status != 429:
             cause, fix = "was refused by", "Correct that, and try again"
         else:
+            kind = ForgeUnavailable
             cause, fix = (
                 "got no answer from",
                 "Check the remote's URL and the network, or try later",
             )
         code = f" (HTTP {status})" if status else ""
-        return ForgeError(f"{self._program} {cause} {where}{code}: {detail.rstrip('.')}. {fix}.")
+        return kind(f"{self._program} {cause} {where}{code}: {detail.rstrip('.')}. {fix}.")

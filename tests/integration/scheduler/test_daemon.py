@@ -124,6 +124,7 @@ def test_a_locked_database_is_not_waited_for_once_for_each_run(night, project, m
 
 
 def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_other(night, project):
+    project.configure(outage_timeout="100ms")
     night.task("gone", repo=night.second_repo("gone"))
     night.task("no-inputs", ": postgres://me:hunter2hunter2@db")
     night.task("damaged")
@@ -137,7 +138,7 @@ def test_a_run_that_cannot_be_driven_is_blocked_with_the_cause_and_stops_no_othe
     assert "is damaged" in daemon.log.read_text()
     runs = night.runs()
     assert runs["fine"]["status"] == "done"
-    assert (runs["gone"]["reason"], runs["no-inputs"]["reason"]) == ("git_failed", "fault")
+    assert (runs["gone"]["reason"], runs["no-inputs"]["reason"]) == ("outage", "fault")
     assert "no longer at" in runs["gone"]["detail"]
     assert "missing or damaged" in runs["no-inputs"]["detail"]
     report = project.loopd("report", "--json").json

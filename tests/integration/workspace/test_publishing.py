@@ -29,9 +29,8 @@ def test_a_child_is_stacked_on_its_parent_and_a_lost_answer_opens_no_second_one(
     night.task("parent")
     night.task("child", after="parent")
     forge.fail_next_create_after_storing = True
-    assert night.batch(code=3)["parent"]["reason"] == "publish_failed"
-    project.loopd("resume", "parent")
-    night.serve()
+    night.batch()
+    assert "step_failed" in project.events("parent")
     assert [(pull["branch"], pull["base"], pull["draft"]) for pull in forge.pulls] == [
         ("loopd/parent", "main", True),
         ("loopd/child", "loopd/parent", True),

@@ -1,0 +1,34 @@
+"""`holds` takes every kind of outage, and `past_outages` those that are over."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    for column in ("reason", "detail", "checked_at"):
+        op.add_column("holds", sa.Column(column, sa.Text, nullable=False, server_default=""))
+    op.add_column("holds", sa.Column("wanted_bytes", sa.BigInteger))
+    op.execute(
+        """UPDATE holds SET reason = 'usage_limit', detail = engine || ' is at a usage limit'
+        WHERE until IS NOT NULL"""
+    )
+    op.execute(
+        "UPDATE holds SET reason = 'login', detail = engine || ' is logged out' WHERE until IS NULL"
+    )
+    # Before revision 0003, the start was not stored.
+    op.execute("UPDATE holds SET since = '2000-01-01T00:00:00.000000+00:00' WHERE since = ''")
+    op.execute("UPDATE holds SET checked_at = since")
+    op.create_table(
+        "past_outages",
+        sa.Column("host", sa.Text, primary_key=True),
+        sa.Column("resource", sa.Text, primary_key=True),
+        sa.Column("since", sa.Text, primary_key=True),
+        sa.Column("until", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("reason", sa.Text, nullable=False),
+        sa.Column("detail", sa.Text, nullable=False),
+    )
+    op.create_index("past_outages_by_end", "past_outages", ["until"])
