@@ -2,11 +2,15 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from loopd.providers import jsonlines
+from loopd.common.errors import InputError
+from loopd.common.redaction import without_database_login
+from loopd.providers import claude_settings, jsonlines, servers
+from loopd.providers.claude_settings import ClaudeSettings
 from loopd.providers.engine import (
     CODER,
     READ_ONLY,
@@ -14,6 +18,7 @@ from loopd.providers.engine import (
     Command,
     Engine,
     Outcome,
+    Role,
     Transcript,
     unfinished,
 )
@@ -33,6 +38,17 @@ _PARENT_SESSION_VARIABLES = (
     "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
     "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
 )
+# It reports a running command only every 30 seconds.
+_COMMAND_LINES = (
+    {"type": "system", "subtype": "task_started"},
+    {"type": "system", "subtype": "task_notification"},
+)
+_LOGIN_ERRORS = (
+    "authentication_failed", "oauth_org_not_allowed", "cloud_credential_error",
+    "account_on_hold", "verification_required",
+)  # fmt: skip
+_TOO_LARGE = ("prompt_too_long", "blocking_limit")
+_SPENDING_CAP = re.compile(r"API Error: 400 You have reached your .*API usage limits")
 # The name of each token count in the per-model usage, and in the overall usage.
 _TOKENS = {
     "input": ("inputTokens", "input_tokens"),
@@ -77,20 +93,25 @@ class Claude(Engine):
         return "Start `claude` and type /login, or renew its API key"
 
     def own_files(self) -> list[Path]:
-        folder = self.environment().get("CLAUDE_CONFIG_DIR")
-        return [
-            Path(folder or Path.home() / ".claude"),
-            Path(folder or Path.home(), ".claude.json"),
-        ]
+        return claude_settings.own_files(self.environment())
+
+    def minimum_version(self) -> str:
+        # --restricted needs 2.1.248. Until this one, a resumed conversation's cost began at zero.
+        return "2.1.277"
 
     def payer(self) -> str | None:
-        if self.adapter.api_key_env:
-            return f"the key in {self.adapter.api_key_env}"
-        if "ANTHROPIC_API_KEY" in self.adapter.env:
-            return "the key in its config"
-        if os.environ.get("ANTHROPIC_API_KEY") and not self._has_login():
-            return "the key in ANTHROPIC_API_KEY"
-        return "its saved login"
+        return self._settings("coder", ()).payer()
+
+    def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
+        servers.require_checkout(checkouts)
+        settings = self._settings(role, checkouts)
+        if settings.server != self._settings("coder", checkouts).server:
+            raise InputError(
+                f"the settings in {checkouts[0] / '.claude'} name a server, and a reviewer follows "
+                "them only in a folder that you trust. Start `claude` there and accept its trust "
+                'dialog, or give its adapter args = ["--settings", "PATH OF THAT FILE"].'
+            )
+        settings.check_credential()
 
     def how_to_answer(self, call: Call) -> str:
         return (
@@ -99,21 +120,26 @@ class Claude(Engine):
         )
 
     def command(self, call: Call) -> Command:
+        self.check_server(call.role, call.user_checkouts)
+        settings = self._settings(call.role, call.user_checkouts)
         argv = [self.program(call.role), "-p", "--output-format", "stream-json", "--verbose"]
+        argv.append("--include-partial-messages")  # or a model that thinks would look idle
         if call.role == "reviewer":
             argv += _READ_ONLY.split()
         else:
-            argv += [*self._unattended(call), *self.adapter.args]
+            argv += [*_unattended(call, trusted=settings.trusted), *self.adapter.args]
         options = {
             "--add-dir": call.exchange,
-            "--model": call.model,
+            "--settings": _write_settings(call, settings.for_cli(call.cwd)),
+            "--model": call.model or servers.last_value(self.adapter.args, "--model"),
             "--effort": call.effort,
             "--max-budget-usd": call.budget.usd and f"{call.budget.usd:.6f}",
             "--resume": call.conversation,
             "--json-schema": call.schema and json.dumps(call.schema),
         }
         argv += [f"{flag}={value}" for flag, value in options.items() if value]
-        return Command(argv, self._environment(), last_lines=[{"type": "result"}])
+        env = _environment() | settings.changes
+        return Command(argv, env, last_lines=[{"type": "result"}], busy_lines=[_COMMAND_LINES])
 
     def outcome(self, transcript: Transcript) -> Outcome:
         stream = _ClaudeStream()
@@ -144,55 +170,45 @@ class Claude(Engine):
                 return [f"retrying the API (attempt {event.get('attempt')})"]
         return []
 
-    def _unattended(self, call: Call) -> list[str]:
-        """Return the flags with which a coder asks for no permission."""
-        if os.geteuid() != 0:
-            return [_UNATTENDED]
-        # Claude Code ignores what a project allows unless it trusts the folder, and the run's
-        # folder is new to it.
-        allowed = _allowed_by_project(call.cwd) if self._trusts(call.user_checkouts) else []
-        return [*_UNATTENDED_AS_ROOT.split(), *(f"--allowedTools={rule}" for rule in allowed)]
-
-    def _trusts(self, checkouts: Sequence[Path]) -> bool:
-        projects = table(_read_json(self.own_files()[1]).get("projects"))
-        return any(
-            table(projects.get(str(path))).get("hasTrustDialogAccepted") for path in checkouts
-        )
-
-    def _environment(self) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
-        # A background task would keep the process alive, and give a second result.
-        env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
-        # By default even a bad login is retried for three minutes. loopd has its own retries.
-        env["CLAUDE_CODE_MAX_RETRIES"] = os.environ.get("CLAUDE_CODE_MAX_RETRIES", "4")
-        if self.adapter.base_url:
-            env["ANTHROPIC_BASE_URL"] = self.adapter.base_url
-        if self.adapter.api_key_env:
-            env["ANTHROPIC_API_KEY"] = os.environ.get(self.adapter.api_key_env)
-        elif self._has_login():  # an inherited key would silently move it to metered billing
-            env["ANTHROPIC_API_KEY"] = None
-        return env | self.adapter.env
-
-    def _has_login(self) -> bool:
-        folder, account = self.own_files()
-        # On macOS the token is in the keychain, and only the account is in a file.
-        login_files = {folder / ".credentials.json": "claudeAiOauth", account: "oauthAccount"}
-        return bool(self.environment().get("CLAUDE_CODE_OAUTH_TOKEN")) or any(
-            _read_json(path).get(key) for path, key in login_files.items()
-        )
+    def _settings(self, role: Role, checkouts: Sequence[Path]) -> ClaudeSettings:
+        return ClaudeSettings(self.adapter, without_database_login(os.environ), role, checkouts)
 
 
-def _read_json(path: Path) -> Fields:
-    """Return a file's fields, or none if it is not a readable, regular file of JSON."""
-    readable = os.access(path, os.R_OK) and path.is_file()
-    return jsonlines.parse(path.read_bytes()) if readable else {}
+def _unattended(call: Call, *, trusted: bool) -> list[str]:
+    """Return the flags with which a coder asks for no permission."""
+    if os.geteuid() != 0:
+        return [_UNATTENDED]
+    # Claude Code ignores what a project allows unless it trusts the folder, and the run's folder
+    # is new to it.
+    allowed = _allowed_by_project(call.cwd) if trusted else []
+    return [*_UNATTENDED_AS_ROOT.split(), *(f"--allowedTools={rule}" for rule in allowed)]
+
+
+def _environment() -> dict[str, str | None]:
+    env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
+    # A background task would keep the process alive, and give a second result.
+    env["CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"] = "1"
+    # By default even a bad login is retried for three minutes. loopd has its own retries.
+    env["CLAUDE_CODE_MAX_RETRIES"] = os.environ.get("CLAUDE_CODE_MAX_RETRIES", "4")
+    return env
+
+
+def _write_settings(call: Call, settings: Fields) -> Path | None:
+    """Write any settings to a private file, since any user can read a command line."""
+    if not settings:
+        return None
+    path = call.state / "claude-settings.json"
+    path.unlink(missing_ok=True)  # a sandboxed coder could have left a symlink
+    path.touch(0o600, exist_ok=False)
+    path.write_text(json.dumps(settings))
+    return path
 
 
 def _allowed_by_project(folder: Path) -> list[str]:
     """Return the rules under `permissions.allow` in a project's settings."""
     rules: list[str] = []
-    for name in ("settings.json", "settings.local.json"):
-        allowed = table(_read_json(folder / ".claude" / name).get("permissions")).get("allow")
+    for name in claude_settings.PROJECT_FILES.values():
+        allowed = table(claude_settings.read_json(folder / name).get("permissions")).get("allow")
         if isinstance(allowed, list):
             rules += [rule for rule in map(text, allowed) if rule and rule.isprintable()]
     return rules
@@ -213,6 +229,8 @@ def _classify(stream: _ClaudeStream, transcript: Transcript) -> Outcome:
         return Outcome("finished", message, answer=written.encode(errors="replace"))
     if result.get("subtype") == "error_max_structured_output_retries":
         return Outcome("finished", message)
+    if text(result.get("terminal_reason")).startswith("aborted"):  # by a signal
+        return Outcome("fault", message or "it was interrupted")
     if result.get("subtype") == "error_max_budget_usd":
         return Outcome("budget", message)
     if transcript.conversation and not stream.session and not result.get("num_turns"):
@@ -222,16 +240,20 @@ def _classify(stream: _ClaudeStream, transcript: Transcript) -> Outcome:
 
 def _failure(stream: _ClaudeStream, message: str) -> Outcome:
     status = number(stream.result.get("api_error_status")) or 0
-    if stream.limit.get("status") == "rejected":
-        return Outcome("limit", message, retry_at=jsonlines.moment(stream.limit.get("resetsAt")))
-    if stream.error == "rate_limit" or status == 429:
-        return Outcome("limit", message)
-    if stream.error == "authentication_failed" or status == 401:
+    # With extra usage, requests succeed although the plan's limit rejects them.
+    rejected = stream.limit.get("status") == "rejected" and not stream.limit.get("isUsingOverage")
+    out_of_credit = stream.error == "billing_error" or _SPENDING_CAP.match(message)
+    if stream.error == "rate_limit" or status in (402, 429) or out_of_credit:
+        retry_at = jsonlines.moment(stream.limit.get("resetsAt")) if rejected else None
+        return Outcome("limit", message, retry_at=retry_at)
+    if stream.error in _LOGIN_ERRORS or status == 401:
         return Outcome("login", message)
-    if stream.result.get("terminal_reason") == "prompt_too_long":
+    if stream.result.get("terminal_reason") in _TOO_LARGE or status == 413:
         return Outcome("too_large", message)
-    transient = status >= 500 or (not status and stream.error in ("server_error", "unknown"))
-    return Outcome("fault" if transient else "fatal", message)
+    if rejected and not status:
+        return Outcome("limit", message, retry_at=jsonlines.moment(stream.limit.get("resetsAt")))
+    lost = not status and stream.error in ("server_error", "overloaded", "unknown")
+    return Outcome("fault" if lost or status >= 500 or status in (408, 409) else "fatal", message)
 
 
 def _usage(result: Fields, billed: Usage) -> Usage:

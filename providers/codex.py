@@ -1,15 +1,24 @@
 """OpenAI's Codex CLI, as `codex exec` with its stream of JSON events."""
 
 import json
-import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from loopd.providers import codex_config, codex_events, jsonlines
+from loopd.providers import codex_config, codex_events, jsonlines, servers
 from loopd.providers.codex_config import UserConfig
-from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+from loopd.providers.engine import (
+    CODER,
+    READ_ONLY,
+    Call,
+    Command,
+    Engine,
+    Outcome,
+    Role,
+    Transcript,
+)
 from loopd.providers.jsonlines import Fields
 
 _UNATTENDED = "--dangerously-bypass-approvals-and-sandbox"
@@ -38,6 +47,10 @@ _PARENT_SESSION_VARIABLES = (
     "CODEX_SANDBOX_NETWORK_DISABLED CODEX_PERMISSION_PROFILE CODEX_INTERNAL_ORIGINATOR_OVERRIDE"
 )
 _LAST_LINES = ({"type": "turn.completed"}, {"type": "turn.failed"})
+_BUSY_LINES = [
+    ({"type": "item.started", "item": item}, {"type": "item.completed", "item": item})
+    for item in ({"type": "command_execution"}, {"type": "mcp_tool_call"})
+]
 
 
 class Codex(Engine):
@@ -53,16 +66,22 @@ class Codex(Engine):
     def own_files(self) -> list[Path]:
         return [Path(self.environment().get("CODEX_HOME") or Path.home() / ".codex")]
 
+    def minimum_version(self) -> str:
+        return "0.122.0"
+
+    def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
+        self._config().check_server(role)
+
     def payer(self) -> str | None:
         config = self._config()
         key = self.adapter.api_key_env or config.provider.get("env_key")
         if key:
             return f"the key in {key}"
-        if config.provider and not config.provider.get("requires_openai_auth"):
+        if config.provider_name != "openai" and not config.provider.get("requires_openai_auth"):
             return f"its model provider {config.provider_name}"
         if "CODEX_API_KEY" in self.adapter.env:
             return "the key in its config"
-        if os.environ.get("CODEX_API_KEY") and not config.has_login:
+        if self.environment().get("CODEX_API_KEY") and not config.prefers_login:
             return "the key in CODEX_API_KEY"
         return "its saved login"
 
@@ -74,19 +93,22 @@ class Codex(Engine):
 
     def command(self, call: Call) -> Command:
         config = self._config()
+        config.check_server(call.role)
         argv = [self.program(call.role), "exec", "--json"]
         # Otherwise it waits for a lost network for ever. loopd has its own retries.
         settings: Fields = {"features.unbounded_connection_retries": False}
-        env = self._environment(config)
+        env, cwd = self._environment(config), None
         if call.role == "reviewer":
-            argv += _READ_ONLY.split()
-            user_settings, secrets = config.standalone_settings(self.adapter)
+            argv += [*_READ_ONLY.split(), f"--cd={call.cwd}", *self._model_flags(call, config)]
+            # A provider's command for a token runs where Codex starts, outside its sandbox.
+            cwd = next(filter(Path.is_dir, call.user_checkouts), call.state)
+            user_settings, secrets = config.standalone_settings()
             settings |= user_settings | _REVIEWER_SETTINGS
             settings["permissions.loopd-reviewer.filesystem"] = self._readable_paths(call)
             env |= secrets
         else:
             argv += [_UNATTENDED, *self.adapter.args]
-            settings |= config.overrides(self.adapter) | config.inherited_trust(call)
+            settings |= config.overrides() | config.inherited_trust(call)
         chosen = {"model": call.model, "model_reasoning_effort": call.effort}
         argv += codex_config.flags(
             settings | {key: value for key, value in chosen.items() if value}
@@ -97,7 +119,7 @@ class Codex(Engine):
             argv += ["--output-schema", str(schema)]
         if call.conversation:
             argv += ["resume", call.conversation]
-        return Command([*argv, "-"], env, last_lines=_LAST_LINES)
+        return Command([*argv, "-"], env, cwd, _LAST_LINES, _BUSY_LINES)
 
     def outcome(self, transcript: Transcript) -> Outcome:
         stream = codex_events.CodexStream()
@@ -117,15 +139,18 @@ class Codex(Engine):
         return codex_events.describe(event) if "type" in event else [line]
 
     def _config(self) -> UserConfig:
-        return UserConfig(self.own_files()[0])
+        return UserConfig(self.own_files()[0], self.adapter, self.environment())
 
     def _environment(self, config: UserConfig) -> dict[str, str | None]:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
-        if self.adapter.api_key_env:
-            env["CODEX_API_KEY"] = self.environment().get(self.adapter.api_key_env)
-        elif config.has_login and config.provider.get("env_key") != "CODEX_API_KEY":
-            env["CODEX_API_KEY"] = None  # it would silently move the user to metered billing
-        return env | self.adapter.env
+        return env | config.variables() | self.adapter.env
+
+    def _model_flags(self, call: Call, config: UserConfig) -> list[str]:
+        """Return those of a coder's flags that select the model, for a reviewer."""
+        args = self.adapter.args
+        flags = ["--oss", f"--local-provider={config.provider_name}"] if "--oss" in args else []
+        model = call.model or servers.last_value(args, "--model", "-m")
+        return [*flags, f"--model={model}"] if model else flags
 
     def _readable_paths(self, call: Call) -> dict[str, str]:
         """Return the paths that a reviewer may read.

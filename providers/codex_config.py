@@ -3,43 +3,115 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from loopd.providers.engine import Adapter, Call
+from loopd.common.errors import InputError
+from loopd.providers import jsonlines, servers
+from loopd.providers.engine import Adapter, Call, Role
 from loopd.providers.jsonlines import Fields, table, text
 
+SYSTEM_FILE = Path("/etc/codex/config.toml")
 # These select the model, its server and the account. None of them grants trust or a tool.
 _MODEL_SETTINGS = (
     "model model_provider model_reasoning_effort model_reasoning_summary model_verbosity "
     "model_context_window model_auto_compact_token_limit model_catalog_json service_tier "
     "openai_base_url chatgpt_base_url cli_auth_credentials_store forced_login_method "
-    "forced_chatgpt_workspace_id analytics check_for_update_on_startup"
+    "forced_chatgpt_workspace_id analytics check_for_update_on_startup oss_provider"
 )
 # The defaults multiply to 30 tries. Codex lets only a custom provider change them.
 _RETRIES = {"request_max_retries": 2, "stream_max_retries": 2}
+_CREDENTIALS = (
+    "env_key experimental_bearer_token auth aws gateway_oauth http_headers env_http_headers "
+    "requires_openai_auth"
+)
+_LOCAL_PROVIDERS = ("ollama", "lmstudio")
+_OPENAI_HOSTS = ("api.openai.com", "chatgpt.com")
+_KEY = "CODEX_API_KEY"
 
 
 class UserConfig:
-    def __init__(self, home: Path) -> None:
-        try:
-            self.settings = tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))
-        except FileNotFoundError:
-            self.settings = {}
-        except (OSError, ValueError):
-            # Continuing with no settings could send the code to a provider that nobody chose.
-            self.settings = {"model_provider": f"unknown, as {home / 'config.toml'} is unreadable"}
-        self.provider_name = text(self.settings.get("model_provider"))
-        self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
-        """Empty for a provider that is built in."""
-        in_keyring = self.settings.get("cli_auth_credentials_store") == "keyring"
-        self.has_login = in_keyring or (home / "auth.json").exists()
+    """The settings that a coder gets from Codex's files, its profile and the adapter's `args`.
 
-    def overrides(self, adapter: Adapter) -> Fields:
+    Codex itself keeps a project's settings from naming a server.
+    """
+
+    def __init__(self, home: Path, adapter: Adapter, env: Mapping[str, str]) -> None:
+        self.home, self.adapter, self.env = home, adapter, env
+        args = adapter.args
+        files = [SYSTEM_FILE, *([] if "--ignore-user-config" in args else [home / "config.toml"])]
+        profile = servers.last_value(args, "--profile", "-p")
+        if profile:
+            files.append(home / f"{profile}.config.toml")
+        self.settings: Fields = {}
+        for path in files:
+            self.settings = _merged(self.settings, _read(path))
+        self._from_args = _config_arguments(args)
+        # Older versions keep their profiles in config.toml.
+        profile = profile or text((self.settings | self._from_args).get("profile"))
+        self.settings |= table(table(self.settings.get("profiles")).get(profile))
+        self.settings = _merged(self.settings, self._from_args)
+        self.provider_name = text(self.settings.get("model_provider")) or "openai"
+        if "--oss" in args:
+            local = servers.last_value(args, "--local-provider")
+            self.provider_name = local or text(self.settings.get("oss_provider")) or "ollama"
+        self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
+        self.is_custom = "name" in self.provider
+        """A provider that is built in may have a table too, but Codex accepts few keys there."""
+        self._url = text(self.provider.get("base_url"))
+        if self.provider_name == "openai":
+            self._url = text(self.settings.get("openai_base_url"))
+        self._replaces_server = servers.differ(adapter.base_url, self._url)
+
+    @property
+    def prefers_login(self) -> bool:
+        """Whether to drop an inherited key, which would silently mean metered billing.
+
+        A gateway keeps the key, or it would get the login.
+        """
+        url = self.adapter.base_url or self._url
+        at_openai = not url or servers.host_of(url) in _OPENAI_HOSTS
+        return self._has_login() and at_openai and self.provider.get("env_key") != _KEY
+
+    def check_server(self, role: Role) -> None:
+        """Raise InputError if a credential or a reviewer would go to another server."""
+        args, url = self.adapter.args, self.adapter.base_url
+        remote = "--cloud" in args or servers.option_values(args, "--remote")
+        if remote and role == "reviewer":
+            raise InputError(
+                "its `args` move it to another machine, where loopd cannot keep it from writing. "
+                "Give the reviewer an adapter without --remote or --cloud."
+            )
+        if not url or self.adapter.api_key_env:
+            return
+        built_in = self.provider_name == "openai"
+        has_credential = built_in or self.provider.keys() & set(_CREDENTIALS.split())
+        if self._replaces_server and has_credential and not (built_in and _KEY in self.adapter.env):
+            raise servers.needs_own_key(url, f"your credential for {servers.host_of(self._url)}")
+        uses_login = built_in or self.provider.get("requires_openai_auth")
+        is_new = url != self._url and servers.host_of(url) not in _OPENAI_HOSTS
+        if uses_login and is_new and not self.env.get(_KEY) and self._has_subscription():
+            raise servers.needs_own_key(url, "your ChatGPT login")
+
+    def variables(self) -> dict[str, str | None]:
+        """Return the changes to the environment that select the key and the server."""
+        adapter = self.adapter
+        env: dict[str, str | None] = {}
+        if adapter.api_key_env:
+            on_bedrock = self.provider_name.startswith("amazon-bedrock")
+            name = "AWS_BEARER_TOKEN_BEDROCK" if on_bedrock else _KEY
+            env[name] = self.env.get(adapter.api_key_env)
+        elif self.prefers_login:
+            env[_KEY] = None
+        if adapter.base_url and self.provider_name in _LOCAL_PROVIDERS:
+            env["CODEX_OSS_BASE_URL"] = adapter.base_url
+        return env
+
+    def overrides(self) -> Fields:
         """Return the settings that loopd changes, for a Codex that reads the config file itself."""
-        if not self.provider:
-            return {"openai_base_url": adapter.base_url} if adapter.base_url else {}
-        return {"model_providers": {self.provider_name: self._provider_changes(adapter)}}
+        # A later `-c` replaces the whole table of an earlier one.
+        given = table(table(self._from_args.get("model_providers")).get(self.provider_name))
+        return self._provider_settings(given)
 
     def inherited_trust(self, call: Call) -> Fields:
         """Return the setting that gives a coder's folder the trust level of the user's checkout.
@@ -57,20 +129,83 @@ class UserConfig:
                 return {"projects": {os.path.realpath(call.cwd): {"trust_level": level}}}
         return {}
 
-    def standalone_settings(self, adapter: Adapter) -> tuple[Fields, dict[str, str]]:
+    def standalone_settings(self) -> tuple[Fields, dict[str, str]]:
         """Return the settings for a Codex that ignores the file, and their secrets as variables."""
         settings = {
             key: self.settings[key] for key in _MODEL_SETTINGS.split() if key in self.settings
         }
-        if not self.provider:
-            return settings | self.overrides(adapter), {}
-        provider, secrets = _without_secrets(self.provider | self._provider_changes(adapter))
-        return settings | {"model_providers": {self.provider_name: provider}}, secrets
+        provider, secrets = (
+            _without_secrets(self.provider) if self.is_custom else (self.provider, {})
+        )
+        return settings | self._provider_settings(provider), secrets
 
-    def _provider_changes(self, adapter: Adapter) -> Fields:
-        overrides = {"base_url": adapter.base_url, "env_key": adapter.api_key_env}
-        retries = {key: self.provider.get(key, default) for key, default in _RETRIES.items()}
-        return retries | {key: value for key, value in overrides.items() if value}
+    def _provider_settings(self, provider: Fields) -> Fields:
+        """Return the settings that give Codex this table for its provider, as the adapter wants."""
+        name, url = self.provider_name, self.adapter.base_url
+        if name == "openai":
+            return {"openai_base_url": url} if url else {}
+        if name in _LOCAL_PROVIDERS:
+            return {}
+        changes: Fields = {"base_url": url} if url else {}
+        if self.is_custom:
+            changes |= {key: self.provider.get(key, default) for key, default in _RETRIES.items()}
+        if self.is_custom and self.adapter.api_key_env:
+            changes["env_key"] = self.adapter.api_key_env
+        if self.is_custom and self._replaces_server:
+            # A new provider, since no override can remove the old one's headers and credentials.
+            new = {"name": "loopd", **changes}
+            return {"model_provider": "loopd", "model_providers": {"loopd": new}}
+        return {"model_providers": {name: provider | changes}} if provider or changes else {}
+
+    def _has_login(self) -> bool:
+        return self._in_keyring() or (self.home / "auth.json").exists()
+
+    def _has_subscription(self) -> bool:
+        path = self.home / "auth.json"
+        saved = jsonlines.parse(path.read_bytes()) if os.access(path, os.R_OK) else {}
+        return bool(saved.get("tokens")) or self._in_keyring()
+
+    def _in_keyring(self) -> bool:
+        return self.settings.get("cli_auth_credentials_store") == "keyring"
+
+
+def _read(path: Path) -> Fields:
+    """Return a file's settings, with its relative paths resolved as Codex resolves them."""
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError):
+        # Continuing with no settings could send the code to a provider that nobody chose.
+        return {"model_provider": f"unknown, as {path} is unreadable"}
+    providers = table(settings.get("model_providers")).values()
+    helpers = [(table(table(provider).get("auth")), "cwd") for provider in providers]
+    for fields, key in ((settings, "model_catalog_json"), *helpers):
+        if text(fields.get(key)):
+            fields[key] = str(path.parent / os.path.expanduser(fields[key]))
+    return settings
+
+
+def _config_arguments(args: Sequence[str]) -> Fields:
+    """Return the settings that are given as `-c KEY=VALUE`."""
+    settings: Fields = {}
+    for argument in servers.option_values(args, "--config", "-c"):
+        key, _, source = argument.partition("=")
+        try:
+            value = tomllib.loads(f"value = {source}")["value"]
+        except ValueError:
+            value = source.strip().strip("\"'")
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        settings = _merged(settings, value)
+    return settings
+
+
+def _merged(base: Fields, changes: Fields) -> Fields:
+    return base | {
+        key: _merged(table(base.get(key)), value) if isinstance(value, dict) else value
+        for key, value in changes.items()
+    }
 
 
 def flags(settings: Mapping[str, object]) -> list[str]:

@@ -12,12 +12,20 @@ from loopd.providers.jsonlines import Fields, number, table, tables, text
 
 # A failed turn has only a message. Codex writes its start, and a server's text can only follow.
 _STATUS = r"(unexpected status|exceeded retry limit, last status:) "
-_LIMIT = re.compile(rf"You.ve hit your usage limit|rate limit exceeded|{_STATUS}429")
-_LOGIN = re.compile(rf"Your access token could not|Missing environment variable|{_STATUS}401")
+_LIMIT = re.compile(
+    r"You.ve hit your usage limit|You hit your spend cap|Your workspace is out of credits"
+    rf"|Quota exceeded|rate limit exceeded|{_STATUS}(402|429)"
+)
+_LOGIN = re.compile(
+    r"Your access token could not|Missing environment variable|To use Codex with your ChatGPT plan"
+    rf"|{_STATUS}401"
+)
+_FILTERED = re.compile(r"stream disconnected before completion: Incomplete .*: content_filter")
 _TOO_LARGE = re.compile(rf"Codex ran out of room|{_STATUS}413")
 _TRANSIENT = re.compile(
     r"stream disconnected|Connection failed|Error while reading the server|request timed out"
-    rf"|We.re currently experiencing|Selected model is at capacity|{_STATUS}(408|5\d\d)"
+    r"|We.re currently experiencing|Selected model is at capacity|[\w-]+ capacity is unavailable"
+    rf"|internal error; agent loop died|{_STATUS}(408|409|5\d\d)"
 )
 _RESET_AT = re.compile(r"again at (?:(\w{3} \d+)\w\w(, \d{4}) )?(\d+:\d\d [AP]M)")
 _RESET_IN = re.compile(r"again in ((?:\d{1,4} (?:day|hour|minute)s?,? ?)+)")
@@ -146,9 +154,8 @@ def _failure(message: str, now: datetime) -> Outcome:
     code = table(jsonlines.parse(message).get("error")).get("code")
     if _TOO_LARGE.match(message) or code == "context_length_exceeded":
         return Outcome("too_large", message)
-    return Outcome(
-        "fault" if _TRANSIENT.match(message) else "fatal", message or "it reported an error"
-    )
+    transient = _TRANSIENT.match(message) and not _FILTERED.match(message)
+    return Outcome("fault" if transient else "fatal", message or "it reported an error")
 
 
 def _reset_time(message: str, now: datetime) -> datetime | None:

@@ -130,6 +130,8 @@ class Command:
     """The working directory, if it is not the call's folder."""
     last_lines: Sequence[Mapping[str, str]] = ()
     """For output in JSON lines, the fields that identify each kind of final line."""
+    busy_lines: Sequence[tuple[Mapping[str, object], Mapping[str, object]]] = ()
+    """The fields of the lines that open and close a period in which it may be silent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -258,6 +260,17 @@ class Engine(ABC):
     def version(self) -> list[str] | None:
         """Return the command that prints the engine's version."""
         return [self.program("coder"), "--version"]
+
+    def minimum_version(self) -> str | None:
+        """Return the oldest version that works, such as "1.2.0"."""
+        return None
+
+    def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
+        """Raise InputError if the code or a credential would go to a server that is not meant.
+
+        `checkouts` is as in `Call.user_checkouts`.
+        """
+        return
 
     def payer(self) -> str | None:
         """Return a phrase that names the login or key that is billed."""

@@ -2,15 +2,25 @@
 
 import json
 import os
-import re
 import shutil
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.providers import gemini_events, jsonlines
-from loopd.providers.engine import CODER, READ_ONLY, Call, Command, Engine, Outcome, Transcript
+from loopd.common.redaction import without_database_login
+from loopd.providers import gemini_events, gemini_settings, jsonlines, servers
+from loopd.providers.engine import (
+    CODER,
+    READ_ONLY,
+    Call,
+    Command,
+    Engine,
+    Outcome,
+    Role,
+    Transcript,
+)
+from loopd.providers.gemini_settings import API_KEY_AUTH, GeminiSettings
 
 _READ_TOOLS = ["read_file", "list_directory", "glob", "grep_search"]
 # Plan mode is not read-only: with nobody to ask, the model may leave it and then do anything.
@@ -48,7 +58,7 @@ _PARENT_SESSION_VARIABLES = (
     "GEMINI_CLI GEMINI_CLI_IN_SHELL GEMINI_CLI_NESTED_SESSION GEMINI_CLI_TRUST_WORKSPACE "
     "GEMINI_CLI_IDE_SERVER_PORT GEMINI_CLI_IDE_WORKSPACE_PATH GEMINI_CLI_IDE_AUTH_TOKEN"
 )
-_API_KEY_AUTH = "gemini-api-key"
+_TOOL_LINES = ({"type": "tool_use"}, {"type": "tool_result"})
 
 
 class Gemini(Engine):
@@ -62,7 +72,23 @@ class Gemini(Engine):
         return "Start `gemini` and type /auth, or renew its API key"
 
     def own_files(self) -> list[Path]:
-        return [Path(self.environment().get("GEMINI_CLI_HOME") or Path.home(), ".gemini")]
+        return [gemini_settings.own_folder(self.environment())]
+
+    def minimum_version(self) -> str:
+        # The first with --skip-trust, or else the first known to let a key replace a saved login.
+        settings = self._settings("coder", ())
+        return "0.72.0" if settings.replaces_login else "0.39.1"
+
+    def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
+        servers.require_checkout(checkouts)
+        settings = self._settings(role, checkouts)
+        if settings.server != self._settings("coder", checkouts).server:
+            raise InputError(
+                f"a .env file in {checkouts[0]} names a server, and a reviewer follows it only in "
+                "a folder that you trust. Start `gemini` there and trust the folder, or give its "
+                "adapter those variables under `env`."
+            )
+        settings.check_credential()
 
     def payer(self) -> str | None:
         if self.adapter.api_key_env:
@@ -70,10 +96,10 @@ class Gemini(Engine):
         if "GEMINI_API_KEY" in self.adapter.env:
             return "the key in its config"
         # Gemini itself prefers the saved way of logging in to an inherited key.
-        method = self._saved_auth_method()
-        if method in (None, _API_KEY_AUTH) and self.environment().get("GEMINI_API_KEY"):
+        settings = self._settings("coder", ())
+        if settings.method in ("", API_KEY_AUTH) and "GEMINI_API_KEY" in settings.env:
             return "the key in GEMINI_API_KEY"
-        return "its saved key" if method == _API_KEY_AUTH else "its saved login"
+        return "its saved key" if settings.method == API_KEY_AUTH else "its saved login"
 
     def how_to_answer(self, call: Call) -> str:
         return (
@@ -83,14 +109,20 @@ class Gemini(Engine):
         )
 
     def command(self, call: Call) -> Command:
+        self.check_server(call.role, call.user_checkouts)
+        model = call.model
+        if call.role == "reviewer":
+            model = model or servers.last_value(self.adapter.args, "--model", "-m")
         argv = [self.program(call.role), "--output-format=stream-json", "--skip-trust"]
         options = {
             "--include-directories": call.exchange,
-            "--model": call.model,
+            "--model": model,
             "--resume": call.conversation,
         }
         argv += [f"{flag}={value}" for flag, value in options.items() if value]
-        command = Command(argv, self._environment(), last_lines=[{"type": "result"}])
+        command = Command(
+            argv, self._environment(call), last_lines=[{"type": "result"}], busy_lines=[_TOOL_LINES]
+        )
         if call.role == "reviewer":
             return _prepare_reviewer(command, call)
         return replace(command, argv=[*argv, "--approval-mode=yolo", *self.adapter.args])
@@ -112,23 +144,15 @@ class Gemini(Engine):
         event = jsonlines.parse(line)
         return gemini_events.describe(event) if "type" in event else [line]
 
-    def _environment(self) -> dict[str, str | None]:
-        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
-        if self.adapter.base_url:
-            env["GOOGLE_GEMINI_BASE_URL"] = self.adapter.base_url
-        if self.adapter.api_key_env:
-            env["GEMINI_API_KEY"] = self.environment().get(self.adapter.api_key_env)
-        if self.adapter.api_key_env or "GEMINI_API_KEY" in self.adapter.env:
-            env["GEMINI_CLI_AUTH_OVERRIDE"] = _API_KEY_AUTH
-        return env | self.adapter.env
+    def _settings(self, role: Role, checkouts: Sequence[Path]) -> GeminiSettings:
+        return GeminiSettings(self.adapter, without_database_login(os.environ), role, checkouts)
 
-    def _saved_auth_method(self) -> str | None:
-        with suppress(OSError):  # the file may have comments, so it is not JSON
-            settings = (self.own_files()[0] / "settings.json").read_text(errors="replace")
-            match = re.search(r'"selectedType"\s*:\s*"([^"]+)"', settings)
-            if match:
-                return match[1]
-        return None
+    def _environment(self, call: Call) -> dict[str, str | None]:
+        env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
+        # With a display, it would ask whether to log in, and take the prompt for the answer.
+        env["NO_BROWSER"] = "true"
+        cwd = call.cwd if call.role == "coder" else call.state
+        return env | self._settings(call.role, call.user_checkouts).for_cli(cwd)
 
 
 def _prepare_reviewer(command: Command, call: Call) -> Command:

@@ -11,7 +11,9 @@ from loopd.providers.jsonlines import Fields, number, table, text
 
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
 # After a failed request, the exit code is the HTTP status modulo 256.
-_STATUS_OF_EXIT = {status % 256: status for status in (400, 401, 408, 413, 429, *range(499, 512))}
+_STATUS_OF_EXIT = {
+    status % 256: status for status in (400, 401, 402, 408, 413, 429, *range(499, 512), 529)
+}
 _QUOTA_ERRORS = ("TerminalQuotaError", "RetryableQuotaError")
 # Google answers both of these with a plain 400.
 _BAD_KEY = re.compile(r"API key (not valid|expired)")
@@ -89,7 +91,7 @@ def classify(stream: GeminiStream, transcript: Transcript) -> Outcome:
         return Outcome("finished", message, answer=message.encode(errors="replace"))
     error, status = table(stream.result.get("error")), _STATUS_OF_EXIT.get(code or 0, 0)
     message = text(error.get("message")) or stream.last_error or "it reported an error"
-    if status == 429 or error.get("type") in _QUOTA_ERRORS:
+    if status in (402, 429) or error.get("type") in _QUOTA_ERRORS:
         return Outcome("limit", message, retry_at=reset_time(message, stream.result))
     if status == 401 or code == _EXIT_LOGIN or (status == 400 and _BAD_KEY.search(message)):
         return Outcome("login", message)

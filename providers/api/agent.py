@@ -107,6 +107,7 @@ class Agent:
         emit("tool", name=call.name, text=str(subject))
         result = self.toolbox.use(call)
         self.log.add(result)
+        emit("tool_done")
         if result.failed:
             emit("tool_error", text=result.text.removeprefix("Error: ").partition("\n")[0])
 

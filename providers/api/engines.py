@@ -1,11 +1,14 @@
 """The engines for model APIs. Each starts loopd's own agent, which alone loads the SDKs."""
 
+import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, get_args, get_type_hints
 
 from loopd.common.redaction import SHORTEST_SECRET
-from loopd.providers import jsonlines
+from loopd.providers import jsonlines, servers
 from loopd.providers.api import job
 from loopd.providers.engine import (
     CODER,
@@ -23,6 +26,8 @@ from loopd.providers.jsonlines import Fields, number, table, text
 
 # A shell's output goes to the model's server, so the shell gets no other provider's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
+_HEADERS = {"ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"}
+_SDK_MINIMUMS = {"anthropic": "2.25.0", "openai": "3.76.0"}  # as in pyproject.toml
 _OUTCOME_KINDS = get_args(get_type_hints(Outcome)["kind"])
 
 
@@ -53,6 +58,15 @@ class _ApiEngine(Engine):
         code = f"import importlib.metadata as m; print('{self.sdk} SDK', m.version('{self.sdk}'))"
         return [sys.executable, "-I", "-c", code]
 
+    def minimum_version(self) -> str:
+        return _SDK_MINIMUMS[self.sdk]
+
+    def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
+        gateway = self._replaced_gateway()
+        if gateway and not self.adapter.api_key_env and self.key_env not in self.adapter.env:
+            credential = f"your key for {servers.host_of(gateway)}"
+            raise servers.needs_own_key(self._own_url(), credential)
+
     def payer(self) -> str | None:
         if self.key_env in self.adapter.env:
             return "the key in its config"
@@ -71,6 +85,7 @@ class _ApiEngine(Engine):
         )
 
     def command(self, call: Call) -> Command:
+        self.check_server(call.role, call.user_checkouts)
         key = self._key()
         agent_job = job.AgentJob(
             dialect=self.dialect,
@@ -87,12 +102,14 @@ class _ApiEngine(Engine):
             budget=call.budget,
         )
         copies = [name for name, value in self.environment().items() if _contains_key(value, key)]
-        hidden = dict.fromkeys([*self.withheld, *copies])
+        headers = _HEADERS - self.adapter.env.keys() if self._replaced_gateway() else ()
+        hidden = dict.fromkeys([*self.withheld, *copies, *headers])
         return Command(
             # Isolated, so that no file of the project can shadow a module.
             [sys.executable, "-I", "-m", "loopd.providers.api"],
             {**self.adapter.env, **hidden, job.VARIABLE: agent_job.model_dump_json()},
             last_lines=[{"type": "result"}],
+            busy_lines=[({"type": "tool", "name": "run"}, {"type": "tool_done"})],
         )
 
     def outcome(self, transcript: Transcript) -> Outcome:
@@ -119,6 +136,19 @@ class _ApiEngine(Engine):
             case "tool_error":
                 return [f"  error: {message}"]
         return []
+
+    def _own_url(self) -> str:
+        return self.adapter.base_url or jsonlines.first_text(
+            map(self.adapter.env.get, self.account)
+        )
+
+    def _replaced_gateway(self) -> str | None:
+        """Return the environment's gateway, if the adapter names another server.
+
+        The environment's key and headers belong to that gateway.
+        """
+        gateway = jsonlines.first_text(map(os.environ.get, self.account))
+        return gateway if servers.differ(self._own_url(), gateway) else None
 
     def _key(self) -> str:
         return self.environment().get(self.key_env or "", "").strip()

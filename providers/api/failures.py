@@ -18,9 +18,22 @@ _STATUS_OF_CODE = {
     "authentication_error": 401,
     "invalid_api_key": 401,
     "insufficient_quota": 429,
+    "billing_error": 402,
+    "billing_hard_limit_reached": 402,
+    "credit_balance_exhausted": 402,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "content_filter": 400,
+    "data_residency_mismatch": 400,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "slow_down": 429,
+    "usage_limit_reached": 429,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
 }
+_POLICY_CODE = re.compile(r"\w+_policy(_violation)?")
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
 # Anthropic, vLLM and OpenRouter have no code for it. The text is the server's, not a model's.
 _OVERFLOW_MESSAGE = re.compile(
@@ -28,8 +41,8 @@ _OVERFLOW_MESSAGE = re.compile(
 )
 # OpenAI refuses with 429 a request that is larger than a whole minute's allowance.
 _NEVER_FITS = "request too large"
-# Anthropic refuses with 400 once a workspace has reached its spending cap.
-_SPENDING_CAP = "api usage limits"
+# Anthropic refuses with 400 at a workspace's spending cap, and when the credit is used up.
+_NO_CREDIT = re.compile(r"api usage limits|credit balance is too low")
 
 
 class Failure(Exception):
@@ -43,14 +56,18 @@ def classify(body: object, status: int = 200, headers: Mapping[str, str] | None 
     error = table(inner)
     message = clip(text(error.get("message")) or str(inner or "no reason was given"), 2000)
     codes = [str(error.get("code")), str(error.get("type"))]
+    description = message if status == 200 else f"{message} (HTTP {status})"
+    policy = next(filter(_POLICY_CODE.fullmatch, codes), None)
+    if policy:
+        return Failure("fatal", f"the provider blocked the request ({policy}): {description}")
     if status == 200:
         status = _status_in(codes) or status
-    description = message if status == 200 else f"{message} (HTTP {status})"
     if status == 401:
         return Failure("login", description)
     if status == 429 and _NEVER_FITS in message.lower():
         return Failure("too_large", description)
-    if status in (402, 429) or (status == 400 and _SPENDING_CAP in message.lower()):
+    no_credit = _status_in(codes) in (402, 429) or _NO_CREDIT.search(message.lower())
+    if status in (402, 429) or (status in (400, 403) and no_credit):
         return Failure("limit", description, max(_reset_times(headers or {}), default=None))
     overflows = _OVERFLOW_CODES.intersection(codes) or _OVERFLOW_MESSAGE.search(message.lower())
     if status == 413 or overflows:

@@ -4,7 +4,15 @@ import json
 from typing import Literal
 
 LineType = Literal[
-    "conversation", "said", "notice", "tool", "tool_error", "usage", "heartbeat", "result"
+    "conversation",
+    "said",
+    "notice",
+    "tool",
+    "tool_done",
+    "tool_error",
+    "usage",
+    "heartbeat",
+    "result",
 ]
 
 

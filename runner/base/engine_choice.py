@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loopd.common.errors import InputError
 from loopd.config.pipelines import ROLES, agent_phases
 from loopd.config.schema import AgentRole, Config, EngineConfig, Fallback
-from loopd.providers import registry
+from loopd.providers import registry, versions
 from loopd.providers.engine import Engine, Role
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
@@ -81,9 +81,9 @@ def selection(
             "[adapters] in loopd.toml and name it under [engines]."
         )
     engine = registry.resolve(choice.name, rights, config.adapters, choice.effort)
-    missing = engine.missing(rights) if here else None
+    missing = (engine.missing(rights) or versions.outdated(engine)) if here else None
     if missing:
-        raise Unavailable(f"the engine {choice.name!r} needs {missing}, or use another engine.")
+        raise _unavailable(choice.name, missing)
     sandboxed = config.sandbox.coder == "worktree"
     if rights == "reviewer":
         sandboxed = engine.capabilities[rights].needs_jail and config.sandbox.reviewer != "off"
@@ -106,6 +106,7 @@ def selection(
 def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
     """Return the first choice, and each fallback that can start and keeps reviews independent."""
     found = [first_choice(config, phase)]
+    _require_recent_engines(config, run)
     role = ROLES[phase.kind]
     taken = _in_the_other_role(config, run, role) if config.independent_review else set()
     for fallback in config.choice(phase.name, role).fallback:
@@ -113,6 +114,19 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
             with suppress(Unavailable):  # the run's header has warned of it
                 found.append(selection(config, fallback, role))
     return found
+
+
+def _require_recent_engines(config: Config, run: Run) -> None:
+    """Raise Unavailable if a phase's engine is too old, so that no agent is paid before it."""
+    for phase in agent_phases(run.pipeline):
+        choice = first_choice(config, phase, here=False)
+        outdated = versions.outdated(choice.engine)
+        if outdated:
+            raise _unavailable(choice.name, outdated)
+
+
+def _unavailable(name: str, need: str) -> Unavailable:
+    return Unavailable(f"the engine {name!r} needs {need}, or use another engine.")
 
 
 def _in_the_other_role(config: Config, run: Run, role: AgentRole) -> set[str | None]:

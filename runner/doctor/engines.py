@@ -9,7 +9,7 @@ from loopd.config.loader import Values
 from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
 from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.config.templates import OVERRIDES
-from loopd.providers import registry
+from loopd.providers import registry, versions
 from loopd.runner.base import engine_choice
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
@@ -68,10 +68,7 @@ def _check_version(selection: EngineSelection) -> Check:
             selection.name, "ok", f"{selection.engine.program(selection.rights)} is installed."
         )
     try:
-        process = subprocess.run(
-            argv, env=selection.engine.environment(), input="", capture_output=True, text=True,
-            errors="replace", timeout=60,
-        )  # fmt: skip
+        process = versions.run(selection.engine, argv)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Check(selection.name, "failed", f"It does not start: {error}", "Reinstall it.")
     if process.returncode:

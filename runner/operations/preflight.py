@@ -1,14 +1,15 @@
-"""Warns about a configuration that would work, but not as the user expects."""
+"""Checks a new run for a configuration that would work, but not as the user expects."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from loopd.common.errors import InputError
 from loopd.common.text import listing
 from loopd.config import aloop, loader, templates
-from loopd.config.pipelines import agent_phases
-from loopd.config.schema import Config
+from loopd.config.pipelines import ROLES, agent_phases
+from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.providers import command, prices
 from loopd.runner.base import engine_choice
 from loopd.statemachine.pipeline import Pipeline
@@ -20,12 +21,29 @@ _EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 
 
 def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
-    """Return the warnings that apply to every new run."""
+    """Return the warnings that apply to every new run, after checking its engines' servers."""
+    check_servers(repository, config, pipeline)
     return [
         *filter(None, [aloop.hint(repository.root)]),
         *project_warnings(repository, config, pipeline),
         *dict.fromkeys(_engine_warnings(config, pipeline)),
     ]
+
+
+def check_servers(repository: Repository, config: Config, pipeline: Pipeline) -> None:
+    """Raise InputError if an engine would send the code or a credential to the wrong server."""
+    common = Path(repository.git.ask("rev-parse", "--git-common-dir") or "")
+    main = [(repository.root / common).resolve().parent] if common.name == ".git" else []
+    for phase in agent_phases(pipeline):
+        role = ROLES[phase.kind]
+        first = config.choice(phase.name, role)
+        choices: list[EngineConfig | Fallback] = [first, *first.fallback]
+        for choice in choices:
+            selection = engine_choice.selection(config, choice, role, here=False)
+            try:
+                selection.engine.check_server(selection.rights, [repository.root, *main])
+            except InputError as error:
+                raise InputError(f"{selection.name} cannot be the {role}: {error}") from None
 
 
 def project_warnings(repository: Repository, config: Config, pipeline: Pipeline) -> Iterator[str]:

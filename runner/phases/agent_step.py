@@ -108,6 +108,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             stdin=str(call.prompt_file),
             split_stderr=bool(command.last_lines),
             last_lines=command.last_lines,
+            busy_lines=command.busy_lines,
             grace=config.result_grace,
             sync=True,
         ),

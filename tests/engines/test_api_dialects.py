@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from loopd.providers.api.dialects import dialect
 from loopd.providers.engine import Budget, Usage
 from support.api_agent import DONE, LIST_DIR, append_call, chat_stream, chat_tool_calls, every_api
 from support.harnesses.api import KEY
@@ -42,6 +43,33 @@ def test_the_cache_breakpoints_advance_and_stay_within_the_four_that_are_allowed
     marked = ["cache_control" in turn["content"][-1] for turn in api.bodies[-1]["messages"]]
     assert marked == [False] * 6 + [True, False, True]
     assert api.sent[-1].count("cache_control") == 3
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+def test_a_high_effort_has_room_to_think_unless_the_adapter_sets_a_limit(api):
+    def limit(effort):
+        api(DONE, effort=effort)
+        return api.bodies[0]["max_tokens"]
+
+    assert min(limit("xhigh"), limit("max")) >= 64_000 > limit(None)
+    api.adapter["max_output_tokens"] = 9
+    assert limit("max") == 9
+
+
+@pytest.mark.parametrize("api", ["openai"], indirect=True)
+@pytest.mark.parametrize(("effort", "asked"), [(None, False), ("none", False), ("low", True)])
+def test_encrypted_reasoning_is_asked_for_only_with_an_effort(api, effort, asked):
+    api(DONE, effort=effort)
+    assert ("reasoning.encrypted_content" in api.sent[0]) == asked
+
+
+@every_api
+def test_a_servers_pings_are_a_sign_of_life(api, monkeypatch):
+    monkeypatch.setattr(dialect, "HEARTBEAT_SECONDS", 0)
+    api(DONE)
+    without_pings = api.lines.count('{"type": "heartbeat"}')
+    assert api(DONE | {"pings": 2}).kind == "finished"
+    assert api.lines.count('{"type": "heartbeat"}') == without_pings + 2
 
 
 def test_arguments_may_be_an_object_or_empty_and_broken_ones_go_back_as_an_error(api):

@@ -44,6 +44,11 @@ def test_errors_are_retried_only_if_they_are_transient(api):
         (400, {"error": {"message": "You have reached your API usage limits."}}, "limit"),
         (400, {"error": {"message": "401: the rate limit tool is unknown"}}, "fatal"),
         (402, None, "limit"),
+        (400, {"error": {"message": "Your credit balance is too low."}}, "limit"),
+        (400, {"error": {"code": "billing_hard_limit_reached"}}, "limit"),
+        (200, {"error": {"type": "billing_error"}}, "limit"),
+        (200, {"error": {"type": "overloaded_error"}}, "fault"),
+        (200, {"error": {"type": "invalid_request_error"}}, "fatal"),
         (200, {"error": {"code": 429}}, "limit"),
         (200, {"error": {"type": "rate_limit_error"}}, "limit"),
         (200, {"error": {"code": "invalid_api_key"}}, "login"),
@@ -52,6 +57,23 @@ def test_errors_are_retried_only_if_they_are_transient(api):
 )
 def test_each_servers_way_of_failing_is_understood(status, body, kind):
     assert classify(body, status).kind == kind
+
+
+@every_api
+@pytest.mark.parametrize("code", ["invalid_prompt", "misalignment_policy_violation"])
+def test_a_policy_block_is_sent_once_and_explained(api, code):
+    outcome = api({"text": "x", "stream_error": {"code": code, "message": "The reason."}})
+    assert (outcome.kind, len(api.sent)) == ("fatal", 1)
+    assert "The reason." in outcome.text
+
+
+@pytest.mark.parametrize("api", ["anthropic"], indirect=True)
+def test_a_refusal_is_sent_once_and_explained(api):
+    details = {"type": "refusal", "category": "cyber", "explanation": "The reason."}
+    delta = {"stop_reason": "refusal", "stop_details": details}
+    outcome = api({"events": [{"type": "message_delta", "delta": delta}]})
+    assert (outcome.kind, len(api.sent)) == ("fatal", 1)
+    assert "The reason. (category: cyber)" in outcome.text
 
 
 def test_a_reset_time_is_read_in_every_form():

@@ -87,14 +87,37 @@ def test_a_success_with_is_error_is_not_finished(claude, model, failure, reason,
 
 
 @pytest.mark.parametrize(
-    ("adapter", "payer"), [({}, "its saved login"), ({"api_key_env": "MINE"}, "the key in MINE")]
+    "failure",
+    [
+        error(400, "invalid_request_error", "Your credit balance is too low to access the API."),
+        error(400, "invalid_request_error", "You have reached your specified API usage limits."),
+        error(402, "billing_error"),
+    ],
+    ids=["credit", "cap", "billing"],
 )
-def test_a_saved_login_wins_unless_the_config_asks_for_the_key(claude, model, adapter, payer):
-    claude.env["MINE"] = "dummy-mine"
-    claude.configure(adapters={"claude": adapter})
-    assert f"paid by {payer}" in claude.loopd("run", "-t", "x", "-y", code=3).out
-    headers = {name.lower(): value for name, value in model.requests[0]["headers"].items()}
-    assert headers.get("x-api-key") == ("dummy-mine" if adapter else None)
+def test_no_credit_is_a_usage_limit(claude, model, failure):
+    claude.env["ANTHROPIC_API_KEY"] = "dummy"
+    model.steps = [failure]
+    assert claude.run("--no-wait", code=4)["reason"] == "usage_limit"
+
+
+def test_a_server_error_during_extra_usage_is_no_limit(claude, model):
+    unified = {"status": "rejected", "reset": 4_000_000_000, "overage-status": "allowed"}
+    headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in unified.items()}
+    edit = {"shell": "echo two > app.txt", "headers": headers}
+    model.steps = [edit, error(500, "api_error"), DONE]
+    claude.run("--phases", "implement")
+    logs = "".join(path.read_text() for path in claude.home.rglob("stdout.0.log"))
+    assert '"isUsingOverage":true' in logs
+    assert "usage_limit_hit" not in claude.events()
+
+
+@pytest.mark.slow
+def test_a_model_that_sends_only_pings_is_not_idle(claude, model):
+    claude.configure(idle_timeout="20s")
+    model.steps = [{"thinking": "Hm.", "shell": "echo two > app.txt", "pings": 250}, DONE]
+    claude.run("--phases", "implement")
+    assert len(model.requests) == 2
 
 
 def killed_in_a_tool_call(claude, model):
@@ -142,7 +165,8 @@ def test_killed_at_its_first_request_it_starts_a_new_conversation(claude, model)
 def test_a_cli_that_never_exits_after_its_result_is_ended_and_its_result_counts(
     claude, model, owner
 ):
-    claude.hook("lingering", f'{WAIT_FOR_RELEASE}; claude "$@"; sleep 300')
+    version = '[ "$1" != --version ] || exec claude "$@"'
+    claude.hook("lingering", f'{version}; {WAIT_FOR_RELEASE}; claude "$@"; sleep 300')
     adapters = {"claude": {"executable": ".git/hooks/lingering"}}
     claude.configure(adapters=adapters, result_grace="2s", phases=["implement"])
     model.steps = [{"shell": "echo two > app.txt"}, DONE]

@@ -11,6 +11,7 @@ from loopd.providers import codex_events
 from loopd.providers.codex import Codex
 from loopd.providers.engine import Adapter, Call, Usage
 from support import harnesses
+from support.harnesses import header
 from support.harnesses.codex import edit_config
 from support.transcripts import transcript
 
@@ -41,8 +42,9 @@ def failed(message):
     return {"type": "turn.failed", "error": {"message": message}}
 
 
-def header(request, name):
-    return {key.lower(): value for key, value in request["headers"].items()}.get(name)
+def out_of(kind):
+    headers = {"x-codex-rate-limit-reached-type": kind}
+    return {"status": 429, "body": {"error": {"type": "usage_limit_reached"}}, "headers": headers}
 
 
 def as_reviewer(project, coder="scripted"):
@@ -82,6 +84,23 @@ def test_errors_while_it_reconnects_are_not_a_failure(codex, model):
     assert "error: Reconnecting" in codex.loopd("logs", "job").out
     assert "step_failed" not in codex.events()
     assert run["cost_usd"] > 0, "no model is configured, so only the rollout can name it"
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        ({"stream_error": {"code": "insufficient_quota"}}, "usage_limit"),
+        (out_of("workspace_owner_credits_depleted"), "usage_limit"),
+        (out_of("workspace_member_usage_limit_reached"), "usage_limit"),
+        ({"text": "Half", "stop": "content_filter"}, "engine_failed"),
+    ],
+    ids=["quota", "credits", "cap", "filter"],
+)
+def test_no_credit_is_a_limit_and_a_filtered_reply_is_not_retried(codex, model, step, reason):
+    model.steps = [step]
+    run = codex.run("--no-wait", code=None)
+    assert (run["reason"], len(model.requests)) == (reason, 1)
+    assert "hit your usage limit" not in run["detail"]
 
 
 def test_a_failed_turn_is_counted_and_a_forgotten_thread_is_dropped(codex, model):
@@ -127,13 +146,17 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
 
 
 @pytest.mark.parametrize(
-    ("adapter", "payer", "key"),
-    [({}, "its saved login", "saved"), ({"api_key_env": "MINE"}, "the key in MINE", "mine")],
+    ("adapter", "inherited", "payer", "key"),
+    [
+        ({}, "", "its saved login", "saved"),
+        ({}, "dummy-inherited", "the key in CODEX_API_KEY", "inherited"),
+        ({"api_key_env": "MINE"}, "dummy-inherited", "the key in MINE", "mine"),
+    ],
 )
-def test_a_saved_login_wins_unless_the_config_asks_for_the_key(codex, model, adapter, payer, key):
+def test_a_gateway_gets_the_key_that_is_meant_for_it(codex, model, adapter, inherited, payer, key):
     edit_config(codex, 'model_provider = "fake"', "")
     codex.write({"home/.codex/auth.json": '{"OPENAI_API_KEY": "dummy-saved"}'}, codex.root)
-    codex.env |= {"CODEX_API_KEY": "dummy-inherited", "MINE": "dummy-mine"}
+    codex.env |= {"CODEX_API_KEY": inherited, "MINE": "dummy-mine"}
     codex.env |= {"CODEX_INTERNAL_ORIGINATOR_OVERRIDE": "outer"}
     codex.configure(adapters={"codex": adapter | {"base_url": f"{model.url}/v1"}})
     assert f"paid by {payer}" in codex.loopd("run", "-t", "x", "-y", code=3).out
@@ -161,7 +184,11 @@ def test_a_reviewer_does_not_fall_back_on_openai_if_the_config_is_unreadable(eng
         ("We\u2019re currently experiencing high demand", "fault"),
         ("unexpected status 503 Service Unavailable: unexpected status 401", "fault"),
         (f"unexpected status 404 Not Found: {LIMIT}", "fatal"),
-        ("Quota exceeded. Check your plan and billing details.", "fatal"),
+        ("Quota exceeded. Check your plan and billing details.", "limit"),
+        ("Your workspace is out of credits. Add credits to continue.", "limit"),
+        ("You hit your spend cap set in your workspace.", "limit"),
+        ("unexpected status 402 Payment Required: no credit", "limit"),
+        ("Policy-restricted capacity is unavailable. Please try again later.", "fault"),
     ],
 )
 def test_a_failed_turn_is_a_failure_whatever_the_exit_code(engine, message, kind):

@@ -117,6 +117,23 @@ def test_a_cut_stream_is_retried(project, model, harness):
     assert len(sent(model)) >= 3
 
 
+SLOW_TO_START = [
+    pytest.param(kind, 12, marks=pytest.mark.slow) for kind in ("claude", "gemini", "openai")
+]
+
+
+@pytest.mark.parametrize(("harness", "idle"), [("codex", 4), *SLOW_TO_START], indirect=["harness"])
+def test_a_silent_command_is_not_idle_but_a_silent_server_is(project, model, harness, idle):
+    project.configure(idle_timeout=f"{idle}s", retries=0)
+    command = f"sleep {idle + 1}; echo $((6 * 7000))"
+    model.steps = [*harness.shell(command), DONE | {"stall": 90}]
+    process = project.fork("run", "-t", "x", "-n", "job", "-y")
+    wait_until(lambda: "printed nothing" in process.log.read_text() or process.poll() is not None)
+    assert "42000" in sent(model)[1]
+    assert "printed nothing" in process.log.read_text()
+    project.reboot()
+
+
 def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model, harness):
     command = f"CONTROL={project.control}; echo half >> half.txt; {WAIT_FOR_RELEASE}"
     model.steps = [*harness.shell(command), *harness.shell("echo two > app.txt"), DONE]

@@ -57,6 +57,13 @@ def test_a_forgotten_session_is_dropped_for_one_new_one(project, model, harness)
     assert [bool(step["continues"]) for step in started if step["engine"]] == [False, True, False]
 
 
+def test_a_lost_login_on_a_desktop_asks_no_question(project, model, harness):
+    write_settings(project, login="oauth-personal")
+    project.env |= {"DISPLAY": "none", "CODE_ASSIST_ENDPOINT": model.url}
+    assert project.run(code=3)["reason"] == "login"
+    assert not model.requests
+
+
 def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(project, model, harness):
     canary = project.root / "home/canary"
     canary.write_text("hush-canary")

@@ -18,6 +18,7 @@ step repeats for ever (so a lone error step means "always fail"). Step keys:
     stream_error: dict             HTTP 200, then an error event inside the stream
     cut: true                      drop the connection in the middle of the stream
     stall: seconds                 go silent in the middle of the stream
+    pings: int                     send that many pings, ten a second, in the middle of the stream
     stop: str                      stop/finish reason, in the dialect's own terms
     headers: dict                  extra response headers
 
@@ -77,13 +78,23 @@ class ModelHandler(BaseHTTPRequestHandler):
         for n, event in enumerate(events):
             if n == (len(events) + 1) // 2:  # a stall or a cut happens half way
                 time.sleep(step.get("stall", 0))
+                self.send_pings(step.get("pings", 0))
                 if step.get("cut"):
                     self.close_connection = True
                     return
             name = f"event: {event['type']}\n" if "type" in event else ""
-            data = f"{name}data: {json.dumps(event)}\n\n".encode()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
-        self.wfile.write(b"0\r\n\r\n")
+            self.send_chunk(f"{name}data: {json.dumps(event)}\n\n".encode())
+        self.send_chunk(b"")
+
+    def send_chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def send_pings(self, count):
+        """Keep the stream open with Anthropic's ping events, or in other dialects with comments."""
+        ping = b'event: ping\ndata: {"type": "ping"}' if "/v1/messages" in self.path else b": ping"
+        for _ in range(count):
+            self.send_chunk(ping + b"\n\n")
+            time.sleep(0.1)
 
     def refuse(self):
         """Log and refuse a request that is not a model call. Nothing is ever forwarded."""

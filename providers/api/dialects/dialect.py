@@ -20,7 +20,7 @@ from loopd.providers.engine import Usage
 from loopd.providers.jsonlines import Fields, number, table
 
 # A long reply prints nothing until it is whole, which loopd would take for a hung agent.
-HEARTBEAT_SECONDS = 20
+HEARTBEAT_SECONDS = 1
 STREAM_CUT = "the stream ended before the reply did"
 
 
@@ -73,18 +73,33 @@ class Dialect(ABC):
             raise Failure("fault", f"the server did not send JSON: {error}") from error
 
 
+class _WithHeartbeat(httpx2.SyncByteStream):
+    """A response's body that reports when bytes arrive, since the SDKs drop a server's pings."""
+
+    def __init__(self, body: httpx2.SyncByteStream) -> None:
+        self.body = body
+
+    def __iter__(self) -> Iterator[bytes]:
+        last_heartbeat = time.monotonic()
+        for chunk in self.body:
+            if time.monotonic() - last_heartbeat > HEARTBEAT_SECONDS:
+                last_heartbeat = time.monotonic()
+                emit("heartbeat")
+            yield chunk
+
+    def close(self) -> None:
+        self.body.close()
+
+
 def _read_events(stream: Any) -> Iterator[Fields]:
+    stream.response.stream = _WithHeartbeat(stream.response.stream)
     if stream.response.headers.get("content-type", "").startswith("application/json"):
         # An error under HTTP 200, or a server that does not stream.
         stream.response.read()
         stream = [stream.response.json()]
-    last_heartbeat = time.monotonic()
     for event in map(table, stream):
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
             raise classify(event)
-        if time.monotonic() - last_heartbeat > HEARTBEAT_SECONDS:
-            last_heartbeat = time.monotonic()
-            emit("heartbeat")
         yield sendable(event)
 
 

@@ -15,6 +15,8 @@ from loopd.providers.jsonlines import Fields, table, text
 
 # The API demands a limit. Every current model allows this one.
 MAX_TOKENS = 32_000
+# Thinking counts towards it. Every model that has these efforts allows this much.
+_MAX_TOKENS_AT_EFFORT = {"xhigh": 128_000, "max": 128_000}
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _STOPS: dict[str, Literal["complete", "refused", "overflow"]] = {
     "end_turn": "complete",
@@ -50,6 +52,7 @@ class Messages(Dialect):
         # This request writes the cache up to here, and the next reads what the last one marked.
         for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
             turn["content"][-1] = turn["content"][-1] | _CACHE
+        max_tokens = _MAX_TOKENS_AT_EFFORT.get(self.job.effort or "", MAX_TOKENS)
         return {
             "system": [{"type": "text", "text": self.instructions, **_CACHE}],
             "messages": turns,
@@ -61,14 +64,14 @@ class Messages(Dialect):
                 }
                 for tool in self.tools
             ],
-            "max_tokens": self.job.adapter.max_output_tokens or MAX_TOKENS,
+            "max_tokens": self.job.adapter.max_output_tokens or max_tokens,
             "output_config": self.job.effort and {"effort": self.job.effort},
         }
 
     def reply(self, events: Iterator[Fields]) -> Reply:
         blocks: dict[int, Fields] = defaultdict(dict)
         counts: Fields = {}
-        stop = ""
+        stop = explanation = ""
         for event in events:
             index, delta = count(event.get("index")), table(event.get("delta"))
             # Later counts are totals that replace the earlier ones.
@@ -82,6 +85,7 @@ class Messages(Dialect):
                         blocks[index][key] = text(blocks[index].get(key)) + text(delta[key])
                 case "message_delta":
                     stop = text(delta.get("stop_reason")) or stop
+                    explanation = _explanation(table(delta.get("stop_details"))) or explanation
         if not stop:
             raise Failure("fault", STREAM_CUT)
         calls = [
@@ -90,12 +94,18 @@ class Messages(Dialect):
         tokens = {kind: count(counts.get(name)) for kind, name in _TOKENS.items()}
         return Reply(
             stop=_STOPS.get(stop, "truncated"),
-            text="".join(text(block.get("text")) for block in blocks.values()),
+            text=explanation or "".join(text(block.get("text")) for block in blocks.values()),
             calls=tuple(calls),
             # The API sends blank text, but refuses it in a request.
             native=[block for block in blocks.values() if not _is_blank(block)],
             usage=Usage.of(**tokens) if any(tokens.values()) else Usage(),
         )
+
+
+def _explanation(details: Fields) -> str:
+    """Return why the model refused, if the server says so."""
+    category = text(details.get("category"))
+    return f"{text(details.get('explanation'))} {category and f'(category: {category})'}".strip()
 
 
 def _is_blank(block: Fields) -> bool:

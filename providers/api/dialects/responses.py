@@ -20,13 +20,15 @@ class Responses(Dialect):
         return openai.OpenAI(api_key=self.job.key, base_url=url, max_retries=0)
 
     def request(self, messages: Sequence[ConversationMessage]) -> Fields:
+        # A model without reasoning refuses to be asked for it. The others send it by default.
+        reasons = self.job.effort not in (None, "none")
         return {
             "instructions": self.instructions,
             "input": [item for message in messages for item in _items(message)],
             # Strict mode would make every optional argument a required one.
             "tools": [{"type": "function", "strict": False, **tool} for tool in self.tools],
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if reasons else None,
             "max_output_tokens": self.job.adapter.max_output_tokens,
             "reasoning": self.job.effort and {"effort": self.job.effort},
         }

@@ -16,7 +16,7 @@ from pydantic import Field
 from loopd.providers.api.clipping import Clipped
 from loopd.providers.api.tools.tool import Tool, ToolContext
 
-# Below the default `idle_timeout`, so that the model hears of a hung command before loopd does.
+# `idle_timeout` does not apply to a command, so this ends one that hangs.
 MAX_SECONDS = 600
 _CHUNK = 65536
 # New files are compared one by one, since `git add -N` writes to .git, which a sandbox forbids.

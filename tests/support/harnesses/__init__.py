@@ -30,6 +30,10 @@ def link_program(project, name):
         (project.root / "bin/node").symlink_to(node)
 
 
+def header(request, name):
+    return {key.lower(): value for key, value in request["headers"].items()}.get(name)
+
+
 class EngineHarness:
     """The base class. A method that returns steps gives a list, for the stand-in's script."""
 

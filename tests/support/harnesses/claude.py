@@ -17,7 +17,6 @@ class ClaudeHarness(EngineHarness):
         link_program(project, "claude")
         project.env |= {
             "ANTHROPIC_BASE_URL": model.url,
-            "ANTHROPIC_API_KEY": "dummy",
             "CLAUDE_CODE_OAUTH_TOKEN": "dummy-login",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "0",
