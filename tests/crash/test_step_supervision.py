@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from crash.helpers import BACKGROUND_PROCESS, UNDISTURBED, is_background_process_alive
@@ -20,6 +22,15 @@ def test_a_background_process_is_gone_before_the_next_step(project):
     )
     project.run()
     assert project.calls() == UNDISTURBED
+
+
+def test_a_process_without_the_marker_is_ended_after_its_supervisor_was_killed(project):
+    hidden = "env -i /bin/sleep 300 & echo $! > $CONTROL/hidden"
+    project.script(implement=[f"{hidden}; kill -9 $PPID", "echo two > app.txt"])
+    project.run()
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int((project.control / "hidden").read_text()))
+        assert process.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize(

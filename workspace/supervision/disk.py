@@ -32,6 +32,7 @@ class _Supply:
         self.trifle = min(total // 100, max_trifle)
         """A step that has added less is never blamed."""
         self._free_before_last = free
+        self._is_used_up_by_others = False
         # What was free, and what the step had added: at the last measurement, and at the last one
         # before which something else was taking the room.
         self._last = self._start = (free, 0)
@@ -52,6 +53,10 @@ class _Supply:
         self._free_before_last, self._last = free, (free_after, added)
         if not is_own:
             self._start = self._last
+            # Until the reserve is back, what the step writes is not why the disk is full.
+            threshold = self._reserve if self._is_used_up_by_others else self.trifle
+            self._is_used_up_by_others = free < threshold
+        if not is_own or self._is_used_up_by_others:
             return False
         free_then, added_then = self._start
         # On a disk that was nearly full already, the step may use most of what it found.

@@ -25,7 +25,8 @@ POLL_SECONDS = 0.1
 FAST_POLL_SECONDS = 0.005
 # Time for an agent to save its conversation between SIGTERM and SIGKILL.
 TERM_SECONDS = 2.0
-TERM_SECONDS_AT_A_LIMIT = 0.3
+# A step at a limit may still be growing. One that forks may not even leave us time to list it.
+TERM_SECONDS_AT_A_LIMIT = {"memory": 0.3, "disk": 0.3, "room": 0.3, "inodes": 0.3, "processes": 0}
 # We may not be allowed to signal a process, such as one that was started with sudo.
 KILL_SECONDS = 10.0
 START_SECONDS = 10.0
@@ -215,19 +216,21 @@ class Supervisor:
 
     def _end_descendants(self) -> None:
         """End every descendant. A process group would miss the sessions that agents start."""
-        began, processes = self.clock.now(), self.processes
-        grace = TERM_SECONDS_AT_A_LIMIT if self.limits.breach else TERM_SECONDS
+        began, processes, breach = self.clock.now(), self.processes, self.limits.breach
+        grace = TERM_SECONDS_AT_A_LIMIT[str(breach["resource"])] if breach else TERM_SECONDS
         terminated: set[int] = set()
         while self.clock.now() - began < KILL_SECONDS:
+            must_kill = self.clock.now() - began >= grace
+            if must_kill:
+                # A whole group dies at once, so its members cannot outrun the list by forking.
+                self.limits.kill_all()
+                send_signal(signal.SIGKILL, [-self.running_pid] if self.running_pid else [])
             processes.refresh()
             has_children = self._reap()
             if not has_children and (processes.is_subreaper or not processes.pids):
                 return
-            if self.clock.now() - began > grace:
-                self.limits.kill_all()
-                # A whole group dies at once, so its members cannot outrun the list by forking.
-                group = [-self.running_pid] if self.running_pid else []
-                send_signal(signal.SIGKILL, [*group, *processes.pids])
+            if must_kill:
+                send_signal(signal.SIGKILL, processes.pids)
             else:
                 send_signal(signal.SIGTERM, [p for p in processes.pids if p not in terminated])
                 terminated.update(processes.pids)

@@ -1,6 +1,7 @@
 """A supervisor on a disk that fills up, through its own step or through something else."""
 
 import json
+import os
 
 import psutil
 import pytest
@@ -112,6 +113,23 @@ def test_a_step_that_has_written_much_is_not_blamed_for_what_fills_the_rest(disk
     step.release()
     exit = step.finish()
     assert exit.disk_was_full and not exit.breach
+
+
+@pytest.mark.parametrize(("megabytes", "is_ended"), [(1, False), (20, True)])
+def test_after_a_disk_was_full_a_step_is_blamed_only_if_it_had_room(
+    disk, step_on_disk, megabytes, is_ended
+):
+    second = "touch $CONTROL/second; until [ -e $CONTROL/freed ]; do sleep 0.02; done"
+    step = step_on_disk.start(WAIT, second, "cat /dev/zero > big")
+    step.wait_for()
+    disk.fill()
+    step.release()
+    step.wait_for("second")
+    filler = disk.path / "filler"
+    os.truncate(filler, filler.stat().st_size - megabytes * MEGABYTE)
+    (step.control / "freed").touch()
+    exit = step.finish()
+    assert (bool(exit.breach), exit.disk_was_full) == (is_ended, not is_ended)
 
 
 def test_of_two_steps_only_the_one_that_fills_the_disk_is_ended(disk, step_on_disk, tmp_path):
