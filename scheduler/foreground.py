@@ -19,7 +19,7 @@ from loopd.scheduler.notifications import delivery
 from loopd.statemachine.events import RunBlocked
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, RUNNING, WAITING
-from loopd.storage import batches, locks, outages, run_queries, stop_requests
+from loopd.storage import batches, locks, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 
@@ -136,9 +136,7 @@ def _wait(database: Database, run: Run, observer: Observer) -> RunBlocked | None
         if stop_requested:
             return None
         with suppress(DatabaseUnavailable):
-            for outage in needed.unavailable(outages.active(database)):
-                probing.probe_again(database, context, outage.resource)
-            blocking = needed.blocking(outages.active(database))
+            blocking = needed.blocking(probing.refresh(database, context, needed))
             if not blocking or run_queries.find(database.home, run.id).seq != run.seq:
                 return None
             awaited = needs.soonest_to_end(blocking)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import database_outage
@@ -16,6 +17,7 @@ from loopd.storage.stop_requests import StopRequest
 POLL_SECONDS = 1
 # So many errors in a row with the database in reach are no outage, and waiting will not help.
 MAX_DATABASE_ERRORS = 5
+MAX_RETRY_SECONDS = 300
 
 
 class Control:
@@ -49,6 +51,16 @@ class Control:
         """Return whether that request also interrupts the step in flight."""
         request = self.poll_request()
         return request is not None and request.urgent
+
+    def back_off(self, errors: int, first: float) -> None:
+        """Wait before the retry that follows so many errors."""
+        self.sleep(backoff.delay(errors - 1, first=first, cap=MAX_RETRY_SECONDS, jitter=True))
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, unless the run is to stop."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self.should_stop():
+            time.sleep(0.05)
 
     @contextmanager
     def waiting_out_outages(self, timeout: float) -> Iterator[None]:

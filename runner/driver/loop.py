@@ -5,13 +5,11 @@ journal the intent, act, journal the outcome. A step that is in flight is finish
 whether this process started it or one that has died, so recovery is the ordinary path.
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import assert_never
 
-from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable, InputError, OwnedError
 from loopd.common.log import get_logger
 from loopd.runner.base import plans
@@ -46,7 +44,6 @@ _log = get_logger(__name__)
 
 DRIVER = "driver"
 SCHEDULER = "scheduler"
-MAX_RETRY_SECONDS = 300
 # The errors that an outage can cause.
 _FAILURES = (GitError, InputError, OutageError, OSError, ImportError, RuntimeError, MemoryError)
 
@@ -122,26 +119,24 @@ class Driver:
 
     def _probe_outages(self) -> dict[str, Outage]:
         """Probe what the run's next step lacks, if that is due, and return the outages."""
-        database = self.journal.database
         at_once, self._probe_at_once = self._probe_at_once, False
-        active = outages.active(database)
+        active = outages.active(self.journal.database)
         if not active or self.run.step or self.control.should_stop():
             return active
-        for outage in needs.of_next_step(self.context).unavailable(active):
-            probing.probe_again(database, self.context, outage.resource, now=at_once)
-        return outages.active(database)
+        needed = needs.of_next_step(self.context)
+        return probing.refresh(self.journal.database, self.context, needed, now=at_once)
 
     def _handle(self, error: Exception, *, may_retry: bool) -> None:
         """Wait for an outage that has caused the error, or try again, or stop the run."""
         outage = self.diagnosis.of_error(error, may_retry=may_retry)
         if outage and self.step_process.is_alive:
-            self._wait(1)
+            self.control.sleep(1)  # its step still has to be followed
         elif outage:
             # A finished step stays open, so that its work is collected afterwards.
             self._record(needs.deferral(outage))
         elif may_retry and diagnosis.is_transient(error) and not self.control.should_stop():
             self._transient_errors += 1
-            self._wait_before_retry(self._transient_errors)
+            self.control.back_off(self._transient_errors, self.context.config.retry_delay)
         elif isinstance(error, GitError | InputError):
             self._stop_after(error)
         else:
@@ -178,6 +173,7 @@ class Driver:
         cleanup.end_processes(self.context)
         folder = files.empty_folder(self.context.step_folder)
         self.context.selection = engine
+        self.diagnosis.note_programs()
         launch = PHASES[self.run.kind].build(self.context)
         self._record(launch.intent.replace(artifacts=self.step_process.artifacts(folder)))
         if launch.job:
@@ -205,18 +201,7 @@ class Driver:
         self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else agent)
         files.remove(context.fresh_checkout)
         if isinstance(event, events.StepFailed) and event.transient and not self.run.stopped:
-            self._wait_before_retry(self.run.failures.transient_errors)
-
-    def _wait_before_retry(self, errors: int) -> None:
-        first = self.context.config.retry_delay
-        self._wait(backoff.delay(errors - 1, first=first, cap=MAX_RETRY_SECONDS, jitter=True))
-
-    def _wait(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while True:
-            time.sleep(min(seconds, 0.05))
-            if time.monotonic() >= deadline or self.control.should_stop():
-                return
+            self.control.back_off(self.run.failures.transient_errors, context.config.retry_delay)
 
     def _take_workspace(self) -> None:
         """Repair the workspace if need be, the first time that no step is running in it."""

@@ -22,6 +22,8 @@ from loopd.workspace.steps import Exit
 # A resource that keeps failing and coming back must not keep a run going for ever.
 MAX_REPEATS = 40
 _LOOK_SECONDS = 0.1
+# The programs that this process has seen in place. Any other that is missing needs a person.
+_seen_programs: set[str] = set()
 
 
 class OutageError(LoopdError):
@@ -79,6 +81,12 @@ class Diagnosis:
             if outage:
                 raise OutageError(outage) from error
             raise
+
+    def note_programs(self) -> None:
+        """Remember the engines' programs that are in place, to know an upgrade from a mistake."""
+        for program in resources.programs(self._context):
+            if program.key not in _seen_programs and program.probe() is None:
+                _seen_programs.add(program.key)
 
     def look_during_step(self) -> None:
         """Record the outages that cost nothing to see, since they may be over when the step is."""
@@ -148,7 +156,8 @@ class Diagnosis:
     def _probe(self, server: Resource | None) -> Outage | None:
         """Probe the local resources, and then a server. Record and return the first outage."""
         context = self._context
-        candidates = [*resources.local(context), *filter(None, [server])]
+        programs = [each for each in resources.programs(context) if each.key in _seen_programs]
+        candidates = [*resources.local(context), *programs, *filter(None, [server])]
         outage = probing.first_failing(candidates, context.secrets)
         if outage and server and outage.resource == server.key and context.workspace.give_up():
             return outage  # its probe was cut short, so the other runs must find out themselves

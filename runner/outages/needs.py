@@ -69,10 +69,10 @@ def required(context: Context) -> tuple[str, ...]:
     """Return the keys of the resources for which there is no fallback."""
     run = context.run
     keys = [resource.key for resource in resources.local(context)]
-    remote = storable(resources.remote(context).key)
-    publishes = run.kind == "git" and context.config.publish != "none"
-    if run.portable or publishes or run.awaited == remote:
-        keys.append(remote)
+    if run.portable or (run.kind == "git" and context.config.publish != "none"):
+        keys.append(resources.remote(context).key)
+    if run.awaited and not run.awaited.startswith(resources.SERVER):
+        keys.append(run.awaited)
     return tuple(map(storable, keys))
 
 

@@ -10,6 +10,7 @@ from loopd.common.redaction import Secrets
 from loopd.common.text import file_size, plain
 from loopd.runner.base.context import Context
 from loopd.runner.outages import resources
+from loopd.runner.outages.needs import Needs
 from loopd.runner.outages.resources import Resource
 from loopd.statemachine.records import storable
 from loopd.storage import clock, locks, outages, outbox, reserve
@@ -59,6 +60,15 @@ def is_due(outage: Outage) -> bool:
     length = seconds_between(outage.since, outage.checked_at)
     delay = min(max(length / 2, MIN_PROBE_SECONDS), MAX_PROBE_SECONDS)
     return outage.reason == "outage" and not 0 <= seconds_between(outage.checked_at) < delay
+
+
+def refresh(
+    database: Database, context: Context, needed: Needs, *, now: bool = False
+) -> dict[str, Outage]:
+    """Probe what a run lacks, and return the outages that are left."""
+    for outage in needed.unavailable(outages.active(database)):
+        probe_again(database, context, outage.resource, now=now)
+    return outages.active(database)
 
 
 def probe_again(database: Database, context: Context, key: str, *, now: bool = False) -> None:

@@ -8,17 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.config.pipelines import agent_phases
+from loopd.config.pipelines import ROLES, agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import publish
 from loopd.runner.outages import engine_probe, probes
+from loopd.statemachine.pipeline import Phase
 from loopd.storage import reserve
 from loopd.storage.home import Home
 from loopd.storage.outage_queries import HOST_WIDE
 
 DATABASE = f"{HOST_WIDE}database"
+SERVER = "server:"
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,24 @@ def remote(context: Context) -> Resource:
     return Resource(key, "remote", partial(publish.probe, context))
 
 
+def programs(context: Context) -> list[Resource]:
+    """Return the programs of the run's engines, which are gone for a moment in an upgrade."""
+    found = {}
+    for phase in agent_phases(context.run.pipeline):
+        name = context.config.choice(phase.name, ROLES[phase.kind]).name
+        key = f"program:{name}:{context.run.created.repo}"
+        found[key] = Resource(key, f"program of {name}", partial(_why_missing, context, phase))
+    return list(found.values())
+
+
+def _why_missing(context: Context, phase: Phase) -> str | None:
+    try:
+        engine_choice.first_choice(context.config, phase)
+    except InputError as error:
+        return str(error).partition(". ")[0]
+    return None
+
+
 def server(context: Context, selection: EngineSelection) -> Resource:
     """Return an engine's server. One model can be overloaded while another answers."""
     probe = partial(engine_probe.probe, context, selection, lambda: context.workspace.give_up())
@@ -79,7 +99,7 @@ def server(context: Context, selection: EngineSelection) -> Resource:
 
 
 def server_key(selection: EngineSelection) -> str:
-    return f"server:{selection.login}:{selection.model or ''}"
+    return f"{SERVER}{selection.login}:{selection.model or ''}"
 
 
 def find(context: Context, key: str) -> Resource | None:
@@ -94,6 +114,7 @@ def _disk(key: str, folder: Path) -> Resource:
 def _all(context: Context) -> Iterator[Resource]:
     yield from local(context)
     yield remote(context)
+    yield from programs(context)
     for phase in agent_phases(context.run.pipeline):
         with suppress(InputError):  # the engine has gone, which the driver will report
             for selection in engine_choice.candidates(context.config, context.run, phase):

@@ -212,6 +212,17 @@ def test_a_step_that_fails_during_a_reinstallation_spends_nothing(project):
     assert outages(project) == ["installation"]
 
 
+def test_an_engine_that_is_gone_for_its_upgrade_is_waited_for(project):
+    project.configure(phases=["implement", "review"])
+    project.script(implement='echo two > app.txt; mv "$0" "$0.old"')
+    project.with_database()
+    process = project.fork("run", "-t", "Make it two", "-n", "job", "-y")
+    wait_until(lambda: "waiting for the end of an outage" in process.log.read_text())
+    project.agent_script.with_suffix(".old").rename(project.agent_script)
+    assert process.wait() == 0
+    assert project.calls() == ["implement", "review"]
+
+
 def test_a_trigger_waits_for_a_repository_that_is_away(night, project):
     night.task("a")
     project.loopd("schedule", "add", "nightly", "--batch", night.tasks, "--cron", "0 23 * * *")
