@@ -1,6 +1,5 @@
 """Asks the repository's `commit-msg` hook which of several messages it accepts."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,14 +18,12 @@ def first_accepted(context: Context, messages: Sequence[str]) -> str:
     hook = workspace.hook("commit-msg")
     if hook is None:
         return messages[0]
-    deadline = time.monotonic() + context.commit_timeout
     with workspace.scratch_index() as git, suppress(GitTimeout):
         # The hook must see the work as staged, or pre-commit would stash it while the hook runs.
         git.attempt("add", "--all", "--ignore-errors")
         for message in messages:
             file = files.write(workspace.git_dir.path / "COMMIT_EDITMSG", message)
-            seconds_left = max(deadline - time.monotonic(), 0)
-            limited = replace(git, timeout=seconds_left, give_up=workspace.give_up)
+            limited = replace(git, timeout=context.commit_timeout, give_up=workspace.give_up)
             result = limited.with_env(GIT_EDITOR=":").run_hook(hook, str(file))
             if result.code == 0:
                 return message

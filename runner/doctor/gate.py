@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loopd.common.errors import Interrupted
+from loopd.common.errors import Interrupted, LoopdError
 from loopd.common.text import duration, listing
 from loopd.config.pipelines import pipeline_of
 from loopd.config.snapshot import Inputs
@@ -12,6 +12,7 @@ from loopd.runner.base import fresh_checkout
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor.check import Check
+from loopd.runner.driver import resource_limit
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import cleanup
 from loopd.runner.operations import create
@@ -109,9 +110,11 @@ def _run(context: Context, process: StepProcess, observer: Observer, phase: str)
         observer.activity(context.run, [context.secrets.mask(line) for line in lines])
 
     process.take_slot()
-    process.launch(context.run, fresh_checkout.job(context, commands), {})
+    process.launch(context.run, context.limited(fresh_checkout.job(context, commands)), {})
     exit = process.follow(step, show, must_stop=lambda: observer.request is not None)
     cleanup.end_processes(context)
+    if exit.breach:
+        raise LoopdError(resource_limit.figures(phase, exit.breach))
     if exit.interrupted:
         raise Interrupted("stopped before the checks were complete.")
     return check_result.of(context, [each.command for each in commands], exit)

@@ -12,7 +12,18 @@ from loopd.workspace.steps import LimitBreach
 
 def stop(context: Context, breach: LimitBreach) -> Stop:
     """Return the stop that names the figure, the limit and the next step."""
-    step, left = f"the {context.run.state} step", breach.limit - breach.reached
+    advice = {
+        "disk": "Delete what is not needed and resume, or raise the limit and resume with --config",
+        "room": "Delete what is not needed, or make room on that disk, and resume",
+        "inodes": "Delete what is not needed, and resume",
+    }.get(breach.resource, "Raise the limit and resume with --config, or make the step use less")
+    lines = [figures(context.run.state, breach), _where(context, breach.largest), f"{advice}."]
+    return Stop(reason="resource_limit", detail="\n".join(filter(None, lines)))
+
+
+def figures(phase: str, breach: LimitBreach) -> str:
+    """Return a sentence with what the step has reached, and the limit."""
+    step, left = f"the {phase} step", breach.limit - breach.reached
     reached, limit = file_size(breach.reached), file_size(breach.limit)
     what = {
         "memory": f"{step} reached {reached} of memory, and `limits.memory` is {limit}",
@@ -25,13 +36,7 @@ def stop(context: Context, breach: LimitBreach) -> Stop:
         "inodes": f"{step} was about to fill the disk at {breach.disk}: it had added "
         f"{breach.reached:,} files, and {left:,} inodes remained",
     }[breach.resource]
-    advice = {
-        "disk": "Delete what is not needed and resume, or raise the limit and resume with --config",
-        "room": "Delete what is not needed, or make room on that disk, and resume",
-        "inodes": "Delete what is not needed, and resume",
-    }.get(breach.resource, "Raise the limit and resume with --config, or make the step use less")
-    lines = [f"{what}.", _where(context, breach.largest), f"{advice}."]
-    return Stop(reason="resource_limit", detail="\n".join(filter(None, lines)))
+    return f"{what}."
 
 
 def _where(context: Context, largest: str) -> str:

@@ -30,6 +30,7 @@ _OWN: list[Setting] = [
     ("core.sparseCheckout", "false"),
     # A coder's own commits should survive a power cut too.
     ("core.fsync", "added,reference"),
+    ("core.fsyncMethod", "fsync"),  # on macOS, the default stops at the drive's cache
 ]
 
 

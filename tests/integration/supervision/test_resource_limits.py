@@ -105,3 +105,10 @@ def test_an_oversized_file_is_refused_before_git_copies_it(project):
 def test_a_bad_limit_is_explained(project, limits, message):
     project.configure(limits=limits)
     assert message in project.loopd("run", "-t", "Go", "-y", code=2).err
+
+
+def test_doctor_names_the_limit_that_the_gate_passes(project):
+    project.configure(limits={"processes": 20}, gate=[CROWD])
+    result = project.loopd("doctor", "--gate", code=None)
+    assert result.code != 0
+    assert "`limits.processes` is 20" in result.text

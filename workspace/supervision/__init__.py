@@ -1,0 +1,1 @@
+"""The supervisor's code. It runs without loopd, so it imports only the standard library."""
