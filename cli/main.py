@@ -38,6 +38,8 @@ COMMANDS = {
     "diff": ("change", "Show a run's change."),
     "path": ("change", "Print the path of a run's workspace."),
     "verify": ("verify", "Check that the stored history is complete and unchanged."),
+    "backup": ("backup", "Save a consistent copy of the home, also while it is in use."),
+    "restore": ("backup", "Restore a backup, or repair a damaged database."),
     "clean": ("clean", "Free the disk space of finished runs."),
     "doctor": ("doctor", "Check the set-up, and say how to fix it."),
     "compat": ("doctor", "Find out which roles a model can fill."),

@@ -1,5 +1,6 @@
 """`verify`: checks a run's journal against itself, its files and git."""
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -93,6 +94,8 @@ def _check_files(home: Home, history: _Replay, report: Verification) -> None:
         e.seq for e, _ in history if isinstance(e.event, events.RunCleaned | events.HostChanged)
     )
     cleaned = max(endings, default=0)
+    if report.id in home.restoration.without_files:
+        cleaned = max(cleaned, home.restoration.without_files[report.id] + 1)
     if records.is_dir():
         report.problems += _artifacts(records, entries, cleaned)
     old = (e for e in entries if e.seq < cleaned or not records.is_dir())
@@ -113,7 +116,13 @@ def _check_git(database: Database, history: _Replay, report: Verification) -> No
         report.problems += missing
     elif missing:  # this host's clone has only what it has fetched
         report.absent.append(f"its commits on {run.host}")
-    report.problems += _anchors(repository.git, database, first.created)
+    restored = home.restoration.entries.get(run.id, math.inf)
+    mismatches = list(_anchors(repository.git, database, first.created))
+    report.problems += [found for found in mismatches if found.seq <= restored]
+    if any(found.seq > restored for found in mismatches):
+        report.absent.append(
+            f"what it did after entry {restored}, where the restored journal ended"
+        )
 
 
 def _artifacts(records: Path, entries: list[Entry], cleaned: int) -> Iterator[Discrepancy]:

@@ -14,6 +14,7 @@ from loopd.statemachine.events import Entry, parse_event
 from loopd.statemachine.fold import fold
 from loopd.statemachine.run import Run
 from loopd.storage import damage, tables
+from loopd.storage.home import Home
 from loopd.storage.projection import wrong_fact
 from loopd.storage.revision import is_damage
 
@@ -64,7 +65,7 @@ def read_rows(connection: Connection, run_id: str, after: int = 0) -> list[Journ
     except exc.DatabaseError as error:
         if not is_damage(error.orig):
             raise
-    damage.note(connection.get_execution_options()["home"])
+    damage.note(_home_of(connection))
     source = connection.connection.driver_connection
     assert source is not None
     return readable_prefix(source, run_id)[after:]
@@ -121,7 +122,7 @@ def valid_prefix(connection: Connection, run_id: str) -> list[tuple[Entry, Run]]
     history: list[tuple[Entry, Run]] = []
     with suppress(DamagedJournal):
         history.extend(replay(read_rows(connection, run_id)))
-    return history
+    return [(entry, _in_this_home(connection, run)) for entry, run in history]
 
 
 def load(connection: Connection, run_id: str) -> Run:
@@ -138,4 +139,18 @@ def load(connection: Connection, run_id: str) -> Run:
     problem = wrong_fact(row, run)
     if problem:
         raise DamagedJournal(run_id, run.seq, problem)
-    return run
+    return _in_this_home(connection, run)
+
+
+def _in_this_home(connection: Connection, run: Run) -> Run:
+    """Return the run with its workspace in this home, which may have been restored or moved."""
+    home = _home_of(connection)
+    workspace = str(home.workspace(run.id))
+    if run.created.worktree == workspace or run.host != home.host:
+        return run
+    return run.replace(created=run.created.replace(worktree=workspace))
+
+
+def _home_of(connection: Connection) -> Home:
+    home: Home = connection.get_execution_options()["home"]
+    return home

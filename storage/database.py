@@ -110,7 +110,7 @@ def _open_backend(home: Home) -> Backend:
         return SQLiteBackend(home)
     from loopd.storage.postgres.backend import PostgresBackend
 
-    return PostgresBackend(home.url)
+    return PostgresBackend(home, home.url)
 
 
 def _migrate(connection: Connection) -> None:

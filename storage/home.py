@@ -1,15 +1,31 @@
 """Where loopd keeps its files."""
 
+import json
 import os
 import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from loopd.common import user_folders
 from loopd.common.errors import InputError
 from loopd.common.redaction import DATABASE_URL
 from loopd.common.urls import is_url
+
+
+class Restoration(NamedTuple):
+    """What `loopd restore` has recorded about a home."""
+
+    origin: str | None
+    """The home that was backed up, if that was at another path."""
+    entries: dict[str, int]
+    """Where each restored journal ended. Commits may name later entries, which it never had."""
+    without_files: dict[str, int]
+    """The entry up to which a run may lack files, since its journal is newer than the backup."""
+
+    def as_json(self) -> str:
+        return json.dumps(self._asdict())
 
 
 class Home:
@@ -25,6 +41,7 @@ class Home:
         self.reserve = self.root / "reserve"
         self.log_file = self.root / "loopd.log"
         self.host_file = self.root / "host"
+        self.restoration_file = self.root / "restored.json"
         self.runs = self.root / "runs"
         self._locks = self.root / "locks"
         self.slots = slots or self._locks
@@ -52,6 +69,15 @@ class Home:
             raise InputError(f"{path} should contain this host's name, as one word. Put it back.")
         return name
 
+    @cached_property
+    def restoration(self) -> Restoration:
+        try:
+            return Restoration(**json.loads(self.restoration_file.read_bytes()))
+        except FileNotFoundError:
+            return Restoration(None, {}, {})
+        except (ValueError, TypeError):
+            raise InputError(f"{self.restoration_file} is damaged. Delete it.") from None
+
     def run(self, run_id: str) -> Path:
         return self.runs / run_id
 
@@ -73,7 +99,12 @@ class Home:
         return self.root / "repos" / f"{name}-{_digest(repo)}"
 
     def mark(self, run_id: str) -> str:
-        """Return the tag in the environment of a run's processes. Hosts may share a machine."""
+        """Return the tag in the environment of a run's processes.
+
+        Hosts may share a machine, and so may a restored home and its original.
+        """
+        if self.restoration.origin:
+            return f"{run_id}_{_digest(str(self.root))}"
         return f"{run_id}_{_digest(self.host)}" if self.shared else run_id
 
     def lock(self, name: str) -> Path:

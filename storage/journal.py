@@ -3,8 +3,10 @@
 import getpass
 import json
 import os
+import shlex
 import socket
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from sqlalchemy import Connection, bindparam, exc, insert, select, update
@@ -20,6 +22,7 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
 from loopd.storage import chain, clock, locks, outbox, projection, stop_requests
 from loopd.storage.database import Database
+from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
 from loopd.storage.tables import UNFINISHED, journal, runs
 
@@ -93,6 +96,7 @@ class Journal:
     @classmethod
     def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
         """Become a run's owner and load it. Wait `seconds` for a present owner to leave."""
+        _require_free_in_original(database.home, run_id)
         lock = _lock_run(database, run_id, seconds)
         this_run = runs.c.id == run_id
         try:
@@ -235,6 +239,17 @@ def _lock_run(database: Database, run_id: str, seconds: float) -> BinaryIO:
     with database.reading() as connection:
         owner = connection.scalar(select(runs.c.owner).where(runs.c.id == run_id))
     raise _owned(run_id, owner)
+
+
+def _require_free_in_original(home: Home, run_id: str) -> None:
+    """Refuse a restored run that its first home is driving, since both have the same branch."""
+    origin = home.restoration.origin
+    lock = Home(Path(origin)).owner_lock(run_id) if origin else None
+    if origin and lock and os.access(lock, os.R_OK) and locks.is_held(lock):
+        raise OwnedError(
+            f"run {run_id} is being driven in {origin}, of which this home is a copy. "
+            f"Stop it there first: LOOPD_HOME={shlex.quote(origin)} loopd pause {run_id}"
+        )
 
 
 def _owned(run_id: str, owner: str | None) -> OwnedError:

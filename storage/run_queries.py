@@ -166,7 +166,7 @@ def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> 
     batch_of = cache(lambda batch: find_batch(home, batch))
     has_foreground = cache(lambda name: locks.is_held(home.foreground_lock(name)))
     for row in rows:
-        run, status, owned = _with_status(home, _stored_run(row), liveness)
+        run, status, owned = _with_status(home, _stored_run(home, row), liveness)
         elsewhere = run.host != home.host
         pending = run.state not in states.ENDED and (run.managed or run.state == states.WAITING)
         any_host = pending and run.managed and run.portable
@@ -191,7 +191,9 @@ def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> 
         )
 
 
-def _stored_run(row: RawRow) -> StoredRun:
+def _stored_run(home: Home, row: RawRow) -> StoredRun:
+    if row["host"] == home.host and not row["worktree"].startswith(f"{home.root}/worktrees/"):
+        _move_paths(home, row)
     row["portable"] = row.pop("mobile")
     for flag in (
         "portable",
@@ -202,6 +204,15 @@ def _stored_run(row: RawRow) -> StoredRun:
     ):  # SQLite has only 0 and 1
         row[flag] = bool(row[flag])
     return StoredRun(**row)
+
+
+def _move_paths(home: Home, row: RawRow) -> None:
+    """Point a row's paths into this home, which has been restored or moved from another path."""
+    old_root = row["worktree"].rpartition("worktrees/")[0]
+    row["worktree"] = str(home.workspace(row["id"]))
+    for column in ("description", "config_path"):
+        if old_root and row[column] and row[column].startswith(old_root):
+            row[column] = str(home.root / row[column].removeprefix(old_root))
 
 
 def _with_status(
@@ -216,7 +227,7 @@ def _with_status(
     if run.state == states.QUEUED and run.managed:
         return run, states.QUEUED, False
     # The owner may have finished since the row was read.
-    latest = _stored_run(next(select(home, f"{_RUNS} WHERE id = ?", [run.id])))
+    latest = _stored_run(home, next(select(home, f"{_RUNS} WHERE id = ?", [run.id])))
     if latest != run:
         return _with_status(home, latest, Liveness(home))
     return run, states.INTERRUPTED, False

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import Connection, UpdateBase, create_engine, exc, insert, select, text
 
 from loopd.common.errors import InputError, LoopdError
+from loopd.storage.home import Home
 from loopd.storage.postgres import client
 from loopd.storage.tables import queue_migrations
 
@@ -26,7 +27,7 @@ _OUR_INDEX = "one_unfinished_run_on_a_branch"
 
 
 class PostgresBackend:
-    def __init__(self, url: str) -> None:
+    def __init__(self, home: Home, url: str) -> None:
         self._url = url
         self.name = client.describe(url)
         self.engine = create_engine(
@@ -38,6 +39,7 @@ class PostgresBackend:
             pool_timeout=600,
             pool_pre_ping=True,
             use_native_hstore=False,
+            execution_options={"home": home},
         )
         with self.transaction("read") as connection:
             self._require_usable(connection)

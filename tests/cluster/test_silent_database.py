@@ -44,7 +44,7 @@ def serve_until_waiting(project, host):
     return daemon
 
 
-@pytest.mark.parametrize("fault", ["drop_traffic", "stall"])
+@pytest.mark.parametrize("fault", ["drop_traffic", pytest.param("stall", marks=pytest.mark.slow)])
 def test_the_daemon_continues_after_the_silence(project, proxy, host, fault):
     daemon = serve_until_waiting(project, host)
     getattr(proxy, fault)()
@@ -67,7 +67,7 @@ def test_the_daemon_obeys_sigterm_during_the_silence_and_its_agent_continues(pro
     assert project.calls().count("implement") == 1
 
 
-@pytest.mark.parametrize("delivered", [True, False])
+@pytest.mark.parametrize("delivered", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_commit_without_an_answer_is_journaled_once_and_keeps_no_lock(
     project, proxy, host, delivered
 ):

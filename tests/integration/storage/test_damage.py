@@ -5,7 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from loopd.cli.ui import overview
 from loopd.common.errors import DatabaseUnavailable
+from loopd.queries.live import LiveRuns
 from loopd.storage import run_queries
 from loopd.storage.damage import DatabaseDamaged, forget, salvage
 from loopd.storage.database import Database
@@ -33,6 +35,11 @@ def test_a_zeroed_page_of_one_runs_journal_hides_no_other_run(project):
     status = project.loopd("status", "--json")
     assert len(status.json) == 3
     assert "is damaged" in status.err
+
+    with closing(Database(Home(project.home))) as database:
+        live_runs = LiveRuns(database)
+        assert overview.page(live_runs, {})["counts"]["finished"] == 3
+        assert len(live_runs.history(run_queries.find(database.home, broken)).entries) < 6
 
     forget(Home(project.home))
     stats = project.loopd("stats", "--json")
