@@ -21,7 +21,10 @@ from loopd.statemachine import states
 # A night in which no step is completed for this long, with no fault present, is stuck.
 HANG_SECONDS = 120
 POLL_SECONDS = 0.5
-SHORT = {"tasks": 12, "jobs": 2, "seconds": (2, 3), "think": 0.5, "timeout": 15, "within": math.inf}
+SHORT = {
+    "tasks": 4, "jobs": 2, "seconds": (2, 3), "overlap": 0, "think": 0.2, "timeout": 15,
+    "within": math.inf,
+}  # fmt: skip
 
 
 class ChaosNight:
@@ -38,7 +41,9 @@ class ChaosNight:
 
     def _play_group(self, group):
         world, first = self.world, group.faults[0]
-        self._wait_for(lambda: len({turn.task for turn in world.model.turns}) >= group.after_tasks)
+        self._wait_for(lambda: self._tasks_begun() >= group.after_tasks)
+        if world.options.short and self._tasks_begun() == len(world.tasks):
+            world.queue(2)  # so that each fault finds work, however fast the machine is
         cue = world.remote.cue if first.kind == "remote" else world.model.cue
         cue.arm()
         self._wait_for(cue.has_arrived, poll=0.05)
@@ -56,6 +61,9 @@ class ChaosNight:
         self._interrupted.clear()
         self._calm_since = time.time()
         self._wait_for(lambda: measures.recovery(group, world.journal()) is not None)
+
+    def _tasks_begun(self):
+        return len({turn.task for turn in self.world.model.turns})
 
     def _strike(self, fault, delay, cue):
         self._interrupted.wait(delay)
@@ -117,7 +125,7 @@ def parse_options(arguments):
     add("--within", type=float, default=30, help="the seconds in which work must go on")
     add("--postgres", action="store_true", help="keep the runs in PostgreSQL")
     add("--keep", action="store_true", help="keep the night's files, even if it passes")
-    add("--short", action="store_true", help="few tasks, short faults, and no --within")
+    add("--short", action="store_true", help="short faults, few tasks, no --within")
     if parser.parse_args(arguments).short:
         parser.set_defaults(**SHORT)
     return parser.parse_args(arguments)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 # The last tasks begin after the last fault, so that there is work left to go on with.
 SHARE_OF_TASKS = 0.7
-LONGEST_DELAY = 3
 
 
 @dataclass
@@ -45,7 +44,7 @@ def draw(options):
     groups = []
     for number, kind in enumerate(firsts):
         # A server's fault begins in the very request that is its cue.
-        delay = 0 if kind in ("model", "remote") else rng.uniform(0, LONGEST_DELAY)
+        delay = 0 if kind in ("model", "remote") else rng.uniform(0, options.think + 1)
         faults = [_fault(rng, options, kind, delay)]
         others = [other for other in kinds if other != kind]
         if others and rng.random() < options.overlap:

@@ -37,7 +37,7 @@ class World(ExitStack):
         self.options = options
         self.home = root / "home-disk/loopd"
         self.repo = root / "repository-disk/project"
-        self.tasks = [f"chore-{number}" for number in range(1, options.tasks + 1)]
+        self.tasks = []
         self.postgres = None
         self._journal = []
         # Built from nothing, so that no run can reach the machine's own agents or keys.
@@ -57,8 +57,8 @@ class World(ExitStack):
         for name in ("user", "tmp", "tasks"):
             (self.root / name).mkdir()
         disks.enter_private_namespace()
-        self.enter_context(disks.mounted(self.home.parent, 128 + 2 * len(self.tasks)))
-        self.enter_context(disks.mounted(self.repo.parent, 64 + len(self.tasks)))
+        self.enter_context(disks.mounted(self.home.parent, 128 + 2 * self.options.tasks))
+        self.enter_context(disks.mounted(self.repo.parent, 64 + self.options.tasks))
         cgroup = self.enter_context(pids_cgroup()) if "processes" in self.options.faults else None
         self.installation = Installation(self.root / "installation")
         self.model = self.enter_context(Model(self.options.think))
@@ -67,15 +67,23 @@ class World(ExitStack):
             self.postgres = self.enter_context(Postgres())
             self.env["LOOPD_DATABASE_URL"] = self.postgres.new_database("empty")
         self._make_repository()
-        for task in self.tasks:
-            (self.root / f"tasks/{task}.md").write_text(f"Add the file {task}.txt.\n")
-        queued = self.loopd("batch", self.root / "tasks", "--repo", self.repo, "--queue")
-        assert queued.returncode == 0, queued.stderr
+        self.queue(self.options.tasks)
         # The command that `loopd serve --install` writes into a unit.
         serve = [self.installation.python, "-P", "-m", "loopd.cli", "serve", "--jobs"]
         command = [*serve, str(self.options.jobs)]
         self.daemon = ManagedDaemon(self.root, command, self.env, cgroup)
         self.callback(self.daemon.close)
+
+    def queue(self, count):
+        """Queue that many new tasks, as one batch."""
+        first = len(self.tasks) + 1
+        folder = self.root / f"tasks/from-{first}"
+        folder.mkdir()
+        for task in (f"chore-{number}" for number in range(first, first + count)):
+            (folder / f"{task}.md").write_text(f"Add the file {task}.txt.\n")
+            self.tasks.append(task)
+        queued = self.loopd("batch", folder, "--repo", self.repo, "--queue")
+        assert queued.returncode == 0, queued.stderr
 
     def _make_repository(self):
         (self.root / "user/.gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
