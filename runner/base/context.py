@@ -46,7 +46,15 @@ class Context:
         self.slot: int | None = None
         """The run's `LOOPD_SLOT`, once the driver has taken one."""
         self.secrets = self.inputs.secrets(self.repository.root)
+        self._lacks_checkout = not self.repository.root.is_dir()
         log.hide(self.secrets)
+
+    def complete_secrets(self) -> None:
+        """Read the secrets in the user's checkout, if that was away at first and is back."""
+        if self._lacks_checkout and self.repository.root.is_dir():
+            self.secrets = self.inputs.secrets(self.repository.root)
+            self._lacks_checkout = False
+            log.hide(self.secrets)
 
     @property
     def is_elsewhere(self) -> bool:

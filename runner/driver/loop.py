@@ -93,6 +93,7 @@ class Driver:
         """Choose one action, and carry it out."""
         context = self.context
         context.run = self.run
+        context.complete_secrets()
         just_synced, self._just_synced = self._just_synced, False
         may_retry = self._transient_errors < context.config.retries
         try:
@@ -183,6 +184,7 @@ class Driver:
         context, tail = self.context, LogTail(self.journal.database, self.run.id, step.step)
 
         def show(lines: Sequence[str]) -> None:
+            context.complete_secrets()
             masked = [context.secrets.mask(line) for line in lines]
             self.observer.activity(self.run, masked)
             tail.add(masked)

@@ -85,6 +85,29 @@ def test_a_gate_that_fails_while_the_repository_is_away_is_not_red(project):
     assert "address" not in project.calls()
 
 
+def test_a_daemon_that_starts_while_the_repository_is_away_still_knows_its_secrets(night, project):
+    secret = "hunter2-hunter2-hunter2"
+    project.commit({".gitignore": ".env\n"})
+    project.write({".env": f"API_TOKEN={secret}\n"})
+    project.configure(copy=[".env"], max_gate_fixes=0)
+    night.task("a", wait_for_release("a"), "cat .env > leak.txt")
+    night.batch("--queue")
+    first = night.daemon()
+    night.wait_until_in("a")
+    first.kill()
+    first.wait()
+    put_back = move_away(project.repo)
+    project.repo, repo = project.root, project.repo  # where the next daemon starts
+    second = night.daemon("--until-idle")
+    wait_until(lambda: "attached" in second.log.read_text())
+    put_back()
+    project.repo = repo
+    night.release("a")
+    assert second.wait() == 0
+    assert night.runs()["a"]["reason"] == "unsafe_commit"
+    assert not project.has_object_with(secret)
+
+
 @pytest.mark.parametrize("command", ["pause", "cancel"])
 def test_a_run_stops_while_its_repository_is_away(project, command):
     project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
