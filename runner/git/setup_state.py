@@ -32,7 +32,10 @@ def why_outdated(context: Context) -> str | None:
     if has_commands and last.slot not in (None, context.slot):
         return f"another run has LOOPD_SLOT {last.slot}, which setup may have written down"
     # A coder that is in the middle of its step, or that is to repair setup, goes first.
-    if run.progress.unfinished_phase or run.progress.is_red(PREPARE) or run.progress.refusal:
+    # A restored workspace has none of setup's files, so there the coder does not.
+    coder_goes_first = run.progress.unfinished_phase or run.progress.refusal
+    is_restored = run.id in context.home.restoration.entries
+    if run.progress.is_red(PREPARE) or (coder_goes_first and not is_restored):
         return None
     top = context.workspace.path
     gone = printable(

@@ -59,7 +59,8 @@ def contents(folder):
 
 def test_a_coders_work_in_progress_continues_at_another_path_and_the_original_is_untouched(project):
     project.commit({".gitignore": "*.o\n", "unchanged.txt": "as it was\n"})
-    project.script(implement=[UNFINISHED_CODER, "true"])
+    project.configure(setup=[["touch", "installed.o"]])
+    project.script(implement=[UNFINISHED_CODER, "test -e installed.o"])
     original = project.run_until_waiting()
     (project.home / "reserve").write_bytes(bytes(1000))
     refs = project.git("for-each-ref")
