@@ -9,11 +9,11 @@ from loopd.workspace.repository import Repository
 # Nobody is there to answer ssh, and a dead network must not block a worker for long.
 NETWORK_TIMEOUT_SECONDS = 120
 USUAL_BRANCHES = ("main", "master", "trunk")
-# The remote has answered, and its rules or its login have refused. Waiting would change nothing.
+# The remote's rules, its login or git's own settings have refused. Waiting would change nothing.
 _REFUSAL = re.compile(
-    r"\[rejected\]|\[remote rejected\].*(declined|protected|prohibited|not allowed|deny|atomic)"
+    r"\[rejected\]|\[remote rejected\].*(declined|protected|prohibited|deny|atomic)"
     r"|Authentication failed|could not read (Username|Password)|returned error: 40[134]"
-    r"|Permission denied \(|Permission to .* denied|not allowed to|Host key verification failed"
+    r"|Permission denied \(|Permission to .* denied|not allowed|Host key verification failed"
     r"|repository .*not found",
     re.IGNORECASE,
 )
