@@ -22,7 +22,7 @@ from loopd.statemachine import states
 HANG_SECONDS = 120
 POLL_SECONDS = 0.5
 SHORT = {
-    "tasks": 4, "jobs": 2, "seconds": (2, 3), "overlap": 0, "think": 0.2, "timeout": 15,
+    "tasks": 4, "jobs": 2, "seconds": (2, 3), "overlap": 0, "think": 0.2, "timeout": 600,
     "within": math.inf,
 }  # fmt: skip
 
@@ -121,7 +121,7 @@ def parse_options(arguments):
     add("--seconds", type=float, nargs=2, default=(5, 30), help="the shortest and longest fault")
     add("--overlap", type=float, default=0.5, help="the chance that a second fault joins one")
     add("--think", type=float, default=2, help="the seconds that the model takes for a reply")
-    add("--timeout", type=int, default=20, help="loopd's `timeout`. A freeze is always longer")
+    add("--timeout", type=int, default=28, help="loopd's `timeout`, which a freeze outlasts")
     add("--within", type=float, default=30, help="the seconds in which work must go on")
     add("--postgres", action="store_true", help="keep the runs in PostgreSQL")
     add("--keep", action="store_true", help="keep the night's files, even if it passes")

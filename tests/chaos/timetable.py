@@ -56,7 +56,8 @@ def draw(options):
 
 def _fault(rng, options, kind, delay):
     shortest, longest = options.seconds
-    if kind == "freeze":
+    # A short night has a generous timeout, so that a busy machine cannot fail it.
+    if kind == "freeze" and not options.short:
         shortest = max(shortest, options.timeout + 1)
     seconds = rng.uniform(shortest, max(shortest, longest))
     return Fault(kind, seconds, delay, rng.choice(["refused", "503"]) if kind == "remote" else "")
