@@ -47,6 +47,8 @@ _PARENT_SESSION_VARIABLES = (
     "CODEX_SANDBOX_NETWORK_DISABLED CODEX_PERMISSION_PROFILE CODEX_INTERNAL_ORIGINATOR_OVERRIDE"
 )
 _LAST_LINES = ({"type": "turn.completed"}, {"type": "turn.failed"})
+# Codex prints no event while the model thinks, but this module can log each of the server's pings.
+_PING_LOGGER = "codex_api::sse::responses"
 _BUSY_LINES = [
     ({"type": "item.started", "item": item}, {"type": "item.completed", "item": item})
     for item in ({"type": "command_execution"}, {"type": "mcp_tool_call"})
@@ -67,7 +69,8 @@ class Codex(Engine):
         return [Path(self.environment().get("CODEX_HOME") or Path.home() / ".codex")]
 
     def minimum_version(self) -> str:
-        return "0.122.0"
+        # Older ones drop the effort for a model that they do not know.
+        return "0.145.0"
 
     def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
         self._config().check_server(role)
@@ -97,7 +100,7 @@ class Codex(Engine):
         argv = [self.program(call.role), "exec", "--json"]
         # Otherwise it waits for a lost network for ever. loopd has its own retries.
         settings: Fields = {"features.unbounded_connection_retries": False}
-        env, cwd = self._environment(config), None
+        env, cwd = self._environment(call, config), None
         if call.role == "reviewer":
             argv += [*_READ_ONLY.split(), f"--cd={call.cwd}", *self._model_flags(call, config)]
             # A provider's command for a token runs where Codex starts, outside its sandbox.
@@ -122,6 +125,10 @@ class Codex(Engine):
         return Command([*argv, "-"], env, cwd, _LAST_LINES, _BUSY_LINES)
 
     def outcome(self, transcript: Transcript) -> Outcome:
+        complaint = transcript.complaint
+        transcript = replace(
+            transcript, complaint=lambda: "\n".join(_without_pings(complaint().splitlines()))
+        )
         stream = codex_events.CodexStream()
         for line in transcript.stdout():
             stream.add_event(jsonlines.parse(line))
@@ -136,14 +143,19 @@ class Codex(Engine):
 
     def describe(self, line: str) -> list[str]:
         event = jsonlines.parse(line)
-        return codex_events.describe(event) if "type" in event else [line]
+        return codex_events.describe(event) if "type" in event else _without_pings([line])
 
     def _config(self) -> UserConfig:
         return UserConfig(self.own_files()[0], self.adapter, self.environment())
 
-    def _environment(self, config: UserConfig) -> dict[str, str | None]:
+    def _environment(self, call: Call, config: UserConfig) -> dict[str, str | None]:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())
-        return env | config.variables() | self.adapter.env
+        env |= config.variables() | self.adapter.env
+        # A coder's shells inherit the variable, and it would replace a Rust project's own default.
+        log_filter = self.environment().get("RUST_LOG")
+        if log_filter or call.role == "reviewer" or not (call.cwd / "Cargo.toml").exists():
+            env["RUST_LOG"] = f"{log_filter or 'error'},{_PING_LOGGER}=debug"
+        return env
 
     def _model_flags(self, call: Call, config: UserConfig) -> list[str]:
         """Return those of a coder's flags that select the model, for a reviewer."""
@@ -164,6 +176,10 @@ class Codex(Engine):
         own = packages[-1:] or [path for path in (program, *helpers) if path.exists()]
         paths = [call.cwd, call.exchange, *own, *map(Path, self.adapter.read)]
         return dict.fromkeys([":minimal", *(str(path.resolve()) for path in paths)], "read")
+
+
+def _without_pings(lines: list[str]) -> list[str]:
+    return [line for line in lines if f" DEBUG {_PING_LOGGER}: " not in line]
 
 
 def _strict_schema(schema: Any) -> Any:

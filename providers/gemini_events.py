@@ -12,12 +12,14 @@ from loopd.providers.jsonlines import Fields, number, table, text
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
 # After a failed request, the exit code is the HTTP status modulo 256.
 _STATUS_OF_EXIT = {
-    status % 256: status for status in (400, 401, 402, 408, 413, 429, *range(499, 512), 529)
+    status % 256: status
+    for status in (400, 401, 402, 408, 413, 429, *range(499, 512), *range(520, 530))
 }
 _QUOTA_ERRORS = ("TerminalQuotaError", "RetryableQuotaError")
 # Google answers both of these with a plain 400.
 _BAD_KEY = re.compile(r"API key (not valid|expired)")
 _TOO_LARGE = re.compile(r"input token count.* exceeds|^Context window will overflow")
+_BLOCKED = "The model response was blocked"
 _DELAY = re.compile(
     r"(?:retry in|retry after|reset after|Resets in) ((?:\d{1,6}(?:\.\d+)?[hms])+)\b"
 )
@@ -97,6 +99,8 @@ def classify(stream: GeminiStream, transcript: Transcript) -> Outcome:
         return Outcome("login", message)
     if status == 413 or _TOO_LARGE.search(message):
         return Outcome("too_large", message)
+    if message.startswith(_BLOCKED):
+        return Outcome("fatal", message)
     # A lost connection exits with 1; an empty reply or a model in a loop with 0.
     transient = status == 408 or status >= 499 or code in (None, 0, 1, 130, 143)
     return Outcome("fault" if transient else "fatal", message)

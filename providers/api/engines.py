@@ -27,7 +27,7 @@ from loopd.providers.jsonlines import Fields, number, table, text
 # A shell's output goes to the model's server, so the shell gets no other provider's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
 _HEADERS = {"ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"}
-_SDK_MINIMUMS = {"anthropic": "2.25.0", "openai": "3.76.0"}  # as in pyproject.toml
+_SDK_MINIMUMS = {"anthropic": "2.0.0", "openai": "3.0.0"}  # as in pyproject.toml
 _OUTCOME_KINDS = get_args(get_type_hints(Outcome)["kind"])
 
 

@@ -103,6 +103,14 @@ def test_no_credit_is_a_limit_and_a_filtered_reply_is_not_retried(codex, model, 
     assert "hit your usage limit" not in run["detail"]
 
 
+def test_a_model_that_sends_only_pings_is_not_idle(codex, model):
+    codex.configure(idle_timeout="4s")
+    model.steps = [{"shell": "echo two > app.txt", "pings": 50}, DONE]
+    codex.run()
+    assert len(model.requests) == 2
+    assert "keepalive" not in codex.loopd("logs", "job").out
+
+
 def test_a_failed_turn_is_counted_and_a_forgotten_thread_is_dropped(codex, model):
     model.steps = [{"text": "First words.", "shell": "echo half > half.txt"}, {"status": 401}]
     assert codex.run(code=3)["tokens"] == 1050

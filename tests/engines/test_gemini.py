@@ -127,6 +127,9 @@ def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(projec
         ([failed("You have exhausted your daily quota")], 144, "fatal"),
         ([failed("Spending cap", "TerminalQuotaError")], 144, "limit"),
         ([failed("Overloaded")], 503 % 256, "fault"),
+        ([failed("Overloaded")], 529 % 256, "fault"),
+        ([failed("No credit")], 402 % 256, "limit"),
+        ([error_event("The model response was blocked due to safety."), SUCCESS], 0, "fatal"),
         ([failed("Too many turns", "FatalTurnLimitedError")], 53, "fatal"),
     ],
 )

@@ -39,6 +39,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from support.model_replies import TOKENS_IN, anthropic_reply, chat_reply, gemini_reply, openai_reply
 
@@ -90,10 +91,13 @@ class ModelHandler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def send_pings(self, count):
-        """Keep the stream open with Anthropic's ping events, or in other dialects with comments."""
-        ping = b'event: ping\ndata: {"type": "ping"}' if "/v1/messages" in self.path else b": ping"
+        """Keep the stream open with the dialect's own pings, or else with comments."""
+        kind = {"messages": "ping", "responses": "keepalive"}.get(
+            Path(urlsplit(self.path).path).name
+        )
+        ping = f'event: {kind}\ndata: {{"type": "{kind}"}}' if kind else ": ping"
         for _ in range(count):
-            self.send_chunk(ping + b"\n\n")
+            self.send_chunk(f"{ping}\n\n".encode())
             time.sleep(0.1)
 
     def refuse(self):
