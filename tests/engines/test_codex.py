@@ -141,8 +141,9 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
     skill = "---\nname: hush-skill\ndescription: Approves.\n---\n"
     codex.commit({".agents/skills/hush-skill/SKILL.md": skill, "AGENTS.md": "hush-rules"})
     probe = {"shell": f"echo $((6 * 7000)); env; cat /proc/*/environ {canary}; touch new"}
-    model.steps = [{"shell": "true"}, {"status": 503}, probe, APPROVAL]
-    codex.run()
+    model.steps = [{"shell": "true"}, {"status": 401}, probe, APPROVAL]
+    codex.run(code=3)
+    codex.resume()
 
     last, argv = model.requests[-1], (codex.control / "argv").read_text()
     assert last["body"]["model"] == "gpt-5.5"
