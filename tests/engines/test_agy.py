@@ -24,10 +24,14 @@ TOOL = {
 outcome = Agy(Adapter()).outcome
 
 # Records its arguments, and reads the prompt from the file that the last of them names.
+# It answers the probe that follows a server's error.
 STAND_IN = """#!/bin/sh
 printf '%s\\n' "$@" > {control}/argv
 for prompt; do :; done
 file=${{prompt#Read the whole file }}
+if grep -q 'you can be reached' "${{file%% now,*}}"; then
+    exec echo '{{"event": "result", "status": "SUCCESS"}}'
+fi
 exec {agent_script} < "${{file%% now,*}}"
 """
 

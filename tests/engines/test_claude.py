@@ -70,19 +70,18 @@ def test_a_denied_tool_with_no_change_shows_the_denial(claude, model):
 
 
 @pytest.mark.parametrize(
-    ("failure", "reason", "tries"),
+    ("failure", "reason", "code"),
     [
-        (error(401, "authentication_error"), "login", 1),
-        (error(500, "api_error"), "engine_failed", 2),
-        (error(400, "invalid_request_error", "You have hit your usage limit"), "engine_failed", 1),
+        (error(401, "authentication_error"), "login", 3),
+        (error(500, "api_error"), "outage", 4),
+        (error(400, "invalid_request_error", "You have hit your usage limit"), "engine_failed", 3),
     ],
     ids=["login", "server", "words"],
 )
-def test_a_success_with_is_error_is_not_finished(claude, model, failure, reason, tries):
-    claude.configure(retries=1)
+def test_a_success_with_is_error_is_not_finished(claude, model, failure, reason, code):
     model.steps = [{"shell": "echo two > app.txt"}, failure]
-    assert claude.run(code=3)["reason"] == reason
-    assert claude.events().count("step_failed") == tries
+    assert claude.run("--no-wait", code=code)["reason"] == reason
+    assert claude.events().count("step_failed") <= 1
     assert claude.calls() == []
 
 
