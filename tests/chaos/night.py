@@ -67,8 +67,8 @@ class ChaosNight:
 
     def _strike(self, fault, delay, cue):
         self._interrupted.wait(delay)
+        fault.began = time.time()  # loopd can notice a fault before it is complete
         with faults.KINDS[fault.kind](self.world, fault):
-            fault.began = time.time()
             cue.release()
             self._say(f"{fault} for {fault.seconds:.0f} s")
             self._interrupted.wait(fault.seconds)
