@@ -33,6 +33,8 @@ class Schedule:
     """Every slot up to this time is recorded, or fell while the schedule was paused."""
     host: str = ""
     """The host on which it was added."""
+    flags: str = "{}"
+    """The flags that its runs get, as JSON."""
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,7 @@ schedules = Table(
     # Every slot up to this time is recorded, or fell while the schedule was paused.
     Column("settled", Text, nullable=False),
     Column("host", Text, nullable=False, server_default=""),
+    Column("flags", Text, nullable=False, server_default="{}"),
 )
 
 # Triggers. The key lets only one of several daemons trigger a slot. Rows outlive their schedule.

@@ -1,5 +1,6 @@
 """`loopd schedule`."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from loopd.cli import options
 from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, one_line
+from loopd.config import engine_flags
 from loopd.config.loader import Flags
 from loopd.queries import wait_reasons
 from loopd.scheduler.batches import submit
 from loopd.scheduler.schedules import cron
-from loopd.scheduler.schedules.trigger import next_times, trigger_now
+from loopd.scheduler.schedules.trigger import flags_of, next_times, trigger_now
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
@@ -38,6 +40,7 @@ class ScheduleView:
     until: str | None
     budget_usd: float | None
     jobs: int | None
+    engines: engine_flags.Entries
     paused: bool
     host: str
     next: list[str]
@@ -61,6 +64,7 @@ def schedule() -> None:
 @click.option("--batch", "path", type=Path, required=True, metavar="PATH", help="What to run.")
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")
 @options.batch_limits
+@options.engines
 @screen.json_option
 def add(
     name: str,
@@ -72,6 +76,7 @@ def add(
     until: str | None,
     budget_usd: float | None,
     as_json: bool,
+    **engines: tuple[str, ...],
 ) -> None:
     """Add a schedule. Its batch is checked now, and read again at each trigger."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
@@ -93,11 +98,12 @@ def add(
         paused=False,
         settled=clock.stamp(),
         host=home.host,
+        flags=json.dumps(Flags.parse(**engines).given()),
     )
     database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
-    for warning in submit.check(database.home, batch, new.repo, Flags(), earlier).warnings:
+    for warning in submit.check(database.home, batch, new.repo, flags_of(new), earlier).warnings:
         screen.warn(warning)
     schedules.add(database, new)
     _print_schedules(database, [new], as_json, single=True)
@@ -215,6 +221,7 @@ def _view(database: Database, schedule: Schedule, limit: int) -> ScheduleView:
         until=schedule.until,
         budget_usd=schedule.budget_usd,
         jobs=schedule.jobs,
+        engines=flags_of(schedule).engine_entries(),
         paused=schedule.paused,
         host=schedule.host,
         next=[time.isoformat() for time in times],
@@ -247,6 +254,7 @@ def _format_schedule(view: ScheduleView) -> str:
         ("until", view.until),
         ("budget", f"{dollars(view.budget_usd)} for each trigger" if view.budget_usd else None),
         ("jobs", f"{count(view.jobs, 'run')} at once" if view.jobs else None),
+        ("engines", " ".join(map(str, engine_flags.each(view.engines)))),
         ("next", "\n".join(map(local, view.next))),
         ("past", "\n".join(past)),
     ]

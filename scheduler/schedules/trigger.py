@@ -1,5 +1,6 @@
 """Turns a schedule's slots into batches. A slot, its batch and its runs commit together."""
 
+import json
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,10 @@ _MISS_REASON = "no daemon was running, or the machine slept"
 
 def next_times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
     return list(islice(_cron(schedule).times(after), number))
+
+
+def flags_of(schedule: Schedule) -> Flags:
+    return Flags(**json.loads(schedule.flags))
 
 
 def catch_up(database: Database, schedule: Schedule) -> list[Trigger]:
@@ -127,7 +132,7 @@ def _check_batch(
         closes_at=clock.stamp(window_end) if window_end else None,
     )
     try:
-        return submit.check(database.home, batch, schedule.repo, Flags(), earlier), None
+        return submit.check(database.home, batch, schedule.repo, flags_of(schedule), earlier), None
     except Exception as error:  # no schedule may end the daemon, or stall its queue
         if is_transient(error):
             raise

@@ -111,5 +111,6 @@ def without_owner(member):
 if __name__ == "__main__":
     with place() as project, tarfile.open(RELEASES / f"{REVISION}.tar.xz", "x:xz") as archive:
         create_runs(project)
+        (project.home / "reserve").unlink()
         for name in ARCHIVED:
             archive.add(FOLDER / name, name, filter=without_owner)

@@ -77,6 +77,20 @@ def test_a_batchs_flags_win_over_the_same_key_of_a_task(project):
     assert (tasks["plain"]["engines"], tasks["own"]["engines"]) == (["a", "b"], ["c", "b"])
 
 
+def test_a_schedule_keeps_its_flags_for_each_trigger(project):
+    night = Night(project)
+    project.configure(phases=["implement", "review"])
+    night.task("job")
+    add = ("schedule", "add", "nightly", "--cron", "@daily", "--batch", night.tasks)
+    assert "nothing" in project.loopd(*add, "--engine", "coder=nothing", code=2).err
+    assert (
+        "--engine c --engine reviewer=b" in project.loopd(*add, "-e", "c", "-e", "reviewer=b").out
+    )
+    night.set_clock("2030-03-05T00:00:00Z")
+    night.serve()
+    assert engines(project) == {"implement": "c", "review": "b"}
+
+
 @pytest.mark.parametrize("engine", ["review=b", ["a", "reviewer=b"], {"reviewer": "b"}])
 def test_the_api_takes_roles(project, monkeypatch, engine):
     monkeypatch.setattr("os.environ", project.env)

@@ -1,4 +1,7 @@
-"""`holds` takes every kind of outage, and `past_outages` those that are over."""
+"""`holds` takes every kind of outage, and `past_outages` those that are over.
+
+A schedule keeps the flags for its runs.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -32,3 +35,4 @@ def upgrade() -> None:
         sa.Column("detail", sa.Text, nullable=False),
     )
     op.create_index("past_outages_by_end", "past_outages", ["until"])
+    op.add_column("schedules", sa.Column("flags", sa.Text, nullable=False, server_default="{}"))
