@@ -25,8 +25,8 @@ _SETTINGS = (
     # Background work would outlive the step, and leave locks among the user's objects if killed.
     "maintenance.auto=false gc.auto=0 core.fsmonitor=false "
     # What the journal names must be on disk before it does. On macOS, git's default method
-    # stops at the drive's cache.
-    "core.fsync=added,reference core.fsyncMethod=batch "
+    # stops at the drive's cache. `batch` would stage a file whose object a full disk has lost.
+    "core.fsync=added,reference core.fsyncMethod=fsync "
     # The gate needs every file, even if the user's own checkout is sparse.
     "core.sparseCheckout=false "
     "submodule.recurse=false core.quotePath=false log.showSignature=false"

@@ -244,3 +244,14 @@ def test_a_cached_query_is_forgotten_after_a_change(project):
         assert git.commit_of("other")
     project.git("branch", "-D", "other")
     assert not git.commit_of("other")
+
+
+def test_a_file_whose_object_cannot_be_stored_is_not_staged(project):
+    project.write({"new.txt": "new\n"})
+    blob = project.git("hash-object", "new.txt")
+    folder = project.repo / ".git/objects" / blob[:2]
+    folder.mkdir(exist_ok=True)
+    folder.rename(folder.with_name("elsewhere"))
+    folder.touch()  # as when a full disk has no room for the folder
+    assert Git(project.repo).attempt("add", "new.txt").code != 0
+    assert "new.txt" not in project.git("ls-files")
