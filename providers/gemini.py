@@ -75,10 +75,10 @@ class Gemini(Engine):
         return [gemini_settings.own_folder(self.environment())]
 
     def minimum_version(self) -> str:
-        # Before 0.55.1, a usage limit looked like any other error. 0.72.0 is the first that is
-        # known to let a key replace a saved login.
+        # 0.61.0 fails to continue a conversation. 0.72.0 is the first that is known to let a key
+        # replace a saved login.
         settings = self._settings("coder", ())
-        return "0.72.0" if settings.replaces_login else "0.55.1"
+        return "0.72.0" if settings.replaces_login else "0.62.0"
 
     def check_server(self, role: Role, checkouts: Sequence[Path]) -> None:
         servers.require_checkout(checkouts)
