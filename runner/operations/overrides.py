@@ -14,7 +14,7 @@ from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.context import Context
 from loopd.runner.git import publish, rebase
-from loopd.runner.operations import create
+from loopd.runner.operations import create, preflight
 from loopd.statemachine import findings
 from loopd.statemachine.events import RunResumed
 from loopd.statemachine.pipeline import Pipeline
@@ -167,6 +167,7 @@ def _reconfigured(
     new = inputs.config
     if here:
         create.require_tools(new, pipeline)
+        preflight.check_servers(context.repository, new, pipeline)
     if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
         publish.check(context.repository, new)
     _warn_of_ignored_flags(context.run, changes, new, pipeline)

@@ -39,6 +39,8 @@ def probe(context: Context, selection: EngineSelection, give_up: Callable[[], bo
                 state=call.state,
             )
         )
+    except InputError:  # it may code here, but not review
+        return None
     finally:
         files.remove(folder)
     if outcome.kind != "fault":

@@ -62,6 +62,7 @@ class FakeForge:
         project.git("push", "-q", "origin", "main")
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), ForgeHandler)
         self.server.forge = self
+        self.server.timeout = 1  # so that the thread ends even if nothing wakes it
         self.thread = threading.Thread(target=self.serve, daemon=True)
         self.thread.start()
         proxy = f"http://127.0.0.1:{self.server.server_port}"

@@ -18,6 +18,8 @@ from loopd.providers.api.tools.tool import Tool, ToolContext
 
 # `idle_timeout` does not apply to a command, so this ends one that hangs.
 MAX_SECONDS = 600
+# A poll that takes longer means that we were frozen, and that time does not count.
+_LONGEST_POLL_SECONDS = 0.5
 _CHUNK = 65536
 # New files are compared one by one, since `git add -N` writes to .git, which a sandbox forbids.
 _DIFF = """
@@ -69,15 +71,17 @@ def _run_shell(arguments: list[str], cwd: Path, seconds: float) -> tuple[str, in
         bufsize=0,
         start_new_session=True,
     )
-    pipe, output, deadline = process.stdout, Clipped(), time.monotonic() + seconds
+    pipe, output = process.stdout, Clipped()
     assert pipe is not None
     # The shell's exit ends the call, not the pipe's end: a background child may keep that open.
     code = process.poll()
-    while code is None and time.monotonic() < deadline:
+    while code is None and seconds > 0:
+        began = time.monotonic()
         copied = _copy(pipe, output, wait=0.05)
         if not copied:
             time.sleep(0.005)
         code = process.poll()
+        seconds -= min(time.monotonic() - began, _LONGEST_POLL_SECONDS)
     if code is None:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
