@@ -26,7 +26,7 @@ from loopd.scheduler import foreground
 from loopd.scheduler.notifications import delivery
 from loopd.statemachine.events import QueueEntry
 from loopd.statemachine.states import STATUSES
-from loopd.storage import chain, run_queries, stop_requests
+from loopd.storage import chain, reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import user
@@ -179,10 +179,11 @@ def history(run: str) -> list[dict[str, Any]]:
 
 def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
     home = Home()
-    run_id = _find(home, run).id
-    with closing(Database(home)) as database:
-        stop.stop_run(database, run_id, kind, Observer())
-    return get(run_id)
+    with reserve.opening_database(home):
+        run_id = _find(home, run).id
+        with closing(Database(home)) as database:
+            stop.stop_run(database, run_id, kind, Observer())
+        return get(run_id)
 
 
 def _find(home: Home, run: object) -> RunRow:

@@ -252,11 +252,11 @@ class _RunCounter:
 
 
 def _is_stop(entry: _RawEntry) -> bool:
-    """Return whether a phase ended with the run blocked or waiting. A deferral does not count."""
+    """Return whether a phase ended with the run blocked, or waiting for more than its turn."""
     return (
         entry.to_state in (states.BLOCKED, states.WAITING)
         and entry.from_state not in states.STATUSES
-        and entry.event != events.RunDeferred.type
+        and (entry.event != events.RunDeferred.type or entry.data["stop"]["reason"] == "outage")
     )
 
 

@@ -19,7 +19,7 @@ from loopd.scheduler.notifications import delivery
 from loopd.statemachine.events import RunBlocked
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, RUNNING, WAITING
-from loopd.storage import batches, locks, run_queries, stop_requests
+from loopd.storage import batches, locks, reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 
@@ -68,7 +68,10 @@ def stop_batch(database: Database, batch: str, kind: stop_requests.StopKind) -> 
     rows = run_queries.newest(database.home, batch=batch)
     # Request all stops first, or workers would start one end of a long queue as the other stops.
     active = [row.id for row in rows if row.status not in (*ENDED, PAUSED, BLOCKED)]
-    request_stop(database, active, stop_requests.StopRequest(kind, user()))
+    reserve.make_room(database.home, to_stop=True)
+    is_stored = request_stop(database, active, stop_requests.StopRequest(kind, user()))
+    if not is_stored:  # each run would wait for the database again
+        return []
 
     def stop(run_id: str) -> None:
         stop_run(database, run_id, kind, Observer())

@@ -1,6 +1,6 @@
 """Describes and lists outages. This module stays light, so that `status` starts quickly."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from loopd.storage import clock
@@ -12,6 +12,7 @@ OutageReason = Literal["outage", "usage_limit", "login"]
 HOST_WIDE = "host:"
 # Only what a run needs is probed, so an outage can end without anyone seeing it.
 _STALE_SECONDS = 150
+_CLOCK_SKEW = timedelta(minutes=5)
 
 _SINCE = """SELECT login AS resource, engine AS name, reason, detail, since, checked_at, until, host
     FROM holds WHERE until IS NULL OR until > ?
@@ -66,8 +67,14 @@ def since(home: Home, time: str) -> list[Outage]:
     return [
         outage
         for outage in found
-        if outage.until or not outage.is_stale or outage.checked_at > time
+        if outage.checked_at < void_from()
+        and (outage.until or not outage.is_stale or outage.checked_at > time)
     ]
+
+
+def void_from() -> str:
+    """Return the time from which a record is void, since the clock was far ahead for it."""
+    return clock.stamp(clock.now() + _CLOCK_SKEW)
 
 
 def seconds_between(start: str, end: str | None = None) -> float:

@@ -3,18 +3,15 @@
 `holds` has the outages that may still last, and `past_outages` those that are over.
 """
 
-from datetime import timedelta
-
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from loopd.storage import clock
 from loopd.storage.database import Database
-from loopd.storage.outage_queries import Outage, OutageReason, seconds_between
+from loopd.storage.outage_queries import Outage, OutageReason, seconds_between, void_from
 from loopd.storage.tables import holds, past_outages
 
 # A usage limit that is met again this soon after its supposed end has not ended.
 _SAME_LIMIT_SECONDS = 600
-_CLOCK_SKEW = timedelta(minutes=5)
 # These two columns are from when only logins could be unavailable.
 _COLUMNS = {"resource": "login", "name": "engine"}
 _HELD = select(*(holds.c[_COLUMNS.get(field, field)] for field in Outage._fields))
@@ -29,15 +26,11 @@ def new(
 
 
 def active(database: Database, host: str | None = None) -> dict[str, Outage]:
-    """Return the outages of a host, by default this one, by resource.
-
-    One that was recorded while the clock was far ahead is void.
-    """
-    now = clock.now()
+    """Return the outages of a host, by default this one, by resource."""
     query = _HELD.where(
         holds.c.host == (host or database.home.host),
-        holds.c.until.is_(None) | (holds.c.until > clock.stamp(now)),
-        holds.c.checked_at < clock.stamp(now + _CLOCK_SKEW),
+        holds.c.until.is_(None) | (holds.c.until > clock.stamp()),
+        holds.c.checked_at < void_from(),
     )
     with database.reading() as connection:
         return {row.login: Outage(*row) for row in connection.execute(query)}
@@ -69,8 +62,11 @@ def end(database: Database, resource: str, host: str | None = None) -> None:
 
 
 def record_ended(database: Database, outage: Outage) -> None:
-    """Record an outage that has just ended, and that could not be recorded while it lasted."""
+    """Record an outage that has just ended, even if it could not be recorded while it lasted."""
     with database.writing() as connection:
+        known = _take(connection, database.home.host, outage.resource)
+        if known:
+            _archive(connection, known)
         _archive(connection, outage._replace(host=database.home.host, checked_at=clock.stamp()))
 
 

@@ -1,22 +1,27 @@
 """A file in the home that is shortened when the disk is full, to make room for the database."""
 
+import io
 import os
 import shutil
-from contextlib import suppress
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 from loopd.storage.home import Home
+from loopd.storage.revision import connect
 
 _MAX_BYTES = 2 * 1024 * 1024
 _MAX_SHARE_OF_DISK = 0.02
-# Enough to open the database, and for a few entries of the journal.
+# Enough for a few entries of the journal.
 _ROOM_BYTES = 256 * 1024
+# So much is released at a time. It is the size of the index beside an open database.
+_PIECE_BYTES = 32 * 1024
 
 
 def shortfall(home: Home) -> int:
     """Return how many bytes the reserve lacks."""
-    with suppress(FileNotFoundError):
-        return max(_full_size(home) - home.reserve.stat().st_size, 0)
-    return _full_size(home)
+    return max(_full_size(home) - _size(home.reserve), 0)
 
 
 def refill(home: Home) -> None:
@@ -37,12 +42,78 @@ def is_needed(home: Home) -> bool:
 
 
 def make_room(home: Home, *, to_stop: bool = False) -> None:
-    """Release a part of the reserve if the disk is full. Half of it is only `to_stop` a run."""
-    if is_needed(home):
-        with suppress(OSError):
-            size = home.reserve.stat().st_size
-            kept = 0 if to_stop else min(size, _full_size(home) // 2)
-            os.truncate(home.reserve, max(size - _ROOM_BYTES, kept))
+    """Make room for a few writes if the disk is full. Half of the reserve is only `to_stop` a run.
+
+    Whatever has filled the disk may take all that is released. So the room goes to SQLite's log,
+    which is written from its start again after each checkpoint.
+    """
+    if not is_needed(home):
+        return
+    kept = 0 if to_stop else _full_size(home) // 2
+    log = _sqlite_file(home, "wal")
+    if not log.exists():
+        _release(home, _ROOM_BYTES, kept)
+        return
+    for size in range(_size(log) + _PIECE_BYTES, _ROOM_BYTES + _PIECE_BYTES, _PIECE_BYTES):
+        _release(home, _PIECE_BYTES, kept)
+        _lengthen(log, size)
+    for _ in range(_ROOM_BYTES // _PIECE_BYTES):
+        is_reusable = _checkpoint(home)
+        if is_reusable or _size(home.reserve) <= kept:
+            return
+        _release(home, _PIECE_BYTES, kept)
+
+
+@contextmanager
+def opening_database(home: Home) -> Iterator[None]:
+    """Lend the room that SQLite needs even to read, if the disk is full."""
+    if home.shared or not is_needed(home):
+        yield
+        return
+    size = _size(home.reserve)
+    if _size(_sqlite_file(home, "shm")) < _PIECE_BYTES:
+        _release(home, _PIECE_BYTES, kept=0)
+    try:
+        with ExitStack() as stack:
+            with suppress(sqlite3.Error):  # the block meets that too, and explains it
+                # An open connection keeps SQLite's files, and with them the room.
+                stack.enter_context(closing(connect(home.database))).execute("PRAGMA user_version")
+            yield
+    finally:
+        _lengthen(home.reserve, size)
+
+
+def _release(home: Home, size: int, kept: int) -> None:
+    before = _size(home.reserve)
+    with suppress(OSError):
+        os.truncate(home.reserve, max(before - size, min(before, kept)))
+
+
+def _lengthen(path: Path, size: int) -> None:
+    """Append to a file that exists, as far as there is room. SQLite ignores this in its log."""
+    filler = os.urandom(max(size - _size(path), 0))
+    with suppress(OSError), io.FileIO(os.open(path, os.O_WRONLY | os.O_APPEND), "w") as file:
+        file.write(filler)
+
+
+def _checkpoint(home: Home) -> bool:
+    """Copy SQLite's log into its file, and return whether there was room for that."""
+    try:
+        with closing(connect(home.database)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    except sqlite3.Error:
+        return False
+    return True
+
+
+def _sqlite_file(home: Home, suffix: str) -> Path:
+    return Path(f"{home.database}-{suffix}")
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
 
 
 def _full_size(home: Home) -> int:

@@ -3,6 +3,8 @@
 A schedule keeps the flags for its runs.
 """
 
+from datetime import UTC, datetime
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -22,7 +24,8 @@ def upgrade() -> None:
         "UPDATE holds SET reason = 'login', detail = engine || ' is logged out' WHERE until IS NULL"
     )
     # Before revision 0003, the start was not stored.
-    op.execute("UPDATE holds SET since = '2000-01-01T00:00:00.000000+00:00' WHERE since = ''")
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    op.execute(sa.text("UPDATE holds SET since = :now WHERE since = ''").bindparams(now=now))
     op.execute("UPDATE holds SET checked_at = since")
     op.create_table(
         "past_outages",

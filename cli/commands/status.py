@@ -57,7 +57,7 @@ def status(
       loopd status request-tracing --json
     """
     home = Home()
-    reserve.make_room(home, to_stop=True)  # even reading the database can need some
+    click.get_current_context().with_resource(reserve.opening_database(home))
     if watch and as_json:
         raise InputError("--watch has no JSON form. Call `loopd status --json` repeatedly.")
     find = partial(

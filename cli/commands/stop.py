@@ -59,7 +59,7 @@ def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
 
 
 def _stop(run: str | None, batch: str | None, kind: stop_requests.StopKind, as_json: bool) -> None:
-    reserve.make_room(Home(), to_stop=True)  # even reading the database can need some
+    click.get_current_context().with_resource(reserve.opening_database(Home()))
     if run is not None and batch is None:
         _stop_run(Home(), run, kind, as_json)
     elif batch is not None and run is None:
@@ -77,6 +77,8 @@ def _stop_batch(home: Home, reference: str, kind: stop_requests.StopKind, as_jso
     runs = final_output.print_runs(home, ids, as_json=as_json, single=False)
     if kind == "pause" and any(run.status == RUNNING for run in runs):
         screen.echo("\nRunning runs pause after their current step.", err=as_json)
+    elif not errors and any(not _has_stopped(run.status, kind) for run in runs):
+        screen.echo("\nSome requests stay pending. Their runs start no further step.", err=as_json)
     sys.exit(min((error.exit_code for error in errors), default=0))
 
 
@@ -91,10 +93,14 @@ def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json:
             else "Its step is stopped, but its owner does not answer. The request stays pending."
         )
         screen.echo(f"Run {run_id} is still running. {note}", err=as_json)
-    elif run.status not in (ENDED if kind == "cancel" else (*ENDED, PAUSED, BLOCKED)):
+    elif not _has_stopped(run.status, kind):
         note = "The database cannot be written now, so the request stays pending."
         screen.echo(f"Run {run_id} starts no further step. {note}", err=as_json)
     if as_json:
         screen.print_json(run)
     else:
         click.echo(run_summary.format_run(run))
+
+
+def _has_stopped(status: str, kind: stop_requests.StopKind) -> bool:
+    return status in (ENDED if kind == "cancel" else (*ENDED, PAUSED, BLOCKED))

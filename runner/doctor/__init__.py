@@ -15,6 +15,7 @@ from loopd.runner.doctor.check import Check
 from loopd.runner.doctor.gate import check_gates
 from loopd.runner.git import publish
 from loopd.runner.operations import preflight
+from loopd.storage import reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.workspace import remotes
@@ -29,7 +30,8 @@ def run_checks(
     yield git_check
     database = None
     try:
-        database = Database(Home())
+        with reserve.opening_database(Home()):
+            database = Database(Home())
         yield from host.check_storage(database)
         yield from host.check_outages(database)
     except LoopdError as error:

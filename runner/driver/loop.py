@@ -107,13 +107,11 @@ class Driver:
                 self._confirmed_phase,
             )
             with self.diagnosis.checking_git_failures(may_retry=may_retry):
-                context.workspace.ignore(leftovers.paths(context))
                 if not self.run.step:
                     self._take_workspace()
                 action = decision.next_action(self.run, facts)
-                _log.debug(
-                    "run %s in %s: %s", self.run.id, self.run.state, decision.describe(action)
-                )
+                name = decision.describe(action)
+                _log.debug("run %s in %s: %s", self.run.id, self.run.state, name)
                 self._perform(action)
         except _FAILURES as error:
             self._handle(error, may_retry=may_retry)
@@ -121,11 +119,11 @@ class Driver:
     def _probe_outages(self) -> dict[str, Outage]:
         """Probe what the run's next step lacks, if that is due, and return the outages."""
         at_once, self._probe_at_once = self._probe_at_once, False
-        active = outages.active(self.journal.database)
+        database, context = self.journal.database, self.context
+        active = outages.active(database)
         if not active or self.run.step or self.control.should_stop():
             return active
-        needed = needs.of_next_step(self.context)
-        return probing.refresh(self.journal.database, self.context, needed, now=at_once)
+        return probing.refresh(database, context, needs.of_next_step(context), now=at_once)
 
     def _handle(self, error: Exception, *, may_retry: bool) -> None:
         """Wait for an outage that has caused the error, or try again, or stop the run."""
@@ -176,6 +174,7 @@ class Driver:
         self.context.selection = engine
         self.diagnosis.note_programs()
         launch = PHASES[self.run.kind].build(self.context)
+        self.diagnosis.require_repository()
         self._record(launch.intent.replace(artifacts=self.step_process.artifacts(folder)))
         if launch.job:
             self.step_process.launch(self.run, self.context.limited(launch.job), launch.env)
@@ -207,6 +206,7 @@ class Driver:
 
     def _take_workspace(self) -> None:
         """Repair the workspace if need be, the first time that no step is running in it."""
+        self.context.workspace.ignore(leftovers.paths(self.context))
         if not self._has_workspace:
             recovery.take_over(self.context)
             self._has_workspace = True

@@ -92,7 +92,8 @@ def probe(context: Context) -> str | None:
         elif repository.url:
             remotes.tips(replace(git, cwd=context.home.root), repository.url, "HEAD")
     except (RemoteUnavailable, GitStopped) as error:
-        cause = one_line(str(error).partition(f"{git.cwd}: ")[2] or str(error), 300)
+        said = str(error).partition(f"{git.cwd}: ")[2] or str(error)
+        cause = one_line(context.secrets.mask(said), 300)
         return f"the remote {repository.url or config.remote} is unavailable ({cause})"
     except (ForgeError, GitError):
         return None

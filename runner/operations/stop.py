@@ -34,7 +34,7 @@ def stop_run(
         return
     is_stored = request_stop(database, [run_id], request)
     if is_stored:
-        with suppress(DatabaseUnavailable):  # the request stays pending
+        with suppress(DatabaseUnavailable, OSError):  # the request stays pending
             _carry_out(database, run_id, request, observer)
 
 

@@ -2,7 +2,7 @@
 
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.outages import probing, resources
-from loopd.storage import outages, reserve
+from loopd.storage import clock, outages, reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.outage_queries import Outage
@@ -25,6 +25,7 @@ def end(database: Database, outage: Outage) -> None:
     for resource in resources.of_host(database.home):
         problem = resource.probe() if resource.key == outage.resource else None
         if problem:
+            outages.record(database, outage._replace(checked_at=clock.stamp()))  # if it can be
             raise DatabaseUnavailable(f"{problem}.")
     outages.record_ended(database, outage)
     reserve.refill(database.home)

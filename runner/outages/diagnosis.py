@@ -59,8 +59,10 @@ class Diagnosis:
         """Raise if git fails in an outage, before any code takes the failure for an answer."""
 
         def check(result: git.ProcessResult) -> None:
-            outage = probing.first_failing(resources.local(self._context), self._context.secrets)
             named = [number for number in probes.ERROR_NUMBERS if os.strerror(number) in result.err]
+            if named:
+                self._remove_half_written_objects()
+            outage = probing.first_failing(resources.local(self._context), self._context.secrets)
             if named and not outage:
                 if may_retry:
                     raise OSError(named[0], os.strerror(named[0]))
@@ -82,6 +84,12 @@ class Diagnosis:
                 raise OutageError(outage) from error
             raise
 
+    def require_repository(self) -> None:
+        """Raise if the repository is away. Files that were looked for in it then seemed absent."""
+        outage = probing.first_failing([resources.repository(self._context)], self._context.secrets)
+        if outage:
+            raise OutageError(outage)
+
     def note_programs(self) -> None:
         """Remember the engines' programs that are in place, to know an upgrade from a mistake."""
         for program in resources.programs(self._context):
@@ -101,7 +109,9 @@ class Diagnosis:
         with suppress(DatabaseUnavailable):
             if self._unavailable and not (outage and outage.resource == self._unavailable):
                 outages.end(self._database, self._unavailable)
-            self._unavailable = outages.record(self._database, outage).resource if outage else None
+            self._unavailable = outage.resource if outage else None
+            if outage:
+                probing.record_and_notify(self._database, self._context, outage)
         self._next_look = time.monotonic() + (1 if outage else _LOOK_SECONDS)
 
     def conclude(
@@ -122,6 +132,11 @@ class Diagnosis:
             return event
         kept = {name: getattr(event, name) for name in StepEnded.model_fields}
         return events.StepInterrupted(**kept, detail=cause, outage=True)
+
+    def _remove_half_written_objects(self) -> None:
+        """Free the room that a failed git command has taken, which may be all that was left."""
+        for path in self._context.workspace.git_dir.path.glob("objects/*/tmp_obj_*"):
+            path.unlink(missing_ok=True)
 
     def _nearly_full_disk(self) -> Outage | None:
         if self._context.run.failures.outages >= MAX_REPEATS:

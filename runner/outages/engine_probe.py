@@ -45,7 +45,8 @@ def probe(context: Context, selection: EngineSelection, give_up: Callable[[], bo
         files.remove(folder)
     if outcome.kind != "fault":
         return None
-    cause = one_line(outcome.text, 300) if exit.ended == "exited" else "no answer"
+    said = context.secrets.mask(outcome.text)  # first, since half a secret would not be recognised
+    cause = one_line(said, 300) if exit.ended == "exited" else "no answer"
     return f"{selection.actor} is unavailable ({cause})"
 
 

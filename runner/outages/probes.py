@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 from loopd.providers import api
@@ -15,6 +16,7 @@ from loopd.workspace.repository import Repository
 # A command that has failed for lack of room deletes its files, so a full disk may have a little.
 _ROOM_BYTES = 4 * 1024 * 1024
 _ROOM_AS_SHARE_OF_DISK = 0.01
+_FILES = 16
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _BROKEN_DISK = (errno.EROFS, errno.EIO, errno.ESTALE)
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -34,8 +36,9 @@ def disk(folder: Path, extra_bytes: int = 0) -> str | None:
     """Write to a disk, since its free space says nothing of quotas, inodes or a remount."""
     try:
         room = min(_ROOM_BYTES, int(shutil.disk_usage(folder).total * _ROOM_AS_SHARE_OF_DISK))
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(room + extra_bytes))
+        with ExitStack() as stack:
+            files = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(_FILES)]
+            files[0].write(bytes(room + extra_bytes))
     except OSError as error:
         if error.errno in NO_ROOM:
             return f"the disk of {folder} is full"

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
@@ -15,7 +16,7 @@ from loopd.runner.outages.resources import Resource
 from loopd.statemachine.records import storable
 from loopd.storage import clock, locks, outages, outbox, reserve
 from loopd.storage.database import Database
-from loopd.storage.outage_queries import Outage, seconds_between
+from loopd.storage.outage_queries import HOST_WIDE, Outage, seconds_between
 from loopd.workspace import git
 
 _log = get_logger(__name__)
@@ -24,6 +25,8 @@ _log = get_logger(__name__)
 MIN_PROBE_SECONDS = 0.5
 MAX_PROBE_SECONDS = 15
 NOTIFY_AFTER_SECONDS = 600
+# If nothing has needed a resource for this long, a new run that misses it has met another outage.
+_UNWATCHED_SECONDS = 3600
 # A run for which this much free room is too little is itself too large.
 _PLENTY_BYTES = 2 * 1024**3
 _PLENTY_AS_SHARE_OF_DISK = 0.1
@@ -73,7 +76,9 @@ def refresh(
 
 def probe_again(database: Database, context: Context, key: str, *, now: bool = False) -> None:
     """Probe a resource of the run's when that is due, or `now`, unless someone else is at it."""
-    lock = locks.acquire(database.home.lock(f"probe-{_digest(key)}"), 0)
+    path = database.home.lock(f"probe-{_digest(key)}")
+    # A full disk may not take the lock's file, and the host's probes cost next to nothing.
+    lock = nullcontext() if key.startswith(HOST_WIDE) else locks.acquire(path, 0)
     if lock is None:
         return
     with lock:
@@ -90,7 +95,17 @@ def probe_again(database: Database, context: Context, key: str, *, now: bool = F
             reserve.refill(database.home)
             outages.end(database, key)
         elif not context.workspace.give_up():
-            _notify_if_it_lasts(database, context, outages.record(database, outage))
+            if seconds_between(known.checked_at, context.run.created_at) > _UNWATCHED_SECONDS:
+                outages.end(database, key)
+            record_and_notify(database, context, outage)
+
+
+def record_and_notify(database: Database, context: Context, outage: Outage) -> None:
+    """Record an outage, and add its one notification once it has lasted."""
+    outage = outages.record(database, outage)
+    if outage.seconds >= min(NOTIFY_AFTER_SECONDS, context.config.outage_timeout / 2):
+        with database.writing() as connection:
+            outbox.add_for_outage(connection, context.run.id, outage)
 
 
 def _probe(resource: Resource, known: Outage, secrets: Secrets) -> Outage | None:
@@ -98,12 +113,6 @@ def _probe(resource: Resource, known: Outage, secrets: Secrets) -> Outage | None
     if wanted and folder and shutil.disk_usage(folder).free < wanted:
         return known._replace(checked_at=clock.stamp())
     return first_failing([resource], secrets)
-
-
-def _notify_if_it_lasts(database: Database, context: Context, outage: Outage) -> None:
-    if outage.seconds >= min(NOTIFY_AFTER_SECONDS, context.config.outage_timeout / 2):
-        with database.writing() as connection:
-            outbox.add_for_outage(connection, context.run.id, outage)
 
 
 def _digest(key: str) -> str:

@@ -72,6 +72,7 @@ def test_runs_wait_without_a_worker_and_the_others_go_on(night, project, server)
     assert (outage["ongoing"], outage["reason"]) == (False, "outage")
     assert outage["seconds"] > 0
     assert project.loopd("report").out.count("Outage of") == 1
+    assert "outage 1" in project.loopd("stats").out
     assert "Outage" not in project.loopd("status").text
     project.loopd("verify")
 
@@ -156,6 +157,25 @@ def test_a_foreground_run_blocks_after_the_timeout(project, server):
     run = project.run(code=3)
     assert run["reason"] == "outage"
     assert "`outage_timeout`" in run["detail"]
+
+
+def test_a_failure_days_after_the_last_probe_is_another_outage(night, project, server):
+    server.go_down()
+    project.run("--no-wait", code=4)
+    night.set_clock("2030-03-08T22:00:00Z")
+    project.run("--no-wait", code=4)
+    [outage] = project.loopd("report", "--json").json["outages"]
+    assert outage["since"].startswith("2030-03-08")
+
+
+def test_a_long_cause_is_masked_before_it_is_shortened(project, server):
+    project.env["ACME_TOKEN"] = "hunter2-" * 8
+    program = project.root / "bin/acme"
+    program.write_text(program.read_text().replace("overloaded", f"{'x' * 270} $ACME_TOKEN"))
+    server.go_down()
+    detail = project.run("--no-wait", code=4)["detail"]
+    assert "xxx" in detail
+    assert "hunter2" not in detail
 
 
 def test_a_limit_that_names_no_end_sends_one_notification(night, project):

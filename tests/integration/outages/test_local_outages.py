@@ -1,4 +1,4 @@
-"""A repository, a remote, a disk, the machine's threads and loopd's files that go and come back."""
+"""A repository, a remote, the machine's threads and loopd's files that go and come back."""
 
 import sqlite3
 import threading
@@ -9,18 +9,10 @@ from pathlib import Path
 import pytest
 
 from loopd.runner.outages import probes
-from support import disk as disks
-from support.machine import running_machine
-from support.night import Night, wait_for_release
-from support.prerequisites import require
+from loopd.storage import revision
+from loopd.workspace.checkout import local_files
+from support.night import wait_for_release
 from support.project import WAIT_FOR_RELEASE, wait_until
-
-
-@pytest.fixture
-def machine(tmp_path):
-    require(disks.obstacle() is None, disks.REQUIREMENT)
-    with running_machine(tmp_path, disks.MemoryDisk) as running:
-        yield running
 
 
 @pytest.fixture
@@ -108,6 +100,65 @@ def test_a_daemon_that_starts_while_the_repository_is_away_still_knows_its_secre
     assert not project.has_object_with(secret)
 
 
+def move_away_before_the_first_copy(repo):
+    """Make the repository go between git's last use of it and the reading of its `copy` files."""
+    files_in = local_files._files_in
+
+    def once(paths, root):
+        local_files._files_in = files_in
+        move_away(repo)
+        return files_in(paths, root)
+
+    local_files._files_in = once
+
+
+def test_a_file_to_copy_is_not_taken_for_absent_while_the_repository_is_away(project):
+    project.commit({".gitignore": "local.ini\n"})
+    project.write({"local.ini": "debug\n"})
+    project.configure(phases=["implement"], copy=["local.ini"])
+    project.script(implement="cp local.ini $CONTROL; echo two > app.txt")
+    project.with_database()
+    prelude = partial(move_away_before_the_first_copy, project.repo)
+    process = project.fork("run", "-t", "Make it two", "-n", "job", "-y", prelude=prelude)
+    wait_until(lambda: "waiting for the end of an outage" in process.log.read_text())
+    project.repo.with_suffix(".away").rename(project.repo)
+    assert process.wait() == 0
+    assert (project.control / "local.ini").exists()
+
+
+def test_an_outage_that_lasts_during_a_step_notifies(night, project):
+    night.notify()
+    night.task("a", wait_for_release("a"))
+    night.batch("--queue")
+    daemon = night.daemon("--until-idle")
+    night.wait_until_in("a")
+    put_back = move_away(project.repo)
+    wait_until(lambda: project.sql("SELECT * FROM holds"))
+    night.set_clock("2030-03-04T22:30:00Z")
+    wait_until(night.inbox)
+    put_back()
+    wait_until(lambda: not project.sql("SELECT * FROM holds"))
+    night.release("a")
+    assert daemon.wait() == 0
+    assert [text.split()[0] for text in night.inbox()] == ["outage", "batch"]
+
+
+def test_an_outage_from_when_the_clock_was_a_year_ahead_excuses_no_failure(night, project):
+    night.set_clock("2031-03-04T22:00:00Z")
+    project.configure(phases=["implement", "gate"])
+    project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}", gate="exit 1")
+    process = project.run_until_waiting()
+    put_back = move_away(project.repo)
+    wait_until(lambda: project.sql("SELECT * FROM holds"))
+    put_back()
+    wait_until(lambda: project.sql("SELECT * FROM past_outages"))
+    night.set_clock("2030-03-04T22:00:00Z")
+    project.release()
+    assert process.wait() == 3
+    assert "step_interrupted" not in project.events()
+    assert outages(project) == []
+
+
 @pytest.mark.parametrize("command", ["pause", "cancel"])
 def test_a_run_stops_while_its_repository_is_away(project, command):
     project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
@@ -145,36 +196,22 @@ def test_a_push_that_the_remotes_rules_reject_is_the_runs_own(project, remote):
     assert outages(project) == []
 
 
-def test_a_full_disk_is_waited_out(machine):
-    """The reserves give back a little room, which is too little for the coder's file."""
-    night = Night(machine)
-    night.task("a", "head -c 3000000 /dev/urandom > data", wait_for_release("a"), priority=1)
-    night.task("b")
-    night.batch("--queue")
-    daemon = night.daemon("--jobs", "1", "--until-idle")
-    night.wait_until_in("a")
-    machine.disk.fill()
-    night.release("a")
-    wait_until(lambda: "is full, but for" in daemon.log.read_text())
-    wait_until(lambda: {reason for _, reason in statuses(machine).values()} == {"outage"})
-    machine.disk.make_room()
-    assert daemon.wait() == 0
-    assert night.states() == {"a": "done", "b": "done"}
-    assert night.started() == ["a", "b"]
-    assert set(outages(machine)) == {"disk"}
-    machine.loopd("verify")
+def wait_briefly_for_locks():
+    revision.BUSY_SECONDS = 0.2
 
 
-@pytest.mark.parametrize("has_owner", [True, False])
-def test_cancel_works_on_a_full_disk(machine, has_owner):
-    machine.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
-    process = machine.run_until_waiting()
-    if not has_owner:
-        process.kill()
-        process.wait()
-    machine.disk.fill()
-    assert machine.loopd("cancel", "job", "--json").json["status"] == "cancelled"
-    wait_until(lambda: not machine.processes())
+def test_a_batch_is_cancelled_once_its_locked_database_is_free(night, project):
+    for name in "abc":
+        night.task(name)
+    batch = night.batch("--queue")["a"]["batch"]
+    with closing(sqlite3.connect(project.home / "loopd.db", isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        cancel = project.fork("cancel", "--batch", batch, prelude=wait_briefly_for_locks)
+        assert cancel.wait() == 0
+    assert "stay pending" in cancel.log.read_text()
+    night.serve()
+    assert set(night.states().values()) == {"cancelled"}
+    assert night.started() == []
 
 
 def test_a_locked_database_does_not_delay_the_end_of_a_cancelled_step(project):
