@@ -54,14 +54,14 @@ def make_room(home: Home, *, to_stop: bool = False) -> None:
     if not log.exists():
         _release(home, _ROOM_BYTES, kept)
         return
-    for size in range(_size(log) + _PIECE_BYTES, _ROOM_BYTES + _PIECE_BYTES, _PIECE_BYTES):
-        _release(home, _PIECE_BYTES, kept)
-        _lengthen(log, size)
-    for _ in range(_ROOM_BYTES // _PIECE_BYTES):
-        is_reusable = _checkpoint(home)
-        if is_reusable or _size(home.reserve) <= kept:
-            return
-        _release(home, _PIECE_BYTES, kept)
+    _give(home, log, _ROOM_BYTES, kept)
+    growth = _pages_bytes(home) - _size(home.database)
+    if growth > max(_size(home.reserve) - kept, 0):  # with no room for a checkpoint, the log grows
+        _give(home, log, _size(log) + 2 * _PIECE_BYTES, kept)
+        return
+    _release(home, max(growth, 0), kept)
+    with suppress(sqlite3.Error), closing(connect(home.database)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 @contextmanager
@@ -83,6 +83,13 @@ def opening_database(home: Home) -> Iterator[None]:
         _lengthen(home.reserve, size)
 
 
+def _give(home: Home, log: Path, size: int, kept: int) -> None:
+    """Bring the log to a size, piece by piece, so that little is lost if others take the room."""
+    for part in range(_size(log) + _PIECE_BYTES, size + _PIECE_BYTES, _PIECE_BYTES):
+        _release(home, _PIECE_BYTES, kept)
+        _lengthen(log, part)
+
+
 def _release(home: Home, size: int, kept: int) -> None:
     before = _size(home.reserve)
     with suppress(OSError):
@@ -96,14 +103,12 @@ def _lengthen(path: Path, size: int) -> None:
         file.write(filler)
 
 
-def _checkpoint(home: Home) -> bool:
-    """Copy SQLite's log into its file, and return whether there was room for that."""
-    try:
-        with closing(connect(home.database)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-    except sqlite3.Error:
-        return False
-    return True
+def _pages_bytes(home: Home) -> int:
+    """Return the size that SQLite's file has after a checkpoint."""
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    with suppress(sqlite3.Error), closing(connect(home.database)) as connection:
+        return int(connection.execute(query).fetchone()[0])
+    return 0
 
 
 def _sqlite_file(home: Home, suffix: str) -> Path:
