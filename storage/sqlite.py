@@ -62,6 +62,7 @@ class SQLiteBackend:
             self.close()
 
     def finish_opening(self) -> None:
+        reserve.refill(self._home)
         self._mode = "rw"  # if the file goes away, an empty one must not take its place
         with suppress(OSError):  # a full disk must not keep anyone from reading
             self._home.runs.mkdir(exist_ok=True)

@@ -178,7 +178,7 @@ class Git:
         argv = ["git", "-C", str(self.cwd), *options, *command[1:]] if is_git else command
         with (
             _as_file(stdin) as source,
-            _file_in_memory() as out,
+            file_in_memory() as out,
             tempfile.TemporaryFile() as err,  # a hook may print any amount
         ):
             # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
@@ -240,13 +240,13 @@ def _as_file(stdin: Input) -> Iterator[IO[bytes]]:
     if not isinstance(stdin, str):
         yield stdin
         return
-    with _file_in_memory() as file:
+    with file_in_memory() as file:
         file.write(os.fsencode(stdin))
         file.flush()
         yield file
 
 
-def _file_in_memory() -> IO[bytes]:
+def file_in_memory() -> IO[bytes]:
     """Return a file that needs no disk, where the system has such files.
 
     On a full disk git could not print its answer, and `Git.ask` would take that for a no.

@@ -7,7 +7,7 @@ from loopd.cli.terminal import screen
 from loopd.cli.terminal.report import as_html, as_markdown, as_text
 from loopd.common.errors import InputError
 from loopd.scheduler.report import gather
-from loopd.storage import run_queries
+from loopd.storage import reserve, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -36,6 +36,7 @@ def report(since: str | None, batch: str | None, output_format: str, as_json: bo
       loopd report --batch nightly --format html > night.html
     """
     home = Home()
+    click.get_current_context().with_resource(reserve.opening_database(home))
     if batch is None:
         result = gather(Database(home), since=options.ago(since or "24h", "--since"))
     elif since is None:

@@ -15,6 +15,7 @@ from loopd.common.log import get_logger
 from loopd.common.redaction import MASK, Secrets, without_database_login
 from loopd.common.text import one_line
 from loopd.config.schema import Notifier, ShellCommand, argv, shown
+from loopd.workspace.git import file_in_memory
 
 _log = get_logger(__name__)
 
@@ -80,7 +81,8 @@ def _through_apprise(url: str, message: Message) -> str | None:
 
 
 def _through_command(command: ShellCommand, message: Message, repo: Path) -> str | None:
-    with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as output:
+    # A full disk is one of the things to report.
+    with file_in_memory() as text, tempfile.TemporaryFile() as output:
         text.write(f"{message.title}\n\n{message.body}\n".encode())
         text.seek(0)
         process = subprocess.Popen(

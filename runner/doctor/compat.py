@@ -55,6 +55,7 @@ BROKEN = {"pages.py": _MODULE + _FUNCTION.format("len(items) - size + 1"), "test
 _WRITE_FILES_SCRIPT = (
     "import sys\nfor name, text in zip(sys.argv[1::2], sys.argv[2::2]): open(name, 'w').write(text)"
 )
+_UNREACHABLE = ("login", "usage_limit", "outage")
 
 
 @dataclass(frozen=True)
@@ -157,5 +158,5 @@ def _result(role: AgentRole, task: str, run: Run, *, passed: bool) -> CompatResu
         detail = (
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
         )
-    unreachable = run.stop.reason in ("login", "usage_limit") or run.failures.transient_errors
+    unreachable = run.stop.reason in _UNREACHABLE or run.failures.transient_errors
     return CompatResult(role, task, None if unreachable else passed, detail, run.usage)

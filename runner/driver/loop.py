@@ -33,7 +33,7 @@ from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
 from loopd.statemachine.table import next_state
-from loopd.storage import outages, reserve
+from loopd.storage import outages
 from loopd.storage.journal import Journal, user
 from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
@@ -73,7 +73,6 @@ class Driver:
     def drive(self, resumed: events.RunResumed | None = None, actor: str = DRIVER) -> Run:
         """Advance the run until it stops."""
         with self.step_process, self._stopping_the_step_if_cut_off():
-            reserve.refill(self.context.home)
             self._probe_at_once = actor != SCHEDULER
             with self.diagnosis.naming_outages():
                 self._take_over()

@@ -178,6 +178,12 @@ def test_a_long_cause_is_masked_before_it_is_shortened(project, server):
     assert "hunter2" not in detail
 
 
+def test_compat_does_not_judge_a_model_in_an_outage(project, server):
+    server.go_down()
+    report = project.loopd("compat", "-e", "acme", "--json", code=1).json
+    assert report["roles"] == {"coder": None, "planner": None, "reviewer": None}
+
+
 def test_a_limit_that_names_no_end_sends_one_notification(night, project):
     night.notify()
     night.task("a", "exit 75")

@@ -96,3 +96,19 @@ def test_a_disk_with_no_room_for_another_file_is_waited_out(machine):
     machine.disk.make_room()
     assert process.wait() == 0
     assert machine.calls() == ["implement"]
+
+
+def test_the_report_and_the_notification_work_on_a_full_disk(machine):
+    night = Night(machine)
+    machine.env["TMPDIR"] = str(machine.disk.path)
+    night.notify()
+    night.task("a")
+    night.batch("--queue")
+    machine.disk.fill()
+    assert machine.loopd("report", "--json").json["headline"] == "1 not started"
+    daemon = night.daemon("--until-idle")
+    wait_until(lambda: "is full" in daemon.log.read_text())
+    night.set_clock("2030-03-04T22:30:00Z")
+    wait_until(lambda: any("is full" in text for text in night.inbox()))
+    machine.disk.make_room()
+    assert daemon.wait() == 0
