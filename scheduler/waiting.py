@@ -57,12 +57,12 @@ class WaitingRuns:
             key = outage.resource
             if key in self._probes and self._probes[key].is_alive():
                 continue
-            if not probing.is_due(outage):
+            if not (probing.is_due(outage) or self._is_unchecked(outage)):
                 continue
             if key == resources.MACHINE.key:  # there may be no thread for it
-                self._probe(run_id, key)
+                self._probe(run_id, outage)
                 continue
-            thread = threading.Thread(target=self._probe, args=(run_id, key), daemon=True)
+            thread = threading.Thread(target=self._probe, args=(run_id, outage), daemon=True)
             thread.start()
             self._probes[key] = thread
 
@@ -112,12 +112,17 @@ class WaitingRuns:
             if journal.run.seq == row.seq:
                 resume.record_without_driving(journal, event, self._observer)
 
-    def _probe(self, run_id: str, key: str) -> None:
+    def _is_unchecked(self, outage: Outage) -> bool:
+        """Return whether the last probe is older than this process, as after a person's fix."""
+        return outage.reason == "outage" and outage.checked_at < self._started_at <= clock.stamp()
+
+    def _probe(self, run_id: str, outage: Outage) -> None:
+        key = outage.resource
         try:
             with self._database.reading() as connection:
                 context = Context(self._database.home, chain.load(connection, run_id))
             context.workspace.give_up = lambda: self._is_closing
-            probing.probe_again(self._database, context, key)
+            probing.probe_again(self._database, context, key, now=self._is_unchecked(outage))
             if key not in outages.active(self._database):
                 self._wake()
         except DatabaseUnavailable:

@@ -1,5 +1,6 @@
 """Decides whether a failure is the run's own, or comes from an outage."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -69,6 +70,8 @@ class Diagnosis:
                 outage = self._nearly_full_disk() if named[0] in probes.NO_ROOM else None
             if outage:
                 raise OutageError(outage)
+            if may_retry and self._has_missed_repository(result):  # it has just come back
+                raise OSError(errno.EAGAIN, result.err)
 
         with git.on_failure(check):
             yield
@@ -137,6 +140,12 @@ class Diagnosis:
         """Free the room that a failed git command has taken, which may be all that was left."""
         for path in self._context.workspace.git_dir.path.glob("objects/*/tmp_obj_*"):
             path.unlink(missing_ok=True)
+
+    def _has_missed_repository(self, result: git.ProcessResult) -> bool:
+        """Return whether git could not enter the user's repository, or borrow its objects."""
+        repository = self._context.repository
+        signs = (f"cannot change to '{repository.git.cwd}'", "alternate object path")
+        return not repository.url and any(sign in result.err for sign in signs)
 
     def _nearly_full_disk(self) -> Outage | None:
         if self._context.run.failures.outages >= MAX_REPEATS:

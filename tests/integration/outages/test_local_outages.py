@@ -159,6 +159,25 @@ def test_an_outage_from_when_the_clock_was_a_year_ahead_excuses_no_failure(night
     assert outages(project) == []
 
 
+def test_a_repository_that_is_back_before_the_probe_costs_one_retry(project):
+    wrapper = project.root / "bin/git"
+    real = wrapper.resolve()
+    wrapper.unlink()
+    wrapper.write_text(
+        f"""#!/bin/sh
+if [ "$2" = {project.repo} ] && rm {project.control}/coded 2>/dev/null; then
+    mv "$2" "$2.away"; {real} "$@"; code=$?; mv "$2.away" "$2"; exit $code
+fi
+exec {real} "$@"
+"""
+    )
+    wrapper.chmod(0o755)
+    project.script(implement="echo two > app.txt; touch $CONTROL/coded")
+    project.run()
+    assert not (project.control / "coded").exists()
+    assert project.calls().count("implement") == 1
+
+
 @pytest.mark.parametrize("command", ["pause", "cancel"])
 def test_a_run_stops_while_its_repository_is_away(project, command):
     project.script(implement=f"echo two > app.txt; {WAIT_FOR_RELEASE}")
