@@ -38,7 +38,8 @@ class EngineFlag:
 
     @property
     def argument(self) -> str:
-        return self.value if self.key == DEFAULT else f"{self.key}={self.value}"
+        is_plain = self.key == DEFAULT and not _WITH_ROLE.fullmatch(self.value)
+        return self.value if is_plain else f"{self.key}={self.value}"
 
     def __str__(self) -> str:
         return f"--{self.name} {shlex.quote(self.argument)}"
@@ -81,6 +82,9 @@ def check_keys(entries: Entries, custom_phases: Sequence[str]) -> None:
     for flag in each(entries):
         if flag.key not in known:
             hint = nearest(flag.key, known) or f" Choose from: {', '.join(known)}."
+            if flag.name == "model":
+                whole = EngineFlag(flag.name, DEFAULT, flag.argument)
+                hint += f" If all of that is the model's name, write {whole}"
             raise InputError(f"{flag}: {flag.key!r} is no role, and no agent's phase.{hint}")
 
 

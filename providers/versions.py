@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +17,15 @@ _seen: dict[tuple[object, ...], tuple[str, float]] = {}
 
 
 def run(engine: Engine, argv: list[str]) -> subprocess.CompletedProcess[str]:
-    """Run the command that prints an engine's version."""
-    return subprocess.run(
-        argv, env=engine.environment(), input="", capture_output=True, text=True,
-        errors="replace", timeout=60,
-    )  # fmt: skip
+    """Run the command that prints an engine's version.
+
+    It gets a folder of its own, since a wrapper that ignores its arguments may start to work.
+    """
+    with tempfile.TemporaryDirectory(prefix="loopd-version-", ignore_cleanup_errors=True) as folder:
+        return subprocess.run(
+            [_locate(engine, argv[0]), *argv[1:]], cwd=folder, env=engine.environment(), input="",
+            capture_output=True, text=True, errors="replace", timeout=60,
+        )  # fmt: skip
 
 
 def outdated(engine: Engine) -> str | None:
@@ -40,8 +45,12 @@ def outdated(engine: Engine) -> str | None:
     return None
 
 
+def _locate(engine: Engine, program: str) -> Path:
+    return Path(shutil.which(program, path=engine.adapter.env.get("PATH")) or program).absolute()
+
+
 def _installed(engine: Engine, argv: list[str], minimum: str) -> str:
-    status = Path(shutil.which(argv[0], path=engine.adapter.env.get("PATH")) or argv[0]).stat()
+    status = _locate(engine, argv[0]).stat()
     identity = (*argv, status.st_ino, status.st_size, status.st_mtime_ns)
     found, asked_at = _seen.get(identity, ("", None))
     expired = asked_at and time.monotonic() - asked_at > _RECHECK_SECONDS

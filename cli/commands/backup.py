@@ -20,9 +20,9 @@ To restore, load the dump into an empty database first:
 
 
 @click.command()
-@click.argument("path", type=Path)
+@click.argument("path", type=click.Path(readable=False))
 @screen.json_option
-def backup(path: Path, as_json: bool) -> None:
+def backup(path: str, as_json: bool) -> None:
     """Save a consistent copy of the home, also while runs are at work.
 
     PATH is a new file, or a folder to put one in. The copy has the database, the runs' records
@@ -30,7 +30,7 @@ def backup(path: Path, as_json: bool) -> None:
 
     \b
     Examples:
-      loopd backup ~/backups
+      loopd backup ~/backups/
       loopd backup loopd.tar.gz --json
     """
     _clean_up_on_sigterm()

@@ -53,11 +53,11 @@ class _Journaled:
     live: Home
 
 
-def back_up(home: Home, path: Path) -> BackupSummary:
-    """Write a backup to a new file, or under a name with the time into an existing folder."""
-    target = _target(home, path)
+def back_up(home: Home, path: str) -> BackupSummary:
+    """Write a backup to a new file, or under a name with the time into a folder."""
     if not (home.shared or damage.has_file(home) or damage.had_database(home)):
         raise InputError(f"{home.root} has nothing to back up. Check LOOPD_HOME.")
+    target = _target(home, path)
     with ExitStack() as stack:
         draft_folder = tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent)
         scratch = Path(stack.enter_context(draft_folder)).resolve()
@@ -95,16 +95,24 @@ def back_up(home: Home, path: Path) -> BackupSummary:
     )
 
 
-def _target(home: Home, path: Path) -> Path:
+def _target(home: Home, path: str) -> Path:
+    """Return the file to write. A path that ends in a slash is a folder, which is made if new."""
     target = Path(os.path.expanduser(path)).absolute()
-    if target.is_dir():
-        target /= NAME_PATTERN.format(f"{clock.now():%Y%m%dT%H%M%SZ}")
-    _require_new(target)
-    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise InputError(f"{target.parent} is not a folder that you can write to. Name another.")
-    if target.parent.resolve().is_relative_to(home.root):
+    if Path(os.path.realpath(target)).is_relative_to(home.root):
         raise InputError(f"a backup in {home.root} would be lost with it. Name a path outside it.")
+    if path.endswith("/") and not os.path.lexists(target):
+        _require_writable(target.parent)
+        target.mkdir(mode=0o700)
+    if target.is_dir():
+        target /= NAME_PATTERN.format(f"{clock.now():%Y%m%dT%H%M%S.%fZ}")
+    _require_new(target)
+    _require_writable(target.parent)
     return target
+
+
+def _require_writable(folder: Path) -> None:
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{folder} is not a folder that you can write to. Name another.")
 
 
 def _require_new(target: Path) -> None:

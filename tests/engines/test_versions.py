@@ -50,6 +50,15 @@ def test_only_a_version_that_is_known_to_be_older_is_refused(
     assert bool(problem) == refused
 
 
+def test_a_wrapper_that_ignores_its_arguments_leaves_the_users_folder_alone(
+    no_settings, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    program(tmp_path, "'; touch edited; echo '2.1.240")
+    assert versions.outdated(engine("claude", executable="./agent"))
+    assert not (tmp_path / "edited").exists()
+
+
 def test_a_program_is_asked_once_until_it_changes(no_settings, tmp_path):
     claude = engine("claude", executable=program(tmp_path, "2.1.240"))
     assert versions.outdated(claude) and versions.outdated(claude)

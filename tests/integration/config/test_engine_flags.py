@@ -68,6 +68,12 @@ def test_a_flag_that_cannot_apply_is_explained(project, argument, code, message)
     assert message in project.loopd("run", "-t", "x", "--dry-run", "-e", argument, code=code).err
 
 
+def test_a_models_name_may_have_an_equals_sign(project):
+    command = ("run", "-t", "x", "--dry-run", "--model")
+    assert "write --model default=tier=fast" in project.loopd(*command, "tier=fast", code=2).err
+    assert "tier=fast" in project.loopd(*command, "default=tier=fast").text
+
+
 def test_a_batchs_flags_win_over_the_same_key_of_a_task(project):
     night = Night(project)
     project.configure(phases=["implement", "review"])

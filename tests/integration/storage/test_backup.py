@@ -280,6 +280,16 @@ def test_a_backup_overwrites_nothing_and_leaves_nothing_if_it_fails(project):
     assert len(restored_elsewhere(project, folder).loopd("status", "--json").json) == 1
 
 
+def test_a_new_folder_takes_backups_in_quick_succession_and_the_last_is_restored(project):
+    folder = project.root / "backups"
+    project.loopd("run", "-t", "Make it two", "--queue")
+    saved = [project.loopd("backup", f"{folder}/", "--json").json for _ in range(3)]
+    assert len(list(folder.iterdir())) == 3
+    assert folder.stat().st_mode & 0o777 == 0o700
+    restored = other_home(project).loopd("restore", folder, "--json").json
+    assert restored["created_at"] == saved[-1]["created_at"]
+
+
 def limit_file_size():
     resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
