@@ -97,8 +97,14 @@ class ClaudeSettings:
         has_key = _KEY in self.env or _TOKEN in self.env or self._has_helper()
         # A URL in a variable is Claude Code's own way to send a login through a proxy.
         is_new = self._has_other_server() or (url and url != self._ambient.get(_URL))
-        if is_new and self._at_gateway() and not has_key and self._has_login():
+        if has_key or not (is_new and self._at_gateway()):
+            return
+        if self._has_login():
             raise servers.needs_own_key(self.env.get(_URL, ""), "your Claude login")
+        if self._has_other_server() and not self._has_own_credential():
+            gateway = servers.host_of(self._ambient[_URL])
+            if self._ambient.get(_KEY) or self._ambient.get(_TOKEN):
+                raise servers.needs_own_key(self.env[_URL], f"your key for {gateway}")
 
     def for_cli(self, cwd: Path) -> Fields:
         """Return the settings for `--settings`, or none if the CLI needs none."""

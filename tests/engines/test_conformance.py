@@ -126,7 +126,8 @@ SLOW_TO_START = [
 def test_a_silent_command_is_not_idle_but_a_silent_server_is(project, model, harness, idle):
     project.configure(idle_timeout=f"{idle}s", retries=0)
     command = f"sleep {idle + 1}; echo $((6 * 7000))"
-    model.steps = [*harness.shell(command), DONE | {"stall": 90}]
+    # The last reply is for the probe, without which the silence would count as an outage.
+    model.steps = [*harness.shell(command), DONE | {"stall": 90}, DONE]
     process = project.fork("run", "-t", "x", "-n", "job", "-y")
     wait_until(lambda: "printed nothing" in process.log.read_text() or process.poll() is not None)
     assert "42000" in sent(model)[1]

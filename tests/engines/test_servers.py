@@ -164,6 +164,13 @@ def test_claudes_adapter_outranks_its_settings_and_gets_none_of_their_credential
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
 
 
+def test_claude_does_not_start_with_no_key_but_that_of_another_gateway(claude, model, other):
+    del claude.project.env["CLAUDE_CODE_OAUTH_TOKEN"]
+    claude.project.env |= {"ANTHROPIC_BASE_URL": other.url, "ANTHROPIC_API_KEY": "wrong"}
+    claude.adapter(base_url=model.url)
+    assert "would send your key for" in claude.refusal()
+
+
 def test_an_adapters_token_replaces_an_inherited_key(claude, model):
     del claude.project.env["CLAUDE_CODE_OAUTH_TOKEN"]
     claude.project.env["ANTHROPIC_API_KEY"] = "wrong"
