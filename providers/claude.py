@@ -38,10 +38,11 @@ _PARENT_SESSION_VARIABLES = (
     "CLAUDE_CODE_MESSAGING_SOCKET CLAUDE_CODE_MESSAGING_TOKEN CLAUDE_CODE_SESSION_ATTENDED "
     "CLAUDE_CODE_EXECPATH CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS"
 )
-# It reports a running command only every 30 seconds.
-_COMMAND_LINES = (
-    {"type": "system", "subtype": "task_started"},
-    {"type": "system", "subtype": "task_notification"},
+# It reports a running command only every 30 seconds. Tools run from the end of a reply that calls
+# them until the next request.
+_TOOL_LINES = (
+    {"type": "stream_event", "event": {"delta": {"stop_reason": "tool_use"}}},
+    {"type": "system", "subtype": "status", "status": "requesting"},
 )
 _LOGIN_ERRORS = (
     "authentication_failed", "oauth_org_not_allowed", "cloud_credential_error",
@@ -139,7 +140,7 @@ class Claude(Engine):
         }
         argv += [f"{flag}={value}" for flag, value in options.items() if value]
         env = _environment() | settings.changes
-        return Command(argv, env, last_lines=[{"type": "result"}], busy_lines=[_COMMAND_LINES])
+        return Command(argv, env, last_lines=[{"type": "result"}], busy_lines=[_TOOL_LINES])
 
     def outcome(self, transcript: Transcript) -> Outcome:
         stream = _ClaudeStream()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from loopd.workspace.supervision.lines import LineWatcher
 from support.harnesses.claude import error
 from support.project import WAIT_FOR_RELEASE, wait_until
 
@@ -117,6 +118,26 @@ def test_a_model_that_sends_only_pings_is_not_idle(claude, model):
     model.steps = [{"thinking": "Hm.", "shell": "echo two > app.txt", "pings": 250}, DONE]
     claude.run("--phases", "implement")
     assert len(model.requests) == 2
+
+
+def test_it_is_busy_while_a_command_or_a_subagent_runs_and_not_afterwards(claude, model):
+    subagent = {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}
+    model.steps = [
+        {"tool": "Task", "input": subagent},
+        {"shell": "true"},
+        DONE,
+        {"shell": "echo two > app.txt"},
+        DONE,
+    ]
+    claude.run("--phases", "implement")
+    [log] = claude.home.rglob("002/stdout.0.log")
+    watcher = LineWatcher([], json.loads(log.with_name("job.json").read_text())["busy_lines"])
+    busy_at_results = []
+    for line in log.read_bytes().splitlines(keepends=True):
+        if b'"tool_result"' in line:
+            busy_at_results.append(watcher.is_busy)
+        watcher.feed(line)
+    assert (busy_at_results, watcher.is_busy) == ([True] * 3, False)
 
 
 def killed_in_a_tool_call(claude, model):
