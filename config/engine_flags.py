@@ -76,16 +76,22 @@ def each(entries: Entries) -> Iterator[EngineFlag]:
                 yield EngineFlag(name, key, entry[field])
 
 
-def check_keys(entries: Entries, custom_phases: Sequence[str]) -> None:
-    """Raise an `InputError` if a flag names something that is neither a role nor a phase."""
+def checked(entries: Entries, custom_phases: Sequence[str]) -> Entries:
+    """Return the entries, or raise if a flag names something that is neither a role nor a phase.
+
+    A model's own name may have an equals sign, so there an unknown word is a part of the name.
+    """
     known = list(dict.fromkeys([*_KEYS, *custom_phases]))
+    found: Entries = {}
     for flag in each(entries):
-        if flag.key not in known:
-            hint = nearest(flag.key, known) or f" Choose from: {', '.join(known)}."
-            if flag.name == "model":
-                whole = EngineFlag(flag.name, DEFAULT, flag.argument)
-                hint += f" If all of that is the model's name, write {whole}"
-            raise InputError(f"{flag}: {flag.key!r} is no role, and no agent's phase.{hint}")
+        key, value = flag.key, flag.value
+        if key not in known and flag.name == "model":
+            key, value = DEFAULT, flag.argument
+        elif key not in known:
+            hint = nearest(key, known) or f" Choose from: {', '.join(known)}."
+            raise InputError(f"{flag}: {key!r} is no role, and no agent's phase.{hint}")
+        found.setdefault(key, {})[FIELDS[flag.name]] = value
+    return found
 
 
 def merged(lower: Entries, upper: Entries) -> Entries:

@@ -142,8 +142,7 @@ def merged(lower: Values, upper: Values) -> Values:
 
 def with_flags(values: Values, flags: Flags) -> Values:
     values, given = dict(values), flags.given()
-    entries = flags.engine_entries()
-    engine_flags.check_keys(entries, list(values.get("phase", ())))
+    entries = engine_flags.checked(flags.engine_entries(), list(values.get("phase", ())))
     if entries:
         values["engines"] = engine_flags.merged(values.get("engines", {}), entries)
     for name, value in given.items():

@@ -227,7 +227,8 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
     if runs_here:
         with aloop.hinted(repository.root):
             require_tools(config, event.pipeline)
-    for flag in engine_flags.each(request.flags.engine_entries()):
+    entries = engine_flags.checked(request.flags.engine_entries(), list(config.phase))
+    for flag in engine_flags.each(entries):
         warning = engine_flags.why_ignored(flag, config, event.pipeline)
         if warning:
             yield warning

@@ -189,7 +189,8 @@ def _warn_of_ignored_flags(
 ) -> None:
     """Warn of each engine flag that misses the whole run, or the phase in which it has stopped."""
     phase = pipeline.phase(run.phase or "")
-    for flag in engine_flags.each(changes.flags.engine_entries()):
+    entries = engine_flags.checked(changes.flags.engine_entries(), list(config.phase))
+    for flag in engine_flags.each(entries):
         warning = engine_flags.why_ignored(flag, config, pipeline)
         if phase and not warning:
             warning = engine_flags.why_ignored_in(flag, config, phase)

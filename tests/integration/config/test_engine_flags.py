@@ -70,7 +70,9 @@ def test_a_flag_that_cannot_apply_is_explained(project, argument, code, message)
 
 def test_a_models_name_may_have_an_equals_sign(project):
     command = ("run", "-t", "x", "--dry-run", "--model")
-    assert "write --model default=tier=fast" in project.loopd(*command, "tier=fast", code=2).err
+    shown = project.loopd(*command, "tier=fast")
+    assert "a, tier=fast" in shown.out
+    assert "changes nothing" not in shown.err
     assert "tier=fast" in project.loopd(*command, "default=tier=fast").text
 
 
