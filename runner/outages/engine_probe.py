@@ -66,9 +66,12 @@ def _as_reviewer(context: Context, selection: EngineSelection) -> EngineSelectio
 
 def _prepare(context: Context, selection: EngineSelection, folder: Path) -> Call:
     exchange = files.empty_folder(folder / "exchange")
+    # An agent CLI keeps records for each folder that it has worked in, so all probes share one.
+    code = folder.with_name("empty")
+    code.mkdir(exist_ok=True)
     return Call(
         role="reviewer",
-        cwd=files.empty_folder(folder / "code"),
+        cwd=code,
         exchange=exchange,
         state=files.empty_folder(folder / "state"),
         prompt_file=files.write(folder / "prompt.md", PROMPT),

@@ -223,4 +223,4 @@ def test_claude_code_waits_for_an_overloaded_model(project):
         project.run()
     assert model.probes == 2
     assert "run_deferred" in project.events()
-    assert not list((project.home / "probes").iterdir())
+    assert [path.name for path in (project.home / "probes").rglob("*")] == ["empty"]
