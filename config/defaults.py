@@ -7,7 +7,7 @@ from loopd.config import detect, loader
 from loopd.config.loader import Values
 from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
 from loopd.providers import registry
-from loopd.statemachine.kinds import Product
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 
 
 def with_detected(
@@ -15,7 +15,7 @@ def with_detected(
 ) -> tuple[Values, list[str]]:
     """Fill in the engine and the gate if the config names none, and say what was chosen."""
     values, engine_notes = with_engine(values, product, scoped=scoped)
-    values, gate_notes = with_gate(values, repo) if product == "branch" else (values, [])
+    values, gate_notes = with_gate(values, repo) if product in BRANCH_PRODUCTS else (values, [])
     return values, engine_notes + gate_notes
 
 

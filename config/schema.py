@@ -167,6 +167,8 @@ class Config(Table):
     """Paths that a coder may not change, written as in `.gitignore`."""
     docs_paths: Patterns = ["*.md", "docs/**"]
     """A coder's change to these alone keeps an approval. The gate still runs again."""
+    union_paths: Patterns = ["CHANGELOG*", "CHANGES*", "NEWS*", "HISTORY*"]
+    """Files in which a merge keeps both sides, where both have only added lines at one place."""
     max_rounds: Positive = 3
     """Verdicts before a run that is still rejected blocks: for a plan, and for each scope."""
     stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_check_stuck_rounds)] = 3

@@ -12,7 +12,7 @@ from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
-from loopd.workspace import patches, rebase, remotes
+from loopd.workspace import merging, patches, remotes
 from loopd.workspace.git import Git, GitError
 from loopd.workspace.repository import Repository
 from loopd.workspace.workspace import Workspace
@@ -23,7 +23,7 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
     repository = repos.at(home, row.repo)
     reachable = repository.root.is_dir() and (repository.url or not row.elsewhere)
     edited, standing = False, None
-    if row.product == "branch" and row.phase and reachable:
+    if row.has_branch and row.phase and reachable:
         with suppress(LoopdError):
             local = None if row.elsewhere else repository.git.commit_of(f"refs/heads/{row.branch}")
             tip = local or row.head
@@ -120,11 +120,11 @@ def _local_and_fetched(git: Git, branch: str) -> dict[str, str]:
     return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
 
 
-def _trial_merge(git: Git, ours: str, theirs: str, base: str | None = None) -> rebase.Merge | None:
+def _trial_merge(git: Git, ours: str, theirs: str, base: str | None = None) -> merging.Merge | None:
     """Merge without leaving objects in the user's repository. Return None if git is too old."""
     objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
     with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
-        return rebase.merge(git.with_env(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
+        return merging.merge(git.with_env(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
     return None

@@ -100,7 +100,7 @@ def _with_same_patch(
     ranges = [
         (replay.runs[0].id, ends)
         for replay in replays
-        if replay.runs[0].pipeline.product == "branch"
+        if replay.runs[0].pipeline.has_branch
         for ends in sorted(replay.ranges)
     ]
     present = _present_commits(git, [end for _, ends in ranges for end in ends])
@@ -157,7 +157,7 @@ def _was_made_by(git: Git, replay: ReplayedRun, original: str, commit: str) -> b
     A commit that existed before the run began cannot come from it, even with the same patch.
     """
     ranges = {(run.created.base, run.progress.head) for run in replay.runs}
-    return replay.runs[0].pipeline.product == "branch" and any(
+    return replay.runs[0].pipeline.has_branch and any(
         _is_between(git, original, base, head) and not git.is_ancestor(commit, base)
         for base, head in ranges
     )

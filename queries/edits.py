@@ -13,7 +13,7 @@ from loopd.workspace import refs
 def can_be_edited(row: RunRow) -> bool:
     """Return whether the run has stopped here, so that the user may commit to its branch."""
     stopped = row.status in (states.DONE, *states.SUSPENDED) and not row.elsewhere
-    return stopped and row.product == "branch" and row.phase not in (None, states.PREPARE)
+    return stopped and row.has_branch and row.phase not in (None, states.PREPARE)
 
 
 def with_new_commits(home: Home, rows: Iterable[RunRow]) -> set[str]:

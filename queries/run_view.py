@@ -12,7 +12,7 @@ from loopd.common.urls import is_url
 from loopd.queries import edits, wait_reasons
 from loopd.queries.wait_reasons import Explanation
 from loopd.statemachine import states
-from loopd.statemachine.kinds import FindingStatus, Product, StopReason
+from loopd.statemachine.kinds import FindingStatus, MemberStatus, Product, StopReason
 from loopd.statemachine.states import RunStatus
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
@@ -30,6 +30,19 @@ class FindingView:
     file: str | None
     line: int | None
     issue: str
+
+
+@dataclass(frozen=True)
+class MemberView:
+    """A member of an integration."""
+
+    id: str
+    name: str
+    status: MemberStatus
+    reason: str | None
+    next: str | None
+    summary: str
+    head: str | None
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,8 @@ class RunView:
     bound: bool
     """Whether the run is pinned to its host."""
     host: str | None
+    after_all: list[str]
+    members: list[MemberView]
 
     @property
     def open_findings(self) -> list[FindingView]:
@@ -107,7 +122,7 @@ def views(home: Home, rows: Sequence[RunRow]) -> list[RunView]:
 def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = None) -> RunView:
     """Return the view of a row, given what git says of its branch."""
     why = wait_reasons.explain(row) or _explain_state(row, edited)
-    has_branch = row.product == "branch"
+    has_branch = row.has_branch
     result = row.description if row.status == states.DONE else None
     finished_plan = result if row.product == "plan" else None
     has_host = row.phase or not row.any_host
@@ -150,7 +165,13 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         cleaned=row.cleaned,
         bound=bool(row.host) and not row.portable,
         host=row.host if row.host and has_host else None,
+        after_all=row.parents,
+        members=members_of(row),
     )
+
+
+def members_of(row: RunRow) -> list[MemberView]:
+    return [MemberView(**member) for member in json.loads(row.members or "[]")]
 
 
 def section(row: RunRow) -> Section:

@@ -153,7 +153,7 @@ def _last_lines(gate: Gated) -> str:
 
 def _changed_files(home: Home, run: Run) -> list[diffs.ChangedFile]:
     """Return the files that the run changes, or none if its repository is not on this host."""
-    has_changes = run.pipeline.product == "branch" and run.progress.tree != run.created.base_tree
+    has_changes = run.pipeline.has_branch and run.progress.tree != run.created.base_tree
     repository = repos.with_commits(home, run) if has_changes else None
     if repository:
         git = repository.git

@@ -1,8 +1,9 @@
 """Everything that can happen to a run. Each docstring's first line goes into the manual."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
@@ -58,8 +59,17 @@ class QueueEntry(Record):
     priority: int = 0
     after: str | None = None
     """The run that must be done first."""
+    also_after: tuple[str, ...] = ()
+    """Further such runs. The run starts from the merge of them all."""
     exempt_from: tuple[str, ...] = ()
     """The limits that the user has overruled, each as BATCH:LIMIT."""
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (self.after, *self.also_after) if self.after else ()
+
+    def with_parents(self, parents: Sequence[str]) -> Self:
+        return self.replace(after=next(iter(parents), None), also_after=tuple(parents[1:]))
 
 
 class ConfigFile(Record):

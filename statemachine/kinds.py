@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Product = Literal["branch", "plan", "review"]
+Product = Literal["branch", "plan", "review", "integration"]
+# The runs that have a branch and a workspace.
+BRANCH_PRODUCTS: tuple[Product, ...] = ("branch", "integration")
 
 PhaseKind = Literal[
     "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope",
@@ -13,6 +15,8 @@ CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
 REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
 READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
+
+MemberStatus = Literal["pending", "merged", "repaired", "left_out"]
 
 FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 

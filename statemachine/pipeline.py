@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from loopd.statemachine.kinds import PhaseKind, Product
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.states import CLEAN_CHECK, NEXT_SCOPE
 
@@ -50,9 +50,13 @@ class Pipeline(Record):
     clean_check: bool = True
 
     @property
+    def has_branch(self) -> bool:
+        return self.product in BRANCH_PRODUCTS
+
+    @property
     def clean_check_name(self) -> str | None:
         """The state in which the clean check runs, if the run has one."""
-        if not (self.clean_check and self.product == "branch"):
+        if not (self.clean_check and self.has_branch):
             return None
         # A custom phase may have that name, but cannot start with an underscore.
         return f"_{CLEAN_CHECK}" if CLEAN_CHECK in self.names() else CLEAN_CHECK
@@ -82,7 +86,7 @@ class Pipeline(Record):
     def unchecked(self) -> list[str]:
         """The kinds of check that the run lacks: `gate`, `review` or both."""
         kinds = {phase.kind for phase in self.phases if not phase.bare}
-        checks = ("gate", "review") if self.product == "branch" else ()
+        checks = ("gate", "review") if self.has_branch else ()
         return [kind for kind in checks if kind not in kinds]
 
     @property

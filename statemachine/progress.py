@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
@@ -124,6 +125,7 @@ class Progress(Record):
     rebase_onto: Annotated[str | None, Field(alias="moving")] = None
     """The branch onto which the run's commits are to be replayed."""
     conflict: Conflict | None = None
+    integration: Integration | None = None
     guidance: tuple[MaskedText, ...] = ()
     guidance_seen: Annotated[int, Field(alias="heard")] = 0
     """How much of the guidance an agent has acted on."""

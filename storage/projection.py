@@ -89,6 +89,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "managed": run.queue_entry is not None,
         "priority": queue_entry.priority,
         "after_run": queue_entry.after,
+        "also_after": ",".join(queue_entry.also_after) or None,
         "exempt_from": ",".join(queue_entry.exempt_from) or None,
         "max_jobs": run.pipeline.max_jobs,
         "base_branch": created.base_branch,
@@ -102,7 +103,12 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def _text(run: Run) -> dict[str, str | None]:
-    text = {"detail": run.stop.detail, "remedy": run.stop.remedy, "scope_title": _scope_title(run)}
+    text = {
+        "detail": run.stop.detail,
+        "remedy": run.stop.remedy,
+        "scope_title": _scope_title(run),
+        "members": _members(run),
+    }
     if run.host:  # PostgreSQL's text cannot contain a NUL
         return {column: value and value.replace("\0", "") for column, value in text.items()}
     return text
@@ -123,6 +129,13 @@ def _scope_title(run: Run) -> str | None:
         return None
     is_part = "." in scope.label
     return one_line(f"({scope.label}) {scope.title}" if is_part else scope.title, 200)
+
+
+def _members(run: Run) -> str | None:
+    integration = run.progress.integration
+    if integration is None:
+        return None
+    return json.dumps([member.model_dump() for member in integration.members])
 
 
 def _open_ids(column: str | None) -> list[str] | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from loopd.statemachine.kinds import Product, StopReason
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product, StopReason
 from loopd.statemachine.states import RunStatus
 
 RefusalReason = Literal["usage_limit", "outage", "login", "no_worker"]
@@ -89,6 +89,10 @@ class StoredRun:
     """It has a queue entry, so a daemon resumes it."""
     priority: int
     after_run: str | None
+    also_after: str | None
+    """Its further parents, with commas between them."""
+    members: str | None
+    """For an integration, its members as JSON."""
     exempt_from: str | None
     max_jobs: int | None
     batch: str | None
@@ -111,6 +115,15 @@ class StoredRun:
     """Something on its host is unavailable for another reason."""
     host_outage: str | None
     """What is unavailable, if all runs on its host need it."""
+
+    @property
+    def has_branch(self) -> bool:
+        return self.product in BRANCH_PRODUCTS
+
+    @property
+    def parents(self) -> list[str]:
+        """The runs that its `after` names."""
+        return list(filter(None, [self.after_run, *(self.also_after or "").split(",")]))
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ runs = Table(
     Column("host", Text, nullable=False, server_default=""),
     Column("mobile", Boolean, nullable=False, server_default=false()),
     Column("worker", BigInteger),
+    Column("also_after", Text),
+    Column("members", Text),
     Index("runs_by_age", "created_at"),
     Index("runs_by_name", "name", "created_at"),
     Index("runs_by_repo", "repo", "created_at"),

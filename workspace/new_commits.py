@@ -7,11 +7,9 @@ a coder has made can hide anything.
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
 
-from loopd.workspace import rebase
 from loopd.workspace.git import Git
+from loopd.workspace.merging import copy_commit, entries, with_entries
 
 _NO_BLOB = ("000000", "160000")
 _LINK = "120000"
@@ -26,11 +24,6 @@ class Version:
     blob: str
     is_link: bool
     size: int = 0
-
-
-class TreeEntry(NamedTuple):
-    mode: str
-    id: str
 
 
 class NewCommits:
@@ -94,16 +87,8 @@ class NewCommits:
             if [git.tree_of(parent) for parent in parents] == [tree] and not was_empty:
                 replacements[commit] = parents[0]
             else:
-                replacements[commit] = rebase.copy_commit(
-                    git, commit, tree, parents, messages.get(commit)
-                )
+                replacements[commit] = copy_commit(git, commit, tree, parents, messages.get(commit))
         return replacements
-
-
-def entries(git: Git, commit: str) -> dict[str, TreeEntry]:
-    """Return each file of the commit, by its path."""
-    listed = (entry.partition("\t") for entry in git.paths("ls-tree", "-r", "--full-tree", commit))
-    return {path: TreeEntry(fields.split()[0], fields.split()[2]) for fields, _, path in listed}
 
 
 def among(git: Git, commit: str, versions: Iterable[Version]) -> list[Version]:
@@ -116,14 +101,8 @@ def _tree_without(git: Git, commit: str, parent: list[str], unwanted: Collection
     paths = {version.path for version in among(git, commit, unwanted)}
     if not paths:
         return git.tree_of(commit)
-    earlier, removed = entries(git, parent[0]) if parent else {}, ("0", "0" * len(commit))
-    changes = "".join(f"{' '.join(earlier.get(path, removed))}\t{path}\0" for path in paths)
-    with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
-        scratch = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
-        scratch = scratch.with_settings("core.splitIndex=false", "index.sparse=false")
-        scratch("read-tree", commit)
-        scratch("update-index", "-z", "--index-info", stdin=changes)
-        return scratch("write-tree")
+    earlier = entries(git, parent[0]) if parent else {}
+    return with_entries(git, commit, {path: earlier.get(path) for path in paths})
 
 
 def _lines(ids: Collection[str]) -> str:

@@ -56,7 +56,7 @@ def path(run: str, as_json: bool) -> None:
       cd "$(loopd path k3v9x2qa)"
     """
     row = run_queries.find(Home(), run)
-    if row.product != "branch":
+    if not row.has_branch:
         raise InputError(f"run {row.id} only makes a {row.product}, so it has no workspace.")
     if row.elsewhere:
         screen.warn(f"that path is on the host {row.host}.")

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
+from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
@@ -60,7 +61,7 @@ def _describe_milestone(event: events.PlanAccepted | events.ScopeCompleted) -> s
 
 def _describe_creation(event: events.RunCreated) -> str:
     product = event.pipeline.product
-    subject = event.branch if product == "branch" else f"a {product}"
+    subject = event.branch if product in BRANCH_PRODUCTS else f"a {product}"
     start = "queued" if event.queue_entry else f"from {event.base[:10]}"
     text = f"{subject} {start}"
     if event.origin:

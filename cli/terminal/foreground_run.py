@@ -79,7 +79,7 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
     pipeline, config = created.pipeline, draft.inputs.config
     project_gates = [phase for phase in pipeline.phases if phase.kind == "gate" and not phase.bare]
     gates = [command for phase in project_gates for command in config.gate_commands(phase.name)]
-    setup = config.setup if pipeline.product == "branch" else []
+    setup = config.setup if pipeline.has_branch else []
     scopes = [f"{scope.label}. {one_line(scope.title, 80)}" for scope in _scopes(created)]
     fields = [
         ("repo", created.repo),
@@ -132,7 +132,7 @@ def _subject(created: RunCreated) -> tuple[str, str]:
         parent = created.queue_entry.after
         source = f"run {parent}" if parent else created.base_branch
         start = f"{source} as it is when this run starts"
-    if created.pipeline.product == "branch":
+    if created.pipeline.has_branch:
         return "branch", f"{created.branch}, from {start}"
     if created.pipeline.product == "review" and created.inherited:
         return "commits", f"from {start} to {created.inherited.head[:10]}"

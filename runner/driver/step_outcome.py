@@ -21,7 +21,7 @@ MAX_INTERRUPTIONS = 4
 
 def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     """Return the step's event. It may be called again after a crash."""
-    if context.run.pipeline.product == "branch" and not context.workspace.exists:
+    if context.run.pipeline.has_branch and not context.workspace.exists:
         event = _workspace_lost(context, step, exit)
     else:
         event = PHASES[context.run.kind].conclude(context, exit)

@@ -57,7 +57,7 @@ def _parent_tip(context: Context, git: Git) -> tuple[str, str] | None:
     if not (run.queue_entry and run.queue_entry.after):
         return None
     parent = run_queries.find(context.home, run.queue_entry.after)
-    if parent.product != "branch":
+    if not parent.has_branch:
         return None
     if not git.commit_of(parent.head):
         if parent.repo == context.repository.url:

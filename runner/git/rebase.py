@@ -13,8 +13,9 @@ from loopd.runner.git.paths import printable
 from loopd.statemachine.events import BranchMoved
 from loopd.statemachine.progress import Conflict
 from loopd.statemachine.results import Work
-from loopd.workspace import rebase
+from loopd.workspace import merging
 from loopd.workspace.git import Git, GitError
+from loopd.workspace.merging.replay import replay
 
 
 def check(context: Context, onto: str, *, more_to_do: bool) -> None:
@@ -22,7 +23,7 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
     run = context.run
     repository = context.repository
     git = repository.git
-    if run.pipeline.product != "branch":
+    if not run.pipeline.has_branch:
         raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
     repository.require_present()
     if run.progress.withheld:
@@ -36,8 +37,8 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
         target, _warning = base.fetch_base(context, onto, onto)
     except GitError as error:
         raise InputError(str(error)) from None
-    if not rebase.can_merge(git):
-        raise InputError(f"{rebase.TOO_OLD}.")
+    if not merging.can_merge(git):
+        raise InputError(f"{merging.TOO_OLD}.")
     head = context.branch.tip() or run.progress.head
     if (
         not more_to_do
@@ -54,7 +55,7 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
     assert progress.rebase_onto is not None
     git = context.git
     new_base, warning = base.fetch_base(context, progress.rebase_onto, progress.rebase_onto)
-    head, uncommitted = rebase.replay(git, run.created.base, progress.head, new_base.base)
+    head, uncommitted = replay(git, run.created.base, progress.head, new_base.base)
     if progress.draft:
         uncommitted = _with_draft(git, uncommitted, head, progress.head, progress.draft)
     draft = None
@@ -99,14 +100,14 @@ def is_all_adopted(context: Context) -> bool:
 
 
 def _with_draft(
-    git: Git, uncommitted: rebase.Merge | None, tip: str, head: str, draft: str
-) -> rebase.Merge:
+    git: Git, uncommitted: merging.Merge | None, tip: str, head: str, draft: str
+) -> merging.Merge:
     """Return what stays uncommitted after the replay, with the coder's draft merged into it."""
-    merged = rebase.merge(git, uncommitted.tree if uncommitted else tip, draft, head)
+    merged = merging.merge(git, uncommitted.tree if uncommitted else tip, draft, head)
     if uncommitted is None:
         return merged
     messages = f"{uncommitted.messages}\n{merged.messages}".strip()
-    return rebase.Merge(merged.tree, [*uncommitted.conflicts, *merged.conflicts], messages)
+    return merging.Merge(merged.tree, [*uncommitted.conflicts, *merged.conflicts], messages)
 
 
 def _new_branch(context: Context, onto: str) -> str:

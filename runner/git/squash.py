@@ -2,7 +2,7 @@
 
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.workspace import rebase
+from loopd.workspace import merging
 
 
 def existing_commit(context: Context) -> str | None:
@@ -21,7 +21,7 @@ def squash(context: Context) -> str:
         return head
     squashed = existing_commit(context)
     if not squashed:
-        squashed = rebase.commit(
+        squashed = merging.commit(
             git, run.progress.tree, [base], commit_messages.for_squash(context, commits)
         )
         context.workspace.save_ref(_ref_name(context), squashed)

@@ -12,9 +12,10 @@ from loopd.common.text import file_size
 from loopd.runner.base.context import Context
 from loopd.runner.git.paths import printable
 from loopd.statemachine.masked_paths import stands_for
-from loopd.workspace import files, new_commits
+from loopd.workspace import files
 from loopd.workspace.git import Git
-from loopd.workspace.new_commits import TreeEntry, Version
+from loopd.workspace.merging import TreeEntry, entries
+from loopd.workspace.new_commits import Version
 
 HAS_A_SECRET = "has the value of one of the user's secrets"
 _GIT_CRYPT_HEADER = b"\0GITCRYPT\0"
@@ -110,7 +111,7 @@ class Rules:
 
     @cached_property
     def _base_files(self) -> dict[str, TreeEntry]:
-        return new_commits.entries(self._git, self._base)
+        return entries(self._git, self._base)
 
     @cached_property
     def _base_blobs(self) -> set[str]:

@@ -25,7 +25,8 @@ from loopd.runner.operations import naming, preflight
 from loopd.runner.phases import agent_step
 from loopd.statemachine.events import QueueEntry, RunCreated
 from loopd.statemachine.fold import apply_event
-from loopd.statemachine.kinds import Product
+from loopd.statemachine.integration import Integration
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.progress import Progress
@@ -58,6 +59,7 @@ class RunRequest:
     product: Product = "branch"
     span: tuple[Base, Base] | None = None
     """For a review: the commit before the first one to review, and the last."""
+    integration: Integration | None = None
     queue_entry: QueueEntry | None = None
     online: bool = True
     """Whether to contact the remote now. A schedule's runs do that when they start."""
@@ -163,8 +165,13 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         work_item.require(inputs)
     active_plan = ActivePlan(plan=plan, base=base.commit, base_tree=base.tree) if plan else None
     inherited = None
-    if active_plan or request.span:
-        inherited = Progress(head=head.commit, tree=head.tree, active_plan=active_plan)
+    if active_plan or request.span or request.integration:
+        inherited = Progress(
+            head=head.commit,
+            tree=head.tree,
+            active_plan=active_plan,
+            integration=request.integration,
+        )
 
     title = inputs.secrets(repository.root).mask(titles.first_line(task))
     name = request.name or naming.slug(request.task_path.stem if request.task_path else title)
@@ -190,7 +197,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
 
 
 def _repository(home: Home, request: RunRequest) -> Repository:
-    if request.product != "branch":
+    if request.product not in BRANCH_PRODUCTS:
         return Repository.find(request.repo)
     return repos.find(home, request.repo, allow_stale=not request.online)
 
@@ -240,7 +247,7 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
             f"setup and the gates run in {config.workdir}, which is not a folder in "
             f'{event.base_branch}. Commit it, or set `workdir`; "." is the top.'
         )
-    if request.product == "branch" and request.online:
+    if request.product in BRANCH_PRODUCTS and request.online:
         if runs_here:
             publish.check(repository, config)
         stacked = bool(queue_entry and queue_entry.after)

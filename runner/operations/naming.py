@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from loopd.common.errors import InputError
 from loopd.config.schema import Config
-from loopd.statemachine.kinds import Product
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
@@ -33,7 +33,7 @@ def identity(
             f"name, or build on that branch with --base-branch {clash}."
         )
     run_id = new_id()
-    if product != "branch":
+    if product not in BRANCH_PRODUCTS:
         # This branch is never created, so it must not use up a name that another run could have.
         branch = prefix + run_id
     return {

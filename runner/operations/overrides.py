@@ -17,6 +17,7 @@ from loopd.runner.git import publish, rebase
 from loopd.runner.operations import create, preflight
 from loopd.statemachine import findings
 from loopd.statemachine.events import RunResumed
+from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
@@ -168,7 +169,11 @@ def _reconfigured(
     if here:
         create.require_tools(new, pipeline)
         preflight.check_servers(context.repository, new, pipeline)
-    if here and product == "branch" and (new.publish, new.remote) != (old.publish, old.remote):
+    if (
+        here
+        and product in BRANCH_PRODUCTS
+        and (new.publish, new.remote) != (old.publish, old.remote)
+    ):
         publish.check(context.repository, new)
     _warn_of_ignored_flags(context.run, changes, new, pipeline)
     changed = _effective_flags(changes.flags, new, pipeline)

@@ -221,7 +221,7 @@ def _with_queue_entry(
         if not (ignore_after or queue):
             raise InputError(f"run {row.id} cannot start: {parent.detail}. --now starts it anyway.")
         if ignore_after:
-            queue_entry = queue_entry.replace(after=None)
+            queue_entry = queue_entry.with_parents([])
     if not queue:
         return event.replace(queue_entry=queue_entry)
     queue_entry = queue_entry or QueueEntry()

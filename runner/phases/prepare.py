@@ -23,7 +23,7 @@ _IGNORED_BEFORE_FILE = "ignored-before.json"
 
 def build(context: Context) -> Launch:
     run, workspace = context.run, context.workspace
-    if run.pipeline.product != "branch":
+    if not run.pipeline.has_branch:
         workspace.save_ref("start", run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
     if run.queue_entry and not run.checked_out:  # the daemon may have other tools and logins
@@ -44,7 +44,7 @@ def build(context: Context) -> Launch:
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     run, workspace = context.run, context.workspace
-    if run.pipeline.product != "branch":
+    if not run.pipeline.has_branch:
         return PhaseCompleted(result=Prepared())
     status = workspace.status()
     options = ("--name-only", "--no-renames", "--ignore-submodules")

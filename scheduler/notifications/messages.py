@@ -119,7 +119,7 @@ def _result_lines(run: Run) -> list[str]:
         lines.append(f"Unchecked: {unchecked}")
     if run.pr_url:
         lines.append(run.pr_url)
-    elif run.pipeline.product == "branch":
+    elif run.pipeline.has_branch:
         lines.append(f"Branch: {run.created.branch}")
     elif run.description:
         lines.append(run.description)

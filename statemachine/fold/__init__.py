@@ -160,7 +160,7 @@ def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
         created=run.created.replace(**dict(new_base), branch=event.branch),
         progress=progress,
         former_branches=run.former_branches if old == event.branch else (*run.former_branches, old),
-        queue_entry=run.queue_entry and run.queue_entry.replace(after=None),
+        queue_entry=run.queue_entry and run.queue_entry.with_parents([]),
         checked_out=False,
         prepared=False,
         delivered=False,

@@ -15,7 +15,7 @@ def prepared(run: Run, result: results.Prepared) -> Run:
     gates = {phase: gate for phase, gate in progress.gates.items() if phase != PREPARE}
     run = run.replace(
         progress=progress.replace(gates=gates),
-        checked_out=run.pipeline.product == "branch",
+        checked_out=run.pipeline.has_branch,
         prepared=True,
         leftovers=tuple(sorted({*run.leftovers, *result.leftovers})),
     )

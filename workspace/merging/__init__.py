@@ -1,7 +1,10 @@
 """Merges and rewrites commits in git's object store alone, so a crash leaves nothing half done."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from loopd.workspace.git import Git, GitError
 
@@ -10,6 +13,15 @@ TOO_OLD = "this needs git 2.38 or later, for `git merge-tree --write-tree`. Upgr
 _PLACEHOLDER_IDENTITY = {
     f"GIT_{who}_{what}": "loopd" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
 }
+
+
+UnionPaths = Callable[[list[str]], list[str]]
+"""Returns those of the paths in which two additions at one place are both kept."""
+
+
+class TreeEntry(NamedTuple):
+    mode: str
+    id: str
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,9 @@ def can_merge(git: Git) -> bool:
     return "--write-tree" in git.attempt("merge-tree", "-h").out + git.attempt("merge-tree").err
 
 
-def merge(git: Git, ours: str, theirs: str, base: str | None = None) -> Merge:
+def merge(
+    git: Git, ours: str, theirs: str, base: str | None = None, *, union: UnionPaths | None = None
+) -> Merge:
     """Merge two commits. With `base`, only the changes from there to `theirs` are brought in."""
     if base:
         anonymous = git.with_env(**_PLACEHOLDER_IDENTITY)
@@ -47,27 +61,6 @@ def merge(git: Git, ours: str, theirs: str, base: str | None = None) -> Merge:
     return Merge(tree, paths, "\n".join(conflict_messages))
 
 
-def replay(git: Git, base: str, head: str, onto: str) -> tuple[str, Merge | None]:
-    """Rebase the commits from `base` to `head` onto `onto`, and return the new head.
-
-    If a commit conflicts, also return the merge of everything from that commit on.
-    """
-    whole = merge(git, onto, head, _upstream_base(git, base, head, onto))
-    if not whole.conflicts and whole.tree == git.tree_of(onto):  # as after a squash merge
-        return onto, None
-    tip, own_commits = onto, (head, f"^{base}", f"^{onto}")
-    # A merge commit may contain a resolution or a fix that only the whole change has too.
-    last_merge = git("rev-list", "--merges", "-1", *own_commits)
-    for commit in git("rev-list", "--reverse", "--topo-order", "--no-merges", *own_commits).split():
-        merged = merge(git, tip, commit, f"{commit}^")
-        if merged.conflicts:
-            rest = whole if last_merge else merge(git, tip, head, f"{commit}^")
-            return _apply_rest(git, tip, rest, commit)
-        if merged.tree != git.tree_of(tip):
-            tip = copy_commit(git, commit, merged.tree, [tip])
-    return _apply_rest(git, tip, whole, last_merge) if last_merge else (tip, None)
-
-
 def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     """Create a commit, which is signed if the user's commits are. As in a rebase, no hook runs."""
     signs = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
@@ -86,25 +79,19 @@ def copy_commit(
     return commit(author, tree, parents, message or old_message)
 
 
-def _upstream_base(git: Git, base: str, head: str, onto: str) -> str:
-    """Return the part of the branch that is not its own work.
-
-    That is its base, together with whatever it has merged from `onto`.
-    """
-    shared = git.ask("merge-base", head, onto)
-    if not shared or git.is_ancestor(shared, base):
-        return base
-    both = merge(git, base, shared)
-    return shared if both.conflicts else both.tree
+def entries(git: Git, commit: str) -> dict[str, TreeEntry]:
+    """Return each file of the commit, by its path."""
+    listed = (entry.partition("\t") for entry in git.paths("ls-tree", "-r", "--full-tree", commit))
+    return {path: TreeEntry(fields.split()[0], fields.split()[2]) for fields, _, path in listed}
 
 
-def _apply_rest(git: Git, tip: str, rest: Merge, first: str) -> tuple[str, Merge | None]:
-    """Commit the remaining changes as one, unless they conflict.
-
-    They may apply cleanly, because a later commit may have undone what was in conflict.
-    """
-    if rest.conflicts:
-        return tip, rest
-    if rest.tree == git.tree_of(tip):
-        return tip, None
-    return copy_commit(git, first, rest.tree, [tip]), None
+def with_entries(git: Git, tree: str, changes: Mapping[str, TreeEntry | None]) -> str:
+    """Return the tree with these files replaced. None removes a file."""
+    removed = ("0", "0" * len(tree))
+    lines = "".join(f"{' '.join(entry or removed)}\t{path}\0" for path, entry in changes.items())
+    with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
+        scratch = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
+        scratch = scratch.with_settings("core.splitIndex=false", "index.sparse=false")
+        scratch("read-tree", tree)
+        scratch("update-index", "-z", "--index-info", stdin=lines)
+        return scratch("write-tree")
