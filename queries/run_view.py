@@ -9,7 +9,7 @@ from typing import Literal
 
 from loopd.common.digest import file_digest
 from loopd.common.urls import is_url
-from loopd.queries import edits, wait_reasons
+from loopd.queries import edits, merge_command, wait_reasons
 from loopd.queries.wait_reasons import Explanation
 from loopd.statemachine import states
 from loopd.statemachine.kinds import FindingStatus, MemberStatus, Product, StopReason
@@ -101,6 +101,8 @@ class RunView:
     host: str | None
     after_all: list[str]
     members: list[MemberView]
+    merge_command: str | None
+    """For a done integration, the command that merges it into its base branch."""
 
     @property
     def open_findings(self) -> list[FindingView]:
@@ -167,6 +169,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         host=row.host if row.host and has_host else None,
         after_all=row.parents,
         members=members_of(row),
+        merge_command=merge_command.of(row),
     )
 
 
