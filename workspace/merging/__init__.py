@@ -1,12 +1,15 @@
 """Merges and rewrites commits in git's object store alone, so a crash leaves nothing half done."""
 
+import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from loopd.workspace.git import Git, GitError
+from loopd.workspace.git import Git, GitError, file_in_memory
+from loopd.workspace.merging.union import unite
 
 TOO_OLD = "this needs git 2.38 or later, for `git merge-tree --write-tree`. Upgrade git"
 # For commits that only carry a tree into a merge, in a repository that may have no identity.
@@ -30,6 +33,14 @@ class Merge:
     """The merged tree. Its files have conflict markers if there are conflicts."""
     conflicts: list[str]
     messages: str
+    united: list[str] = field(default_factory=list)
+    """The paths whose conflicts were settled by keeping the additions of both sides."""
+
+
+class _Message(NamedTuple):
+    paths: list[str]
+    kind: str
+    text: str
 
 
 def can_merge(git: Git) -> bool:
@@ -47,18 +58,58 @@ def merge(
             anonymous("commit-tree", "--no-gpg-sign", "-p", root, f"{side}^{{tree}}")
             for side in (ours, theirs)
         )
-    result = git.attempt("merge-tree", "--write-tree", "--name-only", "-z", ours, theirs)
+    result = git.attempt("merge-tree", "--write-tree", "-z", ours, theirs)
     if result.code not in (0, 1) or not result.out:
         raise GitError(TOO_OLD if result.code == 129 else f"`git merge-tree` failed: {result.err}")
-    listed, _, messages = result.out.partition("\0\0")
-    tree, *paths = filter(None, listed.split("\0"))
-    conflict_messages = [
-        part.strip() for part in messages.split("\0") if part.startswith("CONFLICT")
-    ]
-    conflict_messages = [line for line in conflict_messages if ": " in line]
-    if result.code == 1 and not paths:
-        paths = ["(see git's message)"]
-    return Merge(tree, paths, "\n".join(conflict_messages))
+    fields = iter(result.out.split("\0"))
+    tree = next(fields)
+    stages: dict[str, dict[int, TreeEntry]] = {}
+    for listed in takewhile(bool, fields):
+        info, _, path = listed.partition("\t")
+        mode, blob, stage = info.split()
+        stages.setdefault(path, {})[int(stage)] = TreeEntry(mode, blob)
+    messages = [message for message in _messages(fields) if message.kind.startswith("CONFLICT")]
+    united = {}
+    for path in union(list(stages)) if union and stages else []:
+        kinds = {message.kind for message in messages if path in message.paths}
+        entry = _unite_file(git, stages[path]) if kinds == {"CONFLICT (contents)"} else None
+        if entry:
+            united[path] = entry
+    conflicts = [path for path in stages if path not in united]
+    texts = [message.text for message in messages if united.keys().isdisjoint(message.paths)]
+    if result.code == 1 and not conflicts and (texts or not united):
+        conflicts = ["(see git's message)"]
+    if united:
+        tree = with_entries(git, tree, united)
+    return Merge(tree, conflicts, "\n".join(texts), list(united))
+
+
+def _messages(fields: Iterator[str]) -> Iterator[_Message]:
+    """Parse the last section of the output of `git merge-tree -z`."""
+    for count in takewhile(str.isdigit, fields):  # advice in plain text may follow
+        *paths, kind, text = islice(fields, int(count) + 2)
+        yield _Message(paths, kind, text.strip())
+
+
+def _unite_file(git: Git, stages: Mapping[int, TreeEntry]) -> TreeEntry | None:
+    """Store the file with the additions of both sides, if those are its only conflict."""
+    base, ours, theirs = (stages.get(number) for number in (1, 2, 3))
+    if not ours or not theirs or any(not one.mode.startswith("100") for one in stages.values()):
+        return None
+    if not base and ours.mode != theirs.mode:
+        return None
+    text = unite(git, _read(git, base) if base else b"", _read(git, ours), _read(git, theirs))
+    if text is None:
+        return None
+    mode = theirs.mode if base and base.mode == ours.mode else ours.mode
+    return TreeEntry(mode, git("hash-object", "-w", "--stdin", stdin=os.fsdecode(text)))
+
+
+def _read(git: Git, entry: TreeEntry) -> bytes:
+    with file_in_memory() as file:
+        git("cat-file", "blob", entry.id, into=file)
+        file.seek(0)
+        return file.read()
 
 
 def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
