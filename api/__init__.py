@@ -68,12 +68,17 @@ def start(
     branch: str | None = None,
     config: _PathLike | None = None,
     queue: bool = False,
+    after: Sequence[str] = (),
     wait: bool = True,
     **options: Unpack[_StartOptions],
 ) -> _Run:
     """Start a run, like `loopd run -y`, and return it once it stops, or with `queue` at once."""
     if not isinstance(task, str):
         raise TypeError(f"give the task's text, and not a {type(task).__name__}")
+    if after and not queue:
+        raise InputError("`after` places a run in the queue. Add queue=True.")
+    home = Home()
+    parents = list(dict.fromkeys(_find(home, run).id for run in _as_tuple(after)))
     request = RunRequest(
         task=task,
         name=name,
@@ -81,9 +86,9 @@ def start(
         branch=branch,
         config=None if config is None else Path(config),
         flags=_flags(options, _StartOptions),
-        queue_entry=QueueEntry() if queue else None,
+        queue_entry=QueueEntry().with_parents(parents) if queue else None,
     )
-    draft = draft_run(Home(), request)
+    draft = draft_run(home, request)
     for warning in draft.warnings:
         _logger.warning(draft.secrets.mask(warning))
     with closing(Database(draft.home)) as database:

@@ -105,5 +105,8 @@ def with_commits(home: Home, run: Run) -> Repository | None:
 
 def sources(run: Run) -> list[str]:
     """Return the ids of the runs whose saved commits this run may need."""
-    origin, queue_entry = run.created.origin, run.queue_entry
-    return [id for id in (run.id, origin and origin.run, queue_entry and queue_entry.after) if id]
+    origin, queue_entry, integration = run.created.origin, run.queue_entry, run.progress.integration
+    ids = [run.id, origin.run] if origin else [run.id]
+    ids += queue_entry.parents if queue_entry else ()
+    ids += [member.id for member in integration.members] if integration else []
+    return list(dict.fromkeys(ids))

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from loopd.common.text import dollars
+from loopd.common.text import dollars, listing
 from loopd.statemachine import states
 from loopd.statemachine.kinds import StopReason
 from loopd.storage import clock, run_queries
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
-from loopd.storage.rows import BatchRow, RunRow
+from loopd.storage.rows import BatchLimit, BatchRow, Prerequisite, RunRow
 
 
 class Explanation(NamedTuple):
@@ -26,13 +26,13 @@ def explain(row: RunRow) -> Explanation | None:
 
     The journal cannot say, because it has only the reason from when a worker last checked.
     """
-    waits_for_parent = dependency(row)
-    if row.status == states.PAUSED and waits_for_parent:
-        return Explanation(None, waits_for_parent.detail, f"loopd resume {row.id} --queue")
+    awaited = dependency(row)
+    if row.status == states.PAUSED and awaited:
+        return Explanation(None, awaited.detail, f"loopd resume {row.id} --queue")
     if not row.managed or row.status not in (states.QUEUED, states.WAITING):
         return None
     serve = None if row.has_daemon or row.has_foreground else on_its_host(row, "loopd serve")
-    blocker = waits_for_parent or of_batch(row)
+    blocker = in_queue(row)
     if blocker:
         return blocker._replace(next=blocker.next or serve)
     declined = _declined(row)
@@ -75,49 +75,78 @@ def _is_still_unavailable(row: RunRow) -> bool:
     return row.reason == "login" and row.logged_out
 
 
+def in_queue(row: RunRow) -> Explanation | None:
+    """Return what keeps workers from taking the run: other runs, or a limit of its batch."""
+    return dependency(row) or _earlier_work(row) or of_batch(row)
+
+
 def dependency(row: RunRow) -> Explanation | None:
-    """Return the explanation if the run has not started because its `after` run is not done."""
-    parent, state = row.after_run, row.parent_state
-    if parent is None or state == states.DONE or row.phase:
+    """Return the explanation if the run has not started because it waits for other runs."""
+    if row.phase:
         return None
-    detail = f"it starts when {row.parent_name} ({parent}) is done"
-    if state == states.CANCELLED:
-        start_anyway = f"loopd resume {row.id} --queue --now"
-        return Explanation("dependency", f"{detail}, and that run was cancelled", start_anyway)
-    if state in (states.BLOCKED, states.PAUSED):
-        resume = f"loopd resume {parent} --queue {row.parent_remedy}".strip()
-        return Explanation("dependency", f"{detail}, and that run is {state}", resume)
-    return Explanation("dependency", detail, f"loopd status {parent}")
-
-
-def of_batch(row: RunRow) -> Explanation | None:
-    """Return the first reached limit of the run's batch from which the run is not exempt."""
-    limits = reached(row.active_batch) if row.active_batch else {}
-    for key, explanation in limits.items():
-        if key in (row.exempt_from or ""):
+    parents = [
+        each for each in row.prerequisites if each.id in row.parents and each.state != states.DONE
+    ]
+    if not parents:
+        return _earlier_work(row)
+    detail = f"it starts when {_named(parents)} {'is' if len(parents) == 1 else 'are'} done"
+    for state in (states.CANCELLED, states.BLOCKED, states.PAUSED):
+        stopped = next((parent for parent in parents if parent.state == state), None)
+        if stopped is None:
             continue
-        if explanation.until:
-            return explanation
-        return explanation._replace(next=f"loopd resume {row.id} --queue")
-    return None
+        which = "that run" if len(parents) == 1 else stopped.name
+        if state == states.CANCELLED:
+            start_anyway = f"loopd resume {row.id} --queue --now"
+            return Explanation("dependency", f"{detail}, and {which} was cancelled", start_anyway)
+        resume = f"loopd resume {stopped.id} --queue {stopped.remedy}".strip()
+        return Explanation("dependency", f"{detail}, and {which} is {state}", resume)
+    slowest = min(parents, key=lambda parent: parent.continues)
+    return Explanation("dependency", detail, f"loopd status {slowest.id}")
+
+
+def _earlier_work(row: RunRow) -> Explanation | None:
+    """Return the explanation if the run is to take in the commits of runs that are still going.
+
+    That is an integration, or a run that is queued again with a parent. Neither waits for a person.
+    """
+    going = [each for each in row.prerequisites if each.continues]
+    if not going:
+        return None
+    verb = "continues" if row.phase else "starts"
+    detail = f"it {verb} when {_named(going)} {'has' if len(going) == 1 else 'have'} finished"
+    return Explanation("dependency", detail)
+
+
+def _named(runs: list[Prerequisite]) -> str:
+    return listing([f"{run.name} ({run.id})" for run in runs])
+
+
+def of_batch(row: RunRow, *, for_agent: bool = False) -> Explanation | None:
+    """Return the first limit of the run's batch that holds it. See `RunRow.batch_limits`."""
+    limits = row.batch_limits(for_agent=for_agent)
+    if not (limits and row.active_batch):
+        return None
+    explanation = _explain_limit(row.active_batch, limits[0])
+    if explanation.until:
+        return explanation
+    return explanation._replace(next=f"loopd resume {row.id} --queue")
 
 
 def reached(batch: BatchRow) -> dict[str, Explanation]:
     """Return the limits that stop a batch now, by the keys that exempt a run from them."""
-    opens, closes = batch.opens_at, batch.closes_at
-    spent = batch.spent or 0
-    limits = {}
+    return {f"{batch.id}:{limit}": _explain_limit(batch, limit) for limit in batch.reached_limits()}
+
+
+def _explain_limit(batch: BatchRow, limit: BatchLimit) -> Explanation:
     later = f"; it continues when {batch.schedule} next runs" if batch.schedule else ""
-    if opens and clock.stamp() < opens:
-        detail = f"its batch starts at {clock.local(opens)}"
-        limits["--at"] = Explanation("window_closed", detail, until=opens)
-    if closes and clock.stamp() >= closes:
-        detail = f"its batch's time ended at {clock.local(closes)}{later}"
-        limits["--until"] = Explanation("window_closed", detail)
-    if batch.budget_usd and spent >= batch.budget_usd:
-        detail = f"its batch has spent {dollars(spent)}, of {dollars(batch.budget_usd)}{later}"
-        limits["--budget-usd"] = Explanation("batch_budget", detail)
-    return {f"{batch.id}:{limit}": wait_reason for limit, wait_reason in limits.items()}
+    if limit == "--at":
+        detail = f"its batch starts at {clock.local(batch.opens_at or '')}"
+        return Explanation("window_closed", detail, until=batch.opens_at)
+    if limit == "--until":
+        detail = f"its batch's time ended at {clock.local(batch.closes_at or '')}{later}"
+        return Explanation("window_closed", detail)
+    spent, budget = dollars(batch.spent or 0), dollars(batch.budget_usd or 0)
+    return Explanation("batch_budget", f"its batch has spent {spent}, of {budget}{later}")
 
 
 def missing_daemon(home: Home) -> str | None:

@@ -68,6 +68,8 @@ class Dispatcher:
         self._candidates: dict[str, _Candidate] = {}
         self._deferred: dict[str, str] = {}
         """Why each run was not started in this tick, for the debug log."""
+        self._stalled: dict[str, int] = {}
+        """The runs that cannot start although their rows allow it, so that none waits for them."""
 
     def tick(self) -> set[Outlook]:
         """Start the runs that can start, end the batches that are over, and return the outlooks."""
@@ -79,7 +81,7 @@ class Dispatcher:
         deferred_before = self._deferred
         # Limits count the runs of all dispatchers, so only one chooses at a time.
         with locks.wait_for(home.lock("dispatch")):
-            rows = sorted(run_queries.to_dispatch(home), key=_start_order)
+            rows = sorted(run_queries.to_dispatch(home, self._stalled), key=_start_order)
             self._waiting.refresh()
             self.declined = {}
             self._deferred = {}
@@ -98,7 +100,9 @@ class Dispatcher:
             if all_stuck and self._batch in (None, batch):
                 self._end_batch(batch, members)
         found = set(outlooks.values())
-        if self.workers:
+        stalled_before = self._stalled
+        self._stalled = {row.id: row.seq for row in rows if _is_stalled(row, outlooks.get(row.id))}
+        if self.workers or self._stalled != stalled_before:
             found.add("busy")
         return found
 
@@ -130,10 +134,10 @@ class Dispatcher:
             return "stuck"
         # An interrupted run is taken in spite of any limit, to collect its step. It then stops.
         interrupted = row.status == states.INTERRUPTED or row.step_alive
-        wait = None if interrupted else wait_reasons.dependency(row) or wait_reasons.of_batch(row)
+        wait = None if interrupted else wait_reasons.in_queue(row)
         if wait:
             self._deferred[row.id] = wait.detail
-            return "later" if wait.until or self._waits_for_foreground_run(row) else "stuck"
+            return "later" if _ends_by_itself(wait, row) else "stuck"
         repeated_error = self._retries.repeated_error(row.id)
         if row.elsewhere and repeated_error:
             self.declined[row.id] = Refusal("no_worker", repeated_error)
@@ -152,13 +156,6 @@ class Dispatcher:
             error, DatabaseUnavailable
         ):  # the other runs would meet it too, each after a long wait
             raise error
-
-    def _waits_for_foreground_run(self, row: RunRow) -> bool:
-        """Return whether its `after` run is in progress. Outside a batch a command may drive it."""
-        if row.batch or not row.after_run:
-            return False
-        parent = run_queries.find(self._database.home, row.after_run)
-        return parent.status in (states.RUNNING, states.DONE) or parent.has_foreground
 
     def _check_requirements(self, row: RunRow, interrupted_here: bool) -> Outlook:
         active = self._waiting.outages
@@ -274,6 +271,22 @@ class Dispatcher:
 def _is_active(row: RunRow) -> bool:
     resumes_elsewhere = row.reserved and row.status == states.INTERRUPTED
     return row.owned or row.step_alive or resumes_elsewhere
+
+
+def _ends_by_itself(wait: wait_reasons.Explanation, row: RunRow) -> bool:
+    """Return whether a wait in the queue ends without a person, or without this dispatcher."""
+    if wait.until or not wait.next:
+        return True
+    # Outside a batch, a command in another terminal may be driving a parent.
+    return not row.batch and any(parent.attended for parent in row.prerequisites)
+
+
+def _is_stalled(row: RunRow, outlook: Outlook | None) -> bool:
+    """Return whether the run will not go on, for a reason that other runs cannot see in its row."""
+    if outlook is None:  # it is not this dispatcher's
+        return not (row.owned or row.has_daemon or row.has_foreground)
+    is_visible = outlook == "stuck" and (_needs_a_person(row) or wait_reasons.in_queue(row))
+    return outlook in ("stuck", "login") and not is_visible
 
 
 def _outlook_if_declined(row: RunRow) -> Outlook:

@@ -63,8 +63,9 @@ class Worker(Observer):
             return None
         if self.shutdown:
             return Stop(reason="no_worker", detail="its daemon was stopped")
-        found = wait_reasons.of_batch(run_queries.find(self._home, run.id))
-        if found is None or (found.reason == "batch_budget" and run.kind not in ROLES):
+        is_paid = run.kind in ROLES
+        found = wait_reasons.of_batch(run_queries.find(self._home, run.id), for_agent=is_paid)
+        if found is None or (found.reason == "batch_budget" and not is_paid):
             return None
         return Stop(reason=found.reason, detail=found.detail)
 

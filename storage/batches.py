@@ -63,10 +63,17 @@ def tasks_run_by(connection: Connection, schedule: str) -> dict[str, LatestRun]:
     query = (
         select(runs.c.name, runs.c.id, runs.c.state)
         .join(batches, batches.c.id == runs.c.batch)
-        .where(batches.c.schedule == schedule)
+        .where(batches.c.schedule == schedule, runs.c.product != "integration")
         .order_by(runs.c.created_at)
     )
     return {row.name: LatestRun(row.id, row.state) for row in connection.execute(query)}
+
+
+def count_of(connection: Connection, schedule: str) -> int:
+    """Return how many batches the schedule has made."""
+    return connection.execute(
+        select(func.count()).where(batches.c.schedule == schedule)
+    ).scalar_one()
 
 
 def unfinished(database: Database) -> list[str]:

@@ -1,12 +1,15 @@
 """The rows that `run_queries` and `liveness` return. This module stays light, for `status`."""
 
+import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product, StopReason
 from loopd.statemachine.states import RunStatus
+from loopd.storage import clock
 
 RefusalReason = Literal["usage_limit", "outage", "login", "no_worker"]
+BatchLimit = Literal["--at", "--until", "--budget-usd"]
 
 
 class BatchRow(NamedTuple):
@@ -24,6 +27,29 @@ class BatchRow(NamedTuple):
     ended_at: str | None
     host: str
     spent: float | None
+
+    def reached_limits(self) -> list[BatchLimit]:
+        reached: list[BatchLimit] = []
+        if self.opens_at and clock.stamp() < self.opens_at:
+            reached.append("--at")
+        if self.closes_at and clock.stamp() >= self.closes_at:
+            reached.append("--until")
+        if self.budget_usd and (self.spent or 0) >= self.budget_usd:
+            reached.append("--budget-usd")
+        return reached
+
+
+class Prerequisite(NamedTuple):
+    """A run that another may have to wait for: its parent, or its member."""
+
+    id: str
+    name: str
+    state: str
+    remedy: str
+    continues: bool
+    """It is at work, or will be without a person."""
+    attended: bool
+    """It is running, or a foreground command will continue it."""
 
 
 class WorkerRow(NamedTuple):
@@ -104,9 +130,6 @@ class StoredRun:
     portable: bool
     """It can continue on another host. The column is `mobile`."""
 
-    parent_state: str | None
-    parent_name: str | None
-    parent_remedy: str | None
     limited_until: str | None
     """When the last usage limit on its host ends."""
     logged_out: bool
@@ -124,6 +147,10 @@ class StoredRun:
     def parents(self) -> list[str]:
         """The runs that its `after` names."""
         return list(filter(None, [self.after_run, *(self.also_after or "").split(",")]))
+
+    @property
+    def member_ids(self) -> list[str]:
+        return [member["id"] for member in json.loads(self.members)] if self.members else []
 
 
 @dataclass(frozen=True)
@@ -151,3 +178,23 @@ class RunRow(StoredRun):
     refusal: RefusalRow | None
     """Set if every worker has declined it."""
     plan_file: str | None
+    prerequisites: tuple[Prerequisite, ...] = ()
+    """Its parents and members, while it is queued or has not begun."""
+
+    def batch_limits(self, *, for_agent: bool = False) -> list[BatchLimit]:
+        """Return the limits of its batch that hold it now. `for_agent`: its next step is paid.
+
+        An integration delivers what the batch has done. So the end of the window does not stop it,
+        and the budget only once it has come to an agent.
+        """
+        batch = self.active_batch
+        if batch is None:
+            return []
+        reached = batch.reached_limits()
+        limits = [each for each in reached if f"{batch.id}:{each}" not in (self.exempt_from or "")]
+        if self.product != "integration":
+            return limits
+        needs_agent = for_agent or self.reason == "batch_budget"
+        return [
+            each for each in limits if each == "--at" or (each == "--budget-usd" and needs_agent)
+        ]

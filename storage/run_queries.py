@@ -1,6 +1,6 @@
 """Finds and lists runs. This module stays light, so that `status` starts quickly."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import Literal, cast
@@ -8,7 +8,7 @@ from typing import Literal, cast
 from loopd.common.errors import InputError
 from loopd.statemachine import states
 from loopd.statemachine.states import RunStatus
-from loopd.storage import locks
+from loopd.storage import locks, prerequisites
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
 from loopd.storage.outage_queries import HOST_WIDE
@@ -22,9 +22,6 @@ _MAX_LIMIT = 2**62
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
-    (SELECT state FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_state,
-    (SELECT name FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_name,
-    (SELECT remedy FROM runs AS parent WHERE parent.id = runs.after_run) AS parent_remedy,
     (SELECT max(until) {_HOLDS}) AS limited_until,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'login') AS logged_out,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'outage') AS has_outage,
@@ -43,7 +40,7 @@ def find(home: Home, reference: str) -> RunRow:
     row = _look_up(home, _RUNS, reference)
     if row is None:
         raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
-    return next(_run_rows(home, [row]))
+    return _with_prerequisites(home, _run_rows(home, [row]))[0]
 
 
 def find_batch(home: Home, reference: str) -> BatchRow:
@@ -85,21 +82,35 @@ def newest(
         query += f" LIMIT {end}"
     rows = _run_rows(home, select(home, query, values))
     wanted = (row for row in rows if not statuses or row.status in statuses)
-    return list(islice(wanted, skip, end))
+    return _with_prerequisites(home, islice(wanted, skip, end))
 
 
 def unfinished(home: Home) -> list[RunRow]:
-    return list(_run_rows(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}")))
+    return _with_prerequisites(home, _unfinished(home))
 
 
 def pending(home: Home) -> list[RunRow]:
     """Return the unfinished runs that came through the queue, and all that are waiting."""
-    return list(_run_rows(home, select(home, _PENDING)))
+    return _with_prerequisites(home, _run_rows(home, select(home, _PENDING)))
 
 
-def to_dispatch(home: Home) -> Iterator[RunRow]:
-    """Return the pending runs without `plan_file`, which is only shown and costs a disk access."""
-    return _run_rows(home, select(home, _PENDING), with_plan=False)
+def to_dispatch(home: Home, stalled: Mapping[str, int] | None = None) -> list[RunRow]:
+    """Return the pending runs without `plan_file`, which is only shown and costs a disk access.
+
+    `stalled` is what a dispatcher knows beyond the rows. See `prerequisites.attach`.
+    """
+    rows = _run_rows(home, select(home, _PENDING), with_plan=False)
+    return _with_prerequisites(home, rows, stalled)
+
+
+def integrations(home: Home, *, schedule: str | None = None, since: str = "") -> list[RunRow]:
+    """Return the integrations that have changed since a time, oldest first."""
+    where, values = "product = 'integration' AND updated_at >= ?", [since]
+    if schedule:
+        where += " AND batch IN (SELECT id FROM batches WHERE schedule = ?)"
+        values.append(schedule)
+    rows = select(home, f"{_RUNS} WHERE {where} ORDER BY created_at", values)
+    return _with_prerequisites(home, _run_rows(home, rows))
 
 
 def newest_batches(home: Home, limit: int) -> list[BatchRow]:
@@ -158,6 +169,31 @@ def _look_up(home: Home, table: str, reference: str) -> RawRow | None:
         ids = ", ".join(row["id"] for row in rows)
         raise InputError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
     return next(iter(rows), None)
+
+
+def _unfinished(home: Home) -> Iterator[RunRow]:
+    return _run_rows(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}"))
+
+
+def by_id(home: Home, ids: Collection[str]) -> dict[str, RunRow]:
+    """Return those of these runs that exist, without `plan_file` and `prerequisites`."""
+    if not ids:
+        return {}
+    rows = select(home, f"{_RUNS} WHERE id IN ({', '.join('?' * len(ids))})", list(ids))
+    return {row.id: row for row in _run_rows(home, rows, with_plan=False)}
+
+
+def _with_prerequisites(
+    home: Home, found: Iterable[RunRow], stalled: Mapping[str, int] | None = None
+) -> list[RunRow]:
+    rows = list(found)
+    known = {row.id: row for row in rows}
+    direct = by_id(home, prerequisites.unknown(rows, known))
+    known |= direct
+    if prerequisites.unknown(direct.values(), known):  # a chain, for which one query is quicker
+        known = {row.id: row for row in _unfinished(home)} | known
+        known |= by_id(home, prerequisites.unknown(known.values(), known))
+    return prerequisites.attach(rows, known, stalled or {})
 
 
 def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> Iterator[RunRow]:

@@ -35,6 +35,7 @@ class Schedule:
     """The host on which it was added."""
     flags: str = "{}"
     """The flags that its runs get, as JSON."""
+    integrate: bool = False
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,7 @@ schedules = Table(
     Column("settled", Text, nullable=False),
     Column("host", Text, nullable=False, server_default=""),
     Column("flags", Text, nullable=False, server_default="{}"),
+    Column("integrate", Boolean, nullable=False, server_default=false()),
 )
 
 # Triggers. The key lets only one of several daemons trigger a slot. Rows outlive their schedule.

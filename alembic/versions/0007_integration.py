@@ -1,4 +1,4 @@
-"""A run may have several parents, and an integration has members."""
+"""A run may have several parents, an integration has members, and a schedule may integrate."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,3 +10,5 @@ down_revision = "0006"
 def upgrade() -> None:
     for column in ("also_after", "members"):
         op.add_column("runs", sa.Column(column, sa.Text))
+    integrate = sa.Column("integrate", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("schedules", integrate)

@@ -12,14 +12,15 @@ from loopd.cli import options
 from loopd.cli.terminal import final_output, foreground_batch, screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
-from loopd.common.text import count, dollars
+from loopd.common.text import count, dollars, listing
 from loopd.config.loader import Flags
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
-from loopd.scheduler.batches import submit
+from loopd.scheduler.batches import integrations, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.schedules import cron
+from loopd.statemachine.kinds import Product
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -37,6 +38,10 @@ class TaskPreview:
     engines: list[str]
     phases: list[str]
     unchecked: list[str]
+    after_all: list[str]
+    product: Product
+    members: list[str]
+    """For an integration, the names of the tasks that it merges."""
 
 
 @click.command()
@@ -44,6 +49,7 @@ class TaskPreview:
 @options.batch_limits
 @options.engines
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
+@click.option("--integrate", is_flag=True, help="At the end, merge the done runs into one branch.")
 @options.queue
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
 @options.interaction
@@ -54,6 +60,7 @@ def batch(
     until: str | None,
     budget_usd: float | None,
     at: str | None,
+    integrate: bool,
     queue: bool,
     dry_run: bool,
     yes: bool,
@@ -71,6 +78,7 @@ def batch(
     Examples:
       loopd batch tasks/ --dry-run
       loopd batch tasks/ --jobs 4 --until 07:00 --budget-usd 40
+      loopd batch tasks/ --until 07:00 --integrate
       loopd batch tasks/ --engine reviewer=codex
       loopd batch night.toml --queue --at 23:00
     """
@@ -84,7 +92,10 @@ def batch(
         closes_at=closes_at,
     )
     repo = submit.default_repo(Path(new_batch.path), repo)
-    checked = submit.check(home, new_batch, repo, Flags.parse(**engines))
+    flags = Flags.parse(**engines)
+    checked = submit.check(home, new_batch, repo, flags)
+    if integrate:
+        checked = checked.integrating(home, integrations.members_of(home, checked.drafts), flags)
     for warning in checked.warnings:
         screen.warn(warning)
     for name, reason in checked.skipped.items():
@@ -124,6 +135,7 @@ def _header(checked: CheckedBatch, title: str) -> str:
         ("until", batch.closes_at and clock.local(batch.closes_at)),
         ("budget", dollars(batch.budget_usd) if batch.budget_usd else None),
         ("jobs", str(batch.jobs or "")),
+        ("then", "\n".join(map(_describe_integration, checked.integrations))),
         (
             "chosen",
             "\n".join(dict.fromkeys(note for draft in checked.drafts for note in draft.notes)),
@@ -131,6 +143,16 @@ def _header(checked: CheckedBatch, title: str) -> str:
     ]
     heading = f"{title} {screen.safe(batch.name)}: {count(len(checked.drafts), 'task')}"
     return f"{screen.styled(heading, bold=True)}\n{screen.fields(fields)}".rstrip()
+
+
+def _describe_integration(draft: RunDraft) -> str:
+    tasks = count(len(_member_names(draft)), "task")
+    return f"{draft.event.name} merges {tasks} onto {draft.event.base_branch}"
+
+
+def _member_names(draft: RunDraft) -> list[str]:
+    integration = draft.event.inherited and draft.event.inherited.integration
+    return [member.name for member in integration.members] if integration else []
 
 
 def _print_dry_run(checked: CheckedBatch, as_json: bool) -> NoReturn:
@@ -147,18 +169,22 @@ def _print_dry_run(checked: CheckedBatch, as_json: bool) -> NoReturn:
 def _preview_tasks(checked: CheckedBatch) -> list[TaskPreview]:
     names = {draft.event.id: draft.event.name for draft in checked.drafts}
     tasks = []
-    for draft in checked.drafts:
+    for draft in (*checked.drafts, *checked.integrations):
         created = draft.event
         if not created.queue_entry:
             continue
+        parents = [names[id] for id in created.queue_entry.parents]
         task = TaskPreview(
             name=created.name,
             repo=created.repo,
             priority=created.queue_entry.priority,
-            after=names.get(created.queue_entry.after or ""),
+            after=next(iter(parents), None),
             engines=_engines(draft),
             phases=list(created.pipeline.names()),
             unchecked=list(created.pipeline.unchecked),
+            after_all=parents,
+            product=created.pipeline.product,
+            members=_member_names(draft),
         )
         tasks.append(task)
     return tasks
@@ -176,7 +202,7 @@ def _table_row(task: TaskPreview) -> TableRow:
     cells = [
         task.name,
         str(task.priority or ""),
-        task.after or "",
+        listing(task.after_all or task.members),
         ", ".join(task.engines),
         ", ".join(task.unchecked),
         task.repo,

@@ -41,8 +41,9 @@ from loopd.workspace import textfile
 @click.option(
     "--after",
     metavar="RUN",
+    multiple=True,
     shell_complete=completion.runs,
-    help="With --queue: start on that run's finished branch.",
+    help="With --queue: start on that run's finished branch. Repeat it for several.",
 )
 @options.dry_run
 @options.interaction
@@ -56,7 +57,7 @@ def run(
     phases: str | None,
     queue: bool,
     priority: int | None,
-    after: str | None,
+    after: tuple[str, ...],
     dry_run: bool,
     yes: bool,
     no_wait: bool,
@@ -78,9 +79,9 @@ def run(
       loopd run -f tasks/new-billing.md --plan
     """
     home = Home()
-    if not queue and (priority is not None or after is not None):
+    if not queue and (priority is not None or after):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
-    parent = None if after is None else run_queries.find(home, after).id
+    parents = list(dict.fromkeys(run_queries.find(home, parent).id for parent in after))
     phase_names = None if phases is None else phases.replace(",", " ").split()
     request = create.RunRequest(
         task=_read_task(task, task_file),
@@ -91,7 +92,7 @@ def run(
         config=config,
         flags=Flags.parse(phases=phase_names, **flags),
         interactive=not (yes or queue),
-        queue_entry=QueueEntry(priority=priority or 0, after=parent) if queue else None,
+        queue_entry=QueueEntry(priority=priority or 0).with_parents(parents) if queue else None,
     )
     draft = create.draft_run(home, request)
     if dry_run:

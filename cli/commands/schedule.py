@@ -16,7 +16,7 @@ from loopd.common.text import count, dollars, one_line
 from loopd.config import engine_flags
 from loopd.config.loader import Flags
 from loopd.queries import wait_reasons
-from loopd.scheduler.batches import submit
+from loopd.scheduler.batches import integrations, submit
 from loopd.scheduler.schedules import cron
 from loopd.scheduler.schedules.trigger import flags_of, next_times, trigger_now
 from loopd.statemachine.records import storable
@@ -45,6 +45,7 @@ class ScheduleView:
     host: str
     next: list[str]
     firings: list[Trigger]
+    integrate: bool
 
 
 @click.group()
@@ -65,6 +66,7 @@ def schedule() -> None:
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")
 @options.batch_limits
 @options.engines
+@click.option("--integrate", is_flag=True, help="At the end, merge the done runs into one branch.")
 @screen.json_option
 def add(
     name: str,
@@ -75,6 +77,7 @@ def add(
     jobs: int | None,
     until: str | None,
     budget_usd: float | None,
+    integrate: bool,
     as_json: bool,
     **engines: tuple[str, ...],
 ) -> None:
@@ -99,11 +102,15 @@ def add(
         settled=clock.stamp(),
         host=home.host,
         flags=json.dumps(Flags.parse(**engines).given()),
+        integrate=integrate,
     )
     database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
-    for warning in submit.check(database.home, batch, new.repo, flags_of(new), earlier).warnings:
+    checked = submit.check(home, batch, new.repo, flags_of(new), earlier)
+    if integrate:  # raises if one could not be made
+        checked.integrating(home, integrations.members_of(home, checked.drafts), flags_of(new))
+    for warning in checked.warnings:
         screen.warn(warning)
     schedules.add(database, new)
     _print_schedules(database, [new], as_json, single=True)
@@ -226,6 +233,7 @@ def _view(database: Database, schedule: Schedule, limit: int) -> ScheduleView:
         host=schedule.host,
         next=[time.isoformat() for time in times],
         firings=triggers,
+        integrate=schedule.integrate,
     )
 
 
@@ -255,6 +263,7 @@ def _format_schedule(view: ScheduleView) -> str:
         ("budget", f"{dollars(view.budget_usd)} for each trigger" if view.budget_usd else None),
         ("jobs", f"{count(view.jobs, 'run')} at once" if view.jobs else None),
         ("engines", " ".join(map(str, engine_flags.each(view.engines)))),
+        ("integrate", "the done runs, at the end of each batch" if view.integrate else None),
         ("next", "\n".join(map(local, view.next))),
         ("past", "\n".join(past)),
     ]

@@ -46,10 +46,13 @@ def _as_arguments(value: object) -> object:
     return [value]
 
 
-def _single_name(value: object) -> object:
-    if isinstance(value, list) and len(value) > 1:
-        raise ValueError("should name one task, since a run starts on top of one branch")
-    return next(iter(value), None) if isinstance(value, list) else value
+def _as_names(value: object) -> object:
+    if value is None:
+        return []
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError('should be a task\'s name in quotes, or a list such as ["a", "b"]')
+    return list(dict.fromkeys(_compose_accents(name) for name in names if name))
 
 
 def _compose_accents(name: str) -> str:
@@ -88,7 +91,7 @@ class TaskOptions(BaseModel):
 
 class Keys(TaskOptions):
     name: _Name | None = None
-    after: Annotated[_Name | None, BeforeValidator(_single_name)] = None
+    after: Annotated[list[str], BeforeValidator(_as_names)] = []
     branch: str | None = None
 
 

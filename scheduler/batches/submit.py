@@ -1,8 +1,8 @@
 """Checks a batch whole, and then queues it in one transaction."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Self
@@ -16,7 +16,8 @@ from loopd.config.loader import Flags
 from loopd.config.taskfile import TaskFile
 from loopd.runner.operations import create, naming, preflight
 from loopd.runner.operations.create import RunDraft
-from loopd.scheduler.batches import parse
+from loopd.scheduler.batches import integrations, parse
+from loopd.scheduler.batches.integrations import PlannedMember
 from loopd.scheduler.batches.parse import Task
 from loopd.statemachine import states
 from loopd.statemachine.events import QueueEntry
@@ -40,14 +41,23 @@ class CheckedBatch:
     skipped: dict[str, str]
     """Why each task is skipped, by its name."""
     warnings: list[str]
+    integrations: list[RunDraft] = field(default_factory=list)
 
     @classmethod
     def empty(cls, batch: Batch) -> Self:
         return cls(batch, drafts=[], skipped={}, warnings=[])
 
+    def integrating(self, home: Home, members: Sequence[PlannedMember], flags: Flags) -> Self:
+        """Return the batch with the integrations that merge these runs at its end."""
+        names = {*(member.name for member in members), *self.skipped}
+        drafts = integrations.draft_all(home, self.batch, members, flags, names)
+        is_portable = all(draft.portable for draft in drafts)
+        batch = self.batch if is_portable else replace(self.batch, host=home.host)
+        return replace(self, batch=batch, integrations=drafts)
+
     def enqueue(self, connection: Connection, actor: str) -> list[str]:
         batches.add(connection, self.batch)
-        ids = [draft.enqueue(connection, actor).id for draft in self.drafts]
+        ids = [draft.enqueue(connection, actor).id for draft in (*self.drafts, *self.integrations)]
         batches.add_runs(connection, self.batch.id, ids)
         return ids
 
@@ -92,8 +102,8 @@ def check(
     for task in tasks:
         if task.name in skipped:
             continue
-        after = ids.get(task.keys.after or "")
-        queue_entry = QueueEntry(batch=batch.id, priority=task.keys.priority, after=after)
+        parents = [ids[name] for name in task.keys.after if name in ids]
+        queue_entry = QueueEntry(batch=batch.id, priority=task.keys.priority).with_parents(parents)
         try:
             draft = create.draft_run(
                 home, _run_request(task, repo, flags, queue_entry, online=not batch.schedule)
@@ -122,15 +132,19 @@ def _name_problems(tasks: list[Task], known: Mapping[str, str]) -> Iterator[str]
         if first is not task:
             yield f"{task.source}: {first.source} is also called {task.name}. Give one a `name`."
     for task in tasks:
-        after = task.keys.after
-        if after and after not in seen and after not in known:
-            hint = nearest(after, seen) or " Name a task of this batch."
-            yield f"{task.source}: `after` names {after!r}, and there is no such task.{hint}"
+        for name in task.keys.after:
+            if name == task.name:
+                yield f"{task.source}: `after` names the task itself. Take {name!r} out of it."
+            elif name not in seen and name not in known:
+                hint = nearest(name, seen) or " Name a task of this batch."
+                if "," in name:
+                    hint = ' Write several as a list: ["a", "b"].'
+                yield f"{task.source}: `after` names {name!r}, and there is no such task.{hint}"
 
 
 def _parents_first(tasks: list[Task]) -> list[Task]:
     by_name = {task.name: task for task in tasks}
-    parents = {task.name: [task.keys.after] if task.keys.after else [] for task in tasks}
+    parents = {task.name: task.keys.after for task in tasks}
     try:
         names = list(TopologicalSorter(parents).static_order())
     except CycleError as error:

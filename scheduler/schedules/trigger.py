@@ -4,21 +4,25 @@ import json
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
 from sqlalchemy import Connection
 
+from loopd.common.errors import LoopdError
 from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import count, listing, plain
 from loopd.config.loader import Flags
+from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import SCHEDULER
-from loopd.runner.operations import naming
-from loopd.scheduler.batches import submit
+from loopd.runner.operations import naming, stop
+from loopd.scheduler.batches import integrations, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.errors import is_transient, report_error
-from loopd.scheduler.schedules import cron
+from loopd.scheduler.schedules import cron, leftovers
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.batches import Batch, LatestRun
@@ -32,6 +36,16 @@ logger = get_logger(__name__)
 MAX_RECORDED_MISSES = 100
 ON_TIME = timedelta(minutes=5)
 _MISS_REASON = "no daemon was running, or the machine slept"
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What a trigger is about to queue."""
+
+    checked: CheckedBatch
+    problem: str | None = None
+    replaced: list[str] = field(default_factory=list)
+    """The earlier integrations whose members go to the new ones."""
 
 
 def next_times(schedule: Schedule, after: datetime, number: int) -> list[datetime]:
@@ -79,29 +93,65 @@ def _trigger(
 ) -> list[Trigger]:
     """Queue the slot's batch, and return what was recorded, with the earlier misses first."""
     logger.debug("schedule %s is triggered for %s", schedule.name, slot)
+    refusal = None
     while True:
         with database.reading() as connection:
+            seen = batches.count_of(connection, schedule.name)
             earlier = batches.tasks_run_by(connection, schedule.name)
-        checked, problem = _check_batch(database, schedule, slot, earlier)
-        with database.writing() as connection:
-            # Checking takes long, and another process may have queued some of the tasks meanwhile.
-            latest = batches.tasks_run_by(connection, schedule.name)
-            if {run.id for run in latest.values()} != {run.id for run in earlier.values()}:
-                continue
-            if not by_hand:
-                claimed = schedules.claim_slots(connection, schedule, clock.stamp(slot))
-                if not claimed:
-                    logger.debug("schedule %s was triggered or changed meanwhile", schedule.name)
-                    return []
-            for miss in missed:
-                schedules.record(connection, miss)
-            if _is_repeat(connection, schedule, slot):
-                return missed
-            trigger = _enqueue(connection, schedule, slot, checked, problem)
-            notify = trigger.outcome == "failed" and not by_hand
-            host = database.home.host
-            schedules.record(connection, trigger, notify_from=host if notify else None)
-        return [*missed, trigger]
+        work = _check_batch(database, schedule, slot, earlier, refusal)
+        if schedule.integrate:
+            work = _with_integrations(database, schedule, work)
+        try:
+            with database.writing() as connection:
+                # Checking takes long, and another process may have queued a batch meanwhile.
+                if batches.count_of(connection, schedule.name) != seen:
+                    continue
+                recorded = _record(
+                    connection,
+                    schedule,
+                    slot,
+                    missed,
+                    work,
+                    host=database.home.host,
+                    by_hand=by_hand,
+                )
+        except BranchTaken as error:
+            refusal = str(error)
+            continue
+        if any(trigger.batch for trigger in recorded):
+            _cancel(database, work.replaced)
+        return recorded
+
+
+def _record(
+    connection: Connection,
+    schedule: Schedule,
+    slot: datetime,
+    missed: list[Trigger],
+    work: _Work,
+    *,
+    host: str,
+    by_hand: bool,
+) -> list[Trigger]:
+    if not by_hand:
+        claimed = schedules.claim_slots(connection, schedule, clock.stamp(slot))
+        if not claimed:
+            logger.debug("schedule %s was triggered or changed meanwhile", schedule.name)
+            return []
+    for miss in missed:
+        schedules.record(connection, miss)
+    if _is_repeat(connection, schedule, slot):
+        return missed
+    trigger = _enqueue(connection, schedule, slot, work)
+    notify = trigger.outcome == "failed" and not by_hand
+    schedules.record(connection, trigger, notify_from=host if notify else None)
+    return [*missed, trigger]
+
+
+def _cancel(database: Database, replaced: list[str]) -> None:
+    for run_id in replaced:
+        with suppress(LoopdError):  # the next trigger with something to merge tries again
+            stop.stop_run(database, run_id, "cancel", Observer())
 
 
 def _is_repeat(connection: Connection, schedule: Schedule, slot: datetime) -> bool:
@@ -115,8 +165,12 @@ def _is_repeat(connection: Connection, schedule: Schedule, slot: datetime) -> bo
 
 
 def _check_batch(
-    database: Database, schedule: Schedule, slot: datetime, earlier: Mapping[str, LatestRun]
-) -> tuple[CheckedBatch, str | None]:
+    database: Database,
+    schedule: Schedule,
+    slot: datetime,
+    earlier: Mapping[str, LatestRun],
+    refusal: str | None,
+) -> _Work:
     """Return the checked batch, or else an empty batch and the problem.
 
     The empty batch is still needed, since the runs that are left from earlier nights continue.
@@ -131,41 +185,58 @@ def _check_batch(
         budget_usd=schedule.budget_usd,
         closes_at=clock.stamp(window_end) if window_end else None,
     )
+    if refusal:
+        return _Work(CheckedBatch.empty(batch), refusal)
     try:
-        return submit.check(database.home, batch, schedule.repo, flags_of(schedule), earlier), None
+        return _Work(submit.check(database.home, batch, schedule.repo, flags_of(schedule), earlier))
     except Exception as error:  # no schedule may end the daemon, or stall its queue
         if is_transient(error):
             raise
-        return CheckedBatch.empty(batch), report_error(error, database.home)
+        return _Work(CheckedBatch.empty(batch), report_error(error, database.home))
 
 
-def _enqueue(
-    connection: Connection,
-    schedule: Schedule,
-    slot: datetime,
-    checked: CheckedBatch,
-    problem: str | None,
-) -> Trigger:
-    """Queue the new runs, carry over the unfinished ones, and return the record of that."""
-    carried = batches.runs_to_carry_over(connection, schedule.name)
-    detail = _describe(checked, carried, problem)
-    if not (checked.drafts or carried):
-        return _new_trigger(schedule, slot, "failed" if problem else "skipped", detail)
+def _with_integrations(database: Database, schedule: Schedule, work: _Work) -> _Work:
+    """Add the integrations for the new runs, and for what earlier triggers have left.
+
+    If they cannot be made, no new task is queued, since nothing would merge it.
+    """
+    home, checked = database.home, work.checked
+    with database.reading() as connection:
+        carried = batches.runs_to_carry_over(connection, schedule.name)
     try:
-        with connection.begin_nested():
-            checked.enqueue(connection, SCHEDULER)
-    except BranchTaken as error:
-        return _enqueue(connection, schedule, slot, CheckedBatch.empty(checked.batch), str(error))
+        new = integrations.members_of(home, checked.drafts)
+        left = leftovers.find(home, schedule.name, carried, new)
+        checked = checked.integrating(home, [*left.members, *new], flags_of(schedule))
+    except Exception as error:  # as in `_check_batch`
+        if is_transient(error):
+            raise
+        return _Work(CheckedBatch.empty(checked.batch), work.problem or report_error(error, home))
+    return replace(work, checked=checked, replaced=left.replaced)
+
+
+def _enqueue(connection: Connection, schedule: Schedule, slot: datetime, work: _Work) -> Trigger:
+    """Queue the new runs, carry over the unfinished ones, and return the record of that."""
+    checked, problem = work.checked, work.problem
+    unfinished = batches.runs_to_carry_over(connection, schedule.name)
+    carried = [run_id for run_id in unfinished if run_id not in work.replaced]
+    detail = _describe(work, carried)
+    if not (checked.drafts or carried or checked.integrations):
+        return _new_trigger(schedule, slot, "failed" if problem else "skipped", detail)
+    checked.enqueue(connection, SCHEDULER)
     batches.add_runs(connection, checked.batch.id, carried)
     return _new_trigger(schedule, slot, "failed" if problem else "fired", detail, checked.batch.id)
 
 
-def _describe(checked: CheckedBatch, carried: Sequence[str], problem: str | None) -> str:
-    parts = [problem] if problem else []
+def _describe(work: _Work, carried: Sequence[str]) -> str:
+    checked = work.checked
+    parts = [work.problem] if work.problem else []
     if checked.drafts:
         parts.append(f"{count(len(checked.drafts), 'task')} queued")
     if carried:
         parts.append(f"{count(len(carried), 'run')} carried over")
+    if checked.integrations:
+        instead = f", in place of {listing(work.replaced)}" if work.replaced else ""
+        parts.append(f"{count(len(checked.integrations), 'integration')} queued{instead}")
     if checked.skipped:
         skipped = [f"{name} ({reason})" for name, reason in checked.skipped.items()]
         parts.append(f"{len(skipped):,} skipped: {listing(skipped)}")

@@ -38,4 +38,4 @@ def test_a_key_in_a_task_does_not_become_its_name(tmp_path):
 def test_a_name_is_the_same_however_its_accents_are_stored(tmp_path):
     (tmp_path / "cafe\u0301.md").write_text("Do it.")
     child, parent = read(tmp_path, "---\nafter: caf\u00e9\n---").tasks
-    assert child.keys.after == parent.name
+    assert child.keys.after == [parent.name]
