@@ -87,6 +87,7 @@ class _RawEntry(NamedTuple):
 class _RunJournal(NamedTuple):
     id: str
     findings: str | None
+    product: str
     rows: Iterable[_StoredEntry]
 
 
@@ -139,9 +140,7 @@ def _all_journals(
         filters.append(runs.c.repo == repo)
     if batch:
         filters.append(runs.c.id.in_(select(members.c.run_id).where(members.c.batch == batch)))
-    findings_query = select(runs.c.id, runs.c.findings).where(
-        *filters, runs.c.findings.is_not(None)
-    )
+    runs_query = select(runs.c.id, runs.c.findings, runs.c.product).where(*filters)
     journal_query = (
         select(*journal.c["run_id", "event", "from_state", "to_state", "data"])
         .where(journal.c.run_id.in_(select(runs.c.id).where(*filters)))
@@ -149,25 +148,27 @@ def _all_journals(
         .order_by(journal.c.run_id, journal.c.seq)
     )
     with database.reading() as connection:
-        findings = {row.id: row.findings for row in connection.execute(findings_query)}
+        found = {row.id: row for row in connection.execute(runs_query)}
         rows = connection.execute(journal_query.execution_options(yield_per=2000))
         for run_id, run_rows in groupby(rows, lambda row: row.run_id):
-            yield _RunJournal(run_id, findings.get(run_id), list(run_rows))
+            yield _RunJournal(run_id, found[run_id].findings, found[run_id].product, list(run_rows))
 
 
 def _readable_journals(database: Database, rows: list[RunRow]) -> Iterator[_RunJournal]:
     """Read each run by itself, so that a damaged page hides only the entries that it had."""
     with database.reading() as connection:
         for row in rows:
-            yield _RunJournal(row.id, row.findings, chain.read_rows(connection, row.id, after=1))
+            yield _RunJournal(
+                row.id, row.findings, row.product, chain.read_rows(connection, row.id, after=1)
+            )
 
 
 def _lines(journals: Iterable[_RunJournal]) -> list[StatsLine]:
     totals: dict[_GroupKey, _GroupTotals] = defaultdict(_GroupTotals)
-    for run_id, findings, rows in journals:
+    for run_id, findings, product, rows in journals:
         # A damaged run counts as far as it can be read. `verify` reports it.
         with suppress(ValueError, KeyError, TypeError, AttributeError):
-            _RunCounter(totals, run_id, findings).count(rows)
+            _RunCounter(totals, run_id, findings).count(rows, is_task=product != "integration")
     lines = [_line(key, group) for key, group in totals.items()]
     return sorted(lines, key=lambda line: (not line.engine, -(line.cost_usd or 0), -line.seconds))
 
@@ -186,7 +187,7 @@ class _RunCounter:
         self._contributions: list[_Contribution] = []
         self._latest_by_phase: dict[str, _GroupKey] = {}
 
-    def count(self, rows: Iterable[_StoredEntry]) -> None:
+    def count(self, rows: Iterable[_StoredEntry], *, is_task: bool) -> None:
         entries = [
             _RawEntry(row.event, row.from_state, row.to_state, json.loads(row.data)) for row in rows
         ]
@@ -196,6 +197,8 @@ class _RunCounter:
                 self._count_step(step_ends[index], entry)
             if _is_stop(entry):
                 self._count_stop(entry)
+            if not is_task:  # the approval of a merge is not that of a task
+                self._contributions.clear()
             if entry.event in _SCOPE_ENDS or entry.to_state == states.DONE:
                 self._count_rounds()
         self._count_rounds()

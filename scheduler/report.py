@@ -14,6 +14,7 @@ from loopd.config import repos
 from loopd.queries import branch_status, outages, run_view, verify, wait_reasons
 from loopd.queries.run_view import Section
 from loopd.runner.prompts import pull_request
+from loopd.scheduler import report_integrations
 from loopd.scheduler.incidents import incidents
 from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun, Totals
 from loopd.scheduler.schedules import trigger
@@ -50,12 +51,20 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
     ordered = sorted(rows.values(), key=lambda row: row.created_at)
     repos.refresh_clones(home, (row.repo for row in ordered))
-    runs = [_report_run(database, row) for row in ordered]
+    merging = report_integrations.find(home, ordered)
+    runs = report_integrations.with_memberships(
+        [_report_run(database, row) for row in ordered], merging
+    )
     _add_overlaps(runs)
+    by_id = {run.id: run for run in runs}
+    integrations = [by_id.get(row.id) or _report_run(database, row) for row in merging]
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
-        stale = run.edited and run.status == states.DONE
-        sections["needs_you" if run.damage or stale else run_view.section(row)].append(run)
+        sections[_section(row, run)].append(run)
+    headlines = (
+        report_integrations.headline(integrations, list(map(_section, merging, integrations))),
+        _headline(sections, {row.id for row in merging}),
+    )
     found = run_queries.find_batch(home, batch) if batch else None
     start = found.created_at if found else since or ""
     triggers: list[schedules.Trigger] = []
@@ -75,7 +84,8 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         created_at=clock.stamp(),
         since=since,
         batch=found and ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at),
-        headline=_headline(sections),
+        headline="; ".join(filter(None, headlines)) or "no runs",
+        integrations=integrations,
         warnings=[damaged, *warnings] if damaged else warnings,
         needs_you=sections["needs_you"],
         done=sections["done"],
@@ -96,6 +106,11 @@ def summary_of(run: Run) -> str:
     several = len(summaries) > 1
     lines = [f"{phase}: {text}" if several else text for phase, text in summaries.items() if text]
     return shorten("\n".join(lines), MAX_SUMMARY_LENGTH)
+
+
+def _section(row: RunRow, run: ReportedRun) -> Section:
+    is_stale = run.edited and run.status == states.DONE
+    return "needs_you" if run.damage or is_stale else run_view.section(row)
 
 
 def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
@@ -164,28 +179,40 @@ def _changed_files(home: Home, run: Run) -> list[diffs.ChangedFile]:
 
 
 def _add_overlaps(runs: list[ReportedRun]) -> None:
-    """Add to each run the others that it may conflict with. One that is built on it cannot."""
+    """Add to each run the others that it may conflict with.
+
+    One that is built on it cannot, and an integration has settled the conflicts of its members.
+    """
     by_id = {run.id: run for run in runs}
     touching = defaultdict(list)
-    live = [run for run in runs if run.files and run.status != states.CANCELLED]
+    live = [run for run in runs if run.files and run.status != states.CANCELLED and not run.members]
     for run in live:
         for path in run.files:
             touching[run.repo, path].append(run.id)
-    ancestry = {run.id: set(_self_and_ancestors(run, by_id)) for run in live}
+    ancestry = {run.id: _self_and_ancestors(run, by_id) for run in live}
     for run in live:
         shared = defaultdict(list)
         for path in run.files:
             for other in touching[run.repo, path]:
-                if other not in ancestry[run.id] and run.id not in ancestry[other]:
+                is_stacked = other in ancestry[run.id] or run.id in ancestry[other]
+                if not (is_stacked or _land_together(run, by_id[other])):
                     shared[other].append(path)
         for other, paths in shared.items():
             run.overlaps.append(Overlap(other, by_id[other].name, paths))
 
 
-def _self_and_ancestors(run: ReportedRun | None, by_id: dict[str, ReportedRun]) -> Iterator[str]:
-    while run:
-        yield run.id
-        run = by_id.get(run.after or "")
+def _self_and_ancestors(run: ReportedRun, by_id: dict[str, ReportedRun]) -> set[str]:
+    found, unvisited = {run.id}, [run]
+    while unvisited:
+        parents = set(unvisited.pop().after_all) - found
+        found |= parents
+        unvisited += [by_id[id] for id in parents if id in by_id]
+    return found
+
+
+def _land_together(one: ReportedRun, other: ReportedRun) -> bool:
+    ids = [run.integration.id for run in (one, other) if run.integration and run.is_integrated]
+    return len(ids) == 2 and ids[0] == ids[1]
 
 
 def _warnings(
@@ -247,15 +274,15 @@ def _totals(runs: list[ReportedRun]) -> Totals:
     )
 
 
-def _headline(sections: dict[Section, list[ReportedRun]]) -> str:
+def _headline(sections: dict[Section, list[ReportedRun]], without: set[str]) -> str:
     order: tuple[Section, ...] = ("done", *(name for name in SECTIONS if name != "done"))
     parts = []
     for name in order:
-        number = len(sections[name])
+        number = sum(run.id not in without for run in sections[name])
         singular, plural = SECTIONS[name]
         if number:
             parts.append(f"{number:,} {singular if number == 1 else plural}")
-    return ", ".join(parts) or "no runs"
+    return ", ".join(parts)
 
 
 def _spent(totals: Totals) -> str:

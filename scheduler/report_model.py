@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from loopd.queries.outages import OutageView
 from loopd.queries.run_view import RunView, Section
+from loopd.statemachine.kinds import MemberStatus
 from loopd.storage.schedules import Trigger
 
 
@@ -14,6 +15,17 @@ class Overlap:
     id: str
     name: str
     files: list[str]
+
+
+@dataclass(frozen=True)
+class Membership:
+    """The integration that a run belongs to, and what has become of the run there."""
+
+    id: str
+    name: str
+    status: MemberStatus
+    reason: str | None
+    next: str | None
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,12 @@ class ReportedRun(RunView):
     flaky: list[str]
     """For each check that was red and then green on the same tree: its failure and output."""
     binaries: list[str]
+    integration: Membership | None = None
+
+    @property
+    def is_integrated(self) -> bool:
+        """Whether an integration lands it, so that nobody should merge it by itself."""
+        return self.integration is not None and self.integration.status != "left_out"
 
 
 @dataclass(frozen=True)
@@ -64,6 +82,8 @@ class Report:
     since: str | None
     batch: ReportedBatch | None
     headline: str
+    integrations: list[ReportedRun]
+    """Newest first. One that is among the report's runs is also in its section."""
     warnings: list[str]
     needs_you: list[ReportedRun]
     done: list[ReportedRun]
@@ -77,5 +97,7 @@ class Report:
     outages: list[OutageView]
 
     def runs_in(self, section: Section) -> list[ReportedRun]:
+        """Return a section's runs, without the integrations that are shown before them."""
         runs: list[ReportedRun] = getattr(self, section)
-        return runs
+        first = {run.id for run in self.integrations}
+        return [run for run in runs if run.id not in first]

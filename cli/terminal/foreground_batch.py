@@ -8,6 +8,8 @@ from loopd.cli.terminal import final_output, screen
 from loopd.cli.terminal.batch_progress import BatchProgress
 from loopd.cli.terminal.signals import handle_once
 from loopd.common.errors import OwnedError
+from loopd.common.text import count, listing
+from loopd.queries.run_view import RunView
 from loopd.scheduler.daemon import Daemon
 from loopd.scheduler.dispatcher import DEFAULT_JOBS
 from loopd.statemachine.states import DONE
@@ -42,8 +44,20 @@ def run_batch(
         progress.close()
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.print_runs(home, ids, as_json=as_json, single=False)
+    for run in runs:
+        if run.merge_command:
+            screen.echo(screen.safe(_format_integration(run)), err=as_json)
     next_command = "resume" if daemon.shutdown else "report"
     screen.echo(f"\nnext: loopd {next_command} --batch {batch}", err=as_json)
     if all(run.status == DONE for run in runs):
         sys.exit(0)
     sys.exit(4 if daemon.shutdown else 3)
+
+
+def _format_integration(run: RunView) -> str:
+    left_out = [member.name for member in run.members if member.status == "left_out"]
+    merged = len(run.members) - len(left_out)
+    heading = f"{run.branch} has {merged} of {count(len(run.members), 'run')}"
+    if left_out:
+        heading += f", without {listing(left_out)}"
+    return f"\n{heading}. To merge it:\n  {run.merge_command}"

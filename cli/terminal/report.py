@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from loopd.cli.terminal import run_summary, screen
 from loopd.common.text import count, duration, listing, missing_checks, one_line, shorten
-from loopd.queries.run_view import Section
+from loopd.queries.run_view import MemberView, Section
 from loopd.scheduler.report_model import Report, ReportedRun
 from loopd.statemachine import states
 from loopd.storage import clock
@@ -24,7 +24,7 @@ TITLES: dict[Section, str] = {
     "cancelled": "Cancelled",
 }
 MAX_ITEMS = 8
-_CODE_LABELS = ("next", "branch", "on top of", "result", "repo")
+_CODE_LABELS = ("next", "to merge", "branch", "on top of", "result", "repo")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -38,6 +38,7 @@ class ReportCard(NamedTuple):
     run: ReportedRun
     state: str
     fields: list[ReportField]
+    members: list[MemberView]
 
 
 def as_text(report: Report) -> str:
@@ -46,7 +47,7 @@ def as_text(report: Report) -> str:
         lines += ["", f"{screen.styled('warning:', 'yellow')} {screen.safe(_wrap(warning, 9))}"]
     for _, title, cards in _sections(report):
         lines += ["", screen.styled(f"{title} ({len(cards)})".upper(), bold=True)]
-        for run, state, fields in cards:
+        for run, state, fields, members in cards:
             state = screen.styled(state, screen.COLOURS.get(run.status))
             name = screen.styled(screen.safe(run.name), bold=True)
             pairs = [
@@ -54,6 +55,7 @@ def as_text(report: Report) -> str:
                 for label, text, is_code in fields
             ]
             lines += ["", f"{run.id} {name}: {state}", screen.fields(pairs)]
+            lines += map(_member_as_text, members)
     for title, texts in _summary_sections(report):
         lines += ["", screen.styled(title.upper(), bold=True)]
         lines += [textwrap.indent(screen.safe(_wrap(text, 2)), "  ") for text in texts]
@@ -65,11 +67,13 @@ def as_markdown(report: Report) -> str:
     blocks += [f"> **Warning:** {_escape_markdown(warning)}" for warning in report.warnings]
     for _, title, cards in _sections(report):
         blocks.append(f"## {title} ({len(cards)})")
-        for run, state, fields in cards:
+        for run, state, fields, members in cards:
             blocks.append(
                 f"### {_escape_markdown(run.name)}: {_escape_markdown(state)} (`{run.id}`)"
             )
             blocks.append("\n".join(_markdown_item(field) for field in fields))
+            if members:
+                blocks += ["Members:", "\n".join(map(_member_as_markdown, members))]
     for title, texts in _summary_sections(report):
         blocks += [f"## {title}", "\n".join(f"- {_escape_markdown(text)}" for text in texts)]
     return screen.safe("\n\n".join(blocks))
@@ -82,7 +86,7 @@ def as_html(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_printable
     )
-    environment.filters["prose"] = _prose
+    environment.filters |= {"prose": _prose, "member_note": _member_note}
     page = environment.from_string(source).render(
         title=_title(report),
         report=report,
@@ -102,10 +106,17 @@ def _title(report: Report) -> str:
 
 
 def _sections(report: Report) -> Iterator[tuple[str, str, list[ReportCard]]]:
+    if report.integrations:
+        yield "integrations", "Integration", list(map(_card, report.integrations))
     for key, title in TITLES.items():
         runs = report.runs_in(key)
         if runs:
-            yield key, title, [ReportCard(run, _state(run), _fields(run)) for run in runs]
+            yield key, title, list(map(_card, runs))
+
+
+def _card(run: ReportedRun) -> ReportCard:
+    members = [] if run.status == states.CANCELLED else run.members
+    return ReportCard(run, _state(run), _fields(run), members)
 
 
 def _state(run: ReportedRun) -> str:
@@ -124,8 +135,8 @@ def _fields(run: ReportedRun) -> list[ReportField]:
         count(run.round, "round") if run.round else "",
         run_summary.format_usage(run.tokens, run.cost_usd),
     )
-    action = run.next or (run_summary.branch_command(run) if done else None)
-    action = f"loopd verify {run.id}" if run.damage else action
+    is_merged = bool(run.standing and run.standing.merged)
+    may_merge = not (is_merged or run.edited or run.damage)
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
         "damaged": _limited_lines(run.damage),
@@ -133,11 +144,15 @@ def _fields(run: ReportedRun) -> list[ReportField]:
         "output": run.output,
         "until": run.wake_at and clock.local(run.wake_at),
         "findings": _limited_lines(findings) if run.reason != "stuck" else None,
-        "next": action,
+        "next": _next_command(run),
+        "to merge": run.merge_command if may_merge else None,
+        "part of": _membership(run),
         "unchecked": missing_checks(run.unchecked),
         "branch": run.branch if has_started else None,
         "on top of": run.base_branch if run.after and has_started else None,
-        "merge": run_summary.format_branch_status(run),
+        "merge": None
+        if run.is_integrated and not is_merged
+        else run_summary.format_branch_status(run),
         "pr": run.pr_url,
         "result": result,
         "repo": run.repo,
@@ -156,6 +171,47 @@ def _fields(run: ReportedRun) -> list[ReportField]:
     return [
         ReportField(label, text, label in _CODE_LABELS) for label, text in texts.items() if text
     ]
+
+
+def _next_command(run: ReportedRun) -> str | None:
+    if run.damage:
+        return f"loopd verify {run.id}"
+    if run.next or run.status != states.DONE:
+        return run.next
+    if run.integration and not (run.standing and run.standing.merged):
+        return run.integration.next
+    if run.members and run.standing and run.standing.behind:  # it can no longer be fast-forwarded
+        return f"loopd resume {run.id}"
+    return run_summary.branch_command(run)
+
+
+def _membership(run: ReportedRun) -> str | None:
+    place = run.integration
+    if place is None:
+        return None
+    outcome = ": ".join(filter(None, (place.status.replace("_", " "), place.reason)))
+    return f"{place.name} ({place.id}), {shorten(outcome, 500)}"
+
+
+def _member_note(member: MemberView) -> str:
+    """Return why a member is left out or has no merge commit, and what it does."""
+    return "\n".join(one_line(text, 500) for text in (member.reason, member.summary) if text)
+
+
+def _member_as_text(member: MemberView) -> str:
+    lines = [f"{member.name} ({member.id})", _wrap(_member_note(member), screen.FIELD_INDENT)]
+    if member.next:
+        lines.append(f"next: {member.next}")
+    return screen.fields([(member.status.replace("_", " "), "\n".join(filter(None, lines)))])
+
+
+def _member_as_markdown(member: MemberView) -> str:
+    status = member.status.replace("_", " ")
+    lines = [f"- **{status}:** {_escape_markdown(member.name)} (`{member.id}`)"]
+    lines.append(_escape_markdown(_member_note(member)))
+    if member.next:
+        lines.append(f"next: {_markdown_code(member.next)}")
+    return "<br>".join(filter(None, lines))
 
 
 def _summary_sections(report: Report) -> Iterator[tuple[str, list[str]]]:

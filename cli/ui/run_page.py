@@ -80,11 +80,13 @@ def _journal_context(
     database = live_runs.database
     suggested = actions.suggested_fields(row.remedy)
     changed, diff_notes = run_diff.read_diff(database, run.id)
+    parents = run_queries.by_id(database.home, row.parents)
     entries = history.entries[-MAX_ENTRIES:]
     return {
         "state": run,
         "task": without_front_matter(run.frozen_inputs.task).strip(),
         "batch": row.batch and run_queries.find_batch(database.home, row.batch),
+        "parents": {id: parents[id].name if id in parents else id for id in row.parents},
         "fields": {name: (actions.FIELDS[name].label, value) for name, value in suggested.items()},
         "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
         "diagram": diagram.draw(run, history.entries),

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from loopd.common.errors import InputError
@@ -9,6 +10,8 @@ from loopd.common.text import duration, missing_checks, one_line, plain, shorten
 from loopd.config import loader
 from loopd.config.schema import Notifier
 from loopd.config.snapshot import Inputs
+from loopd.queries import run_view
+from loopd.queries.run_view import MemberView, RunView
 from loopd.runner.base.notifiers import Message
 from loopd.scheduler import report
 from loopd.statemachine import events
@@ -20,7 +23,9 @@ from loopd.storage.schedules import Trigger
 
 # Chat services refuse long messages.
 MAX_BODY_LENGTH = 1800
+MAX_MEMBERS_LENGTH = 1200
 MAX_LISTED_RUNS = 8
+_ENDING_LENGTH = 200
 # Each notifier, with the repository whose config names it.
 Targets = list[tuple[Notifier, Path]]
 
@@ -67,7 +72,11 @@ def _about_run(database: Database, notification: Notification) -> _MessageDraft:
     if run.host:
         where += f", on {run.host}"
     if notification.kind == "done":
-        return _MessageDraft(f"{name} is done", [*_result_lines(run), where], targets)
+        lines = _result_lines(run)
+        if run.progress.integration:
+            view = run_view.view(run_queries.find(database.home, run.id))
+            lines = _integration_lines(view, MAX_MEMBERS_LENGTH)
+        return _MessageDraft(f"{name} is done", [*lines, where], targets)
     event = entry.event
     if notification.kind == "login" and isinstance(event, events.StepFailed | events.RunBlocked):
         engine = entry.actor.partition("/")[0]
@@ -126,19 +135,54 @@ def _result_lines(run: Run) -> list[str]:
     return lines
 
 
+def _integration_lines(run: RunView, room: int) -> list[str]:
+    """Describe an integration, with as many members as fit in `room` characters."""
+    if run.merge_command:
+        lines = [
+            f"{run.name} is done: {run.branch}",
+            run.pr_url or "",
+            f"Merge: {run.merge_command}",
+        ]
+    else:
+        lines = [_stop_line(run), f"Next: {run.next}" if run.next else ""]
+    if run.unchecked:
+        lines.append(f"Unchecked: {missing_checks(run.unchecked)}")
+    members = sorted(run.members, key=lambda member: member.status != "left_out")
+    room -= len("\n".join(lines))
+    return [*lines, *_fitting(list(map(_member_line, members)), room, len(members))]
+
+
+def _member_line(member: MemberView) -> str:
+    line = f"- {member.name}: {member.status.replace('_', ' ')}"
+    note = member.reason or member.summary
+    if note:
+        line += f". {one_line(note, 100)}"
+    return f"{line}\n  Next: {member.next}" if member.next else line
+
+
+def _fitting(lines: list[str], room: int, most: int) -> list[str]:
+    """Return the first lines that fit in so many characters, and say how many more there are."""
+    ends = accumulate(len(line) + 1 for line in lines[:most])
+    shown = sum(end <= room for end in ends)
+    return lines if shown == len(lines) else [*lines[:shown], f"… and {len(lines) - shown} more"]
+
+
+def _stop_line(run: RunView) -> str:
+    return f"{run.name}: {run.reason or run.status}. {one_line(run.detail or '', 120)}"
+
+
 def _about_batch(database: Database, notification: Notification) -> _MessageDraft:
     batch = run_queries.find_batch(database.home, notification.subject)
     targets = _targets_of_batch(database, batch.id)
     if not targets:
         return _NOTHING_TO_SEND
     gathered = report.gather(database, batch=batch.id)
-    unfinished = [*gathered.needs_you, *gathered.not_started]
-    lines = [
-        f"{run.name}: {run.reason or run.status}. {one_line(run.detail or '', 120)}"
-        for run in unfinished[:MAX_LISTED_RUNS]
-    ]
-    if len(unfinished) > MAX_LISTED_RUNS:
-        lines.append(f"… and {len(unfinished) - MAX_LISTED_RUNS} more")
+    unfinished = [*gathered.runs_in("needs_you"), *gathered.runs_in("not_started")]
+    lines = []
+    for integration in gathered.integrations:
+        lines += _integration_lines(integration, MAX_MEMBERS_LENGTH // len(gathered.integrations))
+    room = MAX_BODY_LENGTH - _ENDING_LENGTH - len("\n".join(lines))
+    lines += _fitting(list(map(_stop_line, unfinished)), room, MAX_LISTED_RUNS)
     lines += [gathered.spent, f"Next: loopd report --batch {batch.id}"]
     return _MessageDraft(f"{batch.name} has ended: {gathered.headline}", lines, targets)
 
