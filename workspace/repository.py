@@ -18,6 +18,15 @@ class Base:
     branch: str
 
 
+def any_commit(git: Git) -> str | None:
+    """Return a commit of the repository, if it has one.
+
+    `--all` would also read each worktree's HEAD, which is invalid while a worktree is being made.
+    """
+    refs = ("HEAD", "--branches", "--remotes", "--tags")
+    return git("rev-list", "-1", "--ignore-missing", *refs, "--") or None
+
+
 class Repository:
     def __init__(self, root: Path, git_dir: str | None = None, url: str | None = None) -> None:
         """Open the repository at `root`. With a `url`, it is loopd's clone of that URL."""
@@ -47,7 +56,7 @@ class Repository:
         names = [f"refs/heads/{branch}", branch, f"{remote}/{branch}"] if branch else ["HEAD"]
         commit = next(filter(None, map(self.git.commit_of, names)), None)
         if commit is None:
-            if not branch or self.git.ask("rev-list", "-1", "--all") == "":
+            if not branch or not any_commit(self.git):
                 raise InputError(f"{self.root} has no commits yet. Make a first commit.")
             raise InputError(
                 f"the base branch {branch!r} is not in {self.address}. "

@@ -7,6 +7,7 @@ crash.
 import re
 import shlex
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from loopd.common import backoff, titles
@@ -15,7 +16,7 @@ from loopd.common.text import count, one_line, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
-from loopd.runner.git import pre_push, screening
+from loopd.runner.git import pre_push, screening, upstream
 from loopd.statemachine.events import RunCreated
 from loopd.storage import run_queries
 from loopd.workspace import clones, forges, remotes
@@ -23,7 +24,7 @@ from loopd.workspace.checkout import lfs
 from loopd.workspace.forges import Forge, ForgeError, PullRequest
 from loopd.workspace.git import Git, GitError, GitStopped
 from loopd.workspace.remotes import RemoteUnavailable
-from loopd.workspace.repository import Repository
+from loopd.workspace.repository import Repository, any_commit
 
 # GitHub allows 65,536 characters, and the user may add some of their own.
 MAX_BODY_CHARACTERS = 50_000
@@ -105,8 +106,7 @@ def _rehearse(git: Git, config: Config) -> None:
     forge = _forge(git, config)
     if forge:
         forge.check()
-    commit = git("rev-list", "-1", "--all")
-    remotes.push(git, config.remote, commit, "loopd-may-i-push", "--dry-run")
+    remotes.push(git, config.remote, any_commit(git) or "HEAD", "loopd-may-i-push", "--dry-run")
 
 
 def check_branches(
@@ -126,7 +126,13 @@ def check_branches(
         raise InputError(
             f"{remote} already has a branch {run.branch}. Choose another with --branch or --name."
         )
-    if stacked or (run.queue_entry and not config.base_branch):
+    has_own_base = not (stacked or (run.queue_entry and not config.base_branch))
+    # A run for another host is created without the forge's program. Its start checks that.
+    with suppress(ForgeError):
+        forge = _forge(git, config)
+        if forge and forge.is_across_forks:
+            return upstream.check(git, forge, run.base_branch if has_own_base else None)
+    if not has_own_base:
         return ()
     if base not in tips and config.publish != "push":
         raise InputError(
@@ -293,6 +299,8 @@ def _target_branch(context: Context, forge: Forge) -> str:
     run = context.run
     remote = context.config.remote
     trunk = branch_status.trunk(context.home, run_queries.find(context.home, run.id))
+    if forge.is_across_forks:
+        return upstream.target_branch(context.git, forge, trunk)
     trunk = trunk.removeprefix(f"{remote}/")
     target = run.created.base_branch.removeprefix(f"{remote}/")
     tips = remotes.tips(context.git, remote, target, trunk)

@@ -18,7 +18,7 @@ from support.prerequisites import require
 
 PROGRAMS = Path(__file__).parents[2] / ".venv/forges/bin"
 TOKEN = "dummy-forge-token"
-OWN_ID, FORK_ID = 7, 8
+OWN_ID, FORK_ID, UPSTREAM_ID = 7, 8, 9
 
 
 class HttpError(Exception):
@@ -27,9 +27,10 @@ class HttpError(Exception):
 
 
 class FakeForge:
-    """A forge with one repository.
+    """A forge with one repository, which `make_fork` turns into a fork of another.
 
-    A test may add to `pulls`. An entry with `"fork": True` comes from a fork's branch.
+    A test may add to `pulls`. An entry with `"fork": True` comes from someone else's fork, and one
+    with `"upstream": True` is in the other repository.
     """
 
     def __init__(self, project, kind):
@@ -38,6 +39,9 @@ class FakeForge:
         self.host, self.path = f"{kind}.localhost", self.api.path
         self.url = f"https://{self.host}/{self.path}.git"
         self.remote = project.root / "remote.git"
+        self.upstream = self.upstream_path = None
+        self.targets_itself = False
+        self.lets_maintainers_push = True
         self.pulls, self.requests = [], []
         self.refused = []
         """The other hosts that were asked for."""
@@ -83,28 +87,42 @@ class FakeForge:
         while not self.stopped:
             self.server.handle_request()
 
-    def tip(self, branch):
-        command = ["git", "-C", self.remote, "show-ref", "--verify", "-s", f"refs/heads/{branch}"]
+    def make_fork(self, upstream_path="upstream/app"):
+        """Make the repository a fork, and return the URL of its parent."""
+        self.upstream, self.upstream_path = self.project.root / "upstream.git", upstream_path
+        url = f"https://{self.host}/{upstream_path}.git"
+        self.project.git("clone", "-q", "--bare", str(self.remote), str(self.upstream))
+        self.project.git("config", f"url.{self.upstream}.insteadOf", url)
+        return url
+
+    def tip(self, branch, upstream=False):
+        folder = self.upstream if upstream else self.remote
+        command = ["git", "-C", folder, "show-ref", "--verify", "-s", f"refs/heads/{branch}"]
         done = subprocess.run(command, env=self.project.env, capture_output=True, text=True)
         return done.stdout.strip() or None
 
     def head(self, pull):
         """Return a pull request's head commit. Only an open one follows its branch."""
-        number = pull["number"]
-        if pull["state"] == "open" or number not in self.heads:
-            self.heads[number] = self.tip(pull["branch"]) or self.heads.get(number, "0" * 40)
-        return self.stale_head or self.heads[number]
+        key = pull["url"] if pull.get("upstream") else pull["number"]
+        if pull["state"] == "open" or key not in self.heads:
+            self.heads[key] = self.tip(pull["branch"]) or self.heads.get(key, "0" * 40)
+        return self.stale_head or self.heads[key]
+
+    def pulls_in(self, upstream):
+        return [pull for pull in self.pulls if pull.get("upstream", False) == upstream]
 
     def add(self, branch, base="main", **fields):
-        number = max((pull["number"] for pull in self.pulls), default=0) + 1
-        url = f"https://{self.host}/{self.path}/{self.api.page}/{number}"
+        upstream = fields.get("upstream", False)
+        number = max((pull["number"] for pull in self.pulls_in(upstream)), default=0) + 1
+        path = self.upstream_path if upstream else self.path
+        url = f"https://{self.host}/{path}/{self.api.page}/{number}"
         pull = {"number": number, "url": url, "state": "open", "branch": branch, "base": base}
         self.pulls.append(pull | {"title": "By hand", "body": "", "draft": False} | fields)
         return self.pulls[-1]
 
-    def open_pull_for(self, branch, base):
+    def open_pull_for(self, branch, base, upstream):
         """Return the open pull request for two branches. Both forges allow only one."""
-        for pull in self.pulls:
+        for pull in self.pulls_in(upstream):
             same = (pull["branch"], pull["base"], pull["state"]) == (branch, base, "open")
             if same and not pull.get("fork"):
                 return pull
@@ -115,18 +133,23 @@ class FakeForge:
         known = api.look_up(path) if method == "GET" else None
         if known:
             return 200, known
+        upstream = bool(self.upstream) and path.startswith(f"{api.root(upstream=True)}/")
+        path = path.removeprefix(f"{api.root(upstream)}/")
+        branch = unquote(path.removeprefix(f"{api.branches}/"))
+        if method == "GET" and path.startswith(api.branches) and self.tip(branch, upstream):
+            return 200, {"name": branch}
         if (method, path) == ("GET", api.pulls):
-            pulls = [pull for pull in reversed(self.pulls) if api.matches(pull, query)]
+            pulls = [pull for pull in reversed(self.pulls_in(upstream)) if api.matches(pull, query)]
             size = min(int(query.get("per_page", 20)), 100)
             start = (int(query.get("page", 1)) - 1) * size
             return 200, [api.show(pull) for pull in pulls[start : start + size]]
         if (method, path) == ("POST", api.pulls):
-            shown = api.show(api.create(fields))
+            shown = api.show(api.create(fields, upstream))
             if self.fail_next_create_after_storing:
                 self.fail_next_create_after_storing = False
                 raise HttpError(502, "Bad Gateway")
             return 201, shown
-        for pull in self.pulls:
+        for pull in self.pulls_in(upstream):
             if (method, path) == (api.update_method, f"{api.pulls}/{pull['number']}"):
                 api.update(pull, fields)
                 return 200, api.show(pull)
@@ -135,7 +158,7 @@ class FakeForge:
 
 class FakeGitHubApi:
     program, host, path, page = "gh", "api.github.localhost", "team/app", "pull"
-    pulls, update_method = "/repos/team/app/pulls", "PATCH"
+    pulls, branches, update_method = "pulls", "branches", "PATCH"
 
     def __init__(self, forge):
         self.forge = forge
@@ -146,9 +169,17 @@ class FakeGitHubApi:
         project.env["GH_ENTERPRISE_TOKEN"] = TOKEN
 
     def look_up(self, path):
-        if path.lower() == f"/repos/{self.path}":
-            return {"id": OWN_ID, "full_name": self.path, "owner": {"login": "team"}}
-        return None
+        parent = self.forge.upstream and self.repository(UPSTREAM_ID, self.forge.upstream_path)
+        if path.lower() == self.root(upstream=False):
+            return self.repository(OWN_ID, self.path) | ({"parent": parent} if parent else {})
+        return parent if path.lower() == self.root(upstream=True) else None
+
+    def repository(self, id, path):
+        owner = {"login": path.partition("/")[0]}
+        return {"id": id, "full_name": path, "owner": owner, "default_branch": "main"}
+
+    def root(self, upstream):
+        return f"/repos/{self.forge.upstream_path if upstream else self.path}"
 
     def matches(self, pull, query):
         """Return whether a query selects a pull request.
@@ -173,23 +204,37 @@ class FakeGitHubApi:
             "base": {"ref": pull["base"]},
         }
 
-    def create(self, fields):
-        forge, branch, base = self.forge, fields["head"], fields["base"]
+    def create(self, fields, upstream):
+        forge, base = self.forge, fields["base"]
+        owner, _, branch = fields["head"].rpartition(":")
         title, body, draft = fields["title"], fields.get("body", ""), fields.get("draft", False)
-        for name in ("base", "head"):
-            if not forge.tip(fields[name]):
+        # Within one organization, only `head_repo` tells the fork from its parent.
+        is_ambiguous = upstream and forge.upstream_path.startswith("team/")
+        names_fork = fields.get("head_repo") == self.path if is_ambiguous else owner == "team"
+        tips = {
+            "base": forge.tip(base, upstream),
+            "head": forge.tip(branch, upstream and not names_fork),
+        }
+        for name, tip in tips.items():
+            if not tip:
                 raise self.invalid(field=name, code="invalid")
-        if forge.open_pull_for(branch, base):
+        if (
+            upstream
+            and fields.get("maintainer_can_modify", True)
+            and not forge.lets_maintainers_push
+        ):
+            raise self.invalid(field="fork_collab", message="fork_collab can't be granted")
+        if forge.open_pull_for(branch, base, upstream):
             raise self.invalid(message=f"A pull request already exists for team:{branch}.")
         if not forge.project.git(
-            "rev-list", forge.tip(branch), f"^{forge.tip(base)}", cwd=forge.remote
+            "rev-list", "--ignore-missing", tips["head"], f"^{tips['base']}", cwd=forge.remote
         ):
             raise self.invalid(message=f"No commits between {base} and {branch}")
         if draft and not forge.has_drafts:
             raise HttpError(422, "Draft pull requests are not supported in this repository.")
         self.limit("title", title, 256)
         self.limit("body", body, 65536)
-        return forge.add(branch, base, title=title, body=body, draft=draft)
+        return forge.add(branch, base, title=title, body=body, draft=draft, upstream=upstream)
 
     def update(self, pull, fields):
         self.limit("body", fields.get("body", ""), 65536)
@@ -208,7 +253,7 @@ class FakeGitHubApi:
 
 class FakeGitLabApi:
     program, host, path, page = "glab", "gitlab.localhost", "team/tools/app", "-/merge_requests"
-    pulls, update_method = f"/api/v4/projects/{OWN_ID}/merge_requests", "PUT"
+    pulls, branches, update_method = "merge_requests", "repository/branches", "PUT"
 
     def __init__(self, forge):
         self.forge = forge
@@ -223,9 +268,17 @@ class FakeGitLabApi:
         if path == "/api/v4/user":
             return {"id": 1, "username": "test"}
         name = path.removeprefix("/api/v4/projects/")
-        if "/" not in name and unquote(name).lower() == self.path:
-            return {"id": OWN_ID, "path_with_namespace": self.path}
-        return None
+        forge = self.forge
+        own = {"id": OWN_ID, "path_with_namespace": self.path, "default_branch": "main"}
+        known = {self.path: own}
+        if forge.upstream:
+            parent = own | {"id": UPSTREAM_ID, "path_with_namespace": forge.upstream_path}
+            own |= {"forked_from_project": parent, "mr_default_target_self": forge.targets_itself}
+            known[forge.upstream_path] = parent
+        return None if "/" in name else known.get(unquote(name).lower())
+
+    def root(self, upstream):
+        return f"/api/v4/projects/{UPSTREAM_ID if upstream else OWN_ID}"
 
     def matches(self, pull, query):
         named = query.get("source_branch") in (None, pull["branch"])
@@ -247,21 +300,23 @@ class FakeGitLabApi:
             "source_branch": pull["branch"],
             "target_branch": pull["base"],
             "source_project_id": FORK_ID if pull.get("fork") else OWN_ID,
-            "target_project_id": OWN_ID,
+            "target_project_id": UPSTREAM_ID if pull.get("upstream") else OWN_ID,
         }
 
-    def create(self, fields):
+    def create(self, fields, asked_upstream):
+        """Open a merge request. The project that is asked is its source."""
         branch, base = fields["source_branch"], fields["target_branch"]
-        for name in ("source_branch", "target_branch"):
-            if not self.forge.tip(fields[name]):
+        upstream = fields.get("target_project_id") == UPSTREAM_ID
+        for name, place in (("source_branch", asked_upstream), ("target_branch", upstream)):
+            if not self.forge.tip(fields[name], place):
                 raise HttpError(400, {name: ["does not exist"]})
-        existing = self.forge.open_pull_for(branch, base)
+        existing = self.forge.open_pull_for(branch, base, upstream)
         if existing:
             message = "Another open merge request already exists for this source branch"
             raise HttpError(409, [f"{message}: !{existing['number']}"])
         if len(fields["title"]) > 255:
             raise HttpError(400, {"title": ["is too long (maximum is 255 characters)"]})
-        pull = self.forge.add(branch, base)
+        pull = self.forge.add(branch, base, upstream=upstream)
         self.update(pull, fields)
         return pull
 

@@ -11,9 +11,9 @@ from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.forge import Forge, ForgeError, PullRequest
 from loopd.workspace.forges.github import GitHub
 from loopd.workspace.forges.gitlab import GitLab
-from loopd.workspace.forges.remote_urls import Address, address_of
+from loopd.workspace.forges.remote_urls import Address, address_of_remote
 from loopd.workspace.git import Git
-from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS
+from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, exists
 
 __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]
 
@@ -21,17 +21,13 @@ __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]
 def connect(kind: Literal["github", "gitlab"], git: Git, remote: str) -> Forge:
     """Return the forge that the remote's URL names. This does not use the network."""
     git = replace(git, timeout=min(git.timeout, NETWORK_TIMEOUT_SECONDS))
-    urls = git.ask("config", "--get-all", f"remote.{remote}.url")
-    if not urls:
+    if not exists(git, remote):
         raise ForgeError(f"there is no remote {remote}. Add it with `git remote add`.")
-    address = address_of(git, urls.splitlines()[0])
-    if address and "." not in address.host:
-        # In `work:team/app`, `work:` may be a shorthand that insteadOf spells out.
-        address = address_of(git, git("remote", "get-url", "--", remote)) or address
+    address = address_of_remote(git, remote)
     if kind == "gitlab":
-        return GitLab(git, address)
+        return GitLab(git, remote, address)
     named = {**clean_environment(), **git.env}.get("GH_REPO", "")
     if not address and named.count("/") == 2:
         # `gh api` would take the repository from HOST/OWNER/REPO, and ask another host for it.
         address = Address(*named.split("/", 1))
-    return GitHub(git, address)
+    return GitHub(git, remote, address)

@@ -6,13 +6,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Literal
 from urllib.parse import urlencode
 
 from loopd.common.errors import LoopdError
 from loopd.workspace.environment import clean_environment
+from loopd.workspace.forges import upstream
 from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.git import Git, GitTimeout, ProcessResult
 from loopd.workspace.remotes import RemoteUnavailable
@@ -38,6 +40,21 @@ class ForgeUnavailable(ForgeError, RemoteUnavailable):
     """The forge has given no answer, has failed, or has limited the rate of requests."""
 
 
+class ForgeNotFound(ForgeError):
+    """The forge has no such thing, or hides it."""
+
+
+@dataclass(frozen=True)
+class HostedRepository:
+    id: int
+    path: str
+    default_branch: str | None
+    parent: "HostedRepository | None"
+    """The repository that it is a fork of."""
+    targets_itself: bool = False
+    """A fork's own settings on the forge say that its pull requests stay in it."""
+
+
 @dataclass(frozen=True)
 class PullRequest:
     number: int
@@ -46,22 +63,75 @@ class PullRequest:
     head: str
     base: str
     body: str
+    api_path: str = field(default="", compare=False)
 
 
 class Forge(ABC):
     _program: str
 
-    def __init__(self, git: Git, address: Address | None) -> None:
+    def __init__(self, git: Git, remote: str, address: Address | None) -> None:
         """Create a client. With no address, `gh` or `glab` chooses the repository."""
-        self._git, self._address = git.with_env(**_QUIET), address
+        self._git, self._remote, self._address = git.with_env(**_QUIET), remote, address
 
-    @abstractmethod
-    def check(self) -> None:
-        """Raise ForgeError unless the program is installed, logged in and sees the repository."""
+    def check(self) -> HostedRepository:
+        """Return the target, or raise unless the program is installed, logged in and sees it."""
+        return self.target
 
-    @abstractmethod
+    @cached_property
+    def source(self) -> HostedRepository:
+        """The repository that branches are pushed to. Its URL may have an outdated name."""
+        return self._get_repository(self._address.path if self._address else None)
+
+    @cached_property
+    def target(self) -> HostedRepository:
+        """The repository that new pull requests open in."""
+        source = self.source
+        # With no address, the program has already chosen.
+        if not source.parent or not self._address:
+            return source
+        chosen = self._chosen
+        if not chosen:
+            return source if source.targets_itself else source.parent
+        try:
+            return self._get_repository(chosen)
+        except ForgeNotFound:
+            raise ForgeError(
+                f"pull requests from the fork {source.path} would open in {chosen}, which "
+                f"{self._program} cannot see. Correct that remote, or {self.how_to_stay_in_fork}."
+            ) from None
+
+    @property
+    def is_across_forks(self) -> bool:
+        return self.target.id != self.source.id
+
+    @property
+    def is_target_chosen(self) -> bool:
+        """Whether the user has named the target, as a default or as a remote."""
+        return self._chosen is not None
+
+    @property
+    def how_to_stay_in_fork(self) -> str:
+        command = upstream.command(self._program, self._remote, self.source.path)
+        return f"keep pull requests in the fork with `{command}`"
+
+    @cached_property
+    def _chosen(self) -> str | None:
+        address = self._address
+        return upstream.chosen(self._git, self._program, address.host) if address else None
+
+    def target_has(self, branch: str) -> bool:
+        with suppress(ForgeNotFound):
+            # GitHub also answers for the former name of a branch.
+            return branch == self.target.default_branch or self._branch_name(branch) == branch
+        return False
+
     def find(self, branch: str) -> list[PullRequest]:
-        """Return the branch's pull requests in any state, newest first, and none from a fork."""
+        """Return the pull requests of the source's branch in any state, newest first.
+
+        The target's come first. One that was opened when the target was another still counts.
+        """
+        places = {one.id: one for one in (self.target, self.source, self.source.parent) if one}
+        return [pull for place in places.values() for pull in self._find(place, branch)]
 
     def create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         """Open a pull request, as a draft if possible, or return the one that is already open."""
@@ -80,6 +150,16 @@ class Forge(ABC):
 
     @abstractmethod
     def close(self, pull: PullRequest) -> None: ...
+
+    @abstractmethod
+    def _get_repository(self, path: str | None) -> HostedRepository: ...
+
+    @abstractmethod
+    def _branch_name(self, branch: str) -> str:
+        """Return the name of a branch of the target, or raise ForgeNotFound."""
+
+    @abstractmethod
+    def _find(self, place: HostedRepository, branch: str) -> list[PullRequest]: ...
 
     @abstractmethod
     def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest: ...
@@ -139,6 +219,7 @@ class Forge(ABC):
             )
         kind = ForgeUnavailable if status == 403 and "rate limit" in detail.lower() else ForgeError
         if status == 404:
+            kind = ForgeNotFound
             cause, fix = "cannot see", f"Check the remote's URL, or run {self._login_command}"
         elif status == 403:
             cause, fix = "was refused by", "Check the token's permissions and rate limit"

@@ -1,11 +1,10 @@
 """Merge requests on GitLab, through `glab api`."""
 
 import re
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, Forge, PullRequest
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, Forge, HostedRepository, PullRequest
 
 _QUICK_ACTION = r"(?=/\w+(?:\s|$))"
 
@@ -13,45 +12,43 @@ _QUICK_ACTION = r"(?=/\w+(?:\s|$))"
 class GitLab(Forge):
     _program = "glab"
 
-    def check(self) -> None:
+    def check(self) -> HostedRepository:
         # Anyone may see a public project.
         self._api("GET", "user")
-        self._get_project()
-
-    def find(self, branch: str) -> list[PullRequest]:
-        return [
-            self._parse(item)
-            for item in self._list(self._pulls, source_branch=branch, state="all", sort="desc")
-            if (item["source_project_id"], item["source_branch"]) == (self._id, branch)
-        ]
+        return super().check()
 
     def describe(self, pull: PullRequest, body: str) -> None:
-        self._api("PUT", f"{self._pulls}/{pull.number}", description=self._escape(body))
+        self._api("PUT", pull.api_path, description=self._escape(body))
 
     def close(self, pull: PullRequest) -> None:
-        self._api("PUT", f"{self._pulls}/{pull.number}", state_event="close")
+        self._api("PUT", pull.api_path, state_event="close")
+
+    def _get_repository(self, path: str | None) -> HostedRepository:
+        name = quote(path, safe="") if path else ":fullpath"
+        return _parse_project(self._api("GET", f"projects/{name}"))
+
+    def _branch_name(self, branch: str) -> str:
+        path = f"projects/{self.target.id}/repository/branches/{quote(branch, safe='')}"
+        return str(self._api("GET", path)["name"])
+
+    def _find(self, place: HostedRepository, branch: str) -> list[PullRequest]:
+        items = self._list(_pulls(place.id), source_branch=branch, state="all", sort="desc")
+        return [
+            self._parse(item)
+            for item in items
+            if (item["source_project_id"], item["source_branch"]) == (self.source.id, branch)
+        ]
 
     def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {
             "source_branch": branch,
             "target_branch": base,
-            "target_project_id": self._id,
+            "target_project_id": self.target.id,
             "title": f"Draft: {title}"[:MAX_TITLE_LENGTH],
             "description": self._escape(body),
         }
-        return self._parse(self._api("POST", self._pulls, **fields))
-
-    def _get_project(self) -> Any:
-        path = quote(self._address.path, safe="") if self._address else ":fullpath"
-        return self._api("GET", f"projects/{path}")
-
-    @cached_property
-    def _id(self) -> int:
-        return int(self._get_project()["id"])
-
-    @property
-    def _pulls(self) -> str:
-        return f"projects/{self._id}/merge_requests"
+        # It is created through the source, and from then on belongs to the target.
+        return self._parse(self._api("POST", _pulls(self.source.id), **fields))
 
     @staticmethod
     def _escape(body: str) -> str:
@@ -71,4 +68,20 @@ class GitLab(Forge):
             head=item["sha"] or "",
             base=item["target_branch"],
             body=re.sub(rf"(?m)^([ \t]*)\\{_QUICK_ACTION}", r"\1", item["description"] or ""),
+            api_path=f"{_pulls(item['target_project_id'])}/{item['iid']}",
         )
+
+
+def _pulls(project: int) -> str:
+    return f"projects/{project}/merge_requests"
+
+
+def _parse_project(item: Any) -> HostedRepository:
+    parent = item.get("forked_from_project")
+    return HostedRepository(
+        id=item["id"],
+        path=item["path_with_namespace"],
+        default_branch=item.get("default_branch"),
+        parent=_parse_project(parent) if parent else None,
+        targets_itself=bool(item.get("mr_default_target_self")),
+    )

@@ -19,7 +19,16 @@ class Address:
     path: str
 
 
-def address_of(git: Git, url: str) -> Address | None:
+def address_of_remote(git: Git, remote: str) -> Address | None:
+    urls = git.ask("config", "--get-all", f"remote.{remote}.url") or ""
+    address = _address_of(git, urls.partition("\n")[0])
+    if address and "." not in address.host:
+        # In `work:team/app`, `work:` may be a shorthand that insteadOf spells out.
+        return _address_of(git, git("remote", "get-url", "--", remote)) or address
+    return address
+
+
+def _address_of(git: Git, url: str) -> Address | None:
     found = _URL.fullmatch(url) or _SCP.fullmatch(url)
     if not found:
         return None

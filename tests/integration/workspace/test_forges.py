@@ -137,6 +137,56 @@ def test_other_remotes_and_variables_do_not_choose_the_repository(project, forge
     connect(forge).check()
 
 
+def test_a_forks_pull_request_is_opened_found_described_and_closed_upstream(project, forge):
+    forge.make_fork()
+    push(project)
+    forge.add(BRANCH, upstream=True, fork=True)
+    earlier = forge.add("loopd/earlier")
+    client = connect(forge)
+    pull = client.create(BRANCH, "main", "Title", "Why")
+    assert pull.url == f"https://{forge.host}/upstream/app/{forge.api.page}/2"
+    assert client.find(BRANCH) == [pull]
+    client.describe(pull, "New")
+    client.close(pull)
+    client.describe(client.find("loopd/earlier")[0], "Still in the fork")
+    assert [(each["state"], each["body"]) for each in forge.pulls_in(upstream=True)] == [
+        ("open", ""),
+        ("closed", "New"),
+    ]
+    assert earlier["body"] == "Still in the fork"
+
+
+@only_github
+def test_an_organizations_fork_of_its_own_repository(project, forge):
+    forge.make_fork("team/original")
+    forge.lets_maintainers_push = forge.has_drafts = False
+    push(project)
+    assert "team/original" in connect(forge).create(BRANCH, "main", "Title", "").url
+
+
+def test_a_forks_target_is_the_default_then_the_upstream_remote_then_the_parent(project, forge):
+    url, program = forge.make_fork(), forge.api.program
+    project.git("remote", "add", "colleague", f"https://{forge.host}/other/app.git")
+    project.git("remote", "add", "upstream", "https://elsewhere.localhost/other/app.git")
+    assert connect(forge).target.path == "upstream/app"
+    if program == "glab":
+        forge.targets_itself = True
+        assert connect(forge).target.path == forge.path
+    project.git("remote", "set-url", "upstream", f"https://{forge.host}/gone/app.git")
+    with pytest.raises(ForgeError, match=r"open in gone/app.*keep pull requests in the fork"):
+        connect(forge).check()
+    project.git("remote", "set-url", "upstream", url)
+    assert connect(forge).target.path == "upstream/app"
+    key = {"gh": "gh-resolved", "glab": "glab-resolved-base"}[program]
+    project.git("config", f"remote.origin.{key}", "base")
+    assert connect(forge).target.path == forge.path
+    named = {"gh": "upstream/app", "glab": "base:upstream/app"}[program]
+    project.git("config", f"remote.origin.{key}", named)
+    assert connect(forge).target.path == "upstream/app"
+    project.env |= dict.fromkeys(("GH_REPO", "GITLAB_REPO"), f"{forge.host}/{forge.path}")
+    assert connect(forge).target.path == forge.path
+
+
 def test_with_a_local_remote_the_programs_variables_choose(project, forge):
     project.env |= dict.fromkeys(("GH_REPO", "GITLAB_REPO"), forge.path)
     project.env |= dict.fromkeys(("GH_HOST", "GITLAB_HOST"), forge.host)

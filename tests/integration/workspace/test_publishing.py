@@ -39,6 +39,49 @@ def test_a_child_is_stacked_on_its_parent_and_a_lost_answer_opens_no_second_one(
     assert night.started() == ["parent", "child"]
 
 
+def test_a_fork_publishes_upstream_and_a_stacked_run_aims_at_the_trunk(night, project, forge):
+    forge.make_fork()
+    night.task("parent")
+    night.task("child", after="parent")
+    assert "pull requests open in upstream/app" in project.loopd("batch", night.tasks).text
+    assert [(pull["branch"], pull["base"], pull["upstream"]) for pull in forge.pulls] == [
+        ("loopd/parent", "main", True),
+        ("loopd/child", "main", True),
+    ]
+    assert not forge.tip("loopd/parent", upstream=True)
+    project.git("push", "-q", "origin", "main:refs/heads/topic")
+    refused = project.loopd("run", "-t", "x", "-y", "--base-branch", "topic", code=2)
+    assert "topic, which upstream/app does not have" in refused.err
+
+
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+def test_a_pull_request_in_the_fork_stays_there_until_the_run_moves(project, forge):
+    project.run()
+    project.git("remote", "add", "upstream", forge.make_fork())
+    project.script(address="echo three > app.txt")
+    assert project.resume("--message", "More")["pr_url"] == forge.pulls[0]["url"]
+    project.commit({"other.txt": "x\n"})
+    project.git("push", "-q", "upstream", "main:refs/heads/next")
+    project.resume("--onto", "upstream/next")
+    assert [(pull["base"], pull["upstream"], pull["state"]) for pull in forge.pulls] == [
+        ("main", False, "closed"),
+        ("next", True, "open"),
+    ]
+
+
+def test_a_half_made_worktree_does_not_stop_runs_that_move_together(night, project, remote):
+    night.task("a")
+    night.task("b")
+    night.batch()
+    project.commit({"other.txt": "x\n"})
+    # This is what `git worktree add` has written when it is halfway through.
+    entry = {"HEAD": "0" * 40, "commondir": "../..", "gitdir": f"{project.root}/half/.git"}
+    project.write(entry, project.repo / ".git/worktrees/half")
+    project.loopd("resume", "a", "b", "--onto", "main")
+    for name in "ab":
+        assert "other.txt" in project.git("ls-tree", f"loopd/{name}-on-main", cwd=remote)
+
+
 def test_a_missing_login_tool_or_remote_is_found_before_any_agent_runs(night, project, forge):
     project.loopd("run", "-t", "x", "-n", "queued", "--queue")
     forge.logged_in = False
