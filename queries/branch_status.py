@@ -1,6 +1,5 @@
 """Finds out whether a run's branch is edited, behind, in conflict or merged, with no fetch."""
 
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from loopd.config import repos
 from loopd.queries import edits, run_view
 from loopd.queries.run_view import BranchStatus, RunView
 from loopd.statemachine import states
-from loopd.storage import run_queries
+from loopd.storage import integration_queries, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
-from loopd.workspace import merging, patches, remotes
-from loopd.workspace.git import Git, GitError
+from loopd.workspace import remotes
+from loopd.workspace.git import Git
+from loopd.workspace.merging.landing import Landing, trial_merge
 from loopd.workspace.repository import Repository
 from loopd.workspace.workspace import Workspace
 
@@ -28,44 +28,28 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
             local = None if row.elsewhere else repository.git.commit_of(f"refs/heads/{row.branch}")
             tip = local or row.head
             edited = edits.can_be_edited(row) and _is_edited(home, row, repository, tip)
-            standing = _compare_with_trunk(repository, row.base, tip, trunk(home, row))
+            standing = _compare_with_trunk(home, row, repository, tip)
     return run_view.view(row, edited=edited, standing=standing)
 
 
 def trunk(home: Home, row: RunRow) -> str:
     """Return the branch that the work is meant for. A stacked run has its first ancestor's."""
-    while row.after_run:
-        parent = run_queries.find(home, row.after_run)
-        if parent.repo != row.repo:
+    while row.product != "integration":
+        parents = (run_queries.find(home, id) for id in row.parents)
+        # Any other parent only decides the order of the runs.
+        parent = next((one for one in parents if one.repo == row.repo and one.has_branch), None)
+        if not parent:
             break
         row = parent
     return row.base_branch
 
 
 def is_merged(git: Git, base: str, head: str, target: str) -> bool:
-    """Return whether the change from `base` to `head` is in `target`.
+    """Return whether the change from `base` to `head` is in `target`, and is not reverted.
 
     A merge, a squash merge or a rebase counts, even if those lines have changed again since.
     """
-    paths = git.changed_paths(base, head)
-    if not paths:
-        return False
-    if git.is_ancestor(head, target):
-        return True
-    merge_base = git.ask("merge-base", head, target)
-    if merge_base and git.is_ancestor(
-        base, merge_base
-    ):  # commits merged in from the target do not count
-        base, paths = merge_base, git.changed_paths(merge_base, head)
-    landed = set(patches.of_commits(git, [target, f"^{head}"], paths).values())
-    if not landed:
-        return False
-    squashed_patch = patches.of_ranges(git, [(base, head)]).get(head)
-    commit_patches = set(patches.of_commits(git, [head, f"^{base}", f"^{target}"], []).values())
-    if squashed_patch in landed or (commit_patches and commit_patches <= landed):
-        return True
-    merged = _trial_merge(git, target, head, base)
-    return merged is not None and not merged.conflicts and merged.tree == git.tree_of(target)
+    return Landing(git, base, head, target).is_merged()
 
 
 def workspace_of(home: Home, row: RunRow, repository: Repository) -> Workspace:
@@ -85,18 +69,27 @@ def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> boo
 
 
 def _compare_with_trunk(
-    repository: Repository, base: str, tip: str, name: str
+    home: Home, row: RunRow, repository: Repository, tip: str
 ) -> BranchStatus | None:
-    git = repository.git
+    git, base, name = repository.git, row.base, trunk(home, row)
     tips = _local_and_fetched(git, name)
     if not tips:
         tips = _local_and_fetched(git, remotes.default_branch(repository, "origin") or "")
     if not tips:
         return None
-    if set(tips.values()) == {base}:
+    # In a fork, a pull request is merged upstream first.
+    upstream = git.commit_of(f"refs/remotes/upstream/{name}")
+    targets = tips | ({f"upstream/{name}": upstream} if upstream else {})
+    if set(targets.values()) == {base}:
         return BranchStatus(next(iter(tips)), merged=False, behind=0, conflicts=[])
-    for label, commit in tips.items():
-        if is_merged(git, base, tip, commit):
+    integrations = _integrations_with(home, git, row, tip)
+    for label, commit in targets.items():
+        landing = Landing(git, base, tip, commit)
+        # A resolution or a repair may have changed the run's lines before they arrived.
+        arrivals = landing.arrivals().union(
+            *(Landing(git, start, end, commit).arrivals() for start, end in integrations)
+        )
+        if arrivals and not landing.is_reverted(arrivals):
             return BranchStatus(label, merged=True, behind=0, conflicts=[])
     behind = {
         label: int(git("rev-list", "--count", commit, f"^{tip}")) for label, commit in tips.items()
@@ -104,9 +97,25 @@ def _compare_with_trunk(
     label = max(behind, key=lambda label: behind[label])
     if not behind[label]:
         return BranchStatus(label, merged=False, behind=0, conflicts=[])
-    merged = _trial_merge(git, tips[label], tip)
+    merged = trial_merge(git, tips[label], tip)
     conflicts = merged.conflicts if merged else None
     return BranchStatus(label, merged=False, behind=behind[label], conflicts=conflicts)
+
+
+def _integrations_with(home: Home, git: Git, row: RunRow, tip: str) -> set[tuple[str, str]]:
+    """Return the base and the head of each integration that has merged the run's commit."""
+    ranges = set()
+    for integration in integration_queries.with_member(home, row.id):
+        member = next(each for each in run_view.members_of(integration) if each.id == row.id)
+        if member.status not in ("merged", "repaired") or tip == row.base:
+            continue
+        # The user may have added commits to the branch, which `clean` may have deleted since.
+        refs = (f"refs/loopd/{integration.id}/merged", f"refs/heads/{integration.branch}")
+        heads = {git.commit_of(name) for name in (integration.head, *refs)}
+        ranges |= {
+            (integration.base, head) for head in heads if head and git.is_ancestor(tip, head)
+        }
+    return ranges
 
 
 def _local_and_fetched(git: Git, branch: str) -> dict[str, str]:
@@ -118,13 +127,3 @@ def _local_and_fetched(git: Git, branch: str) -> dict[str, str]:
     other = upstream or f"origin/{branch}"
     fetched = git.commit_of(f"refs/remotes/{other}") if other != branch else None
     return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
-
-
-def _trial_merge(git: Git, ours: str, theirs: str, base: str | None = None) -> merging.Merge | None:
-    """Merge without leaving objects in the user's repository. Return None if git is too old."""
-    objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
-    with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
-        Path(scratch, "info").mkdir()
-        Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
-        return merging.merge(git.with_env(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base)
-    return None

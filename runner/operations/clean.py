@@ -9,7 +9,7 @@ from pathlib import Path
 from loopd.common.errors import LoopdError, OwnedError
 from loopd.common.redaction import Secrets
 from loopd.config import repos
-from loopd.queries import branch_status, history
+from loopd.queries import branch_status, history, run_view
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
 from loopd.statemachine import states
@@ -151,7 +151,9 @@ def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | No
     if status.dirty:
         return f"it has uncommitted work in {workspace.path}"
     # What the coder has stashed or left on other branches is older than the run's end.
-    newer = workspace.git("rev-list", "--all", f"--since={row.updated_at}").split()
+    # The copies of the user's refs may name commits that their `git gc` has removed.
+    every_ref = ("--ignore-missing", "--all")
+    newer = workspace.git("rev-list", *every_ref, f"--since={row.updated_at}").split()
     is_imported = repository.git.ask("for-each-ref", "--count=1", "--contains", status.head)
     if not (is_imported and all(map(repository.git.commit_of, newer))):
         return f"it has commits that are on no branch of yours, in {workspace.path}"
@@ -167,11 +169,12 @@ def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | No
 def _can_delete_branch(row: RunRow, repository: Repository, unfinished: list[RunRow]) -> bool:
     """Return whether the branch is still this run's, and nothing else needs it.
 
-    A later run may have taken the name, and an unfinished one may build on the branch.
+    A later run may have taken the name, and an unfinished one may build on the branch or merge it.
     """
     branch = row.branch
     needed = any(
-        other.after_run == row.id or branch in (other.branch, other.base_branch)
+        row.id in (*other.parents, *(member.id for member in run_view.members_of(other)))
+        or branch in (other.branch, other.base_branch)
         for other in unfinished
         if other.repo == row.repo
     )

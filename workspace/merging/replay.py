@@ -2,6 +2,7 @@
 
 from loopd.workspace.git import Git
 from loopd.workspace.merging import Merge, UnionPaths, copy_commit, merge
+from loopd.workspace.merging.landing import Landing
 
 
 def replay(
@@ -11,10 +12,13 @@ def replay(
 
     If a commit conflicts, also return the merge of everything from that commit on.
     """
-    whole = merge(git, onto, head, _upstream_base(git, base, head, onto, union), union=union)
+    # After a reverted merge, `onto` has the commits but not their change.
+    is_reverted = git.is_ancestor(head, onto) and not Landing(git, base, head, onto).is_merged()
+    start = base if is_reverted else _upstream_base(git, base, head, onto, union)
+    whole = merge(git, onto, head, start, union=union)
     if not whole.conflicts and whole.tree == git.tree_of(onto):  # as after a squash merge
         return onto, None
-    tip, own_commits = onto, (head, f"^{base}", f"^{onto}")
+    tip, own_commits = onto, (head, f"^{base}", "--first-parent" if is_reverted else f"^{onto}")
     # A merge commit may contain a resolution or a fix that only the whole change has too.
     last_merge = git("rev-list", "--merges", "-1", *own_commits)
     for commit in git("rev-list", "--reverse", "--topo-order", "--no-merges", *own_commits).split():

@@ -61,6 +61,30 @@ def test_clean_leaves_work_that_git_hides(project):
     assert preview()["branch"] is None
 
 
+def test_a_branch_of_the_users_that_is_gone_does_not_keep_a_run(project):
+    project.configure(phases=["implement"])
+    project.git("branch", "experiment")
+    commit_on_branch(project, "experiment", {"idea.txt": "x\n"})
+    project.run()
+    project.git("branch", "-D", "experiment")
+    project.git("reflog", "expire", "--expire=now", "--all")
+    project.git("gc", "-q", "--prune=now")
+    assert project.loopd("clean", "--json").json[0]["kept"] is None
+
+
+def test_a_reverted_run_keeps_its_branch_and_can_be_replayed(project):
+    project.configure(phases=["implement"])
+    project.run()
+    project.git("merge", "-q", "--no-ff", "loopd/job")
+    project.git("revert", "--no-edit", "-m1", "HEAD")
+    assert not project.status()["standing"]["merged"]
+    assert project.loopd("clean", "--merged", "--json").json == []
+    assert project.loopd("clean", "--json").json[0]["branch"] is None
+    project.git("merge", "-q", "--ff-only", project.resume("--onto", "main")["branch"])
+    assert project.show("app.txt", "main") == "two"
+    assert project.status()["standing"]["merged"]
+
+
 def test_clean_leaves_the_report_of_a_review(project):
     project.with_database()
     project.commit({"app.txt": "two\n"})
