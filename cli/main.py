@@ -22,6 +22,7 @@ COMMANDS = {
     "plan": ("plan", "Turn a large task into a reviewed plan."),
     "review": ("review", "Review existing commits."),
     "batch": ("batch", "Run a folder or a file of tasks, unattended."),
+    "integrate": ("integrate", "Merge done runs into one branch that passes the checks."),
     "schedule": ("schedule", "Run a batch at set times."),
     "serve": ("serve", "Run the daemon, which triggers schedules and drives queued runs."),
     "workers": ("workers", "List the daemons, with their engines and load."),

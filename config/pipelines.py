@@ -46,11 +46,15 @@ _RESERVED = (
 def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = False) -> Pipeline:
     """Return the pipeline for a config. `scoped` means that the task is already a plan."""
     _check_names(config)
-    phases = _READ_ONLY.get(product) or _branch_phases(config, scoped)
+    is_integration = product == "integration"
+    if is_integration:
+        phases = _integration_phases(config)
+    else:
+        phases = _READ_ONLY.get(product) or _branch_phases(config, scoped)
     has_commands = bool(config.setup) or any(phase.kind == "gate" for phase in phases)
     return Pipeline(
         phases=phases,
-        clean_check=config.clean_check and has_commands,
+        clean_check=(config.clean_check or is_integration) and has_commands,
         product=product,
         repairs=states.ADDRESS in config.phases,
         max_rounds=config.max_rounds,
@@ -77,12 +81,21 @@ def wants_planner(config: Config) -> bool:
     return config.plan or states.PLAN in config.phases
 
 
-def _branch_phases(config: Config, scoped: bool) -> tuple[Phase, ...]:
+def _listed_phases(config: Config) -> list[Phase]:
     positioned_by_loopd = (states.PLAN, states.PLAN_REVIEW, states.GIT)
     names = [name for name in config.phases if name not in positioned_by_loopd]
     names += [states.GIT] if states.ADDRESS in names else [states.ADDRESS, states.GIT]
     phases = [_phase(name, config) for name in names]
-    phases = [phase for phase in phases if phase.kind != "gate" or config.gate_commands(phase.name)]
+    return [phase for phase in phases if phase.kind != "gate" or config.gate_commands(phase.name)]
+
+
+def _integration_phases(config: Config) -> tuple[Phase, ...]:
+    """Return the phases without those in which a coder would start work of its own."""
+    return tuple(phase for phase in _listed_phases(config) if phase.kind != "agent")
+
+
+def _branch_phases(config: Config, scoped: bool) -> tuple[Phase, ...]:
+    phases = _listed_phases(config)
     if wants_planner(config):
         return (_PLAN, *_in_scopes(phases))
     return _in_scopes(phases) if scoped else tuple(phases)

@@ -52,6 +52,12 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
     return Landing(git, base, head, target).is_merged()
 
 
+def is_edited(home: Home, row: RunRow, repository: Repository) -> bool:
+    """Return whether the user has changed a stopped run's branch or workspace."""
+    tip = repository.git.commit_of(f"refs/heads/{row.branch}") or row.head
+    return edits.can_be_edited(row) and _is_edited(home, row, repository, tip)
+
+
 def workspace_of(home: Home, row: RunRow, repository: Repository) -> Workspace:
     return Workspace(repository, Path(row.worktree), row.id, home.run(row.id), home.mark(row.id))
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.masked_paths import MaskedPath
+from loopd.statemachine.merges import Incoming
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
@@ -109,7 +110,7 @@ class RunCreated(Event):
 
 
 class RunBase(Record):
-    """The base that a queued run gets when it starts, or that a run has after `--onto`."""
+    """The base that a queued run gets when it starts, or that a run has after a rebase or merge."""
 
     base: str
     base_tree: str
@@ -121,6 +122,8 @@ class RunStarted(Event):
 
     type = "run_started"
     new_base: Annotated[RunBase | None, Field(alias="footing")] = None
+    to_merge: tuple[Incoming, ...] = ()
+    """Its further parents."""
     warning: MaskedText | None = None
 
 
@@ -155,6 +158,10 @@ class StepStarted(Event):
     """A digest of the files that a reviewer must leave alone, or of a clean check's inputs."""
     slot: int | None = None
     """For setup, its `LOOPD_SLOT`."""
+    probes: str | None = None
+    """In a bisection, the commit that is checked."""
+    moves_to: str | None = None
+    """For a merge step, the commit that it puts the branch at."""
 
     @property
     def actor(self) -> str:
@@ -291,6 +298,8 @@ class ChangesAdopted(WorkEvent):
 
     type = "changes_adopted"
     work: Work
+    new_base: RunBase | None = None
+    """Set if they have merged a newer base, or have rebased on one."""
 
 
 class BranchMoved(WorkEvent):
@@ -361,6 +370,7 @@ class RunResumed(Event):
     by: str = ""
     """Who gave `allow` and `waive`."""
     onto: str | None = None
+    update: bool = False
     config_file: ConfigFile | None = None
     changed: MaskedTable = {}
     """The flags that changed the pipeline or the frozen inputs."""
@@ -374,6 +384,8 @@ class RunResumed(Event):
 
     def voids(self, step: StepStarted) -> bool:
         """Return whether these changes make a step in flight pointless, so that it must end."""
+        if step.moves_to:  # the workspace may be half moved
+            return False
         runs_old_commands = (self.new_setup or self.new_gate) and step.engine is None
         if self.from_phase or self.onto or runs_old_commands:
             return True

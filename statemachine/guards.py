@@ -12,14 +12,19 @@ _BEFORE_THE_END: tuple[PhaseKind, ...] = ("plan", "plan_review", "next_scope", "
 
 
 def proven(run: Run, event: Event) -> bool:
-    """The one guard on `done`: the gates, the clean check and the reviews accept the final tree."""
+    """The one guard on `done`: the gates, the clean check and the reviews accept the final tree.
+
+    An integration needs no review for a tree that loopd alone has merged from approved changes.
+    """
     progress, pipeline = run.progress, run.pipeline
+    approved = all(progress.is_approved(phase) for phase in pipeline.names("review"))
     return (
         isinstance(event, events.PhaseCompleted)
         and isinstance(event.result, results.Delivered)
         and event.result.tree == progress.tree
         and all(progress.is_green(phase) for phase in pipeline.checks)
-        and all(progress.is_approved(phase) for phase in pipeline.names("review"))
+        and (approved or progress.is_merge_of_approved)
+        and not progress.has_pending_merges
         and not any(pending(run, phase) for phase in pipeline.names(*_BEFORE_THE_END))
         and not progress.has_unfinished_work
         and progress.rebase_onto is None
@@ -105,10 +110,10 @@ def plan_changed_nothing(run: Run) -> bool:
 
 
 def already_merged(run: Run) -> bool:
-    """`--onto` has left nothing of the change."""
+    """A new base has left nothing of the change."""
     progress = run.progress
     written = IMPLEMENT in progress.finished or IMPLEMENT not in run.pipeline.names()
-    moved = bool(run.former_branches) and written and not progress.scope
+    moved = run.base_has_moved and written and not (progress.scope or progress.integration)
     return moved and progress.tree == run.created.base_tree
 
 
@@ -129,6 +134,10 @@ def pending(run: Run, phase: str) -> bool:
             return phase not in progress.finished
         case "gate" | "clean_check":
             return not progress.is_green(phase)
+        case "review" if progress.is_merge_of_approved:
+            return False
+        case "merge" | "bisect":  # they have rules of their own
+            return False
         case "review":
             return progress.verdict(phase) is None or review_exhausted(run, phase)
         case "address":

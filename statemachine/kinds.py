@@ -8,7 +8,7 @@ BRANCH_PRODUCTS: tuple[Product, ...] = ("branch", "integration")
 
 PhaseKind = Literal[
     "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope",
-    "clean_check", "git", "opinion", "deliver",
+    "clean_check", "git", "opinion", "deliver", "merge", "bisect",
 ]  # fmt: skip
 CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 # Their rejections send the work back. An `opinion` is a verdict that is only reported.
@@ -33,6 +33,7 @@ StopReason = Literal[
     "needs_input",
     "no_change",
     "no_worker",
+    "nothing_merged",
     "outage",
     "plan_invalid",
     "protected_path",

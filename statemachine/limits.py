@@ -23,7 +23,12 @@ def limit_reached(run: Run) -> RunBlocked | None:
         if guards.out_of_rounds(run, run.state):
             return RoundLimitHit(stop=_round_limit(run))
         return RunBlocked(stop=_stuck(run))
-    limits = (_protected, _refused_commit, _red_gate, _recurrences, _empty_plan, _merged, _budget)
+    if run.kind == "merge":
+        return None
+    limits = (
+        _nothing_merged, _protected, _refused_commit, _red_gate, _recurrences, _empty_plan,
+        _merged, _budget,
+    )  # fmt: skip
     stop = next(filter(None, (limit(run) for limit in limits)), None)
     return RunBlocked(stop=stop) if stop else None
 
@@ -86,6 +91,18 @@ def _merged(run: Run) -> Stop | None:
     return Stop(reason="no_change", detail=detail, remedy='--message "WHAT MORE TO DO"')
 
 
+def _nothing_merged(run: Run) -> Stop | None:
+    progress, integration = run.progress, run.progress.integration
+    if integration is None or progress.has_pending_merges or progress.additions:
+        return None
+    left_out = integration.with_status("left_out")
+    detail = f"{run.created.base_branch} has the work of every member already"
+    if left_out:
+        reasons = (f"{member.name}: {member.reason}" for member in left_out[:MAX_SHOWN])
+        detail = "\n".join(["no member can be merged", *reasons])
+    return Stop(reason="nothing_merged", detail=detail)
+
+
 def _protected(run: Run) -> Stop | None:
     if not guards.touched_protected(run):
         return None
@@ -133,7 +150,7 @@ def _red_gate(run: Run) -> Stop | None:
     detail = result.failure + (f" after {count(repairs, 'repair')}" if repairs else "")
     if run.progress.baselines.get(gate) is False and not result.scope:
         detail += "; it is already red on the base commit"
-    if run.kind == "clean_check":
+    if run.kind == "clean_check" and not run.pipeline.is_integration:
         detail += ", in a fresh checkout. The workspace passes."
     if result.differences:
         detail += (

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.states import CLEAN_CHECK, NEXT_SCOPE
+from loopd.statemachine.states import BISECT, CLEAN_CHECK, MERGE, NEXT_SCOPE
 
 
 class Phase(Record):
@@ -19,8 +19,8 @@ class Phase(Record):
 
 
 @cache
-def _clean_check_phase(name: str) -> Phase:
-    return Phase(name=name, kind="clean_check")
+def _own_phase(name: str, kind: PhaseKind) -> Phase:
+    return Phase(name=name, kind=kind)
 
 
 class Budget(Record):
@@ -54,29 +54,46 @@ class Pipeline(Record):
         return self.product in BRANCH_PRODUCTS
 
     @property
+    def is_integration(self) -> bool:
+        return self.product == "integration"
+
+    @property
     def clean_check_name(self) -> str | None:
         """The state in which the clean check runs, if the run has one."""
-        if not (self.clean_check and self.has_branch):
-            return None
-        # A custom phase may have that name, but cannot start with an underscore.
-        return f"_{CLEAN_CHECK}" if CLEAN_CHECK in self.names() else CLEAN_CHECK
+        return self._own(CLEAN_CHECK).name if self.clean_check and self.has_branch else None
 
     @property
     def working_phases(self) -> tuple[Phase, ...]:
-        """The phases with the clean check, which no config lists and which comes before `git`."""
-        name = self.clean_check_name
-        if name is None:
-            return self.phases
-        return (*self.phases[:-1], _clean_check_phase(name), self.phases[-1])
+        """The phases that the run is expected to go through, with those that no config lists.
+
+        The clean check comes before `git`. In an integration it takes the place of the gates.
+        """
+        clean_check = (self._own(CLEAN_CHECK),) if self.clean_check_name else ()
+        if self.is_integration:
+            others = (phase for phase in self.phases if phase.kind != "gate")
+            return (self._own(MERGE), *clean_check, *others)
+        return (*self.phases[:-1], *clean_check, self.phases[-1])
+
+    @property
+    def possible_phases(self) -> tuple[Phase, ...]:
+        """The working phases, and those that the run enters only when it has to."""
+        if not self.has_branch:
+            return self.working_phases
+        return (*self.working_phases, self._own(BISECT if self.is_integration else MERGE))
 
     @property
     def checks(self) -> list[str]:
         """The names of the gates and of the clean check."""
-        return [*self.names("gate"), *filter(None, [self.clean_check_name])]
+        gates = [] if self.is_integration else self.names("gate")
+        return [*gates, *filter(None, [self.clean_check_name])]
 
     def phase(self, name: str) -> Phase | None:
         listed = next((phase for phase in self.phases if phase.name == name), None)
-        return listed or (_clean_check_phase(name) if name == self.clean_check_name else None)
+        return listed or next((each for each in self.possible_phases if each.name == name), None)
+
+    def _own(self, kind: PhaseKind) -> Phase:
+        # A custom phase may have that name, but cannot start with an underscore.
+        return _own_phase(f"_{kind}" if kind in self.names() else kind, kind)
 
     def names(self, *kinds: PhaseKind) -> list[str]:
         """Return the names of the phases of these kinds, or of all the phases."""

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
+from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed, TakenOut, Withheld
@@ -44,7 +45,7 @@ class Waiver(Record):
 
 
 class Conflict(Record):
-    """The conflicts between the change and its new base, for the coder to resolve."""
+    """The conflicts of a merge or a rebase, for the coder to resolve."""
 
     paths: tuple[MaskedPath, ...]
     message: Annotated[MaskedText, Field(alias="said")]
@@ -125,6 +126,13 @@ class Progress(Record):
     rebase_onto: Annotated[str | None, Field(alias="moving")] = None
     """The branch onto which the run's commits are to be replayed."""
     conflict: Conflict | None = None
+    wants_update: bool = False
+    """`--update` has asked for the moved base to be merged."""
+    to_merge: tuple[Incoming, ...] = ()
+    merging: Addition | None = None
+    """The merge that has a conflict, until a merge step has seen it resolved."""
+    additions: tuple[Addition, ...] = ()
+    """The merges on the branch, oldest first. In an integration, all that is on it."""
     integration: Integration | None = None
     guidance: tuple[MaskedText, ...] = ()
     guidance_seen: Annotated[int, Field(alias="heard")] = 0
@@ -143,6 +151,35 @@ class Progress(Record):
     def has_unfinished_work(self) -> bool:
         """Whether the workspace has work that is not on the branch."""
         return bool(self.draft or self.withheld)
+
+    @property
+    def merge_head(self) -> str | None:
+        """The commit whose merge has a conflict."""
+        return self.merging.source if self.merging else None
+
+    @property
+    def has_pending_merges(self) -> bool:
+        integration = self.integration
+        if integration and (integration.with_status("pending") or not integration.is_current):
+            return True
+        return bool(self.wants_update or self.to_merge or self.merging)
+
+    @property
+    def removable_additions(self) -> tuple[Addition, ...]:
+        """The additions after the last permanent one."""
+        ends = (n + 1 for n, each in enumerate(self.additions) if each.permanent)
+        return self.additions[max(ends, default=0) :]
+
+    @property
+    def unreviewed(self) -> list[Addition]:
+        """The additions that are not loopd's alone, and that have no approval yet."""
+        return [each for each in self.additions if each.is_written and not each.approved]
+
+    @property
+    def is_merge_of_approved(self) -> bool:
+        """Whether loopd alone has made the current tree, by merging approved changes."""
+        is_known = bool(self.additions) and self.additions[-1].tree == self.tree
+        return self.integration is not None and is_known and not self.unreviewed
 
     @property
     def scope(self) -> Scope | None:

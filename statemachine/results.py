@@ -184,6 +184,8 @@ class Prepared(Record):
     rewritten: tuple[MaskedText, ...] = ()
     slot: int | None = None
     """The `LOOPD_SLOT` that setup saw."""
+    postponed: bool = False
+    """Setup has not run, since an integration may never need it in the workspace."""
     failure: Gated | None = None
     """Setup has failed on a coder's change, and the coder is to repair that."""
 

@@ -69,7 +69,13 @@ class Run(Record):
     delivered: bool = False
     """Its branch was once done, so someone may have built on its commits."""
     pr_url: str | None = None
+    may_be_pushed: bool = False
+    """A `git` step has begun, which may have pushed the branch even if it has failed."""
+    remote_tips: dict[str, str] = {}
+    """The commit that each of its branches was last seen to have on the remote."""
     former_branches: tuple[str, ...] = ()
+    base_has_moved: bool = False
+    """Its branch has taken in a newer base."""
     cleaned: bool = False
 
     steps: int = 0

@@ -12,10 +12,16 @@ from functools import lru_cache, partial
 
 from transitions import Machine
 
-from loopd.statemachine import events, guards
+from loopd.statemachine import events, guards, merge_guards
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
+from loopd.statemachine.merge_events import (
+    BranchFetched,
+    BranchMerged,
+    CommitProbed,
+    CulpritFound,
+)
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
@@ -40,6 +46,8 @@ CODER = "a coder's phase"
 GATE = "a gate"
 CHECK = "a gate or the clean check"
 REVIEW = "a review"
+MERGING = "the merge phase"
+BISECTING = "the bisection"
 LAST = "the last phase"
 OPTIONAL = "an optional phase"
 SAME = "the same"
@@ -49,6 +57,8 @@ _KINDS: dict[str, tuple[PhaseKind, ...]] = {
     GATE: ("gate",),
     CHECK: ("gate", "clean_check"),
     REVIEW: REVIEWER_KINDS,
+    MERGING: ("merge",),
+    BISECTING: ("bisect",),
     LAST: ("git", "deliver"),
 }
 
@@ -65,6 +75,7 @@ TABLE = (
     Transition(events.RunStarted, (QUEUED,), NEXT),
     Transition(events.StepStarted, (WORKING,), SAME),
     Transition(events.PhaseCompleted, (LAST,), DONE, guards.proven),
+    Transition(events.PhaseCompleted, (CODER,), NEXT, merge_guards.gives_up),
     Transition(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
     Transition(events.PhaseCompleted, (WORKING,), NEXT),
     Transition(events.CheckFailedOnce, (CHECK,), NEXT),
@@ -77,6 +88,10 @@ TABLE = (
     Transition(events.ChangesAdopted, (WORKING,), BLOCKED, guards.keeps_changing),
     Transition(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
     Transition(events.BranchMoved, (WORKING,), NEXT, guards.idle),
+    Transition(BranchFetched, (WORKING,), NEXT, guards.idle),
+    Transition(BranchMerged, (MERGING,), NEXT),
+    Transition(CommitProbed, (BISECTING,), NEXT),
+    Transition(CulpritFound, (BISECTING,), NEXT, guards.idle),
     Transition(events.WorktreeLost, (WORKING,), BLOCKED, guards.keeps_losing_workspace),
     Transition(events.WorktreeLost, (WORKING,), PREPARE),
     Transition(events.HostChanged, (WORKING,), PREPARE),
@@ -85,6 +100,7 @@ TABLE = (
     Transition(events.StepFailed, (WORKING,), SAME, guards.may_retry),
     Transition(events.StepFailed, (WORKING,), SAME, guards.falls_back),
     Transition(events.StepFailed, (WORKING,), BLOCKED),
+    Transition(events.QuestionAsked, (CODER,), NEXT, merge_guards.gives_up),
     Transition(events.QuestionAsked, (PLAN, CODER), BLOCKED),
     Transition(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
     Transition(events.VerdictMalformed, (REVIEW,), BLOCKED),
@@ -103,8 +119,10 @@ TABLE = (
 
 NEXT_PHASE_RULES: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
     (WORKING, guards.in_flight),
+    (MERGING, merge_guards.must_merge),
     (PREPARE, guards.unprepared),
     (CODER, guards.unfinished),
+    (BISECTING, merge_guards.must_bisect),
     (ADDRESS, guards.repairable),
     (WORKING, guards.pending),
 )
@@ -117,7 +135,7 @@ class InvalidTransition(Exception):
 def next_state(run: Run, event: Event) -> str:
     """Return the state that an event leads to, or raise `InvalidTransition`."""
     run = apply_event(run, event)  # first, since the event may bring a new pipeline
-    return _router(run.pipeline.working_phases).route(run, event)
+    return _router(run.pipeline.possible_phases).route(run, event)
 
 
 def members(group: str, phases: tuple[Phase, ...]) -> list[str]:

@@ -64,6 +64,22 @@ class Branch:
         if commands or also:
             imports.update_refs(self.workspace.source, [*commands, *also])
 
+    def has_other_commit(self, known: str, next: str) -> bool:
+        """Return whether the user has moved their copy to neither of two commits of the run's."""
+        theirs = self._read()
+        return theirs.tip not in (None, theirs.held_at or known, next)
+
+    def check_out(self, commit: str, tree: str) -> None:
+        """Put the workspace's branch at a commit, and replace all its files with the tree's."""
+        workspace = self.workspace
+        workspace.git("add", "--all")
+        workspace.git("read-tree", "--reset", "-u", tree)
+        if (workspace.path / ".gitmodules").exists():  # or they would look changed
+            checkout.fill_submodules(workspace.source, workspace.path, tree)
+            workspace.git.attempt("submodule", "--quiet", "update", "--recursive")
+        files.sync_filesystem(workspace.path)
+        workspace.git("update-ref", "-m", "loopd: move the branch", self.ref, commit)
+
     def refuse_if_checked_out_elsewhere(self) -> None:
         for path in self.workspace.repository.checkouts_of(self.name):
             if path.resolve() != self.workspace.path.resolve():
@@ -167,10 +183,4 @@ class Branch:
                     f"version with `{shlex.join([*take, '--', *clashes])}`, then resume."
                 )
             merged = scratch("write-tree")
-        workspace.git("add", "--all")
-        workspace.git("read-tree", "--reset", "-u", merged)
-        if (workspace.path / ".gitmodules").exists():  # or they would look changed
-            checkout.fill_submodules(workspace.source, workspace.path, merged)
-            workspace.git.attempt("submodule", "--quiet", "update", "--recursive")
-        files.sync_filesystem(workspace.path)
-        workspace.git("update-ref", "-m", "loopd: follow the user's branch", self.ref, new)
+        self.check_out(new, merged)

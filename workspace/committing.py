@@ -40,7 +40,8 @@ def commit(workspace: Workspace, message: str, timeout: float) -> Attempt:
     # If all files are plainly tracked, git need not search every folder for new ones again.
     for which in ("--all" if unusual else "--update", "--all"):
         added = git("add", "--verbose", which)
-        if not added and git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
+        is_wanted = added or workspace.is_merging  # a merge may keep every file as it is
+        if not is_wanted and git.ask("diff-index", "--cached", "--quiet", "HEAD") is not None:
             return Attempt(workspace.status())
         refusal = _commit_once(workspace, message, timeout)
         status = workspace.status()

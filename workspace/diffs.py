@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from loopd.workspace.git import Git
 
@@ -35,8 +36,12 @@ def save(git: Git, old: str, new: str, path: Path) -> Path:
     `git` must be that of the user's repository, where a coder's .gitattributes can hide nothing.
     """
     with path.open("wb") as file:
-        git("diff-tree", "--patch", "--find-renames", old, new, into=file)
+        write(git, old, new, file)
     return path
+
+
+def write(git: Git, old: str, new: str, file: IO[bytes]) -> None:
+    git("diff-tree", "--patch", "--find-renames", old, new, into=file)
 
 
 @dataclass

@@ -75,6 +75,8 @@ class Workspace:
     @property
     def inspector(self) -> Git:
         """Git with the user's settings and the run's objects. New objects go to the run's."""
+        if not self.exists:
+            return self.committer
         objects = str(self.git_dir.path / "objects")
         return self.committer.with_env(GIT_OBJECT_DIRECTORY=objects, GIT_NO_REPLACE_OBJECTS="1")
 
@@ -201,11 +203,21 @@ class Workspace:
                 git("add", "--all")
             return git("write-tree")
 
-    def commit_snapshot(self, parent: str, message: str) -> str:
+    def commit_snapshot(self, parent: str, message: str, merging: str | None = None) -> str:
         """Return a commit of the files as they are now. It is on no branch, and passes no hook."""
-        return self.git(
-            "commit-tree", "--no-gpg-sign", "-p", parent, self.snapshot(), stdin=message
-        )
+        parents = ["-p", parent, *(("-p", merging) if merging else ())]
+        return self.git("commit-tree", "--no-gpg-sign", *parents, self.snapshot(), stdin=message)
+
+    @property
+    def is_merging(self) -> bool:
+        return (self.git_dir.path / "MERGE_HEAD").exists()
+
+    def set_merge_head(self, commit: str | None) -> None:
+        """Have the next commit be a merge of this one, whoever makes it."""
+        path = self.git_dir.path / "MERGE_HEAD"
+        files.remove(path)
+        if commit:
+            files.sync(files.write(path, f"{commit}\n"))
 
     def hook(self, name: str) -> Path | None:
         """Return the hook of this name that git would run in the workspace, if there is one."""

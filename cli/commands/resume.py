@@ -1,6 +1,6 @@
 """`loopd resume` and `loopd fork`."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,16 @@ from loopd.cli.terminal import final_output, foreground_batch, foreground_run, s
 from loopd.cli.terminal.run_progress import RunProgress
 from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError, LoopdError
-from loopd.common.text import count, one_line
 from loopd.config.loader import Flags
+from loopd.runner.operations import batch_resume
 from loopd.runner.operations.fork import fork_run
 from loopd.runner.operations.overrides import Overrides
-from loopd.runner.operations.resume import next_block
 from loopd.scheduler import foreground
-from loopd.statemachine.states import BLOCKED, INTERRUPTED, PAUSED, QUEUED, WAITING
+from loopd.statemachine.states import INTERRUPTED
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-_RESUMABLE = (QUEUED, INTERRUPTED, WAITING, PAUSED)
 change_options = options.combined(
     click.option(
         "--message", metavar="TEXT", help="Guidance for the next agent and later reviewers."
@@ -43,6 +41,7 @@ change_options = options.combined(
     click.option(
         "--onto", metavar="BRANCH", help="Rebase the run's commits onto it, on a new branch."
     ),
+    click.option("--update", is_flag=True, help="Merge the moved base into the run's own branch."),
     click.option(
         "--config",
         type=Path,
@@ -61,7 +60,7 @@ change_options = options.combined(
     "--batch",
     metavar="ID",
     shell_complete=completion.batches,
-    help="A batch's unfinished runs, except blocked ones.",
+    help="A batch's unfinished runs, except blocked ones. --update and --onto add the done ones.",
 )
 @click.option("--blocked", is_flag=True, help="With --batch: also retry its blocked runs.")
 @change_options
@@ -91,6 +90,7 @@ def resume(
       loopd resume k3v9x2qa
       loopd resume request-tracing --max-rounds 5
       loopd resume k3v9 --message "Keep the old flag working"
+      loopd resume k3v9 --update
       loopd resume k3v9 --onto main
       loopd resume k3v9 --engine reviewer=codex
       loopd resume --batch nightly --blocked
@@ -107,8 +107,7 @@ def resume(
         database = Database(home)
         batch = run_queries.find_batch(home, batch).id
         with nullcontext() if queue else foreground_batch.lock_batch(home, batch):
-            ids = _runs_to_resume(database, batch, overrides, blocked=blocked)
-            code = _enqueue(database, ids, overrides, now=now, ignore_after=False)
+            ids, code = _queue_batch(database, batch, overrides, blocked=blocked, now=now)
             if queue:
                 final_output.finish_queued(home, ids, as_json=as_json, single=False, code=code)
             foreground_batch.run_batch(
@@ -120,7 +119,8 @@ def resume(
         ]
     else:
         rows = [run_queries.find(home, run) for run in runs]
-    ids = list(dict.fromkeys(row.id for row in rows))
+    waves = batch_resume.parents_first(rows)
+    ids = [id for wave in waves for id in wave]
     single = len(runs) == 1
     if not ids:
         screen.echo("No run is interrupted.", err=as_json)
@@ -136,9 +136,11 @@ def resume(
     }
     pause_on_signals(list(progress_by_id.values()))
     resume_run = partial(foreground.resume, database, changes=overrides, wait=not no_wait, now=now)
-    errors = foreground.run_all(
-        [partial(resume_run, id, observer=progress) for id, progress in progress_by_id.items()]
-    )
+    errors = []
+    for wave in waves if overrides.update else [ids]:
+        jobs = [partial(resume_run, id, observer=progress_by_id[id]) for id in wave]
+        if not any(progress.request for progress in progress_by_id.values()):
+            errors += foreground.run_all(jobs)
     for progress in progress_by_id.values():
         progress.close()
     code = _report_errors(errors, single)
@@ -183,33 +185,16 @@ def fork(
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
 
 
-def _runs_to_resume(
-    database: Database, batch: str, overrides: Overrides, *, blocked: bool
-) -> list[str]:
-    """Return the batch's runs that can continue, oldest first, and warn of those left blocked."""
-    rows = run_queries.newest(database.home, batch=batch, statuses=(*_RESUMABLE, BLOCKED))[::-1]
-    ids = [row.id for row in rows if row.status != BLOCKED]
-    if not blocked:
-        if len(ids) < len(rows):
-            screen.warn(
-                f"this leaves out {count(len(rows) - len(ids), 'blocked run')}. To retry blocked "
-                f"runs too: loopd resume --batch {batch} --blocked"
-            )
-        return ids
-    ids = []
-    for row in rows:
-        stop = None
-        if row.status == BLOCKED:
-            with suppress(LoopdError):  # queueing the run reports that error
-                stop = next_block(database, row.id, overrides)
-        if stop:
-            screen.warn(
-                f"{row.name} stays blocked as {stop.reason}: {one_line(stop.detail, 200)}\n"
-                f"  next: loopd resume {row.id} {stop.remedy}".rstrip()
-            )
-        else:
-            ids.append(row.id)
-    return ids
+def _queue_batch(
+    database: Database, batch: str, overrides: Overrides, *, blocked: bool, now: bool
+) -> tuple[list[str], int]:
+    """Queue the batch's runs that can continue, and return them with the exit code."""
+    runs, integrations = batch_resume.to_resume(database, batch, overrides, blocked=blocked)
+    code = _enqueue(database, runs, overrides, now=now, ignore_after=False)
+    # Guidance and a new base are meant for the tasks.
+    plain = Overrides(config=overrides.config, flags=overrides.flags, warn=overrides.warn)
+    later = _enqueue(database, integrations, plain, now=now, ignore_after=False)
+    return [*runs, *integrations], code or later
 
 
 def _enqueue(
@@ -251,6 +236,7 @@ def _overrides(
     allow: tuple[str, ...],
     waive: tuple[str, ...],
     onto: str | None,
+    update: bool,
     config: Path | None,
     **flags: Any,
 ) -> Overrides:
@@ -264,5 +250,6 @@ def _overrides(
         interactive=interactive,
         waive=waive,
         onto=onto,
+        update=update,
         warn=cache(screen.warn),  # once, however many runs it is true of
     )

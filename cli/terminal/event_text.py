@@ -2,16 +2,31 @@
 
 from pathlib import PurePath
 
+from loopd.cli.terminal import merge_text
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
+from loopd.statemachine.merge_events import (
+    BranchFetched,
+    BranchMerged,
+    CommitProbed,
+    CulpritFound,
+)
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
 
 
 def describe_event(event: Event) -> str:
+    if isinstance(event, CommitProbed):
+        return _describe_gate(event.result, event.seconds)
+    if isinstance(event, BranchFetched | BranchMerged | CulpritFound):
+        return merge_text.describe(event)
+    return _describe_other(event)
+
+
+def _describe_other(event: Event) -> str:
     match event:
         case events.RunCreated():
             return _describe_creation(event)
@@ -33,9 +48,8 @@ def describe_event(event: Event) -> str:
         case events.RunBlocked() | events.RunDeferred():
             return _describe_stop(event)
         case events.ChangesAdopted():
-            return f"adopted the user's changes, now at {event.work.head[:10]}" + _left_out_suffix(
-                event.work
-            )
+            adopted = f"adopted the user's changes, now at {event.work.head[:10]}"
+            return adopted + _left_out_suffix(event.work) + merge_text.base_suffix(event.new_base)
         case events.BranchMoved():
             return _describe_rebase(event)
         case events.PlanAccepted() | events.ScopeCompleted():
@@ -88,6 +102,7 @@ def _describe_step_start(event: events.StepStarted) -> str:
         event.instead_of and f"since {event.instead_of}",
         event.continues and "continuing its conversation",
         event.baseline and "on the base commit, for comparison",
+        event.probes and f"on {event.probes[:10]}",
     ]
     return ", ".join(part for part in parts if part)
 
@@ -205,6 +220,7 @@ def _describe_resume(event: events.RunResumed) -> str:
         "allow": ", ".join(event.allow),
         "waive": ", ".join(event.waive),
         "onto": event.onto,
+        "update": event.update and "yes",
         **event.changed,
         "message": event.message,
     }

@@ -17,6 +17,7 @@ from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
 from loopd.scheduler import foreground
 from loopd.statemachine.events import RunCreated
+from loopd.statemachine.integration import Member
 from loopd.statemachine.pipeline import Phase, Pipeline
 from loopd.statemachine.plans.model import Scope
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
@@ -84,6 +85,7 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
     fields = [
         ("repo", created.repo),
         _subject(created),
+        ("members", listing([member.name for member in _members(created)], 50)),
         ("phases", " ".join(_usual_phases(pipeline))),
         ("linked", listing(list(draft.inputs.linked_files), MAX_FILES)),
         ("left out", listing(draft.inputs.left_out_files)),
@@ -129,9 +131,11 @@ def _subject(created: RunCreated) -> tuple[str, str]:
     """Return the labelled line that says which code the run works on."""
     start = f"{created.base_branch} at {created.base[:10]}"
     if created.queue_entry:
-        parent = created.queue_entry.after
-        source = f"run {parent}" if parent else created.base_branch
+        parents = " and ".join(f"run {id}" for id in created.queue_entry.parents)
+        source = parents or created.base_branch
         start = f"{source} as it is when this run starts"
+    elif created.pipeline.is_integration:
+        start = created.base_branch
     if created.pipeline.has_branch:
         return "branch", f"{created.branch}, from {start}"
     if created.pipeline.product == "review" and created.inherited:
@@ -146,7 +150,13 @@ def _usual_phases(pipeline: Pipeline) -> list[str]:
         rare.add(ADDRESS)
     if not pipeline.names("plan"):
         rare.add(PLAN_REVIEW)
-    return [name for name in pipeline.names() if name not in rare]
+    phases = pipeline.working_phases if pipeline.is_integration else pipeline.phases
+    return [phase.name for phase in phases if phase.name not in rare]
+
+
+def _members(created: RunCreated) -> tuple[Member, ...]:
+    integration = created.inherited.integration if created.inherited else None
+    return integration.members if integration else ()
 
 
 def _scopes(created: RunCreated) -> tuple[Scope, ...]:

@@ -2,12 +2,13 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import count, dollars, listing, missing_checks, one_line
 from loopd.common.urls import is_url
-from loopd.queries.run_view import RunView
+from loopd.queries.run_view import MemberView, RunView
 from loopd.statemachine import states
 from loopd.storage import clock
 
@@ -33,6 +34,7 @@ def format_run(run: RunView) -> str:
         ("edited", "by hand; a resume adopts the changes" if run.edited and not is_done else None),
         ("merge", format_branch_status(run)),
         ("pr", run.pr_url),
+        ("members", format_members(run.members)),
         ("progress", ": ".join(filter(None, (format_scope(run), run.scope_title)))),
         ("round", str(run.round or "")),
         ("findings", _format_findings(run)),
@@ -43,6 +45,7 @@ def format_run(run: RunView) -> str:
         ("review", run.review),
         ("inspect", f"loopd {inspect_command} {run.id}"),
         ("next", run.next or (_command_after_done(run) if is_done else None)),
+        ("or", _update_command(run) if is_done else None),
     ]
     return f"{heading}\n{screen.fields(details)}"
 
@@ -81,6 +84,19 @@ def _table_row(run: RunView, show_host: bool) -> TableRow:
     return TableRow(cells, [screen.safe(note) for note in notes if note], command)
 
 
+def format_members(members: Sequence[MemberView]) -> str:
+    """Return a line for each member of an integration, and below it the command that it needs."""
+    width = max((len(member.name) for member in members), default=0)
+    lines = []
+    for member in members:
+        status = member.status.replace("_", " ")
+        why = f": {one_line(member.reason, 400)}" if member.reason else ""
+        lines.append(f"{member.name:{min(width, 28)}}  {status}{why}")
+        if member.next:
+            lines.append(f"  to bring it in: {member.next}")
+    return "\n".join(lines)
+
+
 def format_scope(run: RunView) -> str | None:
     """Return how far the run is in its plan, or None if it has no plan."""
     if run.scope is None:
@@ -116,6 +132,8 @@ def branch_command(run: RunView) -> str | None:
     if status.merged:
         return None if run.cleaned else "loopd clean --merged"
     if status.conflicts:
+        if run.members:
+            return f"loopd resume {run.id}"
         return shlex.join(["loopd", "resume", run.id, "--onto", status.trunk])
     return None
 
@@ -156,6 +174,9 @@ def _fetch_command(run: RunView) -> str | None:
 def _command_after_done(run: RunView) -> str | None:
     if run.standing and (run.standing.merged or run.standing.conflicts):
         return branch_command(run)
+    if run.merge_command:
+        is_behind = run.standing and run.standing.behind and not run.pr_url
+        return f"loopd resume {run.id}" if is_behind else run.merge_command
     if run.branch and is_url(run.repo):
         return shlex.join(["git", "fetch", run.repo, f"{run.branch}:{run.branch}"])
     if run.branch:
@@ -164,6 +185,13 @@ def _command_after_done(run: RunView) -> str | None:
     if run.plan:
         return shlex.join(["loopd", "run", "--repo", run.repo, "-f", run.plan])
     return None
+
+
+def _update_command(run: RunView) -> str | None:
+    if run.members or not (run.standing and run.standing.conflicts):
+        return None
+    kept = "pull request" if run.pr_url else "branch"
+    return f"loopd resume {run.id} --update  # merges, and keeps the {kept}"
 
 
 def _styled_status(run: RunView) -> str:

@@ -8,6 +8,7 @@ from loopd.common import titles
 from loopd.common.markdown import bullets, paragraphs
 from loopd.runner.base import commit_hook, commit_subjects
 from loopd.runner.base.context import Context
+from loopd.statemachine.merges import Incoming
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.storage.chain import ANCHOR_DIGITS
 
@@ -33,7 +34,24 @@ def for_branch(context: Context, subject: str) -> str:
 
 def for_coder(context: Context, written: str) -> str:
     """Return the message for a coder's work. `written` is the coder's own, which may be empty."""
+    opened = context.run.progress.merging
+    if opened and opened.merged:
+        return for_merge(context, opened.merged, opened.conflicts)
     return with_trailers(context, written) if written else _accepted(context, _subjects(context))
+
+
+def for_merge(context: Context, incoming: Incoming, conflicts: Sequence[str] = ()) -> str:
+    """Return the message of a merge. Its subject is git's own, which linters accept as it is."""
+    kind = "remote-tracking branch" if incoming.kind == "pushed" else "branch"
+    name = incoming.branch
+    if incoming.kind == "pushed":
+        name = f"{context.config.remote}/{name}"
+    subject = f"Merge {kind} '{name}'"
+    trailer = f"Loopd-Member: {incoming.run}" if incoming.kind == "member" else None
+    if not conflicts:
+        return with_trailers(context, paragraphs([subject, trailer]))
+    body = paragraphs([f"Conflicts were resolved in:\n{bullets(conflicts)}", trailer])
+    return _accepted(context, [subject, *commit_subjects.forms(f"Merge {name}", "chore")], body)
 
 
 def for_squash(context: Context, commits: list[str]) -> str:
@@ -83,6 +101,11 @@ def _subjects(context: Context) -> list[str]:
         return forms(f"{run.state}: {title}", "chore")
     if any(round.is_open for round in run.progress.rounds):
         return forms(f"Address the findings of review round {run.progress.round}", "fix")
+    integration = run.progress.integration
+    if integration and integration.repair and integration.repair.member:
+        return forms(
+            f"Fix the checks that fail with {integration.member(integration.repair.member).name}"
+        )
     if any(not gate.passed for gate in run.progress.gates.values()):
         return forms("Fix the failing checks")
     return forms(f"Revise: {title}", "fix")

@@ -98,7 +98,11 @@ def _check(
 
 def _run(context: Context, process: StepProcess, observer: Observer, phase: str) -> Gated:
     """Run those commands of the clean check that belong to one phase."""
-    commands = [each for each in clean_check.commands(context) if each.phase == phase]
+    commands = [
+        each
+        for each in clean_check.commands(context, context.run.progress.head)
+        if each.phase == phase
+    ]
     if not commands:
         return Gated(tree=context.run.progress.tree, passed=True)
     context.run = context.run.replace(state=phase, step=None)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.statemachine import events
+from loopd.statemachine import bisection, events
 from loopd.statemachine.events import Event, StepStarted, Stop
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.limits import limit_reached
+from loopd.statemachine.merge_events import CulpritFound
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import QUEUED
 from loopd.storage.stop_requests import StopRequest
@@ -27,6 +28,9 @@ class Facts(Protocol):
 
     def files_are_synced(self) -> bool:
         """Return whether the driver's last action was `SyncFiles`, and found nothing new."""
+
+    def remote_is_checked(self) -> bool:
+        """Return whether the driver has looked for commits that others have pushed."""
 
     def can_rebase(self) -> bool:
         """Return whether the journal knows all the commits that a rebase would replay."""
@@ -75,6 +79,11 @@ class SyncFiles:
 
 
 @dataclass(frozen=True)
+class FetchBranch:
+    """Take in what others have pushed to the run's branch."""
+
+
+@dataclass(frozen=True)
 class Rebase:
     """Replay the run's commits on the base that `--onto` has named."""
 
@@ -115,6 +124,7 @@ Action = (
     | HonourRequest
     | LeaveQueue
     | SyncFiles
+    | FetchBranch
     | Rebase
     | AskAboutPlan
     | RecordMilestone
@@ -145,9 +155,16 @@ def _workspace_action(run: Run, facts: Facts) -> Action | None:
         return RecordEvent(events.WorktreeLost())
     if not facts.files_are_synced():
         return SyncFiles()
-    if run.progress.rebase_onto and facts.can_rebase():
+    if not facts.remote_is_checked():
+        return FetchBranch()
+    if (
+        run.progress.rebase_onto
+        and not (run.progress.merging or run.progress.to_merge)
+        and facts.can_rebase()
+    ):
         return Rebase()
-    runs_in_workspace = run.kind in (*CODER_KINDS, "gate")
+    pushes_unprepared = run.kind == "git" and run.pipeline.is_integration
+    runs_in_workspace = run.kind in (*CODER_KINDS, "gate") or pushes_unprepared
     outdated = facts.why_setup_is_outdated() if runs_in_workspace else None
     if outdated:
         return RecordEvent(events.SetupOutdated(detail=outdated))
@@ -168,6 +185,9 @@ def _step_action(run: Run, facts: Facts) -> Action:
     limit = limit_reached(run)
     if limit:
         return RecordEvent(limit)
+    move = bisection.next_move(run) if run.kind == "bisect" else None
+    if isinstance(move, CulpritFound):
+        return RecordEvent(move)
     reason = facts.reason_to_defer()
     if reason:
         return RecordEvent(events.RunDeferred(stop=reason))
@@ -181,7 +201,7 @@ def _step_action(run: Run, facts: Facts) -> Action:
 
 def _is_asked_about(run: Run) -> bool:
     """Return whether the phase is one that the user has chosen, and so confirms."""
-    return run.checked_out and run.kind != "clean_check"
+    return run.checked_out and run.kind not in ("clean_check", "merge", "bisect")
 
 
 def describe(action: Action) -> str:

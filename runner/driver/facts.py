@@ -26,6 +26,7 @@ class CurrentFacts:
     selector: EngineSelector
     outages: Mapping[str, Outage]
     just_synced: bool
+    has_fetched: bool
     confirmed_phase: str | None
 
     def stop_request(self) -> StopRequest | None:
@@ -41,6 +42,9 @@ class CurrentFacts:
 
     def files_are_synced(self) -> bool:
         return self.just_synced
+
+    def remote_is_checked(self) -> bool:
+        return self.has_fetched
 
     def can_rebase(self) -> bool:
         return rebase.is_all_adopted(self.context)

@@ -67,8 +67,6 @@ def fetch(context: Context) -> None:
         stacked = run.needs_base and run.queue_entry and run.queue_entry.after
         if context.is_elsewhere or stacked or not context.repository.root.is_dir():
             raise
-    if not context.is_elsewhere:
-        _follow_the_remote(context)
 
 
 def take_over(context: Context) -> HostChanged:
@@ -93,7 +91,6 @@ def take_over(context: Context) -> HostChanged:
         fence = clones.Fence(context.git, run.id)
         context.confirm()
         fence.push(f"Run {run.id} is now on {home.host}, after entry {run.seq}")
-    _follow_the_remote(context)
     return HostChanged(host=home.host, worktree=str(context.workspace.path))
 
 
@@ -155,21 +152,3 @@ def _as_known_here(context: Context) -> Context:
         progress=run.progress.replace(head=context.branch.tip() or base),
     )
     return Context(context.home, local, context.inputs)
-
-
-def pushed_by_hand(context: Context) -> str | None:
-    """Return the remote's tip of the run's branch, if someone has added commits there."""
-    run, git = context.run, context.workspace.repository_git
-    tip = git.commit_of(f"refs/remotes/{clones.REMOTE}/{run.created.branch}")
-    added = run.progress.head not in (tip, run.created.base)
-    return tip if added and tip and git.is_ancestor(run.progress.head, tip) else None
-
-
-def _follow_the_remote(context: Context) -> None:
-    """Move the local branch to those commits, so that they are adopted like the user's own."""
-    git, branch = context.workspace.repository_git, context.branch
-    tip = pushed_by_hand(context)
-    if tip:
-        here = branch.create(context.run.progress.head)
-        if git.is_ancestor(here, tip):
-            git("update-ref", "-m", "loopd: follow the remote", branch.ref, tip, here)

@@ -22,7 +22,7 @@ from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import base, changes, cleanup, leftovers, rebase, recovery, screening
+from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery, screening
 from loopd.runner.outages import diagnosis, needs, probing
 from loopd.runner.outages.diagnosis import Diagnosis, OutageError
 from loopd.runner.phases import PHASES
@@ -61,6 +61,7 @@ class Driver:
         self._is_deferred = False
         self._probe_at_once = False
         self._just_synced = False
+        self._has_fetched = not journal.run.steps
         self._has_workspace = False
         self._confirmed_phase: str | None = journal.run.state
         # For a portable run, the commit that is known to be on the remote.
@@ -103,6 +104,7 @@ class Driver:
                 self.selector,
                 self._probe_outages(),
                 just_synced,
+                self._has_fetched,
                 self._confirmed_phase,
             )
             with self.diagnosis.checking_git_failures(may_retry=may_retry):
@@ -150,6 +152,8 @@ class Driver:
                 self._record(base.start(self.context))
             case decision.SyncFiles():
                 self._sync_files()
+            case decision.FetchBranch():
+                self._fetch_branch()
             case decision.Rebase():
                 self._record(rebase.replay_onto_new_base(self.context))
             case decision.AskAboutPlan():
@@ -214,10 +218,16 @@ class Driver:
         last_setup = self.run.last_setup
         self.context.slot = self.step_process.take_slot(last_setup.slot if last_setup else None)
         plans.restore_draft(self.context)
-        adopted = changes.adopt(self.context) if self.run.checked_out else None
+        adopted = changes.adopt(self.context)
         if adopted:
             self._record(adopted, user())
         self._just_synced = adopted is None
+
+    def _fetch_branch(self) -> None:
+        fetched = pushed.take_in(self.context)
+        if fetched:
+            self._record(fetched)
+        self._has_fetched, self._just_synced = True, fetched is None
 
     def _record_milestone(self, event: Event) -> None:
         if isinstance(event, events.PlanAccepted) and event.edited:
@@ -294,6 +304,8 @@ class Driver:
             self.observer.note(warning)
         entry = self.journal.append(event, dest, actor, self.context.secrets)
         self.context.run = self.run
+        if self.run.kind == "git" and self.run.may_be_pushed:  # the next push must not be refused
+            self._has_fetched = False
         self._transient_errors = 0
         self._is_deferred = isinstance(event, events.RunDeferred)
         self.observer.entry(entry, self.run)

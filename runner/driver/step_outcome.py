@@ -21,7 +21,8 @@ MAX_INTERRUPTIONS = 4
 
 def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     """Return the step's event. It may be called again after a crash."""
-    if context.run.pipeline.has_branch and not context.workspace.exists:
+    needs_workspace = context.run.pipeline.has_branch and context.run.kind != "merge"
+    if needs_workspace and not context.workspace.exists:
         event = _workspace_lost(context, step, exit)
     else:
         event = PHASES[context.run.kind].conclude(context, exit)

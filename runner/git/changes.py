@@ -1,5 +1,6 @@
 """Records, commits or undoes what a coder, a gate or the user has changed in the workspace."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from loopd.common.text import listing
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import large_files, recovery, screening
+from loopd.runner.git import base, large_files, recovery, screening
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
@@ -40,7 +41,7 @@ def save_work(
     head, draft = status.head, None
     if status.dirty:
         message = commit_messages.with_trailers(context, "Unfinished work")
-        draft = workspace.commit_snapshot(head, message)
+        draft = workspace.commit_snapshot(head, message, before.merge_head)
     found = screening.inspect(context, draft or head)
     withheld = screening.reason_to_withhold(context, found, head)
     if withheld:
@@ -111,7 +112,7 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
 
 
 def commit(context: Context, message: str) -> committing.Attempt:
-    """Commit the workspace's changes, unless a rebase has left conflict marks in them."""
+    """Commit the workspace's changes, unless a merge or rebase has left conflict marks in them."""
     workspace = context.workspace
     conflict = context.run.progress.conflict
     if conflict:
@@ -124,7 +125,23 @@ def commit(context: Context, message: str) -> committing.Attempt:
                 f"There are still conflict marks in {listing(unresolved)}. Resolve those conflicts."
             )
             return committing.Attempt(workspace.status(), refusal)
+    _prepare_merge_commit(context)
     return committing.commit(workspace, message, context.commit_timeout)
+
+
+def _prepare_merge_commit(context: Context) -> None:
+    """Have an open merge become one merge commit, whatever the coder has committed or reset."""
+    workspace, progress = context.workspace, context.run.progress
+    opened, source = progress.merging, progress.merge_head
+    if not (opened and source and progress.conflict):
+        return
+    start = progress.head if opened.permanent else opened.parent
+    if context.branch.has_other_commit(progress.head, progress.head):
+        start = context.branch.tip() or start  # the user's, or this step's from before a crash
+    if context.run.step:
+        workspace.git("add", "--all")
+        workspace.git("update-ref", "-m", "loopd: merge", "HEAD", start)
+    workspace.set_merge_head(None if workspace.git.is_ancestor(source, "HEAD") else source)
 
 
 def adopt(context: Context) -> ChangesAdopted | None:
@@ -133,6 +150,8 @@ def adopt(context: Context) -> ChangesAdopted | None:
     Their uncommitted edits are committed first, unless a coder is about to continue its draft.
     Work that was withheld is checked again, since they may have fixed or allowed it.
     """
+    if not context.run.checked_out:
+        return _adopt_branch(context) if context.run.kind == "merge" else None
     progress, status = context.run.progress, take(context)
     coder_is_next = bool(progress.unfinished_phase or progress.refusal)
     unfinished = progress.draft or (progress.withheld and progress.unfinished_phase)
@@ -148,8 +167,41 @@ def adopt(context: Context) -> ChangesAdopted | None:
         stop = limits.withheld_work(work.withheld, context.workspace.path)
         raise screening.UnsafeCommit(stop.detail) if work.withheld.paths else GitError(stop.detail)
     if work.head != progress.head or work.draft or progress.draft or progress.withheld:
-        return ChangesAdopted(work=work)
+        return _adopted(context, work)
     return None
+
+
+def _adopt_branch(context: Context) -> ChangesAdopted | None:
+    """Return an event for the user's commits, for a run that merges before it has a workspace."""
+    progress = context.run.progress
+    retire_workspace(context)
+    tip = context.branch.create(progress.head)
+    if not context.branch.has_other_commit(progress.head, progress.head):
+        return None
+    screening.refuse_if_unsafe(context, tip)
+    context.workspace.save_ref(f"user-{context.run.seq + 1}", tip)
+    return _adopted(context, _describe(context, tip, progress.draft, by_coder=False))
+
+
+def retire_workspace(context: Context) -> None:
+    """Move away a workspace that has not passed setup. Its commits go to the user's branch."""
+    workspace = context.workspace
+    if not (context.run.steps and workspace.path.exists()):
+        return
+    with suppress(GitError):
+        if workspace.exists and context.branch.tip():
+            status = take(context)
+            if status.head != context.branch.tip():
+                save_work(context, status.without_changes(), by_coder=False)
+    context.run_folder.mkdir(exist_ok=True)
+    shutil.move(workspace.path, context.run_folder / f"workspace-{context.run.seq}")
+
+
+def _adopted(context: Context, work: Work) -> ChangesAdopted:
+    progress = context.run.progress
+    is_ours = work.head == progress.head or progress.merging  # a merge step moves the base
+    new_base = None if is_ours else base.merged_by_hand(context, progress.head, work.head)
+    return ChangesAdopted(work=work, new_base=new_base)
 
 
 def _commit_edits(context: Context, *, may_fail: bool) -> Status:

@@ -78,8 +78,11 @@ def _oversized(context: Context, sizes: dict[str, int]) -> list[str]:
         return []
     # A filter such as LFS changes the size, and a file that has only moved brings nothing new.
     filters = git("check-attr", "-z", "--stdin", "filter", stdin="\0".join(paths)).split("\0")[2::3]
-    base = context.workspace.repository_git.paths("ls-tree", "-r", "-l", run.created.base)
-    base_sizes = {entry.split()[3] for entry in base}
+    base_sizes = {
+        entry.split()[3]
+        for commit in filter(None, (run.created.base, run.progress.merge_head))
+        for entry in context.workspace.repository_git.paths("ls-tree", "-r", "-l", commit)
+    }
     return [
         path
         for path, name in zip(paths, filters, strict=True)

@@ -16,7 +16,7 @@ from loopd.common.text import count, one_line, shorten
 from loopd.config.schema import Config
 from loopd.queries import branch_status
 from loopd.runner.base.context import Context
-from loopd.runner.git import pre_push, screening, upstream
+from loopd.runner.git import pre_push, pushed, screening, upstream
 from loopd.statemachine.events import RunCreated
 from loopd.storage import run_queries
 from loopd.workspace import clones, forges, remotes
@@ -177,14 +177,7 @@ def _push(context: Context, head: str) -> None:
         return
     # A branch that is only behind could be someone's trunk, and pushing there would be a merge.
     if tip and not (git.is_ancestor(tip, head) and not git.is_ancestor(tip, run.created.base)):
-        pull = shlex.join(
-            ["git", "-C", str(context.workspace.path), "pull", "--no-rebase", remote, branch]
-        )
-        raise PublishError(
-            f"{remote}/{branch} has other commits than this run, and loopd never forces a push. "
-            f"Merge them with `{pull}` and resume, or continue on a new branch with --onto "
-            f"{shlex.quote(run.created.base_branch)}."
-        )
+        raise PublishError(_why_diverged(context))
     # Release 0.1.0 did not screen commits, and more secrets may be known by now.
     screening.refuse_if_unsafe(context, head, since=tip or run.created.base)
     git = replace(git, timeout=context.commit_timeout)
@@ -205,6 +198,21 @@ def _push(context: Context, head: str) -> None:
         raise PublishError(f"the push was refused, and the work is kept. {error}") from None
 
 
+def _why_diverged(context: Context) -> str:
+    run, remote = context.run, context.config.remote
+    branch = run.created.branch
+    start = f"{remote}/{branch} has other commits than this run, and loopd never forces a push."
+    if pushed.fetch(context):
+        return f"{start} Resume to take them in."
+    pull = ["git", "-C", str(context.workspace.path), "pull", "--no-rebase", remote, branch]
+    merge = f"{start} Merge them with `{shlex.join(pull)}` and resume"
+    if run.pipeline.is_integration:
+        return f"{merge}."
+    return (
+        f"{merge}, or continue on a new branch with --onto {shlex.quote(run.created.base_branch)}."
+    )
+
+
 def _existing_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
     """Return the run's pull request, or None if one has to be created.
 
@@ -220,6 +228,10 @@ def _existing_pull(context: Context, forge: Forge, head: str) -> PullRequest | N
             continue
         if pull.state == "merged" and pull.head == head:
             return pull
+        if run.pipeline.is_integration:
+            if pull.state == "merged":  # the members that were fixed since get a new one
+                return None
+            raise PublishError(f"the pull request {pull.url} is closed. Reopen it, and resume.")
         onto = f"--onto {shlex.quote(pull.base)}"
         if pull.state == "merged":
             raise PublishError(
@@ -257,14 +269,20 @@ def _create_or_update_pull(
 def _close_former_pulls(context: Context, forge: Forge) -> list[PullRequest]:
     """Close the pull requests of the branches that the run had before `--onto`, and return them."""
     run = context.run
-    pulls = [
-        pull for branch in run.former_branches for pull in forge.find(branch) if run.id in pull.body
-    ]
-    for pull in pulls:
-        if pull.state == "open":
+    found = []
+    for branch in run.former_branches:
+        for pull in (pull for pull in forge.find(branch) if run.id in pull.body):
+            found.append(pull)
+            if pull.state != "open":
+                continue
+            if pull.head != run.remote_tips.get(branch, pull.head):
+                raise PublishError(
+                    f"someone has pushed to {pull.url} since the run left {branch}. Cherry-pick "
+                    f"their commits onto {run.created.branch}, close that pull request, and resume."
+                )
             context.confirm()
             forge.close(pull)
-    return pulls
+    return found
 
 
 def _wait_for_head(context: Context, forge: Forge, pull: PullRequest, head: str) -> None:

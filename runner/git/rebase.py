@@ -2,20 +2,28 @@
 
 import itertools
 import re
+import shlex
 
 from loopd.common.errors import InputError
-from loopd.common.text import shorten
 from loopd.queries import branch_status
-from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import base
-from loopd.runner.git.paths import printable
+from loopd.runner.git import base, conflicts
 from loopd.statemachine.events import BranchMoved
-from loopd.statemachine.progress import Conflict
 from loopd.statemachine.results import Work
 from loopd.workspace import merging
-from loopd.workspace.git import Git, GitError
+from loopd.workspace.git import GitError
 from loopd.workspace.merging.replay import replay
+
+
+def require_commits(context: Context) -> None:
+    """Raise an `InputError` unless the run has a branch, and git can merge into it."""
+    run, repository = context.run, context.repository
+    if not run.pipeline.has_branch:
+        raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
+    if not context.is_elsewhere:
+        repository.require_present()
+        if not merging.can_merge(repository.git):
+            raise InputError(f"{merging.TOO_OLD}.")
 
 
 def check(context: Context, onto: str, *, more_to_do: bool) -> None:
@@ -23,9 +31,14 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
     run = context.run
     repository = context.repository
     git = repository.git
-    if not run.pipeline.has_branch:
-        raise InputError(f"run {run.id} only makes a {run.pipeline.product}, so it has no commits.")
-    repository.require_present()
+    require_commits(context)
+    if run.progress.integration:
+        ids = [member.id for member in run.progress.integration.members]
+        raise InputError(
+            f"run {run.id} is an integration, which a plain resume brings up to date with "
+            f"{run.created.base_branch}. For another base, start a new one: "
+            + shlex.join(["loopd", "integrate", *ids, "--onto", onto])
+        )
     if run.progress.withheld:
         raise InputError(
             f"run {run.id} has work that is only in its workspace, and would be left behind. "
@@ -37,8 +50,6 @@ def check(context: Context, onto: str, *, more_to_do: bool) -> None:
         target, _warning = base.fetch_base(context, onto, onto)
     except GitError as error:
         raise InputError(str(error)) from None
-    if not merging.can_merge(git):
-        raise InputError(f"{merging.TOO_OLD}.")
     head = context.branch.tip() or run.progress.head
     if (
         not more_to_do
@@ -55,21 +66,15 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
     assert progress.rebase_onto is not None
     git = context.git
     new_base, warning = base.fetch_base(context, progress.rebase_onto, progress.rebase_onto)
-    head, uncommitted = replay(git, run.created.base, progress.head, new_base.base)
-    if progress.draft:
-        uncommitted = _with_draft(git, uncommitted, head, progress.head, progress.draft)
-    draft = None
-    if uncommitted:
-        message = commit_messages.with_trailers(context, "Unfinished work")
-        draft = git("commit-tree", "--no-gpg-sign", "-p", head, uncommitted.tree, stdin=message)
+    head, rest = replay(
+        git, run.created.base, progress.head, new_base.base, union=conflicts.union(context)
+    )
+    note = f"The task's work before the replay: {progress.newest}"
+    draft, conflict = conflicts.uncommitted(context, [head], rest, progress.draft, note)
     context.workspace.save_ref(f"moved-{run.seq + 1}", draft or head)
-    conflict = progress.conflict
-    if uncommitted and uncommitted.conflicts:
-        paths = {*printable(uncommitted.conflicts), *(conflict.paths if conflict else ())}
-        # A binary or deleted file has no marks, so the workspace shows only one side of it.
-        before = f"The task's work before the replay: {progress.draft or progress.head}"
-        messages = f"{shorten(uncommitted.messages, 8000)}\n{before}"
-        conflict = Conflict(paths=tuple(sorted(paths)), message=messages)
+    if progress.conflict:
+        paths = {*progress.conflict.paths, *(conflict.paths if conflict else ())}
+        conflict = (conflict or progress.conflict).replace(paths=tuple(sorted(paths)))
     return BranchMoved(
         work=Work(
             head=head,
@@ -97,17 +102,6 @@ def is_all_adopted(context: Context) -> bool:
         return True
     workspace_head = workspace.status().head if workspace.exists else tip
     return run.steps > 0 and workspace_head == tip == run.progress.head
-
-
-def _with_draft(
-    git: Git, uncommitted: merging.Merge | None, tip: str, head: str, draft: str
-) -> merging.Merge:
-    """Return what stays uncommitted after the replay, with the coder's draft merged into it."""
-    merged = merging.merge(git, uncommitted.tree if uncommitted else tip, draft, head)
-    if uncommitted is None:
-        return merged
-    messages = f"{uncommitted.messages}\n{merged.messages}".strip()
-    return merging.Merge(merged.tree, [*uncommitted.conflicts, *merged.conflicts], messages)
 
 
 def _new_branch(context: Context, onto: str) -> str:

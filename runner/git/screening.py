@@ -46,9 +46,8 @@ class Inspection:
 def inspect(context: Context, tip: str, since: str | None = None) -> Inspection:
     """Find what is unsafe in the commits up to `tip`. `since` defaults to the journaled head."""
     run = context.run
-    commits = NewCommits(
-        context.workspace.inspector, tip, [since or run.progress.head, run.created.base]
-    )
+    known = [since or run.progress.head, run.created.base, run.progress.merge_head]
+    commits = NewCommits(context.workspace.inspector, tip, list(filter(None, known)))
     found = Inspection(commits, commits.versions())
     rules, by_blob = unsafe_files.Rules(context, found.versions), defaultdict(list)
     for version in found.versions:
@@ -158,10 +157,18 @@ def keep_if_safe(context: Context, name: str, commit: str) -> bool:
 def _without_upstream(context: Context, found: Inspection) -> Inspection:
     """Excuse the commits that were merged from the base branch or from a remote."""
     commits = found.commits
-    listing = ("rev-list", "--ignore-missing", *commits.range, "--not", "--remotes")
+    listing: tuple[str, ...] = (
+        "rev-list",
+        "--ignore-missing",
+        *commits.range,
+        "--not",
+        "--remotes",
+    )
+    listing += tuple(context.run.remote_tips.values())
     # The workspace may have fetched more. Its branches do not count: a coder may commit there.
     own = set(commits.git(*listing, f"refs/heads/{context.run.created.base_branch}").split())
-    own &= set(context.workspace.git(*listing).split())
+    if context.workspace.exists:
+        own &= set(context.workspace.git(*listing).split())
     return replace(
         found,
         unsafe={version: why for version, why in found.unsafe.items() if version.commit in own},

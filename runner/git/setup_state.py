@@ -26,9 +26,11 @@ _MANIFESTS = """
 def why_outdated(context: Context) -> str | None:
     """Return why what setup has left no longer fits, if that is so."""
     run, last = context.run, context.run.last_setup
-    if last is None:
-        return None
     has_commands = bool(context.config.setup)
+    if run.kind == "git" and context.config.publish == "none":  # no pre-push hook needs it
+        return None
+    if last is None:
+        return "it has not run here yet" if run.pipeline.is_integration and has_commands else None
     if has_commands and last.slot not in (None, context.slot):
         return f"another run has LOOPD_SLOT {last.slot}, which setup may have written down"
     # A coder that is in the middle of its step, or that is to repair setup, goes first.

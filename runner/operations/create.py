@@ -145,7 +145,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         values = loader.for_url(values)
     config = loader.validate(values, "the config")
     branch = config.base_branch
-    if (request.queue_entry or repository.url) and not branch:
+    if (request.queue_entry or request.integration or repository.url) and not branch:
         branch = remotes.default_branch(repository, config.remote)
     if request.span:
         base, head = request.span
@@ -252,7 +252,7 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
             publish.check(repository, config)
         stacked = bool(queue_entry and queue_entry.after)
         yield from publish.check_branches(repository, config, event, stacked=stacked)
-    if queue_entry and not (config.base_branch or queue_entry.after):
+    if queue_entry and not (config.base_branch or queue_entry.after or request.integration):
         yield from preflight.default_branch_warnings(repository, event.base_branch, config)
     if queue_entry and repository.url and draft.home.shared:
         yield from preflight.portability_warnings(config, portable=draft.portable)

@@ -63,7 +63,11 @@ def fork_run(
 
 def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:
     """Return a queue entry if the parent had no base yet, so that the fork gets one as it would."""
-    after = parent.queue_entry.after if parent.queue_entry and parent.needs_base else None
-    if after and run_queries.find(database.home, after).state != states.DONE:
-        raise InputError(f"at that entry the run still waits for run {after}. Finish that first.")
-    return QueueEntry(after=after) if parent.needs_base else None
+    if not (parent.queue_entry and parent.needs_base):
+        return None
+    for after in parent.queue_entry.parents:
+        if run_queries.find(database.home, after).state != states.DONE:
+            raise InputError(
+                f"at that entry the run still waits for run {after}. Finish that first."
+            )
+    return QueueEntry().with_parents(parent.queue_entry.parents)

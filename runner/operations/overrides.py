@@ -39,6 +39,7 @@ class Overrides:
     interactive: bool | None = None
     waive: tuple[str, ...] = ()
     onto: str | None = None
+    update: bool = False
     warn: Callable[[str], None] = logger.warning
     """Is told of each flag that does not do what the user would expect."""
 
@@ -64,8 +65,13 @@ def resume_event(
         waive=_finding_ids(context.run, changes.waive),
         by=user() if changes.allow or changes.waive else "",
         onto=changes.onto,
+        update=changes.update,
         interactive=changes.interactive,
     )
+    if changes.update and changes.onto is not None:
+        raise InputError("--update stays on the run's branch, and --onto leaves it. Give only one.")
+    if changes.update:
+        rebase.require_commits(context)
     if changes.onto is not None:
         rebase.check(context, changes.onto, more_to_do=bool(changes.message))
     inputs = None

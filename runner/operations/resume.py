@@ -4,12 +4,15 @@ import os
 
 from loopd.common.errors import InputError
 from loopd.common.redaction import Secrets
-from loopd.queries import wait_reasons
+from loopd.common.text import one_line
+from loopd.queries import branch_status, wait_reasons
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import handoff
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.loop import SCHEDULER, Driver
+from loopd.runner.git import base, pushed
+from loopd.runner.merges import integration, update
 from loopd.runner.operations import overrides
 from loopd.runner.operations.overrides import Overrides
 from loopd.runner.outages import needs
@@ -74,7 +77,7 @@ def resume_run(
     )
     if run.state == states.CANCELLED:
         return run
-    if run.state == states.DONE and not (changes.reopens or _has_user_changes(context)):
+    if run.state == states.DONE and not (changes.reopens or _has_news(context, changes)):
         return run
     if not (elsewhere or context.repository.url):
         context.repository.require_present()
@@ -113,7 +116,7 @@ def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | No
     if run.stop.reason == "needs_input" and not changes.message:
         return run.stop
     context = Context(database.home, run)
-    if changes.onto:
+    if changes.onto or changes.update:
         return None
     event, _ = overrides.resume_event(context, changes, here=False)
     limit = limit_reached(apply_event(run, event).replace(state=next_state(run, event)))
@@ -149,7 +152,9 @@ def _queue_on_other_host(journal: Journal, event: RunResumed, observer: Observer
 def _require_reachable(context: Context, changes: Overrides, *, queue: bool) -> None:
     """Raise an `InputError` if this resume has to be done on the run's own host."""
     state = context.run.state
-    if state == states.CANCELLED or (state == states.DONE and not changes.reopens):
+    if state == states.CANCELLED or (
+        state == states.DONE and not (changes.reopens or changes.update)
+    ):
         return
     if changes.config or changes.onto:
         handoff.require_reachable(context.home, context.run, "Give --config or --onto there.")
@@ -236,10 +241,57 @@ def _with_queue_entry(
     return event.replace(queue_entry=queue_entry, queue=True, interactive=False)
 
 
+def _has_news(context: Context, changes: Overrides) -> bool:
+    """Return whether a done run has something to take in: commits, members or a moved base."""
+    run = context.run
+    if _has_user_changes(context):
+        return True
+    if context.is_elsewhere and not run.portable:
+        return changes.update
+    if not (run.pipeline.has_branch and context.repository.git.cwd.is_dir()):
+        return False
+    try:
+        if _has_pushed_commits(context, changes):
+            return True
+        if run.pipeline.is_integration:
+            return integration.has_news(context)
+        return changes.update and _is_behind(context, changes)
+    except GitError as error:
+        raise InputError(str(error)) from None
+
+
+def _has_pushed_commits(context: Context, changes: Overrides) -> bool:
+    try:
+        return pushed.has_new_commits(context)
+    except GitError as error:
+        cause = one_line(str(error), 300)
+        changes.warn(f"{context.config.remote} could not be asked for new commits: {cause}")
+        return False
+
+
+def _is_behind(context: Context, changes: Overrides) -> bool:
+    """Return whether `--update` has something to merge, and tell the user if it has not."""
+    run, parents = context.run, base.parent_tips(context)
+    if any(parent.row.state not in states.STOPPED for parent in parents):
+        return True  # it is being updated first
+    trunk, _ = base.fetch_trunk(context)
+    if branch_status.is_merged(context.git, run.created.base, run.progress.head, trunk.base):
+        changes.warn(f"{trunk.base_branch} has all of {run.created.name} already.")
+        return False
+    moved, warning = update.moved_bases(context)
+    if not moved:
+        note = f"{run.created.name} is up to date with {run.created.base_branch}."
+        if parents and not context.git.is_ancestor(trunk.base, run.created.base):
+            ids = " ".join(parent.row.id for parent in parents)
+            note += f" To update that first: loopd resume {ids} {run.id} --update"
+        changes.warn(f"{warning}. {note}" if warning else note)
+    return bool(moved)
+
+
 def _has_user_changes(context: Context) -> bool:
     """Return whether the user has committed or edited since the run stopped."""
     if context.is_elsewhere:
-        return context.run.portable and handoff.pushed_by_hand(context) is not None
+        return False
     journaled_head = context.run.progress.head
     if context.branch.tip() not in (None, journaled_head):
         return True

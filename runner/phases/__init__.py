@@ -7,9 +7,11 @@ from typing import Protocol
 
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import (
+    bisect,
     clean_check,
     coder,
     gate,
+    merge,
     plan,
     prepare,
     publish,
@@ -37,6 +39,8 @@ PHASES: dict[PhaseKind | None, PhaseModule] = {
     "review": review,
     "clean_check": clean_check,
     "git": publish,
+    "merge": merge,
+    "bisect": bisect,
     "opinion": review,
     "deliver": save_result,
 }

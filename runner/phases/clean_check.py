@@ -15,16 +15,16 @@ from loopd.statemachine.results import Gated
 from loopd.statemachine.states import PREPARE
 from loopd.workspace import folder_comparison
 from loopd.workspace.checkout import local_files, submodules
-from loopd.workspace.steps import Exit
+from loopd.workspace.steps import Exit, Job
 
 
 def build(context: Context) -> Launch:
-    progress, digest = context.run.progress, inputs(context)
+    progress = context.run.progress
+    digest = inputs(context, progress.tree)
     intent = context.intent().replace(fingerprint=digest)
     if digest in progress.check_notes.green_clean_checks or not _project_commands(context):
         return Launch(intent)
-    fresh_checkout.make(context, progress.head, empty_submodules=_changed_submodules(context))
-    return Launch(intent, fresh_checkout.job(context, commands(context)))
+    return Launch(intent, job(context, progress.head))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
@@ -38,24 +38,37 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True, inputs=digest))
     if exit.interrupted:
         return StepInterrupted()
-    result = check_result.of(context, [each.command for each in commands(context)], exit)
-    result = result.replace(inputs=digest)
-    clone_failed = len(exit.codes) == 1 and _changed_submodules(context)
-    if not (result.passed or clone_failed):
-        result = result.replace(differences=_differences(context, result.tail))
-    return check_result.event(context, result)
+    found = result(context, run.progress.head, exit)
+    clone_failed = len(exit.codes) == 1 and _changed_submodules(context, run.progress.head)
+    if not (found.passed or clone_failed or run.pipeline.is_integration):
+        found = found.replace(differences=_differences(context, found.tail))
+    return check_result.event(context, found)
 
 
-def inputs(context: Context) -> str:
+def job(context: Context, commit: str) -> Job:
+    """Make a fresh checkout of the commit, and return the job that checks it."""
+    fresh_checkout.make(context, commit, empty_submodules=_changed_submodules(context, commit))
+    return fresh_checkout.job(context, commands(context, commit))
+
+
+def result(context: Context, commit: str, exit: Exit) -> Gated:
+    """Return how that job has ended."""
+    step = context.run.step
+    assert step is not None and step.fingerprint is not None
+    ran = [each.command for each in commands(context, commit)]
+    return check_result.of(context, ran, exit).replace(inputs=step.fingerprint)
+
+
+def inputs(context: Context, tree: str) -> str:
     """Return a digest of all that the result depends on: the tree, commands and `copy` files."""
     copied = local_files.digest(context.copied, context.repository.root)
-    parts = [context.run.progress.tree, _project_commands(context), context.config.workdir, copied]
+    parts = [tree, _project_commands(context), context.config.workdir, copied]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def commands(context: Context) -> list[PhaseCommand]:
+def commands(context: Context, commit: str) -> list[PhaseCommand]:
     """Return the commands of setup and the gates, after one that clones any changed submodules."""
-    paths = _changed_submodules(context)
+    paths = _changed_submodules(context, commit)
     if not paths:
         return _project_commands(context)
     top = os.path.relpath(".", context.config.workdir or ".")
@@ -65,12 +78,10 @@ def commands(context: Context) -> list[PhaseCommand]:
     return [PhaseCommand(PREPARE, clone), *_project_commands(context)]
 
 
-def _changed_submodules(context: Context) -> list[str]:
+def _changed_submodules(context: Context, commit: str) -> list[str]:
     """Return the submodules with a new commit or URL. Others must be able to clone them too."""
     git, run, top = context.workspace.repository_git, context.run, context.workspace.path
-    now, before = (
-        submodules.of(git, top, commit) for commit in (run.progress.head, run.created.base)
-    )
+    now, before = (submodules.of(git, top, each) for each in (commit, run.created.base))
     return [each.path for each in now if each not in before]
 
 

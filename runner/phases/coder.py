@@ -112,6 +112,8 @@ def _no_change(context: Context, work: Work, outcome: Outcome, result: Coded) ->
     one may have met, as long as a reviewer is there to say so.
     """
     run = context.run
+    if run.progress.merging:  # the merge commit is a change, whatever its files
+        return None
     expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
     unchanged = expected and work.tree == run.created.base_tree
     if run.progress.scope and run.progress.active_plan:

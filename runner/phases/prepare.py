@@ -1,8 +1,6 @@
 """`prepare`: the workspace, its branch, the copied files and setup."""
 
 import json
-import shutil
-from contextlib import suppress
 
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
@@ -15,7 +13,6 @@ from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Ste
 from loopd.statemachine.results import Prepared
 from loopd.workspace import files, output
 from loopd.workspace.checkout import local_files
-from loopd.workspace.git import GitError
 from loopd.workspace.steps import Exit
 
 _IGNORED_BEFORE_FILE = "ignored-before.json"
@@ -35,7 +32,7 @@ def build(context: Context) -> Launch:
     local_files.copy_in(
         workspace.git, context.local_files, context.repository.root, run.created.base
     )
-    commands = list(map(argv, context.config.setup))
+    commands = [] if _is_postponed(context) else list(map(argv, context.config.setup))
     intent = context.intent().replace(slot=context.slot)
     if not commands:
         files.sync_filesystem(workspace.path)
@@ -55,7 +52,9 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         files.sync_filesystem(workspace.path)
         status = workspace.status()  # a .gitignore may have come back
     untracked = workspace.untracked(status)
-    if exit.succeeded or not context.config.setup:
+    # An integration's setup may fail on what the coder is to repair. The clean check judges that.
+    is_tolerated = run.pipeline.is_integration and not exit.interrupted
+    if exit.succeeded or is_tolerated or _is_postponed(context) or not context.config.setup:
         # Also what is ignored now, since a coder may rewrite .gitignore.
         not_setups = _ignored_before(context)
         left = [*untracked, *(path for path in status.ignored if path not in not_setups)]
@@ -63,7 +62,10 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         workspace.settings.save()
         slot = run.step.slot if run.step else None
         result = Prepared(leftovers=printable(left), rewritten=printable(rewritten), slot=slot)
-        return PhaseCompleted(result=result)
+        if run.progress.draft and run.progress.conflict and not run.checked_out:
+            _add_draft(context, run.progress.draft)  # setup would have failed on its marks
+            files.sync_filesystem(workspace.path)
+        return PhaseCompleted(result=result.replace(postponed=_is_postponed(context)))
     if run.checked_out:  # or they would be taken for the user's edits
         workspace.set_aside(untracked, context.aside)
     if exit.interrupted:
@@ -80,26 +82,25 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 def _check_out(context: Context) -> None:
     """Make the workspace. One that is there already has not passed setup, so it is not reused."""
     workspace, progress = context.workspace, context.run.progress
-    if context.run.steps and workspace.path.exists():  # the user may have worked in it
-        with suppress(GitError):
-            _import_commits_by_hand(context)
-        context.run_folder.mkdir(exist_ok=True)
-        shutil.move(workspace.path, context.run_folder / f"workspace-{context.run.seq}")
+    changes.retire_workspace(context)
     context.branch.create(progress.head)
     workspace.create(progress.head, context.branch.name, context.config.remote)
-    if progress.draft:
-        # It stays in the index, which tells it from what setup leaves.
-        workspace.git("read-tree", "--reset", "-u", progress.draft)
+    if progress.draft and not progress.conflict:
+        _add_draft(context, progress.draft)
     if context.branch.tip() != progress.head:
         changes.take(context)
 
 
-def _import_commits_by_hand(context: Context) -> None:
-    """Put the commits of a workspace that is to be replaced on the branch, to be adopted later."""
-    if context.workspace.exists and context.branch.tip():
-        status = changes.take(context)
-        if status.head != context.branch.tip():
-            changes.save_work(context, status.without_changes(), by_coder=False)
+def _add_draft(context: Context, draft: str) -> None:
+    # It stays in the index, which tells it from what setup leaves.
+    context.workspace.git("read-tree", "--reset", "-u", draft)
+    context.workspace.set_merge_head(context.run.progress.merge_head)
+
+
+def _is_postponed(context: Context) -> bool:
+    """Return whether setup waits until it is needed, which in an integration it may never be."""
+    run = context.run
+    return run.pipeline.is_integration and not (run.checked_out or run.progress.draft)
 
 
 def _reuse_workspace(context: Context) -> None:

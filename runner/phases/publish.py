@@ -57,7 +57,9 @@ def _move_users_branch(context: Context, head: str) -> None:
 
 
 def _is_to_be_squashed(context: Context) -> bool:
-    fresh = context.config.squash and not context.run.delivered
+    fresh = context.config.squash and not (
+        context.run.delivered or context.run.progress.integration
+    )
     return fresh and publish.remote_tip(context) is None
 
 

@@ -41,17 +41,41 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 def _write_diffs(context: Context, place: Path) -> list[diffs.ChangedFile]:
     """Give the reviewer the change, its index, and what is new since its last verdict."""
     run, git = context.run, context.workspace.repository_git
-    diff = diffs.save(git, run.review_base, run.progress.head, context.step_folder / exchange.DIFF)
+    diff, written = context.step_folder / exchange.DIFF, run.progress.unreviewed
+    if run.pipeline.is_integration:
+        _save_written(context, diff)
+    else:
+        diffs.save(git, run.review_base, run.progress.head, diff)
+        if written:
+            _save_written(context, place / exchange.RESOLUTIONS)
     shutil.copy(diff, place)
     changed = diffs.read(diff)
     files.write(place / exchange.INDEX, diffs.index(changed))
     latest = run.progress.latest(run.state)
-    if latest:
-        # After --onto, the old commit would make all that is new on the base look like the run's.
-        moved = run.former_branches and not git.is_ancestor(run.created.base, latest.review.head)
-        since = run.review_base if moved else latest.review.head
-        diffs.save(git, since, run.progress.head, place / exchange.DELTA)
+    if latest and _has_merged_since(context, latest.review.head):
+        shutil.copy(diff, place / exchange.DELTA)
+    elif latest:
+        diffs.save(git, latest.review.head, run.progress.head, place / exchange.DELTA)
     return changed
+
+
+def _save_written(context: Context, path: Path) -> None:
+    """Write the diffs of the resolutions and repairs, without what loopd alone has merged."""
+    git = context.workspace.repository_git
+    with path.open("wb") as file:
+        for each in context.run.progress.unreviewed:
+            # No ref keeps the tree of a resolution that was used again.
+            is_here = git.ask("cat-file", "-e", each.automatic) is not None
+            diffs.write(git, each.automatic if is_here else each.parent, each.tree, file)
+
+
+def _has_merged_since(context: Context, reviewed: str) -> bool:
+    """Return whether a diff from that commit would make other people's work look like the run's."""
+    run, git = context.run, context.workspace.repository_git
+    merges = [each.commit for each in run.progress.additions if each.merged]
+    if not (merges or run.base_has_moved):
+        return False
+    return not all(git.is_ancestor(commit, reviewed) for commit in (run.created.base, *merges[-1:]))
 
 
 def _uncommitted(context: Context) -> tuple[str, ...]:

@@ -60,7 +60,7 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
     parts = [f"FAILED: {gate.failure}. {gate.advice}".strip()]
     if name == PREPARE:
         parts.append("That is a setup command. It passed before this change, and must pass again.")
-    if gate.is_clean_check:
+    if gate.is_clean_check and not run.pipeline.is_integration:
         parts.append(_fresh_checkout_note(gate))
     passes_on_base = None if gate.scope else run.progress.baselines.get(name)
     if passes_on_base:

@@ -17,6 +17,7 @@ FINDINGS = "findings.md"
 DIFF = "changes.diff"
 INDEX = "changed-files.txt"
 DELTA = "since-last-review.diff"
+RESOLUTIONS = "resolved-conflicts.diff"
 VERDICT = "verdict.json"
 # Files that an agent may write.
 RESULT = "result.json"

@@ -5,7 +5,7 @@ import re
 from loopd.common import titles
 from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
 from loopd.common.text import count, listing, one_line, shorten
-from loopd.runner.prompts import evidence
+from loopd.runner.prompts import evidence, merges
 from loopd.statemachine import findings
 from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.run import Run
@@ -24,7 +24,11 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
-        "Task": _quoted(shorten(run.frozen_inputs.task, SECTION)),
+        "Task": "" if progress.integration else _quoted(shorten(run.frozen_inputs.task, SECTION)),
+        "Members": _members(run),
+        "Written for the merges": bullets(
+            [merges.describe(run, each) for each in progress.additions if each.is_written]
+        ),
         "Scopes": _scopes(run),
         "Later guidance": bullets(progress.guidance),
         "Change": _change(run, changed),
@@ -97,6 +101,19 @@ def _document(title: str, parts: dict[str, str], footer: str) -> str:
     return _TAG.sub(lambda match: match["code"] or "\\<", text) + "\n"
 
 
+def _members(run: Run) -> str:
+    lines = []
+    for member in run.progress.integration.members if run.progress.integration else ():
+        status = member.status.replace("_", " ")
+        parts = [f"**{one_line(member.name, 100)}** (`{member.id}`), {status}: {member.summary}"]
+        if member.reason:
+            parts.append(f"{member.reason[0].upper()}{member.reason[1:]}.")
+        if member.next:
+            parts.append(f"To bring it in: `{member.next}`")
+        lines.append("\n".join(parts))
+    return bullets(lines, len(lines))
+
+
 def _scopes(run: Run) -> str:
     lines = [
         f"Scope {stage.scope.label}, {stage.scope.title}: up to {stage.head[:10]}, "
@@ -146,7 +163,10 @@ def _gates(run: Run) -> str:
             if gate.rewritten:
                 parts.append(f"It rewrote {listing(gate.rewritten)}. That is not in the commit.")
     clean = run.progress.gate(run.pipeline.clean_check_name or "")
-    if parts and clean and clean.passed:
+    if clean and clean.receipts and run.pipeline.is_integration:
+        passed = f"Setup and the gates passed in a fresh checkout of the tree {clean.tree}:"
+        parts += [passed, evidence.receipts(clean)]
+    elif parts and clean and clean.passed:
         parts.append("Setup and the gates also passed in a fresh checkout of that tree.")
     return paragraphs(parts) or "**Unchecked:** this run had no gate."
 
@@ -155,7 +175,7 @@ def _reviews(run: Run) -> str:
     parts = []
     for round in filter(None, map(run.progress.latest, run.pipeline.names("review"))):
         review = round.review
-        since = "" if review.tree == run.progress.tree else " Only docs have changed since."
+        since = _since_review(run) if review.tree != run.progress.tree else ""
         outcome = "approved" if review.verdict.approved else "was **overruled** on"
         parts += [
             f"`{round.phase}`: {review.reviewer} {outcome} the tree {review.tree} in round "
@@ -167,7 +187,17 @@ def _reviews(run: Run) -> str:
     ]
     if earlier:
         parts += ["Findings of earlier rounds:", bullets(earlier)]
+    if run.progress.is_merge_of_approved and not parts:
+        return "loopd alone has merged the members, so no agent has written anything to review."
     return paragraphs(parts) or "**Unchecked:** this run had no review."
+
+
+def _since_review(run: Run) -> str:
+    if run.pipeline.is_integration:
+        return " No agent has written anything since."
+    if run.base_has_moved:
+        return " Since then, only docs have changed, or the base was merged."
+    return " Only docs have changed since."
 
 
 def _quoted(text: str) -> str:

@@ -12,7 +12,7 @@ from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import changes
-from loopd.runner.prompts import evidence, exchange, plan, rules, task_files
+from loopd.runner.prompts import evidence, exchange, merges, plan, rules, task_files
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
 from loopd.statemachine.run import Run
@@ -82,7 +82,7 @@ class Prompt:
         source = inputs.task_path
         coding = self.selection.role == "coder"
         return {
-            "TASK": inputs.task,
+            "TASK": merges.task(self.context, reviewing=self.reviewing) or inputs.task,
             "TASK_FILE": str(folder / exchange.TASK),
             "TASK_NAME": run.created.name,
             "TASK_DIR": str(folder),
@@ -109,7 +109,7 @@ class Prompt:
         progress = self.run.progress
         red = any(not gate.passed for gate in progress.gates.values())
         needed = {
-            "TASK": ("Task", "TASK_FILE" not in used),
+            "TASK": ("Task", "TASK_FILE" not in used or values["TASK"] != self.context.inputs.task),
             "GATE_STATUS": ("The checks", red or self.phase in self.run.pipeline.names("review")),
             "FINDINGS": ("Findings", bool(self._rounds())),
         }
@@ -130,15 +130,7 @@ class Prompt:
 
     def _coder_notes(self) -> list[str | None]:
         progress = self.run.progress
-        notes: list[str | None] = []
-        if progress.conflict:
-            notes.append(
-                f"## Conflicts with {self.run.created.base_branch}\n\nThe change has been replayed "
-                "on that branch, which has new commits. The conflicts are in the folder, "
-                "uncommitted. Resolve each conflict so that the intent of both sides survives: "
-                "between the marks, the new base comes first and this task's work second."
-                f"\n\n{fenced(progress.conflict.message)}"
-            )
+        notes = [merges.conflict_note(self.context)]
         if progress.refusal:
             notes.append(
                 "## The commit was refused\n\nThe work is still in the folder. Fix the "
@@ -167,8 +159,8 @@ class Prompt:
             )
         return notes
 
-    def _reviewer_notes(self) -> list[str]:
-        notes = []
+    def _reviewer_notes(self) -> list[str | None]:
+        notes = [merges.resolutions_note(self.run, self.call.exchange)]
         summary = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
         if summary:
             notes.append(f"## The coder's own account, unchecked\n\n{fenced(summary)}")

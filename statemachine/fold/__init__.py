@@ -6,14 +6,13 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Entry, Event, Stop
-from loopd.statemachine.fold import checks, stages, work
+from loopd.statemachine.fold import bases, checks, merges, stages, work
 from loopd.statemachine.fold.resume import resumed
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
-    ADDRESS,
-    PLAN_REVIEW,
     PREPARE,
     QUEUED,
     STOPPED,
@@ -65,6 +64,13 @@ def apply_event(run: Run | None, event: Event) -> Run:
         return _created(event)
     if isinstance(event, events.WorkEvent) and event.work:
         run = run.replace(progress=work.with_work(run.progress, event.work, event))
+    if isinstance(event, MergeEvent):
+        ended = _step_ended(run, event) if isinstance(event, events.StepEnded) else run
+        return merges.apply(ended, event)
+    return _apply_other(run, event)
+
+
+def _apply_other(run: Run, event: Event) -> Run:
     match event:
         case events.StepStarted():
             return _step_started(run, event)
@@ -77,11 +83,11 @@ def apply_event(run: Run | None, event: Event) -> Run:
         case events.PhaseSkipped():
             return run.replace(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
-            return _adopted(run)
+            return bases.moved(_adopted(run), event.new_base)
         case events.SetupOutdated():
             return run.replace(prepared=False)
         case events.BranchMoved():
-            return _branch_moved(run, event)
+            return bases.rebased(run, event)
         case events.HostChanged():
             return _host_changed(run, event)
     return _started_or_stopped(run, event)
@@ -90,7 +96,7 @@ def apply_event(run: Run | None, event: Event) -> Run:
 def _started_or_stopped(run: Run, event: Event) -> Run:
     match event:
         case events.RunStarted(new_base=events.RunBase() as new_base):
-            return _with_base(run, new_base)
+            return bases.first(run, new_base, event.to_merge)
         case events.RunCleaned():
             kept = run.description if run.pipeline.product == "plan" else None
             return run.replace(cleaned=True, checked_out=False, prepared=False, description=kept)
@@ -124,47 +130,6 @@ def _created(event: Event) -> Run:
         config_file=event.config_file,
         queue_entry=event.queue_entry,
         needs_base=event.queue_entry is not None,
-    )
-
-
-def _with_base(run: Run, new_base: events.RunBase) -> Run:
-    """Return a queued run with the base that it gets when it starts."""
-    active_plan = run.progress.active_plan
-    progress = run.progress.replace(
-        head=new_base.base,
-        tree=new_base.base_tree,
-        settled=new_base.base,
-        active_plan=active_plan
-        and active_plan.replace(base=new_base.base, base_tree=new_base.base_tree),
-    )
-    return run.replace(
-        created=run.created.replace(**dict(new_base)), progress=progress, needs_base=False
-    )
-
-
-def _branch_moved(run: Run, event: events.BranchMoved) -> Run:
-    """Apply a rebase. No evidence carries over, and the workspace and setup are made anew."""
-    progress, new_base, old = run.progress, event.new_base, run.created.branch
-    progress = progress.replace(
-        active_plan=progress.active_plan
-        and progress.active_plan.replace(base=new_base.base, base_tree=new_base.base_tree),
-        unfinished_phase=progress.unfinished_phase or (ADDRESS if event.conflict else None),
-        conflict=event.conflict,
-        rebase_onto=None,
-        settled=progress.head,
-        gates={},
-        baselines={},
-        judged={phase: tree for phase, tree in progress.judged.items() if phase == PLAN_REVIEW},
-    )
-    return run.replace(
-        created=run.created.replace(**dict(new_base), branch=event.branch),
-        progress=progress,
-        former_branches=run.former_branches if old == event.branch else (*run.former_branches, old),
-        queue_entry=run.queue_entry and run.queue_entry.with_parents([]),
-        checked_out=False,
-        prepared=False,
-        delivered=False,
-        conversation=None,
     )
 
 
@@ -207,7 +172,11 @@ def _step_started(run: Run, event: events.StepStarted) -> Run:
     else:
         progress = progress.replace(coders=tuple(sorted({*progress.coders, *engine})))
     return run.replace(
-        steps=event.step, step=event, step_guidance=len(progress.guidance), progress=progress
+        steps=event.step,
+        step=event,
+        step_guidance=len(progress.guidance),
+        progress=progress,
+        may_be_pushed=run.may_be_pushed or run.kind == "git",
     )
 
 
@@ -255,7 +224,11 @@ def _outcome(run: Run, event: events.StepEnded, step: events.StepStarted | None)
                 stop=Stop(reason="verdict_malformed", detail=f"no valid verdict: {event.problem}"),
             )
         case events.StepFailed():
-            return run.replace(failures=_count_failure(failures, event, step), stop=event.stop)
+            return run.replace(
+                progress=merges.after_failure(run, event),
+                failures=_count_failure(failures, event, step),
+                stop=event.stop,
+            )
         case events.WorktreeLost():
             if step:
                 failures = failures.replace(lost_workspaces=failures.lost_workspaces + 1)
@@ -303,7 +276,11 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
         case results.Reviewed():
             progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
+            progress = merges.with_approval(run, progress)
         case results.Delivered():
+            if result.pushed:
+                progress = merges.made_permanent(progress)
+                run = run.replace(remote_tips=run.remote_tips | {run.created.branch: result.pushed})
             return run.replace(
                 progress=progress.replace(settled=progress.head),
                 description=result.description,

@@ -1,6 +1,7 @@
 """The fold's part for setup, the gates and the clean check."""
 
 from loopd.statemachine import events, results
+from loopd.statemachine.fold import merges
 from loopd.statemachine.progress import CheckNotes, Flake, Progress
 from loopd.statemachine.run import LastSetup, Run
 from loopd.statemachine.states import PREPARE
@@ -21,6 +22,8 @@ def prepared(run: Run, result: results.Prepared) -> Run:
     )
     if result.failure:
         return checked(run, result.failure)
+    if result.postponed:
+        return run.replace(last_setup=None)
     red_gates = {phase: reds for phase, reds in run.failures.red_gates.items() if phase != PREPARE}
     return run.replace(
         last_setup=LastSetup(
@@ -40,8 +43,9 @@ def checked(run: Run, result: results.Gated) -> Run:
     if result.is_clean_check and result.passed:
         notes = notes.replace(green_clean_checks=notes.green_clean_checks | {result.inputs: result})
     reds = 0 if result.passed else run.failures.red_gates.get(phase, 0) + 1
+    progress = progress.replace(gates=progress.gates | {phase: result}, check_notes=notes)
     return run.replace(
-        progress=progress.replace(gates=progress.gates | {phase: result}, check_notes=notes),
+        progress=merges.with_result(progress, result, is_tip=True),
         failures=run.failures.replace(red_gates=run.failures.red_gates | {phase: reds}),
     )
 

@@ -1,7 +1,7 @@
 """The fold's part for a resume: what it clears, and what the user changes with it."""
 
 from loopd.statemachine import events, findings
-from loopd.statemachine.fold import stages
+from loopd.statemachine.fold import merges, stages
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
@@ -9,6 +9,7 @@ from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
 
 def resumed(run: Run, event: events.RunResumed) -> Run:
     """Return the run after a resume."""
+    run = run.replace(progress=run.progress.replace(integration=merges.resumed(run, event)))
     return _with_overrides(_unblocked(run) if run.state == BLOCKED else run, event)
 
 
@@ -35,6 +36,7 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         allowed=(*progress.allowed, *event.allow),
         allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
         rebase_onto=event.onto or progress.rebase_onto,
+        wants_update=not progress.integration and (event.update or progress.wants_update),
     )
     if event.waive:
         progress = findings.waived(progress, event.waive, event.by)

@@ -2,7 +2,8 @@
 
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
-from loopd.statemachine.fold import stages
+from loopd.statemachine.fold import merges, stages
+from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
@@ -12,17 +13,22 @@ from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 def with_work(progress: Progress, work: Work, event: Event) -> Progress:
     """Apply a change to the code.
 
-    An approval outlasts a coder's change to the docs alone, unless that step was lost.
+    An approval outlasts a coder's change to the docs alone, unless that step was lost. Every
+    verdict outlasts a merge that leaves the run's own diff as it was.
     """
     by_hand = isinstance(event, events.ChangesAdopted)
     judged, notes = progress.judged, progress.check_notes
+    if not isinstance(event, BranchMerged):
+        progress = merges.with_addition(progress, work, by_hand=by_hand)
+    elif event.same_change:
+        judged = judged | {phase: work.tree for phase in judged if judged[phase] == progress.tree}
     if work.lost:
         judged = {
             phase: tree
             for phase, tree in judged.items()
             if phase == PLAN_REVIEW or not progress.is_approved(phase)
         }
-    elif work.docs_only and not by_hand:
+    elif work.docs_only and not (by_hand or progress.merging or progress.integration):
         judged = judged | dict.fromkeys(filter(progress.is_approved, judged), work.tree)
     if work.tree != progress.tree and not isinstance(event, events.GateChangedFiles):
         notes = notes.replace(have_committed=())

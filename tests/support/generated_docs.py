@@ -19,6 +19,7 @@ from loopd.config import schema
 from loopd.config.pipelines import pipeline_of
 from loopd.providers.engine import Adapter
 from loopd.statemachine import events, guards, table
+from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.states import STATUSES
 from support.project import toml
 
@@ -34,20 +35,20 @@ def grid(header, rows):
 
 def diagram():
     """Of the default phases, without rows that keep their state or return to a begun phase."""
-    phases = pipeline_of(schema.Config(gate=["true"])).working_phases
+    phases = pipeline_of(schema.Config(gate=["true"])).possible_phases
     working = table.members(table.WORKING, phases)
     edges = defaultdict(list)
     for group, test in table.NEXT_PHASE_RULES:
         if test not in (guards.in_flight, guards.unfinished):
             for phase in table.members(group, phases):
-                if not (phase == "prepare" and test is guards.pending):
+                if not (phase in ("prepare", "merge") and test is guards.pending):
                     edges["next", phase].append(test.__name__)
     for row in table.TABLE:
         for group in row.sources:
             sources = table.members(group, phases)
-            if row.event is events.PhaseCompleted and row.dest == table.NEXT:
+            if row.event in (events.PhaseCompleted, BranchMerged) and row.dest == table.NEXT:
                 edges.update({(source, "next"): [] for source in sources})
-            elif row.dest != table.SAME:
+            elif sources and row.dest != table.SAME:
                 ends = [
                     "working" if end in working or end == table.NEXT else end
                     for end in (sources[0], row.dest)

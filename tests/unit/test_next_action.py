@@ -34,6 +34,7 @@ NOTHING_IN_THE_WAY = {
     "outage": None,
     "workspace_exists": True,
     "files_are_synced": True,
+    "remote_is_checked": True,
     "can_rebase": True,
     "why_setup_is_outdated": None,
     "plan_milestone": None,

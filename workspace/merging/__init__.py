@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
@@ -110,6 +111,16 @@ def _read(git: Git, entry: TreeEntry) -> bytes:
         git("cat-file", "blob", entry.id, into=file)
         file.seek(0)
         return file.read()
+
+
+@contextmanager
+def scratch_objects(git: Git) -> Iterator[Git]:
+    """Yield git with a temporary store for new objects, so that the repository gets none."""
+    objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
+    with tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
+        Path(scratch, "info").mkdir()
+        Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
+        yield git.with_env(GIT_OBJECT_DIRECTORY=scratch)
 
 
 def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:

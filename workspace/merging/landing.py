@@ -1,15 +1,13 @@
 """Finds out whether a change has landed on a branch, and whether it was reverted there since."""
 
 import re
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
 from loopd.workspace import patches
 from loopd.workspace.git import Git, GitError
-from loopd.workspace.merging import Merge, UnionPaths, changed_lines, merge
+from loopd.workspace.merging import Merge, UnionPaths, changed_lines, merge, scratch_objects
 from loopd.workspace.merging.changed_lines import ChangedLines, Commit
 
 # As `git revert` and GitLab write it.
@@ -21,11 +19,8 @@ def trial_merge(
     git: Git, ours: str, theirs: str, base: str | None = None, *, union: UnionPaths | None = None
 ) -> Merge | None:
     """Merge without leaving objects in the user's repository. Return None if git is too old."""
-    objects = git("rev-parse", "--path-format=absolute", "--git-path", "objects")
-    with suppress(GitError), tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
-        Path(scratch, "info").mkdir()
-        Path(scratch, "info/alternates").write_text(f"{objects}\n", errors="surrogateescape")
-        return merge(git.with_env(GIT_OBJECT_DIRECTORY=scratch), ours, theirs, base, union=union)
+    with suppress(GitError), scratch_objects(git) as scratch:
+        return merge(scratch, ours, theirs, base, union=union)
     return None
 
 

@@ -149,16 +149,15 @@ def test_a_refused_push_keeps_the_work_and_the_commits_are_squashed_only_before_
     project.loopd("verify")
 
 
-def test_others_commits_on_the_remote_are_never_overwritten(project, remote):
+def test_a_branch_of_the_same_name_on_the_remote_is_never_overwritten(project, remote):
     project.git("branch", "theirs", cwd=remote)
     assert "already has a branch" in project.loopd("run", "-t", "x", "-b", "theirs", code=2).err
-    project.run()
     other = project.root / "other"
-    project.git("clone", "-q", "-b", "loopd/job", str(remote), str(other))
+    project.git("clone", "-q", str(remote), str(other))
     theirs = project.commit({"theirs.txt": "x\n"}, other)
-    project.git("push", "-q", cwd=other)
-    project.script(address="echo three > app.txt")
-    run = project.resume("--message", "More", code=3)
+    project.script(implement=f"echo two > app.txt; git -C {other} push -q origin HEAD:loopd/job")
+    run = project.run(code=3)
+    assert project.resume(code=3)["detail"] == run["detail"]
     assert project.git("rev-parse", "loopd/job", cwd=remote) == theirs
     project.git(*shlex.split(run["detail"].split("`")[1])[1:])
     head = project.resume()["head"]

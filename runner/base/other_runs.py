@@ -1,0 +1,33 @@
+"""Reads the runs that one run builds on or merges."""
+
+from contextlib import suppress
+from typing import Any
+
+from loopd.common import titles
+from loopd.common.text import one_line
+from loopd.statemachine.run import Run
+from loopd.storage import chain, raw_sql
+from loopd.storage.home import Home
+
+_JOURNAL = "SELECT * FROM journal WHERE run_id = ? ORDER BY seq"
+
+
+def load(home: Home, run_id: str) -> Run | None:
+    """Return the run, or None if this home does not have it. Its hash chain is checked."""
+    rows = [chain.JournalRow(**row) for row in raw_sql.select(home, _JOURNAL, [run_id])]
+    runs = [run for _entry, run in chain.replay(rows)] if rows else []
+    return runs[-1] if runs else None
+
+
+def summary(run: Run) -> str:
+    """Return what the run has done in one line: its coder's account, or else its task's title."""
+    account = next(filter(None, run.progress.summaries.values()), None)
+    return one_line(account or titles.title(run.frozen_inputs.task), 400)
+
+
+def flags(home: Home, run_id: str) -> dict[str, Any]:
+    """Return the flags that a run was given, or none if its journal is damaged."""
+    with suppress(chain.DamagedJournal):
+        run = load(home, run_id)
+        return run.frozen_inputs.flags if run else {}
+    return {}

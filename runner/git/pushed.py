@@ -1,0 +1,78 @@
+"""Takes in the commits that other people have pushed to a run's branch."""
+
+from contextlib import suppress
+
+from loopd.runner.base.context import Context
+from loopd.runner.git import base
+from loopd.statemachine.merge_events import BranchFetched
+from loopd.workspace import remotes
+from loopd.workspace.git import GitError, GitStopped
+
+
+def fetch(context: Context) -> str | None:
+    """Fetch the run's branch, and return its commit on the remote if the journal has another.
+
+    A branch that only has the same name, and none of the run's commits, does not count.
+    """
+    run, git, remote = context.run, context.git, context.config.remote
+    branch = run.created.branch
+    if not (_may_be_there(context) and remotes.exists(git, remote)):
+        return None
+    fetched = remotes.fetch(git, remote, branch, context.workspace.ref("pushed"))
+    known = run.remote_tips.get(branch)
+    if fetched is None or fetched[1] == known:
+        return None
+    shared = git.ask("merge-base", fetched[1], run.progress.head)
+    is_the_runs = known or (shared and not git.is_ancestor(shared, run.created.base))
+    return fetched[1] if is_the_runs else None
+
+
+def has_new_commits(context: Context) -> bool:
+    tip = fetch(context)
+    return tip is not None and not context.git.is_ancestor(tip, context.run.progress.head)
+
+
+def take_in(context: Context) -> BranchFetched | None:
+    """Move the local branch to the remote's commits, or have them merged, and return the event.
+
+    A remote that fails is asked again before the next push. A rebase cannot wait for that, since
+    it leaves the branch behind.
+    """
+    try:
+        tip = fetch(context)
+    except GitError as error:
+        if isinstance(error, GitStopped) or context.run.progress.rebase_onto:
+            raise
+        return None
+    if tip is None:
+        return None
+    if context.git.is_ancestor(tip, context.run.progress.head):
+        return BranchFetched(commit=tip)
+    with suppress(GitError):  # they may have merged a base that is not here yet
+        base.fetch_trunk(context)
+    is_followed = _follow(context, tip)
+    return BranchFetched(commit=tip, is_to_be_merged=not is_followed)
+
+
+def _may_be_there(context: Context) -> bool:
+    run, config = context.run, context.config
+    if not run.pipeline.has_branch:
+        return False
+    if run.created.branch in run.remote_tips or (run.may_be_pushed and config.publish != "none"):
+        return True
+    by_hand = f"refs/remotes/{config.remote}/{run.created.branch}"
+    return context.workspace.repository_git.commit_of(by_hand) is not None
+
+
+def _follow(context: Context, tip: str) -> bool:
+    """Put the local branch at the remote's commit if that loses nothing. Return whether it is."""
+    run, branch = context.run, context.branch
+    progress = run.progress
+    is_all_pushed = progress.head == run.remote_tips.get(branch.name)
+    if progress.has_unfinished_work or progress.merging:
+        return False
+    if not (is_all_pushed or context.git.is_ancestor(progress.head, tip)):
+        return False
+    if branch.create(progress.head) == progress.head:
+        branch.advance(progress.head, tip)
+    return branch.tip() == tip

@@ -1,0 +1,1 @@
+"""Merges into a run's branch: its parents, a moved base, and an integration's members."""
