@@ -52,6 +52,20 @@ def is_merged(git: Git, base: str, head: str, target: str) -> bool:
     return Landing(git, base, head, target).is_merged()
 
 
+def has_landed(home: Home, git: Git, row: RunRow, tip: str, target: str) -> bool:
+    """Return whether `target` has a run's work up to `tip`, by itself or through an integration.
+
+    There, a resolution or a repair may have changed the run's lines before they arrived.
+    """
+    landing = Landing(git, row.base, tip, target)
+    arrivals = landing.arrivals()
+    if arrivals and not landing.is_reverted(arrivals):
+        return True
+    for base, head in _integrations_with(home, git, row, tip):
+        arrivals |= Landing(git, base, head, target).arrivals()
+    return bool(arrivals) and not landing.is_reverted(arrivals)
+
+
 def is_edited(home: Home, row: RunRow, repository: Repository) -> bool:
     """Return whether the user has changed a stopped run's branch or workspace."""
     tip = repository.git.commit_of(f"refs/heads/{row.branch}") or row.head
@@ -88,14 +102,8 @@ def _compare_with_trunk(
     targets = tips | ({f"upstream/{name}": upstream} if upstream else {})
     if set(targets.values()) == {base}:
         return BranchStatus(next(iter(tips)), merged=False, behind=0, conflicts=[])
-    integrations = _integrations_with(home, git, row, tip)
     for label, commit in targets.items():
-        landing = Landing(git, base, tip, commit)
-        # A resolution or a repair may have changed the run's lines before they arrived.
-        arrivals = landing.arrivals().union(
-            *(Landing(git, start, end, commit).arrivals() for start, end in integrations)
-        )
-        if arrivals and not landing.is_reverted(arrivals):
+        if has_landed(home, git, row, tip, commit):
             return BranchStatus(label, merged=True, behind=0, conflicts=[])
     behind = {
         label: int(git("rev-list", "--count", commit, f"^{tip}")) for label, commit in tips.items()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from loopd.queries.provenance_model import MatchKind
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry
+from loopd.statemachine.merges import Addition
 from loopd.statemachine.run import Run
 from loopd.storage import chain, run_queries
 from loopd.storage.database import Database
@@ -35,6 +36,17 @@ class CommitMatch(NamedTuple):
     replay: ReplayedRun
     done_at: int | None
     """The first entry at which the run was done with this commit, if it ever was."""
+    original: str
+    """The run's own commit that matches."""
+
+    @property
+    def member_merge(self) -> Addition | None:
+        """The merge of an integration's member, if the commit is one."""
+        if self.kind != "id":  # a squash of the whole branch matches its last merge
+            return None
+        additions = (each for run in self.replay.runs for each in run.progress.additions)
+        merges = (each for each in additions if each.merged and each.member)
+        return next((each for each in merges if each.commit == self.original), None)
 
 
 class _RunCommit(NamedTuple):
@@ -60,13 +72,19 @@ def find_run(database: Database, git: Git, commit: str) -> CommitMatch | None:
                 kind != "trailer" and not _was_made_by(git, replay, original, commit)
             ):
                 continue
-            match = CommitMatch(kind, replay, _first_done_entry(git, replay, original))
+            match = CommitMatch(kind, replay, _first_done_entry(git, replay, original), original)
             if match.done_at:
                 return match
             unfinished = unfinished or match
         if unfinished:
             return unfinished
     return None
+
+
+def find_member(database: Database, git: Git, run_id: str, head: str) -> CommitMatch | None:
+    """Return an integration's member as it was done with the commit that was merged."""
+    replay = _replay(database, run_id)
+    return replay and CommitMatch("id", replay, _first_done_entry(git, replay, head), head)
 
 
 def _candidates(
@@ -81,7 +99,14 @@ def _candidates(
     same_patch.sort(key=lambda candidate: candidate.run_id not in named)
     yield "patch", [candidate for candidate in same_patch if candidate.original in named_originals]
     yield "patch", same_patch
+    # A squashed integration's message also has the trailers of its members.
+    integrations = {id for id in named if _is_integration(replay_of(id))}
+    named.sort(key=lambda run_id: run_id not in integrations)
     yield "trailer", [_RunCommit(run_id, commit) for run_id in named]
+
+
+def _is_integration(replay: ReplayedRun | None) -> bool:
+    return replay is not None and replay.runs[0].pipeline.is_integration
 
 
 def _with_same_patch(
@@ -156,11 +181,19 @@ def _was_made_by(git: Git, replay: ReplayedRun, original: str, commit: str) -> b
 
     A commit that existed before the run began cannot come from it, even with the same patch.
     """
-    ranges = {(run.created.base, run.progress.head) for run in replay.runs}
+    # Until a resolved merge is finished, the head has the commits of a base that has not moved yet.
+    settled = (run for run in replay.runs if not run.progress.merging)
+    ranges = {(run.created.base, run.progress.head) for run in settled}
+    is_own = _is_first_parent if _is_integration(replay) else _is_between
     return replay.runs[0].pipeline.has_branch and any(
-        _is_between(git, original, base, head) and not git.is_ancestor(commit, base)
+        is_own(git, original, base, head) and not git.is_ancestor(commit, base)
         for base, head in ranges
     )
+
+
+def _is_first_parent(git: Git, commit: str, base: str, head: str) -> bool:
+    """Return whether the commit is on the branch itself, and not one that was merged into it."""
+    return commit in (git.ask("rev-list", "--first-parent", head, f"^{base}") or "").split()
 
 
 def _is_between(git: Git, commit: str, base: str, head: str) -> bool:

@@ -1,6 +1,7 @@
 """Summarizes who asked for, wrote, checked and changed a commit that a run made."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
@@ -14,6 +15,8 @@ from loopd.queries.provenance_model import (
     Provenance,
     ReceiptView,
     ReviewView,
+    TracedMemberView,
+    TracedMergeView,
     WaiverView,
 )
 from loopd.statemachine import events, results
@@ -37,7 +40,20 @@ def trace(database: Database, repository: Repository, revision: str) -> Provenan
             f"no run in {database.name} is behind {commit[:10]}, by its id, its patch or its "
             "message. A person may have written it, or it may come from another machine."
         )
-    return _summarize(database, git, commit, match)
+    source = _summarize(database, git, commit, match)
+    merge = match.member_merge
+    if not (merge and merge.merged and merge.member):
+        return source
+    member = commit_search.find_member(database, git, merge.member, merge.merged.commit)
+    if not member:
+        return source
+    traced = _summarize(database, git, commit, member)
+    is_judged = not merge.is_written or _is_approved(match)
+    return replace(
+        traced,
+        approved=traced.approved and is_judged,
+        integration=TracedMergeView(source.run, source.name, source.done, list(merge.conflicts)),
+    )
 
 
 def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) -> Provenance:
@@ -47,7 +63,10 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
     run = replay.runs[len(entries) - 1]
     progress = run.progress
     row = run_queries.find(database.home, run.id)
-    reviews = list(_last_reviews(run))
+    members = list(_members(database, git, run))
+    landed = [member for member in members if member.status in ("merged", "repaired")]
+    by_loopd = _is_merged_by_loopd(run)
+    writers = [] if by_loopd else [entry.actor for entry in entries if _wrote_code(entry)]
     return Provenance(
         commit=commit,
         match=match.kind,
@@ -55,7 +74,7 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         name=run.created.name,
         status=row.status,
         done=done,
-        approved=done and {review.verdict for review in reviews} == {"APPROVED"},
+        approved=_is_approved(match) and all(member.approved for member in landed),
         head=progress.head,
         branch=run.created.branch,
         pr_url=run.pr_url or replay.runs[-1].pr_url,
@@ -64,8 +83,8 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         asked_at=entries[0].at,
         schedule=run_queries.find_batch(database.home, row.batch).schedule if row.batch else None,
         forked_from=run.created.origin.run if run.created.origin else None,
-        written_by=list(dict.fromkeys(entry.actor for entry in entries if _wrote_code(entry))),
-        reviews=reviews,
+        written_by=list(dict.fromkeys(writers)),
+        reviews=list(_last_reviews(run)),
         gates=list(_last_gates(run)),
         unchecked=list(run.pipeline.unchecked),
         human_edits=list(_human_edits(git, replay, len(entries))),
@@ -77,7 +96,33 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         waivers=list(_waivers(run)),
         allowed=[AllowedPathView(by, path) for path, by in progress.allowed_by.items()],
         damage=[damage.problem for damage in verify.verify_run(database, run.id).problems],
+        integration=None,
+        members=members,
+        merged_by_loopd=by_loopd,
     )
+
+
+def _is_approved(match: CommitMatch) -> bool:
+    """Return whether the run was done with the commit, and all that it wrote itself is approved."""
+    if match.done_at is None:
+        return False
+    run = match.replay.runs[match.done_at - 1]
+    verdicts = {review.verdict for review in _last_reviews(run)}
+    if run.pipeline.is_integration and not verdicts:
+        return not run.progress.unreviewed
+    return verdicts == {"APPROVED"}
+
+
+def _is_merged_by_loopd(run: Run) -> bool:
+    additions = run.progress.additions
+    return run.progress.is_merge_of_approved and not any(each.is_written for each in additions)
+
+
+def _members(database: Database, git: Git, run: Run) -> Iterator[TracedMemberView]:
+    for member in run.progress.integration.members if run.progress.integration else ():
+        match = member.head and commit_search.find_member(database, git, member.id, member.head)
+        approved = _is_approved(match) if match else False
+        yield TracedMemberView(member.id, member.name, member.status, member.head, approved)
 
 
 def _last_reviews(run: Run) -> Iterator[ReviewView]:
@@ -95,7 +140,8 @@ def _last_reviews(run: Run) -> Iterator[ReviewView]:
 
 
 def _last_gates(run: Run) -> Iterator[GateView]:
-    for phase in run.pipeline.names("gate"):
+    # An integration runs its gates only in the clean check.
+    for phase in run.pipeline.checks if run.pipeline.is_integration else run.pipeline.names("gate"):
         gate = run.progress.gate(phase)
         if gate:
             receipts = [
@@ -125,6 +171,10 @@ def _human_edits(git: Git, replay: ReplayedRun, end: int) -> Iterator[HumanEditV
     for entry, before in zip(replay.entries[1:end], replay.runs, strict=False):
         if isinstance(entry.event, events.ChangesAdopted):
             head = entry.event.work.head
-            revisions = (head, f"^{before.progress.head}")
+            revisions = [head, f"^{before.progress.head}"]
+            if entry.event.new_base:
+                revisions.append(f"^{entry.event.new_base.base}")
+            if before.progress.merging and before.progress.merging.merged:
+                revisions.append(f"^{before.progress.merging.merged.commit}")
             log = git.ask("log", "--reverse", "--format=%h %aN: %s", *revisions, "--") or ""
             yield HumanEditView(entry.actor, entry.at, head, log.splitlines())

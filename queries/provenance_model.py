@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from loopd.statemachine.kinds import MemberStatus
 from loopd.statemachine.states import RunStatus
 
 # What links the commit to the run: its id, an equal patch, or only the trailer of its message.
@@ -65,6 +66,27 @@ class AllowedPathView:
 
 
 @dataclass(frozen=True)
+class TracedMemberView:
+    id: str
+    name: str
+    status: MemberStatus
+    head: str | None
+    approved: bool
+    """Whether the commit that was merged had the approval of all the member's reviewers."""
+
+
+@dataclass(frozen=True)
+class TracedMergeView:
+    """The integration that has made a member's merge commit."""
+
+    id: str
+    name: str
+    done: bool
+    conflicts: list[str]
+    """The paths whose conflicts a coder or a person has resolved in that commit."""
+
+
+@dataclass(frozen=True)
 class Provenance:
     """Which run made a commit, and who asked for, wrote, checked and changed it."""
 
@@ -93,3 +115,7 @@ class Provenance:
     waivers: list[WaiverView]
     allowed: list[AllowedPathView]
     damage: list[str]
+    integration: TracedMergeView | None
+    members: list[TracedMemberView]
+    merged_by_loopd: bool
+    """Whether the run is an integration in which no agent and no person has written anything."""

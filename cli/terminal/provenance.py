@@ -3,9 +3,9 @@
 import click
 
 from loopd.cli.terminal import screen
-from loopd.common.text import duration, missing_checks, one_line
+from loopd.common.text import duration, listing, missing_checks, one_line
 from loopd.queries.provenance import trace
-from loopd.queries.provenance_model import MatchKind, Provenance
+from loopd.queries.provenance_model import MatchKind, Provenance, TracedMemberView
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -16,6 +16,7 @@ _MATCHES: dict[MatchKind, str] = {
     "patch": "it makes the same change as the run did",
     "trailer": "only its message names the run. Its change may not be the one that was reviewed",
 }
+_BY_LOOPD = "by the members. loopd alone has merged them, so no reviewer was needed for that"
 
 
 def print_provenance(home: Home, repo: str, revision: str, *, as_json: bool) -> None:
@@ -27,11 +28,29 @@ def print_provenance(home: Home, repo: str, revision: str, *, as_json: bool) -> 
     click.echo(f"{screen.styled(heading, bold=True)}\n{screen.fields(_fields(source))}")
 
 
+def _found(source: Provenance) -> str:
+    merge = source.integration
+    if not merge:
+        return _MATCHES[source.match]
+    resolved = f", where conflicts in {listing(merge.conflicts)} were resolved"
+    merged = f"it merges the run into the integration {merge.id} {merge.name}"
+    return merged + resolved if merge.conflicts else merged
+
+
+def _member(member: TracedMemberView) -> str:
+    text = f"{member.id} {member.name}: {member.status.replace('_', ' ')}"
+    if member.status in ("merged", "repaired") and not member.approved:
+        return f"{text}, with no approval of its own"
+    return text
+
+
 def _fields(source: Provenance) -> list[tuple[str, str | None]]:
     requester = f"the schedule {source.schedule}" if source.schedule else source.asked_by
     warning = None
     if not source.done and source.match != "trailer":
         warning = f"the run was never done with it, and is {source.status}"
+    elif source.integration and not source.integration.done:
+        warning = "the integration was never done with it"
     guidance = [f"{item.by}: {one_line(item.message, 300)}" for item in source.guidance]
     edits = [line for edit in source.human_edits for line in edit.commits or [edit.by]]
     gates = [
@@ -49,13 +68,14 @@ def _fields(source: Provenance) -> list[tuple[str, str | None]]:
     allowed = [f"{item.path}, by {item.by or 'the user'}" for item in source.allowed]
     return [
         ("damaged", "\n".join(source.damage)),
-        ("found", _MATCHES[source.match]),
+        ("found", _found(source)),
         ("warning", warning),
         ("task", one_line(source.task, 300)),
         ("asked", f"by {requester} at {clock.local(source.asked_at)}"),
         ("fork of", source.forked_from),
         ("guidance", "\n".join(guidance)),
-        ("written", ", ".join(source.written_by)),
+        ("members", "\n".join(map(_member, source.members))),
+        ("written", _BY_LOOPD if source.merged_by_loopd else ", ".join(source.written_by)),
         ("by hand", "\n".join(edits)),
         ("gate", "\n".join(gates)),
         ("review", "\n".join(reviews)),

@@ -76,6 +76,8 @@ class Landing:
                 parts.add(commit.id)
             elif not is_merge and self._undoes(commit, carriers, parts):
                 reverts.append(commit)
+            elif any(commit.message == own.message for own in self._own):  # rebased with conflicts
+                parts.add(commit.id)
         return bool(reverts) and not self._has_change(self._target)
 
     @cached_property
