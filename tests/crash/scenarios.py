@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from crash import helpers
+from crash import helpers, merge_scenarios
 from crash.tripwire import BUSY
 from support.fake_forge import FakeForge
 from support.night import Night
@@ -241,6 +241,20 @@ SCENARIOS = [
         result=both_branches,
         next_command=repeat_until_journaled,
         effects=("git push", "forge PATCH", "forge POST"),
+    ),
+    Scenario(
+        "integration",
+        merge_scenarios.four_members,
+        ("integrate", "-n", "job", "-y"),
+        result=merge_scenarios.integrated,
+        sample=SAMPLE if SAMPLE == 1 else 2 * SAMPLE,
+    ),
+    Scenario(
+        "update",
+        merge_scenarios.main_moved_with_a_conflict,
+        ("resume", "job", "--update"),
+        result=merge_scenarios.updated,
+        next_command=repeat_until_journaled,
     ),
     Scenario(
         "work item",

@@ -16,7 +16,7 @@ import pytest
 
 from crash import helpers
 from crash.scenarios import SCENARIOS
-from crash.tripwire import MIDDLE, Point, Tripwire
+from crash.tripwire import MERGING, MIDDLE, Point, Tripwire
 from support.project import Project, wait_until
 from support.team import Team
 
@@ -108,6 +108,8 @@ class Matrix:
     def _check_points_not_shifted(self, passed, fatal):
         """Check that the last recovery has left each thread's points in this stage as they were."""
         in_stage = [point for point in passed if point.stage == fatal.stage]
+        if fatal.thread != MERGING:  # a resume may have added a merge step
+            in_stage = [point for point in in_stage if point.thread != MERGING]
         assert fatal in in_stage
         # A thread's points are numbered without gaps, so this also checks their order.
         assert [point for point in in_stage if point not in self.points] == []

@@ -32,19 +32,26 @@ READ_ONLY = (
     "cat-file config diff diff-index diff-tree for-each-ref grep log ls-files ls-remote ls-tree "
     "pack-objects merge-base patch-id rev-list rev-parse status var "
     # These only add objects, which nothing refers to yet.
-    "commit-tree merge-tree mktree write-tree"
+    "commit-tree hash-object merge-file merge-tree mktree write-tree"
 ).split()
 # Every step's script has this in the middle of its work. A sandboxed agent may write in $CONTROL.
 BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/wait" ]; do sleep 0.01; done'
 # These writes are only for display, and a timer decides when they happen, so they are no points.
 TIMED_WRITES = {log_tails.save.__code__, Registration.publish.__code__}
 DAEMON_THREADS = ("worker", "notifications")
+# A resumed integration adds a merge step to look at its base. So that this shifts no other
+# points, those of merge steps are numbered as if they had a thread of their own.
+MERGING = "merging"
+COUNT_MERGING = "SELECT count(*) AS n FROM runs WHERE state = 'merge'"
+COUNT_STAGES = (
+    "SELECT count(*) AS n FROM journal WHERE event IN ('phase_completed', 'commit_probed')"
+)
 MIDDLE = "in the middle of a step"
 
 
 class Point(NamedTuple):
     stage: int
-    """How many phases the journal has as completed."""
+    """How many phases and probes the journal has as completed."""
     thread: str
     number: int
     """Its position in the stage and thread. A resume adds effects only to its first stage."""
@@ -143,11 +150,11 @@ class Tripwire:
         self._pass(f"after {effect}")
 
     def _pass(self, name):
-        stage = self._read_stage()
+        stage = self._read(COUNT_STAGES)
         thread = threading.current_thread().name
         if thread not in DAEMON_THREADS:
             # `run` drives in the main thread, and `resume` in a pool while the main thread waits.
-            thread = "command"
+            thread = MERGING if self._read(COUNT_MERGING) else "command"
         in_step = self.supervisor is not None and self.supervisor.poll() is None
         point = Point(stage, thread, self.counts[stage, thread], name, in_step)
         self.counts[stage, thread] += 1
@@ -156,12 +163,11 @@ class Tripwire:
         if self.fatal and point.position == self.fatal.position:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def _read_stage(self):
-        """Read the stage each time, since another thread may just have completed a phase."""
-        completed = "SELECT count(*) AS n FROM journal WHERE event = 'phase_completed'"
+    def _read(self, query):
+        """Read a count each time, since another thread may just have changed it."""
         if self.url:
-            return sum(row["n"] for row in raw_sql.select(Home(), completed))
+            return sum(row["n"] for row in raw_sql.select(Home(), query))
         if not self.database.exists():
             return 0
         with closing(sqlite3.connect(f"{self.database.as_uri()}?mode=ro", uri=True)) as database:
-            return database.execute(completed).fetchone()[0]
+            return database.execute(query).fetchone()[0]
