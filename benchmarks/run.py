@@ -14,6 +14,7 @@ NAMES = (
     "idle",
     "large_repository",
     "imports",
+    "integration",
     "growth",
 )
 
