@@ -32,7 +32,7 @@ def find(home: Home, rows: Sequence[RunRow]) -> list[RunRow]:
 
 
 def with_memberships(runs: list[ReportedRun], integrations: Sequence[RunRow]) -> list[ReportedRun]:
-    """Return each run with its place in the newest integration, unless it has changed since."""
+    """Return each run with its place in the newest integration that has it."""
     places = {
         member.id: (row, member)
         for row in reversed(integrations)
@@ -42,10 +42,13 @@ def with_memberships(runs: list[ReportedRun], integrations: Sequence[RunRow]) ->
 
 
 def _placed(run: ReportedRun, integration: RunRow, member: MemberView) -> ReportedRun:
-    has_changed = run.edited or member.head not in (None, run.head)
-    if has_changed and (integration.status == states.DONE or member.status == "left_out"):
-        return run
+    """Return the run with its place in the integration, as far as that still holds."""
     place = Membership(integration.id, integration.name, member.status, member.reason, member.next)
+    has_changed = member.head != run.head if member.head else run.updated_at > integration.updated_at
+    is_settled = member.status == "left_out" or integration.status == states.DONE
+    if is_settled and has_changed and run.status == states.DONE:
+        resume = f"loopd resume {integration.id}"
+        place = replace(place, status="left_out", reason="it has changed since", next=resume)
     return replace(run, integration=place)
 
 

@@ -37,6 +37,8 @@ class PlannedMember:
     named_base: str | None = None
     """That branch as the user has named it, if they have."""
     engines: Flags | None = None
+    """Its engine flags. None for a run of an earlier night, which has no say in them."""
+    preset: str | None = None
 
     @classmethod
     def of_row(cls, home: Home, row: RunRow) -> Self:
@@ -53,11 +55,8 @@ def members_of(home: Home, drafts: Sequence[RunDraft]) -> list[PlannedMember]:
         config = created.config_file.path if created.config_file else None
         given = draft.inputs.flags
         engines = Flags(**{name: given[name] for name in _ENGINE_FLAGS if name in given})
-        members.append(
-            PlannedMember(
-                created.id, created.name, created.repo, target, config, named_base, engines
-            )
-        )
+        member = PlannedMember(created.id, created.name, created.repo, target, config, named_base)
+        members.append(replace(member, engines=engines, preset=given.get("preset")))
     return members
 
 
@@ -91,14 +90,16 @@ def _draft(
     repo, target = group[0].repo, group[0].target
     config = _shared(member.config for member in group)
     is_default = config in (None, str(home.checkout(repo) / loader.FILE_NAME))
-    engines = _shared(member.engines for member in group if member.engines) or flags
+    new = [member for member in group if member.engines]
+    engines = _shared(member.engines for member in new) or flags
+    shared = replace(engines, preset=_shared(member.preset for member in new))
     named_base = next(filter(None, (member.named_base for member in group)), None)
     request = RunRequest(
         task=integrate.TASK,
         name=name,
         repo=repo,
         config=Path(config) if config and not is_default and Path(config).exists() else None,
-        flags=replace(engines, base_branch=named_base),
+        flags=replace(shared, base_branch=named_base),
         queue_entry=QueueEntry(batch=batch.id),
         online=not batch.schedule,
     )
@@ -107,7 +108,7 @@ def _draft(
     if _base_of(draft) == target:
         return draft
     # A base is named only where it must be, since a named one may have commits that are not pushed.
-    request = replace(request, flags=replace(engines, base_branch=target))
+    request = replace(request, flags=replace(shared, base_branch=target))
     return integrate.draft_integration(home, members, request)
 
 

@@ -65,16 +65,21 @@ def find(
     )
     planned = {row.id: PlannedMember.of_row(home, row) for row in rows}
     wanted = {id for id in carried if id not in places or not places[id].will_be_merged}
-    wanted |= {
-        row.id
+    untried = {
+        row.id: row
         for row in rows
         if row.id in open_places
-        and _is_fixed(row, open_places[row.id])
+        and _is_untried(row, open_places[row.id])
         and not planned.keys() & row.parents
     }
-    _add_followers(wanted, [row for row in rows if row.id in open_places])
+    wanted |= {
+        id for id, row in untried.items() if row.updated_at > places[id].integration.created_at
+    }
     more = [*new, *(member for id, member in planned.items() if id in wanted)]
     targets = {(member.repo, member.target) for member in more}
+    # One that has not changed since is worth no integration of its own, but may join one.
+    wanted |= {id for id in untried if (planned[id].repo, planned[id].target) in targets}
+    _add_followers(wanted, [row for row in rows if row.id in open_places])
     replaced = [
         row.id
         for row in earlier
@@ -98,13 +103,9 @@ def _is_unmerged(home: Home, row: RunRow) -> bool:
     return not (standing and standing.merged)
 
 
-def _is_fixed(row: RunRow, place: _Membership) -> bool:
-    """Return whether a run was left out, and has become done since."""
-    if not (place.is_left_out and row.status == states.DONE):
-        return False
-    if place.member.head:
-        return place.member.head != row.head
-    return row.updated_at > place.integration.created_at
+def _is_untried(row: RunRow, place: _Membership) -> bool:
+    """Return whether a run was left out, and is done with a commit that has not failed to fit."""
+    return place.is_left_out and row.status == states.DONE and place.member.head != row.head
 
 
 def _add_followers(wanted: set[str], rows: Sequence[RunRow]) -> None:
