@@ -19,8 +19,9 @@ from loopd.config.loader import Flags
 from loopd.queries import branch_status, run_view
 from loopd.queries.history import documents
 from loopd.runner.base.observer import Observer
+from loopd.runner.operations import integrate as integration
 from loopd.runner.operations import stop
-from loopd.runner.operations.create import RunRequest, draft_run
+from loopd.runner.operations.create import RunDraft, RunRequest, draft_run
 from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.scheduler.notifications import delivery
@@ -33,8 +34,8 @@ from loopd.storage.journal import user
 from loopd.storage.rows import RunRow
 
 __all__ = [
-    "InputError", "LoopdError", "OwnedError", "cancel", "get", "history", "pause", "resume",
-    "runs", "start",
+    "InputError", "LoopdError", "OwnedError", "cancel", "get", "history", "integrate", "pause",
+    "resume", "runs", "start",
 ]  # fmt: skip
 
 _Run = dict[str, Any]
@@ -42,15 +43,18 @@ _PathLike = str | os.PathLike[str]
 _logger = get_logger(__name__)
 
 
-class _ResumeOptions(TypedDict, total=False):
+class _CommonOptions(TypedDict, total=False):
     engine: engine_flags.Given
     model: engine_flags.Given
     effort: engine_flags.Given
     max_rounds: int
-    max_scopes: int
     budget_usd: float
     budget_tokens: int
     budget_time: str
+
+
+class _ResumeOptions(_CommonOptions, total=False):
+    max_scopes: int
 
 
 class _StartOptions(_ResumeOptions, total=False):
@@ -88,17 +92,40 @@ def start(
         flags=_flags(options, _StartOptions),
         queue_entry=QueueEntry().with_parents(parents) if queue else None,
     )
-    draft = draft_run(home, request)
-    for warning in draft.warnings:
-        _logger.warning(draft.secrets.mask(warning))
-    with closing(Database(draft.home)) as database:
-        if queue:
-            with database.writing() as connection:
-                draft.enqueue(connection, user())
-        else:
-            foreground.start(draft.create(database), Observer(), wait=wait)
-            delivery.deliver(database, _logger.warning)
-    return get(draft.event.id)
+    return _launch(draft_run(home, request), queue=queue, wait=wait)
+
+
+def integrate(
+    runs: Sequence[str] = (),
+    *,
+    batch: str | None = None,
+    onto: str | None = None,
+    repo: _PathLike | None = None,
+    name: str | None = None,
+    config: _PathLike | None = None,
+    queue: bool = False,
+    wait: bool = True,
+    **options: Unpack[_CommonOptions],
+) -> _Run:
+    """Merge done runs into one branch, like `loopd integrate -y`, and return it as `start` does."""
+    home = Home()
+    members = integration.select(
+        home,
+        [_find(home, run).id for run in _as_tuple(runs)],
+        batch=batch,
+        repo=None if repo is None else os.fspath(repo),
+        onto=onto,
+    )
+    draft = integration.draft_for(
+        home,
+        members,
+        name=name,
+        onto=onto,
+        config=None if config is None else Path(config),
+        flags=_flags(options, _CommonOptions),
+        queue=queue,
+    )
+    return _launch(draft, queue=queue, wait=wait)
 
 
 def resume(
@@ -109,6 +136,7 @@ def resume(
     allow: Sequence[str] = (),
     waive: Sequence[str] = (),
     onto: str | None = None,
+    update: bool = False,
     config: _PathLike | None = None,
     queue: bool = False,
     wait: bool = True,
@@ -121,6 +149,7 @@ def resume(
         allow=_as_tuple(allow),
         waive=_as_tuple(waive),
         onto=onto,
+        update=update,
         config=None if config is None else Path(config),
         flags=_flags(options, _ResumeOptions),
         interactive=False,
@@ -182,6 +211,19 @@ def history(run: str) -> list[dict[str, Any]]:
         return list(documents(chain.read_rows(connection, run_id)))
 
 
+def _launch(draft: RunDraft, *, queue: bool, wait: bool) -> _Run:
+    for warning in draft.warnings:
+        _logger.warning(draft.secrets.mask(warning))
+    with closing(Database(draft.home)) as database:
+        if queue:
+            with database.writing() as connection:
+                draft.enqueue(connection, user())
+        else:
+            foreground.start(draft.create(database), Observer(), wait=wait)
+            delivery.deliver(database, _logger.warning)
+    return get(draft.event.id)
+
+
 def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
     home = Home()
     with reserve.opening_database(home):
@@ -198,7 +240,7 @@ def _find(home: Home, run: object) -> RunRow:
 
 
 def _as_tuple(given: Sequence[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    return (given,) if isinstance(given, str | dict) else tuple(given)
 
 
 def _flags(options: Any, allowed: type) -> Flags:

@@ -44,7 +44,9 @@ def with_memberships(runs: list[ReportedRun], integrations: Sequence[RunRow]) ->
 def _placed(run: ReportedRun, integration: RunRow, member: MemberView) -> ReportedRun:
     """Return the run with its place in the integration, as far as that still holds."""
     place = Membership(integration.id, integration.name, member.status, member.reason, member.next)
-    has_changed = member.head != run.head if member.head else run.updated_at > integration.updated_at
+    has_changed = (
+        member.head != run.head if member.head else run.updated_at > integration.updated_at
+    )
     is_settled = member.status == "left_out" or integration.status == states.DONE
     if is_settled and has_changed and run.status == states.DONE:
         resume = f"loopd resume {integration.id}"

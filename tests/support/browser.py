@@ -3,6 +3,8 @@
 import re
 import shutil
 from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 from support.prerequisites import require
 from support.project import wait_until
@@ -25,3 +27,24 @@ def chromium(playwright):
     require(program, "Chromium")
     flags = [f"--{flag}" for flag in _OFFLINE_FLAGS.split()]
     return closing(playwright.chromium.launch(executable_path=program, args=flags))
+
+
+class Client:
+    """Starts the dashboard, and asks it for pages over plain HTTP."""
+
+    def __init__(self, project, prelude=None):
+        link = urlsplit(dashboard(project, prelude))
+        self.host, self.token = link.netloc, link.query.removeprefix("token=")
+        self.cookie = self.request(f"/?{link.query}", Cookie=None).getheader("Set-Cookie")
+
+    def request(self, path, form=None, **header_changes):
+        headers = {"Cookie": getattr(self, "cookie", "").partition(";")[0]}
+        headers |= {} if form is None else {"Origin": f"http://{self.host}"}
+        connection = HTTPConnection(self.host)
+        present = {name: value for name, value in (headers | header_changes).items() if value}
+        body = None if form is None else urlencode(form, doseq=True)
+        connection.request("GET" if form is None else "POST", path, body, present)
+        response = connection.getresponse()
+        response.text = response.read().decode()
+        connection.close()
+        return response

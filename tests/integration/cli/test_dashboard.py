@@ -4,34 +4,13 @@ import json
 import os
 import re
 import socket
-from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlencode, urlsplit
 
 import psutil
 import pytest
 
-from support.browser import dashboard
+from support.browser import Client
 from support.project import answer, reject, wait_until
-
-
-class Client:
-    def __init__(self, project, prelude=None):
-        link = urlsplit(dashboard(project, prelude))
-        self.host, self.token = link.netloc, link.query.removeprefix("token=")
-        self.cookie = self.request(f"/?{link.query}", Cookie=None).getheader("Set-Cookie")
-
-    def request(self, path, form=None, **header_changes):
-        headers = {"Cookie": getattr(self, "cookie", "").partition(";")[0]}
-        headers |= {} if form is None else {"Origin": f"http://{self.host}"}
-        connection = HTTPConnection(self.host)
-        present = {name: value for name, value in (headers | header_changes).items() if value}
-        body = None if form is None else urlencode(form, doseq=True)
-        connection.request("GET" if form is None else "POST", path, body, present)
-        response = connection.getresponse()
-        response.text = response.read().decode()
-        connection.close()
-        return response
 
 
 def test_it_needs_the_token_and_its_own_origin_and_changes_runs_only_on_post(project):
