@@ -100,8 +100,7 @@ def dependency(row: RunRow) -> Explanation | None:
             return Explanation("dependency", f"{detail}, and {which} was cancelled", start_anyway)
         resume = f"loopd resume {stopped.id} --queue {stopped.remedy}".strip()
         return Explanation("dependency", f"{detail}, and {which} is {state}", resume)
-    slowest = min(parents, key=lambda parent: parent.continues)
-    return Explanation("dependency", detail, f"loopd status {slowest.id}")
+    return Explanation("dependency", detail, f"loopd status {parents[0].id}")
 
 
 def _earlier_work(row: RunRow) -> Explanation | None:

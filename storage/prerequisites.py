@@ -13,10 +13,19 @@ def unknown(rows: Iterable[RunRow], known: Mapping[str, RunRow]) -> set[str]:
     return {id for row in rows for id in _ids(row) if id not in known}
 
 
+def needs_ancestors(rows: Iterable[RunRow], known: Mapping[str, RunRow]) -> bool:
+    """Return whether it takes further runs to tell if these runs' prerequisites can continue.
+
+    That matters only to an integration and to a run that has begun. Any other waits in any case.
+    """
+    asking = any(_ids(row) and (row.phase or row.members) for row in rows)
+    return asking and bool(unknown((row for row in known.values() if not row.phase), known))
+
+
 def attach(
     rows: list[RunRow], known: Mapping[str, RunRow], stalled: Mapping[str, int]
 ) -> list[RunRow]:
-    """Return the rows with their prerequisites, given all the runs that those depend on in turn.
+    """Return the rows with their prerequisites, which `known` has.
 
     `stalled` has the runs that no worker can start although their rows do not show it, each with
     the journal entry at which that was so.

@@ -47,7 +47,7 @@ class Prerequisite(NamedTuple):
     state: str
     remedy: str
     continues: bool
-    """It is at work, or will be without a person."""
+    """It is at work, or will be without a person. Only known to an integration or a begun run."""
     attended: bool
     """It is running, or a foreground command will continue it."""
 

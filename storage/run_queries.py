@@ -188,9 +188,8 @@ def _with_prerequisites(
 ) -> list[RunRow]:
     rows = list(found)
     known = {row.id: row for row in rows}
-    direct = by_id(home, prerequisites.unknown(rows, known))
-    known |= direct
-    if prerequisites.unknown(direct.values(), known):  # a chain, for which one query is quicker
+    known |= by_id(home, prerequisites.unknown(rows, known))
+    if prerequisites.needs_ancestors(rows, known):  # one query is quicker than following a chain
         known = {row.id: row for row in _unfinished(home)} | known
         known |= by_id(home, prerequisites.unknown(known.values(), known))
     return prerequisites.attach(rows, known, stalled or {})
