@@ -3,7 +3,7 @@
 import re
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -106,17 +106,18 @@ def _title(report: Report) -> str:
 
 
 def _sections(report: Report) -> Iterator[tuple[str, str, list[ReportCard]]]:
+    names = {run.id: run.name for key in TITLES for run in report.runs_in(key)}
     if report.integrations:
-        yield "integrations", "Integration", list(map(_card, report.integrations))
+        yield "integrations", "Integration", [_card(run, names) for run in report.integrations]
     for key, title in TITLES.items():
         runs = report.runs_in(key)
         if runs:
-            yield key, title, list(map(_card, runs))
+            yield key, title, [_card(run, names) for run in runs]
 
 
-def _card(run: ReportedRun) -> ReportCard:
+def _card(run: ReportedRun, names: Mapping[str, str]) -> ReportCard:
     members = [] if run.status == states.CANCELLED else run.members
-    return ReportCard(run, _state(run), _fields(run), members)
+    return ReportCard(run, _state(run), _fields(run, names), members)
 
 
 def _state(run: ReportedRun) -> str:
@@ -125,7 +126,8 @@ def _state(run: ReportedRun) -> str:
     return f"{run.status}{phase}{reason}"
 
 
-def _fields(run: ReportedRun) -> list[ReportField]:
+def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
+    several_parents = len(run.after_all) > 1
     done, has_started = run.status == states.DONE, bool(run.started_at)
     overlaps = [f"{other.name}: {listing(other.files, 3)}" for other in run.overlaps]
     findings = [f"{finding.id}: {one_line(finding.issue)}" for finding in run.open_findings]
@@ -150,6 +152,7 @@ def _fields(run: ReportedRun) -> list[ReportField]:
         "unchecked": missing_checks(run.unchecked),
         "branch": run.branch if has_started else None,
         "on top of": run.base_branch if run.after and has_started else None,
+        "after": listing([names.get(id, id) for id in run.after_all]) if several_parents else None,
         "merge": None
         if run.is_integrated and not is_merged
         else run_summary.format_branch_status(run),

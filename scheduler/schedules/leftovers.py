@@ -64,7 +64,8 @@ def find(
         key=lambda row: row.created_at,
     )
     planned = {row.id: PlannedMember.of_row(home, row) for row in rows}
-    wanted = {id for id in carried if id not in places or not places[id].will_be_merged}
+    going = _able_to_continue(home, carried)
+    wanted = {id for id in going if id not in places or not places[id].will_be_merged}
     untried = {
         row.id: row
         for row in rows
@@ -89,6 +90,16 @@ def find(
     return Leftovers([member for id, member in planned.items() if id in wanted], replaced)
 
 
+def _able_to_continue(home: Home, carried: Sequence[str]) -> set[str]:
+    """Return the runs that do not wait, directly or not, for a parent that needs a person."""
+    waiting = [row for row in run_queries.by_id(home, carried).values() if not row.phase]
+    parents = {id for row in waiting for id in row.parents}
+    others = run_queries.by_id(home, parents.difference(carried)).values()
+    stuck = {row.id for row in others if row.status not in (states.DONE, states.RUNNING)}
+    _add_followers(stuck, waiting)
+    return set(carried) - stuck
+
+
 def _is_replaceable(integration: RunRow) -> bool:
     """One that the user has paused, is at work or was once delivered keeps its members."""
     is_idle = integration.status in (states.QUEUED, states.WAITING, states.BLOCKED)
@@ -108,10 +119,10 @@ def _is_untried(row: RunRow, place: _Membership) -> bool:
     return place.is_left_out and row.status == states.DONE and place.member.head != row.head
 
 
-def _add_followers(wanted: set[str], rows: Sequence[RunRow]) -> None:
-    """Add the runs that were left out together with a parent that is now wanted."""
+def _add_followers(ids: set[str], rows: Sequence[RunRow]) -> None:
+    """Add to the ids those of the rows that follow one of them, directly or not."""
     while True:
-        followers = {row.id for row in rows if wanted.intersection(row.parents)} - wanted
+        followers = {row.id for row in rows if ids.intersection(row.parents)} - ids
         if not followers:
             return
-        wanted |= followers
+        ids |= followers

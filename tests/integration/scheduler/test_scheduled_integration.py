@@ -1,6 +1,8 @@
 """`schedule add --integrate`: over several nights, each run is landed by one integration."""
 
 from support.integration import statuses
+from support.night import wait_for_release
+from support.project import wait_until
 
 
 def add(night):
@@ -27,6 +29,7 @@ def test_runs_that_are_carried_over_or_fixed_later_go_to_the_next_integration(ni
     assert "integration" not in trigger(night)["detail"]  # the first one still has them all
     night.serve()
     first = ("done", {"bad": "left_out", "child": "left_out", "done": "merged"})
+    assert "integration" not in trigger(night)["detail"]  # the child still cannot start
     assert integrations(night) == [first]
 
     (project.control / "fixed").touch()
@@ -37,6 +40,24 @@ def test_runs_that_are_carried_over_or_fixed_later_go_to_the_next_integration(ni
     second = ("done", dict.fromkeys(["bad", "child", "nightly-integration"], "merged"))
     assert integrations(night) == [first, second]
     assert trigger(night)["outcome"] == "skipped"
+
+
+def test_a_run_that_the_window_has_stopped_is_landed_the_next_night(night, project):
+    night.task("a", wait_for_release("a"))
+    night.task("b")
+    add(night)
+    trigger(night)
+    daemon = night.daemon("--jobs", "1")
+    night.wait_until_in("a")
+    night.set_clock("2030-03-05T07:00:01Z")
+    night.release("a")
+    night.wait_for(**{"nightly-integration": "done"})
+    night.set_clock("2030-03-06T02:00:01Z")
+    expected = [("done", {"a": "merged", "b": "left_out"}), ("done", {"b": "merged"})]
+    wait_until(lambda: project.sql("SELECT count(*) FROM runs WHERE state = 'done'") == [(4,)])
+    daemon.terminate()
+    daemon.wait()
+    assert integrations(night) == expected
 
 
 def test_a_blocked_integration_is_replaced_once_there_is_more_to_merge(night, project):

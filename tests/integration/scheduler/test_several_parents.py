@@ -51,6 +51,8 @@ def test_a_run_waits_for_all_its_parents_and_says_for_which(night, project):
     night.serve()
     assert set(night.states().values()) == {"done"}
     assert night.started()[-1] == "child"
+    report = project.loopd("report").out
+    assert "after     good, bad" in report
 
 
 def test_a_run_that_is_queued_again_waits_for_a_parent_only_while_that_goes_on(night, project):
