@@ -1,5 +1,6 @@
 """Runs the `git` program."""
 
+import logging
 import os
 import re
 import signal
@@ -196,11 +197,7 @@ class Git:
             try:
                 code = self._wait(process, name)
             finally:
-                shown = command_line(map(without_logins, command))
-                seconds = time.monotonic() - started
-                _log.debug(
-                    "%s (in %s): exit %s after %.3f s", shown, self.cwd, process.returncode, seconds
-                )
+                self._log_command(command, process.returncode, time.monotonic() - started)
             out.seek(0)
             output = os.fsdecode(out.read()).removesuffix("\n")
             error_size = err.seek(0, os.SEEK_END)
@@ -222,6 +219,11 @@ class Git:
             if error.filename != "git":
                 raise
             raise InputError("git is not on PATH. Install git 2.31 or later.") from None
+
+    def _log_command(self, command: Sequence[str], code: int | None, seconds: float) -> None:
+        if _log.isEnabledFor(logging.DEBUG):  # masking reads the whole environment
+            shown = command_line(map(without_logins, command))
+            _log.debug("%s (in %s): exit %s after %.3f s", shown, self.cwd, code, seconds)
 
     def _wait(self, process: subprocess.Popen[bytes], name: str) -> int:
         clock = RunningClock()

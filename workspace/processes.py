@@ -150,7 +150,15 @@ def _candidate_pids(word: bytes) -> list[int]:
     """
     if sys.platform != "linux":
         return psutil.pids()
-    return [pid for pid in psutil.pids() if word in _environment(pid)]
+    skipped = _kernel_threads()
+    return [pid for pid in psutil.pids() if pid not in skipped and word in _environment(pid)]
+
+
+def _kernel_threads() -> set[int]:
+    """Return the pids of Linux's own threads, which often outnumber all the others."""
+    if not process_table.read("/proc/2/stat").startswith(b"2 (kthreadd) S 0 "):
+        return set()
+    return set(map(int, process_table.read("/proc/2/task/2/children").split()))
 
 
 def _environment(pid: int) -> bytes:

@@ -7,7 +7,6 @@ hundred supervisors may be in memory at once. It imports them all at the start, 
 reinstalled during the step.
 """
 
-import importlib
 import os
 import sys
 
@@ -18,8 +17,9 @@ def main(folder: str, *locks: str) -> None:
         os.set_inheritable(int(descriptor), False)
     # Without `site`, Python cannot find the package under its full name.
     sys.path.append(os.path.dirname(__file__))
-    importlib.import_module("supervision.step").Supervisor(folder).run()
+    __import__("supervision.step").step.Supervisor(folder).run()  # importlib is slow to load
 
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # all is on disk, and loopd would wait while Python frees its modules
