@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# More than there are cores, since many tests wait for other processes.
-JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
+# More than there are cores, since many tests wait for a timer or for the disk.
+JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 3)))
 BIN := .venv/bin
 FOLDERS := cli api scheduler runner queries config providers workspace storage statemachine common
 # The agent CLIs that the tests start against the model stand-in.

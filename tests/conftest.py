@@ -1,4 +1,6 @@
 import gc
+import math
+import os
 import signal
 from contextlib import suppress
 
@@ -13,6 +15,8 @@ from support.prerequisites import require
 from support.project import Project, wait_until
 from support.team import Team
 
+LONGEST = ("test_crash_matrix.py", "test_state_machine.py")
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and one under nohup a closed terminal. Each process
@@ -21,9 +25,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Run the longest tests first, so that no worker is left alone with them at the end."""
-    items.sort(key=lambda item: item.path.name != "test_crash_matrix.py")
+    """Have each worker begin with some of the longest tests, so that none is left alone with them.
+
+    Each worker gets an equal slice of the list, and one that has finished takes from another's end.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    longest = [item for item in items if item.path.name in LONGEST]
+    ordered = [item for item in items if item.path.name not in LONGEST]
+    for worker in range(workers):
+        start = math.ceil(worker * len(items) / workers)
+        ordered[start:start] = longest[worker::workers]
+    items[:] = ordered
 
 
 def pytest_collection_finish():

@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -82,6 +83,7 @@ def start_server():
     Before Python 3.12.8 it does not inherit `sys.path`, and would silently preload nothing.
     """
     env = {"LANG": "C.UTF-8", "PYTHONPATH": str(Path(__file__).parents[1])}
+    env["PATH"] = str(Path(shutil.which("git")).parent)
     with mock.patch.dict(os.environ, env, clear=True):
         forkserver.ensure_running()
 

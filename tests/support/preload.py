@@ -1,18 +1,21 @@
 """Imported by the fork server: does once what each loopd process would do at its start."""
 
 import gc
+import os
 import pkgutil
 import tempfile
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import pydantic
 
+from loopd import api
 from loopd.cli.main import COMMANDS
 from loopd.providers import prices, registry
 from loopd.providers.engine import Adapter
-from loopd.storage.database import Database
-from loopd.storage.home import Home
+from support.project import Project
 
 
 def models(base=pydantic.BaseModel):
@@ -22,11 +25,24 @@ def models(base=pydantic.BaseModel):
             yield from models(model)
 
 
+def use_the_libraries(project):
+    """Queue, read and cancel a run, since Alembic and SQLAlchemy set much up on first use.
+
+    It is not driven: a driver remembers things, such as the programs that it has seen.
+    """
+    # If this is broken, it is for the tests to say how.
+    with mock.patch.dict(os.environ, project.env, clear=True), suppress(Exception):
+        run = api.start("Warm up", repo=project.repo, queue=True)["id"]
+        api.cancel(run)
+        api.history(run)
+
+
 gc.disable()
 # A fork imports its parent's main script, which may be pytest's, and its prelude's module.
 for name in (
     "pytest",
     "crash.tripwire",
+    "loopd.cli.terminal.log_output",
     "loopd.scheduler.postgres_queue",
     "loopd.storage.postgres.heartbeat",
     "loopd.storage.postgres.backend",
@@ -40,9 +56,8 @@ for engine in registry.KINDS.values():
 for model in models():
     model.model_rebuild()
 prices.rates_for("any-model", Adapter())
-# Alembic and SQLAlchemy set much up on first use. Each test still creates its own database.
 with tempfile.TemporaryDirectory() as folder:
-    Database(Home(Path(folder))).close()
+    use_the_libraries(Project(Path(folder)))
 # A collection writes to every object that it visits, so each fork would copy all their pages.
 gc.freeze()
 gc.enable()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from loopd.storage import reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from support import forking
@@ -218,6 +219,11 @@ class Project:
         if not self.home.exists():
             self.home.mkdir(mode=0o700)
             (self.home / "loopd.db").write_bytes(empty_database())
+            # The same room as loopd's reserve, with no data to make and flush.
+            if sys.platform == "linux" and self.home.parent == self.root:
+                home = Home(self.home)
+                with home.reserve.open("wb") as file:
+                    os.posix_fallocate(file.fileno(), 0, reserve.shortfall(home))
 
     def run(self, *args, code=0, task="Make it two"):
         self.with_database()
