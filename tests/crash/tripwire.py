@@ -75,6 +75,9 @@ class Tripwire:
         self.fatal = fatal
         self.counts = Counter()
         self.supervisor = None
+        # Lists, since an append is atomic.
+        self._writes_begun, self._writes_ended = [], []
+        self._known_counts = {}
         (self.control / "points").write_text("")
         (self.control / "launches").write_text("")
 
@@ -102,7 +105,7 @@ class Tripwire:
         def watched_writing(database, **options):
             timed = any(frame.f_code in TIMED_WRITES for frame, _ in traceback.walk_stack(None))
             points = nullcontext() if timed else self._around("write")
-            with points, writing(database, **options) as connection:
+            with points, self._noting_write(), writing(database, **options) as connection:
                 yield connection
 
         def watched_git(git, args, *rest):
@@ -149,12 +152,20 @@ class Tripwire:
         yield
         self._pass(f"after {effect}")
 
+    @contextmanager
+    def _noting_write(self):
+        self._writes_begun.append(None)
+        try:
+            yield
+        finally:
+            self._writes_ended.append(None)
+
     def _pass(self, name):
-        stage = self._read(COUNT_STAGES)
+        stage = self._count(COUNT_STAGES)
         thread = threading.current_thread().name
         if thread not in DAEMON_THREADS:
             # `run` drives in the main thread, and `resume` in a pool while the main thread waits.
-            thread = MERGING if self._read(COUNT_MERGING) else "command"
+            thread = MERGING if self._count(COUNT_MERGING) else "command"
         in_step = self.supervisor is not None and self.supervisor.poll() is None
         point = Point(stage, thread, self.counts[stage, thread], name, in_step)
         self.counts[stage, thread] += 1
@@ -163,8 +174,16 @@ class Tripwire:
         if self.fatal and point.position == self.fatal.position:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    def _count(self, query):
+        """Return a count. It is read again if any thread may have written since the last time."""
+        ended = len(self._writes_ended)
+        if len(self._writes_begun) > ended:
+            return self._read(query)
+        if (query, ended) not in self._known_counts:
+            self._known_counts[query, ended] = self._read(query)
+        return self._known_counts[query, ended]
+
     def _read(self, query):
-        """Read a count each time, since another thread may just have changed it."""
         if self.url:
             return sum(row["n"] for row in raw_sql.select(Home(), query))
         if not self.database.exists():
