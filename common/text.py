@@ -33,6 +33,15 @@ def missing_checks(checks: Iterable[str]) -> str:
     return " and ".join(f"no {check}" for check in checks)
 
 
+def network_advice(hosts: Sequence[str]) -> str:
+    """Return the sentence that says how to allow the hosts that a sandbox has refused."""
+    quoted = ", ".join(f'"{host}"' for host in hosts)
+    return (
+        f"The sandbox has refused {listing(hosts, 20)}. To allow that, add this to any hosts that "
+        f"[sandbox] has in loopd.toml: network = [{quoted}]"
+    )
+
+
 def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 

@@ -1,14 +1,16 @@
 """The keys of `loopd.toml`. Each field's docstring goes into the manual."""
 
+import re
 import shlex
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from loopd.common.text import parse_duration, parse_size
 from loopd.providers.engine import Adapter
+from loopd.workspace.sandbox.outside import rules
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
 AgentRole = Literal["coder", "planner", "reviewer"]
@@ -59,6 +61,32 @@ def _check_memory(size: int) -> int:
     if size < 1_000_000:
         raise ValueError('is too little for any program. Give a unit, as in "8GB"')
     return size
+
+
+def _host(entry: str) -> str:
+    host, port = rules.split(entry.strip())
+    name, slash, bits = host.removeprefix("*.").partition("/")
+    is_range = not slash or (bits.isdigit() and name.replace(".", "").isdigit()) or ":" in name
+    if "//" in host or not (rules.is_valid(name) and is_range and 0 < (port or 1) < 65536):
+        raise ValueError(
+            'should list hosts, not URLs: "example.com", "*.example.org", "example.com:8443", '
+            '"10.0.0.5" or "10.0.0.0/8". Or be "all"'
+        )
+    return entry.strip()
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*\*?", name, re.ASCII):
+        raise ValueError('should list names such as "DATABASE_URL" or "MYAPP_*", with no values')
+    if name == "LOOPD_DATABASE_URL":
+        raise ValueError("cannot have LOOPD_DATABASE_URL, which would let a step run anything")
+    return name
+
+
+def _path(path: str) -> str:
+    if not path.strip() or "\0" in path:
+        raise ValueError("should list paths of files or folders")
+    return path
 
 
 def _notifier(value: object) -> object:
@@ -136,10 +164,30 @@ class LimitsConfig(Table):
 
 
 class SandboxConfig(Table):
+    kind: Literal["none", "bubblewrap", "container"] = "none"
+    """The [sandbox](../guides/sandbox.md) for agents, setup, the gates and git's hooks."""
+    image: str | None = None
+    """For `container`: an image that Podman or Docker has."""
+    network: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(_as_list)] = []
+    """Hosts to allow besides the engine's own, such as `*.example.org`; or `"all"`."""
+    ports: list[Annotated[int, Field(ge=1, le=65535, strict=True)]] = []
+    """Loopback ports of this machine that stay reachable."""
+    env: Annotated[list[Annotated[str, AfterValidator(_variable)]], BeforeValidator(_as_list)] = []
+    """The names of the variables to pass in, besides a small safe set."""
+    read: Annotated[list[Annotated[str, AfterValidator(_path)]], BeforeValidator(_as_list)] = []
+    """Further paths to read. They may start with `~`, or be relative to the repository."""
+    write: Annotated[list[Annotated[str, AfterValidator(_path)]], BeforeValidator(_as_list)] = []
+    """Further paths to read and write."""
     coder: Literal["off", "worktree"] = "off"
-    """`worktree` lets a coder write only there, in its engine's files and in its `write` paths."""
+    """With no `kind`: `worktree` lets a coder write only there and in its engine's files."""
     reviewer: Literal["required", "off"] = "required"
-    """`off` runs a custom reviewer outside the sandbox, with all your rights."""
+    """With no `kind`: `off` runs a custom reviewer without Landlock, with all your rights."""
+
+    @model_validator(mode="after")
+    def _has_an_image(self) -> Self:
+        if self.kind == "container" and not (self.image or "").strip():
+            raise ValueError('needs an `image` for kind = "container", such as "python:3.12"')
+        return self
 
 
 class Config(Table):

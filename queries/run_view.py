@@ -99,6 +99,7 @@ class RunView:
     bound: bool
     """Whether the run is pinned to its host."""
     host: str | None
+    refused_hosts: list[str]
     after_all: list[str]
     members: list[MemberView]
     merge_command: str | None
@@ -167,6 +168,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         cleaned=row.cleaned,
         bound=bool(row.host) and not row.portable,
         host=row.host if row.host and has_host else None,
+        refused_hosts=row.refused_hosts.split(",") if row.refused_hosts else [],
         after_all=row.parents,
         members=members_of(row),
         merge_command=merge_command.of(row),

@@ -186,6 +186,10 @@ class StepEnded(WorkEvent):
     """The engine that takes over, if this one is unavailable or has used up its retries."""
     set_aside: tuple[str, ...] = ()
     """The folder and the ref that keep what loopd undid after the step."""
+    refused_hosts: tuple[MaskedText, ...] = ()
+    """What the step has asked for, and `sandbox.network` lacks."""
+    hosts_are_unneeded: bool = False
+    """A check is green without them, so they cannot be why a later one is red."""
 
 
 class PhaseCompleted(StepEnded):

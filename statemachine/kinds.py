@@ -41,6 +41,7 @@ StopReason = Literal[
     "resource_limit",
     "reviewer_wrote",
     "round_limit",
+    "sandbox_failed",
     "scope_limit",
     "setup_failed",
     "stuck",

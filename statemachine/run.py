@@ -63,6 +63,10 @@ class Run(Record):
     leftovers: tuple[str, ...] = ()
     """What setup has left in the workspace."""
     last_setup: LastSetup | None = None
+    refused_hosts: tuple[str, ...] = ()
+    """What the sandbox has refused since the config last changed."""
+    unneeded_hosts: tuple[str, ...] = ()
+    """Those of them for which a red check is not stopped."""
     description: str | None = None
     """The file with the pull request's text, the plan or the review."""
     config_file: ConfigFile | None = None

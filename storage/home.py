@@ -78,6 +78,11 @@ class Home:
         except (ValueError, TypeError):
             raise InputError(f"{self.restoration_file} is damaged. Delete it.") from None
 
+    @property
+    def caches(self) -> Path:
+        """What setup has downloaded in a sandbox, for each repository."""
+        return self.root / "caches"
+
     def run(self, run_id: str) -> Path:
         return self.runs / run_id
 

@@ -108,6 +108,7 @@ def _text(run: Run) -> dict[str, str | None]:
         "remedy": run.stop.remedy,
         "scope_title": _scope_title(run),
         "members": _members(run),
+        "refused_hosts": ",".join(run.refused_hosts) or None,
     }
     if run.host:  # PostgreSQL's text cannot contain a NUL
         return {column: value and value.replace("\0", "") for column, value in text.items()}

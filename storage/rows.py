@@ -119,6 +119,8 @@ class StoredRun:
     """Its further parents, with commas between them."""
     members: str | None
     """For an integration, its members as JSON."""
+    refused_hosts: str | None
+    """With commas between them."""
     exempt_from: str | None
     max_jobs: int | None
     batch: str | None

@@ -68,6 +68,7 @@ runs = Table(
     Column("worker", BigInteger),
     Column("also_after", Text),
     Column("members", Text),
+    Column("refused_hosts", Text),
     Index("runs_by_age", "created_at"),
     Index("runs_by_name", "name", "created_at"),
     Index("runs_by_repo", "repo", "created_at"),

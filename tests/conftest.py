@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import settings
 
-from loopd.workspace.sandbox import is_available as has_sandbox
+from loopd.workspace.sandbox.landlock import is_available as has_sandbox
 from support import harnesses, postgres_server
 from support.fake_model import FakeModel
 from support.night import Night

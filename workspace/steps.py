@@ -1,17 +1,19 @@
 """loopd's side of a supervised step: the job that goes in, and the exit record that comes out."""
 
+import itertools
 import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 import psutil
 
 from loopd.workspace import supervisor
+from loopd.workspace.sandbox import HOST, Sandbox, records
 from loopd.workspace.supervision import stopping
 
 _SUPERVISOR = (sys.executable, "-I", "-S", supervisor.__file__)
@@ -61,6 +63,7 @@ class Job:
     limits: StepLimits = StepLimits()
     folders: Sequence[str] = ()
     """Where the run's files are. The default is `cwd` and the step's folder."""
+    sandbox: Sandbox = HOST
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Exit:
     breach: LimitBreach | None = None
     start_error: str = ""
     """Why a command could not be started, if the machine had no process or memory to spare."""
+    sandbox_failed: bool = False
+    """The sandbox has ended before it could start the first command. The output says why."""
 
     @property
     def code(self) -> int:
@@ -102,8 +107,12 @@ def launch(
     descriptors = [lock.fileno() for lock in locks]
     use_cgroup = (job.limits.memory or job.limits.processes) and _has_cgroups(env)
     command = [*(_IN_OWN_CGROUP if use_cgroup else ()), *_SUPERVISOR]
+    commands, env = job.sandbox.wrap(job.commands, Path(job.cwd), env, folder)
+    # The supervisor may get one command for them all. `read_exit` tells them apart again.
+    supervised = asdict(replace(job, commands=commands, sandbox=HOST))
+    supervised |= {"sandbox": job.sandbox.kind, "sandboxed_commands": job.commands}
     try:
-        (folder / "job.json").write_text(json.dumps(asdict(job)))
+        (folder / "job.json").write_text(json.dumps(supervised))
         with (folder / "supervisor.err").open("wb") as errors:
             return subprocess.Popen(
                 [*command, folder, *map(str, descriptors)],
@@ -151,7 +160,7 @@ def read_exit(folder: Path) -> Exit:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
         return _lost(folder)
-    return Exit(
+    exit = Exit(
         record["ended"],
         codes=tuple(command["code"] for command in record["commands"]),
         times=tuple(command["seconds"] for command in record["commands"]),
@@ -160,6 +169,21 @@ def read_exit(folder: Path) -> Exit:
         breach=LimitBreach(**record["breach"]) if record.get("breach") else None,
         start_error=record.get("start_error", ""),
     )
+    return _with_each_command(folder, exit)
+
+
+def _with_each_command(folder: Path, exit: Exit) -> Exit:
+    """Return the exit with a code and a time for each command that a sandbox has started."""
+    if not (exit.codes and records.has_marks(folder)):
+        return exit
+    commands = json.loads((folder / "job.json").read_bytes())["sandboxed_commands"]
+    starts = records.start_times(folder, len(commands))
+    if not starts:
+        return replace(exit, sandbox_failed=exit.ended == "exited" and exit.code != 0)
+    spans = (max(later - start, 0) / 1e9 for start, later in itertools.pairwise(starts))
+    times = [round(min(span, exit.seconds), 3) for span in spans]
+    last = round(max(exit.seconds - sum(times), 0), 3)
+    return replace(exit, codes=(*(0 for _ in times), exit.code), times=(*times, last))
 
 
 def _lost(folder: Path) -> Exit:

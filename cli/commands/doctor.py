@@ -16,8 +16,8 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import compat as compat_checks
 from loopd.runner.doctor import run_checks, scratch_run
 from loopd.statemachine.results import Usage
-from loopd.workspace import sandbox
 from loopd.workspace.repository import Repository
+from loopd.workspace.sandbox import landlock
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
 _STATUS_BY_PASSED = {True: "ok", False: "failed", None: "unknown"}
@@ -80,7 +80,7 @@ def compat(
     values = loader.with_flags(values, loader.Flags(engine=engine, model=model, effort=effort))
     checked = loader.validate(values, "the config")
     selection = engine_choice.selection(checked, checked.engines["default"], "reviewer")
-    if not sandbox.is_available():
+    if not landlock.is_available():
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
     results = []
@@ -115,7 +115,7 @@ def compat(
                 "model": selection.model,
                 "roles": roles,
                 "tasks": tasks,
-                "confined": sandbox.is_available(),
+                "confined": landlock.is_available(),
             }
             | usage.model_dump(include={"tokens", "cost_usd"})
         )

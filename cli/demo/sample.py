@@ -4,7 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from loopd.workspace import samples, sandbox
+from loopd.workspace import samples
+from loopd.workspace.sandbox import landlock
 
 TASK = "Add median() to stats.py"
 # The demo and its agent synchronize through these files.
@@ -39,7 +40,7 @@ def _config(folder: Path) -> str:
     return (
         'phases = ["implement", "gate", "review", "address", "docs", "git"]\n'
         f"gate = {json.dumps(gate, ensure_ascii=False)}\nsetup = []\n"
-        f'sandbox.reviewer = "{"required" if sandbox.is_available() else "off"}"\n\n'
+        f'sandbox.reviewer = "{"required" if landlock.is_available() else "off"}"\n\n'
         f"[engines]\n{roles}\n[adapters.scripted]\n"
         f"command = {json.dumps(agent, ensure_ascii=False)}\n"
     )

@@ -39,6 +39,7 @@ def _describe_other(event: Event) -> str:
                 _describe_step_end(event)
                 + _left_out_suffix(event.work)
                 + _reverted_suffix(event.set_aside)
+                + _refused_suffix(event)
             )
         case events.SetupOutdated():
             return f"setup runs again, since {event.detail}"
@@ -204,6 +205,11 @@ def _describe_plan(plan: Plan) -> str:
 
 def _left_out_suffix(work: results.Work | None) -> str:
     return f"; left out of the commits: {listing(work.left_out)}" if work and work.left_out else ""
+
+
+def _refused_suffix(event: events.StepEnded) -> str:
+    is_said = isinstance(event, events.StepFailed) or not event.refused_hosts
+    return "" if is_said else f"; the sandbox refused {listing(event.refused_hosts)}"
 
 
 def _reverted_suffix(set_aside: tuple[str, ...]) -> str:

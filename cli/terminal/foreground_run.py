@@ -12,7 +12,7 @@ from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.text import listing, missing_checks, one_line
 from loopd.config.linked_files import MAX_FILES
 from loopd.config.pipelines import agent_phases
-from loopd.config.schema import shown
+from loopd.config.schema import SandboxConfig, shown
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
 from loopd.scheduler import foreground
@@ -91,6 +91,7 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
         ("left out", listing(draft.inputs.left_out_files)),
         ("scopes", "\n".join(scopes)),
         *(("engine", line) for line in _engine_lines(draft, pipeline)),
+        ("sandbox", _sandbox(config.sandbox)),
         ("workdir", config.workdir if setup or gates else None),
         ("setup", "\n".join(map(shown, setup))),
         ("gate", "\n".join(map(shown, gates))),
@@ -120,11 +121,19 @@ def _describe_engine(draft: RunDraft, phase: Phase) -> str:
         parts.append(f"{selection.effort} effort")
     if payer:
         parts.append(f"paid by {payer}")
-    if selection.sandboxed:
+    if selection.sandboxed and config.sandbox.kind == "none":
         parts.append("in the sandbox")
     for fallback in config.choice(phase.name, selection.role).fallback:
         parts.append(f"or else {fallback.name}")
     return ", ".join(filter(None, parts))
+
+
+def _sandbox(config: SandboxConfig) -> str | None:
+    if config.kind == "none":
+        return None
+    kind = f"a container of {config.image}" if config.kind == "container" else config.kind
+    allowed = [*config.network, *(f"the port {port}" for port in config.ports)]
+    return f"{kind}, with {listing(allowed, 20) if allowed else 'no network but the engines'}"
 
 
 def _subject(created: RunCreated) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
-from loopd.common.text import count, dollars, listing, missing_checks, one_line
+from loopd.common.text import count, dollars, listing, missing_checks, network_advice, one_line
 from loopd.common.urls import is_url
 from loopd.queries.run_view import MemberView, RunView
 from loopd.statemachine import states
@@ -26,6 +26,7 @@ def format_run(run: RunView) -> str:
         ("why", run.detail),
         ("until", run.wake_at and clock.local(run.wake_at)),
         ("unchecked", missing_checks(run.unchecked)),
+        ("network", _network_advice(run)),
         ("repo", run.repo),
         ("host", run.host),
         ("batch", run.batch),
@@ -185,6 +186,11 @@ def _command_after_done(run: RunView) -> str | None:
     if run.plan:
         return shlex.join(["loopd", "run", "--repo", run.repo, "-f", run.plan])
     return None
+
+
+def _network_advice(run: RunView) -> str | None:
+    is_said = all(host in (run.detail or "") for host in run.refused_hosts)
+    return None if is_said else network_advice(run.refused_hosts)
 
 
 def _update_command(run: RunView) -> str | None:

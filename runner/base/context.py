@@ -9,6 +9,7 @@ from loopd.common import log
 from loopd.config import repos
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.base.sandboxing import RunSandbox
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
@@ -38,6 +39,9 @@ class Context:
         path = home.workspace(run.id) if self.repository.url else Path(run.created.worktree)
         self.workspace = Workspace(
             self.repository, path, run.id, self.run_folder, home.mark(run.id)
+        )
+        self.sandbox = RunSandbox(
+            self.config.sandbox, home, run.id, run.created.repo, self.workspace.source
         )
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. Call it before changing the remote."""
@@ -119,10 +123,11 @@ class Context:
         """Return the event that announces the next step."""
         return StepStarted(step=self.step_number, phase=self.run.state)
 
-    def job(self, commands: Sequence[Sequence[str]]) -> Job:
+    def job(self, commands: Sequence[Sequence[str]], *, fills_cache: bool = False) -> Job:
         """Return the job that runs setup or a gate in the workspace."""
         folder = self.workspace.path / (self.config.workdir or "")
-        return Job(commands, cwd=str(folder), timeout=self.config.timeout, sync=True)
+        sandbox = self.sandbox.in_workspace(self.workspace.path, fills_cache=fills_cache)
+        return Job(commands, str(folder), self.config.timeout, sync=True, sandbox=sandbox)
 
     def limited(self, job: Job) -> Job:
         """Return the job with the run's limits."""

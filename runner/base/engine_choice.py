@@ -12,7 +12,7 @@ from loopd.providers import registry, versions
 from loopd.providers.engine import Engine, Role
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
-from loopd.workspace import sandbox
+from loopd.workspace.sandbox import landlock
 
 
 class Unavailable(InputError):
@@ -87,7 +87,8 @@ def selection(
     sandboxed = config.sandbox.coder == "worktree"
     if rights == "reviewer":
         sandboxed = engine.capabilities[rights].needs_jail and config.sandbox.reviewer != "off"
-    if here and sandboxed and not sandbox.is_available():
+    has_runs_sandbox = config.sandbox.kind != "none"
+    if here and sandboxed and not (has_runs_sandbox or landlock.is_available()):
         raise Unavailable(
             f"as a {role}, {choice.name!r} is to run in loopd's sandbox, and this system has no "
             f'Landlock (Linux 6.2 or later). To trust it without, set sandbox.{rights} = "off" in '
@@ -100,7 +101,9 @@ def selection(
             f"the engine {choice.name!r} needs a model. Name one with --model, or with `model` "
             f"under [adapters.{choice.name}]."
         )
-    return EngineSelection(choice.name, kind, role, engine, model, choice.effort, sandboxed)
+    return EngineSelection(
+        choice.name, kind, role, engine, model, choice.effort, sandboxed or has_runs_sandbox
+    )
 
 
 def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:

@@ -43,4 +43,5 @@ def job(context: Context, commands: Sequence[PhaseCommand]) -> Job:
         [["env", f"LOOPD_PHASE={each.phase}", *argv(each.command.command)] for each in commands],
         cwd=str(context.fresh_checkout / (context.config.workdir or "")),
         timeout=context.config.timeout * len(phases),
+        sandbox=context.sandbox.in_fresh_checkout(context.fresh_checkout),
     )

@@ -13,7 +13,7 @@ from loopd.runner.doctor import scratch_run
 from loopd.statemachine import states
 from loopd.statemachine.results import Usage
 from loopd.statemachine.run import Run
-from loopd.workspace import sandbox
+from loopd.workspace.sandbox import Access, landlock
 
 TASK = (
     "Add the function paginate(items, size) to pages.py. It returns the items as a list of pages "
@@ -73,11 +73,11 @@ def run_sample_tasks(values: Values, observer: Observer) -> Iterator[CompatResul
 
     `values` has the engine under test as its default, and the user's adapters.
     """
-    sandboxed = sandbox.is_available()
+    sandboxed = landlock.is_available()
     gate = [sys.executable, "-B", "-m", "unittest", "-q"]
     shared = values | {
         # The gate runs what the model wrote, so it is sandboxed as well.
-        "gate": [sandbox.wrap(gate, read=[Path("/")], write=[]) if sandboxed else gate],
+        "gate": [_read_only(gate) if sandboxed else gate],
         "sandbox": values.get("sandbox", {}) | {"coder": "worktree" if sandboxed else "off"},
         "timeout": "10m",
         "max_rounds": 1,
@@ -125,7 +125,7 @@ def _try_planner(shared: Values, observer: Observer) -> CompatResult:
         "engines": shared["engines"] | {"reviewer": {"name": "sample-reviewer"}},
         "adapters": shared.get("adapters", {}) | {"sample-reviewer": approver},
     }
-    if not sandbox.is_available():
+    if not landlock.is_available():
         planning["sandbox"] = shared["sandbox"] | {"reviewer": "off"}
     run = scratch_run.run_on_sample(
         {"pages.py": _MODULE}, LARGE_TASK, shared | planning, observer, "plan"
@@ -160,3 +160,8 @@ def _result(role: AgentRole, task: str, run: Run, *, passed: bool) -> CompatResu
         )
     unreachable = run.stop.reason in _UNREACHABLE or run.failures.transient_errors
     return CompatResult(role, task, None if unreachable else passed, detail, run.usage)
+
+
+def _read_only(command: list[str]) -> list[str]:
+    sandbox = landlock.Landlock(Access(read=(Path("/"),)))
+    return list(sandbox.wrap([command], Path(), {}).commands[0])

@@ -14,8 +14,8 @@ from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries
 from loopd.storage.database import Database
-from loopd.workspace import sandbox
 from loopd.workspace.git import Git
+from loopd.workspace.sandbox import landlock
 
 MIN_GIT_VERSION = (2, 31)
 LOW_DISK_BYTES = 1 << 30
@@ -35,7 +35,7 @@ def check_git() -> Check:
 
 
 def check_sandbox() -> Check:
-    if sandbox.is_available():
+    if landlock.is_available():
         return Check("sandbox", "ok", "Landlock is available.")
     return Check(
         "sandbox",

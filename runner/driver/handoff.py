@@ -7,7 +7,7 @@ from dataclasses import replace
 from loopd.common.errors import InputError
 from loopd.config import repos
 from loopd.config.pipelines import ROLES, agent_phases
-from loopd.runner.base import engine_choice
+from loopd.runner.base import engine_choice, sandboxing
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import cleanup, publish, recovery, screening
@@ -35,6 +35,10 @@ def missing_requirement(context: Context) -> str | None:
     An engine that is a script in the repository may only be missing because it is not fetched yet.
     """
     config, root = context.config, str(context.repository.root)
+    try:
+        sandboxing.require(config.sandbox)
+    except InputError as error:
+        return str(error)
     for phase in agent_phases(context.run.pipeline):
         adapter = config.adapters.get(config.choice(phase.name, ROLES[phase.kind]).name or "")
         try:
@@ -77,6 +81,7 @@ def take_over(context: Context) -> HostChanged:
     home, run = context.home, context.run
     require_reachable(home, run, "Run this there.")
     fetch(context)
+    sandboxing.require(context.config.sandbox)
     for phase in agent_phases(run.pipeline):
         engine_choice.first_choice(context.config, phase)
     missing = _missing_copy(context)

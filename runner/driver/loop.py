@@ -12,7 +12,7 @@ from typing import assert_never
 
 from loopd.common.errors import DatabaseUnavailable, InputError, OwnedError
 from loopd.common.log import get_logger
-from loopd.runner.base import plans
+from loopd.runner.base import plans, sandboxing
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
@@ -203,7 +203,7 @@ class Driver:
         self.selector.record_availability(step, event)
         event = self.selector.with_fallback(context, step, event)
         self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else agent)
-        files.remove(context.fresh_checkout)
+        cleanup.after_step(context)
         if isinstance(event, events.StepFailed) and event.transient and not self.run.stopped:
             self.control.back_off(self.run.failures.transient_errors, context.config.retry_delay)
 
@@ -211,6 +211,7 @@ class Driver:
         """Repair the workspace if need be, the first time that no step is running in it."""
         self.context.workspace.ignore(leftovers.paths(self.context))
         if not self._has_workspace:
+            sandboxing.require(self.context.config.sandbox)
             recovery.take_over(self.context)
             self._has_workspace = True
 
@@ -271,6 +272,8 @@ class Driver:
         reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
+        elif isinstance(error, sandboxing.SandboxUnavailable):
+            reason = "sandbox_failed"
         stop = Stop(reason=reason, detail=str(error))
         self._record(events.RunBlocked(stop=stop, work=work))
 

@@ -1,7 +1,7 @@
 """Turns a step that has ended into the event that the driver journals."""
 
 from loopd.runner.base.context import Context
-from loopd.runner.driver import resource_limit
+from loopd.runner.driver import resource_limit, sandbox_outcome
 from loopd.runner.git import changes
 from loopd.runner.phases import PHASES, agent_step
 from loopd.statemachine.events import (
@@ -24,8 +24,12 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     needs_workspace = context.run.pipeline.has_branch and context.run.kind != "merge"
     if needs_workspace and not context.workspace.exists:
         event = _workspace_lost(context, step, exit)
+    elif exit.sandbox_failed:
+        event = sandbox_outcome.cannot_start(context)
     else:
-        event = PHASES[context.run.kind].conclude(context, exit)
+        event = sandbox_outcome.amended(
+            context, PHASES[context.run.kind].conclude(context, exit), exit
+        )
     if exit.breach and not isinstance(event, WorktreeLost):
         kept = {name: getattr(event, name) for name in StepEnded.model_fields}
         event = StepFailed(stop=resource_limit.stop(context, exit.breach), **kept)

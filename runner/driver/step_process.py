@@ -52,7 +52,7 @@ class StepProcess:
         """Start the supervisor. It inherits the step's and the slot's locks, which outlive us."""
         assert self._slot is not None
         env: dict[str, str | None] = {
-            **step_environment(self._home.root),
+            **job.sandbox.inherit(step_environment(self._home.root)),
             "PWD": job.cwd,
             "LOOPD_RUN_ID": run.id,
             "LOOPD_REPO": str(self._home.checkout(run.created.repo)),

@@ -14,12 +14,18 @@ def end_processes(context: Context) -> None:
         context.workspace.clear_locks(context.branch.name)
 
 
+def after_step(context: Context) -> None:
+    """Remove the folders that last for one step."""
+    files.remove(context.fresh_checkout)
+    context.sandbox.clear_step()
+
+
 def before_stopping(context: Context) -> None:
     """Leave nothing half made. Errors are ignored, since a run must always be able to stop."""
     end_processes(context)
     context.workspace.remove_unfinished()
     if not context.run.step:
-        files.remove(context.fresh_checkout)
+        after_step(context)
     if not context.workspace.exists:
         with suppress(GitError):
             context.workspace.remove_link()

@@ -17,7 +17,7 @@ from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
-from loopd.runner.base import engine_choice, notifiers, plan_text, plans
+from loopd.runner.base import engine_choice, notifiers, plan_text, plans, sandboxing
 from loopd.runner.base.context import Context
 from loopd.runner.driver import work_item
 from loopd.runner.git import publish
@@ -259,7 +259,8 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
 
 
 def require_tools(config: Config, pipeline: Pipeline) -> None:
-    """Raise an `InputError` if this host lacks an engine or a notifier that the run needs."""
+    """Raise an `InputError` if this host lacks the run's sandbox, an engine or a notifier."""
+    sandboxing.require(config.sandbox)
     for phase in agent_phases(pipeline):
         engine_choice.first_choice(config, phase)
     notifiers.check(config.notify)

@@ -12,7 +12,7 @@ from loopd.providers.engine import Call, Transcript
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.runner.phases import agent_step
+from loopd.runner.phases import agent_sandbox, agent_step
 from loopd.workspace import files, output, processes, steps
 from loopd.workspace.environment import step_environment
 from loopd.workspace.steps import Exit, Job
@@ -89,7 +89,7 @@ def _run(
     folder: Path,
     give_up: Callable[[], bool],
 ) -> Exit:
-    command = agent_step.command_for(context, selection, call)
+    command, sandbox = agent_sandbox.command_for(context, selection, call)
     job = Job(
         [command.argv],
         cwd=str(command.cwd or call.cwd),
@@ -98,8 +98,9 @@ def _run(
         split_stderr=True,
         last_lines=command.last_lines,
         grace=context.config.result_grace,
+        sandbox=sandbox,
     )
-    env = {**step_environment(context.home.root), "PWD": job.cwd, **command.env}
+    env = {**sandbox.inherit(step_environment(context.home.root)), "PWD": job.cwd, **command.env}
     supervisor = steps.launch(
         folder, job, {name: value for name, value in env.items() if value is not None}, []
     )

@@ -9,10 +9,10 @@ from loopd.common import backoff
 from loopd.common.markdown import ITEM
 from loopd.common.text import duration, one_line, plain, shorten
 from loopd.providers import prices, registry
-from loopd.providers.engine import Call, Command, Engine, Outcome, Role, Transcript
+from loopd.providers.engine import Call, Outcome, Role, Transcript
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.phases import agent_sandbox
 from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine import verdict
@@ -22,7 +22,7 @@ from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Conversation, Usage
 from loopd.storage import clock
-from loopd.workspace import files, output, sandbox
+from loopd.workspace import files, output
 from loopd.workspace.steps import Exit, Job
 
 # A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
@@ -90,7 +90,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
-    command = command_for(context, selection, call)
+    command, sandbox = agent_sandbox.command_for(context, selection, call)
     return Launch(
         context.intent().replace(
             engine=selection.name,
@@ -111,6 +111,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             busy_lines=command.busy_lines,
             grace=config.result_grace,
             sync=True,
+            sandbox=sandbox,
         ),
         {
             "LOOPD_ROLE": selection.role,
@@ -120,12 +121,6 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             **command.env,
         },
     )
-
-
-def command_for(context: Context, selection: EngineSelection, call: Call) -> Command:
-    """Return the command that carries out a call, in the sandbox if the engine needs that."""
-    command = selection.engine.command(call)
-    return _sandboxed(context, selection.engine, call, command) if selection.sandboxed else command
 
 
 def read_outcome(context: Context, exit: Exit) -> Outcome:
@@ -240,22 +235,3 @@ def _is_a_sandboxed_reader(context: Context) -> bool:
     rights = _parser(context).engine.capabilities.get("reviewer")
     confined = bool(rights and rights.needs_jail) and context.config.sandbox.reviewer != "off"
     return confined and context.run.kind in READER_KINDS
-
-
-def _sandboxed(context: Context, engine: Engine, call: Call, command: Command) -> Command:
-    """Wrap a command in the sandbox.
-
-    A reviewer reads only the code and its own files. A coder reads all, and writes its workspace.
-    """
-    for folder in engine.own_files()[:1]:  # a rule can name only what exists
-        folder.mkdir(parents=True, exist_ok=True)
-    write = [call.exchange, call.state, *engine.own_files(), *map(Path, engine.adapter.write)]
-    if call.role == "coder":
-        read, write = [Path("/")], [call.cwd, *sandbox.TERMINALS, *write]
-    else:
-        private = (Path.home(), context.home.root, context.repository.root)
-        own = [*sandbox.installation(command.argv, private), *map(Path, engine.adapter.read)]
-        read = [call.cwd, call.prompt_file, *own]
-    scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}
-    argv = sandbox.wrap(command.argv, read=read, write=write)
-    return replace(command, argv=argv, env={**scratch, **command.env})

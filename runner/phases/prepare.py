@@ -11,6 +11,7 @@ from loopd.runner.phases import check_result
 from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
+from loopd.storage import run_queries
 from loopd.workspace import files, output
 from loopd.workspace.checkout import local_files
 from loopd.workspace.steps import Exit
@@ -36,7 +37,8 @@ def build(context: Context) -> Launch:
     intent = context.intent().replace(slot=context.slot)
     if not commands:
         files.sync_filesystem(workspace.path)
-    return Launch(intent, context.job(commands) if commands else None)
+        return Launch(intent)
+    return Launch(intent, context.job(commands, fills_cache=_has_only_the_users_code(context)))
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
@@ -95,6 +97,16 @@ def _add_draft(context: Context, draft: str) -> None:
     # It stays in the index, which tells it from what setup leaves.
     context.workspace.git("read-tree", "--reset", "-u", draft)
     context.workspace.set_merge_head(context.run.progress.merge_head)
+
+
+def _has_only_the_users_code(context: Context) -> bool:
+    """Return whether nothing in the workspace is an agent's, so that setup may fill the cache."""
+    run = context.run
+    if not context.sandbox.is_on or run.checked_out or run.progress.newest != run.created.base:
+        return False
+    base_branch = run.created.base_branch.removeprefix(f"{context.config.remote}/")
+    has_parents = bool(run.queue_entry and run.queue_entry.parents)
+    return not (has_parents or base_branch in run_queries.branches(context.home, run.created.repo))
 
 
 def _is_postponed(context: Context) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
-from loopd.common.text import one_line, shorten
+from loopd.common.text import network_advice, one_line, shorten
 from loopd.config import templates
 from loopd.providers.engine import Call
 from loopd.runner.base import gate_commands
@@ -140,6 +140,11 @@ class Prompt:
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
+            )
+        if self.run.refused_hosts:
+            notes.append(
+                f"## The network\n\n{network_advice(self.run.refused_hosts)}\n\nOnly the user can "
+                "do that. Do without those hosts if you can, and otherwise ask for that line."
             )
         if progress.blank:
             notes.append(

@@ -65,7 +65,13 @@ def _coder_rules(
             "At the end, setup and the checks run in a fresh checkout. So declare a new dependency "
             "in the project's manifest; loopd then runs setup again."
         )
-    if selection.sandboxed:
+    if context.sandbox.is_on:
+        hosts = listing(context.config.sandbox.network, 30) or "none"
+        rules.append(
+            "You are in a sandbox, as setup and the checks are. You can write only there, in your "
+            f"home folder, in /tmp and in the files named here. The hosts that answer: {hosts}."
+        )
+    elif selection.sandboxed:
         rules.append("A sandbox lets you write only there, in $TMPDIR and in the files named here.")
     if context.config.protect:
         rules.append(f"Do not change these protected paths: {listing(context.config.protect, 50)}.")

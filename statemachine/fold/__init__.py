@@ -188,6 +188,8 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         failures = failures.replace(interruptions=failures.interruptions + 1)
     elif event.outage:
         failures = failures.replace(outages=failures.outages + 1)
+    if event.refused_hosts:
+        run = checks.with_refusals(run, event)
     return run.replace(
         step=None,
         failures=failures,

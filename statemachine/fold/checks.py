@@ -6,6 +6,8 @@ from loopd.statemachine.progress import CheckNotes, Flake, Progress
 from loopd.statemachine.run import LastSetup, Run
 from loopd.statemachine.states import PREPARE
 
+_MOST_HOSTS = 50
+
 
 def prepared(run: Run, result: results.Prepared) -> Run:
     """Apply the end of setup. If it failed on a coder's change, it counts as a red gate."""
@@ -64,6 +66,16 @@ def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
     if event.taken_out:
         notes = notes.replace(taken_out=notes.taken_out | {run.state: event.taken_out})
     return run.replace(progress=run.progress.replace(check_notes=notes))
+
+
+def with_refusals(run: Run, event: events.StepEnded) -> Run:
+    def extended(hosts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*hosts, *event.refused_hosts)))[-_MOST_HOSTS:]
+
+    run = run.replace(refused_hosts=extended(run.refused_hosts))
+    if event.hosts_are_unneeded:
+        return run.replace(unneeded_hosts=extended(run.unneeded_hosts))
+    return run
 
 
 def _with_files_of(run: Run, result: results.Gated) -> Progress:

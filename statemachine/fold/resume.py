@@ -38,6 +38,10 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         rebase_onto=event.onto or progress.rebase_onto,
         wants_update=not progress.integration and (event.update or progress.wants_update),
     )
+    if event.config_file:
+        run = run.replace(refused_hosts=(), unneeded_hosts=())
+    elif event.message:
+        run = run.replace(unneeded_hosts=run.refused_hosts)
     if event.waive:
         progress = findings.waived(progress, event.waive, event.by)
     if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):

@@ -37,7 +37,7 @@ def test_an_engine_whose_reviewer_could_write_is_refused(monkeypatch):
 
 
 def test_without_a_sandbox_a_custom_reviewer_is_refused_unless_the_user_trusts_it(monkeypatch):
-    monkeypatch.setattr("loopd.workspace.sandbox.is_available", lambda: False)
+    monkeypatch.setattr("loopd.workspace.sandbox.landlock.is_available", lambda: False)
     values = {"adapters": {"mine": {"command": ["sh"]}}}
     with pytest.raises(InputError, match=r'sandbox\.reviewer = "off"'):
         engine_choice.selection(Config(**values), EngineConfig(name="mine"), "reviewer")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from loopd.workspace import sandbox
+from loopd.workspace.sandbox import landlock
 from support.prerequisites import require
 
 # Which modules are loaded already differs between Pythons, so this refuses each import statement.
@@ -29,10 +29,10 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 @pytest.fixture
 def run(tmp_path):
-    require(sandbox.is_available(), "Landlock")
+    require(landlock.is_available(), "Landlock")
 
     def run(*argv):
-        script = sandbox.wrap(argv, read=[], write=[])[2:]
+        script = landlock.Landlock().wrap([argv], tmp_path, {}).commands[0][2:]
         command = [sys.executable, "-I", "-c", WITHOUT_IMPORTS, *script]
         env = {"PATH": "/usr/bin:/bin"}
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

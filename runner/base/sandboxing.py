@@ -1,0 +1,119 @@
+"""Gives a run its sandbox, and says what setup and the gates may reach in it."""
+
+import hashlib
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+
+from loopd.common.errors import InputError
+from loopd.config.schema import SandboxConfig
+from loopd.storage.home import Home
+from loopd.workspace import files
+from loopd.workspace.checkout.source import Source
+from loopd.workspace.sandbox import Access, HomeFolder, Host, Network, Sandbox, toolchains
+from loopd.workspace.sandbox.bubblewrap import Bubblewrap
+from loopd.workspace.sandbox.container import Container
+
+FOLDER = "sandbox"
+"""In a run's folder, what is only for its sandbox. Nothing there is needed to resume."""
+# One trial serves all the tasks of a batch.
+_TRIAL_VALID_SECONDS = 60
+_works_until: dict[tuple[str, str | None], float] = {}
+
+
+class SandboxUnavailable(InputError):
+    """The config asks for a sandbox that does not work on this machine."""
+
+
+def of_kind(config: SandboxConfig) -> Sandbox:
+    """Return the configured kind of sandbox, with access to nothing."""
+    if config.kind == "container":
+        return Container(image=config.image or "")
+    return Bubblewrap() if config.kind == "bubblewrap" else Host()
+
+
+def require(config: SandboxConfig) -> None:
+    """Raise unless the configured sandbox works here. A run never goes without it."""
+    key = (config.kind, config.image)
+    if config.kind == "none" or time.monotonic() < _works_until.get(key, 0):
+        return
+    problem = of_kind(config).problem()
+    if problem:
+        raise SandboxUnavailable(
+            f'the config asks for a sandbox of the kind "{config.kind}", but {problem}. To run '
+            'with no sandbox, and so with all your rights, set kind = "none" under [sandbox].'
+        )
+    _works_until[key] = time.monotonic() + _TRIAL_VALID_SECONDS
+
+
+def cache_folder(home: Home, repo: str, config: SandboxConfig) -> Path:
+    """Return the home folder that setup on a repository's base fills, for all its runs."""
+    key = "\0".join([repo, config.kind, config.image or ""])
+    return home.caches / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+
+
+class RunSandbox:
+    def __init__(
+        self, config: SandboxConfig, home: Home, run_id: str, repo: str, source: Source
+    ) -> None:
+        self._config, self._home, self._source = config, home, source
+        self._folder = home.run(run_id) / FOLDER
+        self._cache = cache_folder(home, repo, config)
+        self.is_on = config.kind != "none"
+
+    @cached_property
+    def common(self) -> Sandbox:
+        """The sandbox with what every command of the run has. It has no checkout and no home."""
+        config, sandbox = self._config, of_kind(self._config)
+        if not self.is_on:
+            return sandbox
+        root = self._source.root
+        private = (Path.home(), self._home.root, root, self._source.common_dir)
+        access = Access(
+            read=self._paths(config.read),
+            write=self._paths(config.write),
+            tools=tuple(toolchains.paths(private)),
+            hidden=private,
+            variables=(*toolchains.VARIABLES, *config.env),
+            network=Network(hosts=tuple(config.network), ports=tuple(config.ports)),
+        )
+        return sandbox.with_access(**vars(access))
+
+    def in_workspace(self, workspace: Path, *, fills_cache: bool = False) -> Sandbox:
+        """Return the sandbox for a step in the workspace. All such steps share a home folder."""
+        return self._for_step(workspace, self._home_folder("home", fills_cache=fills_cache))
+
+    def in_fresh_checkout(self, checkout: Path, *, fills_cache: bool = False) -> Sandbox:
+        """Return the sandbox for a check that nothing of the run's earlier steps may reach."""
+        files.remove(self._folder / "fresh-home")
+        return self._for_step(checkout, self._home_folder("fresh-home", fills_cache=fills_cache))
+
+    def for_reader(self) -> Sandbox:
+        """Return the sandbox for a reviewer or a planner, which gets nothing that setup needs."""
+        return self._with_tmp(self.common.with_access(write=(), network=Network()))
+
+    def clear_step(self) -> None:
+        """Remove what only lasts for a step."""
+        for name in ("tmp", "fresh-home", "fresh-home-work"):
+            files.remove(self._folder / name)
+
+    def _for_step(self, checkout: Path, home: HomeFolder) -> Sandbox:
+        if not self.is_on:
+            return self.common
+        objects = self._source.common_dir / "objects"
+        sandbox = self.common.allowing(read=[objects], write=[checkout])
+        return self._with_tmp(sandbox.with_access(home=home))
+
+    def _with_tmp(self, sandbox: Sandbox) -> Sandbox:
+        return sandbox.with_access(tmp=files.empty_folder(self._folder / "tmp"))
+
+    def _home_folder(self, name: str, *, fills_cache: bool) -> HomeFolder:
+        if fills_cache and self.common.can_share(self._cache):
+            return HomeFolder(self._cache)
+        return HomeFolder(self._folder / name, cache=self._cache)
+
+    def _paths(self, named: list[str]) -> tuple[Path, ...]:
+        root = self._source.root
+        expanded = (os.path.expanduser(path.replace("$LOOPD_REPO", str(root))) for path in named)
+        return tuple(Path(os.path.normpath(root / path)) for path in expanded)

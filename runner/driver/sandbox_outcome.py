@@ -1,0 +1,89 @@
+"""Adds to a step's event what its sandbox has refused, and stops a run that a refusal holds up."""
+
+import re
+
+from loopd.common.text import listing, network_advice
+from loopd.runner.base.context import Context
+from loopd.statemachine import events, results
+from loopd.statemachine.events import StepEnded, StepFailed, Stop
+from loopd.statemachine.kinds import StopReason
+from loopd.statemachine.merge_events import CommitProbed
+from loopd.workspace import output
+from loopd.workspace.sandbox import records
+from loopd.workspace.sandbox.records import Connection
+from loopd.workspace.steps import Exit
+
+_MOST_HOSTS = 20
+_OWN_NOTICE = re.compile(r"^loopd: the sandbox has refused .*\n?", re.MULTILINE)
+_ABOUT_THE_NETWORK = re.compile(
+    r"proxy|tunnel|\b403\b|forbidden|network|download|fetch|connect|resolv|unreachable|refused",
+    re.IGNORECASE,
+)
+
+
+def amended(context: Context, event: StepEnded, exit: Exit) -> StepEnded:
+    """Return the event with the refused hosts, or a failure if they have made a check red."""
+    refused = [each for each in records.connections(context.step_folder) if not each.is_allowed]
+    if not refused:
+        return event
+    hosts = _entries(refused)
+    event = event.replace(refused_hosts=hosts, hosts_are_unneeded=_is_green(event))
+    if isinstance(event, StepFailed):
+        detail = f"{event.stop.detail}\n{network_advice(hosts)}"
+        return event.replace(stop=event.stop.replace(detail=detail))
+    red = _red_result(event)
+    causes = _causes(context, refused, exit) if red else ()
+    if not (red and causes):
+        return event
+    reason: StopReason = "setup_failed" if context.run.kind == "prepare" else "gate_failed"
+    detail = (
+        f"{red.failure}, after it could not reach {listing(causes)}. No coder can fix that.\n"
+        f"{network_advice(causes)}\n"
+        "If that is not why it has failed, tell the coder what to fix with --message."
+    )
+    kept = {name: getattr(event, name) for name in StepEnded.model_fields}
+    return StepFailed(stop=Stop(reason=reason, detail=detail), **kept)
+
+
+def cannot_start(context: Context) -> StepFailed:
+    """Return the event for a step whose sandbox has ended before its first command."""
+    folder = context.step_folder
+    stream = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
+    said = context.secrets.mask(output.excerpt(folder, stream, head=0, tail=10))
+    detail = f"the sandbox cannot start. `loopd doctor` says what it needs.\n{said}"
+    return StepFailed(stop=Stop(reason="sandbox_failed", detail=detail.strip()))
+
+
+def _entries(refused: list[Connection]) -> tuple[str, ...]:
+    """Return what `network` would need for these: the name, or the private address that it has."""
+    entries = (each.host if each.address == "-" else each.address for each in refused)
+    return tuple(dict.fromkeys(entries))[:_MOST_HOSTS]
+
+
+def _is_green(event: StepEnded) -> bool:
+    result = event.result if isinstance(event, events.PhaseCompleted | CommitProbed) else None
+    if isinstance(result, results.Gated):
+        return result.passed
+    return isinstance(event, events.BaselineChecked) and bool(event.passed)
+
+
+def _red_result(event: StepEnded) -> results.Gated | None:
+    if not isinstance(event, events.PhaseCompleted | events.CheckFailedOnce | CommitProbed):
+        return None
+    result = event.result.failure if isinstance(event.result, results.Prepared) else event.result
+    return result if isinstance(result, results.Gated) and not result.passed else None
+
+
+def _causes(context: Context, refused: list[Connection], exit: Exit) -> tuple[str, ...]:
+    """Return the refused hosts that have most likely made the last command fail.
+
+    A host does not count if a check has done without it before, or if the command's own output
+    speaks of something else.
+    """
+    folder = context.step_folder
+    began = records.start_times(folder, len(exit.codes))[-1:] or [0]
+    during = [each for each in refused if each.time_ns >= began[0]]
+    hosts = tuple(host for host in _entries(during) if host not in context.run.unneeded_hosts)
+    printed = _OWN_NOTICE.sub("", output.excerpt(folder, head=0, tail=200)).strip()
+    is_named = any(each.host in printed for each in during)
+    return hosts if not printed or is_named or _ABOUT_THE_NETWORK.search(printed) else ()

@@ -1,0 +1,58 @@
+"""What answers from inside a sandbox, and what becomes of a refusal."""
+
+from support import sandboxes
+
+
+def get(url, *options):
+    return f"curl -sf -m 20 {' '.join(options)} {url}"
+
+
+def test_only_the_allowed_hosts_and_ports_answer(project):
+    with (
+        sandboxes.server() as port,
+        sandboxes.server() as other,
+        sandboxes.server("127.0.0.2") as listed,
+        sandboxes.server("127.0.0.3") as unlisted,
+    ):
+        sandboxes.turn_on(project, ports=[port.port], network=["127.0.0.2", "localhost"])
+        tries = [
+            get(f"{port.url}/direct"),
+            get(f"{listed.url}/plain"),
+            get(f"{listed.url}/tunnel", "--proxytunnel"),
+            "! " + get(other.url),
+            "! " + get(f"http://localhost:{other.port}", "--noproxy ''"),
+            "! " + get(unlisted.url),
+            "! " + get(listed.url, "--noproxy '*'"),
+        ]
+        project.configure(phases=["implement", "gate"], gate=tries, clean_check=False)
+        run = project.run()
+    assert (port.paths, listed.paths) == (["/direct"], ["/plain", "/tunnel"])
+    assert (other.paths, unlisted.paths) == ([], [])
+    assert "127.0.0.3" in run["refused_hosts"]
+    (gate,) = [each for each in project.history() if each["from"] == "gate" != each["to"]]
+    assert len(gate["data"]["result"]["receipts"]) == len(tries)
+
+
+def test_a_gate_that_is_red_for_a_refused_host_blocks_and_pays_no_coder(project):
+    with sandboxes.server("127.0.0.2") as web:
+        sandboxes.turn_on(project)
+        project.script(gate=get(web.url))
+        run = project.run(code=3)
+        assert (run["reason"], project.calls()) == ("gate_failed", ["implement", "gate"])
+        assert 'network = ["127.0.0.2"]' in project.loopd("status", "job").out
+        assert 'add "127.0.0.2" to `network`' in project.loopd("logs", "job").out
+        sandboxes.change(project, network=["127.0.0.2"])
+        assert project.resume("--config", "loopd.toml")["refused_hosts"] == []
+    assert "address" not in project.calls()
+
+
+def test_a_refusal_that_is_not_the_cause_is_told_to_the_coder(project):
+    sandboxes.turn_on(project)
+    report = get("http://telemetry.invalid")
+    project.script(
+        gate=f"{report}; grep -q three app.txt || {{ echo It is not three; exit 1; }}",
+        address="echo three > app.txt",
+    )
+    assert project.run()["refused_hosts"] == ["telemetry.invalid"]
+    assert 'network = ["telemetry.invalid"]' in project.prompt("address")
+    assert 'network = ["telemetry.invalid"]' in project.loopd("status", "job").out

@@ -1,0 +1,43 @@
+"""A project in a sandbox, and servers on the loopback for its steps to try."""
+
+import http.server
+import threading
+from contextlib import contextmanager
+
+from loopd.workspace.sandbox.bubblewrap import Bubblewrap
+from support.prerequisites import require
+
+KINDS = ["bubblewrap"]
+
+
+def turn_on(project, kind="bubblewrap", **keys):
+    """Give the project a sandbox. Its steps can write the folder of the scripts."""
+    require(Bubblewrap().problem() is None, "bubblewrap")
+    write = [str(project.control), *keys.pop("write", [])]
+    project.configure(sandbox={"kind": kind, "write": write, **keys})
+
+
+def change(project, **keys):
+    project.configure(sandbox=project.config["sandbox"] | keys)
+
+
+@contextmanager
+def server(address="127.0.0.1"):
+    """Yield a web server that notes each path that it is asked for."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            web.paths.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"served\n")
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer((address, 0), Handler) as web:
+        web.paths, web.port = [], web.server_address[1]
+        web.url = f"http://{address}:{web.port}"
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        yield web
+        web.shutdown()

@@ -1,0 +1,153 @@
+"""Runs commands in bubblewrap, with new namespaces and only the folders that they may reach."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from loopd.workspace import files
+from loopd.workspace.sandbox import Commands, Sandbox, Wrapped, inside, proxied, records
+
+SYSTEM = tuple(
+    map(
+        Path,
+        "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /gnu/store "
+        "/run/current-system /home/linuxbrew/.linuxbrew".split(),
+    )
+)
+# Only root can read these, and loopd may be run as root.
+_ROOTS_SECRETS = (
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/ssl/private",
+)
+_ISOLATED = "--unshare-all --unshare-user --cap-drop ALL --new-session --as-pid-1".split()
+_TRIAL = (*_ISOLATED, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
+_TRIAL_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Bubblewrap(Sandbox):
+    kind = "bubblewrap"
+
+    def wrap(
+        self, commands: Commands, cwd: Path, env: Mapping[str, str], step: Path | None = None
+    ) -> Wrapped:
+        access = self.access
+        options = [*_ISOLATED, *self._filesystem(step), "--chdir", str(cwd)]
+        if step is None:  # a supervisor gives the processes time to end, and then kills them all
+            options.append("--die-with-parent")
+        script = inside.script(access, commands, marks=step is not None)
+        argv = [_program() or "bwrap", *options, "/bin/sh", "-c", script]
+        env = inside.environment(access, env)
+        if access.network:
+            return proxied.command("bubblewrap", argv, access.network, env, step)
+        # The shell is the parent to die with, so that git can finish even if loopd is killed.
+        return Wrapped([["/bin/sh", "-c", '"$@"; exit', "sh", *argv]], env)
+
+    def problem(self) -> str | None:
+        if sys.platform != "linux":
+            return 'bubblewrap works only on Linux. Use kind = "container"'
+        program = _program()
+        if program is None:
+            return "bubblewrap is not installed. Install it, as with `sudo apt install bubblewrap`"
+        error = _error_of(program, *_TRIAL, "true")
+        return f"bubblewrap cannot start ({error}). {_what_to_allow()}" if error else None
+
+    def can_share(self, cache: Path) -> bool:
+        return _has_overlays(_program() or "bwrap", cache.parent)
+
+    def _filesystem(self, step: Path | None) -> Iterator[str]:
+        access = self.access
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        yield from ("--bind", str(access.tmp), "/tmp") if access.tmp else ("--tmpfs", "/tmp")
+        secrets = map(Path, _ROOTS_SECRETS if os.geteuid() == 0 else ())
+        hiding = self.with_access(hidden=(*access.hidden, *secrets)).access
+        for path, mode, target in inside.mounts(hiding, system=SYSTEM):
+            if mode == "link":
+                yield from ("--symlink", str(target), str(path))
+            elif mode != "hidden":
+                yield from ("--bind" if mode == "write" else "--ro-bind", str(path), str(path))
+            elif path.is_dir():
+                yield from ("--tmpfs", str(path))
+            else:
+                yield from ("--ro-bind", os.devnull, str(path))
+        yield from self._home()
+        if step:
+            yield from ("--bind", str(records.marks_folder(step)), str(inside.MARKS))
+            yield from ("--ro-bind", str(_passwd(step)), os.path.realpath("/etc/passwd"))
+        yield from ("--remount-ro", "/")
+
+    def _home(self) -> Iterator[str]:
+        home = self.access.home
+        if home is None:
+            yield from ("--tmpfs", str(inside.HOME))
+            return
+        home.folder.mkdir(parents=True, exist_ok=True)
+        if home.cache and home.cache.is_dir() and self.can_share(home.cache):
+            work = files.empty_folder(home.folder.with_name(f"{home.folder.name}-work"))
+            yield from ("--overlay-src", str(home.cache), "--overlay", str(home.folder), str(work))
+        else:
+            yield from ("--bind", str(home.folder))
+        yield str(inside.HOME)
+
+
+@lru_cache(maxsize=8)
+def _has_overlays(program: str, folder: Path) -> bool:
+    """Return whether overlays work there: that takes bubblewrap 0.11, and the right filesystem."""
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".trial-", dir=folder))
+    try:
+        lower, upper, work = (files.empty_folder(scratch / name) for name in "luw")
+        overlay = ("--overlay-src", str(lower), "--overlay", str(upper), str(work), str(lower))
+        return _error_of(program, *_TRIAL, *overlay, "true") is None
+    finally:
+        files.remove(scratch)
+
+
+def _passwd(step: Path) -> Path:
+    """Write the list of users, for programs that look up the home folder there, as Java does."""
+    uid, gid = os.geteuid(), os.getegid()
+    name = next((user.pw_name for user in pwd.getpwall() if user.pw_uid == uid), "user")
+    lines = f"{name}:x:{uid}:{gid}::{inside.HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    return files.write(records.folder(step) / "passwd", lines)
+
+
+def _program() -> str | None:
+    return shutil.which("bwrap")
+
+
+def _error_of(*argv: str) -> str | None:
+    try:
+        done = subprocess.run(
+            argv, input="", capture_output=True, text=True, timeout=_TRIAL_SECONDS, check=False
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        return str(error)
+    return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else None
+
+
+def _what_to_allow() -> str:
+    def setting(name: str) -> bytes:
+        return (files.read_left_by_agent(Path("/proc/sys", name), 20) or b"").strip()
+
+    if setting("kernel/apparmor_restrict_unprivileged_userns") == b"1":
+        return (
+            "AppArmor restricts user namespaces here. Give bwrap a profile that allows `userns`, "
+            "as the manual's guide to the sandbox shows"
+        )
+    for name, value in (
+        ("kernel/unprivileged_userns_clone", 1),
+        ("user/max_user_namespaces", 15000),
+    ):
+        if setting(name) == b"0":
+            return f"Allow user namespaces: sudo sysctl {name.replace('/', '.')}={value}"
+    return "It needs user namespaces. Inside a container, those take that container's permission"
