@@ -34,11 +34,16 @@ class Addition(Record):
     conflicts: tuple[MaskedPath, ...] = ()
     approved: bool = False
     permanent: bool = False
-    """It is pushed or is a person's, so neither it nor any earlier one is taken off the branch."""
+    """Neither it nor any earlier one is taken off the branch, as when it is pushed."""
 
     @property
     def source(self) -> str | None:
         return self.merged.commit if self.merged else None
+
+    @property
+    def is_for_no_member(self) -> bool:
+        """Whether it is a change on top of the merges, which loopd could not make again."""
+        return not (self.merged or self.member)
 
     @property
     def is_written(self) -> bool:

@@ -6,11 +6,10 @@ from contextlib import suppress
 from functools import partial
 
 from loopd.common.redaction import MASK
-from loopd.common.text import listing
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import base, large_files, recovery, screening
+from loopd.runner.git import base, large_files, merge_commits, recovery, screening
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
@@ -112,36 +111,13 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
 
 
 def commit(context: Context, message: str) -> committing.Attempt:
-    """Commit the workspace's changes, unless a merge or rebase has left conflict marks in them."""
+    """Commit the workspace's changes, unless they leave a conflict or undo a merge."""
     workspace = context.workspace
-    conflict = context.run.progress.conflict
-    if conflict:
-        changed = workspace.git.changed_paths(context.run.created.base, workspace.snapshot())
-        unresolved = named_in_journal(
-            committing.with_conflict_marks(workspace, changed), conflict.paths
-        )
-        if unresolved:
-            refusal = (
-                f"There are still conflict marks in {listing(unresolved)}. Resolve those conflicts."
-            )
-            return committing.Attempt(workspace.status(), refusal)
-    _prepare_merge_commit(context)
+    refusal = merge_commits.why_refused(context)
+    if refusal:
+        return committing.Attempt(workspace.status(), refusal)
+    merge_commits.prepare(context)
     return committing.commit(workspace, message, context.commit_timeout)
-
-
-def _prepare_merge_commit(context: Context) -> None:
-    """Have an open merge become one merge commit, whatever the coder has committed or reset."""
-    workspace, progress = context.workspace, context.run.progress
-    opened, source = progress.merging, progress.merge_head
-    if not (opened and source and progress.conflict):
-        return
-    start = progress.head if opened.permanent else opened.parent
-    if context.branch.has_other_commit(progress.head, progress.head):
-        start = context.branch.tip() or start  # the user's, or this step's from before a crash
-    if context.run.step:
-        workspace.git("add", "--all")
-        workspace.git("update-ref", "-m", "loopd: merge", "HEAD", start)
-    workspace.set_merge_head(None if workspace.git.is_ancestor(source, "HEAD") else source)
 
 
 def adopt(context: Context) -> ChangesAdopted | None:

@@ -141,8 +141,17 @@ class IntegrationStep:
 
     def _cut(self, index: int) -> None:
         """End the branch before this addition. Its members are pending again."""
-        removed = self.builder.cut(index)
+        builder = self.builder
+        with_merge = {each.member for each in builder.additions}
+        # Such a member has come with another's commits, as with those of its fork.
+        brought = {
+            each.id: each.head
+            for each in self.integration.with_status("merged")
+            if each.id not in with_merge and each.head and builder.has(each.head)
+        }
+        removed = builder.cut(index)
         ids = {each.member for each in removed if each.member}
+        ids |= {id for id, head in brought.items() if not builder.has(head)}
         for id in ids:
             self._set(id, status="pending", reason=None)
         older = (each for each in self.integration.discarded if each.member not in ids)

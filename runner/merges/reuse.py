@@ -18,7 +18,10 @@ def resolution(
         return None
     again = builder.try_merge(earlier.commit, earlier.parent)
     written = {*git.changed_paths(earlier.automatic, earlier.tree), *result.conflicts}
-    if written.intersection(again.conflicts):
+    # Where only our side was kept, there is no change that could conflict with a new one.
+    ours_kept = written.difference(git.changed_paths(earlier.parent, earlier.commit))
+    outdated = ours_kept.intersection(git.changed_paths(earlier.parent, builder.head))
+    if outdated or written.intersection(again.conflicts):
         return None
     files = merging.entries(git, again.tree)
     tree = merging.with_entries(git, result.tree, {path: files.get(path) for path in written})

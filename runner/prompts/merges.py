@@ -17,6 +17,10 @@ _INTEGRATION = (
     "loopd is merging finished changes into one branch. Each was reviewed, and passed the checks "
     "by itself."
 )
+_WITHOUT_MARKS = (
+    "A file in conflict that is not in that diff had no marks, and one side's change to it was "
+    "dropped: the incoming version of a binary file, or the deletion of a changed file."
+)
 
 
 def task(context: Context, *, reviewing: bool) -> str | None:
@@ -89,7 +93,8 @@ def resolutions_note(run: Run, folder: Path) -> str | None:
     return (
         "## Conflicts that were resolved\n\nJudge these too: nothing of either side may be lost. "
         f"{folder / exchange.RESOLUTIONS} goes from the files with conflict marks to the "
-        f"result.\n\n{bullets([describe(run, each) for each in run.progress.unreviewed])}"
+        f"result. {_WITHOUT_MARKS}\n\n"
+        + bullets([describe(run, each) for each in run.progress.unreviewed])
     )
 
 
@@ -136,9 +141,9 @@ def _review(context: Context) -> str:
             f"{_INTEGRATION} Do not review those changes again. The diff has only what was written "
             "to make them fit together, one part after the other:",
             bullets([describe(run, each) for each in written], len(written)),
-            "For a conflict, it goes from the files with conflict marks to the result. Judge "
-            "whether each part is right, keeps all that the tasks below ask for, and adds nothing "
-            "else. In a finding, name the file that the part changes.",
+            "For a conflict, it goes from the files with conflict marks to the result. "
+            f"{_WITHOUT_MARKS} Judge whether each part is right, keeps all that the tasks below "
+            "ask for, and adds nothing else. In a finding, name the file that the part changes.",
             _tasks(involved.with_additions(context, written)),
         ]
     )

@@ -32,8 +32,8 @@ def apply(run: Run, event: MergeEvent) -> Run:
 def _merged(run: Run, event: BranchMerged) -> Run:
     """Apply a merge step. Its work is applied already."""
     if event.left_out:
-        run = _without_failed_work(run, event)
-    progress = run.progress
+        run = _without_failed_work(run)
+    progress = _without_stale_evidence(run, event)
     unfinished = progress.unfinished_phase
     if progress.merging and unfinished == ADDRESS and not progress.draft:
         unfinished = None  # the user has resolved the conflict
@@ -54,20 +54,25 @@ def _merged(run: Run, event: BranchMerged) -> Run:
     return bases.moved(run.replace(progress=progress), event.new_base)
 
 
-def _without_failed_work(run: Run, event: BranchMerged) -> Run:
-    """Forget the failures and the findings of members that are left out."""
+def _without_stale_evidence(run: Run, event: BranchMerged) -> Progress:
+    """Have a new resolution reviewed, and a message followed again if its commit is cut off."""
     progress = run.progress
-    undone = [each for each in progress.additions if each not in event.additions]
-    # What the user had asked for may have gone with them.
-    lost_guided_work = any(not (each.member or each.merged) for each in undone)
-    progress = progress.replace(
-        unfinished_phase=None,
-        refusal=None,
-        gates={},
-        judged={},
-        rounds=(),
-        rounds_before_resume=0,
-        guidance_seen=0 if lost_guided_work else progress.guidance_seen,
+    before, after = progress.additions, event.additions
+    # One that keeps only our side leaves the approved tree, and drops the other side's work.
+    if any(each.is_written and not each.approved for each in after if each not in before):
+        stale = list(filter(progress.is_approved, run.pipeline.names("review")))
+        judged = {phase: tree for phase, tree in progress.judged.items() if phase not in stale}
+        progress = progress.replace(judged=judged)
+    is_cut = event.left_out or (progress.integration and progress.integration.repair)
+    if is_cut and any(each.is_for_no_member for each in before if each not in after):
+        progress = progress.replace(guidance_seen=0)
+    return progress
+
+
+def _without_failed_work(run: Run) -> Run:
+    """Forget the failures and the findings of members that are left out."""
+    progress = run.progress.replace(
+        unfinished_phase=None, refusal=None, gates={}, judged={}, rounds=(), rounds_before_resume=0
     )
     return run.replace(progress=progress, failures=FailureCounts(), conversation=None)
 
@@ -113,12 +118,17 @@ def made_permanent(progress: Progress) -> Progress:
 
 
 def with_approval(run: Run, progress: Progress) -> Progress:
-    """Note that the additions are approved, if every reviewer now says so."""
+    """Note that the additions are approved, if every reviewer now says so.
+
+    A change on top of the merges stays for good, since the approval of those may rest on it.
+    """
     if not (progress.unreviewed and all(map(progress.is_approved, run.pipeline.names("review")))):
         return progress
-    return progress.replace(
-        additions=tuple(each.replace(approved=True) for each in progress.additions)
+    approved = (
+        each.replace(approved=True, permanent=each.permanent or each.is_for_no_member)
+        for each in progress.additions
     )
+    return progress.replace(additions=tuple(approved))
 
 
 def _fetched(run: Run, event: BranchFetched) -> Run:
@@ -176,8 +186,9 @@ def resumed(run: Run, event: events.RunResumed) -> Integration | None:
     if integration is None:
         return None
     integration = integration.replace(is_current=False, question=None)
-    if event.new_gate or event.new_setup:
-        integration = integration.replace(green=(), red={}, confirmed=())
+    checks = (event.pipeline or run.pipeline).names("gate")
+    if event.new_gate or event.new_setup or checks != run.pipeline.names("gate"):
+        integration = integration.replace(repair=None, green=(), red={}, confirmed=())
     reason = run.stop.reason if run.state == BLOCKED else None
     if reason == "gate_failed":  # the cause may have been on the base, or outside the code
         integration = integration.replace(repair=None, red={}, confirmed=())

@@ -1,0 +1,96 @@
+"""Merges that go wrong: work that a resolution loses, and stops in the middle of a repair."""
+
+from support.branches import commit_on_branch
+from support.integration import KEEP_BOTH, member, merge_of, statuses
+from support.project import approve, reject
+
+KEEP_OURS = "git checkout -q HEAD app.txt"
+FIX_CALL = "echo new > mine.calls"
+
+
+def clash(landing):
+    landing.task("a", "echo new > lib.defines")
+    landing.task("b", "echo old > mine.calls")
+    landing.work()
+
+
+def test_a_resolution_that_keeps_the_approved_files_is_reviewed_too(project):
+    project.run()
+    project.commit({"app.txt": "uno\n"})
+    project.script(address=KEEP_OURS)
+    project.resume("--update")
+    assert [phase for phase in project.calls() if phase != "gate"][-2:] == ["address", "review"]
+    assert "had no marks" in project.prompt("review", 2)
+
+
+def test_a_coder_that_aborts_the_merge_is_told_to_bring_it_back(project):
+    project.configure(phases=["implement", "address"])
+    project.run()
+    project.commit({"app.txt": "uno\n", "upstream.txt": "x\n"})
+    restore = """eval "$(grep -o 'git read-tree[^`]*' "$CONTROL/prompt.address.2")" """
+    project.script(address=["git merge --abort", f"{restore}; {KEEP_BOTH}"])
+    project.resume("--update")
+    assert "upstream.txt" in project.files()
+    assert project.show("app.txt") == "two\nuno"
+
+
+def test_an_approved_correction_is_not_cut_from_its_resolution(landing, project):
+    landing.task("a", "echo uno > app.txt")
+    landing.task("b", "touch ugly")
+    landing.task("c", "echo dos > app.txt")
+    landing.work()
+    project.script(
+        address=["echo bad > app.txt", "echo good > app.txt"], review=[reject(), approve()]
+    )
+    landing.integrate()
+    project.configure(gate=["test ! -e ugly"])
+    project.script(address="rm ugly", review=approve())
+    landing.resume("--config", "loopd.toml")
+    assert project.show("app.txt", "loopd/all") == "good"
+
+
+def test_a_member_that_came_along_with_another_stays_when_that_is_left_out(landing, project):
+    landing.task("a")
+    runs = landing.work()
+    seq = str(len(project.history("a")))
+    project.loopd("fork", "a", "--at", seq, "-n", "more", "-y")
+    commit_on_branch(project, "loopd/more", {"mine.calls": "missing\n"})
+    landing.resume(run="more")
+    project.configure(max_gate_fixes=0)
+    run = landing.integrate("more", "a")
+    assert statuses(run) == {"more": "left_out", "a": "merged"}
+    assert f"{runs['a']['id']}.txt" in project.files("loopd/all")
+
+
+def test_a_repair_cannot_take_its_member_off_the_branch(landing, project):
+    clash(landing)
+    project.configure(max_gate_fixes=1)
+    project.script(address=f"git reset -q --hard {project.git('rev-parse', 'loopd/a')}")
+    run = landing.integrate()
+    assert "The merge of loopd/b was undone" in member(run, "b")["reason"]
+    assert landing.subjects() == [merge_of("a")]
+
+    project.script(address=f"{FIX_CALL}; git commit -qa --amend -m Mine")
+    landing.resume("--message", "Try again")
+    assert landing.subjects() == [merge_of("a"), merge_of("b"), "Fix the checks that fail with b"]
+
+
+def test_a_repair_ends_with_the_gate_that_asked_for_it(landing, project):
+    clash(landing)
+    project.script(address="exit 1")
+    landing.integrate(code=3)
+    project.script(address="true")
+    project.configure(phases=["implement", "review", "address"])
+    assert landing.resume("--config", "loopd.toml")["unchecked"] == ["gate"]
+
+
+def test_a_resolution_that_kept_our_side_is_not_used_again_on_another(landing, project):
+    landing.task("a", "echo uno > app.txt")
+    landing.task("b", "echo dos > app.txt")
+    landing.work()
+    project.script(address=KEEP_OURS)
+    landing.integrate()
+    commit_on_branch(project, "loopd/a", {"app.txt": "tres\n"})
+    landing.resume(run="a")
+    landing.resume()
+    assert landing.agent_calls() == ["address", "review"]
