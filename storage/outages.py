@@ -3,7 +3,7 @@
 `holds` has the outages that may still last, and `past_outages` those that are over.
 """
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select
 
 from loopd.storage import clock
 from loopd.storage.database import Database
@@ -15,6 +15,12 @@ _SAME_LIMIT_SECONDS = 600
 # These two columns are from when only logins could be unavailable.
 _COLUMNS = {"resource": "login", "name": "engine"}
 _HELD = select(*(holds.c[_COLUMNS.get(field, field)] for field in Outage._fields))
+# A driver asks this before each action, and building a query takes longer than running it.
+_ACTIVE = _HELD.where(
+    holds.c.host == bindparam("host"),
+    holds.c.until.is_(None) | (holds.c.until > bindparam("now")),
+    holds.c.checked_at < bindparam("void_from"),
+)
 
 
 def new(
@@ -27,13 +33,9 @@ def new(
 
 def active(database: Database, host: str | None = None) -> dict[str, Outage]:
     """Return the outages of a host, by default this one, by resource."""
-    query = _HELD.where(
-        holds.c.host == (host or database.home.host),
-        holds.c.until.is_(None) | (holds.c.until > clock.stamp()),
-        holds.c.checked_at < void_from(),
-    )
+    values = {"host": host or database.home.host, "now": clock.stamp(), "void_from": void_from()}
     with database.reading() as connection:
-        return {row.login: Outage(*row) for row in connection.execute(query)}
+        return {row.login: Outage(*row) for row in connection.execute(_ACTIVE, values)}
 
 
 def record(database: Database, outage: Outage) -> Outage:

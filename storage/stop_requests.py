@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -20,6 +20,7 @@ KINDS: tuple[StopKind, ...] = ("pause", "pause_now", "cancel")
 """The weakest comes first."""
 # A longer target would not fit into the link's inode.
 _MAX_TARGET_BYTES = 59
+_OF_RUN = select(requests.c.kind, requests.c.actor).where(requests.c.run_id == bindparam("run_id"))
 
 
 class StopRequest(NamedTuple):
@@ -58,9 +59,8 @@ def strongest(database: Database, run_id: str) -> StopRequest | None:
     for kind in KINDS:  # first, since a link is removed only once its row is there
         with suppress(FileNotFoundError):
             found.append(StopRequest(kind, str(_link(database.home, run_id, kind).readlink())))
-    query = select(requests.c.kind, requests.c.actor).where(requests.c.run_id == run_id)
     with database.reading() as connection:
-        found += [StopRequest(*row) for row in connection.execute(query)]
+        found += [StopRequest(*row) for row in connection.execute(_OF_RUN, {"run_id": run_id})]
     return max(found, key=lambda request: KINDS.index(request.kind), default=None)
 
 
