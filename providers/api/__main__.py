@@ -1,10 +1,11 @@
 """Runs the agent. Its job is in the environment, its prompt on stdin, and it prints JSON lines."""
 
 import ctypes
+import gc
 import os
 import sys
 
-from loopd.providers.api import agent, job
+from loopd.providers.api import agent, dialects, job
 
 
 def _pop_variable(name: str) -> str:
@@ -18,4 +19,10 @@ def _pop_variable(name: str) -> str:
 
 
 agent_job = job.AgentJob.model_validate_json(_pop_variable(job.VARIABLE))
+# Searching an SDK's objects for garbage, while it loads and again at the exit, takes a quarter of
+# the time of a short call.
+gc.disable()
+dialects.load(agent_job.dialect)
+gc.freeze()
+gc.enable()
 agent.run_job(agent_job, sys.stdin.buffer.read().decode(errors="replace"))
