@@ -15,6 +15,7 @@ NAMES = (
     "large_repository",
     "imports",
     "integration",
+    "sandbox",
     "growth",
 )
 

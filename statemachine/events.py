@@ -191,6 +191,11 @@ class StepEnded(WorkEvent):
     hosts_are_unneeded: bool = False
     """A check is green without them, so they cannot be why a later one is red."""
 
+    def as_failure(self, stop: Stop, *, transient: bool = False) -> "StepFailed":
+        """Return a failure in place of this outcome. It keeps the work and the cost."""
+        kept = {name: getattr(self, name) for name in StepEnded.model_fields}
+        return StepFailed(stop=stop, transient=transient, **kept)
+
 
 class PhaseCompleted(StepEnded):
     """A phase has its result: a plan, a commit, a green or red gate, a verdict, a ready branch."""

@@ -176,10 +176,11 @@ def _with_each_command(folder: Path, exit: Exit) -> Exit:
     """Return the exit with a code and a time for each command that a sandbox has started."""
     if not (exit.codes and records.has_marks(folder)):
         return exit
-    commands = json.loads((folder / "job.json").read_bytes())["sandboxed_commands"]
-    starts = records.start_times(folder, len(commands))
+    job = json.loads((folder / "job.json").read_bytes())
+    starts = records.start_times(folder, len(job["sandboxed_commands"]))
     if not starts:
-        return replace(exit, sandbox_failed=exit.ended == "exited" and exit.code != 0)
+        has_failed = exit.ended == "exited" and exit.code != 0
+        return replace(exit, sandbox_failed=has_failed and Path(job["cwd"]).is_dir())
     spans = (max(later - start, 0) / 1e9 for start, later in itertools.pairwise(starts))
     times = [round(min(span, exit.seconds), 3) for span in spans]
     last = round(max(exit.seconds - sum(times), 0), 3)

@@ -23,6 +23,8 @@ _ABOUT_THE_NETWORK = re.compile(
 
 def amended(context: Context, event: StepEnded, exit: Exit) -> StepEnded:
     """Return the event with the refused hosts, or a failure if they have made a check red."""
+    if exit.sandbox_failed:
+        return event.as_failure(_cannot_start(context), transient=True)
     refused = [each for each in records.connections(context.step_folder) if not each.is_allowed]
     if not refused:
         return event
@@ -41,17 +43,15 @@ def amended(context: Context, event: StepEnded, exit: Exit) -> StepEnded:
         f"{network_advice(causes)}\n"
         "If that is not why it has failed, tell the coder what to fix with --message."
     )
-    kept = {name: getattr(event, name) for name in StepEnded.model_fields}
-    return StepFailed(stop=Stop(reason=reason, detail=detail), **kept)
+    return event.as_failure(Stop(reason=reason, detail=detail))
 
 
-def cannot_start(context: Context) -> StepFailed:
-    """Return the event for a step whose sandbox has ended before its first command."""
+def _cannot_start(context: Context) -> Stop:
     folder = context.step_folder
     stream = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
     said = context.secrets.mask(output.excerpt(folder, stream, head=0, tail=10))
     detail = f"the sandbox cannot start. `loopd doctor` says what it needs.\n{said}"
-    return StepFailed(stop=Stop(reason="sandbox_failed", detail=detail.strip()))
+    return Stop(reason="sandbox_failed", detail=detail.strip())
 
 
 def _entries(refused: list[Connection]) -> tuple[str, ...]:

@@ -24,15 +24,11 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     needs_workspace = context.run.pipeline.has_branch and context.run.kind != "merge"
     if needs_workspace and not context.workspace.exists:
         event = _workspace_lost(context, step, exit)
-    elif exit.sandbox_failed:
-        event = sandbox_outcome.cannot_start(context)
     else:
-        event = sandbox_outcome.amended(
-            context, PHASES[context.run.kind].conclude(context, exit), exit
-        )
+        event = PHASES[context.run.kind].conclude(context, exit)
+        event = sandbox_outcome.amended(context, event, exit)
     if exit.breach and not isinstance(event, WorktreeLost):
-        kept = {name: getattr(event, name) for name in StepEnded.model_fields}
-        event = StepFailed(stop=resource_limit.stop(context, exit.breach), **kept)
+        event = event.as_failure(resource_limit.stop(context, exit.breach))
     elif isinstance(event, StepInterrupted):
         event = _interrupted(context, event, exit)
     return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))

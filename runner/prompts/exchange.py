@@ -12,6 +12,7 @@ from loopd.workspace import files
 # Files that loopd writes.
 TASK = "task.md"
 LINKED = "linked"
+LOGS = "logs"
 PLAN = "plan.md"
 FINDINGS = "findings.md"
 DIFF = "changes.diff"
@@ -31,6 +32,18 @@ def folder(context: Context, role: Role) -> Path:
     return context.run_folder / ("exchange" if role == "coder" else "review/exchange")
 
 
+def logs_folder(context: Context) -> Path:
+    """Return where a coder finds the output of the checks. In a sandbox, those are copies."""
+    return folder(context, "coder") / LOGS if context.sandbox.is_on else context.run_folder
+
+
+def _copy_logs(context: Context) -> None:
+    copies = files.empty_folder(logs_folder(context))
+    for gate in context.run.progress.gates.values():
+        for log in context.run_folder.glob(gate.log) if gate.log and not gate.passed else ():
+            files.copy(log, copies / log.relative_to(context.run_folder))
+
+
 def fill(context: Context, call: Call) -> None:
     """Write the agent's inputs, and remove old answers so that none is taken for a new one."""
     progress = context.run.progress
@@ -45,6 +58,8 @@ def fill(context: Context, call: Call) -> None:
     for round in progress.rounds:
         if round.answer and call.role == "reviewer":
             files.write(directory / RESPONSE.format(round.number), round.answer)
+    if context.sandbox.is_on and call.role == "coder":
+        _copy_logs(context)
     files.remove(directory / VERDICT)
     if progress.rounds and call.role == "coder":
         files.write(directory / VERDICT, progress.rounds[-1].review.verdict.model_dump_json())

@@ -94,7 +94,7 @@ class Prompt:
             "RUN_DIR": str(folder),
             "GATE_COMMANDS": fenced("\n".join(gates)) if gates else "(There are none.)",
             "GATE_STATUS": evidence.gate_status(
-                run, logs=str(self.context.run_folder) if coding else None
+                run, logs=str(exchange.logs_folder(self.context)) if coding else None
             ),
             "ROUND": str(self.round),
             "MAX_ROUNDS": str(max(run.pipeline.max_rounds, self.round)),

@@ -51,7 +51,8 @@ def test_a_refusal_that_is_not_the_cause_is_told_to_the_coder(project):
     report = get("http://telemetry.invalid")
     project.script(
         gate=f"{report}; grep -q three app.txt || {{ echo It is not three; exit 1; }}",
-        address="echo three > app.txt",
+        address="""grep -q "not three" $(sed -n 's/^The whole output is in \\(.*\\)\\.$/\\1/p' \\
+            "$CONTROL/prompt.address.1") && echo three > app.txt""",
     )
     assert project.run()["refused_hosts"] == ["telemetry.invalid"]
     assert 'network = ["telemetry.invalid"]' in project.prompt("address")
