@@ -44,6 +44,8 @@ class Integration(Record):
     repair: Repair | None = None
     question: MaskedText | None = None
     """What the coder has asked."""
+    denial: MaskedText | None = None
+    """Why no agent may work for the members that now need one."""
 
     green: tuple[str, ...] = ()
     red: dict[str, Gated] = {}

@@ -59,4 +59,11 @@ class CulpritFound(Event):
     """That member's name."""
 
 
-MergeEvent = BranchFetched | BranchMerged | CommitProbed | CulpritFound
+class AgentDenied(Event):
+    """The batch's budget is spent, so an integration leaves out the members that need an agent."""
+
+    type = "agent_denied"
+    detail: MaskedText
+
+
+MergeEvent = AgentDenied | BranchFetched | BranchMerged | CommitProbed | CulpritFound

@@ -35,8 +35,11 @@ def gives_up(run: Run, event: Event) -> bool:
     return why_suspects_do_not_fit(run) is not None
 
 
-def suspects(run: Run) -> list[str]:
-    """Return the members that the coder is working for, if they can be taken off the branch."""
+def suspects(run: Run, *, with_unreviewed: bool = False) -> list[str]:
+    """Return the members that the coder is working for, if they can be taken off the branch.
+
+    `with_unreviewed` also counts those that only wait for a reviewer.
+    """
     progress, integration = run.progress, run.progress.integration
     if integration is None:
         return []
@@ -47,7 +50,7 @@ def suspects(run: Run) -> list[str]:
     merged = {each.member for each in removable if each.merged}
     if integration.repair and (integration.repair.member or integration.repair.base_is_red):
         wanted = [integration.repair.member]
-    elif any(not round.verdict.approved for round in progress.rounds[-len(_reviews(run)) :]):
+    elif with_unreviewed or integration.denial or _is_rejected(run):
         wanted = [each.member for each in removable if each in progress.unreviewed]
     else:
         wanted = []
@@ -59,6 +62,8 @@ def why_suspects_do_not_fit(run: Run) -> str | None:
     progress, integration = run.progress, run.progress.integration
     if integration is None or run.step or not suspects(run):
         return None
+    if integration.denial:
+        return f"it needs an agent to fit in, and {integration.denial}"
     if integration.question and not run.interactive:
         return f"the coder needs a decision: {one_line(integration.question, 600)}"
     if guards.touched_protected(run):
@@ -69,6 +74,10 @@ def why_suspects_do_not_fit(run: Run) -> str | None:
             work = f"it conflicts in {listing(progress.conflict.paths)}, and the resolution"
         return f"{work} could not be committed: {one_line(progress.refusal or '', 600)}"
     return _why_red(run) or _why_rejected(run)
+
+
+def _is_rejected(run: Run) -> bool:
+    return any(not round.verdict.approved for round in run.progress.rounds[-len(_reviews(run)) :])
 
 
 def _why_red(run: Run) -> str | None:

@@ -17,6 +17,7 @@ from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
 from loopd.statemachine.merge_events import (
+    AgentDenied,
     BranchFetched,
     BranchMerged,
     CommitProbed,
@@ -89,6 +90,7 @@ TABLE = (
     Transition(events.ChangesAdopted, (WORKING,), NEXT, guards.idle),
     Transition(events.BranchMoved, (WORKING,), NEXT, guards.idle),
     Transition(BranchFetched, (WORKING,), NEXT, guards.idle),
+    Transition(AgentDenied, (WORKING,), NEXT, guards.idle),
     Transition(BranchMerged, (MERGING,), NEXT),
     Transition(CommitProbed, (BISECTING,), NEXT),
     Transition(CulpritFound, (BISECTING,), NEXT, guards.idle),

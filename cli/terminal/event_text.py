@@ -8,6 +8,7 @@ from loopd.statemachine import events, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.merge_events import (
+    AgentDenied,
     BranchFetched,
     BranchMerged,
     CommitProbed,
@@ -21,7 +22,7 @@ from loopd.storage import clock
 def describe_event(event: Event) -> str:
     if isinstance(event, CommitProbed):
         return _describe_gate(event.result, event.seconds)
-    if isinstance(event, BranchFetched | BranchMerged | CulpritFound):
+    if isinstance(event, AgentDenied | BranchFetched | BranchMerged | CulpritFound):
         return merge_text.describe(event)
     return _describe_other(event)
 

@@ -3,10 +3,12 @@
 from loopd.common.text import listing
 from loopd.statemachine.events import RunBase
 from loopd.statemachine.integration import Repair
-from loopd.statemachine.merge_events import BranchFetched, BranchMerged, CulpritFound
+from loopd.statemachine.merge_events import AgentDenied, BranchFetched, BranchMerged, CulpritFound
 
 
-def describe(event: BranchFetched | BranchMerged | CulpritFound) -> str:
+def describe(event: AgentDenied | BranchFetched | BranchMerged | CulpritFound) -> str:
+    if isinstance(event, AgentDenied):
+        return event.detail
     if isinstance(event, BranchFetched):
         return f"the remote has the branch at {event.commit[:10]}"
     if isinstance(event, CulpritFound):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.statemachine import bisection, events
+from loopd.statemachine import bisection, events, merge_guards
 from loopd.statemachine.events import Event, StepStarted, Stop
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.limits import limit_reached
-from loopd.statemachine.merge_events import CulpritFound
+from loopd.statemachine.merge_events import AgentDenied, CulpritFound
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import QUEUED
 from loopd.storage.stop_requests import StopRequest
@@ -190,13 +190,20 @@ def _step_action(run: Run, facts: Facts) -> Action:
         return RecordEvent(move)
     reason = facts.reason_to_defer()
     if reason:
-        return RecordEvent(events.RunDeferred(stop=reason))
+        return RecordEvent(_deferral(run, reason))
     engine = facts.engine()
     if isinstance(engine, Event):
         return RecordEvent(engine)
     if run.interactive and _is_asked_about(run) and not facts.phase_is_confirmed():
         return AskAboutPhase()
     return StartStep(engine)
+
+
+def _deferral(run: Run, reason: Stop) -> Event:
+    """Without a budget, an integration still delivers the members that need no agent."""
+    if reason.reason == "batch_budget" and merge_guards.suspects(run, with_unreviewed=True):
+        return AgentDenied(detail=reason.detail)
+    return events.RunDeferred(stop=reason)
 
 
 def _is_asked_about(run: Run) -> bool:

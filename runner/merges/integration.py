@@ -67,7 +67,7 @@ class IntegrationStep:
         event = builder.event()
         return event.replace(
             work=event.work.replace(protected=()) if left_out else event.work,
-            integration=self.integration.replace(question=None),
+            integration=self.integration.replace(question=None, denial=None),
             left_out=left_out,
             allowed_by=self._allowed_by,
         )
@@ -116,6 +116,8 @@ class IntegrationStep:
         self.integration = self.integration.replace(discarded=tuple(kept), repair=None)
         for id in ids:
             self._set(id, status="left_out", reason=reason, next=self._members.update_command(id))
+            if self.integration.denial:  # it has not been tried, so the next resume does that
+                self._set(id, head=None, next=f"loopd resume {run.id}")
         return tuple(ids)
 
     def _most_to_blame(self, suspects: list[str]) -> list[str]:

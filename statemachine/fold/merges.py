@@ -4,6 +4,7 @@ from loopd.statemachine import events
 from loopd.statemachine.fold import bases
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.merge_events import (
+    AgentDenied,
     BranchFetched,
     BranchMerged,
     CommitProbed,
@@ -27,6 +28,10 @@ def apply(run: Run, event: MergeEvent) -> Run:
             return run.replace(progress=with_result(run.progress, event.result, is_tip=False))
         case CulpritFound():
             return _culprit_found(run, event)
+        case AgentDenied():
+            assert run.progress.integration is not None
+            integration = run.progress.integration.replace(denial=event.detail)
+            return run.replace(progress=run.progress.replace(integration=integration))
 
 
 def _merged(run: Run, event: BranchMerged) -> Run:
@@ -185,7 +190,7 @@ def resumed(run: Run, event: events.RunResumed) -> Integration | None:
     integration = run.progress.integration
     if integration is None:
         return None
-    integration = integration.replace(is_current=False, question=None)
+    integration = integration.replace(is_current=False, question=None, denial=None)
     checks = (event.pipeline or run.pipeline).names("gate")
     if event.new_gate or event.new_setup or checks != run.pipeline.names("gate"):
         integration = integration.replace(repair=None, green=(), red={}, confirmed=())

@@ -142,6 +142,25 @@ def test_a_spent_budget_leaves_it_the_merges_and_the_checks(night, project):
     assert statuses(run) == {"a": "merged", "b": "merged", "c": "left_out"}
 
 
+@pytest.mark.parametrize("budget", ["3", "4"], ids=["before the coder", "before the reviewer"])
+def test_without_a_budget_it_leaves_out_the_members_that_need_an_agent(night, project, budget):
+    plugin_example.install(project)  # a dollar for each call
+    project.configure(
+        phases=["implement", "review", "address"], engines={"default": {"name": "acme"}}
+    )
+    project.script(address=KEEP_BOTH)
+    night.task("a", "echo a > app.txt", phases="implement")
+    night.task("b", "echo b > app.txt", phases="implement")
+    night.task("c", phases="implement")
+    run = night.batch("--integrate", "--budget-usd", budget)["tasks-integration"]
+    assert statuses(run) == {"a": "merged", "b": "left_out", "c": "merged"}
+    assert 3 + (run["cost_usd"] or 0) == int(budget)
+    assert "it needs an agent to fit in, and its batch has spent" in member(run, "b")["reason"]
+    run = project.loopd(*member(run, "b")["next"].split()[1:], "--json").json
+    assert statuses(run) == {"a": "merged", "b": "repaired", "c": "merged"}
+    project.loopd("verify")
+
+
 def test_python_queues_after_several_runs_and_integrates_them(night, project):
     project.configure(phases=["implement", "review", "address"])
     project.script(address=KEEP_BOTH, review=approve(summary="<i>Fine</i>"))
