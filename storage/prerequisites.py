@@ -7,6 +7,9 @@ from dataclasses import replace
 from loopd.statemachine import states
 from loopd.storage.rows import Prerequisite, RunRow
 
+# In `exempt_from`: the user has said not to wait for members, or for a parent's new commit.
+NO_WAIT = "prerequisites"
+
 
 def unknown(rows: Iterable[RunRow], known: Mapping[str, RunRow]) -> set[str]:
     """Return the prerequisites of these runs that are not among the known ones."""
@@ -47,6 +50,8 @@ def attach(
 
 def _ids(row: RunRow) -> list[str]:
     """A run that has begun waits again only once it is queued again."""
+    if NO_WAIT in (row.exempt_from or "").split(","):
+        return []
     is_before_start = row.state == states.QUEUED or (
         not row.phase and row.state not in states.ENDED
     )

@@ -22,7 +22,7 @@ from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.table import next_state
-from loopd.storage import chain, outages, run_queries, stop_requests
+from loopd.storage import chain, outages, prerequisites, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.workspace.git import GitError
@@ -230,6 +230,10 @@ def _with_queue_entry(
     if not queue:
         return event.replace(queue_entry=queue_entry)
     queue_entry = queue_entry or QueueEntry()
+    exempt = [key for key in queue_entry.exempt_from if key != prerequisites.NO_WAIT]
+    if ignore_after and (row.members or (row.phase and row.parents)):
+        exempt.append(prerequisites.NO_WAIT)
+    queue_entry = queue_entry.replace(exempt_from=tuple(exempt))
     if row.batch:
         reached = wait_reasons.reached(run_queries.find_batch(journal.database.home, row.batch))
         overruled = (

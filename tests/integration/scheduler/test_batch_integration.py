@@ -118,6 +118,27 @@ def test_a_closed_window_stops_the_tasks_but_not_their_integration(night, projec
     assert statuses(run) == {"a": "merged", "b": "repaired", "c": "left_out"}
 
 
+def test_it_is_paused_with_its_batch_and_can_be_told_not_to_wait(night, project):
+    night.task("a")
+    night.task("slow", wait_for_release("slow"))
+    night.batch("--integrate", "--queue")
+    project.loopd("pause", "--batch", "tasks")
+    assert set(night.states().values()) == {"paused"}
+    project.loopd("resume", "--batch", "tasks", "--queue")
+    daemon = night.daemon("--until-idle")
+    night.wait_for(a="done", slow="implement")
+    assert "--now starts it" in project.loopd("resume", "tasks-integration", code=2).err
+    project.loopd("resume", "tasks-integration", "--queue", "--now")
+    night.wait_for(**{"tasks-integration": "done"})
+    assert statuses(project.status("tasks-integration")) == {"a": "merged", "slow": "left_out"}
+
+    waiting = project.loopd("resume", "tasks-integration", "--queue", "--json").json
+    assert waiting["reason"] == "dependency"
+    night.release("slow")
+    assert daemon.wait() == 0
+    assert statuses(project.status("tasks-integration")) == {"a": "merged", "slow": "merged"}
+
+
 def test_a_lost_login_does_not_hold_it_up(night, project):
     plugin_example.install(project)
     adapter = project.root / "site/loopd_acme.py"
