@@ -35,7 +35,7 @@ class Merge:
     conflicts: list[str]
     messages: str
     united: list[str] = field(default_factory=list)
-    """The paths whose conflicts were settled by keeping the additions of both sides."""
+    """The paths in which loopd itself has put the additions of both sides in their places."""
 
 
 class _Message(NamedTuple):
@@ -76,6 +76,8 @@ def merge(
         entry = _unite_file(git, stages[path]) if kinds == {"CONFLICT (contents)"} else None
         if entry:
             united[path] = entry
+    if union:
+        united |= _tidied_files(git, (ours, theirs), tree, union, set(stages))
     conflicts = [path for path in stages if path not in united]
     texts = [message.text for message in messages if united.keys().isdisjoint(message.paths)]
     if result.code == 1 and not conflicts and (texts or not united):
@@ -90,6 +92,25 @@ def _messages(fields: Iterator[str]) -> Iterator[_Message]:
     for count in takewhile(str.isdigit, fields):  # advice in plain text may follow
         *paths, kind, text = islice(fields, int(count) + 2)
         yield _Message(paths, kind, text.strip())
+
+
+def _tidied_files(
+    git: Git, sides: tuple[str, str], tree: str, union: UnionPaths, conflicts: set[str]
+) -> dict[str, TreeEntry]:
+    """Return the files that git has merged cleanly, but with a misplaced entry or heading."""
+    ours, theirs = (set(git.changed_paths(side, tree)) for side in sides)
+    paths = union(sorted((ours & theirs) - conflicts))
+    base = git.ask("merge-base", *sides) if paths else None
+    if not base:
+        return {}
+    merged, *versions = (entries(git, commit, paths) for commit in (tree, base, *sides))
+    tidied = {}
+    for path in paths:
+        stages = {number: found[path] for number, found in enumerate(versions, 1) if path in found}
+        entry = _unite_file(git, stages) if len(stages) == len(versions) else None
+        if entry and path in merged and entry != merged[path]:
+            tidied[path] = entry
+    return tidied
 
 
 def _unite_file(git: Git, stages: Mapping[int, TreeEntry]) -> TreeEntry | None:
@@ -141,9 +162,11 @@ def copy_commit(
     return commit(author, tree, parents, message or old_message)
 
 
-def entries(git: Git, commit: str) -> dict[str, TreeEntry]:
-    """Return each file of the commit, by its path."""
-    listed = (entry.partition("\t") for entry in git.paths("ls-tree", "-r", "--full-tree", commit))
+def entries(git: Git, commit: str, paths: Sequence[str] = ()) -> dict[str, TreeEntry]:
+    """Return each file of the commit, or only these, by its path."""
+    literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
+    found = literal.paths("ls-tree", "-r", "--full-tree", commit, "--", *paths)
+    listed = (entry.partition("\t") for entry in found)
     return {path: TreeEntry(fields.split()[0], fields.split()[2]) for fields, _, path in listed}
 
 

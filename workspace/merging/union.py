@@ -2,36 +2,16 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 from pathlib import Path
 
 from loopd.workspace.git import Git, GitError
+from loopd.workspace.merging.blocks import Block, blocks_of, rank
 from loopd.workspace.merging.outline import Line, parse, placements
+from loopd.workspace.merging.tidying import tidy
 
 _CONFLICT = re.compile(r"<{7}.*\n([\d\n]*)\|{7}.*\n([\d\n]*)={7}\n([\d\n]*)>{7}.*\n")
 _MOST_CONFLICTS = 127  # `git merge-file` exits with their number, and with more for an error
-
-
-@dataclass
-class _Block:
-    """An entry, or a heading with the blocks under it."""
-
-    side: int
-    gap: list[Line]
-    """The blank lines above it."""
-    lines: list[Line]
-    children: list["_Block"] = field(default_factory=list)
-
-    @property
-    def first(self) -> Line:
-        return self.lines[0]
-
-    def walk(self) -> Iterator["_Block"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 def unite(git: Git, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
@@ -52,11 +32,16 @@ def unite(git: Git, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         if replaced:
             return None
         merged = _insert(merged, (our_lines, their_lines), below, Line(newline))
-    text = b"".join(line.text for line in merged)
+    merged = tidy(parse(_joined(merged)), old, sides, Line(newline))
+    text = _joined(merged)
     added = {place for side in sides for place in placements(side)} - set(placements(old))
     if not added <= set(placements(parse(text))):
         return None
     return text if ours.endswith(b"\n") or theirs.endswith(b"\n") else text.removesuffix(newline)
+
+
+def _joined(lines: list[Line]) -> bytes:
+    return b"".join(line.text for line in lines)
 
 
 def _merge_lines(
@@ -103,7 +88,7 @@ def _insert(
     sides = [[*leading, *lines, *trailing] for lines in additions]
     is_loose = any(_is_loose([*above[-1:], *lines, *below[:1]]) for lines in sides)
     has_blanks = any(line.is_blank for lines in sides for line in lines)
-    roots = _combine(_blocks(sides[0], side=0), _blocks(sides[1], side=1))
+    roots = _combine(blocks_of(sides[0], side=0), blocks_of(sides[1], side=1))
     blocks = [block for root in roots for block in root.walk()]
     if not blocks:
         return [*above, *sides[0], *below]
@@ -131,60 +116,17 @@ def _is_loose(lines: list[Line]) -> bool:
     )
 
 
-def _blocks(lines: list[Line], side: int) -> list[_Block]:
-    roots: list[_Block] = []
-    headings: list[_Block] = []
-    gap: list[Line] = []
-    last: _Block | None = None
-    for line in lines:
-        if line.is_blank:
-            gap.append(line)
-            continue
-        if last and _continues(last.first, line, after_gap=bool(gap)):
-            last.lines += [*gap, line]
-        else:
-            last = _Block(side, gap, [line])
-            headings = [one for one in headings if not line.level or one.first.level < line.level]
-            (headings[-1].children if headings else roots).append(last)
-            if line.level:
-                headings.append(last)
-        gap = []
-    return roots
-
-
-def _continues(first: Line, line: Line, *, after_gap: bool) -> bool:
-    """Return whether the line belongs to the entry that begins with `first`."""
-    if first.level or line.level:
-        return False
-    return line.fenced or line.indent > first.indent or not (after_gap or line.is_bullet)
-
-
-def _combine(ours: list[_Block], theirs: list[_Block]) -> list[_Block]:
+def _combine(ours: list[Block], theirs: list[Block]) -> list[Block]:
     """Return our blocks and then theirs, with those that both have only once."""
     headings = {block.first.title: block for block in ours if block.first.level}
-    entries = b"".join(_text(block) for block in ours if not block.first.level)
-    added: list[_Block] = []
+    entries = b"".join(block.text for block in ours if not block.first.level)
+    added: list[Block] = []
     for block in theirs:
         same = headings.get(block.first.title) if block.first.level else None
         # A paragraph that follows a new entry may be a part of it.
         stands_alone = not block.first.level and (block.first.is_bullet or not added)
         if same:
             same.children = _combine(same.children, block.children)
-        elif not (stands_alone and b"\n" + _text(block) in b"\n" + entries):
+        elif not (stands_alone and b"\n" + block.text in b"\n" + entries):
             added.append(block)
-    return sorted([*ours, *added], key=_rank)
-
-
-def _text(block: _Block) -> bytes:
-    return b"".join(line.text.rstrip() + b"\n" for line in block.lines)
-
-
-def _rank(block: _Block) -> tuple[bool, int, bool, bool]:
-    """Order blocks so that none comes under a heading that it was not written under.
-
-    A heading with no entries of its own was put above older ones, so it stays next to them.
-    """
-    if not block.first.level:
-        return False, 0, False, False
-    *_, last = block.walk()
-    return True, -block.first.level, b"unreleased" not in block.first.title, bool(last.first.level)
+    return sorted([*ours, *added], key=rank)

@@ -116,8 +116,8 @@ def test_a_missing_final_newline_is_no_edit(git):
 
 @pytest.mark.parametrize(
     "ours",
-    ["## Next\n\n- older\n", "## Next\n\n", "## Next\n\n## 1.1\n\n- old\n- a\n", "- \0\n"],
-    ids=["edit", "deletion", "entry would be released", "binary"],
+    ["## Next\n\n- older\n", "## Next\n\n", "## 1.1\n\n- old\n- a\n", "- \0\n"],
+    ids=["edit", "deletion", "renamed heading", "binary"],
 )
 def test_anything_else_stays_a_conflict(git, ours):
     assert united(git, "## Next\n\n- old\n", ours, "## Next\n\n- old\n- b\n") is None
@@ -139,6 +139,54 @@ def test_only_the_named_paths_are_settled(tmp_path, hashes, style):
     assert git("show", f"{merged.tree}:{LOG}") == "- old\n- a\n- b"
     assert git("cat-file", "blob", merging.entries(git, merged.tree)[odd].id) == "- a\n- b"
     assert f"<<<<<<< {ours}" in git("show", f"{merged.tree}:code")
+
+
+def section(title, *entries):
+    return f"{title}\n\n" + "".join(f"- {entry}\n" for entry in entries) + "\n" * bool(entries)
+
+
+NEXT, RELEASE, ADDED = section("## Unreleased"), section("## 1.1"), section("### Added", "x")
+WITH_B = NEXT + section("### Added", "x", "b")
+ONLY_B = NEXT + section("### Added", "b")
+# Each has our version and theirs of NEXT + ADDED, and the result.
+MISPLACED = {
+    "release below": (NEXT + RELEASE + ADDED, WITH_B, ONLY_B + RELEASE + ADDED),
+    "release by renaming": (RELEASE + ADDED, WITH_B, ONLY_B + RELEASE + ADDED),
+    "release with a last entry": (
+        NEXT + RELEASE + section("### Added", "x", "a"),
+        WITH_B,
+        ONLY_B + RELEASE + section("### Added", "x", "a"),
+    ),
+    "release and a new section": (
+        NEXT + RELEASE + ADDED,
+        NEXT + ADDED + section("### Fixed", "b", "c"),
+        NEXT + section("### Fixed", "b", "c") + RELEASE + ADDED,
+    ),
+    "a reworded entry stays released": (
+        NEXT + RELEASE + ADDED,
+        NEXT + section("### Added", "y"),
+        NEXT + RELEASE + section("### Added", "y"),
+    ),
+    "one heading in two places": (
+        NEXT + section("### Fixed", "a") + ADDED,
+        NEXT + ADDED + section("### Fixed", "b"),
+        NEXT + section("### Fixed", "a", "b") + ADDED,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", MISPLACED)
+def test_entries_keep_their_headings_even_where_git_sees_no_conflict(git, case):
+    *versions, expected = (f"# Log\n\n{text}{OLD}" for text in (NEXT + ADDED, *MISPLACED[case]))
+    base = commit(git, {LOG: versions[0]})
+    ours, theirs = (commit(git, {LOG: text}, base) for text in versions[1:])
+    merged = merging.merge(git, ours, theirs, union=list)
+    assert (merged.conflicts, git("show", f"{merged.tree}:{LOG}") + "\n") == ([], expected)
+
+
+def test_code_is_not_moved_for_comments_that_look_like_headings(git):
+    code, note = "a()\nb()\nc()\n", "# Check\ncheck()\n"
+    assert united(git, code, note + code, code + note) == note + code + note
 
 
 def test_links_modes_and_deleted_files_stay_conflicts(git):
