@@ -35,6 +35,8 @@ class Scenario:
     """Some effects that the run is known to have, to show that the tripwire sees them."""
     sample: int = SAMPLE
     """One in so many cases is run."""
+    shards: int = 3
+    """The number of tests that share the cases, if all are run."""
     postgres: bool = False
     loses_the_host: bool = False
     """After a kill of everything, the home is deleted too."""
@@ -248,6 +250,7 @@ SCENARIOS = [
         ("integrate", "-n", "job", "-y"),
         result=merge_scenarios.integrated,
         sample=SAMPLE if SAMPLE == 1 else 2 * SAMPLE,
+        shards=12,
     ),
     Scenario(
         "update",

@@ -20,8 +20,6 @@ from crash.tripwire import MERGING, MIDDLE, Point, Tripwire
 from support.project import Project, wait_until
 from support.team import Team
 
-SHARDS = 3
-
 
 class KillCase(NamedTuple):
     everything: bool
@@ -173,7 +171,7 @@ def check_cases(matrix):
 def shards():
     """Spread a whole scenario over the workers. A sample is not worth a first run for each."""
     for scenario in SCENARIOS:
-        parts = SHARDS if scenario.sample == 1 else 1
+        parts = scenario.shards if scenario.sample == 1 else 1
         for part in range(parts):
             yield pytest.param(scenario, slice(part, None, parts), id=f"{scenario.name}-{part}")
 
