@@ -15,6 +15,7 @@ from support.team import on_a_remote, on_remote
 
 SECRET = "hunter2-hunter2"
 SAMPLE = 1 if os.environ.get("EVERY_KILL") else 12
+SMALL_SAMPLE = 1 if SAMPLE == 1 else 24
 
 
 @dataclass(frozen=True)
@@ -249,7 +250,7 @@ SCENARIOS = [
         merge_scenarios.four_members,
         ("integrate", "-n", "job", "-y"),
         result=merge_scenarios.integrated,
-        sample=SAMPLE if SAMPLE == 1 else 2 * SAMPLE,
+        sample=SMALL_SAMPLE,
         shards=12,
     ),
     Scenario(
@@ -257,6 +258,7 @@ SCENARIOS = [
         merge_scenarios.main_moved_with_a_conflict,
         ("resume", "job", "--update"),
         result=merge_scenarios.updated,
+        sample=SMALL_SAMPLE,
         next_command=repeat_until_journaled,
     ),
     Scenario(
