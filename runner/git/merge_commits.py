@@ -1,11 +1,16 @@
 """Keeps a merge on the branch, whatever a coder does in git while it resolves or repairs that."""
 
+import re
+
 from loopd.common.text import listing
 from loopd.runner.base.context import Context
 from loopd.runner.git.paths import named_in_journal
 from loopd.statemachine.merges import Addition
 from loopd.statemachine.progress import Progress
 from loopd.workspace import committing
+
+# The name that git gives a file where the other side has a folder or a link.
+_MOVED_ASIDE = re.compile(r"~[0-9a-f]{40,64}$")
 
 
 def why_refused(context: Context) -> str | None:
@@ -21,6 +26,11 @@ def why_refused(context: Context) -> str | None:
         unresolved = listing(named_in_journal(marked, conflict.paths))
         if unresolved:
             return f"There are still conflict marks in {unresolved}. Resolve those conflicts."
+        moved = listing(
+            list(filter(_MOVED_ASIDE.search, named_in_journal(changed, conflict.paths)))
+        )
+        if moved:
+            return f"Git has moved a file out of the way, to {moved}. Rename it or delete it."
     if run.step and merge and merge.merged and _is_undone(context, merge, snapshot):
         return (
             f"The merge of {merge.merged.branch} was undone, and its changes have to stay. "

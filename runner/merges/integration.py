@@ -20,6 +20,9 @@ from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.states import STOPPED
 from loopd.workspace.merging import Merge
+from loopd.workspace.merging.landing import Landing
+
+_REVERTED = "it was reverted on the branch"
 
 
 def merge(context: Context) -> BranchMerged:
@@ -195,10 +198,20 @@ class IntegrationStep:
         if own and member.head and not builder.has(member.head):
             reason = "it was taken off the branch by hand"
             self._set(id, status="left_out", reason=reason, next=self._members.update_command(id))
+        elif own and self._is_reverted(id, builder.additions[own[0] :]):
+            self._set(id, status="left_out", reason=_REVERTED, next=None)
         elif self.has_changed(member, builder.base):
             if own and self._can_cut(own[0]):
                 self._cut(own[0])
             self._set(id, status="pending", reason=None)
+
+    def _is_reverted(self, id: str, additions: list[Addition]) -> bool:
+        """Return whether a person's commit among these has undone a member of the branch."""
+        row, builder = self._members.rows[id], self.builder
+        if not any(each.permanent and each.is_written for each in additions):
+            return False
+        landing = Landing(builder.git, row.base, row.head, builder.head)
+        return builder.has(row.head) and landing.is_reverted([row.head])
 
     def _merge_pushed(self) -> None:
         """Merge other people's commits. They stay for good, and a reviewer judges them."""
@@ -260,6 +273,8 @@ class IntegrationStep:
         elif is_upstream and row.head != row.base:
             reason = f"{target.base_branch} has merged it, and has reverted that"
             self._set(id, status="left_out", reason=reason, next=None)
+        elif self._is_reverted(id, self.builder.additions):
+            self._set(id, status="left_out", reason=_REVERTED, next=None)
         else:
             self._set(id, status="merged", reason="the branch has its commits already")
 

@@ -135,19 +135,20 @@ class Members:
         if not self._lacking(row.base, tip):
             return None
         foreign = self._lacking(row.base, tip, *self._trunk(target))
-        if not foreign or self.parents(id) or self._has_parents_in(target, row):
+        if not foreign or self._has_all_parents(target, row):
             return None
         return Obstacle(
             f"it builds on {count(foreign, 'commit')} that {target.base_branch} lacks",
             shlex.join(["loopd", "resume", id, "--onto", target.base_branch]),
         )
 
-    def _has_parents_in(self, target: RunBase, row: RunRow) -> bool:
-        parents = [run_queries.find(self._context.home, id) for id in row.parents]
-        return bool(parents) and all(
+    def _has_all_parents(self, target: RunBase, row: RunRow) -> bool:
+        """Return whether the run has parents, and each is a member or is in the base."""
+        others = [run_queries.find(self._context.home, id) for id in row.parents]
+        return bool(others or self.parents(row.id)) and all(
             branch_status.is_merged(self._git, parent.base, parent.head, target.base)
-            for parent in parents
-            if parent.repo == row.repo
+            for parent in others
+            if builds_on(row, parent) and parent.id not in self.rows
         )
 
     def _lacking(self, commit: str, *others: str) -> int:

@@ -19,7 +19,8 @@ _INTEGRATION = (
 )
 _WITHOUT_MARKS = (
     "A file in conflict that is not in that diff had no marks, and one side's change to it was "
-    "dropped: the incoming version of a binary file, or the deletion of a changed file."
+    "dropped: the incoming version of a binary file or a submodule, or the deletion of a changed "
+    "file."
 )
 
 

@@ -94,3 +94,26 @@ def test_a_resolution_that_kept_our_side_is_not_used_again_on_another(landing, p
     landing.resume(run="a")
     landing.resume()
     assert landing.agent_calls() == ["address", "review"]
+
+
+def test_a_deleted_parent_or_a_revert_by_hand_leaves_a_member_out(landing, project):
+    for name in ("a", "deleted", "reverted"):
+        landing.task(name)
+    landing.task("child", after=["a", "deleted"])
+    landing.work()
+    project.git("branch", "-D", "loopd/deleted")
+    run = landing.integrate()
+    assert "that main lacks" in member(run, "child")["reason"]
+    project.git("revert", "-m1", "--no-edit", "HEAD", cwd=run["worktree"])
+    expected = {"a": "merged", "child": "left_out", "reverted": "left_out"}
+    assert statuses(landing.resume()) == expected
+    assert statuses(landing.resume("--message", "Try again")) == expected
+
+
+def test_a_file_that_git_has_moved_aside_for_a_folder_is_not_committed_so(project):
+    project.configure(phases=["implement", "address"])
+    project.script(implement="echo x > notes", address=["true", "mv notes~* notes/old"])
+    project.run()
+    project.commit({"notes/new": "x\n"})
+    project.resume("--update")
+    assert [name for name in project.files() if "notes" in name] == ["notes/new", "notes/old"]
