@@ -45,6 +45,11 @@ def ask_about_plan(
     return answer
 
 
+def confirm(question: str, give_up: Callable[[], bool]) -> bool:
+    words = {"yes": "y yes", "no": "n no q quit"}
+    return _choose(f"{question} [Y/n] ", words, "no", give_up) == "yes"
+
+
 def _edit(path: Path) -> None:
     """Open the user's editor through the shell, as git does, since `EDITOR` may have arguments."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
