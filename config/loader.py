@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from os.path import expanduser, isfile, lexists
 from pathlib import Path
 from typing import Any, Self
@@ -36,6 +37,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "sandbox": schema.SandboxConfig,
 }
 
+_SANDBOX_LISTS = {"network", "ports", "env", "read", "write"}
 _INNER_TABLES: dict[str, type[BaseModel]] = {"fallback": schema.Fallback, "rates": Rates}
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|node|deno|bun|ruby|perl")
 
@@ -89,16 +91,20 @@ def user_file() -> Path:
     return user_folders.config() / "config.toml"
 
 
+def of_user(repo: Path) -> Values:
+    return _read(user_file(), repo) if user_file().exists() else {}
+
+
 def from_files(repo: Path, explicit: Path | None, preset: str | None = None) -> Values:
     """Return the merged config files. `preset` is the flag, which wins over the files' key."""
-    user_values, repo_values = (
-        _read(path, repo, explicit=path == explicit) if path.exists() or path == explicit else {}
-        for path in (user_file(), explicit or repo / FILE_NAME)
-    )
+    user_values, path = of_user(repo), explicit or repo / FILE_NAME
+    repo_values = _read(path, repo, explicit=bool(explicit)) if explicit or path.exists() else {}
     defaults = of_preset(
         (user_values | repo_values).get("preset") if preset is None else preset, repo
     )
-    return merged(merged(user_values, defaults), repo_values)
+    values = merged(merged(user_values, defaults), repo_values)
+    validate({"sandbox": values.get("sandbox", {})}, "the config")
+    return values
 
 
 def commands_folder(values: Values, repo: Path) -> Path:
@@ -137,6 +143,11 @@ def of_preset(name: str | None, repo: Path) -> Values:
 
 def merged(lower: Values, upper: Values) -> Values:
     tables = {key: lower[key] | upper[key] for key in _TABLES if key in lower and key in upper}
+    if "sandbox" in tables:  # what a repository needs comes on top of what the user always allows
+        for key in _SANDBOX_LISTS & lower["sandbox"].keys() & upper["sandbox"].keys():
+            both = (values["sandbox"][key] for values in (lower, upper))
+            lists = (each if isinstance(each, list) else [each] for each in both)
+            tables["sandbox"][key] = list(dict.fromkeys(chain(*lists)))
     return lower | upper | tables
 
 
@@ -163,9 +174,9 @@ def for_url(values: Values) -> Values:
     return values | {"remote": "origin", "publish": "push" if publish == "none" else publish}
 
 
-def validate(values: Values, source: str) -> Config:
+def validate(values: Values, source: str, *, context: str | None = None) -> Config:
     try:
-        return Config.model_validate(values)
+        return Config.model_validate(values, context=context)
     except ValidationError as error:
         problems = error.errors()
         unknown_keys = [problem for problem in problems if problem["type"] == "extra_forbidden"]
@@ -186,7 +197,7 @@ def _read(path: Path, repo: Path, *, explicit: bool = False) -> Values:
             key: {"name": entry} if isinstance(entry, str) else entry
             for key, entry in engines.items()
         }
-    validate(values, str(path))
+    validate(values, str(path), context=schema.ONE_FILE)
     for adapter in values.get("adapters", {}).values():
         _make_paths_absolute(adapter, repo, repo / (folder or ""))
     return subprojects.moved_into(folder, values, repo) if folder else values
@@ -236,6 +247,8 @@ def _explain(location: tuple[int | str, ...], kind: str, message: str) -> str:
     key = ".".join(part for part in location if isinstance(part, str))
     if kind == "missing":
         return f"`{key}` is missing. Add it."
+    if key == "sandbox" and kind == "model_type":
+        return '`sandbox` should be a table. To turn it on, write sandbox.kind = "bubblewrap".'
     if kind in ("model_type", "dict_type"):
         return f"`{key}` should be a table, written as [{key}] or {key} = {{ ... }}."
     if kind == "list_type":

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import textwrap
 
 from loopd.common.redaction import Secrets
@@ -41,6 +42,10 @@ _KEYS: dict[str, tuple[str, object]] = {
 }
 _ENGINES = {"default": {"name": "claude"}, "reviewer": {"name": "claude", "effort": "high"}}
 _HEADER = "# loopd's settings for this repository. A run freezes them when it starts."
+_SANDBOX_COMMENT = """\
+# Keeps the agents, setup and the gate away from your files, keys and network.
+# `loopd doctor --learn` finds the hosts and ports that setup and the gate need."""
+_SANDBOX = {"network": ["packages.example.com"], "ports": [5432], "env": ["DATABASE_URL"]}
 _ADAPTERS = """\
 # Any other CLI can be an engine. It gets the prompt on stdin.
 # [adapters.mine]
@@ -58,12 +63,21 @@ def render(values: Values, left_out: dict[str, str], guess: Guess) -> str:
         if key == "gate":
             lines += [_comment(f"Skipped {each.explanation}") for each in guess.skipped]
         blocks.append("\n".join([f"# {comment}", *lines]))
+    blocks.append(_sandbox(values.get("sandbox", {})))
     engines = values.get("engines", {})
     lines = [_line(key, engines, _ENGINES.get(key)) for key in _ENGINES | engines]
     blocks.append("\n".join(["[engines]", *lines]))
     for name, phase in values.get("phase", {}).items():
         blocks.append("\n".join([f"[phase.{name}]", *(_line(key, phase) for key in phase)]))
     return "\n\n".join([*blocks, _ADAPTERS]) + "\n"
+
+
+def _sandbox(values: Values) -> str:
+    examples = {"kind": "bubblewrap", **_SANDBOX}
+    if sys.platform != "linux":
+        examples = {"kind": "container", "image": "python:3.12", **_SANDBOX}
+    lines = (_line(key, values, examples.get(key)) for key in examples | values)
+    return "\n".join([_SANDBOX_COMMENT, "[sandbox]", *lines])
 
 
 def _with_sources(key: str, values: Values, guess: Guess) -> list[str]:

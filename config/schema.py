@@ -6,13 +6,24 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from loopd.common.text import parse_duration, parse_size
 from loopd.providers.engine import Adapter
 from loopd.workspace.sandbox.outside import rules
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
+SandboxKind = Literal["none", "bubblewrap", "container"]
+ONE_FILE = "one file"
+"""As the context of a validation: another config file may have what this one lacks."""
 AgentRole = Literal["coder", "planner", "reviewer"]
 # The keys of [engines] that a phase inherits from, lowest precedence first.
 _INHERITED_KEYS = {
@@ -63,6 +74,25 @@ def _check_memory(size: int) -> int:
     return size
 
 
+def _sandbox_kind(kind: object) -> object:
+    if kind in ("docker", "podman"):
+        raise ValueError('should be "container", which uses Podman or Docker, with an `image`')
+    return kind
+
+
+def _hosts(value: object) -> object:
+    if not isinstance(value, str | list) or value in ("none", "off"):
+        raise ValueError('should list hosts, as in ["example.com"]. [] allows none, and "all" any')
+    return _as_list(value)
+
+
+def _ports(value: object) -> object:
+    ports = value if isinstance(value, list) else [value]
+    if not all(type(port) is int and 0 < port < 65536 for port in ports):
+        raise ValueError("should list numbers from 1 to 65535 with no quotes, as in [5432, 6379]")
+    return ports
+
+
 def _host(entry: str) -> str:
     host, port = rules.split(entry.strip())
     name, slash, bits = host.removeprefix("*.").partition("/")
@@ -75,16 +105,16 @@ def _host(entry: str) -> str:
     return entry.strip()
 
 
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*\*?", name, re.ASCII):
+def _variable(name: object) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*\*?", name, re.ASCII):
         raise ValueError('should list names such as "DATABASE_URL" or "MYAPP_*", with no values')
     if name == "LOOPD_DATABASE_URL":
         raise ValueError("cannot have LOOPD_DATABASE_URL, which would let a step run anything")
     return name
 
 
-def _path(path: str) -> str:
-    if not path.strip() or "\0" in path:
+def _path(path: object) -> str:
+    if not isinstance(path, str) or not path.strip() or "\0" in path:
         raise ValueError("should list paths of files or folders")
     return path
 
@@ -164,19 +194,19 @@ class LimitsConfig(Table):
 
 
 class SandboxConfig(Table):
-    kind: Literal["none", "bubblewrap", "container"] = "none"
+    kind: Annotated[SandboxKind, BeforeValidator(_sandbox_kind)] = "none"
     """The [sandbox](../guides/sandbox.md) for agents, setup, the gates and git's hooks."""
     image: str | None = None
     """For `container`: an image that Podman or Docker has."""
-    network: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(_as_list)] = []
+    network: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(_hosts)] = []
     """Hosts to allow besides the engine's own, such as `*.example.org`; or `"all"`."""
-    ports: list[Annotated[int, Field(ge=1, le=65535, strict=True)]] = []
+    ports: Annotated[list[int], BeforeValidator(_ports)] = []
     """Loopback ports of this machine that stay reachable."""
-    env: Annotated[list[Annotated[str, AfterValidator(_variable)]], BeforeValidator(_as_list)] = []
+    env: Annotated[list[Annotated[str, BeforeValidator(_variable)]], BeforeValidator(_as_list)] = []
     """The names of the variables to pass in, besides a small safe set."""
-    read: Annotated[list[Annotated[str, AfterValidator(_path)]], BeforeValidator(_as_list)] = []
+    read: Annotated[list[Annotated[str, BeforeValidator(_path)]], BeforeValidator(_as_list)] = []
     """Further paths to read. They may start with `~`, or be relative to the repository."""
-    write: Annotated[list[Annotated[str, AfterValidator(_path)]], BeforeValidator(_as_list)] = []
+    write: Annotated[list[Annotated[str, BeforeValidator(_path)]], BeforeValidator(_as_list)] = []
     """Further paths to read and write."""
     coder: Literal["off", "worktree"] = "off"
     """With no `kind`: `worktree` lets a coder write only there and in its engine's files."""
@@ -184,8 +214,8 @@ class SandboxConfig(Table):
     """With no `kind`: `off` runs a custom reviewer without Landlock, with all your rights."""
 
     @model_validator(mode="after")
-    def _has_an_image(self) -> Self:
-        if self.kind == "container" and not (self.image or "").strip():
+    def _has_an_image(self, info: ValidationInfo) -> Self:
+        if self.kind == "container" and not (self.image or "").strip() and info.context != ONE_FILE:
             raise ValueError('needs an `image` for kind = "container", such as "python:3.12"')
         return self
 

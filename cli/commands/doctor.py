@@ -1,20 +1,23 @@
 """`loopd doctor` and `loopd compat`."""
 
 import sys
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from loopd.cli.terminal import run_summary, screen
+from loopd.cli import options
+from loopd.cli.terminal import questions, run_summary, screen
 from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
-from loopd.config import loader
+from loopd.config import loader, sandbox_table
 from loopd.runner.base import engine_choice
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import compat as compat_checks
 from loopd.runner.doctor import run_checks, scratch_run
+from loopd.runner.doctor.learn import Offer
 from loopd.statemachine.results import Usage
 from loopd.workspace.repository import Repository
 from loopd.workspace.sandbox import landlock
@@ -28,11 +31,19 @@ config_option = click.option(
 
 @click.command()
 @click.option("--gate", is_flag=True, help="Also run setup and the gate in a fresh checkout.")
+@click.option(
+    "--learn",
+    is_flag=True,
+    help="Run them in the sandbox with the network open, and offer the hosts and ports they use.",
+)
+@click.option("-y", "--yes", is_flag=True, help="With --learn: write those without asking.")
 @click.option("--notify", is_flag=True, help="Also send a test message to each target in `notify`.")
 @click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
 @config_option
 @screen.json_option
-def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bool) -> None:
+def doctor(
+    gate: bool, learn: bool, yes: bool, notify: bool, repo: str, config: Path | None, as_json: bool
+) -> None:
     """Check git, the database, the config, the engines and the sandbox.
 
     Each engine gets one tiny model call, since nothing else shows that a login works. If it does,
@@ -42,18 +53,51 @@ def doctor(gate: bool, notify: bool, repo: str, config: Path | None, as_json: bo
     Examples:
       loopd doctor
       loopd doctor --gate
+      loopd doctor --learn
     """
-    checks = []
-    for check in run_checks(repo, config, _interruptible_observer(), gate=gate, notify=notify):
+    if yes and not learn:
+        raise InputError("--yes only answers the question of --learn. Add that, or leave it out.")
+    checks, observer = [], _interruptible_observer()
+    offer = Offer() if learn else None
+    for check in run_checks(repo, config, observer, gate=gate or learn, notify=notify, offer=offer):
         checks.append(check)
         _print_check(check.status, check.name, check.detail, as_json)
         if check.fix:
             _print_check("", "", f"fix: {check.fix}", as_json)
     healthy = all(check.status != "failed" for check in checks)
+    learned = _make_offer(offer, config, observer, yes=yes, as_json=as_json) if offer else None
     if as_json:
         documents = [asdict(check) | {"detail": screen.safe(check.detail)} for check in checks]
-        screen.print_json({"ok": healthy, "checks": documents})
+        screen.print_json({"ok": healthy, "checks": documents, "learned": learned})
     sys.exit(0 if healthy else 1)
+
+
+def _make_offer(
+    offer: Offer, config: Path | None, observer: Observer, *, yes: bool, as_json: bool
+) -> dict[str, object]:
+    """Show what `--learn` has found, and write it if the user agrees. Return it for the JSON."""
+    path = config or (offer.checkout and offer.checkout / loader.FILE_NAME)
+    additions, is_wanted = offer.additions, False
+    if additions:
+        lines = textwrap.indent(sandbox_table.lines(additions), "    ")
+        screen.echo(
+            f"\nTo add to {screen.safe(str(path or 'the config'))}:\n\n{lines}", err=as_json
+        )
+    if additions and path:
+        can_ask = not as_json and options.has_terminal()
+        is_wanted = yes or (
+            can_ask and questions.confirm("Add it?", lambda: observer.request is not None)
+        )
+        if is_wanted:
+            sandbox_table.add(path, additions)
+        outcome = "Added." if is_wanted else "Nothing is changed. With -y, loopd adds it."
+        screen.echo(outcome, err=as_json)
+    return {
+        "kind": offer.kind,
+        "network": offer.network,
+        "ports": offer.ports,
+        "written": is_wanted,
+    }
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """`loopd init`."""
 
+import sys
 from dataclasses import replace
 from os.path import isfile, lexists
 from pathlib import Path
@@ -10,9 +11,10 @@ from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.config import aloop, detect, loader, presets, scaffold
 from loopd.config.loader import Values
-from loopd.config.schema import ShellCommand, shown
+from loopd.config.schema import ONE_FILE, ShellCommand, shown
 from loopd.providers import registry
 from loopd.workspace.repository import Repository
+from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 
 PROTECTED = ["/loopd.toml", "/.loop/"]
 
@@ -31,6 +33,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
 
     It reads the project's Justfile, Makefile, package scripts, CI workflows, tox, nox and
     pre-commit settings and manifests, and says where each command came from. It runs none.
+    Where bubblewrap works, it turns the sandbox on.
 
     \b
     Examples:
@@ -56,10 +59,14 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     known = loader.merged(defaults, values)
     guess = _guess_missing(root, known)
     values = _missing_values(guess, engines, known) | values
+    users = loader.of_user(root)
+    sandbox, about_sandbox = _sandbox(loader.merged(users, known))
+    values = loader.merged(sandbox, values)
     with path.open("x", encoding="utf-8") as file:
         file.write(scaffold.render(values, left_out, guess))
 
-    config = loader.validate(loader.merged(defaults, values), str(path))
+    config = loader.validate(loader.merged(defaults, values), str(path), context=ONE_FILE)
+    kind = loader.merged(loader.merged(users, known), values).get("sandbox", {}).get("kind", "none")
     gate, setup = config.gate or [], config.setup
     engine = config.choice("default", "coder").name
     task = "-f TASK.md" if config.preset == presets.WORK_ITEM else '--task "..."'
@@ -70,7 +77,9 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         ("setup", _listed(setup, guess, "setup")),
         ("skipped", "\n".join(each.explanation for each in guess.skipped)),
         *(("left out", f"{key}: {instead}") for key, instead in left_out.items()),
-        ("next", f"loopd run {task} --dry-run"),
+        ("sandbox", about_sandbox),
+        ("next", "loopd doctor --learn" if kind != "none" else None),
+        ("next" if kind == "none" else "then", f"loopd run {task} --dry-run"),
     ]
     screen.echo(f"Wrote {path}\n{screen.fields(fields)}", err=as_json)
     if guess.gate and not guess.has_tests:
@@ -84,8 +93,22 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
         screen.print_json(
             {"path": str(path), "engines": engines, "gate": gate, "setup": setup}
             | {"preset": config.preset, "left_out": left_out_keys}
-            | {"detected": guess.proposals, "skipped": guess.skipped}
+            | {"detected": guess.proposals, "skipped": guess.skipped, "sandbox": kind}
         )
+
+
+def _sandbox(known: Values) -> tuple[Values, str]:
+    """Return the values that turn the sandbox on if it works here, and what to say of it."""
+    chosen = known.get("sandbox", {}).get("kind")
+    if chosen:
+        return {}, f"{chosen}, as your own config or the preset says"
+    if sys.platform != "linux":
+        return {}, 'off: with Podman or Docker, set kind = "container" and an `image` in the file'
+    problem = Bubblewrap().problem()
+    if problem:
+        return {}, f"off: {problem}. Then run `loopd doctor --learn`"
+    about = "bubblewrap: steps see none of your other files, and only the hosts that you allow"
+    return {"sandbox": {"kind": Bubblewrap.kind}}, about
 
 
 def _guess_missing(root: Path, known: Values) -> detect.Guess:

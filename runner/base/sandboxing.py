@@ -1,17 +1,28 @@
 """Gives a run its sandbox, and says what setup and the gates may reach in it."""
 
+import fnmatch
 import hashlib
 import os
 import time
 from functools import cached_property
 from pathlib import Path
+from string import Template
 
+from loopd.common import user_folders
 from loopd.common.errors import InputError
 from loopd.config.schema import SandboxConfig
 from loopd.storage.home import Home
 from loopd.workspace import files
 from loopd.workspace.checkout.source import Source
-from loopd.workspace.sandbox import Access, HomeFolder, Host, Network, Sandbox, toolchains
+from loopd.workspace.sandbox import (
+    Access,
+    HomeFolder,
+    Host,
+    Network,
+    Sandbox,
+    registries,
+    toolchains,
+)
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 from loopd.workspace.sandbox.container import Container
 
@@ -53,6 +64,13 @@ def cache_folder(home: Home, repo: str, config: SandboxConfig) -> Path:
     return home.caches / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
 
 
+def paths(named: list[str], root: Path) -> tuple[Path, ...]:
+    """Return the paths of `read` or `write`, for the checkout at `root`."""
+    known = {"LOOPD_REPO": root, "HOME": Path.home()}
+    expanded = (os.path.expanduser(Template(path).safe_substitute(known)) for path in named)
+    return tuple(Path(os.path.normpath(root / path)) for path in expanded)
+
+
 class RunSandbox:
     def __init__(
         self, config: SandboxConfig, home: Home, run_id: str, repo: str, source: Source
@@ -69,13 +87,18 @@ class RunSandbox:
         if not self.is_on:
             return sandbox
         root = self._source.root
-        private = (Path.home(), self._home.root, root, self._source.common_dir)
+        loopds = (self._home.root, user_folders.config())
+        private = (Path.home(), *loopds, root, self._source.common_dir)
+        tools = toolchains.Toolchains() if config.kind == "container" else toolchains.find(private)
+        certificates = toolchains.certificates(private)
+        env = dict(tools.env) | certificates | registries.variables()
         access = Access(
-            read=self._paths(config.read),
-            write=self._paths(config.write),
-            tools=tuple(toolchains.paths(private)),
-            hidden=private,
-            variables=(*toolchains.VARIABLES, *config.env),
+            read=(*paths(config.read, root), *map(Path, certificates.values())),
+            write=paths(config.write, root),
+            tools=tools.paths,
+            hidden=(*private, *tools.logins),
+            variables=(*toolchains.VARIABLES, *tools.variables, *config.env),
+            env=self._unless_listed(env | toolchains.own_variables(root)),
             network=Network(hosts=tuple(config.network), ports=tuple(config.ports)),
         )
         return sandbox.with_access(**vars(access))
@@ -106,14 +129,20 @@ class RunSandbox:
         return self._with_tmp(sandbox.with_access(home=home))
 
     def _with_tmp(self, sandbox: Sandbox) -> Sandbox:
-        return sandbox.with_access(tmp=files.empty_folder(self._folder / "tmp"))
+        """Add the step's /tmp, and its copies of the user's settings for registries."""
+        access = sandbox.access
+        copies = registries.copy_settings(self._folder / "settings", (*access.read, *access.write))
+        return sandbox.allowing(read=copies.paths).with_access(
+            tmp=files.empty_folder(self._folder / "tmp"),
+            env={**access.env, **self._unless_listed(copies.env)},
+        )
 
     def _home_folder(self, name: str, *, fills_cache: bool) -> HomeFolder:
         if fills_cache and self.common.can_share(self._cache):
             return HomeFolder(self._cache)
         return HomeFolder(self._folder / name, cache=self._cache)
 
-    def _paths(self, named: list[str]) -> tuple[Path, ...]:
-        root = self._source.root
-        expanded = (os.path.expanduser(path.replace("$LOOPD_REPO", str(root))) for path in named)
-        return tuple(Path(os.path.normpath(root / path)) for path in expanded)
+    def _unless_listed(self, env: dict[str, str]) -> dict[str, str]:
+        """Leave out the variables that the user passes in as they are."""
+        listed = {name for each in self._config.env for name in fnmatch.filter(os.environ, each)}
+        return {name: value for name, value in env.items() if name not in listed}

@@ -10,11 +10,12 @@ from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import notifiers
 from loopd.runner.base.observer import Observer
-from loopd.runner.doctor import engines, host
+from loopd.runner.doctor import engines, host, learn
 from loopd.runner.doctor.check import Check
 from loopd.runner.doctor.gate import check_gates
+from loopd.runner.doctor.learn import Offer
 from loopd.runner.git import publish
-from loopd.runner.operations import preflight
+from loopd.runner.operations import preflight, sandbox_warnings
 from loopd.storage import reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -23,9 +24,18 @@ from loopd.workspace.repository import Repository
 
 
 def run_checks(
-    repo: str, config_file: Path | None, observer: Observer, *, gate: bool, notify: bool
+    repo: str,
+    config_file: Path | None,
+    observer: Observer,
+    *,
+    gate: bool,
+    notify: bool,
+    offer: Offer | None = None,
 ) -> Iterator[Check]:
-    """Run the checks, and yield each result. A failure skips only the checks that depend on it."""
+    """Run the checks, and yield each result. A failure skips only the checks that depend on it.
+
+    With an `offer`, the gate runs with the network open, and what it has used is added to that.
+    """
     git_check = host.check_git()
     yield git_check
     database = None
@@ -36,7 +46,6 @@ def run_checks(
         yield from host.check_outages(database)
     except LoopdError as error:
         yield Check.from_message("database", "failed", error)
-    yield host.check_sandbox()
     if git_check.status == "failed":
         return
     repository = None
@@ -62,11 +71,18 @@ def run_checks(
     unused = None if config_file else loader.unused_file_note(root, Path(repo).expanduser())
     if unused:
         yield Check.from_message("config", "warning", unused)
+    sandbox = (
+        [] if offer and config.sandbox.kind == "none" else list(host.check_sandbox(config.sandbox))
+    )
+    yield from sandbox
+    for warning in sandbox_warnings.of(root, config, pipeline_of(config)):
+        yield Check.from_message("sandbox", "warning", warning)
     if notify:
         yield from _check_notifiers(config, root)
     yield from engines.check(config, values, database, observer)
     if repository:
-        yield from _check_project(repository, values, observer, gate)
+        can_run = gate and all(check.status != "failed" for check in sandbox)
+        yield from _check_project(repository, values, observer, can_run, offer)
 
 
 def _check_notifiers(config: Config, root: Path) -> Iterator[Check]:
@@ -84,7 +100,11 @@ def _check_notifiers(config: Config, root: Path) -> Iterator[Check]:
 
 
 def _check_project(
-    repository: Repository, values: loader.Values, observer: Observer, gate: bool
+    repository: Repository,
+    values: loader.Values,
+    observer: Observer,
+    gate: bool,
+    offer: Offer | None,
 ) -> Iterator[Check]:
     try:
         values, notes = defaults.with_gate(values, loader.commands_folder(values, repository.root))
@@ -102,7 +122,9 @@ def _check_project(
         yield Check.from_message("repository", "warning", warning)
     if inputs.config.publish != "none":
         yield _check_publishing(repository, inputs.config)
-    if gate:
+    if gate and offer:
+        yield from learn.try_gates(repository, base, inputs, observer, offer)
+    elif gate:
         yield from check_gates(repository, base, inputs, observer)
 
 

@@ -2,15 +2,18 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from loopd.common.errors import Interrupted, LoopdError
-from loopd.common.text import duration, listing
+from loopd.common.text import duration, listing, network_advice
 from loopd.config.pipelines import pipeline_of
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import fresh_checkout
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
+from loopd.runner.doctor import missing
 from loopd.runner.doctor.check import Check
 from loopd.runner.driver import resource_limit
 from loopd.runner.driver.step_process import StepProcess
@@ -21,9 +24,11 @@ from loopd.statemachine.fold import apply_event
 from loopd.statemachine.results import Gated
 from loopd.statemachine.states import PREPARE
 from loopd.storage.home import Home
-from loopd.workspace import checkout, files
+from loopd.workspace import checkout, files, output
 from loopd.workspace.git import GitError
 from loopd.workspace.repository import Base, Repository
+from loopd.workspace.sandbox import records
+from loopd.workspace.sandbox.records import Connection
 
 _ADVICE = (
     "If it passes in your own checkout, add what a fresh one lacks to `setup` or `copy`. If not, "
@@ -31,10 +36,20 @@ _ADVICE = (
 )
 
 
+class GateTrial(NamedTuple):
+    checks: list[Check]
+    connections: list[Connection]
+    """What the commands have asked a sandbox's proxy for."""
+
+
 def check_gates(
     repository: Repository, base: Base, inputs: Inputs, observer: Observer
 ) -> Iterator[Check]:
     """Run setup and the gates in a temporary checkout, and yield the results."""
+    yield from run_gates(repository, base, inputs, observer).checks
+
+
+def run_gates(repository: Repository, base: Base, inputs: Inputs, observer: Observer) -> GateTrial:
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
@@ -42,11 +57,27 @@ def check_gates(
         context = _context(home, repository, base, inputs)
         with StepProcess(home, context.run.id) as process:
             checks = list(_check(context, process, observer, base))
+        steps = (home.step(context.run.id, each + 1) for each in range(context.run.steps))
+        connections = [each for step in steps for each in records.connections(step)]
     except GitError as error:
         checks = [Check("setup", "failed", str(error), "Fix that in your repository.")]
+        connections = []
     finally:
         files.remove(folder)
-    yield from checks
+    refused = [each for each in connections if not each.is_allowed]
+    if refused:
+        checks.append(_refusal(refused, checks))
+    return GateTrial(checks, connections)
+
+
+def _refusal(refused: list[Connection], checks: list[Check]) -> Check:
+    hosts = list(
+        dict.fromkeys(each.host if each.address == "-" else each.address for each in refused)
+    )
+    has_failed = any(check.status == "failed" for check in checks)
+    return Check.from_message(
+        "network", "failed" if has_failed else "warning", network_advice(hosts)
+    )
 
 
 def _context(home: Home, repository: Repository, base: Base, inputs: Inputs) -> Context:
@@ -69,6 +100,7 @@ def _check(
     setup = _run(context, process, observer, PREPARE)
     if not setup.passed:
         yield Check("setup", "failed", _failure(setup), "Fix `setup` or `copy` in loopd.toml.")
+        yield from _what_is_missing(context, setup)
         return
     yield Check(
         "setup", "ok", "It works in a fresh checkout." if setup.receipts else "There is none."
@@ -93,7 +125,14 @@ def _check(
                 name, "warning", detail, "Commit that change, or use the tool's check-only mode."
             )
         if not gate.passed:
+            yield from _what_is_missing(context, gate)
             return
+
+
+def _what_is_missing(context: Context, result: Gated) -> Iterator[Check]:
+    if context.sandbox.is_on:
+        command = result.receipts[-1].command if result.receipts else ""
+        yield from missing.causes(context, command, result.tail)
 
 
 def _run(context: Context, process: StepProcess, observer: Observer, phase: str) -> Gated:
@@ -114,11 +153,16 @@ def _run(context: Context, process: StepProcess, observer: Observer, phase: str)
         observer.activity(context.run, [context.secrets.mask(line) for line in lines])
 
     process.take_slot()
-    process.launch(context.run, context.limited(fresh_checkout.job(context, commands)), {})
+    # As in a run, the gate finds the home folder that setup has left.
+    sandbox = context.sandbox.in_workspace(context.fresh_checkout)
+    job = replace(fresh_checkout.job(context, commands), sandbox=sandbox)
+    process.launch(context.run, context.limited(job), {})
     exit = process.follow(step, show, must_stop=lambda: observer.request is not None)
     cleanup.end_processes(context)
     if exit.breach:
         raise LoopdError(resource_limit.figures(phase, exit.breach))
+    if exit.sandbox_failed:
+        raise LoopdError(f"the sandbox cannot start: {output.excerpt(context.step_folder).strip()}")
     if exit.interrupted:
         raise Interrupted("stopped before the checks were complete.")
     return check_result.of(context, [each.command for each in commands], exit)

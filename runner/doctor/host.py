@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -9,13 +10,16 @@ from pathlib import Path
 from sqlalchemy import text
 
 from loopd.common.errors import LoopdError
+from loopd.config.schema import SandboxConfig
 from loopd.queries import outages, wait_reasons
+from loopd.runner.base import sandboxing
 from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries
 from loopd.storage.database import Database
 from loopd.workspace.git import Git
 from loopd.workspace.sandbox import landlock
+from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 
 MIN_GIT_VERSION = (2, 31)
 LOW_DISK_BYTES = 1 << 30
@@ -34,14 +38,35 @@ def check_git() -> Check:
     return Check("git", "ok", version)
 
 
-def check_sandbox() -> Check:
+def check_sandbox(config: SandboxConfig) -> Iterator[Check]:
+    """Try the configured sandbox. With none, say how to get one."""
+    if config.kind != "none":
+        problem = sandboxing.of_kind(config).problem()
+        if problem:
+            yield Check.from_message("sandbox", "failed", f"{problem}.")
+        else:
+            yield Check("sandbox", "ok", f'The kind "{config.kind}" works here.')
+        return
+    if "kind" not in config.model_fields_set:
+        detail = "There is none, so agents, setup and the gate have all your rights"
+        yield Check("sandbox", "warning", detail, how_to_get_a_sandbox())
     if landlock.is_available():
-        return Check("sandbox", "ok", "Landlock is available.")
-    return Check(
-        "sandbox",
-        "warning",
-        "There is no Landlock here, so loopd cannot sandbox a custom reviewer, agy or a coder",
-        "Use Linux 6.2 or later, or review with claude, codex, gemini or a model API.",
+        yield Check("sandbox", "ok", "Landlock is available.")
+    else:
+        yield Check(
+            "sandbox",
+            "warning",
+            "There is no Landlock here, so loopd cannot sandbox a custom reviewer, agy or a coder",
+            "Use Linux 6.2 or later, or review with claude, codex, gemini or a model API.",
+        )
+
+
+def how_to_get_a_sandbox() -> str:
+    if sys.platform != "linux":
+        return 'With Podman or Docker, set kind = "container" and an `image` under [sandbox].'
+    problem = Bubblewrap().problem()
+    return (
+        f"{problem}." if problem else "bubblewrap works here. `loopd doctor --learn` turns it on."
     )
 
 

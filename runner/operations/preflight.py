@@ -12,6 +12,7 @@ from loopd.config.pipelines import ROLES, agent_phases
 from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.providers import command, prices
 from loopd.runner.base import engine_choice
+from loopd.runner.operations import sandbox_warnings
 from loopd.statemachine.pipeline import Pipeline
 from loopd.workspace.checkout import submodules
 from loopd.workspace.checkout.source import Source
@@ -26,6 +27,7 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
     return [
         *filter(None, [aloop.hint(repository.root)]),
         *project_warnings(repository, config, pipeline),
+        *sandbox_warnings.of(repository.root, config, pipeline),
         *dict.fromkeys(_engine_warnings(config, pipeline)),
     ]
 

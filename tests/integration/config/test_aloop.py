@@ -56,7 +56,9 @@ def test_a_config_is_converted_and_the_rest_is_named_everywhere(project, node):
     project.write({"loop.config.mjs": FULL, **prompts})
     result = project.loopd(*FROM, "--json")
     text = (project.repo / "loopd.toml").read_text()
-    assert tomllib.loads(text) == {
+    written = tomllib.loads(text)
+    del written["sandbox"]  # that depends on the machine
+    assert written == {
         "base_branch": "main",
         "max_rounds": 2,
         "timeout": "30m",
