@@ -15,8 +15,11 @@ def resumed(run: Run, event: events.RunResumed) -> Run:
 
 def _unblocked(run: Run) -> Run:
     """Clear the failures. The user has seen them, and may have fixed what made a gate red."""
-    green = {phase: gate for phase, gate in run.progress.gates.items() if gate.passed}
-    progress = run.progress.replace(gates=green, rounds_before_resume=len(run.progress.rounds))
+    progress = run.progress
+    # The coder continues before any check runs, and has nothing else that says what to repair.
+    is_repairing = progress.integration and progress.unfinished_phase
+    kept = {phase: gate for phase, gate in progress.gates.items() if gate.passed or is_repairing}
+    progress = progress.replace(gates=kept, rounds_before_resume=len(progress.rounds))
     return run.replace(failures=FailureCounts(), progress=progress)
 
 
@@ -24,7 +27,12 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
     if run.stopped and not run.step:
         # The `copy` files may have changed. If they have not, the clean check is reused.
-        kept = {phase: gate for phase, gate in progress.gates.items() if not gate.is_clean_check}
+        # An integration's red one stays, since another would count as a failed repair.
+        kept = {
+            phase: gate
+            for phase, gate in progress.gates.items()
+            if not gate.is_clean_check or (progress.integration and not gate.passed)
+        }
         progress = progress.replace(gates=kept)
     if event.new_gate:
         notes = progress.check_notes.replace(first_failure=None, always_rewritten=())
@@ -43,7 +51,7 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     elif event.message:
         run = run.replace(unneeded_hosts=run.refused_hosts)
     if event.waive:
-        progress = findings.waived(progress, event.waive, event.by)
+        progress = merges.with_approval(run, findings.waived(progress, event.waive, event.by))
     if event.from_phase == PLAN or (event.message and pipeline.product == "plan"):
         progress = stages.reopened(progress)
     run = run.replace(
@@ -85,4 +93,5 @@ def _rewound(run: Run, start: str) -> Run:
     )
     if start in coders:
         return run.replace(progress=progress.replace(unfinished_phase=start), conversation=None)
-    return run.replace(progress=progress.replace(refusal=None), conversation=None)
+    refusal = progress.refusal if progress.conflict else None  # a conflict still needs the coder
+    return run.replace(progress=progress.replace(refusal=refusal), conversation=None)

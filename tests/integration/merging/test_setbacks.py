@@ -2,7 +2,7 @@
 
 from support.branches import commit_on_branch
 from support.integration import KEEP_BOTH, member, merge_of, statuses
-from support.project import approve, reject
+from support.project import WAIT_FOR_RELEASE, approve, reject
 
 KEEP_OURS = "git checkout -q HEAD app.txt"
 FIX_CALL = "echo new > mine.calls"
@@ -117,3 +117,36 @@ def test_a_file_that_git_has_moved_aside_for_a_folder_is_not_committed_so(projec
     project.commit({"notes/new": "x\n"})
     project.resume("--update")
     assert [name for name in project.files() if "notes" in name] == ["notes/new", "notes/old"]
+
+
+def test_a_repair_that_continues_after_a_stop_still_has_the_checks_output(landing, project):
+    clash(landing)
+    project.script(address=[WAIT_FOR_RELEASE, "exit 1", FIX_CALL])
+    process = project.wait_for_step(project.fork("integrate", "-n", "all", "-y"))
+    project.loopd("pause", "all", "--now")
+    process.wait()
+    project.loopd("resume", "all", code=3)
+    project.loopd("resume", "all")
+    assert all("undefined: old" in project.prompt("address", number) for number in (2, 3))
+
+
+def test_from_does_not_skip_the_coder_of_an_open_conflict(project):
+    project.configure(max_gate_fixes=0)
+    project.run()
+    project.commit({"app.txt": "uno\n"})
+    project.script(address=["git commit -qam Marks", KEEP_BOTH])
+    project.resume("--update", code=3)
+    project.resume("--from", "review")
+    assert project.show("app.txt") == "two\nuno"
+
+
+def test_a_waived_resolution_is_not_reviewed_again_on_a_new_base(landing, project):
+    landing.task("a", "echo uno > app.txt")
+    landing.task("b", "echo dos > app.txt")
+    landing.work()
+    project.script(address=[KEEP_BOTH, "exit 1"], review=reject())
+    landing.integrate(code=3)
+    landing.resume("--waive", "F1")
+    project.commit({"later.txt": "x\n"})
+    landing.resume()
+    assert landing.agent_calls() == []
