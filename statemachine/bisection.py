@@ -18,14 +18,15 @@ class Point(NamedTuple):
 def next_move(run: Run) -> Point | CulpritFound:
     """Return the commit to check next, or what to repair once that is known. The tip is red.
 
-    Only the culprit is checked twice. If it is green then, the search continues after it.
+    Only the culprit, which may be the base, is checked twice. If it is green then, the search
+    continues after it.
     """
     integration, points = run.progress.integration, _points(run)
     assert integration is not None
     tip = len(points) - 1
     low = max((n for n in range(tip) if points[n].tree in integration.green), default=None)
     if low is None:
-        if tip and points[0].tree not in integration.red:
+        if tip and points[0].tree not in integration.confirmed:
             return points[0]
         on_base = points[0].commit == run.created.base
         return CulpritFound(repair=Repair(tree=points[tip].tree, base_is_red=on_base))

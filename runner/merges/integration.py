@@ -10,7 +10,7 @@ from loopd.runner.base import other_runs
 from loopd.runner.base.context import Context
 from loopd.runner.git import base
 from loopd.runner.git.paths import named_in_journal
-from loopd.runner.merges import reuse
+from loopd.runner.merges import involved, reuse
 from loopd.runner.merges.builder import Builder
 from loopd.runner.merges.members import Members
 from loopd.statemachine import merge_guards
@@ -108,6 +108,7 @@ class IntegrationStep:
         if reason is None:
             return ()
         ids = self._most_to_blame(merge_guards.suspects(run))
+        reason += self._likely_clash()
         removable = run.progress.removable_additions
         own = [each for each in removable if each.merged and each.member in ids]
         builder.draft = None
@@ -122,6 +123,12 @@ class IntegrationStep:
             if self.integration.denial:  # it has not been tried, so the next resume does that
                 self._set(id, head=None, next=f"loopd resume {run.id}")
         return tuple(ids)
+
+    def _likely_clash(self) -> str:
+        """Return a sentence that names the member with which a culprit most likely clashes."""
+        repair = self.integration.repair
+        others = involved.clashing(self._context)[:1] if repair and repair.member else []
+        return "".join(f". It may clash with {self.integration.member(id).name}" for id in others)
 
     def _most_to_blame(self, suspects: list[str]) -> list[str]:
         """Return the suspects whose files the open findings are about, or else all of them."""

@@ -55,12 +55,24 @@ def in_conflict(context: Context) -> Sides:
 
 
 def in_failure(context: Context) -> list[Run]:
-    """Return the culprit, and the earlier members that it most likely clashes with."""
-    progress, integration = context.run.progress, context.run.progress.integration
-    assert integration is not None and integration.repair is not None
-    culprit = integration.repair.member
+    """Return the culprit, and the earlier members that it most likely clashes with.
+
+    If nothing points to any, the newest ones take their place.
+    """
+    merged = [each.member for each in reversed(context.run.progress.additions) if each.merged]
+    return _load(context, [_culprit(context), *(clashing(context) or merged)])[: MAX_TASKS + 1]
+
+
+def clashing(context: Context) -> list[str]:
+    """Return the members that the culprit and the checks' output point to, the likeliest first."""
+    progress = context.run.progress
     output = "\n".join(gate.tail for gate in progress.gates.values() if not gate.passed)
-    return _load(context, [culprit, *_likely(context, progress.additions, culprit, output)])
+    return _likely(context, progress.additions, _culprit(context), output)
+
+
+def _culprit(context: Context) -> str | None:
+    integration = context.run.progress.integration
+    return integration.repair.member if integration and integration.repair else None
 
 
 def with_additions(context: Context, additions: Sequence[Addition]) -> list[Run]:
@@ -91,10 +103,7 @@ def _members_that_changed(
 def _likely(
     context: Context, additions: Sequence[Addition], culprit: str | None, output: str
 ) -> list[str]:
-    """Rank the other members by what they share with the culprit and with the checks' output.
-
-    If nothing points to any, the newest come first.
-    """
+    """Rank the other members by what they share with the culprit and with the output."""
     merges = [each for each in reversed(additions) if each.merged and each.member]
     changes = {each.member or "": _change(context, each) for each in merges}
     own = changes.pop(culprit or "", _Change(set(), set(), set()))
@@ -110,7 +119,7 @@ def _likely(
 
     scores = {id: score(id) for id in changes}
     ranked = sorted(filter(scores.get, scores), key=lambda id: -scores[id])
-    return (ranked or list(changes))[:MAX_TASKS]
+    return ranked[:MAX_TASKS]
 
 
 def _change(context: Context, addition: Addition) -> _Change:

@@ -9,6 +9,7 @@ from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
 from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.results import Delivered, Work
+from loopd.statemachine.table import next_state
 from loopd.workspace import diffs, files
 from loopd.workspace.git import GitError, GitStopped
 from loopd.workspace.remotes import RemoteUnavailable
@@ -26,7 +27,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     judged = ours and not status.dirty
     # Nothing leaves the machine that could not be `done`.
     if not (judged and guards.proven(run, PhaseCompleted(result=Delivered(tree=progress.tree)))):
-        return PhaseCompleted(result=Delivered(tree=None))
+        return _not_delivered(context, is_untouched=judged)
     head = status.head
     try:
         if head == progress.head and _is_to_be_squashed(context):
@@ -45,6 +46,15 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     if head == progress.head:
         return event
     return event.replace(work=Work(head=head, tree=progress.tree, protected=progress.protected))
+
+
+def _not_delivered(context: Context, *, is_untouched: bool) -> StepEnded:
+    """Return the event that sends the run back to what it lacks. It must not come here for ever."""
+    run, event = context.run, PhaseCompleted(result=Delivered(tree=None))
+    if not (is_untouched and next_state(run, event) == run.state) or run.progress.rebase_onto:
+        return event
+    detail = "the run lacks evidence for `done`, and no phase is left that would give it"
+    return StepFailed(stop=Stop(reason="fault", detail=detail, remedy="--from address"))
 
 
 def _move_users_branch(context: Context, head: str) -> None:

@@ -91,6 +91,9 @@ def _rewound(run: Run, start: str) -> Run:
             judged={phase: tree for phase, tree in run.progress.judged.items() if phase in earlier},
         )
     )
+    if run.pipeline.is_integration and start in run.pipeline.names("review"):
+        unapproved = (each.replace(approved=False) for each in progress.additions)
+        progress = progress.replace(additions=tuple(unapproved))
     if start in coders:
         return run.replace(progress=progress.replace(unfinished_phase=start), conversation=None)
     refusal = progress.refusal if progress.conflict else None  # a conflict still needs the coder

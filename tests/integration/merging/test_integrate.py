@@ -99,6 +99,8 @@ def test_a_hidden_clash_is_bisected_and_repaired_before_later_members(landing, p
     moved = landing.resume()
     assert (project.calls(), statuses(moved)) == (["gate"], statuses(run))
     assert (moved["base"], len(landing.subjects())) == (project.git("rev-parse", "main"), 8)
+    landing.resume("--from", "review")
+    assert landing.agent_calls() == ["review"]
     project.loopd("verify")
 
 
@@ -116,7 +118,7 @@ def test_a_hopeless_member_is_left_out_with_its_child_and_lands_once_it_is_fixed
     assert landing.agent_calls() == ["address", "address", "review"]  # z is resolved only once
     assert landing.subjects() == [merge_of("a"), merge_of("z")]
     assert not {"attempt.md", "mine.calls"} & set(project.files("loopd/all"))
-    assert "also after 1 repair" in member(run, "bad")["reason"]
+    assert "also after 1 repair. It may clash with a" in member(run, "bad")["reason"]
     assert member(run, "bad")["next"] == f"loopd resume {runs['bad']['id']} --update"
     assert "builds on bad" in member(run, "child")["reason"]
     assert member(run, "bad")["next"] in Path(run["pr_description"]).read_text()
