@@ -52,6 +52,8 @@ class Access:
     network: Network | None = None
     home: HomeFolder | None = None
     """With None, the home folder is empty and does not last."""
+    home_links: Mapping[str, Path] = field(default_factory=dict)
+    """Names in the home folder, each with the file to read that it leads to."""
     tmp: Path | None = None
     """The folder that appears as /tmp. With None, that is in memory."""
 

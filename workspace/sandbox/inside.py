@@ -64,7 +64,8 @@ def script(access: Access, commands: Commands, *, marks: bool) -> str:
     They share one sandbox, so a server that one starts is there for the next. With `marks`, it
     leaves a numbered file as it starts each, from which loopd learns which one has failed.
     """
-    lines = [_link_into_home(path) for path in _in_users_home(access)]
+    links = {str(path.relative_to(Path.home())): path for path in _in_users_home(access)}
+    lines = [_link_into_home(*link) for link in (links | dict(access.home_links)).items()]
     for number, command in enumerate(commands):
         if marks:
             lines.append(f": > {MARKS}/{number}")
@@ -90,7 +91,7 @@ def _is_below(path: Path, folders: Iterable[Path]) -> bool:
     return not set(folders).isdisjoint(path.parents)
 
 
-def _link_into_home(path: Path) -> str:
-    link = HOME / path.relative_to(Path.home())
+def _link_into_home(name: str, path: Path) -> str:
+    link = HOME / name
     there, folder, target = (shlex.quote(str(each)) for each in (link, link.parent, path))
     return f"[ -e {there} ] || {{ mkdir -p {folder} && ln -sfn {target} {there}; }} 2>/dev/null"
