@@ -92,9 +92,12 @@ class RunSandbox:
         tools = toolchains.Toolchains() if config.kind == "container" else toolchains.find(private)
         certificates = toolchains.certificates(private)
         env = dict(tools.env) | certificates | registries.variables()
+        read, write = paths(config.read, root), paths(config.write, root)
+        copies = registries.copy_settings(self._cache.with_suffix(".settings"), (*read, *write))
         access = Access(
-            read=(*paths(config.read, root), *map(Path, certificates.values())),
-            write=paths(config.write, root),
+            read=(*read, *map(Path, certificates.values()), *copies.paths),
+            write=write,
+            home_links=copies.links,
             tools=tools.paths,
             hidden=(*private, *tools.logins),
             variables=(*toolchains.VARIABLES, *tools.variables, *config.env),
@@ -129,13 +132,7 @@ class RunSandbox:
         return self._with_tmp(sandbox.with_access(home=home))
 
     def _with_tmp(self, sandbox: Sandbox) -> Sandbox:
-        """Add the step's /tmp, and its copies of the user's settings for registries."""
-        access = sandbox.access
-        copies = registries.copy_settings(self._folder / "settings", (*access.read, *access.write))
-        return sandbox.allowing(read=copies.paths).with_access(
-            tmp=files.empty_folder(self._folder / "tmp"),
-            env={**access.env, **self._unless_listed(copies.env)},
-        )
+        return sandbox.with_access(tmp=files.empty_folder(self._folder / "tmp"))
 
     def _home_folder(self, name: str, *, fills_cache: bool) -> HomeFolder:
         if fills_cache and self.common.can_share(self._cache):

@@ -132,7 +132,7 @@ SETTINGS = {
 def test_the_copies_of_registry_settings_have_the_servers_and_no_login(home, tmp_path):
     write(home, SETTINGS)
     copies = {path.name: path.read_text() for path in registries.copy_settings(tmp_path, []).paths}
-    assert copies["npmrc"] == "registry=https://npm.test/\n@team:registry = https://team.test/\n"
+    assert copies[".npmrc"] == "registry=https://npm.test/\n@team:registry = https://team.test/\n"
     assert copies["pip.conf"] == (
         "[global]\nindex-url = https://pip.test/simple\n"
         "extra-index-url = https://a.test/ https://b.test/\n"
@@ -140,8 +140,8 @@ def test_the_copies_of_registry_settings_have_the_servers_and_no_login(home, tmp
     assert tomllib.loads(copies["uv.toml"]) == {
         "index": [{"url": "https://uv.test/", "default": True}]
     }
-    assert copies["go.env"] == "GOPROXY=https://go.test,direct\n"
-    assert tomllib.loads(copies["mise.toml"]) == {"tools": {"node": "22"}}
+    assert copies["env"] == "GOPROXY=https://go.test,direct\n"
+    assert tomllib.loads(copies["config.toml"]) == {"tools": {"node": "22"}}
 
 
 def test_settings_that_cannot_be_parsed_are_left_out(home, tmp_path):
@@ -157,7 +157,7 @@ def test_a_step_gets_a_registrys_login_only_if_the_user_lists_it(project):
         "SSL_CERT_FILE": str(home / "certs/ca.pem"),
     }
     seen = project.control / "seen"
-    report = f"(cat $NPM_CONFIG_USERCONFIG $SSL_CERT_FILE; echo $PIP_INDEX_URL) > {seen}"
+    report = f"(cat ~/.npmrc $SSL_CERT_FILE; echo $PIP_INDEX_URL) > {seen}"
     project.configure(gate=[report])
     sandboxes.turn_on(project)
     project.loopd("doctor", "--gate")

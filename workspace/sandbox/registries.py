@@ -1,19 +1,18 @@
 """Carries the user's settings for package registries into a sandbox, without their logins.
 
-A sandbox gets copies of the files that have only well-known keys. As files, they still give way to
-a project's own settings, which variables would not.
+The sandbox's home folder gets copies of the files, with only well-known keys. Variables would
+override a project's own settings, and tools such as tox would not pass them on.
 """
 
 import configparser
 import os
 import re
+import tempfile
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from loopd.workspace import files
 
 VARIABLES = """
     PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_DISABLE_PIP_VERSION_CHECK
@@ -43,15 +42,14 @@ _NOT_COPIED = """
 class Copies(NamedTuple):
     paths: list[Path]
     """What the sandbox has to read."""
-    env: dict[str, str]
+    links: dict[str, Path]
+    """Where each file belongs in the home folder."""
 
 
 class _SettingsFile(NamedTuple):
     original: Path
     name: str
-    """That of the copy."""
-    variable: str
-    """It tells the tool where the copy is."""
+    """Its usual place in a home folder."""
     public_part: Callable[[str], str]
 
 
@@ -62,22 +60,18 @@ def variables() -> dict[str, str]:
 
 def copy_settings(folder: Path, listed: Sequence[Path]) -> Copies:
     """Write the copies into a folder. A file that the user has `listed` is used as it is."""
-    paths, env = [], {}
-    for original, name, variable, public_part in _settings_files():
+    paths, links = [], {}
+    for original, name, public_part in _settings_files():
         if any(original.is_relative_to(path) for path in listed):
-            path = original
-        else:
-            text = ""
-            with suppress(ValueError, TypeError, configparser.Error):  # its own tool will say so
-                text = _public(public_part(_text(original)))
-            if not text.strip():
-                continue
-            path = files.write(folder / name, text)
-            paths += [path, *filter(os.path.isfile, map(Path, _CERTIFICATE.findall(text)))]
-        # uv's own variable for a file would turn off the project's settings.
-        is_folder = variable == "XDG_CONFIG_DIRS"
-        env[variable] = f"{path.parents[1]}:/etc/xdg" if is_folder else str(path)
-    return Copies(paths, env)
+            links[name] = original
+            continue
+        text = ""
+        with suppress(ValueError, TypeError, configparser.Error):  # its own tool will say so
+            text = _public(public_part(_text(original)))
+        if text.strip():
+            links[name] = _written(folder / name, text)
+            paths += [links[name], *filter(os.path.isfile, map(Path, _CERTIFICATE.findall(text)))]
+    return Copies(paths, links)
 
 
 def withheld_files() -> list[Path]:
@@ -99,18 +93,29 @@ def withheld_variables() -> list[str]:
 def _settings_files() -> Iterator[_SettingsFile]:
     home = Path.home()
     config = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
-    pip = [config / "pip/pip.conf", home / ".pip/pip.conf"]
-    for name, variable, places, public_part in (
-        ("npmrc", "NPM_CONFIG_USERCONFIG", [home / ".npmrc"], _lines(_NPM_KEYS)),
-        ("pip.conf", "PIP_CONFIG_FILE", pip, _of_pip),
-        ("uv/uv.toml", "XDG_CONFIG_DIRS", [config / "uv/uv.toml"], _of_uv),
-        ("go.env", "GOENV", [config / "go/env"], _lines("|".join(VARIABLES))),
-        ("mise.toml", "MISE_GLOBAL_CONFIG_FILE", [config / "mise/config.toml"], _of_mise),
+    for name, variable, public_part in (
+        (".npmrc", "NPM_CONFIG_USERCONFIG", _lines(_NPM_KEYS)),
+        (".pip/pip.conf", "", _of_pip),
+        (".config/pip/pip.conf", "PIP_CONFIG_FILE", _of_pip),
+        (".config/uv/uv.toml", "UV_CONFIG_FILE", _of_uv),
+        (".config/go/env", "GOENV", _lines("|".join(VARIABLES))),
+        (".config/mise/config.toml", "MISE_GLOBAL_CONFIG_FILE", _of_mise),
     ):
-        named = Path(os.environ.get(variable, ""))
-        original = next(filter(os.path.isfile, (named, *places)), None)
-        if original:
-            yield _SettingsFile(original.absolute(), name, variable, public_part)
+        in_config = name.removeprefix(".config/")
+        usual = home / name if in_config == name else config / in_config
+        original = Path(os.environ.get(variable) or usual).absolute()
+        if os.path.isfile(original):
+            yield _SettingsFile(original, name, public_part)
+
+
+def _written(path: Path, text: str) -> Path:
+    """Give the file this text. Other runs may read or write it at the same time."""
+    if _text(path) != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(text.encode())
+        Path(draft.name).replace(path)
+    return path
 
 
 def _text(path: Path) -> str:
