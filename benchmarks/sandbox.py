@@ -5,8 +5,8 @@ from itertools import count
 
 from measuring import Measurement, medians
 
+from loopd.config.sandboxing import RunSandbox
 from loopd.config.schema import SandboxConfig
-from loopd.runner.base.sandboxing import RunSandbox
 from loopd.storage.home import Home
 from loopd.workspace import files, steps
 from loopd.workspace.checkout.source import Source

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopd.common.errors import LoopdError
 from loopd.config import repos
-from loopd.queries import edits, run_view
+from loopd.queries import edits, run_sandbox, run_view
 from loopd.queries.run_view import BranchStatus, RunView
 from loopd.statemachine import states
 from loopd.storage import integration_queries, run_queries
@@ -15,6 +15,7 @@ from loopd.workspace import remotes
 from loopd.workspace.git import Git
 from loopd.workspace.merging.landing import Landing, trial_merge
 from loopd.workspace.repository import Repository
+from loopd.workspace.sandbox import SandboxUnavailable
 from loopd.workspace.workspace import Workspace
 
 
@@ -73,7 +74,9 @@ def is_edited(home: Home, row: RunRow, repository: Repository) -> bool:
 
 
 def workspace_of(home: Home, row: RunRow, repository: Repository) -> Workspace:
-    return Workspace(repository, Path(row.worktree), row.id, home.run(row.id), home.mark(row.id))
+    sandbox = run_sandbox.for_looking(home, row.id, repository)
+    path, folder = Path(row.worktree), home.run(row.id)
+    return Workspace(repository, path, row.id, folder, home.mark(row.id), sandbox)
 
 
 def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> bool:
@@ -84,7 +87,10 @@ def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> boo
     workspace = workspace_of(home, row, repository)
     if tip != row.head or not workspace.exists or row.reason == "unsafe_commit":
         return tip != row.head
-    status = workspace.status()
+    try:
+        status = workspace.status()
+    except SandboxUnavailable:
+        return False
     return bool(status.head != tip or (status.dirty and row.status == states.DONE))
 
 

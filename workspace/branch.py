@@ -76,7 +76,7 @@ class Branch:
         workspace.git("read-tree", "--reset", "-u", tree)
         if (workspace.path / ".gitmodules").exists():  # or they would look changed
             checkout.fill_submodules(workspace.source, workspace.path, tree)
-            workspace.git.attempt("submodule", "--quiet", "update", "--recursive")
+            workspace.git.online().attempt("submodule", "--quiet", "update", "--recursive")
         files.sync_filesystem(workspace.path)
         workspace.git("update-ref", "-m", "loopd: move the branch", self.ref, commit)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from loopd.common.text import listing
-from loopd.workspace import files
+from loopd.workspace import files, links
 from loopd.workspace.git import GitError, GitTimeout
 from loopd.workspace.workspace import Status, Workspace
 
@@ -55,7 +55,8 @@ def with_conflict_marks(workspace: Workspace, paths: Iterable[str]) -> list[str]
 
     Only markers that name a commit count, as those of loopd's own rebase do.
     """
-    texts = {path: files.read_left_by_agent(workspace.path / path, 1 << 26) for path in paths}
+    inside = (path for path in paths if links.inside(workspace.path, path))
+    texts = {path: files.read_left_by_agent(workspace.path / path, 1 << 26) for path in inside}
     return [path for path, text in texts.items() if text and _CONFLICT_MARKER.search(text)]
 
 
@@ -107,7 +108,7 @@ def _submodule_problem(workspace: Workspace) -> str | None:
 
 
 def _commit_once(workspace: Workspace, message: str, timeout: float) -> str | None:
-    git = replace(workspace.git, timeout=timeout, give_up=workspace.give_up)
+    git = replace(workspace.git.online(), timeout=timeout, give_up=workspace.give_up)
     try:
         result = git.attempt("commit", "-q", "--cleanup=whitespace", "-F-", stdin=message)
     except GitTimeout as error:

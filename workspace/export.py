@@ -3,15 +3,18 @@
 import hashlib
 import os
 import stat
-import tempfile
+import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from loopd.workspace import files
+from loopd.workspace import checkout, files, links
 from loopd.workspace.checkout import submodules
+from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.git import Git
+from loopd.workspace.workspace import EXPORTS_GIT
 
 
 class Export:
@@ -22,16 +25,47 @@ class Export:
 
     def __init__(self, source: Source, git: Git, workspace: Path, folder: Path) -> None:
         self.path, self._git, self._workspace = folder / "code", git, workspace
-        self._source = source
-        self._index, self._intact = folder / "index", folder / "intact"
+        self._source, self._intact = source, folder / "intact"
+        # Git may write this folder, so nothing else is in it.
+        self._scratch = folder.parent / EXPORTS_GIT
 
     def update(self, commit: str) -> None:
-        if not (self._intact.exists() and self.path.is_dir()):
+        if not (self._intact.exists() and self.path.is_dir() and self._scratch.is_dir()):
             files.empty_folder(self.path)
-            self._index.unlink(missing_ok=True)
-            self._index.with_suffix(".lock").unlink(missing_ok=True)
+            files.empty_folder(self._scratch)
         self._intact.unlink(missing_ok=True)
-        _write_files(self._source, self._git, commit, self.path, self._index)
+        self._write(self._source, self._git, commit, self.path, self._scratch / "index")
+
+    def _write(self, source: Source, git: Git, commit: str, folder: Path, index: Path) -> None:
+        """Write a commit's files, and those of each submodule that is filled somewhere."""
+        with self._in_sandbox(source, git, commit) as writer:
+            writer = writer.writing(self.path, self._scratch)
+            writer = writer.with_env(GIT_INDEX_FILE=str(index), GIT_WORK_TREE=str(folder))
+            writer("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
+        for submodule in submodules.of(git, folder, commit):
+            place = links.folder(self.path, folder / submodule.path)
+            if not place:
+                continue
+            files.empty_folder(place)
+            copy = submodules.users_copy(source, submodule)
+            filled = replace(git, cwd=git.cwd / submodule.path)
+            inner = filled if (filled.cwd / ".git").exists() else copy and copy.git
+            if inner and inner.commit_of(submodule.commit):
+                own_index = self._scratch / f"index-{uuid.uuid4().hex}"
+                self._write(copy or source, inner, submodule.commit, place, own_index)
+                files.remove(own_index)
+
+    @contextmanager
+    def _in_sandbox(self, source: Source, git: Git, commit: str) -> Iterator[Git]:
+        """Yield git in the sandbox, if the run has one. A filter may run the commit's code."""
+        if git.sandbox or not source.sandbox:
+            yield git
+            return
+        folder = files.empty_folder(self._scratch / "repository")
+        checkout.fetch(source, "origin", commit)
+        GitDir(source, folder / ".git").create(commit, None)
+        yield checkout.git_in(source, folder)
+        files.remove(folder)
 
     def mark_intact(self) -> None:
         """Record that the reviewer changed nothing, so that the next round may reuse the copy."""
@@ -45,21 +79,6 @@ class Export:
             entries = zip(names, in_export, in_workspace, strict=True)
             digest.update(b"".join([b"%s/%s%s%s" % (folder, *entry) for entry in entries]))
         return digest.hexdigest()
-
-
-def _write_files(source: Source, git: Git, commit: str, folder: Path, index: Path) -> None:
-    """Write a commit's files, and those of each submodule that git's checkout or the user has."""
-    writer = git.with_env(GIT_INDEX_FILE=str(index), GIT_WORK_TREE=str(folder))
-    writer("read-tree", "--reset", "-u", "--no-sparse-checkout", commit)
-    for submodule in submodules.of(git, folder, commit):
-        filled = Source(replace(git, cwd=git.cwd / submodule.path), git.cwd / submodule.path)
-        inner = (
-            filled if (filled.root / ".git").exists() else submodules.users_copy(source, submodule)
-        )
-        place = files.empty_folder(folder / submodule.path)
-        if inner and inner.git.commit_of(submodule.commit):
-            with tempfile.TemporaryDirectory(prefix="loopd-") as scratch:
-                _write_files(inner, inner.git, submodule.commit, place, Path(scratch, "index"))
 
 
 def _walk(root: bytes) -> Iterator[tuple[bytes, list[bytes]]]:

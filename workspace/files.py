@@ -1,10 +1,13 @@
 """File operations that must survive a crash, or whatever an agent has left behind."""
 
+import errno
 import hashlib
+import os
 import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from loopd.workspace.supervision import syncing
 
@@ -48,8 +51,11 @@ def copy(source: Path, target: Path, *, follow: bool = False) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     remove(target)
     if source.is_dir() and not source.is_symlink():
-        shutil.copytree(source, target, symlinks=True)
-    else:
+        target.mkdir()
+        for child in source.iterdir():
+            copy(child, target / child.name)
+        shutil.copystat(source, target)
+    elif source.is_symlink() or not (source.is_fifo() or source.is_socket()):
         shutil.copy2(source, target, follow_symlinks=follow)
 
 
@@ -71,11 +77,19 @@ def read_left_by_agent(path: Path, most: int) -> bytes | None:
 
     A link could lead out of the sandbox, and a pipe could block.
     """
-    with suppress(OSError):
-        if stat.S_ISREG(path.lstat().st_mode):
-            with path.open("rb") as file:
-                return file.read(most)
+    with suppress(OSError), open_regular(path) as file:
+        return file.read(most)
     return None
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open a file that an agent may replace at any time. Only a regular one counts as there."""
+    if stat.S_ISREG(path.lstat().st_mode):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return os.fdopen(descriptor, "rb")
+        os.close(descriptor)
+    raise FileNotFoundError(errno.ENOENT, "Not a regular file", str(path))
 
 
 def remove(path: Path) -> None:

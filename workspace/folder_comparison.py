@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from loopd.workspace import links
 from loopd.workspace.workspace import CACHES
 
 _SKIPPED = {".git", *(name.rstrip("/") for name in CACHES)}
@@ -31,11 +32,12 @@ def only_in_first(first: Path, second: Path, *, edited_after_ns: int) -> list[st
                     found.append(f"{path}/" if is_folder else path)
                 elif is_folder:
                     folders.append(f"{path}/")
-                elif _is_edited(entry, second / path, edited_after_ns):
+                elif _is_edited(entry, second, path, edited_after_ns):
                     found.append(path)
     return found
 
 
-def _is_edited(entry: os.DirEntry[str], other: Path, after_ns: int) -> bool:
+def _is_edited(entry: os.DirEntry[str], second: Path, path: str, after_ns: int) -> bool:
     is_new = entry.is_file(follow_symlinks=False) and entry.stat().st_mtime_ns > after_ns
-    return is_new and not (other.is_file() and filecmp.cmp(entry.path, other))
+    other = links.regular_file(second, path) if is_new else None
+    return is_new and not (other and filecmp.cmp(entry.path, other))

@@ -18,6 +18,8 @@ from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import command_line, get_logger
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.processes import exits_within
+from loopd.workspace.sandbox import git_calls
+from loopd.workspace.sandbox.git_calls import GitSandbox
 from loopd.workspace.supervision.clock import RunningClock
 
 _log = get_logger(__name__)
@@ -116,6 +118,16 @@ class Git:
     timeout: float = 3600
     give_up: Callable[[], bool] = lambda: False
     settings: tuple[str, ...] = ()
+    sandbox: GitSandbox | None = None
+
+    def writing(self, *folders: Path) -> Self:
+        """Return git that may write to these folders of loopd's, as well as to its checkout."""
+        sandbox = self.sandbox and replace(self.sandbox, write=(*self.sandbox.write, *folders))
+        return replace(self, sandbox=sandbox)
+
+    def online(self) -> Self:
+        """Return git with the run's network and home folder, which hooks and clones need."""
+        return replace(self, sandbox=self.sandbox and replace(self.sandbox, is_online=True))
 
     def with_settings(self, *settings: str) -> Self:
         """Return git with more settings, each written as KEY=VALUE. No config file changes."""
@@ -177,18 +189,24 @@ class Git:
         options = [word for setting in (*_SETTINGS, *self.settings) for word in ("-c", setting)]
         # Git changes the folder itself, so that it is git that reports a missing one.
         argv = ["git", "-C", str(self.cwd), *options, *command[1:]] if is_git else command
+        env: Mapping[str, str] = {**_QUIET, **self.env}
+        if self.sandbox:
+            (argv,), env = self.sandbox.wrap(argv, self.cwd, env)
+        else:
+            env = {**clean_environment(), **env}
         with (
             _as_file(stdin) as source,
             file_in_memory() as out,
-            tempfile.TemporaryFile() as err,  # a hook may print any amount
+            # A hook may print any amount, and `> /dev/stderr` truncates the file.
+            tempfile.TemporaryFile("a+b") as err,
         ):
             # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
             os.lseek(source.fileno(), 0, os.SEEK_SET)
             started = time.monotonic()
             process = subprocess.Popen(
                 argv,
-                cwd=None if is_git else self.cwd,
-                env={**clean_environment(), **_QUIET, **self.env},
+                cwd=None if is_git or self.sandbox else self.cwd,
+                env=env,
                 stdin=source,
                 stdout=into or out,
                 stderr=err,
@@ -198,11 +216,15 @@ class Git:
                 code = self._wait(process, name)
             finally:
                 self._log_command(command, process.returncode, time.monotonic() - started)
+                if self.sandbox:
+                    self.sandbox.after_command()
             out.seek(0)
             output = os.fsdecode(out.read()).removesuffix("\n")
             error_size = err.seek(0, os.SEEK_END)
             err.seek(max(0, error_size - _LONGEST_ERROR))
             result = ProcessResult(code, output, err.read().decode(errors="replace").strip())
+        if self.sandbox:
+            result = replace(result, err=git_calls.own_errors(code, result.err))
         check = _failure_check.get()
         if check and code != 0 and (result.err or code != 1):  # a silent 1 only means no
             check(result)
@@ -210,7 +232,8 @@ class Git:
 
     def run_hook(self, hook: Path, *args: str, stdin: str = "") -> ProcessResult:
         """Run a hook through a shell, since git also runs one that has no #! line."""
-        return self.run_program(hook.name, ["/bin/sh", "-c", '"$0" "$@"', str(hook), *args], stdin)
+        command = ["/bin/sh", "-c", '"$0" "$@"', str(hook), *args]
+        return self.online().run_program(hook.name, command, stdin)
 
     def _run(self, args: tuple[str, ...], stdin: Input, into: IO[bytes] | None) -> ProcessResult:
         try:

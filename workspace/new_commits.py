@@ -70,18 +70,24 @@ class NewCommits:
                 yield id, file.read(int(file.readline()) + 1)[:-1]
 
     def rewrite(
-        self, git: Git, unwanted: Collection[Version], messages: Mapping[str, str]
+        self,
+        git: Git,
+        unwanted: Collection[Version],
+        messages: Mapping[str, str],
+        unsigned: Collection[str] = (),
     ) -> dict[str, str]:
         """Make the commits again without these versions, and return each one's replacement.
 
         Such a file stays as it was in the commit before. A commit that is left empty is dropped.
+        Those in `unsigned` are made again in any case.
         """
         replacements: dict[str, str] = {}
         for commit, old_parents in self.parents.items():
             parents = [replacements.get(parent, parent) for parent in old_parents]
             old_tree = git.tree_of(commit)
             tree = _tree_without(git, commit, parents[:1], unwanted)
-            if (tree, parents) == (old_tree, old_parents) and commit not in messages:
+            is_due = commit in messages or commit in unsigned
+            if (tree, parents) == (old_tree, old_parents) and not is_due:
                 continue
             was_empty = [git.tree_of(parent) for parent in old_parents] == [old_tree]
             if [git.tree_of(parent) for parent in parents] == [tree] and not was_empty:

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from loopd.workspace import links
 from loopd.workspace.environment import clean_environment
 
 _TIMEOUT_SECONDS = 10
@@ -30,20 +31,25 @@ def resolve(repository: Path, refs: Sequence[str]) -> dict[str, str]:
 def head_of(checkout: Path) -> str | None:
     """Return the commit of a run's checkout. A process for each run would be too slow."""
     try:
-        git_dir = checkout / ".git"
+        root, git_dir = checkout, checkout / ".git"
         if git_dir.is_file():  # a worktree of release 0.1.0
-            git_dir = checkout / _read(git_dir).removeprefix("gitdir: ")
-        head = _read(git_dir / "HEAD")
+            root = git_dir = checkout / _read(root, git_dir).removeprefix("gitdir: ")
+            if git_dir.parts[-2:] != ("worktrees", checkout.name):
+                return None
+        head = _read(root, git_dir / "HEAD")
         ref = head.removeprefix("ref: ")
         if ref == head:
             return head
         if (git_dir / ref).exists():
-            return _read(git_dir / ref)
-        packed = (line.partition(" ") for line in _read(git_dir / "packed-refs").split("\n"))
+            return _read(root, git_dir / ref)
+        lines = _read(root, git_dir / "packed-refs").split("\n")
+        packed = (line.partition(" ") for line in lines)
         return next((commit for commit, _, name in packed if name == ref), None)
     except OSError:
         return None
 
 
-def _read(path: Path) -> str:
+def _read(root: Path, path: Path) -> str:
+    if not links.regular_file(root, path):
+        raise FileNotFoundError(path)
     return os.fsdecode(path.read_bytes()).strip()

@@ -10,22 +10,26 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
-from loopd.workspace import checkout, files, imports, processes
-from loopd.workspace.checkout import conversion, git_config
+from loopd.workspace import checkout, files, imports, links, processes
+from loopd.workspace.checkout import borrowed, conversion, git_config
 from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.saved_settings import SavedSettings
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.git import Git
 from loopd.workspace.repository import Repository
+from loopd.workspace.sandbox import Sandbox
+from loopd.workspace.sandbox.git_calls import GitSandbox
 
 NO_COMMIT = "(initial)"
 """What `git status` names as HEAD on a branch that has no commit."""
 # An agent that runs the tests leaves these, also in a project that has no .gitignore.
 CACHES = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".DS_Store")
 _FEW_FILES = 200
+# These are in a run's folder.
+EXCLUDES_FILE, FRESH_CHECKOUT, EXPORTS_GIT = "excludes", "checkout", "review/git"
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,22 @@ class Status:
 
 class Workspace:
     def __init__(
-        self, repository: Repository, path: Path, run_id: str, run_folder: Path, mark: str
+        self,
+        repository: Repository,
+        path: Path,
+        run_id: str,
+        run_folder: Path,
+        mark: str,
+        sandbox: GitSandbox | None,
     ) -> None:
         self.repository, self.path, self.run_id, self.mark = repository, path, run_id, mark
         self.give_up: Callable[[], bool] = lambda: False
         """Returns whether to interrupt a slow hook or checkout."""
         self.repository_git = repository.git.with_env(**processes.marker(mark, "git"))
-        self.source = Source(self.repository_git, repository.root)
-        self._run_folder, self._excludes = run_folder, run_folder / "excludes"
+        self._run_folder, self._excludes = run_folder, run_folder / EXCLUDES_FILE
+        # The workspace and its .git are made in these folders, and then moved into place.
+        self._new, self._rebuilt = path.with_suffix(".new"), path.with_suffix(".rebuilt")
+        self.source = Source(self.repository_git, repository.root, sandbox and self._bind(sandbox))
         self._own_settings = [("core.excludesFile", str(self._excludes))]
         self._leftovers: set[str] = set()
         self.git_dir = GitDir(self.source, path / ".git", self._own_settings)
@@ -63,8 +75,23 @@ class Workspace:
             f"core.excludesFile={self._excludes}"
         )
         """Git in the run's own repository."""
-        # The workspace and its .git are made in these folders, and then moved into place.
-        self._new, self._rebuilt = path.with_suffix(".new"), path.with_suffix(".rebuilt")
+        if sandbox and not sandbox.for_hooks:  # LFS writes even for `git status`
+            self.git = self.git.with_settings("lfs.storage=/tmp/lfs")
+
+    def _bind(self, sandbox: GitSandbox) -> GitSandbox:
+        """Return the sandbox with this run's checkouts, and with what they borrow."""
+
+        @cache
+        def common() -> Sandbox:
+            return borrowed.lend(sandbox.common(), self.source).allowing(read=[self._excludes])
+
+        def after_command() -> None:
+            if sandbox.for_hooks:
+                self.git_dir.secure()
+
+        others = (self._run_folder / name for name in (FRESH_CHECKOUT, EXPORTS_GIT))
+        checkouts = (self.path, self._new, *others)
+        return replace(sandbox, common=common, checkouts=checkouts, after_command=after_command)
 
     @cached_property
     def committer(self) -> Git:
@@ -96,6 +123,7 @@ class Workspace:
         source, settings = self.interruptible_source, self._own_settings
         checkout.make(source, self._new, commit, branch=branch, remote=remote, settings=settings)
         self._new.rename(self.path)
+        self.git_dir.secure()
         self.settings.restore()  # some of them name the folder
         # Git takes some files for changed as they come, such as those committed with CRLF against
         # their attributes. That must not count as anyone's work.
@@ -114,6 +142,7 @@ class Workspace:
         new = GitDir(self.source, files.empty_folder(self._rebuilt) / ".git", self._own_settings)
         new.create(commit, branch)
         git = self.git.with_env(GIT_DIR=str(new.path), GIT_WORK_TREE=str(self.path))
+        git = git.writing(self._rebuilt)
         git("read-tree", "HEAD")
         git("update-index", "-q", "--refresh")
         files.sync_filesystem(self._rebuilt)
@@ -122,7 +151,8 @@ class Workspace:
                 self.git_dir.path, tempfile.mkdtemp(prefix="old-git-", dir=self._run_folder)
             )
         new.path.rename(self.git_dir.path)
-        self._rebuilt.rmdir()
+        files.remove(self._rebuilt)
+        self.git_dir.secure()
         self.settings.restore()
 
     def remove(self) -> None:
@@ -150,10 +180,7 @@ class Workspace:
 
     @cached_property
     def _users_excludes(self) -> bytes:
-        configured = self.source.get("core.excludesfile")
-        settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        personal = os.path.expanduser(configured or settings / "git" / "ignore")
-        paths = (self.repository.root / personal, self.source.common_dir / "info/exclude")
+        paths = (self.source.excludes_file, self.source.common_dir / "info/exclude")
         return b"\n".join(path.read_bytes() for path in paths if path.is_file())
 
     def status(self) -> Status:
@@ -193,7 +220,7 @@ class Workspace:
         """Yield git with a copy of the index. It keeps the times, so no file is hashed again."""
         with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
             shutil.copy2(self.git_dir.path / "index", f"{folder}/index")
-            yield self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
+            yield self.git.writing(Path(folder)).with_env(GIT_INDEX_FILE=f"{folder}/index")
 
     def snapshot(self) -> str:
         """Return the tree of the files as they are now."""
@@ -235,23 +262,21 @@ class Workspace:
 
     def sync_files(self, paths: Iterable[str]) -> None:
         """Flush these files to disk, and the refs that say which commit they belong to."""
-        named = [self.path / path for path in set(paths)]
+        named = set(paths)
         if len(named) > _FEW_FILES:
             files.sync_filesystem(self.path)
             return
         refs = [*self.git_dir.path.glob("refs/heads/**/"), self.git_dir.path / "index"]
-        files.sync(*(path for path in (*named, *refs) if path.exists() and not path.is_symlink()))
+        regular = (links.regular_file(self.path, name) for name in named)
+        files.sync(*filter(None, regular), *filter(Path.exists, refs))
 
     def set_aside(self, paths: Iterable[str], folder: Path) -> None:
         """Move files out of the workspace. They may be the user's, so none is overwritten."""
         for path in paths:
-            source, target = self.path / path, folder / path
-            is_submodule = not path.endswith("/") and (source / ".git").exists()
-            if os.path.lexists(source) and not is_submodule:
-                while os.path.lexists(target):
-                    target = target.with_name(f"{target.name}~")
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(source, target)
+            source = links.inside(self.path, path)
+            is_submodule = not path.endswith("/") and os.path.lexists(self.path / path / ".git")
+            if source and os.path.lexists(source) and not is_submodule:
+                shutil.move(source, links.new_path(folder, path))
 
     def changed_before(self, paths: Iterable[str], time_ns: float) -> list[str]:
         return [path for path in paths if _changed_ns(self.path / path) <= time_ns]
@@ -284,13 +309,14 @@ class Workspace:
         sources = self.git.paths("ls-files", "*.py")
         for folder in {source.rpartition("/")[0] for source in sources}:
             # Few folders have one, and pathlib is slow to find that out for thousands.
-            cache = f"{self.path}/{folder}/__pycache__"
-            if os.access(cache, os.F_OK):
-                for compiled in Path(cache).glob("*.pyc"):
-                    compiled.unlink()
+            cached = f"{self.path}/{folder}/__pycache__"
+            if os.access(cached, os.F_OK) and links.folder(self.path, cached):
+                for compiled in Path(cached).glob("*.pyc"):
+                    files.remove(compiled)
 
     def clear_locks(self, branch: str) -> None:
         """Remove the locks of the run's own git processes. Call it only once those are dead."""
+        self.git_dir.secure()
         ours, common_dir = self.git_dir.path, self.source.common_dir
         for lock in (
             *ours.glob("*.lock"),

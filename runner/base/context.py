@@ -7,9 +7,9 @@ from pathlib import Path
 
 from loopd.common import log
 from loopd.config import repos
+from loopd.config.sandboxing import RunSandbox
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.runner.base.sandboxing import RunSandbox
 from loopd.statemachine.events import StepStarted
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
@@ -17,8 +17,10 @@ from loopd.storage.home import Home
 from loopd.workspace.branch import Branch
 from loopd.workspace.checkout import local_files
 from loopd.workspace.git import Git
+from loopd.workspace.sandbox import Sandbox
+from loopd.workspace.sandbox.git_calls import GitSandbox
 from loopd.workspace.steps import Job, StepLimits
-from loopd.workspace.workspace import Workspace
+from loopd.workspace.workspace import FRESH_CHECKOUT, Workspace
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,13 @@ class Context:
         self.config = self.inputs.config
         self.repository = repos.of(home, run)
         path = home.workspace(run.id) if self.repository.url else Path(run.created.worktree)
+        self.git_sandbox = None
+        if self.config.sandbox.kind != "none":
+            self.git_sandbox = GitSandbox(lambda: self.sandbox.common, self._for_hooks)
         self.workspace = Workspace(
-            self.repository, path, run.id, self.run_folder, home.mark(run.id)
+            self.repository, path, run.id, self.run_folder, home.mark(run.id), self.git_sandbox
         )
-        self.sandbox = RunSandbox(
+        self.sandbox: RunSandbox = RunSandbox(
             self.config.sandbox, home, run.id, run.created.repo, self.workspace.source
         )
         self.confirm: Callable[[], None] = lambda: None
@@ -52,6 +57,11 @@ class Context:
         self.secrets = self.inputs.secrets(self.repository.root)
         self._lacks_checkout = not self.repository.root.is_dir()
         log.hide(self.secrets)
+
+    def _for_hooks(self, checkout: Path) -> Sandbox:
+        if checkout == self.fresh_checkout:
+            return self.sandbox.in_fresh_checkout(checkout)
+        return self.sandbox.in_workspace(checkout)
 
     def complete_secrets(self) -> None:
         """Read the secrets in the user's checkout, if that was away at first and is back."""
@@ -87,7 +97,7 @@ class Context:
     @property
     def fresh_checkout(self) -> Path:
         """The folder for the base's check and the clean check. It lasts for one step."""
-        return self.run_folder / "checkout"
+        return self.run_folder / FRESH_CHECKOUT
 
     @property
     def step_number(self) -> int:

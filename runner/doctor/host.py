@@ -10,9 +10,9 @@ from pathlib import Path
 from sqlalchemy import text
 
 from loopd.common.errors import LoopdError
+from loopd.config import sandboxing
 from loopd.config.schema import SandboxConfig
 from loopd.queries import outages, wait_reasons
-from loopd.runner.base import sandboxing
 from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
 from loopd.storage import clock, run_queries

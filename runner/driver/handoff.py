@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from loopd.common.errors import InputError
-from loopd.config import repos
+from loopd.config import repos, sandboxing
 from loopd.config.pipelines import ROLES, agent_phases
-from loopd.runner.base import engine_choice, sandboxing
+from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import cleanup, publish, recovery, screening

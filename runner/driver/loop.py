@@ -12,7 +12,8 @@ from typing import assert_never
 
 from loopd.common.errors import DatabaseUnavailable, InputError, OwnedError
 from loopd.common.log import get_logger
-from loopd.runner.base import plans, sandboxing
+from loopd.config import sandboxing
+from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
@@ -39,6 +40,7 @@ from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 from loopd.workspace import files, processes
 from loopd.workspace.git import GitError, GitStopped
+from loopd.workspace.sandbox import SandboxUnavailable
 
 _log = get_logger(__name__)
 
@@ -272,7 +274,7 @@ class Driver:
         reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
-        elif isinstance(error, sandboxing.SandboxUnavailable):
+        elif isinstance(error, SandboxUnavailable):
             reason = "sandbox_failed"
         stop = Stop(reason=reason, detail=str(error))
         self._record(events.RunBlocked(stop=stop, work=work))

@@ -8,11 +8,12 @@ the same file from nothing, it was only edited, and so it is put back.
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from loopd.runner.base.context import Context
 from loopd.runner.git import leftovers, screening
 from loopd.runner.git.paths import named_in_journal
-from loopd.workspace import files
+from loopd.workspace import files, links
 
 _BACKDATED_FILE = "backdated.json"
 # Older than any source, and still a time that a zip file can hold.
@@ -29,9 +30,9 @@ def backdate_new_binaries(context: Context) -> None:
         for path in _added_binaries(context, progress.settled, progress.head)
         if not named_in_journal([path], progress.check_notes.made)
     ]
-    for path in paths:
+    for place in _regular_files(context, paths).values():
         with suppress(OSError):
-            os.utime(context.workspace.path / path, (_LONG_AGO, _LONG_AGO))
+            os.utime(place, (_LONG_AGO, _LONG_AGO))
     if paths:
         (context.step_folder / _BACKDATED_FILE).write_text(json.dumps(paths))
 
@@ -40,8 +41,13 @@ def written_by_gate(context: Context) -> list[str]:
     """Return the backdated files that the gate in flight has written."""
     listed = context.step_folder / _BACKDATED_FILE
     paths = json.loads(listed.read_bytes()) if listed.exists() else []
-    places = {path: context.workspace.path / path for path in paths}
-    return [path for path, at in places.items() if at.is_file() and at.stat().st_mtime != _LONG_AGO]
+    places = _regular_files(context, paths)
+    return [path for path, at in places.items() if at.stat().st_mtime != _LONG_AGO]
+
+
+def _regular_files(context: Context, paths: list[str]) -> dict[str, Path]:
+    places = {path: links.regular_file(context.workspace.path, path) for path in paths}
+    return {path: at for path, at in places.items() if at}
 
 
 def take_out(context: Context, paths: list[str]) -> None:
@@ -63,7 +69,7 @@ def not_made_again(context: Context) -> list[str]:
         path
         for path in _added_binaries(context, progress.head, taken_out.commit)
         if named_in_journal([path], progress.check_notes.made)
-        and not ((top / path).is_file() and files.sha256(top / path) in taken_out.digests)
+        and not (links.regular_file(top, path) and files.sha256(top / path) in taken_out.digests)
     ]
 
 

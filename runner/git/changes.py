@@ -9,13 +9,14 @@ from loopd.common.redaction import MASK
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import base, large_files, merge_commits, recovery, screening
+from loopd.runner.git import base, large_files, merge_commits, recovery, screening, signing
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
 from loopd.statemachine.results import Withheld, Work
 from loopd.workspace import committing
 from loopd.workspace.git import GitError
+from loopd.workspace.sandbox import SandboxUnavailable
 from loopd.workspace.steps import Exit
 from loopd.workspace.workspace import Status
 
@@ -46,8 +47,9 @@ def save_work(
     if withheld:
         return _unchanged(context, withheld)
     left_out = printable(sorted({version.path for version in found.unsafe}))
-    if not found.is_safe:
-        replacements = screening.rewrite(context, found, found.unsafe)
+    unsigned = signing.unsigned(context, found.commits, head)
+    if unsigned or not found.is_safe:
+        replacements = screening.rewrite(context, found, found.unsafe, unsigned)
         newest = replacements.get(found.commits.tip, found.commits.tip)
         head = replacements.get(head, head)
         draft = None if newest == head else newest
@@ -247,6 +249,6 @@ def save_open_step(context: Context) -> Work | None:
     """Save and return a coder's work in a step that could not be concluded, so it is not lost."""
     run, workspace = context.run, context.workspace
     if run.step and run.step.phase == run.progress.unfinished_phase and workspace.exists:
-        with suppress(GitError):
+        with suppress(GitError, SandboxUnavailable):
             return save_work(context, workspace.status(), by_coder=True)
     return None

@@ -1,8 +1,10 @@
 """Repairs a workspace after a power cut, a coder's mistake, or a release that linked it."""
 
+from dataclasses import replace
+
 from loopd.common.log import get_logger
 from loopd.runner.base.context import Context
-from loopd.workspace import checkout, imports
+from loopd.workspace import checkout, imports, links
 from loopd.workspace.checkout import conversion
 from loopd.workspace.git import GitError, GitStopped
 from loopd.workspace.steps import Exit
@@ -20,7 +22,8 @@ def take_over(context: Context) -> None:
         imports.remove_keep_files(workspace.source, context.run.id)
     if not workspace.exists:
         return
-    if conversion.is_linked(workspace.path):
+    workspace.git_dir.secure()
+    if _is_linked(context):
         _convert(context)
     elif workspace.git_dir.is_ours and not workspace.git_dir.has_empty_files():
         # The user may have moved their repository, changed its config or pruned it.
@@ -85,8 +88,8 @@ def restore_blank_files(context: Context, exit: Exit, status: Status) -> tuple[S
 
 def _is_blank(context: Context, name: str) -> bool:
     """Return whether a file is empty or all zeros, as when its data never reached the disk."""
-    path = context.workspace.path / name
-    if path.is_symlink() or not path.is_file():
+    path = links.regular_file(context.workspace.path, name)
+    if not path:
         return False
     with path.open("rb") as file:
         while page := file.read(_PAGE_BYTES):
@@ -95,10 +98,18 @@ def _is_blank(context: Context, name: str) -> bool:
     return True
 
 
-def _convert(context: Context) -> None:
+def _is_linked(context: Context) -> bool:
+    """Return whether it is a linked worktree. In a sandbox, only `.git` can be forged."""
     workspace = context.workspace
     entry = conversion.entry_of(workspace.source.common_dir, workspace.path)
-    commit = conversion.checked_out_commit(workspace.git, entry) or context.run.progress.head
+    return conversion.is_linked(workspace.path) and (entry.exists() or not context.sandbox.is_on)
+
+
+def _convert(context: Context) -> None:
+    workspace = context.workspace
+    git = replace(workspace.git, sandbox=None)  # no step in a linked worktree has had one
+    entry = conversion.entry_of(workspace.source.common_dir, workspace.path)
+    commit = conversion.checked_out_commit(git, entry) or context.run.progress.head
     workspace.save_ref("converted", commit)  # a commit by hand may be on no branch
-    conversion.embed_submodules(workspace.git)
+    conversion.embed_submodules(git)
     workspace.rebuild(commit, context.branch.name)

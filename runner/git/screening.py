@@ -115,14 +115,20 @@ def refuse_if_unsafe(context: Context, tip: str, since: str | None = None) -> No
     )
 
 
-def rewrite(context: Context, found: Inspection, unwanted: Collection[Version]) -> dict[str, str]:
+def rewrite(
+    context: Context,
+    found: Inspection,
+    unwanted: Collection[Version],
+    unsigned: Collection[str] = (),
+) -> dict[str, str]:
     """Take these versions and any secrets in messages out of the commits, also in the workspace.
 
-    The files themselves stay. Return each rewritten commit's replacement.
+    The files themselves stay. The commits in `unsigned` are made again too, and so are signed.
+    Return each rewritten commit's replacement.
     """
     workspace = context.workspace
     git = replace(found.commits.git, timeout=context.commit_timeout)  # signing may wait
-    replacements = found.commits.rewrite(git, unwanted, found.masked_messages)
+    replacements = found.commits.rewrite(git, unwanted, found.masked_messages, unsigned)
     head = workspace.git("rev-parse", "HEAD")
     if head in replacements:
         workspace.git(

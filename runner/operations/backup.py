@@ -13,6 +13,7 @@ from pathlib import Path
 
 from loopd.common.errors import InputError
 from loopd.common.urls import is_url
+from loopd.config import sandboxing
 from loopd.runner.operations import backup_archive, unsaved_work
 from loopd.runner.operations.backup_archive import ArchiveWriter, BackupManifest
 from loopd.statemachine.kinds import CODER_KINDS
@@ -24,10 +25,11 @@ from loopd.storage.home import Home
 from loopd.storage.revision import REVISION, connect, database_error
 from loopd.workspace import files
 from loopd.workspace.supervision.process_tree import SESSIONS_FILE
+from loopd.workspace.workspace import EXPORTS_GIT, FRESH_CHECKOUT
 
 NAME_PATTERN = "loopd-{}.tar.gz"
 # These are made anew from a commit when they are needed.
-_REPRODUCIBLE = ("checkout", "checkout.new", "review/code", "review/index", "review/intact")
+_REPRODUCIBLE = (FRESH_CHECKOUT, "checkout.new", EXPORTS_GIT, "review/code", "review/intact")
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ def _add_run(writer: ArchiveWriter, home: Home, run: Run) -> None:
     has_coders_result = has_ended and run.kind in CODER_KINDS
     is_needed = has_coders_result or (run.conversation is not None and not run.step)
     unsaved_work.save(writer, home, run, even_if_none=is_needed and run.checked_out)
-    left_out = {folder / part for part in _REPRODUCIBLE}
+    left_out = {folder / part for part in (*_REPRODUCIBLE, sandboxing.FOLDER)}
     if run.step:  # with its list of sessions, a restored home would end the original's processes
         left_out |= {exit_record, exit_record.with_name(SESSIONS_FILE)}
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from loopd.common.errors import InputError
 from loopd.storage.revision import REVISION
+from loopd.workspace import files
 
 FORMAT = 1
 _MANIFEST = "loopd-backup.json"
@@ -90,7 +91,7 @@ class ArchiveWriter:
     def _add_file(self, path: Path, member: tarfile.TarInfo, size: int) -> None:
         """Add at most `size` bytes. They are copied first, since tar must know how many come."""
         with (
-            path.open("rb") as file,
+            files.open_regular(path) as file,
             tempfile.SpooledTemporaryFile(8 * _CHUNK_BYTES, dir=str(self._scratch)) as copy,
         ):
             while chunk := file.read(min(_CHUNK_BYTES, size - copy.tell())):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from loopd.common.errors import LoopdError, OwnedError
 from loopd.common.redaction import Secrets
-from loopd.config import repos
-from loopd.queries import branch_status, history, run_view
+from loopd.config import repos, sandboxing
+from loopd.config.schema import SandboxConfig
+from loopd.queries import branch_status, history, run_sandbox, run_view
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
 from loopd.statemachine import states
@@ -83,6 +84,7 @@ def clean_run(database: Database, preview: CleanDecision) -> CleanDecision:
         event = RunCleaned(branch_deleted=decision.merged_tip is not None)
         journal.append(event, next_state(journal.run, event), user(), Secrets())
         _remove(home, decision)
+        _remove_unused_caches(home)
         if home.shared:
             log_tails.drop(database, run_id)
     return decision
@@ -208,6 +210,18 @@ def _remove(home: Home, decision: CleanDecision) -> None:
         repository.git("update-ref", "-d", f"refs/heads/{row.branch}", decision.merged_tip)
     for path in (*decision.paths, trash):
         files.remove(path)
+
+
+def _remove_unused_caches(home: Home) -> None:
+    """Delete each sandbox's cache that only cleaned runs have used."""
+    caches = set(home.caches.glob("[!.]*"))
+    for row in run_queries.newest(home) if caches else ():
+        table = None if row.cleaned or row.elsewhere else run_sandbox.table_of(home, row.id)
+        if table:
+            config = SandboxConfig.model_validate(table)
+            caches.discard(sandboxing.cache_folder(home, row.repo, config))
+    for cache in caches:
+        files.remove(cache)
 
 
 def _trash(workspace: Path) -> Path:

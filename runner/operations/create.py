@@ -12,12 +12,21 @@ from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
 from loopd.common.redaction import Secrets
-from loopd.config import aloop, defaults, engine_flags, linked_files, loader, repos, templates
+from loopd.config import (
+    aloop,
+    defaults,
+    engine_flags,
+    linked_files,
+    loader,
+    repos,
+    sandboxing,
+    templates,
+)
 from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
-from loopd.runner.base import engine_choice, notifiers, plan_text, plans, sandboxing
+from loopd.runner.base import engine_choice, notifiers, plan_text, plans
 from loopd.runner.base.context import Context
 from loopd.runner.driver import work_item
 from loopd.runner.git import publish

@@ -26,6 +26,7 @@ from loopd.storage import chain, outages, prerequisites, run_queries, stop_reque
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.workspace.git import GitError
+from loopd.workspace.sandbox import SandboxUnavailable
 
 
 def wake(journal: Journal, observer: Observer) -> Run:
@@ -303,6 +304,6 @@ def _has_user_changes(context: Context) -> bool:
         if not context.workspace.exists:
             return False
         status = context.workspace.status()
-    except GitError:
+    except (GitError, SandboxUnavailable):
         return False
     return status.dirty or status.head != journaled_head

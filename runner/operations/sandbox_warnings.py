@@ -7,8 +7,8 @@ from pathlib import Path
 
 from loopd.common import user_folders
 from loopd.common.text import listing
+from loopd.config import sandboxing
 from loopd.config.schema import Config, SandboxConfig, shown
-from loopd.runner.base import sandboxing
 from loopd.statemachine.pipeline import Pipeline
 from loopd.storage.home import Home
 from loopd.workspace.sandbox.outside import rules

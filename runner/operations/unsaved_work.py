@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopd.config import repos
+from loopd.queries import run_sandbox
 from loopd.runner.base.context import Context
 from loopd.runner.operations.backup_archive import ArchiveWriter
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
-from loopd.workspace import files
+from loopd.workspace import files, links
 from loopd.workspace.branch import Branch
 from loopd.workspace.checkout import local_files
 from loopd.workspace.git import GitError
+from loopd.workspace.sandbox import SandboxUnavailable
+from loopd.workspace.sandbox.git_calls import GitSandbox
 from loopd.workspace.workspace import NO_COMMIT, Workspace
 
 FOLDER = "unsaved"
@@ -27,14 +30,16 @@ _OWN_GIT_FILES = ("HEAD", "refs", "packed-refs", "inherited-refs", "logs", "lfs"
 
 def save(writer: ArchiveWriter, home: Home, run: Run, *, even_if_none: bool) -> None:
     """Add the workspace's changed files and its own commits, if it has any."""
-    workspace, name = _workspace(home, run, home.workspace(run.id)), f"{FOLDER}/{run.id}"
+    sandbox = run_sandbox.for_looking(home, run.id, repos.of(home, run))
+    workspace = _workspace(home, run, home.workspace(run.id), home.run(run.id), sandbox)
+    name = f"{FOLDER}/{run.id}"
     if not workspace.path.is_dir():
         return
     try:
         changed = _changed_paths(workspace, with_untracked=run.checked_out)
         tip = Branch(workspace, run.created.branch).tip()
         is_needed = changed or even_if_none or _has_own_commits(workspace)
-    except GitError:  # so nothing says which of the files can be made again
+    except (GitError, SandboxUnavailable):  # so nothing says which files can be made again
         writer.add(workspace.path, f"{name}/whole")
         return
     if not is_needed:
@@ -42,7 +47,7 @@ def save(writer: ArchiveWriter, home: Home, run: Run, *, even_if_none: bool) -> 
     for path in changed:
         if _is_inside(workspace.path, path):
             writer.add(workspace.path / path, f"{name}/files/{path}")
-    for part in _OWN_GIT_FILES:
+    for part in _OWN_GIT_FILES if links.folder(workspace.path, ".git") else ():
         writer.add(workspace.git_dir.path / part, f"{name}/git/{part}", _is_borrowed_or_lock)
     writer.add_data(f"{name}/{_LISTING}", json.dumps({"tip": tip, "changed": changed}).encode())
 
@@ -64,7 +69,8 @@ def restore(home: Home, run: Run, saved: Path) -> None:
     if context.branch.tip() != listing["tip"]:
         raise GitError(f"its branch {run.created.branch} has moved since the backup")
     # It is made beside the saved files, so that it appears in the home only once it is complete.
-    draft = _workspace(home, run, saved.with_name(f"{run.id}-draft"), saved.with_suffix(".run"))
+    path, run_folder = saved.with_name(f"{run.id}-draft"), saved.with_suffix(".run")
+    draft = _workspace(home, run, path, run_folder, context.git_sandbox)
     draft.ignore([])
     draft.create(run.progress.head, run.created.branch, context.config.remote)
     local_files.copy_in(draft.git, context.local_files, context.repository.root, run.created.base)
@@ -88,9 +94,10 @@ def _lay_over(workspace: Workspace, saved: Path, changed: list[str]) -> None:
                 files.copy(saved / "files" / name, workspace.path / name)
 
 
-def _workspace(home: Home, run: Run, path: Path, run_folder: Path | None = None) -> Workspace:
-    folder = run_folder or home.run(run.id)
-    return Workspace(repos.of(home, run), path, run.id, folder, home.mark(run.id))
+def _workspace(
+    home: Home, run: Run, path: Path, run_folder: Path, sandbox: GitSandbox | None
+) -> Workspace:
+    return Workspace(repos.of(home, run), path, run.id, run_folder, home.mark(run.id), sandbox)
 
 
 def _changed_paths(workspace: Workspace, *, with_untracked: bool) -> list[str]:
@@ -119,7 +126,8 @@ def _is_inside(root: Path, name: str) -> bool:
     """Return whether the path stays under the root, with no link or file among its folders."""
     folder = (root / name).parent
     existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
-    return existing.is_dir() and folder.resolve() == root.resolve() / Path(name).parent
+    is_named = Path(name).name not in ("", "..") and not Path(name).is_absolute()
+    return is_named and existing.is_dir() and folder.resolve() == root.resolve() / Path(name).parent
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from loopd.statemachine.events import StepEnded, StepStarted
 from loopd.storage import outage_queries, outages, reserve
 from loopd.storage.database import Database
 from loopd.storage.outage_queries import Outage
-from loopd.workspace import git
+from loopd.workspace import git, links
 from loopd.workspace.remotes import RemoteUnavailable
 from loopd.workspace.steps import Exit
 
@@ -138,8 +138,10 @@ class Diagnosis:
 
     def _remove_half_written_objects(self) -> None:
         """Free the room that a failed git command has taken, which may be all that was left."""
-        for path in self._context.workspace.git_dir.path.glob("objects/*/tmp_obj_*"):
-            path.unlink(missing_ok=True)
+        top = self._context.workspace.path
+        for path in top.glob(".git/objects/*/tmp_obj_*"):
+            if links.regular_file(top, path):
+                path.unlink(missing_ok=True)
 
     def _has_missed_repository(self, result: git.ProcessResult) -> bool:
         """Return whether git could not enter the user's repository, or borrow its objects."""

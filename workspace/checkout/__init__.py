@@ -4,6 +4,7 @@ This is the only way in which loopd makes one: for a run, for the base's check, 
 and for `doctor`.
 """
 
+import os
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -11,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from loopd.workspace import files, remotes
+from loopd.workspace import files, links, remotes
 from loopd.workspace.checkout import git_config, lfs, submodules
 from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.source import Setting, Source
@@ -29,18 +30,30 @@ def make(
     empty_submodules: Collection[str] = (),
 ) -> None:
     """Check the commit out in an empty folder, with its submodules."""
+    fetch(source, remote, commit)
     folder.mkdir(parents=True, exist_ok=True)
-    source.fetch_missing_blobs(commit)
-    lfs.fetch(source, remote, commit)
     GitDir(source, folder / ".git", settings).create(commit, branch)
     # Unlike `git checkout`, this runs no post-checkout hook, which may need what setup makes.
     git_in(source, folder)("read-tree", "--reset", "-u", "HEAD")
     fill_submodules(source, folder, commit, empty_submodules)
 
 
+def fetch(source: Source, remote: str, commit: str) -> None:
+    """Get those of the commit's files that the user's repository lacks."""
+    source.fetch_missing_blobs(commit)
+    lfs.fetch(source, remote, commit)
+
+
 def git_in(source: Source, folder: Path) -> Git:
     """Return git in a checkout. Should that lose its .git, git finds no repository further up."""
-    return replace(source.git, cwd=folder).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
+    git = replace(source.git, cwd=folder, sandbox=source.sandbox)
+    return git.with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
+
+
+def submodule_folder(git: Git, path: str) -> Path | None:
+    """Return the folder of a submodule of git's checkout, unless a link leads it elsewhere."""
+    top = git.sandbox.checkout_of(git.cwd) if git.sandbox else git.cwd
+    return links.folder(top, git.cwd / path)
 
 
 def fill_submodules(
@@ -49,8 +62,8 @@ def fill_submodules(
     """Fill each submodule of which the user has a copy, except those that are to stay empty."""
     git = git_in(source, folder)
     for submodule in submodules.of(git, folder, commit):
-        place = folder / submodule.path
-        if submodule.path in empty_submodules or (place / ".git").exists():
+        place = submodule_folder(git, submodule.path)
+        if not place or submodule.path in empty_submodules or os.path.lexists(place / ".git"):
             continue
         copy = submodules.users_copy(source, submodule)
         if copy and copy.git.commit_of(submodule.commit):
@@ -72,7 +85,7 @@ def replace_broken_submodules(source: Source, folder: Path, commit: str, aside: 
         if (folder / each.path / ".git").exists()
         and git_in(source, folder / each.path).ask("status", "--porcelain") is None
     ]
-    for path in broken:
+    for path in filter(lambda path: submodule_folder(git, path), broken):
         old = tempfile.mkdtemp(prefix="old-submodule-", dir=aside)
         # The folder itself stays, or a crash would look like the submodule's deletion.
         for child in sorted((folder / path).iterdir(), key=lambda child: child.name == ".git"):
@@ -93,9 +106,10 @@ def disable_submodule_pushes(git: Git) -> None:
 
 def _clone_submodule(git: Git, path: str) -> None:
     """Get a submodule from its URL, in place of the user's copy. It stays empty on failure."""
-    git = replace(git, timeout=5 * remotes.NETWORK_TIMEOUT_SECONDS)
+    git = replace(git.online(), timeout=5 * remotes.NETWORK_TIMEOUT_SECONDS)
     with suppress(GitTimeout):
         result = git.attempt("submodule", "--quiet", "update", "--init", "--recursive", "--", path)
         if result.code == 0:
             return
-    files.empty_folder(git.cwd / path)
+    if submodule_folder(git, path):
+        files.empty_folder(git.cwd / path)

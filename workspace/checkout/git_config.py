@@ -21,6 +21,16 @@ _NOT_INHERITED = re.compile(
     r"|url\.(.*\.pushinsteadof|https?://[^/]+@.*)"
     r"|lfs\.pushurl|remote\..*\.lfspushurl"
 )
+# Any other section may be a program's own, with its token in it.
+_SECTIONS_IN_A_SANDBOX = frozenset(
+    """
+    add advice am apply author checkout commit committer core diff feature fetch filter gpg hook
+    hooks i18n index init lfs log merge pack protocol pull rebase remote rerere safe secrets status
+    tag trailer transfer url user
+    """.split()
+)
+_SECRET_NAME = re.compile(r"token|secret|passw|auth(?!or)|credential|api-?key")
+_ANY_LOGIN = re.compile(r"https?://[^\s/]+@|://[^\s/:]*:[^\s/]+@", re.IGNORECASE)
 _REMOTE_URL = re.compile(r"remote\.(.+)\.url")
 _HTTP_LOGIN = re.compile(r"^(https?://)[^/]+@", re.IGNORECASE)
 _OWN: list[Setting] = [
@@ -49,7 +59,23 @@ def inherited(source: Source) -> list[Setting]:
             settings += [(key, url), *closed]
         elif not _NOT_INHERITED.fullmatch(key):
             settings.append((key, value))
+    if source.sandbox:
+        settings = [*filter(may_enter_a_sandbox, settings), *_personal_files(source)]
     return [*settings, *missing_identity(source), *_OWN]
+
+
+def may_enter_a_sandbox(setting: Setting) -> bool:
+    """Return whether the setting is one of git's own, and shows no sign of a login."""
+    key, value = setting
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
+    has_login = _SECRET_NAME.search(name) or _ANY_LOGIN.search(f"{key} {value}")
+    return section in _SECTIONS_IN_A_SANDBOX and not has_login
+
+
+def _personal_files(source: Source) -> list[Setting]:
+    """Name them in full, since a sandbox has another home folder."""
+    paths = {"excludesFile": source.excludes_file, "attributesFile": source.attributes_file}
+    return [(f"core.{name}", str(path)) for name, path in paths.items() if path.is_file()]
 
 
 def missing_identity(source: Source) -> list[tuple[str, str]]:

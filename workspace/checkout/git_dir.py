@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loopd.workspace import files
+from loopd.workspace import files, links
 from loopd.workspace.checkout import git_config, lfs
 from loopd.workspace.checkout.source import Setting, Source
 
@@ -31,6 +31,7 @@ class GitDir:
         """Make the directory, with HEAD at the commit and no index."""
         git = replace(self.source.git, cwd=self.path.parent)
         git = git.with_env(GIT_DEFAULT_REF_FORMAT="files")  # loopd writes refs as files
+        git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
         git("init", "-q", "--template=", f"--object-format={self.source.object_format}")
         with (self.path / "config").open("ab") as config:
             config.write(git_config.render([("include.path", _INHERITED_CONFIG)]))
@@ -45,11 +46,30 @@ class GitDir:
         if keys:
             shutil.copytree(keys, self.path / "git-crypt")
 
+    def secure(self) -> None:
+        """Remove all that could lead loopd out of it. Call it whenever a sandbox has ended.
+
+        Then loopd may use its files as any others, and have git on the host read its objects.
+        """
+        if not self.source.sandbox:
+            return
+        if self.path.is_symlink() or self.path.is_fifo():
+            files.empty_folder(self.path)
+        if not self.path.is_dir():
+            return
+        # loopd never enters `modules`, and makes the other two anew.
+        links.remove_all(self.path, but=("modules", "hooks", lfs.FURTHER_STORE))
+        if (self.path / "objects").is_dir():
+            self._borrow_objects()
+
+    def _borrow_objects(self) -> None:
+        stores = [self.source.common_dir / "objects", *lfs.further_stores(self.source, self.path)]
+        files.update(self.path / "objects/info/alternates", b"".join(b"%s\n" % s for s in stores))
+
     def inherit_settings(self) -> None:
         """Write the config, and where the objects are, as the user's repository has them now."""
         common = self.source.common_dir
-        stores = [common / "objects", *lfs.further_stores(self.source, self.path)]
-        files.update(self.path / "objects/info/alternates", b"".join(b"%s\n" % s for s in stores))
+        self._borrow_objects()
         settings = [*git_config.inherited(self.source), *self._settings]
         files.update(self.path / _INHERITED_CONFIG, git_config.render(settings))
         if (common / "shallow").exists():

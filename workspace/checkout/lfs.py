@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from loopd.workspace import files, remotes
+from loopd.workspace import files, links, remotes
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.git import Git, GitError
 
+FURTHER_STORE = "lfs-storage"
 _POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n"
 )
@@ -34,11 +35,14 @@ def further_stores(source: Source, git_dir: Path) -> list[Path]:
     """
     if source.get("lfs.storage") is None:
         return []
-    folder = git_dir / "lfs-storage"
-    (folder / "objects").mkdir(parents=True, exist_ok=True)
-    files.remove(folder / "lfs")
-    (folder / "lfs").symlink_to(_storage(source))
-    return [folder / "objects"]
+    folder = git_dir / FURTHER_STORE
+    link, objects = folder / "lfs", folder / "objects"
+    is_intact = not folder.is_symlink() and link.is_symlink() and link.readlink() == storage(source)
+    if not is_intact or objects.is_symlink() or not objects.is_dir() or any(objects.iterdir()):
+        files.empty_folder(folder)
+        objects.mkdir()
+        link.symlink_to(storage(source))
+    return [objects]
 
 
 def fetch(source: Source, remote: str, commit: str) -> None:
@@ -51,10 +55,10 @@ def carry_back(source: Source, git_dir: Path, ids: Iterable[str]) -> None:
     """Copy files from a checkout's storage into the repository's, checked and synced."""
     for id in ids:
         name = Path("objects", id[:2], id[2:4], id)
-        new, target = git_dir / "lfs" / name, _storage(source) / name
-        if target.exists() or not new.is_file():
+        new, target = links.regular_file(git_dir, "lfs" / name), storage(source) / name
+        if target.exists() or not new:
             continue
-        draft = _storage(source) / "tmp" / f"loopd-{git_dir.parent.name}"
+        draft = storage(source) / "tmp" / f"loopd-{git_dir.parent.name}"
         for folder in (draft.parent, target.parent):
             folder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(new, draft)
@@ -72,5 +76,5 @@ def push(source: Source, git: Git, remote: str, commit: str) -> None:
         remotes.run_redacted(git, "lfs", "push", remote, commit)
 
 
-def _storage(source: Source) -> Path:
+def storage(source: Source) -> Path:
     return source.common_dir / (source.get("lfs.storage") or "lfs")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from loopd.workspace import files
+from loopd.workspace import files, links
 from loopd.workspace.git import Git
 
 INCLUDE_FILE = ".worktreeinclude"
@@ -36,10 +36,10 @@ def copy_in(git: Git, paths: Iterable[str], root: Path, base: str) -> None:
         return
     tracked = {*git.paths("ls-files"), *git.paths("ls-tree", "-r", "--name-only", base)}
     for name in _files_in(paths, root):
-        if name not in tracked:
+        if name not in tracked and links.inside(git.cwd, name):
             files.copy(root / name, git.cwd / name, follow=name in paths)
     for name in paths:
-        if (root / name).is_dir():  # it may be empty
+        if (root / name).is_dir() and links.folder(git.cwd, name):  # it may be empty
             (git.cwd / name).mkdir(parents=True, exist_ok=True)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from loopd.workspace import files
+from loopd.workspace import files, links
 from loopd.workspace.checkout import git_config
 from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.source import parse_setting
@@ -36,10 +36,12 @@ class SavedSettings:
     def save(self) -> None:
         git_dir = self._git_dir
         saved_hooks = files.empty_folder(self._folder / "hooks")
-        for hook in git_dir.path.glob("hooks/*"):
+        hooks = git_dir.path / "hooks"
+        may_be_read = not git_dir.source.sandbox or links.folder(git_dir.path.parent, hooks)
+        for hook in hooks.glob("*") if may_be_read else ():
             if not _is_same(hook, git_dir.source.common_dir / "hooks" / hook.name):
                 files.copy(hook, saved_hooks / hook.name)
-        files.sync(saved_hooks, *filter(Path.exists, saved_hooks.iterdir()))
+        files.sync(saved_hooks, *(hook for hook in saved_hooks.iterdir() if not hook.is_symlink()))
         files.replace(self._config, (git_dir.path / "config").read_bytes(), like=self._config)
 
     def restore(self) -> None:
@@ -83,6 +85,8 @@ class SavedSettings:
 
 
 def _is_same(copy: Path, original: Path) -> bool:
+    if copy.is_symlink() and original.exists():
+        return os.path.realpath(copy) == os.path.realpath(original)
     if copy.is_dir() or not (copy.exists() and original.exists()):
         return os.path.lexists(original)
     return filecmp.cmp(copy, original)

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Self
 
 from loopd.workspace.git import Git
+from loopd.workspace.sandbox.git_calls import GitSandbox
 
 Setting = tuple[str, str | None]
 """A key of git's config with its value. None stands for a key that is written without one."""
 
-# Every checkout sees the system's config anyway, and the command line's is loopd's own.
+# On the host, a checkout sees the system's config anyway, and the command line's is loopd's own.
 _USERS_SCOPES = ("global", "local", "worktree")
 
 
 class Source:
     """What a checkout needs to know of a repository. Git is asked only once."""
 
-    def __init__(self, git: Git, root: Path) -> None:
-        self.git, self.root = git, root
+    def __init__(self, git: Git, root: Path, sandbox: GitSandbox | None = None) -> None:
+        self.git, self.root, self.sandbox = git, root, sandbox
+        """`sandbox` is where git runs in the checkouts that are made from it."""
 
     def with_git(self, git: Git) -> Self:
         """Return the same source, with what is known of it, for another way to run git."""
@@ -41,10 +43,26 @@ class Source:
         return Path(self._layout[1])
 
     @property
+    def own_dir(self) -> Path:
+        """The git directory of the user's checkout. A linked worktree has its own."""
+        return Path(self._layout[2])
+
+    @property
+    def excludes_file(self) -> Path:
+        return self._personal_file("core.excludesfile", "ignore")
+
+    @property
+    def attributes_file(self) -> Path:
+        return self._personal_file("core.attributesfile", "attributes")
+
+    def _personal_file(self, key: str, name: str) -> Path:
+        settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        return self.root / os.path.expanduser(self.get(key) or settings / "git" / name)
+
+    @property
     def git_crypt_keys(self) -> Path | None:
         """The folder with git-crypt's keys, if the user's checkout is unlocked."""
-        _format, common_dir, checkouts_own_dir = self._layout
-        folders = (Path(folder, "git-crypt") for folder in (checkouts_own_dir, common_dir))
+        folders = (folder / "git-crypt" for folder in (self.own_dir, self.common_dir))
         return next(filter(Path.is_dir, folders), None)
 
     @cached_property
@@ -55,7 +73,9 @@ class Source:
     @property
     def settings(self) -> list[Setting]:
         """The user's settings as git resolves them there, with every `includeIf` applied."""
-        return [setting for scope, setting in self._scoped_settings if scope in _USERS_SCOPES]
+        # A container has a system config of its own.
+        scopes = ("system", *_USERS_SCOPES) if self.sandbox else _USERS_SCOPES
+        return [setting for scope, setting in self._scoped_settings if scope in scopes]
 
     def get(self, key: str) -> str | None:
         """Return the value of a setting from any scope. Section and name are in lower case."""

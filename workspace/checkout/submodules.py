@@ -52,7 +52,7 @@ def users_copy(source: Source, submodule: Submodule) -> Source | None:
         git = replace(source.git, cwd=source.common_dir / "modules" / submodule.name)
     # Without the ceiling, git would take a broken copy for a folder of the outer repository.
     git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
-    return Source(git, root) if git.ask("rev-parse", "--git-dir") else None
+    return Source(git, root, source.sandbox) if git.ask("rev-parse", "--git-dir") else None
 
 
 def _stays_inside(path: str) -> bool:

@@ -10,7 +10,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
+from loopd.common.errors import InputError
+
 Commands = Sequence[Sequence[str]]
+
+
+class SandboxUnavailable(InputError):
+    """The config asks for a sandbox that does not work on this machine."""
 
 
 @dataclass(frozen=True)

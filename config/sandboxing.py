@@ -9,10 +9,10 @@ from pathlib import Path
 from string import Template
 
 from loopd.common import user_folders
-from loopd.common.errors import InputError
 from loopd.config.schema import SandboxConfig
 from loopd.storage.home import Home
 from loopd.workspace import files
+from loopd.workspace.checkout import borrowed
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.sandbox import (
     Access,
@@ -20,21 +20,19 @@ from loopd.workspace.sandbox import (
     Host,
     Network,
     Sandbox,
+    SandboxUnavailable,
     registries,
     toolchains,
 )
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 from loopd.workspace.sandbox.container import Container
+from loopd.workspace.workspace import EXCLUDES_FILE
 
 FOLDER = "sandbox"
 """In a run's folder, what is only for its sandbox. Nothing there is needed to resume."""
 # One trial serves all the tasks of a batch.
 _TRIAL_VALID_SECONDS = 60
 _works_until: dict[tuple[str, str | None], float] = {}
-
-
-class SandboxUnavailable(InputError):
-    """The config asks for a sandbox that does not work on this machine."""
 
 
 def of_kind(config: SandboxConfig) -> Sandbox:
@@ -127,8 +125,10 @@ class RunSandbox:
     def _for_step(self, checkout: Path, home: HomeFolder) -> Sandbox:
         if not self.is_on:
             return self.common
-        objects = self._source.common_dir / "objects"
-        sandbox = self.common.allowing(read=[objects], write=[checkout])
+        excludes = self._folder.with_name(EXCLUDES_FILE)
+        sandbox = borrowed.lend(self.common, self._source).allowing(
+            read=[excludes], write=[checkout]
+        )
         return self._with_tmp(sandbox.with_access(home=home))
 
     def _with_tmp(self, sandbox: Sandbox) -> Sandbox:
