@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
+.PHONY: demo test test-as-user test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
 	bench-workers screenshots promises stored-release docs newest-python
 
 demo: .venv/installed
@@ -19,6 +19,10 @@ demo: .venv/installed
 
 test: .venv/dev
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+# Needs root. The tests of containers run only as an ordinary user.
+test-as-user: .venv/dev
+	.ci/as-user $(BIN)/pytest -n $(JOBS) --dist worksteal $(or $(ARGS),tests/sandbox)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -35,10 +35,10 @@ _TRIAL_VALID_SECONDS = 60
 _works_until: dict[tuple[str, str | None], float] = {}
 
 
-def of_kind(config: SandboxConfig) -> Sandbox:
+def of_kind(config: SandboxConfig, notes: Path | None = None) -> Sandbox:
     """Return the configured kind of sandbox, with access to nothing."""
     if config.kind == "container":
-        return Container(image=config.image or "")
+        return Container(image=config.image or "", notes=notes)
     return Bubblewrap() if config.kind == "bubblewrap" else Host()
 
 
@@ -77,11 +77,13 @@ class RunSandbox:
         self._folder = home.run(run_id) / FOLDER
         self._cache = cache_folder(home, repo, config)
         self.is_on = config.kind != "none"
+        self.containers = home.run(run_id) / "containers"
+        """The folder that names the run's containers which may still exist."""
 
     @cached_property
     def common(self) -> Sandbox:
         """The sandbox with what every command of the run has. It has no checkout and no home."""
-        config, sandbox = self._config, of_kind(self._config)
+        config, sandbox = self._config, of_kind(self._config, self.containers)
         if not self.is_on:
             return sandbox
         root = self._source.root

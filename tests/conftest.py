@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from loopd.workspace.sandbox.landlock import is_available as has_sandbox
-from support import harnesses, postgres_server
+from support import containers, harnesses, postgres_server
 from support.fake_model import FakeModel
 from support.night import Night
 from support.prerequisites import require
@@ -26,11 +26,15 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Have each worker begin with some of the longest tests, so that none is left alone with them.
 
     Each worker gets an equal slice of the list, and one that has finished takes from another's end.
     """
+    if os.geteuid() == 0:  # `make test-as-user` runs these
+        rootless = [item for item in items if item.get_closest_marker("container")]
+        config.hook.pytest_deselected(items=rootless)
+        items[:] = [item for item in items if not item.get_closest_marker("container")]
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     longest = [item for item in items if item.path.name in LONGEST]
     ordered = [item for item in items if item.path.name not in LONGEST]
@@ -43,6 +47,10 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Keep each garbage collection from searching all the test modules and their libraries."""
     gc.freeze()
+
+
+def pytest_sessionfinish():
+    containers.close()
 
 
 @pytest.fixture

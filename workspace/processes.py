@@ -17,6 +17,7 @@ from typing import Literal
 import psutil
 
 from loopd.common.errors import LoopdError
+from loopd.workspace.sandbox import entry
 from loopd.workspace.supervision import process_table
 from loopd.workspace.supervision.clock import RunningClock
 from loopd.workspace.supervision.process_table import ProcessRow
@@ -181,7 +182,8 @@ def _environment(pid: int) -> bytes:
 
 def _is_git(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
-        return process.name() in _GIT_PROGRAMS
+        # A container's git may be out of sight, but the process that waits for it is not.
+        return process.name() in _GIT_PROGRAMS or entry.__file__ in process.cmdline()
     return False
 
 

@@ -105,7 +105,8 @@ def launch(
 ) -> subprocess.Popen[bytes]:
     """Start a supervisor that holds `locks` for as long as it lives."""
     descriptors = [lock.fileno() for lock in locks]
-    use_cgroup = (job.limits.memory or job.limits.processes) and _has_cgroups(env)
+    has_limits = job.limits.memory or job.limits.processes
+    use_cgroup = has_limits and job.sandbox.stays_in_cgroup and _has_cgroups(env)
     command = [*(_IN_OWN_CGROUP if use_cgroup else ()), *_SUPERVISOR]
     commands, env = job.sandbox.wrap(job.commands, Path(job.cwd), env, folder)
     # The supervisor may get one command for them all. `read_exit` tells them apart again.

@@ -5,11 +5,13 @@ from contextlib import suppress
 from loopd.runner.base.context import Context
 from loopd.workspace import files, processes
 from loopd.workspace.git import GitError
+from loopd.workspace.sandbox import container_client
 
 
 def end_processes(context: Context) -> None:
-    """End any process that has outlived its step, and remove the locks of dead git processes."""
+    """End any process or container that has outlived its step, and remove git's stale locks."""
     processes.end_survivors(context.workspace.mark)
+    container_client.remove_leftovers(context.sandbox.containers)
     with suppress(GitError):  # the repository is gone, which its next use will report
         context.workspace.clear_locks(context.branch.name)
 

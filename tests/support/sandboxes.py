@@ -4,15 +4,22 @@ import http.server
 import threading
 from contextlib import contextmanager
 
+import pytest
+
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
+from support import containers
 from support.prerequisites import require
 
-KINDS = ["bubblewrap"]
+KINDS = ["bubblewrap", pytest.param("container", marks=pytest.mark.container)]
 
 
 def turn_on(project, kind="bubblewrap", **keys):
     """Give the project a sandbox. Its steps can write the folder of the scripts."""
-    require(Bubblewrap().problem() is None, "bubblewrap")
+    if kind == "container":
+        project.env |= containers.environment()
+        keys = {"image": containers.IMAGE, **keys}
+    else:
+        require(Bubblewrap().problem() is None, "bubblewrap")
     write = [str(project.control), *keys.pop("write", [])]
     project.configure(sandbox={"kind": kind, "write": write, **keys})
 

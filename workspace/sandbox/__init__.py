@@ -76,6 +76,8 @@ class Sandbox(ABC):
     kind: ClassVar[str]
     isolates: ClassVar[bool] = True
     """Whether it has a filesystem, variables and a network of its own."""
+    stays_in_cgroup: ClassVar[bool] = True
+    """Whether a cgroup that the supervisor makes would hold its processes."""
 
     @abstractmethod
     def wrap(

@@ -1,7 +1,6 @@
 """Runs commands in bubblewrap, with new namespaces and only the folders that they may reach."""
 
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -83,7 +82,7 @@ class Bubblewrap(Sandbox):
         yield from self._home()
         if step:
             yield from ("--bind", str(records.marks_folder(step)), str(inside.MARKS))
-            yield from ("--ro-bind", str(_passwd(step)), os.path.realpath("/etc/passwd"))
+            yield from ("--ro-bind", str(inside.passwd(step)), os.path.realpath("/etc/passwd"))
         yield from ("--remount-ro", "/")
 
     def _home(self) -> Iterator[str]:
@@ -111,14 +110,6 @@ def _has_overlays(program: str, folder: Path) -> bool:
         return _error_of(program, *_TRIAL, *overlay, "true") is None
     finally:
         files.remove(scratch)
-
-
-def _passwd(step: Path) -> Path:
-    """Write the list of users, for programs that look up the home folder there, as Java does."""
-    uid, gid = os.geteuid(), os.getegid()
-    name = next((user.pw_name for user in pwd.getpwall() if user.pw_uid == uid), "user")
-    lines = f"{name}:x:{uid}:{gid}::{inside.HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
-    return files.write(records.folder(step) / "passwd", lines)
 
 
 def _program() -> str | None:

@@ -1,12 +1,14 @@
 """What is the same inside bubblewrap and a container: mounts, variables and the first script."""
 
 import os
+import pwd
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from loopd.workspace.sandbox import Access, Commands
+from loopd.workspace import files
+from loopd.workspace.sandbox import Access, Commands, records
 
 HOME = Path("/run/loopd/home")
 MARKS = Path("/run/loopd/marks")
@@ -72,6 +74,14 @@ def script(access: Access, commands: Commands, *, marks: bool) -> str:
         # In a subshell, `exec` finds a program even if the shell has a builtin of that name.
         lines.append(f"(exec {shlex.join(command)}) || exit")
     return "\n".join(lines)
+
+
+def passwd(step: Path) -> Path:
+    """Write the list of users, for programs that look up the home folder there, as Java does."""
+    uid, gid = os.geteuid(), os.getegid()
+    name = next((user.pw_name for user in pwd.getpwall() if user.pw_uid == uid), "user")
+    lines = f"{name}:x:{uid}:{gid}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    return files.write(records.folder(step) / "passwd", lines)
 
 
 def _in_users_home(access: Access) -> list[Path]:

@@ -12,7 +12,12 @@ from loopd.workspace.sandbox.outside import ENV_VARIABLE
 
 
 def command(
-    kind: str, argv: Sequence[str], network: Network, env: Mapping[str, str], step: Path | None
+    kind: str,
+    argv: Sequence[str],
+    network: Network,
+    env: Mapping[str, str],
+    step: Path | None,
+    **details: object,
 ) -> Wrapped:
     """Return the command for `entry.py`. `kind` names the module of `outside/` that starts it."""
     job = {
@@ -21,6 +26,7 @@ def command(
         "proxy_port": inside.PROXY_PORT,
         "log": step and str(step / records.NETWORK_LOG),
         **asdict(network),
+        **details,
     }
     # The proxy needs the user's own proxy settings. A login must not be on a command line.
     marks = {name: value for name, value in env.items() if name.startswith("LOOPD_MARK_")}

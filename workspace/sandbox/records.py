@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 NETWORK_LOG = "network.txt"
+USAGE = "usage"
+"""What a container uses, if the supervisor cannot see its processes."""
 
 
 class Connection(NamedTuple):

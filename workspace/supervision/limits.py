@@ -77,7 +77,7 @@ class LimitWatch:
         if not self._is_polled:
             return
         if self._tasks:
-            tasks = self._processes.count_tasks()
+            tasks = max(self._processes.count_tasks(), self._processes.in_container(b"tasks"))
             self._report("processes", tasks if tasks > self._tasks else None, self._tasks)
         if self._memory:
             used = self._processes.memory(exact_above=self._memory)
@@ -85,6 +85,7 @@ class LimitWatch:
                 # A sum is too high if processes fork or end meanwhile, so it is taken twice.
                 self._processes.refresh()
                 used = self._processes.memory(exact_above=self._memory)
+            used = max(used, self._processes.in_container(b"memory"))
             self._report("memory", used if used > self._memory else None, self._memory)
 
     def _measure_folders(self, limit: int) -> None:

@@ -31,6 +31,7 @@ class ProcessTree:
         self.pids: list[int] = []
         self._rows: list[ProcessRow] = []
         self._file = f"{folder}/{SESSIONS_FILE}"
+        self._usage = f"{folder}/sandbox/usage"
         self._sessions = {os.getpid()}
         self._saved: set[int] = set()
         self._seen_at = time.time()
@@ -53,6 +54,10 @@ class ProcessTree:
         for path in (self._file, f"{self._file}.tmp"):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+    def in_container(self, resource: bytes) -> int:
+        """Return the `tasks` or the `memory` of a container whose processes are not among ours."""
+        return numbers(self._usage).get(resource, 0)
 
     def count_tasks(self) -> int:
         """Return the number of processes and, on Linux, of their further threads."""
