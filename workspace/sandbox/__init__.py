@@ -62,6 +62,8 @@ class Access:
     """Names in the home folder, each with the file to read that it leads to."""
     tmp: Path | None = None
     """The folder that appears as /tmp. With None, that is in memory."""
+    nesting: bool = False
+    """Whether it starts bubblewrap itself. That works only if `Sandbox.can_nest` says so."""
 
 
 class Wrapped(NamedTuple):
@@ -95,6 +97,10 @@ class Sandbox(ABC):
 
     def can_share(self, cache: Path) -> bool:
         """Return whether a home folder can start from this cache here, and leave it unchanged."""
+        return False
+
+    def can_nest(self) -> bool:
+        """Return whether a command can start bubblewrap inside."""
         return False
 
     def inherit(self, env: Mapping[str, str]) -> dict[str, str]:

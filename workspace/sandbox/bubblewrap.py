@@ -42,6 +42,7 @@ class Bubblewrap(Sandbox):
     ) -> Wrapped:
         access = self.access
         options = [*_ISOLATED, *self._filesystem(step), "--chdir", str(cwd)]
+        options += _for_nesting() if access.nesting else ()
         if step is None:  # a supervisor gives the processes time to end, and then kills them all
             options.append("--die-with-parent")
         script = inside.script(access, commands, marks=step is not None)
@@ -63,6 +64,9 @@ class Bubblewrap(Sandbox):
 
     def can_share(self, cache: Path) -> bool:
         return _has_overlays(_program() or "bwrap", cache.parent)
+
+    def can_nest(self) -> bool:
+        return _nests(_program() or "bwrap")
 
     def _filesystem(self, step: Path | None) -> Iterator[str]:
         access = self.access
@@ -110,6 +114,17 @@ def _has_overlays(program: str, folder: Path) -> bool:
         return _error_of(program, *_TRIAL, *overlay, "true") is None
     finally:
         files.remove(scratch)
+
+
+@lru_cache(maxsize=8)
+def _nests(program: str) -> bool:
+    inner = (program, *_ISOLATED, "--ro-bind", "/", "/", "true")
+    return _error_of(program, *_TRIAL, *_for_nesting(), *inner) is None
+
+
+def _for_nesting() -> tuple[str, ...]:
+    """Without capabilities, root cannot make a user namespace. Under another number it can."""
+    return ("--uid", "65534") if os.geteuid() == 0 else ()
 
 
 def _program() -> str | None:
