@@ -91,7 +91,8 @@ class Proxy:
     ) -> socket.socket:
         if users_proxy:
             with suppress(socket.gaierror):  # perhaps only that proxy can resolve it
-                self._rules.addresses(host, port)
+                if not self._rules.is_server(host, port):
+                    self._rules.addresses(host, port)
             # Always a tunnel, or a later request could name another host to that proxy.
             server = _connect_to([users_proxy.host], users_proxy.port)
             users_proxy.tunnel(server, host, port)

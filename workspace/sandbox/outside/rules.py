@@ -46,7 +46,7 @@ class NetworkRules:
         """
         if host in LOOPBACK_NAMES and port in self.ports:
             return ["127.0.0.1", "::1"]
-        if _matches(self._servers, host, port):
+        if self.is_server(host, port):
             return list(map(str, _resolve(host)))
         self.require_name(host, port)
         found = _resolve(host)
@@ -54,6 +54,10 @@ class NetworkRules:
         if not allowed:
             raise Refused(None if _parse(host) else str(found[0]))
         return list(map(str, allowed))
+
+    def is_server(self, host: str, port: int) -> bool:
+        """Return whether it is the engine's own, which is allowed at any address."""
+        return _matches(self._servers, host, port)
 
     def require_name(self, host: str, port: int) -> None:
         """Raise `Refused` unless the host is allowed, wherever its name leads."""
