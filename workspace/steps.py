@@ -64,6 +64,8 @@ class Job:
     folders: Sequence[str] = ()
     """Where the run's files are. The default is `cwd` and the step's folder."""
     sandbox: Sandbox = HOST
+    launcher: Sequence[str] = ()
+    """A command that stays outside the sandbox, and starts it from its further arguments."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ def launch(
     use_cgroup = has_limits and job.sandbox.stays_in_cgroup and _has_cgroups(env)
     command = [*(_IN_OWN_CGROUP if use_cgroup else ()), *_SUPERVISOR]
     commands, env = job.sandbox.wrap(job.commands, Path(job.cwd), env, folder)
+    commands = [[*job.launcher, *command] for command in commands]
     # The supervisor may get one command for them all. `read_exit` tells them apart again.
     supervised = asdict(replace(job, commands=commands, sandbox=HOST))
     supervised |= {"sandbox": job.sandbox.kind, "sandboxed_commands": job.commands}
