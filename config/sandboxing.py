@@ -30,6 +30,7 @@ from loopd.workspace.workspace import EXCLUDES_FILE
 
 FOLDER = "sandbox"
 """In a run's folder, what is only for its sandbox. Nothing there is needed to resume."""
+ENGINE_HOMES = f"{FOLDER}/engines"
 # One trial serves all the tasks of a batch.
 _TRIAL_VALID_SECONDS = 60
 _works_until: dict[tuple[str, str | None], float] = {}

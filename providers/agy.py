@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from loopd.providers import jsonlines
+from loopd.common.errors import InputError
+from loopd.providers import agent_files, clouds, gemini_sandbox, jsonlines
 from loopd.providers.engine import (
     CODER,
     SANDBOXED,
@@ -13,6 +15,8 @@ from loopd.providers.engine import (
     Command,
     Engine,
     Outcome,
+    Role,
+    SandboxNeeds,
     Transcript,
     Usage,
 )
@@ -21,6 +25,10 @@ from loopd.providers.jsonlines import Fields, number, table, tables, text
 
 # Its default of five minutes would cut most steps short. loopd has its own timeouts.
 _PRINT_TIMEOUT = "168h"
+_FOLDER = ".gemini/antigravity-cli"
+_LOGIN_FILE, _INSTRUCTIONS = f"{_FOLDER}/antigravity-oauth-token", ".gemini/GEMINI.md"
+_FILE_STORAGE = "AGY_CLI_FORCE_FILE_TOKEN_STORAGE"
+_SERVERS = (gemini_sandbox.CODE_ASSIST, f"daily-{gemini_sandbox.CODE_ASSIST}")
 _PARENT_SESSION_VARIABLES = (
     "ANTIGRAVITY_AGENT ANTIGRAVITY_CONVERSATION_ID ANTIGRAVITY_TRAJECTORY_ID "
     "ANTIGRAVITY_LS_ADDRESS ANTIGRAVITY_CSRF_TOKEN"
@@ -43,7 +51,32 @@ class Agy(Engine):
         return "Start `agy` and sign in, or renew its API key"
 
     def own_files(self) -> list[Path]:
-        return [Path.home() / ".gemini/antigravity-cli"]
+        return [Path.home() / _FOLDER]
+
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        """Google's refresh tokens last, so a renewal inside does not have to reach the user."""
+        names = [f"{_FOLDER}/settings.json", f"{_FOLDER}/cache/onboarding.json", _INSTRUCTIONS]
+        if self._has_key():
+            url = self.environment().get("GOOGLE_GEMINI_BASE_URL")
+            hosts = [self.adapter.base_url or url or gemini_sandbox.API]
+        else:
+            names.append(_LOGIN_FILE)
+            hosts = [*_SERVERS, clouds.GOOGLE_LOGIN_SERVER, "www.googleapis.com"]
+        return SandboxNeeds(
+            servers=hosts,
+            variables=["GOOGLE_GEMINI_BASE_URL"],
+            env={_FILE_STORAGE: "true", "AGY_CLI_DISABLE_AUTO_UPDATE": "true"},
+            files={name: Path.home() / name for name in names},
+            links=[_FOLDER, _INSTRUCTIONS],
+        )
+
+    def check_sandbox(self, role: Role, checkouts: Sequence[Path]) -> None:
+        if not (self._has_key() or (Path.home() / _LOGIN_FILE).exists()):
+            raise InputError(
+                "it needs a login outside the system's keyring, which a sandbox cannot reach. "
+                f"Start `{_FILE_STORAGE}=true agy` and sign in, or name the variable that holds an "
+                "API key with `api_key_env` under [adapters]."
+            )
 
     def payer(self) -> str | None:
         if self.adapter.api_key_env:
@@ -76,9 +109,7 @@ class Agy(Engine):
                 argv += [flag, value]
         # The prompt must be an argument, and Linux refuses a long one. A reviewer has nobody to
         # ask for permission to read outside its folders, so the file is put in one of them.
-        prompt = call.exchange / "prompt.md"
-        prompt.unlink(missing_ok=True)  # an earlier call could have left a symlink
-        prompt.write_bytes(call.prompt_file.read_bytes())
+        prompt = agent_files.write(call.exchange / "prompt.md", call.prompt_file.read_bytes())
         argv += ["-p", f"Read the whole file {prompt} now, and do what it says."]
         return Command(argv, self._environment(), last_lines=[{"event": "result"}])
 
@@ -122,6 +153,9 @@ class Agy(Engine):
             case "result", _, _:  # the steps have this text only in fragments
                 return (text(body.get("error")) or text(body.get("response"))).splitlines()
         return []
+
+    def _has_key(self) -> bool:
+        return bool(self.adapter.api_key_env) or "GEMINI_API_KEY" in self.adapter.env
 
     def _environment(self) -> dict[str, str | None]:
         env: dict[str, str | None] = dict.fromkeys(_PARENT_SESSION_VARIABLES.split())

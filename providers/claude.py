@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopd.common.errors import InputError
 from loopd.common.redaction import without_database_login
-from loopd.providers import claude_settings, jsonlines, servers
+from loopd.providers import agent_files, claude_sandbox, claude_settings, jsonlines, servers
 from loopd.providers.claude_settings import ClaudeSettings
 from loopd.providers.engine import (
     CODER,
@@ -19,6 +19,7 @@ from loopd.providers.engine import (
     Engine,
     Outcome,
     Role,
+    SandboxNeeds,
     Transcript,
     unfinished,
 )
@@ -96,6 +97,10 @@ class Claude(Engine):
     def own_files(self) -> list[Path]:
         return claude_settings.own_files(self.environment())
 
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        assert call.home is not None
+        return claude_sandbox.needs(self._settings(call.role, call.user_checkouts), call.home)
+
     def minimum_version(self) -> str:
         # --restricted needs 2.1.248. Until this one, a resumed conversation's cost began at zero.
         return "2.1.277"
@@ -131,7 +136,7 @@ class Claude(Engine):
             argv += [*_unattended(call, trusted=settings.trusted), *self.adapter.args]
         options = {
             "--add-dir": call.exchange,
-            "--settings": _write_settings(call, settings.for_cli(call.cwd)),
+            "--settings": _write_settings(call, settings),
             "--model": call.model or servers.last_value(self.adapter.args, "--model"),
             "--effort": call.effort,
             "--max-budget-usd": call.budget.usd and f"{call.budget.usd:.6f}",
@@ -177,7 +182,7 @@ class Claude(Engine):
 
 def _unattended(call: Call, *, trusted: bool) -> list[str]:
     """Return the flags with which a coder asks for no permission."""
-    if os.geteuid() != 0:
+    if call.home or os.geteuid() != 0:
         return [_UNATTENDED]
     # Claude Code ignores what a project allows unless it trusts the folder, and the run's folder
     # is new to it.
@@ -194,15 +199,14 @@ def _environment() -> dict[str, str | None]:
     return env
 
 
-def _write_settings(call: Call, settings: Fields) -> Path | None:
+def _write_settings(call: Call, settings: ClaudeSettings) -> Path | None:
     """Write any settings to a private file, since any user can read a command line."""
-    if not settings:
-        return None
-    path = call.state / "claude-settings.json"
-    path.unlink(missing_ok=True)  # a sandboxed coder could have left a symlink
-    path.touch(0o600, exist_ok=False)
-    path.write_text(json.dumps(settings))
-    return path
+    if call.home:
+        fields = claude_sandbox.for_cli(settings, call.cwd, call.home)
+    else:
+        fields = settings.for_cli(call.cwd)
+    path = (call.home or call.state) / claude_sandbox.SETTINGS_FILE
+    return agent_files.write(path, json.dumps(fields).encode()) if fields else None
 
 
 def _allowed_by_project(folder: Path) -> list[str]:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.providers import jsonlines, servers
+from loopd.providers import agent_files, jsonlines, servers
 from loopd.providers.engine import Adapter, Role
 from loopd.providers.jsonlines import Fields, table, text
 
@@ -23,7 +23,7 @@ MANAGED_FILES = (
 )
 _URL, _KEY, _TOKEN = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"
 _LOGIN = "CLAUDE_CODE_OAUTH_TOKEN"
-_HELPERS = (
+HELPERS = (
     "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper",
 )  # fmt: skip
 _CHOICES = ("model", "modelOverrides", "effortLevel", "forceLoginMethod", "forceLoginOrgUUID")
@@ -43,15 +43,15 @@ class ClaudeSettings:
     ) -> None:
         self.adapter, self.role, self.checkouts = adapter, role, checkouts
         self.folder, account_file = own_files({**inherited, **adapter.env})
-        self._account = read_json(account_file)
-        self._from_args = self._read_args()
-        self._from_files: dict[str, str] = {}
+        self.account = read_json(account_file)
+        self.from_args = self._read_args()
+        self.from_files: dict[str, str] = {}
         self.keys: Fields = {}
         """The helper commands, and the choice of the model."""
         for layer in self._layers():
-            self._from_files |= servers.with_absolute_paths(_variables(layer), checkouts)
-            self.keys |= {key: layer[key] for key in (*_HELPERS, *_CHOICES) if key in layer}
-        self._ambient = {**inherited, **self._from_files}
+            self.from_files |= servers.with_absolute_paths(_variables(layer), checkouts)
+            self.keys |= {key: layer[key] for key in (*HELPERS, *_CHOICES) if key in layer}
+        self._ambient = {**inherited, **self.from_files}
         self.changes = self._changes()
         """What the adapter changes in the environment. None removes a variable."""
         self.env = {name: value for name, value in (self._ambient | self.changes).items() if value}
@@ -64,7 +64,7 @@ class ClaudeSettings:
     @property
     def trusted(self) -> bool:
         """Whether the user has accepted Claude Code's trust dialog in their checkout."""
-        projects = table(self._account.get("projects"))
+        projects = table(self.account.get("projects"))
         return any(
             table(projects.get(str(path))).get("hasTrustDialogAccepted") for path in self.checkouts
         )
@@ -73,17 +73,30 @@ class ClaudeSettings:
     def server(self) -> dict[str, str]:
         return {name: value for name, value in self.env.items() if _SERVER.fullmatch(name)}
 
+    @property
+    def url(self) -> str | None:
+        return _managed_url() or self.env.get(_URL)
+
+    @property
+    def cloud(self) -> str | None:
+        """The variable that selects a cloud provider."""
+        return next((n for n in self.env if _CLOUD.fullmatch(n) and _is_on(self.env[n])), None)
+
+    @property
+    def has_credential(self) -> bool:
+        """Whether it has a key or a token, which it uses instead of a saved login."""
+        return bool(self.env.keys() & {_KEY, _TOKEN, _LOGIN}) or self._has_helper()
+
     def payer(self) -> str:
-        clouds = [name for name in self.env if _CLOUD.fullmatch(name) and _is_on(self.env[name])]
-        if clouds:
-            return f"the cloud account that {clouds[0]} selects"
+        if self.cloud:
+            return f"the cloud account that {self.cloud} selects"
         if self.adapter.api_key_env:
             return f"the key in {self.adapter.api_key_env}"
         for name in (_TOKEN, _KEY):
             if name in self.env and name in self.adapter.env:
                 return "the key in its config"
             if name in self.env:
-                return f"the key in {'its settings' if name in self._from_files else name}"
+                return f"the key in {'its settings' if name in self.from_files else name}"
         return "the key from its apiKeyHelper" if self._has_helper() else "its saved login"
 
     def check_credential(self) -> None:
@@ -106,18 +119,20 @@ class ClaudeSettings:
             if self._ambient.get(_KEY) or self._ambient.get(_TOKEN):
                 raise servers.needs_own_key(self.env[_URL], f"your key for {gateway}")
 
-    def for_cli(self, cwd: Path) -> Fields:
+    def for_cli(self, cwd: Path, *, follows_links: bool = True) -> Fields:
         """Return the settings for `--settings`, or none if the CLI needs none."""
-        names, keys, base = set(self._from_files), dict(self.keys), {}
+        names, keys, base = set(self.from_files), dict(self.keys), {}
         if self.role == "coder":
-            names, base = set(filter(_CONNECTION.fullmatch, names)), self._from_args
-            for layer in (read_json(cwd / name) for name in PROJECT_FILES.values()):
+            names, base = set(filter(_CONNECTION.fullmatch, names)), self.from_args
+            paths = [cwd / name for name in PROJECT_FILES.values()]
+            readable = (path for path in paths if follows_links or agent_files.is_inside(path, cwd))
+            for layer in map(read_json, readable):
                 names |= {n for n in _variables(layer) if n.startswith("ANTHROPIC_") or n == _LOGIN}
                 names |= set(filter(_CLOUD.fullmatch, _variables(layer)))
-                keys = dict.fromkeys(layer.keys() & _HELPERS, "") | keys
+                keys = dict.fromkeys(layer.keys() & HELPERS, "") | keys
         # A helper would start among the coder's files, and could run one of them.
         folder = shlex.quote(str(self.checkouts[0] if self.checkouts else self.folder))
-        for key in _HELPERS:
+        for key in HELPERS:
             if text(keys.get(key)):
                 keys[key] = f"cd {folder} || exit; {keys[key]}"
         env = _variables(base) | {name: self.env.get(name, "") for name in sorted(names)}
@@ -135,7 +150,7 @@ class ClaudeSettings:
                 files[source] = layer | {"env": env}
         sources = servers.last_value(self.adapter.args, "--setting-sources")
         chosen = [layer for name, layer in files.items() if sources is None or name in sources]
-        return [{"env": self._account.get("env")}, *chosen, self._from_args]
+        return [{"env": self.account.get("env")}, *chosen, self.from_args]
 
     def _read_args(self) -> Fields:
         value = servers.last_value(self.adapter.args, "--settings") or "{}"
@@ -183,13 +198,13 @@ class ClaudeSettings:
 
         A gateway keeps the key unless it has another credential, or it would get the login.
         """
-        chosen = _KEY in self._from_files or self._has_own_credential()
+        chosen = _KEY in self.from_files or self._has_own_credential()
         if _KEY not in self.env or chosen or not self._has_login():
             return False
         return not self._at_gateway() or _TOKEN in self.env or self._has_helper()
 
     def _at_gateway(self) -> bool:
-        return servers.differ(_managed_url() or self.env.get(_URL), "api.anthropic.com")
+        return servers.differ(self.url, "api.anthropic.com")
 
     def _has_helper(self) -> bool:
         return bool(self.keys.get("apiKeyHelper"))
@@ -197,7 +212,7 @@ class ClaudeSettings:
     def _has_login(self) -> bool:
         # On macOS the token is in the keychain, and only the account is in a file.
         saved = read_json(self.folder / ".credentials.json").get("claudeAiOauth")
-        return bool(saved or self._account.get("oauthAccount") or _LOGIN in self.env)
+        return bool(saved or self.account.get("oauthAccount") or _LOGIN in self.env)
 
 
 def own_files(env: Mapping[str, str]) -> list[Path]:

@@ -7,7 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from loopd.providers import codex_config, codex_events, jsonlines, servers
+from loopd.providers import (
+    agent_files,
+    codex_config,
+    codex_events,
+    codex_sandbox,
+    jsonlines,
+    servers,
+)
 from loopd.providers.codex_config import UserConfig
 from loopd.providers.engine import (
     CODER,
@@ -17,6 +24,7 @@ from loopd.providers.engine import (
     Engine,
     Outcome,
     Role,
+    SandboxNeeds,
     Transcript,
 )
 from loopd.providers.jsonlines import Fields
@@ -68,6 +76,13 @@ class Codex(Engine):
     def own_files(self) -> list[Path]:
         return [Path(self.environment().get("CODEX_HOME") or Path.home() / ".codex")]
 
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        assert call.home is not None
+        return replace(codex_sandbox.needs(self._config(), call.home), nesting=call.role != "coder")
+
+    def check_sandbox(self, role: Role, checkouts: Sequence[Path]) -> None:
+        codex_sandbox.check(self._config())
+
     def minimum_version(self) -> str:
         # Older ones drop the effort for a model that they do not know.
         return "0.145.0"
@@ -112,13 +127,15 @@ class Codex(Engine):
         else:
             argv += [_UNATTENDED, *self.adapter.args]
             settings |= config.overrides() | config.inherited_trust(call)
+        if call.home:
+            settings, cwd = codex_sandbox.settings_for(call, settings), cwd and call.state
         chosen = {"model": call.model, "model_reasoning_effort": call.effort}
         argv += codex_config.flags(
             settings | {key: value for key, value in chosen.items() if value}
         )
         if call.schema:
-            schema = call.state / "schema.json"
-            schema.write_text(json.dumps(_strict_schema(dict(call.schema))))
+            strict = json.dumps(_strict_schema(dict(call.schema)))
+            schema = agent_files.write(call.state / "schema.json", strict.encode())
             argv += ["--output-schema", str(schema)]
         if call.conversation:
             argv += ["resume", call.conversation]
@@ -132,7 +149,8 @@ class Codex(Engine):
         stream = codex_events.CodexStream()
         for line in transcript.stdout():
             stream.add_event(jsonlines.parse(line))
-        rollout = codex_events.Rollout.find(self.own_files()[0], stream.thread)
+        home = transcript.home or self.own_files()[0]
+        rollout = codex_events.Rollout.find(home, stream.thread, confined=bool(transcript.home))
         return replace(
             codex_events.classify(stream, transcript, rollout.written),
             usage=codex_events.usage(stream.totals or rollout.totals).since(transcript.billed),

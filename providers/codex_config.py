@@ -28,6 +28,11 @@ _CREDENTIALS = (
 _LOCAL_PROVIDERS = ("ollama", "lmstudio")
 _OPENAI_HOSTS = ("api.openai.com", "chatgpt.com")
 _KEY = "CODEX_API_KEY"
+PATH_SETTINGS = (
+    "model_catalog_json",
+    "model_instructions_file",
+    "experimental_compact_prompt_file",
+)
 
 
 class UserConfig:
@@ -43,9 +48,10 @@ class UserConfig:
         profile = servers.last_value(args, "--profile", "-p")
         if profile:
             files.append(home / f"{profile}.config.toml")
+        self.own_files = files[1:]
         self.settings: Fields = {}
         for path in files:
-            self.settings = _merged(self.settings, _read(path))
+            self.settings = _merged(self.settings, read(path))
         self._from_args = _config_arguments(args)
         # Older versions keep their profiles in config.toml.
         profile = profile or text((self.settings | self._from_args).get("profile"))
@@ -58,10 +64,10 @@ class UserConfig:
         self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
         self.is_custom = "name" in self.provider
         """A provider that is built in may have a table too, but Codex accepts few keys there."""
-        self._url = text(self.provider.get("base_url"))
+        self.url = text(self.provider.get("base_url"))
         if self.provider_name == "openai":
-            self._url = text(self.settings.get("openai_base_url"))
-        self._replaces_server = servers.differ(adapter.base_url, self._url)
+            self.url = text(self.settings.get("openai_base_url"))
+        self.replaces_server = servers.differ(adapter.base_url, self.url)
 
     @property
     def prefers_login(self) -> bool:
@@ -69,7 +75,7 @@ class UserConfig:
 
         A gateway keeps the key, or it would get the login.
         """
-        url = self.adapter.base_url or self._url
+        url = self.adapter.base_url or self.url
         at_openai = not url or servers.host_of(url) in _OPENAI_HOSTS
         return self._has_login() and at_openai and self.provider.get("env_key") != _KEY
 
@@ -86,10 +92,10 @@ class UserConfig:
             return
         built_in = self.provider_name == "openai"
         has_credential = built_in or self.provider.keys() & set(_CREDENTIALS.split())
-        if self._replaces_server and has_credential and not (built_in and _KEY in self.adapter.env):
-            raise servers.needs_own_key(url, f"your credential for {servers.host_of(self._url)}")
+        if self.replaces_server and has_credential and not (built_in and _KEY in self.adapter.env):
+            raise servers.needs_own_key(url, f"your credential for {servers.host_of(self.url)}")
         uses_login = built_in or self.provider.get("requires_openai_auth")
-        is_new = url != self._url and servers.host_of(url) not in _OPENAI_HOSTS
+        is_new = url != self.url and servers.host_of(url) not in _OPENAI_HOSTS
         if uses_login and is_new and not self.env.get(_KEY) and self._has_subscription():
             raise servers.needs_own_key(url, "your ChatGPT login")
 
@@ -151,7 +157,7 @@ class UserConfig:
             changes |= {key: self.provider.get(key, default) for key, default in _RETRIES.items()}
         if self.is_custom and self.adapter.api_key_env:
             changes["env_key"] = self.adapter.api_key_env
-        if self.is_custom and self._replaces_server:
+        if self.is_custom and self.replaces_server:
             # A new provider, since no override can remove the old one's headers and credentials.
             new = {"name": "loopd", **changes}
             return {"model_provider": "loopd", "model_providers": {"loopd": new}}
@@ -169,7 +175,7 @@ class UserConfig:
         return self.settings.get("cli_auth_credentials_store") == "keyring"
 
 
-def _read(path: Path) -> Fields:
+def read(path: Path) -> Fields:
     """Return a file's settings, with its relative paths resolved as Codex resolves them."""
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -180,7 +186,7 @@ def _read(path: Path) -> Fields:
         return {"model_provider": f"unknown, as {path} is unreadable"}
     providers = table(settings.get("model_providers")).values()
     helpers = [(table(table(provider).get("auth")), "cwd") for provider in providers]
-    for fields, key in ((settings, "model_catalog_json"), *helpers):
+    for fields, key in (*((settings, key) for key in PATH_SETTINGS), *helpers):
         if text(fields.get(key)):
             fields[key] = str(path.parent / os.path.expanduser(fields[key]))
     return settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from loopd.providers import jsonlines
+from loopd.providers import agent_files, jsonlines
 from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 
@@ -71,11 +71,13 @@ class Rollout:
     """In local time, as Codex gives the time of a reset."""
 
     @classmethod
-    def find(cls, home: Path, thread: str | None) -> "Rollout":
+    def find(cls, home: Path, thread: str | None, *, confined: bool = False) -> "Rollout":
+        """Read a thread's file. With `confined`, no link may lead out of the home."""
         rollout = cls()
         if not thread or not re.fullmatch(r"[\w-]+", thread):
             return rollout
-        for path in sorted(home.glob(f"sessions/*/*/*/rollout-*-{thread}.jsonl")):
+        paths = sorted(home.glob(f"sessions/*/*/*/rollout-*-{thread}.jsonl"))
+        for path in (path for path in paths if not confined or agent_files.is_inside(path, home)):
             with suppress(OSError), path.open("rb") as lines:
                 rollout.written = datetime.fromtimestamp(path.stat().st_mtime)
                 for line in lines:

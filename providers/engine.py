@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,19 +10,27 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from loopd.common.redaction import without_database_login
+from loopd.providers import servers
+from loopd.providers.sandbox_needs import CredentialCommand, SandboxNeeds
 from loopd.statemachine.pipeline import Budget
 from loopd.statemachine.results import Usage
 
 __all__ = [
-    "Adapter", "Budget", "Call", "Capability", "Command", "Engine", "Outcome", "Role",
-    "Transcript", "Usage",
+    "Adapter", "Budget", "Call", "Capability", "Command", "CredentialCommand", "Engine", "Outcome",
+    "Role", "SandboxNeeds", "Transcript", "Usage",
 ]  # fmt: skip
 
 Role = Literal["coder", "reviewer"]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def _server(entry: str) -> str:
+    if not servers.addresses([entry]):
+        raise ValueError('must be a host or a URL, such as "api.example.com" or "localhost:8080"')
+    return entry
 
 
 class Rates(BaseModel):
@@ -70,6 +79,10 @@ class Adapter(BaseModel):
     """Further paths that the engine may read inside the sandbox."""
     write: list[str] = []
     """Further paths that the engine may write inside the sandbox."""
+    servers: list[Annotated[str, AfterValidator(_server)]] = []
+    """Further servers that only this engine may reach from the sandbox, as hosts or URLs."""
+    variables: list[str] = []
+    """The names of further variables that only this engine inherits in the sandbox."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +132,10 @@ class Call:
 
     An engine's trust in these applies to a coder's `cwd` too.
     """
+    home: Path | None = None
+    """In a run's sandbox, the folder that replaces the engine's own. It lasts for the whole run."""
+    can_nest: bool = False
+    """Whether bubblewrap can start in that sandbox, if the engine has asked for that."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +166,8 @@ class Transcript:
     """The id of the conversation that the call was asked to continue."""
     billed: Usage = field(default_factory=Usage)
     """The usage that is already recorded for earlier calls in that conversation."""
+    home: Path | None = None
+    """As in the call."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +236,9 @@ class Engine(ABC):
     needs_model: ClassVar[bool] = False
     reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 
+    runs_in_container = False
+    """Whether loopd has found its program for a container, so that this machine needs none."""
+
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
 
@@ -243,14 +265,14 @@ class Engine(ABC):
         """Return what the engine needs in order to start and does not have, with the fix."""
         program, key = self.program(role), self.adapter.api_key_env
         found = shutil.which(program, path=self.adapter.env.get("PATH"))
-        if not found:
+        if not (found or self.runs_in_container):
             fix = "Install it, or correct its path under [adapters]"
             if os.path.isfile(program) and "/" in program:
                 fix = "Allow that with `chmod +x`"
             elif " -" in program:
                 fix = 'Give each argument its own quotes, as in ["my-agent", "--yes"]'
             return f"the program {program!r}, which is not installed or not executable. {fix}"
-        problem = _script_problem(Path(found))
+        problem = found and _script_problem(Path(found))
         if problem:
             return f"the script {program!r}, which {problem}"
         if key and not self.environment().get(key):
@@ -285,6 +307,29 @@ class Engine(ABC):
         The first is its folder for logins and sessions.
         """
         return []
+
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        """Return what a call needs in a run's sandbox, besides what its adapter names.
+
+        By default those are the variables of `account`, and a copy of `own_files` under `$HOME`.
+        """
+        home, paths = Path.home(), self.own_files()
+        copies = {str(path.relative_to(home)): path for path in paths if home in path.parents}
+        others = [path for path in paths if path not in copies.values()]
+        return SandboxNeeds(variables=self.account, read=others, files=copies, links=list(copies))
+
+    def check_sandbox(self, role: Role, checkouts: Sequence[Path]) -> None:
+        """Raise InputError if the engine's way of logging in cannot work in a run's sandbox."""
+        return
+
+    def installation(self) -> list[Path]:
+        """Return the folders that its program needs, besides those that are next to that.
+
+        By default this is a plugin's own package, which its command may run.
+        """
+        package = sys.modules[type(self).__module__.partition(".")[0]]
+        folders = getattr(package, "__path__", None) or [package.__file__]
+        return [] if package.__name__ == "loopd" else list(map(Path, filter(None, folders)))
 
     def environment(self) -> dict[str, str]:
         return {**without_database_login(os.environ), **self.adapter.env}

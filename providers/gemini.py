@@ -2,14 +2,20 @@
 
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
 from loopd.common.redaction import without_database_login
-from loopd.providers import gemini_events, gemini_settings, jsonlines, servers
+from loopd.providers import (
+    agent_files,
+    gemini_events,
+    gemini_sandbox,
+    gemini_settings,
+    jsonlines,
+    servers,
+)
 from loopd.providers.engine import (
     CODER,
     READ_ONLY,
@@ -18,6 +24,7 @@ from loopd.providers.engine import (
     Engine,
     Outcome,
     Role,
+    SandboxNeeds,
     Transcript,
 )
 from loopd.providers.gemini_settings import API_KEY_AUTH, GeminiSettings
@@ -73,6 +80,13 @@ class Gemini(Engine):
 
     def own_files(self) -> list[Path]:
         return [gemini_settings.own_folder(self.environment())]
+
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        assert call.home is not None
+        return gemini_sandbox.needs(self._settings(call.role, call.user_checkouts), call.home)
+
+    def check_sandbox(self, role: Role, checkouts: Sequence[Path]) -> None:
+        gemini_sandbox.check(self._settings(role, checkouts))
 
     def minimum_version(self) -> str:
         # 0.61.0 fails to continue a conversation. 0.72.0 is the first that is known to let a key
@@ -153,7 +167,8 @@ class Gemini(Engine):
         # With a display, it would ask whether to log in, and take the prompt for the answer.
         env["NO_BROWSER"] = "true"
         cwd = call.cwd if call.role == "coder" else call.state
-        return env | self._settings(call.role, call.user_checkouts).for_cli(cwd)
+        settings = self._settings(call.role, call.user_checkouts)
+        return env | settings.for_cli(cwd, follows_links=not call.home)
 
 
 def _prepare_reviewer(command: Command, call: Call) -> Command:
@@ -163,10 +178,10 @@ def _prepare_reviewer(command: Command, call: Call) -> Command:
     """
     _refuse_outside_context_files(call.cwd)
     folder, policy = call.state / "gemini-reviewer", call.state / "policy.toml"
-    shutil.rmtree(folder, ignore_errors=True)
+    agent_files.remove(folder)
     (folder / ".gemini").mkdir(parents=True)
     (folder / ".gemini/settings.json").write_text(json.dumps(_REVIEWER_SETTINGS))
-    policy.write_text(_POLICY)
+    agent_files.write(policy, _POLICY.encode())
     flags = [
         f"--include-directories={call.cwd}",
         f"--admin-policy={policy}",

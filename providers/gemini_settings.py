@@ -13,7 +13,7 @@ from pathlib import Path
 import dotenv
 
 from loopd.common.errors import InputError
-from loopd.providers import jsonlines, servers
+from loopd.providers import agent_files, jsonlines, servers
 from loopd.providers.engine import Adapter, Role
 
 API_KEY_AUTH = "gemini-api-key"
@@ -73,10 +73,12 @@ class GeminiSettings:
                 "that holds that server's key with `api_key_env` under [adapters]."
             )
 
-    def for_cli(self, cwd: Path) -> dict[str, str | None]:
+    def for_cli(self, cwd: Path, *, follows_links: bool = True) -> dict[str, str | None]:
         """Return the changes to the environment. An empty value hides that of a `.env` file."""
         places = [cwd, *cwd.parents, self.folder.parent]
-        found = {n for place in places for name in _ENV_FILES for n in _variables(place / name)}
+        paths = [place / name for place in places for name in _ENV_FILES]
+        readable = (path for path in paths if follows_links or agent_files.is_inside(path, cwd))
+        found = {name for path in readable for name in _variables(path)}
         hidden: dict[str, str | None] = dict.fromkeys(found - self.env.keys(), "")
         return hidden | self.changes
 
@@ -86,7 +88,7 @@ class GeminiSettings:
     def _trusted(self) -> bool:
         """Return whether Gemini trusts the user's checkout. The nearest rule wins."""
         levels = {}
-        for path, level in jsonlines.parse(_read(self.folder / "trustedFolders.json")).items():
+        for path, level in jsonlines.parse(read(self.folder / "trustedFolders.json")).items():
             levels[Path(path).parent if level == "TRUST_PARENT" else Path(path)] = level
         folders = (folder for path in self.checkouts for folder in (path, *path.parents))
         nearest = next((levels[folder] for folder in folders if folder in levels), None)
@@ -100,7 +102,7 @@ def own_folder(env: Mapping[str, str]) -> Path:
 def _variables(path: Path) -> dict[str, str]:
     """Return the variables of a `.env` file that say how to reach a model."""
     # Other lines are left out first, since the parser would log each one that it cannot read.
-    lines = "\n".join(filter(_CONNECTION.search, _read(path).splitlines()))
+    lines = "\n".join(filter(_CONNECTION.search, read(path).splitlines()))
     found = dotenv.dotenv_values(stream=io.StringIO(lines), interpolate=False)
     return {name: value for name, value in found.items() if value and _CONNECTION.fullmatch(name)}
 
@@ -108,9 +110,9 @@ def _variables(path: Path) -> dict[str, str]:
 def _auth_method(folder: Path) -> str:
     # The file may have comments, so it is not JSON.
     pattern = r'(?m)^(?![ \t]*//).*?"selectedType"\s*:\s*"([^"]+)"'
-    return jsonlines.first_text(re.findall(pattern, _read(folder / "settings.json")))
+    return jsonlines.first_text(re.findall(pattern, read(folder / "settings.json")))
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
     readable = os.access(path, os.R_OK) and path.is_file()
     return path.read_text("utf-8-sig", errors="replace") if readable else ""

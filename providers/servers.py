@@ -1,8 +1,10 @@
 """Finds which server an adapter names, so that no credential is sent to another one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from loopd.common.errors import InputError
 
@@ -13,6 +15,18 @@ def host_of(url: str) -> str:
     """Return the host and port of a URL, without any password."""
     address = url.strip().split("://", 1)[-1]
     return re.split("[/?#]", address)[0].rpartition("@")[2].lower().removesuffix(":443")
+
+
+def addresses(entries: Iterable[str]) -> tuple[str, ...]:
+    """Return each valid URL or host as HOST:PORT."""
+    found = []
+    for entry in map(str.strip, entries):
+        with suppress(ValueError):
+            url = urlsplit(entry if "://" in entry else f"https://{entry}")
+            host, port = url.hostname or "", url.port or (80 if url.scheme == "http" else 443)
+            if re.fullmatch(r"(\*\.)?[\w.:-]+", host) and host != "all":
+                found.append(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+    return tuple(dict.fromkeys(found))
 
 
 def differ(url: str | None, other: str | None) -> bool:

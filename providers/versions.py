@@ -28,10 +28,11 @@ def run(engine: Engine, argv: list[str]) -> subprocess.CompletedProcess[str]:
         )  # fmt: skip
 
 
-def outdated(engine: Engine) -> str | None:
+def outdated(engine: Engine, printed: str | None = None) -> str | None:
     """Return the version that an engine needs and lacks, with the fix.
 
     A version that cannot be read is accepted. The answer is kept until the program changes.
+    `printed` is the answer of a program that is not this machine's.
     """
     minimum = engine.minimum_version()
     argv = engine.version() if minimum else None
@@ -39,7 +40,7 @@ def outdated(engine: Engine) -> str | None:
         return None
     found = ""
     with suppress(OSError):
-        found = _installed(engine, argv, minimum)
+        found = _installed(engine, argv, minimum) if printed is None else _parse(printed)
     if _is_older(found, minimum):
         return f"version {minimum} or later, but {found} is installed. Update it"
     return None
@@ -65,9 +66,13 @@ def _ask(engine: Engine, argv: list[str]) -> str:
         process = run(engine, argv)
     except subprocess.TimeoutExpired:
         return ""
+    return "" if process.returncode else _parse(process.stdout)
+
+
+def _parse(printed: str) -> str:
     # A wrapper may print other versions first.
-    match = _VERSION.search(process.stdout.strip().rpartition("\n")[2])
-    return match[0] if match and process.returncode == 0 else ""
+    match = _VERSION.search(printed.strip().rpartition("\n")[2])
+    return match[0] if match else ""
 
 
 def _is_older(found: str, minimum: str) -> bool:

@@ -2,11 +2,13 @@
 
 import os
 import sys
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args, get_type_hints
 
+from loopd import common, providers, statemachine
 from loopd.common.redaction import SHORTEST_SECRET
 from loopd.providers import jsonlines, servers
 from loopd.providers.api import job
@@ -18,6 +20,7 @@ from loopd.providers.engine import (
     Engine,
     Outcome,
     Role,
+    SandboxNeeds,
     Transcript,
     Usage,
     unfinished,
@@ -39,6 +42,7 @@ class _ApiEngine(Engine):
 
     dialect: ClassVar[job.DialectName]
     sdk: ClassVar[str]
+    default_server: ClassVar[str] = ""
     default_key_env: ClassVar[str | None] = None
     withheld: ClassVar[tuple[str, ...]] = _KEYS
     """Variables that the agent does not inherit."""
@@ -55,8 +59,27 @@ class _ApiEngine(Engine):
         return None
 
     def version(self) -> list[str]:
-        code = f"import importlib.metadata as m; print('{self.sdk} SDK', m.version('{self.sdk}'))"
+        code = "import loopd.providers, importlib.metadata as m; "  # an image may have only the SDK
+        code += f"print('{self.sdk} SDK', m.version('{self.sdk}'))"
         return [sys.executable, "-I", "-c", code]
+
+    def program(self, role: Role) -> str:
+        return sys.executable
+
+    def installation(self) -> list[Path]:
+        """An editable installation has loopd's packages outside Python's own folders."""
+        own = [
+            folder for package in (common, providers, statemachine) for folder in package.__path__
+        ]
+        return list(map(Path, [*own, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]))
+
+    def sandbox_needs(self, call: Call) -> SandboxNeeds:
+        """Its key comes with its job. The variables are the SDK's other settings."""
+        url = self._own_url() or jsonlines.first_text(map(os.environ.get, self.account))
+        names = [
+            f"{self.sdk.upper()}_{name}" for name in ("CUSTOM_HEADERS", "ORG_ID", "PROJECT_ID")
+        ]
+        return SandboxNeeds(servers=[url or self.default_server], variables=[*self.account, *names])
 
     def minimum_version(self) -> str:
         return _SDK_MINIMUMS[self.sdk]
@@ -156,7 +179,7 @@ class _ApiEngine(Engine):
 
 class Anthropic(_ApiEngine):
     dialect, sdk, default_key_env = "messages", "anthropic", "ANTHROPIC_API_KEY"
-    account = ("ANTHROPIC_BASE_URL",)
+    account, default_server = ("ANTHROPIC_BASE_URL",), "api.anthropic.com"
     efforts = ("low", "medium", "high", "xhigh", "max")
     # The newest that genai-prices knows, so that a budget in dollars works with no config.
     default_model = "claude-sonnet-5-5"
@@ -164,7 +187,7 @@ class Anthropic(_ApiEngine):
 
 class OpenAI(_ApiEngine):
     dialect, sdk, default_key_env = "responses", "openai", "OPENAI_API_KEY"
-    account = ("OPENAI_BASE_URL",)
+    account, default_server = ("OPENAI_BASE_URL",), "api.openai.com"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
     default_model = "gpt-6.2-sol"
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from loopd.config.pipelines import ROLES, agent_phases
 from loopd.config.schema import AgentRole, Config, EngineConfig, Fallback
 from loopd.providers import registry, versions
 from loopd.providers.engine import Engine, Role
+from loopd.runner.base import engine_program
+from loopd.runner.base.engine_program import ContainerProgram
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.workspace.sandbox import landlock
@@ -81,7 +84,8 @@ def selection(
             "[adapters] in loopd.toml and name it under [engines]."
         )
     engine = registry.resolve(choice.name, rights, config.adapters, choice.effort)
-    missing = (engine.missing(rights) or versions.outdated(engine)) if here else None
+    engine.runs_in_container = config.sandbox.kind == "container"
+    missing = here and (engine.missing(rights) or _outdated(config, choice.name, engine, rights))
     if missing:
         raise _unavailable(choice.name, missing)
     sandboxed = config.sandbox.coder == "worktree"
@@ -123,9 +127,25 @@ def _require_recent_engines(config: Config, run: Run) -> None:
     """Raise Unavailable if a phase's engine is too old, so that no agent is paid before it."""
     for phase in agent_phases(run.pipeline):
         choice = first_choice(config, phase, here=False)
-        outdated = versions.outdated(choice.engine)
+        outdated = _outdated(config, choice.name, choice.engine, choice.rights)
         if outdated:
             raise _unavailable(choice.name, outdated)
+
+
+def program_in_container(config: Config, name: str, engine: Engine, role: Role) -> ContainerProgram:
+    """Return the engine's program for a run in containers, or raise Unavailable."""
+    program = engine_program.find(config.sandbox, engine, role)
+    if program is None:
+        is_own = engine.program(role) == sys.executable
+        lacking = "loopd for its `python3`" if is_own else f"the program {engine.program(role)!r}"
+        raise _unavailable(name, f"{lacking} in the image {config.sandbox.image}. Install it there")
+    return program
+
+
+def _outdated(config: Config, name: str, engine: Engine, role: Role) -> str | None:
+    if not engine.runs_in_container:
+        return versions.outdated(engine)
+    return versions.outdated(engine, program_in_container(config, name, engine, role).version)
 
 
 def _unavailable(name: str, need: str) -> Unavailable:

@@ -29,7 +29,7 @@ def check(
     selections, problems = _configured_engines(config)
     yield from problems
     for selection in selections:
-        version = _check_version(selection)
+        version = _check_version(config, selection)
         yield version
         # A custom command has no way to say that it needs a login.
         if version.status == "ok" and selection.kind != registry.CUSTOM:
@@ -61,7 +61,12 @@ def _configured_engines(config: Config) -> tuple[list[EngineSelection], list[Che
     return list(selections.values()), problems
 
 
-def _check_version(selection: EngineSelection) -> Check:
+def _check_version(config: Config, selection: EngineSelection) -> Check:
+    name, engine = selection.name, selection.engine
+    if engine.runs_in_container:
+        program = engine_choice.program_in_container(config, name, engine, selection.rights)
+        source = "this machine" if program.mounts else "the image"
+        return Check(name, "ok", f"{one_line(program.version) or program.path}, from {source}.")
     argv = selection.engine.version()
     if not argv:
         return Check(

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from loopd.config import sandboxing
+from loopd.runner.base import engine_home
 from loopd.runner.base.context import Context
 from loopd.workspace import files, processes
 from loopd.workspace.git import GitError
@@ -20,6 +22,7 @@ def after_step(context: Context) -> None:
     """Remove the folders that last for one step."""
     files.remove(context.fresh_checkout)
     context.sandbox.clear_step()
+    engine_home.clear_all(context.run_folder / sandboxing.ENGINE_HOMES)
 
 
 def before_stopping(context: Context) -> None:

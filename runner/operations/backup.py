@@ -159,7 +159,8 @@ def _add_home(writer: ArchiveWriter, home: Home, runs: list[_Journaled]) -> None
         if each.run and each.run.host == each.live.host:
             _add_run(writer, each.live, each.run)
         else:
-            writer.add(home.run(each.id), f"runs/{each.id}")
+            sandbox = home.run(each.id) / sandboxing.FOLDER
+            writer.add(home.run(each.id), f"runs/{each.id}", sandbox.__eq__)
     for path in (home.host_file, home.restoration_file):
         writer.add(path, path.name)
     writer.add(home.root / "repos", "repos", _is_git_lock_or_draft)
@@ -176,6 +177,7 @@ def _add_run(writer: ArchiveWriter, home: Home, run: Run) -> None:
     has_coders_result = has_ended and run.kind in CODER_KINDS
     is_needed = has_coders_result or (run.conversation is not None and not run.step)
     unsaved_work.save(writer, home, run, even_if_none=is_needed and run.checked_out)
+    # A sandbox's folder has caches, and during a step a copy of the engine's login.
     left_out = {folder / part for part in (*_REPRODUCIBLE, sandboxing.FOLDER)}
     if run.step:  # with its list of sessions, a restored home would end the original's processes
         left_out |= {exit_record, exit_record.with_name(SESSIONS_FILE)}

@@ -44,6 +44,8 @@ def check_servers(repository: Repository, config: Config, pipeline: Pipeline) ->
             selection = engine_choice.selection(config, choice, role, here=False)
             try:
                 selection.engine.check_server(selection.rights, [repository.root, *main])
+                if config.sandbox.kind != "none":
+                    selection.engine.check_sandbox(selection.rights, [repository.root, *main])
             except InputError as error:
                 raise InputError(f"{selection.name} cannot be the {role}: {error}") from None
 

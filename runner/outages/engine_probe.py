@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
@@ -9,13 +10,13 @@ from loopd.common.text import one_line
 from loopd.config.schema import Fallback
 from loopd.providers import registry
 from loopd.providers.engine import Call, Transcript
-from loopd.runner.base import engine_choice
+from loopd.runner.base import engine_choice, engine_home
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.phases import agent_sandbox, agent_step
 from loopd.workspace import files, output, processes, steps
 from loopd.workspace.environment import step_environment
-from loopd.workspace.steps import Exit, Job
+from loopd.workspace.steps import Exit
 
 PROMPT = "This only checks that you can be reached. Use no tool, and reply with the word OK."
 TIMEOUT_SECONDS = 90
@@ -37,11 +38,13 @@ def probe(context: Context, selection: EngineSelection, give_up: Callable[[], bo
                 complaint=lambda: output.excerpt(folder, "stderr", head=0, tail=5),
                 exit_code=exit.code if exit.ended == "exited" else None,
                 state=call.state,
+                home=call.home,
             )
         )
     except InputError:  # it may code here, but not review
         return None
     finally:
+        engine_home.clear_all(folder)
         files.remove(folder)
     if outcome.kind != "fault":
         return None
@@ -79,6 +82,7 @@ def _prepare(context: Context, selection: EngineSelection, folder: Path) -> Call
         base=context.run.created.base,
         model=selection.model,
         user_checkouts=agent_step.user_checkouts(context),
+        home=folder / "home" if context.sandbox.is_on else None,
     )
 
 
@@ -89,18 +93,10 @@ def _run(
     folder: Path,
     give_up: Callable[[], bool],
 ) -> Exit:
-    command, sandbox = agent_sandbox.command_for(context, selection, call)
-    job = Job(
-        [command.argv],
-        cwd=str(command.cwd or call.cwd),
-        timeout=TIMEOUT_SECONDS,
-        stdin=str(call.prompt_file),
-        split_stderr=True,
-        last_lines=command.last_lines,
-        grace=context.config.result_grace,
-        sandbox=sandbox,
-    )
-    env = {**sandbox.inherit(step_environment(context.home.root)), "PWD": job.cwd, **command.env}
+    job, command = agent_sandbox.job_for(context, selection, call, TIMEOUT_SECONDS)
+    job = replace(job, split_stderr=True)
+    inherited = job.sandbox.inherit(step_environment(context.home.root))
+    env = {**inherited, "PWD": job.cwd, **command.env}
     supervisor = steps.launch(
         folder, job, {name: value for name, value in env.items() if value is not None}, []
     )

@@ -1,42 +1,110 @@
 """Says what an agent may reach: in the run's sandbox, or else under Landlock."""
 
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from loopd.providers.engine import Call, Command, Engine
+from loopd.config import sandboxing
+from loopd.providers import servers
+from loopd.providers.engine import Call, Command, Engine, Role, SandboxNeeds
 from loopd.runner.base.context import Context
-from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.base.engine_choice import EngineSelection, program_in_container
+from loopd.runner.base.engine_home import EngineHome
 from loopd.workspace import files
 from loopd.workspace.sandbox import HOST, Access, Network, Sandbox, installation, landlock
+from loopd.workspace.steps import Job
 
 
-def command_for(
-    context: Context, selection: EngineSelection, call: Call
-) -> tuple[Command, Sandbox]:
-    """Return the command that carries out a call, and where it runs."""
-    engine = selection.engine
-    command = engine.command(call)
-    if context.sandbox.is_on:
-        return command, _in_runs_sandbox(context, engine, call, command)
-    return command, _under_landlock(context, engine, call, command) if selection.sandboxed else HOST
+def home_of(context: Context, role: Role, kind: str | None) -> Path | None:
+    """Return the folder that replaces the user's own for an engine, if the run has a sandbox."""
+    folder = context.run_folder / sandboxing.ENGINE_HOMES / f"{role}-{kind}"
+    return folder if context.sandbox.is_on else None
 
 
-def _in_runs_sandbox(context: Context, engine: Engine, call: Call, command: Command) -> Sandbox:
+def job_for(
+    context: Context, selection: EngineSelection, call: Call, timeout: float
+) -> tuple[Job, Command]:
+    """Return the job that carries out a call where it has to run, and the engine's command."""
+    engine, launcher = selection.engine, []
+    sandbox: Sandbox = HOST
+    if call.home:
+        engine.check_sandbox(call.role, call.user_checkouts)
+        home = EngineHome(call.home)
+        needs = _adapters_needs(engine) | engine.sandbox_needs(call)
+        launcher = home.fill(needs)
+        command, sandbox = _in_runs_sandbox(context, selection, call, needs)
+    else:
+        command = engine.command(call)
+        if selection.sandboxed:
+            sandbox = _under_landlock(context, engine, call, command)
+    job = Job(
+        [command.argv],
+        cwd=str(command.cwd or call.cwd),
+        timeout=timeout,
+        stdin=str(call.prompt_file),
+        last_lines=command.last_lines,
+        grace=context.config.result_grace,
+        sandbox=sandbox,
+        launcher=launcher,
+    )
+    return job, command
+
+
+def _adapters_needs(engine: Engine) -> SandboxNeeds:
     adapter = engine.adapter
+    return SandboxNeeds(
+        servers=[*adapter.servers, *filter(None, [adapter.base_url])],
+        variables=[*adapter.variables, *filter(None, [adapter.api_key_env])],
+        read=list(map(Path, adapter.read)),
+    )
+
+
+def _in_runs_sandbox(
+    context: Context, selection: EngineSelection, call: Call, needs: SandboxNeeds
+) -> tuple[Command, Sandbox]:
+    assert call.home is not None
+    engine = selection.engine
+    can_nest = needs.nesting and context.sandbox.common.can_nest()
+    command = engine.command(replace(call, can_nest=can_nest))
     if call.role == "coder":
         sandbox = context.sandbox.in_workspace(call.cwd)
     else:
         sandbox = context.sandbox.for_reader().allowing(read=[call.cwd])
-    access, network = sandbox.access, sandbox.access.network or Network()
-    server = urlsplit(adapter.base_url or "").netloc
-    return sandbox.allowing(
-        read=[call.prompt_file, *map(Path, adapter.read)],
-        write=[call.exchange, call.state, *map(Path, adapter.write)],
-    ).with_access(
-        tools=(*access.tools, *_installation(context, command)),
-        variables=(*access.variables, *engine.account, *filter(None, [adapter.api_key_env])),
-        network=Network(network.hosts, (server,) if server else (), network.ports),
+    sandbox = sandbox.allowing(
+        read=[call.prompt_file, *needs.read],
+        write=[call.exchange, call.state, call.home, *map(Path, engine.adapter.write)],
     )
+    argv, access = command.argv, sandbox.access
+    words = _not_from_an_agent(context, argv, access.write)
+    if context.config.sandbox.kind == "container":
+        program = program_in_container(context.config, selection.name, engine, call.role)
+        sandbox = sandbox.allowing(read=[*program.mounts, *installation.scripts(words[1:])])
+        argv = program.command(argv) if argv[0] == engine.program(call.role) else argv
+    else:
+        own = [*_installation(context, engine, words), *engine.installation()]
+        sandbox = sandbox.with_access(tools=(*access.tools, *own))
+    network = access.network or Network()
+    sandbox = sandbox.with_access(
+        variables=(*access.variables, *needs.variables),
+        network=replace(network, servers=servers.addresses(needs.servers)),
+        nesting=can_nest,
+    )
+    argv = [*_linking(call.home, needs.links), *argv]
+    return replace(command, argv=argv, env={**command.env, **needs.env}), sandbox
+
+
+def _linking(home: Path, names: Sequence[str]) -> list[str]:
+    """Return the words that link these paths into `$HOME`, before they run a command.
+
+    Setup and the gates have the same `$HOME`, but for them the links lead nowhere.
+    """
+    lines = []
+    for name in names:
+        link, folder = (f'"$HOME"/{shlex.quote(str(each))}' for each in (name, Path(name).parent))
+        target = shlex.quote(str(home / name))
+        lines.append(f"mkdir -p {folder} && rm -rf {link} && ln -s {target} {link} &&")
+    return ["/bin/sh", "-c", " ".join([*lines, 'exec "$@"']), "sh"] if lines else []
 
 
 def _under_landlock(context: Context, engine: Engine, call: Call, command: Command) -> Sandbox:
@@ -47,11 +115,19 @@ def _under_landlock(context: Context, engine: Engine, call: Call, command: Comma
     if call.role == "coder":
         read, write = [Path("/")], [call.cwd, *landlock.TERMINALS, *write]
     else:
-        own = [*_installation(context, command), *map(Path, engine.adapter.read)]
+        words = _not_from_an_agent(context, command.argv, write)
+        own = [*_installation(context, engine, words), *map(Path, engine.adapter.read)]
         read = [call.cwd, call.prompt_file, *own]
     scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}
     return landlock.Landlock(Access(read=tuple(read), write=tuple(write), env=scratch))
 
 
-def _installation(context: Context, command: Command) -> list[Path]:
-    return installation.of(command.argv, (Path.home(), context.home.root, context.repository.root))
+def _not_from_an_agent(context: Context, argv: list[str], write: Sequence[Path]) -> list[str]:
+    """Return a command with no path at which an agent could have left a link to a private file."""
+    folders = (*write, context.workspace.path, context.run_folder)
+    return ["" if any(map(Path(word).is_relative_to, folders)) else word for word in argv]
+
+
+def _installation(context: Context, engine: Engine, argv: list[str]) -> list[Path]:
+    private = (Path.home(), context.home.root, context.repository.root)
+    return installation.of(argv, private, engine.adapter.env.get("PATH"))

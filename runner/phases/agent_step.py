@@ -12,6 +12,7 @@ from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Outcome, Role, Transcript
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context, Launch
+from loopd.runner.base.engine_home import EngineHome
 from loopd.runner.phases import agent_sandbox
 from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
@@ -23,7 +24,7 @@ from loopd.statemachine.records import storable
 from loopd.statemachine.results import Conversation, Usage
 from loopd.storage import clock
 from loopd.workspace import files, output
-from loopd.workspace.steps import Exit, Job
+from loopd.workspace.steps import Exit
 
 # A limit that names no reset time is tried again after 1, 2, 4 ... minutes, up to this.
 MAX_LIMIT_WAIT_SECONDS = 3600
@@ -72,6 +73,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         wanted="answer" if selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
         user_checkouts=user_checkouts(context),
+        home=agent_sandbox.home_of(context, role, selection.kind),
     )
     return Prompt(context, phase.name, selection, call)
 
@@ -90,7 +92,8 @@ def launch(context: Context, prompt: Prompt) -> Launch:
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())
-    command, sandbox = agent_sandbox.command_for(context, selection, call)
+    timeout = min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS)
+    job, command = agent_sandbox.job_for(context, selection, call, timeout)
     return Launch(
         context.intent().replace(
             engine=selection.name,
@@ -100,18 +103,12 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             model=call.model,
             continues=call.conversation,
         ),
-        Job(
-            [command.argv],
-            cwd=str(command.cwd or call.cwd),
-            timeout=min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS),
+        replace(
+            job,
             idle_timeout=config.idle_timeout,
-            stdin=str(call.prompt_file),
             split_stderr=bool(command.last_lines),
-            last_lines=command.last_lines,
             busy_lines=command.busy_lines,
-            grace=config.result_grace,
             sync=True,
-            sandbox=sandbox,
         ),
         {
             "LOOPD_ROLE": selection.role,
@@ -125,7 +122,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
 
 def read_outcome(context: Context, exit: Exit) -> Outcome:
     """Read what the agent of the step in flight has answered and spent."""
-    role: Role = "reviewer" if context.run.kind in READER_KINDS else "coder"
+    role = _rights(context)
     step, folder, conversation = context.run.step, context.step_folder, context.run.conversation
     assert step is not None
     errors = "stderr" if (folder / "stderr.0.log").exists() else "stdout"
@@ -142,6 +139,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
             state=state_of(context, role),
             conversation=step.continues,
             billed=conversation.billed if conversation and step.continues else Usage(),
+            home=agent_sandbox.home_of(context, role, step.adapter),
         )
     )
     usage = prices.with_cost(outcome.usage, outcome.model or step.model, parser.engine.adapter)
@@ -181,6 +179,10 @@ def conversation_of(context: Context, outcome: Outcome) -> Conversation | None:
     return Conversation(engine=step.engine, id=known, billed=billed)
 
 
+def _rights(context: Context) -> Role:
+    return "reviewer" if context.run.kind in READER_KINDS else "coder"
+
+
 def _parser(context: Context) -> registry.OutputParser:
     step = context.run.step
     assert step is not None
@@ -198,6 +200,9 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
         return StepInterrupted(detail="the budget ran out")
     if outcome.kind == "limit":
         return _usage_limit(context, outcome)
+    if outcome.kind == "login" and _has_lost_a_renewal(context):
+        detail = f"{name} was refused, as its login was renewed elsewhere meanwhile"
+        return StepFailed(stop=Stop(reason="engine_failed", detail=detail), transient=True)
     if outcome.kind == "login":
         detail = f"{name} needs a login: {outcome.text}\n{_parser(context).engine.how_to_log_in()}."
         return StepFailed(stop=Stop(reason="login", detail=detail))
@@ -207,11 +212,8 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     }.get(exit.ended, f"{name} failed: {outcome.text}")
     if outcome.kind == "too_large":
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
-    elif outcome.kind == "fatal" and exit.ended == "exited" and _is_a_sandboxed_reader(context):
-        detail += (
-            "\nIt ran in the sandbox. If it needs files or programs outside the system's folders, "
-            f"list them under [adapters.{name}] in `read` or `write`."
-        )
+    elif outcome.kind == "fatal" and exit.ended == "exited":
+        detail += _sandbox_hint(context, name)
     transient = exit.ended == "idle" or (outcome.kind == "fault" and exit.ended != "timeout")
     return StepFailed(stop=Stop(reason="engine_failed", detail=detail), transient=transient)
 
@@ -229,6 +231,33 @@ def _usage_limit(context: Context, outcome: Outcome) -> UsageLimitHit:
     return UsageLimitHit(
         detail=detail, wake_at=clock.stamp(wake_at), estimated=not outcome.retry_at
     )
+
+
+def _has_lost_a_renewal(context: Context) -> bool:
+    assert context.run.step is not None
+    home = agent_sandbox.home_of(context, _rights(context), context.run.step.adapter)
+    return home is not None and EngineHome(home).login_was_renewed_elsewhere
+
+
+def _sandbox_hint(context: Context, name: object) -> str:
+    sandbox, where = context.config.sandbox, f"under [adapters.{name}]"
+    further = f"list them {where} in `read`, `write`, `variables` or `servers`."
+    if sandbox.kind == "container":
+        return (
+            f"\nIt ran in the sandbox. If it needs a program, install that in the image "
+            f"{sandbox.image}. If it needs files, variables or servers of yours, {further}"
+        )
+    if sandbox.kind == "bubblewrap":
+        return (
+            "\nIt ran in the sandbox. If it needs files or programs outside the system's folders, "
+            f"or variables or servers, {further}"
+        )
+    if _is_a_sandboxed_reader(context):
+        return (
+            "\nIt ran in the sandbox. If it needs files or programs outside the system's folders, "
+            f"list them {where} in `read` or `write`."
+        )
+    return ""
 
 
 def _is_a_sandboxed_reader(context: Context) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
-from support import containers
+from support import containers, harnesses
 from support.prerequisites import require
 
 KINDS = ["bubblewrap", pytest.param("container", marks=pytest.mark.container)]
@@ -22,6 +22,15 @@ def turn_on(project, kind="bubblewrap", **keys):
         require(Bubblewrap().problem() is None, "bubblewrap")
     write = [str(project.control), *keys.pop("write", [])]
     project.configure(sandbox={"kind": kind, "write": write, **keys})
+
+
+def with_engine(project, model, name, kind="bubblewrap"):
+    """Give the project a sandbox and a real engine, whose telemetry the user has left on."""
+    harness = harnesses.load(name).attach(project, model)
+    project.configure(engines={"default": {"name": harness.name, "model": harness.model}})
+    turn_on(project, kind)
+    harness.leave_telemetry_on(project)
+    return harness
 
 
 def change(project, **keys):

@@ -1,24 +1,55 @@
 """Finds the files that a program of the host needs in order to start in a sandbox."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+_SYSTEM = re.compile(r"(/usr(/local)?)?/(s?bin(/[^/]+)?|lib\w*(/python[^/]*(/.*)?)?)")
+_MOST_LINKS = 20
 
-def of(argv: Sequence[str], private: Sequence[Path]) -> list[Path]:
+
+def of(argv: Sequence[str], private: Sequence[Path], search_path: str | None = None) -> list[Path]:
     """Return the paths that a command needs to start, except folders that contain `private`."""
-    program = shutil.which(argv[0])
-    scripts = [Path(word) for word in argv[1:] if word.startswith("/") and os.path.isfile(word)]
+    program = shutil.which(argv[0], path=search_path)
     found = [*_program_paths(Path(program))] if program else []
-    found += [path for script in scripts for path in (script, *_package_of(script.resolve()))]
+    found += _scripts(argv[1:])
     return [
         path for path in found if not any(own.is_relative_to(path.resolve()) for own in private)
     ]
 
 
+def scripts(words: Iterable[str]) -> list[Path]:
+    """Return the files that a command's arguments name, for a container."""
+    return outside_the_system(_scripts(words))
+
+
+def outside_the_system(paths: Iterable[Path]) -> list[Path]:
+    """Return the paths that can be mounted in a container without hiding its image's programs."""
+    return [
+        path
+        for path in dict.fromkeys(paths)
+        if not any(_SYSTEM.fullmatch(str(each)) for each in (path, path.resolve()))
+    ]
+
+
+def _scripts(words: Iterable[str]) -> list[Path]:
+    files = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]
+    return [path for file in files for path in (file, *_package_of(file.resolve()))]
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """Yield each name that a program has on the way to its file."""
+    for _ in range(_MOST_LINKS):
+        yield path
+        if not path.is_symlink():
+            break
+        path = Path(os.path.normpath(path.parent.resolve() / path.readlink()))
+
+
 def _program_paths(program: Path, depth: int = 0) -> Iterator[Path]:
-    for path in (program, program.resolve()):
+    for path in dict.fromkeys([*_links(program), program.resolve()]):
         yield path
         yield from _package_of(path)
         prefix = path.parent.parent

@@ -59,6 +59,9 @@ class EngineHarness:
         """Set up the program, dummy keys and settings with no retries. Return adapter keys."""
         raise NotImplementedError
 
+    def leave_telemetry_on(self, project):
+        """Undo what `set_up` has done to keep it from asking for other hosts."""
+
     def shell(self, command):
         return [{"shell": command}]
 

@@ -24,6 +24,9 @@ class ClaudeHarness(EngineHarness):
             "DISABLE_TELEMETRY": "1",
         }
 
+    def leave_telemetry_on(self, project):
+        project.env = {name: value for name, value in project.env.items() if "DISABLE_" not in name}
+
     def read(self, path):
         return [{"tool": "Read", "input": {"file_path": str(path)}}]
 

@@ -34,6 +34,9 @@ class CodexHarness(EngineHarness):
         project.env["FAKE_KEY"] = "dummy"
         project.write({"home/.codex/config.toml": CONFIG.format(url=model.url)}, project.root)
 
+    def leave_telemetry_on(self, project):
+        edit_config(project, "\n".join(CONFIG.splitlines()[1:4]), "")
+
     def write(self, path):
         patch = f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\n"
         return [*super().write(path), {"tool": "apply_patch", "input": patch}]

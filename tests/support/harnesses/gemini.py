@@ -41,6 +41,11 @@ class GeminiHarness(EngineHarness):
             "NODE_OPTIONS": NO_OPTIMISING,
         }
 
+    def leave_telemetry_on(self, project):
+        path = project.root / "home/.gemini/settings.json"
+        settings = json.loads(path.read_text()) | {"privacy": {}, "general": {"maxAttempts": 1}}
+        path.write_text(f"// The user's own\n{json.dumps(settings)}")
+
     def read(self, path):
         return [{"tool": "read_file", "input": {"file_path": str(path)}}]
 
