@@ -14,7 +14,6 @@ from loopd.workspace import files
 from loopd.workspace.sandbox import (
     Access,
     Commands,
-    HomeFolder,
     Network,
     Sandbox,
     SandboxUnavailable,
@@ -25,7 +24,7 @@ from loopd.workspace.sandbox import (
     records,
 )
 from loopd.workspace.sandbox.container_client import ContainerClient, ContainerError
-from loopd.workspace.sandbox.outside.container import INPUT_FOLDER
+from loopd.workspace.sandbox.outside.container import INPUT_FOLDER, OVERLAY_SUFFIX
 
 # These name the host's programs and locales. The image has its own.
 _HOSTS_OWN = ("PATH", "SHELL", "LANG", "LANGUAGE")
@@ -62,8 +61,9 @@ class Container(Sandbox):
             client.start_pause_process()
         access = self.with_access(tools=()).access
         name = f"loopd-{secrets.token_hex(8)}"
+        note = (self.notes or Path(tempfile.gettempdir())) / name
         options = [*_options(client), f"--name={name}", f"--workdir={cwd}"]
-        options += [*_filesystem(client, access, step), _home(client, self.image, access.home)]
+        options += [*_filesystem(client, access, step), self._home(note)]
         if access.network and not client.is_local:  # the relay may have to listen on a low port
             options.append("--sysctl=net.ipv4.ip_unprivileged_port_start=0")
         details = {
@@ -73,7 +73,7 @@ class Container(Sandbox):
             "is_local": client.is_local,
             "has_network": access.network is not None,
             "usage": step and str(records.folder(step) / records.USAGE),
-            "note": str((self.notes or Path(tempfile.gettempdir())) / name),
+            "note": str(note),
         }
         env = {name: value for name, value in env.items() if name != "PATH"}
         return proxied.command(
@@ -110,13 +110,25 @@ class Container(Sandbox):
             missing = ["/bin/sh"]
         if not missing:
             return None
-        return f"the image {self.image} lacks {' and '.join(missing)}. Add that, or name another"
+        return f"the image {self.image} lacks {', '.join(missing)}. Add that, or name another image"
 
     def can_share(self, cache: Path) -> bool:
         try:
             return _has_overlays(container_client.find(), self.image, cache.parent)
         except ContainerError:
             return False
+
+    def _home(self, note: Path) -> str:
+        home = self.access.home
+        if home is None:
+            return f"--tmpfs={inside.HOME}:{_WRITABLE}"
+        home.folder.mkdir(parents=True, exist_ok=True)
+        if self.notes and home.cache and home.cache.is_dir() and self.can_share(home.cache):
+            note.parent.mkdir(exist_ok=True)
+            note.touch()
+            work = files.empty_folder(note.with_suffix(OVERLAY_SUFFIX))
+            return _overlay(home.cache, home.folder, work)
+        return _bind(home.folder, inside.HOME)
 
 
 def _options(client: ContainerClient) -> list[str]:
@@ -173,16 +185,6 @@ def _make_mount_point(path: Path, *, like: Path) -> None:
         path.touch()
 
 
-def _home(client: ContainerClient, image: str, home: HomeFolder | None) -> str:
-    if home is None:
-        return f"--tmpfs={inside.HOME}:{_WRITABLE}"
-    home.folder.mkdir(parents=True, exist_ok=True)
-    if home.cache and home.cache.is_dir() and _has_overlays(client, image, home.cache.parent):
-        work = files.empty_folder(home.folder.with_name(f"{home.folder.name}-work"))
-        return _overlay(home.cache, home.folder, work)
-    return _bind(home.folder, inside.HOME)
-
-
 def _overlay(lower: Path, upper: Path, work: Path) -> str:
     return f"--volume={lower}:{inside.HOME}:O,upperdir={upper},workdir={work}"
 
@@ -213,4 +215,4 @@ def _has_overlays(client: ContainerClient, image: str, folder: Path) -> bool:
     except ContainerError:
         return False
     finally:
-        files.remove(scratch)
+        client.remove_folder(scratch)

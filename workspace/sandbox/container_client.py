@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loopd.common.errors import LoopdError
 from loopd.workspace.environment import clean_environment
-from loopd.workspace.sandbox.outside.container import for_client
+from loopd.workspace.sandbox.outside.container import OVERLAY_SUFFIX, for_client
 
 
 class ContainerError(LoopdError):
@@ -91,6 +91,10 @@ class ContainerClient:
             with suppress(ContainerError):  # the step fails too, and its log says why
                 self.call("unshare", "true")
 
+    def remove_folder(self, path: Path) -> None:
+        """Remove a folder in which the container's root has made files, as for an overlay."""
+        self.call("unshare", "rm", "-rf", "--", str(path))
+
     def require_image(self, image: str) -> None:
         try:
             self.call("image", "inspect", "--", image)
@@ -133,11 +137,13 @@ def _examine(program: str) -> ContainerClient:
 
 def remove_leftovers(notes: Path) -> None:
     """Remove each container that has a file in this folder. That is rare, as after a kill."""
-    for note in notes.glob("loopd-*"):
+    for note in notes.glob("loopd-*[0-9a-f]"):
         with suppress(ContainerError):  # the note stays for the next time
             client = find()
             if client.call("ps", "--all", "--quiet", f"--filter=name={note.name}").strip():
                 client.call(
                     "rm", "--force", "--volumes", *["--time=0"] * client.is_podman, note.name
                 )
+            if note.with_suffix(OVERLAY_SUFFIX).exists():
+                client.remove_folder(note.with_suffix(OVERLAY_SUFFIX))
             note.unlink(missing_ok=True)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 INPUT_FOLDER = "/run/loopd/input"
+OVERLAY_SUFFIX = ".work"
+"""Names the work folder of a container's overlay, which lies beside its note."""
 _CLIENT_HAS_FAILED = 125
 # The supervisor's own grace period is shorter. This one ends a command that has no supervisor.
 _TERM_SECONDS = 5
@@ -55,9 +57,17 @@ def run(job: "dict[str, Any]", env: dict[str, str], proxy: Proxy) -> int:
     finally:
         code = container.wait()
     if code >= 0 and code != _CLIENT_HAS_FAILED and not container.is_ending:
-        with suppress(FileNotFoundError):
-            os.unlink(job["note"])
+        _remove_note(job["argv"][0], job["note"])
     return code
+
+
+def _remove_note(podman: str, note: str) -> None:
+    """Say that nothing is left of the container. While the note exists, loopd will clean up."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        if os.path.exists(note + OVERLAY_SUFFIX):  # it has files of the container's root
+            remove = [podman, "unshare", "rm", "-rf", "--", note + OVERLAY_SUFFIX]
+            subprocess.run(remove, env=for_client(os.environ), capture_output=True, check=True)
+        os.unlink(note)
 
 
 class _Container:
