@@ -1,5 +1,6 @@
 """Runs the `git` program."""
 
+import fcntl
 import logging
 import os
 import re
@@ -197,9 +198,9 @@ class Git:
         with (
             _as_file(stdin) as source,
             file_in_memory() as out,
-            # A hook may print any amount, and `> /dev/stderr` truncates the file.
-            tempfile.TemporaryFile("a+b") as err,
+            tempfile.TemporaryFile() as err,  # a hook may print any amount
         ):
+            fcntl.fcntl(err, fcntl.F_SETFL, os.O_APPEND)  # a hook's `> /dev/stderr` opens it anew
             # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
             os.lseek(source.fileno(), 0, os.SEEK_SET)
             started = time.monotonic()

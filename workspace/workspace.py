@@ -218,9 +218,12 @@ class Workspace:
     @contextmanager
     def scratch_index(self) -> Iterator[Git]:
         """Yield git with a copy of the index. It keeps the times, so no file is hashed again."""
-        with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
-            shutil.copy2(self.git_dir.path / "index", f"{folder}/index")
-            yield self.git.writing(Path(folder)).with_env(GIT_INDEX_FILE=f"{folder}/index")
+        folder = Path(tempfile.mkdtemp(prefix="loopd-"))
+        try:
+            shutil.copy2(self.git_dir.path / "index", folder / "index")
+            yield self.git.writing(folder).with_env(GIT_INDEX_FILE=str(folder / "index"))
+        finally:
+            files.remove(folder)  # `TemporaryDirectory` may follow a link that a filter has left
 
     def snapshot(self) -> str:
         """Return the tree of the files as they are now."""

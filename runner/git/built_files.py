@@ -30,7 +30,7 @@ def backdate_new_binaries(context: Context) -> None:
         for path in _added_binaries(context, progress.settled, progress.head)
         if not named_in_journal([path], progress.check_notes.made)
     ]
-    for place in _regular_files(context, paths).values():
+    for place in regular_files(context, paths).values():
         with suppress(OSError):
             os.utime(place, (_LONG_AGO, _LONG_AGO))
     if paths:
@@ -41,11 +41,11 @@ def written_by_gate(context: Context) -> list[str]:
     """Return the backdated files that the gate in flight has written."""
     listed = context.step_folder / _BACKDATED_FILE
     paths = json.loads(listed.read_bytes()) if listed.exists() else []
-    places = _regular_files(context, paths)
+    places = regular_files(context, paths)
     return [path for path, at in places.items() if at.stat().st_mtime != _LONG_AGO]
 
 
-def _regular_files(context: Context, paths: list[str]) -> dict[str, Path]:
+def regular_files(context: Context, paths: list[str]) -> dict[str, Path]:
     places = {path: links.regular_file(context.workspace.path, path) for path in paths}
     return {path: at for path, at in places.items() if at}
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from loopd.common.redaction import MASK
@@ -47,9 +47,10 @@ def save_work(
     if withheld:
         return _unchanged(context, withheld)
     left_out = printable(sorted({version.path for version in found.unsafe}))
-    unsigned = signing.unsigned(context, found.commits, head)
+    unsigned = signing.unsigned(context, found.commits, head, by_coder=by_coder)
     if unsigned or not found.is_safe:
-        replacements = screening.rewrite(context, found, found.unsafe, unsigned)
+        with signing.naming_failures() if unsigned else nullcontext():
+            replacements = screening.rewrite(context, found, found.unsafe, unsigned)
         newest = replacements.get(found.commits.tip, found.commits.tip)
         head = replacements.get(head, head)
         draft = None if newest == head else newest

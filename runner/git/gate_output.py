@@ -104,7 +104,8 @@ def _decide(context: Context, exit: Exit, status: Status) -> _Decision | None:
         rewritten = []
     if not (rewritten or built or missing):
         return None
-    digests = {path: files.sha256(context.workspace.path / path) for path in built}
+    places = built_files.regular_files(context, built)
+    digests = {path: files.sha256(place) for path, place in places.items()}
     return _Decision(rewritten, digests, missing, _new_files(context, exit))
 
 

@@ -37,6 +37,11 @@ def _settings_as_variables(source: Source) -> dict[str, str]:
     return env
 
 
+def is_lent(source: Source, git_dir: Path) -> bool:
+    """Return whether the git directory is one of the repository's submodules."""
+    return git_dir.resolve() in map(Path.resolve, _git_dirs(source))
+
+
 def _git_dirs(source: Source) -> set[Path]:
     """Return the git directory of the repository, and those of all its submodules."""
     found = {source.common_dir, *_embedded(source, source.root)}

@@ -75,7 +75,10 @@ def may_enter_a_sandbox(setting: Setting) -> bool:
 def _personal_files(source: Source) -> list[Setting]:
     """Name them in full, since a sandbox has another home folder."""
     paths = {"excludesFile": source.excludes_file, "attributesFile": source.attributes_file}
-    return [(f"core.{name}", str(path)) for name, path in paths.items() if path.is_file()]
+    named = {name: str(path) for name, path in paths.items() if path.is_file()}
+    hooks = source.get("core.hookspath")
+    named |= {"hooksPath": os.path.expanduser(hooks)} if hooks else {}
+    return [(f"core.{name}", path) for name, path in named.items()]
 
 
 def missing_identity(source: Source) -> list[tuple[str, str]]:

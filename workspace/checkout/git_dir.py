@@ -60,6 +60,8 @@ class GitDir:
         # loopd never enters `modules`, and makes the other two anew.
         links.remove_all(self.path, but=("modules", "hooks", lfs.FURTHER_STORE))
         if (self.path / "objects").is_dir():
+            if not (self.path / "objects/info/alternates").is_file():
+                files.remove(self.path / "objects/info")
             self._borrow_objects()
 
     def _borrow_objects(self) -> None:

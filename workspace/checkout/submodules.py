@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loopd.workspace.checkout import borrowed
 from loopd.workspace.checkout.source import Source, parse_setting
 from loopd.workspace.git import Git
 
@@ -52,7 +53,11 @@ def users_copy(source: Source, submodule: Submodule) -> Source | None:
         git = replace(source.git, cwd=source.common_dir / "modules" / submodule.name)
     # Without the ceiling, git would take a broken copy for a folder of the outer repository.
     git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
-    return Source(git, root, source.sandbox) if git.ask("rev-parse", "--git-dir") else None
+    if not git.ask("rev-parse", "--git-dir"):
+        return None
+    copy = Source(git, root, source.sandbox)
+    # A coder's .gitmodules could name any repository that lies in the user's checkout.
+    return copy if not source.sandbox or borrowed.is_lent(source, copy.common_dir) else None
 
 
 def _stays_inside(path: str) -> bool:
