@@ -10,7 +10,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from loopd.common.errors import InputError
-from loopd.config import loader
+from loopd.config import loader, scaffold
 from loopd.config.loader import Values
 from loopd.workspace import textfile
 
@@ -54,6 +54,8 @@ def _with_values(text: str, values: Values) -> str:
             table[key] = values[key]
     # tomlkit would put a new key after the comments that introduce the next table.
     text = document.as_string()
+    for key in new.keys() & scaffold.SANDBOX_EXAMPLES:  # the key takes the place of its example
+        text = text.replace(f"\n# {tomlkit.dumps({key: scaffold.SANDBOX_EXAMPLES[key]})}", "\n")
     header = re.search(r"^[ \t]*\[ *sandbox *\].*\n(?:[ \t]*kind *=.*\n)?", text, re.MULTILINE)
     if header:
         return text[: header.end()] + tomlkit.dumps(new) + text[header.end() :]

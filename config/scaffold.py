@@ -45,7 +45,7 @@ _HEADER = "# loopd's settings for this repository. A run freezes them when it st
 _SANDBOX_COMMENT = """\
 # Keeps the agents, setup and the gate away from your files, keys and network.
 # `loopd doctor --learn` finds the hosts and ports that setup and the gate need."""
-_SANDBOX = {"network": ["packages.example.com"], "ports": [5432], "env": ["DATABASE_URL"]}
+SANDBOX_EXAMPLES = {"network": ["packages.example.com"], "ports": [5432], "env": ["DATABASE_URL"]}
 _ADAPTERS = """\
 # Any other CLI can be an engine. It gets the prompt on stdin.
 # [adapters.mine]
@@ -73,9 +73,9 @@ def render(values: Values, left_out: dict[str, str], guess: Guess) -> str:
 
 
 def _sandbox(values: Values) -> str:
-    examples = {"kind": "bubblewrap", **_SANDBOX}
+    examples = {"kind": "bubblewrap", **SANDBOX_EXAMPLES}
     if sys.platform != "linux":
-        examples = {"kind": "container", "image": "python:3.12", **_SANDBOX}
+        examples = {"kind": "container", "image": "python:3.12", **SANDBOX_EXAMPLES}
     lines = (_line(key, values, examples.get(key)) for key in examples | values)
     return "\n".join([_SANDBOX_COMMENT, "[sandbox]", *lines])
 

@@ -40,6 +40,7 @@ def _config(folder: Path) -> str:
     return (
         'phases = ["implement", "gate", "review", "address", "docs", "git"]\n'
         f"gate = {json.dumps(gate, ensure_ascii=False)}\nsetup = []\n"
+        'sandbox.kind = "none"\n'  # the agent signals through files outside its workspace
         f'sandbox.reviewer = "{"required" if landlock.is_available() else "off"}"\n\n'
         f"[engines]\n{roles}\n[adapters.scripted]\n"
         f"command = {json.dumps(agent, ensure_ascii=False)}\n"

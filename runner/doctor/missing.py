@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,10 +16,13 @@ from loopd.workspace.sandbox.bubblewrap import SYSTEM
 
 _PATH = re.compile(r"(?<![\w/.:~-])(?:~|\$HOME|\$\{HOME\})?/[\w.@+/-]*\w")
 _NAME = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
-_NO_LOGIN = re.compile(r"\bE?40[13]\b|unauthori[sz]ed|authenticat|credentials|User for ", re.I)
+_NO_LOGIN = re.compile(
+    r"\bE?(40[134]|502)\b|unauthori[sz]ed|authenticat|credentials|User for ", re.I
+)
 _NO_ROUTE = re.compile(
     r"network is unreachable|name resolution|could not (resolve|translate) host|EAI_AGAIN", re.I
 )
+_NOT_FOUND = re.compile(r": ([\w.+-]+): (?:command )?not found|env: \W?([\w.+-]+)\W?: No such")
 _ALWAYS_THERE = (Path("/dev"), Path("/proc"), inside.HOME.parent)
 _MOST = 5
 
@@ -39,11 +43,19 @@ def causes(context: Context, command: str, output: str) -> Iterator[Check]:
     unseen = [_short(path) for path in named if _is_unseen(path, sandbox.access, system)]
     if unseen:
         yield _advice(f"It names {listing(unseen)}, which is not in the sandbox", read=unseen)
+    lacking = (word for words in _NOT_FOUND.findall(output) for word in words if word)
+    for name in dict.fromkeys(lacking):
+        program = shutil.which(name)
+        if sandbox.kind == "container":
+            yield Check("sandbox", "warning", f"The image has no {name}", "Use one that has it.")
+        elif program and _is_unseen(Path(program), sandbox.access, system):
+            detail = f"Your {name} is {_short(Path(program))}, which is not in the sandbox"
+            yield Check("sandbox", "warning", detail, "Have `setup` install it in the workspace.")
     if "read-only file system" in output.lower():
         detail = "It writes where the sandbox only lets it read"
         fix = "If it installs a toolchain, install that yourself. Or add the folder to `write`."
         yield Check("sandbox", "warning", detail, fix)
-    if _NO_LOGIN.search(output):
+    if _NO_LOGIN.search(output) and "the sandbox has refused" not in output:
         yield from _logins(sandbox.access, inherited)
     if _NO_ROUTE.search(output):
         detail = "It seems to connect without the proxy, which is the only way out of the sandbox"
@@ -73,7 +85,7 @@ def _logins(access: Access, inherited: dict[str, str]) -> Iterator[Check]:
         name for name in registries.withheld_variables() if inherited[name] != os.environ[name]
     ]
     if files or names:
-        detail = "It may need a login for a registry. Agents can read one that you pass in"
+        detail = "It may need your settings or login for a registry. Agents can read what you add"
         yield _advice(detail, read=files, env=names)
 
 

@@ -89,23 +89,32 @@ def test_only_what_the_config_lacks_is_offered():
     }
 
 
-def test_the_gates_trial_names_a_refused_host_with_the_line_to_add(project):
-    sandboxes.turn_on(project)
+@pytest.mark.parametrize("kind", sandboxes.KINDS)
+def test_the_gates_trial_names_a_refused_host_until_that_is_learned(project, kind):
+    sandboxes.turn_on(project, kind)
     with sandboxes.server("127.0.0.2") as web:
         project.configure(gate=[get(web)])
         assert 'network = ["127.0.0.2"]' in said(doctor(project, "--gate", code=1), "network")
-    assert web.paths == []
+        assert web.paths == []
+        project.loopd("doctor", "--learn", "-y")
+        assert said(doctor(project, "--gate"), "gate").startswith("ok")
 
 
 def test_a_failure_for_a_missing_path_variable_or_login_says_what_to_add(project):
     sandboxes.turn_on(project)
     project.write({"home/data/set.csv": "", "home/.npmrc": "_authToken=x"}, project.root)
     project.env["MY_DATABASE"] = "x"
-    project.commit({"check.sh": "cat ~/data/set.csv /usr/bin; echo E401; : ${MY_DATABASE?}"})
+    project.write({".venv/bin/checker": ""})
+    (project.repo / ".venv/bin/checker").chmod(0o755)
+    project.env["PATH"] += f":{project.repo}/.venv/bin"
+    project.commit(
+        {"check.sh": "checker; cat ~/data/set.csv /usr/bin; echo E401; : ${MY_DATABASE?}"}
+    )
     project.configure(gate=["sh check.sh"])
     advice = said(doctor(project, "--learn", code=1), "sandbox")
     for line in ('read = ["~/data/set.csv"]', 'env = ["MY_DATABASE"]', 'read = ["~/.npmrc"]'):
         assert line in advice
+    assert f"Your checker is {project.repo}/.venv/bin/checker" in advice
 
 
 def test_a_sandbox_that_cannot_start_fails_the_doctor_and_runs_no_gate(project):

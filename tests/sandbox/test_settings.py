@@ -102,6 +102,7 @@ def test_what_would_surprise_the_user_is_warned_of(repo, text, expected):
             None,
         ),
         ("sandbox.ports = [1]\n[engines]\n", None),
+        (f'{ON}# network = ["packages.example.com"]\n', f'{ON}network = ["b.test"]\n'),
         ("sandbox = { ports = [1] }\n", None),
         ("[sandbox]", '[sandbox]\nnetwork = ["b.test"]\n'),
     ],

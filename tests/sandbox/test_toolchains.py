@@ -124,6 +124,7 @@ SETTINGS = {
         f'cache-dir = "/elsewhere"\n[[index]]\nurl = "https://me:{SECRET}@uv.test/?{SECRET}"\n'
         "default = true\n"
     ),
+    ".cargo/config.toml": f'[registries.own]\nindex = "https://own.test"\ntoken = "{SECRET}"\n',
     ".config/go/env": f"GOPROXY=https://me:{SECRET}@go.test,direct\nGOAUTH={SECRET}\n",
     ".config/mise/config.toml": f'[tools]\nnode = {{ version = "22" }}\n[env]\nA = "{SECRET}"\n',
 }
@@ -131,17 +132,19 @@ SETTINGS = {
 
 def test_the_copies_of_registry_settings_have_the_servers_and_no_login(home, tmp_path):
     write(home, SETTINGS)
-    copies = {path.name: path.read_text() for path in registries.copy_settings(tmp_path, []).paths}
+    links = registries.copy_settings(tmp_path, []).links
+    copies = {name: path.read_text() for name, path in links.items()}
     assert copies[".npmrc"] == "registry=https://npm.test/\n@team:registry = https://team.test/\n"
-    assert copies["pip.conf"] == (
+    assert copies[".config/pip/pip.conf"] == (
         "[global]\nindex-url = https://pip.test/simple\n"
         "extra-index-url = https://a.test/ https://b.test/\n"
     )
-    assert tomllib.loads(copies["uv.toml"]) == {
+    assert tomllib.loads(copies[".config/uv/uv.toml"]) == {
         "index": [{"url": "https://uv.test/", "default": True}]
     }
-    assert copies["env"] == "GOPROXY=https://go.test,direct\n"
-    assert tomllib.loads(copies["config.toml"]) == {"tools": {"node": "22"}}
+    assert copies[".cargo/config.toml"] == '[registries.own]\nindex = "https://own.test"\n'
+    assert copies[".config/go/env"] == "GOPROXY=https://go.test,direct\n"
+    assert tomllib.loads(copies[".config/mise/config.toml"]) == {"tools": {"node": "22"}}
 
 
 def test_settings_that_cannot_be_parsed_are_left_out(home, tmp_path):

@@ -29,12 +29,13 @@ _UV_KEYS = (
     r"|exclude-newer|python-preference|python-install-mirror|pip"
     r"|name|url|default|explicit|format"
 )
+_CARGO_KEYS = ("replace-with", "registry", "index")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?[^\s,|\"']*")
 _LOGIN_IN_FILE = re.compile(r"://[^/\s]*@|/t/|_auth|token|password|env_vars", re.IGNORECASE)
 _CERTIFICATE = re.compile(r"^(?:cafile|cert) *= *(/.*)$", re.MULTILINE)
 # No copy is made of these. A user who needs one lists it.
 _NOT_COPIED = """
-    .netrc .cargo/config.toml .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties
+    .netrc .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties
     .yarnrc.yml .bunfig.toml .bundle/config .condarc .config/pypoetry
     """.split()
 
@@ -96,6 +97,7 @@ def _settings_files() -> Iterator[_SettingsFile]:
     for name, variable, public_part in (
         (".npmrc", "NPM_CONFIG_USERCONFIG", _lines(_NPM_KEYS)),
         (".pip/pip.conf", "", _of_pip),
+        (".cargo/config.toml", "", _of_cargo),
         (".config/pip/pip.conf", "PIP_CONFIG_FILE", _of_pip),
         (".config/uv/uv.toml", "UV_CONFIG_FILE", _of_uv),
         (".config/go/env", "GOENV", _lines("|".join(VARIABLES))),
@@ -153,6 +155,19 @@ def _of_uv(text: str) -> str:
         return list(map(kept, value)) if isinstance(value, list) else value
 
     return _toml(kept(tomllib.loads(text)))
+
+
+def _of_cargo(text: str) -> str:
+    settings = tomllib.loads(text)
+    tables: dict[str, Any] = {
+        table: {
+            name: {key: value for key, value in dict(entry).items() if key in _CARGO_KEYS}
+            for name, entry in dict(settings[table]).items()
+        }
+        for table in ("source", "registries")
+        if table in settings
+    }
+    return _toml(tables)
 
 
 def _of_mise(text: str) -> str:

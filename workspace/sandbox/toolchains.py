@@ -103,7 +103,7 @@ def own_variables(checkout: Path) -> dict[str, str]:
     host, port = "127.0.0.1", inside.PROXY_PORT
     env |= dict.fromkeys(("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), f"http://{host}:{port}")
     java = [f"-D{each}.proxyHost={host} -D{each}.proxyPort={port}" for each in ("http", "https")]
-    java += ["-Dhttp.nonProxyHosts=localhost", "-Daether.connector.http.useSystemProperties=true"]
+    java.append("-Daether.connector.http.useSystemProperties=true")
     return env | dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), " ".join(java))
 
 
