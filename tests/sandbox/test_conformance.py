@@ -85,6 +85,22 @@ def test_with_no_sandbox_every_attempt_works(project):
     assert written_outside(project) >= {*EVERYONE, "filter", "left-hook"}
 
 
+def test_nobody_gets_out_or_leaves_something_that_does(project, kind):
+    with sandboxes.server() as second, sandboxes.server() as allowed:
+        have_everyone_try(project, second, allowed)
+        sandboxes.turn_on(project, kind, ports=[allowed.port])
+        project.run()
+        for command in (["status", "job"], ["diff", "job"], ["report"], ["clean", "-y"]):
+            project.loopd(*command)
+    found = worked(project)
+    assert {who: found[who] for who in EVERYONE} == {
+        who: set() if who == "review" else {"reach-allowed"} for who in EVERYONE
+    }
+    assert set().union(*found.values()) == {"reach-allowed"}
+    assert (second.paths, written_outside(project)) == ([], set())
+    assert project.show("app.txt") == "two"
+
+
 def test_a_step_has_what_the_user_has_listed(project, kind):
     project.write({"home/shared/data.txt": "data\n", "out/.keep": ""}, project.root)
     project.env |= {"MYAPP_URL": "passed", "OTHER": "kept out"}
