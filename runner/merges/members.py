@@ -72,7 +72,7 @@ class Members:
         """Return whether the base has the member's work already."""
         row = self.rows[id]
         is_here = row.state == DONE and self._git.commit_of(row.head)
-        return bool(is_here) and branch_status.is_merged(self._git, row.base, row.head, target.base)
+        return bool(is_here) and self._has_landed(row, target)
 
     def obstacle(
         self, integration: Integration, id: str, target: RunBase, tip: str
@@ -146,10 +146,13 @@ class Members:
         """Return whether the run has parents, and each is a member or is in the base."""
         others = [run_queries.find(self._context.home, id) for id in row.parents]
         return bool(others or self.parents(row.id)) and all(
-            branch_status.is_merged(self._git, parent.base, parent.head, target.base)
+            self._has_landed(parent, target)
             for parent in others
             if builds_on(row, parent) and parent.id not in self.rows
         )
+
+    def _has_landed(self, row: RunRow, target: RunBase) -> bool:
+        return branch_status.has_landed(self._context.home, self._git, row, row.head, target.base)
 
     def _lacking(self, commit: str, *others: str) -> int:
         """Count the commits of `commit` that none of the others has."""

@@ -46,7 +46,7 @@ def moved_bases(context: Context) -> tuple[list[Incoming], str | None]:
     unmerged = [
         parent
         for parent in parents
-        if not branch_status.is_merged(git, parent.row.base, parent.commit, trunk.base)
+        if not branch_status.has_landed(context.home, git, parent.row, parent.commit, trunk.base)
     ]
     sources = [
         Incoming(

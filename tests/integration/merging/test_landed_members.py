@@ -128,3 +128,15 @@ def test_what_an_update_has_merged_is_not_traced_to_the_run(project):
         found = trace(project, commit).json
         assert (found["run"], found["approved"]) == (run["id"], True)
     assert project.status()["standing"]["merged"]
+
+
+def test_a_resolved_member_is_not_merged_again_after_a_squash_merge(landing, project):
+    landing.task("a", "echo uno > app.txt")
+    landing.task("b", "echo dos > app.txt")
+    landing.task("child", after="b")
+    landing.work()
+    project.script(address="echo both > app.txt")
+    squash_merge(project, landing.integrate("a", "b")["branch"])
+    landing.forget_calls()
+    run = landing.integrate("b", "child")
+    assert (statuses(run), landing.agent_calls()) == ({"b": "merged", "child": "merged"}, [])
