@@ -78,7 +78,7 @@ class RunSandbox:
         self._folder = home.run(run_id) / FOLDER
         self._cache = cache_folder(home, repo, config)
         self.is_on = config.kind != "none"
-        self.containers = home.run(run_id) / "containers"
+        self.containers = self._folder / "containers"
         """The folder that names the run's containers which may still exist."""
 
     @cached_property

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -35,28 +35,26 @@ def podman(*args, **options):
     return _podman(environment(), *args, **options)
 
 
-def import_image(name, folders=("usr", "etc", "tmp"), path=PATH, has_bin=True):
-    _import_image(environment(), name, folders, path, has_bin)
+def import_image(name, path=PATH, has_bin=True):
+    _import_image(environment(), name, path, has_bin)
 
 
 def pause_process():
-    pid_file = Path(environment()["XDG_RUNTIME_DIR"], "libpod/tmp/pause.pid")
-    return psutil.Process(int(pid_file.read_text()))
+    return _pause_process(environment())
 
 
-@contextmanager
+@cache
 def service():
-    """Yield the variables that make `podman` a remote client, as on macOS."""
+    """Return the variables that make `podman` a remote client, as on macOS."""
     env = environment()
     socket = Path(env["XDG_RUNTIME_DIR"], "service.sock")
     argv = ["podman", "system", "service", "--time=0", f"unix://{socket}"]
-    with subprocess.Popen(argv, env=_with_basics(env), stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_until(socket.exists)
-            yield {"CONTAINER_HOST": f"unix://{socket}"}
-        finally:
-            server.terminate()
-    socket.unlink(missing_ok=True)
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    server = subprocess.Popen(argv, env=_with_basics(env), cwd="/", **quiet)
+    _closing.enter_context(server)
+    _closing.callback(server.terminate)
+    wait_until(socket.exists)
+    return {"CONTAINER_HOST": f"unix://{socket}"}
 
 
 def close():
@@ -83,21 +81,28 @@ def _set_up():
         "XDG_RUNTIME_DIR": str(root / "run"),
     }
     _closing.callback(_remove, root, env)
-    _import_image(env, IMAGE, ("usr", "etc", "tmp"), PATH, True)
+    _import_image(env, IMAGE, PATH, has_bin=True)
     return env
 
 
 def _remove(root, env):
-    with suppress(AssertionError, OSError, psutil.Error):
-        _podman(env, "rm", "--all", "--force", "--time=0")
-        pause = pause_process()
-        _podman(env, "unshare", "rm", "-rf", root / "store")  # its files have other owners
-        pause.kill()
+    _podman(env, "rm", "--all", "--force", "--time=0")
+    # The monitor of each remote `exec` stays for five minutes, and would then start Podman again.
+    for process in psutil.process_iter(["cmdline"]):
+        if any(word.startswith(f"{root}/") for word in process.info["cmdline"] or ()):
+            with suppress(psutil.Error):
+                process.kill()
+    pause = _pause_process(env)
+    # The store's files have other owners.
+    subprocess.run(
+        ["podman", "unshare", "rm", "-rf", root / "store"], env=_with_basics(env), cwd="/"
+    )
+    pause.kill()
     shutil.rmtree(root, ignore_errors=True)
 
 
-def _import_image(env, name, folders, path, has_bin):
-    archive = io.BytesIO()
+def _import_image(env, name, path, has_bin):
+    archive, folders = io.BytesIO(), ("usr", "etc", "tmp")
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for each in (*folders, *(("bin", "sbin", "lib", "lib64") if has_bin else ())):
             entry = tarfile.TarInfo(each)
@@ -107,6 +112,10 @@ def _import_image(env, name, folders, path, has_bin):
             tar.addfile(entry)
     settings = [f"--change=ENV PATH={path}", "--change=ENV FROM_IMAGE=yes"]
     _podman(env, "import", *settings, "-", name, input=archive.getvalue())
+
+
+def _pause_process(env):
+    return psutil.Process(int(Path(env["XDG_RUNTIME_DIR"], "libpod/tmp/pause.pid").read_text()))
 
 
 def _with_basics(env):

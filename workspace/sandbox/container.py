@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ _WRITABLE = "rw,exec,mode=1777"
 _TMP = Path("/tmp")
 # Podman may first have to copy the image, to give its files other owners.
 _TRIAL_SECONDS = 600
+_TRIAL_CODE = 42
 
 
 @dataclass(frozen=True)
@@ -100,17 +102,10 @@ class Container(Sandbox):
             client.require_image(self.image)
         except ContainerError as error:
             return str(error)
-        needed = ["git", "head", "wc", *([] if client.is_local else ["perl"])]
-        look = 'for each; do command -v "$each" >/dev/null || echo "$each"; done'
-        try:
-            missing = _try(client, self.image, [], look, *needed).split()
-        except ContainerError as error:
-            if "/bin/sh" not in str(error):
-                return f"{client.name} cannot start a container ({error}). {client.advice}"
-            missing = ["/bin/sh"]
-        if not missing:
-            return None
-        return f"the image {self.image} lacks {', '.join(missing)}. Add that, or name another image"
+        # A virtual machine may share only the home folder.
+        parent = None if sys.platform == "linux" else Path.home()
+        with tempfile.TemporaryDirectory(prefix=".loopd-trial-", dir=parent) as folder:
+            return _trial(client, self.image, Path(folder))
 
     def can_share(self, cache: Path) -> bool:
         try:
@@ -124,7 +119,7 @@ class Container(Sandbox):
             return f"--tmpfs={inside.HOME}:{_WRITABLE}"
         home.folder.mkdir(parents=True, exist_ok=True)
         if self.notes and home.cache and home.cache.is_dir() and self.can_share(home.cache):
-            note.parent.mkdir(exist_ok=True)
+            note.parent.mkdir(parents=True, exist_ok=True)
             note.touch()
             work = files.empty_folder(note.with_suffix(OVERLAY_SUFFIX))
             return _overlay(home.cache, home.folder, work)
@@ -134,6 +129,25 @@ class Container(Sandbox):
 def _options(client: ContainerClient) -> list[str]:
     blank = [f"--env={name}=" for each in _PROXIES for name in (each, each.upper())]
     return [*_ISOLATED, *client.as_user, *blank]
+
+
+def _trial(client: ContainerClient, image: str, folder: Path) -> str | None:
+    """Return what a container lacks: a program, the user's files, or its exit code."""
+    needed = ["git", "head", "wc", *([] if client.is_local else ["perl"])]
+    look = 'for each; do command -v "$each" >/dev/null || echo "$each"; done > /tmp/missing'
+    report, error = folder / "missing", "it has lost the exit code"
+    try:
+        _try(client, image, [_bind(folder, _TMP)], f"{look} && exit {_TRIAL_CODE}", *needed)
+    except ContainerError as failure:
+        error = "" if failure.code == _TRIAL_CODE else str(failure)
+    if error and "/bin/sh" not in error:
+        return f"{client.name} cannot run a container ({error}). {client.advice}"
+    if not (error or (report.exists() and report.stat().st_uid == os.geteuid())):
+        return f"{client.name}'s containers cannot write your files as you. Use a local one"
+    missing = ", ".join(["/bin/sh"] if error else report.read_text().split())
+    return (
+        f"the image {image} lacks {missing}. Add that, or name another image" if missing else None
+    )
 
 
 def _try(client: ContainerClient, image: str, options: list[str], script: str, *args: str) -> str:

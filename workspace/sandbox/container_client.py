@@ -18,6 +18,10 @@ from loopd.workspace.sandbox.outside.container import OVERLAY_SUFFIX, for_client
 class ContainerError(LoopdError):
     """Podman or Docker has failed, or is not there."""
 
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 @dataclass(frozen=True)
 class ContainerClient:
@@ -79,7 +83,8 @@ class ContainerClient:
             raise ContainerError(str(error)) from None
         if done.returncode:
             lines = [line for line in done.stderr.splitlines() if line and "--help" not in line]
-            raise ContainerError(lines[-1] if lines else f"exit code {done.returncode}")
+            code = done.returncode
+            raise ContainerError(lines[-1] if lines else f"exit code {code}", code)
         return done.stdout
 
     def start_pause_process(self) -> None:
@@ -117,6 +122,7 @@ def find() -> ContainerClient:
 
 
 def forget() -> None:
+    """Have the next `find` look again, since the user may have changed something."""
     _examine.cache_clear()
 
 

@@ -55,7 +55,8 @@ sub accept_from {
     my $socket = $_[0]->accept or return;
     $socket->blocking(0);
     setsockopt $socket, Socket::IPPROTO_TCP(), Socket::TCP_NODELAY(), 1;
-    $connections{++$last_number} = {socket => $socket, number => $last_number, may_read => 1};
+    $last_number++;
+    $connections{$last_number} = {socket => $socket, number => $last_number, may_read => 1};
     send_frame('O', $last_number, $_[0]->sockport);
 }
 
