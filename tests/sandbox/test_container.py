@@ -11,6 +11,7 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -102,6 +103,15 @@ def test_a_command_gets_its_input_and_variables_and_no_rights(box, monkeypatch):
     assert ((box.work / "copy").read_bytes(), (box.work / "value").read_text()) == (data, value)
     assert (box.work / "copy").owner() == box.work.owner()
     assert (existing(), list(box.notes.iterdir())) == ([], [])
+
+
+def test_the_users_defaults_for_podman_do_not_open_the_container(box, monkeypatch):
+    settings = Path(os.environ["CONTAINERS_CONF"]).read_text()
+    opened = '[containers]\npidns = "host"\nnetns = "host"\nenv_host = true\ninit = true\n'
+    changed = files.write(box.root / "containers.conf", settings.replace("[containers]\n", opened))
+    monkeypatch.setenv("CONTAINERS_CONF", str(changed))
+    monkeypatch.setenv("TOKEN", "dummy")
+    assert box.command("echo $PPID $TOKEN $(ls /sys/class/net)") == (0, b"1 lo\n", b"")
 
 
 def test_a_hidden_path_is_also_hidden_behind_a_link(box):

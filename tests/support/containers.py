@@ -79,6 +79,7 @@ def _set_up():
         "CONTAINERS_CONF": str(root / "containers.conf"),
         "CONTAINERS_STORAGE_CONF": str(root / "storage.conf"),
         "XDG_RUNTIME_DIR": str(root / "run"),
+        "GOGC": "off",  # Podman starts sooner without its garbage collector
     }
     _closing.callback(_remove, root, env)
     _import_image(env, IMAGE, PATH, has_bin=True)

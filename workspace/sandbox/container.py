@@ -34,7 +34,7 @@ _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
 _ISOLATED = """
     --rm --interactive --pull=never --network=none --cap-drop=ALL --security-opt=no-new-privileges
     --security-opt=label=disable --log-driver=none --no-healthcheck
-    --entrypoint=/bin/sh
+    --ipc=private --init=false --entrypoint=/bin/sh
     """.split()
 _WRITABLE = "rw,exec,mode=1777"
 _TMP = Path("/tmp")
@@ -128,7 +128,9 @@ class Container(Sandbox):
 
 def _options(client: ContainerClient) -> list[str]:
     blank = [f"--env={name}=" for each in _PROXIES for name in (each, each.upper())]
-    return [*_ISOLATED, *client.as_user, *blank]
+    # The user's containers.conf may have other defaults. A remote client has no --env-host.
+    own = ["--pid=private"] * client.is_podman + ["--env-host=false"] * client.is_local
+    return [*_ISOLATED, *own, *client.as_user, *blank]
 
 
 def _trial(client: ContainerClient, image: str, folder: Path) -> str | None:

@@ -32,7 +32,8 @@ _CLIENT_HAS_FAILED = 125
 _TERM_SECONDS = 5
 _FIRST = '_newline="\n"; IFS= read -r _script && eval "$_script"'
 # Nothing inside can kill the first process, but that ends with its command.
-_WATCH_INPUT = """
+_WATCH_INPUT = f"""
+[ $$ = 1 ] || {{ echo "it has no pid namespace" >&2; exit {_CLIENT_HAS_FAILED}; }}
 (trap '' TERM INT HUP; while read -r _; do kill -s TERM -- -1; done
 while :; do kill -s KILL -- -1; done) <&3 >/dev/null 2>&1 &
 exec 3<&-
