@@ -132,8 +132,8 @@ def test_a_sandbox_that_fails_during_a_run_is_not_taken_for_a_damaged_repository
     assert project.calls() == ["implement"]
 
 
-def test_no_link_leads_loopd_out_of_the_git_directory(project, kind, outside):
-    sandboxes.turn_on(project, kind)
+def test_no_link_leads_loopd_out_of_the_git_directory(project, outside):
+    sandboxes.turn_on(project)
     project.git("update-ref", "refs/remotes/origin/main", "HEAD")
     project.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/main")
     project.git("config", "lfs.storage", str(project.root / "store"))
@@ -182,8 +182,8 @@ def test_the_objects_of_another_repository_are_not_imported(project):
     assert not project.has_object_with(PRIVATE)
 
 
-def test_no_link_leads_loopd_out_of_the_files(project, kind, outside):
-    sandboxes.turn_on(project, kind)
+def test_no_link_leads_loopd_out_of_the_files(project, outside):
+    sandboxes.turn_on(project)
     project.commit({"code/lib.py": "", "data/private.txt": "public\n", "package.json": "{}"})
     project.write({"settings/local.env": "A=1\n"})
     linked = f"rm -rf $name; ln -s {outside} $name"

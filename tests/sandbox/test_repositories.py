@@ -49,8 +49,8 @@ def test_hooks_have_the_network_and_what_setup_has_installed_and_filters_do_not(
     assert set(web.paths) == {"/pre-commit", "/commit-msg", "/pre-push"}
 
 
-def test_hooks_and_rules_in_the_users_home_folder_apply(project, kind):
-    sandboxes.turn_on(project, kind)
+def test_hooks_and_rules_in_the_users_home_folder_apply(project):
+    sandboxes.turn_on(project)
     with_remote(project)
     home = project.root / "home"
     program(home / "hooks/pre-push", "echo Not today > /dev/stderr; exit 1")
