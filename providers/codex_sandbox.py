@@ -6,6 +6,8 @@ The user's hooks, plugins and MCP servers stay outside, as their programs and th
 import os
 from pathlib import Path
 
+import dotenv
+
 from loopd.common.errors import InputError
 from loopd.providers import clouds, codex_config
 from loopd.providers.codex_config import UserConfig
@@ -24,7 +26,7 @@ _SETTINGS = {
 }
 _STAY_OUTSIDE = (
     "mcp_servers hooks notify plugins marketplaces apps otel projects model_providers sqlite_home "
-    "log_dir shell_environment_policy"
+    "log_dir"
 )
 _INSTRUCTIONS = "AGENTS.md AGENTS.override.md rules skills agents"
 _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
@@ -37,9 +39,12 @@ def needs(config: UserConfig, home: Path) -> SandboxNeeds:
     settings, provider = config.settings, config.provider
     named = (text(settings.get(key)) for key in codex_config.PATH_SETTINGS)
     keys = [provider.get("env_key"), *table(provider.get("env_http_headers")).values()]
+    names = [] if config.replaces_server else list(filter(None, map(text, keys)))
+    saved = dotenv.dotenv_values(config.home / ".env", interpolate=False) if names else {}
     own = SandboxNeeds(
-        variables=[*filter(None, map(text, keys)), "CODEX_CA_CERTIFICATE"],
-        env={"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": None},
+        variables=[*names, "CODEX_CA_CERTIFICATE"],
+        env={"CODEX_HOME": str(home), "CODEX_SQLITE_HOME": None}
+        | {name: saved[name] for name in names if name in saved},
         read=[
             *(Path(path) for path in named if path.startswith("/")),
             *named_files(config.env, ["CODEX_CA_CERTIFICATE"]),
@@ -94,6 +99,7 @@ def _file_for_the_copy(config: UserConfig, path: Path, home: Path) -> str:
 
     saved = codex_config.read(path)
     kept = {key: value for key, value in saved.items() if key not in _STAY_OUTSIDE.split()}
+    table(kept.get("shell_environment_policy")).pop("set", None)  # it may have tokens
     provider = table(saved.get("model_providers")).get(config.provider_name)
     if provider and not config.replaces_server:
         kept["model_providers"] = {config.provider_name: _with_token_file(table(provider), home)}
@@ -125,7 +131,8 @@ def _server(config: UserConfig, home: Path) -> SandboxNeeds:
             region=text(aws.get("region")),
             has_login=bool(config.adapter.api_key_env),
         )
-    return SandboxNeeds(servers=[url or "api.openai.com"])
+    # Even with a key, its list of models comes from the second.
+    return SandboxNeeds(servers=[url] if url else ["api.openai.com", "chatgpt.com"])
 
 
 def _login(config: UserConfig) -> SandboxNeeds:

@@ -20,7 +20,6 @@ from loopd.runner.doctor import run_checks, scratch_run
 from loopd.runner.doctor.learn import Offer
 from loopd.statemachine.results import Usage
 from loopd.workspace.repository import Repository
-from loopd.workspace.sandbox import landlock
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
 _STATUS_BY_PASSED = {True: "ok", False: "failed", None: "unknown"}
@@ -124,7 +123,7 @@ def compat(
     values = loader.with_flags(values, loader.Flags(engine=engine, model=model, effort=effort))
     checked = loader.validate(values, "the config")
     selection = engine_choice.selection(checked, checked.engines["default"], "reviewer")
-    if not landlock.is_available():
+    if not compat_checks.is_sandboxed(values):
         screen.warn("this system has no Landlock, so the model's shell runs with all your rights.")
 
     results = []
@@ -159,7 +158,7 @@ def compat(
                 "model": selection.model,
                 "roles": roles,
                 "tasks": tasks,
-                "confined": landlock.is_available(),
+                "confined": compat_checks.is_sandboxed(values),
             }
             | usage.model_dump(include={"tokens", "cost_usd"})
         )

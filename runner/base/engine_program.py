@@ -16,8 +16,9 @@ from loopd.workspace.sandbox import installation
 
 # The image may be built anew, so the answer does not last.
 _VALID_SECONDS = 300
+_MISSING_SECONDS = 15
 _ASKING_SECONDS = 120
-_found: dict[tuple[object, ...], tuple["ContainerProgram", float]] = {}
+_found: dict[tuple[object, ...], tuple["ContainerProgram | None", float]] = {}
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,32 @@ class ContainerProgram:
 
 def find(config: SandboxConfig, engine: Engine, role: Role) -> ContainerProgram | None:
     """Return the program, or None if neither the image's nor this machine's starts there."""
-    name, version = engine.program(role), engine.version()
-    key = (config.image, name, *(version or ()))
+    # A program whose version does not matter may not know how to print it.
+    name, version = engine.program(role), engine.minimum_version() and engine.version()
+    named = list(map(Path, [*engine.adapter.read, *engine.adapter.write]))
+    key = (config.image, name, engine.adapter.model_dump_json(), *(version or ()))
     if key in _found and time.monotonic() < _found[key][1]:
         return _found[key][0]
     sandboxing.require(config)
     for program in _candidates(engine, name):
-        asking = ["/bin/sh", "-c", 'command -v "$1" > /dev/null', "sh", program.path]
+        asking = _looking_for(program.path)
         if version:
             asking = program.command(version) if version[0] == name else version
-        printed = _output(config, program, asking)
+        printed = _output(config, asking, [*program.mounts, *named], engine.adapter.env)
         if printed is not None:
             _found[key] = replace(program, version=printed), time.monotonic() + _VALID_SECONDS
             return _found[key][0]
+    _found[key] = None, time.monotonic() + _MISSING_SECONDS
     return None
+
+
+def image_has(config: SandboxConfig, name: str) -> bool:
+    sandboxing.require(config)
+    return _output(config, _looking_for(name), [], {}) is not None
+
+
+def _looking_for(name: str) -> list[str]:
+    return ["/bin/sh", "-c", 'test -x "$(command -v "$1")"', "sh", name]
 
 
 def _candidates(engine: Engine, name: str) -> list[ContainerProgram]:
@@ -68,9 +81,11 @@ def _candidates(engine: Engine, name: str) -> list[ContainerProgram]:
     return [in_image, ContainerProgram(path, (Path(path), *installation.outside_the_system(paths)))]
 
 
-def _output(config: SandboxConfig, program: ContainerProgram, argv: list[str]) -> str | None:
-    sandbox = sandboxing.of_kind(config).allowing(read=program.mounts)
-    commands, env = sandbox.wrap([argv], Path("/"), {})
+def _output(
+    config: SandboxConfig, argv: list[str], read: list[Path], variables: dict[str, str]
+) -> str | None:
+    sandbox = sandboxing.of_kind(config).allowing(read=read)
+    commands, env = sandbox.wrap([argv], Path("/"), variables)
     try:
         done = subprocess.run(
             commands[0], env=env, input="", capture_output=True, text=True, errors="replace",

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loopd.common.errors import InputError
 from loopd.common.text import count
+from loopd.config import loader
 from loopd.config.loader import Values
-from loopd.config.schema import AgentRole
+from loopd.config.schema import AgentRole, SandboxConfig
+from loopd.runner.base import engine_program
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import scratch_run
 from loopd.statemachine import states
 from loopd.statemachine.results import Usage
 from loopd.statemachine.run import Run
-from loopd.workspace.sandbox import Access, landlock
+from loopd.workspace.sandbox import Access, installation, landlock
 
 TASK = (
     "Add the function paginate(items, size) to pages.py. It returns the items as a list of pages "
@@ -73,19 +76,45 @@ def run_sample_tasks(values: Values, observer: Observer) -> Iterator[CompatResul
 
     `values` has the engine under test as its default, and the user's adapters.
     """
-    sandboxed = landlock.is_available()
-    gate = [sys.executable, "-B", "-m", "unittest", "-q"]
-    shared = values | {
-        # The gate runs what the model wrote, so it is sandboxed as well.
-        "gate": [_read_only(gate) if sandboxed else gate],
-        "sandbox": values.get("sandbox", {}) | {"coder": "worktree" if sandboxed else "off"},
-        "timeout": "10m",
-        "max_rounds": 1,
-    }
+    shared = values | _sandbox_and_gate(values) | {"timeout": "10m", "max_rounds": 1}
     yield _try_coder(shared, observer)
     yield _try_planner(shared, observer)
     yield _try_reviewer(shared, observer, "rejects a broken change", BROKEN, should_approve=False)
     yield _try_reviewer(shared, observer, "approves a good change", GOOD, should_approve=True)
+
+
+def is_sandboxed(values: Values) -> bool:
+    """Return whether the model's shell and the gate run in a sandbox of some kind."""
+    return _kind(values) != "none" or landlock.is_available()
+
+
+def _kind(values: Values) -> str:
+    return str(values.get("sandbox", {}).get("kind", "none"))
+
+
+def _sandbox_and_gate(values: Values) -> Values:
+    """The gate runs what the model wrote, so it is sandboxed as well."""
+    sandbox, gate = values.get("sandbox", {}), [sys.executable, "-B", "-m", "unittest", "-q"]
+    if _kind(values) == "container":
+        _require_python(loader.validate(values, "the config").sandbox)
+        gate[0] = "python3"
+    elif _kind(values) == "bubblewrap":
+        python = map(str, installation.of(gate, [Path.home()]))
+        read = loader.validate(values, "the config").sandbox.read
+        sandbox = sandbox | {"read": [*read, *python]}
+    elif landlock.is_available():
+        sandbox, gate = sandbox | {"coder": "worktree"}, _read_only(gate)
+    else:
+        sandbox = sandbox | {"coder": "off"}
+    return {"sandbox": sandbox, "gate": [gate]}
+
+
+def _require_python(sandbox: SandboxConfig) -> None:
+    if not engine_program.image_has(sandbox, "python3"):
+        raise InputError(
+            f"the sample tasks are in Python, and the image {sandbox.image} has no `python3`. "
+            "Install it there, or name another image under [sandbox]."
+        )
 
 
 def _try_coder(shared: Values, observer: Observer) -> CompatResult:
@@ -105,7 +134,8 @@ def _try_reviewer(
 ) -> CompatResult:
     """Have the model review a change. A script writes it, so that only the reviewer is tested."""
     names_and_texts = [word for pair in change.items() for word in pair]
-    author = {"command": [sys.executable, "-I", "-c", _WRITE_FILES_SCRIPT, *names_and_texts]}
+    python = "python3" if _kind(shared) == "container" else sys.executable
+    author = {"command": [python, "-I", "-c", _WRITE_FILES_SCRIPT, *names_and_texts]}
     reviewing = {
         "phases": ["implement", "gate", "review"],
         "engines": shared["engines"] | {"coder": {"name": "sample-author"}},

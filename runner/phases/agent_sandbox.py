@@ -115,7 +115,7 @@ def _under_landlock(context: Context, engine: Engine, call: Call, command: Comma
     if call.role == "coder":
         read, write = [Path("/")], [call.cwd, *landlock.TERMINALS, *write]
     else:
-        words = _not_from_an_agent(context, command.argv, write)
+        words = _not_from_an_agent(context, command.argv, [])
         own = [*_installation(context, engine, words), *map(Path, engine.adapter.read)]
         read = [call.cwd, call.prompt_file, *own]
     scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}

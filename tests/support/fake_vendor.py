@@ -71,6 +71,7 @@ class VendorHandler(ModelHandler):
             return self.send_json(400, {"error": "invalid_grant"})
         token = web_token(serial=serial)
         tokens = {"access_token": token, "id_token": token, "expires_in": 3600}
+        tokens["scope"] = "user:inference user:profile"
         return self.send_json(200, tokens | {"refresh_token": f"dummy-refresh-{serial}"})
 
 

@@ -30,6 +30,9 @@ def with_engine(project, model, name, kind="bubblewrap"):
     project.configure(engines={"default": {"name": harness.name, "model": harness.model}})
     turn_on(project, kind)
     harness.leave_telemetry_on(project)
+    if name == "gemini":  # these make it start sooner
+        adapter = {"variables": ["NODE_*"], "write": [project.env["NODE_COMPILE_CACHE"]]}
+        project.configure(adapters=project.config["adapters"] | {name: adapter})
     return harness
 
 

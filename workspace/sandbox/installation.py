@@ -64,7 +64,12 @@ def _program_paths(program: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def _package_of(path: Path) -> list[Path]:
-    return [folder for folder in path.parents if folder.name == "node_modules"][-1:]
+    """Return the outermost node_modules. A global package has all that it needs in its own."""
+    for folder in reversed(path.parents):
+        if folder.name == "node_modules":
+            is_global = folder.parent.name == "lib"
+            return [folder / path.relative_to(folder).parts[0] if is_global else folder]
+    return []
 
 
 def _interpreter(program: Path) -> Path | None:

@@ -59,6 +59,8 @@ def _watch(login: LoginCopy, turn: ExitStack, ended: threading.Event) -> None:
                 login.synchronise()
             if looked > began + _TURN_SECONDS or not login.is_due():
                 turn.close()
+    with suppress(OSError):  # before the next step has its turn
+        login.synchronise()
 
 
 def _repeat(
