@@ -11,7 +11,7 @@ from support.project import approve
 
 DONE = {"text": "All done."}
 APPROVED = {"verdict": "APPROVED", "summary": "Fine.", "blocking": [], "nits": []}
-ENGINES = ["claude", "codex", "gemini", "anthropic"]
+ENGINES = ["claude", "codex", "gemini", pytest.param("anthropic", marks=pytest.mark.slow)]
 OLD_PLUGIN = """
     account = ("ACME_ACCOUNT",)
 
@@ -81,6 +81,7 @@ def test_it_plans_inside_and_doctor_reaches_it_there(project, model, name, kind)
     assert (project.repo / "task.md").read_text() == THREE
 
 
+@pytest.mark.slow
 def test_a_probe_runs_inside_and_finds_an_outage(project, model, kind):
     sandboxes.with_engine(project, model, "codex", kind)
     project.configure(retries=0)
