@@ -71,7 +71,8 @@ class Bubblewrap(Sandbox):
     def _filesystem(self, step: Path | None) -> Iterator[str]:
         access = self.access
         yield from ("--proc", "/proc", "--dev", "/dev")
-        yield from ("--bind", str(access.tmp), "/tmp") if access.tmp else ("--tmpfs", "/tmp")
+        for tmp in ("/tmp", "/var/tmp"):
+            yield from ("--bind", str(access.tmp), tmp) if access.tmp else ("--tmpfs", tmp)
         secrets = map(Path, _ROOTS_SECRETS if os.geteuid() == 0 else ())
         hiding = self.with_access(hidden=(*access.hidden, *secrets)).access
         for path, mode, target in inside.mounts(hiding, system=SYSTEM):

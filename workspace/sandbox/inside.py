@@ -66,8 +66,11 @@ def script(access: Access, commands: Commands, *, marks: bool) -> str:
     They share one sandbox, so a server that one starts is there for the next. With `marks`, it
     leaves a numbered file as it starts each, from which loopd learns which one has failed.
     """
-    links = {str(path.relative_to(Path.home())): path for path in _in_users_home(access)}
-    lines = [_link_into_home(*link) for link in (links | dict(access.home_links)).items()]
+    lines = [
+        _link_into_home(path.relative_to(Path.home()), path, replaces=path not in access.tools)
+        for path in _in_users_home(access)
+    ]
+    lines += (_link_into_home(Path(name), path) for name, path in access.home_links.items())
     for number, command in enumerate(commands):
         if marks:
             lines.append(f": > {MARKS}/{number}")
@@ -101,7 +104,11 @@ def _is_below(path: Path, folders: Iterable[Path]) -> bool:
     return not set(folders).isdisjoint(path.parents)
 
 
-def _link_into_home(name: str, path: Path) -> str:
+def _link_into_home(name: Path, path: Path, *, replaces: bool = False) -> str:
+    """Return the line that makes the link. With `replaces`, what the cache has there gives way."""
     link = HOME / name
     there, folder, target = (shlex.quote(str(each)) for each in (link, link.parent, path))
-    return f"[ -e {there} ] || {{ mkdir -p {folder} && ln -sfn {target} {there}; }} 2>/dev/null"
+    make = f"mkdir -p {folder} && ln -sfn {target} {there}"
+    if replaces:
+        return f"[ {there} -ef {target} ] || {{ rm -rf {there} && {make}; }} 2>/dev/null"
+    return f"[ -e {there} ] || {{ {make}; }} 2>/dev/null"
