@@ -176,6 +176,12 @@ def read_exit(folder: Path) -> Exit:
     return _with_each_command(folder, exit)
 
 
+def sandbox_kind(folder: Path) -> str | None:
+    """Return the kind of sandbox that a step has had, or None if no job of it is recorded."""
+    path = folder / "job.json"
+    return json.loads(path.read_bytes()).get("sandbox", HOST.kind) if path.exists() else None
+
+
 def _with_each_command(folder: Path, exit: Exit) -> Exit:
     """Return the exit with a code and a time for each command that a sandbox has started."""
     if not (exit.codes and records.has_marks(folder)):

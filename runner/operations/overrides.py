@@ -26,6 +26,9 @@ from loopd.storage.journal import user
 
 logger = get_logger(__name__)
 
+# The keys of [sandbox] that can change a gate's result, also on the base.
+_ACCESS = ("network", "ports", "env", "read", "write")
+
 
 @dataclass(frozen=True)
 class Overrides:
@@ -185,14 +188,20 @@ def _reconfigured(
     changed = _effective_flags(changes.flags, new, pipeline)
     if changes.config:
         changed["config"] = str(changes.config)
-    moved = new.workdir != old.workdir
+    moved = _place_of_commands(new) != _place_of_commands(old)
+    has_new_access = any(getattr(new.sandbox, key) != getattr(old.sandbox, key) for key in _ACCESS)
+    has_new_gate = any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates)
     return inputs, event.replace(
         changed=changed,
         config_file=loader.fingerprint(root, changes.config) if changes.config else None,
         pipeline=pipeline,
-        new_gate=moved or any(new.gate_commands(gate) != old.gate_commands(gate) for gate in gates),
+        new_gate=moved or has_new_access or has_new_gate,
         new_setup=moved or (new.setup, new.copy_) != (old.setup, old.copy_),
     )
+
+
+def _place_of_commands(config: Config) -> tuple[str | None, ...]:
+    return config.workdir, config.sandbox.kind, config.sandbox.image
 
 
 def _warn_of_ignored_flags(

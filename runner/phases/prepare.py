@@ -1,6 +1,7 @@
 """`prepare`: the workspace, its branch, the copied files and setup."""
 
 import json
+from pathlib import Path
 
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
@@ -12,7 +13,7 @@ from loopd.statemachine import guards
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
 from loopd.statemachine.results import Prepared
 from loopd.storage import run_queries
-from loopd.workspace import files, output
+from loopd.workspace import files, output, steps
 from loopd.workspace.checkout import local_files
 from loopd.workspace.steps import Exit
 
@@ -120,8 +121,21 @@ def _reuse_workspace(context: Context) -> None:
     workspace = context.workspace
     workspace.settings.restore()
     workspace.git("add", "--all")
+    if _has_changed_sandbox(context):  # what setup has made may point into the other home folder
+        made = (path for path in leftovers.of_last_setup(context) if not _is_copied(context, path))
+        workspace.set_aside(made, context.aside)
     others = set(workspace.status().ignored) - set(leftovers.of_setup(context))
     (context.step_folder / _IGNORED_BEFORE_FILE).write_text(json.dumps(sorted(others)))
+
+
+def _has_changed_sandbox(context: Context) -> bool:
+    last = context.run.last_setup
+    kind = steps.sandbox_kind(context.home.step(context.run.id, last.step)) if last else None
+    return kind not in (None, context.config.sandbox.kind)
+
+
+def _is_copied(context: Context, path: str) -> bool:
+    return any(Path(path).is_relative_to(each) for each in context.local_files)
 
 
 def _ignored_before(context: Context) -> set[str]:
