@@ -189,7 +189,7 @@ def _command_after_done(run: RunView) -> str | None:
 
 
 def _network_advice(run: RunView) -> str | None:
-    is_said = all(host in (run.detail or "") for host in run.refused_hosts)
+    is_said = all(f'"{host}"' in (run.detail or "") for host in run.refused_hosts)
     return None if is_said else network_advice(run.refused_hosts)
 
 

@@ -1,6 +1,7 @@
 """Adds to a step's event what its sandbox has refused, and stops a run that a refusal holds up."""
 
 import re
+from collections.abc import Iterable
 
 from loopd.common.text import listing, network_advice
 from loopd.runner.base.context import Context
@@ -15,6 +16,8 @@ from loopd.workspace.steps import Exit
 
 _MOST_HOSTS = 20
 _OWN_NOTICE = re.compile(r"^loopd: the sandbox has refused .*\n?", re.MULTILINE)
+_ENTRY_IN_A_NOTICE = re.compile(r'add "([^"]+)" to `network`')
+_HOW_TO_RESUME = "Then resume with --config loopd.toml."
 _ABOUT_THE_NETWORK = re.compile(
     r"proxy|tunnel|\b403\b|forbidden|network|download|fetch|connect|resolv|unreachable|refused",
     re.IGNORECASE,
@@ -25,25 +28,49 @@ def amended(context: Context, event: StepEnded, exit: Exit) -> StepEnded:
     """Return the event with the refused hosts, or a failure if they have made a check red."""
     if exit.sandbox_failed:
         return event.as_failure(_cannot_start(context), transient=True)
+    return _after_hook(context, _after_step(context, event, exit))
+
+
+def _after_step(context: Context, event: StepEnded, exit: Exit) -> StepEnded:
     refused = [each for each in records.connections(context.step_folder) if not each.is_allowed]
     if not refused:
         return event
     hosts = _entries(refused)
     event = event.replace(refused_hosts=hosts, hosts_are_unneeded=_is_green(event))
     if isinstance(event, StepFailed):
-        detail = f"{event.stop.detail}\n{network_advice(hosts)}"
+        detail = f"{event.stop.detail}\n{network_advice(hosts)}\n{_HOW_TO_RESUME}"
         return event.replace(stop=event.stop.replace(detail=detail))
     red = _red_result(event)
     causes = _causes(context, refused, exit) if red else ()
     if not (red and causes):
         return event
     reason: StopReason = "setup_failed" if context.run.kind == "prepare" else "gate_failed"
+    return event.as_failure(_held_up(reason, red.failure, causes))
+
+
+def _after_hook(context: Context, event: StepEnded) -> StepEnded:
+    """Do the same for a hook that has rejected the commit. Only its output names the hosts."""
+    result = event.result if isinstance(event, events.PhaseCompleted) else None
+    said = (result.refusal or "") if isinstance(result, results.Coded) else ""
+    notices = "".join(_OWN_NOTICE.findall(said))
+    hosts = tuple(dict.fromkeys(_ENTRY_IN_A_NOTICE.findall(notices)))[:_MOST_HOSTS]
+    if not hosts:
+        return event
+    event = event.replace(refused_hosts=tuple(dict.fromkeys((*event.refused_hosts, *hosts))))
+    causes = tuple(host for host in hosts if host not in context.run.unneeded_hosts)
+    if not (causes and _is_about_the_network(_OWN_NOTICE.sub("", said), hosts)):
+        return event
+    return event.as_failure(_held_up("git_failed", "a git hook has rejected the commit", causes))
+
+
+def _held_up(reason: StopReason, failure: str, hosts: tuple[str, ...]) -> Stop:
     detail = (
-        f"{red.failure}, after it could not reach {listing(causes)}. No coder can fix that.\n"
-        f"{network_advice(causes)}\n"
-        "If that is not why it has failed, tell the coder what to fix with --message."
+        f"{failure}, after it could not reach {listing(hosts)}. No coder can fix that.\n"
+        f"{network_advice(hosts)}\n"
+        f"{_HOW_TO_RESUME} If that is not why it has failed, tell the coder what to fix with "
+        "--message."
     )
-    return event.as_failure(Stop(reason=reason, detail=detail))
+    return Stop(reason=reason, detail=detail)
 
 
 def _cannot_start(context: Context) -> Stop:
@@ -85,5 +112,9 @@ def _causes(context: Context, refused: list[Connection], exit: Exit) -> tuple[st
     during = [each for each in refused if each.time_ns >= began[0]]
     hosts = tuple(host for host in _entries(during) if host not in context.run.unneeded_hosts)
     printed = _OWN_NOTICE.sub("", output.excerpt(folder, head=0, tail=200)).strip()
-    is_named = any(each.host in printed for each in during)
-    return hosts if not printed or is_named or _ABOUT_THE_NETWORK.search(printed) else ()
+    is_likely = not printed or _is_about_the_network(printed, [each.host for each in during])
+    return hosts if is_likely else ()
+
+
+def _is_about_the_network(printed: str, hosts: Iterable[str]) -> bool:
+    return any(host in printed for host in hosts) or bool(_ABOUT_THE_NETWORK.search(printed))

@@ -57,3 +57,25 @@ def test_a_refusal_that_is_not_the_cause_is_told_to_the_coder(project):
     assert project.run()["refused_hosts"] == ["telemetry.invalid"]
     assert 'network = ["telemetry.invalid"]' in project.prompt("address")
     assert 'network = ["telemetry.invalid"]' in project.loopd("status", "job").out
+
+
+def test_a_commit_hook_that_fails_for_a_refused_host_blocks_and_pays_no_coder(project):
+    with sandboxes.server("127.0.0.2") as web:
+        sandboxes.turn_on(project)
+        project.configure(phases=["implement", "gate", "address"], clean_check=False)
+        project.hook("pre-commit", get(web.url, "-S"))
+        run = project.run(code=3)
+        assert (run["reason"], project.calls()) == ("git_failed", ["implement"])
+        assert run["refused_hosts"] == ["127.0.0.2"]
+        assert 'network = ["127.0.0.2"]\nThen resume with --config' in run["detail"]
+        sandboxes.change(project, network=["127.0.0.2"])
+        project.resume("--config", "loopd.toml")
+    assert project.show("app.txt") == "two"
+
+
+def test_status_has_the_line_to_add_even_if_the_gates_command_names_the_host(project):
+    sandboxes.turn_on(project)
+    gate = f"{get('http://telemetry.invalid')}; echo It is not three; false"
+    project.configure(phases=["implement", "gate"], gate=[gate])
+    project.run(code=3)
+    assert 'network = ["telemetry.invalid"]' in project.loopd("status", "job").out
