@@ -99,9 +99,12 @@ def _linking(home: Path, names: Sequence[str]) -> list[str]:
 
     Setup and the gates have the same `$HOME`, but for them the links lead nowhere.
     """
-    lines = []
+    lines: list[str] = []
     for name in names:
-        link, folder = (f'"$HOME"/{shlex.quote(str(each))}' for each in (name, Path(name).parent))
+        paths = (name, *Path(name).parents)
+        link, folder, *_ = in_home = [f'"$HOME"/{shlex.quote(str(each))}' for each in paths]
+        # A folder on the way may be a link to the user's own, from `read` or `write`.
+        lines += (f"{{ [ ! -L {each} ] || rm {each}; }} &&" for each in reversed(in_home[1:-1]))
         target = shlex.quote(str(home / name))
         lines.append(f"mkdir -p {folder} && rm -rf {link} && ln -s {target} {link} &&")
     return ["/bin/sh", "-c", " ".join([*lines, 'exec "$@"']), "sh"] if lines else []

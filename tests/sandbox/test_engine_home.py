@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from loopd.providers.engine import SandboxNeeds
 from loopd.providers.logins import ClaudeLogin, CodexLogin
 from loopd.runner.base import engine_home
 from loopd.runner.base.engine_home import EngineHome
+from loopd.runner.phases.agent_sandbox import _linking
 from support.fake_vendor import claude_login, codex_login
 
 LATER = 7200
@@ -148,3 +150,15 @@ def test_a_login_in_the_keychain_is_copied_and_renewed_there(tmp_path, monkeypat
     step.leave(renewed)
     step.home.clear()
     assert (json.loads(item.read_text()), step.saved()) == (renewed, {})
+
+
+def test_linking_an_engines_files_spares_a_folder_that_the_user_has_listed(tmp_path):
+    users, home = tmp_path / "user/.tool", tmp_path / "home"
+    for folder in (users, home):
+        folder.mkdir(parents=True)
+    (users / "settings").write_text("mine")
+    (home / ".tool").symlink_to(users)
+    command = [*_linking(tmp_path / "engine", [".tool/settings"]), "true"]
+    subprocess.run(command, env={"HOME": str(home), "PATH": os.defpath}, check=True)
+    assert (home / ".tool/settings").readlink() == tmp_path / "engine/.tool/settings"
+    assert (users / "settings").read_text() == "mine"
