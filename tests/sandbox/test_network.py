@@ -79,3 +79,19 @@ def test_status_has_the_line_to_add_even_if_the_gates_command_names_the_host(pro
     project.configure(phases=["implement", "gate"], gate=[gate])
     project.run(code=3)
     assert 'network = ["telemetry.invalid"]' in project.loopd("status", "job").out
+
+
+def test_a_client_that_keeps_connections_alive_loses_no_request(project):
+    client = """import http.client, os, sys
+proxy = http.client.HTTPConnection(os.environ["HTTP_PROXY"].removeprefix("http://"))
+for name in "abc":
+    proxy.request("GET", f"{sys.argv[1]}/{name}")
+    assert proxy.getresponse().read() == b"served\\n"
+"""
+    with sandboxes.server("127.0.0.2") as web:
+        web.RequestHandlerClass.protocol_version = "HTTP/1.1"
+        sandboxes.turn_on(project, network=["127.0.0.2"])
+        gate = [["python3", "-c", client, web.url]]
+        project.configure(phases=["implement", "gate"], gate=gate, clean_check=False)
+        project.run()
+    assert web.paths == ["/a", "/b", "/c"]

@@ -48,6 +48,7 @@ def server(address="127.0.0.1"):
         def do_GET(self):
             web.paths.append(self.path)
             self.send_response(200)
+            self.send_header("Content-Length", "7")
             self.end_headers()
             self.wfile.write(b"served\n")
 

@@ -47,14 +47,15 @@ class Proxy:
 
     def _serve_one(self, client: socket.socket, port: int) -> None:
         with client, suppress(OSError):
-            server = self._open(client) if port == self._port else self._connect("localhost", port)
-            if server:
-                with server:
+            if port == self._port:
+                self._serve_request(client)
+            else:
+                with self._connect("localhost", port) as server:
                     _exchange(client, server)
         self._room.release()
 
-    def _open(self, client: socket.socket) -> socket.socket | None:
-        """Read a request, and return the connection for it, or answer with why there is none."""
+    def _serve_request(self, client: socket.socket) -> None:
+        """Read a request and pass it on, or answer with why that cannot be done."""
         head, body = _read_head(client)
         request, *headers = head.split(b"\r\n")
         method, target, version = [*request.decode("latin-1").split(" "), "", ""][:3]
@@ -64,27 +65,26 @@ class Proxy:
         port = port or (443 if is_tunnel else 80)
         if not (rules.is_valid(host) and port < 65536 and (is_tunnel or target[:7] == "http://")):
             _answer(client, "400 Bad Request", "loopd: this is the sandbox's proxy.")
-            return None
+            return
         users_proxy = upstream.for_host(host, secure=is_tunnel)
         try:
             server = self._connect(host, port, users_proxy)
         except Refused as refused:
             _answer(client, "403 Forbidden", self._refuse(host, port, refused.address))
-            return None
+            return
         except OSError as error:
             _answer(client, "502 Bad Gateway", f"loopd: {host} does not answer: {error}")
-            return None
-        if is_tunnel:
-            client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            server.sendall(body)
-        else:
-            # One request for each connection, since the next may be for another host.
-            kept = [each for each in headers if not each.lower().startswith(_ONLY_FOR_THE_PROXY)]
-            is_upgrade = any(each.lower().startswith(b"upgrade:") for each in kept)
-            kept.append(b"Connection: upgrade" if is_upgrade else b"Connection: close")
-            first = f"{method} /{path} {version}".encode("latin-1")
-            server.sendall(b"\r\n".join([first, *kept, b"", body]))
-        return server
+            return
+        with server:
+            if is_tunnel:
+                client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                server.sendall(body)
+            else:
+                # One request for each connection, since the next may be for another host.
+                is_upgrade = any(each.lower().startswith(b"upgrade:") for each in headers)
+                first = f"{method} /{path} {version}".encode("latin-1")
+                server.sendall(_head(first, headers, b"upgrade" if is_upgrade else b"close") + body)
+            _exchange(client, server, is_one_request=not is_tunnel)
 
     def _connect(
         self, host: str, port: int, users_proxy: upstream.UsersProxy | None = None
@@ -128,10 +128,14 @@ class Proxy:
         return is_new
 
 
-def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
-    data = b""
+def _head(first: bytes, headers: list[bytes], connection: bytes) -> bytes:
+    kept = (each for each in headers if not each.lower().startswith(_ONLY_FOR_THE_PROXY))
+    return b"\r\n".join([first, *kept, b"Connection: " + connection, b"", b""])
+
+
+def _read_head(source: socket.socket, data: bytes = b"") -> tuple[bytes, bytes]:
     while b"\r\n\r\n" not in data:
-        more = client.recv(8192)
+        more = source.recv(8192)
         if not more or len(data) > _LONGEST_HEAD:
             raise ConnectionError
         data += more
@@ -152,7 +156,7 @@ def _connect_to(addresses: list[str], port: int) -> socket.socket:
     return socket.create_connection((addresses[-1], port), _CONNECT_SECONDS)
 
 
-def _exchange(client: socket.socket, server: socket.socket) -> None:
+def _exchange(client: socket.socket, server: socket.socket, is_one_request: bool = False) -> None:
     """Copy both ways until both sides have closed."""
     server.settimeout(None)
     for each in (client, server):
@@ -161,12 +165,24 @@ def _exchange(client: socket.socket, server: socket.socket) -> None:
     sending = threading.Thread(target=_copy, args=(client, server), daemon=True)
     with suppress(RuntimeError):
         sending.start()
-        _copy(server, client)
+        _copy(server, client, is_response=is_one_request)
         sending.join()
 
 
-def _copy(source: socket.socket, target: socket.socket) -> None:
+def _copy_response_head(server: socket.socket, client: socket.socket) -> None:
+    """Tell the client that the connection ends. Otherwise its next request on it would be lost."""
+    head, rest = _read_head(server)
+    while head[9:12] in (b"100", b"102", b"103"):  # the real response follows
+        client.sendall(head + b"\r\n\r\n")
+        head, rest = _read_head(server, rest)
+    status, *headers = head.split(b"\r\n")
+    client.sendall(_head(status, headers, b"upgrade" if head[9:12] == b"101" else b"close") + rest)
+
+
+def _copy(source: socket.socket, target: socket.socket, is_response: bool = False) -> None:
     try:
+        if is_response:
+            _copy_response_head(source, target)
         while data := source.recv(1 << 16):
             target.sendall(data)
         target.shutdown(socket.SHUT_WR)
