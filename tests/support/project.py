@@ -75,11 +75,15 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
-def has_variable(pid, name, value):
+def belongs_to(pid, home):
+    """Return whether a process has this LOOPD_HOME, or is in the sandbox of a step in it."""
     if sys.platform != "linux":
-        return psutil.Process(pid).environ().get(name) == value
+        return psutil.Process(pid).environ().get("LOOPD_HOME") == str(home)
     with io.FileIO(f"/proc/{pid}/environ") as file:  # several times as fast as psutil
-        return os.fsencode(f"{name}={value}") in file.readall().split(b"\0")
+        variables = b"\0" + file.readall()
+    is_sandboxed = b"\0HOME=/run/loopd/home\0" in variables
+    wanted = f"\0PWD={home}/" if is_sandboxed else f"\0LOOPD_HOME={home}\0"
+    return os.fsencode(wanted) in variables
 
 
 @cache
@@ -309,12 +313,12 @@ class Project:
             return database.execute(statement, values).fetchall()
 
     def processes(self):
-        """Return this project's running processes. All but the forks show its LOOPD_HOME."""
+        """Return this project's running processes."""
         own = {process.pid for process in self.started if process.poll() is None}
         found = []
         for pid in set(psutil.pids()) - {os.getpid()}:
             with suppress(psutil.Error, OSError):
-                if pid in own or has_variable(pid, "LOOPD_HOME", str(self.home)):
+                if pid in own or belongs_to(pid, self.home):
                     found.append(psutil.Process(pid))
         return found
 
