@@ -17,19 +17,18 @@ from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
-from loopd.runner.driver import decision, handoff, step_outcome, work_item
+from loopd.runner.driver import decision, failures, handoff, step_outcome, work_item
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery, screening
+from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery
 from loopd.runner.outages import diagnosis, needs, probing
-from loopd.runner.outages.diagnosis import Diagnosis, OutageError
+from loopd.runner.outages.diagnosis import Diagnosis
 from loopd.runner.phases import PHASES
 from loopd.statemachine import events
-from loopd.statemachine.events import Event, Stop
-from loopd.statemachine.kinds import StopReason
+from loopd.statemachine.events import Event
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
@@ -40,14 +39,11 @@ from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 from loopd.workspace import files, processes
 from loopd.workspace.git import GitError, GitStopped
-from loopd.workspace.sandbox import SandboxUnavailable
 
 _log = get_logger(__name__)
 
 DRIVER = "driver"
 SCHEDULER = "scheduler"
-# The errors that an outage can cause.
-_FAILURES = (GitError, InputError, OutageError, OSError, ImportError, RuntimeError, MemoryError)
 
 
 class Driver:
@@ -116,7 +112,7 @@ class Driver:
                 name = decision.describe(action)
                 _log.debug("run %s in %s: %s", self.run.id, self.run.state, name)
                 self._perform(action)
-        except _FAILURES as error:
+        except failures.EXPECTED as error:
             self._handle(error, may_retry=may_retry)
 
     def _probe_outages(self) -> dict[str, Outage]:
@@ -270,14 +266,7 @@ class Driver:
         if request:
             self._honour(request, work)
             return
-        # An InputError means that the engine has gone since the run began.
-        reason: StopReason = "git_failed" if isinstance(error, GitError) else "engine_failed"
-        if isinstance(error, screening.UnsafeCommit):
-            reason = "unsafe_commit"
-        elif isinstance(error, SandboxUnavailable):
-            reason = "sandbox_failed"
-        stop = Stop(reason=reason, detail=str(error))
-        self._record(events.RunBlocked(stop=stop, work=work))
+        self._record(events.RunBlocked(stop=failures.stop_for(error), work=work))
 
     def _save_work_of_open_step(self) -> Work | None:
         """Return the coder's work so far. What cannot be pushed stays out of the journal."""
