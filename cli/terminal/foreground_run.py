@@ -132,7 +132,8 @@ def _sandbox(config: SandboxConfig) -> str | None:
     if config.kind == "none":
         return None
     kind = f"a container of {config.image}" if config.kind == "container" else config.kind
-    allowed = [*config.network, *(f"the port {port}" for port in config.ports)]
+    hosts = ["any host"] if "all" in config.network else config.network
+    allowed = [*hosts, *(f"the port {port}" for port in config.ports)]
     return f"{kind}, with {listing(allowed, 20) if allowed else 'no network but the engines'}"
 
 

@@ -95,3 +95,13 @@ for name in "abc":
         project.configure(phases=["implement", "gate"], gate=gate, clean_check=False)
         project.run()
     assert web.paths == ["/a", "/b", "/c"]
+
+
+def test_with_the_network_open_a_gate_whose_folder_is_gone_names_that_folder(project):
+    sandboxes.turn_on(project, network="all")
+    project.commit({"sub/file.txt": "one\n"})
+    project.configure(phases=["implement", "gate"], workdir="sub")
+    project.script(implement='cd "$(git rev-parse --show-toplevel)" && rm -r sub')
+    said = project.loopd("run", "-t", "Remove it", "-y", code=3).text
+    assert "bubblewrap, with any host" in said
+    assert "cannot start in " in said and "/sub: No such file" in said

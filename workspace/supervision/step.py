@@ -273,4 +273,6 @@ class Supervisor:
 
 
 def _cannot_start(argv: list[str], error: OSError) -> str:
-    return f"cannot start {argv[0]}: {error.strerror}"
+    is_about_folder = error.filename not in (None, argv[0])
+    what = f"in {error.filename}" if is_about_folder else argv[0]
+    return f"cannot start {what}: {error.strerror}"
