@@ -25,7 +25,7 @@ from loopd.runner.operations.create import RunDraft, RunRequest, draft_run
 from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.scheduler.notifications import delivery
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.states import STATUSES
 from loopd.storage import chain, reserve, run_queries, stop_requests
 from loopd.storage.database import Database

@@ -22,7 +22,7 @@ from loopd.common.text import nearest
 from loopd.config import engine_flags, presets, schema, subprojects
 from loopd.config.schema import Config
 from loopd.providers.engine import Adapter, Rates
-from loopd.statemachine.events import ConfigFile
+from loopd.statemachine.event_parts import ConfigFile
 from loopd.statemachine.records import storable
 from loopd.workspace import textfile
 

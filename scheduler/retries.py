@@ -15,7 +15,8 @@ from loopd.runner.operations import resume
 from loopd.runner.outages import probing, resources
 from loopd.runner.outages.diagnosis import OutageError
 from loopd.scheduler.errors import report_error
-from loopd.statemachine.events import RunBlocked, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import RunBlocked
 from loopd.statemachine.records import storable
 from loopd.statemachine.table import InvalidTransition
 from loopd.storage import outages, run_queries

@@ -8,7 +8,8 @@ from loopd.config.pipelines import ROLES
 from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import resume
-from loopd.statemachine.events import Entry, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries
 from loopd.storage.journal import Journal

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
-from loopd.statemachine.events import RoundLimitHit, RunBlocked, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import RoundLimitHit, RunBlocked
 from loopd.statemachine.kinds import CODER_KINDS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.results import Withheld
 from loopd.statemachine.run import Run

@@ -1,6 +1,7 @@
 """The events of merging into a run's branch. Each docstring's first line goes into the manual."""
 
-from loopd.statemachine.events import Event, RunBase, StepEnded
+from loopd.statemachine.event_parts import RunBase
+from loopd.statemachine.events import Event, StepEnded
 from loopd.statemachine.integration import Integration, Repair
 from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.merges import Addition, Incoming

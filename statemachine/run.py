@@ -1,7 +1,8 @@
 """A run's state. Only the fold makes one."""
 
 from loopd.common.urls import is_url
-from loopd.statemachine.events import ConfigFile, QueueEntry, RunCreated, StepStarted, Stop
+from loopd.statemachine.event_parts import ConfigFile, QueueEntry, Stop
+from loopd.statemachine.events import RunCreated, StepStarted
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress

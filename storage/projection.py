@@ -12,7 +12,7 @@ from sqlalchemy import select, update
 
 from loopd.common.text import one_line
 from loopd.statemachine import findings
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.run import Run
 from loopd.storage.database import Database
 from loopd.storage.tables import runs

@@ -12,7 +12,7 @@ from loopd.common.errors import InputError
 from loopd.config import presets
 from loopd.config.loader import Flags
 from loopd.runner.operations import create
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace import textfile

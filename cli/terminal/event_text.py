@@ -5,6 +5,7 @@ from pathlib import PurePath
 from loopd.cli.terminal import merge_text
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.merge_events import (
@@ -44,7 +45,7 @@ def _describe_other(event: Event) -> str:
             )
         case events.SetupOutdated():
             return f"setup runs again, since {event.detail}"
-        case events.RunStarted(new_base=events.RunBase() as new_base):
+        case events.RunStarted(new_base=RunBase() as new_base):
             start = f"from {new_base.base_branch} at {new_base.base[:10]}"
             return "; ".join(filter(None, (start, event.warning)))
         case events.RunBlocked() | events.RunDeferred():

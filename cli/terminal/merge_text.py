@@ -1,7 +1,7 @@
 """Describes the events of merging in a few words."""
 
 from loopd.common.text import listing
-from loopd.statemachine.events import RunBase
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.integration import Repair
 from loopd.statemachine.merge_events import AgentDenied, BranchFetched, BranchMerged, CulpritFound
 

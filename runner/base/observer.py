@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from loopd.statemachine.events import Entry, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.run import Run

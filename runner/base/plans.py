@@ -9,7 +9,8 @@ from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, findings
-from loopd.statemachine.events import Event, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Event
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.plans.parser import InvalidPlan, Problem, parse_plan

@@ -5,7 +5,8 @@ from typing import Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.statemachine import bisection, events, merge_guards
-from loopd.statemachine.events import Event, StepStarted, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Event, StepStarted
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.merge_events import AgentDenied, CulpritFound

@@ -11,7 +11,8 @@ from loopd.runner.driver.control import Control
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.git import rebase, setup_state
 from loopd.runner.outages import needs
-from loopd.statemachine.events import Event, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Event
 from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopd.common.text import file_size
 from loopd.runner.base.context import Context
 from loopd.runner.git.paths import printable
-from loopd.statemachine.events import Stop
+from loopd.statemachine.event_parts import Stop
 from loopd.workspace.steps import LimitBreach
 
 

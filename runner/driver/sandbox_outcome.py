@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from loopd.common.text import listing, network_advice
 from loopd.runner.base.context import Context
 from loopd.statemachine import events, results
-from loopd.statemachine.events import StepEnded, StepFailed, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import StepEnded, StepFailed
 from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.merge_events import CommitProbed
 from loopd.workspace import output

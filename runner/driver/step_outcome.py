@@ -4,12 +4,12 @@ from loopd.runner.base.context import Context
 from loopd.runner.driver import resource_limit, sandbox_outcome
 from loopd.runner.git import changes
 from loopd.runner.phases import PHASES, agent_step
+from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
     StepEnded,
     StepFailed,
     StepInterrupted,
     StepStarted,
-    Stop,
     WorktreeLost,
 )
 from loopd.workspace import steps

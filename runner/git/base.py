@@ -12,7 +12,8 @@ from loopd.queries import branch_status
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
 from loopd.runner.git import conflicts
-from loopd.statemachine.events import RunBase, RunStarted
+from loopd.statemachine.event_parts import RunBase
+from loopd.statemachine.events import RunStarted
 from loopd.statemachine.merges import Incoming
 from loopd.storage import run_queries
 from loopd.storage.rows import RunRow

@@ -14,7 +14,7 @@ from loopd.runner.merges import involved, reuse
 from loopd.runner.merges.builder import Builder
 from loopd.runner.merges.members import Members
 from loopd.statemachine import merge_guards
-from loopd.statemachine.events import RunBase
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.integration import Member
 from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.merges import Addition, Incoming

@@ -12,7 +12,7 @@ from loopd.queries import branch_status, run_view
 from loopd.runner.base import other_runs
 from loopd.runner.base.context import Context
 from loopd.runner.git import base
-from loopd.statemachine.events import RunBase
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.integration import Integration, Member
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, DONE

@@ -6,7 +6,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import base
 from loopd.runner.merges.builder import Builder
 from loopd.runner.merges.integration import IntegrationStep
-from loopd.statemachine.events import RunBase
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.integration import Member
 from loopd.workspace import merging
 

@@ -32,7 +32,8 @@ from loopd.runner.driver import work_item
 from loopd.runner.git import publish
 from loopd.runner.operations import naming, preflight
 from loopd.runner.phases import agent_step
-from loopd.statemachine.events import QueueEntry, RunCreated
+from loopd.statemachine.event_parts import QueueEntry
+from loopd.statemachine.events import RunCreated
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product

@@ -7,7 +7,7 @@ from loopd.runner.driver import handoff
 from loopd.runner.operations import create, naming, overrides
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
-from loopd.statemachine.events import Origin, QueueEntry
+from loopd.statemachine.event_parts import Origin, QueueEntry
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.run import Run
 from loopd.storage import chain, run_queries

@@ -15,7 +15,7 @@ from loopd.runner.merges import preview
 from loopd.runner.merges.members import builds_on
 from loopd.runner.operations import create
 from loopd.runner.operations.create import RunDraft, RunRequest
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.integration import Integration, Member
 from loopd.statemachine.states import DONE

@@ -17,7 +17,8 @@ from loopd.runner.operations import overrides
 from loopd.runner.operations.overrides import Overrides
 from loopd.runner.outages import needs
 from loopd.statemachine import states
-from loopd.statemachine.events import Event, QueueEntry, RunResumed, Stop
+from loopd.statemachine.event_parts import QueueEntry, Stop
+from loopd.statemachine.events import Event, RunResumed
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run

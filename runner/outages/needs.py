@@ -10,7 +10,8 @@ from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.outages import resources
-from loopd.statemachine.events import RunBlocked, RunDeferred, RunResumed, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import RunBlocked, RunDeferred, RunResumed
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable
 from loopd.statemachine.states import PAUSED

@@ -17,7 +17,8 @@ from loopd.runner.phases import agent_sandbox
 from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine import verdict
-from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop, UsageLimitHit
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, UsageLimitHit
 from loopd.statemachine.kinds import READER_KINDS
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable

@@ -60,9 +60,11 @@ def result(context: Context, commit: str, exit: Exit) -> Gated:
 
 
 def inputs(context: Context, tree: str) -> str:
-    """Return a digest of all that the result depends on: the tree, commands and `copy` files."""
+    """Return a digest of all that the result depends on: tree, commands, copies and sandbox."""
     copied = local_files.digest(context.copied, context.repository.root)
     parts = [tree, _project_commands(context), context.config.workdir, copied]
+    if context.sandbox.is_on:
+        parts.append(context.config.sandbox.model_dump_json())
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 

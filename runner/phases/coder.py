@@ -11,13 +11,13 @@ from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step
 from loopd.runner.prompts import exchange
 from loopd.statemachine import guards
+from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
     PhaseCompleted,
     QuestionAsked,
     StepEnded,
     StepFailed,
     StepInterrupted,
-    Stop,
 )
 from loopd.statemachine.results import Coded, Proposal, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT

@@ -10,7 +10,8 @@ from loopd.runner.base import plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange
-from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import PhaseCompleted, QuestionAsked, StepEnded
 from loopd.statemachine.records import storable
 from loopd.statemachine.results import Planned
 from loopd.statemachine.verdict import unfenced

@@ -10,7 +10,8 @@ from loopd.runner.git import changes, leftovers, publish
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import check_result
 from loopd.statemachine import guards
-from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted
 from loopd.statemachine.results import Prepared
 from loopd.storage import run_queries
 from loopd.workspace import files, output, steps

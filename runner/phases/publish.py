@@ -6,7 +6,8 @@ from loopd.runner.git import changes, publish, screening, squash
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
 from loopd.statemachine import guards
-from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed
 from loopd.statemachine.kinds import StopReason
 from loopd.statemachine.results import Delivered, Work
 from loopd.statemachine.table import next_state

@@ -7,7 +7,8 @@ from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import changes
 from loopd.runner.phases import agent_step
 from loopd.runner.prompts.render import Prompt
-from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted
 from loopd.workspace import files
 from loopd.workspace.export import Export
 from loopd.workspace.steps import Exit

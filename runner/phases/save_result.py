@@ -7,7 +7,8 @@ from loopd.common.front_matter import without_front_matter
 from loopd.runner.base import plan_text, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.prompts import pull_request
-from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted
 from loopd.statemachine.results import Delivered
 from loopd.workspace import files
 from loopd.workspace.steps import Exit

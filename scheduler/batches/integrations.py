@@ -12,7 +12,7 @@ from loopd.config.loader import Flags
 from loopd.queries import branch_status
 from loopd.runner.operations import integrate, naming
 from loopd.runner.operations.create import RunDraft, RunRequest
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.integration import Member
 from loopd.storage import run_queries
 from loopd.storage.batches import Batch

@@ -20,7 +20,7 @@ from loopd.scheduler.batches import integrations, parse
 from loopd.scheduler.batches.integrations import PlannedMember
 from loopd.scheduler.batches.parse import Task
 from loopd.statemachine import states
-from loopd.statemachine.events import QueueEntry
+from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.records import storable
 from loopd.storage import batches
 from loopd.storage.batches import Batch, LatestRun

@@ -5,7 +5,8 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 """
 
 from loopd.statemachine import events, findings, results
-from loopd.statemachine.events import Entry, Event, Stop
+from loopd.statemachine.event_parts import RunBase, Stop
+from loopd.statemachine.events import Entry, Event
 from loopd.statemachine.fold import bases, checks, merges, stages, work
 from loopd.statemachine.fold.resume import resumed
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
@@ -95,7 +96,7 @@ def _apply_other(run: Run, event: Event) -> Run:
 
 def _started_or_stopped(run: Run, event: Event) -> Run:
     match event:
-        case events.RunStarted(new_base=events.RunBase() as new_base):
+        case events.RunStarted(new_base=RunBase() as new_base):
             return bases.first(run, new_base, event.to_merge)
         case events.RunCleaned():
             kept = run.description if run.pipeline.product == "plan" else None

@@ -1,12 +1,13 @@
 """The fold's part for a run's base: the one that it starts with, and each later one."""
 
 from loopd.statemachine import events
+from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.merges import Incoming
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
 
 
-def first(run: Run, new_base: events.RunBase, parents: tuple[Incoming, ...]) -> Run:
+def first(run: Run, new_base: RunBase, parents: tuple[Incoming, ...]) -> Run:
     """Return a queued run with the base that it gets when it starts."""
     active_plan = run.progress.active_plan
     progress = run.progress.replace(
@@ -49,7 +50,7 @@ def rebased(run: Run, event: events.BranchMoved) -> Run:
     )
 
 
-def moved(run: Run, new_base: events.RunBase | None) -> Run:
+def moved(run: Run, new_base: RunBase | None) -> Run:
     """Return the run with a base that its branch has taken in."""
     if new_base is None:
         return run

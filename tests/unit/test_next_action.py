@@ -8,7 +8,7 @@ from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.runner.driver import decision
 from loopd.statemachine import events
-from loopd.statemachine.events import Stop
+from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.pipeline import Budget, FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan

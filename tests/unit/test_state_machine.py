@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.statemachine import events, guards, table
-from loopd.statemachine.events import Entry, Stop
+from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events import Entry
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import FrozenInputs

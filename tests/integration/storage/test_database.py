@@ -24,6 +24,7 @@ from loopd.common.redaction import Secrets
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.statemachine import events
+from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.storage import chain, database, run_queries, tables
 from loopd.storage.database import Database
@@ -170,7 +171,7 @@ def test_the_database_itself_refuses_to_change_the_journal(project, db, change):
 def test_runs_are_found_by_a_prefix_and_store_any_text(db):
     for run_id in ("abzz0000", "b0000000"):
         with create(db, run_id) as journal:
-            stop = events.Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
+            stop = Stop(reason="fault", detail="a NUL \0, 100% ? and 🙂")
             journal.append(events.RunBlocked(stop=stop), "blocked", "mod\0el", Secrets())
     assert run_queries.find(db.home, "ab").detail.endswith("100% ? and 🙂")
     with Journal.claim(db, "abzz0000") as journal:

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from loopd.statemachine import fold
-from loopd.statemachine.events import Stop
+from loopd.statemachine.event_parts import Stop
 from loopd.storage import chain, projection
 from loopd.storage.database import Database
 from loopd.storage.home import Home
