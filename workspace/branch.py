@@ -97,7 +97,9 @@ class Branch:
         here, tip, expected = status.head, theirs.tip, theirs.held_at or known
         git = self.workspace.git
         if tip is None or tip == expected:
-            if here == known and (theirs.held_at or tip is None):
+            if here == known and tip is None:
+                self.create(known)
+            elif here == known and theirs.held_at:
                 self.advance(known, known)
             return status
         check(tip)

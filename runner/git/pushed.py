@@ -18,8 +18,10 @@ def fetch(context: Context) -> str | None:
     branch = run.created.branch
     if not (_may_be_there(context) and remotes.exists(git, remote)):
         return None
-    fetched = remotes.fetch(git, remote, branch, context.workspace.ref("pushed"))
     known = run.remote_tips.get(branch)
+    if remotes.tips(git, remote, branch).get(branch) in (None, known):
+        return None
+    fetched = remotes.fetch(git, remote, branch, context.workspace.ref("pushed"))
     if fetched is None or fetched[1] == known:
         return None
     shared = git.ask("merge-base", fetched[1], run.progress.head)
