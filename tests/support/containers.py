@@ -21,7 +21,8 @@ from support.project import wait_until
 
 IMAGE = "localhost/loopd-test"
 AGENTS = (Path(__file__).parents[2] / ".venv/agents").resolve()
-PATH = f"/usr/local/bin:/usr/bin:/bin:{AGENTS}/node_modules/.bin"
+# Not at its own path, which may lie in a folder that the sandbox replaces, such as /tmp.
+PATH = "/usr/local/bin:/usr/bin:/bin:/opt/agents/node_modules/.bin"
 _closing = ExitStack()
 
 
@@ -64,9 +65,10 @@ def close():
 @cache
 def _set_up():
     root = Path(tempfile.mkdtemp(prefix="podman-"))  # short, since it holds Unix sockets
-    shared = [path for path in ("/usr", "/etc/alternatives", AGENTS) if Path(path).exists()]
+    places = {"/usr": "/usr", "/etc/alternatives": "/etc/alternatives", AGENTS: "/opt/agents"}
+    volumes = [f"{path}:{inside}:ro" for path, inside in places.items() if Path(path).exists()]
     (root / "containers.conf").write_text(
-        f"[containers]\nvolumes = {json.dumps([f'{path}:{path}:ro' for path in shared])}\n"
+        f"[containers]\nvolumes = {json.dumps(volumes)}\n"
         '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\nlock_type = "file"\n'
         + ('runtime = "runc"\n' if shutil.which("runc", path="/usr/bin:/usr/sbin") else "")
     )
