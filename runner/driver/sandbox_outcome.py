@@ -112,7 +112,10 @@ def _causes(context: Context, refused: list[Connection], exit: Exit) -> tuple[st
     began = records.start_times(folder, len(exit.codes))[-1:] or [0]
     during = [each for each in refused if each.time_ns >= began[0]]
     hosts = tuple(host for host in _entries(during) if host not in context.run.unneeded_hosts)
-    printed = _OWN_NOTICE.sub("", output.excerpt(folder, head=0, tail=200)).strip()
+    printed = output.excerpt(folder, head=0, tail=200)
+    if len(exit.codes) > 1:  # what comes before the refusal may be an earlier command's
+        printed = _OWN_NOTICE.split(printed, maxsplit=1)[-1]
+    printed = _OWN_NOTICE.sub("", printed).strip()
     is_likely = not printed or _is_about_the_network(printed, [each.host for each in during])
     return hosts if is_likely else ()
 

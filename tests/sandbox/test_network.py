@@ -37,6 +37,7 @@ def test_a_gate_that_is_red_for_a_refused_host_blocks_and_pays_no_coder(project)
     with sandboxes.server("127.0.0.2") as web:
         sandboxes.turn_on(project)
         project.script(gate=get(web.url))
+        project.configure(gate=["echo All tests have passed", *project.config["gate"]])
         run = project.run(code=3)
         assert (run["reason"], project.calls()) == ("gate_failed", ["implement", "gate"])
         assert 'network = ["127.0.0.2"]' in project.loopd("status", "job").out
