@@ -281,8 +281,14 @@ class Config(Table):
     """Queued runs that may work in this repository at once."""
     independent_review: bool = True
     """A fallback never makes one engine both coder and reviewer."""
-    publish: Literal["none", "push", "github", "gitlab"] = "none"
-    """`push` pushes the approved commit. `github` and `gitlab` also open a draft pull request."""
+    publish: Literal["none", "push", "github", "gitlab", "gitea"] = "none"
+    """`push` pushes the approved commit. The name of a forge also opens a draft pull request."""
+    follow: bool = Field(False, strict=True)
+    """Act on the [pull request's](../guides/publishing.md) checks, comments and conflicts."""
+    max_follow_ups: Count = 3
+    """Automatic reopenings in a row before the run needs a person."""
+    trusted: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """Logins whose comments count, besides those who can write to the repository."""
     squash: bool = Field(False, strict=True)
     """Squash the commits into one when the run is first done, before any push."""
     notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []

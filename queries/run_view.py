@@ -12,7 +12,15 @@ from loopd.common.urls import is_url
 from loopd.queries import edits, merge_command, wait_reasons
 from loopd.queries.wait_reasons import Explanation
 from loopd.statemachine import states
-from loopd.statemachine.kinds import FindingStatus, MemberStatus, Product, StopReason
+from loopd.statemachine.kinds import (
+    ChecksState,
+    FindingStatus,
+    MemberStatus,
+    Product,
+    PullState,
+    ReviewState,
+    StopReason,
+)
 from loopd.statemachine.states import RunStatus
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
@@ -54,6 +62,15 @@ class BranchStatus:
     behind: int
     conflicts: list[str] | None
     """None if this version of git cannot find them."""
+
+
+@dataclass(frozen=True)
+class PullView:
+    """What the forge has last said of a pull request. None: it has not been asked yet."""
+
+    state: PullState
+    checks: ChecksState | None
+    review: ReviewState | None
 
 
 @dataclass(frozen=True)
@@ -104,6 +121,10 @@ class RunView:
     members: list[MemberView]
     merge_command: str | None
     """For a done integration, the command that merges it into its base branch."""
+    issue_url: str | None
+    pr: PullView | None
+    pr_note: str | None
+    """What loopd has seen on the pull request, and leaves to a person."""
 
     @property
     def open_findings(self) -> list[FindingView]:
@@ -172,6 +193,9 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         after_all=row.parents,
         members=members_of(row),
         merge_command=merge_command.of(row),
+        issue_url=row.issue_url,
+        pr=PullView(row.pr_state, row.pr_checks, row.pr_review) if row.pr_state else None,
+        pr_note=row.pr_note,
     )
 
 

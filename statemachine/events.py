@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from loopd.statemachine.event_parts import ConfigFile, Origin, QueueEntry, RunBase, Stop
+from loopd.statemachine.forge_parts import Adoption, IssueLink
 from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.merges import Incoming
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
@@ -58,6 +59,8 @@ class RunCreated(Event):
     config_file: ConfigFile | None = None
     host: str = ""
     """In a team, the host that the run is created on."""
+    issue: IssueLink | None = None
+    adoption: Adoption | None = None
 
 
 class RunStarted(Event):

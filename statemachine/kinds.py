@@ -18,6 +18,11 @@ READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
 
 MemberStatus = Literal["pending", "merged", "repaired", "left_out"]
 
+PullState = Literal["open", "closed", "merged"]
+CheckState = Literal["pending", "passed", "failed"]
+ChecksState = Literal["none", CheckState]
+ReviewState = Literal["none", "approved", "changes_requested"]
+
 FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 
 # Why a run is blocked, waiting or still queued. These are released, so they are only added to.

@@ -3,6 +3,7 @@
 from loopd.common.urls import is_url
 from loopd.statemachine.event_parts import ConfigFile, QueueEntry, Stop
 from loopd.statemachine.events import RunCreated, StepStarted
+from loopd.statemachine.forge_parts import PullStatus
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
@@ -74,6 +75,7 @@ class Run(Record):
     delivered: bool = False
     """Its branch was once done, so someone may have built on its commits."""
     pr_url: str | None = None
+    pr: PullStatus | None = None
     may_be_pushed: bool = False
     """A `git` step has begun, which may have pushed the branch even if it has failed."""
     remote_tips: dict[str, str] = {}
@@ -104,6 +106,12 @@ class Run(Record):
     @property
     def id(self) -> str:
         return self.created.id
+
+    @property
+    def remote_branch(self) -> str:
+        """The name of the run's branch on the remote."""
+        adoption = self.created.adoption
+        return adoption.branch if adoption and not self.former_branches else self.created.branch
 
     @property
     def host(self) -> str:

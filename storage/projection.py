@@ -94,6 +94,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "max_jobs": run.pipeline.max_jobs,
         "base_branch": created.base_branch,
         "pr_url": run.pr_url,
+        "issue_url": created.issue.url if created.issue else None,
         "config_path": run.config_file and run.config_file.path,
         "config_digest": run.config_file and run.config_file.digest,
         "cleaned": run.cleaned,
@@ -109,6 +110,10 @@ def _text(run: Run) -> dict[str, str | None]:
         "scope_title": _scope_title(run),
         "members": _members(run),
         "refused_hosts": ",".join(run.refused_hosts) or None,
+        "pr_state": run.pr.state if run.pr else None,
+        "pr_checks": run.pr.checks if run.pr else None,
+        "pr_review": run.pr.review if run.pr else None,
+        "pr_note": (run.pr.note or None) if run.pr else None,
     }
     if run.host:  # PostgreSQL's text cannot contain a NUL
         return {column: value and value.replace("\0", "") for column, value in text.items()}

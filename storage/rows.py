@@ -4,7 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product, StopReason
+from loopd.statemachine.kinds import (
+    BRANCH_PRODUCTS,
+    ChecksState,
+    Product,
+    PullState,
+    ReviewState,
+    StopReason,
+)
 from loopd.statemachine.states import RunStatus
 from loopd.storage import clock
 
@@ -125,6 +132,11 @@ class StoredRun:
     max_jobs: int | None
     batch: str | None
     pr_url: str | None
+    pr_state: PullState | None
+    pr_checks: ChecksState | None
+    pr_review: ReviewState | None
+    pr_note: str | None
+    issue_url: str | None
     config_path: str | None
     config_digest: str | None
     cleaned: bool

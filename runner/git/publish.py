@@ -103,7 +103,7 @@ def probe(context: Context) -> str | None:
 
 def _rehearse(git: Git, config: Config) -> None:
     """Ask the forge and the remote whether they would take a branch, and change nothing."""
-    forge = _forge(git, config)
+    forge = forge_of(git, config)
     if forge:
         forge.check()
     remotes.push(git, config.remote, any_commit(git) or "HEAD", "loopd-may-i-push", "--dry-run")
@@ -129,7 +129,7 @@ def check_branches(
     has_own_base = not (stacked or (run.queue_entry and not config.base_branch))
     # A run for another host is created without the forge's program. Its start checks that.
     with suppress(ForgeError):
-        forge = _forge(git, config)
+        forge = forge_of(git, config)
         if forge and forge.is_across_forks:
             return upstream.check(git, forge, run.base_branch if has_own_base else None)
     if not has_own_base:
@@ -156,7 +156,7 @@ def remote_tip(context: Context) -> str | None:
 
 def publish(context: Context, head: str, description: str) -> str | None:
     """Push the commit, and return the URL of its pull request if the config asks for one."""
-    forge = _forge(context.git, context.config)
+    forge = forge_of(context.git, context.config)
     try:
         pull = _existing_pull(context, forge, head) if forge else None
         if pull is None or pull.state == "open":
@@ -337,7 +337,8 @@ def _is_pending(pulls: list[PullRequest]) -> bool:
     return not pulls or pulls[0].state == "open"
 
 
-def _forge(git: Git, config: Config) -> Forge | None:
+def forge_of(git: Git, config: Config) -> Forge | None:
+    """Return the forge that `publish` names, if it names one."""
     if config.publish in ("github", "gitlab"):
         return forges.connect(config.publish, git, config.remote)
     return None

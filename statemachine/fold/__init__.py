@@ -9,6 +9,7 @@ from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
 from loopd.statemachine.fold import bases, checks, merges, stages, work
 from loopd.statemachine.fold.resume import resumed
+from loopd.statemachine.forge_parts import PullStatus
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
@@ -289,5 +290,6 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
                 pr_url=result.pr_url or run.pr_url,
+                pr=PullStatus() if result.pr_url else run.pr,
             )
     return run.replace(progress=progress, failures=failures)

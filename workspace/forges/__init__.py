@@ -1,16 +1,13 @@
-"""Pull requests on GitHub and GitLab, through `gh api` and `glab api`.
-
-Unlike `pr create`, those never push or fork. Untrusted text goes in as JSON or percent-encoded, so
-it is never read as a flag, a file's name or a placeholder.
-"""
+"""Issues and pull requests on a forge."""
 
 from dataclasses import replace
 from typing import Literal
 
 from loopd.workspace.environment import clean_environment
-from loopd.workspace.forges.forge import Forge, ForgeError, PullRequest
+from loopd.workspace.forges.forge import Forge, ForgeError
 from loopd.workspace.forges.github import GitHub
 from loopd.workspace.forges.gitlab import GitLab
+from loopd.workspace.forges.model import PullRequest
 from loopd.workspace.forges.remote_urls import Address, address_of_remote
 from loopd.workspace.git import Git
 from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, exists

@@ -1,33 +1,27 @@
-"""The interface of a forge, and the API call that all forges share."""
+"""The interface of a forge."""
 
-import json
-import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlencode
 
 from loopd.common.errors import LoopdError
-from loopd.workspace.environment import clean_environment
-from loopd.workspace.forges import upstream
+from loopd.workspace.forges.model import (
+    Account,
+    Check,
+    Comment,
+    HostedRepository,
+    Issue,
+    IssueChange,
+    PullRequest,
+)
 from loopd.workspace.forges.remote_urls import Address
-from loopd.workspace.git import Git, GitTimeout, ProcessResult
+from loopd.workspace.git import Git
 from loopd.workspace.remotes import RemoteUnavailable
 
-_QUIET = dict.fromkeys(
-    "GH_PROMPT_DISABLED GLAB_NO_PROMPT GH_NO_UPDATE_NOTIFIER NO_COLOR DO_NOT_TRACK".split(), "1"
-)
-_QUIET |= dict.fromkeys(
-    "GH_TELEMETRY GLAB_SEND_TELEMETRY GLAB_CHECK_UPDATE CLICOLOR_FORCE "
-    "GH_DEBUG GLAB_DEBUG GLAB_DEBUG_HTTP".split(),
-    "0",
-)
-_QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
 _PAGE_SIZE = 100
 MAX_TITLE_LENGTH = 255
 
@@ -44,34 +38,14 @@ class ForgeNotFound(ForgeError):
     """The forge has no such thing, or hides it."""
 
 
-@dataclass(frozen=True)
-class HostedRepository:
-    id: int
-    path: str
-    default_branch: str | None
-    parent: "HostedRepository | None"
-    """The repository that it is a fork of."""
-    targets_itself: bool = False
-    """A fork's own settings on the forge say that its pull requests stay in it."""
-
-
-@dataclass(frozen=True)
-class PullRequest:
-    number: int
-    url: str
-    state: Literal["open", "closed", "merged"]
-    head: str
-    base: str
-    body: str
-    api_path: str = field(default="", compare=False)
-
-
 class Forge(ABC):
     _program: str
+    knows_bots = True
+    """Whether `Account.is_bot` is true of every bot."""
 
     def __init__(self, git: Git, remote: str, address: Address | None) -> None:
         """Create a client. With no address, `gh` or `glab` chooses the repository."""
-        self._git, self._remote, self._address = git.with_env(**_QUIET), remote, address
+        self._git, self._remote, self._address = git, remote, address
 
     def check(self) -> HostedRepository:
         """Return the target, or raise unless the program is installed, logged in and sees it."""
@@ -110,14 +84,13 @@ class Forge(ABC):
         return self._chosen is not None
 
     @property
-    def how_to_stay_in_fork(self) -> str:
-        command = upstream.command(self._program, self._remote, self.source.path)
-        return f"keep pull requests in the fork with `{command}`"
+    @abstractmethod
+    def how_to_stay_in_fork(self) -> str: ...
 
     @cached_property
+    @abstractmethod
     def _chosen(self) -> str | None:
-        address = self._address
-        return upstream.chosen(self._git, self._program, address.host) if address else None
+        """The path of the repository that the user has named for a fork's pull requests."""
 
     def target_has(self, branch: str) -> bool:
         with suppress(ForgeNotFound):
@@ -143,6 +116,63 @@ class Forge(ABC):
                     if (pull.state, pull.base) == ("open", base):
                         return pull
             raise
+
+    @cached_property
+    def login(self) -> str | None:
+        """The login that loopd posts under, if its token may ask for that."""
+        raise NotImplementedError
+
+    def can_write(self, account: Account) -> bool:
+        """Return whether an account can write to the target. A token that can write may ask."""
+        raise NotImplementedError
+
+    def issues(self, label: str) -> list[Issue]:
+        """Return the target's open issues with this label, oldest first."""
+        raise NotImplementedError
+
+    def issue(self, number: int) -> Issue:
+        """Return an issue of the target, or raise ForgeNotFound, also for a pull request."""
+        raise NotImplementedError
+
+    def changes(self, issue: Issue) -> list[IssueChange]:
+        """Return who has labelled and edited an issue, oldest first."""
+        raise NotImplementedError
+
+    def open_pulls(self) -> list[PullRequest]:
+        """Return the target's open pull requests."""
+        raise NotImplementedError
+
+    def pull(self, reference: int | str) -> PullRequest:
+        """Return the target's pull request with this number, or the one with this URL."""
+        raise NotImplementedError
+
+    def comments(self, subject: Issue | PullRequest) -> list[Comment]:
+        """Return all comments and reviews, oldest first, without the forge's own notes."""
+        raise NotImplementedError
+
+    def post(self, subject: Issue | PullRequest, body: str, thread: str | None = None) -> str:
+        """Add a comment, in a thread if one is given, and return its id."""
+        raise NotImplementedError
+
+    def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
+        """Replace the text of a comment that is in no thread, or raise ForgeNotFound."""
+        raise NotImplementedError
+
+    def checks(self, pull: PullRequest, commit: str) -> list[Check]:
+        """Return the checks of the pull request's head, or of a commit of its base."""
+        raise NotImplementedError
+
+    def log(self, check: Check) -> str:
+        """Return the end of a check's log, or nothing if the forge does not have it."""
+        raise NotImplementedError
+
+    def mark_ready(self, pull: PullRequest) -> None:
+        """Take a pull request out of draft."""
+        raise NotImplementedError
+
+    def retarget(self, pull: PullRequest, base: str) -> None:
+        """Change the branch that a pull request is for."""
+        raise NotImplementedError
 
     @abstractmethod
     def describe(self, pull: PullRequest, body: str) -> None:
@@ -171,65 +201,6 @@ class Forge(ABC):
             if len(items) < _PAGE_SIZE:
                 return
 
+    @abstractmethod
     def _api(self, method: str, path: str, **fields: object) -> Any:
-        git, command = self._git, [self._program, "api", path, "--include", "--method", method]
-        if self._address and ":" in self._address.host:
-            # The flag takes no port.
-            git = git.with_env(GH_HOST=self._address.host, GITLAB_HOST=self._address.host)
-        elif self._address:
-            command += ["--hostname", self._address.host]
-        if fields:
-            command += ["--header", "Content-Type: application/json", "--input", "-"]
-        # A forge takes only UTF-8, whatever the locale is here.
-        data = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-        try:
-            result = git.run_program(f"{self._program} api", command, os.fsdecode(data))
-        except FileNotFoundError as error:
-            if error.filename != self._program:
-                raise ForgeError(f"{git.cwd} is gone. Put it back.") from None
-            raise ForgeError(
-                f"{self._program} is not on PATH. Install it, and run {self._login_command}."
-            ) from None
-        except GitTimeout as error:
-            raise ForgeUnavailable(f"{error}. Check the network, and try again.") from None
-        body = re.split(r"\r?\n\r?\n", result.out, maxsplit=1)[-1]
-        if result.code == 0:
-            with suppress(ValueError):
-                return json.loads(os.fsencode(body))
-        raise self._failure(result, body)
-
-    @property
-    def _login_command(self) -> str:
-        host = f" --hostname {self._address.host}" if self._address else ""
-        return f"`{self._program} auth login{host}`"
-
-    def _failure(self, result: ProcessResult, body: str) -> ForgeError:
-        status_line = re.match(r"HTTP/\S+ (\d+)", result.out)
-        status = int(status_line[1]) if status_line else 0
-        detail = body if body.startswith("{") else result.err or "the answer is not JSON"
-        for name, value in {**clean_environment(), **self._git.env}.items():
-            if "TOKEN" in name and len(value) >= 8:
-                detail = detail.replace(value, "***")
-        detail = " ".join(detail.split())[:500]
-        where = f"{self._address.host}/{self._address.path}" if self._address else "the repository"
-        # With no token at all, neither program asks the forge.
-        if status == 401 or result.code == 4 or (not status and "Unauthenticated" in detail):
-            return ForgeError(
-                f"{self._program} is not logged in for {where}. Run {self._login_command}."
-            )
-        kind = ForgeUnavailable if status == 403 and "rate limit" in detail.lower() else ForgeError
-        if status == 404:
-            kind = ForgeNotFound
-            cause, fix = "cannot see", f"Check the remote's URL, or run {self._login_command}"
-        elif status == 403:
-            cause, fix = "was refused by", "Check the token's permissions and rate limit"
-        elif 400 <= status < 500 and status != 429:
-            cause, fix = "was refused by", "Correct that, and try again"
-        else:
-            kind = ForgeUnavailable
-            cause, fix = (
-                "got no answer from",
-                "Check the remote's URL and the network, or try later",
-            )
-        code = f" (HTTP {status})" if status else ""
-        return kind(f"{self._program} {cause} {where}{code}: {detail.rstrip('.')}. {fix}.")
+        """Make one request, and return its JSON."""

@@ -3,13 +3,9 @@
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import (
-    MAX_TITLE_LENGTH,
-    Forge,
-    ForgeError,
-    HostedRepository,
-    PullRequest,
-)
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, ForgeError
+from loopd.workspace.forges.model import HostedRepository, PullRequest
+from loopd.workspace.forges.program import ProgramForge
 
 # Options that not every repository or token allows, by the words with which GitHub refuses them.
 _OPTIONS = {
@@ -18,7 +14,7 @@ _OPTIONS = {
 }
 
 
-class GitHub(Forge):
+class GitHub(ProgramForge):
     _program = "gh"
 
     def describe(self, pull: PullRequest, body: str) -> None:

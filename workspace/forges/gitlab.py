@@ -4,12 +4,14 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, Forge, HostedRepository, PullRequest
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH
+from loopd.workspace.forges.model import HostedRepository, PullRequest
+from loopd.workspace.forges.program import ProgramForge
 
 _QUICK_ACTION = r"(?=/\w+(?:\s|$))"
 
 
-class GitLab(Forge):
+class GitLab(ProgramForge):
     _program = "glab"
 
     def check(self) -> HostedRepository:

@@ -1,0 +1,1 @@
+"""What loopd reads and writes on a forge."""

@@ -1,0 +1,29 @@
+"""The text of loopd's comments, and how it finds them again after a crash."""
+
+import re
+from collections.abc import Iterable
+
+from loopd.common.redaction import Secrets
+from loopd.common.text import shorten
+from loopd.runner.forge.trust import Trust
+from loopd.workspace.forges.model import Comment
+
+MAX_COMMENT_CHARACTERS = 20_000
+_MARKER = re.compile(r"<!-- loopd (?P<run>\w+) (?P<key>\S+) -->")
+
+
+def compose(run_id: str, key: str, text: str, secrets: Secrets) -> str:
+    """Return a comment's body. `key` is one word that tells it from the run's other comments."""
+    return f"<!-- loopd {run_id} {key} -->\n{shorten(secrets.mask(text), MAX_COMMENT_CHARACTERS)}"
+
+
+def marker_of(comment: Comment) -> tuple[str, str] | None:
+    """Return the run and the key, if the comment begins as loopd's do. A quotation does not."""
+    found = _MARKER.match(comment.body)
+    return (found["run"], found["key"]) if found else None
+
+
+def find(comments: Iterable[Comment], run_id: str, key: str, trust: Trust) -> Comment | None:
+    """Return a comment whose id a crash has lost. A stranger's imitation does not count."""
+    marked = (comment for comment in comments if marker_of(comment) == (run_id, key))
+    return next((comment for comment in marked if comment.author in trust), None)
