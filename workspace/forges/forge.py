@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 from loopd.common.errors import LoopdError
 from loopd.workspace.forges.model import (
     Account,
-    Check,
     Comment,
+    ForgeCheck,
     HostedRepository,
     Issue,
     IssueChange,
@@ -158,11 +158,11 @@ class Forge(ABC):
         """Replace the text of a comment that is in no thread, or raise ForgeNotFound."""
         raise NotImplementedError
 
-    def checks(self, pull: PullRequest, commit: str) -> list[Check]:
+    def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
         """Return the checks of the pull request's head, or of a commit of its base."""
         raise NotImplementedError
 
-    def log(self, check: Check) -> str:
+    def log(self, check: ForgeCheck) -> str:
         """Return the end of a check's log, or nothing if the forge does not have it."""
         raise NotImplementedError
 

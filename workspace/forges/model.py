@@ -93,7 +93,7 @@ class Comment:
 
 
 @dataclass(frozen=True)
-class Check:
+class ForgeCheck:
     """The latest result of one check, status or job on a commit. A skipped one has passed."""
 
     name: str
