@@ -1,6 +1,7 @@
 """`loopd batch`."""
 
 import sys
+from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from loopd.config.loader import Flags
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.create import RunDraft
-from loopd.scheduler.batches import integrations, submit
+from loopd.scheduler.batches import integrations, parse, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.schedules import cron
 from loopd.statemachine.kinds import Product
@@ -71,8 +72,9 @@ def batch(
 ) -> None:
     """Run a folder of Markdown tasks, or a batch file, unattended.
 
-    Every task is checked before any is queued. Exits with 0 when every run is done, and otherwise
-    with 3. Ctrl-C pauses the batch, and `loopd resume --batch ID` continues it.
+    A batch file is TOML, JSON or JSON lines, and `-` reads JSON from stdin. Every task is checked
+    before any is queued. Exits with 0 when every run is done, and otherwise with 3. Ctrl-C pauses
+    the batch, and `loopd resume --batch ID` continues it.
 
     \b
     Examples:
@@ -81,6 +83,7 @@ def batch(
       loopd batch tasks/ --until 07:00 --integrate
       loopd batch tasks/ --engine reviewer=codex
       loopd batch night.toml --queue --at 23:00
+      loopd batch - --queue < tasks.jsonl
     """
     home = Home()
     opens_at, closes_at = _window(at, until)
@@ -98,12 +101,12 @@ def batch(
         checked = checked.integrating(home, integrations.members_of(home, checked.drafts), flags)
     for warning in checked.warnings:
         screen.warn(warning)
-    for name, reason in checked.skipped.items():
-        screen.echo(screen.safe(f"{name} is skipped: {reason}."), err=True)
+    _print_skipped(checked.skipped)
     if not checked.drafts:
         raise InputError(
-            f"{path} has no tasks to run. A folder has one .md file for each task, and a batch "
-            "file one [[task]] table."
+            f"{'stdin' if path == parse.STDIN else path} has no tasks to run. "
+            "A folder has one .md file for each task, and a batch "
+            "file one [[task]] table or one JSON object."
         )
     if dry_run:
         _print_dry_run(checked, as_json)
@@ -117,6 +120,18 @@ def batch(
         foreground_batch.run_batch(
             database, new_batch.id, quiet=quiet, as_json=as_json, no_wait=no_wait
         )
+
+
+def _print_skipped(skipped: dict[str, str]) -> None:
+    """Print one line for each reason, since a tracker's folder has hundreds of finished tasks."""
+    by_reason = defaultdict(list)
+    for name, reason in skipped.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        line = f"{names[0]} is skipped: {reason}."
+        if len(names) > 1:
+            line = f"{len(names):,} tasks are skipped, each because {reason}: {listing(names)}."
+        screen.echo(screen.safe(line), err=True)
 
 
 def _window(at: str | None, until: str | None) -> tuple[str | None, str | None]:

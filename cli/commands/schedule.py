@@ -16,7 +16,7 @@ from loopd.common.text import count, dollars, one_line
 from loopd.config import engine_flags
 from loopd.config.loader import Flags
 from loopd.queries import wait_reasons
-from loopd.scheduler.batches import integrations, submit
+from loopd.scheduler.batches import integrations, parse, submit
 from loopd.scheduler.schedules import cron
 from loopd.scheduler.schedules.trigger import flags_of, next_times, trigger_now
 from loopd.statemachine.records import storable
@@ -84,6 +84,8 @@ def add(
     """Add a schedule. Its batch is checked now, and read again at each trigger."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("a schedule's name is one word of letters, digits, ., - and _.")
+    if path == parse.STDIN:
+        raise InputError("a schedule reads its tasks at each trigger. Give a file, and not stdin.")
     zone = cron.zone(tz)
     batch = replace(submit.new_batch(path), budget_usd=budget_usd)
     cron.Cron(expression, zone)  # raises if the expression is invalid

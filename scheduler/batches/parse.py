@@ -21,6 +21,7 @@ from loopd.common.urls import is_url
 from loopd.runner.operations import naming
 from loopd.workspace import textfile
 
+STDIN = Path("-")
 MAX_TASKS = 1000
 MAX_BYTES = 256 * 1024 * 1024
 _MARKDOWN = (".md", ".markdown")
@@ -129,6 +130,8 @@ class ParsedBatch:
     tasks: list[Task] = field(default_factory=list)
     jobs: int | None = None
     budget_usd: float | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why each task that is not in `tasks` is left out, by its name. `after` may name these."""
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """The problems of single tasks. They are collected, so the user can fix all at once."""

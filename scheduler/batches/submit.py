@@ -1,7 +1,7 @@
 """Checks a batch whole, and then queues it in one transaction."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -63,6 +63,8 @@ class CheckedBatch:
 
 
 def new_batch(path: Path, name: str | None = None) -> Batch:
+    if path == parse.STDIN:
+        return Batch(naming.new_id(), name or "stdin", str(path))
     path = path.expanduser().resolve()
     return Batch(naming.new_id(), name or storable(path.stem) or "batch", storable(str(path)))
 
@@ -95,8 +97,8 @@ def check(
     )
     earlier = earlier or {}
     ids = {name: run.id for name, run in earlier.items()}
-    problems = parsed.problems or list(_name_problems(parsed.tasks, known=ids))
-    skipped = _already_run(parsed.tasks, earlier)
+    problems = parsed.problems or list(_name_problems(parsed.tasks, known={*ids, *parsed.skipped}))
+    skipped = parsed.skipped | _already_run(parsed.tasks, earlier)
     drafts: dict[str, RunDraft] = {}
     tasks = parsed.tasks if problems else _parents_first(parsed.tasks)
     for task in tasks:
@@ -125,7 +127,7 @@ def check(
     return CheckedBatch(batch, in_order, skipped, list(warnings))
 
 
-def _name_problems(tasks: list[Task], known: Mapping[str, str]) -> Iterator[str]:
+def _name_problems(tasks: list[Task], known: Container[str]) -> Iterator[str]:
     seen: dict[str, Task] = {}
     for task in tasks:
         first = seen.setdefault(task.name, task)
