@@ -5,7 +5,7 @@ BIN := .venv/bin
 FOLDERS := cli api scheduler runner queries config providers workspace storage statemachine common
 # The agent CLIs that the tests start against the model stand-in.
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
-FORGES := gh=2.102.0 glab=1.91.0
+FORGES := gh=2.102.0 glab=1.91.0 gitea=1.25.5
 GIT := git=2.56
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Without bytecode, each test process would compile loopd and the tests again.
@@ -38,7 +38,7 @@ format: .venv/dev
 agents:
 	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
 
-# Needs micromamba. Without it, the tests use the gh and glab on PATH, or are skipped.
+# Needs micromamba. Without it, the tests use the gh, glab and gitea on PATH, or are skipped.
 forges: | .venv/tree
 	micromamba create -y -q -p $(CURDIR)/.venv/forges -c conda-forge --override-channels --no-deps $(FORGES)
 

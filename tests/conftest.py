@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings
 
 from loopd.workspace.sandbox.landlock import is_available as has_sandbox
-from support import containers, harnesses, postgres_server
+from support import containers, gitea_server, harnesses, postgres_server
 from support.fake_model import FakeModel
+from support.gitea import GiteaRepository
 from support.night import Night
 from support.prerequisites import require
 from support.project import Project, wait_until
@@ -80,6 +81,20 @@ def postgres():
     require(postgres_server.programs(), "PostgreSQL")
     with postgres_server.Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def running_gitea():
+    require(gitea_server.program(), "Gitea: run `make forges`")
+    with gitea_server.GiteaServer() as server:
+        yield server
+
+
+@pytest.fixture
+def gitea(project, running_gitea):
+    """Yield a new repository on the real Gitea, which the project publishes to."""
+    with GiteaRepository(project, running_gitea) as repository:
+        yield repository
 
 
 def pytest_generate_tests(metafunc):

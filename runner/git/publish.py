@@ -339,6 +339,6 @@ def _is_pending(pulls: list[PullRequest]) -> bool:
 
 def forge_of(git: Git, config: Config) -> Forge | None:
     """Return the forge that `publish` names, if it names one."""
-    if config.publish in ("github", "gitlab"):
+    if config.publish in ("github", "gitlab", "gitea"):
         return forges.connect(config.publish, git, config.remote)
     return None

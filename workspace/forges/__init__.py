@@ -5,6 +5,7 @@ from typing import Literal
 
 from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.forge import Forge, ForgeError
+from loopd.workspace.forges.gitea import Gitea
 from loopd.workspace.forges.github import GitHub
 from loopd.workspace.forges.gitlab import GitLab
 from loopd.workspace.forges.model import PullRequest
@@ -15,12 +16,14 @@ from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, exists
 __all__ = ["Forge", "ForgeError", "PullRequest", "connect"]
 
 
-def connect(kind: Literal["github", "gitlab"], git: Git, remote: str) -> Forge:
+def connect(kind: Literal["github", "gitlab", "gitea"], git: Git, remote: str) -> Forge:
     """Return the forge that the remote's URL names. This does not use the network."""
     git = replace(git, timeout=min(git.timeout, NETWORK_TIMEOUT_SECONDS))
     if not exists(git, remote):
         raise ForgeError(f"there is no remote {remote}. Add it with `git remote add`.")
     address = address_of_remote(git, remote)
+    if kind == "gitea":
+        return Gitea(git, remote, address)
     if kind == "gitlab":
         return GitLab(git, remote, address)
     named = {**clean_environment(), **git.env}.get("GH_REPO", "")

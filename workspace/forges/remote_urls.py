@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from loopd.workspace.git import Git, GitTimeout
@@ -17,6 +17,8 @@ _SSH_ONLY = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 class Address:
     host: str
     path: str
+    web_url: str = field(default="", compare=False)
+    """The scheme, host and port of the URL, or https on the host of an ssh remote."""
 
 
 def address_of_remote(git: Git, remote: str) -> Address | None:
@@ -40,7 +42,10 @@ def _address_of(git: Git, url: str) -> Address | None:
     if scheme.startswith("http") and found["port"] not in (None, ":80", ":443"):
         host += found["port"]
     path = unquote(found["path"]).strip("/").removesuffix(".git")
-    return Address(_SSH_ONLY.get(host.lower(), host.lower()), path)
+    host = _SSH_ONLY.get(host.lower(), host.lower())
+    if scheme in ("http", "https"):
+        return Address(host, path, f"{scheme}://{found['host'].lower()}{found['port'] or ''}")
+    return Address(host, path, f"https://{host}")
 
 
 def _resolve_ssh_alias(git: Git, host: str) -> str:
