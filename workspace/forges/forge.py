@@ -33,6 +33,15 @@ class ForgeError(LoopdError):
 class ForgeUnavailable(ForgeError, RemoteUnavailable):
     """The forge has given no answer, has failed, or has limited the rate of requests."""
 
+    def __init__(self, message: str, retry_at: str | None = None) -> None:
+        super().__init__(message)
+        self.retry_at = retry_at
+        """When the forge takes requests again, if it has said so. It is ISO 8601 in UTC."""
+
+
+class ForgeForbidden(ForgeError):
+    """The token lacks a permission."""
+
 
 class ForgeNotFound(ForgeError):
     """The forge has no such thing, or hides it."""

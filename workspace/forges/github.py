@@ -1,21 +1,159 @@
-"""Pull requests on GitHub, through `gh api`."""
+"""Issues and pull requests on GitHub, through `gh api`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, ForgeError
-from loopd.workspace.forges.model import HostedRepository, PullRequest
-from loopd.workspace.forges.program import ProgramForge
+from loopd.common.log import get_logger
+from loopd.workspace.forges import github_checks, github_json
+from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, ForgeError, ForgeForbidden, ForgeNotFound
+from loopd.workspace.forges.model import (
+    Account,
+    Comment,
+    ForgeCheck,
+    HostedRepository,
+    Issue,
+    IssueChange,
+    PullRequest,
+)
+from loopd.workspace.forges.program import ProgramForge, label_filter
+
+_log = get_logger(__name__)
 
 # Options that not every repository or token allows, by the words with which GitHub refuses them.
 _OPTIONS = {
     "Draft pull requests are not supported": "draft",
     "fork_collab": "maintainer_can_modify",
 }
+# The REST API has no edit history, no resolved threads, and no way out of draft.
+_HISTORY = """
+issue(number: $number) {
+  createdAt lastEditedAt editor { __typename login }
+  userContentEdits(first: 100) { nodes { editedAt editor { __typename login } } }
+  items: timelineItems(
+    first: 100, after: $cursor, itemTypes: [LABELED_EVENT, RENAMED_TITLE_EVENT]
+  ) {
+    pageInfo { hasNextPage endCursor }
+    nodes {
+      ... on LabeledEvent { createdAt actor { __typename login } label { name } }
+      ... on RenamedTitleEvent { createdAt actor { __typename login } }
+    }
+  }
+}"""
+_THREADS = """
+pullRequest(number: $number) {
+  items: reviewThreads(first: 100, after: $cursor) {
+    pageInfo { hasNextPage endCursor }
+    nodes { isResolved comments(first: 1) { nodes { url } } }
+  }
+}"""
+_MARK_READY = """
+mutation($id: ID!) {
+  markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId }
+}"""
 
 
 class GitHub(ProgramForge):
     _program = "gh"
+
+    @cached_property
+    def login(self) -> str | None:
+        with suppress(ForgeForbidden):
+            return str(self._api("GET", "user")["login"])
+        # The token of an app's installation, as in Actions, is no user's.
+        with suppress(ForgeForbidden):
+            return github_json.bot_login(self._graphql("{ viewer { login } }")["viewer"]["login"])
+        return None
+
+    def can_write(self, account: Account) -> bool:
+        # An app is never a collaborator.
+        if account.is_bot or not account.login:
+            return False
+        path = f"repos/{self.target.path}/collaborators/{quote(account.login, safe='')}/permission"
+        try:
+            return self._api("GET", path)["permission"] in ("admin", "write")
+        except ForgeNotFound:
+            return False
+        except ForgeForbidden as error:
+            if "push access" not in str(error):
+                raise
+            _log.warning(
+                "GitHub tells only those who can write to %s whether %s can. "
+                "To trust that login, add it to `trusted`.",
+                self.target.path,
+                account.login,
+            )
+            return False
+
+    def issues(self, label: str) -> list[Issue]:
+        path = f"repos/{self.target.path}/issues"
+        items = self._list(path, state="open", direction="asc", **label_filter(label))
+        issues = [github_json.issue(path, item) for item in items if "pull_request" not in item]
+        return [issue for issue in issues if label.lower() in map(str.lower, issue.labels)]
+
+    def issue(self, number: int) -> Issue:
+        path, name = f"repos/{self.target.path}/issues", f"#{number} of {self.target.path}"
+        item = self._api("GET", f"{path}/{number}")
+        if "pull_request" in item:
+            raise ForgeNotFound(f"{name} is a pull request, not an issue. Check the number.")
+        if not item["repository_url"].endswith(f"/repos/{self.target.path}"):
+            raise ForgeNotFound(f"{name} has moved to {item['html_url']}. Work on it there.")
+        return github_json.issue(path, item)
+
+    def changes(self, issue: Issue) -> list[IssueChange]:
+        return github_json.changes(list(self._graphql_pages(issue, _HISTORY)))
+
+    def open_pulls(self) -> list[PullRequest]:
+        path = _pulls(self.target)
+        items = self._list(path, state="open", direction="asc")
+        return [github_json.pull(path, item) for item in items]
+
+    def comments(self, subject: Issue | PullRequest) -> list[Comment]:
+        comments = [github_json.comment(item) for item in self._list(_conversation_of(subject))]
+        if isinstance(subject, PullRequest):
+            comments += self._reviews(subject)
+        return sorted(comments, key=lambda comment: comment.created_at)
+
+    def _reviews(self, pull: PullRequest) -> list[Comment]:
+        reviews = list(self._list(f"{pull.api_path}/reviews"))
+        # Each comment on a line belongs to a review.
+        lines = list(self._list(f"{pull.api_path}/comments")) if reviews else []
+        pages = list(self._graphql_pages(pull, _THREADS)) if lines else []
+        return github_json.reviews(reviews, lines, github_json.resolved_urls(pages))
+
+    def post(self, subject: Issue | PullRequest, body: str, thread: str | None = None) -> str:
+        if thread:
+            path = f"{subject.api_path}/comments/{thread}/replies"
+            return github_json.line_id(self._api("POST", path, body=body))
+        return github_json.comment(self._api("POST", _conversation_of(subject), body=body)).id
+
+    def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
+        self._api("PATCH", f"{_repository_of(subject)}/issues/comments/{comment}", body=body)
+
+    def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
+        root = _repository_of(pull)
+        try:
+            runs = self._list_in("check_runs", f"{root}/commits/{commit}/check-runs")
+            statuses = self._list_in("statuses", f"{root}/commits/{commit}/status")
+        except ForgeForbidden as error:
+            raise ForgeForbidden(
+                f"{error} To follow {pull.url}, it must be able to read checks and commit statuses."
+            ) from None
+        workflows = []
+        if any(map(github_checks.is_job, runs)):
+            with suppress(ForgeForbidden, ForgeNotFound):
+                workflows = self._list_in("workflow_runs", f"{root}/actions/runs", head_sha=commit)
+        return github_checks.combine(root, runs, statuses, workflows)
+
+    def mark_ready(self, pull: PullRequest) -> None:
+        item = self._api("GET", pull.api_path)
+        if item.get("draft"):
+            self._graphql(_MARK_READY, id=item["node_id"])
+
+    def retarget(self, pull: PullRequest, base: str) -> None:
+        self._api("PATCH", pull.api_path, base=base)
 
     def describe(self, pull: PullRequest, body: str) -> None:
         self._api("PATCH", pull.api_path, body=body)
@@ -25,7 +163,10 @@ class GitHub(ProgramForge):
 
     def _get_repository(self, path: str | None) -> HostedRepository:
         name = quote(path) if path else "{owner}/{repo}"
-        return _parse_repository(self._api("GET", f"repos/{name}"))
+        return github_json.repository(self._api("GET", f"repos/{name}"))
+
+    def _get_pull(self, place: HostedRepository, number: int) -> PullRequest:
+        return github_json.pull(_pulls(place), self._api("GET", f"{_pulls(place)}/{number}"))
 
     def _branch_name(self, branch: str) -> str:
         return str(self._api("GET", f"repos/{self.target.path}/branches/{quote(branch)}")["name"])
@@ -33,7 +174,7 @@ class GitHub(ProgramForge):
     def _find(self, place: HostedRepository, branch: str) -> list[PullRequest]:
         head = f"{_owner(self.source)}:{branch}"
         return [
-            _parse_pull(place, item)
+            github_json.pull(_pulls(place), item)
             for item in self._list(_pulls(place), head=head, state="all", direction="desc")
             # The owner may own another fork too. One that was deleted is null.
             if item["head"]["ref"] == branch
@@ -50,12 +191,37 @@ class GitHub(ProgramForge):
                 fields["head_repo"] = source.path
         while True:
             try:
-                return _parse_pull(target, self._api("POST", _pulls(target), **fields))
+                return github_json.pull(_pulls(target), self._api("POST", _pulls(target), **fields))
             except ForgeError as error:
                 refused = [name for words, name in _OPTIONS.items() if words in str(error)]
                 if not any(map(fields.get, refused)):
                     raise
                 fields |= dict.fromkeys(refused, False)
+
+    def _list_in(self, key: str, path: str, **query: str) -> list[Any]:
+        """Return a list of which each page comes inside an object."""
+        return [item for page in self._pages(path, **query) for item in page[key]]
+
+    def _graphql(self, query: str, **variables: object) -> Any:
+        return self._api("POST", "graphql", query=query, variables=variables)["data"]
+
+    def _graphql_pages(self, subject: Issue | PullRequest, selection: str) -> Iterator[Any]:
+        """Yield an issue or a pull request once for each page of its connection `items`."""
+        _, owner, name = _repository_of(subject).split("/")
+        query = (
+            "query($owner: String!, $name: String!, $number: Int!, $cursor: String) "
+            f"{{ repository(owner: $owner, name: $name) {{ subject: {selection} }} }}"
+        )
+        cursor = None
+        while True:
+            data = self._graphql(
+                query, owner=owner, name=name, number=subject.number, cursor=cursor
+            )
+            page = data["repository"]["subject"]
+            yield page
+            if not page["items"]["pageInfo"]["hasNextPage"]:
+                return
+            cursor = page["items"]["pageInfo"]["endCursor"]
 
 
 def _owner(repository: HostedRepository) -> str:
@@ -66,18 +232,10 @@ def _pulls(repository: HostedRepository) -> str:
     return f"repos/{repository.path}/pulls"
 
 
-def _parse_repository(item: Any) -> HostedRepository:
-    parent = _parse_repository(item["parent"]) if item.get("parent") else None
-    return HostedRepository(item["id"], item["full_name"], item.get("default_branch"), parent)
+def _repository_of(subject: Issue | PullRequest) -> str:
+    return subject.api_path.rsplit("/", 2)[0]
 
 
-def _parse_pull(place: HostedRepository, item: Any) -> PullRequest:
-    return PullRequest(
-        number=item["number"],
-        url=item["html_url"],
-        state="merged" if item["merged_at"] else item["state"],
-        head=item["head"]["sha"],
-        base=item["base"]["ref"],
-        body=item["body"] or "",
-        api_path=f"{_pulls(place)}/{item['number']}",
-    )
+def _conversation_of(subject: Issue | PullRequest) -> str:
+    """Return the path of the comments on the whole. For those, a pull request is an issue."""
+    return f"{_repository_of(subject)}/issues/{subject.number}/comments"

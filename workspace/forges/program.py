@@ -7,14 +7,26 @@ it is never read as a flag, a file's name or a placeholder.
 import json
 import os
 import re
-from contextlib import suppress
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from itertools import count
+from typing import IO, Any
+from urllib.parse import unquote, urlencode
 
 from loopd.workspace.environment import clean_environment
-from loopd.workspace.forges import upstream
-from loopd.workspace.forges.forge import Forge, ForgeError, ForgeNotFound, ForgeUnavailable
+from loopd.workspace.forges import logs, upstream
+from loopd.workspace.forges.forge import (
+    Forge,
+    ForgeError,
+    ForgeForbidden,
+    ForgeNotFound,
+    ForgeUnavailable,
+)
+from loopd.workspace.forges.model import ForgeCheck, HostedRepository, PullRequest
 from loopd.workspace.forges.remote_urls import Address
+from loopd.workspace.forges.responses import ApiResponse
 from loopd.workspace.git import Git, GitTimeout, ProcessResult
 
 _QUIET = dict.fromkeys(
@@ -26,6 +38,13 @@ _QUIET |= dict.fromkeys(
     "0",
 )
 _QUIET |= {"GH_FORCE_TTY": "", "GH_PAGER": "cat", "GLAB_PAGER": "cat"}
+_PAGE_SIZE = 100
+_MAX_HEADER_BYTES = 64 * 1024
+_PULL_URL = re.compile(
+    r"https?://(?P<host>[^/]+)/(?P<path>.+?)/(pull|(-/)?merge_requests)/(?P<number>\d+)([/?#].*)?"
+)
+# A recent gh needs this to print a log with colours, even to a file. An older one has no such flag.
+_ALLOW_COLOURS = "--allow-escape-sequences"
 
 
 class ProgramForge(Forge):
@@ -42,19 +61,91 @@ class ProgramForge(Forge):
         address = self._address
         return upstream.chosen(self._git, self._program, address.host) if address else None
 
+    def pull(self, reference: int | str) -> PullRequest:
+        if isinstance(reference, int):
+            return self._get_pull(self.target, reference)
+        found = _PULL_URL.fullmatch(reference)
+        place = found and self._place_named(unquote(found["path"]))
+        if found and place:
+            pull = self._get_pull(place, int(found["number"]))
+            # The remote may have another name for the host, so only the answer can tell.
+            if pull.url.split("/")[2].lower() == found["host"].lower():
+                return pull
+        raise ForgeNotFound(
+            f"{reference} is not a pull request of {self.target.path}. "
+            "Check the URL, and the remote's."
+        )
+
+    def _place_named(self, path: str) -> HostedRepository | None:
+        """Return the target, the source or its parent, if it has this name or once had it."""
+        places = [one for one in (self.target, self.source, self.source.parent) if one]
+        for place in places:
+            if place.path.lower() == path.lower():
+                return place
+        renamed = self._get_repository(path)
+        return next((place for place in places if place.id == renamed.id), None)
+
+    @abstractmethod
+    def _get_pull(self, place: HostedRepository, number: int) -> PullRequest: ...
+
+    def log(self, check: ForgeCheck) -> str:
+        if not check.log_path:
+            return ""
+        # A log may have gigabytes.
+        with tempfile.TemporaryFile() as file:
+            flags = [_ALLOW_COLOURS] if self._program == "gh" else []
+            result = self._run([check.log_path, *flags], into=file)
+            if f"unknown flag: {_ALLOW_COLOURS}" in result.err:
+                result = self._run([check.log_path], into=file)
+            file.seek(0)
+            response = ApiResponse.parse(result, os.fsdecode(file.read(_MAX_HEADER_BYTES)))
+            if result.code == 0:
+                return logs.end_of(file, start=file.tell() - len(os.fsencode(response.body)))
+        error = self._failure(response)
+        # Logs expire, need a permission of their own, and lie on a host that a firewall may block.
+        if response.status and isinstance(error, ForgeUnavailable):
+            raise error
+        return ""
+
+    def _list(self, path: str, **query: str) -> Iterator[Any]:
+        for page in self._pages(path, **query):
+            yield from page
+
+    def _pages(self, path: str, **query: str) -> Iterator[Any]:
+        """Yield each page's JSON. GitLab may shorten any page, so only a header marks the last."""
+        for page in count(1):
+            parameters = urlencode({**query, "per_page": _PAGE_SIZE, "page": page})
+            response = self._request("GET", f"{path}?{parameters}", {})
+            yield response.json
+            if 'rel="next"' not in response.headers.get("link", ""):
+                return
+
     def _api(self, method: str, path: str, **fields: object) -> Any:
-        git, command = self._git, [self._program, "api", path, "--include", "--method", method]
+        return self._request(method, path, fields).json
+
+    def _request(self, method: str, path: str, fields: dict[str, object]) -> ApiResponse:
+        args = [path, "--method", method]
+        if fields:
+            args += ["--header", "Content-Type: application/json", "--input", "-"]
+        # A forge takes only UTF-8, whatever the locale is here.
+        data = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+        result = self._run(args, os.fsdecode(data))
+        response = ApiResponse.parse(result, result.out)
+        if result.code != 0 or response.json is None:
+            raise self._failure(response)
+        return response
+
+    def _run(
+        self, args: list[str], stdin: str = "", into: IO[bytes] | None = None
+    ) -> ProcessResult:
+        git, command = self._git, [self._program, "api", *args, "--include"]
         if self._address and ":" in self._address.host:
             # The flag takes no port.
             git = git.with_env(GH_HOST=self._address.host, GITLAB_HOST=self._address.host)
         elif self._address:
             command += ["--hostname", self._address.host]
-        if fields:
-            command += ["--header", "Content-Type: application/json", "--input", "-"]
-        # A forge takes only UTF-8, whatever the locale is here.
-        data = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
         try:
-            result = git.run_program(f"{self._program} api", command, os.fsdecode(data))
+            return git.run_program(f"{self._program} api", command, stdin, into)
         except FileNotFoundError as error:
             if error.filename != self._program:
                 raise ForgeError(f"{git.cwd} is gone. Put it back.") from None
@@ -63,44 +154,43 @@ class ProgramForge(Forge):
             ) from None
         except GitTimeout as error:
             raise ForgeUnavailable(f"{error}. Check the network, and try again.") from None
-        body = re.split(r"\r?\n\r?\n", result.out, maxsplit=1)[-1]
-        if result.code == 0:
-            with suppress(ValueError):
-                return json.loads(os.fsencode(body))
-        raise self._failure(result, body)
 
     @property
     def _login_command(self) -> str:
         host = f" --hostname {self._address.host}" if self._address else ""
         return f"`{self._program} auth login{host}`"
 
-    def _failure(self, result: ProcessResult, body: str) -> ForgeError:
-        status_line = re.match(r"HTTP/\S+ (\d+)", result.out)
-        status = int(status_line[1]) if status_line else 0
-        detail = body if body.startswith("{") else result.err or "the answer is not JSON"
+    def _failure(self, response: ApiResponse) -> ForgeError:
+        status, detail = response.effective_status, response.detail
         for name, value in {**clean_environment(), **self._git.env}.items():
             if "TOKEN" in name and len(value) >= 8:
                 detail = detail.replace(value, "***")
-        detail = " ".join(detail.split())[:500]
+        detail = " ".join(detail.split())[:500].rstrip(".")
         where = f"{self._address.host}/{self._address.path}" if self._address else "the repository"
-        # With no token at all, neither program asks the forge.
-        if status == 401 or result.code == 4 or (not status and "Unauthenticated" in detail):
+        code = f" (HTTP {response.status})" if response.status else ""
+
+        def message(cause: str, fix: str) -> str:
+            return f"{self._program} {cause} {where}{code}: {detail}. {fix}."
+
+        if status == 401:
             return ForgeError(
                 f"{self._program} is not logged in for {where}. Run {self._login_command}."
             )
-        kind = ForgeUnavailable if status == 403 and "rate limit" in detail.lower() else ForgeError
-        if status == 404:
-            kind = ForgeNotFound
-            cause, fix = "cannot see", f"Check the remote's URL, or run {self._login_command}"
-        elif status == 403:
-            cause, fix = "was refused by", "Check the token's permissions and rate limit"
-        elif 400 <= status < 500 and status != 429:
-            cause, fix = "was refused by", "Correct that, and try again"
-        else:
-            kind = ForgeUnavailable
-            cause, fix = (
-                "got no answer from",
-                "Check the remote's URL and the network, or try later",
-            )
-        code = f" (HTTP {status})" if status else ""
-        return kind(f"{self._program} {cause} {where}{code}: {detail.rstrip('.')}. {fix}.")
+        if status == 429:
+            at = response.retry_at
+            fix = f"Try again after {at}" if at else "Try later"
+            return ForgeUnavailable(message("has reached the rate limit of", fix), at)
+        if status in (404, 410):
+            fix = f"Check the remote's URL, or run {self._login_command}"
+            return ForgeNotFound(message("cannot see", fix))
+        if status == 403:
+            return ForgeForbidden(message("was refused by", "Check the token's permissions"))
+        if 400 <= status < 500:
+            return ForgeError(message("was refused by", "Correct that, and try again"))
+        fix = "Check the remote's URL and the network, or try later"
+        return ForgeUnavailable(message("got no answer from", fix), response.retry_at)
+
+
+def label_filter(label: str) -> dict[str, str]:
+    """Return the query for a label's issues, or none if the forge would not take it for a name."""
+    return {} if "," in label or label.lower() in ("none", "any", "*") else {"labels": label}

@@ -9,6 +9,7 @@ import pytest
 from loopd.workspace import forges
 from loopd.workspace import git as git_module
 from loopd.workspace.forges import ForgeError, PullRequest
+from loopd.workspace.forges.model import Account
 from loopd.workspace.git import Git, GitStopped
 from support.fake_forge import TOKEN, FakeForge
 from support.prerequisites import require
@@ -45,7 +46,8 @@ def test_a_draft_is_opened_described_and_closed(project, forge):
     client.check()
     pull = client.create(BRANCH, "main", "Make it two", "Why")
     (stored,) = forge.pulls
-    assert pull == PullRequest(1, stored["url"], "open", first, "main", "Why")
+    more = {"title": "Make it two", "author": Account("user"), "branch": BRANCH, "is_draft": True}
+    assert pull == PullRequest(1, stored["url"], "open", first, "main", "Why", **more)
     assert (stored["title"], stored["draft"]) == ("Make it two", True)
 
     stored |= {"title": "A person's title", "draft": False}
@@ -53,7 +55,8 @@ def test_a_draft_is_opened_described_and_closed(project, forge):
     client.describe(pull, "")
     assert stored == before | {"body": ""}
     client.close(pull)
-    assert client.find(BRANCH) == [replace(pull, state="closed", head=second, body="")]
+    edited = replace(pull, title="A person's title", is_draft=False)
+    assert client.find(BRANCH) == [replace(edited, state="closed", head=second, body="")]
     assert forge.tip(BRANCH) == second
 
 
