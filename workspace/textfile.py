@@ -67,7 +67,10 @@ def read_stream(stream: IO[bytes], source: str) -> str:
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
-    text = read(path, what)
+    return parse_toml(read(path, what), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

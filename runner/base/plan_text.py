@@ -60,7 +60,7 @@ def _commands(context: Context, scope: Scope) -> Sequence[str]:
 def _plans(context: Context) -> Iterator[Plan]:
     for source in _sources(context):
         with suppress(InvalidPlan):
-            plan = parse_plan(source)
+            plan = parse_plan(source, warnings=[])
             if plan:
                 yield plan
 

@@ -12,8 +12,9 @@ from loopd.statemachine import events, findings
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event
 from loopd.statemachine.pipeline import Pipeline
+from loopd.statemachine.plans import checklists
 from loopd.statemachine.plans.model import Plan
-from loopd.statemachine.plans.parser import InvalidPlan, Problem, parse_plan
+from loopd.statemachine.plans.parser import MAX_PROBLEMS, InvalidPlan, Problem, parse_plan
 from loopd.statemachine.results import Proposal
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import NEXT_SCOPE, PLAN, PLAN_REVIEW
@@ -31,10 +32,24 @@ _NO_JUDGE = (
 def of_task(task: str, source: str) -> Plan | None:
     """Return the task as a plan, if it is written as one."""
     try:
-        return parse_plan(task)
+        return parse_plan(task, warnings=[])
     except InvalidPlan as error:
         advice = "Correct that, or add --plan to have the planner do it."
         raise InputError(f"{source} is not a valid plan:\n{error}\n{advice}") from None
+
+
+def task_warnings(task: str, source: str) -> list[str]:
+    """Return warnings about a task that will run as it is written, without the planner."""
+    problems: list[Problem] = []
+    if parse_plan(task, problems):
+        return [f"{source}, line {line}: {message}" for line, message in problems[:MAX_PROBLEMS]]
+    boxes = checklists.open_boxes_if_long(task)
+    if not boxes:
+        return []
+    return [
+        f"{source} is a checklist of {boxes:,} open items, and one coder gets them all as a single "
+        "scope. To have them split into scopes, add --plan, or `plan: true` in a batch."
+    ]
 
 
 def require_a_judge(plan: Plan, pipeline: Pipeline) -> None:

@@ -21,6 +21,7 @@ from loopd.config import (
     repos,
     sandboxing,
     templates,
+    tracker_exports,
 )
 from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
@@ -146,6 +147,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     task = storable(request.task).strip("\n")
     if not without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
+    tracker_exports.refuse_as_a_task(task, request.task_path)
     repository = _repository(home, request)
     values = loader.with_flags(
         request.values or loader.from_files(repository.root, request.config, request.flags.preset),
@@ -249,6 +251,8 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
         warning = engine_flags.why_ignored(flag, config, event.pipeline)
         if warning:
             yield warning
+    if request.product == "branch" and not wants_planner(config):
+        yield from plans.task_warnings(draft.inputs.task, str(request.task_path or "the task"))
     yield from preflight.warnings(repository, config, event.pipeline)
     if config.workdir and not repository.git.ask(
         "ls-tree", "-d", event.base, "--", str(Path(config.workdir))

@@ -65,7 +65,8 @@ class CheckedBatch:
 def new_batch(path: Path, name: str | None = None) -> Batch:
     if path == parse.STDIN:
         return Batch(naming.new_id(), name or "stdin", str(path))
-    path = path.expanduser().resolve()
+    if not path.is_fifo():  # a pipe, as from <(jq ...), resolves to a name that cannot be opened
+        path = path.expanduser().resolve()
     return Batch(naming.new_id(), name or storable(path.stem) or "batch", storable(str(path)))
 
 

@@ -7,6 +7,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from loopd.statemachine.plans import markdown
+from loopd.statemachine.plans.headings import (
+    RECURRING_HEADING,
+    SCOPE_WORDS,
+    ScopeSource,
+    describes,
+    scope_starting_at,
+)
 from loopd.statemachine.plans.markdown import BULLET, SourceLine
 from loopd.statemachine.plans.model import Plan, Scope, Shape
 
@@ -35,26 +42,15 @@ _MENTION = re.compile(_WORDS, re.I)
 _MARKER = re.compile(rf"^[ \t\xa0#*_`+-]*+(?:\w++ )?{_WORDS}[ \t#*_`]*+(?::|$)", re.I | re.M)
 _DECLARATION = re.compile(rf"(?:{BULLET})?[*_`]*+executionShape[*_`\s]*+:(.*)", re.I)
 _FIELD = re.compile(rf"(?:{BULLET})?([*_]*+)([a-z\s]++)(?:\1\s*+:|:\1)(.*)", re.I)
-# What people write for a heading: one that Markdown does not see, a numbered item or a bold line.
-_PSEUDO_HEADING = re.compile(r"#|\d++[.)]\s.*:|(\*\*|__).*\1:?$")
-_TITLE = r"[*_]*+\s*+(?:[:.)\u2013\u2014-]++(?P<title>.*)|$)"
-_NUMBERED = re.compile(rf"scope\s*+#?(?P<label>\d++(?:\.\d++)*+[a-z]?){_TITLE}", re.I)
-_LETTERED = re.compile(r"scope\s++(?P<label>[^:]++):(?P<title>.+)", re.I)
-_RECURRING = re.compile(rf"recurring\s++scope(?P<label>){_TITLE}", re.I)
-_SCOPE_WORDS = re.compile(r"[#*_\s]*+(?:scope\s*+#?(\d++)|recurring\s++scope)", re.I)
+_STRAY = (
+    f"this scope would never run. Move it into the {QUEUE} of a multi_scope plan, "
+    "below `### Scope N: Title` and with no other section in between."
+)
 
 
 class Problem(NamedTuple):
     line: int
     message: str
-
-
-class _ScopeSource(NamedTuple):
-    heading: SourceLine
-    label: str | None
-    """The label as written. It is empty for the recurring scope, and None for a bad heading."""
-    title: str
-    body: list[SourceLine]
 
 
 class InvalidPlan(ValueError):
@@ -68,14 +64,17 @@ class InvalidPlan(ValueError):
         return "\n".join(f"line {line}: {message}" for line, message in self.problems)
 
 
-def parse_plan(text: str) -> Plan | None:
-    """Return the plan in a text, or None for free text that is not meant as a plan."""
+def parse_plan(text: str, warnings: list[Problem] | None = None) -> Plan | None:
+    """Return the plan in a text, or None for free text that is not meant as a plan.
+
+    A caller that cannot pass warnings on gives no list for them, and they then count as problems.
+    """
     if not _MENTION.search(text):
         return None
     clean = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     clean = re.sub(r"\x1b\[[\d;]*+m", "", clean)  # colours, in text copied from a terminal
     if len(clean.encode(errors="replace")) <= MAX_BYTES:
-        return _Reader(markdown.read_lines(clean)).plan(text)
+        return _Reader(markdown.read_lines(clean), warnings).plan(text)
     prose = markdown.without_fences(clean)
     marker = _MARKER.search(prose)
     if marker:
@@ -85,9 +84,10 @@ def parse_plan(text: str) -> Plan | None:
 
 
 class _Reader:
-    def __init__(self, lines: list[SourceLine]) -> None:
+    def __init__(self, lines: list[SourceLine], warnings: list[Problem] | None) -> None:
         self.lines = lines
         self.problems: list[Problem] = []
+        self.warnings = self.problems if warnings is None else warnings
         self.named: dict[str, list[SourceLine]] = {}
         for line in lines:
             bold = line.kind == "text" and line.text.startswith(("**", "__"))
@@ -107,7 +107,9 @@ class _Reader:
         queue = sections.get(QUEUE) or sections.get(LOOP) or []
         scopes = self.scopes(queue, recurring=LOOP in sections) if queue else ()
         if queue or shape == "one_shot":
-            self.problems += _scopes_outside_queue(self.lines, queue)
+            problems, warnings = _scopes_outside_queue(self.lines, queue)
+            self.problems += problems
+            self.warnings += warnings
         completion = sections.get(COMPLETION, [])
         condition = [line for line in completion[1:] if line.kind != "underline"]
         if completion and not any(line.text and line.kind != "comment" for line in condition):
@@ -136,10 +138,18 @@ class _Reader:
         first, *others = [line for line in named if line.level == 2] or named
         for again in others:
             self.refuse(again, f"a second {name}. Merge it with the one on line {first.number}.")
+        titles: dict[str | None, str] = {}
+        scope_level = 0
         for line in self.lines[first.number :]:
-            if not line.level or (name in (QUEUE, LOOP) and _scope_starting_at(line, None)):
-                continue
-            if line.level <= first.level or (line.level <= 3 and _name(line.text) in _PARTS):
+            scope = scope_starting_at(line, None) if name in (QUEUE, LOOP) else None
+            if scope:
+                ends = 0 < line.level < scope_level and describes(line, titles)
+                scope_level = scope_level or line.level or 3
+                titles[scope.label] = scope.title
+            else:
+                is_part = 0 < line.level <= 3 and _name(line.text) in _PARTS
+                ends = 0 < line.level <= first.level or is_part
+            if ends:
                 return self.lines[first.number - 1 : line.number - 1]
         return self.lines[first.number - 1 :]
 
@@ -173,15 +183,15 @@ class _Reader:
     def scopes(self, queue: list[SourceLine], recurring: bool) -> tuple[Scope, ...]:
         form = f"`### {RECURRING}`" if recurring else "`### Scope N: Title`"
         preamble: list[SourceLine] = []
-        entries: list[_ScopeSource] = []
+        entries: list[ScopeSource] = []
         for line in queue[1:]:
             level = (entries[-1].heading.level or 3) if entries else None
-            entry = _scope_starting_at(line, level)
+            entry = scope_starting_at(line, level)
             if entry:
                 entries.append(entry)
             elif 0 < line.level <= (level or 6):
                 self.refuse(line, f"this is not the heading of a scope. Write {form}, or move it.")
-                entries.append(_ScopeSource(line, None, "", []))
+                entries.append(ScopeSource(line, None, "", []))
             else:
                 (entries[-1].body if entries else preamble).append(line)
         if len(entries) > MAX_SCOPES:
@@ -199,7 +209,7 @@ class _Reader:
             if entry.label is not None
         )
 
-    def scope(self, entry: _ScopeSource, label: str, form: str) -> Scope:
+    def scope(self, entry: ScopeSource, label: str, form: str) -> Scope:
         body = entry.body[1:] if entry.body and entry.body[0].kind == "underline" else entry.body
         fields = _fields(body)
         for name in _LABELS:
@@ -220,32 +230,10 @@ class _Reader:
 
 def _name(words: str) -> str | None:
     bare = " ".join(words.strip("*_`: \t\xa0").lower().split())
-    return RECURRING if _RECURRING.match(bare) else _NAMES.get(bare.lstrip("0123456789. "))
+    return RECURRING if RECURRING_HEADING.match(bare) else _NAMES.get(bare.lstrip("0123456789. "))
 
 
-def _scope_starting_at(line: SourceLine, level: int | None) -> _ScopeSource | None:
-    """Return the scope that starts at this line, if any.
-
-    `level` is the level of the previous scope's heading.
-    """
-    if line.block or not (line.level or _PSEUDO_HEADING.match(line.text)):
-        return None
-    words = line.text if line.level else line.text.lstrip("#0123456789.) \t\xa0")
-    bare = words.lstrip("*_")
-    match = _NUMBERED.match(bare) or _RECURRING.match(bare)
-    if not match and (line.level == 3 or line.source[:1].isdigit()):
-        match = _LETTERED.match(bare)
-    if not match or (level and line.level > level and not match["label"].isdigit()):
-        return None  # Scope 2.1 below Scope 2 is a part of it
-    title = match["title"] or ""
-    emphasis = words.removesuffix(bare)
-    if emphasis:
-        title = title.removesuffix(emphasis) if title.count(emphasis) % 2 else title
-        title = title.removeprefix(emphasis) if title.count(emphasis) % 2 else title
-    return _ScopeSource(line, match["label"], title.strip(), [])
-
-
-def _out_of_order(entries: list[_ScopeSource], recurring: bool) -> Iterator[Problem]:
+def _out_of_order(entries: list[ScopeSource], recurring: bool) -> Iterator[Problem]:
     # Labels such as 6A, or those in a numbered list, come from another plan and are replaced.
     renumbered = any(
         entry.heading.text[:1].isdigit() or not (entry.label or "0").isdigit() for entry in entries
@@ -279,8 +267,14 @@ def _fields(body: list[SourceLine]) -> dict[str, list[list[SourceLine]]]:
     return fields
 
 
-def _scopes_outside_queue(lines: list[SourceLine], queue: list[SourceLine]) -> Iterator[Problem]:
-    """Report scopes outside the queue. An overview or note may name a scope, but has no labels."""
+def _scopes_outside_queue(
+    lines: list[SourceLine], queue: list[SourceLine]
+) -> tuple[list[Problem], list[Problem]]:
+    """Return the problems of scopes outside the queue, and the warnings.
+
+    An overview or a note may name a scope. Sections after the queue may give its scopes in detail,
+    and one of those that the queue lacks is only warned of, since neal runs such a plan.
+    """
     inside = {line.number for line in queue}
     parts: list[list[SourceLine]] = []
     for line in lines:
@@ -289,21 +283,24 @@ def _scopes_outside_queue(lines: list[SourceLine], queue: list[SourceLine]) -> I
                 parts.append([])
             if parts:
                 parts[-1].append(line)
-    entries = (_scope_starting_at(line, None) for line in queue)
-    known = {entry.label for entry in entries if entry}
+    entries = (scope_starting_at(line, None) for line in queue)
+    known = {entry.label: entry.title for entry in entries if entry}
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    in_details = False
     for heading, *body in parts:
         labels = _fields(body).keys()
-        named = _SCOPE_WORDS.match(heading.text)
+        named = SCOPE_WORDS.match(heading.text)
+        follows = bool(queue) and heading.number > queue[0].number
+        in_details = in_details or (follows and describes(heading, known))
         if named:
-            stray = GOAL in labels or (queue and (named[1] or "") not in known)
+            unknown = bool(queue) and (named[1] or "") not in known
+            stray = unknown or (GOAL in labels and not in_details)
         else:
-            stray = len(labels) == len(_LABELS) and queue and heading.number > queue[0].number
+            stray = len(labels) == len(_LABELS) and follows
         if stray:
-            yield Problem(
-                heading.number,
-                f"this scope would never run. Move it into the {QUEUE} of a multi_scope plan, "
-                "below `### Scope N: Title` and with no other section in between.",
-            )
+            (warnings if named and in_details else problems).append(Problem(heading.number, _STRAY))
+    return problems, warnings
 
 
 def _hidden_headings(lines: list[SourceLine]) -> Iterator[Problem]:
@@ -311,7 +308,7 @@ def _hidden_headings(lines: list[SourceLine]) -> Iterator[Problem]:
     broken = markdown.first_broken(lines)
     for line in lines:
         heading = line.text.startswith("#") and (
-            _SCOPE_WORDS.match(line.text) or _name(line.text.lstrip("#")) in (SHAPE, QUEUE, LOOP)
+            SCOPE_WORDS.match(line.text) or _name(line.text.lstrip("#")) in (SHAPE, QUEUE, LOOP)
         )
         if line.kind == "deep":
             yield Problem(line.number, "this list is nested too deeply. Flatten it.")

@@ -35,7 +35,7 @@ def unknown_flags(words):
         command = command.get_command(None, rest.pop(0))
         assert command, shlex.join(words)
     known = {flag for param in command.params for flag in (*param.opts, *param.secondary_opts)}
-    return [word for word in rest if word.startswith("-") and word not in known]
+    return [word for word in rest if word.startswith("-") and word != "-" and word not in known]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

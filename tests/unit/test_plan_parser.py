@@ -152,6 +152,29 @@ def test_refusals_name_the_line_and_the_cause(text, line, words):
     assert words in problem.message
 
 
+@pytest.mark.parametrize(
+    "heading",
+    ["# Scope {}: {}", "## Scope {} - {}", "## In detail\n### Scope {}: {}", "# Scope {}"],
+)
+def test_sections_after_the_queue_may_give_its_scopes_in_detail(heading):
+    def section(number, title):
+        return f"\n{heading.format(number, title)}\n{FIELDS.replace('make test', 'other')}"
+
+    scopes = parse_plan(QUEUE).scopes
+    assert parse_plan(QUEUE + section(1, "New words") + section(2, "Others")).scopes == scopes
+    assert parse_plan(QUEUE + section(2, "Two")).scopes == scopes
+
+    one_more, warnings = QUEUE + section(1, "Café") + section(3, "Three"), []
+    assert parse_plan(one_more, warnings).scopes == scopes
+    assert [("never run" in warning.message) for warning in warnings] == [True]
+    assert problems(one_more) == tuple(warnings)
+
+
+def test_a_misnumbered_scope_is_not_taken_for_details():
+    assert "### Scope 3" in problems(f"{QUEUE}## Scope 2: Three\n{FIELDS}")[0].message
+    assert "never run" in problems(f"{QUEUE}## Notes\n### Scope 2: Three\n{FIELDS}")[0].message
+
+
 def test_an_unclosed_fence_does_not_turn_a_plan_into_free_text():
     assert "not closed" in problems(f"```sh\nmake\n{QUEUE}")[0].message
 

@@ -105,7 +105,7 @@ def test_a_batch_is_checked_whole_before_anything_is_queued(night, project):
         project.write({"night.toml": f'[[task]]\nname = "fine"\ntask = "Fine"\n{text}\n'})
         assert message in project.loopd("batch", "night.toml", code=2).err, case
     night.task("a", afer="b")
-    night.task("b", priority="high")
+    night.task("b", priority="soonish")
     message = project.loopd("batch", night.tasks, code=2).err
     assert "a.md: unknown key `afer`. Did you mean `after`?" in message
     assert "b.md: `priority`" in message
