@@ -78,6 +78,9 @@ run_setup = combined(
 )
 JOBS = click.IntRange(1, 10_000)
 queue = click.option("--queue", is_flag=True, help="Queue it for `loopd serve`, and exit.")
+issues = click.option(
+    "--issues", "label", metavar="LABEL", help="Run the open issues with this label."
+)
 batch_limits = combined(
     click.option("--repo", metavar="PATH|URL", help="The repository of tasks that name none."),
     click.option("--jobs", type=JOBS, metavar="N", help="How many runs to drive at once."),

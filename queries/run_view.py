@@ -231,6 +231,8 @@ def _explain_state(row: RunRow, edited: bool) -> Explanation:
     detail, command = row.detail, _next_command(row)
     if row.status == states.INTERRUPTED:
         detail = _explain_interruption(row)
+    elif row.withdrawal and row.status in (states.PAUSED, states.CANCELLED):
+        detail = row.withdrawal
     elif row.status == states.DONE and edited:
         detail = "it was changed by hand since, so the approval is out of date"
         command = f"loopd resume {row.id}"

@@ -10,6 +10,7 @@ from loopd.common.errors import DatabaseUnavailable, LoopdError
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
+from loopd.runner.operations import issue_sync
 from loopd.runner.operations.overrides import Overrides
 from loopd.runner.operations.resume import record_without_driving, resume_run, wake
 from loopd.runner.operations.stop import request_stop, stop_run
@@ -28,6 +29,7 @@ POLL_SECONDS = 0.25
 
 def start(journal: Journal, observer: Observer, *, wait: bool) -> None:
     with journal:
+        issue_sync.check_before_start(journal, observer)
         run = Driver(journal, observer).drive()
     if wait:
         _continue_after_waits(journal.database, run, observer)

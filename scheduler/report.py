@@ -254,7 +254,7 @@ def _overdue(database: Database) -> Iterator[str]:
                 when = clock.local(clock.stamp(slots[0]))
                 yield (
                     f"{schedule.name} was not triggered at {when}: no "
-                    f"daemon is alive on {schedule.host}, and none elsewhere has {schedule.path}."
+                    f"daemon is alive on {schedule.host}, and none elsewhere has {schedule.source}."
                 )
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from loopd.config.pipelines import ROLES
 from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
-from loopd.runner.operations import resume
+from loopd.runner.operations import issue_sync, resume
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
 from loopd.statemachine.run import Run
@@ -73,7 +73,10 @@ class Worker(Observer):
     def _work(self, try_logins: bool, on_finish: Callable[[], None]) -> None:
         try:
             with self._journal:
-                resume.resume_as_worker(self._journal, self, try_logins=try_logins)
+                issue_sync.check_before_start(self._journal, self)
+                run = resume.resume_as_worker(self._journal, self, try_logins=try_logins)
+            if run.created.issue:
+                issue_sync.update_comments(self._home, [run.id], self.note)
         except _Detached:
             pass
         except Exception as error:  # one run must not stop the others; the dispatcher reports it

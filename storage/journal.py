@@ -17,6 +17,7 @@ from loopd.common.redaction import Secrets
 from loopd.common.text import plain
 from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
+from loopd.statemachine.forge_parts import IssueLink
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
@@ -43,6 +44,12 @@ _ADVANCE = update(runs).where(
 
 class BranchTaken(LoopdError):
     """Another unfinished run works on the branch."""
+
+    exit_code = 2
+
+
+class IssueTaken(LoopdError):
+    """Another run has the issue."""
 
     exit_code = 2
 
@@ -193,6 +200,8 @@ def begin(
 ) -> Run:
     """Write a run's first entry. With `reuse`, its branch may have been a finished run's."""
     row, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
+    if event.issue and not event.origin:  # a fork shares its parent's issue
+        _require_free_issue(connection, event.issue)
     same_branch = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
     if connection.scalar(same_branch.where(UNFINISHED) if reuse else same_branch):
         raise _branch_taken(run)
@@ -205,6 +214,15 @@ def begin(
     connection.execute(insert(runs), projection.summary(run) | own)
     connection.execute(_APPEND, row._asdict())
     return run
+
+
+def _require_free_issue(connection: Connection, issue: IssueLink) -> None:
+    holders = select(runs.c.id).where(runs.c.issue_url == issue.url, runs.c.state != CANCELLED)
+    holder = connection.scalar(holders)
+    if holder:
+        raise IssueTaken(
+            f"run {holder} has just taken issue #{issue.number}. See `loopd status {holder}`."
+        )
 
 
 def _extend(

@@ -144,6 +144,8 @@ class StoredRun:
     portable: bool
     """It can continue on another host. The column is `mobile`."""
 
+    withdrawal: str | None
+    """Why its issue has stopped it, such as that the issue was closed."""
     limited_until: str | None
     """When the last usage limit on its host ends."""
     logged_out: bool

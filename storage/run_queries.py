@@ -22,6 +22,7 @@ _MAX_LIMIT = 2**62
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
+    (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
     (SELECT max(until) {_HOLDS}) AS limited_until,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'login') AS logged_out,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'outage') AS has_outage,
@@ -111,6 +112,20 @@ def integrations(home: Home, *, schedule: str | None = None, since: str = "") ->
         values.append(schedule)
     rows = select(home, f"{_RUNS} WHERE {where} ORDER BY created_at", values)
     return _with_prerequisites(home, _run_rows(home, rows))
+
+
+def of_issue(home: Home, url: str) -> list[RunRow]:
+    """Return the runs that an issue has had, oldest first."""
+    rows = select(home, f"{_RUNS} WHERE issue_url = ? ORDER BY created_at", [url])
+    return _with_prerequisites(home, _run_rows(home, rows, with_plan=False))
+
+
+def with_watched_issue(home: Home) -> list[RunRow]:
+    """Return this host's runs with an issue, unless they have ended and its comment says so."""
+    shown = "SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq"
+    query = f"""{_RUNS} WHERE issue_url > '' AND host = ? AND NOT cleaned
+        AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS ({shown})) ORDER BY created_at"""
+    return list(_run_rows(home, select(home, query, [home.host]), with_plan=False))
 
 
 def newest_batches(home: Home, limit: int) -> list[BatchRow]:

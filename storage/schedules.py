@@ -36,6 +36,13 @@ class Schedule:
     flags: str = "{}"
     """The flags that its runs get, as JSON."""
     integrate: bool = False
+    issues: str | None = None
+    """The label of the issues that it takes, in place of a path."""
+
+    @property
+    def source(self) -> str:
+        """What it runs, in words."""
+        return f"the issues labelled {self.issues} in {self.repo}" if self.issues else self.path
 
 
 @dataclass(frozen=True)

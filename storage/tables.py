@@ -190,6 +190,32 @@ schedules = Table(
     Column("host", Text, nullable=False, server_default=""),
     Column("flags", Text, nullable=False, server_default="{}"),
     Column("integrate", Boolean, nullable=False, server_default=false()),
+    # The label of the issues that it takes. Its path is then empty.
+    Column("issues", Text),
+)
+
+# What loopd has last read and written on a run's issue.
+issues = Table(
+    "issues",
+    metadata,
+    Column("run_id", Text, ForeignKey("runs.id"), primary_key=True),
+    Column("number", Integer, nullable=False),
+    Column("label", Text),
+    # The id of loopd's comment, a digest of its text, and the run's last entry at that time.
+    Column("comment", Text),
+    Column("shown", Text),
+    Column("shown_seq", Integer),
+    # The entry of the last question that was posted, and the ids of the comments before it.
+    Column("asked_seq", Integer),
+    Column("before_question", Text, nullable=False),
+    # The issue's time of change when its comments were read, and when to make sure of them.
+    Column("read_version", Text),
+    Column("read_again_at", Text),
+    # Why the run was asked to stop, such as that the issue was closed.
+    Column("withdrawal", Text),
+    # The host that is adding the comment.
+    Column("poster", Text),
+    Column("posting_since", Text),
 )
 
 # Triggers. The key lets only one of several daemons trigger a slot. Rows outlive their schedule.

@@ -13,3 +13,20 @@ def upgrade() -> None:
     op.execute("UPDATE runs SET pr_state = 'open' WHERE pr_url IS NOT NULL")
     op.create_index("runs_by_issue", "runs", ["issue_url"])
     op.create_index("runs_by_pr_state", "runs", ["pr_state"])
+    op.add_column("schedules", sa.Column("issues", sa.Text))
+    op.create_table(
+        "issues",
+        sa.Column("run_id", sa.Text, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("label", sa.Text),
+        sa.Column("comment", sa.Text),
+        sa.Column("shown", sa.Text),
+        sa.Column("shown_seq", sa.Integer),
+        sa.Column("asked_seq", sa.Integer),
+        sa.Column("before_question", sa.Text, nullable=False),
+        sa.Column("read_version", sa.Text),
+        sa.Column("read_again_at", sa.Text),
+        sa.Column("withdrawal", sa.Text),
+        sa.Column("poster", sa.Text),
+        sa.Column("posting_since", sa.Text),
+    )

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,15 +18,17 @@ from loopd.common.text import count, dollars, listing
 from loopd.config.loader import Flags
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
+from loopd.runner.operations import issue_sync
 from loopd.runner.operations.create import RunDraft
-from loopd.scheduler.batches import integrations, parse, submit
+from loopd.scheduler.batches import integrations, issues, parse, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.schedules import cron
 from loopd.statemachine.kinds import Product
 from loopd.storage import clock
+from loopd.storage.batches import Batch
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.journal import user
+from loopd.storage.journal import IssueTaken, user
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class TaskPreview:
 
 
 @click.command()
-@click.argument("path", type=Path)
+@click.argument("path", type=Path, required=False)
+@options.issues
 @options.batch_limits
 @options.engines
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
@@ -55,7 +59,8 @@ class TaskPreview:
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
 @options.interaction
 def batch(
-    path: Path,
+    path: Path | None,
+    label: str | None,
     repo: str | None,
     jobs: int | None,
     until: str | None,
@@ -70,7 +75,7 @@ def batch(
     as_json: bool,
     **engines: tuple[str, ...],
 ) -> None:
-    """Run a folder of Markdown tasks, or a batch file, unattended.
+    """Run a folder of Markdown tasks, a batch file or labelled issues, unattended.
 
     A batch file is TOML, JSON or JSON lines, and `-` reads JSON from stdin. Every task is checked
     before any is queued. Exits with 0 when every run is done, and otherwise with 3. Ctrl-C pauses
@@ -82,44 +87,76 @@ def batch(
       loopd batch tasks/ --jobs 4 --until 07:00 --budget-usd 40
       loopd batch tasks/ --until 07:00 --integrate
       loopd batch tasks/ --engine reviewer=codex
+      loopd batch --issues loopd
       loopd batch night.toml --queue --at 23:00
       loopd batch - --queue < tasks.jsonl
     """
     home = Home()
     opens_at, closes_at = _window(at, until)
     new_batch = replace(
-        submit.new_batch(path),
+        issues.batch_of(path, label, "a PATH"),
         jobs=jobs,
         budget_usd=budget_usd,
         opens_at=opens_at,
         closes_at=closes_at,
     )
     repo = submit.default_repo(Path(new_batch.path), repo)
-    flags = Flags.parse(**engines)
-    checked = submit.check(home, new_batch, repo, flags)
+    check = partial(
+        _check, home, new_batch, repo, Flags.parse(**engines), label, integrate, as_json
+    )
+    checked = check()
+    if dry_run:
+        _print_dry_run(checked, as_json)
+    database = Database(home)
+    with nullcontext() if queue else foreground_batch.lock_batch(home, new_batch.id):
+        while True:
+            try:
+                with database.writing() as connection:
+                    ids = checked.enqueue(connection, user())
+                break
+            except IssueTaken:  # by another command, since the check
+                checked = check()
+        screen.echo(_header(checked, f"batch {new_batch.id}"), err=as_json)
+        if queue:
+            final_output.finish_queued(home, ids, as_json=as_json, single=False)
+        issue_sync.update_comments(home, ids if label else [], screen.warn)
+        foreground_batch.run_batch(
+            database, new_batch.id, quiet=quiet, as_json=as_json, no_wait=no_wait
+        )
+
+
+def _check(
+    home: Home,
+    batch: Batch,
+    repo: str,
+    flags: Flags,
+    label: str | None,
+    integrate: bool,
+    as_json: bool,
+) -> CheckedBatch:
+    """Check the batch, and print its warnings. End the command if there is nothing to run."""
+    if label:
+        checked = issues.check(home, batch, repo, flags, label)
+    else:
+        checked = submit.check(home, batch, repo, flags)
     if integrate:
         checked = checked.integrating(home, integrations.members_of(home, checked.drafts), flags)
     for warning in checked.warnings:
         screen.warn(warning)
     _print_skipped(checked.skipped)
-    if not checked.drafts:
+    if checked.drafts:
+        return checked
+    if not label:
         raise InputError(
-            f"{'stdin' if path == parse.STDIN else path} has no tasks to run. "
+            f"{'stdin' if Path(batch.path) == parse.STDIN else batch.path} has no tasks to run. "
             "A folder has one .md file for each task, and a batch "
             "file one [[task]] table or one JSON object."
         )
-    if dry_run:
-        _print_dry_run(checked, as_json)
-    database = Database(home)
-    with nullcontext() if queue else foreground_batch.lock_batch(home, new_batch.id):
-        with database.writing() as connection:
-            ids = checked.enqueue(connection, user())
-        screen.echo(_header(checked, f"batch {new_batch.id}"), err=as_json)
-        if queue:
-            final_output.finish_queued(home, ids, as_json=as_json, single=False)
-        foreground_batch.run_batch(
-            database, new_batch.id, quiet=quiet, as_json=as_json, no_wait=no_wait
-        )
+    # That is no error, since the same command is given again and again.
+    screen.echo(screen.safe(f"No open issue with the label {label} needs a run."), err=as_json)
+    if as_json:
+        screen.print_json([])
+    sys.exit(0)
 
 
 def _print_skipped(skipped: dict[str, str]) -> None:

@@ -16,9 +16,9 @@ from loopd.common.text import count, dollars, one_line
 from loopd.config import engine_flags
 from loopd.config.loader import Flags
 from loopd.queries import wait_reasons
-from loopd.scheduler.batches import integrations, parse, submit
+from loopd.scheduler.batches import integrations, issues, parse, submit
 from loopd.scheduler.schedules import cron
-from loopd.scheduler.schedules.trigger import flags_of, next_times, trigger_now
+from loopd.scheduler.schedules.trigger import check_batch, flags_of, next_times, trigger_now
 from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.database import Database
@@ -46,6 +46,8 @@ class ScheduleView:
     next: list[str]
     firings: list[Trigger]
     integrate: bool
+    issues: str | None
+    """The label of the issues that it takes. Its path is then empty."""
 
 
 @click.group()
@@ -55,6 +57,7 @@ def schedule() -> None:
     \b
     Examples:
       loopd schedule add nightly --cron "0 22 * * 1-5" --batch tasks/ --until 07:00
+      loopd schedule add tracker --cron @hourly --issues loopd
       loopd schedule list
     """
 
@@ -62,7 +65,8 @@ def schedule() -> None:
 @schedule.command()
 @click.argument("name")
 @click.option("--cron", "expression", required=True, metavar="EXPR", help="Five fields, or @daily.")
-@click.option("--batch", "path", type=Path, required=True, metavar="PATH", help="What to run.")
+@click.option("--batch", "path", type=Path, metavar="PATH", help="What to run.")
+@options.issues
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")
 @options.batch_limits
 @options.engines
@@ -71,7 +75,8 @@ def schedule() -> None:
 def add(
     name: str,
     expression: str,
-    path: Path,
+    path: Path | None,
+    label: str | None,
     tz: str | None,
     repo: str | None,
     jobs: int | None,
@@ -87,7 +92,7 @@ def add(
     if path == parse.STDIN:
         raise InputError("a schedule reads its tasks at each trigger. Give a file, and not stdin.")
     zone = cron.zone(tz)
-    batch = replace(submit.new_batch(path), budget_usd=budget_usd)
+    batch = replace(issues.batch_of(path, label, "--batch PATH"), budget_usd=budget_usd)
     cron.Cron(expression, zone)  # raises if the expression is invalid
     home = Home()
     new = Schedule(
@@ -95,7 +100,7 @@ def add(
         cron=" ".join(expression.split()),
         tz=zone.key,
         # Not resolved, since a symlink may point elsewhere each night.
-        path=storable(os.path.abspath(path.expanduser())),  # noqa: PTH100
+        path=storable(os.path.abspath(path.expanduser())) if path else "",  # noqa: PTH100
         repo=submit.default_repo(Path(batch.path), repo),
         until=None if until is None else f"{cron.time_of_day(until, '--until'):%H:%M}",
         budget_usd=budget_usd,
@@ -105,11 +110,12 @@ def add(
         host=home.host,
         flags=json.dumps(Flags.parse(**engines).given()),
         integrate=integrate,
+        issues=label,
     )
     database = Database(home)
     with database.reading() as connection:
         earlier = batches.tasks_run_by(connection, name)
-    checked = submit.check(home, batch, new.repo, flags_of(new), earlier)
+    checked = check_batch(home, new, batch, earlier)
     if integrate:  # raises if one could not be made
         checked.integrating(home, integrations.members_of(home, checked.drafts), flags_of(new))
     for warning in checked.warnings:
@@ -236,6 +242,7 @@ def _view(database: Database, schedule: Schedule, limit: int) -> ScheduleView:
         next=[time.isoformat() for time in times],
         firings=triggers,
         integrate=schedule.integrate,
+        issues=schedule.issues,
     )
 
 
@@ -261,6 +268,7 @@ def _format_schedule(view: ScheduleView) -> str:
         past.append(f"{local(trigger.slot)}  {trigger.outcome}{batch}: {detail}")
     fields = [
         ("batch", view.path),
+        ("issues", view.issues and f"labelled {view.issues}, in {view.repo}"),
         ("until", view.until),
         ("budget", f"{dollars(view.budget_usd)} for each trigger" if view.budget_usd else None),
         ("jobs", f"{count(view.jobs, 'run')} at once" if view.jobs else None),

@@ -9,7 +9,7 @@ from loopd.cli.terminal import final_output, run_summary, screen
 from loopd.common.errors import InputError
 from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
-from loopd.runner.operations import stop
+from loopd.runner.operations import issue_sync, stop
 from loopd.scheduler import foreground
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, RUNNING
 from loopd.storage import reserve, run_queries, stop_requests
@@ -100,6 +100,8 @@ def _stop_run(home: Home, reference: str, kind: stop_requests.StopKind, as_json:
         screen.print_json(run)
     else:
         click.echo(run_summary.format_run(run))
+    if run.issue_url:
+        issue_sync.update_comments(home, [run_id], screen.warn)
 
 
 def _has_stopped(status: str, kind: stop_requests.StopKind) -> bool:

@@ -9,6 +9,7 @@ import click
 from loopd.cli.terminal import run_summary, screen
 from loopd.queries import branch_status, run_view, wait_reasons
 from loopd.queries.run_view import RunView
+from loopd.runner.operations import issue_sync
 from loopd.runner.prompts import pull_request
 from loopd.scheduler.notifications import delivery
 from loopd.statemachine.states import REVIEW_JUDGE
@@ -43,7 +44,10 @@ def finish_queued(
 
 
 def print_runs(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[RunView]:
-    """Print one run in full, or several as a table, and return their views."""
+    """Print one run in full, or several as a table, and return their views.
+
+    Their issues are told the same, since there may be no daemon to do that.
+    """
     rows = [run_queries.find(home, run_id) for run_id in ids]
     runs = [branch_status.detailed_view(home, rows[0])] if single else run_view.views(home, rows)
     runs.sort(key=lambda run: run.created_at, reverse=True)
@@ -55,6 +59,7 @@ def print_runs(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -
         screen.echo(f"\n{run_summary.format_run(runs[0])}", err=runs[0].product == "review")
     elif runs:
         screen.echo(f"\n{run_summary.format_runs(runs)}")
+    issue_sync.update_comments(home, [row.id for row in rows if row.issue_url], screen.warn)
     return runs
 
 

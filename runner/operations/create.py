@@ -36,6 +36,7 @@ from loopd.runner.phases import agent_step
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.fold import apply_event
+from loopd.statemachine.forge_parts import IssueLink
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
@@ -46,7 +47,7 @@ from loopd.statemachine.run import Run
 from loopd.storage import journal
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.journal import BranchTaken, Journal
+from loopd.storage.journal import BranchTaken, IssueTaken, Journal
 from loopd.workspace import files, remotes, textfile
 from loopd.workspace.repository import Base, Repository
 
@@ -72,6 +73,7 @@ class RunRequest:
     """For a review: the commit before the first one to review, and the last."""
     integration: Integration | None = None
     queue_entry: QueueEntry | None = None
+    issue: IssueLink | None = None
     online: bool = True
     """Whether to contact the remote now. A schedule's runs do that when they start."""
 
@@ -139,6 +141,9 @@ class RunDraft:
                     files.remove(records)
                     raise
                 event = event.replace(branch=next(branches))
+            except IssueTaken:
+                files.remove(records)
+                raise
 
 
 def draft_run(home: Home, request: RunRequest) -> RunDraft:
@@ -164,7 +169,8 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     else:
         base = head = repository.base(branch, config.remote)
     plan = None
-    if request.product == "branch" and not wants_planner(config):
+    # An issue is never read as a plan, whose commands would run as they are written.
+    if request.product == "branch" and not (wants_planner(config) or request.issue):
         plan = plans.of_task(task, str(request.task_path or "the task"))
     source = storable(str(request.task_path.resolve())) if request.task_path else None
     with aloop.hinted(repository.root):
@@ -186,6 +192,8 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         )
 
     title = inputs.secrets(repository.root).mask(titles.first_line(task))
+    if request.issue:
+        title = naming.slug(f"{request.issue.number} {title}", 40)
     name = request.name or naming.slug(request.task_path.stem if request.task_path else title)
     event = RunCreated(
         **naming.identity(
@@ -202,6 +210,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         queue_entry=request.queue_entry,
         config_file=None if request.values else loader.fingerprint(repository.root, request.config),
         inherited=inherited,
+        issue=request.issue,
     )
     notes = [*_config_notes(request, repository), *notes]
     draft = RunDraft(home, event, inputs, bool(request.branch), tuple(notes))

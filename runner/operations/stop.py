@@ -35,7 +35,7 @@ def stop_run(
     is_stored = request_stop(database, [run_id], request)
     if is_stored:
         with suppress(DatabaseUnavailable, OSError):  # the request stays pending
-            _carry_out(database, run_id, request, observer)
+            carry_out(database, run_id, request, observer)
 
 
 def request_stop(database: Database, run_ids: Collection[str], request: StopRequest) -> bool:
@@ -64,7 +64,8 @@ def _stop_steps(database: Database, run_ids: Collection[str]) -> None:
         StepProcess(database.home, run_id).ask_to_stop()
 
 
-def _carry_out(database: Database, run_id: str, request: StopRequest, observer: Observer) -> None:
+def carry_out(database: Database, run_id: str, request: StopRequest, observer: Observer) -> None:
+    """Stop the run for a stored request, unless it has an owner that will do so."""
     deadline = time.monotonic() + OWNER_TIMEOUT_SECONDS
     while True:
         try:

@@ -11,7 +11,10 @@ from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding
+from loopd.storage import run_queries
+from loopd.storage.home import Home
 from loopd.workspace import diffs
+from loopd.workspace.forges import references
 
 # Outside code, Markdown would take `<script>` in a task or a finding for HTML.
 _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
@@ -24,7 +27,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
-        "Task": "" if progress.integration else _quoted(shorten(run.frozen_inputs.task, SECTION)),
+        "Task": _task(run),
         "Members": _members(run),
         "Written for the merges": bullets(
             [merges.describe(run, each) for each in progress.additions if each.is_written]
@@ -48,6 +51,22 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
         f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
         f"`{created.base_branch}` at {created.base}.",
     )
+
+
+def _task(run: Run) -> str:
+    """Return the task, or the lines that close its issues.
+
+    An issue's text is not repeated, since a forge would act on the closing keywords in it.
+    """
+    integration = run.progress.integration
+    if integration:
+        ids = [member.id for member in integration.with_status("merged", "repaired")]
+        rows = run_queries.by_id(Home(), ids)
+        urls = dict.fromkeys(rows[id].issue_url for id in ids if id in rows)
+        return paragraphs(references.closing_line(url) for url in urls if url)
+    if run.created.issue:
+        return references.closing_line(run.created.issue.url)
+    return _quoted(shorten(run.frozen_inputs.task, SECTION))
 
 
 def overrulings(run: Run) -> list[str]:

@@ -47,6 +47,21 @@ class CheckedBatch:
     def empty(cls, batch: Batch) -> Self:
         return cls(batch, drafts=[], skipped={}, warnings=[])
 
+    @classmethod
+    def of(
+        cls,
+        home: Home,
+        batch: Batch,
+        drafts: list[RunDraft],
+        skipped: dict[str, str],
+        warnings: Sequence[str] = (),
+    ) -> Self:
+        """Return the batch with its drafts' warnings. It stays on this host if one of them must."""
+        if not all(draft.portable for draft in drafts):
+            batch = replace(batch, host=home.host)
+        distinct = dict.fromkeys([*warnings, *_warnings(drafts, batch)])
+        return cls(batch, drafts, skipped, list(distinct))
+
     def integrating(self, home: Home, members: Sequence[PlannedMember], flags: Flags) -> Self:
         """Return the batch with the integrations that merge these runs at its end."""
         names = {*(member.name for member in members), *self.skipped}
@@ -122,10 +137,7 @@ def check(
             ids[task.name] = draft.event.id
     _raise_if_any([*problems, *_branch_problems(drafts)])
     in_order = [drafts[task.name] for task in parsed.tasks if task.name in drafts]
-    warnings = dict.fromkeys([*parsed.warnings, *_warnings(in_order, batch)])
-    if not all(draft.portable for draft in in_order):
-        batch = replace(batch, host=home.host)
-    return CheckedBatch(batch, in_order, skipped, list(warnings))
+    return CheckedBatch.of(home, batch, in_order, skipped, parsed.warnings)
 
 
 def _name_problems(tasks: list[Task], known: Container[str]) -> Iterator[str]:

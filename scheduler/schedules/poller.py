@@ -1,8 +1,11 @@
 """Finds the schedules that are due on this host, and triggers them."""
 
+import time
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
+from loopd.common import backoff
 from loopd.common.errors import InputError
 from loopd.common.urls import is_url
 from loopd.runner.base.observer import Observer
@@ -13,9 +16,18 @@ from loopd.storage import clock, schedules
 from loopd.storage.database import Database
 from loopd.storage.liveness import Liveness
 from loopd.storage.outage_queries import seconds_between
-from loopd.storage.schedules import Schedule
+from loopd.storage.schedules import Schedule, Trigger
+from loopd.workspace.forges.forge import ForgeUnavailable
 
 MAX_DELAY_SECONDS = 600
+MAX_FORGE_RETRY_SECONDS = 300
+
+
+class _Retry(NamedTuple):
+    """The wait for a schedule's forge."""
+
+    failures: int
+    due: float
 
 
 class SchedulePoller:
@@ -26,6 +38,7 @@ class SchedulePoller:
         # The key is the whole row, so any change to a schedule has its slot worked out again.
         self._next_slots: dict[Schedule, datetime | None] = {}
         self._postponed_at: dict[str, str] = {}
+        self._forge_retries: dict[str, _Retry] = {}
 
     def trigger_due(self) -> None:
         active = self._active_schedules()
@@ -44,10 +57,29 @@ class SchedulePoller:
             self._observer.note(f"{schedule.name} is triggered later, since {problem}")
         if problem and 0 <= seconds_between(self._postponed_at[schedule.name]) < MAX_DELAY_SECONDS:
             return
-        for done in trigger.catch_up(self._database, schedule):
+        for done in self._catch_up(schedule):
             when = clock.local(done.slot)
             self._observer.note(f"{done.schedule} at {when}: {done.outcome}: {done.detail}")
         self._postponed_at.pop(schedule.name, None)
+
+    def _catch_up(self, schedule: Schedule) -> list[Trigger]:
+        """Return what was recorded. While the forge is away that is nothing, however long."""
+        retry = self._forge_retries.get(schedule.name)
+        if retry and time.monotonic() < retry.due:
+            return []
+        try:
+            recorded = trigger.catch_up(
+                self._database, schedule, "the forge was away" if retry else None
+            )
+        except ForgeUnavailable as error:
+            if retry is None:
+                self._observer.note(f"{schedule.name} is triggered once the forge is back: {error}")
+            failures = retry.failures if retry else 0
+            wait = backoff.delay(failures, first=1, cap=MAX_FORGE_RETRY_SECONDS)
+            self._forge_retries[schedule.name] = _Retry(failures + 1, time.monotonic() + wait)
+            return []
+        self._forge_retries.pop(schedule.name, None)
+        return recorded
 
     def _active_schedules(self) -> list[Schedule]:
         """Return the schedules that are not paused, after rewinding those ahead of the clock."""
@@ -89,7 +121,7 @@ class SchedulePoller:
         if schedule.host == home.host:
             return True
         has_repo = is_url(schedule.repo) or Path(schedule.repo).exists()
-        if not (has_repo and Path(schedule.path).exists()):
+        if not (has_repo and (schedule.issues or Path(schedule.path).exists())):
             return False
         processes = Liveness(home).processes.values()
         daemons = [row for row in processes if row.host == schedule.host and row.jobs]

@@ -19,7 +19,7 @@ from loopd.config.loader import Flags
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import SCHEDULER
 from loopd.runner.operations import naming, stop
-from loopd.scheduler.batches import integrations, submit
+from loopd.scheduler.batches import integrations, issues, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.errors import is_transient, report_error
 from loopd.scheduler.schedules import cron, leftovers
@@ -27,8 +27,10 @@ from loopd.statemachine.records import storable
 from loopd.storage import batches, clock, schedules
 from loopd.storage.batches import Batch, LatestRun
 from loopd.storage.database import Database
-from loopd.storage.journal import BranchTaken
+from loopd.storage.home import Home
+from loopd.storage.journal import BranchTaken, IssueTaken
 from loopd.storage.schedules import Schedule, Trigger, TriggerOutcome
+from loopd.workspace.forges.forge import ForgeUnavailable
 
 logger = get_logger(__name__)
 
@@ -56,8 +58,21 @@ def flags_of(schedule: Schedule) -> Flags:
     return Flags(**json.loads(schedule.flags))
 
 
-def catch_up(database: Database, schedule: Schedule) -> list[Trigger]:
-    """Record every slot whose time has come. Only the newest can still start a batch."""
+def check_batch(
+    home: Home, schedule: Schedule, batch: Batch, earlier: Mapping[str, LatestRun]
+) -> CheckedBatch:
+    """Check the tasks that the schedule would queue now."""
+    if schedule.issues:
+        return issues.check(home, batch, schedule.repo, flags_of(schedule), schedule.issues)
+    return submit.check(home, batch, schedule.repo, flags_of(schedule), earlier)
+
+
+def catch_up(database: Database, schedule: Schedule, why_late: str | None = None) -> list[Trigger]:
+    """Record every slot whose time has come. Only the newest can still start a batch.
+
+    If the forge with its issues is away, that raises `ForgeUnavailable`, and the slots stay due.
+    """
+    why_late = why_late or _MISS_REASON
     now = clock.now()
     slots = _cron(schedule).times(datetime.fromisoformat(schedule.settled))
     passed = takewhile(lambda slot: slot <= now, slots)
@@ -67,14 +82,14 @@ def catch_up(database: Database, schedule: Schedule) -> list[Trigger]:
     _, newest = due.pop()
     missed: list[Trigger] = []
     for slots_before, slot in due:
-        detail = _MISS_REASON
+        detail = why_late
         if slots_before and not missed:
             detail += f", also for {count(slots_before, 'slot')} before this one"
         missed.append(_new_trigger(schedule, slot, "missed", detail))
     window_end = _window_end(schedule, newest)
     if window_end is None or now < window_end:
         return _trigger(database, schedule, newest, missed)
-    detail = f"{_MISS_REASON} until after {schedule.until}"
+    detail = f"{why_late} until after {schedule.until}"
     missed.append(_new_trigger(schedule, newest, "missed", detail))
     return _record_misses(database, schedule, missed)
 
@@ -115,6 +130,8 @@ def _trigger(
                     host=database.home.host,
                     by_hand=by_hand,
                 )
+        except IssueTaken:  # the next check skips that issue
+            continue
         except BranchTaken as error:
             refusal = str(error)
             continue
@@ -179,7 +196,7 @@ def _check_batch(
     batch = Batch(
         id=naming.new_id(),
         name=schedule.name,
-        path=storable(os.path.realpath(schedule.path)),
+        path=schedule.path and storable(os.path.realpath(schedule.path)),
         schedule=schedule.name,
         jobs=schedule.jobs,
         budget_usd=schedule.budget_usd,
@@ -188,9 +205,9 @@ def _check_batch(
     if refusal:
         return _Work(CheckedBatch.empty(batch), refusal)
     try:
-        return _Work(submit.check(database.home, batch, schedule.repo, flags_of(schedule), earlier))
+        return _Work(check_batch(database.home, schedule, batch, earlier))
     except Exception as error:  # no schedule may end the daemon, or stall its queue
-        if is_transient(error):
+        if is_transient(error) or isinstance(error, ForgeUnavailable):
             raise
         return _Work(CheckedBatch.empty(batch), report_error(error, database.home))
 
