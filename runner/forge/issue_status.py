@@ -11,6 +11,11 @@ from loopd.statemachine import states
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 
+_TO_ANSWER = (
+    "To answer, add a comment to this issue. loopd takes it from anyone who can write to the "
+    "repository, or who is in its list `trusted`."
+)
+
 
 def has_question(row: RunRow) -> bool:
     return row.state == states.BLOCKED and row.reason == "needs_input"
@@ -29,9 +34,8 @@ def text(home: Home, row: RunRow) -> str:
     detail = shorten(_without_paths(home, row, plain(row.detail)), ITEM)
     if has_question(row):
         question = "\n".join(f"> {line}" for line in detail.splitlines())
-        how = "To answer, add a comment here. Only those who can write to the repository, or whom "
-        parts = [f"{run} has a question:", question, f"{how}loopd is told to trust, can do so."]
-        return paragraphs([*parts, pull])
+        how = f"It takes no answer here, since {row.withdrawal}." if row.withdrawal else _TO_ANSWER
+        return paragraphs([f"{run} has a question:", question, how, pull])
     if row.state == states.BLOCKED:
         how = f"`loopd status {row.id}` says how to continue."
         return paragraphs([f"{run} is blocked ({row.reason}):", fenced(detail), how, pull])

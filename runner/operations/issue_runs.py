@@ -1,7 +1,8 @@
 """Drafts the run for an issue, unless the issue must not get one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -20,7 +21,7 @@ from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 from loopd.workspace.forges import PullRequest, references
-from loopd.workspace.forges.forge import ForgeNotFound
+from loopd.workspace.forges.forge import ForgeError, ForgeNotFound, ForgeUnavailable
 from loopd.workspace.forges.model import Comment, Issue, IssueChange
 from loopd.workspace.forges.references import IssueAddress
 
@@ -125,8 +126,20 @@ class Tracker:
 
 def draft_named(home: Home, request: RunRequest, reference: str) -> RunDraft:
     """Return the run for `--issue`."""
-    tracker = Tracker(home, request)
-    return tracker.draft(tracker.find(reference))
+    with refusals_as_input_errors():
+        tracker = Tracker(home, request)
+        return tracker.draft(tracker.find(reference))
+
+
+@contextmanager
+def refusals_as_input_errors() -> Iterator[None]:
+    """Treat a forge's refusal, such as of a login, as the user's to fix. An outage stays one."""
+    try:
+        yield
+    except ForgeUnavailable:
+        raise
+    except ForgeError as error:
+        raise InputError(str(error)) from None
 
 
 def _how_to_continue(row: RunRow) -> str:

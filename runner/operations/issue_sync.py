@@ -216,8 +216,10 @@ class _IssuePass:
 
     def _forget_withdrawal(self) -> None:
         """Let a later withdrawal count, once the issue is back and the run goes on."""
-        is_going = self._row.phase and self._row.state != states.PAUSED
-        if self._record.withdrawal and is_going and not self._pending_request():
+        row = self._row
+        if not (self._record.withdrawal and row.phase) or row.state == states.PAUSED:
+            return
+        if row.state == states.BLOCKED or not self._pending_request():
             issues.change(self._database, self._row.id, withdrawal=None)
 
     def _pending_request(self) -> StopRequest | None:

@@ -7,7 +7,7 @@ from loopd.common.text import plain
 from loopd.config.loader import Flags
 from loopd.runner.operations import naming
 from loopd.runner.operations.create import RunRequest
-from loopd.runner.operations.issue_runs import IssueSkipped, Tracker
+from loopd.runner.operations.issue_runs import IssueSkipped, Tracker, refusals_as_input_errors
 from loopd.scheduler.batches import submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.statemachine.event_parts import QueueEntry
@@ -15,6 +15,7 @@ from loopd.statemachine.records import storable
 from loopd.storage.batches import Batch
 from loopd.storage.home import Home
 from loopd.workspace import git
+from loopd.workspace.forges.forge import ForgeNotFound
 
 
 def batch_of(path: Path | None, label: str | None, path_option: str) -> Batch:
@@ -29,6 +30,7 @@ def batch_of(path: Path | None, label: str | None, path_option: str) -> Batch:
 
 
 @git.cached_queries()
+@refusals_as_input_errors()
 def check(home: Home, batch: Batch, repo: str, flags: Flags, label: str) -> CheckedBatch:
     """Draft a run for each issue that may have one.
 
@@ -44,7 +46,7 @@ def check(home: Home, batch: Batch, repo: str, flags: Flags, label: str) -> Chec
             drafts.append(tracker.draft(issue, label))
         except IssueSkipped as error:
             skipped[f"#{issue.number}"] = error.reason
-        except InputError as error:
+        except (InputError, ForgeNotFound) as error:
             skipped[f"#{issue.number}"] = str(error).rstrip(".")
             problems.append(f"issue #{issue.number}: {error}")
     if problems and not drafts:
