@@ -19,6 +19,7 @@ from loopd.config.loader import Flags
 from loopd.queries import branch_status, run_view
 from loopd.queries.history import documents
 from loopd.runner.base.observer import Observer
+from loopd.runner.operations import adopt as adoption
 from loopd.runner.operations import integrate as integration
 from loopd.runner.operations import stop
 from loopd.runner.operations.create import RunDraft, RunRequest, draft_run
@@ -65,8 +66,10 @@ class _StartOptions(_ResumeOptions, total=False):
 
 
 def start(
-    task: str,
+    task: str | None = None,
     *,
+    pr: int | str | None = None,
+    adopt: str | None = None,
     repo: _PathLike = ".",
     name: str | None = None,
     branch: str | None = None,
@@ -77,14 +80,15 @@ def start(
     **options: Unpack[_StartOptions],
 ) -> _Run:
     """Start a run, like `loopd run -y`, and return it once it stops, or with `queue` at once."""
-    if not isinstance(task, str):
+    is_existing = pr is not None or adopt is not None
+    if not (isinstance(task, str) or (task is None and is_existing)):
         raise TypeError(f"give the task's text, and not a {type(task).__name__}")
     if after and not queue:
         raise InputError("`after` places a run in the queue. Add queue=True.")
     home = Home()
     parents = list(dict.fromkeys(_find(home, run).id for run in _as_tuple(after)))
     request = RunRequest(
-        task=task,
+        task=task or "",
         name=name,
         repo=os.fspath(repo),
         branch=branch,
@@ -92,7 +96,14 @@ def start(
         flags=_flags(options, _StartOptions),
         queue_entry=QueueEntry().with_parents(parents) if queue else None,
     )
-    return _launch(draft_run(home, request), queue=queue, wait=wait)
+    if is_existing:
+        number = None if pr is None else str(pr)
+        draft = adoption.draft_for(
+            home, request, pr=number, branch=adopt, has_task=task is not None
+        )
+    else:
+        draft = draft_run(home, request)
+    return _launch(draft, queue=queue, wait=wait)
 
 
 def integrate(

@@ -1,6 +1,7 @@
 """Turns the config's list of phases into a pipeline."""
 
 import re
+from typing import Any
 
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
@@ -79,6 +80,12 @@ def agent_phases(pipeline: Pipeline) -> list[Phase]:
 
 def wants_planner(config: Config) -> bool:
     return config.plan or states.PLAN in config.phases
+
+
+def without_planner(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings for a run that has no task to plan."""
+    phases = [name for name in values.get("phases", ()) if name != states.PLAN]
+    return values | {"plan": False} | ({"phases": phases} if phases else {})
 
 
 def _listed_phases(config: Config) -> list[Phase]:

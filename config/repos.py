@@ -27,7 +27,9 @@ def at(home: Home, repo: str, git_dir: str | None = None) -> Repository:
 
 
 def of(home: Home, run: Run) -> Repository:
-    return at(home, run.created.repo, run.created.git_dir)
+    repository = at(home, run.created.repo, run.created.git_dir)
+    # A hook may be a file of the checkout, where the user may have the stranger's branch.
+    return repository.without_hooks() if run.has_strangers_code else repository
 
 
 def url_in(place: str) -> str | None:

@@ -21,6 +21,18 @@ class Adoption(Record):
     branch: str
     head: str
     pr_url: str | None = None
+    remote_tip: str | None = None
+    """The commit that the branch had on the remote, if it was there."""
+    description: MaskedText | None = None
+    """What its author says of it. None if that is the run's task, and so nothing is to be added."""
+    pull_ref: str | None = None
+    """The pull request's ref in its own repository, if the branch is not on the run's remote."""
+    fork: str | None = None
+    """With `pull_ref`, the path of the repository that has the branch, unless that is deleted."""
+    upstream: str | None = None
+    """The path of the pull request's repository, if the run's remote is a fork of that."""
+    trusted_base: str | None = None
+    """For a stranger's code, the commit that the config and the prompts come from."""
 
 
 class ReviewComment(Record):

@@ -3,7 +3,7 @@
 from loopd.common.urls import is_url
 from loopd.statemachine.event_parts import ConfigFile, QueueEntry, Stop
 from loopd.statemachine.events import RunCreated, StepStarted
-from loopd.statemachine.forge_parts import PullStatus
+from loopd.statemachine.forge_parts import Adoption, PullStatus
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
@@ -108,10 +108,19 @@ class Run(Record):
         return self.created.id
 
     @property
+    def adopted(self) -> Adoption | None:
+        """The existing branch that the run publishes to. A fork or a rebase has one of its own."""
+        return None if self.former_branches or self.created.origin else self.created.adoption
+
+    @property
     def remote_branch(self) -> str:
         """The name of the run's branch on the remote."""
-        adoption = self.created.adoption
-        return adoption.branch if adoption and not self.former_branches else self.created.branch
+        return self.adopted.branch if self.adopted else self.created.branch
+
+    @property
+    def has_strangers_code(self) -> bool:
+        """Whether it has started from a pull request that comes from a fork."""
+        return bool(self.created.adoption and self.created.adoption.trusted_base)
 
     @property
     def host(self) -> str:

@@ -39,12 +39,24 @@ def default_branch(repository: Repository, remote: str) -> str | None:
 
 def tips(git: Git, remote: str, *branches: str) -> dict[str, str]:
     """Return the commit of each of these branches that the remote has."""
-    refs = {f"refs/heads/{branch}": branch for branch in branches}
-    listed = run_redacted(
-        replace(git, timeout=NETWORK_TIMEOUT_SECONDS), "ls-remote", "--", remote, *refs
-    )
+    found = refs(git, remote, *(f"refs/heads/{branch}" for branch in branches))
+    return {ref.removeprefix("refs/heads/"): commit for ref, commit in found.items()}
+
+
+def refs(git: Git, remote: str, *names: str) -> dict[str, str]:
+    """Return the commit of each of these refs that the remote has."""
+    git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
+    listed = run_redacted(git, "ls-remote", "--", remote, *names)
     pairs = (line.split("\t") for line in listed.splitlines())
-    return {refs[ref]: commit for commit, ref in pairs if ref in refs}
+    return {ref: commit for commit, ref in pairs if ref in names}
+
+
+def head_branch(git: Git, remote: str) -> str | None:
+    """Return the remote's default branch, if it has one."""
+    git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
+    listed = run_redacted(git, "ls-remote", "--symref", "--", remote, "HEAD")
+    found = re.search(r"^ref: refs/heads/(.+)\tHEAD$", listed, re.MULTILINE)
+    return found[1] if found else None
 
 
 def push(git: Git, remote: str, commit: str, branch: str, *options: str) -> None:
@@ -67,18 +79,27 @@ def fetch(git: Git, remote: str, branch: str | None, ref: str) -> tuple[str, str
 
     `branch` defaults to the remote's default branch. Return None if the remote does not have it.
     """
+    if branch:
+        commit = fetch_ref(git, remote, f"refs/heads/{branch}", ref)
+        return (branch, commit) if commit else None
+    default = head_branch(git, remote)
+    return (default, _fetch(git, remote, "HEAD", ref, ref)) if default else None
+
+
+def fetch_ref(git: Git, remote: str, wanted: str, into: str | None = None) -> str | None:
+    """Fetch one of the remote's refs, and return its commit, or None if there is no such ref."""
+    commit = refs(git, remote, wanted).get(wanted)
+    return _fetch(git, remote, wanted, into, into or commit) if commit else None
+
+
+def _fetch(git: Git, remote: str, wanted: str, into: str | None, result: str) -> str:
     git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
-    wanted = f"refs/heads/{branch}" if branch else "HEAD"
-    listed = run_redacted(git, "ls-remote", "--symref", "--", remote, wanted).splitlines()
-    matches = [line.partition("\t")[0] for line in listed if line.endswith(f"\t{wanted}")]
-    if not matches:
-        return None
     options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-    run_redacted(git, "fetch", *options, "--refmap=", "--", remote, f"+{wanted}:{ref}")
-    commit = git.commit_of(ref)
+    run_redacted(git, "fetch", *options, "--refmap=", "--", remote, f"+{wanted}:{into or ''}")
+    commit = git.commit_of(result)
     if not commit:
-        raise GitError(f"{remote} sent no commit for {wanted}")
-    return branch or matches[0].removeprefix("ref: refs/heads/"), commit
+        raise GitError(f"{without_logins(remote)} sent no commit for {wanted}")
+    return commit
 
 
 def run_redacted(git: Git, *args: str) -> str:

@@ -1,5 +1,6 @@
 """The user's repository, which loopd only reads."""
 
+import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,12 @@ class Repository:
             f"{path.resolve()} is not in a git repository. "
             "Go to one, name one with --repo, or start one with `git init`."
         )
+
+    def without_hooks(self) -> Self:
+        """Return the repository with git's hooks off, here and in the checkouts made from it."""
+        other = copy.copy(self)
+        other.git = self.git.with_settings(f"core.hooksPath={os.devnull}")
+        return other
 
     def base(self, branch: str | None, remote: str) -> Base:
         names = [f"refs/heads/{branch}", branch, f"{remote}/{branch}"] if branch else ["HEAD"]

@@ -11,7 +11,7 @@ from loopd.cli.terminal import foreground_run
 from loopd.common.errors import InputError
 from loopd.config import presets
 from loopd.config.loader import Flags
-from loopd.runner.operations import create, issue_runs
+from loopd.runner.operations import adopt, create, issue_runs
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.storage import run_queries
 from loopd.storage.home import Home
@@ -22,6 +22,8 @@ from loopd.workspace import textfile
 @click.option("-t", "--task", metavar="TEXT", help="What to do.")
 @click.option("-f", "--task-file", metavar="FILE", help="A file that says what to do; - is stdin.")
 @click.option("--issue", metavar="N|URL", help="The issue that says what to do.")
+@click.option("--pr", metavar="N|URL", help="A pull request to gate, review and repair.")
+@click.option("--adopt", "existing", metavar="BRANCH", help="The same for a branch.")
 @options.run_setup
 @click.option("-b", "--branch", metavar="NAME", help="The new branch. The default is loopd/NAME.")
 @click.option("--base-branch", metavar="NAME", help="Where to start. The default is HEAD.")
@@ -52,6 +54,8 @@ def run(
     task: str | None,
     task_file: str | None,
     issue: str | None,
+    pr: str | None,
+    existing: str | None,
     name: str | None,
     repo: str,
     branch: str | None,
@@ -80,16 +84,23 @@ def run(
       loopd run -f tasks/tracing.md --dry-run
       loopd run -f tasks/new-billing.md --plan
       loopd run --issue 12
+      loopd run --pr 42
     """
     home = Home()
     if not queue and (priority is not None or after):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
-    if issue is not None and (task is not None or task_file is not None):
+    has_task = task is not None or task_file is not None
+    is_existing = pr is not None or existing is not None
+    if issue is not None and is_existing:
+        raise InputError("--issue starts a new change. Leave it out, or --pr and --adopt.")
+    if issue is not None and has_task:
         raise InputError("the issue is the task. Leave out --task and --task-file, or --issue.")
     parents = list(dict.fromkeys(run_queries.find(home, parent).id for parent in after))
     phase_names = None if phases is None else phases.replace(",", " ").split()
     request = create.RunRequest(
-        task=_read_task(task, task_file) if issue is None else "",
+        task=_read_task(task, task_file)
+        if has_task or not (is_existing or issue is not None)
+        else "",
         task_path=Path(task_file) if task_file and task_file != "-" else None,
         name=name,
         repo=repo,
@@ -99,10 +110,12 @@ def run(
         interactive=not (yes or queue),
         queue_entry=QueueEntry(priority=priority or 0).with_parents(parents) if queue else None,
     )
-    if issue is None:
-        draft = create.draft_run(home, request)
-    else:
+    if issue is not None:
         draft = issue_runs.draft_named(home, request, issue)
+    elif is_existing:
+        draft = adopt.draft_for(home, request, pr=pr, branch=existing, has_task=has_task)
+    else:
+        draft = create.draft_run(home, request)
     if dry_run:
         foreground_run.show_dry_run(draft, as_json)
     if queue:

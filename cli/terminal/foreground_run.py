@@ -82,11 +82,12 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
     gates = [command for phase in project_gates for command in config.gate_commands(phase.name)]
     setup = config.setup if pipeline.has_branch else []
     scopes = [f"{scope.label}. {one_line(scope.title, 80)}" for scope in _scopes(created)]
+    skipped = created.inherited.finished if created.inherited and created.adoption else ()
     fields = [
         ("repo", created.repo),
         _subject(created),
         ("members", listing([member.name for member in _members(created)], 50)),
-        ("phases", " ".join(_usual_phases(pipeline))),
+        ("phases", " ".join(each for each in _usual_phases(pipeline) if each not in skipped)),
         ("linked", listing(list(draft.inputs.linked_files), MAX_FILES)),
         ("left out", listing(draft.inputs.left_out_files)),
         ("scopes", "\n".join(scopes)),
@@ -140,6 +141,10 @@ def _sandbox(config: SandboxConfig) -> str | None:
 def _subject(created: RunCreated) -> tuple[str, str]:
     """Return the labelled line that says which code the run works on."""
     start = f"{created.base_branch} at {created.base[:10]}"
+    if created.adoption:
+        adoption = created.adoption
+        change = f"{adoption.pr_url or adoption.branch} at {adoption.head[:10]}"
+        return "branch", f"{created.branch}, from {change}, which is based on {start}"
     if created.queue_entry:
         parents = " and ".join(f"run {id}" for id in created.queue_entry.parents)
         source = parents or created.base_branch

@@ -14,6 +14,7 @@ from loopd.statemachine.events import StepStarted
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
+from loopd.workspace.agent_settings import SettingsSwap
 from loopd.workspace.branch import Branch
 from loopd.workspace.checkout import local_files
 from loopd.workspace.git import Git
@@ -87,12 +88,20 @@ class Context:
     @cached_property
     def copied(self) -> list[str]:
         """The paths that every checkout gets from the user's."""
+        if self.run.has_strangers_code:  # they are the user's secrets
+            return []
         return local_files.to_copy(self.repository.root, self.config.copy_)
 
     @cached_property
     def local_files(self) -> list[str]:
         """The paths that the workspace gets from the user's checkout."""
+        if self.run.has_strangers_code:
+            return []
         return [*self.copied, *local_files.for_engines(self.repository.root)]
+
+    @property
+    def settings_swap(self) -> SettingsSwap:
+        return SettingsSwap(self.workspace, self.run_folder)
 
     @property
     def fresh_checkout(self) -> Path:

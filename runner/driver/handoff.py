@@ -10,7 +10,7 @@ from loopd.config.pipelines import ROLES, agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import cleanup, publish, recovery, screening
+from loopd.runner.git import cleanup, publish, recovery, remote_branch, screening
 from loopd.statemachine.events import HostChanged
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
@@ -89,6 +89,8 @@ def take_over(context: Context) -> HostChanged:
         raise InputError(missing)
     publish.check(context.repository, context.config)
     newest = run.progress.newest
+    if run.adopted and not context.git.commit_of(newest):  # a clone has no fork's commits
+        remote_branch.fetch(context)
     if not (run.needs_base or context.git.commit_of(newest)):
         raise GitError(f"{run.created.repo} lacks the commit {newest}. Resume it on {run.host}.")
     remove_stale_workspace(context)

@@ -59,7 +59,7 @@ class Driver:
         self._is_deferred = False
         self._probe_at_once = False
         self._just_synced = False
-        self._has_fetched = not journal.run.steps
+        self._has_fetched = not (journal.run.steps or journal.run.remote_tips)
         self._has_workspace = False
         self._confirmed_phase: str | None = journal.run.state
         # For a portable run, the commit that is known to be on the remote.

@@ -25,6 +25,6 @@ def connect(git: Git, config: Config) -> Forge:
     if forge:
         return forge
     raise InputError(
-        f"the remote {config.remote!r} does not say which forge has the issues. Set `publish` to "
+        f"the remote {config.remote!r} does not say which forge it is on. Set `publish` to "
         '"github", "gitlab" or "gitea" in loopd.toml, and `remote` to that forge\'s remote.'
     )

@@ -18,15 +18,20 @@ _JOINERS = "\u200c\u200d"  # some scripts need them
 
 
 def task_of(issue: Issue, comments: Iterable[Comment], trust: Trust, *, by_stranger: bool) -> str:
-    """Return the task. It opens with a heading, so no part of the issue can be front matter."""
-    title, body = issue.title, _with_line_feeds(issue.body)
-    if by_stranger:
-        title, body = _printed(title), _without_hidden_markup(_printed(body))
+    """Return the task: the issue's text, and then the trusted comments."""
     said = [
         f"## Comment by {comment.author.login}\n\n{_with_line_feeds(comment.body)}"
         for comment in trusted_comments(comments, trust)
     ]
-    return paragraphs([f"# {one_line(plain(title), 1000)}", body.rstrip(), *said])
+    return paragraphs([text_of(issue.title, issue.body, by_stranger=by_stranger), *said])
+
+
+def text_of(title: str, body: str, *, by_stranger: bool) -> str:
+    """Return a task's start. It opens with a heading, so no part of it can be front matter."""
+    body = _with_line_feeds(body)
+    if by_stranger:
+        title, body = _printed(title), _without_hidden_markup(_printed(body))
+    return paragraphs([f"# {one_line(plain(title), 1000)}", body.rstrip()])
 
 
 def trusted_comments(comments: Iterable[Comment], trust: Trust) -> list[Comment]:

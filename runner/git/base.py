@@ -11,14 +11,16 @@ from loopd.common.text import one_line
 from loopd.queries import branch_status
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import conflicts
+from loopd.runner.git import conflicts, upstream
 from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import RunStarted
 from loopd.statemachine.merges import Incoming
 from loopd.storage import run_queries
 from loopd.storage.rows import RunRow
 from loopd.workspace import clones, merging, remotes
+from loopd.workspace.forges import ForgeError
 from loopd.workspace.git import Git, GitError, GitStopped
+from loopd.workspace.remotes import RemoteUnavailable
 
 
 class Parent(NamedTuple):
@@ -144,6 +146,8 @@ def _trunk_name(context: Context) -> str:
 def _follows_the_remote(context: Context) -> bool:
     """Return whether the user's own copy of the base is ignored, or its commits would be pushed."""
     run, config = context.run, context.config
+    if run.created.adoption:
+        return bool(run.created.adoption.pr_url) or config.publish != "none"
     from_default = (run.queue_entry or run.pipeline.is_integration) and not config.base_branch
     return bool(from_default) and config.publish != "none"
 
@@ -174,12 +178,25 @@ def _fetch_tip(
     if not remotes.exists(git, remote):
         return None
     wanted = named.removeprefix(f"{remote}/") if named else None
-    fetched = remotes.fetch(git, remote, wanted, f"refs/loopd/{context.run.id}/base")
+    fetched = remotes.fetch(git, _trunks_remote(context), wanted, context.workspace.ref("base"))
     if fetched and named and not (only_remote or context.repository.url):
         local_commit = git.commit_of(f"refs/heads/{named}")
         if local_commit and not git.is_ancestor(local_commit, fetched[1]):
             return None
     return fetched
+
+
+def _trunks_remote(context: Context) -> str:
+    """Return where the base is. A fork's copy of it is only as new as its last sync."""
+    git, config, adoption = context.git, context.config, context.run.created.adoption
+    try:
+        if adoption and adoption.upstream:
+            return upstream.beside(git, config.remote, adoption.upstream)
+        return upstream.of(git, upstream.forge_of(git, config), config.remote)
+    except RemoteUnavailable:
+        raise
+    except ForgeError:  # publishing reports that
+        return config.remote
 
 
 def _local_tip(context: Context, branch: str) -> tuple[str, str]:

@@ -24,6 +24,9 @@ from loopd.workspace.workspace import Status
 def take(context: Context) -> Status:
     """Put the workspace on the run's branch, with all that anyone has committed there."""
     known, status = context.run.progress.head, recovery.sound_status(context)
+    was_swapped = context.settings_swap.undo()
+    if was_swapped:
+        status = context.workspace.status()
     return context.branch.take(known, status, partial(screening.refuse_if_unsafe, context))
 
 
@@ -109,7 +112,10 @@ def _still_changed(context: Context, journaled: Sequence[str], tree: str) -> tup
     """Return those of the paths that differ between the base and the tree, as git names them."""
     if not journaled:
         return ()
-    changed = context.workspace.repository_git.changed_paths(context.run.created.base, tree)
+    git, created = context.workspace.repository_git, context.run.created
+    changed = git.changed_paths(created.base, tree)
+    if created.adoption:  # what its author has done there is not the coder's
+        changed = sorted(set(changed).intersection(git.changed_paths(created.adoption.head, tree)))
     return tuple(sorted(named_in_journal(changed, journaled)))
 
 

@@ -42,9 +42,10 @@ def why_refused(context: Context) -> str | None:
 def prepare(context: Context) -> None:
     """Put the workspace's HEAD where the next commit belongs. The files stay as they are."""
     progress = context.run.progress
+    has_others_commits = progress.integration or context.run.created.adoption
     if progress.merging and progress.conflict:
         _for_one_merge_commit(context, progress.merging)
-    elif progress.integration and progress.settled and context.run.step:
+    elif has_others_commits and progress.settled and context.run.step:
         _on_top_of(context, progress.settled)
 
 
@@ -81,7 +82,7 @@ def _for_one_merge_commit(context: Context, opened: Addition) -> None:
 
 
 def _on_top_of(context: Context, settled: str) -> None:
-    """Bring back the members' merge commits, if the coder has amended or reset them."""
+    """Bring back the members' merges or adopted commits, if the coder has amended or reset them."""
     git, head = context.workspace.git, context.run.progress.head
     if not (git.is_ancestor(settled, "HEAD") or context.branch.has_other_commit(head, head)):
         git("update-ref", "-m", "loopd: keep the merges", "HEAD", settled)

@@ -20,7 +20,9 @@ def run_hook(context: Context, head: str, remote_tip: str | None) -> None:
     url = without_logins(workspace.repository_git("remote", "get-url", "--push", "--", remote))
     git = replace(workspace.git, timeout=context.commit_timeout, give_up=workspace.give_up)
     git = git.with_env(GIT_LFS_SKIP_PUSH="1")  # loopd pushes those files itself
-    update = f"{ref} {head} {ref} {remote_tip or '0' * len(head)}\n"
+    update = (
+        f"{ref} {head} refs/heads/{context.run.remote_branch} {remote_tip or '0' * len(head)}\n"
+    )
     result = git.run_hook(hook, remote, url, stdin=update)
     if result.code != 0:
         said = "\n".join(filter(None, (result.out, result.err)))

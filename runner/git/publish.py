@@ -4,47 +4,31 @@ Each effect first checks whether it has already happened, so all of this can be 
 crash.
 """
 
-import re
 import shlex
 import time
 from contextlib import suppress
 from dataclasses import replace
 
-from loopd.common import backoff, titles
 from loopd.common.errors import InputError
-from loopd.common.text import count, one_line, shorten
+from loopd.common.text import count, one_line
 from loopd.config.schema import Config
-from loopd.queries import branch_status
 from loopd.runner.base.context import Context
-from loopd.runner.git import pre_push, pushed, screening, upstream
+from loopd.runner.git import pre_push, pulls, pushed, remote_branch, screening, upstream
+from loopd.runner.git.pulls import PublishError as PublishError
+from loopd.runner.git.upstream import forge_of as forge_of
 from loopd.statemachine.events import RunCreated
-from loopd.storage import run_queries
-from loopd.workspace import clones, forges, remotes
+from loopd.workspace import clones, remotes
 from loopd.workspace.checkout import lfs
-from loopd.workspace.forges import Forge, ForgeError, PullRequest
+from loopd.workspace.forges import ForgeError
 from loopd.workspace.git import Git, GitError, GitStopped
 from loopd.workspace.remotes import RemoteUnavailable
 from loopd.workspace.repository import Repository, any_commit
 
-# GitHub allows 65,536 characters, and the user may add some of their own.
-MAX_BODY_CHARACTERS = 50_000
-# A forge shows a push only after a delay. These retries wait for about 30 seconds in all.
-_HEAD_RETRIES = 7
-_FIRST_HEAD_RETRY_SECONDS = 0.25
 _PROBE_SECONDS = 30
-_BEGIN = "<!-- loopd: begin -->"
-_END = "<!-- loopd: end -->"
+_ASK_FOR_ACCESS = "Ask the pull request's author to allow edits by maintainers, and resume."
 # The tasks of a batch usually share one remote, so one check serves them all.
 _CHECK_VALID_SECONDS = 60
 _check_valid_until: dict[tuple[object, ...], float] = {}
-
-
-class PublishError(GitError):
-    """The work is approved and saved, but could not be published."""
-
-    def __init__(self, message: str, remedy: str = "") -> None:
-        super().__init__(message)
-        self.remedy = remedy
 
 
 class CannotPublishNow(InputError):
@@ -77,9 +61,12 @@ def check_again(context: Context) -> None:
     """Repeat `check` for a run that exists. It can work while the remote is unavailable."""
     try:
         check(context.repository, context.config)
-    except CannotPublishNow:
+        forge = forge_of(context.git, context.config) if context.run.adopted else None
+        if forge:  # it may have been closed while the run was queued
+            pulls.existing(context, forge, head="")
+    except (CannotPublishNow, RemoteUnavailable):
         return
-    except InputError as error:
+    except (InputError, ForgeError) as error:
         raise PublishError(str(error)) from None
 
 
@@ -113,7 +100,7 @@ def check_branches(
     repository: Repository, config: Config, run: RunCreated, *, stacked: bool
 ) -> tuple[str, ...]:
     """Raise if the remote has the new run's branch or lacks its base, and return any warnings."""
-    if config.publish == "none":
+    if config.publish == "none" or run.adoption:
         return ()
     git = repository.git
     remote = config.remote
@@ -148,20 +135,17 @@ def check_branches(
 
 def remote_tip(context: Context) -> str | None:
     """Return the commit of the run's branch on the remote, if the run has been published."""
-    branch = context.run.created.branch
-    if context.config.publish == "none":
-        return None
-    return remotes.tips(context.git, context.config.remote, branch).get(branch)
+    return None if context.config.publish == "none" else remote_branch.tip(context)
 
 
 def publish(context: Context, head: str, description: str) -> str | None:
     """Push the commit, and return the URL of its pull request if the config asks for one."""
     forge = forge_of(context.git, context.config)
     try:
-        pull = _existing_pull(context, forge, head) if forge else None
+        pull = pulls.existing(context, forge, head) if forge else None
         if pull is None or pull.state == "open":
             _push(context, head)
-        return _create_or_update_pull(context, forge, pull, head, description) if forge else None
+        return pulls.create_or_update(context, forge, pull, head, description) if forge else None
     except ForgeError as error:
         kind = RemoteUnavailable if isinstance(error, RemoteUnavailable) else PublishError
         raise kind(f"{error} The work is kept on its branch.") from None
@@ -169,38 +153,58 @@ def publish(context: Context, head: str, description: str) -> str | None:
 
 def _push(context: Context, head: str) -> None:
     run = context.run
-    remote = context.config.remote
-    branch = run.created.branch
+    branch = run.remote_branch
     tip = remote_tip(context)
     git = context.git
     if tip == head:
         return
-    # A branch that is only behind could be someone's trunk, and pushing there would be a merge.
-    if tip and not (git.is_ancestor(tip, head) and not git.is_ancestor(tip, run.created.base)):
+    if tip and not (git.is_ancestor(tip, head) and _is_the_runs(context, tip)):
         raise PublishError(_why_diverged(context))
+    remote = remote_branch.destination(context)
+    if not remote:
+        raise PublishError(
+            f"the pull request has no branch to push to. {_instead_of_fork(context)}"
+        )
     # Release 0.1.0 did not screen commits, and more secrets may be known by now.
     screening.refuse_if_unsafe(context, head, since=tip or run.created.base)
     git = replace(git, timeout=context.commit_timeout)
+    is_in_a_fork = remote != context.config.remote
     try:
         pre_push.run_hook(context, head, tip)
         lfs.push(context.workspace.source, git, remote, head)
         fence = clones.Fence(git, run.id) if run.portable else None
         context.confirm()
+        with_fence = [f"{head}:refs/heads/{branch}"] if fence and not is_in_a_fork else []
         if fence:
-            fence.push(f"Run {run.id} pushes {head}", f"{head}:refs/heads/{branch}")
-        else:
+            fence.push(f"Run {run.id} pushes {head}", *with_fence)
+        if not with_fence:
             remotes.push(git, remote, head, branch)
     except GitStopped:
         raise
     except RemoteUnavailable as error:
         raise RemoteUnavailable(f"the push has failed, and the work is kept. {error}") from None
     except GitError as error:
-        raise PublishError(f"the push was refused, and the work is kept. {error}") from None
+        advice = f"\n{_ASK_FOR_ACCESS} {_instead_of_fork(context)}" if is_in_a_fork else ""
+        raise PublishError(f"the push was refused, and the work is kept. {error}{advice}") from None
+
+
+def _is_the_runs(context: Context, tip: str) -> bool:
+    """A branch that is only behind could be someone's trunk, and pushing there would be a merge."""
+    run = context.run
+    return bool(run.adopted) or not context.git.is_ancestor(tip, run.created.base)
+
+
+def _instead_of_fork(context: Context) -> str:
+    created = context.run.created
+    return (
+        f"The repairs are on your branch {created.branch}. To publish the whole change on a new "
+        f"branch of {context.config.remote}, resume with --onto {shlex.quote(created.base_branch)}."
+    )
 
 
 def _why_diverged(context: Context) -> str:
     run, remote = context.run, context.config.remote
-    branch = run.created.branch
+    branch = run.remote_branch
     start = f"{remote}/{branch} has other commits than this run, and loopd never forces a push."
     if pushed.fetch(context):
         return f"{start} Resume to take them in."
@@ -211,134 +215,3 @@ def _why_diverged(context: Context) -> str:
     return (
         f"{merge}, or continue on a new branch with --onto {shlex.quote(run.created.base_branch)}."
     )
-
-
-def _existing_pull(context: Context, forge: Forge, head: str) -> PullRequest | None:
-    """Return the run's pull request, or None if one has to be created.
-
-    One that a person has merged or closed is not replaced, unless it was about other work.
-    """
-    run = context.run
-    pulls = forge.find(run.created.branch)
-    for pull in pulls:
-        if pull.state == "open":
-            return pull
-    for pull in pulls:
-        if pull.url != run.pr_url and run.id not in pull.body:
-            continue
-        if pull.state == "merged" and pull.head == head:
-            return pull
-        if run.pipeline.is_integration:
-            if pull.state == "merged":  # the members that were fixed since get a new one
-                return None
-            raise PublishError(f"the pull request {pull.url} is closed. Reopen it, and resume.")
-        onto = f"--onto {shlex.quote(pull.base)}"
-        if pull.state == "merged":
-            raise PublishError(
-                f"the pull request {pull.url} is merged, and cannot take more commits", onto
-            )
-        raise PublishError(
-            f"the pull request {pull.url} is closed. Reopen it, or continue with {onto}."
-        )
-    return None
-
-
-def _create_or_update_pull(
-    context: Context, forge: Forge, pull: PullRequest | None, head: str, description: str
-) -> str:
-    """Return the pull request's URL, once it has the description and shows the commit."""
-    run = context.run
-    _heading, _, text = description.partition("\n")
-    # Close first, so that two are never open at once.
-    replaced = _close_former_pulls(context, forge)
-    replaces = "".join(f"\nIt replaces {former.url}." for former in replaced)
-    section = f"{_BEGIN}\n{shorten(text.strip(), MAX_BODY_CHARACTERS)}{replaces}\n{_END}"
-    if pull is None:
-        title = context.secrets.mask(titles.title(run.frozen_inputs.task))
-        base = _target_branch(context, forge)
-        context.confirm()
-        pull = forge.create(run.created.branch, base, title, section)
-    body = _with_section(pull.body, section)
-    if pull.state == "open" and body != pull.body:
-        context.confirm()
-        forge.describe(pull, body)
-    _wait_for_head(context, forge, pull, head)
-    return pull.url
-
-
-def _close_former_pulls(context: Context, forge: Forge) -> list[PullRequest]:
-    """Close the pull requests of the branches that the run had before `--onto`, and return them."""
-    run = context.run
-    found = []
-    for branch in run.former_branches:
-        for pull in (pull for pull in forge.find(branch) if run.id in pull.body):
-            found.append(pull)
-            if pull.state != "open":
-                continue
-            if pull.head != run.remote_tips.get(branch, pull.head):
-                raise PublishError(
-                    f"someone has pushed to {pull.url} since the run left {branch}. Cherry-pick "
-                    f"their commits onto {run.created.branch}, close that pull request, and resume."
-                )
-            context.confirm()
-            forge.close(pull)
-    return found
-
-
-def _wait_for_head(context: Context, forge: Forge, pull: PullRequest, head: str) -> None:
-    """Wait until the pull request shows the pushed commit, and raise if it never does."""
-    for retries in range(_HEAD_RETRIES):
-        seconds = backoff.delay(retries, first=_FIRST_HEAD_RETRY_SECONDS)
-        if pull.head == head or seconds > context.config.timeout or context.workspace.give_up():
-            break
-        time.sleep(seconds)
-        current = forge.find(context.run.created.branch)
-        pull = next((other for other in current if other.url == pull.url), pull)
-    if pull.head != head:
-        raise PublishError(
-            f"the pull request {pull.url} shows {pull.head[:10]}, not the approved commit "
-            f"{head[:10]}. See whether someone else has pushed, and resume."
-        )
-
-
-def _with_section(body: str, section: str) -> str:
-    """Return the body with loopd's section replaced or added, keeping what people have written."""
-    pattern = re.compile(f"{_BEGIN}.*{_END}", re.DOTALL)
-    if pattern.search(body):
-        return pattern.sub(lambda _: section, body)
-    return f"{body}\n\n{section}".lstrip()
-
-
-def _target_branch(context: Context, forge: Forge) -> str:
-    """Return the branch that the pull request is for.
-
-    For a stacked run this is its parent's branch, as long as that exists and is not merged.
-    """
-    run = context.run
-    remote = context.config.remote
-    trunk = branch_status.trunk(context.home, run_queries.find(context.home, run.id))
-    if forge.is_across_forks:
-        return upstream.target_branch(context.git, forge, trunk)
-    trunk = trunk.removeprefix(f"{remote}/")
-    target = run.created.base_branch.removeprefix(f"{remote}/")
-    tips = remotes.tips(context.git, remote, target, trunk)
-    if target != trunk and not (target in tips and _is_pending(forge.find(target))):
-        target = trunk
-    if target not in tips:
-        raise PublishError(
-            f"the pull request would be for {target}, which {remote} does not have. Push that "
-            "branch, or choose another with --onto."
-        )
-    return target
-
-
-def _is_pending(pulls: list[PullRequest]) -> bool:
-    """Return whether a branch with these pull requests is still waiting to be merged."""
-    return not pulls or pulls[0].state == "open"
-
-
-def forge_of(git: Git, config: Config) -> Forge | None:
-    """Return the forge that `publish` names, if it names one."""
-    if config.publish in ("github", "gitlab", "gitea"):
-        return forges.connect(config.publish, git, config.remote)
-    return None

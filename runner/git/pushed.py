@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from loopd.runner.base.context import Context
-from loopd.runner.git import base
+from loopd.runner.git import base, remote_branch
 from loopd.statemachine.merge_events import BranchFetched
 from loopd.workspace import remotes
 from loopd.workspace.git import GitError, GitStopped
@@ -15,18 +15,17 @@ def fetch(context: Context) -> str | None:
     A branch that only has the same name, and none of the run's commits, does not count.
     """
     run, git, remote = context.run, context.git, context.config.remote
-    branch = run.created.branch
     if not (_may_be_there(context) and remotes.exists(git, remote)):
         return None
-    known = run.remote_tips.get(branch)
-    if remotes.tips(git, remote, branch).get(branch) in (None, known):
+    known = run.remote_tips.get(run.remote_branch)
+    if remote_branch.tip(context) in (None, known):
         return None
-    fetched = remotes.fetch(git, remote, branch, context.workspace.ref("pushed"))
-    if fetched is None or fetched[1] == known:
+    fetched = remote_branch.fetch(context)
+    if fetched is None or fetched == known:
         return None
-    shared = git.ask("merge-base", fetched[1], run.progress.head)
+    shared = git.ask("merge-base", fetched, run.progress.head)
     is_the_runs = known or (shared and not git.is_ancestor(shared, run.created.base))
-    return fetched[1] if is_the_runs else None
+    return fetched if is_the_runs else None
 
 
 def has_new_commits(context: Context) -> bool:
@@ -60,9 +59,9 @@ def _may_be_there(context: Context) -> bool:
     run, config = context.run, context.config
     if not run.pipeline.has_branch:
         return False
-    if run.created.branch in run.remote_tips or (run.may_be_pushed and config.publish != "none"):
+    if run.remote_branch in run.remote_tips or (run.may_be_pushed and config.publish != "none"):
         return True
-    by_hand = f"refs/remotes/{config.remote}/{run.created.branch}"
+    by_hand = f"refs/remotes/{config.remote}/{run.remote_branch}"
     return context.workspace.repository_git.commit_of(by_hand) is not None
 
 
@@ -70,7 +69,7 @@ def _follow(context: Context, tip: str) -> bool:
     """Put the local branch at the remote's commit if that loses nothing. Return whether it is."""
     run, branch = context.run, context.branch
     progress = run.progress
-    is_all_pushed = progress.head == run.remote_tips.get(branch.name)
+    is_all_pushed = progress.head == run.remote_tips.get(run.remote_branch)
     if progress.has_unfinished_work or progress.merging:
         return False
     if not (is_all_pushed or context.git.is_ancestor(progress.head, tip)):

@@ -75,6 +75,7 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
     if progress.conflict:
         paths = {*progress.conflict.paths, *(conflict.paths if conflict else ())}
         conflict = (conflict or progress.conflict).replace(paths=tuple(sorted(paths)))
+    is_in_use = run.steps or run.adopted
     return BranchMoved(
         work=Work(
             head=head,
@@ -84,7 +85,7 @@ def replay_onto_new_base(context: Context) -> BranchMoved:
             withheld=progress.withheld,
         ),
         new_base=new_base,
-        branch=_new_branch(context, new_base.base_branch) if run.steps else run.created.branch,
+        branch=_new_branch(context, new_base.base_branch) if is_in_use else run.created.branch,
         conflict=conflict,
         warning=warning,
     )

@@ -1,9 +1,41 @@
-"""The branch that a pull request is for when the remote is a fork of another repository."""
+"""The repository and the branch that a pull request is for, also when the remote is a fork."""
 
 from loopd.common.errors import InputError
-from loopd.workspace import remotes
-from loopd.workspace.forges import Forge, ForgeError
+from loopd.config.schema import Config
+from loopd.workspace import forges, remotes
+from loopd.workspace.forges import Forge, ForgeError, remote_urls
 from loopd.workspace.git import Git
+
+
+def forge_of(git: Git, config: Config) -> Forge | None:
+    """Return the forge that `publish` names, if it names one."""
+    if config.publish in ("github", "gitlab", "gitea"):
+        return forges.connect(config.publish, git, config.remote)
+    return None
+
+
+def of(git: Git, forge: Forge | None, remote: str) -> str:
+    """Return the remote or the URL of the repository that has the pull requests and the trunk."""
+    path = forge and path_of(git, forge, remote)
+    return beside(git, remote, path) if path else remote
+
+
+def path_of(git: Git, forge: Forge, remote: str) -> str | None:
+    """Return the path in the URL of the remote's upstream, with any subfolder of the forge."""
+    if not forge.is_across_forks:
+        return None
+    own = remote_urls.path_of(_url(git, remote)) or ""
+    subfolder, found, _ = own.rpartition(forge.source.path)
+    return f"{subfolder if found else ''}{forge.target.path}"
+
+
+def beside(git: Git, remote: str, path: str) -> str:
+    """Return the URL of another repository on the remote's host, with the same way to log in."""
+    url = _url(git, remote)
+    start, own, end = url.rpartition(remote_urls.path_of(url) or url)
+    if not (start and own):
+        raise ForgeError(f"the URL of {remote} does not say where git finds {path}.")
+    return f"{start}{path}{end}"
 
 
 def check(git: Git, forge: Forge, base: str | None) -> tuple[str, ...]:
@@ -24,6 +56,10 @@ def target_branch(git: Git, forge: Forge, trunk: str) -> str:
     if not forge.target_has(name):
         raise ForgeError(_missing(forge, name, "Choose another branch with --onto"))
     return name
+
+
+def _url(git: Git, remote: str) -> str:
+    return (git.ask("config", "--get-all", f"remote.{remote}.url") or "").partition("\n")[0]
 
 
 def _without_remote(git: Git, branch: str) -> str:

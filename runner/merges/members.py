@@ -79,7 +79,7 @@ class Members:
     ) -> Obstacle | None:
         """Return why the member cannot be merged into the branch at `tip`, if it cannot."""
         try:
-            found = self._not_done(id) or self._changed_since(id)
+            found = self._not_done(id) or self._from_a_fork(id) or self._changed_since(id)
         except GitError:
             raise
         except LoopdError as error:
@@ -106,6 +106,12 @@ class Members:
         command = None if row.state == CANCELLED else view.next or f"loopd status {id}"
         return Obstacle(f"it is not done, but {view.status}{why}", command)
 
+    def _from_a_fork(self, id: str) -> Obstacle | None:
+        """An integration would run a stranger's code with the user's files and its settings."""
+        if not self.run(id).has_strangers_code:
+            return None
+        return Obstacle("it comes from a fork, so merge its pull request on the forge", None)
+
     def _changed_since(self, id: str) -> Obstacle | None:
         row, run = self.rows[id], self.run(id)
         if not self._git.commit_of(row.head):
@@ -114,7 +120,7 @@ class Members:
         resume = f"loopd resume {id}"
         if branch_status.is_edited(self._context.home, row, self._context.repository):
             return Obstacle("it was changed by hand since, so its approval is out of date", resume)
-        tip = self._remote_tips.get(row.branch) if run.remote_tips else None
+        tip = self._remote_tips.get(run.remote_branch) if run.remote_tips else None
         if tip and not self._git.is_ancestor(tip, row.head):
             return Obstacle("someone has pushed to it, so its approval is out of date", resume)
         return None
@@ -164,8 +170,8 @@ class Members:
     @cached_property
     def _remote_tips(self) -> dict[str, str]:
         """The members' branches on the remote, or nothing if it cannot be asked."""
-        with suppress(GitError):
-            branches = (row.branch for row in self.rows.values())
+        with suppress(LoopdError):
+            branches = (self.run(id).remote_branch for id in self.rows)
             return remotes.tips(self._git, self._context.config.remote, *branches)
         return {}
 

@@ -1,19 +1,15 @@
 """Creates a run. Everything is checked before anything is written."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
-
-from sqlalchemy import Connection
 
 from loopd.common import titles
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
-from loopd.common.redaction import Secrets
 from loopd.config import (
     aloop,
+    base_copy,
     defaults,
     engine_flags,
     linked_files,
@@ -23,127 +19,27 @@ from loopd.config import (
     templates,
     tracker_exports,
 )
-from loopd.config.loader import Flags, Values
-from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner
+from loopd.config.base_copy import ConfigFolder
+from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner, without_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
-from loopd.runner.base import engine_choice, notifiers, plan_text, plans
-from loopd.runner.base.context import Context
+from loopd.runner.base import engine_choice, notifiers, other_runs, plans
 from loopd.runner.driver import work_item
 from loopd.runner.git import publish
 from loopd.runner.operations import naming, preflight
-from loopd.runner.phases import agent_step
-from loopd.statemachine.event_parts import QueueEntry
+from loopd.runner.operations.drafts import RunDraft as RunDraft
+from loopd.runner.operations.drafts import RunRequest as RunRequest
 from loopd.statemachine.events import RunCreated
-from loopd.statemachine.fold import apply_event
-from loopd.statemachine.forge_parts import IssueLink
-from loopd.statemachine.integration import Integration
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import ActivePlan, Plan
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import storable
-from loopd.statemachine.run import Run
-from loopd.storage import journal
-from loopd.storage.database import Database
+from loopd.statemachine.states import IMPLEMENT
+from loopd.storage import run_queries
 from loopd.storage.home import Home
-from loopd.storage.journal import BranchTaken, IssueTaken, Journal
-from loopd.workspace import files, remotes, textfile
+from loopd.workspace import remotes, textfile
 from loopd.workspace.repository import Base, Repository
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class RunRequest:
-    """What the user asks for."""
-
-    task: str
-    task_path: Path | None = None
-    name: str | None = None
-    repo: str = "."
-    branch: str | None = None
-    config: Path | None = None
-    flags: Flags = field(default_factory=Flags)
-    interactive: bool = False
-    values: Values | None = None
-    """Config to use in place of any file."""
-    product: Product = "branch"
-    span: tuple[Base, Base] | None = None
-    """For a review: the commit before the first one to review, and the last."""
-    integration: Integration | None = None
-    queue_entry: QueueEntry | None = None
-    issue: IssueLink | None = None
-    online: bool = True
-    """Whether to contact the remote now. A schedule's runs do that when they start."""
-
-
-@dataclass(frozen=True)
-class RunDraft:
-    """A run that has passed every check, and does not exist yet."""
-
-    home: Home
-    event: RunCreated
-    inputs: Inputs
-    fixed_branch: bool = False
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-    @cached_property
-    def secrets(self) -> Secrets:
-        return self.inputs.secrets(self.home.checkout(self.event.repo))
-
-    @property
-    def portable(self) -> bool:
-        event = self.event.replace(frozen_inputs=self.inputs.frozen_inputs(self.secrets))
-        return apply_event(None, event).portable
-
-    def prompts(self) -> dict[str, str]:
-        """Return each agent phase's prompt, masked, for a dry run."""
-        run = apply_event(None, self.event)
-        prompts = {}
-        for phase in agent_phases(run.pipeline):
-            if phase.kind != "plan_review" or run.pipeline.names("plan"):
-                context = Context(self.home, run.replace(state=phase.name), self.inputs)
-                prompts[phase.name] = self.secrets.mask(
-                    agent_step.prompt_for(context, phase).render()
-                )
-        return prompts
-
-    def create(self, database: Database) -> Journal:
-        """Create the run with this process as its owner, and return its journal."""
-        return self._write(
-            lambda event: Journal.create(database, event, self.secrets, reuse=self.fixed_branch)
-        )
-
-    def enqueue(self, connection: Connection, actor: str) -> Run:
-        """Create the run without an owner, in the caller's transaction."""
-        secrets = self.secrets
-        return self._write(
-            lambda event: journal.begin(connection, event, actor, secrets, reuse=self.fixed_branch)
-        )
-
-    def _write(self, write: Callable[[RunCreated], T]) -> T:
-        """Save the inputs and journal the first event, trying other branch names if need be."""
-        event = self.event
-        repository = repos.at(self.home, event.repo, event.git_dir)
-        records = self.home.run(event.id)
-        frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
-        if event.origin:
-            plan_text.inherit(self.home.run(event.origin.run), records)
-        prefix = self.inputs.config.branch_prefix
-        branches = naming.free_branches(self.home, repository, event.name, prefix)
-        while True:
-            try:
-                return write(event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts))
-            except BranchTaken:  # by a run that has not created the branch yet
-                if self.fixed_branch:
-                    files.remove(records)
-                    raise
-                event = event.replace(branch=next(branches))
-            except IssueTaken:
-                files.remove(records)
-                raise
 
 
 def draft_run(home: Home, request: RunRequest) -> RunDraft:
@@ -152,12 +48,23 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     task = storable(request.task).strip("\n")
     if not without_front_matter(task).strip():
         raise InputError('the task is empty. Say what to do with --task "..." or --task-file FILE.')
-    tracker_exports.refuse_as_a_task(task, request.task_path)
+    if not request.only_checks:
+        tracker_exports.refuse_as_a_task(task, request.task_path)
     repository = _repository(home, request)
-    values = loader.with_flags(
-        request.values or loader.from_files(repository.root, request.config, request.flags.preset),
-        request.flags,
-    )
+    with base_copy.folder_for(repository, request.adoption) as source:
+        return _draft(home, replace(request, task=task), repository, source)
+
+
+def _draft(
+    home: Home, request: RunRequest, repository: Repository, source: ConfigFolder
+) -> RunDraft:
+    task = request.task
+    if request.values:
+        values = loader.with_flags(request.values, request.flags)
+    else:
+        values = source.read(request.config, request.flags)
+    if request.only_checks:
+        values = without_planner(values)
     if repository.url:
         values = loader.for_url(values)
     config = loader.validate(values, "the config")
@@ -169,19 +76,24 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     else:
         base = head = repository.base(branch, config.remote)
     plan = None
-    # An issue is never read as a plan, whose commands would run as they are written.
-    if request.product == "branch" and not (wants_planner(config) or request.issue):
+    # Other people's text is never read as a plan, whose commands would run as they are written.
+    if request.product == "branch" and not (
+        wants_planner(config) or request.issue or request.only_checks
+    ):
         plan = plans.of_task(task, str(request.task_path or "the task"))
-    source = storable(str(request.task_path.resolve())) if request.task_path else None
+    task_path = storable(str(request.task_path.resolve())) if request.task_path else None
     with aloop.hinted(repository.root):
-        folder = loader.commands_folder(values, repository.root)
+        folder = loader.commands_folder(values, source.root)
         values, notes = defaults.with_detected(values, folder, request.product, scoped=bool(plan))
-        inputs = Inputs(task, values, request.flags.given(), {}, source)
+        inputs = Inputs(task, values, request.flags.given(), {}, task_path)
         inputs = _with_linked_files(inputs, request.task_path, repository.root)
-        inputs, pipeline = checked_inputs(inputs, repository.root, request.product, plan=plan)
+        inputs, pipeline = checked_inputs(inputs, source.root, request.product, plan=plan)
+    inputs = source.for_checkout(inputs)
+    base_copy.check(repository, request.adoption, inputs, source)
+    _refuse_a_strangers_branch(home, request, repository, base)
     if request.product == "branch":
         work_item.require(inputs)
-    active_plan = ActivePlan(plan=plan, base=base.commit, base_tree=base.tree) if plan else None
+    active_plan = ActivePlan(plan=plan, base=head.commit, base_tree=head.tree) if plan else None
     inherited = None
     if active_plan or request.span or request.integration:
         inherited = Progress(
@@ -189,6 +101,7 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
             tree=head.tree,
             active_plan=active_plan,
             integration=request.integration,
+            finished=_writing_phases(request, pipeline) if request.only_checks else (),
         )
 
     title = inputs.secrets(repository.root).mask(titles.first_line(task))
@@ -211,16 +124,41 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
         config_file=None if request.values else loader.fingerprint(repository.root, request.config),
         inherited=inherited,
         issue=request.issue,
+        adoption=request.adoption,
     )
     notes = [*_config_notes(request, repository), *notes]
     draft = RunDraft(home, event, inputs, bool(request.branch), tuple(notes))
-    return replace(draft, warnings=tuple(_check_and_warn(draft, request, repository)))
+    return replace(draft, warnings=tuple(_check_and_warn(draft, request, repository, source.root)))
+
+
+def _writing_phases(request: RunRequest, pipeline: Pipeline) -> tuple[str, ...]:
+    """Return the phases in which a coder adds to a change, but for those that `--phases` names."""
+    asked_for = set(request.flags.phases or ()) - {IMPLEMENT}
+    return tuple(name for name in pipeline.names("agent") if name not in asked_for)
+
+
+def _refuse_a_strangers_branch(
+    home: Home, request: RunRequest, repository: Repository, base: Base
+) -> None:
+    """Raise for a run that would get a fork's code, and would treat it as the user's."""
+    ids = [*request.queue_entry.parents] if request.queue_entry else []
+    if request.flags.base_branch:
+        ids += filter(None, [run_queries.branches(home, repository.address).get(base.branch)])
+    for row in run_queries.by_id(home, ids).values():
+        run = other_runs.load(home, row.id) if row.pr_url else None
+        if run and run.has_strangers_code:
+            raise InputError(
+                f"run {run.id} has code from a fork, so no other run builds on it. For more: "
+                f'loopd resume {run.id} --message "..."'
+            )
 
 
 def _repository(home: Home, request: RunRequest) -> Repository:
     if request.product not in BRANCH_PRODUCTS:
         return Repository.find(request.repo)
-    return repos.find(home, request.repo, allow_stale=not request.online)
+    repository = repos.find(home, request.repo, allow_stale=not request.online)
+    is_a_strangers = request.adoption and request.adoption.trusted_base
+    return repository.without_hooks() if is_a_strangers else repository
 
 
 def _with_linked_files(inputs: Inputs, task_file: Path | None, repo: Path) -> Inputs:
@@ -243,7 +181,9 @@ def _config_notes(request: RunRequest, repository: Repository) -> list[str]:
     return [note] if note else []
 
 
-def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository) -> Iterator[str]:
+def _check_and_warn(
+    draft: RunDraft, request: RunRequest, repository: Repository, settings: Path
+) -> Iterator[str]:
     """Yield warnings, and raise if this host is to do the work and cannot.
 
     A portable run in the queue may go to any worker, which then checks its own host.
@@ -260,8 +200,9 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
         warning = engine_flags.why_ignored(flag, config, event.pipeline)
         if warning:
             yield warning
-    if request.product == "branch" and not wants_planner(config):
+    if request.product == "branch" and not (wants_planner(config) or request.only_checks):
         yield from plans.task_warnings(draft.inputs.task, str(request.task_path or "the task"))
+    preflight.check_servers(repository, config, event.pipeline, settings)
     yield from preflight.warnings(repository, config, event.pipeline)
     if config.workdir and not repository.git.ask(
         "ls-tree", "-d", event.base, "--", str(Path(config.workdir))
@@ -275,7 +216,9 @@ def _check_and_warn(draft: RunDraft, request: RunRequest, repository: Repository
             publish.check(repository, config)
         stacked = bool(queue_entry and queue_entry.after)
         yield from publish.check_branches(repository, config, event, stacked=stacked)
-    if queue_entry and not (config.base_branch or queue_entry.after or request.integration):
+    if queue_entry and not (
+        config.base_branch or queue_entry.after or request.integration or request.span
+    ):
         yield from preflight.default_branch_warnings(repository, event.base_branch, config)
     if queue_entry and repository.url and draft.home.shared:
         yield from preflight.portability_warnings(config, portable=draft.portable)

@@ -7,9 +7,10 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.log import get_logger
 from loopd.common.text import listing, nearest
-from loopd.config import defaults, engine_flags, loader
+from loopd.config import base_copy, defaults, engine_flags, loader
+from loopd.config.base_copy import ConfigFolder
 from loopd.config.loader import Flags
-from loopd.config.pipelines import wants_planner
+from loopd.config.pipelines import wants_planner, without_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.context import Context
@@ -79,7 +80,9 @@ def resume_event(
         rebase.check(context, changes.onto, more_to_do=bool(changes.message))
     inputs = None
     if changes.config or changes.flags.given():
-        inputs, event = _reconfigured(context, changes, event, here)
+        adoption = context.run.created.adoption if here or changes.config else None
+        with base_copy.folder_for(context.repository, adoption) as source:
+            inputs, event = _reconfigured(context, changes, event, source, here)
     if event.message and context.secrets.mask(event.message) != event.message:
         inputs = replace(
             inputs or context.inputs, messages=(*context.inputs.messages, event.message)
@@ -148,7 +151,7 @@ def freeze_for_other_host(context: Context, event: RunResumed, inputs: Inputs | 
 
 
 def _reconfigured(
-    context: Context, changes: Overrides, event: RunResumed, here: bool
+    context: Context, changes: Overrides, event: RunResumed, source: ConfigFolder, here: bool
 ) -> tuple[Inputs, RunResumed]:
     """Return the inputs and the event after a new config or new flags are applied."""
     root = context.repository.root
@@ -156,28 +159,32 @@ def _reconfigured(
     values = context.inputs.values
     flags = Flags(**context.inputs.flags)
     if changes.config:
-        values = loader.from_files(root, changes.config, flags.preset)
-        values = loader.with_flags(values, flags)
+        values = source.read(changes.config, flags)
     product = context.run.pipeline.product
     active_plan = context.run.progress.active_plan
     # Whether a run is planned was decided when it was created.
     values = loader.with_flags(values, changes.flags) | {"plan": wants_planner(old)}
+    if context.run.created.adoption and not wants_planner(old):
+        values = without_planner(values)
     if context.repository.url:
         values = loader.for_url(values)
-    folder = loader.commands_folder(values, root)
+    folder = loader.commands_folder(values, source.root)
     values, _ = defaults.with_detected(values, folder, product, scoped=bool(active_plan))
     inputs, pipeline = create.checked_inputs(
         replace(context.inputs, values=values, flags=changes.flags.over(flags).given()),
-        root,
+        source.root,
         product,
         plan=active_plan.plan if active_plan else None,
         keep_templates=not changes.config,
     )
+    inputs = source.for_checkout(inputs)
+    if changes.config:
+        base_copy.check(context.repository, context.run.created.adoption, inputs, source)
     gates = {*pipeline.names("gate"), *context.run.pipeline.names("gate")}
     new = inputs.config
     if here:
         create.require_tools(new, pipeline)
-        preflight.check_servers(context.repository, new, pipeline)
+        preflight.check_servers(context.repository, new, pipeline, source.root)
     if (
         here
         and product in BRANCH_PRODUCTS

@@ -22,8 +22,7 @@ _EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 
 
 def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list[str]:
-    """Return the warnings that apply to every new run, after checking its engines' servers."""
-    check_servers(repository, config, pipeline)
+    """Return the warnings that apply to every new run."""
     return [
         *filter(None, [aloop.hint(repository.root)]),
         *project_warnings(repository, config, pipeline),
@@ -32,10 +31,14 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
     ]
 
 
-def check_servers(repository: Repository, config: Config, pipeline: Pipeline) -> None:
-    """Raise InputError if an engine would send the code or a credential to the wrong server."""
+def check_servers(repository: Repository, config: Config, pipeline: Pipeline, root: Path) -> None:
+    """Raise InputError if an engine would send the code or a credential to the wrong server.
+
+    `root` is the folder that has the project's settings.
+    """
     common = Path(repository.git.ask("rev-parse", "--git-common-dir") or "")
     main = [(repository.root / common).resolve().parent] if common.name == ".git" else []
+    checkouts = list(dict.fromkeys([root, repository.root, *main]))
     for phase in agent_phases(pipeline):
         role = ROLES[phase.kind]
         first = config.choice(phase.name, role)
@@ -43,9 +46,9 @@ def check_servers(repository: Repository, config: Config, pipeline: Pipeline) ->
         for choice in choices:
             selection = engine_choice.selection(config, choice, role, here=False)
             try:
-                selection.engine.check_server(selection.rights, [repository.root, *main])
+                selection.engine.check_server(selection.rights, checkouts)
                 if config.sandbox.kind != "none":
-                    selection.engine.check_sandbox(selection.rights, [repository.root, *main])
+                    selection.engine.check_sandbox(selection.rights, checkouts)
             except InputError as error:
                 raise InputError(f"{selection.name} cannot be the {role}: {error}") from None
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from loopd.common import backoff
 from loopd.common.markdown import ITEM
 from loopd.common.text import duration, one_line, plain, shorten
+from loopd.config import base_copy
 from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Outcome, Role, Transcript
 from loopd.runner.base import engine_choice
@@ -73,14 +74,19 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         schema=schemas.get(selection.role),
         wanted="answer" if selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
-        user_checkouts=user_checkouts(context),
         home=agent_sandbox.home_of(context, role, selection.kind),
     )
     return Prompt(context, phase.name, selection, call)
 
 
 def user_checkouts(context: Context) -> list[Path]:
-    checkouts = [context.repository.root]
+    """Return the folders whose trust counts for an engine. The first has its settings."""
+    repository, adoption = context.repository, context.run.created.adoption
+    checkouts = [repository.root]
+    if adoption and adoption.trusted_base:
+        base = repository.git.commit_of(adoption.trusted_base) or context.run.created.base
+        folder = context.run_folder / "base"
+        checkouts.insert(0, base_copy.lasting(repository, base, context.run.progress.head, folder))
     git_dir = Path(context.run.created.git_dir or "")
     if git_dir.name == ".git" and git_dir.parent not in checkouts:
         checkouts.append(git_dir.parent)
@@ -90,6 +96,9 @@ def user_checkouts(context: Context) -> list[Path]:
 def launch(context: Context, prompt: Prompt) -> Launch:
     """Write the agent's files, and return the step that runs it."""
     call, config, selection = prompt.call, context.config, prompt.selection
+    call = replace(call, user_checkouts=user_checkouts(context))
+    if context.run.has_strangers_code and call.role == "coder":
+        context.settings_swap.apply(context.run.created.base)
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
     files.write(call.prompt_file, prompt.render())

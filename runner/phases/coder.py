@@ -116,6 +116,8 @@ def _no_change(context: Context, work: Work, outcome: Outcome, result: Coded) ->
         return None
     expected = run.state in (IMPLEMENT, ADDRESS) and IMPLEMENT in run.pipeline.names()
     unchanged = expected and work.tree == run.created.base_tree
+    if run.created.adoption and run.state == IMPLEMENT:
+        unchanged = unchanged or work.head == run.created.adoption.head
     if run.progress.scope and run.progress.active_plan:
         judged = plans.judge_of_completion(run.pipeline) and not outcome.denials
         unchanged = expected and not judged and work.tree == run.progress.active_plan.base_tree

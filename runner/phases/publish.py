@@ -69,7 +69,7 @@ def _move_users_branch(context: Context, head: str) -> None:
 
 def _is_to_be_squashed(context: Context) -> bool:
     fresh = context.config.squash and not (
-        context.run.delivered or context.run.progress.integration
+        context.run.delivered or context.run.progress.integration or context.run.created.adoption
     )
     return fresh and publish.remote_tip(context) is None
 

@@ -12,7 +12,7 @@ from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import changes
-from loopd.runner.prompts import evidence, exchange, merges, plan, rules, task_files
+from loopd.runner.prompts import adoption, evidence, exchange, merges, plan, rules, task_files
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
 from loopd.statemachine.run import Run
@@ -52,6 +52,7 @@ class Prompt:
             plan.introduction(context, self.phase),
             templates.fill(template, values),
             *self._missing_sections(templates.used_in(template), values),
+            adoption.section(context),
             task_files.section(context, self.call),
             self._workdir_note(),
             *plan.notes(context, self.phase),
@@ -157,9 +158,11 @@ class Prompt:
             if closed:
                 notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(closed)}")
         if progress.violations:
+            created = self.run.created
+            start = created.adoption.head if created.adoption else created.base
             notes.append(
                 "## Protected files were changed\n\nPut these back as they are in the commit "
-                f"{self.run.created.base}, and do the task without changing them:\n\n"
+                f"{start}, and do the task without changing them:\n\n"
                 + bullets(changes.violations(self.context))
             )
         return notes

@@ -123,7 +123,7 @@ def _created(event: Event) -> Run:
     if not isinstance(event, events.RunCreated):
         raise ValueError(f"a journal starts with run_created, not {event.type}")
     progress = event.inherited or Progress(head=event.base, tree=event.base_tree)
-    return Run(
+    run = Run(
         created=event,
         pipeline=event.pipeline,
         frozen_inputs=event.frozen_inputs,
@@ -131,8 +131,13 @@ def _created(event: Event) -> Run:
         progress=progress.replace(settled=progress.head),
         config_file=event.config_file,
         queue_entry=event.queue_entry,
-        needs_base=event.queue_entry is not None,
+        needs_base=event.queue_entry is not None and event.adoption is None,
     )
+    adopted = run.adopted
+    if adopted and adopted.remote_tip:
+        tips = {adopted.branch: adopted.remote_tip}
+        return run.replace(pr_url=adopted.pr_url, remote_tips=tips, may_be_pushed=True)
+    return run
 
 
 def _host_changed(run: Run, event: events.HostChanged) -> Run:
@@ -284,7 +289,7 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
         case results.Delivered():
             if result.pushed:
                 progress = merges.made_permanent(progress)
-                run = run.replace(remote_tips=run.remote_tips | {run.created.branch: result.pushed})
+                run = run.replace(remote_tips=run.remote_tips | {run.remote_branch: result.pushed})
             return run.replace(
                 progress=progress.replace(settled=progress.head),
                 description=result.description,

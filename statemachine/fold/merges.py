@@ -137,7 +137,7 @@ def with_approval(run: Run, progress: Progress) -> Progress:
 
 
 def _fetched(run: Run, event: BranchFetched) -> Run:
-    progress, branch = made_permanent(run.progress), run.created.branch
+    progress, branch = made_permanent(run.progress), run.remote_branch
     if event.is_to_be_merged:
         incoming = Incoming(kind="pushed", branch=branch, commit=event.commit)
         progress = progress.replace(to_merge=(incoming, *progress.to_merge))

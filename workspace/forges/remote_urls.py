@@ -30,6 +30,12 @@ def address_of_remote(git: Git, remote: str) -> Address | None:
     return address
 
 
+def path_of(url: str) -> str | None:
+    """Return the repository's path, as the URL spells it."""
+    found = _URL.fullmatch(url) or _SCP.fullmatch(url)
+    return found["path"].strip("/").removesuffix(".git") if found else None
+
+
 def _address_of(git: Git, url: str) -> Address | None:
     found = _URL.fullmatch(url) or _SCP.fullmatch(url)
     if not found:
