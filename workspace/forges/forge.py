@@ -1,12 +1,8 @@
 """The interface of a forge."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import count
-from typing import Any
-from urllib.parse import urlencode
 
 from loopd.common.errors import LoopdError
 from loopd.workspace.forges.model import (
@@ -22,7 +18,6 @@ from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.git import Git
 from loopd.workspace.remotes import RemoteUnavailable
 
-_PAGE_SIZE = 100
 MAX_TITLE_LENGTH = 255
 
 
@@ -127,61 +122,61 @@ class Forge(ABC):
             raise
 
     @cached_property
+    @abstractmethod
     def login(self) -> str | None:
         """The login that loopd posts under, if its token may ask for that."""
-        raise NotImplementedError
 
+    @abstractmethod
     def can_write(self, account: Account) -> bool:
-        """Return whether an account can write to the target. A token that can write may ask."""
-        raise NotImplementedError
+        """Return whether an account can write to the target, as far as the token may know."""
 
+    @abstractmethod
     def issues(self, label: str) -> list[Issue]:
         """Return the target's open issues with this label, oldest first."""
-        raise NotImplementedError
 
+    @abstractmethod
     def issue(self, number: int) -> Issue:
         """Return an issue of the target, or raise ForgeNotFound, also for a pull request."""
-        raise NotImplementedError
 
+    @abstractmethod
     def changes(self, issue: Issue) -> list[IssueChange]:
         """Return who has labelled and edited an issue, oldest first."""
-        raise NotImplementedError
 
+    @abstractmethod
     def open_pulls(self) -> list[PullRequest]:
         """Return the target's open pull requests."""
-        raise NotImplementedError
 
+    @abstractmethod
     def pull(self, reference: int | str) -> PullRequest:
         """Return the target's pull request with this number, or the one with this URL."""
-        raise NotImplementedError
 
+    @abstractmethod
     def comments(self, subject: Issue | PullRequest) -> list[Comment]:
         """Return all comments and reviews, oldest first, without the forge's own notes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def post(self, subject: Issue | PullRequest, body: str, thread: str | None = None) -> str:
         """Add a comment, in a thread if one is given, and return its id."""
-        raise NotImplementedError
 
+    @abstractmethod
     def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
         """Replace the text of a comment that is in no thread, or raise ForgeNotFound."""
-        raise NotImplementedError
 
+    @abstractmethod
     def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
         """Return the checks of the pull request's head, or of a commit of its base."""
-        raise NotImplementedError
 
+    @abstractmethod
     def log(self, check: ForgeCheck) -> str:
         """Return the end of a check's log, or nothing if the forge does not have it."""
-        raise NotImplementedError
 
+    @abstractmethod
     def mark_ready(self, pull: PullRequest) -> None:
         """Take a pull request out of draft."""
-        raise NotImplementedError
 
+    @abstractmethod
     def retarget(self, pull: PullRequest, base: str) -> None:
         """Change the branch that a pull request is for."""
-        raise NotImplementedError
 
     @abstractmethod
     def describe(self, pull: PullRequest, body: str) -> None:
@@ -202,14 +197,3 @@ class Forge(ABC):
 
     @abstractmethod
     def _create(self, branch: str, base: str, title: str, body: str) -> PullRequest: ...
-
-    def _list(self, path: str, **query: str) -> Iterator[Any]:
-        for page in count(1):
-            items = self._api("GET", f"{path}?{urlencode(query)}&per_page={_PAGE_SIZE}&page={page}")
-            yield from items
-            if len(items) < _PAGE_SIZE:
-                return
-
-    @abstractmethod
-    def _api(self, method: str, path: str, **fields: object) -> Any:
-        """Make one request, and return its JSON."""
