@@ -14,7 +14,7 @@ def of(row: RunRow) -> str | None:
 
     It only fast-forwards, so that the base branch becomes the very commit that was checked.
     """
-    if row.product != "integration" or row.status != states.DONE:
+    if row.product != "integration" or row.status != states.DONE or row.pr_state == "merged":
         return None
     target = row.base_branch.removeprefix("origin/")
     if is_url(row.repo):  # for any clone of it

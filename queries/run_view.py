@@ -125,6 +125,13 @@ class RunView:
     pr: PullView | None
     pr_note: str | None
     """What loopd has seen on the pull request, and leaves to a person."""
+    pr_needs_you: bool
+
+    @property
+    def is_merged(self) -> bool:
+        """Whether git or the forge says so. git does not know of it before a fetch."""
+        in_git = bool(self.standing and self.standing.merged)
+        return in_git or bool(self.pr and self.pr.state == "merged")
 
     @property
     def open_findings(self) -> list[FindingView]:
@@ -196,6 +203,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         issue_url=row.issue_url,
         pr=PullView(row.pr_state, row.pr_checks, row.pr_review) if row.pr_state else None,
         pr_note=row.pr_note,
+        pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
     )
 
 
@@ -205,6 +213,8 @@ def members_of(row: RunRow) -> list[MemberView]:
 
 def section(row: RunRow) -> Section:
     """Return the run's section in the report and on the dashboard."""
+    if row.pull_needs_user:
+        return "needs_you"
     if row.status in states.ENDED:
         return "done" if row.status == states.DONE else "cancelled"
     if row.status == states.QUEUED and not row.phase:

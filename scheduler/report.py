@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.common.text import count, dollars, duration, one_line, shorten
+from loopd.common.text import count, dollars, duration, listing, one_line, shorten
 from loopd.config import repos
 from loopd.queries import branch_status, outages, run_view, verify, wait_reasons
 from loopd.queries.run_view import Section
@@ -110,7 +110,9 @@ def summary_of(run: Run) -> str:
 
 def _section(row: RunRow, run: ReportedRun) -> Section:
     is_stale = run.edited and run.status == states.DONE
-    return "needs_you" if run.damage or is_stale else run_view.section(row)
+    if run.damage or is_stale:
+        return "needs_you"
+    return "done" if run.status == states.DONE and run.is_merged else run_view.section(row)
 
 
 def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
@@ -240,6 +242,10 @@ def _warnings(
                 f"{count(len(older), 'run')} stopped before this report's time. "
                 f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
             )
+        pulls = run_queries.with_pull_that_needs_user(database.home)
+        names = [f"{row.name} ({row.id})" for row in pulls if row.id not in shown]
+        if names:
+            yield f"These older runs have a pull request that needs you: {listing(names)}."
 
 
 def _overdue(database: Database) -> Iterator[str]:

@@ -68,7 +68,7 @@ def headline(integrations: Sequence[ReportedRun], sections: Sequence[Section]) -
 def _outcome(run: ReportedRun, section: Section) -> str:
     if section != "done":
         return section.replace("_", " ")
-    if run.standing and run.standing.merged:
+    if run.is_merged:
         return "merged"
     left_out = sum(member.status == "left_out" for member in run.members)
     return f"ready without {count(left_out, 'run')}" if left_out else "ready"

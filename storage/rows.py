@@ -160,6 +160,12 @@ class StoredRun:
         return self.product in BRANCH_PRODUCTS
 
     @property
+    def pull_needs_user(self) -> bool:
+        """It is done, and its open pull request has a failed check or a note."""
+        is_open = self.state == "done" and self.pr_state == "open" and not self.cleaned
+        return is_open and (self.pr_checks == "failed" or bool(self.pr_note))
+
+    @property
     def parents(self) -> list[str]:
         """The runs that its `after` names."""
         return list(filter(None, [self.after_run, *(self.also_after or "").split(",")]))

@@ -128,6 +128,12 @@ def with_watched_issue(home: Home) -> list[RunRow]:
     return list(_run_rows(home, select(home, query, [home.host]), with_plan=False))
 
 
+def with_pull_that_needs_user(home: Home) -> list[RunRow]:
+    where = "pr_state = 'open' AND (pr_checks = 'failed' OR pr_note IS NOT NULL)"
+    rows = _run_rows(home, select(home, f"{_RUNS} WHERE {where} {_NEWEST_FIRST}"))
+    return [row for row in rows if row.pull_needs_user]
+
+
 def newest_batches(home: Home, limit: int) -> list[BatchRow]:
     rows = select(home, f"{_BATCHES} {_NEWEST_FIRST} LIMIT ?", [limit])
     return [BatchRow(**row) for row in rows]

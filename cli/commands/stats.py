@@ -10,7 +10,8 @@ from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import count
 from loopd.queries import run_view
-from loopd.queries.stats import StatsLine, gather
+from loopd.queries.merge_stats import MergeStats
+from loopd.queries.stats import StatsLine, first_coders, gather
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -25,26 +26,33 @@ FOUND: blocking findings. FIXED: those that the coder then fixed."""
 @click.option(
     "--batch", metavar="ID", help="Only the runs of this batch.", shell_complete=completion.batches
 )
+@click.option("--merges", "only_merges", is_flag=True, help="Only the share merged and its cost.")
 @screen.json_option
-def stats(since: str | None, repo: str | None, batch: str | None, as_json: bool) -> None:
+def stats(
+    since: str | None, repo: str | None, batch: str | None, only_merges: bool, as_json: bool
+) -> None:
     """Show what each engine and model has cost in each phase, and what it has achieved.
 
     \b
     Examples:
       loopd stats
       loopd stats --since 30d --repo . --json
+      loopd stats --merges --json
     """
     home = Home()
-    lines = gather(
+    lines, merges = gather(
         Database(home),
         since=None if since is None else options.ago(since, "--since"),
         repo=None if repo is None else run_view.repo_named(repo),
         batch=None if batch is None else run_queries.find_batch(home, batch).id,
     )
     if as_json:
-        screen.print_json(lines)
+        screen.print_json(merges if only_merges else lines)
+    elif only_merges:
+        click.echo(_merge_summary(merges, lines) or "No run has a pull request.")
     elif lines:
-        parts = (_phase_table(lines), _reviewer_table(lines), _stop_table(lines), _footnotes(lines))
+        tables = (_phase_table(lines), _reviewer_table(lines), _stop_table(lines))
+        parts = (*tables, _footnotes(lines), _merge_summary(merges, lines))
         click.echo("\n\n".join(filter(None, parts)))
     elif since or repo or batch:
         click.echo("No step has ended yet in those runs.")
@@ -87,6 +95,32 @@ def _stop_table(lines: list[StatsLine]) -> str:
         return [screen.safe(reasons)]
 
     return _grouped_table(["STOPPED IN", "WHY"], [line for line in lines if line.stops], cells)
+
+
+def _merge_summary(merges: MergeStats, lines: list[StatsLine]) -> str:
+    if not merges.delivered:
+        return ""
+    share = f"{formatting.merged_share(merges)}; {merges.open:,} open, {merges.closed:,} closed"
+    text = [f"Changes merged: {share}."]
+    if merges.merged:
+        cost = "unknown" if merges.cost_per_merged_change is None else formatting.merge_cost(merges)
+        text.append(f"Cost of a merged change: {cost}. It includes the work that is not merged.")
+    if merges.undelivered:
+        text.append(
+            f"Blocked or cancelled with no pull request: {count(merges.undelivered, 'run')}."
+        )
+    if merges.unpriced_calls and merges.cost_per_merged_change is not None:
+        text.append(f"+: without {count(merges.unpriced_calls, 'call')} of unknown cost.")
+    return "\n\n".join(filter(None, ["\n".join(text), _coder_table(lines)]))
+
+
+def _coder_table(lines: list[StatsLine]) -> str:
+    def cells(line: StatsLine) -> list[str]:
+        return [formatting.merged_share(line.merges), formatting.merge_cost(line.merges)]
+
+    coders = first_coders(lines)
+    titles = ["CODER", "MERGED", "COST OF A MERGED CHANGE"]
+    return _grouped_table(titles, coders, cells) if len(coders) > 1 else ""
 
 
 def _grouped_table(

@@ -1,11 +1,15 @@
 """Formats numbers and times compactly, for both the terminal and the dashboard."""
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from loopd.common.text import dollars, duration
 from loopd.queries.run_view import RunView
 from loopd.statemachine import states
 from loopd.storage import clock
+
+if TYPE_CHECKING:  # `status` loads this module
+    from loopd.queries.merge_stats import MergeStats
 
 UNKNOWN = "-"
 STATUS_ORDER: tuple[states.RunStatus, ...] = (
@@ -27,6 +31,16 @@ def money(amount: float | None) -> str:
 
 def share(part: float | None) -> str:
     return UNKNOWN if part is None else f"{part:.0%}"
+
+
+def merged_share(merges: "MergeStats") -> str:
+    return f"{merges.merged:,} of {merges.delivered:,} ({share(merges.merged_share)})"
+
+
+def merge_cost(merges: "MergeStats") -> str:
+    """Format the cost of a merged change, with a `+` if it leaves out calls of unknown cost."""
+    cost = merges.cost_per_merged_change
+    return money(cost) + ("+" if cost is not None and merges.unpriced_calls else "")
 
 
 def compact(number: float | None) -> str:

@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 
 from loopd.cli.terminal import run_summary, screen
 from loopd.common.text import count, duration, listing, missing_checks, one_line, shorten
+from loopd.common.urls import is_web_url
 from loopd.queries.run_view import MemberView, Section
 from loopd.scheduler.report_model import Report, ReportedRun
 from loopd.statemachine import states
@@ -32,6 +33,10 @@ class ReportField(NamedTuple):
     label: str
     text: str
     is_code: bool = False
+
+    @property
+    def is_link(self) -> bool:
+        return self.label in ("issue", "pr") and is_web_url(self.text)
 
 
 class ReportCard(NamedTuple):
@@ -137,8 +142,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         count(run.round, "round") if run.round else "",
         run_summary.format_usage(run.tokens, run.cost_usd),
     )
-    is_merged = bool(run.standing and run.standing.merged)
-    may_merge = not (is_merged or run.edited or run.damage)
+    may_merge = not (run.is_merged or run.edited or run.damage or run.pr_needs_you)
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
         "damaged": _limited_lines(run.damage),
@@ -154,9 +158,9 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "on top of": run.base_branch if run.after and has_started else None,
         "after": listing([names.get(id, id) for id in run.after_all]) if several_parents else None,
         "merge": None
-        if run.is_integrated and not is_merged
+        if run.is_integrated and not run.is_merged
         else run_summary.format_branch_status(run),
-        "pr": run.pr_url,
+        **dict(run_summary.forge_fields(run)),
         "result": result,
         "repo": run.repo,
         "host": run.host,
@@ -181,7 +185,9 @@ def _next_command(run: ReportedRun) -> str | None:
         return f"loopd verify {run.id}"
     if run.next or run.status != states.DONE:
         return run.next
-    if run.integration and not (run.standing and run.standing.merged):
+    if run.is_merged or run.pr_needs_you:
+        return run_summary.branch_command(run)
+    if run.integration:
         return run.integration.next
     if run.members and run.standing and run.standing.behind:  # it can no longer be fast-forwarded
         return f"loopd resume {run.id}"
@@ -248,7 +254,11 @@ def _wrap(text: str, indent: int) -> str:
 
 
 def _markdown_item(field: ReportField) -> str:
-    text = _markdown_code(field.text) if field.is_code else _escape_markdown(field.text)
+    if field.is_link:
+        return f"- **{field.label}:** <{field.text}>"
+    # A renderer would make a link of any address in a forge's text, unless that is code.
+    is_code = field.is_code or field.label == "pr note"
+    text = _markdown_code(field.text) if is_code else _escape_markdown(field.text)
     return f"- **{field.label}:** {text}"
 
 

@@ -13,6 +13,13 @@ from loopd.statemachine import states
 from loopd.storage import clock
 
 MAX_FINDINGS = 10
+_CHECKS = {
+    "none": "no checks",
+    "pending": "checks pending",
+    "passed": "checks passed",
+    "failed": "checks failed",
+}
+_REVIEWS = {"approved": "approved", "changes_requested": "changes requested"}
 
 
 def format_run(run: RunView) -> str:
@@ -34,7 +41,7 @@ def format_run(run: RunView) -> str:
         ("fetch", _fetch_command(run)),
         ("edited", "by hand; a resume adopts the changes" if run.edited and not is_done else None),
         ("merge", format_branch_status(run)),
-        ("pr", run.pr_url),
+        *forge_fields(run),
         ("members", format_members(run.members)),
         ("progress", ": ".join(filter(None, (format_scope(run), run.scope_title)))),
         ("round", str(run.round or "")),
@@ -77,11 +84,19 @@ def _table_row(run: RunView, show_host: bool) -> TableRow:
         notes.append(format_scope(run))
     if run.detail:
         notes.append(one_line(": ".join(filter(None, (run.reason, run.detail))), 140))
+    if run.issue_url:
+        notes.append(f"issue: {run.issue_url}")
+    if run.pr_url:
+        notes.append(f"pr: {run.pr_url}  {format_pull(run)}".rstrip())
+    if run.pr_note:
+        notes.append(one_line(run.pr_note, 140))
     if run.unchecked:
         notes.append(f"unchecked: {', '.join(run.unchecked)}")
     command = None
     if run.next and run.status != states.CANCELLED:
         command = screen.safe(f"next: {run.next}")
+    elif run.pr_needs_you:
+        command = f"next: {branch_command(run)}"
     return TableRow(cells, [screen.safe(note) for note in notes if note], command)
 
 
@@ -110,6 +125,32 @@ def format_scope(run: RunView) -> str | None:
     return f"{scope} is done; now the whole plan"
 
 
+def forge_fields(run: RunView) -> list[tuple[str, str | None]]:
+    return [
+        ("issue", run.issue_url),
+        ("pr", run.pr_url),
+        ("pr state", format_pull(run)),
+        ("pr note", run.pr_note),
+    ]
+
+
+def format_pull(run: RunView) -> str:
+    return ", ".join(pull_words(run))
+
+
+def pull_words(run: RunView) -> list[str]:
+    """Return the pull request's state, and what the forge has said of its checks and review.
+
+    Pending checks are left out once it has ended, since loopd will never learn their result.
+    """
+    pull = run.pr
+    if pull is None:
+        return []
+    is_outdated = pull.state != "open" and pull.checks == "pending"
+    checks = None if is_outdated else _CHECKS.get(pull.checks or "")
+    return list(filter(None, (pull.state, checks, _REVIEWS.get(pull.review or ""))))
+
+
 def format_branch_status(run: RunView) -> str | None:
     """Return whether the run's branch is merged, behind or in conflict, if that is known."""
     status = run.standing
@@ -117,6 +158,8 @@ def format_branch_status(run: RunView) -> str | None:
         return None
     if status.merged:
         return f"merged into {status.trunk}"
+    if run.is_merged:
+        return f"merged on the forge, but not in {status.trunk} here"
     if not status.behind:
         return f"up to date with {status.trunk}"
     text = f"{count(status.behind, 'commit')} behind {status.trunk}"
@@ -126,17 +169,17 @@ def format_branch_status(run: RunView) -> str | None:
 
 
 def branch_command(run: RunView) -> str | None:
-    """Return the command for a done run whose branch is merged or in conflict."""
+    """Return the command for a done run that is merged, in conflict, or stuck on the forge."""
     status = run.standing
-    if status is None:
-        return None
-    if status.merged:
+    if status and status.merged:
         return None if run.cleaned else "loopd clean --merged"
-    if status.conflicts:
+    if run.is_merged:
+        return None
+    if status and status.conflicts:
         if run.members:
             return f"loopd resume {run.id}"
         return shlex.join(["loopd", "resume", run.id, "--onto", status.trunk])
-    return None
+    return f'loopd resume {run.id} --message "..."' if run.pr_needs_you else None
 
 
 def format_usage(tokens: int | None, cost: float | None) -> str:
@@ -173,7 +216,7 @@ def _fetch_command(run: RunView) -> str | None:
 
 
 def _command_after_done(run: RunView) -> str | None:
-    if run.standing and (run.standing.merged or run.standing.conflicts):
+    if run.is_merged or run.pr_needs_you or (run.standing and run.standing.conflicts):
         return branch_command(run)
     if run.merge_command:
         is_behind = run.standing and run.standing.behind and not run.pr_url
@@ -194,7 +237,7 @@ def _network_advice(run: RunView) -> str | None:
 
 
 def _update_command(run: RunView) -> str | None:
-    if run.members or not (run.standing and run.standing.conflicts):
+    if run.members or run.is_merged or not (run.standing and run.standing.conflicts):
         return None
     kept = "pull request" if run.pr_url else "branch"
     return f"loopd resume {run.id} --update  # merges, and keeps the {kept}"

@@ -53,9 +53,10 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     }
     if any(params.get(key) for key in ("q", "status", "repo", "batch", "page")):
         return context | _filtered(live_runs, params)
-    groups = _grouped(run_queries.unfinished(home))
+    groups = _grouped(run_queries.unfinished(home) + run_queries.with_pull_that_needs_user(home))
+    ended = run_queries.newest(home, limit=10 * MAX_FINISHED, statuses=states.ENDED)
     groups["finished"] = sorted(
-        run_queries.newest(home, limit=10 * MAX_FINISHED, statuses=states.ENDED),
+        (row for row in ended if not row.pull_needs_user),
         key=lambda row: row.updated_at,
         reverse=True,
     )
@@ -90,7 +91,8 @@ def _filtered(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext
     )
     if status in ("needs_you", "queue"):
         unfinished = [name for name in states.STATUSES if name not in states.ENDED]
-        rows = _grouped(search(statuses=unfinished))[status][skip:]
+        has_pulls = status == "needs_you" and run_queries.with_pull_that_needs_user(home)
+        rows = _grouped(search(statuses=[] if has_pulls else unfinished))[status][skip:]
     elif status == "finished":
         rows = search(limit=PER_PAGE + 1, skip=skip, statuses=states.ENDED)
     else:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from loopd.cli.terminal import formatting, run_summary, screen
 from loopd.common.text import count, missing_checks, one_line, shorten
+from loopd.common.urls import is_web_url
 from loopd.statemachine.records import storable
 from loopd.storage import clock
 
@@ -70,7 +71,10 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "short_time": _short_time,
     "one_line": one_line,
     "scope": run_summary.format_scope,
+    "pull_words": run_summary.pull_words,
+    "merge_cost": formatting.merge_cost,
     "shorten": shorten,
     "branch_status": run_summary.format_branch_status,
 }
 _TEMPLATES.filters.update(_FILTERS)
+_TEMPLATES.tests["web_url"] = is_web_url

@@ -93,7 +93,7 @@ def _journal_context(
         "journal": [(entry, describe_event(entry.event)) for entry in entries],
         "rounds": list(_round_cards(run)),
         "gates": _gate_cards(live_runs, row, history),
-        "costs": [line for line in stats.gather(database, run=run.id) if line.calls],
+        "costs": [line for line in stats.gather(database, run=run.id).lines if line.calls],
         "changed": changed,
         "diff_notes": diff_notes,
     }

@@ -27,7 +27,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     since = None if period == "all" else options.ago(period, "since")
     repos = run_queries.repos(home)
     repo = params["repo"] if params.get("repo") in repos else None
-    lines = stats.gather(live_runs.database, since=since, repo=repo)
+    lines, merges = stats.gather(live_runs.database, since=since, repo=repo)
     totals = StatsTotals(
         cost_usd=_sum_known(line.cost_usd for line in lines),
         tokens=_sum_known(line.tokens for line in lines),
@@ -43,6 +43,8 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
         "repos": repos,
         "lines": lines,
         "totals": totals,
+        "merges": merges,
+        "coders": stats.first_coders(lines),
         "calls": sum(line.calls for line in lines if line.engine),
         "reviewers": [line for line in lines if line.verdicts],
         "authors": [line for line in lines if line.judged and not line.verdicts],
