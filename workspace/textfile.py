@@ -162,7 +162,10 @@ def normalized(text: str) -> str:
 
 def refuse_if_huge(size: int, source: str) -> None:
     if size > MAX_BYTES:
-        raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MiB. Shorten it.")
+        fix = "Shorten it."
+        if source.lower().endswith((".json", ".jsonl", ".ndjson")):
+            fix += " If it is a tracker's export, pick its tasks with jq for `loopd batch -`."
+        raise InputError(f"{source} is larger than {MAX_BYTES >> 20} MiB. {fix}")
 
 
 def _decode_with_encoding(data: bytes, source: str) -> tuple[str, str]:

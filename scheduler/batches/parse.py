@@ -50,6 +50,8 @@ class _BatchFile(TaskOptions):
 
 def read(path: Path) -> ParsedBatch:
     if path == STDIN:
+        if sys.stdin is None:
+            raise InputError("stdin is closed. Pipe the tasks in, or name a file.")
         return _read_json(textfile.read_stream(sys.stdin.buffer, "the batch on stdin"), path)
     if path.is_dir():
         return folders.read(path)

@@ -88,6 +88,11 @@ def test_an_error_names_the_place_and_the_fix(tmp_path, text, place, fix):
     assert fix in message
 
 
+def test_a_database_that_is_too_large_to_read_gets_advice_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("loopd.workspace.textfile.MAX_BYTES", 10)
+    assert "pick its tasks with jq" in error_of(tmp_path, FORMS["array.json"])
+
+
 def items(make):
     """Return two open items and a closed one, in a tracker's own form."""
     rows = [(1, "Parse it", "open"), (2, "Log it", "open"), (3, "Old", "closed")]
