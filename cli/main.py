@@ -25,6 +25,7 @@ COMMANDS = {
     "integrate": ("integrate", "Merge done runs into one branch that passes the checks."),
     "schedule": ("schedule", "Run a batch at set times."),
     "serve": ("serve", "Run the daemon, which triggers schedules and drives queued runs."),
+    "sync": ("sync", "Read the issues and pull requests of runs, and act on them."),
     "workers": ("workers", "List the daemons, with their engines and load."),
     "report": ("report", "Summarize recent runs, and list those that need you."),
     "ui": ("ui", "Open the dashboard."),

@@ -12,6 +12,7 @@ from loopd.runner.outages import database_outage, resources
 from loopd.scheduler import foreground
 from loopd.scheduler.dispatcher import Dispatcher, Outlook
 from loopd.scheduler.errors import is_transient
+from loopd.scheduler.forges.poller import ForgePoller
 from loopd.scheduler.notifications import delivery
 from loopd.scheduler.schedules.poller import SchedulePoller
 from loopd.scheduler.sleep_inhibitor import SleepInhibitor
@@ -42,9 +43,11 @@ class Daemon:
         self._batch = batch
         self._dispatcher = Dispatcher(database, observer, jobs, batch)
         self._schedules = SchedulePoller(database, observer, self._dispatcher.queue)
+        self._forges = ForgePoller(database, observer, self._dispatcher.wakeup.set, batch)
         self._registration = None if batch else Registration(database, jobs)
         self._delivery: threading.Thread | None = None
         self._outage: Outage | None = None
+        self._is_reading = False
         self.shutdown: ShutdownMode | None = None
 
     def request_shutdown(self, mode: ShutdownMode) -> None:
@@ -87,7 +90,7 @@ class Daemon:
             while not self.shutdown:
                 self._dispatcher.wakeup.clear()
                 outlooks = self._try_tick(retry_forever=while_any is None)
-                if while_any is not None and not outlooks & while_any:
+                if while_any is not None and not (outlooks & while_any or self._is_reading):
                     self._finish_delivery()
                     return
                 with suppress(BlockingIOError):  # no process can be started
@@ -140,7 +143,11 @@ class Daemon:
         if self._registration:
             self._registration.register()
             self._schedules.trigger_due()
+        # A pass that ends during this tick may have queued a run too late for it.
+        was_reading, had_workers = self._forges.is_busy, bool(self._dispatcher.workers)
         outlooks = self._dispatcher.tick()
+        has_started = self._forges.tick(at_once=had_workers and not self._dispatcher.workers)
+        self._is_reading = was_reading or has_started
         if self._registration:
             engines = self._dispatcher.requirements.engines()
             self._registration.publish(engines, self._dispatcher.declined)

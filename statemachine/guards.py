@@ -30,7 +30,13 @@ def proven(run: Run, event: Event) -> bool:
         and progress.rebase_onto is None
         and not progress.violations
         and not progress.has_new_guidance
+        and not progress.open_feedback
     )
+
+
+def still_proven(run: Run, event: Event) -> bool:
+    """The run is back at the tree and the evidence with which it was done."""
+    return proven(run, events.PhaseCompleted(result=results.Delivered(tree=run.progress.tree)))
 
 
 def idle(run: Run, event: Event) -> bool:
@@ -85,7 +91,8 @@ def unfinished(run: Run, phase: str) -> bool:
 def repairable(run: Run, phase: str) -> bool:
     """A red check, a refused commit or a changed protected file needs the coder first.
 
-    So does a message about a change that is empty, since there is nothing to review.
+    So does feedback from the pull request, and a message about a change that is empty, since
+    there is nothing to review.
     """
     progress = run.progress
     red = any(
@@ -95,7 +102,7 @@ def repairable(run: Run, phase: str) -> bool:
     )
     red = red or progress.is_red(PREPARE)
     is_empty = plan_changed_nothing(run) or already_merged(run)
-    asked_for_more = is_empty and progress.has_new_guidance
+    asked_for_more = (is_empty and progress.has_new_guidance) or bool(progress.open_feedback)
     return red or asked_for_more or progress.refusal is not None or bool(progress.violations)
 
 

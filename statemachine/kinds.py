@@ -32,6 +32,7 @@ StopReason = Literal[
     "dependency",
     "engine_failed",
     "fault",
+    "follow_up_limit",
     "gate_failed",
     "git_failed",
     "login",

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from loopd.statemachine.forge_parts import Feedback
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.merges import Addition, Incoming
@@ -137,6 +138,9 @@ class Progress(Record):
     guidance: tuple[MaskedText, ...] = ()
     guidance_seen: Annotated[int, Field(alias="heard")] = 0
     """How much of the guidance an agent has acted on."""
+    feedback: tuple[Feedback, ...] = ()
+    feedback_delivered: int = 0
+    """How much of the feedback the run had dealt with when it was last done."""
 
     @property
     def round(self) -> int:
@@ -189,6 +193,11 @@ class Progress(Record):
     def has_new_guidance(self) -> bool:
         """Whether the user has sent a message that no agent has acted on yet."""
         return self.guidance_seen < len(self.guidance)
+
+    @property
+    def open_feedback(self) -> list[Feedback]:
+        """The comments and failed checks that no coder has worked on yet."""
+        return [each for each in self.feedback if each.answer is None]
 
     @property
     def violations(self) -> list[str]:

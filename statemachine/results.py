@@ -112,6 +112,8 @@ class Coded(Record):
     summary: MaskedText = ""
     response: MaskedText = ""
     """The coder's answer to the findings."""
+    replies: MaskedText = ""
+    """Its answers to the comments on the pull request."""
     refusal: MaskedText | None = None
     """Why git or a hook refused the commit."""
     split: Proposal | None = None
@@ -215,6 +217,8 @@ class Delivered(Record):
     pr_url: str | None = None
     binaries: tuple[MaskedText, ...] = ()
     """The binary files that the change adds."""
+    comments: tuple[str, ...] = ()
+    """The keys of loopd's own replies on the pull request."""
 
 
 PhaseResult = Annotated[

@@ -1,9 +1,12 @@
 """A run's state. Only the fold makes one."""
 
+from collections.abc import Iterable
+from typing import Self
+
 from loopd.common.urls import is_url
 from loopd.statemachine.event_parts import ConfigFile, QueueEntry, Stop
 from loopd.statemachine.events import RunCreated, StepStarted
-from loopd.statemachine.forge_parts import Adoption, PullStatus
+from loopd.statemachine.forge_parts import Adoption, FollowUp, PullStatus
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
@@ -38,6 +41,23 @@ class LastSetup(Record):
     tree: str
     made: tuple[str, ...]
     slot: int | None
+
+
+class Following(Record):
+    """What loopd has done about its pull request."""
+
+    handled: tuple[str, ...] = ()
+    """The keys of all that it has acted on, and of its own comments."""
+    count: int = 0
+    """The follow-ups since a person last commented or resumed."""
+    is_under_way: bool = False
+    postponed: FollowUp | None = None
+    """The follow-up that waits for a person, since `max_follow_ups` is reached."""
+    when_done: "tuple[Progress, Following] | None" = None
+    """What the run goes back to if a follow-up is dropped before it has begun."""
+
+    def having_handled(self, keys: Iterable[str]) -> Self:
+        return self.replace(handled=(*self.handled, *keys))
 
 
 class Run(Record):
@@ -76,6 +96,7 @@ class Run(Record):
     """Its branch was once done, so someone may have built on its commits."""
     pr_url: str | None = None
     pr: PullStatus | None = None
+    following: Following = Following()
     may_be_pushed: bool = False
     """A `git` step has begun, which may have pushed the branch even if it has failed."""
     remote_tips: dict[str, str] = {}

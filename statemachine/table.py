@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 
 from transitions import Machine
 
-from loopd.statemachine import events, guards, merge_guards
+from loopd.statemachine import events, forge_events, guards, merge_guards
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
@@ -116,6 +116,11 @@ TABLE = (
     Transition(events.RunCancelled, (QUEUED, WORKING, *SUSPENDED), CANCELLED),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), QUEUED, guards.queues),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), NEXT),
+    Transition(forge_events.PullRequestRead, (QUEUED, *STOPPED), SAME),
+    Transition(forge_events.PullRequestChanged, (BLOCKED, DONE), SAME),
+    Transition(forge_events.FollowUpQueued, (BLOCKED, DONE), QUEUED),
+    Transition(forge_events.FollowUpLimitHit, (BLOCKED, DONE), BLOCKED),
+    Transition(forge_events.FollowUpDropped, (QUEUED, BLOCKED), DONE, guards.still_proven),
     Transition(events.RunCleaned, (DONE, CANCELLED), SAME),
 )
 

@@ -30,6 +30,9 @@ _RUNS = f"""SELECT *,
         AS host_outage
     FROM runs"""
 _PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
+_HAS_WATCHED_ISSUE = """issue_url > '' AND host = ? AND NOT cleaned
+    AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS
+        (SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq))"""
 _BATCHES = """SELECT *,
     (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
         WHERE members.batch = batches.id) AS spent
@@ -122,10 +125,21 @@ def of_issue(home: Home, url: str) -> list[RunRow]:
 
 def with_watched_issue(home: Home) -> list[RunRow]:
     """Return this host's runs with an issue, unless they have ended and its comment says so."""
-    shown = "SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq"
-    query = f"""{_RUNS} WHERE issue_url > '' AND host = ? AND NOT cleaned
-        AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS ({shown})) ORDER BY created_at"""
+    query = f"{_RUNS} WHERE {_HAS_WATCHED_ISSUE} ORDER BY created_at"
     return list(_run_rows(home, select(home, query, [home.host]), with_plan=False))
+
+
+def with_open_pull(home: Home) -> list[RunRow]:
+    rows = select(home, f"{_RUNS} WHERE pr_state = 'open'")
+    return list(_run_rows(home, rows, with_plan=False))
+
+
+def forge_versions(home: Home) -> set[tuple[str, int]]:
+    """Return what changes with the two lists above, for a daemon that asks every second."""
+    query = f"""SELECT id, seq FROM runs WHERE pr_state = 'open'
+        UNION ALL SELECT id, -seq FROM runs WHERE {_HAS_WATCHED_ISSUE}"""
+    rows = select(home, query, [home.host])
+    return {(row["id"], row["seq"]) for row in rows}
 
 
 def with_pull_that_needs_user(home: Home) -> list[RunRow]:

@@ -2,11 +2,12 @@
 
 from pathlib import PurePath
 
-from loopd.cli.terminal import merge_text
+from loopd.cli.terminal import forge_text, merge_text
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
 from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import Event
+from loopd.statemachine.forge_events import ForgeEvent
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.merge_events import (
     AgentDenied,
@@ -25,6 +26,8 @@ def describe_event(event: Event) -> str:
         return _describe_gate(event.result, event.seconds)
     if isinstance(event, AgentDenied | BranchFetched | BranchMerged | CulpritFound):
         return merge_text.describe(event)
+    if isinstance(event, ForgeEvent):
+        return forge_text.describe(event)
     return _describe_other(event)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from loopd.common.redaction import Secrets
 from loopd.common.text import shorten
+from loopd.runner.base.context import Context
 from loopd.runner.forge.trust import Trust
 from loopd.workspace.forges.model import Comment
 
@@ -15,6 +16,15 @@ _MARKER = re.compile(r"<!-- loopd (?P<run>\w+) (?P<key>\S+) -->")
 def compose(run_id: str, key: str, text: str, secrets: Secrets) -> str:
     """Return a comment's body. `key` is one word that tells it from the run's other comments."""
     return f"<!-- loopd {run_id} {key} -->\n{shorten(secrets.mask(text), MAX_COMMENT_CHARACTERS)}"
+
+
+def quoted(context: Context, text: str) -> str:
+    """Return an agent's or a program's words as a block quote, without this host's folders."""
+    folders = {context.workspace.path: ".", context.home.root: "$LOOPD_HOME"}
+    for folder, name in (folders | {context.repository.root: "$LOOPD_REPO"}).items():
+        text = text.replace(str(folder), name)
+    lines = shorten(context.secrets.mask(text), MAX_COMMENT_CHARACTERS // 2).splitlines()
+    return "\n".join(f"> {line}".rstrip() for line in lines)
 
 
 def marker_of(comment: Comment) -> tuple[str, str] | None:

@@ -149,7 +149,7 @@ def _follows_the_remote(context: Context) -> bool:
     if run.created.adoption:
         return bool(run.created.adoption.pr_url) or config.publish != "none"
     from_default = (run.queue_entry or run.pipeline.is_integration) and not config.base_branch
-    return bool(from_default) and config.publish != "none"
+    return bool(from_default or run.following.is_under_way) and config.publish != "none"
 
 
 def _parent_tip(context: Context, parent: RunRow) -> str | None:

@@ -34,7 +34,7 @@ def build(context: Context) -> Launch:
     checkout.disable_submodule_pushes(context.workspace.git)
     if not (context.run.conversation or progress.draft or progress.withheld):
         place = exchange.folder(context, "coder")
-        for answer in (place / exchange.MESSAGE, *place.glob(RESPONSES)):
+        for answer in (place / exchange.MESSAGE, place / exchange.REPLIES, *place.glob(RESPONSES)):
             files.remove(answer)
     return agent_step.launch(context, agent_step.prompt_for(context, context.phase))
 
@@ -60,6 +60,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     result = Coded(
         summary=outcome.text,
         response=_read_masked(context, RESPONSES),
+        replies=_read_masked(context, exchange.REPLIES),
         refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
     )

@@ -2,6 +2,7 @@
 
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
+from loopd.runner.forge import replies
 from loopd.runner.git import changes, publish, screening, squash
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
@@ -95,4 +96,6 @@ def _deliver(context: Context, head: str) -> Delivered:
     workspace.save_ref(f"step-{context.step_number}", anchor)
     if context.config.publish == "none":
         return result
-    return result.replace(pr_url=publish.publish(context, head, text), pushed=head)
+    url = publish.publish(context, head, text)
+    comments = replies.post(context, url, head) if url else ()
+    return result.replace(pr_url=url, pushed=head, comments=comments)

@@ -6,7 +6,7 @@ from loopd.common.markdown import paragraphs
 from loopd.providers.engine import Call, Role
 from loopd.runner.base import plan_text
 from loopd.runner.base.context import Context
-from loopd.runner.prompts import evidence
+from loopd.runner.prompts import evidence, feedback
 from loopd.workspace import files
 
 # Files that loopd writes.
@@ -15,6 +15,7 @@ LINKED = "linked"
 LOGS = "logs"
 PLAN = "plan.md"
 FINDINGS = "findings.md"
+FEEDBACK = "feedback.md"
 DIFF = "changes.diff"
 INDEX = "changed-files.txt"
 DELTA = "since-last-review.diff"
@@ -25,6 +26,7 @@ RESULT = "result.json"
 QUESTION = "question.md"
 SPLIT = "split.md"
 MESSAGE = "commit-message.txt"
+REPLIES = "replies.md"
 RESPONSE = "response-round-{}.md"
 
 
@@ -55,6 +57,8 @@ def fill(context: Context, call: Call) -> None:
     if progress.active_plan:
         files.write(directory / PLAN, plan_text.unmasked(context, progress.active_plan.plan.text))
     files.write(directory / FINDINGS, paragraphs(map(evidence.review, progress.rounds)))
+    if progress.feedback:
+        files.write(directory / FEEDBACK, feedback.text(progress, reviewing=call.role != "coder"))
     for round in progress.rounds:
         if round.answer and call.role == "reviewer":
             files.write(directory / RESPONSE.format(round.number), round.answer)

@@ -12,7 +12,16 @@ from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import changes
-from loopd.runner.prompts import adoption, evidence, exchange, merges, plan, rules, task_files
+from loopd.runner.prompts import (
+    adoption,
+    evidence,
+    exchange,
+    feedback,
+    merges,
+    plan,
+    rules,
+    task_files,
+)
 from loopd.statemachine import findings
 from loopd.statemachine.progress import Progress, Round
 from loopd.statemachine.run import Run
@@ -59,6 +68,8 @@ class Prompt:
         ]
         if self.call.conversation:
             parts = ["You were interrupted. Check the current state, and continue."]
+        # New feedback is what the coder is called for, so it comes first.
+        parts.insert(0 if self.run.progress.open_feedback else len(parts), self._feedback())
         if self.reviewing:
             parts += self._reviewer_notes()
         elif self.selection.role == "coder":
@@ -67,6 +78,10 @@ class Prompt:
         parts += [self._waivers(), self._guidance(), rules_section]
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
         return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
+
+    def _feedback(self) -> str:
+        whole = self.call.exchange / exchange.FEEDBACK
+        return feedback.sections(self.run.progress, whole, reviewing=self.reviewing)
 
     def _rounds(self) -> list[Round]:
         if self.reviewing:

@@ -8,7 +8,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
-from loopd.runner.prompts import exchange
+from loopd.runner.prompts import exchange, feedback
 from loopd.statemachine import guards
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
@@ -86,6 +86,9 @@ def _coder_rules(
             'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '
             'because ...".'
         )
+    replies_rule = feedback.rule(run.progress, folder / exchange.REPLIES)
+    if replies_rule and run.kind == "address":
+        rules.append(replies_rule)
     split_rule = _split_rule(run, call) if phase == IMPLEMENT else None
     if split_rule:
         rules.append(split_rule)

@@ -7,9 +7,8 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
-from loopd.statemachine.fold import bases, checks, merges, stages, work
-from loopd.statemachine.fold.resume import resumed
-from loopd.statemachine.forge_parts import PullStatus
+from loopd.statemachine.fold import bases, checks, following, merges, stages, work
+from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, PullRequestRead
 from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
@@ -23,6 +22,8 @@ from loopd.statemachine.states import (
 )
 
 _NO_STOP = Stop()
+# These leave a run where it is, so the time of its last change stays.
+_NO_WORK = events.RunCleaned | PullRequestRead | PullRequestChanged
 _KEEPS_CHANGING = Stop(
     reason="git_failed",
     detail="the workspace keeps changing between steps. Stop whatever writes there, such as a hook "
@@ -40,18 +41,18 @@ def fold(run: Run | None, entry: Entry) -> Run:
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
         conversation = run.conversation if _only_for_setup(run, entry.dest) else None
         run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
-    deferred = isinstance(entry.event, events.RunDeferred)
+    still_waits = isinstance(entry.event, events.RunDeferred | PullRequestRead)
     if isinstance(entry.event, events.StepStarted):
         run = run.replace(step_started_at=entry.at)
     return run.replace(
         state=entry.dest,
-        awaited=run.awaited if deferred else None,
-        stop=run.stop if entry.dest in SUSPENDED or deferred else _NO_STOP,
-        wake_at=run.wake_at if entry.dest == WAITING or deferred else None,
+        awaited=run.awaited if still_waits else None,
+        stop=run.stop if entry.dest in SUSPENDED or still_waits else _NO_STOP,
+        wake_at=run.wake_at if entry.dest == WAITING or still_waits else None,
         seq=entry.seq,
         hash=entry.hash,
         created_at=run.created_at or entry.at,
-        updated_at=run.updated_at if isinstance(entry.event, events.RunCleaned) else entry.at,
+        updated_at=run.updated_at if isinstance(entry.event, _NO_WORK) else entry.at,
     )
 
 
@@ -69,6 +70,8 @@ def apply_event(run: Run | None, event: Event) -> Run:
     if isinstance(event, MergeEvent):
         ended = _step_ended(run, event) if isinstance(event, events.StepEnded) else run
         return merges.apply(ended, event)
+    if isinstance(event, ForgeEvent):
+        return following.apply(run, event)
     return _apply_other(run, event)
 
 
@@ -99,6 +102,8 @@ def _started_or_stopped(run: Run, event: Event) -> Run:
     match event:
         case events.RunStarted(new_base=RunBase() as new_base):
             return bases.first(run, new_base, event.to_merge)
+        case events.RunStarted():
+            return following.started(run)
         case events.RunCleaned():
             kept = run.description if run.pipeline.product == "plan" else None
             return run.replace(cleaned=True, checked_out=False, prepared=False, description=kept)
@@ -115,7 +120,7 @@ def _started_or_stopped(run: Run, event: Event) -> Run:
         case events.RunPaused() | events.RunCancelled():
             return run.replace(stop=_NO_STOP)
         case events.RunResumed():
-            return resumed(run, event)
+            return following.resumed_plainly(run, event)
     return run
 
 
@@ -290,11 +295,10 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             if result.pushed:
                 progress = merges.made_permanent(progress)
                 run = run.replace(remote_tips=run.remote_tips | {run.remote_branch: result.pushed})
-            return run.replace(
+            run = run.replace(
                 progress=progress.replace(settled=progress.head),
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
-                pr_url=result.pr_url or run.pr_url,
-                pr=PullStatus() if result.pr_url else run.pr,
             )
+            return following.delivered(run, result)
     return run.replace(progress=progress, failures=failures)

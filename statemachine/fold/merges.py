@@ -70,7 +70,9 @@ def _without_stale_evidence(run: Run, event: BranchMerged) -> Progress:
         progress = progress.replace(judged=judged)
     is_cut = event.left_out or (progress.integration and progress.integration.repair)
     if is_cut and any(each.is_for_no_member for each in before if each not in after):
-        progress = progress.replace(guidance_seen=0)
+        done = progress.feedback_delivered
+        again = (each.replace(answer=None) for each in progress.feedback[done:])
+        progress = progress.replace(guidance_seen=0, feedback=(*progress.feedback[:done], *again))
     return progress
 
 

@@ -1,6 +1,6 @@
 """The fold's part for changes to the code."""
 
-from loopd.statemachine import events, results
+from loopd.statemachine import events, feedback, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import merges, stages
 from loopd.statemachine.merge_events import BranchMerged
@@ -61,9 +61,14 @@ def coded(run: Run, result: results.Coded) -> Progress:
     if run.kind != "address":
         return progress.replace(summaries=progress.summaries | {run.state: result.summary})
     # What the coder was asked to fix is judged again, even if the tree is the same.
-    guided = progress.guidance_seen < run.step_guidance
+    has_comments = any(each.comments for each in progress.open_feedback)
+    guided = has_comments or progress.guidance_seen < run.step_guidance
     approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
-    return progress.answered(answer).replace(
-        gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
-        judged={phase: progress.judged[phase] for phase in approved},
+    return (
+        feedback.answered(progress, result)
+        .answered(answer)
+        .replace(
+            gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},
+            judged={phase: progress.judged[phase] for phase in approved},
+        )
     )

@@ -1,0 +1,41 @@
+"""Describes the events of a pull request in a few words."""
+
+from loopd.statemachine import feedback
+from loopd.statemachine.forge_events import (
+    FollowUpDropped,
+    FollowUpLimitHit,
+    FollowUpQueued,
+    ForgeEvent,
+    PullRequestChanged,
+    PullRequestRead,
+)
+from loopd.statemachine.forge_parts import PullStatus
+
+
+def describe(event: ForgeEvent) -> str:
+    match event:
+        case PullRequestRead():
+            return _describe_status(event.status)
+        case PullRequestChanged(is_ready=True):
+            return "its checks have passed, so the pull request is no draft any more"
+        case PullRequestChanged():
+            if event.base:
+                return f"the pull request is now for {event.base}"
+            return "said on the pull request what is left to a person"
+        case FollowUpQueued():
+            return f"reopened for {feedback.describe(event.follow_up)}"
+        case FollowUpLimitHit():
+            return event.stop.detail
+        case FollowUpDropped():
+            return "the follow-up is not needed any more"
+
+
+def _describe_status(status: PullStatus) -> str:
+    if status.state != "open":
+        return f"the pull request is {status.state}"
+    review = (status.review or "none").replace("_", " ")
+    return (
+        f"the pull request is open; checks: {status.checks}; review: {review}. {status.note}".strip(
+            ". "
+        )
+    )

@@ -1,0 +1,46 @@
+"""The events of following a pull request. Each docstring's first line goes into the manual."""
+
+from loopd.statemachine.events import Event, RunBlocked, RunResumed
+from loopd.statemachine.forge_parts import FollowUp, PullStatus
+
+
+class PullRequestRead(Event):
+    """The forge says something new of the pull request's state, checks or reviews."""
+
+    type = "pull_request_read"
+    status: PullStatus
+
+
+class PullRequestChanged(Event):
+    """loopd has taken the pull request out of draft, given it another base, or commented on it."""
+
+    type = "pull_request_changed"
+    is_ready: bool = False
+    base: str | None = None
+    keys: tuple[str, ...] = ()
+    """Identify what is not to be done again, and the comment."""
+
+
+class FollowUpQueued(RunResumed):
+    """The run is reopened for comments, failed checks, a conflict or pushed commits."""
+
+    type = "follow_up_queued"
+    follow_up: FollowUp
+
+
+class FollowUpLimitHit(RunBlocked):
+    """Another follow-up is due after `max_follow_ups` in a row. A resume starts it."""
+
+    type = "follow_up_limit_hit"
+    follow_up: FollowUp
+
+
+class FollowUpDropped(Event):
+    """A follow-up that has not begun is no longer needed, so the run is done again."""
+
+    type = "follow_up_dropped"
+
+
+ForgeEvent = (
+    PullRequestRead | PullRequestChanged | FollowUpQueued | FollowUpLimitHit | FollowUpDropped
+)
