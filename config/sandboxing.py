@@ -9,9 +9,10 @@ from pathlib import Path
 from string import Template
 
 from loopd.common import user_folders
-from loopd.config.schema import SandboxConfig
+from loopd.config.schema import Config, SandboxConfig
+from loopd.statemachine.events import RunCreated
 from loopd.storage.home import Home
-from loopd.workspace import files
+from loopd.workspace import files, forge_logins
 from loopd.workspace.checkout import borrowed
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.sandbox import (
@@ -70,6 +71,16 @@ def paths(named: list[str], root: Path) -> tuple[Path, ...]:
     return tuple(Path(os.path.normpath(root / path)) for path in expanded)
 
 
+def withheld(config: Config, run: RunCreated) -> tuple[str, ...]:
+    """Return the forges' tokens that a run's steps do not get, even with no sandbox.
+
+    A run that takes nothing from GitHub or GitLab leaves them in, since its setup may need one.
+    """
+    if config.publish == "gitea" or config.follow or run.issue or run.adoption:
+        return forge_logins.unless_listed(forge_logins.VARIABLES, config.sandbox.env)
+    return ()
+
+
 class RunSandbox:
     def __init__(
         self, config: SandboxConfig, home: Home, run_id: str, repo: str, source: Source
@@ -86,7 +97,7 @@ class RunSandbox:
         """The sandbox with what every command of the run has. It has no checkout and no home."""
         config, sandbox = self._config, of_kind(self._config, self.containers)
         if not self.is_on:
-            return sandbox
+            return sandbox.with_access(withheld=self._source.withheld)
         root = self._source.root
         loopds = (self._home.root, user_folders.config())
         private = (Path.home(), *loopds, root, self._source.common_dir)
@@ -95,12 +106,13 @@ class RunSandbox:
         env = dict(tools.env) | certificates | registries.variables()
         read, write = paths(config.read, root), paths(config.write, root)
         copies = registries.copy_settings(self._cache.with_suffix(".settings"), (*read, *write))
+        saved_logins = forge_logins.folders() if self._source.withheld else []
         access = Access(
             read=(*read, *map(Path, certificates.values()), *copies.paths),
             write=write,
             home_links=copies.links,
             tools=tools.paths,
-            hidden=(*private, *tools.logins),
+            hidden=(*private, *tools.logins, *saved_logins),
             variables=(*toolchains.VARIABLES, *tools.variables, *config.env),
             env=self._unless_listed(env | toolchains.own_variables(root)),
             network=Network(hosts=tuple(config.network), ports=tuple(config.ports)),

@@ -26,7 +26,8 @@ _SKIP = re.compile(
     r"|#\[ignore\b|@(Disabled|Ignore)\b|--deselect\b"
 )
 _CHECK_CONFIG = re.compile(
-    r"loopd\.toml$|\.loop/|\.github/workflows/|(.*/)?(Makefile|pytest\.ini|tox\.ini)$"
+    r"loopd\.toml$|\.loop/|\.(github|gitea|forgejo)/workflows/"
+    r"|(.*/)?(Makefile|pytest\.ini|tox\.ini)$"
 )
 
 

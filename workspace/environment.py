@@ -13,10 +13,11 @@ _LOCAL_VARIABLES = (
 ).split()
 
 
-def clean_environment() -> dict[str, str]:
+def clean_environment(withheld: tuple[str, ...] = ()) -> dict[str, str]:
     """Return loopd's environment without the database login and variables that redirect git."""
     public = without_database_login(os.environ)
-    return {name: value for name, value in public.items() if name not in _LOCAL_VARIABLES}
+    left_out = {*_LOCAL_VARIABLES, *withheld}
+    return {name: value for name, value in public.items() if name not in left_out}
 
 
 def step_environment(home: Path) -> dict[str, str]:

@@ -120,6 +120,8 @@ class Git:
     give_up: Callable[[], bool] = lambda: False
     settings: tuple[str, ...] = ()
     sandbox: GitSandbox | None = None
+    withheld: tuple[str, ...] = ()
+    """The variables that it does not inherit, and so its hooks and filters do not either."""
 
     def writing(self, *folders: Path) -> Self:
         """Return git that may write to these folders of loopd's, as well as to its checkout."""
@@ -194,7 +196,7 @@ class Git:
         if self.sandbox:
             (argv,), env = self.sandbox.wrap(argv, self.cwd, env)
         else:
-            env = {**clean_environment(), **env}
+            env = {**clean_environment(self.withheld), **env}
         with (
             _as_file(stdin) as source,
             file_in_memory() as out,

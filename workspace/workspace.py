@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from loopd.workspace import checkout, files, imports, links, processes
+from loopd.workspace import checkout, files, forge_logins, imports, links, processes
 from loopd.workspace.checkout import borrowed, conversion, git_config
 from loopd.workspace.checkout.git_dir import GitDir
 from loopd.workspace.checkout.saved_settings import SavedSettings
@@ -58,6 +58,7 @@ class Workspace:
         run_folder: Path,
         mark: str,
         sandbox: GitSandbox | None,
+        withheld: tuple[str, ...] = forge_logins.VARIABLES,
     ) -> None:
         self.repository, self.path, self.run_id, self.mark = repository, path, run_id, mark
         self.give_up: Callable[[], bool] = lambda: False
@@ -66,7 +67,9 @@ class Workspace:
         self._run_folder, self._excludes = run_folder, run_folder / EXCLUDES_FILE
         # The workspace and its .git are made in these folders, and then moved into place.
         self._new, self._rebuilt = path.with_suffix(".new"), path.with_suffix(".rebuilt")
-        self.source = Source(self.repository_git, repository.root, sandbox and self._bind(sandbox))
+        self.source = Source(
+            self.repository_git, repository.root, sandbox and self._bind(sandbox), withheld
+        )
         self._own_settings = [("core.excludesFile", str(self._excludes))]
         self._leftovers: set[str] = set()
         self.git_dir = GitDir(self.source, path / ".git", self._own_settings)

@@ -28,7 +28,7 @@ _CONVERTED = (
 # aloop's extra reviewers, and the names of their prompt files there.
 _ROLES = {"security": "review-security", "api-compat": "review-api", "test-quality": "review-tests"}
 
-_PUBLISH = 'For a draft pull request, set publish = "github" or "gitlab".'
+_PUBLISH = 'For a draft pull request, set publish = "github", "gitlab" or "gitea".'
 _DESCRIBE = "loopd writes the pull request's description itself, in its `git` phase."
 _HOME = "Worktrees and records are kept under LOOPD_HOME. Set that variable to move them."
 _JUDGE = "loopd notices findings that keep returning by itself. Nothing is needed."

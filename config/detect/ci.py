@@ -1,4 +1,4 @@
-"""Reads the commands that GitHub Actions and GitLab CI run for a change."""
+"""Reads the commands that a forge's CI runs for a change."""
 
 import re
 from collections.abc import Iterator
@@ -8,17 +8,18 @@ from loopd.config.detect import files, shell, tools
 from loopd.config.detect.files import Table
 from loopd.config.detect.model import Candidate
 
+_WORKFLOWS = (".forgejo/workflows", ".gitea/workflows", ".github/workflows")
 _GITLAB_FILE = ".gitlab-ci.yml"
 _OTHER_SYSTEM = re.compile("windows|macos", re.IGNORECASE)
 # After one of these, a script's lines no longer mean the same by themselves.
 _CHANGES_CONTEXT = re.compile(r"(cd|pushd|export|if|for|while|case)\b|.*<<")
 _SHELL_SYNTAX = re.compile(r"[$`|;<>&]")
 # A job has these for its uploads, and its checks pass without them.
-_UPLOAD_TOKEN = re.compile(r"secrets\.(GITHUB|CODECOV|COVERALLS)\w*")
+_UPLOAD_TOKEN = re.compile(r"secrets\.(GITHUB|GITEA|FORGEJO|CODECOV|COVERALLS)\w*")
 
 
 def candidates(root: Path) -> list[Candidate]:
-    paths = sorted((root / ".github/workflows").glob("*.y*ml"))
+    paths = [path for folder in _WORKFLOWS for path in sorted((root / folder).glob("*.y*ml"))]
     # The main workflow goes first, since the first command for each check is the one proposed.
     paths.sort(key=lambda path: not re.match("ci|test|check|lint|main", path.stem.lower()))
     found = [each for path in paths for each in _of_workflow(path, str(path.relative_to(root)))]

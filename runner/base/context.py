@@ -6,8 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from loopd.common import log
-from loopd.config import repos
-from loopd.config.sandboxing import RunSandbox
+from loopd.config import repos, sandboxing
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.statemachine.events import StepStarted
@@ -43,10 +42,11 @@ class Context:
         self.git_sandbox = None
         if self.config.sandbox.kind != "none":
             self.git_sandbox = GitSandbox(lambda: self.sandbox.common, self._for_hooks)
+        mark, withheld = home.mark(run.id), sandboxing.withheld(self.config, run.created)
         self.workspace = Workspace(
-            self.repository, path, run.id, self.run_folder, home.mark(run.id), self.git_sandbox
+            self.repository, path, run.id, self.run_folder, mark, self.git_sandbox, withheld
         )
-        self.sandbox: RunSandbox = RunSandbox(
+        self.sandbox: sandboxing.RunSandbox = sandboxing.RunSandbox(
             self.config.sandbox, home, run.id, run.created.repo, self.workspace.source
         )
         self.confirm: Callable[[], None] = lambda: None

@@ -89,7 +89,10 @@ def _context(home: Home, repository: Repository, base: Base, inputs: Inputs) -> 
         "Check the gates", name="trial", repo=str(repository.root), values=values, span=(base, base)
     )
     draft = create.draft_run(home, request)
-    return Context(home, apply_event(None, draft.event), draft.inputs)
+    # These decide whether the steps get a forge's token. Nothing is published here.
+    forge = {"publish": inputs.config.publish, "follow": inputs.config.follow}
+    as_in_a_run = replace(draft.inputs, values=draft.inputs.values | forge)
+    return Context(home, apply_event(None, draft.event), as_in_a_run)
 
 
 def _check(

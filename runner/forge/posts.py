@@ -7,6 +7,7 @@ from loopd.common.redaction import Secrets
 from loopd.common.text import shorten
 from loopd.runner.base.context import Context
 from loopd.runner.forge.trust import Trust
+from loopd.workspace.forges import inert
 from loopd.workspace.forges.model import Comment
 
 MAX_COMMENT_CHARACTERS = 20_000
@@ -15,7 +16,8 @@ _MARKER = re.compile(r"<!-- loopd (?P<run>\w+) (?P<key>\S+) -->")
 
 def compose(run_id: str, key: str, text: str, secrets: Secrets) -> str:
     """Return a comment's body. `key` is one word that tells it from the run's other comments."""
-    return f"<!-- loopd {run_id} {key} -->\n{shorten(secrets.mask(text), MAX_COMMENT_CHARACTERS)}"
+    body = inert.markdown(shorten(secrets.mask(text), MAX_COMMENT_CHARACTERS))
+    return f"<!-- loopd {run_id} {key} -->\n{body}"
 
 
 def quoted(context: Context, text: str) -> str:

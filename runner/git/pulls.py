@@ -12,7 +12,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import upstream
 from loopd.storage import run_queries
 from loopd.workspace import remotes
-from loopd.workspace.forges import Forge, PullRequest
+from loopd.workspace.forges import Forge, PullRequest, inert
 from loopd.workspace.git import GitError
 
 # GitHub allows 65,536 characters, and the user may add some of their own.
@@ -79,9 +79,10 @@ def create_or_update(
     # Close first, so that two are never open at once.
     replaced = _close_former_pulls(context, forge)
     replaces = "".join(f"\nIt replaces {former.url}." for former in replaced)
-    section = f"{_BEGIN}\n{shorten(text.strip(), MAX_BODY_CHARACTERS)}{replaces}\n{_END}"
+    text = inert.description(shorten(text.strip(), MAX_BODY_CHARACTERS))
+    section = f"{_BEGIN}\n{text}{replaces}\n{_END}"
     if pull is None:
-        title = context.secrets.mask(titles.title(run.frozen_inputs.task))
+        title = inert.title(context.secrets.mask(titles.title(run.frozen_inputs.task)))
         base = _target_branch(context, forge)
         context.confirm()
         pull = forge.create(run.remote_branch, base, title, section)

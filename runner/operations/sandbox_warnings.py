@@ -11,11 +11,11 @@ from loopd.config import sandboxing
 from loopd.config.schema import Config, SandboxConfig, shown
 from loopd.statemachine.pipeline import Pipeline
 from loopd.storage.home import Home
+from loopd.workspace import forge_logins
 from loopd.workspace.sandbox.outside import rules
 
-_LOGINS = """
-    GH_TOKEN GITHUB_TOKEN GH_ENTERPRISE_TOKEN GITHUB_ENTERPRISE_TOKEN GITLAB_TOKEN
-    GITLAB_ACCESS_TOKEN GITEA_TOKEN SSH_AUTH_SOCK
+_LOGINS = [*forge_logins.VARIABLES, "SSH_AUTH_SOCK"]
+_LOGINS += """
     ANTHROPIC_API_KEY CLAUDE_CODE_OAUTH_TOKEN OPENAI_API_KEY CODEX_API_KEY GEMINI_API_KEY
     """.split()
 _NEED_A_KIND = ("image", "network", "ports", "env", "read", "write")

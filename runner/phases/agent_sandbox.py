@@ -11,7 +11,7 @@ from loopd.providers.engine import Call, Command, Engine, Role, SandboxNeeds
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection, program_in_container
 from loopd.runner.base.engine_home import EngineHome
-from loopd.workspace import files
+from loopd.workspace import files, forge_logins
 from loopd.workspace.sandbox import HOST, Access, Network, Sandbox, installation, landlock
 from loopd.workspace.steps import Job
 
@@ -38,6 +38,9 @@ def job_for(
         command = engine.command(call)
         if selection.sandboxed:
             sandbox = _under_landlock(context, engine, call, command)
+        named = list(_adapters_needs(engine).variables)
+        withheld = forge_logins.unless_listed(context.workspace.source.withheld, named)
+        sandbox = sandbox.with_access(withheld=withheld)
     job = Job(
         [command.argv],
         cwd=str(command.cwd or call.cwd),

@@ -46,7 +46,7 @@ def fetch(source: Source, remote: str, commit: str) -> None:
 
 def git_in(source: Source, folder: Path) -> Git:
     """Return git in a checkout. Should that lose its .git, git finds no repository further up."""
-    git = replace(source.git, cwd=folder, sandbox=source.sandbox)
+    git = replace(source.git, cwd=folder, sandbox=source.sandbox, withheld=source.withheld)
     return git.with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
 
 

@@ -19,9 +19,15 @@ _USERS_SCOPES = ("global", "local", "worktree")
 class Source:
     """What a checkout needs to know of a repository. Git is asked only once."""
 
-    def __init__(self, git: Git, root: Path, sandbox: GitSandbox | None = None) -> None:
-        self.git, self.root, self.sandbox = git, root, sandbox
-        """`sandbox` is where git runs in the checkouts that are made from it."""
+    def __init__(
+        self,
+        git: Git,
+        root: Path,
+        sandbox: GitSandbox | None = None,
+        withheld: tuple[str, ...] = (),
+    ) -> None:
+        self.git, self.root, self.sandbox, self.withheld = git, root, sandbox, withheld
+        """In the checkouts that are made from it, git runs in `sandbox` and lacks `withheld`."""
 
     def with_git(self, git: Git) -> Self:
         """Return the same source, with what is known of it, for another way to run git."""

@@ -55,7 +55,7 @@ def users_copy(source: Source, submodule: Submodule) -> Source | None:
     git = git.with_env(GIT_CEILING_DIRECTORIES=str(git.cwd.parent))
     if not git.ask("rev-parse", "--git-dir"):
         return None
-    copy = Source(git, root, source.sandbox)
+    copy = Source(git, root, source.sandbox, source.withheld)
     # A coder's .gitmodules could name any repository that lies in the user's checkout.
     return copy if not source.sandbox or borrowed.is_lent(source, copy.common_dir) else None
 

@@ -1,8 +1,11 @@
 """Issues and pull requests on Gitea and Forgejo."""
 
+import json
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -14,6 +17,7 @@ from loopd.workspace.forges.forge import (
     MAX_TITLE_LENGTH,
     Forge,
     ForgeError,
+    ForgeForbidden,
     ForgeNotFound,
 )
 from loopd.workspace.forges.gitea_api import TOKEN_VARIABLE, GiteaApi
@@ -86,7 +90,8 @@ class Gitea(Forge):
         query = {} if "," in label else {"labels": label}
         items = self._http.items(f"{self._root}/issues", state="open", type="issues", **query)
         found = (parse.issue(self._root, item) for item in items)
-        return sorted((one for one in found if label in one.labels), key=lambda one: one.number)
+        labelled = (one for one in found if label.lower() in map(str.lower, one.labels))
+        return sorted(labelled, key=lambda one: one.number)
 
     def issue(self, number: int) -> Issue:
         with suppress(ForgeNotFound):
@@ -110,15 +115,16 @@ class Gitea(Forge):
         """Return when the body was edited, or when it may have been. The API does not say."""
         page = f"{self.target.path}/issues/{issue.number}/content-history/list?comment_id=0"
         with suppress(KeyError, TypeError, IndexError, ValueError):
-            versions = self._http.public_page(page)["results"] or []
+            versions = json.loads(self._http.public_page(page))["results"] or []
             times = [
                 re.findall(r'<[\w-]+ [^>]*datetime="([^"]+)"', v["name"])[-1] for v in versions
             ]
             return sorted(map(parse.time, times))[1:]  # the first is the text as it was opened
-        # Any later activity could hide an edit, so the last update counts as one.
-        if changes and issue.updated_at <= changes[-1].at:
-            return []
-        return [issue.updated_at]
+        # Any activity could hide an edit before it, so only a label that came last is beyond doubt.
+        updated = datetime.fromisoformat(issue.updated_at)
+        if any(change.label and change.at >= issue.updated_at for change in changes):
+            updated -= timedelta(seconds=1)
+        return [parse.time(updated.isoformat())]
 
     def open_pulls(self) -> list[PullRequest]:
         return [parse.pull(item) for item in self._http.items(f"{self._root}/pulls", state="open")]
@@ -193,17 +199,18 @@ class Gitea(Forge):
         if not check.log_path:
             return ""
         root, commit, page = check.log_path.split()
-        # A status links to the job's page, whose numbers are not the ids that the API takes.
-        with suppress(ForgeNotFound):
-            runs = self._api("GET", f"{root}/actions/runs?head_sha={commit}&limit=50")
-            for run in runs["workflow_runs"] or []:
-                if not run["html_url"].endswith(page.partition("/jobs/")[0]):
-                    continue
-                for job in self._http.items(f"{root}/actions/runs/{run['id']}/jobs", key="jobs"):
-                    if job["html_url"].endswith(page):
-                        path = f"{root}/actions/jobs/{job['id']}/logs"
-                        return self._http.tail(path, _MAX_LOG_BYTES)
-        return ""
+        # Only an admin may list the runs. A public repository's logs need no login.
+        with suppress(ForgeForbidden, ForgeNotFound):
+            for job in self._jobs(root, commit, page.partition("/jobs/")[0]):
+                if job["html_url"].endswith(page):
+                    return self._http.tail(f"{root}/actions/jobs/{job['id']}/logs", _MAX_LOG_BYTES)
+        return self._http.public_page(f"{root.removeprefix('repos/')}{page}/logs", _MAX_LOG_BYTES)
+
+    def _jobs(self, root: str, commit: str, page: str) -> Iterator[Any]:
+        """Yield the jobs of the run with this page, whose number is not the id in the API."""
+        for run in self._http.items(f"{root}/actions/runs", "workflow_runs", head_sha=commit):
+            if run["html_url"].endswith(page):
+                yield from self._http.items(f"{root}/actions/runs/{run['id']}/jobs", "jobs")
 
     def mark_ready(self, pull: PullRequest) -> None:
         # The title may have been edited since it was read.

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urljoin
 from loopd.common.log import get_logger
 from loopd.common.redaction import MASK
 from loopd.common.text import one_line
-from loopd.workspace.forges.forge import ForgeError, ForgeNotFound, ForgeUnavailable
+from loopd.workspace.forges.forge import ForgeError, ForgeForbidden, ForgeNotFound, ForgeUnavailable
 
 _log = get_logger(__name__)
 
@@ -20,10 +20,6 @@ TOKEN_VARIABLE = "GITEA_TOKEN"
 _SCOPES = "write:repository, write:issue, read:user and read:organization"
 _PAGE_SIZE = 50
 _MAX_REDIRECTS = 3
-
-
-class GiteaForbidden(ForgeError):
-    """The token's user may not do that."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +60,12 @@ class GiteaApi:
         """Return the last bytes of a text."""
         return self._request("GET", path, tail=size).body.decode(errors="replace")
 
-    def public_page(self, path: str) -> Any:
-        """Return the JSON of a page outside the API, if it needs no login. Those take no token."""
-        response = self._send("GET", f"{self.url}/{path}", {})
+    def public_page(self, path: str, tail: int = 0) -> str:
+        """Return a page outside the API, or nothing if it needs a login. Those take no token."""
+        response = self._send("GET", f"{self.url}/{path}", {}, tail=tail)
         if _is_outage(response.status):
             raise self._failure(response)
-        with suppress(ValueError):
-            return json.loads(response.body) if response.status == 200 else None
-        return None
+        return response.body.decode(errors="replace") if response.status == 200 else ""
 
     def _request(self, method: str, path: str, fields: object = None, tail: int = 0) -> _Response:
         if not re.fullmatch(r"[!-~]+", self.token):
@@ -157,7 +151,7 @@ class GiteaApi:
             )
         rights = f"that the user of {TOKEN_VARIABLE} can write to the repository"
         if status == 403:
-            return GiteaForbidden(f"loopd was refused by {self.url}{detail}. Check {rights}.")
+            return ForgeForbidden(f"loopd was refused by {self.url}{detail}. Check {rights}.")
         if status == 404:
             return ForgeNotFound(
                 f"loopd cannot see that at {self.url}{detail}. Check the remote's URL, and "

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import ForgeError, ForgeNotFound
-from loopd.workspace.forges.gitea_api import GiteaApi, GiteaForbidden
+from loopd.workspace.forges.forge import ForgeError, ForgeForbidden, ForgeNotFound
+from loopd.workspace.forges.gitea_api import GiteaApi
 
 _MAY_WRITE = ("write", "admin", "owner")
 
@@ -53,13 +53,13 @@ class GiteaWriters:
         return answer.get("permission") in _MAY_WRITE
 
     def _ask(self, path: str) -> Any:
-        with suppress(GiteaForbidden, ForgeNotFound):
+        with suppress(ForgeForbidden, ForgeNotFound):
             return self._api.call("GET", path)
         return {}
 
     def _logins(self, path: str) -> set[str]:
         """Return the users of a list, or none if it is hidden, as another team's members are."""
-        with suppress(GiteaForbidden, ForgeNotFound):
+        with suppress(ForgeForbidden, ForgeNotFound):
             return {user["login"] for user in self._api.items(path)}
         return set()
 

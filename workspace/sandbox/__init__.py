@@ -53,6 +53,8 @@ class Access:
     """These stay out of sight even if they lie in a folder that may be read."""
     variables: tuple[str, ...] = ()
     """The names or patterns of those that it inherits from loopd."""
+    withheld: tuple[str, ...] = ()
+    """Those that it does not inherit even where it has no environment of its own."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Further variables."""
     network: Network | None = None
@@ -105,10 +107,11 @@ class Sandbox(ABC):
 
     def inherit(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return those of loopd's own variables that a command gets, and the sandbox's."""
-        if not self.isolates:
-            return {**env, **self.access.env}
         wanted = self.access.variables
-        kept = {n: v for n, v in env.items() if any(fnmatchcase(n, each) for each in wanted)}
+        if self.isolates:
+            kept = {n: v for n, v in env.items() if any(fnmatchcase(n, each) for each in wanted)}
+        else:
+            kept = {n: v for n, v in env.items() if n not in self.access.withheld}
         return {**kept, **self.access.env}
 
     def allowing(self, *, read: Iterable[Path] = (), write: Iterable[Path] = ()) -> Self:
