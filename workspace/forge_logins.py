@@ -20,7 +20,7 @@ def unless_listed(names: Iterable[str], patterns: list[str]) -> tuple[str, ...]:
 
 def folders() -> list[Path]:
     """Return the folders in which `gh` and `glab` may have saved a token."""
-    bases = filter(None, (os.environ.get("XDG_CONFIG_HOME"), Path.home() / ".config"))
+    bases = filter(None, (os.environ.get("XDG_CONFIG_HOME"), str(Path.home() / ".config")))
     named = filter(None, map(os.environ.get, ("GH_CONFIG_DIR", "GLAB_CONFIG_DIR")))
     usual = (Path(base, name) for base in bases for name in ("gh", "glab-cli"))
     return [*usual, *map(Path, named)]
