@@ -54,7 +54,7 @@ class Gitea(Forge):
         super().__init__(git, remote, Address(address.host, f"{owner}/{name}"))
         token = {**clean_environment(), **git.env}.get(TOKEN_VARIABLE, "").strip()
         url = "/".join([address.web_url, *map(quote, folders)])
-        self._http = GiteaApi(url, token, git.timeout)
+        self._http = GiteaApi(url, token, git.timeout, git.give_up)
 
     @property
     def how_to_stay_in_fork(self) -> str:

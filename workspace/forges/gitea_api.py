@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,6 +15,7 @@ from loopd.common.log import get_logger
 from loopd.common.redaction import MASK
 from loopd.common.text import one_line
 from loopd.workspace.forges.forge import ForgeError, ForgeForbidden, ForgeNotFound, ForgeUnavailable
+from loopd.workspace.git import GitStopped
 
 _log = get_logger(__name__)
 
@@ -20,6 +23,7 @@ TOKEN_VARIABLE = "GITEA_TOKEN"
 _SCOPES = "write:repository, write:issue, read:user and read:organization"
 _PAGE_SIZE = 50
 _MAX_REDIRECTS = 3
+_STOP_GRACE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class GiteaApi:
     """Where Gitea is installed, without a slash at the end."""
     token: str = field(repr=False)
     timeout: float
+    give_up: Callable[[], bool]
 
     def call(self, method: str, path: str, **fields: object) -> Any:
         """Make one request, and return its JSON."""
@@ -85,6 +90,24 @@ class GiteaApi:
 
     def _send(
         self, method: str, url: str, headers: dict[str, str], fields: object = None, tail: int = 0
+    ) -> _Response:
+        """Make the request in a thread, so that a silent server cannot delay a pause."""
+        answer: Future[_Response] = Future()
+
+        def exchange() -> None:
+            try:
+                answer.set_result(self._exchange(method, url, headers, fields, tail))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        while not wait([answer], _STOP_GRACE_SECONDS).done:
+            if self.give_up():
+                raise GitStopped(f"a request to {self.url} was stopped")
+        return answer.result()
+
+    def _exchange(
+        self, method: str, url: str, headers: dict[str, str], fields: object, tail: int
     ) -> _Response:
         import httpx2  # slow to import
 

@@ -1,12 +1,14 @@
 """What only Gitea does, on the real server. The conformance tests have what all forges share."""
 
+import socket
+
 import pytest
 
 from loopd.workspace import forges
 from loopd.workspace.forges import gitea_api
 from loopd.workspace.forges.forge import ForgeError, ForgeNotFound, ForgeUnavailable
 from loopd.workspace.forges.model import Account
-from loopd.workspace.git import Git
+from loopd.workspace.git import Git, GitStopped
 from support.gitea_server import SUBFOLDER
 from support.project import approve, wait_until
 
@@ -187,3 +189,13 @@ def test_addresses_tokens_and_outages(project, gitea):
 
     del project.env["GITEA_TOKEN"]
     assert "GITEA_TOKEN is not set" in project.loopd("doctor", code=None).text
+
+
+def test_a_silent_server_is_an_outage_and_does_not_delay_a_pause(monkeypatch):
+    monkeypatch.setattr(gitea_api, "_STOP_GRACE_SECONDS", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(GitStopped):
+            gitea_api.GiteaApi(url, "dummy-token", 600, lambda: True).call("GET", "user")
+        with pytest.raises(ForgeUnavailable, match="timed out"):
+            gitea_api.GiteaApi(url, "dummy-token", 0.05, lambda: False).call("GET", "user")
