@@ -1,11 +1,10 @@
 """Keeps runs and their issues in step: withdrawn issues, answers, and loopd's comment."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import timedelta
-from functools import cache
 
-from loopd.common.errors import LoopdError
+from loopd.common.errors import DatabaseUnavailable, LoopdError
 from loopd.common.markdown import SECTION, paragraphs
 from loopd.common.text import listing, shorten
 from loopd.runner.base.context import Context
@@ -23,7 +22,7 @@ from loopd.storage.journal import Journal
 from loopd.storage.rows import RunRow
 from loopd.storage.stop_requests import StopRequest
 from loopd.workspace.forges import Forge
-from loopd.workspace.forges.forge import ForgeNotFound, ForgeUnavailable
+from loopd.workspace.forges.forge import ForgeError, ForgeNotFound, ForgeUnavailable
 from loopd.workspace.forges.model import Issue
 
 # An issue's time of change is in whole seconds, so it can stay the same after a comment.
@@ -53,19 +52,24 @@ def sync_issues(
 ) -> list[tuple[str, str]]:
     """Make one pass over runs of one repository, and return what was done to each.
 
-    An error with one issue is raised once the others have had their turn.
+    A forge's refusal for one issue is raised once the others have had their turn.
     """
-    labelled = cache(lambda label: {issue.number: issue for issue in forge.issues(label)})
+    labels = {issues.load(database, row.id).label for row in rows if row.state not in states.ENDED}
+    listed = {
+        (label, issue.number): issue for label in labels if label for issue in forge.issues(label)
+    }
     done: list[tuple[str, str]] = []
     errors = []
     for row in rows:
         try:
-            for sentence in _IssuePass(database, row.id, forge).sync(labelled, observer):
+            for sentence in _IssuePass(database, row.id, forge).sync(listed, observer):
                 done.append((row.id, sentence))
-        except ForgeUnavailable:
+        except (ForgeUnavailable, DatabaseUnavailable):
             raise
-        except LoopdError as error:
+        except ForgeError as error:
             errors.append(error)
+        except LoopdError as error:  # such as a run that cannot be resumed now
+            observer.note(f"{row.id}: {error}")
     if errors:
         raise errors[0]
     return done
@@ -77,36 +81,33 @@ def check_before_start(journal: Journal, observer: Observer) -> None:
     if run.created.issue and run.created.origin:  # the user wants a fork in any case
         update_comments(database.home, [run.id], observer.note)
     elif run.created.issue and not run.phase:
-        with _as_warning(run.created.issue.url, observer.note):
-            forge = forge_for(Context(database.home, run))
-            _IssuePass(database, run.id, forge).before_start()
+        try:
+            _IssuePass(database, run.id, forge_for(Context(database.home, run))).before_start()
+        except (LoopdError, OSError) as error:  # a later pass pauses the run if it is withdrawn
+            observer.note(f"{run.created.issue.url} could not be read or updated: {error}")
 
 
 def update_comments(home: Home, ids: Iterable[str], warn: Callable[[str], None]) -> None:
-    """Bring the comments of these runs up to date, as far as the forge allows."""
-    rows = [row for row in run_queries.by_id(home, list(ids)).values() if row.issue_url]
-    database = cache(lambda: Database(home))
+    """Bring the comments of these runs up to date, and warn of those that cannot be."""
+    rows = [
+        row
+        for row in run_queries.by_id(home, list(ids)).values()
+        if row.issue_url and not row.cleaned and (row.portable or not row.elsewhere)
+    ]
+    if not rows:
+        return
     forges: dict[str, Forge] = {}
-    with suppress(ForgeUnavailable):  # the others would wait for it too
+    with closing(Database(home)) as database:
         for row in rows:
-            with _as_warning(row.issue_url or "", warn, also_raise=ForgeUnavailable):
-                is_in_reach = row.portable or not row.elsewhere
-                if is_in_reach and not row.cleaned and needs_post(database(), row):
+            try:
+                if needs_post(database, row):
                     if row.repo not in forges:
-                        forges[row.repo] = forge_for(load_context(database(), row.id))
-                    _IssuePass(database(), row.id, forges[row.repo]).update_comment()
-
-
-@contextmanager
-def _as_warning(
-    url: str, warn: Callable[[str], None], also_raise: type[Exception] | tuple[()] = ()
-) -> Iterator[None]:
-    try:
-        yield
-    except (LoopdError, OSError) as error:
-        warn(f"the issue {url} could not be read or updated: {error}")
-        if isinstance(error, also_raise):
-            raise
+                        forges[row.repo] = forge_for(load_context(database, row.id))
+                    _IssuePass(database, row.id, forges[row.repo]).update_comment()
+            except (LoopdError, OSError) as error:
+                warn(f"the comment on {row.issue_url} could not be updated: {error}")
+                if isinstance(error, ForgeUnavailable | DatabaseUnavailable):
+                    return  # each of the others would wait for it too
 
 
 def _is_outdated(database: Database, row: RunRow, record: IssueRecord) -> bool:
@@ -122,13 +123,11 @@ class _IssuePass:
         self._record = issues.load(database, run_id)
         self._began_at = clock.stamp()
 
-    def sync(
-        self, labelled: Callable[[str], dict[int, Issue]], observer: Observer
-    ) -> Iterator[str]:
+    def sync(self, listed: Mapping[tuple[str, int], Issue], observer: Observer) -> Iterator[str]:
         row, record = self._row, self._record
         issue = None
         if row.state not in states.ENDED:
-            issue = labelled(record.label).get(record.number) if record.label else None
+            issue = listed.get((record.label or "", record.number))
             if issue is None and not self._is_known_to_be_unlisted():
                 issue = self._fetch()
                 self._withdraw(self._why_withdrawn(issue))
@@ -163,6 +162,9 @@ class _IssuePass:
 
     def update_comment(self) -> bool:
         row = run_queries.find(self._database.home, self._row.id)
+        if row.state == states.DONE and self._record.withdrawal:  # it must not stop a follow-up
+            stop_requests.withdraw(self._database, row.id)
+            issues.change(self._database, row.id, withdrawal=None)
         is_outdated = _is_outdated(self._database, row, self._record)
         issue = self._fetch() if is_outdated else None
         if issue:
@@ -176,10 +178,11 @@ class _IssuePass:
         return [f"its comment on issue #{self._record.number} was updated"] if is_updated else []
 
     def _fetch(self) -> Issue | None:
-        self._forge.check()  # a repository that is out of sight must not pass for a deleted issue
+        """Return the issue, or None if it is gone."""
         try:
             return self._forge.issue(self._record.number)
         except ForgeNotFound:
+            self._forge.open_pulls()  # raises if it is the whole repository that is out of sight
             return None
 
     def _is_known_to_be_unlisted(self) -> bool:
@@ -202,9 +205,11 @@ class _IssuePass:
         if reason is None or self._record.withdrawal:
             return
         run = load_context(self._database, self._row.id).run
+        if run.delivered:
+            return
         # A run may have stopped between opening its pull request and journaling that.
         pulls = self._forge.find(run.remote_branch) if run.may_be_pushed else []
-        if run.delivered or any(pull.state == "merged" for pull in pulls):
+        if any(pull.state == "merged" for pull in pulls):
             return
         request = StopRequest("pause" if run.phase else "cancel", f"forge: {reason}")
         issues.withdraw(self._database, run.id, reason, request)

@@ -175,7 +175,7 @@ def test_the_comment_stays_single_after_a_crash_and_returns_after_a_deletion(pro
     [comment] = gitea.api("GET", f"issues/{number}/comments")
     gitea.api("DELETE", f"issues/comments/{comment['id']}")
     gitea.stop()
-    assert "could not be read or updated" in project.loopd("pause", "1-job").err
+    assert "could not be updated" in project.loopd("pause", "1-job").err
     gitea.start()
     sync()
     assert "is paused" in own_comment(gitea, number)
@@ -183,6 +183,10 @@ def test_the_comment_stays_single_after_a_crash_and_returns_after_a_deletion(pro
     project.sql("DELETE FROM issues")  # as when a damaged page is lost
     project.loopd("cancel", "1-job")
     assert "was cancelled" in own_comment(gitea, number)
+
+    project.script(implement=ASK)
+    fork = project.loopd("fork", "1-job", "--at", "1", "--json", code=3).json
+    assert f"`{fork['id']}` has a question" in own_comment(gitea, number)
 
 
 def wait_after_each_check():
