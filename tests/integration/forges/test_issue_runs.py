@@ -115,7 +115,7 @@ def test_a_batch_takes_each_issue_once_and_names_those_that_it_skips(project, gi
         sync(forge)
         return len(gitea.requests)
 
-    wait_until(lambda: requests_of_a_pass() == 1, 20)
+    wait_until(lambda: requests_of_a_pass() == 1)
 
     with mock.patch.dict(project.env, LOOPD_HOME=str(project.root / "other-home")):
         elsewhere = queue(project)
