@@ -93,14 +93,12 @@ class GitHub(ProgramForge):
         issues = [github_json.issue(path, item) for item in items if "pull_request" not in item]
         return [issue for issue in issues if label.lower() in map(str.lower, issue.labels)]
 
-    def issue(self, number: int) -> Issue:
-        path, name = f"repos/{self.target.path}/issues", f"#{number} of {self.target.path}"
+    def _get_issue(self, number: int) -> Issue | None:
+        path = f"repos/{self.target.path}/issues"
         item = self._api("GET", f"{path}/{number}")
-        if "pull_request" in item:
-            raise ForgeNotFound(f"{name} is a pull request, not an issue. Check the number.")
-        if not item["repository_url"].endswith(f"/repos/{self.target.path}"):
-            raise ForgeNotFound(f"{name} has moved to {item['html_url']}. Work on it there.")
-        return github_json.issue(path, item)
+        # GitHub redirects to an issue that was transferred to another repository.
+        is_here = item["repository_url"].endswith(f"/repos/{self.target.path}")
+        return github_json.issue(path, item) if is_here and "pull_request" not in item else None
 
     def changes(self, issue: Issue) -> list[IssueChange]:
         return github_json.changes(list(self._graphql_pages(issue, _HISTORY)))
@@ -132,15 +130,10 @@ class GitHub(ProgramForge):
     def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
         self._api("PATCH", f"{_repository_of(subject)}/issues/comments/{comment}", body=body)
 
-    def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
+    def _get_checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
         root = _repository_of(pull)
-        try:
-            runs = self._list_in("check_runs", f"{root}/commits/{commit}/check-runs")
-            statuses = self._list_in("statuses", f"{root}/commits/{commit}/status")
-        except ForgeForbidden as error:
-            raise ForgeForbidden(
-                f"{error} To follow {pull.url}, it must be able to read checks and commit statuses."
-            ) from None
+        runs = self._list_in("check_runs", f"{root}/commits/{commit}/check-runs")
+        statuses = self._list_in("statuses", f"{root}/commits/{commit}/status")
         workflows = []
         if any(map(github_checks.is_job, runs)):
             with suppress(ForgeForbidden, ForgeNotFound):

@@ -54,7 +54,7 @@ class GitLab(ProgramForge):
         items = self._list(path, state="opened", sort="asc", **label_filter(label))
         return [gitlab_json.issue(item) for item in items if label in item["labels"]]
 
-    def issue(self, number: int) -> Issue:
+    def _get_issue(self, number: int) -> Issue | None:
         return gitlab_json.issue(self._api("GET", f"projects/{self.target.id}/issues/{number}"))
 
     def changes(self, issue: Issue) -> list[IssueChange]:
@@ -95,14 +95,9 @@ class GitLab(ProgramForge):
     def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
         self._api("PUT", f"{subject.api_path}/notes/{comment}", body=escape(body))
 
-    def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
+    def _get_checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
         target = int(pull.api_path.split("/")[1])
-        try:
-            statuses = self._statuses(target, commit)
-        except ForgeForbidden as error:
-            raise ForgeForbidden(
-                f"{error} To follow {pull.url}, it must be able to read checks and commit statuses."
-            ) from None
+        statuses = self._statuses(target, commit)
         pipeline = self._head_pipeline(pull, target) if commit == pull.head else None
         # It may run in the fork, or on the result of a merge.
         if pipeline and (pipeline["project_id"], pipeline["sha"]) != (target, commit):

@@ -10,6 +10,7 @@ import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from typing import IO, Any
@@ -24,7 +25,7 @@ from loopd.workspace.forges.forge import (
     ForgeNotFound,
     ForgeUnavailable,
 )
-from loopd.workspace.forges.model import ForgeCheck, HostedRepository, PullRequest
+from loopd.workspace.forges.model import ForgeCheck, HostedRepository, Issue, PullRequest
 from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.forges.responses import ApiResponse
 from loopd.workspace.git import Git, GitTimeout, ProcessResult
@@ -61,20 +62,31 @@ class ProgramForge(Forge):
         address = self._address
         return upstream.chosen(self._git, self._program, address.host) if address else None
 
+    def issue(self, number: int) -> Issue:
+        target = self.target
+        with suppress(ForgeNotFound):
+            issue = self._get_issue(number)
+            if issue:
+                return issue
+        raise ForgeNotFound(f"{target.path} has no issue {number}. Check the number.")
+
+    @abstractmethod
+    def _get_issue(self, number: int) -> Issue | None:
+        """Return an issue of the target, or None if the number is something else's."""
+
     def pull(self, reference: int | str) -> PullRequest:
-        if isinstance(reference, int):
-            return self._get_pull(self.target, reference)
-        found = _PULL_URL.fullmatch(reference)
-        place = found and self._place_named(unquote(found["path"]))
-        if found and place:
-            pull = self._get_pull(place, int(found["number"]))
-            # The remote may have another name for the host, so only the answer can tell.
-            if pull.url.split("/")[2].lower() == found["host"].lower():
-                return pull
-        raise ForgeNotFound(
-            f"{reference} is not a pull request of {self.target.path}. "
-            "Check the URL, and the remote's."
-        )
+        target = self.target
+        with suppress(ForgeNotFound):
+            if isinstance(reference, int):
+                return self._get_pull(target, reference)
+            found = _PULL_URL.fullmatch(reference)
+            place = found and self._place_named(unquote(found["path"]))
+            if found and place:
+                pull = self._get_pull(place, int(found["number"]))
+                # The remote may have another name for the host, so only the answer can tell.
+                if pull.url.split("/")[2].lower() == found["host"].lower():
+                    return pull
+        raise ForgeNotFound(f"{target.path} has no pull request {reference}. Check it.")
 
     def _place_named(self, path: str) -> HostedRepository | None:
         """Return the target, the source or its parent, if it has this name or once had it."""
@@ -87,6 +99,17 @@ class ProgramForge(Forge):
 
     @abstractmethod
     def _get_pull(self, place: HostedRepository, number: int) -> PullRequest: ...
+
+    def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
+        try:
+            return self._get_checks(pull, commit)
+        except ForgeForbidden as error:
+            raise ForgeForbidden(
+                f"{error} To follow {pull.url}, it must be able to read checks and commit statuses."
+            ) from None
+
+    @abstractmethod
+    def _get_checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]: ...
 
     def log(self, check: ForgeCheck) -> str:
         if not check.log_path:

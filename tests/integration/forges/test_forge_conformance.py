@@ -47,7 +47,7 @@ def test_issues(forge):
     assert client.issues("plain") == [other]
     assert client.issues("None") == []
     assert not client.issue(closed).is_open
-    with pytest.raises(ForgeNotFound):
+    with pytest.raises(ForgeNotFound, match="has no issue 999"):
         client.issue(999)
 
     forge.edit_issue(first, "stranger", body="Another body")
@@ -117,7 +117,7 @@ def test_a_pull_request_from_its_draft_to_its_merge(forge):
     assert [one.state for one in client.find(branch)] == ["merged"]
     assert client.pull(f"{theirs.url}/commits").state == "closed"
     for reference in (999, "main", pull.url.replace("://", "://elsewhere.")):
-        with pytest.raises(ForgeNotFound):
+        with pytest.raises(ForgeNotFound, match="pull request"):
             client.pull(reference)
 
 
@@ -170,14 +170,17 @@ def test_reviews_and_checks(forge):
 
 
 def test_lists_of_several_pages(forge):
-    texts = [f"n{n:03}" for n in range(51 if forge.kind == "gitea" else 101)]
+    # Gitea is slow to fill, and its client reads all lists in the same way.
+    is_real = forge.kind == "gitea"
+    texts, client = [f"n{n:03}" for n in range(51 if is_real else 101)], forge.client()
     head = forge.push("change", {"app.txt": "two\n"})
-    number, client = forge.open_pull("change", "Change"), forge.client()
+    pull = client.pull(forge.open_pull("change", "Change"))
     for text in texts:
-        forge.open_issue(text, labels=["many"])
-        forge.comment_on_pull(number, text)
         forge.set_check(head, text, "passed")
-    (pull,) = client.open_pulls()
-    assert [issue.title for issue in client.issues("many")] == texts
-    assert [comment.body for comment in client.comments(pull)] == texts
     assert sorted(check.name for check in client.checks(pull, head)) == texts
+    if not is_real:
+        for text in texts:
+            forge.open_issue(text, labels=["many"])
+            forge.comment_on_pull(pull.number, text)
+        assert [issue.title for issue in client.issues("many")] == texts
+        assert [comment.body for comment in client.comments(pull)] == texts

@@ -147,7 +147,7 @@ def test_githubs_reviews_accounts_and_limits(forge):
     assert not client.can_write(Account("colleague"))
 
     forge.issues[0]["url"] = f"https://{forge.host}/other/app/issues/9"
-    with pytest.raises(ForgeNotFound, match="has moved to"):
+    with pytest.raises(ForgeNotFound, match="has no issue"):
         client.issue(number)
     forge.issues.clear()
     with pytest.raises(ForgeNotFound, match="Could not resolve"):
