@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from loopd.workspace.forges import gitea_api
 from loopd.workspace.forges.forge import ForgeNotFound
 from loopd.workspace.forges.model import Account
 from support.fake_forge import FakeForge
@@ -169,18 +170,16 @@ def test_reviews_and_checks(forge):
     ]
 
 
-def test_lists_of_several_pages(forge):
-    # Gitea is slow to fill, and its client reads all lists in the same way.
-    is_real = forge.kind == "gitea"
-    texts, client = [f"n{n:03}" for n in range(51 if is_real else 101)], forge.client()
+def test_lists_of_several_pages(forge, monkeypatch):
+    monkeypatch.setattr(gitea_api, "_PAGE_SIZE", 2)  # a real server is slow to fill
+    texts = [f"n{n:03}" for n in range(3 if forge.kind == "gitea" else 101)]
     head = forge.push("change", {"app.txt": "two\n"})
-    pull = client.pull(forge.open_pull("change", "Change"))
+    number, client = forge.open_pull("change", "Change"), forge.client()
     for text in texts:
+        forge.open_issue(text, labels=["many"])
+        forge.comment_on_pull(number, text)
         forge.set_check(head, text, "passed")
+    (pull,) = client.open_pulls()
+    assert [issue.title for issue in client.issues("many")] == texts
+    assert [comment.body for comment in client.comments(pull)] == texts
     assert sorted(check.name for check in client.checks(pull, head)) == texts
-    if not is_real:
-        for text in texts:
-            forge.open_issue(text, labels=["many"])
-            forge.comment_on_pull(pull.number, text)
-        assert [issue.title for issue in client.issues("many")] == texts
-        assert [comment.body for comment in client.comments(pull)] == texts
