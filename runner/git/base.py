@@ -20,7 +20,6 @@ from loopd.storage.rows import RunRow
 from loopd.workspace import clones, merging, remotes
 from loopd.workspace.forges import ForgeError
 from loopd.workspace.git import Git, GitError, GitStopped
-from loopd.workspace.remotes import RemoteUnavailable
 
 
 class Parent(NamedTuple):
@@ -193,9 +192,7 @@ def _trunks_remote(context: Context) -> str:
         if adoption and adoption.upstream:
             return upstream.beside(git, config.remote, adoption.upstream)
         return upstream.of(git, upstream.forge_of(git, config), config.remote)
-    except RemoteUnavailable:
-        raise
-    except ForgeError:  # publishing reports that
+    except ForgeError:  # git may answer although the API does not
         return config.remote
 
 
