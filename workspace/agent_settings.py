@@ -5,9 +5,10 @@ Only what an agent sees is replaced. The commits, and so the diff and the gate, 
 
 import json
 import tempfile
+from collections.abc import Iterable, Set
 from pathlib import Path
 
-from loopd.workspace import files, links
+from loopd.workspace import files
 from loopd.workspace.git import Git
 from loopd.workspace.workspace import Workspace
 
@@ -36,15 +37,12 @@ def commit_with_those_of(git: Git, base: str, commit: str) -> str:
     if not paths:
         return commit
     others = set(git.paths("ls-tree", "-r", "--name-only", commit)) - paths
-    entries = [f"0 {'0' * len(commit)}\t{path}" for path in paths]
-    for entry in git.paths("ls-tree", "-r", base):
-        path = entry.partition("\t")[2]
-        if path in paths and others.isdisjoint(map(str, Path(path).parents)):
-            entries.append(entry)
+    wanted = _unobstructed(paths, others)
+    entries = [each for each in git.paths("ls-tree", "-r", base) if _path_of(each) in wanted]
     with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
-        scratch = git.with_env(GIT_INDEX_FILE=f"{folder}/index")
+        scratch = git.with_env(GIT_INDEX_FILE=f"{folder}/index", GIT_WORK_TREE=str(git.cwd))
         scratch("read-tree", commit)
-        scratch("update-index", "-z", "--index-info", stdin=_listed(entries))
+        _replace_entries(scratch, paths, entries)
         tree = scratch("write-tree")
     return git("commit-tree", "--no-gpg-sign", "-p", commit, tree, stdin="The base's settings")
 
@@ -52,10 +50,9 @@ def commit_with_those_of(git: Git, base: str, commit: str) -> str:
 class SettingsSwap:
     """Replaces the settings in a workspace while a coder works, in a way that git ignores."""
 
-    def __init__(self, workspace: Workspace, run_folder: Path) -> None:
-        self._workspace = workspace
-        self._record = run_folder / "swapped-settings.json"
-        self._aside = run_folder / "agent-settings"
+    def __init__(self, workspace: Workspace, record: Path, aside: Path) -> None:
+        """`record` says what is replaced, also after a crash. Files are moved into `aside`."""
+        self._workspace, self._record, self._aside = workspace, record, aside
         self._exclude = workspace.git_dir.path / "info/exclude"
 
     def apply(self, base: str) -> None:
@@ -67,48 +64,64 @@ class SettingsSwap:
         tags = {entry[2:]: entry[0] for entry in git.paths("ls-files", "-v")}
         differing = git.paths("diff-index", "--cached", "--name-only", "--no-renames", base)
         overlooked = (path for path, tag in tags.items() if tag != "H")
-        paths = sorted(filter(is_one, {*differing, *overlooked}))
+        paths = set(filter(is_one, {*differing, *overlooked}))
         if not paths:
             return
-        files.sync(files.write(self._record, json.dumps(paths)))
+        entries = [each for each in git.paths("ls-files", "--stage") if _path_of(each) in paths]
+        files.update(self._record, json.dumps([sorted(paths), entries]).encode())
+        files.sync(self._record)
         files.write(self._exclude, "".join(f"/{_escaped(path)}\n" for path in paths))
-        tracked = _listed([path for path in paths if tags.get(path, "M") not in "Mm"])
+        tracked = _listed(path for path in paths if tags.get(path, "M") not in "Mm")
         git("update-index", "--skip-worktree", "-z", "--stdin", stdin=tracked)
-        workspace.set_aside(paths, self._aside)
+        self._set_aside(paths)
         with workspace.scratch_index() as scratch:
             scratch("read-tree", base)
-            wanted = [
-                path
-                for path in set(scratch.paths("ls-files")).intersection(paths)
-                if all(str(each) in paths or str(each) not in tags for each in Path(path).parents)
-            ]
+            wanted = _unobstructed(paths.intersection(scratch.paths("ls-files")), tags.keys() - paths)
             scratch("checkout-index", "--force", "-z", "--stdin", stdin=_listed(wanted))
 
     def undo(self) -> bool:
-        """Put the branch's own files back, and return whether they were replaced."""
+        """Put the branch's own files back, and return whether they were replaced.
+
+        The index gets them back too, in case the coder has staged or committed the base's.
+        """
         if not self._record.exists():
             return False
-        workspace, git = self._workspace, self._workspace.git
-        paths = json.loads(self._record.read_bytes())
-        tracked = set(git.paths("ls-files")).intersection(paths)
-        # Where the base has a folder, the branch may have a link that leads to other files.
-        direct = (path for path in paths if not _is_behind_a_link(workspace.path, path))
-        workspace.set_aside(direct, self._aside)
-        git("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=_listed(tracked))
-        git("checkout-index", "--force", "--index", "-z", "--stdin", stdin=_listed(tracked))
+        git = self._workspace.git
+        paths, entries = json.loads(self._record.read_bytes())
+        self._set_aside(paths)
+        _replace_entries(git, paths, entries)
+        merged = _listed(_path_of(each) for each in entries if each.split()[2] == "0")
+        git("checkout-index", "--force", "--index", "-z", "--stdin", stdin=merged)
         files.remove(self._exclude)
-        files.sync_filesystem(workspace.path)
+        files.sync_filesystem(self._workspace.path)
         self._record.unlink()
         files.sync(self._record.parent)
         return True
 
+    def _set_aside(self, paths: Iterable[str]) -> None:
+        """Where one side has a folder, the other may have a link that leads to other files."""
+        root = self._workspace.path
+        for path in sorted(paths):
+            if not any((root / folder).is_symlink() for folder in Path(path).parents[:-1]):
+                self._workspace.set_aside([path], self._aside)
 
-def _is_behind_a_link(root: Path, path: str) -> bool:
-    is_inside = links.inside(root, path) is not None
-    return not is_inside or any((root / each).is_symlink() for each in Path(path).parents[:-1])
+
+def _replace_entries(git: Git, paths: Iterable[str], entries: Iterable[str]) -> None:
+    """Take these paths out of git's index, and then put the entries in."""
+    git("update-index", "--force-remove", "-z", "--stdin", stdin=_listed(paths))
+    git("update-index", "-z", "--index-info", stdin=_listed(entries))
 
 
-def _listed(paths: list[str] | set[str]) -> str:
+def _unobstructed(paths: Iterable[str], others: Set[str]) -> set[str]:
+    """Return the paths for which none of the other files stands in the place of a folder."""
+    return {path for path in paths if others.isdisjoint(map(str, Path(path).parents))}
+
+
+def _path_of(entry: str) -> str:
+    return entry.partition("\t")[2]
+
+
+def _listed(paths: Iterable[str]) -> str:
     return "".join(f"{path}\0" for path in paths)
 
 

@@ -101,7 +101,8 @@ class Context:
 
     @property
     def settings_swap(self) -> SettingsSwap:
-        return SettingsSwap(self.workspace, self.run_folder)
+        aside = self.run_folder / f"agent-settings/{self.run.seq}"
+        return SettingsSwap(self.workspace, self.run_folder / "swapped-settings.json", aside)
 
     @property
     def fresh_checkout(self) -> Path:

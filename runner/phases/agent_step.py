@@ -8,7 +8,7 @@ from pathlib import Path
 from loopd.common import backoff
 from loopd.common.markdown import ITEM
 from loopd.common.text import duration, one_line, plain, shorten
-from loopd.config import base_copy
+from loopd.config import base_copy, sandboxing
 from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Outcome, Role, Transcript
 from loopd.runner.base import engine_choice
@@ -85,7 +85,7 @@ def user_checkouts(context: Context) -> list[Path]:
     checkouts = [repository.root]
     if adoption and adoption.trusted_base:
         base = repository.git.commit_of(adoption.trusted_base) or context.run.created.base
-        folder = context.run_folder / "base"
+        folder = context.run_folder / sandboxing.FOLDER / "base"
         checkouts.insert(0, base_copy.lasting(repository, base, context.run.progress.head, folder))
     git_dir = Path(context.run.created.git_dir or "")
     if git_dir.name == ".git" and git_dir.parent not in checkouts:
