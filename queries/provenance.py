@@ -66,7 +66,11 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
     members = list(_members(database, git, run))
     landed = [member for member in members if member.status in ("merged", "repaired")]
     by_loopd = _is_merged_by_loopd(run)
-    writers = [] if by_loopd else [entry.actor for entry in entries if _wrote_code(entry)]
+    adoption = run.created.adoption
+    adopted = bool(adoption and match.kind == "id" and git.is_ancestor(commit, adoption.head))
+    writers = (
+        [] if by_loopd or adopted else [entry.actor for entry in entries if _wrote_code(entry)]
+    )
     return Provenance(
         commit=commit,
         match=match.kind,
@@ -99,6 +103,7 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         integration=None,
         members=members,
         merged_by_loopd=by_loopd,
+        adopted=adopted,
     )
 
 

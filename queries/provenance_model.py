@@ -119,3 +119,5 @@ class Provenance:
     members: list[TracedMemberView]
     merged_by_loopd: bool
     """Whether the run is an integration in which no agent and no person has written anything."""
+    adopted: bool
+    """Whether the commit was there before the run, which has only checked it."""

@@ -76,7 +76,9 @@ class SettingsSwap:
         self._set_aside(paths)
         with workspace.scratch_index() as scratch:
             scratch("read-tree", base)
-            wanted = _unobstructed(paths.intersection(scratch.paths("ls-files")), tags.keys() - paths)
+            wanted = _unobstructed(
+                paths.intersection(scratch.paths("ls-files")), tags.keys() - paths
+            )
             scratch("checkout-index", "--force", "-z", "--stdin", stdin=_listed(wanted))
 
     def undo(self) -> bool:

@@ -30,6 +30,8 @@ def print_provenance(home: Home, repo: str, revision: str, *, as_json: bool) -> 
 
 def _found(source: Provenance) -> str:
     merge = source.integration
+    if source.adopted and not merge:
+        return "it was there before the run, which has adopted its branch"
     if not merge:
         return _MATCHES[source.match]
     resolved = f", where conflicts in {listing(merge.conflicts)} were resolved"

@@ -30,7 +30,7 @@ def fetch(context: Context) -> str | None:
 
 def has_new_commits(context: Context) -> bool:
     tip = fetch(context)
-    return tip is not None and not context.git.is_ancestor(tip, context.run.progress.head)
+    return tip is not None and not _is_taken_in(context, tip)
 
 
 def take_in(context: Context) -> BranchFetched | None:
@@ -47,12 +47,39 @@ def take_in(context: Context) -> BranchFetched | None:
         return None
     if tip is None:
         return None
-    if context.git.is_ancestor(tip, context.run.progress.head):
+    if _is_taken_in(context, tip):
         return BranchFetched(commit=tip)
     with suppress(GitError):  # they may have merged a base that is not here yet
         base.fetch_trunk(context)
     is_followed = _follow(context, tip)
-    return BranchFetched(commit=tip, is_to_be_merged=not is_followed)
+    if is_followed or not _has_dropped_commits(context, tip):
+        return BranchFetched(commit=tip, is_to_be_merged=not is_followed)
+    run = context.run
+    if run.progress.rebase_onto:
+        return BranchFetched(commit=tip)
+    raise GitError(
+        f"{run.remote_branch} was force-pushed, and the repairs on {run.created.branch} build on "
+        f"commits that it has dropped. Cancel this run with `loopd cancel {run.id}`, and start a "
+        "new one. The repairs stay on that branch."
+    )
+
+
+def _is_taken_in(context: Context, tip: str) -> bool:
+    is_known = context.git.is_ancestor(tip, context.run.progress.head)
+    return is_known and not _has_dropped_commits(context, tip)
+
+
+def _has_dropped_commits(context: Context, tip: str) -> bool:
+    """Return whether an adopted branch has lost commits that a push or a merge would bring back."""
+    run, git = context.run, context.git
+    known = run.remote_tips.get(run.remote_branch)
+    if not (run.adopted and known):
+        return False
+    # A pull request's ref shows loopd's own push only after a delay.
+    if run.adopted.pull_ref and run.delivered and git.is_ancestor(tip, known):
+        return False
+    shared = git.ask("merge-base", known, run.progress.head)
+    return shared is not None and not git.is_ancestor(shared, tip)
 
 
 def _may_be_there(context: Context) -> bool:

@@ -48,7 +48,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     return _document(
         titles.title(run.frozen_inputs.task),
         parts,
-        f"loopd run `{run.id}`: `{created.branch}` at {progress.head}, from "
+        f"loopd run `{run.id}`: `{run.remote_branch}` at {progress.head}, from "
         f"`{created.base_branch}` at {created.base}.",
     )
 
@@ -64,6 +64,8 @@ def _task(run: Run) -> str:
         rows = run_queries.by_id(Home(), ids)
         urls = dict.fromkeys(rows[id].issue_url for id in ids if id in rows)
         return paragraphs(references.closing_line(url) for url in urls if url)
+    if run.adopted and run.adopted.pr_url and run.adopted.description is None:
+        return ""  # it is the pull request's own description
     if run.created.issue:
         return references.closing_line(run.created.issue.url)
     return _quoted(shorten(run.frozen_inputs.task, SECTION))

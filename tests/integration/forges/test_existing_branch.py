@@ -3,7 +3,7 @@
 import pytest
 
 from loopd import api
-from support.branches import commit_on_branch
+from support.branches import commit_on_branch, trace
 from support.project import approve, reject
 
 COLLEAGUE = "Kim <kim@localhost>"
@@ -49,6 +49,7 @@ def test_a_good_change_is_done_with_no_coder_and_no_commit(project, topic):
     assert "A fix by hand" in project.prompt("review")
     diff = (project.control / "changes.diff").read_text()
     assert "+two" in diff and "+theirs" in diff and "later.txt" not in diff
+    assert trace(project, topic).json["adopted"]
 
 
 def test_repairs_go_on_top_of_the_remotes_branch_whatever_the_coder_does(project, topic, origin):
@@ -75,6 +76,18 @@ def test_repairs_go_on_top_of_the_remotes_branch_whatever_the_coder_does(project
     assert project.git("rev-parse", "topic", cwd=origin) == run["head"]
     assert project.git("rev-parse", f"{run['head']}~3") == topic
     assert project.git("rev-parse", "topic") == project.git("rev-parse", f"{topic}~")
+
+
+def test_a_commit_that_a_force_push_has_dropped_does_not_come_back(project, topic, origin):
+    project.script(review=[reject(), approve()], address="echo repaired > app.txt")
+    adopt(project, "topic", "--queue")
+    project.git("push", "-qf", "origin", "topic~:refs/heads/topic")
+    project.resume()
+    assert "tests.txt" not in project.git("ls-tree", "topic", cwd=origin)
+
+    commit_on_branch(project, "loopd/job", {"app.txt": "by hand\n"})
+    project.git("push", "-qf", "origin", "topic~:refs/heads/topic")
+    assert "was force-pushed" in project.resume(code=3)["detail"]
 
 
 def test_what_cannot_be_adopted_is_refused_with_its_cause(project, topic, origin, monkeypatch):

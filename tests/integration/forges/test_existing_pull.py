@@ -32,6 +32,7 @@ def test_a_colleagues_pull_request_is_repaired_in_place(project, gitea):
     assert pull["head"] == run["head"] and project.git("rev-parse", f"{run['head']}~") == later
     assert (pull["title"], pull["draft"]) == ("Count to two", False)
     assert pull["body"].startswith("It is **time**.\n\n<!-- loopd: begin -->")
+    assert pull["body"].count("**time**") == 1
     assert gitea.pull_numbers() == [number] and gitea.tip("loopd/job") is None
     assert project.calls().count("review") == 2 and "implement" not in project.calls()
     assert "It is **time**." in project.prompt("review")

@@ -21,7 +21,10 @@ def test_agents_see_the_bases_settings_and_the_branch_keeps_its_own(project, mon
     workspace.ignore([])
     workspace.create(head, "branch", "origin")
     swap = SettingsSwap(workspace, project.root / "record", project.root / "aside")
-    expected = dict.fromkeys(ours[:3], "ours") | {"linked/settings.json": "theirs", "file": "theirs"}
+    expected = dict.fromkeys(ours[:3], "ours") | {
+        "linked/settings.json": "theirs",
+        "file": "theirs",
+    }
 
     for_reviewer = agent_settings.commit_with_those_of(repository.git, base, head)
     swap.apply(base)
