@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urljoin
 
 from loopd.common.log import get_logger
@@ -16,6 +17,9 @@ from loopd.common.redaction import MASK
 from loopd.common.text import one_line
 from loopd.workspace.forges.forge import ForgeError, ForgeForbidden, ForgeNotFound, ForgeUnavailable
 from loopd.workspace.git import GitStopped
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _log = get_logger(__name__)
 
@@ -116,7 +120,7 @@ class GiteaApi:
         body = bytearray()
         try:
             with httpx2.stream(
-                method, url, headers=headers, content=data, timeout=self.timeout
+                method, url, headers=headers, content=data, timeout=self.timeout, verify=_tls()
             ) as response:
                 for chunk in response.iter_bytes():
                     body += chunk
@@ -181,6 +185,14 @@ class GiteaApi:
                 f"{rights}."
             )
         return ForgeError(f"loopd was refused by {self.url}{detail}. Correct that, and try again.")
+
+
+@cache
+def _tls() -> "SSLContext":
+    """Load the certificates only once, since that takes longer than a request."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 def _is_outage(status: int) -> bool:
