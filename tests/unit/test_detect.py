@@ -33,6 +33,12 @@ def test_a_project_gets_the_setup_and_the_checks_that_it_declares(guess, files, 
     assert (found.setup, gate(found)) == (setup, checks)
 
 
+@pytest.mark.parametrize("folder", [".gitea", ".forgejo"])
+def test_the_workflows_of_gitea_and_forgejo_are_read(guess, folder):
+    text = "on: push\njobs: {lint: {steps: [{run: go vet ./...}]}}\n"
+    assert gate(guess({f"{folder}/workflows/ci.yml": text})) == ["go vet ./..."]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", PROJECTS)
 def test_a_byte_order_mark_and_crlf_change_nothing(guess, name, encoding):
