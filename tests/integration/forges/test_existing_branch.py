@@ -25,7 +25,7 @@ def origin(project, topic):
     path = project.root / "origin.git"
     project.git("clone", "-q", "--bare", "--template=", str(project.repo), str(path))
     project.git("remote", "add", "origin", str(path))
-    project.configure(publish="push", squash=True)
+    project.configure(publish="push", squash=True, clean_check=False)
     return path
 
 
@@ -79,8 +79,9 @@ def test_repairs_go_on_top_of_the_remotes_branch_whatever_the_coder_does(project
 
 
 def test_a_commit_that_a_force_push_has_dropped_does_not_come_back(project, topic, origin):
-    project.script(review=[reject(), approve()], address="echo repaired > app.txt")
-    adopt(project, "topic", "--queue")
+    project.configure(phases=["implement"])
+    adopt(project, "topic", "-t", "Make it three", "--queue")
+    project.script(implement="echo three > app.txt")
     project.git("push", "-qf", "origin", "topic~:refs/heads/topic")
     project.resume()
     assert "tests.txt" not in project.git("ls-tree", "topic", cwd=origin)
