@@ -2,12 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, UpdateBase, create_engine, exc
+from sqlalchemy import Connection, NullPool, UpdateBase, create_engine, exc
 from sqlalchemy.dialects import sqlite
 
 from loopd.common.errors import LoopdError
@@ -16,6 +17,10 @@ from loopd.storage.home import Home
 from loopd.storage.revision import BUSY_SECONDS, connect, database_error
 
 _READ = "BEGIN"
+_MAX_SPARE_CONNECTIONS = 6
+# All the files of a process share one engine, since each engine compiles every statement anew.
+_opener: ContextVar[Callable[[], sqlite3.Connection]] = ContextVar("opener")
+_ENGINE = create_engine("sqlite://", creator=lambda: _opener.get()(), poolclass=NullPool)
 
 
 class SQLiteBackend:
@@ -25,10 +30,6 @@ class SQLiteBackend:
         self._mode = "rwc"
         self._inode: int | None = None
         self.name = str(self._path)
-        url = URL.create("sqlite", database=self.name)
-        self.engine = create_engine(
-            url, creator=self._connect, max_overflow=-1, execution_options={"home": home}
-        )
         self._spare: list[Connection] = []
 
     def transaction(self, mode: str) -> AbstractContextManager[Connection]:
@@ -76,7 +77,6 @@ class SQLiteBackend:
             if connection is None:
                 break
             connection.close()
-        self.engine.dispose()
 
     @contextmanager
     def _transaction(self, *first: str) -> Iterator[Connection]:
@@ -98,18 +98,25 @@ class SQLiteBackend:
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        """Lend a connection, and keep one for reuse: the pool adds a sixth to an append's time."""
+        """Lend a connection, and keep it for reuse: a pool adds a sixth to an append's time."""
         spare = self._spare
-        connection = _take(spare) or self.engine.connect()
+        connection = _take(spare) or self._new_connection()
         try:
             yield connection
         except BaseException:
             connection.close()
             raise
-        if spare:
-            connection.close()
-        else:
+        if len(spare) < _MAX_SPARE_CONNECTIONS:
             spare.append(connection)
+        else:
+            connection.close()
+
+    def _new_connection(self) -> Connection:
+        token = _opener.set(self._connect)
+        try:
+            return _ENGINE.connect().execution_options(home=self._home)
+        finally:
+            _opener.reset(token)
 
     def _reconnect_if_replaced(self) -> None:
         """Close the connections if the file was moved or replaced. They would still write to it."""
