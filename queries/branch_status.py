@@ -98,13 +98,12 @@ def _compare_with_trunk(
     home: Home, row: RunRow, repository: Repository, tip: str
 ) -> BranchStatus | None:
     git, base, name = repository.git, row.base, trunk(home, row)
-    tips = _local_and_fetched(git, name)
+    # In a fork, a pull request is merged upstream first.
+    tips, upstream = _tips(git, name)
     if not tips:
-        tips = _local_and_fetched(git, remotes.default_branch(repository, "origin") or "")
+        tips, _ = _tips(git, remotes.default_branch(repository, "origin") or "")
     if not tips:
         return None
-    # In a fork, a pull request is merged upstream first.
-    upstream = git.commit_of(f"refs/remotes/upstream/{name}")
     targets = tips | ({f"upstream/{name}": upstream} if upstream else {})
     if set(targets.values()) == {base}:
         return BranchStatus(next(iter(tips)), merged=False, behind=0, conflicts=[])
@@ -138,12 +137,16 @@ def _integrations_with(home: Home, git: Git, row: RunRow, tip: str) -> set[tuple
     return ranges
 
 
-def _local_and_fetched(git: Git, branch: str) -> dict[str, str]:
-    """Return the commits of a local branch and of its remote-tracking branch, by name."""
+def _tips(git: Git, branch: str) -> tuple[dict[str, str], str | None]:
+    """Return the commits of a local branch and of its remote-tracking branch, by name.
+
+    Also return the branch's commit on the remote that is called `upstream`.
+    """
     if not branch:
-        return {}
-    upstream = git.ask("rev-parse", "-q", "--verify", "--abbrev-ref", f"{branch}@{{upstream}}")
-    local = git.commit_of(f"refs/heads/{branch}") or git.commit_of(f"refs/remotes/{branch}")
-    other = upstream or f"origin/{branch}"
-    fetched = git.commit_of(f"refs/remotes/{other}") if other != branch else None
-    return {label: commit for label, commit in ((branch, local), (other, fetched)) if commit}
+        return {}, None
+    tracked = git.ask("rev-parse", "-q", "--verify", "--abbrev-ref", f"{branch}@{{upstream}}")
+    other = tracked or f"origin/{branch}"
+    remote_refs = (f"refs/remotes/{name}" for name in (branch, other, f"upstream/{branch}"))
+    local, remote, fetched, upstream = git.commits_of(f"refs/heads/{branch}", *remote_refs)
+    tips = ((branch, local or remote), (other, fetched if other != branch else None))
+    return {label: commit for label, commit in tips if commit}, upstream

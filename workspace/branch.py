@@ -12,6 +12,9 @@ from loopd.workspace import checkout, files, imports
 from loopd.workspace.git import GitError
 from loopd.workspace.workspace import NO_COMMIT, Status, Workspace
 
+# In a larger file, git finds a ref sooner than a search of the text does.
+_MAX_PACKED_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class _UsersBranch:
@@ -19,28 +22,29 @@ class _UsersBranch:
     held_at: str | None
     """Where loopd has had to leave the branch, if it could not move it to the run's last commit."""
     is_checked_out: bool
+    is_ours: bool
+    """Whether the run has its `start` ref, which tells its branch from someone else's."""
 
 
 class Branch:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.workspace, self.name, self.ref = workspace, name, f"refs/heads/{name}"
-        self._held_ref = workspace.ref("held")
+        self._held_ref, self._start_ref = workspace.ref("held"), workspace.ref("start")
 
     def tip(self) -> str | None:
         """Return the branch's commit in the user's repository."""
         return self.workspace.repository_git.commit_of(self.ref)
 
-    def create(self, commit: str) -> str:
-        """Make the branch in the user's repository if it is missing, and return its tip.
+    def is_at(self, commit: str) -> bool:
+        """Return whether the user's copy of the branch is at the commit."""
+        return self._is_surely_at(commit) or self.tip() == commit
 
-        The run's `start` ref tells our branch from someone else's of the same name.
-        """
+    def create(self, commit: str) -> str:
+        """Make the branch in the user's repository if it is missing, and return its tip."""
         workspace, theirs = self.workspace, self._read()
-        start = workspace.ref("start")
-        ours = workspace.repository_git.commit_of(start)
-        if theirs.tip and not ours:
+        if theirs.tip and not theirs.is_ours:
             raise GitError(f"someone else has made the branch {self.name}. Rename it, then resume.")
-        if not ours:
+        if not theirs.is_ours:
             workspace.save_ref("start", commit)
         if not theirs.tip:
             imports.update_refs(workspace.source, self._move(theirs, commit))
@@ -51,6 +55,8 @@ class Branch:
 
         It stays where it is while they have it checked out, or if they have just moved it.
         """
+        if not also and self._is_surely_at(commit):
+            return
         theirs, git = self._read(), self.workspace.repository_git
         expected = theirs.held_at or known
         untouched = theirs.tip in (None, expected, commit) or git.is_ancestor(
@@ -93,7 +99,10 @@ class Branch:
 
         `check` gets the tip of the user's copy if they have moved that, and may raise.
         """
-        status, theirs = self.attach(known, status), self._read()
+        status = self.attach(known, status)
+        if self._is_surely_at(known):
+            return status
+        theirs = self._read()
         here, tip, expected = status.head, theirs.tip, theirs.held_at or known
         git = self.workspace.git
         if tip is None or tip == expected:
@@ -152,13 +161,31 @@ class Branch:
         workspace.git("update-ref", "-m", "loopd: restore", "HEAD", known)
         return True
 
+    def _is_surely_at(self, commit: str) -> bool:
+        """Return whether git's files show the user's copy at the commit, and not held.
+
+        That is so around nearly every step, and takes no process. In any other case, ask git.
+        """
+        folder = self.workspace.source.common_dir
+        if files.read_left_by_agent(folder / self.ref, 100) != f"{commit}\n".encode():
+            return False
+        if (folder / self._held_ref).exists():  # first, since `git gc` packs it and then deletes it
+            return False
+        path = folder / "packed-refs"
+        packed = files.read_left_by_agent(path, _MAX_PACKED_BYTES)
+        if packed is None:
+            return not path.exists()
+        return len(packed) < _MAX_PACKED_BYTES and self._held_ref.encode() not in packed
+
     def _read(self) -> _UsersBranch:
         fields = "--format=%(refname) %(objectname) %(worktreepath)%00"
-        listed = self.workspace.repository_git("for-each-ref", fields, self.ref, self._held_ref)
+        names = (self.ref, self._held_ref, self._start_ref)
+        listed = self.workspace.repository_git("for-each-ref", fields, *names)
         rows = (line.lstrip("\n").split(" ", 2) for line in listed.split("\0") if line)
         refs = {name: (commit, place) for name, commit, place in rows}
         tip, place = refs.get(self.ref, (None, ""))
-        return _UsersBranch(tip, refs.get(self._held_ref, [None])[0], bool(place))
+        held_at = refs.get(self._held_ref, [None])[0]
+        return _UsersBranch(tip, held_at, bool(place), self._start_ref in refs)
 
     def _move(self, theirs: _UsersBranch, commit: str) -> list[str]:
         """Return the commands that move the user's branch, and fail if it has moved meanwhile."""

@@ -156,6 +156,12 @@ class Git:
     def commit_of(self, name: str) -> str | None:
         return self.ask("rev-parse", "--verify", "-q", "--end-of-options", f"{name}^{{commit}}")
 
+    def commits_of(self, *refs: str) -> list[str | None]:
+        """Return what `commit_of` would for each ref, from one process."""
+        asked = "".join(f"{ref}^{{commit}}\n" for ref in refs)
+        found = self("cat-file", "--batch-check=%(objectname)", stdin=asked).split("\n")
+        return [None if " " in line else line for line in found]  # "NAME missing"
+
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", "--verify", f"{commit}^{{tree}}")
 
@@ -197,11 +203,10 @@ class Git:
             (argv,), env = self.sandbox.wrap(argv, self.cwd, env)
         else:
             env = {**clean_environment(self.withheld), **env}
-        with (
-            _as_file(stdin) as source,
-            file_in_memory() as out,
-            tempfile.TemporaryFile() as err,  # a hook may print any amount
-        ):
+        # A file on disk takes longer to make, but a hook or an agent's filter may print any amount.
+        is_query = is_git and not self.sandbox and _only_reads(tuple(command[1:]))
+        error_file = file_in_memory if is_query else tempfile.TemporaryFile
+        with _as_file(stdin) as source, file_in_memory() as out, error_file() as err:
             fcntl.fcntl(err, fcntl.F_SETFL, os.O_APPEND)  # a hook's `> /dev/stderr` opens it anew
             # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
             os.lseek(source.fileno(), 0, os.SEEK_SET)

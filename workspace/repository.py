@@ -129,20 +129,20 @@ class Repository:
 
     def clashing_branch(self, name: str) -> str | None:
         """Return a branch that has this name, or that rules it out as `a` does `a/b`."""
-        top = f"refs/heads/{name.partition('/')[0]}"
-        branches = self.git("for-each-ref", "--format=%(refname:lstrip=2)", top).splitlines()
-        for branch in branches:
-            if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
-                return branch
-        return None
+        return _clash(name, self._refs_near(name))
 
     def is_free(self, branch: str) -> bool:
         """Return whether a branch name is unused, both here and on the remotes as last fetched.
 
         A push would collide with a remote branch of the same name.
         """
-        elsewhere = self.git("for-each-ref", "--count=1", f"refs/remotes/*/{branch}")
-        return not (elsewhere or self.clashing_branch(branch))
+        refs = self._refs_near(branch, f"refs/remotes/*/{branch}")
+        return not (any(ref.startswith("refs/remotes/") for ref in refs) or _clash(branch, refs))
+
+    def _refs_near(self, branch: str, *patterns: str) -> list[str]:
+        """Return the refs that match a pattern, and the branches with the same first part."""
+        top = f"refs/heads/{branch.partition('/')[0]}"
+        return self.git("for-each-ref", "--format=%(refname)", top, *patterns).splitlines()
 
     def checkouts_of(self, branch: str) -> list[Path]:
         blocks = self.git("worktree", "list", "--porcelain").split("\n\n")
@@ -161,3 +161,10 @@ class Repository:
 
     def common_dir(self) -> Path:
         return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+
+def _clash(name: str, refs: list[str]) -> str | None:
+    for branch in (ref.removeprefix("refs/heads/") for ref in refs):
+        if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
+            return branch
+    return None

@@ -72,6 +72,8 @@ class Workspace:
         )
         self._own_settings = [("core.excludesFile", str(self._excludes))]
         self._leftovers: set[str] = set()
+        self.last_status: Status | None = None
+        """What `status` has returned last. It says nothing of any change since."""
         self.git_dir = GitDir(self.source, path / ".git", self._own_settings)
         self.settings = SavedSettings(self.git_dir, run_folder / "git-settings")
         self.git = checkout.git_in(self.source, path).with_settings(
@@ -200,7 +202,8 @@ class Workspace:
             else:
                 changed.append(entry.split(" ", 10 if entry[0] == "u" else 8)[-1])
         branch = None if headers["branch.head"] == "(detached)" else headers["branch.head"]
-        return Status(headers["branch.oid"], branch, changed, untracked, ignored)
+        self.last_status = Status(headers["branch.oid"], branch, changed, untracked, ignored)
+        return self.last_status
 
     def untracked(self, status: Status) -> list[str]:
         """List untracked files singly, so that a coder can add to a new folder.

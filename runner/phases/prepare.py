@@ -91,7 +91,7 @@ def _check_out(context: Context) -> None:
     workspace.create(progress.head, context.branch.name, context.config.remote)
     if progress.draft and not progress.conflict:
         _add_draft(context, progress.draft)
-    if context.branch.tip() != progress.head:
+    if not context.branch.is_at(progress.head):
         changes.take(context)
 
 

@@ -82,7 +82,9 @@ def _uncommitted(context: Context) -> tuple[str, ...]:
     """Return the ignored files that the gate could see, and that setup did not make."""
     if context.run.kind != "review":
         return ()
-    ignored = set(context.workspace.status().ignored) - set(leftovers.paths(context))
+    # The driver has just looked for edits by hand, or else for those of the reviewer.
+    status = context.workspace.last_status or context.workspace.status()
+    ignored = set(status.ignored) - set(leftovers.paths(context))
     return printable(sorted(ignored)[:50])
 
 

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from loopd.workspace.branch import Branch
 from loopd.workspace.git import Git, cached_queries
+from loopd.workspace.repository import Repository
+from loopd.workspace.workspace import Workspace
 from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
 
 
@@ -244,6 +247,24 @@ def test_a_cached_query_is_forgotten_after_a_change(project):
         assert git.commit_of("other")
     project.git("branch", "-D", "other")
     assert not git.commit_of("other")
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_branch_that_the_user_has_caught_up_is_no_longer_held(project, is_packed):
+    old, new = project.git("rev-parse", "HEAD"), project.commit({"app.txt": "two\n"})
+    workspace = Workspace(
+        Repository(project.repo), project.root / "w", "id", project.root, "", None
+    )
+    branch = Branch(workspace, "job")
+    project.git("update-ref", workspace.ref("held"), old)
+    if is_packed:
+        project.git("pack-refs", "--all")
+    project.git("branch", "job", new)
+    branch.advance(new, new)
+    assert not project.git("for-each-ref", "refs/loopd")
+    assert (branch.is_at(new), branch.is_at(old)) == (True, False)
+    project.git("pack-refs", "--all")
+    assert (branch.is_at(new), branch.is_at(old)) == (True, False)
 
 
 def test_a_file_whose_object_cannot_be_stored_is_not_staged(project):
