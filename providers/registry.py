@@ -31,7 +31,7 @@ KINDS = BUILT_IN | {
 
 def kind_of(name: str, adapters: Mapping[str, Adapter]) -> str:
     """Return the kind of engine that a name refers to, or raise InputError."""
-    adapter = adapters.get(name, Adapter())
+    adapter = adapters.get(name) or Adapter()
     kind = CUSTOM if adapter.command else adapter.kind or name
     if adapter.command or (kind != CUSTOM and (kind in KINDS or kind in _plugins())):
         return kind
@@ -51,7 +51,7 @@ def resolve(
     name: str, role: Role, adapters: Mapping[str, Adapter], effort: str | None = None
 ) -> Engine:
     """Return the named engine, after checking that it supports the role and the effort."""
-    engine = _load(kind_of(name, adapters))(adapters.get(name, Adapter()))
+    engine = _load(kind_of(name, adapters))(adapters.get(name) or Adapter())
     capability = engine.capabilities.get(role)
     if capability is None or (role == "reviewer" and (capability.write or capability.shell)):
         raise InputError(f"the engine {name!r} cannot be a {role}. Choose another in [engines].")

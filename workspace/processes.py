@@ -29,6 +29,7 @@ _KEY_AGENTS = ("gpg-agent", "keyboxd", "scdaemon")
 # These are waited for. If one is killed during a request, nobody knows whether that took effect.
 _GIT_PROGRAMS = ("git", "gh", "glab")
 _KILL_TIMEOUT_SECONDS = 30
+_READ_BYTES = 65536
 
 
 def marker(run_id: str, role: ProcessRole) -> dict[str, str]:
@@ -167,12 +168,12 @@ def _environment(pid: int) -> bytes:
 
     This runs for every process at every step, so it avoids creating a file object.
     """
-    chunks = []
+    chunks: list[bytes] = []
     try:
         descriptor = os.open(f"/proc/{pid}/environ", os.O_RDONLY)
         try:
-            while chunk := os.read(descriptor, 65536):
-                chunks.append(chunk)
+            while not chunks or len(chunks[-1]) == _READ_BYTES:
+                chunks.append(os.read(descriptor, _READ_BYTES))
         finally:
             os.close(descriptor)
     except OSError:  # it has ended, or is not ours

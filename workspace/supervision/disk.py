@@ -149,8 +149,10 @@ class Ballast:
             size = min(_MAX_BALLAST, state.f_blocks * state.f_frsize // 50, _free(state)[0] // 8)
             self._file = os.open(f"{folder}/ballast", os.O_WRONLY | os.O_CREAT, 0o600)
             os.unlink(f"{folder}/ballast")
-            for _ in range(size // 16384):
-                os.write(self._file, bytes(16384))
+            try:
+                os.posix_fallocate(self._file, 0, size)  # it leaves no data for a sync to flush
+            except (AttributeError, OSError):
+                os.write(self._file, bytes(size))
 
     def release(self) -> None:
         if self._file is not None:
