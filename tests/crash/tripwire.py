@@ -35,7 +35,7 @@ READ_ONLY = (
     "commit-tree hash-object merge-file merge-tree mktree write-tree"
 ).split()
 # Every step's script has this in the middle of its work. A sandboxed agent may write in $CONTROL.
-BUSY = 'touch "$CONTROL/busy"; while [ -e "$CONTROL/wait" ]; do sleep 0.01; done'
+BUSY = 'true > "$CONTROL/busy"; while [ -e "$CONTROL/wait" ]; do sleep 0.01; done'
 # These writes are only for display, and a timer decides when they happen, so they are no points.
 TIMED_WRITES = {log_tails.save.__code__, Registration.publish.__code__}
 DAEMON_THREADS = ("worker", "notifications")

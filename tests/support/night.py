@@ -57,6 +57,8 @@ class Night:
         return str(shutil.copytree(self.project.repo, self.project.root / name))
 
     def batch(self, *args, code=0):
+        if code != 2 and "--dry-run" not in args:  # those must leave no home
+            self.project.with_database()
         found = self.project.loopd("batch", self.tasks, "--json", *args, code=code).json
         return {run["name"]: run for run in found}
 

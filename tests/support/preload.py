@@ -26,15 +26,17 @@ def models(base=pydantic.BaseModel):
 
 
 def use_the_libraries(project):
-    """Queue, read and cancel a run, since Alembic and SQLAlchemy set much up on first use.
+    """Queue one run and drive another, since the libraries set much up on first use.
 
-    It is not driven: a driver remembers things, such as the programs that it has seen.
+    Every fork inherits what the driver remembers. So the run has no sandbox and no real engine,
+    and leaves only facts about a repository that is then deleted.
     """
     # If this is broken, it is for the tests to say how.
     with mock.patch.dict(os.environ, project.env, clear=True), suppress(Exception):
         run = api.start("Warm up", repo=project.repo, queue=True)["id"]
         api.cancel(run)
         api.history(run)
+        api.start("Warm up", repo=project.repo)
 
 
 gc.disable()

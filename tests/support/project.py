@@ -21,7 +21,7 @@ import psutil
 from loopd.storage import reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from support import forking
+from support import first_commit, forking
 
 LOOPD = str(Path(sys.executable).with_name("loopd"))
 
@@ -29,7 +29,8 @@ LOOPD = str(Path(sys.executable).with_name("loopd"))
 AGENT_SCRIPT = """#!/bin/sh
 CONTROL=${0%/*}
 echo "$LOOPD_PHASE" >> "$CONTROL/calls"
-n=$(grep -cx "$LOOPD_PHASE" "$CONTROL/calls")
+n=0
+while read -r call; do [ "$call" != "$LOOPD_PHASE" ] || n=$((n + 1)); done < "$CONTROL/calls"
 cat > "$CONTROL/prompt.$LOOPD_PHASE.$n"
 script="$CONTROL/$LOOPD_PHASE.$n.sh"
 [ -f "$script" ] || script="$CONTROL/$LOOPD_PHASE.last.sh"
@@ -68,11 +69,13 @@ def wait_until(condition, seconds=120):
     """Poll until the condition is true, and return its value. The limit allows for heavy load."""
     deadline = time.monotonic() + seconds
     while True:
+        began = time.thread_time()
         result = condition()
         if result:
             return result
         assert time.monotonic() < deadline, f"timed out waiting for {condition}"
-        time.sleep(0.02)
+        # A costly condition is asked less often, or it would slow down what it waits for.
+        time.sleep(min(max(50 * (time.thread_time() - began), 0.02), 0.1))
 
 
 def belongs_to(pid, home):
@@ -137,9 +140,7 @@ class Project:
         self.agent_script = self.control / "scripted-agent"
         self.agent_script.write_text(AGENT_SCRIPT)
         self.agent_script.chmod(0o755)
-        self.git("init", "-q", "--template=", "-b", "main")
-        (self.repo / ".git/hooks").mkdir()
-        self.commit({"app.txt": "one\n", "README.md": "# App\n"})
+        first_commit.make(self)
         self.config = {}
         self.configure(
             phases=WITHOUT_DOCS,
