@@ -15,6 +15,7 @@ from loopd.common.text import count
 from loopd.scheduler import service
 from loopd.scheduler.daemon import Daemon
 from loopd.scheduler.dispatcher import DEFAULT_JOBS
+from loopd.storage import reserve
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
@@ -55,7 +56,8 @@ def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
         _install(home, jobs, as_json)
         return
     log = EventLog(err=as_json)
-    database = Database(home)
+    with reserve.opening_database(home):
+        database = Database(home)
     daemon = Daemon(database, log, jobs)
     handle_once(signal.SIGTERM, lambda: daemon.request_shutdown("detach"))
     handle_once(signal.SIGINT, lambda: daemon.request_shutdown("stop"))
