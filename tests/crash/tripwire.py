@@ -15,6 +15,7 @@ import threading
 import traceback
 from collections import Counter
 from contextlib import closing, contextmanager, nullcontext
+from functools import partialmethod
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,8 @@ from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.workers import Registration
 from loopd.workspace import steps
-from loopd.workspace.forges import Forge
+from loopd.workspace.forges.gitea import Gitea
+from loopd.workspace.forges.program import ProgramForge
 from loopd.workspace.git import Git
 from support.project import wait_until
 
@@ -97,7 +99,6 @@ class Tripwire:
     def __call__(self):
         writing = Database.writing
         run_git = Git._run
-        call_forge = Forge._api
         replace = os.replace
         launch = steps.launch
 
@@ -114,7 +115,7 @@ class Tripwire:
             with self._around(f"git {args[0]}"):
                 return run_git(git, args, *rest)
 
-        def watched_forge(forge, method, *rest, **fields):
+        def watched_forge(forge, call_forge, method, *rest, **fields):
             with nullcontext() if method == "GET" else self._around(f"forge {method}"):
                 return call_forge(forge, method, *rest, **fields)
 
@@ -138,7 +139,8 @@ class Tripwire:
 
         Database.writing = watched_writing
         Git._run = watched_git
-        Forge._api = watched_forge
+        for kind in (ProgramForge, Gitea):
+            kind._api = partialmethod(watched_forge, kind._api)
         os.replace = watched_replace
         steps.launch = watched_launch
 
