@@ -223,6 +223,7 @@ class Project:
         """Copy in a migrated database, which saves time in a test that is not about first use."""
         if not self.home.exists():
             self.home.mkdir(mode=0o700)
+            (self.home / "locks").mkdir()  # as a migration leaves it
             (self.home / "loopd.db").write_bytes(empty_database())
             # The same room as loopd's reserve, with no data to make and flush.
             if sys.platform == "linux" and self.home.parent == self.root:
