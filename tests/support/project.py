@@ -69,13 +69,13 @@ def wait_until(condition, seconds=120):
     """Poll until the condition is true, and return its value. The limit allows for heavy load."""
     deadline = time.monotonic() + seconds
     while True:
-        began = time.thread_time()
+        began = time.monotonic()
         result = condition()
         if result:
             return result
         assert time.monotonic() < deadline, f"timed out waiting for {condition}"
         # A costly condition is asked less often, or it would slow down what it waits for.
-        time.sleep(min(max(50 * (time.thread_time() - began), 0.02), 0.1))
+        time.sleep(min(max(10 * (time.monotonic() - began), 0.02), 0.1))
 
 
 def belongs_to(pid, home):
