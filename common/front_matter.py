@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 # A key of one or two words tells front matter from prose between two horizontal rules.
 _SHORT_KEY = r"""["']?[$@]?[\w-][\w.-]*+(?:[ \xa0][\w-]++)?["']?[^\S\n]*+:"""
+# Before Python 3.11.5, `*+` after a group matches wrongly, so those repeats are atomic groups.
 _FRONT_MATTER = re.compile(
     rf"""
-    (?:[^\S\n]*+\n)*+ ---[^\S\n]*+\n
+    (?>(?:[^\S\n]*+\n)*) ---[^\S\n]*+\n
     (?P<content>
-        (?:[^\S\n]*+(?:\#.*)?\n)*+                    # blank lines and comments
-        (?:(?!{_SHORT_KEY})["']?\w[^:\n]*+:.*\n)*+    # longer keys
+        (?>(?:[^\S\n]*+(?:\#.*)?\n)*)                    # blank lines and comments
+        (?>(?:(?!{_SHORT_KEY})["']?\w[^:\n]*+:.*\n)*)    # longer keys
         {_SHORT_KEY}.*\n
         (?:.*\n)*?
     )
@@ -24,7 +25,7 @@ _FRONT_MATTER = re.compile(
     re.VERBOSE,
 )
 _ENTRY = re.compile(
-    r"""^["']?(\w[\w \xa0-]*+)["']?[ \t\xa0]*+:.*\n(?:(?:[ \t\xa0#]|-[ \xa0]).*\n|\n)*+""",
+    r"""^["']?(\w[\w \xa0-]*+)["']?[ \t\xa0]*+:.*\n(?>(?:(?:[ \t\xa0#]|-[ \xa0]).*\n|\n)*)""",
     re.MULTILINE,
 )
 
