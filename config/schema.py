@@ -248,7 +248,7 @@ class Config(Table):
     union_paths: Patterns = ["CHANGELOG*", "CHANGES*", "NEWS*", "HISTORY*"]
     """Files in which a merge keeps both sides, where both have only added lines at one place."""
     max_rounds: Positive = 3
-    """Verdicts before a run that is still rejected blocks: for a plan, and for each scope."""
+    """Rejections since the last approval before a run blocks: for a plan, and for each scope."""
     stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_check_stuck_rounds)] = 3
     """Verdicts that may raise one finding, or fail to lower the count of findings. 0: no limit."""
     max_scopes: Positive = 20

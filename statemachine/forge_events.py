@@ -12,11 +12,13 @@ class PullRequestRead(Event):
 
 
 class PullRequestChanged(Event):
-    """loopd has taken the pull request out of draft, given it another base, or commented on it."""
+    """loopd has taken the pull request out of draft, or has moved, closed or commented on it."""
 
     type = "pull_request_changed"
     is_ready: bool = False
     base: str | None = None
+    landed_with: str | None = None
+    """It is closed, since its base has its work through this integration."""
     keys: tuple[str, ...] = ()
     """Identify what is not to be done again, and the comment."""
 

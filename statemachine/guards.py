@@ -36,7 +36,9 @@ def proven(run: Run, event: Event) -> bool:
 
 def still_proven(run: Run, event: Event) -> bool:
     """The run is back at the tree and the evidence with which it was done."""
-    return proven(run, events.PhaseCompleted(result=results.Delivered(tree=run.progress.tree)))
+    return run.delivered and proven(
+        run, events.PhaseCompleted(result=results.Delivered(tree=run.progress.tree))
+    )
 
 
 def idle(run: Run, event: Event) -> bool:
@@ -176,7 +178,7 @@ def review_exhausted(run: Run, review: str) -> bool:
 
 def out_of_rounds(run: Run, review: str) -> bool:
     can_fix = run.pipeline.repairs or review == PLAN_REVIEW
-    spent = not can_fix or run.progress.round >= run.pipeline.max_rounds
+    spent = not can_fix or run.progress.round >= run.last_round
     return run.progress.is_rejected(review) and spent
 
 

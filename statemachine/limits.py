@@ -37,7 +37,7 @@ def limit_reached(run: Run) -> RunBlocked | None:
 def _round_limit(run: Run) -> Stop:
     verdicts = [run.progress.verdict(phase) for phase in run.pipeline.names(*JUDGE_KINDS)]
     left = sum(len(verdict.blocking) for verdict in verdicts if verdict)
-    rounds = run.progress.round
+    rounds = run.progress.round - run.approved_round
     verb = "remains" if left == 1 else "remain"
     detail = f"{count(left, 'blocking finding')} {verb} after {count(rounds, 'round')}"
     if run.pipeline.repairs or run.state == PLAN_REVIEW:

@@ -164,6 +164,24 @@ class Run(Record):
         return active_plan.base if active_plan and active_plan.scope else self.created.base
 
     @property
+    def approved_round(self) -> int:
+        """The last round after which all reviewers had approved one tree. Limits count from it."""
+        reviews = self.pipeline.names("review")
+        approved: dict[str, str | None] = {}
+        found = highest = 0
+        for round in self.progress.rounds:
+            highest = max(highest, round.number)
+            approved[round.phase] = round.review.tree if round.verdict.approved else None
+            if reviews and all(approved.get(name) == round.review.tree for name in reviews):
+                found = highest
+        return found
+
+    @property
+    def last_round(self) -> int:
+        """The number of the round in which a rejection blocks the run."""
+        return self.approved_round + self.pipeline.max_rounds
+
+    @property
     def budget_left(self) -> Budget:
         budget = self.pipeline.budget
         return Budget(

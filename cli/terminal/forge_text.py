@@ -19,6 +19,8 @@ def describe(event: ForgeEvent) -> str:
         case PullRequestChanged(is_ready=True):
             return "its checks have passed, so the pull request is no draft any more"
         case PullRequestChanged():
+            if event.landed_with:
+                return f"closed the pull request, since {event.landed_with} has landed with it"
             if event.base:
                 return f"the pull request is now for {event.base}"
             return "said on the pull request what is left to a person"

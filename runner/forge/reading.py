@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from loopd.common.text import listing, one_line
 from loopd.runner.base.context import Context
-from loopd.runner.forge import checks, comments, stacks
+from loopd.runner.forge import checks, comments, other_pulls
 from loopd.runner.forge.session import ForgeSession
 from loopd.runner.git import pushed
 from loopd.statemachine.forge_parts import Feedback, FollowUp, PullStatus
@@ -21,6 +21,8 @@ class Reading:
     new_base: str | None = None
     """The branch that the pull request should be for, if that is another one now."""
     is_ready: bool = False
+    landed_with: str | None = None
+    """The integration through which the base has all of its work, so that it can be closed."""
     notes: list[str] = field(default_factory=list)
     """What is left to a person."""
     is_unsettled: bool = False
@@ -60,11 +62,14 @@ class _Reader:
 
     def _read_for_delivered_run(self) -> None:
         reading, pull = self._reading, self._pull
-        reading.new_base = stacks.new_base(self._context, self._session, pull)
+        reading.new_base = other_pulls.new_base(self._context, self._session, pull)
         if reading.new_base:  # all else depends on the base, so it is read again then
             return
         if pull.head != self._run.progress.head:
             reading.follow_up = self._follow_up(self._new_comments(), is_pushed=self._is_pushed())
+            return
+        reading.landed_with = other_pulls.landed_integration(self._context, self._session, pull)
+        if reading.landed_with:
             return
         failed, is_fixed_on_base = self._failed_checks()
         update = self._update(is_fixed_on_base)
@@ -107,7 +112,7 @@ class _Reader:
         """Return the key of the update that is due, if one is."""
         session, pull = self._session, self._pull
         has_conflict = session.has_conflict(pull)
-        is_due = is_fixed_on_base or stacks.was_rewritten(self._context, session, pull)
+        is_due = is_fixed_on_base or other_pulls.was_rewritten(self._context, session, pull)
         key = f"update:{session.tip(pull.base)}"
         if (has_conflict or is_due) and key not in self._handled:
             return key

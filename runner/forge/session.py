@@ -2,6 +2,7 @@
 
 from loopd.runner.base.context import Context
 from loopd.runner.forge.trust import Trust
+from loopd.storage import integration_queries
 from loopd.workspace import merging, remotes
 from loopd.workspace.forges import Forge, PullRequest
 from loopd.workspace.forges.model import ForgeCheck
@@ -12,6 +13,7 @@ class ForgeSession:
     def __init__(self, context: Context, forge: Forge) -> None:
         self.forge = forge
         self.git: Git = context.git
+        self._home = context.home
         self._remote = context.config.remote
         self._ref = context.workspace.ref("target")
         self._trust: dict[tuple[str, ...], Trust] = {}
@@ -38,6 +40,10 @@ class ForgeSession:
                 tip = fetched[1] if fetched else None
             self._tips[branch] = tip
         return self._tips[branch]
+
+    def is_member(self, run_id: str) -> bool:
+        """Return whether the run is in an integration, which may have landed."""
+        return bool(integration_queries.with_member(self._home, run_id))
 
     def has_conflict(self, pull: PullRequest) -> bool:
         """Ask git, since a forge may not know yet, and Gitea finds no draft mergeable."""

@@ -129,7 +129,12 @@ class _Sync:
         found = self._found
         is_new = found.status != self._run.pr
         return bool(
-            is_new or found.new_base or self._is_to_be_ready() or self._move() or self._notice()
+            is_new
+            or found.new_base
+            or found.landed_with
+            or self._is_to_be_ready()
+            or self._move()
+            or self._notice()
         )
 
     def carry_out(self, journal: Journal) -> None:
@@ -140,6 +145,9 @@ class _Sync:
         if found.new_base:
             forge.retarget(pull, found.new_base)
             self._record(journal, PullRequestChanged(base=found.new_base))
+            return
+        if found.landed_with:
+            self._close_as_landed(journal, found.landed_with)
             return
         move = self._move()
         if move:
@@ -152,6 +160,15 @@ class _Sync:
         notice = self._notice()
         if notice:
             self._record(journal, self._post(*notice))
+
+    def _close_as_landed(self, journal: Journal, integration: str) -> None:
+        text = f"`{self._pull.base}` has this change, through loopd's integration `{integration}`."
+        posted = self._post(f"landed:{integration}", f"{text} So this can be closed.")
+        self._session.forge.close(self._pull)
+        self._record(journal, posted.replace(landed_with=integration))
+        self._record(journal, PullRequestRead(status=self._found.status.replace(state="closed")))
+        if self._run.following.postponed:
+            self._record(journal, FollowUpDropped())
 
     def _record(self, journal: Journal, event: Event) -> None:
         dest = next_state(journal.run, event)

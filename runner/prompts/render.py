@@ -113,7 +113,7 @@ class Prompt:
                 run, logs=str(exchange.logs_folder(self.context)) if coding else None
             ),
             "ROUND": str(self.round),
-            "MAX_ROUNDS": str(max(run.pipeline.max_rounds, self.round)),
+            "MAX_ROUNDS": str(max(run.last_round, self.round)),
             "FINDINGS": evidence.reviews(self._rounds(), str(folder / exchange.FINDINGS)),
             "SINCE_SHA": latest.review.head if latest else run.review_base,
             "VERDICT_FILE": str(folder / exchange.VERDICT if coding else self.call.result_file),

@@ -69,7 +69,8 @@ class PullTimers:
         if seen is None or (seen.listed, seen.seq) != (self._listed(row, pull), row.seq):
             return True
         if pull and seen.base_tip and session.tip(pull.base) != seen.base_tip:
-            if row.pr_checks == "failed" or row.pr_note or session.has_conflict(pull):
+            may_matter = row.pr_checks == "failed" or row.pr_note
+            if may_matter or session.is_member(row.id) or session.has_conflict(pull):
                 return True
             seen.base_tip = session.tip(pull.base)
         if self._overdue(row) < 1 or self._allowance < 1:

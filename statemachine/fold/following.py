@@ -29,7 +29,8 @@ def apply(run: Run, event: ForgeEvent) -> Run:
             following = run.following.replace(postponed=event.follow_up)
             return run.replace(following=following, stop=event.stop)
         case FollowUpDropped():
-            assert run.following.when_done is not None
+            if run.following.when_done is None:
+                return run
             progress, following = run.following.when_done
             return run.replace(progress=progress, following=following)
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
-from loopd.statemachine import events, guards, table
+from loopd.statemachine import events, forge_events, guards, table
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
 from loopd.statemachine.fold import fold
+from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
@@ -53,6 +54,7 @@ PIPELINES = [
 PLAN = parse_plan(queue("true", None))
 PROPOSAL = Proposal(text=PLAN.text, plan=PLAN)
 MALFORMED = Proposal(text="?", errors=REJECTION)
+FOLLOW_UP = FollowUp(feedback=Feedback(comments=(ReviewComment(id="1", author="a", body="b"),)))
 # A tree is (code, docs). With few values, old trees recur, which tests for stale evidence.
 TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
 
@@ -95,7 +97,7 @@ class Simulation:
         if dest == "done":
             assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
             self.check_evidence(self.run.pipeline.names())
-            assert not self.run.progress.withheld
+            assert not (self.run.progress.withheld or self.run.progress.open_feedback)
             if self.run.pipeline.clean_check_name:
                 assert self.gates.get("clean_check") == self.tree
 
@@ -178,6 +180,9 @@ class Simulation:
                 events.RunBlocked(stop=stop),
                 events.RunResumed(from_phase=phase, message=rng.choice([None, "more"])),
                 events.RunResumed(from_phase="git"),
+                forge_events.FollowUpQueued(follow_up=FOLLOW_UP, queue=True),
+                forge_events.FollowUpLimitHit(follow_up=FOLLOW_UP, stop=stop),
+                forge_events.FollowUpDropped(),
                 events.PhaseSkipped(),
                 events.WorktreeLost(),
                 events.RunPaused(),
@@ -212,7 +217,7 @@ class Simulation:
 
 def _is_about_a_worktree(event):
     return (
-        isinstance(event, events.SetupOutdated)
+        isinstance(event, events.SetupOutdated | forge_events.ForgeEvent)
         or getattr(event, "work", None)
         or isinstance(getattr(event, "result", None), Gated)
     )
@@ -289,6 +294,20 @@ def test_a_reviewer_does_not_continue_a_conversation_about_code_that_has_changed
     assert simulation.run.conversation
     simulation.apply(events.ChangesAdopted(work=simulation.work("b.x")))
     assert (simulation.run.state, simulation.run.conversation) == ("review", None)
+
+
+def test_rounds_count_from_when_all_reviewers_last_approved_the_same_tree():
+    def last_round(*verdicts):
+        run = Simulation(PIPELINES[2]).run
+        progress = run.progress
+        for phase, tree, verdict in verdicts:
+            progress = progress.reviewed(phase, Reviewed(tree=tree, head=tree, verdict=verdict))
+        return run.replace(progress=progress).last_round
+
+    first = [("review", "a", APPROVAL), ("security", "a", REJECTION)]
+    second = [("review", "b", REJECTION), ("security", "b", APPROVAL), ("review", "c", APPROVAL)]
+    assert last_round(*first, *second) == 2
+    assert last_round(*first, *second, ("security", "c", APPROVAL)) == 3 + 2
 
 
 def test_a_cancelled_run_accepts_nothing():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.project import approve, wait_until
+from support.project import approve, reject, wait_until
 
 BRANCH = "loopd/job"
 MORE = "echo more >> app.txt"
@@ -227,6 +227,38 @@ def test_a_stacked_pull_request_moves_to_the_base_of_its_parents(project, gitea,
     changed = project.git("diff", "--name-only", "origin/main...origin/loopd/child").split()
     assert changed == (["child.txt"] if end == "squashed" else ["app.txt", "child.txt"])
     assert project.status("child")["status"] == "done"
+
+
+def test_an_integration_is_followed_and_its_members_are_closed_once_it_has_landed(
+    project, gitea, pull
+):
+    project.script(implement="echo other > other.txt")
+    project.loopd("run", "-t", "Add another", "-n", "other", "-y")
+    integration = project.loopd("integrate", "job", "other", "-n", "night", "-y", "--json").json
+    *members, merged = gitea.pull_numbers()
+    gitea.comment_on_pull(merged, "Say more")
+    project.loopd("serve", "--until-idle")
+    assert project.show("app.txt", integration["branch"]) == "two\nmore"
+    assert len(by_loopd(gitea, merged)) == 1
+
+    gitea.merge(merged, squash=True)  # the first member now conflicts with main
+    runs = project.loopd("sync", "--json").json
+    assert {run["status"] for run in runs} == {"done"}
+    for member in members:
+        assert gitea.pull_info(member)["state"] == "closed"
+        [notice] = by_loopd(gitea, member)
+        assert integration["id"] in notice
+
+
+def test_a_rejection_in_a_late_follow_up_is_still_repaired(project, gitea, pull):
+    project.configure(max_rounds=2)
+    project.resume("--config", "loopd.toml")
+    project.script(review=[approve(), reject(), approve()])
+    gitea.comment_on_pull(pull, "Say more")
+    follow_up(project)
+    assert "round\n2 of at most 3" in project.prompt("review", 2)
+    assert "Say more" in project.prompt("address", 2)
+    assert len(by_loopd(gitea, pull)) == 1
 
 
 def test_without_follow_the_forge_is_only_recorded_and_its_absence_is_an_outage(project, gitea):

@@ -88,7 +88,7 @@ def test_a_labelled_issue_ends_as_a_pull_request_that_is_ready_to_merge(project,
     [pull] = gitea.pull_numbers()
     gitea.set_check(first, "lint", "failed", "lint.txt is missing")
     second = delivered(after=first)
-    gitea.review(pull, "changes_requested", lines=[("app.txt", 1, "Document this")])
+    gitea.review(pull, None, lines=[("app.txt", 1, "Document this")])
     third = delivered(after=second)
     gitea.push("main", {"app.txt": "three\n"})
     last = delivered(after=third)

@@ -1,8 +1,9 @@
-"""Finds what becomes of a stacked pull request when the one under it is merged or closed."""
+"""Finds what becomes of a pull request when its parent's, or its integration, has ended."""
 
+from loopd.queries import branch_status, run_view
 from loopd.runner.base.context import Context
 from loopd.runner.forge.session import ForgeSession
-from loopd.storage import run_queries
+from loopd.storage import integration_queries, run_queries
 from loopd.storage.rows import RunRow
 from loopd.workspace.forges import PullRequest
 
@@ -29,6 +30,24 @@ def was_rewritten(context: Context, session: ForgeSession, pull: PullRequest) ->
         return False
     tip = session.tip(pull.base)
     return tip is not None and not all(session.git.is_ancestor(row.head, tip) for row in parents)
+
+
+def landed_integration(context: Context, session: ForgeSession, pull: PullRequest) -> str | None:
+    """Return the id of an integration that has brought the pull request's head into its base.
+
+    A forge leaves such a pull request open, and after a squash it may even conflict. One that
+    loopd has not opened is not loopd's to close.
+    """
+    home, run, git = context.home, context.run, session.git
+    for row in () if run.adopted else integration_queries.with_member(home, run.id):
+        member = next(each for each in run_view.members_of(row) if each.id == run.id)
+        tip = session.tip(pull.base)
+        has_it = member.status in ("merged", "repaired") and member.head == pull.head
+        if not (has_it and tip and git.commit_of(row.head)):
+            continue
+        if branch_status.is_merged(git, row.base, row.head, tip):
+            return row.id
+    return None
 
 
 def _parents(context: Context) -> list[RunRow]:
