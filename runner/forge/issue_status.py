@@ -1,11 +1,10 @@
 """The text of loopd's comment on an issue."""
 
 import hashlib
-import re
-from pathlib import Path
 
 from loopd.common.markdown import ITEM, fenced, paragraphs
 from loopd.common.text import plain, shorten
+from loopd.runner.forge import posts
 from loopd.runner.forge.issue_claims import Claim
 from loopd.statemachine import states
 from loopd.storage.home import Home
@@ -31,7 +30,7 @@ def text(home: Home, row: RunRow) -> str:
     """Return what the comment says of a run. It is not masked yet."""
     run = f"loopd run `{row.id}`"
     pull = f"Its pull request is {row.pr_url}" if row.pr_url else None
-    detail = shorten(_without_paths(home, row, plain(row.detail)), ITEM)
+    detail = shorten(posts.without_folders(home, row.id, row.repo, plain(row.detail)), ITEM)
     if has_question(row):
         question = "\n".join(f"> {line}" for line in detail.splitlines())
         how = f"It takes no answer here, since {row.withdrawal}." if row.withdrawal else _TO_ANSWER
@@ -40,7 +39,7 @@ def text(home: Home, row: RunRow) -> str:
         how = f"`loopd status {row.id}` says how to continue."
         return paragraphs([f"{run} is blocked ({row.reason}):", fenced(detail), how, pull])
     if row.state == states.DONE:
-        note = _without_paths(home, row, row.pr_note or "")
+        note = posts.without_folders(home, row.id, row.repo, row.pr_note or "")
         return paragraphs([f"{run} is done. {_result(row)}", note])
     return paragraphs([f"{run} {_progress(row)}", pull])
 
@@ -62,12 +61,3 @@ def _progress(row: RunRow) -> str:
     if row.status == states.QUEUED and not row.owned:
         return "is queued."
     return "is at work on this issue."
-
-
-def _without_paths(home: Home, row: RunRow, text: str) -> str:
-    """Replace this host's folders, which mean nothing to the issue's readers."""
-    names = {row.worktree: ".", str(home.root): "$LOOPD_HOME", row.repo: ".", str(Path.home()): "~"}
-    for folder in sorted(names, key=len, reverse=True):
-        if folder.startswith("/") and folder != "/":
-            text = re.sub(rf"{re.escape(folder)}(?![\w-])", names[folder], text)
-    return text

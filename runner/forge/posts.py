@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from loopd.common.redaction import Secrets
 from loopd.common.text import shorten
 from loopd.runner.base.context import Context
 from loopd.runner.forge.trust import Trust
+from loopd.storage.home import Home
 from loopd.workspace.forges import inert
 from loopd.workspace.forges.model import Comment
 
@@ -22,11 +24,18 @@ def compose(run_id: str, key: str, text: str, secrets: Secrets) -> str:
 
 def quoted(context: Context, text: str) -> str:
     """Return an agent's or a program's words as a block quote, without this host's folders."""
-    folders = {context.workspace.path: ".", context.home.root: "$LOOPD_HOME"}
-    for folder, name in (folders | {context.repository.root: "$LOOPD_REPO"}).items():
-        text = text.replace(str(folder), name)
+    text = without_folders(context.home, context.run.id, str(context.repository.root), text)
     lines = shorten(context.secrets.mask(text), MAX_COMMENT_CHARACTERS // 2).splitlines()
     return "\n".join(f"> {line}".rstrip() for line in lines)
+
+
+def without_folders(home: Home, run_id: str, repo: str, text: str) -> str:
+    """Replace this host's folders, which mean nothing to a forge's readers."""
+    names = {home.workspace(run_id): ".", home.root: "$LOOPD_HOME", repo: ".", Path.home(): "~"}
+    for folder in sorted(names, key=lambda folder: -len(str(folder))):
+        if str(folder).startswith("/") and str(folder) != "/":
+            text = re.sub(rf"{re.escape(str(folder))}(?![\w-])", names[folder], text)
+    return text
 
 
 def marker_of(comment: Comment) -> tuple[str, str] | None:

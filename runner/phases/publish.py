@@ -84,7 +84,7 @@ def _deliver(context: Context, head: str) -> Delivered:
         workspace.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
     )
     changed = diffs.read(diff)
-    text = context.secrets.mask(describe(run, changed))
+    text = context.secrets.mask(describe(context.home, run, changed))
     result = Delivered(
         tree=tree,
         description=str(files.write(context.step_folder / "pull-request.md", text)),

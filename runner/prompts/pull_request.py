@@ -20,14 +20,14 @@ from loopd.workspace.forges import references
 _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
 
 
-def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
+def describe(home: Home, run: Run, changed: list[diffs.ChangedFile]) -> str:
     """Return the description of the run's pull request."""
     progress = run.progress
     created = run.created
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
     parts = {
-        "Task": _task(run),
+        "Task": _task(home, run),
         "Members": _members(run),
         "Written for the merges": bullets(
             [merges.describe(run, each) for each in progress.additions if each.is_written]
@@ -53,7 +53,7 @@ def describe(run: Run, changed: list[diffs.ChangedFile]) -> str:
     )
 
 
-def _task(run: Run) -> str:
+def _task(home: Home, run: Run) -> str:
     """Return the task, or the lines that close its issues.
 
     An issue's text is not repeated, since a forge would act on the closing keywords in it.
@@ -61,14 +61,20 @@ def _task(run: Run) -> str:
     integration = run.progress.integration
     if integration:
         ids = [member.id for member in integration.with_status("merged", "repaired")]
-        rows = run_queries.by_id(Home(), ids)
+        rows = run_queries.by_id(home, ids)
         urls = dict.fromkeys(rows[id].issue_url for id in ids if id in rows)
         return paragraphs(references.closing_line(url) for url in urls if url)
     if run.adopted and run.adopted.pr_url and run.adopted.description is None:
         return ""  # it is the pull request's own description
     if run.created.issue:
         return references.closing_line(run.created.issue.url)
-    return _quoted(shorten(run.frozen_inputs.task, SECTION))
+    task = shorten(run.frozen_inputs.task, SECTION)
+    # A quoted keyword closes nothing, and the user's own task means what it says.
+    on_gitlab = run.frozen_inputs.config.get("publish") == "gitlab"
+    closed = (
+        [] if run.created.adoption else references.closing_references(task, on_gitlab=on_gitlab)
+    )
+    return paragraphs([_quoted(task), *(f"Closes {issue}" for issue in dict.fromkeys(closed))])
 
 
 def overrulings(run: Run) -> list[str]:

@@ -31,7 +31,7 @@ def test_a_run_keeps_the_token_and_its_pull_request_disturbs_nobody(project, git
     for hook in ("pre-commit", "commit-msg", "pre-push"):
         project.hook(hook, record)
     # The title is also the commit's subject, which loopd leaves as it is.
-    run = project.run(task=f"Tell @stranger\n\n{words}")
+    run = project.run(task=f"Tell @stranger\n\nThanks, @stranger. This fixes #{closed}.")
 
     seen = [line.split() for line in (project.control / "tokens").read_text().splitlines()]
     assert {"pre-commit", "pre-push", "scripted-agent"} < {s[0].split("/")[-1] for s in seen}
@@ -41,7 +41,7 @@ def test_a_run_keeps_the_token_and_its_pull_request_disturbs_nobody(project, git
     assert "fixes" in pull["body"] and "***" in pull["body"] and gitea.token not in pull["body"]
 
     # These show that Gitea does act on such words, and when it has finished.
-    gitea.comment_on_pull(3, f"@review-bot closes #{closed}")
+    gitea.comment_on_pull(3, "@review-bot")
     gitea.merge(3)
     wait_until(lambda: mentions(gitea, "review-bot") and not gitea.issue_is_open(closed))
     assert not mentions(gitea, "stranger")

@@ -95,7 +95,8 @@ def test_a_labelled_issue_ends_as_a_pull_request_that_is_ready_to_merge(project,
     assert gitea.pull_info(pull)["draft"]
     gitea.set_check(last, "lint", "passed")
     gitea.review(pull, "approved")
-    daemon.until(lambda: not gitea.pull_info(pull)["draft"])
+    daemon.until(lambda: "pull_request_changed" in daemon.log.read_text())
+    assert not gitea.pull_info(pull)["draft"]
     daemon.until(lambda: project.sql("SELECT 1 FROM runs WHERE pr_review = 'approved'"))
     gitea.merge(pull)
     daemon.until(lambda: "was merged" in gitea.comments_on_issue(issue)[0][1])
