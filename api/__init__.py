@@ -22,7 +22,8 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.operations import adopt as adoption
 from loopd.runner.operations import integrate as integration
 from loopd.runner.operations import stop
-from loopd.runner.operations.create import RunDraft, RunRequest, draft_run
+from loopd.runner.operations.create import draft_run
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.scheduler.notifications import delivery

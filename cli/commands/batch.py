@@ -19,7 +19,7 @@ from loopd.config.loader import Flags
 from loopd.config.pipelines import agent_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.operations import issue_sync
-from loopd.runner.operations.create import RunDraft
+from loopd.runner.operations.drafts import RunDraft
 from loopd.scheduler.batches import integrations, issues, parse, submit
 from loopd.scheduler.batches.submit import CheckedBatch
 from loopd.scheduler.schedules import cron

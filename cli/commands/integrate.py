@@ -11,7 +11,7 @@ from loopd.cli.terminal import foreground_run, screen
 from loopd.common.text import listing, one_line
 from loopd.config.loader import Flags
 from loopd.runner.operations import integrate as integration
-from loopd.runner.operations.create import RunDraft
+from loopd.runner.operations.drafts import RunDraft
 from loopd.statemachine.integration import Member
 from loopd.storage.home import Home
 

@@ -9,6 +9,7 @@ from loopd.cli import options
 from loopd.cli.terminal import foreground_run
 from loopd.config.loader import Flags
 from loopd.runner.operations import create, naming
+from loopd.runner.operations.drafts import RunRequest
 from loopd.storage.home import Home
 from loopd.workspace import textfile
 
@@ -41,7 +42,7 @@ def plan(
     Example:
       loopd plan tasks/new-billing.md
     """
-    request = create.RunRequest(
+    request = RunRequest(
         task=textfile.read(file, "task file"),
         task_path=file,
         name=name or f"{naming.slug(file.stem)}-plan",

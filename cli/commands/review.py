@@ -12,6 +12,7 @@ from loopd.common.markdown import SECTION, fenced, paragraphs
 from loopd.common.text import count, shorten
 from loopd.config.loader import Flags
 from loopd.runner.operations import create
+from loopd.runner.operations.drafts import RunRequest
 from loopd.storage.home import Home
 from loopd.workspace.repository import Repository
 
@@ -61,7 +62,7 @@ def review(
         raise InputError("say which commits to review, in one way: --since REV or --last N.")
     if base.tree == head.tree:
         raise InputError("together these commits change nothing. Choose other commits.")
-    request = create.RunRequest(
+    request = RunRequest(
         task=_task_text(task, repository.messages(base, head)),
         name=name or f"review-{head.commit[:7]}",
         repo=repo,

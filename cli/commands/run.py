@@ -12,6 +12,7 @@ from loopd.common.errors import InputError
 from loopd.config import presets
 from loopd.config.loader import Flags
 from loopd.runner.operations import adopt, create, issue_runs
+from loopd.runner.operations.drafts import RunRequest
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.storage import run_queries
 from loopd.storage.home import Home
@@ -97,7 +98,7 @@ def run(
         raise InputError("the issue is the task. Leave out --task and --task-file, or --issue.")
     parents = list(dict.fromkeys(run_queries.find(home, parent).id for parent in after))
     phase_names = None if phases is None else phases.replace(",", " ").split()
-    request = create.RunRequest(
+    request = RunRequest(
         task=_read_task(task, task_file)
         if has_task or not (is_existing or issue is not None)
         else "",

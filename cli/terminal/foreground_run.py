@@ -14,7 +14,7 @@ from loopd.config.linked_files import MAX_FILES
 from loopd.config.pipelines import agent_phases
 from loopd.config.schema import SandboxConfig, shown
 from loopd.runner.base import engine_choice
-from loopd.runner.operations.create import RunDraft
+from loopd.runner.operations.drafts import RunDraft
 from loopd.scheduler import foreground
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.integration import Member

@@ -19,6 +19,7 @@ from loopd.runner.driver import resource_limit
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import cleanup
 from loopd.runner.operations import create
+from loopd.runner.operations.drafts import RunRequest
 from loopd.runner.phases import check_result, clean_check
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.results import Gated
@@ -85,7 +86,7 @@ def _context(home: Home, repository: Repository, base: Base, inputs: Inputs) -> 
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
     values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
-    request = create.RunRequest(
+    request = RunRequest(
         "Check the gates", name="trial", repo=str(repository.root), values=values, span=(base, base)
     )
     draft = create.draft_run(home, request)

@@ -9,6 +9,7 @@ from loopd.config.loader import Values
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.loop import Driver
 from loopd.runner.operations import create
+from loopd.runner.operations.drafts import RunRequest
 from loopd.statemachine.kinds import Product
 from loopd.statemachine.run import Run
 from loopd.storage.database import Database
@@ -35,7 +36,7 @@ def run_on_sample(
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
         home = Home(folder / "home", slots=slots if slots.is_dir() else None)
         repo = str(folder / "repo")
-        request = create.RunRequest(task, name="trial", repo=repo, values=values, product=product)
+        request = RunRequest(task, name="trial", repo=repo, values=values, product=product)
         with create.draft_run(home, request).create(Database(home)) as journal:
             stopped_run = Driver(journal, observer).drive()
     finally:

@@ -4,7 +4,7 @@ from loopd.common.log import get_logger
 from loopd.runner.base.context import Context
 from loopd.runner.forge import comments, posts
 from loopd.runner.forge.trust import Trust
-from loopd.runner.git import publish
+from loopd.runner.git import upstream
 from loopd.statemachine import feedback
 from loopd.statemachine.feedback import NumberedComment
 from loopd.workspace.forges import Forge, ForgeError, PullRequest
@@ -20,7 +20,7 @@ def post(context: Context, url: str, head: str) -> tuple[str, ...]:
     """
     run = context.run
     pending = [each for each in feedback.numbered(run.progress) if not each.is_delivered]
-    forge = publish.forge_of(context.git, context.config) if pending else None
+    forge = upstream.forge_of(context.git, context.config) if pending else None
     if forge is None:
         return ()
     ids = []

@@ -14,8 +14,8 @@ from loopd.common.text import count, one_line
 from loopd.config.schema import Config
 from loopd.runner.base.context import Context
 from loopd.runner.git import pre_push, pulls, pushed, remote_branch, screening, upstream
-from loopd.runner.git.pulls import PublishError as PublishError
-from loopd.runner.git.upstream import forge_of as forge_of
+from loopd.runner.git.pulls import PublishError
+from loopd.runner.git.upstream import forge_of
 from loopd.statemachine.events import RunCreated
 from loopd.workspace import clones, remotes
 from loopd.workspace.checkout import lfs

@@ -16,7 +16,7 @@ from loopd.runner.forge.existing import ExistingChange
 from loopd.runner.git import pulls
 from loopd.runner.git.paths import printable
 from loopd.runner.operations import create, naming
-from loopd.runner.operations.create import RunDraft, RunRequest
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine import states
 from loopd.statemachine.records import storable
 from loopd.storage import run_queries

@@ -27,8 +27,7 @@ from loopd.runner.base import engine_choice, notifiers, other_runs, plans
 from loopd.runner.driver import work_item
 from loopd.runner.git import publish
 from loopd.runner.operations import naming, preflight
-from loopd.runner.operations.drafts import RunDraft as RunDraft
-from loopd.runner.operations.drafts import RunRequest as RunRequest
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline

@@ -9,9 +9,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from loopd.common.redaction import Secrets
-from loopd.config import (
-    repos,
-)
+from loopd.config import repos
 from loopd.config.loader import Flags, Values
 from loopd.config.pipelines import agent_phases
 from loopd.config.snapshot import Inputs

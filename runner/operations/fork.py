@@ -4,7 +4,8 @@ from loopd.common.errors import InputError
 from loopd.config import repos
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
-from loopd.runner.operations import create, naming, overrides
+from loopd.runner.operations import naming, overrides
+from loopd.runner.operations.drafts import RunDraft
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
 from loopd.statemachine.event_parts import Origin, QueueEntry
@@ -22,7 +23,7 @@ def fork_run(
     *,
     name: str | None,
     branch: str | None,
-) -> create.RunDraft:
+) -> RunDraft:
     """Return the draft of a run that starts from the old run's state after the entry `seq`."""
     with database.reading() as connection:
         rows = chain.read_rows(connection, run_id)
@@ -58,7 +59,7 @@ def fork_run(
         config_file=overridden.config_file,
         origin=Origin(run=run_id, seq=seq, hash=parent.hash, changed=resumed.changed),
     )
-    return create.RunDraft(database.home, event, inputs, fixed_branch=bool(branch))
+    return RunDraft(database.home, event, inputs, fixed_branch=bool(branch))
 
 
 def _queue_entry_of_fork(database: Database, parent: Run) -> QueueEntry | None:

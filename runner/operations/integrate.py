@@ -14,7 +14,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.merges import preview
 from loopd.runner.merges.members import builds_on
 from loopd.runner.operations import create
-from loopd.runner.operations.create import RunDraft, RunRequest
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.integration import Integration, Member

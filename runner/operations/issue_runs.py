@@ -14,7 +14,7 @@ from loopd.runner.forge import issue_claims, issue_forge, issue_task
 from loopd.runner.forge.issue_claims import Claim
 from loopd.runner.forge.trust import Trust
 from loopd.runner.operations import create
-from loopd.runner.operations.create import RunDraft, RunRequest
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine import states
 from loopd.statemachine.forge_parts import IssueLink
 from loopd.storage import run_queries

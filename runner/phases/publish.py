@@ -4,6 +4,7 @@ from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.forge import replies
 from loopd.runner.git import changes, publish, screening, squash
+from loopd.runner.git.pulls import PublishError
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
 from loopd.statemachine import guards
@@ -42,7 +43,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         reason: StopReason = "git_failed" if context.config.publish == "none" else "publish_failed"
         if isinstance(error, screening.UnsafeCommit):
             reason = "unsafe_commit"
-        remedy = error.remedy if isinstance(error, publish.PublishError) else ""
+        remedy = error.remedy if isinstance(error, PublishError) else ""
         stop = Stop(reason=reason, detail=str(error), remedy=remedy)
         event = StepFailed(stop=stop, transient=isinstance(error, RemoteUnavailable))
     if head == progress.head:

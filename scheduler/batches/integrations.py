@@ -11,7 +11,7 @@ from loopd.config import loader
 from loopd.config.loader import Flags
 from loopd.queries import branch_status
 from loopd.runner.operations import integrate, naming
-from loopd.runner.operations.create import RunDraft, RunRequest
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.integration import Member
 from loopd.storage import run_queries

@@ -6,7 +6,7 @@ from loopd.common.errors import InputError
 from loopd.common.text import plain
 from loopd.config.loader import Flags
 from loopd.runner.operations import naming
-from loopd.runner.operations.create import RunRequest
+from loopd.runner.operations.drafts import RunRequest
 from loopd.runner.operations.issue_runs import IssueSkipped, Tracker, refusals_as_input_errors
 from loopd.scheduler.batches import submit
 from loopd.scheduler.batches.submit import CheckedBatch

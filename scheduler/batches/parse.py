@@ -16,8 +16,6 @@ from loopd.config import tracker_exports
 from loopd.runner.operations import naming
 from loopd.scheduler.batches import folders
 from loopd.scheduler.batches.model import (
-    MAX_BYTES,
-    MAX_TASKS,
     Keys,
     ParsedBatch,
     Task,
@@ -29,8 +27,6 @@ from loopd.scheduler.batches.model import (
 )
 from loopd.scheduler.batches.task_files import MARKDOWN, MarkdownTask
 from loopd.workspace import textfile
-
-__all__ = ["MAX_BYTES", "MAX_TASKS", "STDIN", "Keys", "ParsedBatch", "Task", "read"]
 
 STDIN = Path("-")
 _JSON = (".json", ".jsonl", ".ndjson")

@@ -15,10 +15,10 @@ from loopd.config import presets, repos
 from loopd.config.loader import Flags
 from loopd.config.taskfile import TaskFile
 from loopd.runner.operations import create, naming, preflight
-from loopd.runner.operations.create import RunDraft
+from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.scheduler.batches import integrations, parse
 from loopd.scheduler.batches.integrations import PlannedMember
-from loopd.scheduler.batches.parse import Task
+from loopd.scheduler.batches.model import Task
 from loopd.statemachine import states
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.records import storable
@@ -187,10 +187,10 @@ def _already_run(tasks: list[Task], earlier: Mapping[str, LatestRun]) -> dict[st
 
 def _run_request(
     task: Task, repo: str, flags: Flags, queue_entry: QueueEntry, *, online: bool
-) -> create.RunRequest:
+) -> RunRequest:
     keys = task.keys
     own = Flags.parse(**keys.model_dump(include={flag.name for flag in fields(Flags)}))
-    return create.RunRequest(
+    return RunRequest(
         task=task.text,
         task_path=task.file,
         name=task.name,

@@ -11,7 +11,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import handoff
 from loopd.runner.forge.session import ForgeSession
-from loopd.runner.git import publish
+from loopd.runner.git import upstream
 from loopd.runner.operations import issue_sync, pull_sync
 from loopd.runner.operations.pull_sync import SyncResult
 from loopd.runner.outages import probing
@@ -115,7 +115,7 @@ class ForgePass:
             observer.note(f"{run_id}: {done}")
 
     def _sync_pulls(self, context: Context) -> None:
-        forge, timers = publish.forge_of(context.git, context.config), self._timers
+        forge, timers = upstream.forge_of(context.git, context.config), self._timers
         assert forge is not None
         session = ForgeSession(context, forge)
         listed: dict[str | None, PullRequest] = {}

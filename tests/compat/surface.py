@@ -13,7 +13,7 @@ from loopd import api
 from loopd.cli.main import loopd
 from loopd.config import schema, templates
 from loopd.providers import engine
-from loopd.scheduler.batches import parse
+from loopd.scheduler.batches.model import Keys
 from loopd.statemachine import events
 from support import plugin_example
 from support.night import Night, wait_for_release
@@ -135,7 +135,7 @@ def current(project):
     return {
         *commands(),
         *fields(schema.Config, "config "),
-        *fields(parse.Keys, "batch "),
+        *fields(Keys, "batch "),
         *(line for name, kind in events.EVENTS.items() for line in fields(kind, f"event {name} ")),
         *(f"placeholder {name}" for name in templates.PLACEHOLDERS),
         *python_names(api),

@@ -3,6 +3,7 @@
 import pytest
 
 from loopd.scheduler.batches import parse
+from loopd.scheduler.batches.model import Keys
 
 
 def read(folder, front):
@@ -21,7 +22,7 @@ def test_a_key_in_front_matter_that_cannot_be_read_is_refused(tmp_path, front):
 
 def test_null_is_no_value_and_a_key_may_have_spaces(tmp_path):
     [task] = read(tmp_path, "---\nbranch: null\nmodel: ~\nMax rounds : 5\n---").tasks
-    assert task.keys == parse.Keys(max_rounds=5)
+    assert task.keys == Keys(max_rounds=5)
 
 
 def test_a_file_that_is_left_out_is_named(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from loopd.common.errors import InputError
 from loopd.config.tracker_exports import refuse_as_a_task
 from loopd.scheduler.batches import parse
+from loopd.scheduler.batches.model import Keys
 from support.prerequisites import require
 
 TASKS = [
@@ -42,8 +43,8 @@ def error_of(folder, text):
 def test_each_form_gives_the_same_tasks(tmp_path, name):
     parsed = read(tmp_path, FORMS[name], name)
     assert [(task.name, task.text, task.keys) for task in parsed.tasks] == [
-        ("7", "Parse it\n\nAll of it.", parse.Keys(name="7", priority=1)),
-        ("log-it", "Log it", parse.Keys(after=["7"], budget_usd=1.5)),
+        ("7", "Parse it\n\nAll of it.", Keys(name="7", priority=1)),
+        ("log-it", "Log it", Keys(after=["7"], budget_usd=1.5)),
     ]
     assert not parsed.problems
 

@@ -6,7 +6,7 @@ import pytest
 
 from loopd import api
 from loopd.common.errors import InputError
-from loopd.scheduler.batches import parse
+from loopd.scheduler.batches import model, parse
 from loopd.statemachine import verdict
 from loopd.statemachine.plans import parser
 from loopd.workspace import textfile
@@ -27,7 +27,7 @@ def test_the_manual_has_the_figures():
     for row in (
         f"batch file | {textfile.MAX_BYTES >> 20} MiB",
         f"plan | {parser.MAX_BYTES >> 20} MiB and {parser.MAX_SCOPES} scopes",
-        f"batch | {parse.MAX_TASKS:,} tasks, and {parse.MAX_BYTES >> 20} MiB",
+        f"batch | {model.MAX_TASKS:,} tasks, and {model.MAX_BYTES >> 20} MiB",
         f"verdict | {verdict.MAX_BYTES >> 20} MiB",
     ):
         assert row in table
