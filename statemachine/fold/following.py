@@ -53,7 +53,8 @@ def delivered(run: Run, result: Delivered) -> Run:
     """Note that the pull request has the run's work, and the answers to its comments."""
     if result.tree is None:
         return run
-    progress = run.progress.replace(feedback_delivered=len(run.progress.feedback))
+    answered = len(run.progress.feedback) - len(run.progress.open_feedback)
+    progress = run.progress.replace(feedback_delivered=answered)
     following = run.following.having_handled(result.comments).replace(is_under_way=False)
     run = run.replace(progress=progress, following=following)
     if not result.pr_url:
