@@ -122,7 +122,7 @@ def test_an_outage_that_lasts_notifies_once_and_then_blocks_its_runs(night, proj
     daemon = night.daemon("--jobs", "1", "--until-idle")
     wait_until(lambda: all("outage" in state for state in reasons(project).values()))
     assert not night.inbox()
-    night.set_clock("2030-03-04T22:30:00Z")
+    night.set_clock("2030-03-04T22:35:00Z")
     [message] = wait_until(lambda: [text for text in night.inbox() if "Next:" in text])
     assert "acme is unavailable (overloaded)" in message
     assert "Outage of 3" in project.loopd("doctor", code=None).out
