@@ -64,7 +64,7 @@ def _move_users_branch(context: Context, head: str) -> None:
     """Make sure that the user's copy of the branch is at the commit, or raise."""
     branch = context.branch
     branch.advance(context.run.progress.head, head)
-    if branch.tip() != head:
+    if not branch.is_at(head):
         branch.refuse_if_checked_out_elsewhere()
         raise GitError(f"the branch {branch.name} is being changed. Finish that, then resume.")
 

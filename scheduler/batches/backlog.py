@@ -18,7 +18,7 @@ _FINISHED = """
     done closed complete completed finished resolved merged shipped archived cancelled canceled
     wontdo wontfix duplicate
 """.split()
-_ID = re.compile(r"#?(?:(?P<prefix>[^\W\d_]++)[-_ ]?)?(?P<number>\d++(?:\.\d++)*+)")
+_ID = re.compile(r"#?(?:(?P<prefix>[^\W\d_]++)[-_ ]?)?(?P<number>\d++(?>(?:\.\d++)*))")
 # The prefix of a Backlog.md project's ids can be changed, which leaves this one in dependencies.
 _FIRST_PREFIX = "task"
 

@@ -8,7 +8,7 @@ from loopd.statemachine.plans.markdown import SourceLine
 # What people write for a heading: one that Markdown does not see, a numbered item or a bold line.
 _PSEUDO_HEADING = re.compile(r"#|\d++[.)]\s.*:|(\*\*|__).*\1:?$")
 _TITLE = r"[*_]*+\s*+(?:[:.)\u2013\u2014-]++(?P<title>.*)|$)"
-_NUMBERED = re.compile(rf"scope\s*+#?(?P<label>\d++(?:\.\d++)*+[a-z]?){_TITLE}", re.I)
+_NUMBERED = re.compile(rf"scope\s*+#?(?P<label>\d++(?>(?:\.\d++)*)[a-z]?){_TITLE}", re.I)
 _LETTERED = re.compile(r"scope\s++(?P<label>[^:]++):(?P<title>.+)", re.I)
 RECURRING_HEADING = re.compile(rf"recurring\s++scope(?P<label>){_TITLE}", re.I)
 SCOPE_WORDS = re.compile(r"[#*_\s]*+(?:scope\s*+#?(\d++)|recurring\s++scope)", re.I)

@@ -25,7 +25,7 @@ _FENCED = re.compile(
     r"^[ \t]*+(`{3,}+|~{3,}+)[^`\n]*+$.*?(?:^[ \t]*+\1[`~]*+[ \t]*+$|\Z)", re.M | re.DOTALL
 )
 _SPAN = re.compile(r"(`++)(.+?)(?<!`)\1(?!`)", re.DOTALL)
-_BETWEEN_SPANS = re.compile(rf"(?:^[^\S\n]*+{BULLET}|[\s,;.]|and\b|then\b)*+", re.M | re.I)
+_BETWEEN_SPANS = re.compile(rf"(?>(?:^[^\S\n]*+{BULLET}|[\s,;.]|and\b|then\b)*)", re.M | re.I)
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console", "shell-session", "text")
 
 

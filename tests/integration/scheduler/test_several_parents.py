@@ -26,7 +26,8 @@ def test_after_is_a_name_or_a_list_in_front_matter_and_in_toml(night, project):
         '["z", "b"]': "`after` names the task itself",
         '["z", "gone"]': "`after` names 'gone', and there is no such task",
         '"z, a"': "Write several as a list",
-        '["z", 3]': "`after` should be a task's name in quotes, or a list",
+        '["z", 3]': "`after` names '3', and there is no such task",
+        '["z", true]': "`after` should be a task's name in quotes, or a list",
     }.items():
         project.write({"night.toml": f'{start}name="b"\ntask="x"\nafter={value}\n'})
         assert message in project.loopd("batch", "night.toml", code=2).err
