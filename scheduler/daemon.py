@@ -63,6 +63,7 @@ class Daemon:
             finally:
                 mode = self.shutdown or "detach"
                 self._dispatcher.end_probes()
+                self._forges.stop()
                 self._dispatcher.stop_workers(mode, SHUTDOWN_SECONDS)
                 if self._registration:
                     keep_runs = mode == "detach" and bool(self._dispatcher.workers)
@@ -74,6 +75,7 @@ class Daemon:
             self._loop({"busy", "later", "other_hosts"} if wait else {"busy"}, each_tick)
         finally:
             self._dispatcher.end_probes()
+            self._forges.stop()
         if self.shutdown and self._batch:
             for worker in self._dispatcher.workers.values():
                 worker.request = StopRequest("pause_now", user())

@@ -8,7 +8,17 @@ from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Coded
 
-_LABEL = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(C\d+)\b", re.MULTILINE)
+# The start of an answer. A sentence such as "C1 covers this" is none.
+_START = re.compile(
+    r"""
+    ^[^\w\n]{0,12} (?:\d{1,3}[.)]\ +\W{0,4})? _{0,2} (?:[Cc]omment\ )?
+    (?P<labels> C\d+ (?: (?:,?\ and\ |,\ ?|\ ?[/&-]\ ?|\ to\ ) C\d+ )* )
+    (?: ,\ from\ \S+ (?:,\ on\ \S+)? | \ \([^)\n]*\) )?  # as in the prompt's heading
+    [*_`\]]*
+    (?: \ *[:.)|\u2013\u2014] [*_`]*(?=\s) | \ *[:\u2013\u2014] | \ -\ | \ *$ | \ (?=[A-Z]) )
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -24,14 +34,21 @@ def numbered(progress: Progress) -> list[NumberedComment]:
     """Return all the comments that the run has been given, oldest first."""
     found: list[NumberedComment] = []
     for index, feedback in enumerate(progress.feedback):
-        general, *parts = _LABEL.split(feedback.answer or "")
-        answers = dict(zip(parts[::2], parts[1::2], strict=True))
+        general, *parts = _START.split(feedback.answer or "")
+        answers = list(zip(parts[::2], parts[1::2], strict=True))
         for comment in feedback.comments:
-            label = f"C{len(found) + 1}"
-            answer = answers.get(label, general).strip().lstrip("*_`):.-\u2013\u2014 \n")
+            number = len(found) + 1
+            own = (text for labels, text in reversed(answers) if _includes(labels, number))
+            answer = next(own, general).strip()
             is_delivered = index < progress.feedback_delivered
-            found.append(NumberedComment(label, comment, answer or None, is_delivered))
+            found.append(NumberedComment(f"C{number}", comment, answer or None, is_delivered))
     return found
+
+
+def _includes(labels: str, number: int) -> bool:
+    """Return whether labels such as "C1, C3 to C5" name the comment with this number."""
+    spans = re.findall(r"C(\d{1,6})(?:(?: ?- ?| to )C(\d{1,6}))?", labels)
+    return any(int(first) <= number <= int(last or first) for first, last in spans)
 
 
 def answered(progress: Progress, result: Coded) -> Progress:
@@ -39,13 +56,14 @@ def answered(progress: Progress, result: Coded) -> Progress:
 
     Its summary stands in for any that it has not written.
     """
-    feedback = list(progress.feedback)
+    feedback, first = list(progress.feedback), _START.search(result.replies)
+    replies = result.replies[first.start() :] if first else result.replies  # without any heading
     for index in range(progress.feedback_delivered, len(feedback)):
         earlier = feedback[index].answer
-        if earlier is None and not _LABEL.match(result.replies):
-            answer = result.replies or result.summary
+        if earlier is None and not first:
+            answer = replies or result.summary
         else:
-            answer = f"{result.summary if earlier is None else earlier}\n{result.replies}"
+            answer = f"{result.summary if earlier is None else earlier}\n{replies}"
         feedback[index] = feedback[index].replace(answer=answer)
     return progress.replace(feedback=tuple(feedback))
 

@@ -85,6 +85,11 @@ class Context:
         """Git in the user's repository. It has an identity, and gives up if the run is to stop."""
         return replace(self.workspace.committer, give_up=self.workspace.give_up)
 
+    @property
+    def unmarked_git(self) -> Git:
+        """Git for work beside the run. Its driver ends what has the run's mark after each step."""
+        return replace(self.repository.git, give_up=self.workspace.give_up)
+
     @cached_property
     def copied(self) -> list[str]:
         """The paths that every checkout gets from the user's."""

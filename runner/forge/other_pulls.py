@@ -1,8 +1,10 @@
 """Finds what becomes of a pull request when its parent's, or its integration, has ended."""
 
 from loopd.queries import branch_status, run_view
+from loopd.runner.base import other_runs
 from loopd.runner.base.context import Context
 from loopd.runner.forge.session import ForgeSession
+from loopd.runner.git import upstream
 from loopd.storage import integration_queries, run_queries
 from loopd.storage.rows import RunRow
 from loopd.workspace.forges import PullRequest
@@ -13,11 +15,26 @@ def new_base(context: Context, session: ForgeSession, pull: PullRequest) -> str 
     base, parents = pull.base, _parents(context)
     while True:
         ended = (row for row in parents if row.pr_state in ("merged", "closed"))
-        parent = next((row for row in ended if row.branch == base), None)
+        parent = next((row for row in ended if _remote_branch(context, row) == base), None)
         if parent is None or parent.pr_url is None:
             return None if base == pull.base else base
         base = session.forge.pull(parent.pr_url).base
         parents = list(run_queries.by_id(context.home, parent.parents).values())
+
+
+def is_updatable(context: Context, session: ForgeSession, pull: PullRequest) -> bool:
+    """Return whether `--update` would merge the branch that the pull request is for.
+
+    It would not once a person has chosen another, or has closed the parent's pull request.
+    """
+    home, git, parents = context.home, session.git, _parents(context)
+    if any(_remote_branch(context, row) == pull.base for row in parents):
+        return True
+    trunk = branch_status.trunk(home, run_queries.find(home, context.run.id))
+    tip = session.tip(pull.base)
+    if tip is None or pull.base not in (trunk, upstream.without_remote(git, trunk)):
+        return False
+    return all(branch_status.has_landed(home, git, row, row.head, tip) for row in parents)
 
 
 def was_rewritten(context: Context, session: ForgeSession, pull: PullRequest) -> bool:
@@ -48,6 +65,12 @@ def landed_integration(context: Context, session: ForgeSession, pull: PullReques
         if branch_status.is_merged(git, row.base, row.head, tip):
             return row.id
     return None
+
+
+def _remote_branch(context: Context, row: RunRow) -> str:
+    """Return the name that pull requests know. An adopted branch has another one here."""
+    run = other_runs.load(context.home, row.id)
+    return run.remote_branch if run else row.branch
 
 
 def _parents(context: Context) -> list[RunRow]:

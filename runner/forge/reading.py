@@ -1,5 +1,6 @@
 """Reads a run's pull request, and works out what loopd should do about it. It changes nothing."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -79,9 +80,14 @@ class _Reader:
     def _new_comments(self) -> list[Comment]:
         return comments.new(self._comments, self._handled, self._trust)
 
+    @property
+    def _push_key(self) -> str:
+        """It has both ends, since a force-push may go back to a commit that was taken in before."""
+        return f"pushed:{self._run.progress.head[:12]}..{self._pull.head[:12]}"
+
     def _is_pushed(self) -> bool:
         """Ask git, since a forge shows a push late, and so may still have an older commit."""
-        if f"pushed:{self._pull.head}" in self._handled:
+        if self._push_key in self._handled:
             return False
         is_pushed = pushed.has_new_commits(self._context)
         self._reading.is_unsettled = not is_pushed
@@ -101,7 +107,8 @@ class _Reader:
             )
         new = [check for check in blame.own if checks.key_of(check, pull.head) not in self._handled]
         if blame.own and not new:
-            answer = self._run.progress.feedback[-1].answer if self._run.progress.feedback else ""
+            answers = (each.answer for each in reversed(self._run.progress.feedback) if each.checks)
+            answer = next(answers, None)
             said = f" It said: {one_line(answer, 600)}" if answer else ""
             reading.notes.append(
                 f"{_names(blame.own)} has failed, and the coder has changed nothing for that.{said}"
@@ -114,9 +121,16 @@ class _Reader:
         has_conflict = session.has_conflict(pull)
         is_due = is_fixed_on_base or other_pulls.was_rewritten(self._context, session, pull)
         key = f"update:{session.tip(pull.base)}"
-        if (has_conflict or is_due) and key not in self._handled:
+        if not (has_conflict or is_due):
+            return None
+        if not other_pulls.is_updatable(self._context, session, pull):
+            self._reading.notes.append(
+                f"It needs an update from {pull.base}, which the run does not build on. `loopd "
+                f"resume {self._run.id} --onto {shlex.quote(pull.base)}` moves the run there."
+            )
+        elif key not in self._handled:
             return key
-        if has_conflict or (pull.has_conflict and session.forge.is_across_forks):
+        elif has_conflict:
             self._reading.notes.append(
                 f"It conflicts with {pull.base}, and an update has not settled that."
             )
@@ -134,7 +148,7 @@ class _Reader:
         keys = (
             *(comments.key_of(comment.id) for comment in said),
             *(checks.key_of(check, head) for check in failed),
-            *filter(None, [update, f"pushed:{head}" if is_pushed else None]),
+            *filter(None, [update, self._push_key if is_pushed else None]),
         )
         postponed = self._run.following.postponed
         if not keys or (postponed and postponed.keys == keys):  # this saves reading the logs

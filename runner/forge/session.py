@@ -1,24 +1,32 @@
 """One pass over a repository's pull requests, in which each question is asked once."""
 
+from functools import cached_property
+
 from loopd.runner.base.context import Context
 from loopd.runner.forge.trust import Trust
+from loopd.runner.git import upstream
 from loopd.storage import integration_queries
 from loopd.workspace import merging, remotes
-from loopd.workspace.forges import Forge, PullRequest
+from loopd.workspace.forges import PullRequest
 from loopd.workspace.forges.model import ForgeCheck
-from loopd.workspace.git import Git
 
 
 class ForgeSession:
-    def __init__(self, context: Context, forge: Forge) -> None:
+    def __init__(self, context: Context) -> None:
+        self.git = context.unmarked_git
+        forge = upstream.forge_of(self.git, context.config)
+        assert forge is not None
         self.forge = forge
-        self.git: Git = context.git
-        self._home = context.home
-        self._remote = context.config.remote
+        self._home, self._config = context.home, context.config
         self._ref = context.workspace.ref("target")
         self._trust: dict[tuple[str, ...], Trust] = {}
         self._checks: dict[str, list[ForgeCheck]] = {}
         self._tips: dict[str, str | None] = {}
+
+    @cached_property
+    def _remote(self) -> str:
+        """Where the bases are. A fork's copies of them are only as new as its last sync."""
+        return upstream.of(self.git, self.forge, self._config.remote)
 
     def trust(self, trusted: list[str]) -> Trust:
         return self._trust.setdefault(tuple(trusted), Trust(self.forge, trusted))
@@ -32,7 +40,7 @@ class ForgeSession:
         return self._checks.get(commit)
 
     def tip(self, branch: str) -> str | None:
-        """Return the commit of a branch on the remote, and fetch it if it is new."""
+        """Return the commit of a base branch, and fetch it if it is new."""
         if branch not in self._tips:
             tip = remotes.tips(self.git, self._remote, branch).get(branch)
             if tip and not self.git.commit_of(tip):

@@ -66,7 +66,14 @@ def take_in(context: Context) -> BranchFetched | None:
 
 def _is_taken_in(context: Context, tip: str) -> bool:
     is_known = context.git.is_ancestor(tip, context.run.progress.head)
-    return is_known and not _has_dropped_commits(context, tip)
+    return is_known and not (_is_rewound(context, tip) or _has_dropped_commits(context, tip))
+
+
+def _is_rewound(context: Context, tip: str) -> bool:
+    """Return whether someone has dropped the last commits, which a follow-up would push again."""
+    run = context.run
+    is_all_pushed = run.progress.head == run.remote_tips.get(run.remote_branch)
+    return context.config.follow and is_all_pushed and tip != run.progress.head and not run.adopted
 
 
 def _has_dropped_commits(context: Context, tip: str) -> bool:

@@ -40,7 +40,7 @@ def beside(git: Git, remote: str, path: str) -> str:
 
 def check(git: Git, forge: Forge, base: str | None) -> tuple[str, ...]:
     """Raise if the upstream repository lacks a new run's base, and return any warnings."""
-    if base and not forge.target_has(_without_remote(git, base)):
+    if base and not forge.target_has(without_remote(git, base)):
         raise InputError(_missing(forge, base, "Start from another branch with --base-branch"))
     if forge.is_target_chosen:
         return ()
@@ -52,7 +52,7 @@ def check(git: Git, forge: Forge, base: str | None) -> tuple[str, ...]:
 
 def target_branch(git: Git, forge: Forge, trunk: str) -> str:
     """Return the trunk's name upstream. A stacked run's parent has its branch only in the fork."""
-    name = _without_remote(git, trunk)
+    name = without_remote(git, trunk)
     if not forge.target_has(name):
         raise ForgeError(_missing(forge, name, "Choose another branch with --onto"))
     return name
@@ -62,7 +62,7 @@ def _url(git: Git, remote: str) -> str:
     return (git.ask("config", "--get-all", f"remote.{remote}.url") or "").partition("\n")[0]
 
 
-def _without_remote(git: Git, branch: str) -> str:
+def without_remote(git: Git, branch: str) -> str:
     """Return `main` for `upstream/main`."""
     remote, _, name = branch.partition("/")
     return name if name and remotes.exists(git, remote) else branch

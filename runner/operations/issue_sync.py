@@ -44,7 +44,7 @@ def needs_post(database: Database, row: RunRow) -> bool:
 
 def forge_for(context: Context) -> Forge:
     """Return the forge of a run's issue, also if `publish` names none."""
-    return issue_forge.connect(context.repository.git, context.config)
+    return issue_forge.connect(context.unmarked_git, context.config)
 
 
 def sync_issues(

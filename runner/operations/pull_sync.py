@@ -60,6 +60,7 @@ def sync_pull(
     if not _may_record(run, pull):
         return SyncResult(run.seq, is_settled=True)
     context = Context(database.home, run)
+    context.workspace.give_up = session.git.give_up
     if context.config.follow and not context.git.commit_of(run.progress.head):
         handoff.fetch(context)
     found = reading.read(context, session, pull)
@@ -195,13 +196,14 @@ class _Sync:
             )
             is_untouched = following.when_done and run.state in (states.QUEUED, states.BLOCKED)
             return FollowUpDropped() if is_over and is_untouched else None
-        if follow_up.is_from_a_person or following.count < self._context.config.max_follow_ups:
+        limit = self._context.config.max_follow_ups
+        if follow_up.is_from_a_person or following.count < limit:
             return self._queue(follow_up)
         if following.postponed and following.postponed.keys == follow_up.keys:
             return None
         detail = (
-            f"loopd has reopened the run {count(following.count, 'time')} in a row, which is "
-            f"`max_follow_ups`, and now there is more: {feedback.describe(follow_up)}"
+            f"`max_follow_ups` allows {count(limit, 'follow-up')} in a row, and one more is due, "
+            f"for {feedback.describe(follow_up)}"
         )
         stop = Stop(reason="follow_up_limit", detail=detail)
         return FollowUpLimitHit(stop=stop, follow_up=follow_up)
@@ -236,7 +238,9 @@ class _Sync:
             start = "The coder has a question" if asks else "loopd needs a person"
             command = f"loopd resume {run.id} {run.stop.remedy}".strip()
             text = f"{start}:\n\n{posts.quoted(context, run.stop.detail)}\n\n"
-            text += f"Comment here to have it continue, or run `{command}`."
+            needs_command = run.step or run.stop.reason == "budget"
+            how = "Run" if needs_command else "Comment here to have it continue, or run"
+            text += f"{how} `{command}`."
             subject = f"{run.steps} {run.stop.reason}"
         elif run.state == states.DONE and self._found.notes:
             subject = " ".join(self._found.notes)

@@ -26,6 +26,7 @@ _SECONDS_FOR_EACH_LISTED = 0.1
 # A daemon that exits when idle gives up on a forge that has been silent for this long.
 _PATIENCE_SECONDS = 15
 _LOOK_SECONDS = 1
+_STOP_SECONDS = 3
 
 
 @dataclass
@@ -65,6 +66,7 @@ class ForgePoller:
         self._watches: dict[str, _Watch] = {}
         self._next_look = 0.0
         self._seen: object = None
+        self._is_stopping = False
 
     @property
     def is_reading(self) -> bool:
@@ -96,6 +98,14 @@ class ForgePoller:
             self._start(group, self._watches[group.key])
         return bool(due)
 
+    def stop(self) -> None:
+        """End the passes. A `gh` or git that waits for a silent forge would outlive the daemon."""
+        self._is_stopping = True
+        deadline = time.monotonic() + _STOP_SECONDS
+        for watch in self._watches.values():
+            if watch.thread:
+                watch.thread.join(max(deadline - time.monotonic(), 0))
+
     def _groups(self) -> list[Group]:
         home = self._database.home
         issues = issue_sync.watched(home)
@@ -117,10 +127,12 @@ class ForgePoller:
             watch.heard_at = time.monotonic()
 
         this = ForgePass(self._database, group, self._observer, watch.timers)
-        this.after_each_run = note_progress
+        this.after_each_run, this.give_up = note_progress, lambda: self._is_stopping
         try:
             this.run()
         except Exception as error:  # one forge must not stop the daemon
+            if self._is_stopping:
+                return
             this.problems.append(report_error(error, self._database.home))
         for problem in this.problems:
             if problem not in watch.reported:

@@ -11,18 +11,19 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import handoff
 from loopd.runner.forge.session import ForgeSession
-from loopd.runner.git import upstream
 from loopd.runner.operations import issue_sync, pull_sync
 from loopd.runner.operations.pull_sync import SyncResult
 from loopd.runner.outages import probing
 from loopd.scheduler.forges.timers import PullTimers
 from loopd.statemachine.records import storable
+from loopd.statemachine.states import STOPPED
 from loopd.storage import outages
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
 from loopd.storage.rows import RunRow
 from loopd.workspace.forges import PullRequest
+from loopd.workspace.git import GitStopped
 from loopd.workspace.remotes import RemoteUnavailable
 
 
@@ -73,6 +74,8 @@ class ForgePass:
         self.listed = 0
         """How many open pull requests the repository has."""
         self.after_each_run: Callable[[], None] = lambda: None
+        self.give_up: Callable[[], bool] = lambda: False
+        """Returns whether to interrupt a request, which raises `GitStopped`."""
         self._database, self._group, self._observer = database, group, observer
         self._timers = timers
 
@@ -84,7 +87,7 @@ class ForgePass:
                 self._sync_issues(context)
             elif context:
                 self._sync_pulls(context)
-        except DatabaseUnavailable:
+        except (DatabaseUnavailable, GitStopped):
             raise
         except RemoteUnavailable as error:
             self.outage = error
@@ -101,6 +104,7 @@ class ForgePass:
             if context and (
                 self._group.of_issues or context.config.publish not in ("none", "push")
             ):
+                context.workspace.give_up = self.give_up
                 if context.repository.url and not context.repository.root.is_dir():
                     handoff.fetch(context)
                 context.repository.require_present()
@@ -115,16 +119,15 @@ class ForgePass:
             observer.note(f"{run_id}: {done}")
 
     def _sync_pulls(self, context: Context) -> None:
-        forge, timers = upstream.forge_of(context.git, context.config), self._timers
-        assert forge is not None
-        session = ForgeSession(context, forge)
+        session, timers = ForgeSession(context), self._timers
         listed: dict[str | None, PullRequest] = {}
         if timers:
-            listed = {pull.url: pull for pull in forge.open_pulls()}
+            listed = {pull.url: pull for pull in session.forge.open_pulls()}
             self.listed = len(listed)
         for row in timers.begin(self._group.rows) if timers else self._group.rows:
             pull = listed.get(row.pr_url)
-            if row.owned or (timers and not timers.wants_full_read(row, pull, session)):
+            is_driven = row.owned and row.state not in STOPPED
+            if is_driven or (timers and not timers.wants_full_read(row, pull, session)):
                 continue
             result = self._sync_pull(row, session)
             if timers:
@@ -134,7 +137,7 @@ class ForgePass:
     def _sync_pull(self, row: RunRow, session: ForgeSession) -> SyncResult:
         try:
             return pull_sync.sync_pull(self._database, row.id, session, self._observer)
-        except (DatabaseUnavailable, RemoteUnavailable):
+        except (DatabaseUnavailable, GitStopped, RemoteUnavailable):
             raise
         except LoopdError as error:
             self.problems.append(f"{row.name} ({row.id}) cannot follow {row.pr_url}: {error}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from datetime import datetime, timedelta
@@ -17,6 +18,7 @@ from loopd.statemachine.events import parse_event
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
+from loopd.workspace import processes
 from loopd.workspace.forges.program import ProgramForge
 from loopd.workspace.git import ProcessResult
 from support.fake_forge import FakeForge
@@ -66,7 +68,7 @@ def without_gh(forge):
 
 def test_a_hundred_idle_pull_requests_stay_far_below_githubs_limit(project, monkeypatch):
     night = Night(project, datetime.now().astimezone().isoformat())
-    project.configure(publish="github", follow=True)
+    project.configure(publish="github", follow=True, clean_check=False)
     with FakeForge(project, "github") as forge:
         project.run()
         with mock.patch.dict(os.environ, project.env, clear=True):
@@ -124,3 +126,26 @@ def test_the_daemon_gives_the_coder_the_end_of_a_log_and_answers_in_the_thread(p
         assert "forge" not in project.loopd("status").text
         project.loopd("serve", "--until-idle")
         assert "the forge is unavailable" in project.loopd("status").text
+
+
+def test_a_conflict_upstream_is_found_and_a_request_ends_with_the_daemon_alone(project):
+    project.configure(publish="github", follow=True, phases=["implement"], clean_check=False)
+    with FakeForge(project, "github") as forge:
+        upstream = forge.make_fork()
+        run = project.run()
+        project.commit({"app.txt": "three\n"})
+        project.git("push", "-q", upstream, "main")
+        assert project.loopd("sync", "--json").json[0]["status"] == "queued"
+
+        project.loopd("pause", "job")
+        forge.answering.clear()
+        forge.requests.clear()
+        daemon = project.fork("serve")
+        wait_until(lambda: forge.requests)
+        # A driver ends the processes with its run's mark after each step.
+        processes.end_survivors(Home(project.home).mark(run["id"]))
+        assert "gh" in [process.name() for process in project.processes()]
+        daemon.send_signal(signal.SIGTERM)
+        daemon.wait()
+        assert project.processes() == []
+        assert "unavailable" not in daemon.log.read_text()
