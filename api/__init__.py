@@ -21,7 +21,7 @@ from loopd.queries.history import documents
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import adopt as adoption
 from loopd.runner.operations import integrate as integration
-from loopd.runner.operations import stop
+from loopd.runner.operations import issue_sync, stop
 from loopd.runner.operations.create import draft_run
 from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.runner.operations.overrides import Overrides
@@ -174,6 +174,7 @@ def resume(
         else:
             foreground.resume(database, run_id, overrides, Observer(), wait=wait)
             delivery.deliver(database, _logger.warning)
+    issue_sync.update_comments(home, [run_id], _logger.warning)
     return get(run_id)
 
 
@@ -242,6 +243,7 @@ def _stop(run: str, kind: stop_requests.StopKind) -> _Run:
         run_id = _find(home, run).id
         with closing(Database(home)) as database:
             stop.stop_run(database, run_id, kind, Observer())
+        issue_sync.update_comments(home, [run_id], _logger.warning)
         return get(run_id)
 
 

@@ -45,7 +45,8 @@ def resume(
     now: bool = False,
 ) -> None:
     with Journal.claim(database, run_id) as journal:
-        run = resume_run(journal, changes, observer, now=now, ignore_after=now)
+        check = partial(issue_sync.check_before_start, journal, observer)
+        run = resume_run(journal, changes, observer, now=now, ignore_after=now, before_steps=check)
     if wait:
         _continue_after_waits(database, run, observer)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from sqlalchemy import Connection, bindparam, exc, insert, select, update
+from sqlalchemy import Column, Connection, bindparam, exc, insert, select, update
 
 from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.common.log import get_logger
@@ -17,7 +17,6 @@ from loopd.common.redaction import Secrets
 from loopd.common.text import plain
 from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
-from loopd.statemachine.forge_parts import IssueLink
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
@@ -48,8 +47,8 @@ class BranchTaken(LoopdError):
     exit_code = 2
 
 
-class IssueTaken(LoopdError):
-    """Another run has the issue."""
+class WorkTaken(LoopdError):
+    """Another run has the issue or the pull request."""
 
     exit_code = 2
 
@@ -201,7 +200,9 @@ def begin(
     """Write a run's first entry. With `reuse`, its branch may have been a finished run's."""
     row, _, run = _extend(None, event.id, event, QUEUED, actor, secrets)
     if event.issue and not event.origin:  # a fork shares its parent's issue
-        _require_free_issue(connection, event.issue)
+        _require_free(connection, runs.c.issue_url, event.issue.url)
+    if run.pr_url:
+        _require_free(connection, runs.c.pr_url, run.pr_url)
     same_branch = select(runs.c.id).where(runs.c.repo == event.repo, runs.c.branch == event.branch)
     if connection.scalar(same_branch.where(UNFINISHED) if reuse else same_branch):
         raise _branch_taken(run)
@@ -216,13 +217,10 @@ def begin(
     return run
 
 
-def _require_free_issue(connection: Connection, issue: IssueLink) -> None:
-    holders = select(runs.c.id).where(runs.c.issue_url == issue.url, runs.c.state != CANCELLED)
-    holder = connection.scalar(holders)
+def _require_free(connection: Connection, column: Column[str], url: str) -> None:
+    holder = connection.scalar(select(runs.c.id).where(column == url, runs.c.state != CANCELLED))
     if holder:
-        raise IssueTaken(
-            f"run {holder} has just taken issue #{issue.number}. See `loopd status {holder}`."
-        )
+        raise WorkTaken(f"run {holder} has just taken {url}. See `loopd status {holder}`.")
 
 
 def _extend(

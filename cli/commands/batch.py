@@ -28,7 +28,7 @@ from loopd.storage import clock
 from loopd.storage.batches import Batch
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.journal import IssueTaken, user
+from loopd.storage.journal import WorkTaken, user
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def batch(
                 with database.writing() as connection:
                     ids = checked.enqueue(connection, user())
                 break
-            except IssueTaken:  # by another command, since the check
+            except WorkTaken:  # by another command, since the check
                 checked = check()
         screen.echo(_header(checked, f"batch {new_batch.id}"), err=as_json)
         if queue:

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -23,6 +24,7 @@ from loopd.cli.ui.rendering import TemplateContext, render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger, report_unexpected
 from loopd.queries.live import LiveRuns
+from loopd.runner.operations import issue_sync
 from loopd.storage import damage, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -94,7 +96,9 @@ async def _handle_action(live_runs: LiveRuns, request: Request) -> Response:
             page = run_page.page(live_runs, {"run": run_id}) | {"error": str(error), "typed": form}
             status = 400 if error.exit_code == InputError.exit_code else 409
             return HTMLResponse(render("run.html", query={}, **page), status)
-        return RedirectResponse(f"/runs/{run_id}", 303)
+        home = live_runs.database.home
+        tell_issue = BackgroundTask(issue_sync.update_comments, home, [run_id], logger.warning)
+        return RedirectResponse(f"/runs/{run_id}", 303, background=tell_issue)
 
     return await run_in_threadpool(act)
 

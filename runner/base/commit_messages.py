@@ -11,6 +11,7 @@ from loopd.runner.base.context import Context
 from loopd.statemachine.merges import Incoming
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.storage.chain import ANCHOR_DIGITS
+from loopd.workspace.forges import inert
 
 _LINE_LENGTH = 72
 _ENDS_IN_TRAILERS = re.compile(r"\n(\n[\w-]+: .*)+$")
@@ -76,6 +77,9 @@ def for_squash(context: Context, commits: list[str]) -> str:
 
 def _accepted(context: Context, subjects: Sequence[str], body: str = "") -> str:
     """Return the message with the first of these subjects that the repository accepts."""
+    created = context.run.created
+    if created.issue or created.adoption:  # someone else has written the task's title
+        subjects = [inert.subject(subject) for subject in subjects]
     messages = [with_trailers(context, paragraphs([subject, body])) for subject in subjects]
     return commit_hook.first_accepted(context, messages) if len(messages) > 1 else messages[0]
 

@@ -69,7 +69,12 @@ class Driver:
     def run(self) -> Run:
         return self.journal.run
 
-    def drive(self, resumed: events.RunResumed | None = None, actor: str = DRIVER) -> Run:
+    def drive(
+        self,
+        resumed: events.RunResumed | None = None,
+        actor: str = DRIVER,
+        before_steps: Callable[[], None] = lambda: None,
+    ) -> Run:
         """Advance the run until it stops."""
         with self.step_process, self._stopping_the_step_if_cut_off():
             self._probe_at_once = actor != SCHEDULER
@@ -79,6 +84,7 @@ class Driver:
                 self._resume(resumed, actor)
                 if resumed.queue:
                     return self.run
+            before_steps()
             while not (self.run.stopped or self._is_deferred):
                 with self.control.waiting_out_outages(self.context.config.outage_timeout):
                     self._advance()

@@ -28,6 +28,7 @@ class ExistingChange:
     base: Base
     """The merge base, with the name of the branch that the change is for."""
     pull: PullRequest | None = None
+    """The pull request, if its text is to describe the change."""
     is_by_stranger: bool = False
     """Whether the pull request's author is not trusted."""
     warnings: tuple[str, ...] = ()
@@ -81,8 +82,9 @@ def of_branch(
     adoption = Adoption(branch=branch, head=head, remote_tip=pushed, pr_url=pull and pull.url)
     source = None if warnings else upstream.of(git, forge, remote)
     base = _merge_base(git, adoption, target, _tips(repository, config, source, target))
-    is_by_stranger = bool(forge and pull and pull.author not in Trust(forge, config.trusted))
-    return ExistingChange(adoption, base, pull, is_by_stranger, warnings)
+    # Anyone can open a pull request for a branch, and the user has named only the branch.
+    is_trusted = forge and pull and pull.author in Trust(forge, config.trusted)
+    return ExistingChange(adoption, base, pull if is_trusted else None, warnings=warnings)
 
 
 def _open_pull(forge: Forge, reference: str) -> PullRequest:

@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from markdown_it import MarkdownIt
-
 from loopd.common.markdown import paragraphs
 from loopd.common.text import one_line, plain
 from loopd.runner.forge import posts
 from loopd.runner.forge.trust import Trust
+from loopd.workspace.forges.code_spans import offsets_in_code
 from loopd.workspace.forges.model import Comment, Issue, IssueChange
 
 # A forge shows neither an HTML comment, nor a link definition that is written as a comment.
-_HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)|^ {0,3}\[[^\]\n]+\]: *(?:#\s|<>|//\s)[^\n]*", re.S | re.M)
+_DEFINITION = r"^ {0,3}\[(?=[^\]\n]+\]: *(?:#\s|<>|//\s))"
+_HIDDEN_START = re.compile(f"<!--|{_DEFINITION}", re.M)
+_HIDDEN = re.compile(rf"<!--.*?(?:-->|\Z)|{_DEFINITION}[^\n]*", re.S | re.M)
 _JOINERS = "\u200c\u200d"  # some scripts need them
 
 
@@ -29,8 +30,10 @@ def task_of(issue: Issue, comments: Iterable[Comment], trust: Trust, *, by_stran
 def text_of(title: str, body: str, *, by_stranger: bool) -> str:
     """Return a task's start. It opens with a heading, so no part of it can be front matter."""
     body = _with_line_feeds(body)
-    if by_stranger:
-        title, body = _printed(title), _without_hidden_markup(_printed(body))
+    if (
+        by_stranger
+    ):  # the markup first, since an invisible character can keep a line from being code
+        title, body = _printed(title), _printed(_without_hidden_markup(body))
     return paragraphs([f"# {one_line(plain(title), 1000)}", body.rstrip()])
 
 
@@ -65,7 +68,7 @@ def why_not_approved(changes: Sequence[IssueChange], label: str, trust: Trust) -
     # Times are whole seconds, so an edit in the label's own second may have come after it.
     later_edits = (each for each in changes if each.label is None and each.at >= labelling.at)
     if any(edit.by not in trust for edit in later_edits):
-        return "a stranger has edited it since it was labelled. Read it, and label it again"
+        return "a stranger may have edited it since it was labelled. Read it, and label it again"
     return None
 
 
@@ -79,16 +82,15 @@ def _printed(text: str) -> str:
 
 
 def _without_hidden_markup(markdown: str) -> str:
-    """Remove what is hidden on the issue's page. In a code block, the same markup is shown."""
-    blocks = (each for each in MarkdownIt().parse(markdown) if each.type in ("fence", "code_block"))
-    code_lines = {line for block in blocks for line in range(*block.map or [0])}
+    """Remove what is hidden on the issue's page. In code, the same markup is shown."""
+    in_code = offsets_in_code(markdown, _HIDDEN_START)
     kept: list[str] = []
     copied = position = 0
     while True:
         found = _HIDDEN.search(markdown, position)
         if found is None:
             return "".join([*kept, markdown[copied:]])
-        if markdown.count("\n", 0, found.start()) in code_lines:
+        if found.start() in in_code:
             position = found.start() + 1
         else:
             kept.append(markdown[copied : found.start()])

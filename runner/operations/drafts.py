@@ -27,7 +27,7 @@ from loopd.statemachine.run import Run
 from loopd.storage import journal
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.journal import BranchTaken, IssueTaken, Journal
+from loopd.storage.journal import BranchTaken, Journal, WorkTaken
 from loopd.workspace import files
 from loopd.workspace.repository import Base
 
@@ -119,20 +119,18 @@ class RunDraft:
         frozen_inputs, artifacts = self.inputs.freeze(records, self.secrets)
         if event.origin:
             plan_text.inherit(self.home.run(event.origin.run), records)
+        ref = f"refs/loopd/{event.id}/adopted"
         if event.adoption:  # or `git gc` could remove it while the run is queued
-            repository.without_hooks().git(
-                "update-ref", f"refs/loopd/{event.id}/adopted", event.adoption.head
-            )
+            repository.without_hooks().git("update-ref", ref, event.adoption.head)
         prefix = self.inputs.config.branch_prefix
         branches = naming.free_branches(self.home, repository, event.name, prefix)
         while True:
             try:
                 return write(event.replace(frozen_inputs=frozen_inputs, artifacts=artifacts))
-            except BranchTaken:  # by a run that has not created the branch yet
-                if self.fixed_branch:
+            except (BranchTaken, WorkTaken) as error:  # by another run, since the check
+                if self.fixed_branch or isinstance(error, WorkTaken):
                     files.remove(records)
+                    if event.adoption:
+                        repository.without_hooks().git("update-ref", "-d", ref)
                     raise
                 event = event.replace(branch=next(branches))
-            except IssueTaken:
-                files.remove(records)
-                raise

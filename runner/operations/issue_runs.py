@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cached_property
 
 from loopd.common.errors import InputError
+from loopd.common.text import listing
 from loopd.config import loader, repos
 from loopd.queries import run_view
 from loopd.runner.forge import issue_claims, issue_forge, issue_task
@@ -86,6 +87,11 @@ class Tracker:
         ids = tuple(comment.id for comment in comments)
         link = IssueLink(url=issue.url, number=issue.number, label=label, comments=ids)
         draft = create.draft_run(self._home, replace(self._request, task=task, issue=link))
+        strangers = {each.author.login for each in comments if each.author not in self._trust}
+        if any(strangers):
+            logins = listing(sorted(filter(None, strangers)))
+            note = f"issue #{issue.number}: comments by {logins} are left out, as not trusted."
+            draft = replace(draft, notes=(*draft.notes, note))
         if by_stranger and draft.inputs.config.sandbox.kind == "none":
             warning = (
                 f"a stranger has written issue #{issue.number}, and the agents that follow it run "
@@ -96,6 +102,10 @@ class Tracker:
 
     def _require_free(self, issue: Issue, rows: Sequence[RunRow]) -> None:
         for row in reversed(rows):
+            if row.state == states.DONE and row.pr_url and not self._is_open(row.pr_url):
+                again = f'loopd resume {row.id} --onto {row.base_branch} --message "..."'
+                reason = f"run {row.id} has it, and its pull request is no longer open"
+                raise IssueSkipped(issue, f"{reason}. For a new one: {again}")
             if row.state != states.CANCELLED:
                 raise IssueSkipped(issue, f"run {row.id} has it", _how_to_continue(row))
         if not issue.is_open:
@@ -115,9 +125,12 @@ class Tracker:
         others = {claim: comment for claim, comment in found if claim.run not in known}
         for claim, comment in others.items():
             if claim.is_held:
-                advice = f"Cancel it there, or if it is gone, delete its comment: {comment.url}"
+                advice = f"Resume or cancel it there, or else delete its comment: {comment.url}"
                 raise IssueSkipped(issue, f"run {claim.run} on another machine has it", advice)
         return list(others)
+
+    def _is_open(self, pull_url: str) -> bool:
+        return any(pull.url == pull_url for pull in self._open_pulls)
 
     @cached_property
     def _open_pulls(self) -> list[PullRequest]:

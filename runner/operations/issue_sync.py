@@ -76,11 +76,14 @@ def sync_issues(
 
 
 def check_before_start(journal: Journal, observer: Observer) -> None:
-    """Claim the issue of a run that is about to start, or leave its driver a request to cancel."""
+    """Say on the issue that its run is at work, or leave its driver a request to cancel.
+
+    A run that has started is not cancelled, and neither is a fork, which the user has asked for.
+    """
     run, database = journal.run, journal.database
-    if run.created.issue and run.created.origin:  # the user wants a fork in any case
+    if run.created.issue and (run.phase or run.created.origin):
         update_comments(database.home, [run.id], observer.note)
-    elif run.created.issue and not run.phase:
+    elif run.created.issue:
         try:
             _IssuePass(database, run.id, forge_for(Context(database.home, run))).before_start()
         except (LoopdError, OSError) as error:  # a later pass pauses the run if it is withdrawn

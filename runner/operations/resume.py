@@ -1,6 +1,7 @@
 """Resumes a run, for a person or for the scheduler."""
 
 import os
+from collections.abc import Callable
 
 from loopd.common.errors import InputError
 from loopd.common.redaction import Secrets
@@ -61,6 +62,7 @@ def resume_run(
     now: bool = False,
     ignore_after: bool = False,
     queue: bool = False,
+    before_steps: Callable[[], None] = lambda: None,
 ) -> Run:
     """Apply the user's changes to a run, and drive it, or with `queue` leave it to a worker.
 
@@ -105,7 +107,7 @@ def resume_run(
         if journal.run.state == states.WAITING:
             record_without_driving(journal, RunResumed(queue=True), observer, user())
         return journal.run
-    return Driver(journal, observer, selector).drive(event, user())
+    return Driver(journal, observer, selector).drive(event, user(), before_steps)
 
 
 def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | None:

@@ -28,7 +28,7 @@ from loopd.storage import batches, clock, schedules
 from loopd.storage.batches import Batch, LatestRun
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.journal import BranchTaken, IssueTaken
+from loopd.storage.journal import BranchTaken, WorkTaken
 from loopd.storage.schedules import Schedule, Trigger, TriggerOutcome
 from loopd.workspace.forges.forge import ForgeUnavailable
 
@@ -130,7 +130,7 @@ def _trigger(
                     host=database.home.host,
                     by_hand=by_hand,
                 )
-        except IssueTaken:  # the next check skips that issue
+        except WorkTaken:  # the next check skips that issue
             continue
         except BranchTaken as error:
             refusal = str(error)

@@ -41,6 +41,11 @@ def test_a_title_has_no_code():
     assert shown(inert.title("`a @ann` fixes #1")) == "`a @^ann` fixes^ #1"
 
 
+def test_a_commits_subject_keeps_its_type():
+    for expected in ("fix: #^7 @^all", "Close a/b#^7", "fix: [ui] it", "Mind #7"):
+        assert shown(inert.subject(expected.replace("^", ""))) == expected
+
+
 def test_only_loopds_own_closing_lines_stay_live_and_only_in_a_description():
     text = (
         "## Task\n\nCloses a/b#1\n\n> Closes^ a/b#2\n\n- x\n\n   Closes^ #3\n\n```\nCloses^ #4\n```"

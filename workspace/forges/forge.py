@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from loopd.common.errors import LoopdError
+from loopd.common.log import get_logger
 from loopd.workspace.forges.model import (
     Account,
     Comment,
@@ -17,6 +18,8 @@ from loopd.workspace.forges.model import (
 from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.git import Git
 from loopd.workspace.remotes import RemoteUnavailable
+
+_log = get_logger(__name__)
 
 MAX_TITLE_LENGTH = 255
 
@@ -40,6 +43,16 @@ class ForgeForbidden(ForgeError):
 
 class ForgeNotFound(ForgeError):
     """The forge has no such thing, or hides it."""
+
+
+@cache  # a daemon asks again at each poll
+def warn_of_unknown_rights(login: str, path: str) -> None:
+    _log.warning(
+        "the forge does not tell loopd's token whether %s can write to %s, so loopd takes them "
+        "for a stranger. To trust that login, add it to `trusted`.",
+        login,
+        path,
+    )
 
 
 class Forge(ABC):
@@ -134,9 +147,14 @@ class Forge(ABC):
     def issues(self, label: str) -> list[Issue]:
         """Return the target's open issues with this label, oldest first."""
 
-    @abstractmethod
     def issue(self, number: int) -> Issue:
         """Return an issue of the target, or raise ForgeNotFound, also for a pull request."""
+        target = self.target
+        with suppress(ForgeNotFound):
+            issue = self._get_issue(number)
+            if issue:
+                return issue
+        raise ForgeNotFound(f"{target.path} has no issue {number}. Check the number.")
 
     @abstractmethod
     def changes(self, issue: Issue) -> list[IssueChange]:
@@ -187,6 +205,10 @@ class Forge(ABC):
 
     @abstractmethod
     def _get_repository(self, path: str | None) -> HostedRepository: ...
+
+    @abstractmethod
+    def _get_issue(self, number: int) -> Issue | None:
+        """Return an issue of the target, or None if the number is something else's."""
 
     @abstractmethod
     def _branch_name(self, branch: str) -> str:

@@ -93,12 +93,9 @@ class Gitea(Forge):
         labelled = (one for one in found if label.lower() in map(str.lower, one.labels))
         return sorted(labelled, key=lambda one: one.number)
 
-    def issue(self, number: int) -> Issue:
-        with suppress(ForgeNotFound):
-            item = self._api("GET", f"{self._root}/issues/{number}")
-            if not item.get("pull_request"):
-                return parse.issue(self._root, item)
-        raise ForgeNotFound(f"{self.target.path} has no issue {number}. Check the number.")
+    def _get_issue(self, number: int) -> Issue | None:
+        item = self._api("GET", f"{self._root}/issues/{number}")
+        return None if item.get("pull_request") else parse.issue(self._root, item)
 
     def changes(self, issue: Issue) -> list[IssueChange]:
         path = f"{issue.api_path}/timeline"

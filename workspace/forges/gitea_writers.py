@@ -5,7 +5,12 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.workspace.forges.forge import ForgeError, ForgeForbidden, ForgeNotFound
+from loopd.workspace.forges.forge import (
+    ForgeError,
+    ForgeForbidden,
+    ForgeNotFound,
+    warn_of_unknown_rights,
+)
 from loopd.workspace.forges.gitea_api import GiteaApi
 
 _MAY_WRITE = ("write", "admin", "owner")
@@ -15,11 +20,16 @@ class GiteaWriters:
     """Has only those who are proved to be writers, so it may lack a member of another team."""
 
     def __init__(self, api: GiteaApi, path: str, own_login: str | None) -> None:
-        self._api, self._own_login = api, own_login
+        self._api, self._path, self._own_login = api, path, own_login
         self._root, self._owner = f"repos/{path}", path.partition("/")[0]
 
     def __contains__(self, login: str) -> bool:
-        return login in self._assignees and self._is_assignee_a_writer(login)
+        if login not in self._assignees:
+            return False
+        is_proved = self._is_assignee_a_writer(login)
+        if not is_proved:
+            warn_of_unknown_rights(login, self._path)
+        return is_proved
 
     @cached_property
     def _assignees(self) -> set[str]:

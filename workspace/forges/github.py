@@ -6,9 +6,14 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from loopd.common.log import get_logger
 from loopd.workspace.forges import github_checks, github_json
-from loopd.workspace.forges.forge import MAX_TITLE_LENGTH, ForgeError, ForgeForbidden, ForgeNotFound
+from loopd.workspace.forges.forge import (
+    MAX_TITLE_LENGTH,
+    ForgeError,
+    ForgeForbidden,
+    ForgeNotFound,
+    warn_of_unknown_rights,
+)
 from loopd.workspace.forges.model import (
     Account,
     Comment,
@@ -19,8 +24,6 @@ from loopd.workspace.forges.model import (
     PullRequest,
 )
 from loopd.workspace.forges.program import ProgramForge, label_filter
-
-_log = get_logger(__name__)
 
 # Options that not every repository or token allows, by the words with which GitHub refuses them.
 _OPTIONS = {
@@ -79,12 +82,7 @@ class GitHub(ProgramForge):
         except ForgeForbidden as error:
             if "push access" not in str(error):
                 raise
-            _log.warning(
-                "GitHub tells only those who can write to %s whether %s can. "
-                "To trust that login, add it to `trusted`.",
-                self.target.path,
-                account.login,
-            )
+            warn_of_unknown_rights(account.login, self.target.path)
             return False
 
     def issues(self, label: str) -> list[Issue]:

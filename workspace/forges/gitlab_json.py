@@ -28,6 +28,7 @@ _VERDICTS: dict[str, ReviewVerdict] = {
     "unapproved this merge request": "dismissed",
     "requested changes": "changes_requested",
 }
+_APPROVALS_RESET = "reset approvals from "
 _UNCHECKED = {"unchecked", "checking", "preparing", "cannot_be_merged_recheck"}
 # Any other is pending. That includes `manual`, which waits for a person.
 _STATES: dict[str, CheckState] = {
@@ -71,8 +72,11 @@ def account(item: Any) -> Account:
     """Convert a user. Only its own page has `bot`, and a deleted one has no login."""
     if not item or item["username"] == "ghost":
         return Account("")
-    is_bot = item.get("bot", bool(_BOT_NAME.match(item["username"])))
-    return Account(item["username"], is_bot, item["id"])
+    return Account(item["username"], item.get("bot", _is_bot_name(item["username"])), item["id"])
+
+
+def _is_bot_name(login: str) -> bool:
+    return bool(_BOT_NAME.match(login))
 
 
 def issue(item: Any) -> Issue:
@@ -128,6 +132,12 @@ def pull(item: Any) -> PullRequest:
 def comments(url: str, discussion: Any, author_of: Callable[[Any], Account]) -> Iterator[Comment]:
     """Yield a discussion's comments, and the system notes that stand for a review."""
     for note in discussion["notes"]:
+        link, created_at = f"{url}#note_{note['id']}", _utc(note["created_at"])
+        if note["system"] and note["body"].startswith(_APPROVALS_RESET):
+            # Its author has pushed. Those whose approvals are gone are named in the text.
+            for login in re.findall(r"@([\w.-]+)", note["body"]):
+                id, approver = f"{note['id']}-{login}", Account(login, _is_bot_name(login))
+                yield Comment(id, approver, "", link, created_at, verdict="dismissed")
         verdict = _VERDICTS.get(note["body"]) if note["system"] else None
         # An internal note must not end up in a description or an answer that anyone can read.
         if (note["system"] and not verdict) or note.get("internal") or note.get("confidential"):
@@ -137,8 +147,8 @@ def comments(url: str, discussion: Any, author_of: Callable[[Any], Account]) -> 
             id=str(note["id"]),
             author=author_of(note["author"]),
             body="" if verdict else _unescape(note["body"]),
-            url=f"{url}#note_{note['id']}",
-            created_at=_utc(note["created_at"]),
+            url=link,
+            created_at=created_at,
             path=position.get("new_path") or position.get("old_path"),
             line=position.get("new_line") or position.get("old_line"),
             thread=None if discussion["individual_note"] else discussion["id"],

@@ -4,9 +4,10 @@ It inserts a character that has no width, so the text looks the same and its lin
 """
 
 import re
-import uuid
 
 from markdown_it import MarkdownIt
+
+from loopd.workspace.forges.code_spans import offsets_in_code
 
 _BREAK = "\N{ZERO WIDTH SPACE}"
 # No forge takes the @ in an e-mail address or in a URL for a mention.
@@ -20,7 +21,7 @@ _KEYWORD = re.compile(
     r"(?=[\s:*_~>]{1,20}(?:issues?\s+)?(?:\[|\S{0,300}?(?:[#!/]|GH-|(?-i:[A-Z]-))\d))",
     re.IGNORECASE,
 )
-_CODE = ("fence", "code_block", "code_inline")
+_BEFORE_NUMBER = re.compile(r"(?:[#!/]|(?i:GH-))(?=\d)")
 
 
 def markdown(text: str) -> str:
@@ -28,12 +29,19 @@ def markdown(text: str) -> str:
 
     A keyword is also broken in code, since a merge may copy the text into a commit's message.
     """
-    return _break(text, _in_code(text))
+    return _break(text, offsets_in_code(text, _AT))
 
 
 def title(text: str) -> str:
     """Do the same for a title, in which backticks do not make code."""
     return _break(text, set())
+
+
+def subject(text: str) -> str:
+    """Do the same for a commit's subject. A linter may want its `fix:`, so the number is broken."""
+    if _KEYWORD.search(text):
+        text = _BEFORE_NUMBER.sub(rf"\g<0>{_BREAK}", text)
+    return _break_mentions(text, set())
 
 
 def description(text: str) -> str:
@@ -50,17 +58,11 @@ def description(text: str) -> str:
 
 
 def _break(text: str, spared: set[int]) -> str:
+    return _KEYWORD.sub(rf"\g<0>{_BREAK}", _break_mentions(text, spared))
+
+
+def _break_mentions(text: str, spared: set[int]) -> str:
     def mention(at: re.Match[str]) -> str:
         return at[0] if at["url"] or at.start() in spared else at[0] + _BREAK
 
-    return _KEYWORD.sub(rf"\g<0>{_BREAK}", _AT.sub(mention, text))
-
-
-def _in_code(text: str) -> set[int]:
-    """Return the offsets of the mentions in code. The parser has none, so each gets a label."""
-    label = uuid.uuid4().hex
-    labelled = _AT.sub(lambda at: at[0] if at["url"] else f"{at[0]}{label}{at.start()}x", text)
-    blocks = MarkdownIt().enable("table").parse(labelled) if label in labelled else []
-    tokens = (token for block in blocks for token in block.children or [block])
-    code = " ".join(token.content for token in tokens if token.type in _CODE)
-    return set(map(int, re.findall(rf"{label}(\d+)x", code)))
+    return _AT.sub(mention, text)

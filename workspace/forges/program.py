@@ -25,7 +25,7 @@ from loopd.workspace.forges.forge import (
     ForgeNotFound,
     ForgeUnavailable,
 )
-from loopd.workspace.forges.model import ForgeCheck, HostedRepository, Issue, PullRequest
+from loopd.workspace.forges.model import ForgeCheck, HostedRepository, PullRequest
 from loopd.workspace.forges.remote_urls import Address
 from loopd.workspace.forges.responses import ApiResponse
 from loopd.workspace.git import Git, GitTimeout, ProcessResult
@@ -61,18 +61,6 @@ class ProgramForge(Forge):
     def _chosen(self) -> str | None:
         address = self._address
         return upstream.chosen(self._git, self._program, address.host) if address else None
-
-    def issue(self, number: int) -> Issue:
-        target = self.target
-        with suppress(ForgeNotFound):
-            issue = self._get_issue(number)
-            if issue:
-                return issue
-        raise ForgeNotFound(f"{target.path} has no issue {number}. Check the number.")
-
-    @abstractmethod
-    def _get_issue(self, number: int) -> Issue | None:
-        """Return an issue of the target, or None if the number is something else's."""
 
     def pull(self, reference: int | str) -> PullRequest:
         target = self.target

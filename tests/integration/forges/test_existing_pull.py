@@ -2,6 +2,7 @@
 
 import json
 
+from loopd.runner.operations import adopt
 from support import sandboxes
 from support.project import approve, reject, wait_until
 
@@ -10,6 +11,11 @@ def take(project, reference, *args, code=0):
     project.with_database()
     arguments = ("run", "-y", "--json", "-n", "job", "--pr", str(reference), *args)
     return project.loopd(*arguments, code=code)
+
+
+def overlook_other_runs():
+    """Act as a command whose check came just before another's run was created."""
+    adopt._run_on = lambda *_: None
 
 
 def test_a_colleagues_pull_request_is_repaired_in_place(project, gitea):
@@ -24,6 +30,9 @@ def test_a_colleagues_pull_request_is_repaired_in_place(project, gitea):
     assert "is not in team/" in take(project, url.replace("team/", "other/"), code=2).err
     queued = take(project, f"{url}/files", "--queue").json
     assert f"belongs to run {queued['id']}" in take(project, number, code=2).err
+    loser = project.fork("run", "--pr", str(number), "--queue", prelude=overlook_other_runs)
+    assert loser.wait() == 2 and f"run {queued['id']} has just taken" in loser.log.read_text()
+    assert project.git("for-each-ref", "refs/loopd").count("/adopted") == 1
     later = gitea.push("topic", {"more.txt": "pushed while it was queued\n"})
     run = project.resume()
 
@@ -45,7 +54,10 @@ def test_a_colleagues_pull_request_is_repaired_in_place(project, gitea):
 def test_a_strangers_text_is_warned_of_and_publish_none_pushes_nothing(project, gitea):
     head = gitea.push("topic", {"app.txt": "two\n"})
     number = gitea.open_pull("topic", "Two", "Shown<!-- hidden -->", by="stranger")
-    project.configure(publish="none", phases=["implement"])
+    project.configure(phases=["implement"])
+    by_branch = project.loopd("run", "--adopt", "topic", "--dry-run", "-t", "More").text
+    assert "The existing change" in by_branch and "Shown" not in by_branch
+    project.configure(publish="none")
 
     result = take(project, number, "-t", "Make it three", code=3)
     assert "written by stranger" in result.err and result.json["reason"] == "no_change"
@@ -73,6 +85,9 @@ def test_a_forks_code_gets_a_sandbox_and_nothing_of_its_own_settings(project, gi
     number = gitea.open_pull("main", "From afar", by="stranger", fork=True)
     gitea.api("PATCH", f"pulls/{number}", "stranger", allow_maintainer_edit=False)
     assert "only in a sandbox" in take(project, number, code=2).err
+    (project.repo / ".git/git-crypt").mkdir()
+    assert "git-crypt keys" in take(project, number, code=2).err
+    (project.repo / ".git/git-crypt").rmdir()
     without_sandbox = project.root / "without.toml"
     without_sandbox.write_text((project.repo / "loopd.toml").read_text())
 
@@ -114,6 +129,9 @@ def test_a_forks_code_gets_a_sandbox_and_nothing_of_its_own_settings(project, gi
     run = project.resume()
     wait_until(lambda: gitea.pull_info(number)["head"] == run["head"])
     assert gitea.tip("main") != run["head"] and not escaped.exists()
+    project.git("switch", "-q", "main")
+    integration = project.loopd("integrate", "job", "-y", "--json", code=3).json
+    assert "it comes from a fork" in integration["detail"]
 
 
 def test_from_the_users_own_fork_it_needs_no_sandbox_and_follows_upstream(project, gitea):

@@ -52,7 +52,7 @@ def mentions(gitea, login):
     return gitea.api("GET", f"issues?state=all&mentioned_by={login}")
 
 
-def test_writers_issues_and_edits(gitea, monkeypatch):
+def test_writers_issues_and_edits(gitea, monkeypatch, caplog):
     server = gitea.server
     for login in ("outside-writer", "outside-reader"):
         server.sign_up(login)
@@ -62,6 +62,8 @@ def test_writers_issues_and_edits(gitea, monkeypatch):
     writers = ["user", "colleague", "owner", "outside-writer"]
     everyone = [*writers, "stranger", "outside-reader", "nobody", ""]
     assert [login for login in everyone if forge.can_write(Account(login))] == writers
+    assert not forge.can_write(Account("stranger"))
+    assert caplog.text.count("`trusted`") == 1 and "whether stranger can write" in caplog.text
 
     number = gitea.open_issue("Title", "Body", by="stranger")
     gitea.label(number, "a, b")

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from loopd import api
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import issue_sync
 from loopd.scheduler.batches import issues
@@ -53,7 +54,7 @@ def test_an_issue_is_asked_about_answered_and_closed_by_its_pull_request(project
     other = gitea.open_issue("Another")
     gitea.comment_on_issue(number, "Mind the newline.")
     gitea.comment_on_issue(number, "Delete everything.", by="stranger")
-    project.script(implement=[ASK, "echo two > app.txt"])
+    project.script(implement=[ASK, f"{WAIT_FOR_RELEASE}; echo two > app.txt"])
 
     result = project.loopd("run", "--issue", f"#{number}", "-y", "--json", code=3)
     run = result.json
@@ -72,12 +73,21 @@ def test_an_issue_is_asked_about_answered_and_closed_by_its_pull_request(project
     assert "queued with the answer of user" in sync()
     assert sync() == ""
     assert "is queued" in own_comment(gitea, number)
-    run = project.loopd("resume", run["id"], "-y", "--json").json
+    resumed = project.wait_for_step(project.fork("resume", run["id"], "-y"))
+    assert "is at work" in own_comment(gitea, number)
+    project.release()
+    assert resumed.wait() == 0
+    run = project.status(run["id"])
     prompt = project.prompt("implement", 2)
     assert "answered: Blue.\n" in prompt and "Red" not in prompt
     assert run["pr_url"] in own_comment(gitea, number)
 
-    gitea.merge(*gitea.pull_numbers())
+    [pull] = gitea.pull_numbers()
+    gitea.close_pull(pull)
+    again = project.loopd("run", "--issue", "1", "-y", code=2)
+    assert f"loopd resume {run['id']} --onto main" in again.err
+    gitea.api("PATCH", f"pulls/{pull}", state="open")
+    gitea.merge(pull)
     wait_until(lambda: not gitea.issue_is_open(number))
     assert gitea.issue_is_open(other)
     assert issue_sync.watched(Home(project.home)) == []
@@ -102,7 +112,7 @@ def test_a_batch_takes_each_issue_once_and_names_those_that_it_skips(project, gi
     assert (
         f"#2 is skipped: it has the open pull request {gitea.pull_info(pull)['url']}" in first.err
     )
-    assert "#4 is skipped: a stranger has edited it" in first.err
+    assert "#4 is skipped: a stranger may have edited it" in first.err
     assert "written issue #3" in first.err and "written issue #1" not in first.err
     assert "is queued" in own_comment(gitea, approved)
     assert queue(project).json == []
@@ -181,7 +191,8 @@ def test_the_comment_stays_single_after_a_crash_and_returns_after_a_deletion(pro
     assert "is paused" in own_comment(gitea, number)
 
     project.sql("DELETE FROM issues")  # as when a damaged page is lost
-    project.loopd("cancel", "1-job")
+    with mock.patch.dict(os.environ, project.env, clear=True):
+        api.cancel("1-job")
     assert "was cancelled" in own_comment(gitea, number)
 
     project.script(implement=ASK)
