@@ -29,6 +29,7 @@ _KEYS: dict[str, tuple[str, object]] = {
     "base_branch": ("Where runs start. The default is your checkout's HEAD.", "main"),
     "remote": ("Where runs are published, and where bases are fetched from.", "origin"),
     "publish": ("push, or github, gitlab or gitea for a draft pull request as well.", "github"),
+    "follow": ("Act on a pull request's failed checks, comments and conflicts.", True),
     "phases": ("The phases, in order.", DEFAULT_PHASES),
     "max_rounds": ("Reviews before a run that is still rejected stops for you.", 3),
     "max_gate_fixes": ("Fixes of a failing gate in a row.", 3),

@@ -134,6 +134,11 @@ class RunView:
         return in_git or bool(self.pr and self.pr.state == "merged")
 
     @property
+    def open_pull_url(self) -> str | None:
+        """The pull request through which the work is to be merged, if there is one."""
+        return self.pr_url if self.pr and self.pr.state == "open" else None
+
+    @property
     def open_findings(self) -> list[FindingView]:
         return [finding for finding in self.findings if finding.status == "open"]
 
@@ -243,6 +248,8 @@ def _explain_state(row: RunRow, edited: bool) -> Explanation:
         detail = _explain_interruption(row)
     elif row.withdrawal and row.status in (states.PAUSED, states.CANCELLED):
         detail = row.withdrawal
+        if row.status == states.CANCELLED and not row.phase:  # it has no work to fork
+            command = None
     elif row.status == states.DONE and edited:
         detail = "it was changed by hand since, so the approval is out of date"
         command = f"loopd resume {row.id}"

@@ -8,6 +8,7 @@ from itertools import pairwise
 from loopd.common.text import duration
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
+from loopd.statemachine.forge_events import PullRequestRead
 from loopd.statemachine.kinds import StopReason
 
 _WAITS: dict[StopReason, str] = {
@@ -23,7 +24,9 @@ _WAITS: dict[StopReason, str] = {
 def incidents(entries: Sequence[Entry]) -> list[str]:
     """Return a line for each cause of waiting, and then one for each other kind of incident."""
     waits: dict[StopReason, float] = {}
-    for entry, following in pairwise(entries):
+    # A pull request is also read during a wait, which does not end it.
+    changes = (entry for entry in entries if not isinstance(entry.event, PullRequestRead))
+    for entry, following in pairwise(changes):
         reason = waits_for(entry)
         if reason in _WAITS:
             waited = datetime.fromisoformat(following.at) - datetime.fromisoformat(entry.at)

@@ -81,10 +81,13 @@ def _table_row(row: JournalRow) -> TableRow:
     state = row.to_state
     if row.from_state != row.to_state:
         state = f"{row.from_state} → {row.to_state}"
-    cells = [str(row.seq), time, row.event, state, row.actor]
+    # The column is too narrow for what has happened on a forge.
+    actor, cause = row.actor.split(": ", 1) if row.actor.startswith("forge: ") else (row.actor, "")
+    cells = [str(row.seq), time, row.event, state, actor]
+    note = "; ".join(filter(None, (cause, _note(row))))
     return TableRow(
         [screen.safe(cell) for cell in cells],
-        notes=[screen.safe(one_line(_note(row), 400))],
+        notes=[screen.safe(one_line(note, 400))],
         heading=screen.styled(screen.safe(day), dim=True),
     )
 

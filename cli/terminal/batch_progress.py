@@ -12,6 +12,7 @@ from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
+from loopd.statemachine.forge_events import ForgeEvent
 from loopd.statemachine.run import Run
 from loopd.storage import clock, run_queries
 from loopd.storage.home import Home
@@ -33,14 +34,16 @@ class EventLog(Observer):
         self.seen_ids[run.id] = None
         if entry.source != entry.dest:
             change = screen.styled(f"{entry.source} → {entry.dest}", screen.COLOURS.get(entry.dest))
-        elif isinstance(entry.event, events.PhaseCompleted):
+        elif isinstance(entry.event, events.PhaseCompleted | ForgeEvent):
             change = entry.source
         elif not isinstance(entry.event, events.StepStarted):
             change = f"{entry.source}: {entry.event.type.removeprefix('run_').replace('_', ' ')}"
         else:
             return
         name = screen.styled(screen.safe(one_line(run.created.name, 40)), bold=True)
-        detail = screen.safe(one_line(describe_event(entry.event), 300))
+        is_requested = isinstance(entry.event, events.RunPaused | events.RunCancelled)
+        why = f"by {entry.actor}" if is_requested else describe_event(entry.event)
+        detail = screen.safe(one_line(why, 300))
         self._print(f"{run.id} {name}  {change}  {detail}")
 
     def note(self, text: str) -> None:

@@ -54,7 +54,7 @@ def _describe_other(event: Event) -> str:
         case events.RunBlocked() | events.RunDeferred():
             return _describe_stop(event)
         case events.ChangesAdopted():
-            adopted = f"adopted the user's changes, now at {event.work.head[:10]}"
+            adopted = f"adopted changes from outside the run, now at {event.work.head[:10]}"
             return adopted + _left_out_suffix(event.work) + merge_text.base_suffix(event.new_base)
         case events.BranchMoved():
             return _describe_rebase(event)

@@ -60,4 +60,4 @@ def _format_integration(run: RunView) -> str:
     heading = f"{run.branch} has {merged} of {count(len(run.members), 'run')}"
     if left_out:
         heading += f", without {listing(left_out)}"
-    return f"\n{heading}. To merge it:\n  {run.merge_command}"
+    return f"\n{heading}. To merge it:\n  {run.open_pull_url or run.merge_command}"

@@ -1,5 +1,7 @@
 """Describes the events of a pull request in a few words."""
 
+from loopd.cli.terminal import formatting
+from loopd.queries.run_view import PullView
 from loopd.statemachine import feedback
 from loopd.statemachine.forge_events import (
     FollowUpDropped,
@@ -9,13 +11,13 @@ from loopd.statemachine.forge_events import (
     PullRequestChanged,
     PullRequestRead,
 )
-from loopd.statemachine.forge_parts import PullStatus
 
 
 def describe(event: ForgeEvent) -> str:
     match event:
-        case PullRequestRead():
-            return _describe_status(event.status)
+        case PullRequestRead(status=status):
+            pull = PullView(status.state, status.checks, status.review)
+            return formatting.pull_summary(pull, status.note)
         case PullRequestChanged(is_ready=True):
             return "its checks have passed, so the pull request is no draft any more"
         case PullRequestChanged():
@@ -30,14 +32,3 @@ def describe(event: ForgeEvent) -> str:
             return event.stop.detail
         case FollowUpDropped():
             return "the follow-up is not needed any more"
-
-
-def _describe_status(status: PullStatus) -> str:
-    if status.state != "open":
-        return f"the pull request is {status.state}"
-    review = (status.review or "none").replace("_", " ")
-    return (
-        f"the pull request is open; checks: {status.checks}; review: {review}. {status.note}".strip(
-            ". "
-        )
-    )

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from loopd.common.text import dollars, duration
-from loopd.queries.run_view import RunView
+from loopd.common.text import dollars, duration, one_line
+from loopd.queries.run_view import PullView, RunView
 from loopd.statemachine import states
 from loopd.storage import clock
 
@@ -23,6 +23,13 @@ STATUS_ORDER: tuple[states.RunStatus, ...] = (
     "cancelled",
 )
 _DAY_SECONDS = 86400
+_CHECKS = {
+    "none": "no checks",
+    "pending": "checks pending",
+    "passed": "checks passed",
+    "failed": "checks failed",
+}
+_REVIEWS = {"approved": "approved", "changes_requested": "changes requested"}
 
 
 def money(amount: float | None) -> str:
@@ -78,3 +85,21 @@ def position(run: RunView) -> str:
     if run.round:
         parts.append(f"r{run.round}")
     return " ".join(parts)
+
+
+def pull_words(pull: PullView) -> list[str]:
+    """Return the pull request's state, and what the forge has said of its checks and review.
+
+    Pending checks are left out once it has ended, since loopd will never learn their result.
+    """
+    is_outdated = pull.state != "open" and pull.checks == "pending"
+    checks = None if is_outdated else _CHECKS.get(pull.checks or "")
+    return list(filter(None, (pull.state, checks, _REVIEWS.get(pull.review or ""))))
+
+
+def pull_summary(pull: PullView | None, note: str | None) -> str:
+    """Return one line on a pull request, or nothing if there is none."""
+    if pull is None:
+        return ""
+    state = f"pull request {', '.join(pull_words(pull))}"
+    return one_line(f"{state}. {note}" if note else state, 400)

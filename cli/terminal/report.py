@@ -142,7 +142,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         count(run.round, "round") if run.round else "",
         run_summary.format_usage(run.tokens, run.cost_usd),
     )
-    may_merge = not (run.is_merged or run.edited or run.damage or run.pr_needs_you)
+    may_merge = not (run.is_merged or run.edited or run.damage or run.open_pull_url)
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
         "damaged": _limited_lines(run.damage),

@@ -13,13 +13,6 @@ from loopd.statemachine import states
 from loopd.storage import clock
 
 MAX_FINDINGS = 10
-_CHECKS = {
-    "none": "no checks",
-    "pending": "checks pending",
-    "passed": "checks passed",
-    "failed": "checks failed",
-}
-_REVIEWS = {"approved": "approved", "changes_requested": "changes requested"}
 
 
 def format_run(run: RunView) -> str:
@@ -139,16 +132,7 @@ def format_pull(run: RunView) -> str:
 
 
 def pull_words(run: RunView) -> list[str]:
-    """Return the pull request's state, and what the forge has said of its checks and review.
-
-    Pending checks are left out once it has ended, since loopd will never learn their result.
-    """
-    pull = run.pr
-    if pull is None:
-        return []
-    is_outdated = pull.state != "open" and pull.checks == "pending"
-    checks = None if is_outdated else _CHECKS.get(pull.checks or "")
-    return list(filter(None, (pull.state, checks, _REVIEWS.get(pull.review or ""))))
+    return formatting.pull_words(run.pr) if run.pr else []
 
 
 def format_branch_status(run: RunView) -> str | None:
@@ -218,6 +202,8 @@ def _fetch_command(run: RunView) -> str | None:
 def _command_after_done(run: RunView) -> str | None:
     if run.is_merged or run.pr_needs_you or (run.standing and run.standing.conflicts):
         return branch_command(run)
+    if run.open_pull_url:  # checking its branch out would hold up its follow-ups
+        return None
     if run.merge_command:
         is_behind = run.standing and run.standing.behind and not run.pr_url
         return f"loopd resume {run.id}" if is_behind else run.merge_command

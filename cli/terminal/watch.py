@@ -96,5 +96,5 @@ def _summary(run: LiveView) -> str:
         parts.append(formatting.money(run.cost_usd))
     if run.wake_at:
         parts.append(f"until {clock.local(run.wake_at)}")
-    parts.append(run.activity)
+    parts.append(run.activity or formatting.pull_summary(run.pr, run.pr_note))
     return screen.safe("  ".join(filter(None, parts)))

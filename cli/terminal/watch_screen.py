@@ -146,7 +146,7 @@ def _table(runs: list[LiveView], columns: int) -> list[str]:
 
 
 def _note(run: LiveView) -> str:
-    """Return a countdown, the agent's last action, or the reason why the run has stopped."""
+    """Return a countdown, the agent's last action, why the run has stopped, or its pull request."""
     if run.wake_at:
         return f"continues in {formatting.until(run.wake_at)}: {one_line(run.detail or '')}"
-    return run.activity
+    return run.activity or formatting.pull_summary(run.pr, run.pr_note)

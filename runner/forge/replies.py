@@ -54,4 +54,4 @@ def _reply(forge: Forge, pull: PullRequest, body: str, thread: str | None) -> st
 def _text(context: Context, each: NumberedComment, head: str) -> str:
     answer = posts.quoted(context, each.answer or "(It has written no answer.)")
     subject = f"[this comment]({each.comment.url})" if each.comment.url else "a comment"
-    return f"The coder's answer to {subject}:\n\n{answer}\n\nThe reviewed branch is at {head}."
+    return f"loopd's coder answers {subject}:\n\n{answer}\n\nThe reviewed branch is at {head}."

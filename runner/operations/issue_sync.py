@@ -273,12 +273,13 @@ class _IssuePass:
         replies = [reply for reply in trusted if not reply.author.is_bot]
         if not replies or runs_of(self._database.home, row)[-1].id != row.id:
             return
-        answer = shorten(paragraphs(reply.body for reply in replies), SECTION)
+        answer = Overrides(message=shorten(paragraphs(reply.body for reply in replies), SECTION))
+        authors = listing(list(dict.fromkeys(reply.author.login for reply in replies)))
+        who = f"{authors} on issue #{record.number}"
         with Journal.claim(self._database, row.id) as journal:
             if journal.run.seq != row.seq:
                 return
-            resume.resume_run(journal, Overrides(message=answer), Observer(), queue=True)
+            resume.resume_run(journal, answer, Observer(), queue=True, actor=f"forge: {who}")
         if row.batch:
             batches.reopen(self._database, row.batch)
-        authors = listing(list(dict.fromkeys(reply.author.login for reply in replies)))
-        yield f"it is queued with the answer of {authors} on issue #{record.number}"
+        yield f"it is queued with the answer of {who}"

@@ -63,13 +63,14 @@ def resume_run(
     ignore_after: bool = False,
     queue: bool = False,
     before_steps: Callable[[], None] = lambda: None,
+    actor: str | None = None,
 ) -> Run:
     """Apply the user's changes to a run, and drive it, or with `queue` leave it to a worker.
 
     With `now` the run does not wait for its wake-up time, and with `ignore_after` it does not
-    wait for the run that its `after` names.
+    wait for the run that its `after` names. `actor` is who asks for it, if that is not the user.
     """
-    run = journal.run
+    run, actor = journal.run, actor or user()
     database = journal.database
     context = Context(database.home, run)
     elsewhere = context.is_elsewhere
@@ -103,11 +104,11 @@ def resume_run(
     event = overrides.freeze(context, event, inputs)
     if queue and run.portable and run.stopped and _may_have_edits(context):
         # The next host sees only what is journaled and pushed, so the edits are adopted now.
-        Driver(journal, _DeferBeforeAnyStep()).drive(event.replace(queue=False), user())
+        Driver(journal, _DeferBeforeAnyStep()).drive(event.replace(queue=False), actor)
         if journal.run.state == states.WAITING:
-            record_without_driving(journal, RunResumed(queue=True), observer, user())
+            record_without_driving(journal, RunResumed(queue=True), observer, actor)
         return journal.run
-    return Driver(journal, observer, selector).drive(event, user(), before_steps)
+    return Driver(journal, observer, selector).drive(event, actor, before_steps)
 
 
 def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | None:

@@ -138,11 +138,8 @@ def _result_lines(run: Run) -> list[str]:
 def _integration_lines(run: RunView, room: int) -> list[str]:
     """Describe an integration, with as many members as fit in `room` characters."""
     if run.merge_command:
-        lines = [
-            f"{run.name} is done: {run.branch}",
-            run.pr_url or "",
-            f"Merge: {run.merge_command}",
-        ]
+        how = run.open_pull_url or run.merge_command
+        lines = [f"{run.name} is done: {run.branch}", f"Merge: {how}"]
     else:
         lines = [_stop_line(run), f"Next: {run.next}" if run.next else ""]
     if run.unchecked:
@@ -184,7 +181,7 @@ def _about_batch(database: Database, notification: Notification) -> _MessageDraf
     room = MAX_BODY_LENGTH - _ENDING_LENGTH - len("\n".join(lines))
     lines += _fitting(list(map(_stop_line, unfinished)), room, MAX_LISTED_RUNS)
     lines += [gathered.spent, f"Next: loopd report --batch {batch.id}"]
-    return _MessageDraft(f"{batch.name} has ended: {gathered.headline}", lines, targets)
+    return _MessageDraft(f"batch {batch.name} has ended: {gathered.headline}", lines, targets)
 
 
 def _about_schedule(database: Database, notification: Notification) -> _MessageDraft:

@@ -68,6 +68,11 @@ def test_a_pull_request_is_shown_everywhere_and_counted(night, project):
 
     merges = project.loopd("stats", "--merges", "--json").json
     assert merges == merges | {"merged": 2, "open": 0, "cost_per_merged_change": 1}
+    # An open pull request is merged on the forge, and not with git.
+    project.sql(urls, None, f"{SITE}/pulls/2", whole)
+    project.sql(say, "open", "passed", None, None, whole)
+    assert "git -C" not in project.loopd("status", whole).out
+    assert "--ff-only" not in client.request(f"/runs/{whole}").text
     project.sql(say, "closed", None, None, None, whole)
     project.sql(say, "merged", None, None, None, "b")
     lines = {line["phase"]: line for line in project.loopd("stats", "--json").json}

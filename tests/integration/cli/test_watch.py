@@ -14,6 +14,7 @@ from rich.cells import cell_len
 
 from loopd.cli.terminal import watch_screen
 from loopd.queries.live import LiveView
+from loopd.queries.run_view import PullView
 from support.night import limit_once, wait_for_release
 from support.project import WAIT_FOR_RELEASE, wait_until
 
@@ -95,6 +96,13 @@ def test_a_long_queue_leaves_room_for_the_agents_action():
     lines = watch_screen.frame([running, *[run] * 50], None, 80, 24)
     assert "coder: Edit app.py" in lines[4].plain
     assert len(lines) == 23
+
+
+def test_a_done_run_shows_its_pull_request():
+    pull = PullView("open", "failed", "approved")
+    run = live_view(id="1", status="done", pr=pull, pr_note="`lint` also fails on main.")
+    note = watch_screen.frame([run], None, 100, 24)[-1].plain.strip()
+    assert note == "pull request open, checks failed, approved. `lint` also fails on main."
 
 
 def test_it_exits_when_its_pipe_is_closed(project):

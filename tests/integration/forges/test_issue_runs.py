@@ -71,6 +71,7 @@ def test_an_issue_is_asked_about_answered_and_closed_by_its_pull_request(project
     assert sync() == ""
     gitea.comment_on_issue(number, "Blue.", by="user")
     assert "queued with the answer of user" in sync()
+    assert f"user on issue #{number}; message: Blue." in project.loopd("history", run["id"]).out
     assert sync() == ""
     assert "is queued" in own_comment(gitea, number)
     resumed = project.wait_for_step(project.fork("resume", run["id"], "-y"))

@@ -44,7 +44,9 @@ def test_blocked_and_done_runs_are_notified_and_a_batch_once_at_its_end(night, p
     assert blocked.startswith("blocked\nloopd: bad is blocked (engine_failed)\n")
     assert "Broken" in blocked
     assert f"Next: {runs['bad']['next']}" in blocked
-    assert batch.startswith("batch\nloopd: tasks has ended: 1 done, 1 needs you, 1 not started\n")
+    assert batch.startswith(
+        "batch\nloopd: batch tasks has ended: 1 done, 1 needs you, 1 not started\n"
+    )
     assert "child: dependency" in batch
     assert (project.root / "tries").read_text().split() == ["done", "blocked", "batch"]
 
