@@ -40,6 +40,8 @@ _EXIT_MESSAGES = {
 def serve(jobs: int, until_idle: bool, install: bool, as_json: bool) -> None:
     """Trigger schedules, drive queued and waiting runs, and resume its own runs after a crash.
 
+    It also reads the runs' issues and pull requests, as `loopd sync` does.
+
     SIGTERM leaves the agents working, for the next daemon to attach to. Ctrl-C stops them, and
     keeps their work for it.
 

@@ -138,9 +138,6 @@ class ForgePoller:
             if problem not in watch.reported:
                 self._observer.note(problem)
         watch.reported.update(this.problems)
-        if bool(this.outage) != bool(watch.failures):
-            back = f"{group.url} answers again"
-            self._observer.note(f"{this.outage} Trying again." if this.outage else back)
         watch.delay, watch.read_at = _delay(this, watch), clock.stamp()
         watch.failures = watch.failures + 1 if this.outage else 0
         self._wake()

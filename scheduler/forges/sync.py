@@ -113,10 +113,11 @@ class ForgePass:
 
     def _sync_issues(self, context: Context) -> None:
         forge, observer = issue_sync.forge_for(context), self._observer
+        names = {row.id: one_line(row.name, 40) for row in self._group.rows}
         for run_id, done in issue_sync.sync_issues(
             self._database, self._group.rows, forge, observer
         ):
-            observer.note(f"{run_id}: {done}")
+            observer.note(f"{run_id} {names[run_id]}: {done}")
 
     def _sync_pulls(self, context: Context) -> None:
         session, timers = ForgeSession(context), self._timers

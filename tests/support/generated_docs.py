@@ -90,10 +90,8 @@ def transitions():
 
 
 def event_list():
-    return grid(
-        ["Event", "Meaning"],
-        [[f"`{name}`", inspect.getdoc(kind)] for name, kind in events.EVENTS.items()],
-    )
+    kinds = sorted(events.EVENTS.values(), key=lambda kind: kind.__module__)  # not as imported
+    return grid(["Event", "Meaning"], [[f"`{kind.type}`", inspect.getdoc(kind)] for kind in kinds])
 
 
 def keys(model, prefix=""):
