@@ -148,7 +148,10 @@ class Daemon:
         # A pass that ends during this tick may have queued a run too late for it.
         was_reading, had_workers = self._forges.is_busy, bool(self._dispatcher.workers)
         outlooks = self._dispatcher.tick()
-        has_started = self._forges.tick(at_once=had_workers and not self._dispatcher.workers)
+        # Look once more before falling idle, also for a run that has ended during the last pass.
+        has_work_ended = had_workers and not self._dispatcher.workers
+        has_pass_ended = self._is_reading and not was_reading
+        has_started = self._forges.tick(at_once=has_work_ended or has_pass_ended)
         self._is_reading = was_reading or has_started
         if self._registration:
             engines = self._dispatcher.requirements.engines()

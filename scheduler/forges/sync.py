@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from loopd.common.errors import DatabaseUnavailable, LoopdError
 from loopd.common.text import one_line
+from loopd.common.urls import is_url
 from loopd.runner.base import other_runs
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
@@ -58,9 +60,14 @@ def for_this_host(home: Home, rows: Iterable[RunRow]) -> list[RunRow]:
     return [
         row
         for row in rows
-        if not row.elsewhere
+        if not (row.elsewhere or _is_abandoned(row))
         or (row.portable and all(daemon.host != row.host for daemon in liveness.daemons))
     ]
+
+
+def _is_abandoned(row: RunRow) -> bool:
+    """Return whether the user has cleaned the run and deleted its repository."""
+    return bool(row.cleaned) and not (is_url(row.repo) or Path(row.repo).is_dir())
 
 
 class ForgePass:

@@ -17,7 +17,7 @@ BRANCH = "loopd/1-make-it-two"
 
 
 def die_after_each_effect(log):
-    """Kill this daemon after each write to the forge, and each event that the forge has caused.
+    """Kill this daemon after each write to the forge, and each new event that it has caused.
 
     The first leaves the journal behind the forge, and the second the forge behind the journal.
     """
@@ -38,8 +38,9 @@ def die_after_each_effect(log):
 
     def append_and_die(self, event, *rest):
         entry = append(self, event, *rest)
-        if isinstance(event, ForgeEvent):
-            die(event.type)
+        effect = f"{event.type} {event!r}"
+        if isinstance(event, ForgeEvent) and effect not in Path(log).read_text():
+            die(effect)
         return entry
 
     GiteaApi.call, Journal.append = call_and_die, append_and_die

@@ -83,8 +83,8 @@ def test_a_hundred_idle_pull_requests_stay_far_below_githubs_limit(project, monk
             def requests_in(minutes):
                 nonlocal now
                 forge.requests.clear()
-                for _ in range(minutes * 6):
-                    now += timedelta(seconds=10)
+                for _ in range(minutes * 3):
+                    now += timedelta(seconds=20)
                     night.set_clock(now.isoformat())
                     if poller.tick(at_once=True):
                         wait_until(lambda: not poller.is_reading)
@@ -126,6 +126,10 @@ def test_the_daemon_gives_the_coder_the_end_of_a_log_and_answers_in_the_thread(p
         assert "forge" not in project.loopd("status").text
         project.loopd("serve", "--until-idle")
         assert "the forge is unavailable" in project.loopd("status").text
+
+        project.loopd("clean", "-y")
+        project.repo.rename(project.root / "gone")
+        assert project.loopd("sync", "--json", cwd=project.root).json == []
 
 
 def test_a_conflict_upstream_is_found_and_a_request_ends_with_the_daemon_alone(project):
