@@ -33,7 +33,9 @@ class Reading:
 def read(context: Context, session: ForgeSession, pull: PullRequest) -> Reading:
     run = context.run
     if pull.state != "open":
-        return Reading((run.pr or PullStatus()).replace(state=pull.state, note=""))
+        known = run.pr or PullStatus()
+        notes = [known.note] if known.state == pull.state else []
+        return Reading(known.replace(state=pull.state), notes=notes)
     return _Reader(context, session, pull).read()
 
 

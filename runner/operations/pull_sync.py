@@ -164,10 +164,11 @@ class _Sync:
 
     def _close_as_landed(self, journal: Journal, integration: str) -> None:
         text = f"`{self._pull.base}` has this change, through loopd's integration `{integration}`."
-        posted = self._post(f"landed:{integration}", f"{text} So this can be closed.")
+        posted = self._post(f"landed:{integration}", f"{text} So loopd closes this pull request.")
         self._session.forge.close(self._pull)
         self._record(journal, posted.replace(landed_with=integration))
-        self._record(journal, PullRequestRead(status=self._found.status.replace(state="closed")))
+        closed = self._found.status.replace(state="closed", note=text)  # or it would look rejected
+        self._record(journal, PullRequestRead(status=closed))
         if self._run.following.postponed:
             self._record(journal, FollowUpDropped())
 

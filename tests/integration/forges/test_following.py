@@ -262,6 +262,7 @@ def test_an_integration_is_followed_and_its_members_are_closed_once_it_has_lande
         assert gitea.pull_info(member)["state"] == "closed"
         [notice] = by_loopd(gitea, member)
         assert integration["id"] in notice
+    assert integration["id"] in project.loopd("sync", "other", "--json").json[0]["pr_note"]
 
 
 def test_without_follow_the_forge_is_only_recorded_and_its_absence_is_an_outage(project, gitea):
