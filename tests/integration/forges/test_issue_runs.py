@@ -165,6 +165,7 @@ def test_a_withdrawn_issue_starts_nothing_and_pauses_a_started_run_once(project,
     assert "cancelled, since issue #1 was closed" in own_comment(gitea, closed)
     assert "paused, since the label go was removed" in own_comment(gitea, started)
     assert project.status("2-started")["detail"] == "the label go was removed from issue #2"
+    assert project.status("1-closed")["next"] is None
     project.loopd("resume", "2-started", "--queue")
     sync()
     assert project.status("2-started")["status"] == "queued"
