@@ -19,6 +19,8 @@ from loopd.workspace.forges.model import ForgeCheck
 # A timer runs for half of the time since the last change, within these bounds.
 MIN_SECONDS = 3
 MAX_SECONDS = 2 * 3600
+# It runs longer if nothing waits for a check, which leaves the requests to those where it does.
+_SLOWER = 8
 # A forge's times are in whole seconds, and its clock may differ from ours.
 _RECENT_SECONDS = 60
 # What timers may spend, in reads of one commit's checks. A full read is three times the requests.
@@ -121,7 +123,10 @@ class PullTimers:
         if seen is None or waited < 0:  # the clock has gone back
             return float("inf")
         idle = seconds_between(seen.changed_at, seen.checked_at)
-        return waited / min(max(idle / 2, MIN_SECONDS), MAX_SECONDS)
+        seconds = max(idle / 2, MIN_SECONDS)
+        if row.pr_checks == "passed" or not seen.result.follows:
+            seconds *= _SLOWER
+        return waited / min(seconds, MAX_SECONDS)
 
 
 def _is_recent(pull: PullRequest | None) -> bool:

@@ -1,6 +1,7 @@
 """Properties of the table and the fold, over random sequences of events."""
 
 import itertools
+import logging
 import random
 
 import pytest
@@ -57,6 +58,14 @@ MALFORMED = Proposal(text="?", errors=REJECTION)
 FOLLOW_UP = FollowUp(feedback=Feedback(comments=(ReviewComment(id="1", author="a", body="b"),)))
 # A tree is (code, docs). With few values, old trees recur, which tests for stale evidence.
 TREES = [f"{code}.{docs}" for code in "abc" for docs in "xy"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quiet_library():
+    """The library logs each event that the table refuses, and a walk tries many thousands."""
+    logging.getLogger("transitions").setLevel(logging.ERROR)
+    yield
+    logging.getLogger("transitions").setLevel(logging.NOTSET)
 
 
 class Simulation:
