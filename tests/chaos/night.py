@@ -52,6 +52,12 @@ class ChaosNight:
         if not cue.has_arrived():
             return
         time.sleep(first.delay)
+        now = time.time()
+        if first.delay and not measures.runs_at_work(world.journal(), now):
+            first.delay = 0  # it has ended between two runs, so the next request is held instead
+            self._play_group(group)
+            return
+        first.began = now
         with ThreadPoolExecutor() as pool:
             delays = [0, *(fault.delay for fault in group.faults[1:])]
             try:
@@ -67,7 +73,7 @@ class ChaosNight:
 
     def _strike(self, fault, delay, cue):
         self._interrupted.wait(delay)
-        fault.began = time.time()  # loopd can notice a fault before it is complete
+        fault.began = fault.began or time.time()  # loopd can notice it before it is complete
         with faults.KINDS[fault.kind](self.world, fault):
             cue.release()
             self._say(f"{fault} for {fault.seconds:.0f} s")
