@@ -42,8 +42,7 @@ class ChaosNight:
     def _play_group(self, group):
         world, first = self.world, group.faults[0]
         self._wait_for(lambda: self._tasks_begun() >= group.after_tasks)
-        if world.options.short and self._tasks_begun() == len(world.tasks):
-            world.queue(2)  # so that each fault finds work, however fast the machine is
+        self._keep_work_ahead()
         cue = world.remote.cue if first.kind == "remote" else world.model.cue
         cue.arm()
         self._wait_for(cue.has_arrived, poll=0.05)
@@ -66,7 +65,14 @@ class ChaosNight:
                 self._interrupted.set()  # after Ctrl-C, each fault gives back what it took
         self._interrupted.clear()
         self._calm_since = time.time()
+        self._keep_work_ahead()
         self._wait_for(lambda: measures.recovery(group, world.journal()) is not None)
+
+    def _keep_work_ahead(self):
+        """Let each fault find work and leave some, however fast or slow the machine is."""
+        world = self.world
+        if world.options.short and self._tasks_begun() == len(world.tasks):
+            world.queue(2)
 
     def _tasks_begun(self):
         return len({turn.task for turn in self.world.model.turns})
