@@ -5,7 +5,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.config import detect, loader
 from loopd.config.loader import Values
-from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.config.pipelines import ROLES, engine_phases, pipeline_of
 from loopd.providers import registry
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, Product
 
@@ -23,7 +23,7 @@ def with_engine(
     values: Values, product: Product = "branch", *, scoped: bool = False
 ) -> tuple[Values, list[str]]:
     config = loader.validate(values, "the config")
-    phases = agent_phases(pipeline_of(config, product, scoped=scoped))
+    phases = engine_phases(pipeline_of(config, product, scoped=scoped))
     named = all(config.choice(phase.name, ROLES[phase.kind]).name for phase in phases)
     installed = [] if named else registry.installed()
     if not installed:

@@ -8,7 +8,15 @@ from typing import Any
 
 from loopd.common.errors import InputError
 from loopd.common.text import nearest
-from loopd.config.pipelines import BUILT_IN, ROLES, SPECIALISTS, agent_phases
+from loopd.config.pipelines import (
+    BUILT_IN,
+    CONSULTANT,
+    ESCALATION,
+    ROLES,
+    SPECIALISTS,
+    agent_phases,
+    standby_phases,
+)
 from loopd.config.schema import Config, EngineConfig
 from loopd.statemachine import states
 from loopd.statemachine.pipeline import Phase, Pipeline
@@ -24,7 +32,7 @@ Entries = dict[str, dict[str, Any]]
 _WITH_ROLE = re.compile(r"([\w-]*)\s*=\s*(.*)", re.DOTALL)
 _KEYS = (
     DEFAULT, *ROLES.values(), *(name for name, kind in BUILT_IN.items() if kind in ROLES),
-    *SPECIALISTS, states.REVIEW_DRAFT, states.REVIEW_JUDGE,
+    *SPECIALISTS, states.REVIEW_DRAFT, states.REVIEW_JUDGE, ESCALATION.name, CONSULTANT.name,
 )  # fmt: skip
 
 
@@ -108,6 +116,8 @@ def merged(lower: Entries, upper: Entries) -> Entries:
 
 def why_ignored(flag: EngineFlag, config: Config, pipeline: Pipeline) -> str | None:
     """Return a warning if the flag applies to no phase of the run."""
+    if any(phase.name == flag.key for phase in standby_phases(pipeline)):
+        return None
     alone = config.model_copy(update={"engines": {}})
     phases = [phase for phase in agent_phases(pipeline) if _decides(flag.key, flag, alone, phase)]
     if not phases:

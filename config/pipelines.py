@@ -7,7 +7,7 @@ from loopd.common.errors import InputError
 from loopd.common.text import nearest
 from loopd.config.schema import AgentRole, Config
 from loopd.statemachine import states
-from loopd.statemachine.kinds import PhaseKind, Product
+from loopd.statemachine.kinds import BRANCH_PRODUCTS, PhaseKind, Product
 from loopd.statemachine.pipeline import Budget, Phase, Pipeline
 
 BUILT_IN: dict[str, PhaseKind] = {
@@ -30,6 +30,9 @@ ROLES: dict[PhaseKind, AgentRole] = {
     "review": "reviewer",
     "opinion": "reviewer",
 }
+# Entries of [engines] that work only when they are needed. As phases, they have a role.
+ESCALATION = Phase(name="escalation", kind="agent")
+CONSULTANT = Phase(name="consultant", kind="opinion")
 _PLAN = Phase(name=states.PLAN, kind="plan")
 _PLAN_REVIEW = Phase(name=states.PLAN_REVIEW, kind="plan_review")
 _DELIVER = Phase(name=states.DELIVER, kind="deliver")
@@ -53,11 +56,14 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
     else:
         phases = _READ_ONLY.get(product) or _branch_phases(config, scoped)
     has_commands = bool(config.setup) or any(phase.kind == "gate" for phase in phases)
+    repairs, has_coder = states.ADDRESS in config.phases, product in BRANCH_PRODUCTS
     return Pipeline(
         phases=phases,
         clean_check=(config.clean_check or is_integration) and has_commands,
         product=product,
-        repairs=states.ADDRESS in config.phases,
+        repairs=repairs,
+        escalates=has_coder and repairs and _is_configured(config, ESCALATION),
+        consults=has_coder and _is_configured(config, CONSULTANT),
         max_rounds=config.max_rounds,
         stuck_rounds=config.stuck_rounds,
         max_scopes=config.max_scopes,
@@ -76,6 +82,23 @@ def agent_phases(pipeline: Pipeline) -> list[Phase]:
     """Return the phases in which an agent may run without the user asking for it."""
     agents = (phase for phase in pipeline.phases if phase.kind in ROLES)
     return [phase for phase in agents if pipeline.repairs or phase.kind != "address"]
+
+
+def standby_phases(pipeline: Pipeline) -> list[Phase]:
+    """Return the escalation and the consultant, of those that the run has."""
+    wanted = ((ESCALATION, pipeline.escalates), (CONSULTANT, pipeline.consults))
+    return [phase for phase, is_wanted in wanted if is_wanted]
+
+
+def engine_phases(pipeline: Pipeline) -> list[Phase]:
+    """Return a phase for each entry of [engines] whose engine the run may start."""
+    return [*agent_phases(pipeline), *standby_phases(pipeline)]
+
+
+def _is_configured(config: Config, standby: Phase) -> bool:
+    """Return whether its own entry sets anything. That of a custom phase stays the phase's."""
+    entry = None if standby.name in config.phase else config.engines.get(standby.name)
+    return bool(entry and (entry.name or entry.model or entry.effort))
 
 
 def wants_planner(config: Config) -> bool:
@@ -161,8 +184,9 @@ def _check_names(config: Config) -> None:
             )
     if not config.phases or states.GIT in config.phases[:-1]:
         raise InputError("`phases` must name at least one phase, and `git` can only be the last.")
-    for key in config.engines.keys() - {*known, *_ENGINE_KEYS}:
+    keys = [*known, *_ENGINE_KEYS, ESCALATION.name, CONSULTANT.name]
+    for key in config.engines.keys() - set(keys):
         raise InputError(
-            f"unknown key `engines.{key}`.{nearest(key, [*known, *_ENGINE_KEYS])} "
-            "A key there is `default`, a role or a phase."
+            f"unknown key `engines.{key}`.{nearest(key, keys)} "
+            "A key there is `default`, a role, a phase, `escalation` or `consultant`."
         )

@@ -29,6 +29,8 @@ AgentRole = Literal["coder", "planner", "reviewer"]
 _INHERITED_KEYS = {
     "plan": ("coder", "implement", "planner"),
     **dict.fromkeys(("plan_review", "review_draft", "review_judge"), ("reviewer", "review")),
+    "escalation": ("coder", "implement"),
+    "consultant": ("reviewer", "review"),
 }
 
 
@@ -303,7 +305,8 @@ class Config(Table):
     def choice(self, phase: str, role: AgentRole) -> EngineConfig:
         """Return a phase's engine. A phase wins over its role, which wins over the default."""
         chosen = EngineConfig()
-        for key in ("default", *_INHERITED_KEYS.get(phase, (role,)), phase):
+        inherited = None if phase in self.phase else _INHERITED_KEYS.get(phase)
+        for key in ("default", *(inherited or (role,)), phase):
             entry = self.engines.get(key)
             if entry:
                 changes = {field: getattr(entry, field) for field in entry.model_fields_set}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from loopd.config.pipelines import agent_phases
+from loopd.config.pipelines import engine_phases
 from loopd.providers import registry
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
@@ -68,7 +68,7 @@ class RequirementsCache:
         if row.any_host and not has_step_here:
             missing = handoff.missing_requirement(context)
             if not missing:
-                for phase in agent_phases(run.pipeline):
+                for phase in engine_phases(run.pipeline):
                     engine = engine_choice.first_choice(context.config, phase, here=False)
                     self._working_engines.add(engine.name)
         if not has_step_here:

@@ -48,6 +48,10 @@ class Pipeline(Record):
     max_jobs: int | None = None
     notifies: bool = False
     clean_check: bool = True
+    escalates: bool = False
+    """Whether the run has an engine in `engines.escalation`."""
+    consults: bool = False
+    """Whether the run has an engine in `engines.consultant`."""
 
     @property
     def has_branch(self) -> bool:

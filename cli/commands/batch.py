@@ -16,7 +16,7 @@ from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, listing
 from loopd.config.loader import Flags
-from loopd.config.pipelines import agent_phases
+from loopd.config.pipelines import engine_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.operations import issue_sync
 from loopd.runner.operations.drafts import RunDraft
@@ -243,7 +243,7 @@ def _preview_tasks(checked: CheckedBatch) -> list[TaskPreview]:
 
 
 def _engines(draft: RunDraft) -> list[str]:
-    phases = agent_phases(draft.event.pipeline)
+    phases = engine_phases(draft.event.pipeline)
     selections = (
         engine_choice.first_choice(draft.inputs.config, phase, here=False) for phase in phases
     )

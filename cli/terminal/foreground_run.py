@@ -11,7 +11,7 @@ from loopd.cli.terminal.run_progress import RunProgress
 from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.text import listing, missing_checks, one_line
 from loopd.config.linked_files import MAX_FILES
-from loopd.config.pipelines import agent_phases
+from loopd.config.pipelines import agent_phases, standby_phases
 from loopd.config.schema import SandboxConfig, shown
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.drafts import RunDraft
@@ -92,6 +92,10 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
         ("left out", listing(draft.inputs.left_out_files)),
         ("scopes", "\n".join(scopes)),
         *(("engine", line) for line in _engine_lines(draft, pipeline)),
+        *(
+            ("engine", f"{_describe_engine(draft, phase)} ({phase.name}, if needed)")
+            for phase in standby_phases(pipeline)
+        ),
         ("sandbox", _sandbox(config.sandbox)),
         ("workdir", config.workdir if setup or gates else None),
         ("setup", "\n".join(map(shown, setup))),

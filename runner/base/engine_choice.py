@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from loopd.common.errors import InputError
-from loopd.config.pipelines import ROLES, agent_phases
+from loopd.config.pipelines import ROLES, agent_phases, engine_phases
 from loopd.config.schema import AgentRole, Config, EngineConfig, Fallback
 from loopd.providers import registry, versions
 from loopd.providers.engine import Engine, Role
@@ -125,7 +125,7 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
 
 def _require_recent_engines(config: Config, run: Run) -> None:
     """Raise Unavailable if a phase's engine is too old, so that no agent is paid before it."""
-    for phase in agent_phases(run.pipeline):
+    for phase in engine_phases(run.pipeline):
         choice = first_choice(config, phase, here=False)
         outdated = _outdated(config, choice.name, choice.engine, choice.rights)
         if outdated:

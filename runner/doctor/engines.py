@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.config.loader import Values
-from loopd.config.pipelines import ROLES, agent_phases, pipeline_of
+from loopd.config.pipelines import ROLES, engine_phases, pipeline_of
 from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.config.templates import OVERRIDES
 from loopd.providers import registry, versions
@@ -44,7 +44,7 @@ def _configured_engines(config: Config) -> tuple[list[EngineSelection], list[Che
     """Return each usable pair of engine and model once, and a check for each that is not usable."""
     selections: dict[tuple[str, str | None], EngineSelection] = {}
     problems: list[Check] = []
-    for phase in agent_phases(pipeline_of(config)):
+    for phase in engine_phases(pipeline_of(config)):
         role = ROLES[phase.kind]
         first = config.choice(phase.name, role)
         choices: list[EngineConfig | Fallback] = [first, *first.fallback]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from loopd.common.errors import InputError
 from loopd.config import repos, sandboxing
-from loopd.config.pipelines import ROLES, agent_phases
+from loopd.config.pipelines import ROLES, engine_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
@@ -39,7 +39,7 @@ def missing_requirement(context: Context) -> str | None:
         sandboxing.require(config.sandbox)
     except InputError as error:
         return str(error)
-    for phase in agent_phases(context.run.pipeline):
+    for phase in engine_phases(context.run.pipeline):
         adapter = config.adapters.get(config.choice(phase.name, ROLES[phase.kind]).name or "")
         try:
             engine_choice.first_choice(config, phase)
@@ -82,7 +82,7 @@ def take_over(context: Context) -> HostChanged:
     require_reachable(home, run, "Run this there.")
     fetch(context)
     sandboxing.require(context.config.sandbox)
-    for phase in agent_phases(run.pipeline):
+    for phase in engine_phases(run.pipeline):
         engine_choice.first_choice(context.config, phase)
     missing = _missing_copy(context)
     if missing:

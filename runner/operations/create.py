@@ -20,7 +20,7 @@ from loopd.config import (
     tracker_exports,
 )
 from loopd.config.base_copy import ConfigFolder
-from loopd.config.pipelines import agent_phases, pipeline_of, wants_planner, without_planner
+from loopd.config.pipelines import engine_phases, pipeline_of, wants_planner, without_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import engine_choice, notifiers, other_runs, plans
@@ -226,7 +226,7 @@ def _check_and_warn(
 def require_tools(config: Config, pipeline: Pipeline) -> None:
     """Raise an `InputError` if this host lacks the run's sandbox, an engine or a notifier."""
     sandboxing.require(config.sandbox)
-    for phase in agent_phases(pipeline):
+    for phase in engine_phases(pipeline):
         engine_choice.first_choice(config, phase)
     notifiers.check(config.notify)
 
@@ -244,7 +244,7 @@ def checked_inputs(
     pipeline = pipeline_of(config, product, scoped=bool(plan))
     if plan:
         plans.require_a_judge(plan, pipeline)
-    for phase in agent_phases(pipeline):
+    for phase in engine_phases(pipeline):
         engine_choice.first_choice(config, phase, here=False)
     for name, custom in config.phase.items():
         if custom.kind == "gate" and name in config.phases and not config.gate_commands(name):

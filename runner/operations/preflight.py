@@ -8,7 +8,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.text import listing
 from loopd.config import aloop, loader, templates
-from loopd.config.pipelines import ROLES, agent_phases
+from loopd.config.pipelines import ROLES, engine_phases
 from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.providers import command, prices
 from loopd.runner.base import engine_choice
@@ -39,7 +39,7 @@ def check_servers(repository: Repository, config: Config, pipeline: Pipeline, ro
     common = Path(repository.git.ask("rev-parse", "--git-common-dir") or "")
     main = [(repository.root / common).resolve().parent] if common.name == ".git" else []
     checkouts = list(dict.fromkeys([root, repository.root, *main]))
-    for phase in agent_phases(pipeline):
+    for phase in engine_phases(pipeline):
         role = ROLES[phase.kind]
         first = config.choice(phase.name, role)
         choices: list[EngineConfig | Fallback] = [first, *first.fallback]
@@ -115,7 +115,7 @@ def portability_warnings(config: Config, *, portable: bool) -> Iterator[str]:
 
 def batch_budget_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
     """Yield a warning for each engine whose cost a batch's budget cannot count."""
-    for phase in agent_phases(pipeline):
+    for phase in engine_phases(pipeline):
         choice = engine_choice.first_choice(config, phase, here=False)
         if choice.engine.reports == "nothing":
             yield f"loopd cannot measure what {choice.name} costs, so the batch's budget omits it."
@@ -124,7 +124,7 @@ def batch_budget_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
 
 
 def _engine_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
-    for phase in agent_phases(pipeline):
+    for phase in engine_phases(pipeline):
         selections = [engine_choice.first_choice(config, phase, here=False)]
         for fallback in config.choice(phase.name, selections[0].role).fallback:
             try:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.config.pipelines import ROLES, agent_phases
+from loopd.config.pipelines import ROLES, engine_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
@@ -77,7 +77,7 @@ def remote(context: Context) -> Resource:
 def programs(context: Context) -> list[Resource]:
     """Return the programs of the run's engines, which are gone for a moment in an upgrade."""
     found = {}
-    for phase in agent_phases(context.run.pipeline):
+    for phase in engine_phases(context.run.pipeline):
         name = context.config.choice(phase.name, ROLES[phase.kind]).name
         key = f"program:{name}:{context.run.created.repo}"
         found[key] = Resource(key, f"program of {name}", partial(_why_missing, context, phase))
@@ -115,7 +115,7 @@ def _all(context: Context) -> Iterator[Resource]:
     yield from local(context)
     yield remote(context)
     yield from programs(context)
-    for phase in agent_phases(context.run.pipeline):
+    for phase in engine_phases(context.run.pipeline):
         with suppress(InputError):  # the engine has gone, which the driver will report
             for selection in engine_choice.candidates(context.config, context.run, phase):
                 yield server(context, selection)
