@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from loopd.common.text import parse_duration, parse_size
+from loopd.config.test_paths import TEST_PATHS
 from loopd.providers.engine import Adapter
 from loopd.workspace.sandbox.outside import rules
 
@@ -241,6 +242,10 @@ class Config(Table):
     """The folder in which setup and the gates run, relative to the repository's top."""
     clean_check: bool = Field(True, strict=True)
     """Before `done`, run setup and the gates in a fresh checkout of the final commit."""
+    prove_tests: bool = Field(False, strict=True)
+    """Before a review, run the gate on the base plus only the change's test files."""
+    test_paths: Patterns = TEST_PATHS
+    """Tests, with their fixtures and snapshots, written as in `.gitignore`."""
     max_file_size: Bytes = 20_000_000
     """A larger file is not committed unless it is in Git LFS, or you give `--allow PATH`."""
     protect: Patterns = []
