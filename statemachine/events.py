@@ -181,6 +181,7 @@ class BaselineChecked(StepEnded):
     type = "baseline_checked"
     passed: bool | None
     """None if it could not be tried."""
+    failure: Gated | None = None
 
 
 class VerdictMalformed(StepEnded):

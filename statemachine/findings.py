@@ -111,6 +111,11 @@ def track_findings(rounds: Sequence[Round]) -> Iterator[TrackedFinding]:
         yield from found.values()
 
 
+def is_same(one: Finding, other: Finding) -> bool:
+    """Return whether two findings say the same."""
+    return _similarity(one, other) >= SIMILAR
+
+
 def deadlock(rounds: Sequence[Round], limit: int) -> str | None:
     """Return why one reviewer's rounds make no progress, if they make none."""
     approvals = [n for n, round in enumerate(rounds) if round.verdict.approved]

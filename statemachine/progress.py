@@ -84,6 +84,11 @@ class CheckNotes(Record):
     """For each gate, the binary files that were taken out after its last run."""
     green_clean_checks: dict[str, Gated] = {}
     """By their inputs."""
+    base_failures: dict[str, Gated] = {}
+    """How each gate failed on the base commit, when it last did."""
+    repairs: tuple[MaskedText, ...] = ()
+    repaired_files: tuple[MaskedText, ...] = ()
+    """Both as in `Coded`, for the whole run."""
 
 
 class Progress(Record):
@@ -106,6 +111,9 @@ class Progress(Record):
     finished: tuple[str, ...] = ()
     """Coders' phases that are not to be repeated."""
     summaries: dict[str, MaskedText] = {}
+    """The coders' current accounts of the change, by phase."""
+    rounds_before_rework: int | None = None
+    """How many rounds there were when the change last took another course, if it has."""
     refusal: MaskedText | None = None
     gates: dict[str, Gated] = {}
     check_notes: CheckNotes = CheckNotes()
@@ -207,6 +215,12 @@ class Progress(Record):
             for path in self.protected
             if not any(stands_for(path, allowed) for allowed in self.allowed)
         ]
+
+    @property
+    def red_on_base(self) -> dict[str, Gated | None]:
+        """The gates that are red on the base commit, with their result there if it is known."""
+        red = (gate for gate, passed in self.baselines.items() if passed is False)
+        return {gate: self.check_notes.base_failures.get(gate) for gate in red}
 
     def latest(self, phase: str) -> Round | None:
         """Return the last round of this review phase, if there is one."""

@@ -116,6 +116,14 @@ class Coded(Record):
     """Its answers to the comments on the pull request."""
     refusal: MaskedText | None = None
     """Why git or a hook refused the commit."""
+    account: MaskedText = ""
+    """A new account of the whole change, in place of the earlier summaries."""
+    is_rework: bool = False
+    """The change has taken another course, so earlier approvals no longer describe it."""
+    repairs: tuple[MaskedText, ...] = ()
+    """What the coder says it has repaired beyond the task."""
+    repaired_files: tuple[MaskedText, ...] = ()
+    """The files that it changed while a gate was red that is red on the base commit too."""
     split: Proposal | None = None
 
 
@@ -202,6 +210,8 @@ class Reviewed(Record):
     """Tests that the change deletes or skips."""
     uncommitted: tuple[MaskedText, ...] = ()
     """Ignored paths that the gate could see, and that setup did not make."""
+    untouched: tuple[str, ...] = ()
+    """The ids of this reviewer's last findings whose file has not changed since."""
 
 
 class Delivered(Record):

@@ -8,8 +8,8 @@ from loopd.runner.base import commit_messages, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import changes, large_files, recovery
 from loopd.runner.git.paths import printable
-from loopd.runner.phases import agent_step
-from loopd.runner.prompts import exchange
+from loopd.runner.phases import agent_step, coder_account
+from loopd.runner.prompts import accounts, exchange
 from loopd.statemachine import guards
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
@@ -34,7 +34,8 @@ def build(context: Context) -> Launch:
     checkout.disable_submodule_pushes(context.workspace.git)
     if not (context.run.conversation or progress.draft or progress.withheld):
         place = exchange.folder(context, "coder")
-        for answer in (place / exchange.MESSAGE, place / exchange.REPLIES, *place.glob(RESPONSES)):
+        names = (exchange.MESSAGE, exchange.REPLIES, accounts.ACCOUNT, accounts.REPAIRS)
+        for answer in (*(place / name for name in names), *place.glob(RESPONSES)):
             files.remove(answer)
     return agent_step.launch(context, agent_step.prompt_for(context, context.phase))
 
@@ -63,6 +64,13 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         replies=_read_masked(context, exchange.REPLIES),
         refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
+    )
+    result = coder_account.added(
+        context,
+        result,
+        work,
+        account=_read_masked(context, accounts.ACCOUNT),
+        repairs=_read_masked(context, accounts.REPAIRS),
     )
     event = _no_change(context, work, outcome, result) or PhaseCompleted(result=result)
     return agent_step.with_usage(event, outcome).replace(work=work)

@@ -60,4 +60,10 @@ def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:
     if exit.interrupted:
         return StepInterrupted()
     reached_the_gate = len(exit.codes) > len(context.config.setup)
-    return BaselineChecked(passed=exit.succeeded if reached_the_gate else None)
+    if exit.succeeded or not reached_the_gate:
+        return BaselineChecked(passed=True if reached_the_gate else None)
+    commands = [*context.config.setup, *context.config.gate_commands(context.run.state)]
+    failure = check_result.of(context, list(map(GateCommand, commands)), exit)
+    return BaselineChecked(
+        passed=False, failure=failure.replace(tree=context.run.created.base_tree)
+    )

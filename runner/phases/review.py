@@ -10,7 +10,7 @@ from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, read_only_step
-from loopd.runner.prompts import exchange
+from loopd.runner.prompts import exchange, outcomes
 from loopd.statemachine import events, findings
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.results import Reviewed
@@ -111,5 +111,6 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             else "",
             weakened=() if run.state == PLAN_REVIEW else diffs.weakened(diffs.read(diff)),
             uncommitted=_uncommitted(context),
+            untouched=outcomes.untouched_findings(context.workspace.repository_git, run),
         )
     )

@@ -65,15 +65,26 @@ def _gate(run: Run, name: str, gate: Gated, logs: str | None) -> str:
     passes_on_base = None if gate.scope else run.progress.baselines.get(name)
     if passes_on_base:
         parts.append("It passes on the base commit, so this change broke it.")
-    elif passes_on_base is False:
-        parts.append(
-            "It is already red on the base commit, so the cause may be older than this change. "
-            "It must pass all the same."
-        )
     parts.append(fenced(gate.tail))
     if logs and gate.log:
         parts.append(f"The whole output is in {logs}/{gate.log}.")
+    if passes_on_base is False:
+        parts.append(_red_base_note(gate, run.progress.red_on_base[name]))
     return paragraphs(parts)
+
+
+def _red_base_note(gate: Gated, on_base: Gated | None) -> str:
+    """Return which failures are older than the change."""
+    red = "It is already red on the base commit"
+    duty = "It must pass all the same. Keep a repair beyond the task small, and name it."
+    if on_base is None:
+        return f"{red}, so the cause may be older than this change. {duty}"
+    if (on_base.failure, on_base.tail) == (gate.failure, gate.tail):
+        return f"{red}, with the same output, so this change did not cause that failure. {duty}"
+    return (
+        f"{red}, where {on_base.failure}. This change did not cause the failures in the output "
+        f"from there:\n\n{fenced(shorten(on_base.tail, ITEM))}\n\n{duty}"
+    )
 
 
 def _fresh_checkout_note(gate: Gated) -> str:

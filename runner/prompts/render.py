@@ -13,6 +13,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import changes
 from loopd.runner.prompts import (
+    accounts,
     adoption,
     evidence,
     exchange,
@@ -180,13 +181,14 @@ class Prompt:
                 f"{start}, and do the task without changing them:\n\n"
                 + bullets(changes.violations(self.context))
             )
-        return notes
+        return [*notes, *accounts.coder_notes(self.run, self.call.exchange)]
 
     def _reviewer_notes(self) -> list[str | None]:
         notes = [merges.resolutions_note(self.run, self.call.exchange)]
         summary = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
         if summary:
             notes.append(f"## The coder's own account, unchecked\n\n{fenced(summary)}")
+        notes += accounts.reviewer_notes(self.run)
         if self.weakened:
             notes.append(
                 "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "

@@ -8,7 +8,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
-from loopd.runner.prompts import exchange, feedback
+from loopd.runner.prompts import accounts, exchange, feedback
 from loopd.statemachine import guards
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
@@ -86,6 +86,7 @@ def _coder_rules(
             'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '
             'because ...".'
         )
+    rules += accounts.repairs_rule(run, folder)
     replies_rule = feedback.rule(run.progress, folder / exchange.REPLIES)
     if replies_rule and run.kind == "address":
         rules.append(replies_rule)
@@ -131,7 +132,8 @@ def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
         )
         if round > 1:
             rules.append(
-                f"What has changed since your last verdict is in {folder / exchange.DELTA}."
+                f"What has changed since your last verdict is in {folder / exchange.DELTA}. "
+                "Your summary is still about the whole change."
             )
     rules += [
         f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",

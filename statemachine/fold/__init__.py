@@ -229,8 +229,7 @@ def _outcome(run: Run, event: events.StepEnded, step: events.StepStarted | None)
         case events.GateChangedFiles():
             return checks.changed_files(run, event)
         case events.BaselineChecked():
-            baselines = run.progress.baselines | {run.state: event.passed}
-            return run.replace(progress=run.progress.replace(baselines=baselines))
+            return checks.tried_on_base(run, event)
         case events.VerdictMalformed():
             return run.replace(
                 failures=failures.replace(malformed=failures.malformed + 1),

@@ -58,6 +58,14 @@ def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:
     return run.replace(progress=progress.replace(check_notes=notes))
 
 
+def tried_on_base(run: Run, event: events.BaselineChecked) -> Run:
+    notes = run.progress.check_notes
+    if event.failure:
+        notes = notes.replace(base_failures=notes.base_failures | {run.state: event.failure})
+    baselines = run.progress.baselines | {run.state: event.passed}
+    return run.replace(progress=run.progress.replace(baselines=baselines, check_notes=notes))
+
+
 def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
     notes = _after_a_gate(run, event.made)
     notes = notes.replace(always_rewritten=(*notes.always_rewritten, *event.put_back))

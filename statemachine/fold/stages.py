@@ -88,6 +88,7 @@ def _with_stage_closed(progress: Progress, stage: Stage) -> Progress:
         unfinished_phase=None,
         finished=(),
         summaries={},
+        rounds_before_rework=None,
         rounds=(),
         rounds_before_resume=0,
         judged={},

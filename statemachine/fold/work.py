@@ -7,7 +7,7 @@ from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
+from loopd.statemachine.states import ADDRESS, IMPLEMENT, PLAN_REVIEW
 
 
 def with_work(progress: Progress, work: Work, event: Event) -> Progress:
@@ -58,8 +58,9 @@ def coded(run: Run, result: results.Coded) -> Progress:
     progress = progress.finishing(run.state)
     if run.state == IMPLEMENT and progress.active_plan and progress.proposal:
         progress = stages.withdrawn(progress)
+    progress = _with_account(run, progress, result)
     if run.kind != "address":
-        return progress.replace(summaries=progress.summaries | {run.state: result.summary})
+        return progress
     # What the coder was asked to fix is judged again, even if the tree is the same.
     has_comments = any(each.comments for each in progress.open_feedback)
     guided = has_comments or progress.guidance_seen < run.step_guidance
@@ -72,3 +73,24 @@ def coded(run: Run, result: results.Coded) -> Progress:
             judged={phase: progress.judged[phase] for phase in approved},
         )
     )
+
+
+def _with_account(run: Run, progress: Progress, result: results.Coded) -> Progress:
+    """Apply what a coder says of the change. A new account of the whole replaces all before it."""
+    summaries, notes = progress.summaries, progress.check_notes
+    is_guided = progress.guidance_seen < run.step_guidance
+    if result.account:
+        summaries = {IMPLEMENT: result.account}
+    elif result.is_rework and run.state == IMPLEMENT:
+        summaries = {IMPLEMENT: result.summary}
+    elif run.kind != "address":
+        summaries = summaries | {run.state: result.summary}
+    elif is_guided and result.summary:
+        summaries = summaries | {ADDRESS: result.summary}
+    if result.is_rework:
+        progress = progress.replace(rounds_before_rework=len(progress.rounds))
+    notes = notes.replace(
+        repairs=tuple(dict.fromkeys((*notes.repairs, *result.repairs))),
+        repaired_files=tuple(sorted({*notes.repaired_files, *result.repaired_files})),
+    )
+    return progress.replace(summaries=summaries, check_notes=notes)
