@@ -1,6 +1,8 @@
 """Finds out whether a run's branch is edited, behind, in conflict or merged, with no fetch."""
 
+import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from loopd.common.errors import LoopdError
@@ -30,7 +32,8 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
             tip = local or row.head
             edited = edits.can_be_edited(row) and _is_edited(home, row, repository, tip)
             standing = _compare_with_trunk(home, row, repository, tip)
-    return run_view.view(row, edited=edited, standing=standing)
+    view = run_view.view(row, edited=edited, standing=standing)
+    return replace(view, docs_skipped=row.status == states.DONE and _docs_skipped(home, row))
 
 
 def trunk(home: Home, row: RunRow) -> str:
@@ -77,6 +80,13 @@ def workspace_of(home: Home, row: RunRow, repository: Repository) -> Workspace:
     sandbox = run_sandbox.for_looking(home, row.id, repository)
     path, folder = Path(row.worktree), home.run(row.id)
     return Workspace(repository, path, row.id, folder, home.mark(row.id), sandbox)
+
+
+def _docs_skipped(home: Home, row: RunRow) -> bool:
+    with suppress(LoopdError, ValueError):  # a run with a damaged journal is still shown
+        last = run_queries.last_event_in(home, row.id, states.DOCS)
+        return bool(last and json.loads(last).get("by_reviewers"))
+    return False
 
 
 def _is_edited(home: Home, row: RunRow, repository: Repository, tip: str) -> bool:

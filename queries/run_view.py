@@ -126,6 +126,8 @@ class RunView:
     pr_note: str | None
     """What loopd has seen on the pull request, and leaves to a person."""
     pr_needs_you: bool
+    docs_skipped: bool | None
+    """Whether the reviewers have saved a done run its `docs` step. None in a list of runs."""
 
     @property
     def is_merged(self) -> bool:
@@ -208,6 +210,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         issue_url=row.issue_url,
         pr=PullView(row.pr_state, row.pr_checks, row.pr_review) if row.pr_state else None,
         pr_note=row.pr_note,
+        docs_skipped=None,
         pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
     )
 

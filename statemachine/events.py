@@ -244,9 +244,10 @@ class ScopeCompleted(Event):
 
 
 class PhaseSkipped(Event):
-    """The user chose to skip an optional phase."""
+    """The user chose to skip an optional phase, or the reviewers found `docs` unneeded."""
 
     type = "phase_skipped"
+    by_reviewers: bool = False
 
 
 class ChangesAdopted(WorkEvent):

@@ -1,10 +1,10 @@
 """The conditions in the transition table. Each sees the run with the event already applied."""
 
-from loopd.statemachine import events, findings, results
+from loopd.statemachine import docs_phase, events, findings, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW, PREPARE
+from loopd.statemachine.states import DOCS, IMPLEMENT, PLAN_REVIEW, PREPARE
 
 MAX_ADOPTIONS = 5
 MAX_LOST_WORKSPACES = 2
@@ -140,7 +140,8 @@ def pending(run: Run, phase: str) -> bool:
         case "plan_review":  # also while an approved proposal waits to be accepted
             return progress.proposal is not None and not needs_changes(run, phase)
         case "agent":
-            return phase not in progress.finished
+            is_skipped = phase == DOCS and docs_phase.is_skipped(run)
+            return phase not in progress.finished and not is_skipped
         case "gate" | "clean_check":
             return not progress.is_green(phase)
         case "review" if progress.is_merge_of_approved:

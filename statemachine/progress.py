@@ -110,6 +110,8 @@ class Progress(Record):
     """A coder's phase that has begun, or was asked for, and has not completed."""
     finished: tuple[str, ...] = ()
     """Coders' phases that are not to be repeated."""
+    docs_skipped: bool = False
+    """The latest verdicts have saved the `docs` step. The next one decides anew."""
     summaries: dict[str, MaskedText] = {}
     """The coders' current accounts of the change, by phase."""
     rounds_before_rework: int | None = None

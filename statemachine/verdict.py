@@ -21,17 +21,22 @@ _FINDINGS_SCHEMA = {
         "required": ["issue"],
     },
 }
-SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {
-        "verdict": {"type": "string", "description": "APPROVED or CHANGES_REQUESTED"},
-        "summary": {"type": "string"},
-        "blocking": _FINDINGS_SCHEMA,
-        "nits": _FINDINGS_SCHEMA,
-    },
-    "required": ["verdict"],
+_PROPERTIES: dict[str, Any] = {
+    "verdict": {"type": "string", "description": "APPROVED or CHANGES_REQUESTED"},
+    "summary": {"type": "string"},
+    "blocking": _FINDINGS_SCHEMA,
+    "nits": _FINDINGS_SCHEMA,
 }
-RECURRING_SCHEMA = SCHEMA | {"properties": SCHEMA["properties"] | {"complete": {"type": "boolean"}}}
+
+
+def schema(*, complete: bool = False, docs_needed: bool = False) -> dict[str, Any]:
+    """Return the JSON Schema of a verdict, with the further keys that this review may use."""
+    properties = dict(_PROPERTIES)
+    if complete:
+        properties["complete"] = {"type": "boolean"}
+    if docs_needed:  # an engine with strict schemas requires every key, so null means "left out"
+        properties["docs_needed"] = {"type": ["boolean", "null"]}
+    return {"type": "object", "properties": properties, "required": ["verdict"]}
 
 
 class MalformedVerdict(ValueError):
@@ -58,6 +63,8 @@ class Verdict(Record):
     nits: tuple[Finding, ...] = ()
     complete: bool = False
     """With an approval of a recurring scope: the plan's completion condition is met."""
+    docs_needed: bool | None = None
+    """With an approval: whether the change leaves anything for the `docs` phase to do."""
 
     @property
     def approved(self) -> bool:
@@ -85,10 +92,16 @@ def parse_verdict(text: str) -> Verdict:
         raise MalformedVerdict('APPROVED contradicts the findings in "blocking"')
     # Findings under a misspelt key must not pass as an approval.
     for key, value in fields.items():
-        if key not in SCHEMA["properties"] and value and isinstance(value, list | dict):
+        if key not in _PROPERTIES and value and isinstance(value, list | dict):
             raise MalformedVerdict(f'{key!r} is no key of a verdict; use "blocking" or "nits"')
-    complete = fields.get("complete") is True
-    return Verdict(verdict="APPROVED", summary=storable(summary), nits=nits, complete=complete)
+    docs_needed = fields.get("docs_needed")
+    return Verdict(
+        verdict="APPROVED",
+        summary=storable(summary),
+        nits=nits,
+        complete=fields.get("complete") is True,
+        docs_needed=docs_needed if isinstance(docs_needed, bool) else None,
+    )
 
 
 def unfenced(text: str, languages: str = "json") -> str:

@@ -117,6 +117,12 @@ def integrations(home: Home, *, schedule: str | None = None, since: str = "") ->
     return _with_prerequisites(home, _run_rows(home, rows))
 
 
+def last_event_in(home: Home, run_id: str, state: str) -> str | None:
+    """Return the JSON of the last event that happened to a run in this state."""
+    query = "SELECT data FROM journal WHERE run_id = ? AND from_state = ? ORDER BY seq DESC LIMIT 1"
+    return next((row["data"] for row in select(home, query, [run_id, state])), None)
+
+
 def of_issue(home: Home, url: str) -> list[RunRow]:
     """Return the runs that an issue has had, oldest first."""
     rows = select(home, f"{_RUNS} WHERE issue_url = ? ORDER BY created_at", [url])

@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from loopd.cli.terminal import forge_text, merge_text
+from loopd.cli.terminal.run_summary import DOCS_SKIPPED
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
 from loopd.statemachine.event_parts import RunBase
@@ -28,6 +29,8 @@ def describe_event(event: Event) -> str:
         return merge_text.describe(event)
     if isinstance(event, ForgeEvent):
         return forge_text.describe(event)
+    if isinstance(event, events.PhaseSkipped):
+        return f"docs {DOCS_SKIPPED}" if event.by_reviewers else ""
     return _describe_other(event)
 
 
@@ -195,7 +198,8 @@ def _describe_gate(result: results.Gated, seconds: float) -> str:
 def _describe_verdict(verdict: Verdict) -> str:
     if not verdict.approved:
         return f"changes requested: {count(len(verdict.blocking), 'blocking finding')}"
-    return "approved" + (f", with {count(len(verdict.nits), 'nit')}" if verdict.nits else "")
+    nits = f", with {count(len(verdict.nits), 'nit')}" if verdict.nits else ""
+    return f"approved{nits}" + ("; no docs needed" if verdict.docs_needed is False else "")
 
 
 def _describe_proposal(proposal: results.Proposal) -> str:

@@ -13,6 +13,7 @@ from loopd.statemachine import states
 from loopd.storage import clock
 
 MAX_FINDINGS = 10
+DOCS_SKIPPED = "skipped, since every reviewer said that none are needed"
 
 
 def format_run(run: RunView) -> str:
@@ -39,6 +40,7 @@ def format_run(run: RunView) -> str:
         ("progress", ": ".join(filter(None, (format_scope(run), run.scope_title)))),
         ("round", str(run.round or "")),
         ("findings", _format_findings(run)),
+        ("docs", DOCS_SKIPPED if run.docs_skipped else None),
         ("spent", format_usage(run.tokens, run.cost_usd)),
         ("owner", run.owner),
         ("pr text", run.pr_description),

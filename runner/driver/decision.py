@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.statemachine import bisection, events, merge_guards
+from loopd.statemachine import bisection, docs_phase, events, merge_guards
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event, StepStarted
 from loopd.statemachine.kinds import CODER_KINDS
@@ -20,6 +20,9 @@ class Facts(Protocol):
 
     def stop_request(self) -> StopRequest | None:
         """Return the request to pause or cancel the run, if there is one."""
+
+    def has_nits_about_docs(self) -> bool:
+        """Return whether an open nit names a file within `docs_paths`."""
 
     def outage(self) -> Event | None:
         """Return the event for a run that waits for something that has no fallback."""
@@ -144,6 +147,8 @@ def next_action(run: Run, facts: Facts) -> Action:
         return HonourRequest(request)
     if run.state == QUEUED:
         return LeaveQueue()
+    if docs_phase.may_be_skipped(run) and not facts.has_nits_about_docs():
+        return RecordEvent(events.PhaseSkipped(by_reviewers=True))
     outage = facts.outage()
     if outage:
         return RecordEvent(outage)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from loopd.config.schema import matching
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
@@ -11,6 +12,7 @@ from loopd.runner.driver.control import Control
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.git import rebase, setup_state
 from loopd.runner.outages import needs
+from loopd.statemachine import docs_phase
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event
 from loopd.storage.outage_queries import Outage
@@ -32,6 +34,10 @@ class CurrentFacts:
 
     def stop_request(self) -> StopRequest | None:
         return self.control.read_request()
+
+    def has_nits_about_docs(self) -> bool:
+        files = docs_phase.files_with_nits(self.context.run)
+        return bool(matching(self.context.config.docs_paths, files))
 
     def outage(self) -> Event | None:
         required = needs.required(self.context) if self.outages else ()

@@ -53,10 +53,9 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
     selection = context.selection or engine_choice.first_choice(context.config, phase, here=False)
     role, conversation = selection.rights, context.run.conversation
     place = exchange.folder(context, role)
-    recurring = rules.judges_completion(context.run, phase.name)
     schemas = {
         "planner": PLAN_SCHEMA,
-        "reviewer": verdict.RECURRING_SCHEMA if recurring else verdict.SCHEMA,
+        "reviewer": rules.verdict_schema(context.run, phase.name),
     }
     call = Call(
         role=role,

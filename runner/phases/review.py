@@ -11,7 +11,7 @@ from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange, outcomes
-from loopd.statemachine import events, findings
+from loopd.statemachine import docs_phase, events, findings
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.results import Reviewed
 from loopd.statemachine.states import PLAN_REVIEW
@@ -99,6 +99,8 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
         verdict = parse_verdict(textfile.decode(answer, "the verdict"))
     except (MalformedVerdict, InputError) as problem:
         return events.VerdictMalformed(problem=agent_step.clip(context, str(problem)))
+    if not docs_phase.depends_on(run, run.state):
+        verdict = verdict.replace(docs_needed=None)
     # The earlier findings come from the journal, so these are compared in the same form.
     verdict = verdict.masked(context.secrets)
     return events.PhaseCompleted(

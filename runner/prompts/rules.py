@@ -1,5 +1,7 @@
 """The rules that end every prompt, whatever its template: where things are, and how to answer."""
 
+from typing import Any
+
 from loopd.common.markdown import bullets
 from loopd.common.text import listing
 from loopd.providers.engine import Call
@@ -9,7 +11,7 @@ from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
 from loopd.runner.prompts import accounts, exchange, feedback
-from loopd.statemachine import guards
+from loopd.statemachine import docs_phase, guards, verdict
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
@@ -37,7 +39,14 @@ def section(
     return f"## Rules from loopd\n\n{bullets([rule for rule in rules if rule])}"
 
 
-def judges_completion(run: Run, phase: str) -> bool:
+def verdict_schema(run: Run, phase: str) -> dict[str, Any]:
+    """Return the schema with the keys that this review's rules name."""
+    return verdict.schema(
+        complete=_judges_completion(run, phase), docs_needed=docs_phase.depends_on(run, phase)
+    )
+
+
+def _judges_completion(run: Run, phase: str) -> bool:
     """Return whether this review decides if a recurring scope has to run again."""
     active_plan = run.progress.active_plan
     recurring = (
@@ -145,7 +154,13 @@ def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
             'To uphold an earlier finding, list it again with its id, as in "id": "F1". One that '
             "you leave out is closed. Give a new finding no id."
         )
-    if judges_completion(run, phase):
+    if docs_phase.depends_on(run, phase):
+        rules.append(
+            'With an approval, add "docs_needed": false if the whole change, not only what is new '
+            "to you, leaves nothing to update in any README, manual, example or changelog. That "
+            "saves the `docs` step. If in doubt, make it true."
+        )
+    if _judges_completion(run, phase):
         rules.append(
             'With an approval, add "complete": true if you have confirmed in the code that the '
             'completion condition is now met, and otherwise "complete": false, for one more scope.'

@@ -4,7 +4,7 @@
 it. `fold` applies that recorded state and never chooses again, so old runs outlive a new table.
 """
 
-from loopd.statemachine import events, findings, results
+from loopd.statemachine import docs_phase, events, findings, results
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
 from loopd.statemachine.fold import bases, checks, following, merges, stages, work
@@ -85,6 +85,8 @@ def _apply_other(run: Run, event: Event) -> Run:
             return run.replace(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
             return _scope_completed(run, event)
+        case events.PhaseSkipped(by_reviewers=True):
+            return run.replace(progress=run.progress.replace(docs_skipped=True))
         case events.PhaseSkipped():
             return run.replace(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
@@ -290,6 +292,8 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
             progress = merges.with_approval(run, progress)
+            if progress.docs_skipped and phase in docs_phase.reviews_before(run):
+                progress = progress.replace(docs_skipped=False)
         case results.Delivered():
             if result.pushed:
                 progress = merges.made_permanent(progress)
