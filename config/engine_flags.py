@@ -10,7 +10,6 @@ from loopd.common.errors import InputError
 from loopd.common.text import nearest
 from loopd.config.pipelines import (
     BUILT_IN,
-    CONSULTANT,
     ESCALATION,
     ROLES,
     SPECIALISTS,
@@ -32,7 +31,7 @@ Entries = dict[str, dict[str, Any]]
 _WITH_ROLE = re.compile(r"([\w-]*)\s*=\s*(.*)", re.DOTALL)
 _KEYS = (
     DEFAULT, *ROLES.values(), *(name for name, kind in BUILT_IN.items() if kind in ROLES),
-    *SPECIALISTS, states.REVIEW_DRAFT, states.REVIEW_JUDGE, ESCALATION.name, CONSULTANT.name,
+    *SPECIALISTS, states.REVIEW_DRAFT, states.REVIEW_JUDGE, ESCALATION.name,
 )  # fmt: skip
 
 

@@ -29,10 +29,11 @@ ROLES: dict[PhaseKind, AgentRole] = {
     "address": "coder",
     "review": "reviewer",
     "opinion": "reviewer",
+    "consult": "consultant",
 }
 # Entries of [engines] that work only when they are needed. As phases, they have a role.
 ESCALATION = Phase(name="escalation", kind="agent")
-CONSULTANT = Phase(name="consultant", kind="opinion")
+CONSULTANT = Phase(name=states.CONSULTANT, kind="consult")
 _PLAN = Phase(name=states.PLAN, kind="plan")
 _PLAN_REVIEW = Phase(name=states.PLAN_REVIEW, kind="plan_review")
 _DELIVER = Phase(name=states.DELIVER, kind="deliver")
@@ -63,7 +64,7 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
         product=product,
         repairs=repairs,
         escalates=has_coder and repairs and _is_configured(config, ESCALATION),
-        consults=has_coder and _is_configured(config, CONSULTANT),
+        consults=product == "branch" and _is_configured(config, CONSULTANT),
         max_rounds=config.max_rounds,
         stuck_rounds=config.stuck_rounds,
         max_scopes=config.max_scopes,

@@ -25,7 +25,7 @@ DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
 SandboxKind = Literal["none", "bubblewrap", "container"]
 ONE_FILE = "one file"
 """As the context of a validation: another config file may have what this one lacks."""
-AgentRole = Literal["coder", "planner", "reviewer"]
+AgentRole = Literal["coder", "planner", "reviewer", "consultant"]
 # The keys of [engines] that a phase inherits from, lowest precedence first.
 _INHERITED_KEYS = {
     "plan": ("coder", "implement", "planner"),

@@ -26,8 +26,13 @@ _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
 _AS_SAVED = re.compile(r"\{\{[ \xa0]*([A-Z]+(?:\\?_[A-Z]+)*)[ \xa0]*\}\}")
 
 
-def read_templates(repo: Path, config: Config, pipeline: Pipeline) -> dict[str, str]:
-    return {name: read_template(repo, config, name) for name in pipeline.names(*ROLES)}
+def read_templates(
+    repo: Path, config: Config, pipeline: Pipeline, frozen: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the run's templates. Only those that are not among the frozen ones are read."""
+    names = [phase.name for phase in pipeline.possible_phases if phase.kind in ROLES]
+    read = {name: read_template(repo, config, name) for name in names if name not in frozen}
+    return {**frozen, **read}
 
 
 def used_in(template: str) -> set[str]:

@@ -108,6 +108,7 @@ class StepStarted(Event):
     """In a bisection, the commit that is checked."""
     moves_to: str | None = None
     """For a merge step, the commit that it puts the branch at."""
+    consults: bool = False
 
     @property
     def actor(self) -> str:
@@ -200,7 +201,7 @@ class StepFailed(StepEnded):
 
 
 class QuestionAsked(StepFailed):
-    """The coder or the planner cannot continue without an answer from the user."""
+    """The coder or the planner cannot continue without an answer."""
 
     type = "question_asked"
 
@@ -344,7 +345,7 @@ class RunResumed(Event):
         if step.moves_to:  # the workspace may be half moved
             return False
         runs_old_commands = (self.new_setup or self.new_gate) and step.engine is None
-        if self.from_phase or self.onto or runs_old_commands:
+        if self.from_phase or self.onto or runs_old_commands or (self.message and step.consults):
             return True
         if self.pipeline is None or step.phase == PREPARE:
             return False

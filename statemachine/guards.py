@@ -86,6 +86,14 @@ def unprepared(run: Run, phase: str) -> bool:
     return not run.prepared
 
 
+def has_consultant(run: Run, event: Event) -> bool:
+    return run.pipeline.consults
+
+
+def has_question(run: Run, phase: str) -> bool:
+    return run.progress.question is not None
+
+
 def unfinished(run: Run, phase: str) -> bool:
     return run.progress.unfinished_phase == phase
 
@@ -146,7 +154,7 @@ def pending(run: Run, phase: str) -> bool:
             return not progress.is_green(phase)
         case "review" if progress.is_merge_of_approved:
             return False
-        case "merge" | "bisect":  # they have rules of their own
+        case "merge" | "bisect" | "consult":  # they have rules of their own
             return False
         case "review":
             return progress.verdict(phase) is None or review_exhausted(run, phase)

@@ -8,13 +8,13 @@ BRANCH_PRODUCTS: tuple[Product, ...] = ("branch", "integration")
 
 PhaseKind = Literal[
     "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope",
-    "clean_check", "git", "opinion", "deliver", "merge", "bisect",
+    "clean_check", "git", "opinion", "deliver", "merge", "bisect", "consult",
 ]  # fmt: skip
 CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 # Their rejections send the work back. An `opinion` is a verdict that is only reported.
 JUDGE_KINDS: tuple[PhaseKind, ...] = ("plan_review", "review")
 REVIEWER_KINDS: tuple[PhaseKind, ...] = (*JUDGE_KINDS, "opinion")
-READER_KINDS: tuple[PhaseKind, ...] = ("plan", *REVIEWER_KINDS)
+READER_KINDS: tuple[PhaseKind, ...] = ("plan", "consult", *REVIEWER_KINDS)
 
 MemberStatus = Literal["pending", "merged", "repaired", "left_out"]
 

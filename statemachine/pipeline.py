@@ -7,7 +7,7 @@ from pydantic import Field
 
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.states import BISECT, CLEAN_CHECK, MERGE, NEXT_SCOPE
+from loopd.statemachine.states import BISECT, CLEAN_CHECK, CONSULTANT, MERGE, NEXT_SCOPE
 
 
 class Phase(Record):
@@ -83,7 +83,9 @@ class Pipeline(Record):
         """The working phases, and those that the run enters only when it has to."""
         if not self.has_branch:
             return self.working_phases
-        return (*self.working_phases, self._own(BISECT if self.is_integration else MERGE))
+        consultant = (_own_phase(CONSULTANT, "consult"),) if self.consults else ()
+        merging = self._own(BISECT if self.is_integration else MERGE)
+        return (*self.working_phases, merging, *consultant)
 
     @property
     def checks(self) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from loopd.statemachine.consultation import Consultation
 from loopd.statemachine.forge_parts import Feedback
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
@@ -151,6 +152,9 @@ class Progress(Record):
     feedback: tuple[Feedback, ...] = ()
     feedback_delivered: int = 0
     """How much of the feedback the run had dealt with when it was last done."""
+    question: MaskedText | None = None
+    """With a consultant: what the coder has asked, until it has an answer."""
+    consultations: tuple[Consultation, ...] = ()
 
     @property
     def round(self) -> int:
@@ -203,6 +207,15 @@ class Progress(Record):
     def has_new_guidance(self) -> bool:
         """Whether the user has sent a message that no agent has acted on yet."""
         return self.guidance_seen < len(self.guidance)
+
+    @property
+    def is_consulting(self) -> bool:
+        """Whether the consultant has been started on the open question, and has no outcome."""
+        return bool(self.consultations) and not self.consultations[-1].is_over
+
+    @property
+    def settled_questions(self) -> list[Consultation]:
+        return [each for each in self.consultations if each.advice]
 
     @property
     def open_feedback(self) -> list[Feedback]:

@@ -24,6 +24,7 @@ from loopd.statemachine.merge_events import (
     CulpritFound,
 )
 from loopd.statemachine.pipeline import Phase
+from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
@@ -49,6 +50,7 @@ CHECK = "a gate or the clean check"
 REVIEW = "a review"
 MERGING = "the merge phase"
 BISECTING = "the bisection"
+CONSULTING = "the consultant"
 LAST = "the last phase"
 OPTIONAL = "an optional phase"
 SAME = "the same"
@@ -60,6 +62,7 @@ _KINDS: dict[str, tuple[PhaseKind, ...]] = {
     REVIEW: REVIEWER_KINDS,
     MERGING: ("merge",),
     BISECTING: ("bisect",),
+    CONSULTING: ("consult",),
     LAST: ("git", "deliver"),
 }
 
@@ -103,7 +106,10 @@ TABLE = (
     Transition(events.StepFailed, (WORKING,), SAME, guards.falls_back),
     Transition(events.StepFailed, (WORKING,), BLOCKED),
     Transition(events.QuestionAsked, (CODER,), NEXT, merge_guards.gives_up),
+    Transition(events.QuestionAsked, (CODER,), NEXT, guards.has_consultant),
     Transition(events.QuestionAsked, (PLAN, CODER), BLOCKED),
+    Transition(QuestionSettled, (CONSULTING,), NEXT),
+    Transition(QuestionReferred, (CONSULTING, CODER), BLOCKED),
     Transition(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
     Transition(events.VerdictMalformed, (REVIEW,), BLOCKED),
     Transition(events.RoundLimitHit, (REVIEW,), BLOCKED),
@@ -128,6 +134,7 @@ NEXT_PHASE_RULES: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
     (WORKING, guards.in_flight),
     (MERGING, merge_guards.must_merge),
     (PREPARE, guards.unprepared),
+    (CONSULTING, guards.has_question),
     (CODER, guards.unfinished),
     (BISECTING, merge_guards.must_bisect),
     (ADDRESS, guards.repairable),

@@ -73,7 +73,7 @@ class Verdict(Record):
 
 def parse_verdict(text: str) -> Verdict:
     """Return the verdict in a reviewer's answer, or raise `MalformedVerdict`."""
-    fields = _one_object(text)
+    fields = one_object(text)
     word = fields.get("verdict")
     word = word.upper() if isinstance(word, str) and word.isascii() else None
     if word not in ("APPROVED", "CHANGES_REQUESTED"):
@@ -112,7 +112,7 @@ def unfenced(text: str, languages: str = "json") -> str:
     return fence[2].strip() if fence else text
 
 
-def _one_object(text: str) -> dict[str, Any]:
+def one_object(text: str) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise MalformedVerdict(f"the verdict is longer than {MAX_BYTES:,} bytes")
     text = unfenced(text)

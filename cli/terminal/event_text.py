@@ -18,6 +18,7 @@ from loopd.statemachine.merge_events import (
     CulpritFound,
 )
 from loopd.statemachine.plans.model import Plan
+from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
 
@@ -31,6 +32,10 @@ def describe_event(event: Event) -> str:
         return forge_text.describe(event)
     if isinstance(event, events.PhaseSkipped):
         return f"docs {DOCS_SKIPPED}" if event.by_reviewers else ""
+    if isinstance(event, QuestionSettled):
+        return f"the consultant answers: {event.advice}"
+    if isinstance(event, QuestionReferred):
+        return f"the consultant did not settle it: {event.why}"
     return _describe_other(event)
 
 

@@ -59,7 +59,7 @@ class EngineSelection:
 
 
 def rights_of(role: AgentRole) -> Role:
-    """Return what an engine may do in a role. A planner has only a reviewer's rights."""
+    """Return what an engine may do in a role. All but a coder have only a reviewer's rights."""
     return "coder" if role == "coder" else "reviewer"
 
 
@@ -115,7 +115,8 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
     found = [first_choice(config, phase)]
     _require_recent_engines(config, run)
     role = ROLES[phase.kind]
-    taken = _in_the_other_role(config, run, role) if config.independent_review else set()
+    takes_a_side = config.independent_review and role != "consultant"
+    taken = _in_the_other_role(config, run, role) if takes_a_side else set()
     for fallback in config.choice(phase.name, role).fallback:
         if fallback.name not in taken:
             with suppress(Unavailable):  # the run's header has warned of it

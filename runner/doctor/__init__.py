@@ -62,7 +62,7 @@ def run_checks(
         if repository and repository.url:
             values = loader.for_url(values)
         config = loader.validate(values, "the config")
-        templates.read_templates(root, config, pipeline_of(config))
+        templates.read_templates(root, config, pipeline_of(config), {})
         notifiers.check(config.notify)
     except InputError as error:
         yield Check.from_message("config", "failed", error)

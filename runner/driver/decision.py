@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
+from loopd.runner.driver import referral
 from loopd.statemachine import bisection, docs_phase, events, merge_guards
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event, StepStarted
@@ -188,7 +189,7 @@ def _plan_action(run: Run, facts: Facts) -> Action | None:
 
 def _step_action(run: Run, facts: Facts) -> Action:
     """Start the next step, unless a limit, the scheduler, the engines or the user prevent it."""
-    limit = limit_reached(run)
+    limit = referral.without_consulting(run) or limit_reached(run)
     if limit:
         return RecordEvent(limit)
     move = bisection.next_move(run) if run.kind == "bisect" else None

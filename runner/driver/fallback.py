@@ -10,11 +10,18 @@ from loopd.runner.outages.needs import Needs
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import StepEnded, StepStarted
 from loopd.statemachine.fold import apply_event
+from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.storage import outages
 from loopd.storage.database import Database
 from loopd.storage.outage_queries import Outage
 
-_ANSWERED = (events.PhaseCompleted, events.QuestionAsked, events.VerdictMalformed)
+_ANSWERED = (
+    events.PhaseCompleted,
+    events.QuestionAsked,
+    events.VerdictMalformed,
+    QuestionSettled,
+    QuestionReferred,
+)
 
 
 class EngineSelector:

@@ -17,7 +17,7 @@ from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
-from loopd.runner.driver import decision, failures, handoff, step_outcome, work_item
+from loopd.runner.driver import decision, failures, handoff, referral, step_outcome, work_item
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
@@ -292,6 +292,7 @@ class Driver:
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:
         """Journal an event, after all that must be true once it is journaled."""
+        event = referral.instead_of(self.run, event)
         dest = next_state(self.run, event)
         work = event.work if isinstance(event, events.WorkEvent) else None
         if work:

@@ -1,5 +1,6 @@
 """Records, commits or undoes what a coder, a gate or the user has changed in the workspace."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -143,7 +144,7 @@ def adopt(context: Context) -> ChangesAdopted | None:
     if status.dirty and not (unfinished and coder_is_next):
         if not large_files.reason_to_withhold(context, status):
             status = _commit_edits(context, may_fail=bool(progress.withheld) and coder_is_next)
-    elif not progress.withheld and status.head == progress.head and _draft_is_untouched(context):
+    elif not progress.withheld and status.head == progress.head and draft_is_untouched(context):
         return None
     work = save_work(context, status, by_coder=progress.withheld is not None)
     if work.withheld and progress.withheld and coder_is_next:
@@ -203,7 +204,7 @@ def _commit_edits(context: Context, *, may_fail: bool) -> Status:
     return attempt.status
 
 
-def _draft_is_untouched(context: Context) -> bool:
+def draft_is_untouched(context: Context) -> bool:
     workspace = context.workspace
     draft = context.run.progress.draft
     return draft is None or workspace.snapshot() == workspace.git.tree_of(draft)
@@ -236,6 +237,25 @@ def undo_changes(context: Context, exit: Exit, before_ns: float) -> tuple[str, .
     """
     undo_commits(context, exit)
     return printable(context.workspace.restore(context.aside, before_ns))
+
+
+def restore_draft(context: Context, exit: Exit) -> None:
+    """Do as `undo_changes` does, but go back to the coder's uncommitted work."""
+    workspace, draft = context.workspace, context.run.progress.newest
+    # After a crash in the middle, newer files may be our own doing.
+    before_ns = math.inf if context.aside.exists() else exit.ended_ns
+    undo_commits(context, exit)
+    git = workspace.git.with_env(GIT_LITERAL_PATHSPECS="1")
+    changed = workspace.changed_before(git.changed_paths(draft, workspace.snapshot()), before_ns)
+    if not changed:
+        return
+    context.aside.mkdir(exist_ok=True)
+    workspace.set_aside(changed, context.aside)
+    drafted = set(git.paths("ls-tree", "-r", "--name-only", draft)).intersection(changed)
+    if drafted:
+        options = (f"--source={draft}", "--pathspec-file-nul", "--pathspec-from-file=-")
+        git("restore", *options, stdin="\0".join(drafted))
+        workspace.sync_files(drafted)
 
 
 def keep_set_aside(context: Context) -> tuple[str, ...]:

@@ -251,6 +251,6 @@ def checked_inputs(
             raise InputError(
                 f"the gate {name!r} has nothing to run. Give [phase.{name}] `commands`."
             )
-    if keep_templates:
-        return inputs, pipeline
-    return replace(inputs, templates=templates.read_templates(repo, config, pipeline)), pipeline
+    frozen = inputs.templates if keep_templates else {}
+    found = templates.read_templates(repo, config, pipeline, frozen)
+    return replace(inputs, templates=found), pipeline

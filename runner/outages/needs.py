@@ -59,6 +59,8 @@ def of_next_step(context: Context) -> Needs:
     run = context.run
     ready = run.replace(state=PAUSED, prepared=True, needs_base=False)
     phase = None if run.step else run.pipeline.phase(next_state(ready, RunResumed()))
+    if phase and phase.kind == "consult":  # without it, the question goes to the user
+        phase = None
     try:
         selections = candidates(context, phase)
     except InputError:  # the engine has gone, which the driver will report

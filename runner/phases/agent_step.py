@@ -17,7 +17,7 @@ from loopd.runner.base.engine_home import EngineHome
 from loopd.runner.phases import agent_sandbox
 from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
-from loopd.statemachine import verdict
+from loopd.statemachine import consultation, verdict
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted, UsageLimitHit
 from loopd.statemachine.kinds import READER_KINDS
@@ -51,11 +51,13 @@ def state_of(context: Context, role: Role) -> Path:
 def prompt_for(context: Context, phase: Phase) -> Prompt:
     """Return the prompt for a phase, with the call to its engine."""
     selection = context.selection or engine_choice.first_choice(context.config, phase, here=False)
-    role, conversation = selection.rights, context.run.conversation
+    role, consults = selection.rights, selection.role == "consultant"
+    conversation = None if consults else context.run.conversation  # that one is the coder's
     place = exchange.folder(context, role)
     schemas = {
         "planner": PLAN_SCHEMA,
         "reviewer": rules.verdict_schema(context.run, phase.name),
+        "consultant": consultation.SCHEMA,
     }
     call = Call(
         role=role,
@@ -71,7 +73,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         if conversation and conversation.engine == selection.name
         else None,
         schema=schemas.get(selection.role),
-        wanted="answer" if selection.role == "planner" else "verdict",
+        wanted="answer" if consults or selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
         home=agent_sandbox.home_of(context, role, selection.kind),
     )
@@ -111,6 +113,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             instead_of=selection.instead_of,
             model=call.model,
             continues=call.conversation,
+            consults=selection.role == "consultant",
         ),
         replace(
             job,

@@ -14,9 +14,10 @@ from loopd.workspace.export import Export
 from loopd.workspace.steps import Exit
 
 
-def launch(context: Context, prompt: Prompt) -> Launch:
-    export, run = _export(context), context.run
-    commit = run.progress.head
+def launch(context: Context, prompt: Prompt, commit: str | None = None) -> Launch:
+    """Return the step in which an agent reads a commit, by default the branch's."""
+    export, run = export_of(context), context.run
+    commit = commit or run.progress.head
     if run.has_strangers_code:
         commit = agent_settings.commit_with_those_of(context.git, run.created.base, commit)
     export.update(commit)
@@ -32,12 +33,12 @@ def conclude(
     outcome = agent_step.read_outcome(context, exit)
     event = _check_nothing_changed(context, exit)
     if event is None:
-        _export(context).mark_intact()
+        export_of(context).mark_intact()
         event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
     return agent_step.with_usage(event, outcome)
 
 
-def _export(context: Context) -> Export:
+def export_of(context: Context) -> Export:
     workspace = context.workspace
     git = workspace.git if context.run.checked_out else workspace.repository_git
     return Export(workspace.source, git, workspace.path, context.run_folder / "review")
@@ -49,11 +50,12 @@ def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
     The export and the workspace must be as they were when the step began.
     """
     run = context.run
-    intact = run.step is not None and _export(context).fingerprint() == run.step.fingerprint
-    if run.checked_out and (
-        context.aside.exists() or not changes.is_untouched(context, context.workspace.status())
-    ):
-        changes.undo_changes(context, exit, exit.ended_ns)
+    intact = run.step is not None and export_of(context).fingerprint() == run.step.fingerprint
+    if run.checked_out and (context.aside.exists() or not _is_untouched(context)):
+        if _has_draft(context):
+            changes.restore_draft(context, exit)
+        else:
+            changes.undo_changes(context, exit, exit.ended_ns)
         if context.aside.exists():
             intact = False
         elif _differs_from_journal(context):
@@ -63,11 +65,28 @@ def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
     detail = "the code under review changed while the reviewer ran, so its verdict is void"
     if run.kind == "plan":
         detail = "the code changed while the planner read it, so its plan is void"
+    if run.kind == "consult":
+        detail = "the code changed while it read it, so its answer is void"
     if context.aside.exists():
         detail += f". The changed files were moved to {context.aside}"
     return StepFailed(stop=Stop(reason="reviewer_wrote", detail=detail))
 
 
+def _has_draft(context: Context) -> bool:
+    """Return whether a coder's uncommitted work belongs in the workspace during this step."""
+    return context.run.kind == "consult" and context.run.progress.draft is not None
+
+
+def _is_untouched(context: Context) -> bool:
+    status = context.workspace.status()
+    if _has_draft(context):
+        at_its_commit = changes.is_untouched(context, status.without_changes())
+        return at_its_commit and changes.draft_is_untouched(context)
+    return changes.is_untouched(context, status)
+
+
 def _differs_from_journal(context: Context) -> bool:
+    if _has_draft(context):
+        return not _is_untouched(context)
     status = context.workspace.status()
     return status.dirty or status.head != context.run.progress.head

@@ -15,6 +15,7 @@ from loopd.runner.git import changes
 from loopd.runner.prompts import (
     accounts,
     adoption,
+    consultation,
     evidence,
     exchange,
     feedback,
@@ -59,7 +60,7 @@ class Prompt:
         values = self._values()
         template = context.inputs.templates[self.phase]
         parts = [
-            plan.introduction(context, self.phase),
+            consultation.question(self.run) or plan.introduction(context, self.phase),
             templates.fill(template, values),
             *self._missing_sections(templates.used_in(template), values),
             adoption.section(context),
@@ -69,6 +70,7 @@ class Prompt:
         ]
         if self.call.conversation:
             parts = ["You were interrupted. Check the current state, and continue."]
+        parts.append(consultation.answers(self.run))
         # New feedback is what the coder is called for, so it comes first.
         parts.insert(0 if self.run.progress.open_feedback else len(parts), self._feedback())
         if self.reviewing:

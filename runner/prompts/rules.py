@@ -10,7 +10,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
-from loopd.runner.prompts import accounts, exchange, feedback
+from loopd.runner.prompts import accounts, consultation, exchange, feedback
 from loopd.statemachine import docs_phase, guards, verdict
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
@@ -33,6 +33,8 @@ def section(
         ]
         if selection.role == "planner":
             rules += _planner_rules()
+        elif selection.role == "consultant":
+            rules += consultation.rules(call)
         else:
             rules += _reviewer_rules(context.run, phase, call, round)
         rules.append(selection.engine.how_to_answer(call))

@@ -7,13 +7,14 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 from loopd.statemachine import docs_phase, events, findings, results
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
-from loopd.statemachine.fold import bases, checks, following, merges, stages, work
+from loopd.statemachine.fold import bases, checks, following, merges, questions, stages, work
 from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, PullRequestRead
-from loopd.statemachine.kinds import CODER_KINDS, READER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
+    CONSULTANT,
     PREPARE,
     QUEUED,
     STOPPED,
@@ -39,7 +40,7 @@ def fold(run: Run | None, entry: Entry) -> Run:
     """Return the run after one more entry of its journal."""
     run = apply_event(run, entry.event)
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
-        conversation = run.conversation if _only_for_setup(run, entry.dest) else None
+        conversation = run.conversation if _keeps_coder(run, entry.dest) else None
         run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
     still_waits = isinstance(entry.event, events.RunDeferred | PullRequestRead)
     if isinstance(entry.event, events.StepStarted):
@@ -56,9 +57,11 @@ def fold(run: Run | None, entry: Entry) -> Run:
     )
 
 
-def _only_for_setup(run: Run, dest: str) -> bool:
-    """Return whether the run goes from a coder's unfinished phase to setup, or comes back."""
-    return run.checked_out and {run.phase, dest} == {PREPARE, run.progress.unfinished_phase}
+def _keeps_coder(run: Run, dest: str) -> bool:
+    """Return whether a coder's unfinished phase is left only for setup or the consultant."""
+    coder = run.progress.unfinished_phase
+    detours = (PREPARE, CONSULTANT) if run.pipeline.consults else (PREPARE,)
+    return run.checked_out and coder is not None and {run.phase, dest} <= {coder, *detours}
 
 
 def apply_event(run: Run | None, event: Event) -> Run:
@@ -80,7 +83,7 @@ def _apply_other(run: Run, event: Event) -> Run:
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
-            return _outcome(_step_ended(run, event), event, run.step)
+            return questions.after_step(_outcome(_step_ended(run, event), event, run.step), event)
         case events.PlanAccepted():
             return run.replace(progress=stages.accepted(run.progress, event.plan, run.pipeline))
         case events.ScopeCompleted():
@@ -173,7 +176,7 @@ def _adopted(run: Run) -> Run:
     return run.replace(
         failures=run.failures.replace(adoptions=run.failures.adoptions + 1),
         stop=_KEEPS_CHANGING,
-        conversation=None if run.kind in READER_KINDS else run.conversation,
+        conversation=None if run.kind in ("plan", *REVIEWER_KINDS) else run.conversation,
     )
 
 
@@ -181,7 +184,9 @@ def _step_started(run: Run, event: events.StepStarted) -> Run:
     progress, engine = run.progress, [event.engine] if event.engine else []
     if run.kind in CODER_KINDS:
         progress = progress.replace(unfinished_phase=run.state)
-    if run.kind in REVIEWER_KINDS:
+    if event.consults:
+        progress = questions.consulting(progress, event)
+    elif run.kind in REVIEWER_KINDS:
         progress = progress.replace(reviewers=tuple(sorted({*progress.reviewers, *engine})))
     else:
         progress = progress.replace(coders=tuple(sorted({*progress.coders, *engine})))
@@ -209,7 +214,7 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         failures=failures,
         usage=run.usage + event.usage,
         seconds=run.seconds + event.seconds,
-        conversation=run.conversation if run.state == PREPARE else event.conversation,
+        conversation=run.conversation if run.kind in ("prepare", "consult") else event.conversation,
     )
 
 

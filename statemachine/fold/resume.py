@@ -1,10 +1,14 @@
 """The fold's part for a resume: what it clears, and what the user changes with it."""
 
 from loopd.statemachine import events, findings
-from loopd.statemachine.fold import merges, stages
+from loopd.statemachine.fold import merges, questions, stages
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
+
+_ANSWERED = "\nThe user answered: "
+_WROTE = "\nThe user, who may not have seen that, wrote: "
+_NO_ANSWER = "(No answer. Decide for yourself, and say what you assumed.)"
 
 
 def resumed(run: Run, event: events.RunResumed) -> Run:
@@ -39,8 +43,11 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         progress = progress.replace(gates={}, baselines={}, check_notes=notes)
     if progress.unfinished_phase not in pipeline.names(*CODER_KINDS):
         progress = progress.replace(unfinished_phase=None)
+    guidance = _guidance(run, event.message)
+    if guidance or event.from_phase or not progress.unfinished_phase:
+        progress = questions.closed(progress)
     progress = progress.replace(
-        guidance=(*progress.guidance, *_guidance(run, event.message)),
+        guidance=(*progress.guidance, *guidance),
         allowed=(*progress.allowed, *event.allow),
         allowed_by=progress.allowed_by | dict.fromkeys(event.allow, event.by),
         rebase_onto=event.onto or progress.rebase_onto,
@@ -71,11 +78,19 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
 
 def _guidance(run: Run, message: str | None) -> list[str]:
     """Return the user's message, with the question that it answers if there was one."""
-    if run.stop.reason != "needs_input":
-        return [message] if message else []
-    answer = message or "(No answer. Decide for yourself, and say what you assumed.)"
-    asker = "planner" if run.phase == PLAN else "coder"
-    return [f"The {asker} asked: {run.stop.detail}\nThe user answered: {answer}"]
+    question = run.progress.question
+    if run.stop.reason == "needs_input":
+        asker = "planner" if run.phase == PLAN else "coder"
+        answer = message or _NO_ANSWER
+        return [f"The {asker} asked: {question or run.stop.detail}{_ANSWERED}{answer}"]
+    if message and question:
+        return [f"The coder asked: {question}{_WROTE}{message}"]
+    return [message] if message else []
+
+
+def users_words(guidance: str) -> str:
+    """Return an item of the guidance without the agent's question that it may start with."""
+    return guidance.rpartition(_ANSWERED)[2].rpartition(_WROTE)[2].removeprefix(_NO_ANSWER)
 
 
 def _rewound(run: Run, start: str) -> Run:

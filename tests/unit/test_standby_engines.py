@@ -26,7 +26,8 @@ def test_each_is_off_until_its_own_entry_sets_something():
 def test_an_entry_with_only_a_model_takes_the_engine_of_its_role():
     engines = OTHERS | {"escalation": {"model": "big"}, "consultant": {"model": "wise"}}
     both = {"escalation": ("claude", "big"), "consultant": ("codex", "wise")}
-    assert standby(engines=engines) == standby("integration", engines=engines) == both
+    assert standby(engines=engines) == both
+    assert list(standby("integration", engines=engines)) == ["escalation"]
     assert standby("review", engines=engines) == standby("plan", engines=engines) == {}
     assert list(standby(engines=engines, phases=["implement", "review"])) == ["consultant"]
 
