@@ -33,6 +33,12 @@ def missing_checks(checks: Iterable[str]) -> str:
     return " and ".join(f"no {check}" for check in checks)
 
 
+def escalation_note(engines: Sequence[str], cause: str) -> str:
+    """Return who has taken a run over from its first coder, and why."""
+    who = f"{listing(engines)} took over" if engines else "it is due, and has not started"
+    return f"{who}, after this: {cause}"
+
+
 def network_advice(hosts: Sequence[str]) -> str:
     """Return the sentence that says how to allow the hosts that a sandbox has refused."""
     quoted = ", ".join(f'"{host}"' for host in hosts)

@@ -136,6 +136,18 @@ def why_ignored_in(flag: EngineFlag, config: Config, phase: Phase) -> str | None
     return key and f"{flag} changes nothing in the phase {phase.name}, {_advice(flag, [key])}"
 
 
+def why_ignored_after_escalation(flag: EngineFlag, config: Config) -> str | None:
+    """Return a warning if the flag is meant for the coder that the escalation has replaced."""
+    repair = Phase(name=states.ADDRESS, kind="address")
+    alone = config.model_copy(update={"engines": {}})
+    is_for_coder = any(_decides(flag.key, flag, alone, phase) for phase in (repair, ESCALATION))
+    chosen = getattr(config.choice(ESCALATION.name, "coder"), FIELDS[flag.name])
+    if not is_for_coder or chosen == flag.value:
+        return None
+    instead = EngineFlag(flag.name, ESCALATION.name, flag.value)
+    return f"{flag} does not change the coder, since the escalation has taken over. Use {instead}"
+
+
 def _advice(flag: EngineFlag, keys: list[str]) -> str:
     entries = " and ".join(f"`engines.{key}`" for key in keys)
     verb = "overrides" if len(keys) == 1 else "override"

@@ -74,6 +74,15 @@ class PullView:
 
 
 @dataclass(frozen=True)
+class EscalationView:
+    """What a run would have blocked with, and the engines that have taken over."""
+
+    reason: StopReason
+    detail: str
+    engines: list[str]
+
+
+@dataclass(frozen=True)
 class RunView:
     """The fields are the keys of a run in JSON, so none is ever renamed or removed."""
 
@@ -128,6 +137,7 @@ class RunView:
     pr_needs_you: bool
     docs_skipped: bool | None
     """Whether the reviewers have saved a done run its `docs` step. None in a list of runs."""
+    escalation: EscalationView | None
 
     @property
     def is_merged(self) -> bool:
@@ -212,6 +222,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         pr_note=row.pr_note,
         docs_skipped=None,
         pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
+        escalation=None,
     )
 
 

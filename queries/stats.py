@@ -49,6 +49,8 @@ class StatsLine:
     rounds_to_approval: float | None
     stops: dict[str, int]
     """The number of stops by their reason, or by their event's type if they have no reason."""
+    escalated: int
+    """The runs that the escalation has taken over from it."""
     seconds: float
     tokens: float | None
     cost_usd: float | None
@@ -64,6 +66,11 @@ class StatsLine:
     @property
     def engine_and_model(self) -> str:
         return "/".join(filter(None, (self.engine, self.model))) or "loopd"
+
+    @property
+    def stops_and_escalations(self) -> dict[str, int]:
+        """The stops, and the escalations that have taken the place of one."""
+        return self.stops | ({"escalated": self.escalated} if self.escalated else {})
 
 
 class Statistics(NamedTuple):
@@ -167,6 +174,7 @@ def _line(key: GroupKey, group: GroupTotals, merges: MergeStats) -> StatsLine:
         first_round_share=round(approvals.count(1) / judged, 4) if judged else None,
         rounds_to_approval=round(mean(approvals), 2) if approvals else None,
         stops=dict(group.stops.most_common()),
+        escalated=group.escalated,
         seconds=round(group.usage.get("seconds", 0), 3),
         tokens=group.usage.get("tokens"),
         cost_usd=None if cost is None else round(cost, 6),

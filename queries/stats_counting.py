@@ -10,6 +10,7 @@ from sqlalchemy import Row
 
 from loopd.queries.merge_stats import RunCost
 from loopd.statemachine import events, states
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.kinds import FindingStatus
 from loopd.storage import chain
 
@@ -47,6 +48,7 @@ class GroupTotals:
     unpriced_calls: int = 0
     verdicts: int = 0
     malformed: int = 0
+    escalated: int = 0
     usage: dict[str, float] = field(default_factory=dict)
     rounds: list[int | None] = field(default_factory=list)
     """For each piece of judged work, the round of its approval, or None if it had none."""
@@ -68,6 +70,7 @@ class RunCounter:
         }
         self._contributions: list[_Contribution] = []
         self._latest_by_phase: dict[str, GroupKey] = {}
+        self._latest_coder: GroupKey | None = None
 
     def count(self, rows: Iterable[StoredEntry], *, is_task: bool) -> None:
         entries = [
@@ -79,6 +82,8 @@ class RunCounter:
                 self._count_step(step_ends[index], entry)
             if _is_stop(entry):
                 self._count_stop(entry)
+            if entry.event == RunEscalated.type:
+                self._count_escalation()
             if not is_task:  # the approval of a merge is not that of a task
                 self._contributions.clear()
             if entry.event in _SCOPE_ENDS or entry.to_state == states.DONE:
@@ -115,6 +120,16 @@ class RunCounter:
                     group.findings[status] += 1
         elif result.get("kind") in ("code", "plan"):
             self._contributions.append(_Contribution(key))
+        if result.get("kind") == "code":
+            self._latest_coder = key
+
+    def _count_escalation(self) -> None:
+        """Count it against the latest coder. No coder before it gets credit for an approval."""
+        if self._latest_coder:
+            self._join_group(self._latest_coder).escalated += 1
+        verdicts = [each for each in self._contributions if each.approved is not None]
+        self._count_rounds(only_authors=True)
+        self._contributions = verdicts
 
     def _count_stop(self, entry: _RawEntry) -> None:
         """Count a stop against the latest step of its phase, or else against the latest phase."""
@@ -128,13 +143,14 @@ class RunCounter:
             key = GroupKey(None, None, entry.from_state)
         self._join_group(key).stops[reason] += 1
 
-    def _count_rounds(self) -> None:
+    def _count_rounds(self, *, only_authors: bool = False) -> None:
         """Record, at the end of a scope, how many rounds each contributor needed for approval."""
         contributions, self._contributions = self._contributions, []
         keys = [contribution.key for contribution in contributions]
         for key in dict.fromkeys(keys):
-            verdicts = _verdicts_on_first(contributions[keys.index(key) :])
-            if verdicts:
+            own = contributions[keys.index(key) :]
+            verdicts = _verdicts_on_first(own)
+            if verdicts and not (only_authors and own[0].approved is not None):
                 self._join_group(key).rounds.append(_first_unanimous_round(verdicts))
 
 

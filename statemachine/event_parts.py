@@ -15,6 +15,38 @@ class Stop(Record):
     remedy: str = ""
     """The flags that `resume` needs to continue the run."""
 
+    @property
+    def cause(self) -> str:
+        """The first line of the detail. The others quote evidence, or give advice."""
+        return self.detail.partition("\n")[0]
+
+
+class Attempt(Record):
+    """A step that a coder has finished."""
+
+    phase: str
+    engine: str
+    problem: MaskedText
+    """The red checks and the findings that it was called for."""
+    said: MaskedText
+
+
+class Escalation(Record):
+    """The hand-over to `engines.escalation`."""
+
+    stop: Stop
+    """What the run would have blocked with."""
+    engines: tuple[str, ...] = ()
+    """Those that have been started as the escalation, each with its model."""
+    has_finished_a_step: bool = False
+
+
+class EscalationRequest(Record):
+    """A block that the user has answered by adding an escalation, and the tree that it was on."""
+
+    stop: Stop
+    tree: str
+
 
 class Origin(Record):
     """The entry of another run's journal that a fork starts from."""

@@ -96,6 +96,7 @@ class StepStarted(Event):
     """Identifies the engine's account. A usage limit or a failed login is recorded for it."""
     instead_of: MaskedText | None = None
     """Why the first choice was skipped."""
+    escalated: bool = False
     model: str | None = None
     continues: str | None = None
     """The id of the conversation that the step picks up."""

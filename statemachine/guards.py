@@ -201,6 +201,11 @@ def deadlock(run: Run, review: str) -> str | None:
     return findings.deadlock(rounds, run.pipeline.stuck_rounds)
 
 
+def may_escalate(run: Run) -> bool:
+    """The run has an escalation, and has not used it."""
+    return run.pipeline.escalates and run.progress.escalation is None
+
+
 def may_split(run: Run) -> bool:
     """The coder may propose to split its scope."""
     active_plan, latest = run.progress.active_plan, run.progress.latest(PLAN_REVIEW)

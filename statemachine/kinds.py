@@ -57,3 +57,5 @@ StopReason = Literal[
     "window_closed",
     "write_failed",
 ]
+# The blocks that `engines.escalation` tries to avert.
+ESCALATED_REASONS: tuple[StopReason, ...] = ("gate_failed", "round_limit", "stuck")

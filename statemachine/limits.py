@@ -1,25 +1,74 @@
 """The caps that stop a run before its next step, each with its explanation and its remedy."""
 
 import math
+import re
 import shlex
 from collections.abc import Sequence
 
-from loopd.common.text import count, dollars, duration, listing, one_line
+from loopd.common.text import count, dollars, duration, escalation_note, listing, one_line
 from loopd.statemachine import findings, guards
-from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.escalation_events import RunEscalated
+from loopd.statemachine.event_parts import EscalationRequest, Stop
 from loopd.statemachine.events import RoundLimitHit, RunBlocked
-from loopd.statemachine.kinds import CODER_KINDS, JUDGE_KINDS, READER_KINDS
+from loopd.statemachine.kinds import CODER_KINDS, ESCALATED_REASONS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.results import Withheld
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
+from loopd.statemachine.states import ADDRESS, IMPLEMENT, PLAN_REVIEW
 
 _ASK_FOR_REPAIR = "--from address"
 MAX_IDLE_SCOPES = 2
 MAX_SHOWN = 5
+# How shells, and the supervisor, report a program that is not on PATH.
+_NOT_ON_PATH = re.compile(
+    r"(?:^|: |cannot start )([\w.+-]+): (?:(?:command )?not found|No such file or directory)$",
+    re.MULTILINE,
+)
 
 
-def limit_reached(run: Run) -> RunBlocked | None:
-    """Return the event that blocks the run, if it has reached a limit."""
+def limit_reached(run: Run) -> RunBlocked | RunEscalated | None:
+    """Return the event for a run that has reached a limit: its escalation, or else its block."""
+    request = run.progress.escalation_request
+    if request and guards.may_escalate(run) and _still_applies(request, run):
+        return RunEscalated(stop=request.stop)
+    block = _block(run)
+    if not (block and block.stop.reason in ESCALATED_REASONS) or run.state == PLAN_REVIEW:
+        return block
+    escalation, program = run.progress.escalation, _missing_program(run)
+    if escalation:
+        note = escalation_note(escalation.engines, escalation.stop.cause)
+        return _with_line(block, f"The escalation was tried, and a run has only one: {note}")
+    if not guards.may_escalate(run):
+        return block
+    if program:
+        return _with_line(block, f"The escalation is not tried, since {program} is not installed.")
+    return RunEscalated(stop=block.stop)
+
+
+def _still_applies(request: EscalationRequest, run: Run) -> bool:
+    """Return whether a coder is about to go back to what has blocked the run."""
+    progress = run.progress
+    if request.tree != progress.tree:
+        return False
+    if request.stop.reason == "gate_failed":  # its cause may have been outside the code
+        return run.kind == "address" and any(map(progress.is_red, run.pipeline.checks))
+    return run.state in (ADDRESS, IMPLEMENT)
+
+
+def _missing_program(run: Run) -> str | None:
+    """Return the program for lack of which the gate is red, on the base commit too."""
+    result = run.progress.gate(run.state)
+    if not (result and result.receipts and run.progress.baselines.get(run.state) is False):
+        return None
+    is_not_found = result.receipts[-1].exit_code == 127 and not result.scope
+    match = _NOT_ON_PATH.search(result.tail) if is_not_found else None
+    return f"`{match[1]}`" if match else None
+
+
+def _with_line(block: RunBlocked, line: str) -> RunBlocked:
+    return block.replace(stop=block.stop.replace(detail=f"{block.stop.detail}\n{line}"))
+
+
+def _block(run: Run) -> RunBlocked | None:
     if run.kind in JUDGE_KINDS and guards.review_exhausted(run, run.state):
         if guards.out_of_rounds(run, run.state):
             return RoundLimitHit(stop=_round_limit(run))
@@ -37,7 +86,7 @@ def limit_reached(run: Run) -> RunBlocked | None:
 def _round_limit(run: Run) -> Stop:
     verdicts = [run.progress.verdict(phase) for phase in run.pipeline.names(*JUDGE_KINDS)]
     left = sum(len(verdict.blocking) for verdict in verdicts if verdict)
-    rounds = run.progress.round - run.approved_round
+    rounds = run.progress.round - run.uncounted_rounds
     verb = "remains" if left == 1 else "remain"
     detail = f"{count(left, 'blocking finding')} {verb} after {count(rounds, 'round')}"
     if run.pipeline.repairs or run.state == PLAN_REVIEW:

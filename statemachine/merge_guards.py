@@ -73,7 +73,13 @@ def why_suspects_do_not_fit(run: Run) -> str | None:
         if progress.conflict:
             work = f"it conflicts in {listing(progress.conflict.paths)}, and the resolution"
         return f"{work} could not be committed: {one_line(progress.refusal or '', 600)}"
+    if guards.may_escalate(run) and _has_budget(run):  # without one, the run would block
+        return None
     return _why_red(run) or _why_rejected(run)
+
+
+def _has_budget(run: Run) -> bool:
+    return all(left is None or left > 0 for _unit, left in run.budget_left)
 
 
 def _is_rejected(run: Run) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from loopd.statemachine.consultation import Consultation
+from loopd.statemachine.event_parts import Attempt, Escalation, EscalationRequest
 from loopd.statemachine.forge_parts import Feedback
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
@@ -25,6 +26,7 @@ class Round(Record):
     answer: MaskedText | None = None
     waived: tuple[str, ...] = ()
     """The ids of its findings that the user has overruled."""
+    is_before_escalation: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -131,6 +133,10 @@ class Progress(Record):
     coders: tuple[str, ...] = ()
     reviewers: tuple[str, ...] = ()
     """The engines that have been started in each role."""
+    attempts: tuple[Attempt, ...] = ()
+    """The latest coder's phase and its repairs, for the account that an escalation gets."""
+    escalation: Escalation | None = None
+    escalation_request: EscalationRequest | None = None
     protected: tuple[MaskedPath, ...] = ()
     allowed: tuple[MaskedPath, ...] = ()
     allowed_by: dict[MaskedPath, str] = {}

@@ -165,7 +165,7 @@ class Run(Record):
 
     @property
     def approved_round(self) -> int:
-        """The last round after which all reviewers had approved one tree. Limits count from it."""
+        """The last round after which all reviewers had approved one tree."""
         reviews = self.pipeline.names("review")
         approved: dict[str, str | None] = {}
         found = highest = 0
@@ -177,9 +177,15 @@ class Run(Record):
         return found
 
     @property
+    def uncounted_rounds(self) -> int:
+        """The rounds up to the last approval or the escalation. `max_rounds` counts from there."""
+        before = (round.number for round in self.progress.rounds if round.is_before_escalation)
+        return max([self.approved_round, *before])
+
+    @property
     def last_round(self) -> int:
         """The number of the round in which a rejection blocks the run."""
-        return self.approved_round + self.pipeline.max_rounds
+        return self.uncounted_rounds + self.pipeline.max_rounds
 
     @property
     def budget_left(self) -> Budget:

@@ -13,6 +13,7 @@ from functools import lru_cache, partial
 from transitions import Machine
 
 from loopd.statemachine import events, forge_events, guards, merge_guards
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
@@ -113,6 +114,7 @@ TABLE = (
     Transition(events.VerdictMalformed, (REVIEW,), SAME, guards.may_ask_again),
     Transition(events.VerdictMalformed, (REVIEW,), BLOCKED),
     Transition(events.RoundLimitHit, (REVIEW,), BLOCKED),
+    Transition(RunEscalated, (CODER, CHECK, REVIEW), NEXT, guards.idle),
     Transition(events.UsageLimitHit, (WORKING,), SAME, guards.falls_back),
     Transition(events.UsageLimitHit, (WORKING,), WAITING),
     Transition(events.RunDeferred, (QUEUED,), SAME),

@@ -91,10 +91,11 @@ def _reviewer_table(lines: list[StatsLine]) -> str:
 
 def _stop_table(lines: list[StatsLine]) -> str:
     def cells(line: StatsLine) -> list[str]:
-        reasons = ", ".join(f"{reason} {times:,}" for reason, times in line.stops.items())
-        return [screen.safe(reasons)]
+        reasons = line.stops_and_escalations.items()
+        return [screen.safe(", ".join(f"{reason} {times:,}" for reason, times in reasons))]
 
-    return _grouped_table(["STOPPED IN", "WHY"], [line for line in lines if line.stops], cells)
+    stopped = [line for line in lines if line.stops_and_escalations]
+    return _grouped_table(["STOPPED IN", "WHY"], stopped, cells)
 
 
 def _merge_summary(merges: MergeStats, lines: list[StatsLine]) -> str:

@@ -6,6 +6,7 @@ from loopd.cli.terminal import forge_text, merge_text
 from loopd.cli.terminal.run_summary import DOCS_SKIPPED
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import Event
 from loopd.statemachine.forge_events import ForgeEvent
@@ -36,6 +37,8 @@ def describe_event(event: Event) -> str:
         return f"the consultant answers: {event.advice}"
     if isinstance(event, QuestionReferred):
         return f"the consultant did not settle it: {event.why}"
+    if isinstance(event, RunEscalated):
+        return f"the escalation takes over, in place of a block: {event.stop.cause}"
     return _describe_other(event)
 
 
@@ -113,6 +116,7 @@ def _describe_step_start(event: events.StepStarted) -> str:
     parts = [
         f"step {event.step}",
         event.engine and event.actor,
+        event.escalated and "as the escalation",
         event.instead_of and f"since {event.instead_of}",
         event.continues and "continuing its conversation",
         event.baseline and "on the base commit, for comparison",

@@ -167,6 +167,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "progress": None if done else run_summary.format_scope(run),
         "change": size,
         "review": run.summary if done else None,
+        "escalated": run_summary.format_escalation(run),
         "overruled": _limited_lines(run.overruled),
         "weakened": _limited_lines(run.weakened),
         "flaky": _limited_lines(run.flaky),

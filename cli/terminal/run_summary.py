@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
-from loopd.common.text import count, dollars, listing, missing_checks, network_advice, one_line
+from loopd.common.text import (
+    count,
+    dollars,
+    escalation_note,
+    listing,
+    missing_checks,
+    network_advice,
+    one_line,
+)
 from loopd.common.urls import is_url
 from loopd.queries.run_view import MemberView, RunView
 from loopd.statemachine import states
@@ -39,6 +47,7 @@ def format_run(run: RunView) -> str:
         ("members", format_members(run.members)),
         ("progress", ": ".join(filter(None, (format_scope(run), run.scope_title)))),
         ("round", str(run.round or "")),
+        ("escalated", format_escalation(run)),
         ("findings", _format_findings(run)),
         ("docs", DOCS_SKIPPED if run.docs_skipped else None),
         ("spent", format_usage(run.tokens, run.cost_usd)),
@@ -118,6 +127,11 @@ def format_scope(run: RunView) -> str | None:
     if run.status == states.DONE:
         return f"{scope} is done"
     return f"{scope} is done; now the whole plan"
+
+
+def format_escalation(run: RunView) -> str | None:
+    escalation = run.escalation
+    return escalation_note(escalation.engines, escalation.detail) if escalation else None
 
 
 def forge_fields(run: RunView) -> list[tuple[str, str | None]]:

@@ -71,6 +71,7 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "short_time": _short_time,
     "one_line": one_line,
     "scope": run_summary.format_scope,
+    "escalation": run_summary.format_escalation,
     "pull_words": run_summary.pull_words,
     "merge_cost": formatting.merge_cost,
     "shorten": shorten,

@@ -4,17 +4,19 @@ import hashlib
 import json
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopd.common.errors import InputError
-from loopd.config.pipelines import ROLES, agent_phases, engine_phases
+from loopd.config.pipelines import ESCALATION, ROLES, agent_phases, engine_phases
 from loopd.config.schema import AgentRole, Config, EngineConfig, Fallback
 from loopd.providers import registry, versions
 from loopd.providers.engine import Engine, Role
 from loopd.runner.base import engine_program
 from loopd.runner.base.engine_program import ContainerProgram
+from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import ADDRESS, IMPLEMENT
 from loopd.workspace.sandbox import landlock
 
 
@@ -35,6 +37,7 @@ class EngineSelection:
     sandboxed: bool
     instead_of: str | None = None
     """For a fallback, why the first choice was skipped."""
+    escalated: bool = False
 
     @property
     def rights(self) -> Role:
@@ -112,6 +115,9 @@ def selection(
 
 def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
     """Return the first choice, and each fallback that can start and keeps reviews independent."""
+    escalated = is_escalated(config, run, phase)
+    if escalated:
+        phase = ESCALATION
     found = [first_choice(config, phase)]
     _require_recent_engines(config, run)
     role = ROLES[phase.kind]
@@ -121,7 +127,17 @@ def candidates(config: Config, run: Run, phase: Phase) -> list[EngineSelection]:
         if fallback.name not in taken:
             with suppress(Unavailable):  # the run's header has warned of it
                 found.append(selection(config, fallback, role))
-    return found
+    return [replace(each, escalated=escalated) for each in found]
+
+
+def is_escalated(config: Config, run: Run, phase: Phase) -> bool:
+    """Return whether the escalation has taken the phase over.
+
+    A phase such as `docs` keeps an engine that the user has chosen for it by name.
+    """
+    has_taken_over = run.pipeline.escalates and run.progress.escalation is not None
+    has_own_engine = phase.name in config.engines and phase.name not in (IMPLEMENT, ADDRESS)
+    return has_taken_over and phase.kind in CODER_KINDS and not has_own_engine
 
 
 def _require_recent_engines(config: Config, run: Run) -> None:

@@ -13,6 +13,7 @@ from loopd.config.loader import Flags
 from loopd.config.pipelines import wants_planner, without_planner
 from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
+from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.git import publish, rebase
 from loopd.runner.operations import create, preflight
@@ -219,7 +220,9 @@ def _warn_of_ignored_flags(
     entries = engine_flags.checked(changes.flags.engine_entries(), list(config.phase))
     for flag in engine_flags.each(entries):
         warning = engine_flags.why_ignored(flag, config, pipeline)
-        if phase and not warning:
+        if pipeline.escalates and run.progress.escalation:
+            warning = engine_flags.why_ignored_after_escalation(flag, config) or warning
+        if phase and not warning and not engine_choice.is_escalated(config, run, phase):
             warning = engine_flags.why_ignored_in(flag, config, phase)
         if warning:
             changes.warn(warning)

@@ -8,12 +8,13 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.text import listing
 from loopd.config import aloop, loader, templates
-from loopd.config.pipelines import ROLES, engine_phases
+from loopd.config.pipelines import ESCALATION, ROLES, engine_phases
 from loopd.config.schema import Config, EngineConfig, Fallback
 from loopd.providers import command, prices
 from loopd.runner.base import engine_choice
 from loopd.runner.operations import sandbox_warnings
 from loopd.statemachine.pipeline import Pipeline
+from loopd.statemachine.states import ADDRESS
 from loopd.workspace.checkout import submodules
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.repository import Repository
@@ -28,6 +29,7 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
         *project_warnings(repository, config, pipeline),
         *sandbox_warnings.of(repository.root, config, pipeline),
         *dict.fromkeys(_engine_warnings(config, pipeline)),
+        *_escalation_warnings(config, pipeline),
     ]
 
 
@@ -144,6 +146,18 @@ def _engine_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
                 yield f"{choice.name} reports no usage, so the budget cannot be measured for it."
             elif config.budget.usd and not _has_a_price(choice):
                 yield _no_price_warning(choice)
+
+
+def _escalation_warnings(config: Config, pipeline: Pipeline) -> Iterator[str]:
+    """Warn if the reviews are independent only until the escalation takes over."""
+    name = config.choice(ESCALATION.name, "coder").name
+    reviewers = [config.choice(phase, "reviewer").name for phase in pipeline.names("review")]
+    is_new_coder = pipeline.escalates and name != config.choice(ADDRESS, "coder").name
+    if config.independent_review and is_new_coder and name in reviewers:
+        yield (
+            f"after an escalation, {name} would review its own work. Name another engine in "
+            "`engines.escalation`, or accept that with independent_review = false."
+        )
 
 
 def _no_price_warning(choice: engine_choice.EngineSelection) -> str:

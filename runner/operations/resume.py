@@ -19,7 +19,7 @@ from loopd.runner.operations.overrides import Overrides
 from loopd.runner.outages import needs
 from loopd.statemachine import states
 from loopd.statemachine.event_parts import QueueEntry, Stop
-from loopd.statemachine.events import Event, RunResumed
+from loopd.statemachine.events import Event, RunBlocked, RunResumed
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
@@ -125,7 +125,9 @@ def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | No
         return None
     event, _ = overrides.resume_event(context, changes, here=False)
     limit = limit_reached(apply_event(run, event).replace(state=next_state(run, event)))
-    if limit is None or _may_have_edits(context):  # an edit by hand may settle it
+    if not isinstance(limit, RunBlocked) or _may_have_edits(
+        context
+    ):  # an edit by hand may settle it
         return None
     return limit.stop
 

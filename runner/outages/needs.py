@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from loopd.common.errors import InputError
 from loopd.common.text import duration
 from loopd.config.pipelines import ROLES
+from loopd.config.schema import Config
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.outages import resources
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import RunBlocked, RunDeferred, RunResumed
+from loopd.statemachine.fold import apply_event
+from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Phase
 from loopd.statemachine.records import storable
+from loopd.statemachine.run import Run
 from loopd.statemachine.states import PAUSED
 from loopd.statemachine.table import next_state
 from loopd.storage.outage_queries import Outage, seconds_between
@@ -57,15 +62,25 @@ class Needs:
 def of_next_step(context: Context) -> Needs:
     """Return what a run needs once it is resumed and prepared."""
     run = context.run
-    ready = run.replace(state=PAUSED, prepared=True, needs_base=False)
-    phase = None if run.step else run.pipeline.phase(next_state(ready, RunResumed()))
+    ready = run if run.step else _before_next_step(run)
+    phase = None if run.step else run.pipeline.phase(ready.state)
     if phase and phase.kind == "consult":  # without it, the question goes to the user
         phase = None
     try:
-        selections = candidates(context, phase)
+        selections = _candidates(context.config, ready, phase)
     except InputError:  # the engine has gone, which the driver will report
         selections = []
     return Needs(required(context), tuple(map(keys_of, selections)))
+
+
+def _before_next_step(run: Run) -> Run:
+    """Return the run in the phase of its next step, and after an escalation that is due."""
+    run = run.replace(state=PAUSED, prepared=True, needs_base=False)
+    run = run.replace(state=next_state(run, RunResumed()))
+    limit = limit_reached(run)
+    if isinstance(limit, RunEscalated):
+        return apply_event(run, limit).replace(state=next_state(run, limit))
+    return run
 
 
 def required(context: Context) -> tuple[str, ...]:
@@ -81,10 +96,14 @@ def required(context: Context) -> tuple[str, ...]:
 
 def candidates(context: Context, phase: Phase | None) -> list[EngineSelection]:
     """Return the engines that could do a phase, except those that have used up their retries."""
+    return _candidates(context.config, context.run, phase)
+
+
+def _candidates(config: Config, run: Run, phase: Phase | None) -> list[EngineSelection]:
     if phase is None or phase.kind not in ROLES:
         return []
-    found = engine_choice.candidates(context.config, context.run, phase)
-    exhausted = context.run.failures.exhausted_engines
+    found = engine_choice.candidates(config, run, phase)
+    exhausted = run.failures.exhausted_engines
     return [selection for selection in found if selection.actor not in exhausted] or found[-1:]
 
 

@@ -7,7 +7,8 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 from loopd.statemachine import docs_phase, events, findings, results
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
-from loopd.statemachine.fold import bases, checks, following, merges, questions, stages, work
+from loopd.statemachine.fold import bases, checks, escalation, following, merges, questions, stages, work
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, PullRequestRead
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent
@@ -75,6 +76,8 @@ def apply_event(run: Run | None, event: Event) -> Run:
         return merges.apply(ended, event)
     if isinstance(event, ForgeEvent):
         return following.apply(run, event)
+    if isinstance(event, RunEscalated):
+        return escalation.escalated(run, event)
     return _apply_other(run, event)
 
 
@@ -183,7 +186,7 @@ def _adopted(run: Run) -> Run:
 def _step_started(run: Run, event: events.StepStarted) -> Run:
     progress, engine = run.progress, [event.engine] if event.engine else []
     if run.kind in CODER_KINDS:
-        progress = progress.replace(unfinished_phase=run.state)
+        progress = escalation.with_step(progress, event).replace(unfinished_phase=run.state)
     if event.consults:
         progress = questions.consulting(progress, event)
     elif run.kind in REVIEWER_KINDS:
@@ -230,6 +233,8 @@ def _outcome(run: Run, event: events.StepEnded, step: events.StepStarted | None)
             failures = failures.replace(
                 transient_errors=0, malformed=0, usage_limits=0, outages=0, exhausted_engines=()
             )
+            if isinstance(event.result, results.Coded):
+                run = escalation.with_attempt(run, step, event.result)
             return _completed(run.replace(verdict_problem=None, failures=failures), event.result)
         case events.CheckFailedOnce():
             return checks.failed_once(run, event)

@@ -1,7 +1,7 @@
 """The fold's part for a resume: what it clears, and what the user changes with it."""
 
 from loopd.statemachine import events, findings
-from loopd.statemachine.fold import merges, questions, stages
+from loopd.statemachine.fold import escalation, merges, questions, stages
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
@@ -13,7 +13,10 @@ _NO_ANSWER = "(No answer. Decide for yourself, and say what you assumed.)"
 
 def resumed(run: Run, event: events.RunResumed) -> Run:
     """Return the run after a resume."""
-    run = run.replace(progress=run.progress.replace(integration=merges.resumed(run, event)))
+    progress = run.progress.replace(
+        integration=merges.resumed(run, event), escalation_request=escalation.request(run, event)
+    )
+    run = run.replace(progress=progress)
     return _with_overrides(_unblocked(run) if run.state == BLOCKED else run, event)
 
 

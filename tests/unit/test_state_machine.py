@@ -52,6 +52,7 @@ PIPELINES = [
         ("review", "review"),
     )
 ]
+PIPELINES += [PIPELINES[n].replace(escalates=True, max_rounds=1) for n in (2, 4)]
 PLAN = parse_plan(queue("true", None))
 PROPOSAL = Proposal(text=PLAN.text, plan=PLAN)
 MALFORMED = Proposal(text="?", errors=REJECTION)

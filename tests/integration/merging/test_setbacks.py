@@ -150,3 +150,12 @@ def test_a_waived_resolution_is_not_reviewed_again_on_a_new_base(landing, projec
     project.commit({"later.txt": "x\n"})
     landing.resume()
     assert landing.agent_calls() == []
+
+
+def test_the_escalation_is_tried_before_a_member_is_left_out(landing, project):
+    clash(landing)
+    project.configure(max_gate_fixes=1)
+    project.script(address=["true", FIX_CALL])
+    run = landing.integrate("--model", "escalation=large")
+    assert statuses(run) == {"a": "merged", "b": "repaired"}
+    assert run["escalation"]["engines"] == ["scripted/large"]
