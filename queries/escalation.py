@@ -4,13 +4,14 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from loopd.common.errors import LoopdError
 from loopd.queries.run_view import EscalationView
 from loopd.storage.home import Home
 from loopd.storage.raw_sql import select
 
 
 def of_run(home: Home, run_id: str) -> EscalationView | None:
-    with suppress(ValueError, LookupError, TypeError):  # damage, which `verify` reports
+    with suppress(LoopdError, ValueError, LookupError, TypeError):  # damage, which `verify` reports
         return _read(home, run_id)
     return None
 

@@ -1,7 +1,7 @@
 """What the escalation is told of the attempts before it, and what people are told of it."""
 
 from loopd.common.markdown import fenced, paragraphs
-from loopd.common.text import escalation_note
+from loopd.common.text import listing
 from loopd.statemachine.event_parts import Attempt
 from loopd.statemachine.run import Run
 
@@ -32,7 +32,13 @@ def _described(number: int, attempt: Attempt) -> str:
     return f"### Attempt {number}: `{attempt.phase}` by {attempt.engine}{why}\n\n{said}"
 
 
-def for_people(run: Run) -> str:
-    """Return who has taken over and why, or nothing if the run has had no escalation."""
+def footnote(run: Run) -> str:
+    """Return the last paragraph of the pull request's description, if another coder took over."""
     escalation = run.progress.escalation
-    return escalation_note(escalation.engines, escalation.stop.cause) if escalation else ""
+    if not (escalation and escalation.engines):
+        return ""
+    engines = listing([f"`{engine}`" for engine in escalation.engines])
+    return (
+        f"\nEscalation: {engines} took over from the first coder, with which the run would have "
+        f"blocked as `{escalation.stop.reason}`.\n"
+    )

@@ -5,10 +5,19 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 """
 
 from loopd.statemachine import docs_phase, events, findings, results
+from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
-from loopd.statemachine.fold import bases, checks, escalation, following, merges, questions, stages, work
-from loopd.statemachine.escalation_events import RunEscalated
+from loopd.statemachine.fold import (
+    bases,
+    checks,
+    escalation,
+    following,
+    merges,
+    questions,
+    stages,
+    work,
+)
 from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, PullRequestRead
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent

@@ -68,7 +68,7 @@ def outcome(run, red):
 
 
 def until_blocked(red=None, **settings):
-    """Return the blocked run, its coders' calls as one letter each, and the run at the hand-over."""
+    """Return the blocked run, a letter for each coder's call, and the run at the hand-over."""
     values = SETTINGS | settings
     created = events.RunCreated(
         **dict.fromkeys(["id", "name", "repo", "worktree", "branch", "base_branch"], "x"),

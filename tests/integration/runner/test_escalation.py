@@ -46,12 +46,17 @@ def test_it_repairs_a_red_gate_through_a_crash_and_everyone_is_told(project):
     assert "`address` by cheap" in account and "Tried as cheap." in account
     assert "take over" not in project.prompt("address", 1) + project.prompt("docs")
 
-    assert (run["escalation"]["reason"], run["escalation"]["engines"]) == ("gate_failed", ["strong"])
+    assert (run["escalation"]["reason"], run["escalation"]["engines"]) == (
+        "gate_failed",
+        ["strong"],
+    )
     for command in (["status", "job"], ["report"]):
         assert "strong took over" in project.loopd(*command).out
-    assert "strong took over" in Path(run["pr_description"]).read_text()
+    assert "`strong` took over" in Path(run["pr_description"]).read_text()
     assert "strong, as the escalation" in project.loopd("history", "job").out
-    lines = {(each["engine"], each["phase"]): each for each in project.loopd("stats", "--json").json}
+    lines = {
+        (each["engine"], each["phase"]): each for each in project.loopd("stats", "--json").json
+    }
     assert [key for key, line in lines.items() if line["escalated"]] == [("cheap", "address")]
     assert lines["cheap", "implement"]["approved"] == 0
     assert lines["strong", "address"]["approved"] == 1
@@ -75,7 +80,7 @@ def test_the_second_block_says_so_and_the_escalation_stays_the_coder(project):
     fork = project.loopd("fork", "job", "--at", at, "-n", "again", "-y", "--json").json
     assert fork["escalation"] == run["escalation"]
 
-    configure(project, {})
+    project.configure(engines=project.config["engines"] | {"escalation": {}})
     project.resume("--config", "loopd.toml", "--engine", "coder=cheap", "--message", "More")
     assert coders(project)[-1] == "address:cheap"
 
