@@ -39,6 +39,15 @@ def escalation_note(engines: Sequence[str], cause: str) -> str:
     return f"{who}, after this: {cause}"
 
 
+def about_tests(proven: bool | None) -> str | None:
+    """Return what a run's `tests_proven` says, for a line with the label "tests"."""
+    if proven is None:
+        return None
+    if proven:
+        return "proven: they turn the gate red without the rest of the change"
+    return "not proven: they pass on the base too, so they do not show the change"
+
+
 def network_advice(hosts: Sequence[str]) -> str:
     """Return the sentence that says how to allow the hosts that a sandbox has refused."""
     quoted = ", ".join(f'"{host}"' for host in hosts)

@@ -58,9 +58,11 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
         phases = _READ_ONLY.get(product) or _branch_phases(config, scoped)
     has_commands = bool(config.setup) or any(phase.kind == "gate" for phase in phases)
     repairs, has_coder = states.ADDRESS in config.phases, product in BRANCH_PRODUCTS
+    has_gate = any(phase.kind == "gate" and not phase.bare for phase in phases)
     return Pipeline(
         phases=phases,
         clean_check=(config.clean_check or is_integration) and has_commands,
+        proves_tests=config.prove_tests and has_gate and product == "branch",
         product=product,
         repairs=repairs,
         escalates=has_coder and repairs and _is_configured(config, ESCALATION),

@@ -25,6 +25,10 @@ _KEYS: dict[str, tuple[str, object]] = {
     ),
     "copy": ("Ignored files that a workspace needs from your checkout.", [".env"]),
     "protect": ("Files that the coder may not change, written as in .gitignore.", ["Makefile"]),
+    "prove_tests": (
+        "Tell the reviewer whether the new tests fail without the change. It runs the gate again.",
+        True,
+    ),
     "preset": ("work-item, or a folder of prompts and settings.", "work-item"),
     "base_branch": ("Where runs start. The default is your checkout's HEAD.", "main"),
     "remote": ("Where runs are published, and where bases are fetched from.", "origin"),

@@ -7,5 +7,6 @@ TEST_PATHS = [
     *("*_test.*", "*_tests.*", "*_unittest.*", "*.test.*"),
     *("test_*.py", "tests.py", "conftest.py"),
     *("*.spec.[jt]s", "*.spec.[jt]sx", "*.spec.[cm][jt]s", "*.test-d.ts", "*.cy.[jt]s"),
+    *("test.[jt]s", "test.[cm][jt]s"),
     *("tests.rs", "*_spec.rb", "*Test.java", "*Test.kt", "*Tests.cs", "*.bats"),
 ]

@@ -138,6 +138,8 @@ class RunView:
     docs_skipped: bool | None
     """Whether the reviewers have saved a done run its `docs` step. None in a list of runs."""
     escalation: EscalationView | None
+    tests_proven: bool | None
+    """Whether the gate is red on the base plus only the change's test files, if that is known."""
 
     @property
     def is_merged(self) -> bool:
@@ -221,6 +223,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         pr=PullView(row.pr_state, row.pr_checks, row.pr_review) if row.pr_state else None,
         pr_note=row.pr_note,
         docs_skipped=None,
+        tests_proven=row.tests_proven,
         pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
         escalation=None,
     )

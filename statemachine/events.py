@@ -13,6 +13,7 @@ from loopd.statemachine.merges import Incoming
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.results import Conversation, Gated, PhaseResult, TakenOut, Usage, Work
 from loopd.statemachine.states import PREPARE
@@ -101,6 +102,8 @@ class StepStarted(Event):
     continues: str | None = None
     """The id of the conversation that the step picks up."""
     baseline: bool = False
+    proof: Proof | None = None
+    """For `prove_tests`, what is known before the step."""
     fingerprint: str | None = None
     """A digest of the files that a reviewer must leave alone, or of a clean check's inputs."""
     slot: int | None = None
@@ -346,7 +349,8 @@ class RunResumed(Event):
         if step.moves_to:  # the workspace may be half moved
             return False
         runs_old_commands = (self.new_setup or self.new_gate) and step.engine is None
-        if self.from_phase or self.onto or runs_old_commands or (self.message and step.consults):
+        is_outdated = (self.message and step.consults) or (self.config_file and step.proof)
+        if self.from_phase or self.onto or runs_old_commands or is_outdated:
             return True
         if self.pipeline is None or step.phase == PREPARE:
             return False

@@ -152,6 +152,8 @@ def pending(run: Run, phase: str) -> bool:
             return phase not in progress.finished and not is_skipped
         case "gate" | "clean_check":
             return not progress.is_green(phase)
+        case "prove_tests":
+            return run.proof is None
         case "review" if progress.is_merge_of_approved:
             return False
         case "merge" | "bisect" | "consult":  # they have rules of their own

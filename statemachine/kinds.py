@@ -8,7 +8,7 @@ BRANCH_PRODUCTS: tuple[Product, ...] = ("branch", "integration")
 
 PhaseKind = Literal[
     "prepare", "plan", "plan_review", "agent", "gate", "review", "address", "next_scope",
-    "clean_check", "git", "opinion", "deliver", "merge", "bisect", "consult",
+    "clean_check", "git", "opinion", "deliver", "merge", "bisect", "consult", "prove_tests",
 ]  # fmt: skip
 CODER_KINDS: tuple[PhaseKind, ...] = ("agent", "address")
 # Their rejections send the work back. An `opinion` is a verdict that is only reported.

@@ -7,7 +7,14 @@ from pydantic import Field
 
 from loopd.statemachine.kinds import BRANCH_PRODUCTS, PhaseKind, Product
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.states import BISECT, CLEAN_CHECK, CONSULTANT, MERGE, NEXT_SCOPE
+from loopd.statemachine.states import (
+    BISECT,
+    CLEAN_CHECK,
+    CONSULTANT,
+    MERGE,
+    NEXT_SCOPE,
+    PROVE_TESTS,
+)
 
 
 class Phase(Record):
@@ -48,6 +55,7 @@ class Pipeline(Record):
     max_jobs: int | None = None
     notifies: bool = False
     clean_check: bool = True
+    proves_tests: bool = False
     escalates: bool = False
     """Whether the run has an engine in `engines.escalation`."""
     consults: bool = False
@@ -76,7 +84,16 @@ class Pipeline(Record):
         if self.is_integration:
             others = (phase for phase in self.phases if phase.kind != "gate")
             return (self._own(MERGE), *clean_check, *others)
-        return (*self.phases[:-1], *clean_check, self.phases[-1])
+        phases = [*self.phases[:-1], *clean_check, self.phases[-1]]
+        if self.proves_tests:
+            phases.insert(self._place_of_proof(), self._own(PROVE_TESTS))
+        return tuple(phases)
+
+    def _place_of_proof(self) -> int:
+        """Return the index of the first review that follows a gate, or else of the last phase."""
+        kinds = [phase.kind for phase in self.phases]
+        gate = kinds.index("gate")
+        return kinds.index("review", gate) if "review" in kinds[gate:] else len(kinds) - 1
 
     @property
     def possible_phases(self) -> tuple[Phase, ...]:

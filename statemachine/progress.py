@@ -11,6 +11,7 @@ from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.plans.model import ActivePlan, Scope
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.results import Gated, Proposal, Reviewed, TakenOut, Withheld
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
@@ -124,6 +125,8 @@ class Progress(Record):
     check_notes: CheckNotes = CheckNotes()
     baselines: dict[str, bool | None] = {}
     """Whether each gate passes on the base commit. Known once it has been red."""
+    proof: Proof | None = None
+    """The latest result of `prove_tests`, which may be for an earlier tree."""
     rounds: tuple[Round, ...] = ()
     """The rounds of the current stage. Each stage starts again at round 1."""
     rounds_before_resume: Annotated[int, Field(alias="excused")] = 0

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.plans.model import Plan
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.verdict import Verdict
 
@@ -232,5 +233,5 @@ class Delivered(Record):
 
 
 PhaseResult = Annotated[
-    Prepared | Planned | Coded | Gated | Reviewed | Delivered, Field(discriminator="kind")
+    Prepared | Planned | Coded | Gated | Proof | Reviewed | Delivered, Field(discriminator="kind")
 ]

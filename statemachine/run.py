@@ -10,6 +10,7 @@ from loopd.statemachine.forge_parts import Adoption, FollowUp, PullStatus
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Usage
 from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
@@ -162,6 +163,20 @@ class Run(Record):
         """The commit that a review's diff starts at: where the scope began, or else the base."""
         active_plan = self.progress.active_plan
         return active_plan.base if active_plan and active_plan.scope else self.created.base
+
+    @property
+    def proof(self) -> Proof | None:
+        """The result of `prove_tests` for the change that a review would get now."""
+        proof = self.progress.proof if self.pipeline.proves_tests else None
+        if proof is None or proof.needs_step:
+            return None
+        return proof if (proof.tree, proof.base) == (self.progress.tree, self.review_base) else None
+
+    @property
+    def tests_proven(self) -> bool | None:
+        """Whether the tests of the whole change fail without the rest of it, if that is known."""
+        proof = self.proof
+        return proof.is_proven if proof and proof.base == self.created.base else None
 
     @property
     def approved_round(self) -> int:

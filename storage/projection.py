@@ -72,6 +72,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "round": run.progress.round,
         "reason": run.stop.reason,
         "unchecked": ",".join(run.pipeline.unchecked),
+        "tests_proven": run.tests_proven,
         "repo": created.repo,
         "worktree": created.worktree,
         "branch": created.branch,

@@ -96,6 +96,7 @@ class StoredRun:
     detail: str
     remedy: str
     unchecked: str
+    tests_proven: bool | None
     repo: str
     worktree: str
     branch: str

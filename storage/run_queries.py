@@ -279,6 +279,8 @@ def _stored_run(home: Home, row: RawRow) -> StoredRun:
         "has_outage",
     ):  # SQLite has only 0 and 1
         row[flag] = bool(row[flag])
+    if row["tests_proven"] is not None:
+        row["tests_proven"] = bool(row["tests_proven"])
     return StoredRun(**row)
 
 

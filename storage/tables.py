@@ -74,6 +74,7 @@ runs = Table(
     Column("pr_checks", Text),
     Column("pr_review", Text),
     Column("pr_note", Text),
+    Column("tests_proven", Boolean),
     Index("runs_by_issue", "issue_url"),
     Index("runs_by_pr_state", "pr_state"),
     Index("runs_by_age", "created_at"),

@@ -33,7 +33,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
 
     It reads the project's Justfile, Makefile, package scripts, CI workflows, tox, nox and
     pre-commit settings and manifests, and says where each command came from. It runs none.
-    Where bubblewrap works, it turns the sandbox on.
+    Where bubblewrap works, it turns the sandbox on. It also turns on `prove_tests`.
 
     \b
     Examples:
@@ -62,6 +62,8 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     users = loader.of_user(root)
     sandbox, about_sandbox = _sandbox(loader.merged(users, known))
     values = loader.merged(sandbox, values)
+    if "prove_tests" not in users | known:
+        values["prove_tests"] = True
     with path.open("x", encoding="utf-8") as file:
         file.write(scaffold.render(values, left_out, guess))
 

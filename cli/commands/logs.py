@@ -96,6 +96,8 @@ def _heading(log: step_logs.StepLog) -> str:
         heading += f" ({step.actor})"
     elif step.baseline:
         heading += " on the base commit"
+    elif step.proof and step.proof.needs_step:
+        heading += " on the base commit plus the test files"
     if not log.whole:
         heading += f"\n   its last lines; all of it is on {log.host}, in {log.folder}"
     return heading

@@ -19,6 +19,7 @@ from loopd.statemachine.merge_events import (
     CulpritFound,
 )
 from loopd.statemachine.plans.model import Plan
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
@@ -120,6 +121,7 @@ def _describe_step_start(event: events.StepStarted) -> str:
         event.instead_of and f"since {event.instead_of}",
         event.continues and "continuing its conversation",
         event.baseline and "on the base commit, for comparison",
+        event.proof and event.proof.outcome == "untried" and "on the base plus the test files",
         event.probes and f"on {event.probes[:10]}",
     ]
     return ", ".join(part for part in parts if part)
@@ -170,6 +172,8 @@ def _describe_result(result: results.PhaseResult, event: events.StepEnded) -> st
             return f"the branch is at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
             return _describe_gate(result, event.seconds) + _rewritten_suffix(result.rewritten)
+        case Proof():
+            return _describe_proof(result)
         case results.Reviewed():
             return _describe_verdict(result.verdict)
         case results.Delivered():
@@ -202,6 +206,18 @@ def _describe_gate(result: results.Gated, seconds: float) -> str:
         return "green before, with the same tree, commands and copied files"
     flaky = ", but flaky: it was red on the same tree" if result.flaky else ""
     return f"green in {duration(seconds)}{flaky}" if result.receipts else "nothing to run"
+
+
+def _describe_proof(proof: Proof) -> str:
+    text = {
+        "red": f"red, so the base alone is tried: {proof.failure}",
+        "proven": f"proven: the base is green, and with the test files {proof.failure}",
+        "green": "green with only the test files, so they do not show the change",
+        "only_tests": "the change has only test files, which pass on the code as it was",
+        "no_tests": "nothing is proven: no test file is added or edited",
+        "base_red": "nothing is proven: the base is red anyway",
+    }.get(proof.outcome, f"nothing is proven: {proof.failure}")
+    return f"as before, {text}" if proof.reused else text
 
 
 def _describe_verdict(verdict: Verdict) -> str:

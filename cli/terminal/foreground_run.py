@@ -169,8 +169,9 @@ def _usual_phases(pipeline: Pipeline) -> list[str]:
         rare.add(ADDRESS)
     if not pipeline.names("plan"):
         rare.add(PLAN_REVIEW)
-    phases = pipeline.working_phases if pipeline.is_integration else pipeline.phases
-    return [phase.name for phase in phases if phase.name not in rare]
+    if pipeline.clean_check_name and not pipeline.is_integration:
+        rare.add(pipeline.clean_check_name)  # no config lists it, and nearly every run has it
+    return [phase.name for phase in pipeline.working_phases if phase.name not in rare]
 
 
 def _members(created: RunCreated) -> tuple[Member, ...]:

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from markupsafe import Markup, escape
 
 from loopd.cli.terminal import run_summary, screen
-from loopd.common.text import count, duration, listing, missing_checks, one_line, shorten
+from loopd.common.text import (
+    about_tests,
+    count,
+    duration,
+    listing,
+    missing_checks,
+    one_line,
+    shorten,
+)
 from loopd.common.urls import is_web_url
 from loopd.queries.run_view import MemberView, Section
 from loopd.scheduler.report_model import Report, ReportedRun
@@ -169,6 +177,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "review": run.summary if done else None,
         "escalated": run_summary.format_escalation(run),
         "overruled": _limited_lines(run.overruled),
+        "tests": about_tests(run.tests_proven),
         "weakened": _limited_lines(run.weakened),
         "flaky": _limited_lines(run.flaky),
         "binaries": _limited_lines(run.binaries),

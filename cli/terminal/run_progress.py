@@ -54,7 +54,8 @@ class RunProgress(Observer):
         elif self._quiet:
             return
         elif isinstance(event, events.StepStarted):
-            if event.engine or run.kind in ("gate", "clean_check", "bisect"):
+            tries_tests = event.proof and event.proof.needs_step
+            if event.engine or tries_tests or run.kind in ("gate", "clean_check", "bisect"):
                 self._print_event(screen.styled(position(run), "cyan"), description)
         else:
             self._print_event(position(run), description or event.type.removeprefix("run_"))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import (
+    about_tests,
     count,
     dollars,
     escalation_note,
@@ -35,6 +36,7 @@ def format_run(run: RunView) -> str:
         ("why", run.detail),
         ("until", run.wake_at and clock.local(run.wake_at)),
         ("unchecked", missing_checks(run.unchecked)),
+        ("tests", about_tests(run.tests_proven)),
         ("network", _network_advice(run)),
         ("repo", run.repo),
         ("host", run.host),

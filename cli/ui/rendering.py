@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from loopd.cli.terminal import formatting, run_summary, screen
-from loopd.common.text import count, missing_checks, one_line, shorten
+from loopd.common.text import about_tests, count, missing_checks, one_line, shorten
 from loopd.common.urls import is_web_url
 from loopd.statemachine.records import storable
 from loopd.storage import clock
@@ -68,6 +68,7 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "counted": count,
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
     "missing_checks": missing_checks,
+    "about_tests": about_tests,
     "short_time": _short_time,
     "one_line": one_line,
     "scope": run_summary.format_scope,

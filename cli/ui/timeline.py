@@ -30,7 +30,7 @@ _TICK_INTERVALS = (
 )
 _TONES = {
     "plan": "plan", "plan_review": "review", "agent": "code", "address": "address", "gate": "gate",
-    "clean_check": "gate",
+    "clean_check": "gate", "prove_tests": "gate",
     "review": "review", "opinion": "review",
 }  # fmt: skip
 

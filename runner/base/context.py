@@ -111,7 +111,7 @@ class Context:
 
     @property
     def fresh_checkout(self) -> Path:
-        """The folder for the base's check and the clean check. It lasts for one step."""
+        """The folder for each check outside the workspace. It lasts for one step."""
         return self.run_folder / FRESH_CHECKOUT
 
     @property

@@ -1,5 +1,7 @@
 """Runs setup and gates in a checkout that has only a commit and the `copy` files."""
 
+import hashlib
+import json
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from loopd.runner.base.gate_commands import GateCommand
 from loopd.statemachine.states import PREPARE
 from loopd.workspace import checkout, files
 from loopd.workspace.checkout import local_files
+from loopd.workspace.checkout.overlay import TreeChange
 from loopd.workspace.steps import Job
 
 
@@ -21,7 +24,13 @@ def setup_commands(context: Context) -> list[PhaseCommand]:
     return [PhaseCommand(PREPARE, GateCommand(command)) for command in context.config.setup]
 
 
-def make(context: Context, commit: str, *, empty_submodules: Collection[str] = ()) -> None:
+def make(
+    context: Context,
+    commit: str,
+    *,
+    empty_submodules: Collection[str] = (),
+    changes: Sequence[TreeChange] = (),
+) -> None:
     folder, source = context.fresh_checkout, context.workspace.interruptible_source
     files.remove(folder)
     checkout.make(
@@ -31,9 +40,19 @@ def make(context: Context, commit: str, *, empty_submodules: Collection[str] = (
         branch=context.branch.name,
         remote=context.config.remote,
         empty_submodules=empty_submodules,
+        changes=changes,
     )
     git, base = checkout.git_in(source, folder), context.run.created.base
     local_files.copy_in(git, context.copied, context.repository.root, base)
+
+
+def inputs(context: Context, code: str, commands: Sequence[PhaseCommand]) -> str:
+    """Return a digest of all that a result depends on: code, commands, copies and sandbox."""
+    copied = local_files.digest(context.copied, context.repository.root)
+    parts = [code, commands, context.config.workdir, copied]
+    if context.sandbox.is_on:
+        parts.append(context.config.sandbox.model_dump_json())
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def job(context: Context, commands: Sequence[PhaseCommand]) -> Job:

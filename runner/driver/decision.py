@@ -215,7 +215,7 @@ def _deferral(run: Run, reason: Stop) -> Event:
 
 def _is_asked_about(run: Run) -> bool:
     """Return whether the phase is one that the user has chosen, and so confirms."""
-    return run.checked_out and run.kind not in ("clean_check", "merge", "bisect")
+    return run.checked_out and run.kind not in ("clean_check", "prove_tests", "merge", "bisect")
 
 
 def describe(action: Action) -> str:

@@ -3,7 +3,7 @@
 from loopd.runner.base.context import Context
 from loopd.runner.driver import resource_limit, sandbox_outcome
 from loopd.runner.git import changes
-from loopd.runner.phases import PHASES, agent_step
+from loopd.runner.phases import PHASES, agent_step, prove_tests
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
     StepEnded,
@@ -31,6 +31,8 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
         event = event.as_failure(resource_limit.stop(context, exit.breach))
     elif isinstance(event, StepInterrupted):
         event = _interrupted(context, event, exit)
+    if step.proof and isinstance(event, StepFailed):
+        event = prove_tests.instead_of(context, event)
     return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))
 
 

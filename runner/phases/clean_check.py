@@ -1,7 +1,5 @@
 """`clean_check`: setup and every gate, in a fresh checkout of the final commit."""
 
-import hashlib
-import json
 import os
 
 from loopd.runner.base import fresh_checkout, gate_commands
@@ -14,7 +12,7 @@ from loopd.statemachine.events import PhaseCompleted, StepEnded, StepInterrupted
 from loopd.statemachine.results import Gated
 from loopd.statemachine.states import PREPARE
 from loopd.workspace import folder_comparison
-from loopd.workspace.checkout import local_files, submodules
+from loopd.workspace.checkout import submodules
 from loopd.workspace.steps import Exit, Job
 
 
@@ -60,12 +58,8 @@ def result(context: Context, commit: str, exit: Exit) -> Gated:
 
 
 def inputs(context: Context, tree: str) -> str:
-    """Return a digest of all that the result depends on: tree, commands, copies and sandbox."""
-    copied = local_files.digest(context.copied, context.repository.root)
-    parts = [tree, _project_commands(context), context.config.workdir, copied]
-    if context.sandbox.is_on:
-        parts.append(context.config.sandbox.model_dump_json())
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    """Return a digest of all that the check of this tree depends on."""
+    return fresh_checkout.inputs(context, tree, _project_commands(context))
 
 
 def commands(context: Context, commit: str) -> list[PhaseCommand]:

@@ -5,7 +5,7 @@ import re
 from loopd.common import titles
 from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
 from loopd.common.text import count, listing, one_line, shorten
-from loopd.runner.prompts import consultation, evidence, merges
+from loopd.runner.prompts import consultation, evidence, merges, proof
 from loopd.statemachine import findings
 from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.run import Run
@@ -37,6 +37,7 @@ def describe(home: Home, run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Questions that the consultant answered, and no person": consultation.for_pull_request(run),
         "Change": _change(run, changed),
         "Gate": _gates(run),
+        "Whether the tests show the change": proof.description(run),
         "Flaky checks": evidence.flaky_checks(run),
         "Review": _reviews(run),
         "Open nits": bullets(_nits(run)) or "None.",

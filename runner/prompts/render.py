@@ -21,6 +21,7 @@ from loopd.runner.prompts import (
     feedback,
     merges,
     plan,
+    proof,
     rules,
     task_files,
 )
@@ -191,6 +192,7 @@ class Prompt:
         if summary:
             notes.append(f"## The coder's own account, unchecked\n\n{fenced(summary)}")
         notes += accounts.reviewer_notes(self.run)
+        notes.append(proof.reviewer_note(self.run))
         if self.weakened:
             notes.append(
                 "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "

@@ -1,8 +1,9 @@
-"""The fold's part for setup, the gates and the clean check."""
+"""The fold's part for setup, the gates, `prove_tests` and the clean check."""
 
 from loopd.statemachine import events, results
 from loopd.statemachine.fold import merges
 from loopd.statemachine.progress import CheckNotes, Flake, Progress
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.run import LastSetup, Run
 from loopd.statemachine.states import PREPARE
 
@@ -50,6 +51,12 @@ def checked(run: Run, result: results.Gated) -> Run:
         progress=merges.with_result(progress, result, is_tip=True),
         failures=run.failures.replace(red_gates=run.failures.red_gates | {phase: reds}),
     )
+
+
+def with_proof(run: Run, proof: Proof) -> Progress:
+    """Apply a result of `prove_tests`. What it knows of the base saves the base's own check."""
+    learnt = proof.baselines if proof.base == run.created.base else {}
+    return run.progress.replace(proof=proof, baselines=run.progress.baselines | learnt)
 
 
 def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:

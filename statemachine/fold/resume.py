@@ -44,6 +44,12 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     if event.new_gate:
         notes = progress.check_notes.replace(first_failure=None, always_rewritten=())
         progress = progress.replace(gates={}, baselines={}, check_notes=notes)
+    if event.new_setup:
+        progress = progress.replace(baselines={})
+    if event.config_file and progress.proof:
+        # It is reused if its inputs are the same. What has failed may work with the new config.
+        tests = "" if progress.proof.outcome == "unknown" else progress.proof.tests
+        progress = progress.replace(proof=progress.proof.replace(tree="", tests=tests))
     if progress.unfinished_phase not in pipeline.names(*CODER_KINDS):
         progress = progress.replace(unfinished_phase=None)
     guidance = _guidance(run, event.message)

@@ -82,6 +82,19 @@ def screened_history(project):
     return project.git("log", "--format=%s %T", "main..loopd/job"), helpers.delivered_tree(project)
 
 
+def proving(project):
+    project.configure(phases=["implement", "gate"], prove_tests=True, clean_check=False)
+    project.script(
+        implement=f"{BUSY}; echo two | tee app.txt > app_test.txt",
+        gate=f"{BUSY}; [ ! -e app_test.txt ] || cmp app.txt app_test.txt",
+    )
+
+
+def tree_with_proven_tests(project):
+    assert project.status()["tests_proven"] is True
+    return helpers.delivered_tree(project)
+
+
 def planned(project):
     project.commit({"task.md": "Build two parts."})
     project.configure(phases=["implement", "review", "address"], gate=[])
@@ -199,6 +212,8 @@ SCENARIOS = [
         result=screened_history,
         effects=("git index-pack", "git reset"),
     ),
+    # The step with the test files, and the one on the base alone.
+    Scenario("prove tests", proving, result=tree_with_proven_tests, stages=(3, 4)),
     # From the plan's acceptance, and from the end of each scope. `plan` has the stages before.
     Scenario(
         "scopes",

@@ -18,6 +18,7 @@ from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
+from loopd.statemachine.proof import Proof
 from loopd.statemachine.results import (
     Coded,
     Conversation,
@@ -40,7 +41,12 @@ REJECTION = Verdict(verdict="CHANGES_REQUESTED", blocking=(Finding(issue="wrong"
 CUSTOM = {"lint": {"kind": "gate"}, "security": {"kind": "review"}, "tidy": {"kind": "agent"}}
 LIMITS = {"gate": ["true"], "phase": CUSTOM, "max_rounds": 2, "max_gate_fixes": 1}
 PIPELINES = [
-    pipeline_of(Config.model_validate(LIMITS | {"phases": phases.split()}), product)
+    pipeline_of(
+        Config.model_validate(
+            LIMITS | {"phases": phases.split(), "prove_tests": "security" in phases}
+        ),
+        product,
+    )
     for product, phases in (
         ("branch", "implement gate review address docs git"),
         ("branch", "implement gate review"),
@@ -108,6 +114,7 @@ class Simulation:
             assert not self.run.pipeline.scoped or {"1", "2"} <= {s[0] for s in self.scopes}
             self.check_evidence(self.run.pipeline.names())
             assert not (self.run.progress.withheld or self.run.progress.open_feedback)
+            assert self.run.tests_proven or not self.run.pipeline.proves_tests
             if self.run.pipeline.clean_check_name:
                 assert self.gates.get("clean_check") == self.tree
 
@@ -141,6 +148,7 @@ class Simulation:
             "prepare": Prepared(),
             "gate": Gated(tree=self.tree, passed=True),
             "clean_check": Gated(tree=self.tree, passed=True, inputs=self.tree),
+            "prove_tests": Proof(tree=self.tree, base=run.review_base, outcome="proven"),
             "plan": Planned(proposal=PROPOSAL),
             **dict.fromkeys(("plan_review", "review", "opinion"), approval),
             **dict.fromkeys(("git", "deliver"), Delivered(tree=self.tree)),
@@ -254,6 +262,7 @@ def test_every_stopped_run_can_be_cancelled_or_finished(pipeline, rng):
             assert next_state(run, simulation.remedy()) in (
                 "prepare",
                 "clean_check",
+                "prove_tests",
                 *pipeline.names(),
             )
     # Following the advice of each stop must end in done.

@@ -1,7 +1,7 @@
 """Makes a checkout with a repository of its own.
 
-This is the only way in which loopd makes one: for a run, for the base's check, for the clean check
-and for `doctor`.
+This is the only way in which loopd makes one: for a run, for the base's check, for `prove_tests`,
+for the clean check and for `doctor`.
 """
 
 import os
@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopd.workspace import files, links, remotes
-from loopd.workspace.checkout import git_config, lfs, submodules
+from loopd.workspace.checkout import git_config, lfs, overlay, submodules
 from loopd.workspace.checkout.git_dir import GitDir
+from loopd.workspace.checkout.overlay import TreeChange
 from loopd.workspace.checkout.source import Setting, Source
 from loopd.workspace.git import Git, GitTimeout
 
@@ -28,11 +29,14 @@ def make(
     remote: str = "origin",
     settings: Sequence[Setting] = (),
     empty_submodules: Collection[str] = (),
+    changes: Sequence[TreeChange] = (),
 ) -> None:
-    """Check the commit out in an empty folder, with its submodules."""
+    """Check the commit out in an empty folder, with its submodules, and with `changes` on top."""
     fetch(source, remote, commit)
     folder.mkdir(parents=True, exist_ok=True)
     GitDir(source, folder / ".git", settings).create(commit, branch)
+    if changes:
+        commit = overlay.commit(git_in(source, folder), changes)
     # Unlike `git checkout`, this runs no post-checkout hook, which may need what setup makes.
     git_in(source, folder)("read-tree", "--reset", "-u", "HEAD")
     fill_submodules(source, folder, commit, empty_submodules)
