@@ -13,6 +13,7 @@ from loopd.queries import edits, merge_command, wait_reasons
 from loopd.queries.wait_reasons import Explanation
 from loopd.statemachine import states
 from loopd.statemachine.kinds import (
+    NO_SUCH_FILE,
     ChecksState,
     FindingStatus,
     MemberStatus,
@@ -38,6 +39,11 @@ class FindingView:
     file: str | None
     line: int | None
     issue: str
+    no_such_file: bool = False
+
+    @property
+    def mark(self) -> str:
+        return f" {NO_SUCH_FILE}" if self.no_such_file else ""
 
 
 @dataclass(frozen=True)

@@ -59,3 +59,5 @@ StopReason = Literal[
 ]
 # The blocks that `engines.escalation` tries to avert.
 ESCALATED_REASONS: tuple[StopReason, ...] = ("gate_failed", "round_limit", "stuck")
+# Follows the place of a finding whose file loopd has not found.
+NO_SUCH_FILE = "(no such file in the code or the diff)"

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, Literal
 
+from loopd.statemachine.kinds import NO_SUCH_FILE
 from loopd.statemachine.records import MaskedText, Record, storable
 
 MAX_BYTES = 1024 * 1024
@@ -49,10 +50,12 @@ class Finding(Record):
     line: int | None = None
     id: str | None = None
     """Such as F3. loopd gives one to each blocking finding, and it lasts from round to round."""
+    no_such_file: bool = False
+    """loopd has found `file` in neither the reviewed code nor the diff."""
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file and self.line else self.file
-        label = " ".join(filter(None, (self.id, place)))
+        label = " ".join(filter(None, (self.id, place, NO_SUCH_FILE if self.no_such_file else "")))
         return f"{label}: {self.issue}" if label else self.issue
 
 

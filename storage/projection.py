@@ -165,6 +165,7 @@ def _findings(run: Run) -> str | None:
             "phase": tracked.phase,
             "file": tracked.finding.file and one_line(tracked.finding.file, MAX_ISSUE_LENGTH),
             "line": tracked.finding.line,
+            "no_such_file": tracked.finding.no_such_file,
             "issue": one_line(tracked.finding.issue, MAX_ISSUE_LENGTH),
         }
         for tracked in ordered[:MAX_FINDINGS]

@@ -143,7 +143,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
     several_parents = len(run.after_all) > 1
     done, has_started = run.status == states.DONE, bool(run.started_at)
     overlaps = [f"{other.name}: {listing(other.files, 3)}" for other in run.overlaps]
-    findings = [f"{finding.id}: {one_line(finding.issue)}" for finding in run.open_findings]
+    findings = [f"{each.id}{each.mark}: {one_line(each.issue)}" for each in run.open_findings]
     size = f"{count(len(run.files), 'file')}, +{run.added:,} -{run.removed:,}" if run.files else ""
     spent = (
         duration(run.seconds) if has_started else "",

@@ -199,7 +199,7 @@ def _format_findings(run: RunView) -> str:
     if run.reason != "stuck":  # a stuck run's detail already lists them, with the answers
         for finding in run.open_findings[:MAX_FINDINGS]:
             location = ":".join(str(part) for part in (finding.file, finding.line) if part)
-            label = f"{finding.id} {location}".strip()
+            label = f"{finding.id} {location}{finding.mark}".strip()
             lines.append(f"{label}: {one_line(finding.issue)}")
     return "\n".join(lines)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.runner.base import plan_text
+from loopd.runner.base import examples, plan_text
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
 from loopd.statemachine import events, findings
@@ -22,6 +22,7 @@ from loopd.statemachine.verdict import Finding, Verdict
 from loopd.workspace import files, textfile
 
 _NO_PLAN = "this is not a plan: it has no `## Execution Shape`. Write it in the plan format"
+_COPY = "this is copied from the example. Write a plan for the task, in the plan format"
 _NO_SPLIT = "a split needs `executionShape: multi_scope` and at least two scopes"
 _NO_JUDGE = (
     "a recurring scope ends when a reviewer confirms its completion condition, and this run has "
@@ -163,7 +164,10 @@ def _parse_for_run(run: Run, text: str) -> Plan:
     """Parse a plan or a split, and raise `InvalidPlan` if this run cannot follow it."""
     plan = parse_plan(text)
     if plan is None:
-        raise InvalidPlan(Problem(1, _NO_PLAN))
+        raise InvalidPlan(Problem(1, _COPY if examples.is_copy(text) else _NO_PLAN))
+    copied = examples.copied_scopes(plan)
+    if copied:
+        raise InvalidPlan(*copied)
     if run.progress.active_plan and (plan.shape != "multi_scope" or len(plan.scopes) < 2):
         raise InvalidPlan(Problem(1, _NO_SPLIT))
     try:

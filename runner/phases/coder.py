@@ -4,7 +4,7 @@ from loopd.common.errors import InputError
 from loopd.common.markdown import SECTION, paragraphs
 from loopd.common.text import listing, one_line
 from loopd.providers.engine import Outcome
-from loopd.runner.base import commit_messages, plans
+from loopd.runner.base import commit_messages, examples, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import changes, large_files, recovery
 from loopd.runner.git.paths import printable
@@ -60,8 +60,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         refusal = paragraphs([work.withheld.problem, refusal])
     result = Coded(
         summary=outcome.text,
-        response=_read_masked(context, RESPONSES),
-        replies=_read_masked(context, exchange.REPLIES),
+        response=examples.without_copied_answers(_read_masked(context, RESPONSES)),
+        replies=examples.without_copied_answers(_read_masked(context, exchange.REPLIES)),
         refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
     )

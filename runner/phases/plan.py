@@ -6,7 +6,7 @@ from contextlib import suppress
 from loopd.common.errors import InputError
 from loopd.common.markdown import SECTION
 from loopd.providers.engine import Outcome
-from loopd.runner.base import plans
+from loopd.runner.base import examples, plans
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange
@@ -30,6 +30,9 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 def _planned(context: Context, outcome: Outcome) -> StepEnded:
     answer = _fields(outcome.answer or b"")
+    answer = {
+        key: text for key, text in answer.items() if key == "plan" or not examples.is_copy(text)
+    }
     text = unfenced(answer.get("plan", ""), "markdown|md")
     question = agent_step.clip(context, answer.get("question", ""))
     if question and not text:

@@ -1,13 +1,15 @@
 """Reviews of code and of plans: a reviewer reads an export of the commit, and gives a verdict."""
 
 import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
 from loopd.providers.engine import Outcome
+from loopd.runner.base import examples
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.git import leftovers
+from loopd.runner.git import leftovers, named_files
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, read_only_step
 from loopd.runner.prompts import exchange, outcomes
@@ -15,7 +17,7 @@ from loopd.statemachine import docs_phase, events, findings
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.results import Reviewed
 from loopd.statemachine.states import PLAN_REVIEW
-from loopd.statemachine.verdict import MAX_BYTES, MalformedVerdict, parse_verdict
+from loopd.statemachine.verdict import MAX_BYTES, MalformedVerdict, Verdict
 from loopd.workspace import diffs, files, textfile
 from loopd.workspace.steps import Exit
 
@@ -88,6 +90,33 @@ def _uncommitted(context: Context) -> tuple[str, ...]:
     return printable(sorted(ignored)[:50])
 
 
+def _read(context: Context, answer: str, changed: list[diffs.ChangedFile]) -> Verdict:
+    """Return the reviewer's own verdict, with a mark on each finding about no known file."""
+    run = context.run
+    prompt = files.read_left_by_agent(context.step_folder / "prompt.md", 16 * MAX_BYTES) or b""
+    given = examples.verdict_after_echo(answer, prompt.decode(errors="replace"))
+    if not docs_phase.depends_on(run, run.state):
+        given = given.replace(docs_needed=None)
+    folders = (context.run_folder / "review/code", context.workspace.path, run.created.repo)
+    roots = [str(exchange.folder(context, "reviewer")), *map(str, folders)]
+    marked = named_files.marked(given, _known_files(context, changed), roots)
+    examples.refuse_copied_verdict(marked, context.inputs.templates[run.state])
+    return given if run.state == PLAN_REVIEW else marked  # a plan names files that are to come
+
+
+def _known_files(context: Context, changed: list[diffs.ChangedFile]) -> Iterator[Sequence[str]]:
+    """Yield lists of the files that the reviewer was shown, the cheapest first."""
+    run = context.run
+    yield [path for file in changed for path in (file.path, file.old_path)]
+    given = exchange.folder(context, "reviewer")
+    yield [str(path.relative_to(given)) for path in given.rglob("*") if path.is_file()]
+    latest = run.progress.latest(run.state)
+    commits = (run.progress.head, run.review_base, latest.review.head if latest else None)
+    for commit in dict.fromkeys(filter(None, commits)):
+        paths = context.workspace.repository_git.ask("ls-tree", "-rz", "--name-only", commit)
+        yield printable((paths or "").split("\0")[:-1])
+
+
 def _verdict(context: Context, outcome: Outcome) -> StepEnded:
     run = context.run
     answer = outcome.answer or b""
@@ -95,12 +124,11 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
     (context.step_folder / exchange.VERDICT).write_bytes(answer)
     if len(answer) > MAX_BYTES:
         return events.VerdictMalformed(problem=f"it is longer than {MAX_BYTES:,} bytes")
+    changed = [] if run.state == PLAN_REVIEW else diffs.read(diff)
     try:
-        verdict = parse_verdict(textfile.decode(answer, "the verdict"))
+        verdict = _read(context, textfile.decode(answer, "the verdict"), changed)
     except (MalformedVerdict, InputError) as problem:
         return events.VerdictMalformed(problem=agent_step.clip(context, str(problem)))
-    if not docs_phase.depends_on(run, run.state):
-        verdict = verdict.replace(docs_needed=None)
     # The earlier findings come from the journal, so these are compared in the same form.
     verdict = verdict.masked(context.secrets)
     return events.PhaseCompleted(
@@ -111,7 +139,7 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             reviewer=run.step.replace(model=outcome.model or run.step.model).actor
             if run.step
             else "",
-            weakened=() if run.state == PLAN_REVIEW else diffs.weakened(diffs.read(diff)),
+            weakened=diffs.weakened(changed),
             uncommitted=_uncommitted(context),
             untouched=outcomes.untouched_findings(context.workspace.repository_git, run),
         )

@@ -5,20 +5,16 @@ from typing import Any
 from loopd.common.markdown import bullets
 from loopd.common.text import listing
 from loopd.providers.engine import Call
-from loopd.runner.base import plans
+from loopd.runner.base import examples, plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.git import leftovers
 from loopd.runner.git.paths import printable
 from loopd.runner.prompts import accounts, consultation, exchange, feedback
 from loopd.statemachine import docs_phase, guards, verdict
+from loopd.statemachine.kinds import NO_SUCH_FILE
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
-
-_VERDICT_EXAMPLE = (
-    '{"verdict": "CHANGES_REQUESTED", "summary": "...", '
-    '"blocking": [{"file": "a.py", "line": 42, "issue": "..."}], "nits": []}'
-)
 
 
 def section(
@@ -94,8 +90,14 @@ def _coder_rules(
     if any(earlier.is_open for earlier in run.progress.rounds):
         rules.append(
             f"Write your answers to the findings to {folder / exchange.RESPONSE.format(round)}. "
-            'Start each on a new line with its id, as in "F1: fixed, by ..." or "F2: rebutted, '
-            'because ...".'
+            f'Start each on a new line with its id, as in "F1: {examples.FIXED}" or '
+            f'"F2: {examples.REBUTTED}".'
+        )
+    open_rounds = (earlier for earlier in run.progress.rounds if earlier.is_open)
+    if any(each.no_such_file for earlier in open_rounds for each in earlier.verdict.blocking):
+        rules.append(
+            f"loopd has marked a finding with {NO_SUCH_FILE}. It may ask for a new file, mean "
+            "another one, or be invented. If nothing in the code bears it out, rebut it."
         )
     rules += accounts.repairs_rule(run, folder)
     replies_rule = feedback.rule(run.progress, folder / exchange.REPLIES)
@@ -126,8 +128,8 @@ def _split_rule(run: Run, call: Call) -> str | None:
 
 def _planner_rules() -> list[str]:
     return [
-        'Your answer is one JSON object: {"plan": "the whole plan, as Markdown", "response": '
-        '"your answer to each finding, by its id, if there are any"}.',
+        f'Your answer is one JSON object: {{"plan": "{examples.PLAN}", '
+        f'"response": "{examples.RESPONSE}"}}.',
         "If no sound plan is possible without a decision that only the user can make, answer "
         '{"plan": "", "question": "..."}. The run may then wait for hours.',
     ]
@@ -147,7 +149,7 @@ def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
                 "Your summary is still about the whole change."
             )
     rules += [
-        f"The verdict is one JSON object: {_VERDICT_EXAMPLE}",
+        f"The verdict is one JSON object: {examples.VERDICT}",
         "`verdict` is APPROVED with an empty `blocking`, or CHANGES_REQUESTED with at least "
         "one blocking finding. Nits have the same shape. Nothing else that you say counts.",
     ]

@@ -19,7 +19,7 @@ def statuses(run):
 
 
 def test_a_finding_keeps_its_id_and_ends_fixed_rebutted_or_open(project):
-    leak = {"file": "a.py", "line": 3, "issue": "The file is left open when parsing raises."}
+    leak = {"file": "app.txt", "line": 3, "issue": "The file is left open when parsing raises."}
     project.script(
         review=[
             findings("No test.", "Too slow.", leak, "A race."),
@@ -39,7 +39,7 @@ def test_a_finding_keeps_its_id_and_ends_fixed_rebutted_or_open(project):
         "F4": "open",
         "F5": "open",
     }
-    assert "- F3 a.py:3: The file is left open" in project.prompt("address")
+    assert "- F3 app.txt:3: The file is left open" in project.prompt("address")
     assert "F4: The lock is still taken" in project.loopd("status", "job").out
 
     project.script(review=approve(), address="true")
