@@ -29,6 +29,8 @@ _HOW_TO_END = " Nobody is there to reply: a message with no tool call ends your 
 _INTERRUPTED = "Interrupted: this may have run in part or in full. Check before you repeat it."
 _NOT_STARTED = "Not run, because an earlier call was interrupted."
 _TRUNCATED = "Your last reply was too long and was dropped, with its tool calls. Do less at a time."
+_REPEATED = "Your last reply only repeated text, and was dropped. Do what was asked instead."
+_PHRASE_WORDS = 6
 
 
 def run_job(job: AgentJob, prompt: str) -> None:
@@ -65,15 +67,24 @@ class Agent:
                     )
                 case "refused":
                     raise Failure("fatal", f"the model refused to continue. {reply.text}")
-                case "truncated" if truncations < MAX_TRUNCATIONS:
-                    emit("notice", text="the reply was too long, so it is asked for again")
-                    self.log.add(UserMessage(text=_TRUNCATED))
                 case "truncated":
-                    advice = "Raise `max_output_tokens` under [adapters]."
-                    raise Failure("fatal", f"its replies keep being cut short. {advice}")
+                    self._ask_again(reply, prompt, is_last=truncations >= MAX_TRUNCATIONS)
             self._check_budget()
         advice = "Split the task, or raise `max_turns` under [adapters]."
         raise Failure("fatal", f"it is not done after {self.job.adapter.max_turns} turns. {advice}")
+
+    def _ask_again(self, reply: Reply, prompt: str, *, is_last: bool) -> None:
+        """Ask for a truncated reply again, or give up. More tokens do not help one that repeats."""
+        repeats = not reply.calls and _mostly_repeats(reply.text, prompt)
+        if is_last and repeats:
+            cause = "it keeps repeating the prompt or itself until it is cut short"
+            raise Failure("fatal", f"{cause}. Choose a stronger model.")
+        if is_last:
+            advice = "Raise `max_output_tokens` under [adapters]."
+            raise Failure("fatal", f"its replies keep being cut short. {advice}")
+        problem = "only repeated text" if repeats else "was too long"
+        emit("notice", text=f"the reply {problem}, so it is asked for again")
+        self.log.add(UserMessage(text=_REPEATED if repeats else _TRUNCATED))
 
     def _add_prompt(self, prompt: str) -> None:
         for number, call in enumerate(self.log.unanswered()):
@@ -130,6 +141,17 @@ class Agent:
         )
         if any(used is not None and left is not None and used >= left for used, left in pairs):
             raise Failure("budget", "the budget ran out")
+
+
+def _mostly_repeats(text: str, prompt: str) -> bool:
+    """Return whether most phrases of a text are in the prompt, or earlier in that text."""
+    phrases = _phrases(text)
+    return 2 * len(set(phrases) - set(_phrases(prompt))) < len(phrases)
+
+
+def _phrases(text: str) -> list[tuple[str, ...]]:
+    words = text.split()
+    return list(zip(*(words[start:] for start in range(_PHRASE_WORDS)), strict=False))
 
 
 def _wait_or_raise(failure: Failure, retries: int) -> None:

@@ -104,6 +104,14 @@ def test_a_truncated_or_refused_reply_is_paid_for_but_never_acted_on(api):
     assert not (api.cwd / "half").exists()
 
 
+def test_a_model_that_repeats_until_it_is_cut_short_is_not_said_to_need_more_tokens(api):
+    task, own = (" ".join(f"{word}{n}" for n in range(30)) for word in ("task", "own"))
+    for text, cause in ((task, "repeating"), ("I will. " * 30, "repeating"), (own, "Raise")):
+        outcome = api({"text": text, "stop": "length"}, prompt=task)
+        assert outcome.kind == "fatal" and cause in outcome.text
+        assert ("only repeated" in api.sent[1]) == (cause == "repeating")
+
+
 def test_a_slow_reply_prints_heartbeats_that_are_not_displayed(api, monkeypatch):
     monkeypatch.setattr(dialect, "HEARTBEAT_SECONDS", float("inf"))
     api(DONE)
