@@ -33,12 +33,6 @@ def missing_checks(checks: Iterable[str]) -> str:
     return " and ".join(f"no {check}" for check in checks)
 
 
-def escalation_note(engines: Sequence[str], cause: str) -> str:
-    """Return who has taken a run over from its first coder, and why."""
-    who = f"{listing(engines)} took over" if engines else "it is due, and has not started"
-    return f"{who}, after this: {cause}"
-
-
 def about_tests(proven: bool | None) -> str | None:
     """Return what a run's `tests_proven` says, for a line with the label "tests"."""
     if proven is None:

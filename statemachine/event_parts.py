@@ -42,9 +42,10 @@ class Escalation(Record):
 
 
 class EscalationRequest(Record):
-    """A block that the user has answered by adding an escalation, and the tree that it was on."""
+    """A block that the user has answered by adding an escalation, and where that block was."""
 
     stop: Stop
+    phase: str
     tree: str
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from loopd.common.text import count, dollars, duration, escalation_note, listing, one_line
+from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
 from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import EscalationRequest, Stop
@@ -34,9 +34,9 @@ def limit_reached(run: Run) -> RunBlocked | RunEscalated | None:
     if not (block and block.stop.reason in ESCALATED_REASONS) or run.state == PLAN_REVIEW:
         return block
     escalation, program = run.progress.escalation, _missing_program(run)
-    if escalation:
-        note = escalation_note(escalation.engines, escalation.stop.cause)
-        return _with_line(block, f"The escalation was tried, and a run has only one: {note}")
+    if escalation and escalation.engines:
+        engines = listing(escalation.engines)
+        return _with_line(block, f"The escalation was tried, with {engines}. A run has only one.")
     if not guards.may_escalate(run):
         return block
     if program:
@@ -49,9 +49,11 @@ def _still_applies(request: EscalationRequest, run: Run) -> bool:
     progress = run.progress
     if request.tree != progress.tree:
         return False
-    if request.stop.reason == "gate_failed":  # its cause may have been outside the code
-        return run.kind == "address" and any(map(progress.is_red, run.pipeline.checks))
-    return run.state in (ADDRESS, IMPLEMENT)
+    if request.phase == IMPLEMENT:  # a recurring scope that changes nothing
+        return run.state == IMPLEMENT
+    # The user may have fixed a cause outside the code, or have waived the findings.
+    is_unsettled = progress.is_red(request.phase) or progress.is_rejected(request.phase)
+    return run.state == ADDRESS and is_unsettled
 
 
 def _missing_program(run: Run) -> str | None:

@@ -10,7 +10,6 @@ from loopd.common.text import (
     about_tests,
     count,
     dollars,
-    escalation_note,
     listing,
     missing_checks,
     network_advice,
@@ -132,8 +131,12 @@ def format_scope(run: RunView) -> str | None:
 
 
 def format_escalation(run: RunView) -> str | None:
-    escalation = run.escalation
-    return escalation_note(escalation.engines, escalation.detail) if escalation else None
+    """Return who has taken the run over from its first coder, and why."""
+    if run.escalation is None:
+        return None
+    engines = listing(run.escalation.engines)
+    who = f"{engines} took over" if engines else "no engine has started yet"
+    return f"{who}, after this: {run.escalation.detail}"
 
 
 def forge_fields(run: RunView) -> list[tuple[str, str | None]]:

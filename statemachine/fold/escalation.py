@@ -67,5 +67,5 @@ def request(run: Run, event: events.RunResumed) -> EscalationRequest | None:
     is_new = event.pipeline and event.pipeline.escalates and not run.pipeline.escalates
     is_for_a_coder = run.stop.reason in ESCALATED_REASONS and run.phase != PLAN_REVIEW
     if is_new and run.state == BLOCKED and is_for_a_coder:
-        return EscalationRequest(stop=run.stop, tree=run.progress.tree)
+        return EscalationRequest(stop=run.stop, phase=run.phase or "", tree=run.progress.tree)
     return run.progress.escalation_request

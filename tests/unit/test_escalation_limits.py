@@ -83,9 +83,11 @@ def until_blocked(red=None, **settings):
             due = run if isinstance(limit, RunEscalated) else due
             run = advance(run, limit)
             continue
+        step = events.StepStarted(step=run.steps + 1, phase=run.state)
         if run.kind in ("agent", "address"):
-            calls += "s" if run.progress.escalation else "c"
-        run = advance(run, events.StepStarted(step=run.steps + 1, phase=run.state))
+            step = step.replace(escalated=run.progress.escalation is not None)
+            calls += "s" if step.escalated else "c"
+        run = advance(run, step)
         run = advance(run, outcome(run, red or {}))
     return run, calls, due
 
@@ -115,6 +117,17 @@ def test_the_escalation_gets_one_fresh_allowance(red, settings, reason, calls):
     run, made, _ = until_blocked(red, **settings)
     assert (run.stop.reason, made) == (reason, calls)
     assert ("was tried" in run.stop.detail) == ("s" in calls and reason != "budget")
+
+
+@pytest.mark.parametrize(("waive", "takes_over"), [((), True), (("F1",), False)])
+def test_one_that_is_added_to_a_blocked_run_takes_over_unless_the_block_is_settled(
+    waive, takes_over
+):
+    run, _, _ = until_blocked(max_rounds=9, engines={"default": {"name": "cheap"}})
+    pipeline = run.pipeline.replace(escalates=True)
+    run = advance(run, events.RunResumed(pipeline=pipeline, waive=waive, message="Also this"))
+    assert run.state == "address"
+    assert isinstance(limit_reached(run), RunEscalated) == takes_over
 
 
 def test_the_engines_before_and_after_the_hand_over(tmp_path):

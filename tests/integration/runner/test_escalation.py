@@ -68,7 +68,7 @@ def test_the_second_block_says_so_and_the_escalation_stays_the_coder(project):
     project.script(review=reject())
     run = project.run(code=3)
     assert (run["reason"], run["round"]) == ("round_limit", 2)
-    assert "The escalation was tried" in run["detail"] and "strong took over" in run["detail"]
+    assert "The escalation was tried, with strong." in run["detail"]
 
     project.script(review=approve())
     result = project.loopd(*run["next"].split()[1:], "--engine", "coder=spare")

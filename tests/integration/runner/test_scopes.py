@@ -126,6 +126,8 @@ def test_a_recurring_scope_that_changes_nothing_is_stuck(project):
     project.script(implement=[WRITE_SCOPE, "true"])
     assert project.run(task=RECURRING, code=3)["reason"] == "stuck"
     assert project.calls().count("implement") == 3
+    assert "escalation was tried" in project.resume("--model", "escalation=big", code=3)["detail"]
+    assert project.calls().count("implement") == 5
 
 
 def test_a_scope_may_need_no_change_but_a_whole_plan_may_not(project):
