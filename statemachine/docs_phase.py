@@ -36,10 +36,3 @@ def may_be_skipped(run: Run) -> bool:
 def is_skipped(run: Run) -> bool:
     """Return whether `docs` was skipped on the word of verdicts that still stand."""
     return run.progress.docs_skipped and DOCS not in run.progress.finished and is_unneeded(run)
-
-
-def files_with_nits(run: Run) -> list[str]:
-    """Return the files that the nits of each reviewer's last verdict in each scope name."""
-    stages = [*(stage.rounds for stage in run.progress.stages if stage.scope), run.progress.rounds]
-    last = (round for rounds in stages for round in {r.phase: r for r in rounds}.values())
-    return [nit.file for round in last for nit in round.verdict.nits if nit.file]

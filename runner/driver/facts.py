@@ -10,9 +10,9 @@ from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.fallback import EngineSelector
-from loopd.runner.git import rebase, setup_state
+from loopd.runner.git import named_files, rebase, setup_state
 from loopd.runner.outages import needs
-from loopd.statemachine import docs_phase
+from loopd.runner.prompts import outcomes
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event
 from loopd.storage.outage_queries import Outage
@@ -36,8 +36,9 @@ class CurrentFacts:
         return self.control.read_request()
 
     def has_nits_about_docs(self) -> bool:
-        files = docs_phase.files_with_nits(self.context.run)
-        return bool(matching(self.context.config.docs_paths, files))
+        context = self.context
+        nits = outcomes.open_nits(context.workspace.repository_git, context.run)
+        return bool(matching(context.config.docs_paths, named_files.possible_paths(nits)))
 
     def outage(self) -> Event | None:
         required = needs.required(self.context) if self.outages else ()

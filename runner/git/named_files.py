@@ -1,4 +1,4 @@
-"""Finds out which of the files that a verdict names do not exist.
+"""Reads the paths in a reviewer's findings, and finds out which of them do not exist.
 
 A false mark would make a coder doubt a true finding, so any likely spelling of a path counts.
 """
@@ -39,6 +39,12 @@ def marked(verdict: Verdict, listings: Iterable[Iterable[str]], roots: Iterable[
         return tuple(each.replace(no_such_file=each.file in missing) for each in findings)
 
     return verdict.replace(blocking=with_marks(verdict.blocking), nits=with_marks(verdict.nits))
+
+
+def possible_paths(texts: Iterable[str]) -> list[str]:
+    """Return each word of the texts as a path, with and without its leading folders."""
+    words = {word.strip("./") for text in texts for word in re.findall(r"[\w./-]{1,300}", text)}
+    return [word.split("/", n)[-1] for word in words if word for n in range(word.count("/") + 1)]
 
 
 def _is_a_path(name: str) -> bool:

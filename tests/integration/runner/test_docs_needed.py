@@ -7,9 +7,9 @@ UNNEEDED = approve(docs_needed=False)
 
 
 def test_the_step_is_skipped_visibly_until_a_later_review_or_the_user_wants_it(project):
-    nit = {"file": "README.md", "issue": "It still says one."}
+    nit = {"file": "b/docs/use.rst", "issue": "It still says one."}
     project.script(
-        review=[UNNEEDED, approve(docs_needed=False, nits=[nit])],
+        review=[approve(docs_needed=False, nits=nits) for nits in (["Rename app.txt."], [nit])],
         address="echo more >> app.txt",
         docs="true",
     )
