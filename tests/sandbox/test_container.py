@@ -8,7 +8,6 @@ import os
 import signal
 import socketserver
 import subprocess
-import threading
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from loopd.workspace.sandbox.container import Container
 from loopd.workspace.steps import Job, StepLimits
 from support import containers, sandboxes
 from support.project import WAIT_FOR_RELEASE, wait_until
+from support.servers import serving
 
 pytestmark = pytest.mark.container
 either = pytest.mark.parametrize("box", ["local", "remote"], indirect=True)
@@ -219,11 +219,9 @@ def echo_server():
             with suppress(OSError):
                 self.wfile.write(self.rfile.read())
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)) as server:
         server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.server_address[1]
-        server.shutdown()
 
 
 TALK = """

@@ -2,13 +2,13 @@
 
 import socket
 import socketserver
-import threading
 
 import pytest
 
 from loopd.workspace.sandbox.outside import rules
 from loopd.workspace.sandbox.outside.rules import NetworkRules, Refused
 from support import sandboxes
+from support.servers import serving
 
 PUBLIC = "93.184.215.14"
 # No name is looked up and no connection is made: these answers take the resolver's place.
@@ -87,8 +87,7 @@ def test_allowed_connections_go_through_the_users_own_proxy(project):
             requests.append(b"".join(iter(self.rfile.readline, b"\r\n")))
             self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nthrough\n")
 
-    with socketserver.TCPServer(("127.0.0.1", 0), UsersProxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(socketserver.TCPServer(("127.0.0.1", 0), UsersProxy)) as proxy:
         project.env["http_proxy"] = f"http://me:dummy@127.0.0.1:{proxy.server_address[1]}"
         sandboxes.turn_on(project, network=["127.0.0.2"])
         project.configure(phases=["implement"])
@@ -97,7 +96,6 @@ def test_allowed_connections_go_through_the_users_own_proxy(project):
             implement=f"{get.format(2)} > app.txt; ! {get.format(3)} && ! env | grep me:"
         )
         project.run()
-        proxy.shutdown()
     tunnel, request = requests
     assert tunnel.startswith(b"CONNECT 127.0.0.2:9 ") and b"Basic bWU6ZHVtbXk=" in tunnel
     assert (request.split()[1], project.show("app.txt")) == (b"/file", "through")

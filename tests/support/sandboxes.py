@@ -1,7 +1,6 @@
 """A project in a sandbox, and servers on the loopback for its steps to try."""
 
 import http.server
-import threading
 from contextlib import contextmanager
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 from support import containers, harnesses
 from support.prerequisites import require
+from support.servers import serving
 
 KINDS = ["bubblewrap", pytest.param("container", marks=pytest.mark.container)]
 
@@ -55,9 +55,7 @@ def server(address="127.0.0.1"):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer((address, 0), Handler) as web:
+    with serving(http.server.ThreadingHTTPServer((address, 0), Handler)) as web:
         web.paths, web.port = [], web.server_address[1]
         web.url = f"http://{address}:{web.port}"
-        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
         yield web
-        web.shutdown()

@@ -1,13 +1,13 @@
 """Notifications, through a command and through the real Apprise to a server on loopback."""
 
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from support.night import wait_for_release
 from support.project import wait_until
+from support.servers import serving
 
 
 @pytest.fixture
@@ -21,13 +21,11 @@ def service():
         def log_message(self, *args):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(HTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.received = []
         server.status = 200
         server.url = f"json://127.0.0.1:{server.server_port}/secret-token"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_blocked_and_done_runs_are_notified_and_a_batch_once_at_its_end(night, project):
