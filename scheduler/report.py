@@ -13,8 +13,8 @@ from loopd.common.text import count, dollars, duration, listing, one_line, short
 from loopd.config import repos
 from loopd.queries import branch_status, outages, run_view, verify, wait_reasons
 from loopd.queries.run_view import Section
-from loopd.runner.prompts import pull_request
-from loopd.scheduler import report_integrations
+from loopd.runner.prompts import accounts, outcomes, pull_request, weakening
+from loopd.scheduler import red_bases, report_integrations
 from loopd.scheduler.incidents import incidents
 from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun, Totals
 from loopd.scheduler.schedules import trigger
@@ -52,12 +52,13 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     ordered = sorted(rows.values(), key=lambda row: row.created_at)
     repos.refresh_clones(home, (row.repo for row in ordered))
     merging = report_integrations.find(home, ordered)
+    on_red_base: list[Run] = []
     runs = report_integrations.with_memberships(
-        [_report_run(database, row) for row in ordered], merging
+        [_report_run(database, row, on_red_base) for row in ordered], merging
     )
     _add_overlaps(runs)
     by_id = {run.id: run for run in runs}
-    integrations = [by_id.get(row.id) or _report_run(database, row) for row in merging]
+    integrations = [by_id.get(row.id) or _report_run(database, row, []) for row in merging]
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         sections[_section(row, run)].append(run)
@@ -80,13 +81,15 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         warnings.extend(_warnings(database, start, triggers, set(rows) if since else None))
     damaged = damage.warning(home)
     totals = _totals(runs)
+    red = red_bases.warnings(on_red_base, found.id if found else None)
     return Report(
         created_at=clock.stamp(),
         since=since,
         batch=found and ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at),
         headline="; ".join(filter(None, headlines)) or "no runs",
         integrations=integrations,
-        warnings=[damaged, *warnings] if damaged else warnings,
+        warnings=list(filter(None, [damaged, *warnings, *red])),
+        red_bases=red,
         needs_you=sections["needs_you"],
         done=sections["done"],
         under_way=sections["under_way"],
@@ -100,9 +103,16 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
 
 
 def summary_of(run: Run) -> str:
-    """Return the summary of each reviewer's latest verdict."""
-    latest = filter(None, map(run.progress.latest, run.pipeline.names("review", "opinion")))
-    summaries = {round.phase: round.review.verdict.summary for round in latest}
+    """Return each reviewer's summary of the whole change."""
+    rounds = [
+        *(
+            round
+            for phase in run.pipeline.names("review")
+            for round in outcomes.standing_rounds(run.progress, phase)[:1]
+        ),
+        *filter(None, map(run.progress.latest, run.pipeline.names("opinion"))),
+    ]
+    summaries = {round.phase: round.review.verdict.summary for round in rounds}
     several = len(summaries) > 1
     lines = [f"{phase}: {text}" if several else text for phase, text in summaries.items() if text]
     return shorten("\n".join(lines), MAX_SUMMARY_LENGTH)
@@ -126,20 +136,23 @@ def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Tr
     return list(takewhile(lambda each: each.batch in (None, batch.id), later))[::-1]
 
 
-def _report_run(database: Database, row: RunRow) -> ReportedRun:
+def _report_run(database: Database, row: RunRow, on_red_base: list[Run]) -> ReportedRun:
+    """Return the run's part of the report, and add the run to the list if its base is red."""
     with database.reading() as connection:
         history = chain.valid_prefix(connection, row.id)
     entries = [entry for entry, _ in history]
     run = history[-1][1] if history else None
     steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
-    changed = _changed_files(database.home, run) if run else []
+    changed, weakened = _change(database.home, run) if run else ([], ())
+    if run and run.progress.red_on_base:
+        on_red_base.append(run)
     return ReportedRun(
         **vars(branch_status.detailed_view(database.home, row)),
         summary=summary_of(run) if run else "",
         files=[file.path for file in changed],
         added=sum(file.added for file in changed),
         removed=sum(file.removed for file in changed),
-        weakened=list(diffs.weakened(changed)),
+        weakened=list(weakened),
         overlaps=[],
         overruled=pull_request.overrulings(run) if run else [],
         base_branch=row.base_branch,
@@ -150,6 +163,7 @@ def _report_run(database: Database, row: RunRow) -> ReportedRun:
         agent_calls=sum(bool(getattr(step.event, "engine", None)) for step in steps),
         damage=[found.problem for found in verify.verify_run(database, row.id).problems],
         flaky=list(dict.fromkeys(map(_described, run.progress.check_notes.flaky))) if run else [],
+        repairs=accounts.repair_lines(run) if run else [],
         binaries=list(diffs.new_binaries(changed)),
     )
 
@@ -168,16 +182,17 @@ def _last_lines(gate: Gated) -> str:
     return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:])
 
 
-def _changed_files(home: Home, run: Run) -> list[diffs.ChangedFile]:
-    """Return the files that the run changes, or none if its repository is not on this host."""
+def _change(home: Home, run: Run) -> tuple[list[diffs.ChangedFile], tuple[str, ...]]:
+    """Return the changed files and what they may weaken, if the repository is on this host."""
     has_changes = run.pipeline.has_branch and run.progress.tree != run.created.base_tree
     repository = repos.with_commits(home, run) if has_changes else None
     if repository:
         git = repository.git
         with suppress(GitError), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "change.diff")
-            return diffs.read(diffs.save(git, run.created.base, run.progress.head, path))
-    return []
+            changed = diffs.read(diffs.save(git, run.created.base, run.progress.head, path))
+            return changed, weakening.signs(git, run, changed)
+    return [], ()
 
 
 def _add_overlaps(runs: list[ReportedRun]) -> None:

@@ -47,6 +47,8 @@ class ReportedRun(RunView):
     flaky: list[str]
     """For each check that was red and then green on the same tree: its failure and output."""
     binaries: list[str]
+    repairs: list[str]
+    """What the coder has repaired beyond the task."""
     integration: Membership | None = None
 
     @property
@@ -85,6 +87,8 @@ class Report:
     integrations: list[ReportedRun]
     """Newest first. One that is among the report's runs is also in its section."""
     warnings: list[str]
+    red_bases: list[str]
+    """Those of the warnings that are about a red base commit."""
     needs_you: list[ReportedRun]
     done: list[ReportedRun]
     under_way: list[ReportedRun]

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from loopd.statemachine import answers
+from loopd.statemachine.answers import FindingAnswer
 from loopd.statemachine.kinds import FindingStatus
 from loopd.statemachine.progress import Progress, Round, Waiver
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT
@@ -16,8 +18,17 @@ SIMILAR = 0.8
 # The share of words that lets a waiver cover a finding that comes back under its id.
 STILL_THE_SAME = 0.5
 MAX_COMPARED = 100
-_ANSWER = re.compile(r"^[^\w\n]{0,12}(?:\d{1,3}[.)] +\W{0,4})?(F\d+)\b", re.MULTILINE)
-_STANCE = re.compile(r"\bfixed\b|\b(rebut|disagree)", re.IGNORECASE)
+
+# What has become of a finding, in words for people, and the status that this counts as.
+_STATUSES: dict[str, FindingStatus] = {
+    "open": "open",
+    "waived": "waived",
+    "fixed": "fixed",
+    "dropped after a change": "fixed",
+    "rebutted": "rebutted",
+    "partly fixed": "rebutted",
+    "dropped with no sign of a fix": "rebutted",
+}
 
 
 @dataclass(frozen=True)
@@ -25,11 +36,17 @@ class TrackedFinding:
     finding: Finding
     """The finding as it was last worded."""
     phase: str
-    status: FindingStatus
+    outcome: str
     times: int
     """How many verdicts have raised it."""
     answer: str | None
-    """The coder's latest answer to it."""
+    """The coder's latest answer to it, or else its whole response."""
+    own_answer: str | None = None
+    """What the coder last said of this very finding."""
+
+    @property
+    def status(self) -> FindingStatus:
+        return _STATUSES[self.outcome]
 
 
 def numbered(verdict: Verdict, progress: Progress, phase: str) -> Verdict:
@@ -95,18 +112,17 @@ def track_findings(rounds: Sequence[Round]) -> Iterator[TrackedFinding]:
         own = [round for round in rounds if round.phase == phase]
         found: dict[str, TrackedFinding] = {}
         for round, following in zip(own, [*own[1:], None], strict=True):
-            answers = _answers(round)
+            said = answers.read(round.answer or "", tuple(_by_id([round])))
             for id, finding in _by_id([round]).items():
                 before = found.get(id) or TrackedFinding(finding, phase, "open", 0, None)
-                answer = answers.get(id)
+                answer = said[id].text if id in said else None
                 found[id] = replace(
                     before,
                     finding=finding,
-                    status="waived"
-                    if id in round.waived
-                    else _status_after(round, following, answer),
+                    outcome=_outcome(finding, round, following, said),
                     times=before.times + 1,
                     answer=answer or round.answer or before.answer,
+                    own_answer=answer,
                 )
         yield from found.values()
 
@@ -162,19 +178,31 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"\w+", text.lower()))
 
 
-def _answers(round: Round) -> dict[str, str]:
-    """Split a response at the findings' ids. A single finding gets all of it."""
-    text, ids = round.answer or "", list(_by_id([round]))
-    _, *parts = _ANSWER.split(text)
-    pairs = zip(parts[::2], parts[1::2], strict=True)
-    found = {id: said.strip().lstrip("*_`):.-\u2013\u2014 \n") for id, said in pairs}
-    return {ids[0]: text} | found if len(ids) == 1 else found
-
-
-def _status_after(round: Round, following: Round | None, answer: str | None) -> FindingStatus:
-    """Return the status of a finding in `round`, unless a later round raises it again."""
+def _outcome(
+    finding: Finding, round: Round, following: Round | None, said: dict[str, FindingAnswer]
+) -> str:
+    """Return what has become of a finding in `round`, unless a later round raises it again."""
+    if finding.id in round.waived:
+        return "waived"
     if following is None:
         return "open"
-    stance = _STANCE.search(answer or "")
-    untouched = following.review.tree == round.review.tree and round.phase != PLAN_REVIEW
-    return "rebutted" if untouched or (stance and stance[1]) else "fixed"
+    answer = said.get(finding.id or "")
+    stance = answer.stance if answer else None
+    has_changed = following.review.tree != round.review.tree or round.phase == PLAN_REVIEW
+    if stance == "declined":
+        return "rebutted"
+    if stance and has_changed:
+        return "fixed" if stance == "fixed" else "partly fixed"
+    if not has_changed:
+        return "rebutted" if answer and not stance else "dropped with no sign of a fix"
+    if round.answer is None:  # no coder has had it, so the change is a person's own
+        return "fixed"
+    # The change may be explained by another finding, of which the coder does claim a fix.
+    is_explained = any(
+        said[id].stance in ("fixed", "partly") and finding.file in (None, other.file)
+        for id, other in _by_id([round]).items()
+        if id in said
+    )
+    if is_explained or finding.id in following.review.untouched:
+        return "dropped with no sign of a fix"
+    return "dropped after a change"

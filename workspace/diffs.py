@@ -25,10 +25,7 @@ _SKIP = re.compile(
     r"|\b(it|test|describe)\.(skip|only|todo)\b|\bx(it|test|describe)\(|\bt\.Skip(f|Now)?\("
     r"|#\[ignore\b|@(Disabled|Ignore)\b|--deselect\b"
 )
-_CHECK_CONFIG = re.compile(
-    r"loopd\.toml$|\.loop/|\.(github|gitea|forgejo)/workflows/"
-    r"|(.*/)?(Makefile|pytest\.ini|tox\.ini)$"
-)
+_BLOBS = re.compile(r"index (\w+)\.\.(\w+)")
 
 
 def save(git: Git, old: str, new: str, path: Path) -> Path:
@@ -51,6 +48,8 @@ class ChangedFile:
     old_path: str
     line: int
     """The line of the diff at which this file starts."""
+    blobs: tuple[str, str] | None = None
+    """The ids of its old and new content, if they differ. That of a missing side is all zeros."""
     deleted: bool = False
     is_new: bool = False
     is_binary: bool = False
@@ -64,6 +63,9 @@ class ChangedFile:
     def add_line(self, line: str) -> None:
         if line.startswith("deleted file mode"):
             self.deleted = True
+        blobs = _BLOBS.match(line)
+        if blobs:
+            self.blobs = (blobs[1], blobs[2])
         self.is_new |= line.startswith("new file mode")
         self.is_binary |= line.startswith("Binary files ")
         self.in_hunks |= line.startswith("@@")
@@ -105,7 +107,7 @@ def new_binaries(changed: list[ChangedFile]) -> tuple[str, ...]:
     return tuple(file.path for file in changed if file.is_new and file.is_binary)[:MAX_REPORTED]
 
 
-def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:
+def weakened_tests(changed: list[ChangedFile]) -> list[str]:
     """Return the signs that tests were weakened, for a reviewer to judge.
 
     They are found by patterns. A test that has only moved is not reported.
@@ -125,11 +127,7 @@ def weakened(changed: list[ChangedFile]) -> tuple[str, ...]:
             ]
         if not file.path.endswith((".md", ".rst", ".txt")):
             found += [f"{file.path}: tests are skipped by `{line}`" for line in file.skips]
-        if _CHECK_CONFIG.match(file.path):
-            found.append(f"{file.path}: this file configures the checks, and is changed")
-    if len(found) > MAX_REPORTED:
-        return (*found[:MAX_REPORTED], f"and {len(found) - MAX_REPORTED:,} more")
-    return tuple(found)
+    return found
 
 
 def _lines(path: Path) -> Iterator[str]:

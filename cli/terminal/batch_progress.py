@@ -10,6 +10,7 @@ from loopd.cli.terminal.event_text import describe_event
 from loopd.common.text import duration, one_line
 from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
+from loopd.scheduler import red_bases
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.forge_events import ForgeEvent
@@ -29,6 +30,7 @@ class EventLog(Observer):
     def __init__(self, *, err: bool = False) -> None:
         self._err = err
         self.seen_ids: dict[str, None] = {}
+        self._red_bases: dict[tuple[str | None, red_bases.RedBase], str] = {}
 
     def entry(self, entry: Entry, run: Run) -> None:
         self.seen_ids[run.id] = None
@@ -43,8 +45,19 @@ class EventLog(Observer):
         name = screen.styled(screen.safe(one_line(run.created.name, 40)), bold=True)
         is_requested = isinstance(entry.event, events.RunPaused | events.RunCancelled)
         why = f"by {entry.actor}" if is_requested else describe_event(entry.event)
-        detail = screen.safe(one_line(why, 300))
+        is_red_base = isinstance(entry.event, events.BaselineChecked) and red_bases.of(run)
+        detail = "tried on the base commit" if is_red_base else screen.safe(one_line(why, 300))
         self._print(f"{run.id} {name}  {change}  {detail}")
+        if is_red_base:
+            self._warn_of_red_base(run)
+
+    def _warn_of_red_base(self, run: Run) -> None:
+        """Say that a base is red, once for each batch."""
+        batch = run.queue_entry.batch if run.queue_entry else None
+        for base in red_bases.of(run):
+            finder = self._red_bases.setdefault((batch, base), run.id)  # atomic, among threads
+            if finder == run.id:
+                self.note(f"warning: {base} Each run on it has to repair that in its own branch.")
 
     def note(self, text: str) -> None:
         self._print(screen.safe(one_line(text, 1000)))

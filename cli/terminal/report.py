@@ -179,6 +179,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "overruled": _limited_lines(run.overruled),
         "tests": about_tests(run.tests_proven),
         "weakened": _limited_lines(run.weakened),
+        "repairs": _limited_lines(run.repairs),
         "flaky": _limited_lines(run.flaky),
         "binaries": _limited_lines(run.binaries),
         "overlaps": _limited_lines(overlaps),

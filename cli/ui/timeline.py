@@ -10,7 +10,7 @@ from typing import NamedTuple
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.queries import wait_reasons
 from loopd.queries.live import LiveRuns, LiveView, RunHistory
-from loopd.scheduler import incidents
+from loopd.scheduler import incidents, red_bases
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.pipeline import Pipeline
@@ -113,6 +113,9 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
         "last": last,
         "scale": TimeScale(first, last),
         "lanes": [_lane(view, histories[view.id], first, last) for view in live_runs.views(rows)],
+        "red_bases": red_bases.warnings(
+            (history.run for history in histories.values() if history.run), batch.id
+        ),
         "page": number,
         "more": len(all_rows) > skip + PER_PAGE,
         "warning": wait_reasons.missing_daemon(home),

@@ -1,13 +1,15 @@
 """Reads the targets of a Makefile and the recipes of a Justfile, without running either."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.config.detect import files
 from loopd.config.detect.model import DeclaredTask
 
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+JUSTFILES = ("Justfile", "justfile", ".justfile", "JUSTFILE")
 _MAKE_VARIABLE = re.compile(r"(?:export\s+)?([\w.-]+)\s*(\+|\?|:{0,3})=\s*(.*)")
 _MAKE_REFERENCE = re.compile(r"\$[({]([\w.-]+)[)}]")
 _MAKE_RULE = re.compile(r"([^:=#\t][^:=#]*)::?(?![:=])([^;=#]*)(?:;(.*)|#.*)?")
@@ -21,10 +23,13 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
 
 def of_make(root: Path) -> list[DeclaredTask]:
-    name = files.first_of(root, "GNUmakefile", "makefile", "Makefile")
-    if not name:
-        return []
-    text = _MAKE_INCLUDE.sub(lambda match: files.text(root / match[1]), files.text(root / name))
+    name = files.first_of(root, *MAKEFILES)
+    return make_targets(name, lambda path: files.text(root / path)) if name else []
+
+
+def make_targets(name: str, read: Callable[[str], str]) -> list[DeclaredTask]:
+    """Return the targets of the Makefile with this name. `read` gives the text of a file."""
+    text = _MAKE_INCLUDE.sub(lambda match: read(match[1]), read(name))
     lines = re.sub(r"\\\n\s*", " ", text).splitlines()
     variables = _make_variables(lines)
     tasks: dict[str, DeclaredTask] = {}
@@ -48,10 +53,11 @@ def of_make(root: Path) -> list[DeclaredTask]:
 
 
 def of_just(root: Path) -> list[DeclaredTask]:
-    name = files.first_of(root, "Justfile", "justfile", ".justfile", "JUSTFILE")
-    if not name:
-        return []
-    text = files.text(root / name)
+    name = files.first_of(root, *JUSTFILES)
+    return just_recipes(name, files.text(root / name)) if name else []
+
+
+def just_recipes(name: str, text: str) -> list[DeclaredTask]:
     variables = dict(_JUST_VARIABLE.findall(text))
     text = _JUST_REFERENCE.sub(lambda match: variables.get(match[1].strip(), ""), text)
     tasks = {task.name: task for task in _just_recipes(re.sub(r"\\\n\s*", " ", text), name)}

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Sequence
 
 from loopd.common import titles
-from loopd.common.markdown import bullets, paragraphs
+from loopd.common.markdown import ITEM, bullets, paragraphs
+from loopd.common.text import plain, shorten
 from loopd.runner.base import commit_hook, commit_subjects
 from loopd.runner.base.context import Context
 from loopd.statemachine.merges import Incoming
@@ -56,7 +57,7 @@ def for_merge(context: Context, incoming: Incoming, conflicts: Sequence[str] = (
 
 
 def for_squash(context: Context, commits: list[str]) -> str:
-    """Return a message that lists the commits' subjects and credits their authors."""
+    """Return a message that says what the commits do, and credits their authors."""
     run = context.run
     git = context.git
     own_identity = git("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
@@ -66,13 +67,25 @@ def for_squash(context: Context, commits: list[str]) -> str:
         "log", f"--format={_CREDIT_TRAILERS}", run.progress.head, f"^{run.created.base}", "--"
     )
     trailers = "\n".join(dict.fromkeys(filter(None, [*co_authors, *existing.splitlines()])))
+    is_reworked = run.progress.rounds_before_rework is not None
     # The first subject has passed the project's hooks, but in a plan it names only one scope.
-    if run.progress.stages:
+    if run.progress.stages or is_reworked:
         choices = commit_subjects.forms(titles.title(run.frozen_inputs.task))
     else:
         choices = [subjects[0]]
-    listed = bullets([_wrapped(context.secrets.mask(subject)) for subject in subjects])
-    return _accepted(context, choices, paragraphs([listed, trailers]))
+    if is_reworked:  # the earlier subjects may describe what has been undone
+        choices = list(dict.fromkeys([*choices, subjects[-1]]))
+        body = _account(context) or _wrapped(context.secrets.mask(subjects[-1]))
+    else:
+        body = bullets([_wrapped(context.secrets.mask(subject)) for subject in subjects])
+    return _accepted(context, choices, paragraphs([body, trailers]))
+
+
+def _account(context: Context) -> str:
+    """Return the coder's account as a commit's body, where it closes no issue and is no comment."""
+    account = inert.title(shorten(context.run.progress.summaries.get(IMPLEMENT, ""), ITEM))
+    lines = (re.sub(r"^#+ ", "", line.strip()) for line in plain(account).splitlines())
+    return "\n".join(map(_wrapped, lines)).strip()
 
 
 def _accepted(context: Context, subjects: Sequence[str], body: str = "") -> str:

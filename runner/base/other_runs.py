@@ -6,6 +6,7 @@ from typing import Any
 from loopd.common import titles
 from loopd.common.text import one_line
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import DOCS
 from loopd.storage import chain, raw_sql
 from loopd.storage.home import Home
 
@@ -21,7 +22,8 @@ def load(home: Home, run_id: str) -> Run | None:
 
 def summary(run: Run) -> str:
     """Return what the run has done in one line: its coder's account, or else its task's title."""
-    account = next(filter(None, run.progress.summaries.values()), None)
+    summaries = run.progress.summaries
+    account = next((text for phase, text in summaries.items() if text and phase != DOCS), None)
     return one_line(account or titles.title(run.frozen_inputs.task), 400)
 
 

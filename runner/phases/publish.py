@@ -85,7 +85,8 @@ def _deliver(context: Context, head: str) -> Delivered:
         workspace.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
     )
     changed = diffs.read(diff)
-    text = context.secrets.mask(describe(context.home, run, changed) + escalation.footnote(run))
+    description = describe(context.home, workspace.repository_git, run, changed)
+    text = context.secrets.mask(description + escalation.footnote(run))
     result = Delivered(
         tree=tree,
         description=str(files.write(context.step_folder / "pull-request.md", text)),

@@ -12,7 +12,7 @@ from loopd.runner.base.context import Context, Launch
 from loopd.runner.git import leftovers, named_files
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, read_only_step
-from loopd.runner.prompts import exchange, outcomes
+from loopd.runner.prompts import exchange, outcomes, weakening
 from loopd.statemachine import docs_phase, events, findings
 from loopd.statemachine.events import StepEnded
 from loopd.statemachine.results import Reviewed
@@ -29,7 +29,7 @@ def build(context: Context) -> Launch:
         changed = _write_diffs(context, place)
         prompt = replace(
             prompt,
-            weakened=diffs.weakened(changed),
+            weakened=_weakened(context, changed),
             binaries=diffs.new_binaries(changed),
             uncommitted=_uncommitted(context),
         )
@@ -78,6 +78,10 @@ def _has_merged_since(context: Context, reviewed: str) -> bool:
     if not (merges or run.base_has_moved):
         return False
     return not all(git.is_ancestor(commit, reviewed) for commit in (run.created.base, *merges[-1:]))
+
+
+def _weakened(context: Context, changed: list[diffs.ChangedFile]) -> tuple[str, ...]:
+    return weakening.signs(context.workspace.repository_git, context.run, changed)
 
 
 def _uncommitted(context: Context) -> tuple[str, ...]:
@@ -139,7 +143,7 @@ def _verdict(context: Context, outcome: Outcome) -> StepEnded:
             reviewer=run.step.replace(model=outcome.model or run.step.model).actor
             if run.step
             else "",
-            weakened=diffs.weakened(changed),
+            weakened=_weakened(context, changed),
             uncommitted=_uncommitted(context),
             untouched=outcomes.untouched_findings(context.workspace.repository_git, run),
         )

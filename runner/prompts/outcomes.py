@@ -69,8 +69,8 @@ def _changed(git: Git, tree: str, run: Run) -> list[str] | None:
     """Return the paths that have changed since the tree, or None if this host does not have it."""
     if tree == run.progress.tree:
         return []
-    paths = git.ask("diff-tree", "-rz", "--name-only", "--no-renames", tree, run.progress.tree)
-    return None if paths is None else [path for path in paths.split("\0") if path]
+    is_here = git.ask("rev-parse", "--verify", "-q", f"{tree}^{{tree}}")
+    return git.changed_paths(tree, run.progress.tree) if is_here else None
 
 
 def _is_touched(finding: Finding, changed: list[str] | None) -> bool:

@@ -5,27 +5,37 @@ import re
 from loopd.common import titles
 from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
 from loopd.common.text import count, listing, one_line, shorten
-from loopd.runner.prompts import consultation, evidence, merges, proof
+from loopd.runner.prompts import (
+    accounts,
+    consultation,
+    evidence,
+    merges,
+    outcomes,
+    proof,
+    weakening,
+)
 from loopd.statemachine import findings
 from loopd.statemachine.masked_paths import stands_for
+from loopd.statemachine.progress import Round
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import REVIEW_DRAFT, REVIEW_JUDGE
-from loopd.statemachine.verdict import Finding
 from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.workspace import diffs
 from loopd.workspace.forges import references
+from loopd.workspace.git import Git
 
 # Outside code, Markdown would take `<script>` in a task or a finding for HTML.
 _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
 
 
-def describe(home: Home, run: Run, changed: list[diffs.ChangedFile]) -> str:
+def describe(home: Home, git: Git, run: Run, changed: list[diffs.ChangedFile]) -> str:
     """Return the description of the run's pull request."""
     progress = run.progress
     created = run.created
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
+    weakened = weakening.signs(git, run, changed)
     parts = {
         "Task": _task(home, run),
         "Members": _members(run),
@@ -36,12 +46,13 @@ def describe(home: Home, run: Run, changed: list[diffs.ChangedFile]) -> str:
         "Later guidance": bullets(progress.guidance),
         "Questions that the consultant answered, and no person": consultation.for_pull_request(run),
         "Change": _change(run, changed),
+        "Repairs beyond the task": accounts.base_repairs(run),
         "Gate": _gates(run),
         "Whether the tests show the change": proof.description(run),
         "Flaky checks": evidence.flaky_checks(run),
         "Review": _reviews(run),
-        "Open nits": bullets(_nits(run)) or "None.",
-        "Tests and checks that this change may weaken": bullets(diffs.weakened(changed)),
+        "Open nits": bullets(outcomes.open_nits(git, run)) or "None.",
+        "Tests and checks that this change may weaken": bullets(weakened),
         "New binary files": bullets(diffs.new_binaries(changed)),
         "Files that the gate makes, which are not committed": bullets(_made_by_gates(run, changed)),
         "Ignored files that the gate could see, and the branch lacks": bullets(ignored),
@@ -144,25 +155,15 @@ def _members(run: Run) -> str:
 
 
 def _scopes(run: Run) -> str:
+    is_superseded = run.progress.rounds_before_rework is not None
     lines = [
         f"Scope {stage.scope.label}, {stage.scope.title}: up to {stage.head[:10]}, "
         f"after {count(max((round.number for round in stage.rounds), default=0), 'round')}. "
-        + one_line(stage.summary, 600)
+        + ("" if is_superseded else one_line(stage.summary, 600))
         for stage in run.progress.stages
         if stage.scope
     ]
     return bullets(lines, len(lines))
-
-
-def _nits(run: Run) -> list[Finding]:
-    """Return the nits of each reviewer's last verdict in each scope."""
-    rounds_by_scope = [stage.rounds for stage in run.progress.stages if stage.scope]
-    nits: list[Finding] = []
-    for rounds in (*rounds_by_scope, run.progress.rounds):
-        last_by_phase = {round.phase: round for round in rounds}
-        for round in last_by_phase.values():
-            nits += round.review.verdict.nits
-    return list(dict.fromkeys(nits))
 
 
 def _change(run: Run, changed: list[diffs.ChangedFile]) -> str:
@@ -187,8 +188,6 @@ def _gates(run: Run) -> str:
         gate = run.progress.gate(name)
         if gate and gate.receipts:
             parts += [f"`{name}` passed on the tree {gate.tree}:", evidence.receipts(gate)]
-            if run.progress.baselines.get(name) is False:
-                parts.append("It was red on the base commit.")
             if gate.rewritten:
                 parts.append(f"It rewrote {listing(gate.rewritten)}. That is not in the commit.")
     clean = run.progress.gate(run.pipeline.clean_check_name or "")
@@ -209,16 +208,37 @@ def _reviews(run: Run) -> str:
         parts += [
             f"`{round.phase}`: {review.reviewer} {outcome} the tree {review.tree} in round "
             f"{round.number}.{since}",
-            _quoted(shorten(review.verdict.summary, ITEM)),
+            _review_summaries(outcomes.standing_rounds(run.progress, round.phase)),
         ]
-    earlier = [
-        f"{tracked.finding} ({tracked.status})" for tracked in findings.all_findings(run.progress)
-    ]
+    earlier = list(map(_closed_finding, findings.all_findings(run.progress)))
     if earlier:
         parts += ["Findings of earlier rounds:", bullets(earlier)]
     if run.progress.is_merge_of_approved and not parts:
         return "loopd alone has merged the members, so no agent has written anything to review."
     return paragraphs(parts) or "**Unchecked:** this run had no review."
+
+
+def _review_summaries(rounds: list[Round]) -> str:
+    """Return the summary of the whole change, and then the latest if that is another."""
+    whole, latest = (shorten(each.review.verdict.summary, ITEM) for each in (rounds[0], rounds[-1]))
+    if latest in (whole, ""):
+        return _quoted(whole)
+    return paragraphs(
+        [
+            f"In round {rounds[0].number}, of the whole change:",
+            _quoted(whole),
+            f"In round {rounds[-1].number}, after later changes:",
+            _quoted(latest),
+        ]
+    )
+
+
+def _closed_finding(tracked: findings.TrackedFinding) -> str:
+    """Return a finding with its outcome. One that is not fixed has the coder's reason."""
+    line = f"{tracked.finding} ({tracked.outcome})"
+    if tracked.status == "rebutted" and tracked.own_answer:
+        return f"{line}\nThe coder: {one_line(tracked.own_answer, 600)}"
+    return line
 
 
 def _since_review(run: Run) -> str:

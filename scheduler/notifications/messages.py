@@ -13,6 +13,7 @@ from loopd.config.snapshot import Inputs
 from loopd.queries import run_view
 from loopd.queries.run_view import MemberView, RunView
 from loopd.runner.base.notifiers import Message
+from loopd.runner.prompts import accounts
 from loopd.scheduler import report
 from loopd.statemachine import events
 from loopd.statemachine.run import Run
@@ -123,6 +124,9 @@ def _about_outage(database: Database, notification: Notification) -> _MessageDra
 
 def _result_lines(run: Run) -> list[str]:
     lines = [report.summary_of(run)]
+    repairs = accounts.repair_lines(run)
+    if repairs:
+        lines.append(f"Repairs beyond the task: {one_line('; '.join(repairs), 300)}")
     unchecked = missing_checks(run.pipeline.unchecked)
     if unchecked:
         lines.append(f"Unchecked: {unchecked}")
@@ -175,9 +179,10 @@ def _about_batch(database: Database, notification: Notification) -> _MessageDraf
         return _NOTHING_TO_SEND
     gathered = report.gather(database, batch=batch.id)
     unfinished = [*gathered.runs_in("needs_you"), *gathered.runs_in("not_started")]
-    lines = []
+    lines = [shorten(warning, 400) for warning in gathered.red_bases[:1]]
+    for_members = MAX_MEMBERS_LENGTH - len("".join(lines))
     for integration in gathered.integrations:
-        lines += _integration_lines(integration, MAX_MEMBERS_LENGTH // len(gathered.integrations))
+        lines += _integration_lines(integration, for_members // len(gathered.integrations))
     room = MAX_BODY_LENGTH - _ENDING_LENGTH - len("\n".join(lines))
     lines += _fitting(list(map(_stop_line, unfinished)), room, MAX_LISTED_RUNS)
     lines += [gathered.spent, f"Next: loopd report --batch {batch.id}"]

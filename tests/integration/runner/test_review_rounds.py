@@ -104,3 +104,12 @@ def test_without_address_a_rejection_blocks_and_the_suggested_command_works(proj
     run = project.run("--phases", "implement,gate,review", code=3)
     assert "address" not in project.calls()
     assert project.loopd(*run["next"].split()[1:], "--json").json["status"] == "done"
+
+
+def test_a_new_finding_after_approvals_gets_its_rounds_anew(project):
+    project.configure(phases=["implement", "review", "address"], max_rounds=2)
+    rounds = [reject(), approve(), approve(), reject("Something new."), approve()]
+    project.script(review=rounds, address="echo $n >> app.txt")
+    project.run()
+    project.resume("--from", "review")
+    assert project.resume("--from", "review")["round"] == 5
