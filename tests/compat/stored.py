@@ -73,6 +73,7 @@ def create_runs(project):
 
     shutil.rmtree(project.repo / ".git/hooks", ignore_errors=True)
     project.configure(phases=["implement", "gate", "review", "address"], max_rounds=1)
+    project.configure(prove_tests=True, test_paths=["work.txt"])
     project.script(implement=CODER, address=CODER, review=REVIEWER, gate="echo passed")
     project.script(plan=answer(plans.queue(None, None)), plan_review=approve())
     start_run("done").wait()
