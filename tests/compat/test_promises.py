@@ -35,9 +35,11 @@ def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
             **dict.fromkeys(("running", "rebooted"), "interrupted"),  # their owners are long dead
         }
         for name, then in expected.items():
-            worded = ("detail", "next")
+            for now, finding in zip(runs[name]["findings"], then["run"]["findings"], strict=True):
+                assert finding.items() <= now.items()  # a finding may gain keys, as a run may
+            skipped = ("detail", "next", "findings")  # the first two may be reworded
             assert all(
-                runs[name][key] == then["run"][key] for key in then["run"] if key not in worded
+                runs[name][key] == then["run"][key] for key in then["run"] if key not in skipped
             )
             for now, entry in zip(project.history(name), then["history"], strict=True):
                 assert entry.items() <= now.items()
