@@ -12,7 +12,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-as-user test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
-	bench-workers screenshots promises stored-release docs newest-python
+	bench-workers eval-check screenshots promises stored-release docs newest-python
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -66,6 +66,10 @@ power-cuts: .venv/dev
 # Needs root, to mount disk images and to make a cgroup.
 chaos: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m chaos.night $(ARGS)
+
+# Needs a repository with a loopd.toml, as in ARGS="../tomli --last 10".
+eval-check: .venv/dev
+	PYTHONPATH=tests $(BIN)/python -m support.known_coders $(ARGS)
 
 bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)

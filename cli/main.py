@@ -30,6 +30,7 @@ COMMANDS = {
     "report": ("report", "Summarize recent runs, and list those that need you."),
     "ui": ("ui", "Open the dashboard."),
     "stats": ("stats", "Compare engines and models by cost, time and rounds."),
+    "eval": ("eval", "Compare configurations on tasks from your own history."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
     "pause": ("stop", "Pause a run, to be resumed later."),
     "cancel": ("stop", "End a run permanently, and keep its work."),

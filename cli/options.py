@@ -29,7 +29,7 @@ def combined(*options: Callable[[Function], Function]) -> Callable[[Function], F
     return decorate
 
 
-def _dollars(text: str) -> float:
+def dollars(text: str) -> float:
     amount = float(text.removeprefix("$"))
     if not 0 < amount < math.inf:
         raise ValueError(f"{text} is not an amount above 0")
@@ -85,15 +85,17 @@ batch_limits = combined(
     click.option("--repo", metavar="PATH|URL", help="The repository of tasks that name none."),
     click.option("--jobs", type=JOBS, metavar="N", help="How many runs to drive at once."),
     click.option("--until", metavar="HH:MM", help="Start no step after this time."),
-    click.option("--budget-usd", type=_dollars, metavar="USD", help="Dollars for the whole batch."),
+    click.option("--budget-usd", type=dollars, metavar="USD", help="Dollars for the whole batch."),
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing."
 )
+no_wait = click.option("--no-wait", is_flag=True, help="At a usage limit, exit rather than sleep.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print only the transitions.")
 interaction = combined(
     click.option("-y", "--yes", is_flag=True, help="Do not ask before each phase."),
-    click.option("--no-wait", is_flag=True, help="At a usage limit, exit rather than sleep."),
-    click.option("-q", "--quiet", is_flag=True, help="Print only the transitions."),
+    no_wait,
+    quiet,
     screen.json_option,
 )
 

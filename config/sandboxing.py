@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import os
 import time
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from string import Template
@@ -76,15 +77,23 @@ def withheld(config: Config, run: RunCreated) -> tuple[str, ...]:
 
     A run that takes nothing from GitHub or GitLab leaves them in, since its setup may need one.
     """
-    if config.publish == "gitea" or config.follow or run.issue or run.adoption:
+    if config.publish == "gitea" or config.follow or run.issue or run.adoption or run.stands_in_for:
         return forge_logins.unless_listed(forge_logins.VARIABLES, config.sandbox.env)
     return ()
 
 
 class RunSandbox:
     def __init__(
-        self, config: SandboxConfig, home: Home, run_id: str, repo: str, source: Source
+        self,
+        config: SandboxConfig,
+        home: Home,
+        run_id: str,
+        repo: str,
+        source: Source,
+        hidden: Sequence[str] = (),
     ) -> None:
+        """`hidden` names further folders that stay out of it, like the user's checkout."""
+        self._hidden = [Path(path) for path in hidden]
         self._config, self._home, self._source = config, home, source
         self._folder = home.run(run_id) / FOLDER
         self._cache = cache_folder(home, repo, config)
@@ -100,7 +109,7 @@ class RunSandbox:
             return sandbox.with_access(withheld=self._source.withheld)
         root = self._source.root
         loopds = (self._home.root, user_folders.config())
-        private = (Path.home(), *loopds, root, self._source.common_dir)
+        private = (Path.home(), *loopds, root, self._source.common_dir, *self._hidden)
         tools = toolchains.Toolchains() if config.kind == "container" else toolchains.find(private)
         certificates = toolchains.certificates(private)
         env = dict(tools.env) | certificates | registries.variables()

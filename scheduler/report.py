@@ -49,7 +49,12 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     rows = {row.id: row for row in run_queries.newest(home, batch=batch, since=since)}
     if since:
         rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
-    ordered = sorted(rows.values(), key=lambda row: row.created_at)
+    # An evaluation's runs have nothing to merge, and a blocked one is only a result.
+    evaluated = [row for row in rows.values() if not batch and home.is_scratch(row.repo)]
+    listed = rows.keys() - {row.id for row in evaluated}
+    ordered = sorted(
+        (row for row in rows.values() if row.id in listed), key=lambda row: row.created_at
+    )
     repos.refresh_clones(home, (row.repo for row in ordered))
     merging = report_integrations.find(home, ordered)
     on_red_base: list[Run] = []
@@ -69,7 +74,10 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     found = run_queries.find_batch(home, batch) if batch else None
     start = found.created_at if found else since or ""
     triggers: list[schedules.Trigger] = []
-    warnings: list[str] = []
+    warnings = [
+        f"the runs of evaluation {id} are not listed. See `loopd eval {id}`."
+        for id in dict.fromkeys(row.batch for row in evaluated if row.batch)
+    ]
     overlapping: list[outages.OutageView] = []
     with damage.skipping(home):
         overlapping = outages.since(home, start, found.ended_at if found else None)

@@ -62,6 +62,8 @@ class RunCreated(Event):
     """In a team, the host that the run is created on."""
     issue: IssueLink | None = None
     adoption: Adoption | None = None
+    stands_in_for: tuple[str, ...] = ()
+    """If `repo` is an evaluation's scratch repository: the user's checkout and git directory."""
 
 
 class RunStarted(Event):

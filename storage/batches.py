@@ -39,6 +39,16 @@ def add(connection: Connection, batch: Batch) -> None:
     connection.execute(insert(batches), asdict(batch) | {"created_at": clock.stamp()})
 
 
+def set_limits(
+    database: Database, batch_id: str, jobs: int | None, budget_usd: float | None
+) -> None:
+    """Replace those limits that are given, and let the batch go on if it has ended."""
+    given = {"jobs": jobs, "budget_usd": budget_usd}
+    values = {name: value for name, value in given.items() if value} | {"ended_at": None}
+    with database.writing() as connection:
+        connection.execute(update(batches).where(batches.c.id == batch_id).values(values))
+
+
 def add_runs(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
     """Put runs into a batch. From now on its limits apply, and it pays for what they spend."""
     chosen = runs.c.id.in_(run_ids)

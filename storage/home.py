@@ -83,6 +83,17 @@ class Home:
         """What setup has downloaded in a sandbox, for each repository."""
         return self.root / "caches"
 
+    @property
+    def evaluations(self) -> Path:
+        return self.root / "evaluations"
+
+    def scratch_repository(self, run_id: str) -> Path:
+        """Return the repository that stands in for the user's in a run of an evaluation."""
+        return self.root / "scratch" / run_id
+
+    def is_scratch(self, repo: str) -> bool:
+        return self.scratch_repository(Path(repo).name) == Path(repo)
+
     def run(self, run_id: str) -> Path:
         return self.runs / run_id
 

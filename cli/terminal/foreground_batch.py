@@ -28,9 +28,8 @@ def lock_batch(home: Home, batch: str) -> BinaryIO:
     )
 
 
-def run_batch(
-    database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool
-) -> NoReturn:
+def drive(database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool) -> bool:
+    """Work on the batch while it can make progress, and return whether the user has paused it."""
     home = database.home
     progress = BatchProgress(home, batch, quiet=quiet, err=as_json)
     daemon = Daemon(
@@ -42,16 +41,24 @@ def run_batch(
         daemon.run_batch(wait=not no_wait, each_tick=progress.refresh)
     finally:
         progress.close()
+    return daemon.shutdown is not None
+
+
+def run_batch(
+    database: Database, batch: str, *, quiet: bool, as_json: bool, no_wait: bool
+) -> NoReturn:
+    home = database.home
+    is_paused = drive(database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait)
     ids = [row.id for row in run_queries.newest(home, batch=batch)]
     runs = final_output.print_runs(home, ids, as_json=as_json, single=False)
     for run in runs:
         if run.merge_command:
             screen.echo(screen.safe(_format_integration(run)), err=as_json)
-    next_command = "resume" if daemon.shutdown else "report"
+    next_command = "resume" if is_paused else "report"
     screen.echo(f"\nnext: loopd {next_command} --batch {batch}", err=as_json)
     if all(run.status == DONE for run in runs):
         sys.exit(0)
-    sys.exit(4 if daemon.shutdown else 3)
+    sys.exit(4 if is_paused else 3)
 
 
 def _format_integration(run: RunView) -> str:

@@ -12,8 +12,11 @@ from loopd.workspace.git import Git
 
 def changed_by(
     git: Git, tree: str, changed: Sequence[ChangedFile], commands: Sequence[str], workdir: str
-) -> list[str]:
-    """Return a line for each such file. `tree` has the change, and `commands` are the gates'."""
+) -> dict[str, str]:
+    """Return why each such file counts, by its path.
+
+    `tree` has the change, and `commands` are the gates'.
+    """
 
     @cache
     def read(name: str) -> str:
@@ -26,16 +29,16 @@ def changed_by(
     calls = GateCalls(lambda path: read(f"{tree}:{path}"))
     for command in commands if changed else ():
         calls.follow(command, posixpath.normpath(workdir))
-    found = []
+    found = {}
     for file in changed:
         paths = (file.path, file.old_path)
         if settings.is_shared_file(file.path):
             old, new = map(read, file.blobs or ("", ""))
             keys = settings.changed_keys(file.path, old, new, calls.package_scripts[file.path])
             if keys:
-                found.append(f"{file.path}: this file configures the checks, and {keys}")
+                found[file.path] = f"this file configures the checks, and {keys}"
         elif any(settings.is_check_config(path) or path in calls.configs for path in paths):
-            found.append(f"{file.path}: this file configures the checks, and is changed")
+            found[file.path] = "this file configures the checks, and is changed"
         elif calls.scripts.intersection(paths):
-            found.append(f"{file.path}: the checks run this script, and it is changed")
+            found[file.path] = "the checks run this script, and it is changed"
     return found

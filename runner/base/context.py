@@ -47,7 +47,12 @@ class Context:
             self.repository, path, run.id, self.run_folder, mark, self.git_sandbox, withheld
         )
         self.sandbox: sandboxing.RunSandbox = sandboxing.RunSandbox(
-            self.config.sandbox, home, run.id, run.created.repo, self.workspace.source
+            self.config.sandbox,
+            home,
+            run.id,
+            run.created.repo,
+            self.workspace.source,
+            run.created.stands_in_for,
         )
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. Call it before changing the remote."""

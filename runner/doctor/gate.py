@@ -37,6 +37,10 @@ _ADVICE = (
 )
 
 
+class LimitPassed(LoopdError):
+    """Setup or a gate has passed one of `[limits]`."""
+
+
 class GateTrial(NamedTuple):
     checks: list[Check]
     connections: list[Connection]
@@ -50,12 +54,18 @@ def check_gates(
     yield from run_gates(repository, base, inputs, observer).checks
 
 
-def run_gates(repository: Repository, base: Base, inputs: Inputs, observer: Observer) -> GateTrial:
+def run_gates(
+    repository: Repository,
+    base: Base,
+    inputs: Inputs,
+    observer: Observer,
+    stands_in_for: tuple[str, ...] = (),
+) -> GateTrial:
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
         home = Home(folder, slots=slots if slots.is_dir() else None)
-        context = _context(home, repository, base, inputs)
+        context = _context(home, repository, base, inputs, stands_in_for)
         with StepProcess(home, context.run.id) as process:
             checks = list(_check(context, process, observer, base))
         steps = (home.step(context.run.id, each + 1) for each in range(context.run.steps))
@@ -81,13 +91,20 @@ def _refusal(refused: list[Connection], checks: list[Check]) -> Check:
     )
 
 
-def _context(home: Home, repository: Repository, base: Base, inputs: Inputs) -> Context:
+def _context(
+    home: Home, repository: Repository, base: Base, inputs: Inputs, stands_in_for: tuple[str, ...]
+) -> Context:
     """Return the context of a run that is never journaled, and so leaves nothing behind."""
     gates = pipeline_of(inputs.config).names("gate")
     only_gates = {"phases": [*gates, "git"], "plan": False, "preset": None}
     values = inputs.values | only_gates | {"base_branch": None, "publish": "none", "notify": []}
     request = RunRequest(
-        "Check the gates", name="trial", repo=str(repository.root), values=values, span=(base, base)
+        "Check the gates",
+        name="trial",
+        repo=str(repository.root),
+        values=values,
+        span=(base, base),
+        stands_in_for=stands_in_for,
     )
     draft = create.draft_run(home, request)
     # These decide whether the steps get a forge's token. Nothing is published here.
@@ -164,7 +181,7 @@ def _run(context: Context, process: StepProcess, observer: Observer, phase: str)
     exit = process.follow(step, show, must_stop=lambda: observer.request is not None)
     cleanup.end_processes(context)
     if exit.breach:
-        raise LoopdError(resource_limit.figures(phase, exit.breach))
+        raise LimitPassed(resource_limit.figures(phase, exit.breach))
     if exit.sandbox_failed:
         raise LoopdError(f"the sandbox cannot start: {output.excerpt(context.step_folder).strip()}")
     if exit.interrupted:

@@ -161,7 +161,7 @@ def _add_home(writer: ArchiveWriter, home: Home, runs: list[_Journaled]) -> None
         else:
             sandbox = home.run(each.id) / sandboxing.FOLDER
             writer.add(home.run(each.id), f"runs/{each.id}", sandbox.__eq__)
-    for path in (home.host_file, home.restoration_file):
+    for path in (home.host_file, home.restoration_file, home.evaluations):
         writer.add(path, path.name)
     writer.add(home.root / "repos", "repos", _is_git_lock_or_draft)
 

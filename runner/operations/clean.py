@@ -119,6 +119,7 @@ def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
     paths = [
         *filter(os.path.lexists, (workspace, _trash(workspace))),
         *_contents_except(folder, keep),
+        *_unused_scratch_repository(home, row),
     ]
     repository = repos.at(home, row.repo)
     tip = repository.git.commit_of(f"refs/heads/{row.branch}") if repository.root.is_dir() else None
@@ -133,6 +134,15 @@ def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
     except LoopdError as error:
         kept = str(error)
     return CleanDecision(row, kept, paths, sum(map(_size, paths)), merged_tip, is_merged)
+
+
+def _unused_scratch_repository(home: Home, row: RunRow) -> list[Path]:
+    """Return the repository of an evaluation's run, unless a fork of that run still needs it."""
+    root = Path(row.repo)
+    if not (home.is_scratch(row.repo) and root.exists()):
+        return []
+    others = (each for each in run_queries.newest(home, repo=row.repo) if each.id != row.id)
+    return [root] if all(each.cleaned for each in others) else []
 
 
 def _is_merged(home: Home, row: RunRow) -> bool:

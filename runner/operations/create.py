@@ -124,6 +124,7 @@ def _draft(
         inherited=inherited,
         issue=request.issue,
         adoption=request.adoption,
+        stands_in_for=request.stands_in_for,
     )
     notes = [*_config_notes(request, repository), *notes]
     draft = RunDraft(home, event, inputs, bool(request.branch), tuple(notes))

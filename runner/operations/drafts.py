@@ -56,6 +56,7 @@ class RunRequest:
     """An existing change to work on, whose commits are those of `span`."""
     queue_entry: QueueEntry | None = None
     issue: IssueLink | None = None
+    stands_in_for: tuple[str, ...] = ()
     online: bool = True
     """Whether to contact the remote now. A schedule's runs do that when they start."""
 

@@ -19,6 +19,10 @@ from loopd.workspace.checkout import submodules
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.repository import Repository
 
+UNCOMMITTED = (
+    "your checkout has uncommitted changes. The run starts from the base commit without them, and "
+    "leaves them alone."
+)
 _EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 
 
@@ -59,10 +63,7 @@ def project_warnings(repository: Repository, config: Config, pipeline: Pipeline)
     """Yield warnings about the checkout, the prompt files, and what a workspace will lack."""
     root = repository.root
     if repository.is_dirty(but=(loader.FILE_NAME, ".loop")):
-        yield (
-            "your checkout has uncommitted changes. The run starts from the base commit without "
-            "them, and leaves them alone."
-        )
+        yield UNCOMMITTED
     for folder in templates.users_folders(root, config):
         path = folder / "git.md"
         if path.exists():

@@ -188,8 +188,8 @@ def _install(
     _require_idle(home)
     home.root.chmod(0o700)
     home.runs.mkdir(exist_ok=True)
-    for clone in (unpacked.root / "repos").glob("*"):
-        restored_runs.move_if_absent(clone, home.root / "repos" / clone.name)
+    for folder in (*unpacked.root.glob("repos/*"), *unpacked.evaluations.glob("*")):
+        restored_runs.move_if_absent(folder, home.root / folder.relative_to(unpacked.root))
     sources = [unpacked] if damage.has_file(unpacked) else []
     if manifest and manifest.server:
         sources.append(Home(unpacked.root, url=home.url))

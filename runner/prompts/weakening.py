@@ -19,7 +19,8 @@ def signs(git: Git, run: Run, changed: list[diffs.ChangedFile]) -> tuple[str, ..
         gates = run.pipeline.names("gate")
         commands = [shown(command) for gate in gates for command in config.gate_commands(gate)]
         commands, workdir = commands or list(map(shown, config.gate or [])), config.workdir or ""
-    found = check_files.changed_by(git, run.progress.tree, changed, commands, workdir)
-    found = [*diffs.weakened_tests(changed), *printable(found)]
+    settings = check_files.changed_by(git, run.progress.tree, changed, commands, workdir)
+    lines = [f"{path}: {why}" for path, why in settings.items()]
+    found = [*diffs.weakened_tests(changed), *printable(lines)]
     extra = len(found) - diffs.MAX_REPORTED
     return (*found[: diffs.MAX_REPORTED], f"and {extra:,} more") if extra > 0 else tuple(found)

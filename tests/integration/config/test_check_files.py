@@ -70,8 +70,7 @@ def test_what_configures_the_checks_is_flagged_and_a_dependency_or_version_is_no
         commits.append(project.git("write-tree"))
     git = Git(project.repo, env=project.env)
     changed = diffs.read(diffs.save(git, *commits, project.root / "diff"))
-    lines = check_files.changed_by(git, commits[1], changed, GATE, "api")
-    found = dict(line.split(": ", 1) for line in lines)
+    found = check_files.changed_by(git, commits[1], changed, GATE, "api")
     assert sorted(found) == sorted(FLAGGED)
     assert found["a/package.json"].endswith("the checks, and `scripts.test` is changed")
     assert found["api/check.py"] == "the checks run this script, and it is changed"

@@ -1,0 +1,1 @@
+"""`loopd eval`: compares configurations on tasks from a repository's own history."""
