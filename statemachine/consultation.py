@@ -2,12 +2,16 @@
 
 from typing import Any
 
+from loopd.common.text import one_line
 from loopd.statemachine.records import MaskedText, Record, storable
 from loopd.statemachine.verdict import MalformedVerdict, one_object
 
 MAX_CITATIONS = 5
 # A shorter quote is found in almost any file.
-MIN_QUOTE_LENGTH = 10
+MIN_QUOTE_LENGTH = 8
+MAX_QUOTE_WORDS = 1000
+# The most characters of a quote that are kept.
+MAX_QUOTE_LENGTH = 600
 TASK = "task"
 EXAMPLE = {
     "settled": True,
@@ -43,7 +47,7 @@ class Citation(Record):
     line: int | None = None
 
     def __str__(self) -> str:
-        return f'{self.place}: "{self.quote}"'
+        return f'{self.place}: "{one_line(self.quote, MAX_QUOTE_LENGTH)}"'
 
     @property
     def place(self) -> str:
@@ -104,4 +108,6 @@ def _citation(item: object) -> Citation:
     words = quote.split()
     if len("".join(words)) < MIN_QUOTE_LENGTH:
         raise Unsettled("one of its quotes is too short to show anything")
-    return Citation(file=storable(file.strip()), quote=storable(" ".join(words)))
+    if len(words) > MAX_QUOTE_WORDS:
+        raise Unsettled("one of its quotes is too long to be a passage")
+    return Citation(file=storable(file.strip()), quote=storable(quote.strip()))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from crash import helpers, merge_scenarios
 from crash.tripwire import BUSY
+from support.consulting import ask, settle
 from support.fake_forge import FakeForge
 from support.night import Night
 from support.plans import WRITE_SCOPE, queue
@@ -115,6 +116,26 @@ def plan_and_backups(project):
     return {path.name: path.read_text() for path in project.repo.glob("task.md*")}
 
 
+def consulted(project):
+    """Script a coder that asks in the middle of its work, and goes on once it has the answer."""
+    project.configure(
+        phases=["implement"],
+        gate=[],
+        engines={"default": {"name": "scripted"}, "consultant": {"model": "wise"}},
+    )
+    is_answered = 'grep -q "In words" "$CONTROL/prompt.implement.$n"'
+    project.script(
+        implement=f"if {is_answered}; then {BUSY}; echo two > app.txt; "
+        f"else echo half > half.txt; {BUSY}; {ask('How?')}; fi",
+        consultant=f"{BUSY}; {settle('In words.', 'task', 'Make it two')}",
+    )
+
+
+def tree_after_one_answer(project):
+    assert project.events().count("question_settled") == 1
+    return helpers.delivered_tree(project)
+
+
 def commit_to_review(project):
     project.commit({"app.txt": "two\n"})
     project.script(review_draft=f"{BUSY}; {reject()}", review_judge=f"{BUSY}; {reject()}")
@@ -221,6 +242,9 @@ SCENARIOS = [
         (*helpers.RUN, "--plan"),
         result=tree_after_two_scopes,
         stages=(3, 6, 9),
+    ),
+    Scenario(
+        "consultant", consulted, result=tree_after_one_answer, stages=(1,), sample=SMALL_SAMPLE
     ),
     Scenario(
         "plan",

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from loopd.workspace.supervision.lines import LineWatcher
+from support.consulting import advice, ask
 from support.harnesses.claude import error
 from support.project import WAIT_FOR_RELEASE, wait_until
 
@@ -23,6 +24,23 @@ def sent(model):
     """Return the messages of each request that the model received."""
     assert all(request["path"].startswith("/v1/messages") for request in model.requests)
     return [json.dumps(request["body"]["messages"]) for request in model.requests]
+
+
+def test_as_a_consultant_it_only_reads_and_the_coders_conversation_goes_on(claude, model):
+    claude.commit({"STYLE.md": "Numbers are written as words.\n"})
+    claude.configure(phases=["implement"], gate=[])
+    model.steps = [
+        *({"shell": f"echo $((6 * 7000)); {ask('Word or digit?')}"}, DONE),
+        {"shell": "echo bad > app.txt"},
+        {"tool": "StructuredOutput", "input": advice("A word.", "STYLE.md", "written as words")},
+        *({"shell": "echo two > app.txt"}, DONE),
+    ]
+    run = claude.run("--model", "consultant=opus")
+    requests = sent(model)
+    assert "opus" in model.requests[2]["body"]["model"]
+    assert "Word or digit?" in requests[2] and "42000" not in requests[2]
+    assert "A word." in requests[4] and "42000" in requests[4]
+    assert (claude.show("app.txt"), run["tokens"]) == ("two", 6 * 1250)
 
 
 def test_a_task_passes_a_failing_gate_a_rejection_and_an_approval(claude, model):

@@ -1,23 +1,20 @@
 """`engines.consultant`: a read-only engine looks at a coder's question before the user does."""
 
-import json
 from pathlib import Path
 
 import pytest
 
-from support.project import WAIT_FOR_RELEASE, answer
+from loopd.runner.base.citations import CitableTexts
+from loopd.statemachine.consultation import Citation, Unsettled
+from loopd.workspace.git import Git
+from support.consulting import ask, settle
+from support.project import WAIT_FOR_RELEASE
 
 RULE = "Numbers are written as words, in lower case."
 DRAFT = "echo 'Digits are fine in this project.' > notes.txt; echo draft > app.txt"
 
 
-def ask(question):
-    return f'echo "{question}" > "$LOOPD_RUN_DIR/question.md"'
-
-
-def settle(text="Write the word.", file="STYLE.md", quote=RULE):
-    citations = [{"file": file, "quote": quote}]
-    return answer(json.dumps({"settled": True, "answer": text, "citations": citations}))
+WORD = settle("Write the word.", "STYLE.md", RULE)
 
 
 @pytest.fixture
@@ -26,7 +23,7 @@ def project(project):
     engines = {"default": {"name": "scripted"}, "consultant": {"model": "wise"}}
     project.configure(engines=engines, phases=["implement"])
     project.script(
-        implement=[f"{DRAFT}; {ask('Word or digit?')}", "echo two > app.txt"], consultant=settle()
+        implement=[f"{DRAFT}; {ask('Word or digit?')}", "echo two > app.txt"], consultant=WORD
     )
     return project
 
@@ -45,7 +42,7 @@ def test_two_questions_are_settled_on_the_record_and_the_third_is_the_users(proj
             ask("May I delete the docs?"),
             "echo two > app.txt",
         ],
-        consultant=[f"{looks}; {settle()}", settle("Two. <b>", "task", "Make it two, please")],
+        consultant=[f"{looks}; {WORD}", settle("Two. <b>", "task", "Make it two, please")],
     )
     run = project.run(task="Make it two, please.", code=3)
     assert project.calls() == ["implement", "consultant"] * 2 + ["implement"]
@@ -80,17 +77,43 @@ def test_what_the_coder_wrote_settles_nothing_and_a_repeated_question_is_the_use
     committed = "echo 'Digits are fine in this project.' >> STYLE.md; git commit -qam Mine"
     project.script(
         implement=[f"{committed}; {ask('Word or digit?')}", ask("word  or digit?")],
-        consultant=settle("Use digits.", quote="Digits are fine in this project."),
+        consultant=settle("Use digits.", "STYLE.md", "Digits are fine in this project."),
     )
-    assert "is not in the base commit's STYLE.md" in project.run(code=3)["detail"]
+    assert "was not in STYLE.md before this run" in project.run(code=3)["detail"]
     assert "the same before" in project.resume("--message", "You choose.", code=3)["detail"]
     assert project.calls() == ["implement", "consultant", "implement"]
     assert "Use digits" not in project.prompt("implement", 2)
 
 
+def test_a_quote_is_looked_up_in_the_task_its_linked_files_and_the_base(project):
+    outside = project.root / "outside.md"
+    outside.write_text(RULE)
+    (project.repo / "link.md").symlink_to(outside)
+    project.git("add", "link.md")
+    base = project.commit({"docs/é b.md": f"\n{RULE}", "task.md": RULE})
+    project.commit({"later.md": RULE})
+    git = Git(project.repo, env=project.env)
+    texts = CitableTexts(git, base, ["Make it two"], {"linked/a.md": RULE}, [Path("/export")])
+
+    def place(file, quote=RULE):
+        return texts.find(Citation(file=file, quote=quote)).place
+
+    assert place("./STYLE.md") == place("/export/STYLE.md") == place("STYLE.md:9") == "STYLE.md:3"
+    assert place("task", "Make it two") == place("task.md", "Make it two") == "the task"
+    assert [*map(place, ("docs/é b.md", "linked/a.md", "task.md"))] == [
+        *("docs/é b.md:2", "linked/a.md:1", "task.md:1")
+    ]
+    for file in ("later.md", "docs", ".", "../outside.md", str(outside), "x\nHEAD:later.md", "\0"):
+        with pytest.raises(Unsettled, match="base commit lacks"):
+            place(file)
+    for file, quote in (("task", RULE), ("link.md", RULE), ("STYLE.md", "Numbers are .*")):
+        with pytest.raises(Unsettled, match="quote was not in"):
+            place(file, quote)
+
+
 def test_a_consultant_that_writes_is_void_and_the_coders_work_is_put_back(project):
     vandal = "echo bad > app.txt; rm notes.txt; echo new > new.txt; git add -A; git commit -qm Bad"
-    project.script(consultant=f"(cd {project.home}/worktrees/*; {vandal}); {settle()}")
+    project.script(consultant=f"(cd {project.home}/worktrees/*; {vandal}); {WORD}")
     run = project.run(code=3)
     assert run["reason"] == "needs_input"
     assert "its answer is void" in run["detail"]
@@ -102,7 +125,7 @@ def test_a_consultant_that_writes_is_void_and_the_coders_work_is_put_back(projec
 
 
 def test_a_message_during_the_step_goes_to_the_coder(project):
-    project.script(consultant=f"{WAIT_FOR_RELEASE}; {settle()}")
+    project.script(consultant=f"{WAIT_FOR_RELEASE}; {WORD}")
     project.crash_while_waiting()
     project.resume("--message", "Use a word.")
     assert project.calls() == ["implement", "consultant", "implement"]
