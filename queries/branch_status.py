@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loopd.common.errors import LoopdError
 from loopd.config import repos
-from loopd.queries import edits, escalation, run_sandbox, run_view
+from loopd.queries import consultations, edits, escalation, run_sandbox, run_view
 from loopd.queries.run_view import BranchStatus, RunView
 from loopd.statemachine import states
 from loopd.storage import integration_queries, run_queries
@@ -22,7 +22,7 @@ from loopd.workspace.workspace import Workspace
 
 
 def detailed_view(home: Home, row: RunRow) -> RunView:
-    """Return a run's view with its escalation, and `edited` and `standing` if git knows them."""
+    """Return a run's view with what only its journal or git knows."""
     repository = repos.at(home, row.repo)
     reachable = repository.root.is_dir() and (repository.url or not row.elsewhere)
     edited, standing = False, None
@@ -34,7 +34,12 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
             standing = _compare_with_trunk(home, row, repository, tip)
     view = run_view.view(row, edited=edited, standing=standing)
     docs_skipped = row.status == states.DONE and _docs_skipped(home, row)
-    return replace(view, docs_skipped=docs_skipped, escalation=escalation.of_run(home, row.id))
+    return replace(
+        view,
+        docs_skipped=docs_skipped,
+        escalation=escalation.of_run(home, row.id),
+        settled_questions=consultations.of_run(home, row.id),
+    )
 
 
 def trunk(home: Home, row: RunRow) -> str:

@@ -89,6 +89,24 @@ class EscalationView:
 
 
 @dataclass(frozen=True)
+class CitationView:
+    file: str
+    """A path in the base commit, a linked file, or `task`."""
+    line: int | None
+    quote: str
+
+
+@dataclass(frozen=True)
+class SettledQuestionView:
+    """A coder's question that the consultant has answered, and no person."""
+
+    question: str
+    consultant: str
+    answer: str
+    citations: list[CitationView]
+
+
+@dataclass(frozen=True)
 class RunView:
     """The fields are the keys of a run in JSON, so none is ever renamed or removed."""
 
@@ -146,6 +164,7 @@ class RunView:
     escalation: EscalationView | None
     tests_proven: bool | None
     """Whether the gate is red on the base plus only the change's test files, if that is known."""
+    settled_questions: list[SettledQuestionView] | None
 
     @property
     def is_merged(self) -> bool:
@@ -232,6 +251,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         tests_proven=row.tests_proven,
         pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
         escalation=None,
+        settled_questions=None,
     )
 
 

@@ -12,6 +12,7 @@ from loopd.queries.merge_stats import RunCost
 from loopd.statemachine import events, states
 from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.kinds import FindingStatus
+from loopd.statemachine.question_events import QuestionReferred
 from loopd.storage import chain
 
 _STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
@@ -120,7 +121,7 @@ class RunCounter:
                     group.findings[status] += 1
         elif result.get("kind") in ("code", "plan"):
             self._contributions.append(_Contribution(key))
-        if result.get("kind") == "code":
+        if result.get("kind") == "code" or entry.event == events.QuestionAsked.type:
             self._latest_coder = key
 
     def _count_escalation(self) -> None:
@@ -135,7 +136,11 @@ class RunCounter:
         """Count a stop against the latest step of its phase, or else against the latest phase."""
         reason = entry.data.get("stop", {}).get("reason")
         reason = reason or _STOP_REASONS.get(entry.event, entry.event)
-        if entry.from_state in self._latest_by_phase:
+        if (
+            entry.event == QuestionReferred.type and self._latest_coder
+        ):  # it is the coder's question
+            key = self._latest_coder
+        elif entry.from_state in self._latest_by_phase:
             key = self._latest_by_phase[entry.from_state]
         elif self._latest_by_phase:
             key = list(self._latest_by_phase.values())[-1]

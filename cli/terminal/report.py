@@ -176,6 +176,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "change": size,
         "review": run.summary if done else None,
         "escalated": run_summary.format_escalation(run),
+        "consulted": run_summary.format_settled_questions(run),
         "overruled": _limited_lines(run.overruled),
         "tests": about_tests(run.tests_proven),
         "weakened": _limited_lines(run.weakened),

@@ -49,6 +49,7 @@ def format_run(run: RunView) -> str:
         ("progress", ": ".join(filter(None, (format_scope(run), run.scope_title)))),
         ("round", str(run.round or "")),
         ("escalated", format_escalation(run)),
+        ("consulted", format_settled_questions(run)),
         ("findings", _format_findings(run)),
         ("docs", DOCS_SKIPPED if run.docs_skipped else None),
         ("spent", format_usage(run.tokens, run.cost_usd)),
@@ -137,6 +138,18 @@ def format_escalation(run: RunView) -> str | None:
     engines = listing(run.escalation.engines)
     who = f"{engines} took over" if engines else "no engine has started yet"
     return f"{who}, after this: {run.escalation.detail}"
+
+
+def format_settled_questions(run: RunView) -> str:
+    lines = []
+    for each in run.settled_questions or ():
+        places = (f"{at.file}:{at.line}" if at.line else "the task" for at in each.citations)
+        lines.append(f"The coder asked: {one_line(each.question, 300)}")
+        lines.append(
+            f"The consultant ({each.consultant}) answered: {one_line(each.answer, 400)} "
+            f"(see {listing(list(dict.fromkeys(places)))})"
+        )
+    return "\n".join(lines)
 
 
 def forge_fields(run: RunView) -> list[tuple[str, str | None]]:

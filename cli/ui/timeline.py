@@ -31,7 +31,7 @@ _TICK_INTERVALS = (
 _TONES = {
     "plan": "plan", "plan_review": "review", "agent": "code", "address": "address", "gate": "gate",
     "clean_check": "gate", "prove_tests": "gate",
-    "review": "review", "opinion": "review",
+    "review": "review", "opinion": "review", "consult": "plan",
 }  # fmt: skip
 
 

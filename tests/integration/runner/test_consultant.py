@@ -68,9 +68,16 @@ def test_two_questions_are_settled_on_the_record_and_the_third_is_the_users(proj
     settled = [entry for entry in project.history() if entry["event"] == "question_settled"]
     assert [entry["actor"] for entry in settled] == ["scripted/wise"] * 2
     assert "Write the word. (see STYLE.md:3)" in project.loopd("history", "job").out
-    assert "consultant" in project.loopd("logs", "job").out
+    assert "consultant (scripted/wise)" in project.loopd("logs", "job").out
     assert "Write the word." in Path(run["pr_description"]).read_text().split("consultant", 1)[1]
-    project.loopd("verify", "job")
+    assert run["settled_questions"][0] == {
+        "question": "Word or digit?",
+        "consultant": "scripted/wise",
+        "answer": "Write the word.",
+        "citations": [{"file": "STYLE.md", "line": 3, "quote": RULE}],
+    }
+    for command in (("status", "job"), ("report",)):
+        assert "(scripted/wise) answered: Two. <b> (see the task)" in project.loopd(*command).out
 
 
 def test_what_the_coder_wrote_settles_nothing_and_a_repeated_question_is_the_users(project):
