@@ -11,6 +11,7 @@ from loopd.statemachine.run import Run
 MAX_CONSULTATIONS = 2
 # What stops only the consultant. A run with a full disk, say, waits as in any phase.
 _ITS_OWN_REASONS = ("budget", "batch_budget", "engine_failed", "login", "sandbox_failed")
+_ITS_OWN_RESOURCES = (resources.SERVER, resources.PROGRAM)
 
 
 def without_consulting(run: Run) -> QuestionReferred | None:
@@ -50,7 +51,7 @@ def _why_unavailable(run: Run, event: Event) -> str | None:
             return event.stop.detail
         case events.UsageLimitHit():
             return event.detail
-        case events.RunDeferred(resource=str(key)) if key.startswith(resources.SERVER):
+        case events.RunDeferred(resource=str(key)) if key.startswith(_ITS_OWN_RESOURCES):
             return event.stop.detail
         case events.RunBlocked() | events.RunDeferred() if not run.step:
             return event.stop.detail if event.stop.reason in _ITS_OWN_REASONS else None

@@ -21,6 +21,7 @@ from loopd.storage.outage_queries import HOST_WIDE
 
 DATABASE = f"{HOST_WIDE}database"
 SERVER = "server:"
+PROGRAM = "program:"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def programs(context: Context) -> list[Resource]:
     found = {}
     for phase in engine_phases(context.run.pipeline):
         name = context.config.choice(phase.name, ROLES[phase.kind]).name
-        key = f"program:{name}:{context.run.created.repo}"
+        key = f"{PROGRAM}{name}:{context.run.created.repo}"
         found[key] = Resource(key, f"program of {name}", partial(_why_missing, context, phase))
     return list(found.values())
 

@@ -111,6 +111,7 @@ def test_the_coder_goes_on_in_its_own_conversation_after_a_pause_and_a_lost_step
         [events.RunDeferred(stop=Stop(reason="batch_budget", detail="Why"))],
         [events.RunDeferred(stop=Stop(reason="login", detail="Why"))],
         [events.RunDeferred(stop=Stop(reason="outage", detail="Why"), resource="server:wise")],
+        [events.RunDeferred(stop=Stop(reason="outage", detail="Why"), resource="program:wise")],
     ],
 )
 def test_without_its_consultant_a_run_blocks_with_the_coders_question(happened):
