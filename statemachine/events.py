@@ -13,9 +13,16 @@ from loopd.statemachine.merges import Incoming
 from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.results import Conversation, Gated, PhaseResult, TakenOut, Usage, Work
+from loopd.statemachine.results import (
+    Conversation,
+    Gated,
+    PhaseResult,
+    Proof,
+    TakenOut,
+    Usage,
+    Work,
+)
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}

@@ -11,9 +11,8 @@ from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.plans.model import ActivePlan, Scope
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedText, Record
-from loopd.statemachine.results import Gated, Proposal, Reviewed, TakenOut, Withheld
+from loopd.statemachine.results import Gated, Proof, Proposal, Reviewed, TakenOut, Withheld
 from loopd.statemachine.states import PLAN_REVIEW, REVIEW_DRAFT, REVIEW_JUDGE
 from loopd.statemachine.verdict import Finding, Verdict
 

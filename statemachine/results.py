@@ -1,12 +1,11 @@
 """What a step found. Gate results and reviews name the tree that they judged."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.plans.model import Plan
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.verdict import Verdict
 
@@ -177,6 +176,49 @@ class Gated(Record):
         how = "timed out" if self.timed_out else f"failed with exit code {last.exit_code}"
         whose = f", the Verification of scope {self.scope}," if self.scope else ""
         return f"`{last.command}`{whose} {how}"
+
+
+ProofOutcome = Literal[
+    "untried", "red", "proven", "green", "only_tests", "no_tests", "base_red", "unknown"
+]
+_PROVEN: dict[ProofOutcome, bool] = {"proven": True, "green": False, "only_tests": False}
+
+
+class Proof(Record):
+    """What the gates say of a change's tests when they run without the rest of the change."""
+
+    kind: Literal["proof"] = "proof"
+    tree: str
+    base: str
+    """The commit over which the test files are laid."""
+    outcome: ProofOutcome = "untried"
+    """`red` becomes `proven` or `base_red` once the base's own result is known."""
+    files: tuple[MaskedText, ...] = ()
+    """The first of the test files that the change adds or edits."""
+    tests: str = ""
+    """A digest of the change to the test files."""
+    inputs: str = ""
+    """A digest of the base, the commands and the `copy` files."""
+    baselines: dict[str, bool] = {}
+    """Whether each gate passes on the base alone, as far as that is known."""
+    base_failures: dict[str, Gated] = {}
+    """How a gate has failed there, if `prove_tests` itself has found that."""
+    failure: MaskedText = ""
+    """The command that was red with the test files, or why the outcome is `unknown`."""
+    tail: MaskedText = ""
+    reused: bool = False
+    """The base and the test files were the same as before, so nothing was run."""
+
+    @property
+    def needs_step(self) -> bool:
+        return self.outcome in ("untried", "red")
+
+    @property
+    def is_proven(self) -> bool | None:
+        return _PROVEN.get(self.outcome)
+
+    def unknown(self, why: str) -> Self:
+        return self.replace(outcome="unknown", failure=why, tail="")
 
 
 class TakenOut(Record):

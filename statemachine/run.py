@@ -10,9 +10,8 @@ from loopd.statemachine.forge_parts import Adoption, FollowUp, PullStatus
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.records import Record
-from loopd.statemachine.results import Conversation, Usage
+from loopd.statemachine.results import Conversation, Proof, Usage
 from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
 
 

@@ -19,7 +19,6 @@ from loopd.statemachine.merge_events import (
     CulpritFound,
 )
 from loopd.statemachine.plans.model import Plan
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
@@ -172,7 +171,7 @@ def _describe_result(result: results.PhaseResult, event: events.StepEnded) -> st
             return f"the branch is at {event.work.head[:10]}" if event.work else ""
         case results.Gated():
             return _describe_gate(result, event.seconds) + _rewritten_suffix(result.rewritten)
-        case Proof():
+        case results.Proof():
             return _describe_proof(result)
         case results.Reviewed():
             return _describe_verdict(result.verdict)
@@ -208,7 +207,7 @@ def _describe_gate(result: results.Gated, seconds: float) -> str:
     return f"green in {duration(seconds)}{flaky}" if result.receipts else "nothing to run"
 
 
-def _describe_proof(proof: Proof) -> str:
+def _describe_proof(proof: results.Proof) -> str:
     text = {
         "red": f"red, so the base alone is tried: {proof.failure}",
         "proven": f"proven: the base is green, and with the test files {proof.failure}",

@@ -17,7 +17,7 @@ from loopd.runner.base.gate_commands import GateCommand
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, check_result
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted
-from loopd.statemachine.proof import Proof
+from loopd.statemachine.results import Proof
 from loopd.statemachine.states import PREPARE
 from loopd.workspace import checkout
 from loopd.workspace.checkout import overlay
@@ -119,7 +119,8 @@ def _after(context: Context, proof: Proof, exit: Exit) -> Proof:
         where = "on the base alone" if on_base else "on the base plus the test files"
         return proof.unknown(f"{result.failure} {where}")
     if on_base:
-        return proof.replace(baselines=proof.baselines | {phase: False})
+        failures = {phase: result.replace(tree=context.git.tree_of(proof.base))}
+        return proof.replace(baselines=proof.baselines | {phase: False}, base_failures=failures)
     return proof.replace(outcome="red", failure=result.failure, tail=result.tail)
 
 

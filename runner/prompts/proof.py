@@ -2,7 +2,7 @@
 
 from loopd.common.markdown import ITEM, fenced, paragraphs
 from loopd.common.text import listing, shorten
-from loopd.statemachine.proof import Proof
+from loopd.statemachine.results import Proof
 from loopd.statemachine.run import Run
 
 _ADVICE = {

@@ -22,7 +22,6 @@ from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, Pull
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
 from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
     CONSULTANT,
@@ -308,7 +307,7 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             failures = failures.replace(refusals=refusals, protected=bool(progress.violations))
         case results.Gated():
             return checks.checked(run, result)
-        case Proof():
+        case results.Proof():
             progress = checks.with_proof(run, result)
         case results.Reviewed():
             progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)

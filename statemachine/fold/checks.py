@@ -3,7 +3,6 @@
 from loopd.statemachine import events, results
 from loopd.statemachine.fold import merges
 from loopd.statemachine.progress import CheckNotes, Flake, Progress
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.run import LastSetup, Run
 from loopd.statemachine.states import PREPARE
 
@@ -53,10 +52,16 @@ def checked(run: Run, result: results.Gated) -> Run:
     )
 
 
-def with_proof(run: Run, proof: Proof) -> Progress:
+def with_proof(run: Run, proof: results.Proof) -> Progress:
     """Apply a result of `prove_tests`. What it knows of the base saves the base's own check."""
-    learnt = proof.baselines if proof.base == run.created.base else {}
-    return run.progress.replace(proof=proof, baselines=run.progress.baselines | learnt)
+    progress = run.progress.replace(proof=proof)
+    if proof.base != run.created.base:
+        return progress
+    failures = progress.check_notes.base_failures | proof.base_failures
+    return progress.replace(
+        baselines=progress.baselines | proof.baselines,
+        check_notes=progress.check_notes.replace(base_failures=failures),
+    )
 
 
 def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:

@@ -18,7 +18,6 @@ from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
-from loopd.statemachine.proof import Proof
 from loopd.statemachine.results import (
     Coded,
     Conversation,
@@ -26,6 +25,7 @@ from loopd.statemachine.results import (
     Gated,
     Planned,
     Prepared,
+    Proof,
     Proposal,
     Reviewed,
     Withheld,

@@ -119,6 +119,7 @@ def test_a_base_that_is_red_in_any_gate_proves_nothing_and_is_tried_once(project
     assert run["tests_proven"] is None
     assert checkouts(project) == ["one old.sh two.sh", "one old.sh"]
     assert "the gate is red on the base anyway" in description(run)
+    assert "`grep -q two app.txt` failed" in " ".join(project.loopd("report").text.split())
 
 
 def test_the_bases_check_after_a_red_gate_is_not_repeated(project):
