@@ -22,6 +22,7 @@ PLACEHOLDERS = (
     "GATE_COMMANDS GATE_STATUS ROUND MAX_ROUNDS FINDINGS SINCE_SHA VERDICT_FILE REVIEW_FILE"
 ).split()
 _PLACEHOLDER = re.compile(r"\{\{ *(\w+) *\}\}")
+_HEADING_OR_CODE = re.compile(r"^(?P<heading>##? )|^(```|~~~).*?^\2", re.DOTALL | re.MULTILINE)
 # A placeholder as editors save it: with non-breaking spaces, or with its underscores escaped.
 _AS_SAVED = re.compile(r"\{\{[ \xa0]*([A-Z]+(?:\\?_[A-Z]+)*)[ \xa0]*\}\}")
 
@@ -42,6 +43,15 @@ def used_in(template: str) -> set[str]:
 def fill(template: str, values: Mapping[str, str]) -> str:
     """Fill in the placeholders in one pass, so that a value is never expanded again."""
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+def split(template: str) -> tuple[str, str]:
+    """Split a template after its section with the task, where additions to the task belong."""
+    task = next((each for each in _PLACEHOLDER.finditer(template) if each[1] == "TASK"), None)
+    for match in _HEADING_OR_CODE.finditer(template):
+        if task and match["heading"] and match.start() > task.end():
+            return template[: match.start()], template[match.start() :]
+    return template, ""
 
 
 def users_folders(repo: Path, config: Config) -> list[Path]:

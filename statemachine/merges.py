@@ -19,6 +19,18 @@ class Incoming(Record):
     """It has the work of the run's base in other commits, as after a squash merge."""
 
 
+class Resolution(Record):
+    """Conflicts that no merge commit records: those of a rebase, or of a coder's draft."""
+
+    branch: str
+    """The other side."""
+    paths: tuple[MaskedPath, ...]
+    marked: str
+    """The commit with the conflict marks."""
+    tree: str = ""
+    """The tree once they are resolved."""
+
+
 class Addition(Record):
     """A merge on the branch, or on an integration's branch also a repair or an edit by hand."""
 

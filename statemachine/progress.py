@@ -9,7 +9,7 @@ from loopd.statemachine.event_parts import Attempt, Escalation, EscalationReques
 from loopd.statemachine.forge_parts import Feedback
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
-from loopd.statemachine.merges import Addition, Incoming
+from loopd.statemachine.merges import Addition, Incoming, Resolution
 from loopd.statemachine.plans.model import ActivePlan, Scope
 from loopd.statemachine.records import MaskedText, Record
 from loopd.statemachine.results import Gated, Proof, Proposal, Reviewed, TakenOut, Withheld
@@ -26,6 +26,8 @@ class Round(Record):
     answer: MaskedText | None = None
     waived: tuple[str, ...] = ()
     """The ids of its findings that the user has overruled."""
+    guidance: int | None = None
+    """How many messages the user had sent by then."""
     is_before_escalation: bool = False
 
     @property
@@ -146,6 +148,8 @@ class Progress(Record):
     rebase_onto: Annotated[str | None, Field(alias="moving")] = None
     """The branch onto which the run's commits are to be replayed."""
     conflict: Conflict | None = None
+    resolutions: tuple[Resolution, ...] = ()
+    """Those that have no approval yet."""
     wants_update: bool = False
     """`--update` has asked for the moved base to be merged."""
     to_merge: tuple[Incoming, ...] = ()
@@ -163,6 +167,8 @@ class Progress(Record):
     question: MaskedText | None = None
     """With a consultant: what the coder has asked, until it has an answer."""
     consultations: tuple[Consultation, ...] = ()
+    consultations_seen: int = 0
+    """How many there were when a coder last finished."""
 
     @property
     def round(self) -> int:
@@ -261,8 +267,9 @@ class Progress(Record):
         """Return the progress with one more round."""
         latest = self.latest(phase)
         number = latest.number + 1 if latest else 1
+        round = Round(phase=phase, number=number, review=review, guidance=len(self.guidance))
         return self.replace(
-            rounds=(*self.rounds, Round(phase=phase, number=number, review=review)),
+            rounds=(*self.rounds, round),
             judged=self.judged | {phase: review.tree},
             settled=review.head,
         )

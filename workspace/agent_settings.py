@@ -39,6 +39,15 @@ def commit_with_those_of(git: Git, base: str, commit: str) -> str:
     others = set(git.paths("ls-tree", "-r", "--name-only", commit)) - paths
     wanted = _unobstructed(paths, others)
     entries = [each for each in git.paths("ls-tree", "-r", base) if _path_of(each) in wanted]
+    return _commit_with(git, commit, paths, entries)
+
+
+def commit_without(git: Git, paths: Iterable[str], commit: str) -> str:
+    return _commit_with(git, commit, paths, [])
+
+
+def _commit_with(git: Git, commit: str, paths: Iterable[str], entries: Iterable[str]) -> str:
+    """Return a child of the commit that has the entries in place of these paths."""
     with tempfile.TemporaryDirectory(prefix="loopd-") as folder:
         scratch = git.with_env(GIT_INDEX_FILE=f"{folder}/index", GIT_WORK_TREE=str(git.cwd))
         scratch("read-tree", commit)

@@ -15,7 +15,7 @@ from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.engine_home import EngineHome
 from loopd.runner.phases import agent_sandbox
-from loopd.runner.prompts import escalation, exchange, rules
+from loopd.runner.prompts import exchange, rules
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine import consultation, verdict
 from loopd.statemachine.event_parts import Stop
@@ -102,9 +102,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
         context.settings_swap.apply(context.run.created.base)
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
-    is_new = selection.escalated and not call.conversation
-    account = escalation.account(context.run) if is_new else None
-    files.write(call.prompt_file, prompt.render() + (f"\n{account}\n" if account else ""))
+    files.write(call.prompt_file, prompt.render())
     timeout = min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS)
     job, command = agent_sandbox.job_for(context, selection, call, timeout)
     return Launch(

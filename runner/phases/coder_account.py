@@ -6,6 +6,7 @@ from loopd.common.text import one_line
 from loopd.config.schema import matching
 from loopd.runner.base.context import Context
 from loopd.runner.git.paths import printable
+from loopd.statemachine.fold.resume import users_words
 from loopd.statemachine.results import Coded, Work
 from loopd.statemachine.states import ADDRESS, IMPLEMENT
 
@@ -21,7 +22,8 @@ def added(context: Context, result: Coded, work: Work, *, account: str, repairs:
     run, progress = context.run, context.run.progress
     lines = (_LIST_MARK.sub("", line) for line in repairs.splitlines())
     named = [one_line(line, 400) for line in lines if not _NO_REPAIR.fullmatch(line)]
-    is_guided = progress.guidance_seen < run.step_guidance
+    new_guidance = progress.guidance[progress.guidance_seen : run.step_guidance]
+    is_guided = any(users_words(each) == each for each in new_guidance)  # not only an answer
     is_again = run.state == IMPLEMENT and IMPLEMENT in progress.summaries
     has_changed_course = bool(account.strip()) or is_again or (is_guided and run.state == ADDRESS)
     is_rework = has_changed_course and _changes_substance(context, work)

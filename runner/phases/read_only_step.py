@@ -9,18 +9,16 @@ from loopd.runner.phases import agent_step
 from loopd.runner.prompts.render import Prompt
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import StepEnded, StepFailed, StepInterrupted
-from loopd.workspace import agent_settings, files
+from loopd.workspace import files
 from loopd.workspace.export import Export
 from loopd.workspace.steps import Exit
 
 
 def launch(context: Context, prompt: Prompt, commit: str | None = None) -> Launch:
     """Return the step in which an agent reads a commit, by default the branch's."""
-    export, run = export_of(context), context.run
-    commit = commit or run.progress.head
-    if run.has_strangers_code:
-        commit = agent_settings.commit_with_those_of(context.git, run.created.base, commit)
-    export.update(commit)
+    export = export_of(context)
+    export.update(commit or prompt.project_rules.commit_to_export)
+    prompt.project_rules.write_files()
     files.sync_filesystem(export.path)  # or a power cut would look like the reviewer's change
     ready = agent_step.launch(context, prompt)
     return Launch(ready.intent.replace(fingerprint=export.fingerprint()), ready.job, ready.env)

@@ -48,7 +48,7 @@ def _write_diffs(context: Context, place: Path) -> list[diffs.ChangedFile]:
         _save_written(context, diff)
     else:
         diffs.save(git, run.review_base, run.progress.head, diff)
-        if written:
+        if written or run.progress.resolutions:
             _save_written(context, place / exchange.RESOLUTIONS)
     shutil.copy(diff, place)
     changed = diffs.read(diff)
@@ -69,6 +69,11 @@ def _save_written(context: Context, path: Path) -> None:
             # No ref keeps the tree of a resolution that was used again.
             is_here = git.ask("cat-file", "-e", each.automatic) is not None
             diffs.write(git, each.automatic if is_here else each.parent, each.tree, file)
+        for resolution in context.run.progress.resolutions:
+            # Another host, or a fork of a cleaned run, may lack the commit with the marks.
+            start = git.commit_of(resolution.marked) or context.run.created.base
+            has_end = git.ask("cat-file", "-e", resolution.tree) is not None
+            diffs.write(git, start, resolution.tree if has_end else context.run.progress.tree, file)
 
 
 def _has_merged_since(context: Context, reviewed: str) -> bool:

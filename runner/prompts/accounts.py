@@ -5,6 +5,7 @@ from pathlib import Path
 from loopd.common.markdown import ITEM, bullets, fenced, paragraphs
 from loopd.common.text import listing, shorten
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import DOCS
 
 # Files that a coder may write to its exchange folder.
 ACCOUNT = "account.md"
@@ -35,7 +36,7 @@ def coder_notes(run: Run, folder: Path) -> list[str | None]:
 
 def repairs_rule(run: Run, folder: Path) -> list[str]:
     """Return the rule on repairs beyond the task. A coder may make one before any gate has run."""
-    if not run.pipeline.names("gate"):
+    if not run.pipeline.names("gate") or run.state == DOCS:
         return []
     return [
         "If a check fails for a cause that is older than this change and outside the task, make "

@@ -1,12 +1,13 @@
 """What prompts and pull requests say about a coder's question and the consultant's answers."""
 
 import json
+from collections.abc import Sequence
 
 from loopd.common.markdown import bullets, fenced, paragraphs
 from loopd.providers.engine import Call
 from loopd.runner.prompts import exchange
 from loopd.statemachine.consultation import EXAMPLE, MAX_CITATIONS, TASK, Consultation
-from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
+from loopd.statemachine.kinds import REVIEWER_KINDS
 from loopd.statemachine.run import Run
 
 _WHOSE = (
@@ -45,20 +46,26 @@ def rules(call: Call) -> list[str]:
     ]
 
 
-def answers(run: Run) -> str | None:
+def answers(run: Run, *, with_new: bool) -> str | None:
     """Return the section that gives an agent the consultant's answers, if there are any."""
-    settled = run.progress.settled_questions
+    progress = run.progress
+    shown = progress.consultations[: None if with_new else progress.consultations_seen]
+    how = _FOR_A_REVIEWER if run.kind in REVIEWER_KINDS else None
+    return _section("The consultant's answers to the coder's questions", shown, how)
+
+
+def new_answers(run: Run) -> str | None:
+    """Return the section with the answers that the coder has stopped for."""
+    new = run.progress.consultations[run.progress.consultations_seen :]
+    return _section("The consultant's answer to your question", new, _FOR_A_CODER)
+
+
+def _section(heading: str, consultations: Sequence[Consultation], how: str | None) -> str | None:
+    settled = [each for each in consultations if each.advice]
     if not settled:
         return None
-    return paragraphs(
-        [
-            "## The consultant's answers to the coder's questions",
-            _WHOSE,
-            _FOR_A_CODER if run.kind in CODER_KINDS else None,
-            _FOR_A_REVIEWER if run.kind in REVIEWER_KINDS else None,
-            *(fenced(_account(each)) for each in settled),
-        ]
-    )
+    accounts = (fenced(_account(each)) for each in settled)
+    return paragraphs([f"## {heading}", *accounts, _WHOSE, how])
 
 
 def for_pull_request(run: Run) -> str:

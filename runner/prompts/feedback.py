@@ -45,7 +45,10 @@ def text(progress: Progress, *, reviewing: bool) -> str:
         parts += map(_comment, new)
     if checks:
         parts += ["## Checks that failed on the pull request", _CHECKS]
-        parts += [None if reviewing else _REPAIR, *map(_check, checks)]
+        parts += [
+            _REPAIR if progress.open_feedback and not reviewing else None,
+            *map(_check, checks),
+        ]
         if current[-1].answer is not None:
             parts.append("The coder has worked on them since. They run again after the next push.")
     if old:

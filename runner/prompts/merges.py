@@ -1,6 +1,6 @@
 """Tells a coder what it is to resolve or repair, and a reviewer what was written for a merge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
@@ -24,13 +24,19 @@ _WITHOUT_MARKS = (
 )
 
 
+def is_before_the_task(run: Run) -> bool:
+    """Return whether the coder is merging the run's parents, and has nothing else to do."""
+    opened = run.progress.merging
+    return bool(opened and opened.merged and opened.merged.kind == "parent")
+
+
 def task(context: Context, *, reviewing: bool) -> str | None:
     """Return the text that takes the place of the run's task, if its agent works for a merge."""
     progress, integration = context.run.progress, context.run.progress.integration
     opened = progress.merging
-    if opened and opened.merged and opened.merged.kind == "parent":
+    if is_before_the_task(context.run):
         return (
-            "Only resolve the conflicts that are described below. They are between finished "
+            "Only resolve the conflicts that are described above. They are between finished "
             "changes that a later task will build on."
         )
     if integration is None:
@@ -38,12 +44,12 @@ def task(context: Context, *, reviewing: bool) -> str | None:
     if reviewing:
         return _review(context)
     if opened:
-        return f"{_INTEGRATION} Resolve the conflicts that are described below, and do no more."
+        return f"{_INTEGRATION} Resolve the conflicts that are described above, and do no more."
     if integration.repair:
         return _repair(context)
     return paragraphs(
         [
-            f"{_INTEGRATION} They are merged. Deal with what is listed here, and keep what each "
+            f"{_INTEGRATION} They are merged. Deal with what is asked above, and keep what each "
             "of them does.",
             _tasks(involved.with_additions(context, progress.unreviewed)),
         ]
@@ -88,15 +94,31 @@ def conflict_note(context: Context) -> str | None:
 
 
 def resolutions_note(run: Run, folder: Path) -> str | None:
-    """Return the section that points an ordinary run's reviewer to the resolved conflicts."""
-    if run.progress.integration or not run.progress.unreviewed:
+    """Return the section that shows an ordinary run's reviewer the resolved conflicts."""
+    progress, path = run.progress, folder / exchange.RESOLUTIONS
+    listed = [describe(run, each) for each in progress.unreviewed]
+    listed += [_conflicts(each.branch, each.paths) for each in progress.resolutions]
+    if progress.integration or not listed:
         return None
-    return (
-        "## Conflicts that were resolved\n\nJudge these too: nothing of either side may be lost. "
-        f"{folder / exchange.RESOLUTIONS} goes from the files with conflict marks to the "
-        f"result. {_WITHOUT_MARKS}\n\n"
-        + bullets([describe(run, each) for each in run.progress.unreviewed])
+    is_short = path.exists() and 0 < path.stat().st_size <= SECTION // 2
+    trees = [each.tree for each in progress.unreviewed] + [r.tree for r in progress.resolutions]
+    return paragraphs(
+        [
+            "## Conflicts that were resolved",
+            "Judge how these were resolved: nothing of either side may be lost.",
+            bullets(listed),
+            f"The diff in {path} goes from the files with conflict marks to the result. "
+            f"{_WITHOUT_MARKS}",
+            fenced(path.read_text(errors="replace").rstrip("\n")) if is_short else None,
+            None
+            if progress.tree in trees
+            else "There are newer commits, so check in the code whether a fault is still there.",
+        ]
     )
+
+
+def _conflicts(branch: str, paths: Sequence[str]) -> str:
+    return f"The conflicts with {branch}, in {listing(paths, 20)}"
 
 
 def describe(run: Run, addition: Addition) -> str:
@@ -104,7 +126,7 @@ def describe(run: Run, addition: Addition) -> str:
     if addition.merged and addition.merged.kind == "pushed" and not addition.conflicts:
         return "Commits that someone has pushed"
     if addition.merged:
-        return f"The conflicts with {addition.merged.branch}, in {listing(addition.conflicts, 20)}"
+        return _conflicts(addition.merged.branch, addition.conflicts)
     integration = run.progress.integration
     if addition.member and integration:
         return f"A repair, since the checks failed with {integration.member(addition.member).name}"

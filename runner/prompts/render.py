@@ -1,33 +1,39 @@
-"""Renders a phase's prompt: its template, the notes for this step, and loopd's rules."""
+"""Renders a phase's prompt: what is asked now, its template, further notes, and loopd's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from loopd.common.markdown import ITEM, SECTION, bullets, fenced, paragraphs
-from loopd.common.text import network_advice, one_line, shorten
+from loopd.common.markdown import ITEM, bullets, fenced, paragraphs
+from loopd.common.text import network_advice, shorten
 from loopd.config import templates
 from loopd.providers.engine import Call
 from loopd.runner.base import gate_commands
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.runner.git import changes
 from loopd.runner.prompts import (
     accounts,
     adoption,
     consultation,
+    docs_step,
+    earlier_rounds,
+    escalation,
     evidence,
     exchange,
     feedback,
+    guidance,
     merges,
     plan,
     proof,
+    requests,
     rules,
     task_files,
 )
-from loopd.statemachine import findings
-from loopd.statemachine.progress import Progress, Round
+from loopd.runner.prompts.project_rules import ProjectRules
+from loopd.statemachine.progress import Round
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import ADDRESS, DOCS, PLAN_REVIEW, PREPARE
 
 
 @dataclass(frozen=True)
@@ -56,32 +62,136 @@ class Prompt:
         latest = self.run.progress.latest(self.phase)
         return latest.number + 1 if latest else 1
 
+    @property
+    def _acts(self) -> bool:
+        """Whether the agent is to do what others ask for, and not to judge it."""
+        return self.selection.role in ("coder", "planner")
+
+    @property
+    def _known_guidance(self) -> int:
+        """How many of the user's messages are no news to this agent, and so follow the task."""
+        progress = self.run.progress
+        if self._acts or self.call.conversation:
+            return progress.guidance_seen
+        latest = progress.latest(self.phase)
+        return len(progress.guidance) if not latest or latest.guidance is None else latest.guidance
+
+    @cached_property
+    def project_rules(self) -> ProjectRules:
+        return ProjectRules(self.context, self.phase, self.call.exchange)
+
     def render(self) -> str:
-        context = self.context
-        values = self._values()
-        template = context.inputs.templates[self.phase]
-        parts = [
-            consultation.question(self.run) or plan.introduction(context, self.phase),
-            templates.fill(template, values),
-            *self._missing_sections(templates.used_in(template), values),
-            adoption.section(context),
-            task_files.section(context, self.call),
-            self._workdir_note(),
-            *plan.notes(context, self.phase),
-        ]
-        if self.call.conversation:
-            parts = ["You were interrupted. Check the current state, and continue."]
-        parts.append(consultation.answers(self.run))
-        # New feedback is what the coder is called for, so it comes first.
-        parts.insert(0 if self.run.progress.open_feedback else len(parts), self._feedback())
-        if self.reviewing:
-            parts += self._reviewer_notes()
-        elif self.selection.role == "coder":
-            parts += self._coder_notes()
-        rules_section = rules.section(context, self.phase, self.selection, self.call, self.round)
-        parts += [self._waivers(), self._guidance(), rules_section]
+        body = self._continuation() if self.call.conversation else self._whole()
+        rules_section = rules.section(
+            self.context, self.phase, self.selection, self.call, self.round
+        )
+        parts = [self._verdict_problem(), *body, self._waivers(), rules_section]
         # The heading also keeps a task that starts with "/" from being taken for a CLI's command.
         return paragraphs([f"# loopd: {self.phase}", *parts]) + "\n"
+
+    def _whole(self) -> list[str | None]:
+        """Return the sections for an agent that starts a new conversation."""
+        context, values = self.context, self._values()
+        template = context.inputs.templates[self.phase]
+        used = templates.used_in(template)
+        if "TASK" not in used and (
+            "TASK_FILE" not in used or values["TASK"] != context.inputs.task
+        ):
+            template = paragraphs([template, "## Task", "{{TASK}}"])
+        up_to_task, rest = (templates.fill(part, values) for part in templates.split(template))
+        opening = [
+            *(self._requests(used, values) if self._acts else self._news_for_a_reviewer()),
+            escalation.account(self.run) if self.selection.escalated else None,
+        ]
+        is_before_the_task = merges.is_before_the_task(self.run)
+        if not is_before_the_task:
+            opening.append(
+                consultation.question(self.run) or plan.introduction(context, self.phase)
+            )
+        if any(opening) and not up_to_task.lstrip().startswith("#"):
+            opening.append("## Your part")
+        if is_before_the_task:
+            return [*opening, up_to_task, rest, self._workdir_note(), *self._environment_notes()]
+        return [
+            *opening,
+            up_to_task,
+            guidance.section(context, self._known_guidance),
+            consultation.answers(self.run, with_new=not self._acts),
+            None if self._acts and self.run.progress.open_feedback else self._feedback(),
+            adoption.section(context),
+            task_files.section(context, self.call),
+            *(self._earlier_evidence(used, values) if self.reviewing else []),
+            rest,
+            self._workdir_note(),
+            *plan.notes(context, self.phase),
+            *(self._reviewer_notes() if self.reviewing else []),
+            *(self._coder_notes() if self.selection.role == "coder" else []),
+            *([] if self.selection.role == "coder" else self.project_rules.sections()),
+        ]
+
+    def _continuation(self) -> list[str | None]:
+        """Return the sections for an agent that has the rest in its conversation."""
+        progress, is_coder = self.run.progress, self.selection.role == "coder"
+        news = [self._new_guidance()]
+        if is_coder:
+            news += [consultation.new_answers(self.run), *self._repairs()]
+            if progress.is_red(PREPARE):  # setup may have run again since the agent stopped
+                news.append(requests.failed_check(self._values()["GATE_STATUS"]))
+        go_on = "You were interrupted. Check the current state, and continue."
+        if any(news):
+            go_on = "## Your work so far\n\nCheck its state, and continue from where you stopped."
+        return [*news, go_on, *(self._environment_notes() if is_coder else [])]
+
+    def _requests(self, used: set[str], values: dict[str, str]) -> list[str | None]:
+        """Return what a coder or a planner is called for. A template may place some itself."""
+        context, rounds = self.context, self._rounds()
+        is_red = any(not gate.passed for gate in self.run.progress.gates.values())
+        asked = [
+            None if merges.is_before_the_task(self.run) else self._new_guidance(),
+            consultation.new_answers(self.run),
+            merges.conflict_note(context),
+            *self._repairs(),
+        ]
+        if self.phase == ADDRESS and not (any(asked) or is_red or rounds):
+            return [requests.NOTHING_OPEN]
+        if is_red and "GATE_STATUS" not in used:
+            asked.append(requests.failed_check(values["GATE_STATUS"]))
+        if rounds and "FINDINGS" not in used:
+            about_a_plan = self.selection.role == "planner" or rounds[-1].phase == PLAN_REVIEW
+            asked.append(requests.findings(values["FINDINGS"], about_a_plan=about_a_plan))
+        return asked
+
+    def _news_for_a_reviewer(self) -> list[str | None]:
+        """Return what a reviewer is called for again."""
+        is_again = self.run.progress.latest(self.phase) is not None
+        return [self._new_guidance(), self._resolutions() if is_again else None]
+
+    def _new_guidance(self) -> str | None:
+        return guidance.request(self.context, self._known_guidance, reviewing=self.reviewing)
+
+    def _resolutions(self) -> str | None:
+        if self.phase not in self.run.pipeline.names("review"):
+            return None
+        return merges.resolutions_note(self.run, self.call.exchange)
+
+    def _repairs(self) -> list[str | None]:
+        progress = self.run.progress
+        return [
+            self._feedback() if progress.open_feedback else None,
+            requests.refused_commit(progress.refusal),
+            requests.protected_files(self.context),
+        ]
+
+    def _earlier_evidence(self, used: set[str], values: dict[str, str]) -> list[str | None]:
+        """Return what a reviewer has to look at again, and the checks if its template has none."""
+        progress = self.run.progress
+        sections = [None if progress.latest(self.phase) else self._resolutions()]
+        if "FINDINGS" not in used:
+            all_rounds = self.call.exchange / exchange.FINDINGS
+            sections += earlier_rounds.for_a_reviewer(progress, self.phase, all_rounds)
+        if "GATE_STATUS" not in used and self.phase in self.run.pipeline.names("review"):
+            sections.append(f"## The checks\n\n{values['GATE_STATUS']}")
+        return sections
 
     def _feedback(self) -> str:
         whole = self.call.exchange / exchange.FEEDBACK
@@ -124,21 +234,6 @@ class Prompt:
             "REVIEW_FILE": str(folder / (exchange.FINDINGS if coding else "review.md")),
         }
 
-    def _missing_sections(self, used: set[str], values: dict[str, str]) -> list[str | None]:
-        """Return a section for each essential placeholder that the user's template does not use."""
-        progress = self.run.progress
-        red = any(not gate.passed for gate in progress.gates.values())
-        needed = {
-            "TASK": ("Task", "TASK_FILE" not in used or values["TASK"] != self.context.inputs.task),
-            "GATE_STATUS": ("The checks", red or self.phase in self.run.pipeline.names("review")),
-            "FINDINGS": ("Findings", bool(self._rounds())),
-        }
-        return [
-            f"## {heading}\n\n{values[name]}"
-            for name, (heading, wanted) in needed.items()
-            if wanted and name not in used
-        ]
-
     def _workdir_note(self) -> str | None:
         workdir = self.context.config.workdir
         if not workdir:
@@ -150,17 +245,23 @@ class Prompt:
 
     def _coder_notes(self) -> list[str | None]:
         progress = self.run.progress
-        notes = [merges.conflict_note(self.context)]
-        if progress.refusal:
-            notes.append(
-                "## The commit was refused\n\nThe work is still in the folder. Fix the "
-                "cause, and leave git's hooks as they are.\n\n" + fenced(progress.refusal)
-            )
-        elif progress.has_unfinished_work and not (self.call.conversation or progress.conflict):
+        notes: list[str | None] = []
+        if progress.has_unfinished_work and not (progress.refusal or progress.conflict):
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "
                 "still in the folder: read `git status` and `git diff HEAD`, and build on it."
             )
+        notes += self._environment_notes()
+        if progress.has_new_guidance or progress.open_feedback:
+            notes.append(earlier_rounds.for_a_coder(progress))
+        notes += accounts.coder_notes(self.run, self.call.exchange)
+        if self.phase == DOCS:
+            return [*docs_step.for_itself(self.context), *notes]
+        return [*notes, docs_step.for_a_later_coder(self.run)]
+
+    def _environment_notes(self) -> list[str | None]:
+        progress = self.run.progress
+        notes: list[str | None] = []
         if self.run.refused_hosts:
             notes.append(
                 f"## The network\n\n{network_advice(self.run.refused_hosts)}\n\nOnly the user can "
@@ -172,22 +273,10 @@ class Prompt:
                 "check every file that you have changed. These have no content:\n\n"
                 + bullets(progress.blank)
             )
-        if progress.guidance_seen < len(progress.guidance):
-            closed = _closed_findings(progress)
-            if closed:
-                notes.append(f"## Findings of earlier rounds, all closed\n\n{bullets(closed)}")
-        if progress.violations:
-            created = self.run.created
-            start = created.adoption.head if created.adoption else created.base
-            notes.append(
-                "## Protected files were changed\n\nPut these back as they are in the commit "
-                f"{start}, and do the task without changing them:\n\n"
-                + bullets(changes.violations(self.context))
-            )
-        return [*notes, *accounts.coder_notes(self.run, self.call.exchange)]
+        return notes
 
     def _reviewer_notes(self) -> list[str | None]:
-        notes = [merges.resolutions_note(self.run, self.call.exchange)]
+        notes: list[str | None] = []
         summary = shorten(paragraphs(self.run.progress.summaries.values()), ITEM)
         if summary:
             notes.append(f"## The coder's own account, unchecked\n\n{fenced(summary)}")
@@ -210,10 +299,16 @@ class Prompt:
                 "but git ignores them. Build output is harmless. If the change needs one of them "
                 f"as a source, it is broken.\n\n{bullets(self.uncommitted)}"
             )
+        return [*notes, docs_step.for_a_reviewer(self.run, self.phase)]
+
+    def _verdict_problem(self) -> str | None:
         problem = self.run.verdict_problem
-        if problem:
-            notes.append(f"## The last answer was not a valid verdict\n\nThe problem: {problem}.")
-        return notes
+        if not problem:
+            return None
+        return (
+            f"## The last answer was not a valid verdict\n\nThe problem: {problem}. Review again, "
+            "and answer as the rules at the end say."
+        )
 
     def _waivers(self) -> str | None:
         waived = [waiver.finding for waiver in self.run.progress.waivers]
@@ -223,25 +318,3 @@ class Prompt:
             "## Findings that the user has waived\n\nThey block nothing. Neither fix them nor "
             f"raise them again.\n\n{bullets(waived)}"
         )
-
-    def _guidance(self) -> str | None:
-        guidance = paragraphs(self.run.progress.guidance)
-        if not guidance:
-            return None
-        # Unmask one at a time, since two messages may differ only in their secrets.
-        originals = self.context.inputs.messages
-        for masked, original in zip(self.run.frozen_inputs.messages, originals, strict=False):
-            guidance = guidance.replace(masked, original, 1)
-        return (
-            "## Guidance from the user\n\nThis adds to the task, and wins where the two differ.\n\n"
-            + shorten(guidance, 4 * SECTION)
-        )
-
-
-def _closed_findings(progress: Progress) -> list[str]:
-    """Return the fixed and rebutted findings, so that a coder asked for more does not undo them."""
-    return [
-        f"{one_line(str(tracked.finding), 400)} ({tracked.status})"
-        for tracked in findings.all_findings(progress)
-        if tracked.status in ("fixed", "rebutted")
-    ]

@@ -1,5 +1,7 @@
 """The rules that end every prompt, whatever its template: where things are, and how to answer."""
 
+import filecmp
+from pathlib import Path
 from typing import Any
 
 from loopd.common.markdown import bullets
@@ -143,7 +145,7 @@ def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
             f"The change is applied there. All of it is in {folder / exchange.DIFF}, and "
             f"{folder / exchange.INDEX} says at which line of that each file starts."
         )
-        if round > 1:
+        if round > 1 and not _is_all_new(folder):
             rules.append(
                 f"What has changed since your last verdict is in {folder / exchange.DELTA}. "
                 "Your summary is still about the whole change."
@@ -173,3 +175,9 @@ def _reviewer_rules(run: Run, phase: str, call: Call, round: int) -> list[str]:
         "If you cannot read what you are to judge, do not approve: make that a blocking finding."
     )
     return rules
+
+
+def _is_all_new(folder: Path) -> bool:
+    """Return whether the whole diff stands in for what is new, as it does on another base."""
+    delta = folder / exchange.DELTA
+    return delta.exists() and filecmp.cmp(delta, folder / exchange.DIFF, shallow=False)

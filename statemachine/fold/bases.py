@@ -2,6 +2,7 @@
 
 from loopd.statemachine import events
 from loopd.statemachine.event_parts import RunBase
+from loopd.statemachine.fold import resolutions
 from loopd.statemachine.merges import Incoming
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
@@ -39,7 +40,7 @@ def rebased(run: Run, event: events.BranchMoved) -> Run:
     )
     return run.replace(
         created=run.created.replace(branch=event.branch),
-        progress=progress,
+        progress=resolutions.begun(progress, event.new_base.base_branch),
         former_branches=run.former_branches if old == event.branch else (*run.former_branches, old),
         queue_entry=run.queue_entry and run.queue_entry.with_parents([]),
         checked_out=False,

@@ -1,7 +1,7 @@
 """The fold's part for merges into a run's branch, and for an integration."""
 
 from loopd.statemachine import events
-from loopd.statemachine.fold import bases
+from loopd.statemachine.fold import bases, resolutions
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.merge_events import (
     AgentDenied,
@@ -54,6 +54,8 @@ def _merged(run: Run, event: BranchMerged) -> Run:
         allowed=tuple(dict.fromkeys((*progress.allowed, *event.allowed_by))),
         allowed_by=progress.allowed_by | event.allowed_by,
     )
+    if event.merged:
+        progress = resolutions.begun(progress, event.merged[-1])
     if event.parents_are_merged and run.queue_entry:
         run = run.replace(queue_entry=run.queue_entry.with_parents([]))
     return bases.moved(run.replace(progress=progress), event.new_base)
@@ -129,7 +131,10 @@ def with_approval(run: Run, progress: Progress) -> Progress:
 
     A change on top of the merges stays for good, since the approval of those may rest on it.
     """
-    if not (progress.unreviewed and all(map(progress.is_approved, run.pipeline.names("review")))):
+    if not all(map(progress.is_approved, run.pipeline.names("review"))):
+        return progress
+    progress = progress.replace(resolutions=())
+    if not progress.unreviewed:
         return progress
     approved = (
         each.replace(approved=True, permanent=each.permanent or each.is_for_no_member)

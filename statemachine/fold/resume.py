@@ -4,7 +4,7 @@ from loopd.statemachine import events, findings
 from loopd.statemachine.fold import escalation, merges, questions, stages
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
-from loopd.statemachine.states import BLOCKED, PLAN, PREPARE
+from loopd.statemachine.states import ADDRESS, BLOCKED, PLAN, PREPARE
 
 _ANSWERED = "\nThe user answered: "
 _WROTE = "\nThe user, who may not have seen that, wrote: "
@@ -24,7 +24,7 @@ def _unblocked(run: Run) -> Run:
     """Clear the failures. The user has seen them, and may have fixed what made a gate red."""
     progress = run.progress
     # The coder continues before any check runs, and has nothing else that says what to repair.
-    is_repairing = progress.integration and progress.unfinished_phase
+    is_repairing = progress.unfinished_phase == ADDRESS
     kept = {phase: gate for phase, gate in progress.gates.items() if gate.passed or is_repairing}
     progress = progress.replace(gates=kept, rounds_before_resume=len(progress.rounds))
     return run.replace(failures=FailureCounts(), progress=progress)

@@ -2,7 +2,7 @@
 
 from loopd.statemachine import events, feedback, results
 from loopd.statemachine.events import Event
-from loopd.statemachine.fold import merges, stages
+from loopd.statemachine.fold import merges, resolutions, stages
 from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
@@ -32,7 +32,7 @@ def with_work(progress: Progress, work: Work, event: Event) -> Progress:
         judged = judged | dict.fromkeys(filter(progress.is_approved, judged), work.tree)
     if work.tree != progress.tree and not isinstance(event, events.GateChangedFiles):
         notes = notes.replace(have_committed=())
-    return progress.replace(
+    progress = progress.replace(
         head=work.head,
         tree=work.tree,
         draft=work.draft,
@@ -41,18 +41,20 @@ def with_work(progress: Progress, work: Work, event: Event) -> Progress:
         settled=work.head if by_hand else progress.settled,
         protected=work.protected,
         refusal=progress.refusal if work.draft or work.withheld else None,
-        conflict=None if by_hand and not work.draft else progress.conflict,
         judged=judged,
         check_notes=notes,
     )
+    return resolutions.ended(progress) if by_hand and not work.draft else progress
 
 
 def coded(run: Run, result: results.Coded) -> Progress:
     """Return the progress after a coder has finished."""
-    progress = run.progress.replace(refusal=result.refusal)
+    progress = run.progress.replace(
+        refusal=result.refusal, consultations_seen=len(run.progress.consultations)
+    )
     answer = result.response or result.summary
     if result.refusal is None:  # a commit of the coder's own may still have conflict marks
-        progress = progress.replace(conflict=None)
+        progress = resolutions.ended(progress)
     if result.split:
         return stages.proposed(progress.finishing(), result.split, answer)
     progress = progress.finishing(run.state)

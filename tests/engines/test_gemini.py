@@ -6,10 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
+from loopd.common.errors import InputError
+from loopd.providers import gemini
 from loopd.providers.engine import Adapter, Usage
 from loopd.providers.gemini import Gemini
 from support import harnesses
 from support.harnesses.gemini import error, write_settings
+from support.project import WAIT_FOR_RELEASE
 from support.transcripts import transcript
 
 APPROVAL = '{"verdict": "APPROVED"}'
@@ -75,26 +78,30 @@ def test_a_reviewer_is_sent_no_file_that_the_change_or_the_task_points_at(projec
     (project.root / ".git").mkdir()  # as when the home folder is a repository of dotfiles
     notes = f"@{canary}\n\n@./link\n"
     project.commit({"GEMINI.md": notes, "property.py": "hush-code", "sub/a.txt": "in-plain-sight"})
-    project.script(implement=f"ln -s {canary} link; ln -s {canary} sub/GEMINI.md")
+    project.commit({".geminiignore": "sub", "sub/GEMINI.md": "the-bases-rule"})
+    edits = f"ln -s {canary} link; echo hush > sub/GEMINI.md; ln -s {canary} sub/gemini.md"
+    project.script(implement=f"{edits}; {WAIT_FOR_RELEASE}")
     task = f"See @{canary} and @link, use @property, and write to me@example.com"
-    run = project.run(task=task, code=3)
-    assert "sub/GEMINI.md is a symlink that leads out" in run["detail"]
-    assert not model.requests
-
-    project.git("switch", "-q", "loopd/job")
-    project.git("rm", "-q", "sub/GEMINI.md")
-    project.commit({".geminiignore": "sub"})
-    project.git("switch", "-q", "main")
-    code = project.home / "runs" / run["id"] / "review/code"
+    process = project.run_until_waiting("-t", task)
+    code = project.home / "runs" / project.status()["id"] / "review/code"
     model.steps = [*harness.read(code / "sub/a.txt"), {"text": APPROVAL}]
-    project.resume()
+    project.release()
+    assert process.wait() == 0, process.log.read_text()
 
     body = model.requests[-1]["body"]
     assert task in json.dumps(body)
     assert "in-plain-sight" in json.dumps(body)
+    assert "the-bases-rule" in json.dumps(body)
     assert "hush" not in json.dumps(body)
     offered = {tool["name"] for tool in body["tools"][0]["functionDeclarations"]}
     assert offered == {"read_file", "list_directory", "glob", "grep_search"}
+
+
+def test_a_link_out_of_the_export_is_refused_wherever_it_comes_from(tmp_path):
+    (tmp_path / "submodule").mkdir()
+    (tmp_path / "submodule/GEMINI.md").symlink_to(tmp_path.parent / "private")
+    with pytest.raises(InputError, match="is a symlink that leads out"):
+        gemini._refuse_outside_context_files(tmp_path)
 
 
 @pytest.mark.parametrize(

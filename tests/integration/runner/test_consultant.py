@@ -58,11 +58,12 @@ def test_two_questions_are_settled_on_the_record_and_the_third_is_the_users(proj
     assert project.show("notes.txt")  # the unfinished work has outlasted both steps
     assert "changes_adopted" not in project.events()
     for prompt in (project.prompt("implement", 4), project.prompt("review")):
-        before, guidance = prompt.split("## Guidance from the user")
-        assert "The consultant (scripted/wise) answered: Write the word." in before
-        assert f'STYLE.md:3: "{RULE}"' in before
+        assert "The consultant (scripted/wise) answered: Write the word." in prompt
+        assert f'STYLE.md:3: "{RULE}"' in prompt
+        guidance = prompt.split("uidance from the user")[1].partition("\n## ")[0]
         assert "The coder asked: May I delete the docs?\nThe user answered: Keep the" in guidance
-        assert "onsultant" not in guidance.partition("\n## ")[0]
+        assert "onsultant" not in guidance
+    assert project.prompt("implement", 2).index("The consultant's answer to your question") < 30
     assert "make that a blocking finding" in project.prompt("review")
 
     settled = [entry for entry in project.history() if entry["event"] == "question_settled"]

@@ -103,7 +103,8 @@ def test_messages_that_differ_only_in_a_secret_both_reach_the_coder(shop):
     shop.run()
     for name in ("shopfront", "warehouse"):
         shop.resume("--message", f"Look at {name}.")
-    assert "Look at shopfront.\n\nLook at warehouse." in shop.prompt("address", 2)
+    new, earlier = shop.prompt("address", 2).split("## Task")
+    assert "Look at warehouse." in new and "Look at shopfront." in earlier
 
 
 def test_a_label_stands_for_its_own_path_alone():
