@@ -25,6 +25,7 @@ _STATUSES: dict[str, FindingStatus] = {
     "waived": "waived",
     "fixed": "fixed",
     "dropped after a change": "fixed",
+    "dropped after a change to other files": "fixed",
     "rebutted": "rebutted",
     "partly fixed": "rebutted",
     "dropped with no sign of a fix": "rebutted",
@@ -203,6 +204,7 @@ def _outcome(
         for id, other in _by_id([round]).items()
         if id in said
     )
-    if is_explained or finding.id in following.review.untouched:
+    is_elsewhere = finding.id in following.review.untouched
+    if is_explained or (is_elsewhere and any(each.stance for each in said.values())):
         return "dropped with no sign of a fix"
-    return "dropped after a change"
+    return "dropped after a change to other files" if is_elsewhere else "dropped after a change"

@@ -69,12 +69,22 @@ def base_repairs(run: Run, *, with_output: bool = False) -> str:
         parts.append("The coder has named no repair beyond the task.")
     if notes.repaired_files:
         parts.append(f"To get the checks to pass, it changed {listing(notes.repaired_files, 20)}.")
+    if _predate_the_base(run):
+        parts.append("The base has moved since, and may have the same repairs by now.")
     return paragraphs(parts)
 
 
 def repair_lines(run: Run) -> list[str]:
     """Return the repairs beyond the task in a few lines, for the report and notifications."""
     notes = run.progress.check_notes
-    if notes.repairs or not notes.repaired_files:
-        return list(notes.repairs)
-    return [f"none was named, but on a red base it changed {listing(notes.repaired_files)}"]
+    lines = list(notes.repairs)
+    if notes.repaired_files and not lines:
+        lines = [f"none was named, but on a red base it changed {listing(notes.repaired_files)}"]
+    return [f"{line} (on an earlier base)" for line in lines] if _predate_the_base(run) else lines
+
+
+def _predate_the_base(run: Run) -> bool:
+    """Return whether the repairs were made on a red base that the run has left since."""
+    progress = run.progress
+    was_repaired = bool(progress.check_notes.repaired_files)
+    return was_repaired and run.base_has_moved and not progress.red_on_base

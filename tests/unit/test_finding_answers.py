@@ -77,7 +77,8 @@ NO_SIGN = "dropped with no sign of a fix"
         ("F1: fixed\nF2: see line 4", "old", (), [NO_SIGN, "rebutted"]),
         ("F1: fixed", "new", (), ["fixed", NO_SIGN]),
         ("I disagree with both.", "new", (), ["rebutted", "rebutted"]),
-        ("", "new", ("F2",), ["dropped after a change", NO_SIGN]),
+        ("", "new", ("F2",), ["dropped after a change", "dropped after a change to other files"]),
+        ("F1: no", "new", ("F2",), ["rebutted", NO_SIGN]),
         ("", "old", (), [NO_SIGN, NO_SIGN]),
         (None, "new", ("F2",), ["fixed", "fixed"]),  # a person's own commit
     ],

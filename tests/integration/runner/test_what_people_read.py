@@ -97,3 +97,9 @@ def test_a_batch_says_once_that_its_base_is_red_and_each_run_names_its_repair(ni
     assert "repairs beyond the task:\n\n- Set the clock" in description(a)
     for text in (description(b), project.prompt("review")):
         assert "`gate` was already red on the base commit" in text and "it changed clock" in text
+
+    project.commit({"clock": ""})
+    project.loopd(*warning.rpartition(": loopd ")[2].split())
+    report = project.loopd("report", "--json").json
+    assert not report["warnings"]
+    assert ["Set the clock (on an earlier base)"] in [run["repairs"] for run in report["done"]]
