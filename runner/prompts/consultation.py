@@ -31,11 +31,17 @@ def question(run: Run) -> str | None:
     return f"## The coder's question\n\n{fenced(run.progress.question or '')}"
 
 
-def rules(call: Call) -> list[str]:
-    """Return the rules for the consultant's answer."""
+def rules(run: Run, call: Call) -> list[str]:
+    """Return where the consultant finds the question's background, and how it must answer."""
+    background = []
+    if run.progress.rounds:
+        background.append(f"The reviewers' findings are in {call.exchange / exchange.FINDINGS}.")
+    if run.progress.feedback:
+        background.append(f"The pull request's feedback is in {call.exchange / exchange.FEEDBACK}.")
     return [
         "That is the code from before this run. The coder's work so far is in "
         f"{call.exchange / exchange.DIFF}. It settles nothing, and nor does a plan or a review.",
+        *background,
         f"If the question is settled, your answer is one JSON object: {json.dumps(EXAMPLE)}",
         f"Cite 1 to {MAX_CITATIONS} places. `file` is a path in the code, a path under "
         f'{exchange.LINKED}/, or "{TASK}" for the task and the user\'s guidance. `quote` is a '

@@ -194,6 +194,8 @@ class Prompt:
         return sections
 
     def _feedback(self) -> str:
+        if self.selection.role == "consultant":  # it neither answers the comments nor judges that
+            return ""
         whole = self.call.exchange / exchange.FEEDBACK
         return feedback.sections(self.run.progress, whole, reviewing=self.reviewing)
 

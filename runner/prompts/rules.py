@@ -32,7 +32,7 @@ def section(
         if selection.role == "planner":
             rules += _planner_rules()
         elif selection.role == "consultant":
-            rules += consultation.rules(call)
+            rules += consultation.rules(context.run, call)
         else:
             rules += _reviewer_rules(context.run, phase, call, round)
         rules.append(selection.engine.how_to_answer(call))
