@@ -21,7 +21,7 @@ class Stop(Record):
         return self.detail.partition("\n")[0]
 
 
-class Attempt(Record):
+class CoderAttempt(Record):
     """A step that a coder has finished."""
 
     phase: str

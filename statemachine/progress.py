@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from loopd.statemachine.consultation import Consultation
-from loopd.statemachine.event_parts import Attempt, Escalation, EscalationRequest
+from loopd.statemachine.event_parts import CoderAttempt, Escalation, EscalationRequest
 from loopd.statemachine.forge_parts import Feedback
 from loopd.statemachine.integration import Integration
 from loopd.statemachine.masked_paths import MaskedPath, stands_for
@@ -137,7 +137,7 @@ class Progress(Record):
     coders: tuple[str, ...] = ()
     reviewers: tuple[str, ...] = ()
     """The engines that have been started in each role."""
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[CoderAttempt, ...] = ()
     """The latest coder's phase and its repairs, for the account that an escalation gets."""
     escalation: Escalation | None = None
     escalation_request: EscalationRequest | None = None

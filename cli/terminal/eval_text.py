@@ -12,10 +12,10 @@ from loopd.scheduler.evaluation import commits
 from loopd.scheduler.evaluation.paired import FEWEST_TO_DIFFER, PairedDifference
 from loopd.scheduler.evaluation.records import EvalTask, PassedOver
 from loopd.scheduler.evaluation.results import (
-    Attempt,
     ConfigComparison,
     ConfigTotals,
     EvalResults,
+    TaskAttempt,
 )
 
 # A history has hundreds of these, so they are not listed one by one.
@@ -96,7 +96,7 @@ def _differing_tasks(results: EvalResults) -> str:
     return screen.safe("\n".join(lines))
 
 
-def _outcome(attempt: Attempt) -> str:
+def _outcome(attempt: TaskAttempt) -> str:
     return outcome(solved=bool(attempt.solved), status=attempt.status, reason=attempt.reason)
 
 

@@ -2,7 +2,7 @@
 
 from loopd.common.markdown import fenced, paragraphs
 from loopd.common.text import listing
-from loopd.statemachine.event_parts import Attempt
+from loopd.statemachine.event_parts import CoderAttempt
 from loopd.statemachine.run import Run
 
 
@@ -26,7 +26,7 @@ def account(run: Run) -> str | None:
     )
 
 
-def _described(number: int, attempt: Attempt) -> str:
+def _described(number: int, attempt: CoderAttempt) -> str:
     why = f", after {attempt.problem}" if attempt.problem else ""
     said = fenced(attempt.said) if attempt.said else "It gave no account."
     return f"### Attempt {number}: `{attempt.phase}` by {attempt.engine}{why}\n\n{said}"

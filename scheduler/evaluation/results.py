@@ -21,7 +21,7 @@ _OTHER_NAMES = (
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TaskAttempt:
     """One configuration's run of one task."""
 
     config: str
@@ -43,7 +43,7 @@ class TaskResults:
     commit: str
     parent: str
     task: str
-    results: list[Attempt]
+    results: list[TaskAttempt]
     counted: bool
     """Every configuration has a score. Only such tasks are in the totals."""
     differs: bool
@@ -128,10 +128,12 @@ def _task(
     return TaskResults(task.name, task.commit, task.parent, task.text, attempts, counted, differs)
 
 
-def _attempt(config: str, row: RunRow, score: Score | None) -> Attempt:
+def _attempt(config: str, row: RunRow, score: Score | None) -> TaskAttempt:
     if score is None:
-        return Attempt(config, row.id, row.status, run_view.view(row).reason, cost_usd=row.cost_usd)
-    return Attempt(
+        return TaskAttempt(
+            config, row.id, row.status, run_view.view(row).reason, cost_usd=row.cost_usd
+        )
+    return TaskAttempt(
         config,
         row.id,
         score.status,
@@ -145,7 +147,7 @@ def _attempt(config: str, row: RunRow, score: Score | None) -> Attempt:
     )
 
 
-def _totals(evaluation: Evaluation, config: str, attempts: list[Attempt]) -> ConfigTotals:
+def _totals(evaluation: Evaluation, config: str, attempts: list[TaskAttempt]) -> ConfigTotals:
     return ConfigTotals(
         config=config,
         tasks=len(attempts),
@@ -159,7 +161,9 @@ def _totals(evaluation: Evaluation, config: str, attempts: list[Attempt]) -> Con
     )
 
 
-def _compare(columns: Mapping[str, list[Attempt]], config: str, baseline: str) -> ConfigComparison:
+def _compare(
+    columns: Mapping[str, list[TaskAttempt]], config: str, baseline: str
+) -> ConfigComparison:
     pairs = list(zip(columns[config], columns[baseline], strict=True))
     return ConfigComparison(
         config,

@@ -3,7 +3,7 @@
 from loopd.common.text import listing, shorten
 from loopd.statemachine import events, results
 from loopd.statemachine.escalation_events import RunEscalated
-from loopd.statemachine.event_parts import Attempt, Escalation, EscalationRequest
+from loopd.statemachine.event_parts import CoderAttempt, Escalation, EscalationRequest
 from loopd.statemachine.kinds import ESCALATED_REASONS
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.run import FailureCounts, Run
@@ -44,7 +44,7 @@ def with_attempt(run: Run, step: events.StepStarted | None, result: results.Code
     if progress.escalation:
         escalation = progress.escalation.replace(has_finished_a_step=True)
         return run.replace(progress=progress.replace(escalation=escalation, attempts=()))
-    attempt = Attempt(
+    attempt = CoderAttempt(
         phase=run.state,
         engine=step.actor if step else "",
         problem=_problem(progress),
