@@ -87,6 +87,9 @@ class Home:
     def evaluations(self) -> Path:
         return self.root / "evaluations"
 
+    def score_file(self, evaluation: str, run_id: str) -> Path:
+        return self.evaluations / evaluation / "scores" / f"{run_id}.json"
+
     def scratch_repository(self, run_id: str) -> Path:
         """Return the repository that stands in for the user's in a run of an evaluation."""
         return self.root / "scratch" / run_id

@@ -109,6 +109,8 @@ def eval(
         evaluation = runs.find(home, reference)
     else:
         request = EvalRequest.check(home, repo, configs, tasks or last or DEFAULT_LAST, observer)
+        if not dry_run:
+            click.get_current_context().with_resource(runs.lock_command(home, request.digest))
         begun = runs.unfinished(home, request.digest)
         if not (begun or yes or dry_run or options.has_terminal()):
             raise InputError("there is no terminal to confirm the runs on. Add -y, or --dry-run.")
@@ -190,7 +192,8 @@ def _continue(
 
 def _score(database: Database, evaluation: Evaluation, output: _Output) -> bool:
     """Score the runs that have a result. Return False if the user has stopped that."""
-    rows = list(filter(scoring.has_result, scoring.unscored(database.home, evaluation)))
+    unscored = scoring.unscored(database.home, evaluation)
+    rows = [row for row in unscored if scoring.has_result(database, row)]
     if not rows:
         return True
     output.progress(f"Running the real tests on {count(len(rows), 'result')}.")

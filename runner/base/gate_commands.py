@@ -30,8 +30,8 @@ def of_gate(context: Context, gate: str) -> list[GateCommand]:
 
 
 def all_commands(context: Context) -> list[str]:
-    """Return the commands of all gates, for a prompt. A planner is told the configured ones."""
+    """Return the commands of all gates, for a prompt. A run with none has the configured ones."""
     gates = context.run.pipeline.names("gate")
-    if not gates and context.run.pipeline.product == "plan":
+    if not gates and context.run.pipeline.product in ("plan", "branch"):
         return list(map(shown, context.config.gate or []))
     return [shown(each.command) for gate in gates for each in of_gate(context, gate)]

@@ -145,6 +145,13 @@ def _unused_scratch_repository(home: Home, row: RunRow) -> list[Path]:
     return [root] if all(each.cleaned for each in others) else []
 
 
+def _awaits_a_score(home: Home, row: RunRow) -> bool:
+    if not (row.batch and row.state == states.DONE and home.scratch_repository(row.id).exists()):
+        return False
+    is_wanted = (home.evaluations / row.batch).exists()
+    return is_wanted and not home.score_file(row.batch, row.id).exists()
+
+
 def _is_merged(home: Home, row: RunRow) -> bool:
     standing = branch_status.detailed_view(home, row).standing
     return standing is not None and standing.merged
@@ -152,6 +159,8 @@ def _is_merged(home: Home, row: RunRow) -> bool:
 
 def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | None:
     """Return why removing the run's workspace could lose work, if it could."""
+    if _awaits_a_score(home, row):
+        return f"it is not scored yet. `loopd eval {row.batch}` does that"
     workspace = branch_status.workspace_of(home, row, repository)
     if not workspace.path.exists():
         return None

@@ -50,6 +50,10 @@ def draft_run(home: Home, request: RunRequest) -> RunDraft:
     if not request.only_checks:
         tracker_exports.refuse_as_a_task(task, request.task_path)
     repository = _repository(home, request)
+    if storable(repository.address) != repository.address:
+        raise InputError(
+            f"the path {storable(repository.address)} is not UTF-8. Rename the folder."
+        )
     with base_copy.folder_for(repository, request.adoption) as source:
         return _draft(home, replace(request, task=task), repository, source)
 

@@ -15,6 +15,7 @@ from loopd.runner.git.paths import printable
 from loopd.runner.prompts import accounts, consultation, exchange, feedback
 from loopd.statemachine import docs_phase, guards, verdict
 from loopd.statemachine.kinds import NO_SUCH_FILE
+from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import IMPLEMENT, PLAN_REVIEW
 
@@ -69,6 +70,8 @@ def _coder_rules(
         "Stay on that branch, and keep its earlier commits. You cannot push. Changes to git's "
         "config and hooks are undone, and background processes are ended, when you finish.",
     ]
+    if phase == IMPLEMENT:
+        rules.append(_what_follows(run.pipeline))
     if run.pipeline.clean_check_name:
         rules.append(
             "At the end, setup and the checks run in a fresh checkout. So declare a new dependency "
@@ -113,6 +116,20 @@ def _coder_rules(
         f"question to {folder / exchange.QUESTION} and stop. The run may then wait for hours."
     )
     return rules
+
+
+def _what_follows(pipeline: Pipeline) -> str:
+    checks = (
+        "When you finish, the project's checks run on your work."
+        if pipeline.names("gate")
+        else "loopd runs no checks after you, so test your work yourself."
+    )
+    review = (
+        "A reviewer who has not seen this conversation judges the diff against the task."
+        if pipeline.names("review")
+        else "Its only reviewer is the user."
+    )
+    return f"{checks} {review}"
 
 
 def _split_rule(run: Run, call: Call) -> str | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from loopd.common.redaction import Secrets
 from loopd.common.text import one_line
 from loopd.config.schema import Config, matching
 from loopd.runner.operations import naming
@@ -58,10 +59,12 @@ class PastCommit:
         return PassedOver(commit=self.id, subject=self.subject, reason=reason)
 
 
-def recent(git: Git, config: Config, last: int) -> tuple[list[EvalTask], list[PassedOver]]:
+def recent(
+    git: Git, config: Config, secrets: Secrets, last: int
+) -> tuple[list[EvalTask], list[PassedOver]]:
     """Read HEAD's history until `last` commits have changed both code and tests."""
     tasks, passed_over, taken = [], [], 0
-    for commit in _history(git):
+    for commit in _history(git, secrets):
         reason = MERGE if len(commit.parents) > 1 else why_unfit(commit, config)
         taken += reason is None
         if reason is None and says_too_little(commit.task_text):
@@ -75,9 +78,9 @@ def recent(git: Git, config: Config, last: int) -> tuple[list[EvalTask], list[Pa
     return tasks, passed_over
 
 
-def named(git: Git, id: str) -> PastCommit:
+def named(git: Git, secrets: Secrets, id: str) -> PastCommit:
     """Return one commit. A merge is compared with its first parent."""
-    return next(_log(git, "-1", "--diff-merges=first-parent", id))
+    return next(_log(git, secrets, "-1", "--diff-merges=first-parent", id))
 
 
 def why_unfit(commit: PastCommit, config: Config) -> str | None:
@@ -96,17 +99,19 @@ def says_too_little(message: str) -> bool:
     return len(words) < 3 or len(set(words) - _FILLER) < 2
 
 
-def _history(git: Git) -> Iterator[PastCommit]:
+def _history(git: Git, secrets: Secrets) -> Iterator[PastCommit]:
     """Yield the newest commits. They are read in pages, since a few are usually enough."""
     head, page = git("rev-parse", "HEAD"), 200
     for skipped in range(0, MOST_READ, page):
-        commits = list(_log(git, f"-{page}", f"--skip={skipped}", "--no-diff-merges", head))
+        commits = list(
+            _log(git, secrets, f"-{page}", f"--skip={skipped}", "--no-diff-merges", head)
+        )
         yield from commits
         if len(commits) < page:
             return
 
 
-def _log(git: Git, *options: str) -> Iterator[PastCommit]:
+def _log(git: Git, secrets: Secrets, *options: str) -> Iterator[PastCommit]:
     # A message cannot have a NUL, and a path cannot start with a slash.
     shown = ("-z", "--format=%x00/%H %P%n%B", "--name-only", "--no-renames", "--no-relative")
     listed = git("log", *shown, "--encoding=UTF-8", *options, "--")
@@ -115,4 +120,5 @@ def _log(git: Git, *options: str) -> Iterator[PastCommit]:
         ids, _, message = text.partition("\n")
         id, *parents = ids.split()
         changed = [path for path in paths.removeprefix("\n").split("\0") if path]
-        yield PastCommit(id, parents, storable(message), changed)
+        # Masked now, since a secret cannot be found again in a name or a shortened subject.
+        yield PastCommit(id, parents, secrets.mask(storable(message)), changed)

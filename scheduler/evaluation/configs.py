@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.config import defaults, loader
+from loopd.config import defaults, loader, presets
 from loopd.config.loader import Values
 from loopd.config.pipelines import CONSULTANT, ESCALATION, pipeline_of
+from loopd.config.schema import Config, ShellCommand
 from loopd.config.snapshot import Inputs
 from loopd.runner.operations import create, preflight
 from loopd.runner.operations.drafts import RunDraft, RunRequest
@@ -52,12 +53,12 @@ def lineup(home: Home, repository: Repository, paths: Sequence[Path]) -> Lineup:
     given = [loader.from_files(root, path) for path in paths] or [loader.from_files(root, None)]
     checks = _checks(root, given)
     inherited = {key: checks[key] for key in _CHECK_KEYS if key in checks}
-    values = [each if "gate" in each else inherited | each for each in given]
+    values = [inherited | each if _needs_gate(each, checks) else each for each in given]
     names = _distinct([storable(str(path)) for path in paths] or [loader.FILE_NAME])
     drafts = {
         name: _draft(home, root, name, each) for name, each in zip(names, values, strict=True)
     }
-    drafts[BARE] = _draft(home, root, BARE, _bare(drafts[names[0]].inputs.values))
+    drafts[BARE] = _draft(home, root, BARE, _bare(drafts[names[0]].inputs))
     warnings = (each for name in names for each in drafts[name].warnings)
     return Lineup(
         drafts,
@@ -86,20 +87,34 @@ def _checks(root: Path, given: list[Values]) -> Values:
     return values | ({"sandbox": sandbox} if sandbox else {})
 
 
+def _needs_gate(values: Values, checks: Values) -> bool:
+    """Return whether it has no `gate`, and works in the folder that those checks are meant for."""
+    workdir = checks.get("workdir")
+    return "gate" not in values and values.get("workdir", workdir) == workdir
+
+
 def _has_a_gate(values: Values) -> bool:
-    return bool(pipeline_of(loader.validate(values, "the config")).names("gate"))
+    return bool(gate_commands(loader.validate(values, "the config")))
 
 
-def _bare(values: Values) -> Values:
-    """Return the config with only its coder's first call."""
+def gate_commands(config: Config) -> list[ShellCommand]:
+    gates = pipeline_of(config).names("gate")
+    return [command for name in gates for command in config.gate_commands(name)]
+
+
+def _bare(inputs: Inputs) -> Values:
+    """Return the config with only its coder's first call. That is still told the checks."""
+    values, gate = inputs.values, gate_commands(inputs.config) or inputs.config.gate or []
     standby = (ESCALATION.name, CONSULTANT.name)
     engines = {key: entry for key, entry in values.get("engines", {}).items() if key not in standby}
     unchecked = {"plan": False, "clean_check": False, "prove_tests": False, "max_gate_fixes": 0}
-    return values | unchecked | {"phases": [IMPLEMENT], "engines": engines}
+    return values | unchecked | {"phases": [IMPLEMENT], "gate": gate, "engines": engines}
 
 
 def _draft(home: Home, root: Path, name: str, values: Values) -> RunDraft:
     values = _with_included_files(root, values) | _NOTHING_LEAVES
+    if values.get("preset") == presets.WORK_ITEM:  # it keeps a task's file, and there is none
+        values |= {"preset": presets.NONE}
     request = RunRequest("A task", repo=str(root), values=values, online=False)
     try:
         draft = create.draft_run(home, request)

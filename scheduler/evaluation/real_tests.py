@@ -4,17 +4,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from loopd.common.errors import Interrupted, LoopdError
 from loopd.config import check_files
-from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import matching, shown
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import gate
 from loopd.runner.doctor.check import Check
+from loopd.scheduler.evaluation.configs import gate_commands
 from loopd.scheduler.evaluation.records import EvalTask
+from loopd.statemachine.records import storable
 from loopd.workspace import diffs, files, merging
 from loopd.workspace.checkout import local_files, scratch
 from loopd.workspace.checkout.source import Source
@@ -29,10 +31,13 @@ class RealTests:
     checks: Inputs
     observer: Observer
 
-    @property
+    @cached_property
     def originals(self) -> tuple[str, ...]:
-        """The folders that have the answers."""
-        return (str(self.source.root), str(self.source.common_dir))
+        """The folders that have the answers, with all the repository's worktrees."""
+        lines = self.source.git("worktree", "list", "--porcelain").splitlines()
+        others = (line.removeprefix("worktree ") for line in lines if line.startswith("worktree "))
+        folders = [str(self.source.root), str(self.source.common_dir), *others]
+        return tuple(dict.fromkeys(map(storable, folders)))
 
     def why_unfit(self, task: EvalTask) -> tuple[str, Check | None] | None:
         """Return why the tests cannot judge the task, with the check that failed if one did."""
@@ -70,7 +75,7 @@ class RealTests:
             repository = scratch.make(self.source, root, task.parent, borrow=True)
             scratch.add_objects(self.source, repository.common_dir, task.commit)
             copied = local_files.to_copy(self.source.root, self.checks.config.copy_)
-            local_files.copy_in(repository.git, copied, self.source.root, task.parent)
+            scratch.copy_local_files(self.source, repository, copied)
             yield repository
         finally:
             files.remove(folder)
@@ -91,8 +96,7 @@ class RealTests:
         """
         git, config = repository.git, self.checks.config
         changed = diffs.read(diffs.save(git, task.parent, head, repository.common_dir / "change"))
-        gates = pipeline_of(config).names("gate")
-        commands = [shown(command) for name in gates for command in config.gate_commands(name)]
+        commands = list(map(shown, gate_commands(config)))
         found = check_files.changed_by(git, head, changed, commands, config.workdir or "")
         paths = {
             path for file in changed if file.path in found for path in (file.path, file.old_path)

@@ -87,13 +87,9 @@ def every(home: Home) -> Iterator[Evaluation]:
     return filter(None, (load(home, id) for id in ids))
 
 
-def score_file(home: Home, id: str, run_id: str) -> Path:
-    return folder(home, id) / "scores" / f"{run_id}.json"
-
-
 def scores(home: Home, evaluation: Evaluation) -> dict[str, Score]:
     """Return the scores that there are so far, by the run's id."""
-    found = {id: read(score_file(home, evaluation.id, id), Score) for id in evaluation.run_ids}
+    found = {id: read(home.score_file(evaluation.id, id), Score) for id in evaluation.run_ids}
     return {id: score for id, score in found.items() if score}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from loopd.common.redaction import Secrets
 from loopd.runner.base.observer import Observer
 from loopd.scheduler.evaluation import commits, configs, results, screening, task_set
 from loopd.scheduler.evaluation.configs import Lineup
@@ -59,8 +60,8 @@ class EvalRequest:
         """Return the commits whose tests are worth running, and the others."""
         git, config = self.tests.source.git, self.lineup.checks.config
         if isinstance(self.origin, Path):
-            return task_set.resolve(git, config, self.origin, self.saved)
-        return commits.recent(git, config, self.origin)
+            return task_set.resolve(git, config, self._secrets, self.origin, self.saved)
+        return commits.recent(git, config, self._secrets, self.origin)
 
     def screened(
         self,
@@ -83,4 +84,11 @@ class EvalRequest:
             tasks=tuple(tasks),
             passed_over=(*passed_over, *unfit),
         )
-        return evaluation.masked(self.lineup.checks.secrets(self.tests.source.root))
+        return evaluation.masked(self._secrets)
+
+    @property
+    def _secrets(self) -> Secrets:
+        secrets = self.lineup.checks.secrets(self.tests.source.root)
+        for draft in self.lineup.drafts.values():
+            secrets.add(draft.secrets)
+        return secrets

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
-from loopd.common.errors import InputError, Interrupted, LoopdError
+from loopd.common.errors import InputError, Interrupted, LoopdError, OwnedError
+from loopd.runner.base.observer import Observer
 from loopd.runner.operations import naming
 from loopd.runner.operations.drafts import RunDraft
 from loopd.runner.operations.overrides import Overrides
@@ -43,13 +45,13 @@ def queue(
     scoring.save_checks(home, evaluation.id, tests.checks)
     drafts = []
     for task, run_ids in zip(evaluation.tasks, ids, strict=True):
-        if tests.observer.request:
-            raise Interrupted("no run was started.")
+        _stop_if_asked(tests.observer)
         roots = [home.scratch_repository(id) for id in run_ids]
         tree = _make_repositories(tests.source, lineup, task, roots)
         for (config, model), id in zip(lineup.drafts.items(), run_ids, strict=True):
             drafts.append(_draft(model, task, tree, config, id, evaluation.id, tests.originals))
     files.sync_filesystem(home.root)
+    _stop_if_asked(tests.observer)
     batch = Batch(
         evaluation.id,
         name="eval",
@@ -76,6 +78,15 @@ def find(home: Home, reference: str) -> Evaluation:
     return queued[0]
 
 
+def lock_command(home: Home, command: str) -> BinaryIO:
+    """Keep the same command from starting a second evaluation, and so from paying twice."""
+    home.create()
+    lock = locks.acquire(home.lock(f"eval-{command[:16]}"))
+    if lock is None:
+        raise OwnedError("the same `loopd eval` is at work in another process. Wait for that one.")
+    return lock
+
+
 def unfinished(home: Home, command: str) -> Evaluation | None:
     """Return the evaluation that the same command has begun and not finished, if there is one."""
     for evaluation in records.every(home):
@@ -92,14 +103,25 @@ def queue_again(
     database: Database, evaluation: Evaluation, jobs: int | None, budget_usd: float | None
 ) -> list[LoopdError]:
     """Set any new limits, and queue the runs that stopped with no result. Return the errors."""
+    if not Path(evaluation.repo).is_dir():
+        raise InputError(
+            f"the real tests are in {evaluation.repo}, which is gone. Move it back, or put a "
+            f"symbolic link there. To give up, use `loopd cancel --batch {evaluation.id}`, and "
+            f"delete {records.folder(database.home, evaluation.id)}."
+        )
     batches.set_limits(database, evaluation.id, jobs and evaluation.jobs(jobs), budget_usd)
     enqueue = partial(foreground.enqueue, database, now=False, ignore_after=False)
     stopped = [
         partial(enqueue, row.id, Overrides())
         for row in scoring.unscored(database.home, evaluation)
-        if row.state in (states.PAUSED, states.BLOCKED) and not scoring.has_result(row)
+        if row.state in (states.PAUSED, states.BLOCKED) and not scoring.has_result(database, row)
     ]
     return foreground.run_all(stopped, at_once=1)
+
+
+def _stop_if_asked(observer: Observer) -> None:
+    if observer.request:
+        raise Interrupted("no run was started.")
 
 
 def _make_repositories(source: Source, lineup: Lineup, task: EvalTask, roots: list[Path]) -> str:
@@ -107,7 +129,7 @@ def _make_repositories(source: Source, lineup: Lineup, task: EvalTask, roots: li
     first = scratch.make(source, roots[0], task.parent)
     patterns = [each for draft in lineup.drafts.values() for each in draft.inputs.config.copy_]
     copied = [*local_files.to_copy(source.root, patterns), *local_files.for_engines(source.root)]
-    local_files.copy_in(first.git, copied, source.root, task.parent)
+    scratch.copy_local_files(source, first, copied)
     for root in roots[1:]:
         scratch.duplicate(first.root, root)
     return first.git.tree_of(task.parent)

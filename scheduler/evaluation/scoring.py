@@ -25,9 +25,14 @@ from loopd.workspace.repository import Repository
 _FAULTS_OF_THE_MACHINE = ("login", "outage", "sandbox_failed", "fault")
 
 
-def has_result(row: RunRow) -> bool:
-    is_blocked = row.state == states.BLOCKED and row.reason not in _FAULTS_OF_THE_MACHINE
-    return is_blocked or row.state == states.DONE
+def has_result(database: Database, row: RunRow) -> bool:
+    if row.state != states.BLOCKED:
+        return row.state == states.DONE
+    if row.reason == "setup_failed":  # until the coder has changed something, it is not to blame
+        with database.reading() as connection:
+            run = chain.load(connection, row.id)
+        return run.progress.newest != run.created.base
+    return row.reason not in _FAULTS_OF_THE_MACHINE
 
 
 def unscored(home: Home, evaluation: Evaluation) -> list[RunRow]:
@@ -67,7 +72,7 @@ def score_all(
             return error
         except LoopdError as error:
             return LoopdError(f"{row.name} cannot be scored now: {error}")
-        records.write(records.score_file(home, evaluation.id, row.id), score)
+        records.write(home.score_file(evaluation.id, row.id), score)
         on_score(row, score)
         return None
 

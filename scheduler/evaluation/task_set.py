@@ -9,6 +9,7 @@ import tomlkit
 from pydantic import BaseModel, ConfigDict
 
 from loopd.common.errors import InputError
+from loopd.common.redaction import Secrets
 from loopd.config.schema import Config
 from loopd.runner.operations import naming
 from loopd.scheduler.batches import model
@@ -70,7 +71,7 @@ def read(path: Path) -> list[SavedTask]:
 
 
 def resolve(
-    git: Git, config: Config, path: Path, saved: Sequence[SavedTask]
+    git: Git, config: Config, secrets: Secrets, path: Path, saved: Sequence[SavedTask]
 ) -> tuple[list[EvalTask], list[PassedOver]]:
     """Return the tasks that the file has named, and those of its commits that can give none."""
     tasks, passed_over, seen = [], [], set()
@@ -80,7 +81,7 @@ def resolve(
             problem = "is there twice. Keep one" if id else "is not in this repository. Fetch it"
             raise InputError(f"{_place(path, number)}: the commit {entry.commit!r} {problem}.")
         seen.add(id)
-        commit = commits.named(git, id)
+        commit = commits.named(git, secrets, id)
         reason = commits.why_unfit(commit, config)
         if not (reason or entry.task) and commits.says_too_little(commit.task_text):
             reason = "its message says too little, and it has no `task`"
@@ -88,7 +89,7 @@ def resolve(
             passed_over.append(commit.passed_over(reason))
         else:
             name = entry.name and naming.slug(entry.name, 40)
-            tasks.append(commit.as_task(entry.task and storable(entry.task), name))
+            tasks.append(commit.as_task(entry.task and secrets.mask(storable(entry.task)), name))
     return tasks, passed_over
 
 

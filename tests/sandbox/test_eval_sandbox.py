@@ -16,9 +16,16 @@ def test_an_agent_that_knows_the_real_checkout_finds_the_answer_only_without_a_s
     for name, sandbox in kinds.items():
         path, env = project.root / name, {"ALSO_IN": project.repo}
         known_coders.write_config(
-            path, known_coders.SEARCH, env=env, sandbox=sandbox, phases=["implement"]
+            path,
+            f'cp "$ALSO_IN/alpha.txt" . && exit; {known_coders.SEARCH}',
+            env=env,
+            sandbox=sandbox,
+            phases=["implement"],
         )
-    args = ["eval", "--repo", project.repo, "--config=confined", "--config=free", "-y", "--json"]
+    linked = project.root / "linked"  # so the checkout on PATH is not even the one that is named
+    project.git("worktree", "add", "-q", linked)
+    (linked / "loopd.toml").write_text((project.repo / "loopd.toml").read_text())
+    args = ["eval", "--repo", linked, "--config=confined", "--config=free", "-y", "--json"]
     found = project.loopd(*args, "--last", "1", cwd=project.root).json
     assert past_commits.totals(found, "solved", "sandboxed") == {
         "confined": (0, True),

@@ -29,12 +29,12 @@ def for_engines(root: Path) -> list[str]:
     return [name for name in _ENGINE_FILES if (root / name).is_file()]
 
 
-def copy_in(git: Git, paths: Iterable[str], root: Path, base: str) -> None:
+def copy_in(git: Git, paths: Iterable[str], root: Path, base: str, but: Iterable[str] = ()) -> None:
     """Copy these paths from under `root` into a checkout, but no file that it or `base` tracks."""
     paths = set(paths)
     if not paths:
         return
-    tracked = {*git.paths("ls-files"), *git.paths("ls-tree", "-r", "--name-only", base)}
+    tracked = {*git.paths("ls-files"), *git.paths("ls-tree", "-r", "--name-only", base), *but}
     for name in _files_in(paths, root):
         if name not in tracked and links.inside(git.cwd, name):
             files.copy(root / name, git.cwd / name, follow=name in paths)

@@ -7,12 +7,13 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from loopd.workspace import files
-from loopd.workspace.checkout import git_config, lfs, submodules
+from loopd.workspace.checkout import git_config, lfs, local_files, submodules
 from loopd.workspace.checkout.source import Source
 from loopd.workspace.git import Git
 
@@ -56,6 +57,12 @@ def add_objects(source: Source, git_dir: Path, commit: str) -> None:
     with (git_dir / "objects/info/alternates").open("ab") as alternates:
         alternates.write(b"%s\n" % (source.common_dir / "objects"))
     _copy_lfs_files(source, git_dir, commit)
+
+
+def copy_local_files(source: Source, repository: Source, paths: Iterable[str]) -> None:
+    """Copy files from the source's checkout, but none that it tracks, since those came later."""
+    tracked = source.git.paths("ls-files", "--recurse-submodules")
+    local_files.copy_in(repository.git, paths, source.root, "HEAD", but=tracked)
 
 
 def duplicate(original: Path, folder: Path) -> None:

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from loopd.workspace.checkout import scratch
 from support import known_coders, past_commits, plugin_example
 from support.past_commits import commit, feature, totals
 from support.project import WAIT_FOR_RELEASE, approve, wait_until
@@ -30,7 +31,7 @@ def test_it_chooses_tasks_and_says_why_it_passes_over_the_other_commits(project)
         "it changes no code": ("Test a little more", {"tests/c.sh": "true", "README.md": ""}),
         "its tests pass on the parent too": ("Tidy old code", {"b.txt": "", "tests/d.sh": "true"}),
         "the gate is red on the commit itself": (
-            "Break \x1b[31mthe whole build",
+            f"Break \x1b[31mthe ghp_{'a1B2' * 9} build",
             {"b.txt": "!", "tests/e.sh": "echo broken on purpose; false"},
         ),
     }
@@ -43,6 +44,7 @@ def test_it_chooses_tasks_and_says_why_it_passes_over_the_other_commits(project)
     assert (result.json["runs"], result.json["id"]) == (2, None)
     assert "broken on purpose" in result.err
     assert "\x1b" not in result.err
+    assert "ghp_" not in result.text
     assert not project.calls()
     assert not project.sql("SELECT id FROM runs")
 
@@ -66,6 +68,7 @@ def test_it_chooses_tasks_and_says_why_it_passes_over_the_other_commits(project)
 
 
 def test_only_the_real_change_is_solved_and_the_repository_is_untouched(project):
+    project.configure(copy=["*.txt"])  # which matches the answer
     project.git("init", "-q", "--bare", project.root / "remote")
     project.git("remote", "add", "origin", project.root / "remote")
     feature(project, "alpha")
@@ -81,7 +84,7 @@ def test_only_the_real_change_is_solved_and_the_repository_is_untouched(project)
         "overeager": f"{SOLVE}; echo false > tests/own.sh",
     }
     for name, script in coders.items():
-        keys = {"publish": "push", "sandbox": {"reviewer": "off"}}
+        keys = {"publish": "push", "preset": "work-item", "sandbox": {"reviewer": "off"}}
         known_coders.write_config(project.root / name, script, env={"PATCHES": patches}, **keys)
     before = state_of(project)
     args = ["eval", "--repo", project.repo, "--last", "1", "-y", "--json"]
@@ -126,6 +129,7 @@ def test_it_goes_on_after_a_crash_a_pause_and_a_spent_budget(project):
     project.script(implement=[waiting, SOLVE], review=approve())
     command = ["eval", "--last", "2", "--jobs", "1", "-y", "--json"]
     process = project.wait_for_step(project.fork(*command, "--budget-usd", "3"))
+    assert "at work in another process" in project.loopd(*command, code=5).err
     process.kill()
     process.wait()
     project.release()
@@ -138,6 +142,13 @@ def test_it_goes_on_after_a_crash_a_pause_and_a_spent_budget(project):
         "bare": (1, 1, 1),
     }
     assert project.calls() == ["implement", "review", "implement"]
+    assert "the project's checks run on your work. A reviewer" in project.prompt("implement")
+    for words in (
+        "```\nsh check.sh",
+        "loopd runs no checks after you",
+        "only reviewer is the user",
+    ):
+        assert words in project.prompt("implement", 2)
     assert "leaves out 1 of 2 tasks" in result.err
     assert f"next: loopd eval {first['id']} --budget-usd" in result.err
 
@@ -150,3 +161,36 @@ def test_it_goes_on_after_a_crash_a_pause_and_a_spent_budget(project):
     result = project.loopd("eval", first["id"], "--json")
     assert totals(result.json, "tasks", "solved") == {"loopd.toml": (2, 2), "bare": (2, 2)}
     assert "it costs $1.00 less (-50%), apart from 1 call with no known price" in result.err
+
+
+def test_what_happens_to_the_machine_neither_counts_nor_loses_a_result(project):
+    feature(project, "alpha")
+    offline = project.control / "offline"
+    project.configure(
+        phases=["implement", "gate"], setup=[f"test ! -e {offline}"], clean_check=False
+    )
+    command = ["eval", "--last", "1", "--jobs", "1", "-y", "--json"]
+
+    # Ctrl-C while the last repositories are made starts nothing.
+    process = project.fork(*command, prelude=interrupt_the_last_copy)
+    assert process.wait() == 4
+    assert not project.sql("SELECT id FROM runs")
+
+    # Setup fails for the second run, and for the first one's score.
+    project.script(implement=f"{SOLVE}; touch {offline}")
+    result = project.loopd(*command, code=3)
+    id = result.json["id"]
+    assert totals(result.json, "tasks") == {"loopd.toml": (0,), "bare": (0,)}
+    assert "it is not scored yet" in project.loopd("clean", "-y").text
+
+    offline.unlink()
+    project.script(implement=SOLVE)
+    moved = project.repo.rename(project.root / "moved")
+    assert "Move it back" in project.loopd("eval", id, code=2, cwd=moved).err
+    moved.rename(project.repo)
+    found = project.loopd("eval", id, "--json").json
+    assert totals(found, "tasks", "solved") == {"loopd.toml": (1, 1), "bare": (1, 1)}
+
+
+def interrupt_the_last_copy():
+    scratch.duplicate = lambda *_: signal.raise_signal(signal.SIGINT)
