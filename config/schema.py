@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -332,4 +333,9 @@ def argv(command: ShellCommand) -> list[str]:
 
 
 def matching(patterns: list[str], paths: list[str]) -> list[str]:
-    return list(filter(GitIgnoreSpec.from_lines(patterns).match_file, paths))
+    return list(filter(_compiled(*patterns).match_file, paths))
+
+
+@lru_cache
+def _compiled(*patterns: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(patterns)
