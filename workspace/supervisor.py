@@ -7,6 +7,7 @@ hundred supervisors may be in memory at once. It imports them all at the start, 
 reinstalled during the step.
 """
 
+import gc
 import os
 import sys
 
@@ -17,7 +18,11 @@ def main(folder: str, *locks: str) -> None:
         os.set_inheritable(int(descriptor), False)
     # Without `site`, Python cannot find the package under its full name.
     sys.path.append(os.path.dirname(__file__))
-    __import__("supervision.step").step.Supervisor(folder).run()  # importlib is slow to load
+    gc.disable()  # imports leave no garbage
+    step = __import__("supervision.step").step  # importlib is slow to load
+    gc.freeze()
+    gc.enable()
+    step.Supervisor(folder).run()
 
 
 if __name__ == "__main__":

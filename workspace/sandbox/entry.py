@@ -6,6 +6,7 @@ In a step this is the supervisor's child, so the network outlives loopd. Its cod
 which imports only the standard library.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -13,4 +14,8 @@ import sys
 if __name__ == "__main__":
     # Without `site`, Python cannot find the package under its full name.
     sys.path.append(os.path.dirname(__file__))
-    sys.exit(importlib.import_module("outside.main").main(sys.argv[1]))
+    gc.disable()  # imports leave no garbage
+    outside = importlib.import_module("outside.main")
+    gc.freeze()
+    gc.enable()
+    sys.exit(outside.main(sys.argv[1]))
