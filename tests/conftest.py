@@ -16,7 +16,14 @@ from support.prerequisites import require
 from support.project import Project, wait_until
 from support.team import Team
 
-LONGEST = ("test_crash_matrix.py", "test_state_machine.py")
+LONGEST = (
+    "test_crash_matrix.py",
+    "test_following.py",
+    "test_issue_to_merge.py",
+    "test_integrate.py",
+    "test_batch_integration.py",
+    "test_state_machine.py",
+)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -335,7 +335,7 @@ class Project:
             for process in sorted(new, key=lambda process: process.pid):
                 with suppress(psutil.Error):
                     process.send_signal(signal.SIGSTOP)
-        alive = self.processes()
+        alive = frozen and self.processes()
         while alive:
             for process in alive:
                 with suppress(psutil.Error):
