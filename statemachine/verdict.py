@@ -126,7 +126,10 @@ def one_object(text: str) -> dict[str, Any]:
     except MalformedVerdict:
         raise
     except (ValueError, RecursionError) as error:
-        raise MalformedVerdict(f"it is not exactly one JSON object ({error})") from None
+        cause = error if text.startswith("{") else "it starts with other text"
+        if "{" not in text:
+            cause = "it is only prose, which does not count"
+        raise MalformedVerdict(f"it is not exactly one JSON object ({cause})") from None
     if not isinstance(value, dict):
         raise MalformedVerdict("it is JSON, but not an object")
     return value

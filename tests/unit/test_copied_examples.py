@@ -82,11 +82,12 @@ def test_a_verdict_of_the_reviewers_own_is_read_also_after_an_echo():
     [
         ("", "no verdict"),
         (PROMPT + '{"verdict": "LGTM"}', "must be APPROVED"),
-        (PROMPT + f"I think\n{json.dumps(OWN)}", "one JSON object"),
+        ("I approve the change.", "only prose"),
+        (PROMPT + f"I think\n{json.dumps(OWN)}", "starts with other text"),
         (PROMPT + f'{json.dumps(OWN)}\n{{"verdict": "APPROVED"}}', "one JSON object"),
         ('{\n"verdict": "LGTM"\n}', "must be APPROVED"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_echo_excuses_nothing_else(answer, reason):
     with pytest.raises(MalformedVerdict, match=reason):
