@@ -7,12 +7,13 @@ FOLDERS := cli api scheduler runner queries config providers workspace storage s
 AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
 FORGES := gh=2.102.0 glab=1.91.0 gitea=1.25.5
 GIT := git=2.56
+LLAMA ?= $(CURDIR)/.venv/llama
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-as-user test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
-	bench-workers eval-check screenshots promises stored-release docs newest-python
+	bench-workers eval-check screenshots promises stored-release docs newest-python small-model
 
 demo: .venv/installed
 	$(BIN)/loopd demo
@@ -70,6 +71,14 @@ chaos: .venv/dev
 # Needs a repository with a loopd.toml, as in ARGS="../tomli --last 10".
 eval-check: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m support.known_coders $(ARGS)
+
+# Needs micromamba, and downloads a model of 700 MB.
+small-model: .venv/dev $(LLAMA)/converter
+	PYTHONPATH=tests:$(LLAMA)/converter $(BIN)/python tests/engines/small_model.py $(LLAMA)
+
+$(LLAMA)/converter: | .venv/dev
+	micromamba create -y -q -p $(LLAMA) -c conda-forge --override-channels 'llama.cpp=*=cpu*'
+	$(BIN)/python -m pip install --quiet --target $@ gguf huggingface_hub
 
 bench: .venv/bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
