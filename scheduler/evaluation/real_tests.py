@@ -58,10 +58,10 @@ class RealTests:
             commit = self._with_tests(repository, task, head)
             # As in a run, a red check gets a second try.
             failure = self._run(repository, commit) and self._run(repository, commit)
-            if failure and _is_setup(failure):  # the network or a tool may be at fault
-                control = self._run(repository, task.commit)
-                if control:
-                    raise LoopdError(f"the real commit fails now too: {control.detail}")
+            # The network, a service or a missing tool may be at fault, and a score is for good.
+            control = failure and self._run(repository, task.commit)
+        if control:
+            raise LoopdError(f"the real commit fails now too: {control.detail}")
         return failure
 
     @contextmanager

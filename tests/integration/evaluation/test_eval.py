@@ -165,10 +165,9 @@ def test_it_goes_on_after_a_crash_a_pause_and_a_spent_budget(project):
 
 def test_what_happens_to_the_machine_neither_counts_nor_loses_a_result(project):
     feature(project, "alpha")
-    offline = project.control / "offline"
-    project.configure(
-        phases=["implement", "gate"], setup=[f"test ! -e {offline}"], clean_check=False
-    )
+    offline, down = project.control / "offline", project.control / "down"
+    checks = {"setup": [f"! mv {offline} {down}"], "gate": [f"test ! -e {down} && sh check.sh"]}
+    project.configure(phases=["implement", "gate"], clean_check=False, **checks)
     command = ["eval", "--last", "1", "--jobs", "1", "-y", "--json"]
 
     # Ctrl-C while the last repositories are made starts nothing.
@@ -176,14 +175,14 @@ def test_what_happens_to_the_machine_neither_counts_nor_loses_a_result(project):
     assert process.wait() == 4
     assert not project.sql("SELECT id FROM runs")
 
-    # Setup fails for the second run, and for the first one's score.
+    # Setup fails for the second run, and then the gate for the first one's score.
     project.script(implement=f"{SOLVE}; touch {offline}")
     result = project.loopd(*command, code=3)
     id = result.json["id"]
     assert totals(result.json, "tasks") == {"loopd.toml": (0,), "bare": (0,)}
     assert "it is not scored yet" in project.loopd("clean", "-y").text
 
-    offline.unlink()
+    down.unlink()
     project.script(implement=SOLVE)
     moved = project.repo.rename(project.root / "moved")
     assert "Move it back" in project.loopd("eval", id, code=2, cwd=moved).err
