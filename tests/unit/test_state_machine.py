@@ -3,6 +3,7 @@
 import itertools
 import logging
 import random
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -171,41 +172,41 @@ class Simulation:
             proposals.append(Planned(proposal=proposal))
         if guards.may_split(self.run):
             proposals.append(Coded(split=proposal))
-        return rng.choice(
-            [
-                *(events.PhaseCompleted(result=result) for result in proposals * 4),
-                events.PhaseCompleted(result=Coded(), work=self.work(tree)),
-                events.PhaseCompleted(result=Coded(), work=protected_work),
-                events.PhaseCompleted(
-                    result=Coded(refusal="no"), work=self.work(tree).replace(draft="d")
-                ),
-                events.PhaseCompleted(result=Gated(tree=judged, passed=False)),
-                events.PhaseCompleted(result=Gated(tree=judged, passed=True)),
-                events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=REJECTION)),
-                events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
-                events.PhaseCompleted(result=Delivered(tree=judged)),
-                events.PhaseCompleted(result=Coded(refusal="no"), work=withheld_work),
-                events.CheckFailedOnce(result=Gated(tree=judged, passed=False)),
-                events.GateChangedFiles(work=self.work(tree), committed=("a",)),
-                events.SetupOutdated(detail="why"),
-                events.StepInterrupted(work=self.work(tree).replace(lost=True)),
-                events.ChangesAdopted(work=self.work(tree)),
-                events.StepInterrupted(work=self.work(tree)),
-                events.StepFailed(stop=stop, transient=rng.random() < 0.5),
-                events.QuestionAsked(stop=stop),
-                events.VerdictMalformed(problem="x"),
-                events.UsageLimitHit(wake_at="later"),
-                events.RunBlocked(stop=stop),
-                events.RunResumed(from_phase=phase, message=rng.choice([None, "more"])),
-                events.RunResumed(from_phase="git"),
-                forge_events.FollowUpQueued(follow_up=FOLLOW_UP, queue=True),
-                forge_events.FollowUpLimitHit(follow_up=FOLLOW_UP, stop=stop),
-                forge_events.FollowUpDropped(),
-                events.PhaseSkipped(),
-                events.WorktreeLost(),
-                events.RunPaused(),
-            ]
-        )
+        transient, message = rng.random() < 0.5, rng.choice([None, "more"])
+        makers = [
+            *(partial(events.PhaseCompleted, result=result) for result in proposals * 4),
+            lambda: events.PhaseCompleted(result=Coded(), work=self.work(tree)),
+            lambda: events.PhaseCompleted(result=Coded(), work=protected_work),
+            lambda: events.PhaseCompleted(
+                result=Coded(refusal="no"), work=self.work(tree).replace(draft="d")
+            ),
+            lambda: events.PhaseCompleted(result=Gated(tree=judged, passed=False)),
+            lambda: events.PhaseCompleted(result=Gated(tree=judged, passed=True)),
+            lambda: events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=REJECTION)),
+            lambda: events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
+            lambda: events.PhaseCompleted(result=Delivered(tree=judged)),
+            lambda: events.PhaseCompleted(result=Coded(refusal="no"), work=withheld_work),
+            lambda: events.CheckFailedOnce(result=Gated(tree=judged, passed=False)),
+            lambda: events.GateChangedFiles(work=self.work(tree), committed=("a",)),
+            lambda: events.SetupOutdated(detail="why"),
+            lambda: events.StepInterrupted(work=self.work(tree).replace(lost=True)),
+            lambda: events.ChangesAdopted(work=self.work(tree)),
+            lambda: events.StepInterrupted(work=self.work(tree)),
+            lambda: events.StepFailed(stop=stop, transient=transient),
+            lambda: events.QuestionAsked(stop=stop),
+            lambda: events.VerdictMalformed(problem="x"),
+            lambda: events.UsageLimitHit(wake_at="later"),
+            lambda: events.RunBlocked(stop=stop),
+            lambda: events.RunResumed(from_phase=phase, message=message),
+            lambda: events.RunResumed(from_phase="git"),
+            lambda: forge_events.FollowUpQueued(follow_up=FOLLOW_UP, queue=True),
+            lambda: forge_events.FollowUpLimitHit(follow_up=FOLLOW_UP, stop=stop),
+            forge_events.FollowUpDropped,
+            events.PhaseSkipped,
+            events.WorktreeLost,
+            events.RunPaused,
+        ]
+        return rng.choice(makers)()
 
     def random_walk(self, rng, length=80):
         """Apply a mix of good and random events, and yield the run after each valid one."""
