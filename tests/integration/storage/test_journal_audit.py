@@ -187,7 +187,7 @@ def test_secrets_reach_the_steps_but_not_the_database_or_the_screen(project):
     assert secrets[1] in (project.control / "url").read_text()
     assert secrets[2] in (project.control / "token").read_text()
     assert secrets[4] in project.prompt("address", 3)
-    assert secrets[0] in project.prompt("address", 3).partition("## Guidance")[2]
+    assert secrets[0] in project.prompt("address", 3).partition("## Task")[0]
     project.loopd("verify")
 
 
