@@ -162,6 +162,7 @@ class RunView:
     docs_skipped: bool | None
     """Whether the reviewers have saved a done run its `docs` step. None in a list of runs."""
     escalation: EscalationView | None
+    """None in a list of runs, as `settled_questions` is."""
     tests_proven: bool | None
     """Whether the gate is red on the base plus only the change's test files, if that is known."""
     settled_questions: list[SettledQuestionView] | None

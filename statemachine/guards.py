@@ -218,8 +218,10 @@ def may_split(run: Run) -> bool:
 
 
 def out_of_gate_fixes(run: Run, gate: str) -> bool:
-    reds = run.failures.red_gates.get(gate, 0)
-    return not run.pipeline.repairs or reds > run.pipeline.max_gate_fixes
+    fixes, escalation = run.pipeline.max_gate_fixes, run.progress.escalation
+    if escalation and not escalation.has_finished_a_step:  # it gets a turn, whatever the limit
+        fixes = max(fixes, 1)
+    return not run.pipeline.repairs or run.failures.red_gates.get(gate, 0) > fixes
 
 
 def coder_may_repair_setup(run: Run) -> bool:

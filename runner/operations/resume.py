@@ -125,9 +125,8 @@ def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | No
         return None
     event, _ = overrides.resume_event(context, changes, here=False)
     limit = limit_reached(apply_event(run, event).replace(state=next_state(run, event)))
-    if not isinstance(limit, RunBlocked) or _may_have_edits(
-        context
-    ):  # an edit by hand may settle it
+    # An edit by hand may settle the block.
+    if not isinstance(limit, RunBlocked) or _may_have_edits(context):
         return None
     return limit.stop
 

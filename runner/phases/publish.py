@@ -5,7 +5,7 @@ from loopd.runner.base.context import Context, Launch
 from loopd.runner.forge import replies
 from loopd.runner.git import changes, publish, screening, squash
 from loopd.runner.git.pulls import PublishError
-from loopd.runner.prompts import escalation, exchange
+from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
 from loopd.statemachine import guards
 from loopd.statemachine.event_parts import Stop
@@ -85,8 +85,7 @@ def _deliver(context: Context, head: str) -> Delivered:
         workspace.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
     )
     changed = diffs.read(diff)
-    description = describe(context.home, workspace.repository_git, run, changed)
-    text = context.secrets.mask(description + escalation.footnote(run))
+    text = context.secrets.mask(describe(context.home, workspace.repository_git, run, changed))
     result = Delivered(
         tree=tree,
         description=str(files.write(context.step_folder / "pull-request.md", text)),

@@ -4,12 +4,16 @@ from loopd.common.markdown import fenced, paragraphs
 from loopd.common.text import listing
 from loopd.statemachine.event_parts import CoderAttempt
 from loopd.statemachine.run import Run
+from loopd.statemachine.states import ADDRESS, IMPLEMENT
 
 
 def account(run: Run) -> str | None:
-    """Return the section for the first step after the hand-over."""
+    """Return the section for the first step after the hand-over, unless the block is settled."""
     escalation = run.progress.escalation
     if escalation is None or escalation.has_finished_a_step:
+        return None
+    is_idle_scope = run.state == IMPLEMENT and escalation.stop.reason == "stuck"
+    if not (run.state == ADDRESS or is_idle_scope):
         return None
     attempts = run.progress.attempts
     return paragraphs(
@@ -32,13 +36,13 @@ def _described(number: int, attempt: CoderAttempt) -> str:
     return f"### Attempt {number}: `{attempt.phase}` by {attempt.engine}{why}\n\n{said}"
 
 
-def footnote(run: Run) -> str:
-    """Return the last paragraph of the pull request's description, if another coder took over."""
+def description(run: Run) -> str:
+    """Return the text for a pull request, if another coder took over."""
     escalation = run.progress.escalation
     if not (escalation and escalation.engines):
         return ""
     engines = listing([f"`{engine}`" for engine in escalation.engines])
     return (
-        f"\nEscalation: {engines} took over from the first coder, with which the run would have "
-        f"blocked as `{escalation.stop.reason}`.\n"
+        f"{engines} took over from the first coder, with which the run would have "
+        f"blocked as `{escalation.stop.reason}`."
     )

@@ -8,6 +8,7 @@ from loopd.common.text import count, listing, one_line, shorten
 from loopd.runner.prompts import (
     accounts,
     consultation,
+    escalation,
     evidence,
     merges,
     outcomes,
@@ -45,6 +46,7 @@ def describe(home: Home, git: Git, run: Run, changed: list[diffs.ChangedFile]) -
         "Scopes": _scopes(run),
         "Later guidance": bullets(progress.guidance),
         "Questions that the consultant answered, and no person": consultation.for_pull_request(run),
+        "Escalation": escalation.description(run),
         "Change": _change(run, changed),
         "Repairs beyond the task": accounts.base_repairs(run),
         "Gate": _gates(run),

@@ -99,10 +99,7 @@ class Prompt:
         ):
             template = paragraphs([template, "## Task", "{{TASK}}"])
         up_to_task, rest = (templates.fill(part, values) for part in templates.split(template))
-        opening = [
-            *(self._requests(used, values) if self._acts else self._news_for_a_reviewer()),
-            escalation.account(self.run) if self.selection.escalated else None,
-        ]
+        opening = self._requests(used, values) if self._acts else self._news_for_a_reviewer()
         is_before_the_task = merges.is_before_the_task(self.run)
         if not is_before_the_task:
             opening.append(
@@ -247,7 +244,7 @@ class Prompt:
 
     def _coder_notes(self) -> list[str | None]:
         progress = self.run.progress
-        notes: list[str | None] = []
+        notes = [escalation.account(self.run) if self.selection.escalated else None]
         if progress.has_unfinished_work and not (progress.refusal or progress.conflict):
             notes.append(
                 "## Work in progress\n\nAn earlier attempt at this step was cut short. Its work is "

@@ -21,9 +21,8 @@ def escalated(run: Run, event: RunEscalated) -> Run:
         rounds=tuple(round.replace(is_before_escalation=True) for round in run.progress.rounds),
         rounds_before_resume=len(run.progress.rounds),
     )
-    # A red result counts as the first of its row. With no repairs allowed, there is still one.
-    first = min(run.pipeline.max_gate_fixes, 1)
-    red_gates = {phase: first for phase, gate in progress.gates.items() if not gate.passed}
+    # A red result counts as the first of its row.
+    red_gates = {phase: 1 for phase, gate in progress.gates.items() if not gate.passed}
     return run.replace(
         progress=progress, failures=FailureCounts(red_gates=red_gates), conversation=None
     )

@@ -7,12 +7,13 @@ from loopd.config.schema import Config
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.outages import needs
+from loopd.runner.prompts.escalation import account
 from loopd.statemachine import events
 from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.events import Entry
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
-from loopd.statemachine.pipeline import FrozenInputs
+from loopd.statemachine.pipeline import Budget, FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
 from loopd.statemachine.results import (
     Coded,
@@ -76,7 +77,11 @@ def until_blocked(red=None, **settings):
         pipeline=pipeline_of(Config.model_validate(values)),
         frozen_inputs=FrozenInputs(task="task", config=values),
     )
-    run, calls, due = advance(advance(None, created), events.RunStarted()), "", None
+    return driven(advance(advance(None, created), events.RunStarted()), red)
+
+
+def driven(run, red):
+    calls, due = "", None
     while not run.stopped:
         limit = limit_reached(run)
         if limit:
@@ -117,6 +122,16 @@ def test_the_escalation_gets_one_fresh_allowance(red, settings, reason, calls):
     run, made, _ = until_blocked(red, **settings)
     assert (run.stop.reason, made) == (reason, calls)
     assert ("was tried" in run.stop.detail) == ("s" in calls and reason != "budget")
+
+
+def test_one_that_waits_for_a_budget_still_gets_its_repair_and_no_stale_account():
+    run, calls, _ = until_blocked(failure(1), max_gate_fixes=0, budget={"usd": 1})
+    assert (run.stop.reason, calls) == ("budget", "c")
+    run = advance(run, events.RunResumed(pipeline=run.pipeline.replace(budget=Budget())))
+    assert driven(run, failure(1))[1] == "s"
+    # If the gate is green by now, the next coder has nothing to take over.
+    told = [phase for phase in ("address", "docs") if account(run.replace(state=phase))]
+    assert told == ["address"]
 
 
 @pytest.mark.parametrize(("waive", "takes_over"), [((), True), (("F1",), False)])

@@ -41,7 +41,8 @@ def test_it_repairs_a_red_gate_through_a_crash_and_everyone_is_told(project):
     assert coders(project) == ["implement:cheap", "address:cheap", "address:strong", "docs:strong"]
     assert project.events().count("run_escalated") == 1
 
-    account = project.prompt("address", 2).partition("## You take over from another coder")[2]
+    asked, _, account = project.prompt("address", 2).partition("## You take over from another")
+    assert "## A check has failed" in asked and "## Task" in asked and "## Rules" in account
     assert "after 1 repair" in account
     assert "`address` by cheap" in account and "Tried as cheap." in account
     assert "take over" not in project.prompt("address", 1) + project.prompt("docs")
@@ -52,7 +53,7 @@ def test_it_repairs_a_red_gate_through_a_crash_and_everyone_is_told(project):
     )
     for command in (["status", "job"], ["report"]):
         assert "strong took over" in project.loopd(*command).out
-    assert "`strong` took over" in Path(run["pr_description"]).read_text()
+    assert "`strong` took over" in Path(run["pr_description"]).read_text().rpartition("\n---\n")[0]
     assert "strong, as the escalation" in project.loopd("history", "job").out
     lines = {
         (each["engine"], each["phase"]): each for each in project.loopd("stats", "--json").json
