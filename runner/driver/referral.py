@@ -1,6 +1,7 @@
 """Sends a coder's question to the user whenever the consultant cannot settle it now."""
 
 from loopd.runner.outages import resources
+from loopd.runner.prompts import merges
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import Event
 from loopd.statemachine.fold import apply_event
@@ -28,6 +29,8 @@ def without_consulting(run: Run) -> QuestionReferred | None:
         return referral(question, "the coder has asked the same before")
     if len(asked) >= MAX_CONSULTATIONS:
         return referral(question, "it is asked at most twice in a run")
+    if merges.is_before_the_task(run):
+        return referral(question, "it is not asked about conflicts between the run's parents")
     if run.progress.withheld:
         return referral(question, "it is not asked while the coder's work is withheld")
     return None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from loopd.common.markdown import bullets, fenced, paragraphs
+from loopd.common.text import listing
 from loopd.providers.engine import Call
 from loopd.runner.prompts import exchange
 from loopd.statemachine.consultation import EXAMPLE, MAX_CITATIONS, TASK, Consultation
@@ -18,6 +19,10 @@ _FOR_A_CODER = (
     "Go on with your work as it advises. If the cited places do not bear that out, or the user has "
     "said otherwise, do not follow it. A question that you ask again goes to the user."
 )
+_ABOUT_A_CONFLICT = (
+    "Its diff may show their work too. The task was written without those commits, so it does not "
+    "settle that any of their work may be dropped."
+)
 _FOR_A_REVIEWER = (
     "loopd has checked that the quotes exist, and not that they support the answer. If an answer "
     "is wrong and the change follows it, make that a blocking finding."
@@ -28,7 +33,18 @@ def question(run: Run) -> str | None:
     """Return the section with which the consultant's prompt opens."""
     if run.kind != "consult":
         return None
-    return f"## The coder's question\n\n{fenced(run.progress.question or '')}"
+    scope, conflict = run.progress.scope, run.progress.conflict
+    return paragraphs(
+        [
+            "## The coder's question",
+            fenced(run.progress.question or ""),
+            f"The coder is at Scope {scope.label} of the plan: {scope.title}" if scope else None,
+            f"It is resolving conflicts with other people's commits, in {listing(conflict.paths)}. "
+            f"{_ABOUT_A_CONFLICT}"
+            if conflict
+            else None,
+        ]
+    )
 
 
 def rules(run: Run, call: Call) -> list[str]:

@@ -7,13 +7,16 @@ import pytest
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
 from loopd.runner.driver import referral
+from loopd.runner.prompts import consultation
 from loopd.statemachine import events
 from loopd.statemachine.consultation import EXAMPLE, Advice, Citation, Unsettled, parse_advice
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
 from loopd.statemachine.fold import fold
 from loopd.statemachine.fold.resume import users_words
+from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.pipeline import FrozenInputs
+from loopd.statemachine.progress import Conflict
 from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.results import Conversation, Prepared, Usage
 from loopd.statemachine.table import next_state
@@ -140,6 +143,18 @@ def test_a_resume_can_take_the_question_from_the_consultant():
     referred = referral.without_consulting(without)
     assert isinstance(referred, QuestionReferred)
     assert after(without, referred).stop.detail.startswith("Tabs?")
+
+
+def test_it_is_told_of_a_conflict_and_is_not_asked_about_one_between_the_runs_parents():
+    def merging(kind):
+        run, incoming = asking(started()), Incoming(kind=kind, branch="other", commit="o")
+        addition = Addition(merged=incoming, parent="c", commit="c", tree="t", automatic="t")
+        conflict = Conflict(paths=("app.txt",), message="")
+        return run.replace(progress=run.progress.replace(merging=addition, conflict=conflict))
+
+    assert referral.without_consulting(merging("base")) is None
+    assert "app.txt" in consultation.question(merging("base"))
+    assert "parents" in referral.without_consulting(merging("parent")).why
 
 
 def test_a_planners_question_goes_to_the_user():
