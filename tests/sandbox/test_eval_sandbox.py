@@ -8,24 +8,19 @@ def test_an_agent_that_knows_the_real_checkout_finds_the_answer_only_without_a_s
     past_commits.start(project)
     past_commits.feature(project, "alpha")
     sandboxes.turn_on(project)
-    # A sandbox brings in the folder above one on PATH, unless that is the user's checkout.
-    project.write({"bin/tool": "", "lib/part": ""})
-    (project.repo / "bin/tool").chmod(0o755)
-    project.env["PATH"] = f"{project.repo}/bin:{project.env['PATH']}"
+    # A sandbox brings in the lib beside a bin on PATH, unless that is in a checkout of the user's.
+    linked = project.root / "linked"
+    project.git("worktree", "add", "-q", linked)
+    for checkout in (project.repo, linked):
+        project.write({"bin/tool": "", "lib/alpha.txt": "alpha\n"}, checkout)
+        (checkout / "bin/tool").chmod(0o755)
+        project.env["PATH"] = f"{checkout}/bin:{project.env['PATH']}"
+    script = f"cp {linked}/lib/alpha.txt . && exit; {known_coders.SEARCH}"
     kinds = {"confined": {"kind": "bubblewrap"}, "free": {"kind": "none", "reviewer": "off"}}
     for name, sandbox in kinds.items():
         path, env = project.root / name, {"ALSO_IN": project.repo}
-        known_coders.write_config(
-            path,
-            f'cp "$ALSO_IN/alpha.txt" . && exit; {known_coders.SEARCH}',
-            env=env,
-            sandbox=sandbox,
-            phases=["implement"],
-        )
-    linked = project.root / "linked"  # so the checkout on PATH is not even the one that is named
-    project.git("worktree", "add", "-q", linked)
-    (linked / "loopd.toml").write_text((project.repo / "loopd.toml").read_text())
-    args = ["eval", "--repo", linked, "--config=confined", "--config=free", "-y", "--json"]
+        known_coders.write_config(path, script, env=env, sandbox=sandbox, phases=["implement"])
+    args = ["eval", "--repo", project.repo, "--config=confined", "--config=free", "-y", "--json"]
     found = project.loopd(*args, "--last", "1", cwd=project.root).json
     assert past_commits.totals(found, "solved", "sandboxed") == {
         "confined": (0, True),
