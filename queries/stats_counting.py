@@ -10,9 +10,9 @@ from sqlalchemy import Row
 
 from loopd.queries.merge_stats import RunCost
 from loopd.statemachine import events, states
-from loopd.statemachine.escalation_events import RunEscalated
+from loopd.statemachine.events.escalation import RunEscalated
+from loopd.statemachine.events.questions import QuestionReferred
 from loopd.statemachine.kinds import FindingStatus
-from loopd.statemachine.question_events import QuestionReferred
 from loopd.storage import chain
 
 _STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}

@@ -8,7 +8,7 @@ from itertools import pairwise
 from loopd.common.text import duration
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
-from loopd.statemachine.forge_events import PullRequestRead
+from loopd.statemachine.events.forge import PullRequestRead
 from loopd.statemachine.kinds import StopReason
 
 _WAITS: dict[StopReason, str] = {

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from loopd.statemachine.events.merges import CulpritFound
 from loopd.statemachine.integration import Repair
-from loopd.statemachine.merge_events import CulpritFound
 from loopd.statemachine.run import Run
 
 

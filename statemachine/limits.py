@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from loopd.common.text import count, dollars, duration, listing, one_line
 from loopd.statemachine import findings, guards
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import EscalationRequest, Stop
 from loopd.statemachine.events import RoundLimitHit, RunBlocked
+from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.kinds import CODER_KINDS, ESCALATED_REASONS, JUDGE_KINDS, READER_KINDS
 from loopd.statemachine.results import Withheld
 from loopd.statemachine.run import Run

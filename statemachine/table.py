@@ -12,20 +12,27 @@ from functools import lru_cache, partial
 
 from transitions import Machine
 
-from loopd.statemachine import events, forge_events, guards, merge_guards
-from loopd.statemachine.escalation_events import RunEscalated
+from loopd.statemachine import events, guards, merge_guards
 from loopd.statemachine.events import Event
-from loopd.statemachine.fold import apply_event
-from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
-from loopd.statemachine.merge_events import (
+from loopd.statemachine.events import forge as forge_events
+from loopd.statemachine.events.checks import (
+    BaselineChecked,
+    CheckFailedOnce,
+    GateChangedFiles,
+    SetupOutdated,
+)
+from loopd.statemachine.events.escalation import RunEscalated
+from loopd.statemachine.events.merges import (
     AgentDenied,
     BranchFetched,
     BranchMerged,
     CommitProbed,
     CulpritFound,
 )
+from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
+from loopd.statemachine.fold import apply_event
+from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
 from loopd.statemachine.pipeline import Phase
-from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import (
     ADDRESS,
@@ -83,10 +90,10 @@ TABLE = (
     Transition(events.PhaseCompleted, (CODER,), NEXT, merge_guards.gives_up),
     Transition(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),
     Transition(events.PhaseCompleted, (WORKING,), NEXT),
-    Transition(events.CheckFailedOnce, (CHECK,), NEXT),
-    Transition(events.GateChangedFiles, (GATE,), NEXT),
-    Transition(events.BaselineChecked, (GATE,), NEXT),
-    Transition(events.SetupOutdated, (WORKING,), PREPARE, guards.idle),
+    Transition(CheckFailedOnce, (CHECK,), NEXT),
+    Transition(GateChangedFiles, (GATE,), NEXT),
+    Transition(BaselineChecked, (GATE,), NEXT),
+    Transition(SetupOutdated, (WORKING,), PREPARE, guards.idle),
     Transition(events.PlanAccepted, (PLAN, PLAN_REVIEW), NEXT, guards.idle),
     Transition(events.ScopeCompleted, (NEXT_SCOPE,), NEXT),
     Transition(events.PhaseSkipped, (OPTIONAL,), NEXT, guards.idle),

@@ -13,7 +13,8 @@ from loopd.runner.base.observer import Observer
 from loopd.scheduler import red_bases
 from loopd.statemachine import events, states
 from loopd.statemachine.events import Entry
-from loopd.statemachine.forge_events import ForgeEvent
+from loopd.statemachine.events.checks import BaselineChecked
+from loopd.statemachine.events.forge import ForgeEvent
 from loopd.statemachine.run import Run
 from loopd.storage import clock, run_queries
 from loopd.storage.home import Home
@@ -45,7 +46,7 @@ class EventLog(Observer):
         name = screen.styled(screen.safe(one_line(run.created.name, 40)), bold=True)
         is_requested = isinstance(entry.event, events.RunPaused | events.RunCancelled)
         why = f"by {entry.actor}" if is_requested else describe_event(entry.event)
-        is_red_base = isinstance(entry.event, events.BaselineChecked) and red_bases.of(run)
+        is_red_base = isinstance(entry.event, BaselineChecked) and red_bases.of(run)
         detail = "tried on the base commit" if is_red_base else screen.safe(one_line(why, 300))
         self._print(f"{run.id} {name}  {change}  {detail}")
         if is_red_base:

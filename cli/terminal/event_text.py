@@ -6,20 +6,26 @@ from loopd.cli.terminal import forge_text, merge_text
 from loopd.cli.terminal.run_summary import DOCS_SKIPPED
 from loopd.common.text import count, duration, listing
 from loopd.statemachine import events, results
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import Event
-from loopd.statemachine.forge_events import ForgeEvent
-from loopd.statemachine.kinds import BRANCH_PRODUCTS
-from loopd.statemachine.merge_events import (
+from loopd.statemachine.events.checks import (
+    BaselineChecked,
+    CheckFailedOnce,
+    GateChangedFiles,
+    SetupOutdated,
+)
+from loopd.statemachine.events.escalation import RunEscalated
+from loopd.statemachine.events.forge import ForgeEvent
+from loopd.statemachine.events.merges import (
     AgentDenied,
     BranchFetched,
     BranchMerged,
     CommitProbed,
     CulpritFound,
 )
+from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
+from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.plans.model import Plan
-from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.verdict import Verdict
 from loopd.storage import clock
 
@@ -57,7 +63,7 @@ def _describe_other(event: Event) -> str:
                 + _reverted_suffix(event.set_aside)
                 + _refused_suffix(event)
             )
-        case events.SetupOutdated():
+        case SetupOutdated():
             return f"setup runs again, since {event.detail}"
         case events.RunStarted(new_base=RunBase() as new_base):
             start = f"from {new_base.base_branch} at {new_base.base[:10]}"
@@ -130,11 +136,11 @@ def _describe_step_end(event: events.StepEnded) -> str:
     match event:
         case events.PhaseCompleted():
             return _describe_result(event.result, event)
-        case events.CheckFailedOnce():
+        case CheckFailedOnce():
             return f"red, and is run once more: {event.result.failure}"
-        case events.GateChangedFiles():
+        case GateChangedFiles():
             return f"{_describe_gate_changes(event)}, and is run once more"
-        case events.BaselineChecked():
+        case BaselineChecked():
             outcome = {True: "green", False: "already red", None: "could not be run"}[event.passed]
             return f"on the base commit: {outcome}"
         case events.VerdictMalformed():
@@ -190,7 +196,7 @@ def _describe_delivery(result: results.Delivered) -> str:
     return "the branch has changed since the checks"
 
 
-def _describe_gate_changes(event: events.GateChangedFiles) -> str:
+def _describe_gate_changes(event: GateChangedFiles) -> str:
     if event.committed:
         return f"it rewrote {listing(event.committed)}"
     if event.put_back:

@@ -3,7 +3,7 @@
 from loopd.cli.terminal import formatting
 from loopd.queries.run_view import PullView
 from loopd.statemachine import feedback
-from loopd.statemachine.forge_events import (
+from loopd.statemachine.events.forge import (
     FollowUpDropped,
     FollowUpLimitHit,
     FollowUpQueued,

@@ -2,8 +2,8 @@
 
 from loopd.common.text import listing
 from loopd.statemachine.event_parts import RunBase
+from loopd.statemachine.events.merges import AgentDenied, BranchFetched, BranchMerged, CulpritFound
 from loopd.statemachine.integration import Repair
-from loopd.statemachine.merge_events import AgentDenied, BranchFetched, BranchMerged, CulpritFound
 
 
 def describe(event: AgentDenied | BranchFetched | BranchMerged | CulpritFound) -> str:

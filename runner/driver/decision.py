@@ -8,9 +8,10 @@ from loopd.runner.driver import referral
 from loopd.statemachine import bisection, docs_phase, events, merge_guards
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event, StepStarted
+from loopd.statemachine.events.checks import SetupOutdated
+from loopd.statemachine.events.merges import AgentDenied, CulpritFound
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.limits import limit_reached
-from loopd.statemachine.merge_events import AgentDenied, CulpritFound
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import QUEUED
 from loopd.storage.stop_requests import StopRequest
@@ -174,7 +175,7 @@ def _workspace_action(run: Run, facts: Facts) -> Action | None:
     runs_in_workspace = run.kind in (*CODER_KINDS, "gate") or pushes_unprepared
     outdated = facts.why_setup_is_outdated() if runs_in_workspace else None
     if outdated:
-        return RecordEvent(events.SetupOutdated(detail=outdated))
+        return RecordEvent(SetupOutdated(detail=outdated))
     return None
 
 

@@ -9,8 +9,8 @@ from loopd.runner.outages import needs
 from loopd.runner.outages.needs import Needs
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import StepEnded, StepStarted
+from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
 from loopd.statemachine.fold import apply_event
-from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.storage import outages
 from loopd.storage.database import Database
 from loopd.storage.outage_queries import Outage

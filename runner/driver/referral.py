@@ -4,9 +4,9 @@ from loopd.runner.outages import resources
 from loopd.runner.prompts import merges
 from loopd.statemachine import events, guards
 from loopd.statemachine.events import Event
+from loopd.statemachine.events.questions import QuestionReferred, referral
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS
-from loopd.statemachine.question_events import QuestionReferred, referral
 from loopd.statemachine.run import Run
 
 MAX_CONSULTATIONS = 2

@@ -8,8 +8,9 @@ from loopd.runner.base.context import Context
 from loopd.statemachine import events, results
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import StepEnded, StepFailed
+from loopd.statemachine.events.checks import BaselineChecked, CheckFailedOnce
+from loopd.statemachine.events.merges import CommitProbed
 from loopd.statemachine.kinds import StopReason
-from loopd.statemachine.merge_events import CommitProbed
 from loopd.workspace import output
 from loopd.workspace.sandbox import records
 from loopd.workspace.sandbox.records import Connection
@@ -92,11 +93,11 @@ def _is_green(event: StepEnded) -> bool:
     result = event.result if isinstance(event, events.PhaseCompleted | CommitProbed) else None
     if isinstance(result, results.Gated):
         return result.passed
-    return isinstance(event, events.BaselineChecked) and bool(event.passed)
+    return isinstance(event, BaselineChecked) and bool(event.passed)
 
 
 def _red_result(event: StepEnded) -> results.Gated | None:
-    if not isinstance(event, events.PhaseCompleted | events.CheckFailedOnce | CommitProbed):
+    if not isinstance(event, events.PhaseCompleted | CheckFailedOnce | CommitProbed):
         return None
     result = event.result.failure if isinstance(event.result, results.Prepared) else event.result
     return result if isinstance(result, results.Gated) and not result.passed else None

@@ -9,7 +9,7 @@ from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
 from loopd.runner.git import built_files, changes, leftovers
 from loopd.runner.git.paths import named_in_journal, printable
-from loopd.statemachine.events import GateChangedFiles
+from loopd.statemachine.events.checks import GateChangedFiles
 from loopd.statemachine.results import TakenOut, Work
 from loopd.workspace import files
 from loopd.workspace.steps import Exit

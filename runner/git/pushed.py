@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from loopd.runner.base.context import Context
 from loopd.runner.git import base, remote_branch
-from loopd.statemachine.merge_events import BranchFetched
+from loopd.statemachine.events.merges import BranchFetched
 from loopd.workspace import remotes
 from loopd.workspace.git import GitError, GitStopped
 

@@ -5,7 +5,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import conflicts
 from loopd.runner.git.paths import printable
 from loopd.statemachine.event_parts import RunBase
-from loopd.statemachine.merge_events import BranchMerged
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.results import Work
 from loopd.workspace import merging

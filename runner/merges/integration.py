@@ -15,8 +15,8 @@ from loopd.runner.merges.builder import Builder
 from loopd.runner.merges.members import Members
 from loopd.statemachine import merge_guards
 from loopd.statemachine.event_parts import RunBase
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.integration import Member
-from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.states import STOPPED
 from loopd.workspace.merging import Merge

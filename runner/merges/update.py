@@ -7,7 +7,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import base, conflicts
 from loopd.runner.merges.builder import Builder
 from loopd.statemachine.event_parts import RunBase
-from loopd.statemachine.merge_events import BranchMerged
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.states import DONE
 from loopd.workspace.git import Git

@@ -21,7 +21,7 @@ from loopd.runner.forge.session import ForgeSession
 from loopd.statemachine import feedback, states
 from loopd.statemachine.event_parts import QueueEntry, Stop
 from loopd.statemachine.events import Event
-from loopd.statemachine.forge_events import (
+from loopd.statemachine.events.forge import (
     FollowUpDropped,
     FollowUpLimitHit,
     FollowUpQueued,

@@ -11,9 +11,9 @@ from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.outages import resources
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import RunBlocked, RunDeferred, RunResumed
+from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Phase

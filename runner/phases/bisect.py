@@ -4,7 +4,7 @@ from loopd.runner.base.context import Context, Launch
 from loopd.runner.phases import clean_check
 from loopd.statemachine import bisection
 from loopd.statemachine.events import StepEnded, StepInterrupted
-from loopd.statemachine.merge_events import CommitProbed
+from loopd.statemachine.events.merges import CommitProbed
 from loopd.workspace.steps import Exit
 
 

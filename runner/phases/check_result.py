@@ -7,7 +7,8 @@ from loopd.config.schema import shown
 from loopd.runner.base.context import Context
 from loopd.runner.base.gate_commands import GateCommand
 from loopd.runner.phases import agent_step
-from loopd.statemachine.events import CheckFailedOnce, PhaseCompleted, StepEnded
+from loopd.statemachine.events import PhaseCompleted, StepEnded
+from loopd.statemachine.events.checks import CheckFailedOnce
 from loopd.statemachine.results import Gated, Receipt
 from loopd.workspace import output
 from loopd.workspace.steps import Exit

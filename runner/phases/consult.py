@@ -14,8 +14,8 @@ from loopd.statemachine.consultation import (
     parse_advice,
 )
 from loopd.statemachine.events import StepEnded
+from loopd.statemachine.events.questions import QuestionSettled, referral
 from loopd.statemachine.fold.resume import users_words
-from loopd.statemachine.question_events import QuestionSettled, referral
 from loopd.workspace import diffs, files, textfile
 from loopd.workspace.steps import Exit
 

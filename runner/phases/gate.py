@@ -7,7 +7,8 @@ from loopd.runner.base.fresh_checkout import PhaseCommand
 from loopd.runner.base.gate_commands import GateCommand
 from loopd.runner.git import built_files, gate_output
 from loopd.runner.phases import check_result
-from loopd.statemachine.events import BaselineChecked, PhaseCompleted, StepEnded, StepInterrupted
+from loopd.statemachine.events import PhaseCompleted, StepEnded, StepInterrupted
+from loopd.statemachine.events.checks import BaselineChecked
 from loopd.statemachine.results import Gated
 from loopd.workspace.steps import Exit
 

@@ -7,7 +7,7 @@ where that says, which it can do any number of times.
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.merges import integration, update
 from loopd.statemachine.events import StepEnded, StepInterrupted
-from loopd.statemachine.merge_events import BranchMerged
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.records import Record
 from loopd.workspace import files
 from loopd.workspace.checkout import lfs

@@ -15,7 +15,7 @@ from loopd.runner.prompts import (
     proof,
     weakening,
 )
-from loopd.statemachine import findings
+from loopd.statemachine import docs_phase, findings
 from loopd.statemachine.masked_paths import stands_for
 from loopd.statemachine.progress import Round
 from loopd.statemachine.run import Run
@@ -212,6 +212,8 @@ def _reviews(run: Run) -> str:
             f"{round.number}.{since}",
             _review_summaries(outcomes.standing_rounds(run.progress, round.phase)),
         ]
+    if docs_phase.is_skipped(run):
+        parts.append("`docs` was skipped, since the review says that no document needs a change.")
     earlier = list(map(_closed_finding, findings.all_findings(run.progress)))
     if earlier:
         parts += ["Findings of earlier rounds:", bullets(earlier)]

@@ -5,9 +5,17 @@ it. `fold` applies that recorded state and never chooses again, so old runs outl
 """
 
 from loopd.statemachine import docs_phase, events, findings, results
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
+from loopd.statemachine.events.checks import (
+    BaselineChecked,
+    CheckFailedOnce,
+    GateChangedFiles,
+    SetupOutdated,
+)
+from loopd.statemachine.events.escalation import RunEscalated
+from loopd.statemachine.events.forge import ForgeEvent, PullRequestChanged, PullRequestRead
+from loopd.statemachine.events.merges import MergeEvent
 from loopd.statemachine.fold import (
     bases,
     checks,
@@ -18,9 +26,7 @@ from loopd.statemachine.fold import (
     stages,
     work,
 )
-from loopd.statemachine.forge_events import ForgeEvent, PullRequestChanged, PullRequestRead
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS
-from loopd.statemachine.merge_events import MergeEvent
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.run import FailureCounts, Run
 from loopd.statemachine.states import (
@@ -106,7 +112,7 @@ def _apply_other(run: Run, event: Event) -> Run:
             return run.replace(progress=run.progress.finishing(run.state))
         case events.ChangesAdopted():
             return bases.moved(_adopted(run), event.new_base)
-        case events.SetupOutdated():
+        case SetupOutdated():
             return run.replace(prepared=False)
         case events.BranchMoved():
             return bases.rebased(run, event)
@@ -245,11 +251,11 @@ def _outcome(run: Run, event: events.StepEnded, step: events.StepStarted | None)
             if isinstance(event.result, results.Coded):
                 run = escalation.with_attempt(run, step, event.result)
             return _completed(run.replace(verdict_problem=None, failures=failures), event.result)
-        case events.CheckFailedOnce():
+        case CheckFailedOnce():
             return checks.failed_once(run, event)
-        case events.GateChangedFiles():
+        case GateChangedFiles():
             return checks.changed_files(run, event)
-        case events.BaselineChecked():
+        case BaselineChecked():
             return checks.tried_on_base(run, event)
         case events.VerdictMalformed():
             return run.replace(

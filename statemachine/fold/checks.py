@@ -1,6 +1,7 @@
 """The fold's part for setup, the gates, `prove_tests` and the clean check."""
 
 from loopd.statemachine import events, results
+from loopd.statemachine.events.checks import BaselineChecked, CheckFailedOnce, GateChangedFiles
 from loopd.statemachine.fold import merges
 from loopd.statemachine.progress import CheckNotes, Flake, Progress
 from loopd.statemachine.run import LastSetup, Run
@@ -64,13 +65,13 @@ def with_proof(run: Run, proof: results.Proof) -> Progress:
     )
 
 
-def failed_once(run: Run, event: events.CheckFailedOnce) -> Run:
+def failed_once(run: Run, event: CheckFailedOnce) -> Run:
     progress = _with_files_of(run, event.result)
     notes = progress.check_notes.replace(first_failure=Flake(phase=run.state, result=event.result))
     return run.replace(progress=progress.replace(check_notes=notes))
 
 
-def tried_on_base(run: Run, event: events.BaselineChecked) -> Run:
+def tried_on_base(run: Run, event: BaselineChecked) -> Run:
     notes = run.progress.check_notes
     if event.failure:
         notes = notes.replace(base_failures=notes.base_failures | {run.state: event.failure})
@@ -78,7 +79,7 @@ def tried_on_base(run: Run, event: events.BaselineChecked) -> Run:
     return run.replace(progress=run.progress.replace(baselines=baselines, check_notes=notes))
 
 
-def changed_files(run: Run, event: events.GateChangedFiles) -> Run:
+def changed_files(run: Run, event: GateChangedFiles) -> Run:
     notes = _after_a_gate(run, event.made)
     notes = notes.replace(always_rewritten=(*notes.always_rewritten, *event.put_back))
     if event.committed:

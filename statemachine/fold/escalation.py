@@ -2,8 +2,8 @@
 
 from loopd.common.text import listing, shorten
 from loopd.statemachine import events, results
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.event_parts import CoderAttempt, Escalation, EscalationRequest
+from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.kinds import ESCALATED_REASONS
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.run import FailureCounts, Run

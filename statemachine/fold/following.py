@@ -1,8 +1,7 @@
 """The fold's part for following a pull request."""
 
 from loopd.statemachine.events import RunResumed
-from loopd.statemachine.fold.resume import resumed
-from loopd.statemachine.forge_events import (
+from loopd.statemachine.events.forge import (
     FollowUpDropped,
     FollowUpLimitHit,
     FollowUpQueued,
@@ -10,6 +9,7 @@ from loopd.statemachine.forge_events import (
     PullRequestChanged,
     PullRequestRead,
 )
+from loopd.statemachine.fold.resume import resumed
 from loopd.statemachine.forge_parts import FollowUp, PullStatus
 from loopd.statemachine.results import Delivered
 from loopd.statemachine.run import Run

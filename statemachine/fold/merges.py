@@ -1,9 +1,7 @@
 """The fold's part for merges into a run's branch, and for an integration."""
 
 from loopd.statemachine import events
-from loopd.statemachine.fold import bases, resolutions
-from loopd.statemachine.integration import Integration
-from loopd.statemachine.merge_events import (
+from loopd.statemachine.events.merges import (
     AgentDenied,
     BranchFetched,
     BranchMerged,
@@ -11,6 +9,8 @@ from loopd.statemachine.merge_events import (
     CulpritFound,
     MergeEvent,
 )
+from loopd.statemachine.fold import bases, resolutions
+from loopd.statemachine.integration import Integration
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Gated, Work

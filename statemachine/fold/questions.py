@@ -2,9 +2,9 @@
 
 from loopd.statemachine import events
 from loopd.statemachine.consultation import Consultation
+from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.progress import Progress
-from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.run import Run
 
 

@@ -2,8 +2,9 @@
 
 from loopd.statemachine import events, feedback, results
 from loopd.statemachine.events import Event
+from loopd.statemachine.events.checks import GateChangedFiles
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.fold import merges, resolutions, stages
-from loopd.statemachine.merge_events import BranchMerged
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
@@ -30,7 +31,7 @@ def with_work(progress: Progress, work: Work, event: Event) -> Progress:
         }
     elif work.docs_only and not (by_hand or progress.merging or progress.integration):
         judged = judged | dict.fromkeys(filter(progress.is_approved, judged), work.tree)
-    if work.tree != progress.tree and not isinstance(event, events.GateChangedFiles):
+    if work.tree != progress.tree and not isinstance(event, GateChangedFiles):
         notes = notes.replace(have_committed=())
     progress = progress.replace(
         head=work.head,

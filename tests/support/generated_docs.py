@@ -19,7 +19,7 @@ from loopd.config import schema
 from loopd.config.pipelines import pipeline_of
 from loopd.providers.engine import Adapter
 from loopd.statemachine import events, guards, table
-from loopd.statemachine.merge_events import BranchMerged
+from loopd.statemachine.events.merges import BranchMerged
 from loopd.statemachine.states import STATUSES
 from support.project import toml
 

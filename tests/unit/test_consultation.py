@@ -12,12 +12,12 @@ from loopd.statemachine import events
 from loopd.statemachine.consultation import EXAMPLE, Advice, Citation, Unsettled, parse_advice
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
+from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
 from loopd.statemachine.fold import fold
 from loopd.statemachine.fold.resume import users_words
 from loopd.statemachine.merges import Addition, Incoming
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.progress import Conflict
-from loopd.statemachine.question_events import QuestionReferred, QuestionSettled
 from loopd.statemachine.results import Conversation, Prepared, Usage
 from loopd.statemachine.table import next_state
 

@@ -9,8 +9,9 @@ from loopd.runner.base.context import Context
 from loopd.runner.outages import needs
 from loopd.runner.prompts.escalation import account
 from loopd.statemachine import events
-from loopd.statemachine.escalation_events import RunEscalated
 from loopd.statemachine.events import Entry
+from loopd.statemachine.events.checks import BaselineChecked
+from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.fold import fold
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.pipeline import Budget, FrozenInputs
@@ -58,7 +59,7 @@ def outcome(run, red):
         work = Work(head=str(run.steps), tree=str(run.steps))
         return events.PhaseCompleted(result=Coded(), work=work, usage=Usage(cost_usd=1))
     if run.progress.needs_baseline(run.state):
-        return events.BaselineChecked(passed=False)
+        return BaselineChecked(passed=False)
     results = {
         "prepare": Prepared(),
         "plan": Planned(proposal=Proposal(text=PLAN.text, plan=PLAN)),

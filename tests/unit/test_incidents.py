@@ -2,7 +2,7 @@
 
 from loopd.scheduler.incidents import incidents
 from loopd.statemachine import events
-from loopd.statemachine.forge_events import PullRequestRead
+from loopd.statemachine.events.forge import PullRequestRead
 from loopd.statemachine.forge_parts import PullStatus
 
 

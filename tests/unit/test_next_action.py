@@ -9,6 +9,7 @@ from loopd.config.schema import Config
 from loopd.runner.driver import decision
 from loopd.statemachine import events
 from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.events.checks import SetupOutdated
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.pipeline import Budget, FrozenInputs
 from loopd.statemachine.plans.parser import parse_plan
@@ -82,7 +83,7 @@ def test_each_rule_wins_over_all_those_after_it():
         ("workspace_exists", False, decision.RecordEvent(events.WorktreeLost())),
         ("files_are_synced", False, decision.SyncFiles()),
         ("can_rebase", True, decision.Rebase()),
-        ("why_setup_is_outdated", "why", decision.RecordEvent(events.SetupOutdated(detail="why"))),
+        ("why_setup_is_outdated", "why", decision.RecordEvent(SetupOutdated(detail="why"))),
         ("plan_milestone", SCOPE_DONE, decision.RecordMilestone(SCOPE_DONE)),
         (
             "reason_to_defer",

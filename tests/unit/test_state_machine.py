@@ -11,9 +11,16 @@ from hypothesis import strategies as st
 
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
-from loopd.statemachine import events, forge_events, guards, table
+from loopd.statemachine import events, guards, table
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
+from loopd.statemachine.events import forge as forge_events
+from loopd.statemachine.events.checks import (
+    BaselineChecked,
+    CheckFailedOnce,
+    GateChangedFiles,
+    SetupOutdated,
+)
 from loopd.statemachine.fold import fold
 from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.limits import limit_reached
@@ -140,7 +147,7 @@ class Simulation:
         if run.step is None:
             return limit_reached(run) or events.StepStarted(step=run.steps + 1, phase=run.state)
         if run.kind == "gate" and run.progress.is_red(run.state):
-            return events.BaselineChecked(passed=True)
+            return BaselineChecked(passed=True)
         if run.kind in ("agent", "address"):
             changed = "b.x" if run.pipeline.scoped and self.tree == "a.x" else self.tree
             return events.PhaseCompleted(result=Coded(), work=self.work(changed))
@@ -186,9 +193,9 @@ class Simulation:
             lambda: events.PhaseCompleted(result=Reviewed(tree=judged, head="", verdict=APPROVAL)),
             lambda: events.PhaseCompleted(result=Delivered(tree=judged)),
             lambda: events.PhaseCompleted(result=Coded(refusal="no"), work=withheld_work),
-            lambda: events.CheckFailedOnce(result=Gated(tree=judged, passed=False)),
-            lambda: events.GateChangedFiles(work=self.work(tree), committed=("a",)),
-            lambda: events.SetupOutdated(detail="why"),
+            lambda: CheckFailedOnce(result=Gated(tree=judged, passed=False)),
+            lambda: GateChangedFiles(work=self.work(tree), committed=("a",)),
+            lambda: SetupOutdated(detail="why"),
             lambda: events.StepInterrupted(work=self.work(tree).replace(lost=True)),
             lambda: events.ChangesAdopted(work=self.work(tree)),
             lambda: events.StepInterrupted(work=self.work(tree)),
@@ -236,7 +243,7 @@ class Simulation:
 
 def _is_about_a_worktree(event):
     return (
-        isinstance(event, events.SetupOutdated | forge_events.ForgeEvent)
+        isinstance(event, SetupOutdated | forge_events.ForgeEvent)
         or getattr(event, "work", None)
         or isinstance(getattr(event, "result", None), Gated)
     )

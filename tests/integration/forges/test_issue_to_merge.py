@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from loopd.statemachine.forge_events import ForgeEvent
+from loopd.statemachine.events.forge import ForgeEvent
 from loopd.storage.journal import Journal
 from loopd.workspace.forges.gitea_api import GiteaApi
 from support.night import Night

@@ -1,5 +1,7 @@
 """Reviewers can save a run its `docs` step."""
 
+from pathlib import Path
+
 from support import plans
 from support.project import approve
 
@@ -19,6 +21,7 @@ def test_the_step_is_skipped_visibly_until_a_later_review_or_the_user_wants_it(p
     assert '"docs_needed": false' in project.prompt("review")
     assert "docs skipped, since every reviewer" in project.loopd("history", "job").out
     assert "skipped, since every reviewer" in project.loopd("status", "job").out
+    assert "`docs` was skipped" in Path(project.status()["pr_description"]).read_text()
 
     assert project.resume("--message", "More")["docs_skipped"] is False
     assert project.calls()[2:] == ["address", "review", "docs"]

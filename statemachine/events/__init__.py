@@ -14,15 +14,7 @@ from loopd.statemachine.pipeline import FrozenInputs, Pipeline
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
-from loopd.statemachine.results import (
-    Conversation,
-    Gated,
-    PhaseResult,
-    Proof,
-    TakenOut,
-    Usage,
-    Work,
-)
+from loopd.statemachine.results import Conversation, PhaseResult, Proof, Usage, Work
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -162,40 +154,6 @@ class PhaseCompleted(StepEnded):
 
     type = "phase_completed"
     result: PhaseResult
-
-
-class CheckFailedOnce(StepEnded):
-    """A gate or the clean check is red, and is run once more before a coder is paid."""
-
-    type = "check_failed_once"
-    result: Gated
-
-
-class GateChangedFiles(StepEnded):
-    """A gate has rewritten or built files of the commit. There is a new commit, to be checked."""
-
-    type = "gate_changed_files"
-    committed: tuple[MaskedText, ...] = ()
-    made: tuple[MaskedText, ...] = ()
-    taken_out: TakenOut | None = None
-    put_back: tuple[MaskedText, ...] = ()
-    """Files that were taken for built ones, and that the gate has not made again."""
-
-
-class SetupOutdated(Event):
-    """What setup has left no longer fits the code or the slot, so it runs again."""
-
-    type = "setup_outdated"
-    detail: MaskedText
-
-
-class BaselineChecked(StepEnded):
-    """A gate that is red has been tried on the base commit too."""
-
-    type = "baseline_checked"
-    passed: bool | None
-    """None if it could not be tried."""
-    failure: Gated | None = None
 
 
 class VerdictMalformed(StepEnded):
