@@ -118,6 +118,19 @@ requests = Table(
     Index("requests_by_run", "run_id"),
 )
 
+# What `loopd tell` has said. The owner deletes a row in the transaction that journals it.
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run_id", Text, ForeignKey("runs.id"), nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    # If the text is masked, the file in the run's folder that has all of it.
+    Column("secrets_file", Text),
+    Index("messages_by_run", "run_id"),
+)
+
 # The outages that may still last. `login` is the key of any resource, and `engine` its name.
 holds = Table(
     "holds",
