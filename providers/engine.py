@@ -136,6 +136,8 @@ class Call:
     """In a run's sandbox, the folder that replaces the engine's own. It lasts for the whole run."""
     can_nest: bool = False
     """Whether bubblewrap can start in that sandbox, if the engine has asked for that."""
+    inbox: Path | None = None
+    """For a coder that `takes_messages`, the folder in which they appear as `NUMBER.md`."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,8 @@ class Outcome:
     conversation: str | None = None
     retry_at: datetime | None = None
     denials: tuple[str, ...] = ()
+    heard: tuple[int, ...] = ()
+    """The numbers of the inbox's messages that the model was sent before the call ended."""
 
 
 def unfinished(transcript: Transcript, *, had_started: bool = False) -> Outcome:
@@ -236,6 +240,8 @@ class Engine(ABC):
     needs_model: ClassVar[bool] = False
     reports: ClassVar[Literal["nothing", "tokens", "cost"]] = "nothing"
 
+    takes_messages = False
+    """Whether its command reads `Call.inbox`. Otherwise a message ends the step."""
     runs_in_container = False
     """Whether loopd has found its program for a container, so that this machine needs none."""
 

@@ -13,6 +13,7 @@ from loopd.providers.api.job import AgentJob
 from loopd.providers.api.report import emit
 from loopd.providers.api.tools import Toolbox
 from loopd.providers.engine import Usage
+from loopd.providers.inbox import Inbox
 
 RETRIES = 3
 FIRST_PAUSE = 1.0
@@ -44,6 +45,7 @@ class Agent:
     def __init__(self, job: AgentJob) -> None:
         self.job, self.started = job, time.monotonic()
         self.log = ConversationLog(job)
+        self.inbox = Inbox(job.inbox)
         self.earlier_entries = len(self.log.entries)
         self.toolbox = Toolbox(job.role, job.cwd, job.exchange, job.base)
         instructions = _INSTRUCTIONS[job.role].format(cwd=job.cwd) + _HOW_TO_END
@@ -52,11 +54,12 @@ class Agent:
     def run(self, prompt: str) -> str:
         self._add_prompt(prompt)
         truncations = 0
-        for _ in range(self.job.adapter.max_turns):
+        for turns_left in reversed(range(self.job.adapter.max_turns)):
+            self._add_messages()
             reply = self._query_model()
             truncations = truncations + 1 if reply.stop == "truncated" else 0
             match reply.stop:
-                case "complete" if not reply.calls:
+                case "complete" if not (reply.calls or (turns_left and self.inbox.has_news())):
                     return reply.text
                 case "complete":
                     for call in reply.calls:
@@ -92,6 +95,11 @@ class Agent:
             self.log.add(ToolResult(call=call.id, text=text, failed=True))
         self.log.add(UserMessage(text=prompt))
         emit("conversation", id=self.log.id)
+
+    def _add_messages(self) -> None:
+        for message in self.inbox.take():
+            self.log.add(UserMessage(text=message.text))
+            emit("heard", number=message.number)
 
     def _query_model(self) -> Reply:
         retries = itertools.count()

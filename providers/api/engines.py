@@ -39,6 +39,7 @@ class _ApiEngine(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     needs_model = True
     reports = "tokens"
+    takes_messages = True
 
     dialect: ClassVar[job.DialectName]
     sdk: ClassVar[str]
@@ -123,6 +124,7 @@ class _ApiEngine(Engine):
             effort=call.effort,
             conversation=call.conversation,
             budget=call.budget,
+            inbox=call.inbox,
         )
         copies = [name for name, value in self.environment().items() if _contains_key(value, key)]
         headers = _HEADERS - self.adapter.env.keys() if self._replaced_gateway() else ()
@@ -136,14 +138,19 @@ class _ApiEngine(Engine):
         )
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        events = map(jsonlines.parse, transcript.stdout())
-        last = {text(event.get("type")): event for event in events}
+        last: dict[str, Fields] = {}
+        heard: list[int] = []
+        for event in map(jsonlines.parse, transcript.stdout()):
+            last[text(event.get("type"))] = event
+            if event.get("type") == "heard":
+                heard.append(int(number(event.get("number")) or 0))
         # This is a running total, so the next call counts any usage that a crash has lost.
         total = _usage(table(last.get("usage", {}).get("total")))
         return replace(
             _outcome(last.get("result"), transcript),
             usage=total.since(transcript.billed),
             conversation=text(last.get("conversation", {}).get("id")) or None,
+            heard=tuple(heard),
         )
 
     def describe(self, line: str) -> list[str]:
@@ -154,6 +161,8 @@ class _ApiEngine(Engine):
                 return [line]
             case "said" | "notice":
                 return message.splitlines()
+            case "heard":
+                return ["the user's message is passed on"]
             case "tool":
                 return [f"{event.get('name')}: {message}" if message else text(event.get("name"))]
             case "tool_error":

@@ -27,3 +27,4 @@ class AgentJob(Record):
     effort: str | None
     conversation: str | None
     budget: Budget
+    inbox: Path | None = None

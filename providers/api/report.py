@@ -7,6 +7,7 @@ LineType = Literal[
     "conversation",
     "said",
     "notice",
+    "heard",
     "tool",
     "tool_done",
     "tool_error",

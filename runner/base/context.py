@@ -136,6 +136,11 @@ class Context:
         return self.home.step(self.run.id, self.step_number)
 
     @property
+    def inbox(self) -> Path:
+        """The folder for messages to the step's coder. It exists if the engine reads it."""
+        return self.step_folder / "inbox"
+
+    @property
     def aside(self) -> Path:
         """The folder for files that the step has changed and may not keep."""
         return self.step_folder / "aside"

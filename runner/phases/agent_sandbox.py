@@ -75,7 +75,7 @@ def _in_runs_sandbox(
     else:
         sandbox = context.sandbox.for_reader().allowing(read=[call.cwd])
     sandbox = sandbox.allowing(
-        read=[call.prompt_file, *needs.read],
+        read=[call.prompt_file, *filter(None, [call.inbox]), *needs.read],
         write=[call.exchange, call.state, call.home, *map(Path, engine.adapter.write)],
     )
     argv, access = command.argv, sandbox.access

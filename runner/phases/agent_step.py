@@ -76,6 +76,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         wanted="answer" if consults or selection.role == "planner" else "verdict",
         budget=context.run.budget_left,
         home=agent_sandbox.home_of(context, role, selection.kind),
+        inbox=context.inbox if role == "coder" and selection.engine.takes_messages else None,
     )
     return Prompt(context, phase.name, selection, call)
 
@@ -102,6 +103,8 @@ def launch(context: Context, prompt: Prompt) -> Launch:
         context.settings_swap.apply(context.run.created.base)
     exchange.fill(context, call)
     call.state.mkdir(parents=True, exist_ok=True)
+    if call.inbox:
+        call.inbox.mkdir()
     files.write(call.prompt_file, prompt.render())
     timeout = min(config.timeout, (call.budget.seconds or math.inf) + OVERTIME_SECONDS)
     job, command = agent_sandbox.job_for(context, selection, call, timeout)
