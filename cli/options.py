@@ -78,6 +78,9 @@ run_setup = combined(
 )
 JOBS = click.IntRange(1, 10_000)
 queue = click.option("--queue", is_flag=True, help="Queue it for `loopd serve`, and exit.")
+detach = click.option(
+    "--detach", is_flag=True, help="Return at once, and go on unattended, with no daemon."
+)
 issues = click.option(
     "--issues", "label", metavar="LABEL", help="Run the open issues with this label."
 )
@@ -108,6 +111,13 @@ def ago(text: str, flag: str) -> str:
         )
     except ValueError:
         raise InputError(f"{flag} takes a time such as 90m, 12h or 7d, not {text!r}.") from None
+
+
+def refuse_both(*, queue: bool, detach: bool) -> None:
+    if queue and detach:
+        raise InputError(
+            "--queue leaves the work to `loopd serve`, and --detach needs no daemon. Give only one."
+        )
 
 
 def has_terminal() -> bool:

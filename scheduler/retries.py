@@ -38,6 +38,13 @@ class _RetryState:
     given_up_at_seq: int | None = None
 
 
+def block(database: Database, run_id: str, message: str, observer: Observer) -> None:
+    """Block a run for the error that keeps it from being driven."""
+    stop = Stop(reason="fault", detail=f"loopd could not drive it: {message}")
+    with Journal.claim(database, run_id) as journal:
+        resume.record_without_driving(journal, RunBlocked(stop=stop), observer)
+
+
 class Retries:
     def __init__(self, database: Database, observer: Observer) -> None:
         self._database = database
@@ -93,13 +100,11 @@ class Retries:
 
     def _block(self, run_id: str, message: str) -> None:
         home = self._database.home
-        stop = Stop(reason="fault", detail=f"loopd could not drive it: {message}")
         try:
             row = run_queries.find(home, run_id)
             if row.elsewhere and row.any_host:  # the error may occur only on this host
                 return
-            with Journal.claim(self._database, run_id) as journal:
-                resume.record_without_driving(journal, RunBlocked(stop=stop), self._observer)
+            block(self._database, run_id, message, self._observer)
             self.forget(run_id)
         except (DatabaseUnavailable, OwnedError) as error:
             logger.debug("%s cannot be blocked now: %s", run_id, error)

@@ -40,6 +40,7 @@ class Home:
         self.database = self.root / "loopd.db"
         self.reserve = self.root / "reserve"
         self.log_file = self.root / "loopd.log"
+        self.detached_log = self.root / "detached.log"
         self.host_file = self.root / "host"
         self.restoration_file = self.root / "restored.json"
         self.runs = self.root / "runs"

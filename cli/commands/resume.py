@@ -1,5 +1,6 @@
 """`loopd resume` and `loopd fork`."""
 
+import os
 from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -16,11 +17,12 @@ from loopd.config.loader import Flags
 from loopd.runner.operations import batch_resume
 from loopd.runner.operations.fork import fork_run
 from loopd.runner.operations.overrides import Overrides
-from loopd.scheduler import foreground
+from loopd.scheduler import detached, foreground
 from loopd.statemachine.states import INTERRUPTED
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
 
 change_options = options.combined(
     click.option(
@@ -65,6 +67,7 @@ change_options = options.combined(
 @click.option("--blocked", is_flag=True, help="With --batch: also retry its blocked runs.")
 @change_options
 @click.option("--now", is_flag=True, help="Do not wait for a limit to end, or for the `after` run.")
+@options.detach
 @options.queue
 @options.interaction
 def resume(
@@ -73,6 +76,7 @@ def resume(
     batch: str | None,
     blocked: bool,
     now: bool,
+    detach: bool,
     queue: bool,
     yes: bool,
     no_wait: bool,
@@ -94,31 +98,30 @@ def resume(
       loopd resume k3v9 --onto main
       loopd resume k3v9 --engine reviewer=codex
       loopd resume --batch nightly --blocked
-      loopd resume --all -y
+      loopd resume --all --detach
       loopd resume k3v9 --max-rounds 5 --queue
     """
     if blocked and batch is None:
         raise InputError("--blocked needs --batch. To retry one blocked run, give only its name.")
     if [everything, bool(runs), batch is not None].count(True) != 1:
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
+    options.refuse_both(queue=queue, detach=detach)
     home = Home()
     overrides = _overrides(yes, **override_options)
     if batch is not None:
         database = Database(home)
         batch = run_queries.find_batch(home, batch).id
-        with nullcontext() if queue else foreground_batch.lock_batch(home, batch):
+        with nullcontext() if queue else foreground_batch.lock_batch(home, batch) as lock:
             ids, code = _queue_batch(database, batch, overrides, blocked=blocked, now=now)
             if queue:
                 final_output.finish_queued(home, ids, as_json=as_json, single=False, code=code)
+            if detach and lock:
+                detached.run_batch(home, batch, lock, wait=not no_wait)
+                final_output.finish_detached(home, ids, as_json=as_json, single=False, code=code)
             foreground_batch.run_batch(
                 database, batch, quiet=quiet, as_json=as_json, no_wait=no_wait
             )
-    if everything:
-        rows = [
-            row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row.elsewhere
-        ]
-    else:
-        rows = [run_queries.find(home, run) for run in runs]
+    rows = _interrupted(home) if everything else [run_queries.find(home, run) for run in runs]
     waves = batch_resume.parents_first(rows)
     ids = [id for wave in waves for id in wave]
     single = len(runs) == 1
@@ -126,6 +129,10 @@ def resume(
         screen.echo("No run is interrupted.", err=as_json)
         final_output.finish(home, [], as_json=as_json, single=False)
 
+    if detach:
+        errors = _detach(home, waves, overrides, wait=not no_wait, now=now)
+        code = _report_errors(errors, single)
+        final_output.finish_detached(home, ids, as_json=as_json, single=single, code=code)
     database = Database(home)
     if queue:
         code = _enqueue(database, ids, overrides, now=now, ignore_after=now, single=single)
@@ -183,6 +190,24 @@ def fork(
     if draft.event.interactive:
         options.require_terminal()
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+
+
+def _interrupted(home: Home) -> list[RunRow]:
+    return [row for row in run_queries.newest(home, statuses=[INTERRUPTED]) if not row.elsewhere]
+
+
+def _detach(
+    home: Home, waves: list[list[str]], overrides: Overrides, *, wait: bool, now: bool
+) -> list[LoopdError]:
+    """Resume each run in a process of its own, and return the errors."""
+    if overrides.update and len(waves) > 1:
+        raise InputError(
+            "these runs build on each other, and so are updated in turn. Use --queue in place of "
+            "--detach, or resume them one by one."
+        )
+    resume_run = partial(detached.resume, home, changes=overrides, wait=wait, now=now)
+    jobs = [partial(resume_run, id) for wave in waves for id in wave]
+    return foreground.run_all(jobs, at_once=os.cpu_count())
 
 
 def _queue_batch(

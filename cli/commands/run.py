@@ -35,6 +35,7 @@ from loopd.workspace import textfile
 )
 @options.overrides
 @options.max_scopes
+@options.detach
 @options.queue
 @click.option(
     "--priority",
@@ -62,6 +63,7 @@ def run(
     branch: str | None,
     config: Path | None,
     phases: str | None,
+    detach: bool,
     queue: bool,
     priority: int | None,
     after: tuple[str, ...],
@@ -84,10 +86,11 @@ def run(
       loopd run -f tasks/tracing.md --engine coder=claude --engine reviewer=codex
       loopd run -f tasks/tracing.md --dry-run
       loopd run -f tasks/new-billing.md --plan
-      loopd run --issue 12
+      loopd run --issue 12 --detach
       loopd run --pr 42
     """
     home = Home()
+    options.refuse_both(queue=queue, detach=detach)
     if not queue and (priority is not None or after):
         raise InputError("--priority and --after place a run in the queue. Add --queue.")
     has_task = task is not None or task_file is not None
@@ -108,7 +111,7 @@ def run(
         branch=branch,
         config=config,
         flags=Flags.parse(phases=phase_names, **flags),
-        interactive=not (yes or queue),
+        interactive=not (yes or queue or detach),
         queue_entry=QueueEntry(priority=priority or 0).with_parents(parents) if queue else None,
     )
     if issue is not None:
@@ -121,6 +124,8 @@ def run(
         foreground_run.show_dry_run(draft, as_json)
     if queue:
         foreground_run.enqueue(draft, quiet=quiet, as_json=as_json)
+    if detach:
+        foreground_run.detach(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
     if not yes:
         options.require_terminal()
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)

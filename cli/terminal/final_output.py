@@ -43,6 +43,14 @@ def finish_queued(
     sys.exit(code)
 
 
+def finish_detached(
+    home: Home, ids: Sequence[str], *, as_json: bool, single: bool, code: int = 0
+) -> NoReturn:
+    """Print runs that another process now drives, and exit."""
+    print_runs(home, ids, as_json=as_json, single=single)
+    sys.exit(code)
+
+
 def print_runs(home: Home, ids: Sequence[str], *, as_json: bool, single: bool) -> list[RunView]:
     """Print one run in full, or several as a table, and return their views.
 

@@ -1,4 +1,4 @@
-"""Starts a drafted run in the foreground, or shows what it would do."""
+"""Starts a drafted run in the foreground or elsewhere, or shows what it would do."""
 
 import sys
 from collections import defaultdict
@@ -15,7 +15,7 @@ from loopd.config.pipelines import agent_phases, standby_phases
 from loopd.config.schema import SandboxConfig, shown
 from loopd.runner.base import engine_choice
 from loopd.runner.operations.drafts import RunDraft
-from loopd.scheduler import foreground
+from loopd.scheduler import detached, foreground
 from loopd.statemachine.events import RunCreated
 from loopd.statemachine.integration import Member
 from loopd.statemachine.pipeline import Phase, Pipeline
@@ -37,6 +37,12 @@ def launch(draft: RunDraft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoR
     finally:
         progress.close()
     final_output.finish(draft.home, [created.id], as_json=as_json)
+
+
+def detach(draft: RunDraft, *, quiet: bool, as_json: bool, no_wait: bool) -> NoReturn:
+    created = detached.start(draft, wait=not no_wait)
+    _print_start(draft, created, quiet=quiet, err=as_json)
+    final_output.finish_detached(draft.home, [created.id], as_json=as_json, single=True)
 
 
 def enqueue(draft: RunDraft, *, quiet: bool, as_json: bool) -> NoReturn:
