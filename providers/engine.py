@@ -50,7 +50,7 @@ class Adapter(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     kind: str | None = None
-    """The engine that this one is a variant of, or `openai-compatible`."""
+    """The engine that this one is a variant of, `openai-compatible` or `acp`."""
     model: str | None = None
     """The model to use where `[engines]` names none."""
     executable: str | None = None
@@ -266,6 +266,13 @@ class Engine(ABC):
 
     def program(self, role: Role) -> str:
         return self.adapter.executable or self.executable
+
+    def client(self) -> "Engine | None":
+        """Return the program that starts this one and speaks to it, if there is one.
+
+        The client's command is then the beginning of this engine's.
+        """
+        return None
 
     def missing(self, role: Role) -> str | None:
         """Return what the engine needs in order to start and does not have, with the fix."""

@@ -14,17 +14,21 @@ _log = get_logger(__name__)
 
 ENTRY_POINTS = "loopd.engines"
 CUSTOM = "command"
+ACP = "acp"
 # In the order in which loopd picks one when none is configured.
 BUILT_IN = {
     "claude": "loopd.providers.claude:Claude",
     "codex": "loopd.providers.codex:Codex",
     "gemini": "loopd.providers.gemini:Gemini",
     "agy": "loopd.providers.agy:Agy",
+    "opencode": "loopd.providers.acp.agents:OpenCode",
+    "qwen": "loopd.providers.acp.agents:Qwen",
     "anthropic": "loopd.providers.api.engines:Anthropic",
     "openai": "loopd.providers.api.engines:OpenAI",
 }
 KINDS = BUILT_IN | {
     "openai-compatible": "loopd.providers.api.engines:OpenAICompatible",
+    ACP: "loopd.providers.acp.engine:AcpEngine",
     CUSTOM: "loopd.providers.command:CustomCommand",
 }
 
@@ -32,8 +36,15 @@ KINDS = BUILT_IN | {
 def kind_of(name: str, adapters: Mapping[str, Adapter]) -> str:
     """Return the kind of engine that a name refers to, or raise InputError."""
     adapter = adapters.get(name) or Adapter()
+    if adapter.kind == ACP:
+        if not adapter.command:
+            raise InputError(
+                f"[adapters.{name}] needs the `command` that starts the agent with the Agent "
+                'Client Protocol, such as ["gemini", "--acp"].'
+            )
+        return ACP
     kind = CUSTOM if adapter.command else adapter.kind or name
-    if adapter.command or (kind != CUSTOM and (kind in KINDS or kind in _plugins())):
+    if adapter.command or (kind not in (CUSTOM, ACP) and (kind in KINDS or kind in _plugins())):
         return kind
     if name in adapters:
         kinds = [kind for kind in (*KINDS, *_plugins()) if kind != CUSTOM]

@@ -2,15 +2,13 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args, get_type_hints
 
-from loopd import common, providers, statemachine
 from loopd.common.redaction import SHORTEST_SECRET
-from loopd.providers import jsonlines, servers
+from loopd.providers import jsonlines, own_program, servers
 from loopd.providers.api import job
 from loopd.providers.engine import (
     CODER,
@@ -60,19 +58,13 @@ class _ApiEngine(Engine):
         return None
 
     def version(self) -> list[str]:
-        code = "import loopd.providers, importlib.metadata as m; "  # an image may have only the SDK
-        code += f"print('{self.sdk} SDK', m.version('{self.sdk}'))"
-        return [sys.executable, "-I", "-c", code]
+        return own_program.sdk_version(self.sdk)
 
     def program(self, role: Role) -> str:
         return sys.executable
 
     def installation(self) -> list[Path]:
-        """An editable installation has loopd's packages outside Python's own folders."""
-        own = [
-            folder for package in (common, providers, statemachine) for folder in package.__path__
-        ]
-        return list(map(Path, [*own, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]))
+        return own_program.installation()
 
     def sandbox_needs(self, call: Call) -> SandboxNeeds:
         """Its key comes with its job. The variables are the SDK's other settings."""

@@ -78,15 +78,17 @@ def _in_runs_sandbox(
         read=[call.prompt_file, *filter(None, [call.inbox]), *needs.read],
         write=[call.exchange, call.state, call.home, *map(Path, engine.adapter.write)],
     )
-    argv, access = command.argv, sandbox.access
-    words = _not_from_an_agent(context, argv, access.write)
-    if context.config.sandbox.kind == "container":
-        program = program_in_container(context.config, selection.name, engine, call.role)
-        sandbox = sandbox.allowing(read=[*program.mounts, *installation.scripts(words[1:])])
-        argv = program.command(argv) if argv[0] == engine.program(call.role) else argv
-    else:
-        own = [*_installation(context, engine, words), *engine.installation()]
-        sandbox = sandbox.with_access(tools=(*access.tools, *own))
+    access, argv = sandbox.access, []
+    for owner, part in _programs(engine, call, command):
+        words = _not_from_an_agent(context, part, access.write)
+        if context.config.sandbox.kind == "container":
+            program = program_in_container(context.config, selection.name, owner, call.role)
+            sandbox = sandbox.allowing(read=[*program.mounts, *installation.scripts(words[1:])])
+            argv += program.command(part) if part[0] == owner.program(call.role) else part
+        else:
+            own = _installation(context, owner, words)
+            sandbox = sandbox.with_access(tools=(*sandbox.access.tools, *own))
+            argv += part
     network = access.network or Network()
     sandbox = sandbox.with_access(
         variables=(*access.variables, *needs.variables),
@@ -95,6 +97,15 @@ def _in_runs_sandbox(
     )
     argv = [*_linking(call.home, needs.links), *argv]
     return replace(command, argv=argv, env={**command.env, **needs.env}), sandbox
+
+
+def _programs(engine: Engine, call: Call, command: Command) -> list[tuple[Engine, list[str]]]:
+    """Return each program that a command starts, with its part of the command."""
+    client = engine.client()
+    if client is None:
+        return [(engine, command.argv)]
+    own = client.command(call).argv
+    return [(client, own), (engine, command.argv[len(own) :])]
 
 
 def _linking(home: Path, names: Sequence[str]) -> list[str]:
@@ -121,9 +132,9 @@ def _under_landlock(context: Context, engine: Engine, call: Call, command: Comma
     if call.role == "coder":
         read, write = [Path("/")], [call.cwd, *landlock.TERMINALS, *write]
     else:
-        words = _not_from_an_agent(context, command.argv, [])
-        own = [*_installation(context, engine, words), *map(Path, engine.adapter.read)]
-        read = [call.cwd, call.prompt_file, *own]
+        read = [call.cwd, call.prompt_file, *map(Path, engine.adapter.read)]
+        for owner, part in _programs(engine, call, command):
+            read += _installation(context, owner, _not_from_an_agent(context, part, []))
     scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}
     return landlock.Landlock(Access(read=tuple(read), write=tuple(write), env=scratch))
 
@@ -136,4 +147,4 @@ def _not_from_an_agent(context: Context, argv: list[str], write: Sequence[Path])
 
 def _installation(context: Context, engine: Engine, argv: list[str]) -> list[Path]:
     private = (Path.home(), context.home.root, context.repository.root)
-    return installation.of(argv, private, engine.adapter.env.get("PATH"))
+    return [*installation.of(argv, private, engine.adapter.env.get("PATH")), *engine.installation()]

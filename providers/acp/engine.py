@@ -1,0 +1,142 @@
+"""The engine for any agent with the protocol. It starts the client, which alone loads the SDK."""
+
+import importlib.util
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from loopd.providers import agent_files, jsonlines, own_program
+from loopd.providers.acp import job, results, usage
+from loopd.providers.engine import Adapter, Call, Command, Engine, Outcome, Role, Transcript
+from loopd.providers.jsonlines import Fields, text
+
+_CLIENT = [sys.executable, "-I", "-m", "loopd.providers.acp"]
+_PLACEHOLDER = re.compile(r"\{(cwd|run_dir|model|effort)\}")
+_PREFIXES = {"tool": "", "tool_error": "  error: ", "denied": "  refused: "}
+
+
+class AcpClientProgram(Engine):
+    """The client, for a sandbox that has to find it as it finds any engine's program."""
+
+    executable = sys.executable
+
+    def command(self, call: Call) -> Command:
+        return Command(_CLIENT)
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        raise NotImplementedError
+
+    def version(self) -> list[str]:
+        return own_program.sdk_version("agent-client-protocol", "loopd.providers.acp")
+
+    def minimum_version(self) -> str:
+        return "1.2.0"  # as in pyproject.toml
+
+    def installation(self) -> list[Path]:
+        return own_program.installation()
+
+
+class AcpEngine(Engine):
+    """A subclass has what is particular to one agent."""
+
+    reports = "tokens"
+    arguments: ClassVar[tuple[str, ...]] = ()
+    """What makes `executable` speak the protocol."""
+
+    def client(self) -> Engine:
+        return AcpClientProgram(Adapter())
+
+    def program(self, role: Role) -> str:
+        own = self._own_command(role)
+        return own[0] if own else super().program(role)
+
+    def version(self) -> list[str] | None:
+        # Any other program might take --version for a task.
+        return None if self.adapter.command else super().version()
+
+    def missing(self, role: Role) -> str | None:
+        if not (self.runs_in_container or importlib.util.find_spec("acp")):
+            return "the `acp` extra. Install loopd with it, as in `pipx install --force '.[acp]'`"
+        return super().missing(role)
+
+    def how_to_answer(self, call: Call) -> str:
+        return (
+            f"The code is in {call.cwd}, so give your tools absolute paths. You may only read and "
+            f"search. Give the {call.wanted}, and nothing else, as your last message. You cannot "
+            "write files: if anything above asks you to write one, use the message instead."
+        )
+
+    def agent_command(self, call: Call) -> list[str]:
+        """Return the agent's command. The session selects a model that this has no place for."""
+        own = self._own_command(call.role) or [self.program(call.role), *self.arguments]
+        return [*own, *(self.adapter.args if call.role == "coder" else [])]
+
+    def agent_environment(self, call: Call) -> dict[str, str | None]:
+        return dict(self.adapter.env)
+
+    def command(self, call: Call) -> Command:
+        words = self.agent_command(call)
+        values = {"cwd": call.cwd, "run_dir": call.exchange, "model": call.model}
+        values["effort"] = call.effort
+        agent = [_PLACEHOLDER.sub(lambda match: str(values[match[1]] or ""), w) for w in words]
+        placed = _PLACEHOLDER.findall(" ".join(words))
+        cwd = call.cwd if call.role == "coder" else _empty_folder(call)
+        client_job = job.ClientJob(
+            role=call.role,
+            cwd=cwd,
+            folders=tuple(folder for folder in (call.cwd, call.exchange) if folder != cwd),
+            model=None if "model" in placed else call.model,
+            effort=None if "effort" in placed else call.effort,
+            conversation=call.conversation,
+        )
+        return Command(
+            [*_CLIENT, *agent],
+            {**self.agent_environment(call), job.VARIABLE: client_job.model_dump_json()},
+            cwd=cwd,
+            last_lines=[{"type": "result"}],
+            busy_lines=[({"type": "busy"}, {"type": "not_busy"})],
+        )
+
+    def outcome(self, transcript: Transcript) -> Outcome:
+        last: dict[str, Fields] = {}
+        denials = []
+        for event in map(jsonlines.parse, transcript.stdout()):
+            last[text(event.get("type"))] = event
+            if event.get("type") == "denied":
+                denials.append(text(event.get("text")))
+        return replace(
+            self.classify(last.get("result"), transcript),
+            usage=usage.of_call(last.get("usage", {}), transcript.billed),
+            model=text(last.get("model", {}).get("id")) or None,
+            conversation=text(last.get("conversation", {}).get("id")) or None,
+            denials=tuple(denials),
+        )
+
+    def classify(self, result: Fields | None, transcript: Transcript) -> Outcome:
+        """Tell how a call ended from the client's last line, if it has printed that."""
+        return results.classify(result, transcript)
+
+    def describe(self, line: str) -> list[str]:
+        event = jsonlines.parse(line)
+        kind, message = text(event.get("type")), text(event.get("text"))
+        if kind in _PREFIXES:
+            return [_PREFIXES[kind] + message]
+        if kind in ("said", "notice"):
+            return message.splitlines()
+        return [] if kind else [line]
+
+    def _own_command(self, role: Role) -> list[str] | None:
+        return (self.adapter.review_command if role == "reviewer" else None) or self.adapter.command
+
+
+def _empty_folder(call: Call) -> Path:
+    """Return the folder in which a reviewer starts.
+
+    Agents load settings, hooks and plugins from their folder, and a coder wrote those in the code.
+    """
+    folder = call.state / "acp-reviewer"
+    agent_files.remove(folder)
+    folder.mkdir(parents=True)
+    return folder

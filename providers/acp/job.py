@@ -1,0 +1,20 @@
+"""The job that an engine passes to the client that it starts."""
+
+from pathlib import Path
+
+from loopd.providers.engine import Role
+from loopd.statemachine.records import Record
+
+VARIABLE = "LOOPD_ACP_JOB"
+
+
+class ClientJob(Record):
+    role: Role
+    cwd: Path
+    """The session's folder."""
+    folders: tuple[Path, ...] = ()
+    """Further folders that the agent needs."""
+    model: str | None = None
+    """The model to select in the session. None if the agent's command has done that."""
+    effort: str | None = None
+    conversation: str | None = None

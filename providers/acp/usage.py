@@ -1,0 +1,67 @@
+"""Adds up what an agent says of its tokens and cost, in any of the ways that agents say it."""
+
+from loopd.providers.acp.report import emit
+from loopd.providers.engine import Usage
+from loopd.providers.jsonlines import Fields, number, table
+
+_PARTS = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens", "thoughtTokens")
+
+
+class UsageMeter:
+    """Prints the counts whenever they change, so that a call that is killed has them too."""
+
+    def __init__(self) -> None:
+        self._requests, self._turns, self._session = Usage(), Usage(), Usage()
+        self._cost: float | None = None
+
+    def add_update(self, update: Fields) -> None:
+        before = self._counts()
+        match update.get("sessionUpdate"):
+            case "token_usage":
+                self._requests += tokens_in(update.get("usage"))
+            case "usage_update":
+                cost = table(update.get("cost"))
+                if cost.get("currency") == "USD":
+                    # Agents say 0 for a model whose price they do not know.
+                    self._cost = number(cost.get("amount")) or self._cost
+                if update.get("cumulativeUsage"):
+                    self._session = tokens_in(update["cumulativeUsage"])
+            case "agent_message_chunk":
+                self._requests += tokens_in(table(update.get("_meta")).get("usage"))
+        if self._counts() != before:
+            emit("usage", **self._counts())
+
+    def add_reply(self, reply: Fields) -> None:
+        self._turns += tokens_in(reply.get("usage"))
+        emit("usage", **self._counts())
+
+    def _counts(self) -> Fields:
+        # An agent may count the same tokens in both ways, and either may be incomplete.
+        call = max(self._requests, self._turns, key=lambda usage: usage.tokens or 0)
+        session = self._session.replace(cost_usd=self._cost)
+        return {"call": call.model_dump(), "session": session.model_dump()}
+
+
+def tokens_in(value: object) -> Usage:
+    """Return the protocol's counts as loopd's, in which each token is of one kind."""
+    counts = table(value)
+    total = int(number(counts.get("totalTokens")) or 0)
+    input, output, cached, written, thought = (int(number(counts.get(n)) or 0) for n in _PARTS)
+    if not (input or output):
+        return Usage(tokens=total or None)
+    # The protocol has the cache in the input and the thoughts in the output. Some agents count them
+    # apart, which only the total shows.
+    apart = total - input - output
+    if thought and apart in (thought, thought + cached + written):
+        output, apart = output + thought, apart - thought
+    if apart < cached + written <= input:
+        input -= cached + written
+    return Usage.of(input=input, cached=cached, cache_write=written, output=output)
+
+
+def of_call(line: Fields, billed: Usage) -> Usage:
+    """Return a call's own usage from its last `usage` line. `billed` is its session's so far."""
+    call, session = (Usage.model_validate(table(line.get(key))) for key in ("call", "session"))
+    cost = Usage(cost_usd=session.cost_usd).since(billed).cost_usd
+    tokens = session.replace(cost_usd=None).since(billed) if session.tokens else call
+    return tokens.replace(cost_usd=cost)
