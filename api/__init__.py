@@ -5,7 +5,7 @@ A run is the dictionary that `loopd status RUN --json` prints. `LOOPD_HOME` and
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +16,7 @@ from loopd.common.log import get_logger
 from loopd.common.text import nearest
 from loopd.config import engine_flags
 from loopd.config.loader import Flags
-from loopd.queries import branch_status, run_view
+from loopd.queries import branch_status, event_stream, run_view
 from loopd.queries.history import documents
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import adopt as adoption
@@ -36,8 +36,8 @@ from loopd.storage.journal import user
 from loopd.storage.rows import RunRow
 
 __all__ = [
-    "InputError", "LoopdError", "OwnedError", "cancel", "get", "history", "integrate", "pause",
-    "resume", "runs", "start",
+    "InputError", "LoopdError", "OwnedError", "cancel", "events", "get", "history", "integrate",
+    "pause", "resume", "runs", "start",
 ]  # fmt: skip
 
 _Run = dict[str, Any]
@@ -222,6 +222,17 @@ def history(run: str) -> list[dict[str, Any]]:
     run_id = _find(home, run).id
     with closing(Database(home)) as database, database.reading() as connection:
         return list(documents(chain.read_rows(connection, run_id)))
+
+
+def events(
+    run: str | None = None, *, after: str | None = None, follow: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Yield the entries of one run or of all, as `loopd events` prints them."""
+    if not isinstance(after, str | None):
+        raise TypeError(f'give the cursor, as in entry["cursor"], and not a {type(after).__name__}')
+    home = Home()
+    stream = event_stream.EventStream(home, None if run is None else _find(home, run).id, after)
+    return stream.follow(warn=_logger.warning) if follow else stream.read()
 
 
 def _launch(draft: RunDraft, *, queue: bool, wait: bool) -> _Run:

@@ -37,6 +37,7 @@ COMMANDS = {
     "fork": ("resume", "Start a new run from a point in another's history."),
     "status": ("status", "Show one run, or list the newest."),
     "history": ("history", "Show a run's journal."),
+    "events": ("events", "Stream the journals' entries as JSON lines, for programs."),
     "logs": ("logs", "Show what a run's agents and gates printed."),
     "diff": ("change", "Show a run's change."),
     "path": ("change", "Print the path of a run's workspace."),

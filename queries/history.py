@@ -1,6 +1,5 @@
 """Reads a run's journal and its diff for the commands. It also works on a damaged run."""
 
-import json
 import os
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -9,51 +8,20 @@ from loopd.common.errors import InputError, LoopdError
 from loopd.common.redaction import Secrets
 from loopd.config import repos
 from loopd.config.snapshot import Inputs
+from loopd.queries import entry_json
 from loopd.statemachine.run import Run
 from loopd.storage import chain
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-COLUMNS = ("seq", "at", "event", "from", "to", "actor", "data", "hash")
 
-
-def columns(row: chain.JournalRow) -> dict[str, object]:
-    """Return an entry's values, by the names in `COLUMNS`."""
-    values = (
-        row.seq,
-        row.at,
-        row.event,
-        row.from_state,
-        row.to_state,
-        row.actor,
-        row.data,
-        row.hash,
-    )
-    return dict(zip(COLUMNS, values, strict=True))
-
-
-def documents(rows: list[chain.JournalRow]) -> Iterator[dict[str, object]]:
-    """Yield the entries as JSON objects. In a team, each also has the host that the run was on.
-
-    They are dictionaries because `from` cannot be a field's name, and `host` may be absent.
-    """
+def documents(rows: list[chain.JournalRow]) -> Iterator[entry_json.Document]:
+    """Yield a run's entries as JSON objects."""
     host = None
     for row in rows:
-        data = _parse_data(row.data)
-        if isinstance(data, dict) and data.get("host"):
-            host = data["host"]
-        document = columns(row) | {"data": data}
-        if host:
-            document["host"] = host
+        document = entry_json.document(row._asdict(), host)
+        host = document.get("host")
         yield document
-
-
-def _parse_data(data: str) -> object:
-    """Parse an entry's JSON, or return damaged text as it is. `verify` reports the damage."""
-    try:
-        return json.loads(data)
-    except ValueError:
-        return data
 
 
 def diff(

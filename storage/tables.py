@@ -107,6 +107,26 @@ journal = Table(
     Column("hash", Text, nullable=False),
 )
 
+# The order of all runs' entries. Triggers and `stream.py` fill these two tables.
+_ROWID = BigInteger().with_variant(Integer, "sqlite")
+positions = Table(
+    "positions",
+    metadata,
+    Column("number", _ROWID, primary_key=True, autoincrement=False),
+    Column("run_id", Text, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Index("positions_by_run", "run_id", "number"),
+)
+
+# On PostgreSQL, the entries that have no position yet.
+arrivals = Table(
+    "arrivals",
+    metadata,
+    Column("id", _ROWID, primary_key=True),
+    Column("run_id", Text, nullable=False),
+    Column("seq", Integer, nullable=False),
+)
+
 # Requests to pause or cancel. Only a run's owner appends, so it is the owner that journals them.
 requests = Table(
     "requests",

@@ -12,7 +12,8 @@ from loopd.cli.terminal.event_text import describe_event
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
-from loopd.queries.history import COLUMNS, columns, documents
+from loopd.queries.entry_json import COLUMNS, columns
+from loopd.queries.history import documents
 from loopd.storage import chain, run_queries
 from loopd.storage.chain import JournalRow
 from loopd.storage.database import Database
@@ -60,7 +61,7 @@ def history(
     elif output_format == "csv":
         writer = csv.writer(sys.stdout)
         writer.writerow(COLUMNS)
-        writer.writerows(map(_csv_cell, columns(row).values()) for row in rows)
+        writer.writerows(map(_csv_cell, columns(row._asdict()).values()) for row in rows)
     else:
         click.echo(_format_journal(rows))
 

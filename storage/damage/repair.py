@@ -15,7 +15,7 @@ from loopd.storage.revision import connect, is_damage, refuse_newer
 
 # By the run's id and the entry's number.
 _Entries = dict[str, dict[int, chain.JournalRow]]
-_FROM_THE_JOURNAL = ("runs", "journal")
+_FROM_THE_JOURNAL = ("runs", "journal", "positions")
 
 
 def count_runs_if_sound(path: Path) -> int | None:
@@ -64,6 +64,7 @@ def rebuild(new: Home, damaged: Path, backup: Path | None) -> dict[str, int]:
             refuse_newer(row["version_num"], "the damaged database")
         target.execute("BEGIN")
         shortened = _copy_runs(target, current, older)
+        _copy_positions(target, current, older)
         was_in_use = any(_rows(current, "journal"))
         for table in _other_tables(target):
             known = {column for _, column, *_ in target.execute(f'PRAGMA table_info("{table}")')}
@@ -107,6 +108,27 @@ def _copy_runs(
         if len(kept) < max(stored.get("seq", 1), *merged, 1):
             shortened[run_id] = len(kept)
     return shortened
+
+
+def _copy_positions(target: sqlite3.Connection, *sources: sqlite3.Connection) -> None:
+    """Give the entries their old positions, so that the cursors of `loopd events` stay valid.
+
+    If some are lost or disagree, all get new ones beyond the old, and every cursor is refused.
+    """
+    old = {
+        (row["number"], row["run_id"], row["seq"])
+        for source in sources
+        for row in _rows(source, "positions")
+    }
+    numbers = {(run_id, seq): number for number, run_id, seq in old}
+    kept = target.execute("SELECT run_id, seq FROM journal").fetchall()
+    is_one_order = len(set(numbers.values())) == len(old)
+    if not (is_one_order and all(entry in numbers for entry in kept)):
+        first = max(numbers.values(), default=0) + len(kept) + 1
+        numbers = {entry: number for number, entry in enumerate(sorted(kept), first)}
+    target.execute("DELETE FROM positions")
+    rows = ((numbers[entry], *entry) for entry in kept)
+    target.executemany("INSERT INTO positions (number, run_id, seq) VALUES (?, ?, ?)", rows)
 
 
 def _entries(source: sqlite3.Connection) -> _Entries:

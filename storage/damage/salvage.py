@@ -43,7 +43,8 @@ def without_journal(source: sqlite3.Connection) -> sqlite3.Connection:
     """Return a copy in memory of the other tables. Lost rows of `runs` are folded again."""
     copy = sqlite3.connect(":memory:", check_same_thread=False)
     query = """SELECT type, name, sql FROM sqlite_master WHERE type IN ('table', 'index')
-        AND tbl_name != 'journal' AND name NOT LIKE 'sqlite%' ORDER BY type DESC"""
+        AND tbl_name NOT IN ('journal', 'positions') AND name NOT LIKE 'sqlite%'
+        ORDER BY type DESC"""
     source.execute("BEGIN")
     for kind, name, definition in source.execute(query).fetchall():
         copy.execute(definition)
