@@ -34,4 +34,4 @@ def test_an_agent_codes_and_its_reviewer_is_confined(project, sandbox):
     project.run()
     assert project.show("app.txt") == "two"
     assert (project.control / "worked").read_text().split() == ["code"]
-    assert "execute: echo two > app.txt" in project.loopd("logs", "job", "--all").out
+    assert "execute: echo two > app.txt" in project.loopd("logs", "job").out
