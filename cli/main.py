@@ -29,6 +29,7 @@ COMMANDS = {
     "workers": ("workers", "List the daemons, with their engines and load."),
     "report": ("report", "Summarize recent runs, and list those that need you."),
     "ui": ("ui", "Open the dashboard."),
+    "mcp": ("mcp", "Let an agent or an editor start and follow runs."),
     "stats": ("stats", "Compare engines and models by cost, time and rounds."),
     "eval": ("eval", "Compare configurations on tasks from your own history."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),

@@ -40,6 +40,18 @@ def marker(run_id: str, role: ProcessRole) -> dict[str, str]:
     return {_variable(run_id): role}
 
 
+def is_inside_a_run() -> bool:
+    """Return whether a run's step or hook has started this process, however indirectly.
+
+    The ancestors are asked too, since an agent may pass its children only a few variables.
+    """
+    names = set(os.environ)
+    for ancestor in psutil.Process().parents():
+        with suppress(psutil.Error, OSError):
+            names.update(ancestor.environ())
+    return any(name == "LOOPD_RUN_ID" or name.startswith(_variable("")) for name in names)
+
+
 def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> None:
     """Wait for the git commands and hooks that a dead owner left, and then kill any that remain."""
     clock = RunningClock()

@@ -3,18 +3,15 @@
 import json
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 import click
 
 from loopd.cli import completion
-from loopd.cli.terminal import screen
-from loopd.common.text import plain
+from loopd.cli.terminal import log_text, screen
 from loopd.queries import logs as step_logs
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from loopd.storage.rows import RunRow
 
 
 @click.command()
@@ -35,14 +32,14 @@ def logs(run: str, follow: bool, only: int | None, as_json: bool) -> None:
     steps = step_logs.read(Database(home), row.id, follow=follow, only=only)
     printed = _print_json(steps) if as_json else _print_text(steps)
     if not printed:
-        screen.echo(_explain_no_output(row, only), err=True)
+        screen.echo(log_text.explain_no_output(row, only), err=True)
 
 
 def _print_text(steps: Iterable[step_logs.StepLog]) -> int:
     """Print the logs block by block, and return the number of steps."""
     printed = 0
     for log in steps:
-        click.echo(screen.styled(plain(_heading(log)), "cyan"))
+        click.echo(screen.styled(log_text.heading(log), "cyan"))
         for block in log.blocks:
             sys.stdout.write(block)
             sys.stdout.flush()
@@ -71,33 +68,6 @@ def _print_json(steps: Iterable[step_logs.StepLog]) -> int:
     return printed
 
 
-def _explain_no_output(row: RunRow, step: int | None) -> str:
-    if row.cleaned:
-        return "The logs were removed by `loopd clean`."
-    text = "No step has printed anything yet." if step is None else f"Step {step} has no output."
-    if row.elsewhere and row.phase:
-        text += f" Its files are on {row.host}, in {_remote_folder(row)}."
-    return text
-
-
-def _remote_folder(row: RunRow) -> str:
-    return plain(str(Home(Path(row.worktree).parent.parent).run(row.id)))
-
-
 def _metadata(log: step_logs.StepLog) -> dict[str, object]:
     step = {"step": log.step.step, "phase": log.step.phase, "engine": log.step.engine}
     return step | {"host": log.host or None, "folder": log.folder, "whole": log.whole}
-
-
-def _heading(log: step_logs.StepLog) -> str:
-    step = log.step
-    heading = f"── step {step.step}: {step.phase}"
-    if step.engine:
-        heading += f" ({step.actor})"
-    elif step.baseline:
-        heading += " on the base commit"
-    elif step.proof and step.proof.needs_step:
-        heading += " on the base commit plus the test files"
-    if not log.whole:
-        heading += f"\n   its last lines; all of it is on {log.host}, in {log.folder}"
-    return heading
