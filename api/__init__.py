@@ -25,7 +25,7 @@ from loopd.runner.operations import issue_sync, stop
 from loopd.runner.operations.create import draft_run
 from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.runner.operations.overrides import Overrides
-from loopd.scheduler import foreground
+from loopd.scheduler import foreground, telling
 from loopd.scheduler.notifications import delivery
 from loopd.statemachine.event_parts import QueueEntry
 from loopd.statemachine.states import STATUSES
@@ -37,7 +37,7 @@ from loopd.storage.rows import RunRow
 
 __all__ = [
     "InputError", "LoopdError", "OwnedError", "cancel", "events", "get", "history", "integrate",
-    "pause", "resume", "runs", "start",
+    "pause", "resume", "runs", "start", "tell",
 ]  # fmt: skip
 
 _Run = dict[str, Any]
@@ -175,6 +175,17 @@ def resume(
             foreground.resume(database, run_id, overrides, Observer(), wait=wait)
             delivery.deliver(database, _logger.warning)
     issue_sync.update_comments(home, [run_id], _logger.warning)
+    return get(run_id)
+
+
+def tell(run: str, message: str) -> _Run:
+    """Give a run guidance, like `loopd tell`, and return the run at once."""
+    if not isinstance(message, str):
+        raise TypeError(f"give the message's text, and not a {type(message).__name__}")
+    home = Home()
+    run_id = _find(home, run).id
+    with closing(Database(home)) as database:
+        telling.tell(database, run_id, message)
     return get(run_id)
 
 

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -35,6 +36,7 @@ class Inputs:
     messages: tuple[str, ...] = ()
     linked_files: dict[str, str] = field(default_factory=dict)
     left_out_files: tuple[str, ...] = ()
+    message_secrets: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, run: Run, home: Home) -> Self:
@@ -60,6 +62,13 @@ class Inputs:
             frozen_inputs.messages,
             frozen_inputs.linked_files,
             frozen_inputs.left_out_files,
+            frozen_inputs.message_secrets,
+        )
+
+    def with_message(self, text: str, secrets: Iterable[str]) -> Self:
+        """Return the inputs with a message that has secrets, and with their known values."""
+        return replace(
+            self, messages=(*self.messages, text), message_secrets=(*self.message_secrets, *secrets)
         )
 
     def frozen_inputs(self, secrets: Secrets) -> FrozenInputs:
@@ -70,6 +79,7 @@ class Inputs:
             templates=self.templates,
             task_path=self.task_path,
             messages=self.messages,
+            message_secrets=self.message_secrets,
             linked_files=self.linked_files,
             left_out_files=self.left_out_files,
             user_home=storable(os.path.expanduser("~")),
@@ -112,6 +122,7 @@ class Inputs:
         ]
         urls = [target for target in self.config.notify if isinstance(target, str)]
         named = [{"API_KEY": key} for key in (*keys, *urls)]
+        named += [{"SECRET": value} for value in self.message_secrets]
         written = {"task": self.task, "config": json.dumps(self.values)}
         linked = [{"linked": text} for text in self.linked_files.values()]
         return Secrets(

@@ -21,6 +21,7 @@ from loopd.queries.provenance_model import (
 )
 from loopd.statemachine import events, results
 from loopd.statemachine.events import Entry
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries
 from loopd.storage.database import Database
@@ -95,7 +96,7 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         guidance=[
             GuidanceView(entry.actor, entry.at, entry.event.message)
             for entry in entries
-            if isinstance(entry.event, events.RunResumed) and entry.event.message
+            if isinstance(entry.event, events.RunResumed | MessageReceived) and entry.event.message
         ],
         waivers=list(_waivers(run)),
         allowed=[AllowedPathView(by, path) for path, by in progress.allowed_by.items()],

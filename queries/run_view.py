@@ -166,6 +166,8 @@ class RunView:
     tests_proven: bool | None
     """Whether the gate is red on the base plus only the change's test files, if that is known."""
     settled_questions: list[SettledQuestionView] | None
+    pending_messages: int
+    """The messages from `loopd tell` with which no agent has finished a step."""
 
     @property
     def is_merged(self) -> bool:
@@ -253,6 +255,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         pr_needs_you=row.pull_needs_user and not (standing and standing.merged),
         escalation=None,
         settled_questions=None,
+        pending_messages=row.pending_messages,
     )
 
 
@@ -294,6 +297,11 @@ def _explain_state(row: RunRow, edited: bool) -> Explanation:
         detail = row.withdrawal
         if row.status == states.CANCELLED and not row.phase:  # it has no work to fork
             command = None
+    elif row.status == states.DONE and row.pending_messages:
+        detail, command = (
+            "it has a message, which a resume reopens it with",
+            f"loopd resume {row.id}",
+        )
     elif row.status == states.DONE and edited:
         detail = "it was changed by hand since, so the approval is out of date"
         command = f"loopd resume {row.id}"
@@ -316,7 +324,8 @@ def _next_command(row: RunRow) -> str | None:
         return None
     if row.status == states.CANCELLED:
         return wait_reasons.on_its_host(row, f"loopd fork {row.id} --at {row.seq}")
-    words = ["loopd resume", row.id, row.remedy]
+    is_answered = row.pending_messages and row.remedy.startswith("--message")
+    words = ["loopd resume", row.id, "" if is_answered else row.remedy]
     if row.elsewhere:
         words.append("--queue")
     elif row.status in (states.BLOCKED, states.PAUSED) and row.config_path:

@@ -4,7 +4,7 @@ from loopd.statemachine import docs_phase, events, findings, results
 from loopd.statemachine.events import Event
 from loopd.statemachine.kinds import PhaseKind
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import DOCS, IMPLEMENT, PLAN_REVIEW, PREPARE
+from loopd.statemachine.states import DOCS, IMPLEMENT, PLAN, PLAN_REVIEW, PREPARE
 
 MAX_ADOPTIONS = 5
 MAX_LOST_WORKSPACES = 2
@@ -98,6 +98,14 @@ def unfinished(run: Run, phase: str) -> bool:
     return run.progress.unfinished_phase == phase
 
 
+def has_message(run: Run, phase: str) -> bool:
+    """A message from `loopd tell` goes before any check, unless the task is still to be done."""
+    if not (run.progress.unheard_messages and run.pipeline.has_branch):
+        return False
+    first = (name for name in run.pipeline.names() if name in (PLAN, PLAN_REVIEW, IMPLEMENT))
+    return not any(pending(run, name) for name in first)
+
+
 def repairable(run: Run, phase: str) -> bool:
     """A red check, a refused commit or a changed protected file needs the coder first.
 
@@ -142,9 +150,8 @@ def pending(run: Run, phase: str) -> bool:
         case "plan":
             drafted = progress.proposal is not None and phase in progress.finished
             wanted = not drafted or progress.is_rejected(PLAN_REVIEW) or new_guidance
-            return (
-                progress.active_plan is None and wanted and not review_exhausted(run, PLAN_REVIEW)
-            )
+            may_go_on = bool(progress.unheard_messages) or not review_exhausted(run, PLAN_REVIEW)
+            return progress.active_plan is None and wanted and may_go_on
         case "plan_review":  # also while an approved proposal waits to be accepted
             return progress.proposal is not None and not needs_changes(run, phase)
         case "agent":

@@ -155,6 +155,8 @@ class FrozenInputs(Record):
     """The paths of those that could not come along."""
     messages: tuple[MaskedText, ...] = ()
     """The user's messages that have secrets in them, so that `secrets_file` has them too."""
+    message_secrets: tuple[MaskedText, ...] = ()
+    """Those secrets, which only the sender's environment may name as such."""
     secrets_file: Annotated[str | None, Field(alias="sealed")] = None
     """The file that has these inputs unmasked, if they had secrets in them."""
     pinned: Annotated[bool, Field(alias="bound")] = False

@@ -161,6 +161,8 @@ class Progress(Record):
     guidance: tuple[MaskedText, ...] = ()
     guidance_seen: Annotated[int, Field(alias="heard")] = 0
     """How much of the guidance an agent has acted on."""
+    guidance_told: int = 0
+    """How much there was after the last `loopd tell`. That is for a coder, not for a reviewer."""
     feedback: tuple[Feedback, ...] = ()
     feedback_delivered: int = 0
     """How much of the feedback the run had dealt with when it was last done."""
@@ -223,6 +225,11 @@ class Progress(Record):
         return self.guidance_seen < len(self.guidance)
 
     @property
+    def unheard_messages(self) -> int:
+        """How much of the guidance up to the last `loopd tell` no agent has acted on yet."""
+        return max(self.guidance_told - self.guidance_seen, 0)
+
+    @property
     def is_consulting(self) -> bool:
         """Whether the consultant has been started on the open question, and has no outcome."""
         return bool(self.consultations) and not self.consultations[-1].is_over
@@ -263,11 +270,12 @@ class Progress(Record):
         shared = phase in (REVIEW_DRAFT, REVIEW_JUDGE)
         return [round for round in self.rounds if shared or round.phase == phase]
 
-    def reviewed(self, phase: str, review: Reviewed) -> Self:
-        """Return the progress with one more round."""
+    def reviewed(self, phase: str, review: Reviewed, guidance: int | None = None) -> Self:
+        """Return the progress with one more round, whose reviewer had so much of the guidance."""
         latest = self.latest(phase)
         number = latest.number + 1 if latest else 1
-        round = Round(phase=phase, number=number, review=review, guidance=len(self.guidance))
+        known = len(self.guidance) if guidance is None else guidance
+        round = Round(phase=phase, number=number, review=review, guidance=known)
         return self.replace(
             rounds=(*self.rounds, round),
             judged=self.judged | {phase: review.tree},

@@ -1,6 +1,6 @@
 """A run's state. Only the fold makes one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Self
 
 from loopd.common.urls import is_url
@@ -12,7 +12,7 @@ from loopd.statemachine.pipeline import Budget, FrozenInputs, Pipeline
 from loopd.statemachine.progress import Progress
 from loopd.statemachine.records import Record
 from loopd.statemachine.results import Conversation, Proof, Usage
-from loopd.statemachine.states import PREPARE, QUEUED, STOPPED
+from loopd.statemachine.states import PLAN_REVIEW, PREPARE, QUEUED, STOPPED
 
 
 class FailureCounts(Record):
@@ -112,6 +112,8 @@ class Run(Record):
     step_started_at: str = ""
     step_guidance: int = 0
     """How many of the user's messages that step was given."""
+    is_answered: bool = False
+    """A message has answered the question that it is blocked on."""
     conversation: Conversation | None = None
     verdict_problem: str | None = None
     """Why the reviewer's previous answer in this phase was malformed."""
@@ -123,6 +125,13 @@ class Run(Record):
     hash: str = ""
     created_at: str = ""
     updated_at: str = ""
+
+    def having_heard(self, numbers: Collection[int]) -> Self:
+        """Return the run with the messages that its step has taken in mid-turn, up to a gap."""
+        given = self.step_guidance
+        while given < len(self.progress.guidance) and given + 1 in numbers:
+            given += 1
+        return self if given == self.step_guidance else self.replace(step_guidance=given)
 
     @property
     def id(self) -> str:
@@ -193,7 +202,11 @@ class Run(Record):
     @property
     def uncounted_rounds(self) -> int:
         """The rounds up to the last approval or the escalation. `max_rounds` counts from there."""
-        before = (round.number for round in self.progress.rounds if round.is_before_escalation)
+        before = (
+            round.number
+            for round in self.progress.rounds
+            if round.is_before_escalation or (round.phase == PLAN_REVIEW and round.verdict.approved)
+        )
         return max([self.approved_round, *before])
 
     @property

@@ -29,6 +29,7 @@ from loopd.statemachine.events.merges import (
     CommitProbed,
     CulpritFound,
 )
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.kinds import CODER_KINDS, REVIEWER_KINDS, PhaseKind
@@ -131,6 +132,8 @@ TABLE = (
     Transition(events.RunCancelled, (QUEUED, WORKING, *SUSPENDED), CANCELLED),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), QUEUED, guards.queues),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), NEXT),
+    Transition(MessageReceived, (QUEUED, *SUSPENDED, DONE), SAME),
+    Transition(MessageReceived, (WORKING,), NEXT),
     Transition(forge_events.PullRequestRead, (QUEUED, *STOPPED), SAME),
     Transition(forge_events.PullRequestChanged, (BLOCKED, DONE), SAME),
     Transition(forge_events.FollowUpQueued, (BLOCKED, DONE), QUEUED),
@@ -146,6 +149,7 @@ NEXT_PHASE_RULES: tuple[tuple[str, Callable[[Run, str], bool]], ...] = (
     (CONSULTING, guards.has_question),
     (CODER, guards.unfinished),
     (BISECTING, merge_guards.must_bisect),
+    (ADDRESS, guards.has_message),
     (ADDRESS, guards.repairable),
     (WORKING, guards.pending),
 )

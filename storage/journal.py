@@ -19,8 +19,8 @@ from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import CANCELLED, PAUSED, QUEUED
-from loopd.storage import chain, clock, locks, outbox, projection, stop_requests
+from loopd.statemachine.states import CANCELLED, DONE, PAUSED, QUEUED
+from loopd.storage import chain, clock, locks, messages, outbox, projection, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
@@ -124,8 +124,14 @@ class Journal:
             lock.close()
             raise
 
-    def append(self, event: Event, dest: str, actor: str, secrets: Secrets) -> Entry:
-        """Write an entry and update the run's row, in one transaction."""
+    def append(
+        self, event: Event, dest: str, actor: str, secrets: Secrets, message_id: int | None = None
+    ) -> Entry:
+        """Write an entry and update the run's row, in one transaction.
+
+        That also deletes the stored message that the entry is for. If another one would be left
+        behind by a run that becomes done, it raises `MessageWaiting`.
+        """
         row, entry, run = _extend(self.run, self.run.id, event, dest, actor, secrets)
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         changes = projection.changes(self.run, run)
@@ -136,6 +142,12 @@ class Journal:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, row._asdict())
                 outbox.add_for_entry(connection, self.run, entry)
+                if message_id is not None:
+                    messages.delete_one(connection, message_id)
+                if dest == DONE and entry.source != DONE:
+                    messages.require_none(connection, run.id)
+                elif dest == CANCELLED:
+                    messages.delete_all(connection, run.id)
                 if fulfilled:
                     stop_requests.delete_rows(connection, run.id, fulfilled)
         except exc.IntegrityError:

@@ -101,6 +101,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "cleaned": run.cleaned,
         "host": run.host,
         "mobile": run.portable,
+        "unheard_messages": run.progress.unheard_messages,
     }
 
 

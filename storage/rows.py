@@ -144,7 +144,10 @@ class StoredRun:
     host: str
     portable: bool
     """It can continue on another host. The column is `mobile`."""
+    unheard_messages: int
 
+    stored_messages: int
+    """Those from `loopd tell` that are not journaled yet."""
     withdrawal: str | None
     """Why its issue has stopped it, such as that the issue was closed."""
     limited_until: str | None
@@ -159,6 +162,11 @@ class StoredRun:
     @property
     def has_branch(self) -> bool:
         return self.product in BRANCH_PRODUCTS
+
+    @property
+    def pending_messages(self) -> int:
+        """The messages from `loopd tell` with which no agent has finished a step."""
+        return 0 if self.state == "cancelled" else self.stored_messages + self.unheard_messages
 
     @property
     def pull_needs_user(self) -> bool:

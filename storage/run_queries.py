@@ -23,6 +23,7 @@ _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
+    (SELECT count(*) FROM messages WHERE messages.run_id = runs.id) AS stored_messages,
     (SELECT max(until) {_HOLDS}) AS limited_until,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'login') AS logged_out,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'outage') AS has_outage,

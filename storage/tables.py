@@ -75,6 +75,7 @@ runs = Table(
     Column("pr_review", Text),
     Column("pr_note", Text),
     Column("tests_proven", Boolean),
+    Column("unheard_messages", Integer, nullable=False, server_default="0"),
     Index("runs_by_issue", "issue_url"),
     Index("runs_by_pr_state", "pr_state"),
     Index("runs_by_age", "created_at"),

@@ -47,6 +47,9 @@ def upgrade() -> None:
         sa.Column("secrets_file", sa.Text),
     )
     op.create_index("messages_by_run", "messages", ["run_id"])
+    op.add_column(
+        "runs", sa.Column("unheard_messages", sa.Integer, nullable=False, server_default="0")
+    )
     _order_the_journal()
 
 

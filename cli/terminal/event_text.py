@@ -23,6 +23,7 @@ from loopd.statemachine.events.merges import (
     CommitProbed,
     CulpritFound,
 )
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.events.questions import QuestionReferred, QuestionSettled
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.plans.model import Plan
@@ -45,6 +46,8 @@ def describe_event(event: Event) -> str:
         return f"the consultant did not settle it: {event.why}"
     if isinstance(event, RunEscalated):
         return f"the escalation takes over, in place of a block: {event.stop.cause}"
+    if isinstance(event, MessageReceived):
+        return f"message: {event.message}"
     return _describe_other(event)
 
 

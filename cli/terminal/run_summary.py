@@ -33,6 +33,7 @@ def format_run(run: RunView) -> str:
     inspect_command = "diff" if is_done and run.branch else "logs"
     details = [
         ("why", run.detail),
+        ("messages", format_messages(run)),
         ("until", run.wake_at and clock.local(run.wake_at)),
         ("unchecked", missing_checks(run.unchecked)),
         ("tests", about_tests(run.tests_proven)),
@@ -90,6 +91,7 @@ def _table_row(run: RunView, show_host: bool) -> TableRow:
         notes.append(format_scope(run))
     if run.detail:
         notes.append(one_line(": ".join(filter(None, (run.reason, run.detail))), 140))
+    notes.append(format_messages(run))
     if run.issue_url:
         notes.append(f"issue: {run.issue_url}")
     if run.pr_url:
@@ -117,6 +119,12 @@ def format_members(members: Sequence[MemberView]) -> str:
         if member.next:
             lines.append(f"  to bring it in: {member.next}")
     return "\n".join(lines)
+
+
+def format_messages(run: RunView) -> str | None:
+    if not run.pending_messages:
+        return None
+    return f"{count(run.pending_messages, 'message')} still to be acted on"
 
 
 def format_scope(run: RunView) -> str | None:

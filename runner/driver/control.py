@@ -1,4 +1,4 @@
-"""Watches the database for a driver: for requests to stop, a takeover, and the end of an outage."""
+"""Watches the database for a driver: for requests, messages, a takeover, and an outage's end."""
 
 import time
 from collections.abc import Iterator
@@ -8,13 +8,14 @@ from loopd.common import backoff
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import database_outage
-from loopd.storage import stop_requests
+from loopd.storage import messages, stop_requests
 from loopd.storage.journal import Journal
 from loopd.storage.outage_queries import seconds_between
 from loopd.storage.stop_requests import StopRequest
 
 # Every run polls a team's database, so each polls it less often than it would a local file.
 POLL_SECONDS = 1
+MESSAGE_POLL_SECONDS = 0.3
 # So many errors in a row with the database in reach are no outage, and waiting will not help.
 MAX_DATABASE_ERRORS = 5
 MAX_RETRY_SECONDS = 300
@@ -25,7 +26,7 @@ class Control:
         self._journal, self._observer = journal, observer
         self._poll_seconds = POLL_SECONDS if journal.database.home.shared else 0
         self._stored_request: StopRequest | None = None
-        self._next_poll = 0.0
+        self._next_poll = self._next_message_poll = 0.0
         self._database_errors = 0
 
     def read_request(self) -> StopRequest | None:
@@ -51,6 +52,19 @@ class Control:
         """Return whether that request also interrupts the step in flight."""
         request = self.poll_request()
         return request is not None and request.urgent
+
+    def poll_messages(self) -> bool:
+        """Return whether a message is stored. Between two polls the answer is no."""
+        if time.monotonic() < self._next_message_poll:
+            return False
+        self._next_message_poll = time.monotonic() + (self._poll_seconds or MESSAGE_POLL_SECONDS)
+        with suppress(DatabaseUnavailable):
+            return bool(messages.waiting(self._journal.database, self._journal.run.id))
+        return False
+
+    def should_stop_asking(self) -> bool:
+        """Return whether a question to the user is outdated, by a request or by a message."""
+        return self.should_stop() or self.poll_messages()
 
     def back_off(self, errors: int, first: float) -> None:
         """Wait before the retry that follows so many errors."""

@@ -22,6 +22,7 @@ from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.log_tail import LogTail
+from loopd.runner.driver.messages import receive_messages
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery
 from loopd.runner.outages import diagnosis, needs, probing
@@ -35,6 +36,7 @@ from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
 from loopd.statemachine.table import next_state
 from loopd.storage import outages
 from loopd.storage.journal import Journal, user
+from loopd.storage.messages import MessageWaiting
 from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
 from loopd.workspace import files, processes
@@ -101,6 +103,7 @@ class Driver:
         just_synced, self._just_synced = self._just_synced, False
         may_retry = self._transient_errors < context.config.retries
         try:
+            receive_messages(self.journal, context, self.observer)
             facts = CurrentFacts(
                 context,
                 self.control,
@@ -195,11 +198,14 @@ class Driver:
             self.observer.activity(self.run, masked)
             tail.add(masked)
             self.diagnosis.look_during_step()
+            if self.control.poll_messages():
+                receive_messages(self.journal, context, self.observer)
 
         exit = self.step_process.follow(step, show, self.control.should_stop_now)
         tail.save()
         cleanup.end_processes(context)
         self._take_workspace()
+        receive_messages(self.journal, context, self.observer)
         event = self.diagnosis.conclude(
             step, exit, partial(step_outcome.conclude, context, step)
         ).replace(artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts))
@@ -241,7 +247,9 @@ class Driver:
             self._record(event)
 
     def _ask_about_plan(self) -> None:
-        answer = plans.ask_user(self.context, self.observer, give_up=self.control.should_stop)
+        answer = plans.ask_user(
+            self.context, self.observer, give_up=self.control.should_stop_asking
+        )
         if answer:
             self._record(answer, user())
 
@@ -252,7 +260,7 @@ class Driver:
             phase = phase.replace(
                 optional=phase.optional and not self.run.progress.has_unfinished_work
             )
-            answer = self.observer.ask(phase, give_up=self.control.should_stop)
+            answer = self.observer.ask(phase, give_up=self.control.should_stop_asking)
         if answer == "run":
             self._confirmed_phase = self.run.state
         elif answer:
@@ -303,7 +311,12 @@ class Driver:
         warning = work_item.update(self.context, event, dest)
         if warning:
             self.observer.note(warning)
-        entry = self.journal.append(event, dest, actor, self.context.secrets)
+        try:
+            entry = self.journal.append(event, dest, actor, self.context.secrets)
+        except MessageWaiting:  # with it, the same event leads to the coder
+            receive_messages(self.journal, self.context, self.observer)
+            self._record(event, actor)
+            return
         self.context.run = self.run
         if self.run.kind == "git" and self.run.may_be_pushed:  # the next push must not be refused
             self._has_fetched = False

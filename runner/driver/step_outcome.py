@@ -1,7 +1,7 @@
 """Turns a step that has ended into the event that the driver journals."""
 
 from loopd.runner.base.context import Context
-from loopd.runner.driver import resource_limit, sandbox_outcome
+from loopd.runner.driver import messages, resource_limit, sandbox_outcome
 from loopd.runner.git import changes
 from loopd.runner.phases import PHASES, agent_step, prove_tests
 from loopd.statemachine.event_parts import Stop
@@ -31,6 +31,7 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
         event = event.as_failure(resource_limit.stop(context, exit.breach))
     elif isinstance(event, StepInterrupted):
         event = _interrupted(context, event, exit)
+    event = messages.instead_of(context.run, event)
     if step.proof and isinstance(event, StepFailed):
         event = prove_tests.instead_of(context, event)
     return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))
@@ -60,6 +61,8 @@ def _interrupted(context: Context, event: StepInterrupted, exit: Exit) -> StepEn
 def _cause(context: Context, exit: Exit) -> str:
     if exit.start_error:
         return f"the machine has no process or memory to spare ({exit.start_error})"
+    if exit.ended == "stopped" and messages.is_missed(context.run):
+        return "it was stopped, to go on with the user's message"
     if exit.ended == "stopped":
         return "it was stopped"
     return (

@@ -45,6 +45,8 @@ class Overrides:
     waive: tuple[str, ...] = ()
     onto: str | None = None
     update: bool = False
+    keeps_batch_budget: bool = False
+    """Whether a run that is queued stays bound by a budget that its batch has spent."""
     warn: Callable[[str], None] = logger.warning
     """Is told of each flag that does not do what the user would expect."""
 
@@ -78,16 +80,16 @@ def resume_event(
     if changes.update:
         rebase.require_commits(context)
     if changes.onto is not None:
-        rebase.check(context, changes.onto, more_to_do=bool(changes.message))
+        has_message = bool(changes.message or context.run.progress.unheard_messages)
+        rebase.check(context, changes.onto, more_to_do=has_message)
     inputs = None
     if changes.config or changes.flags.given():
         adoption = context.run.created.adoption if here or changes.config else None
         with base_copy.folder_for(context.repository, adoption) as source:
             inputs, event = _reconfigured(context, changes, event, source, here)
     if event.message and context.secrets.mask(event.message) != event.message:
-        inputs = replace(
-            inputs or context.inputs, messages=(*context.inputs.messages, event.message)
-        )
+        secrets = context.secrets.find(event.message.encode())
+        inputs = (inputs or context.inputs).with_message(event.message, secrets)
     if changes.from_phase:
         _check_start_phase(
             context.run.replace(pipeline=event.pipeline or context.run.pipeline), changes.from_phase

@@ -169,7 +169,7 @@ class _Sync:
         self._record(journal, posted.replace(landed_with=integration))
         closed = self._found.status.replace(state="closed", note=text)  # or it would look rejected
         self._record(journal, PullRequestRead(status=closed))
-        if self._run.following.postponed:
+        if self._run.following.postponed and not self._has_message():
             self._record(journal, FollowUpDropped())
 
     def _record(self, journal: Journal, event: Event) -> None:
@@ -187,6 +187,10 @@ class _Sync:
         is_first_time = self._ready_key not in self._run.following.handled
         return self._found.is_ready and self._run.state == states.DONE and is_first_time
 
+    def _has_message(self) -> bool:
+        """Return whether `loopd tell` has given the run more to do than its follow-up."""
+        return run_queries.find(self._context.home, self._run.id).pending_messages > 0
+
     def _move(self) -> Event | None:
         """Return the event that takes the run to another state, if one is due."""
         run, follow_up = self._run, self._found.follow_up
@@ -196,7 +200,8 @@ class _Sync:
                 following.postponed and not self._found.is_unsettled
             )
             is_untouched = following.when_done and run.state in (states.QUEUED, states.BLOCKED)
-            return FollowUpDropped() if is_over and is_untouched else None
+            is_dropped = is_over and is_untouched and not self._has_message()
+            return FollowUpDropped() if is_dropped else None
         limit = self._context.config.max_follow_ups
         if follow_up.is_from_a_person or following.count < limit:
             return self._queue(follow_up)

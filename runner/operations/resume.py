@@ -12,6 +12,7 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.driver import handoff
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.loop import SCHEDULER, Driver
+from loopd.runner.driver.messages import receive_messages
 from loopd.runner.git import base, pushed
 from loopd.runner.merges import integration, update
 from loopd.runner.operations import overrides
@@ -20,11 +21,12 @@ from loopd.runner.outages import needs
 from loopd.statemachine import states
 from loopd.statemachine.event_parts import QueueEntry, Stop
 from loopd.statemachine.events import Event, RunBlocked, RunResumed
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.fold import apply_event
 from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.table import next_state
-from loopd.storage import chain, outages, prerequisites, run_queries, stop_requests
+from loopd.storage import chain, messages, outages, prerequisites, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 from loopd.workspace.git import GitError
@@ -70,11 +72,15 @@ def resume_run(
     With `now` the run does not wait for its wake-up time, and with `ignore_after` it does not
     wait for the run that its `after` names. `actor` is who asks for it, if that is not the user.
     """
-    run, actor = journal.run, actor or user()
-    database = journal.database
-    context = Context(database.home, run)
+    database, actor = journal.database, actor or user()
+    context = Context(database.home, journal.run)
     elsewhere = context.is_elsewhere
-    _require_reachable(context, changes, queue=queue)
+    reopens = (
+        changes.reopens or run_queries.find(database.home, journal.run.id).pending_messages > 0
+    )
+    _require_reachable(context, changes, reopens=reopens, queue=queue)
+    receive_messages(journal, context, observer)
+    run = journal.run
     if run.state == states.DONE or changes.config or changes.onto:
         _fetch(context)
     event, inputs = overrides.resume_event(
@@ -82,16 +88,14 @@ def resume_run(
     )
     if run.state == states.CANCELLED:
         return run
-    if run.state == states.DONE and not (changes.reopens or _has_news(context, changes)):
+    if run.state == states.DONE and not (reopens or _has_news(context, changes)):
         return run
-    if not (elsewhere or context.repository.url):
-        context.repository.require_present()
-    if run.state == states.DONE:
-        _require_own_branch(context)
-    event = _with_queue_entry(journal, event, now=now, ignore_after=ignore_after, queue=queue)
+    require_resumable(context)
+    event = _with_queue_entry(
+        journal, event, changes, now=now, ignore_after=ignore_after, queue=queue
+    )
     if apply_event(run, event).interactive:
         observer.require_answers()
-    _require_free_branch(context)
     stop_requests.withdraw(database, run.id)
     if now and queue:
         _end_usage_limits(database, context)
@@ -111,6 +115,15 @@ def resume_run(
     return Driver(journal, observer, selector).drive(event, actor, before_steps)
 
 
+def require_resumable(context: Context) -> None:
+    """Raise an `InputError` if the run's repository is gone, or its branch is taken."""
+    if not (context.is_elsewhere or context.repository.url):
+        context.repository.require_present()
+    if context.run.state == states.DONE:
+        _require_own_branch(context)
+    _require_free_branch(context)
+
+
 def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | None:
     """Return what still stops a blocked run after these changes, if that is known beforehand.
 
@@ -118,7 +131,9 @@ def next_block(database: Database, run_id: str, changes: Overrides) -> Stop | No
     """
     with database.reading() as connection:
         run = chain.load(connection, run_id)
-    if run.stop.reason == "needs_input" and not changes.message:
+    for message in messages.waiting(database, run_id):
+        run = apply_event(run, MessageReceived(message=message.text))
+    if run.stop.reason == "needs_input" and not (changes.message or run.is_answered):
         return run.stop
     context = Context(database.home, run)
     if changes.onto or changes.update:
@@ -155,12 +170,10 @@ def _queue_on_other_host(journal: Journal, event: RunResumed, observer: Observer
     record_without_driving(journal, event, observer, user())
 
 
-def _require_reachable(context: Context, changes: Overrides, *, queue: bool) -> None:
+def _require_reachable(context: Context, changes: Overrides, *, reopens: bool, queue: bool) -> None:
     """Raise an `InputError` if this resume has to be done on the run's own host."""
     state = context.run.state
-    if state == states.CANCELLED or (
-        state == states.DONE and not (changes.reopens or changes.update)
-    ):
+    if state == states.CANCELLED or (state == states.DONE and not (reopens or changes.update)):
         return
     if changes.config or changes.onto:
         handoff.require_reachable(context.home, context.run, "Give --config or --onto there.")
@@ -218,7 +231,13 @@ def _require_own_branch(context: Context) -> None:
 
 
 def _with_queue_entry(
-    journal: Journal, event: RunResumed, *, now: bool, ignore_after: bool, queue: bool
+    journal: Journal,
+    event: RunResumed,
+    changes: Overrides,
+    *,
+    now: bool,
+    ignore_after: bool,
+    queue: bool,
 ) -> RunResumed:
     """Return the event with the run's queue entry.
 
@@ -243,7 +262,10 @@ def _with_queue_entry(
     if row.batch:
         reached = wait_reasons.reached(run_queries.find_batch(journal.database.home, row.batch))
         overruled = (
-            limit for limit, wait_reason in reached.items() if now or not wait_reason.until
+            limit
+            for limit, wait_reason in reached.items()
+            if (now or not wait_reason.until)
+            and not (changes.keeps_batch_budget and wait_reason.reason == "batch_budget")
         )
         queue_entry = queue_entry.replace(
             exempt_from=tuple(sorted({*queue_entry.exempt_from, *overruled}))

@@ -163,7 +163,7 @@ def read_outcome(context: Context, exit: Exit) -> Outcome:
 
 
 def with_usage(event: StepEnded, outcome: Outcome) -> StepEnded:
-    return event.replace(usage=outcome.usage, model=outcome.model)
+    return event.replace(usage=outcome.usage, model=outcome.model, heard=outcome.heard)
 
 
 def clip(context: Context, text: str, most: int = ITEM) -> str:

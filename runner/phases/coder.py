@@ -69,6 +69,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         context,
         result,
         work,
+        heard=outcome.heard,
         account=_read_masked(context, accounts.ACCOUNT),
         repairs=_read_masked(context, accounts.REPAIRS),
     )

@@ -17,9 +17,17 @@ _NO_REPAIR = re.compile(
 )
 
 
-def added(context: Context, result: Coded, work: Work, *, account: str, repairs: str) -> Coded:
+def added(
+    context: Context,
+    result: Coded,
+    work: Work,
+    *,
+    heard: tuple[int, ...],
+    account: str,
+    repairs: str,
+) -> Coded:
     """Return the result with the two texts that the coder may have written, and their bearing."""
-    run, progress = context.run, context.run.progress
+    run, progress = context.run.having_heard(heard), context.run.progress
     lines = (_LIST_MARK.sub("", line) for line in repairs.splitlines())
     named = [one_line(line, 400) for line in lines if not _NO_REPAIR.fullmatch(line)]
     new_guidance = progress.guidance[progress.guidance_seen : run.step_guidance]

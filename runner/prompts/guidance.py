@@ -4,6 +4,7 @@ from loopd.common.markdown import SECTION, paragraphs
 from loopd.common.text import shorten
 from loopd.runner.base.context import Context
 
+_NEW = "## New guidance from the user"
 _WEIGHT = "It adds to the task, and wins where it differs from that or from earlier guidance."
 
 
@@ -13,7 +14,13 @@ def request(context: Context, start: int, *, reviewing: bool) -> str | None:
     if not new:
         return None
     duty = "Check that the work follows it." if reviewing else "Act on it."
-    return paragraphs(["## New guidance from the user", _joined(new), f"{duty} {_WEIGHT}"])
+    return paragraphs([_NEW, _joined(new), f"{duty} {_WEIGHT}"])
+
+
+def in_mid_turn(context: Context, number: int) -> str:
+    """Return one message for a coder that is at work. The first has the number 1."""
+    message = _joined([_messages(context)[number - 1]])
+    return paragraphs([_NEW, message, f"Act on it, and go on with your work. {_WEIGHT}"])
 
 
 def section(context: Context, end: int) -> str | None:

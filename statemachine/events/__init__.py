@@ -142,6 +142,8 @@ class StepEnded(WorkEvent):
     """What the step has asked for, and `sandbox.network` lacks."""
     hosts_are_unneeded: bool = False
     """A check is green without them, so they cannot be why a later one is red."""
+    heard: tuple[int, ...] = ()
+    """The numbers of the user's messages that the engine has taken in mid-turn."""
 
     def as_failure(self, stop: Stop, *, transient: bool = False) -> "StepFailed":
         """Return a failure in place of this outcome. It keeps the work and the cost."""

@@ -16,6 +16,7 @@ from loopd.statemachine.events.checks import (
 from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.events.forge import ForgeEvent, PullRequestChanged, PullRequestRead
 from loopd.statemachine.events.merges import MergeEvent
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.fold import (
     bases,
     checks,
@@ -23,6 +24,7 @@ from loopd.statemachine.fold import (
     following,
     merges,
     questions,
+    resume,
     stages,
     work,
 )
@@ -58,7 +60,7 @@ def fold(run: Run | None, entry: Entry) -> Run:
     if entry.dest not in (*STOPPED, QUEUED, run.phase):
         conversation = run.conversation if _keeps_coder(run, entry.dest) else None
         run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
-    still_waits = isinstance(entry.event, events.RunDeferred | PullRequestRead)
+    still_waits = isinstance(entry.event, events.RunDeferred | PullRequestRead | MessageReceived)
     if isinstance(entry.event, events.StepStarted):
         run = run.replace(step_started_at=entry.at)
     return run.replace(
@@ -93,6 +95,8 @@ def apply_event(run: Run | None, event: Event) -> Run:
         return following.apply(run, event)
     if isinstance(event, RunEscalated):
         return escalation.escalated(run, event)
+    if isinstance(event, MessageReceived):
+        return resume.told(run, event)
     return _apply_other(run, event)
 
 
@@ -227,7 +231,7 @@ def _step_ended(run: Run, event: events.StepEnded) -> Run:
         failures = failures.replace(outages=failures.outages + 1)
     if event.refused_hosts:
         run = checks.with_refusals(run, event)
-    return run.replace(
+    return run.having_heard(event.heard).replace(
         step=None,
         failures=failures,
         usage=run.usage + event.usage,
@@ -316,7 +320,9 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
         case results.Proof():
             progress = checks.with_proof(run, result)
         case results.Reviewed():
-            progress = progress.reviewed(phase, result).replace(guidance_seen=run.step_guidance)
+            progress = progress.reviewed(phase, result, run.step_guidance)
+            if run.kind == "opinion" or not progress.unheard_messages:
+                progress = progress.replace(guidance_seen=run.step_guidance)
             progress = findings.waived(progress) if progress.waivers else progress
             progress = merges.with_approval(run, progress)
             if progress.docs_skipped and phase in docs_phase.reviews_before(run):

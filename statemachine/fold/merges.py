@@ -204,7 +204,7 @@ def resumed(run: Run, event: events.RunResumed) -> Integration | None:
     reason = run.stop.reason if run.state == BLOCKED else None
     if reason == "gate_failed":  # the cause may have been on the base, or outside the code
         integration = integration.replace(repair=None, red={}, confirmed=())
-    if event.message or reason == "nothing_merged":
+    if event.message or run.progress.unheard_messages or reason == "nothing_merged":
         integration = integration.replace(red={}, confirmed=())
         for member in integration.with_status("left_out"):
             integration = integration.with_member(member.id, head=None)

@@ -1,6 +1,7 @@
-"""The fold's part for a resume: what it clears, and what the user changes with it."""
+"""The fold's part for a resume and for a message: what they clear, and what they change."""
 
 from loopd.statemachine import events, findings
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.fold import escalation, merges, questions, stages
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import FailureCounts, Run
@@ -18,6 +19,20 @@ def resumed(run: Run, event: events.RunResumed) -> Run:
     )
     run = run.replace(progress=progress)
     return _with_overrides(_unblocked(run) if run.state == BLOCKED else run, event)
+
+
+def told(run: Run, event: MessageReceived) -> Run:
+    """Return the run after a message. It is guidance as a resume's is, and clears no failure."""
+    guidance = (*run.progress.guidance, *_guidance(run, event.message))
+    progress = questions.closed(run.progress)
+    progress = progress.replace(guidance=guidance, guidance_told=len(guidance))
+    return run.replace(
+        progress=stages.reopened(progress) if run.pipeline.product == "plan" else progress,
+        is_answered=run.stop.reason == "needs_input",
+        frozen_inputs=event.frozen_inputs or run.frozen_inputs,
+        unneeded_hosts=run.refused_hosts,
+        following=run.following.replace(when_done=None),
+    )
 
 
 def _unblocked(run: Run) -> Run:
@@ -77,6 +92,7 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         queue_entry=event.queue_entry or run.queue_entry,
         config_file=event.config_file or run.config_file,
         cleaned=False,
+        is_answered=False,
         interactive=run.interactive if event.interactive is None else event.interactive,
         prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
         progress=progress,
@@ -88,7 +104,7 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
 def _guidance(run: Run, message: str | None) -> list[str]:
     """Return the user's message, with the question that it answers if there was one."""
     question = run.progress.question
-    if run.stop.reason == "needs_input":
+    if run.stop.reason == "needs_input" and not run.is_answered:
         asker = "planner" if run.phase == PLAN else "coder"
         answer = message or _NO_ANSWER
         return [f"The {asker} asked: {question or run.stop.detail}{_ANSWERED}{answer}"]

@@ -69,7 +69,9 @@ def rebuild(new: Home, damaged: Path, backup: Path | None) -> dict[str, int]:
         for table in _other_tables(target):
             known = {column for _, column, *_ in target.execute(f'PRAGMA table_info("{table}")')}
             # What a sound table lacks was deleted on purpose, such as a schedule.
-            sources = [current] if was_in_use and _is_whole(current, table) else [current, older]
+            # An older message may have been journaled since.
+            is_enough = was_in_use and (table == "messages" or _is_whole(current, table))
+            sources = [current] if is_enough else [current, older]
             rows = (row for source in sources for row in _rows(source, table))
             salvage.insert(target, table, ({c: row[c] for c in row.keys() & known} for row in rows))
         salvage.replace_lost_batches(target)
