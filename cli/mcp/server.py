@@ -38,6 +38,7 @@ class ToolServer(MCPServer[None]):
         readers = (runs.list_runs, runs.get_run, runs.get_diff, runs.get_logs, runs.get_report)
         tools = [
             _tool(runs.start_run, _ADDS),
+            _tool(runs.tell_run, _ADDS),
             *(_tool(reader, _READS) for reader in readers),
             _tool(runs.pause_run, _PAUSES),
             _tool(runs.cancel_run, _ENDS),

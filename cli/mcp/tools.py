@@ -21,7 +21,7 @@ from loopd.queries.run_view import RunView
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import create, issue_sync, stop
 from loopd.runner.operations.drafts import RunRequest
-from loopd.scheduler import detached, report
+from loopd.scheduler import detached, report, telling
 from loopd.scheduler.report_model import Report
 from loopd.statemachine.states import QUEUED, RUNNING, WAITING, RunStatus
 from loopd.storage import reserve, run_queries, stop_requests
@@ -171,6 +171,25 @@ class RunTools:
             if batch:
                 return report.gather(database, batch=run_queries.find_batch(self._home, batch).id)
             return report.gather(database, since=options.ago(since or "24h", "`since`"))
+
+    def tell_run(
+        self,
+        run: RunName,
+        message: Annotated[str, Field(description="It adds to the task, and wins over it.")],
+    ) -> ChangedRun:
+        """Give a run guidance. A coder at work gets it now, and otherwise the next coder does.
+
+        A run that is done is reopened, within its budget. A paused or blocked run keeps the
+        message until the user resumes it.
+        """
+        run_id = run_queries.find(self._home, run).id
+        notes: list[str] = []
+        with closing(Database(self._home)) as database:
+            is_reopened = telling.tell(database, run_id, message, notes.append)
+        changed = self._changed(run_id, notes)
+        if not is_reopened and changed.status != RUNNING:
+            notes.append("The run keeps the message until it goes on.")
+        return changed
 
     def pause_run(
         self,

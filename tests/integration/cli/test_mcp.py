@@ -104,9 +104,12 @@ def test_a_client_starts_follows_and_stops_a_run_and_gets_nothing_more(project):
         assert session.call("pause_run", run=run["id"])["notes"]
         project.release()
         assert waiting.result().structured_content["status"] == "paused"
+        told = session.call("tell_run", run="job", message="Make it three")
+        assert (told["status"], told["pending_messages"]) == ("paused", 1)
         assert session.call("get_run", run="job") == project.status()
         assert [run["name"] for run in session.call("get_report")["needs_you"]] == ["job"]
         assert session.call("cancel_run", run="job")["status"] == "cancelled"
+        assert "loopd fork" in session.error("tell_run", run="job", message="Go on")
         assert session.call("list_runs", status=["paused"]) == {"runs": []}
     wait_until(lambda: not project.processes())
 
@@ -116,7 +119,7 @@ def test_an_agent_inside_a_run_can_only_read_even_if_it_hides_its_variables(proj
     server = f"env -u LOOPD_MARK_k3v9x2qa {shlex.quote(LOOPD)} mcp; true"
     with connected(project, "env", "LOOPD_MARK_k3v9x2qa=step", "sh", "-c", server) as session:
         assert session.call("list_runs") == {"runs": []}
-        for tool in ("start_run", "pause_run", "cancel_run"):
+        for tool in ("start_run", "tell_run", "pause_run", "cancel_run"):
             assert "inside a loopd run" in session.error(tool, run="job")
 
 
