@@ -21,11 +21,13 @@ BUILT_IN = {
     "codex": "loopd.providers.codex:Codex",
     "gemini": "loopd.providers.gemini:Gemini",
     "agy": "loopd.providers.agy:Agy",
-    "opencode": "loopd.providers.acp.agents:OpenCode",
-    "qwen": "loopd.providers.acp.agents:Qwen",
     "anthropic": "loopd.providers.api.engines:Anthropic",
     "openai": "loopd.providers.api.engines:OpenAI",
+    "opencode": "loopd.providers.acp.agents:OpenCode",
+    "qwen": "loopd.providers.acp.agents:Qwen",
 }
+# A plugin may have had one of these names before it was built in, and keeps it.
+_LEFT_TO_PLUGINS = ("opencode", "qwen")
 KINDS = BUILT_IN | {
     "openai-compatible": "loopd.providers.api.engines:OpenAICompatible",
     ACP: "loopd.providers.acp.engine:AcpEngine",
@@ -109,7 +111,8 @@ def _plugins() -> dict[str, str]:
 
 
 def _load(kind: str) -> type[Engine]:
-    target = KINDS.get(kind) or _plugins()[kind]
+    plugin = _plugins().get(kind) if kind in _LEFT_TO_PLUGINS else None
+    target = plugin or KINDS.get(kind) or _plugins()[kind]
     try:
         found = pkgutil.resolve_name(target)
     except Exception as error:  # a plugin may raise anything

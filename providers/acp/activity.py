@@ -20,11 +20,14 @@ class _ToolCall:
     title: str = ""
     subject: str = ""
     is_shown: bool = False
+    may_have_ended: bool = False
+    """Whether the model has gone on since the call was last heard of."""
 
     @property
     def is_running(self) -> bool:
-        """Not every agent says when a command starts."""
-        return self.status == "in_progress" or (self.status, self.kind) == ("pending", "execute")
+        """Not every agent says when a command starts, nor when each call ends."""
+        is_command = (self.status, self.kind) == ("pending", "execute")
+        return (self.status == "in_progress" or is_command) and not self.may_have_ended
 
     @property
     def label(self) -> str:
@@ -55,7 +58,7 @@ class TurnActivity:
             case "agent_message_chunk":
                 self._add_text(text(table(update.get("content")).get("text")), update)
             case "agent_thought_chunk":
-                self.has_answered = True
+                self._note_model_output()
             case "tool_call" | "tool_call_update":
                 self._update_tool(update)
             case "notice":
@@ -95,7 +98,8 @@ class TurnActivity:
             self._message_id = update["messageId"]
             self._end_message()
         if chunk.strip():
-            self.has_answered, self.was_refused = True, False
+            self.was_refused = False
+            self._note_model_output()
         self._message.append(chunk)
         # Only whole lines are printed, since half a secret would not be masked.
         lines, newline, rest = chunk.rpartition("\n")
@@ -103,6 +107,12 @@ class TurnActivity:
             self._unprinted.append(lines)
             self._print_text()
         self._unprinted.append(rest)
+
+    def _note_model_output(self) -> None:
+        self.has_answered = True
+        for tool in self._tools.values():
+            tool.may_have_ended = True
+        self._print_busy()
 
     def _print_text(self) -> None:
         said, self._unprinted = "".join(self._unprinted), []
@@ -119,8 +129,9 @@ class TurnActivity:
             self.has_answered = True
             self._end_message()
         tool = self._tools.setdefault(key, _ToolCall())
-        was = tool.status
-        tool.kind = text(update.get("kind")) or tool.kind
+        was, tool.may_have_ended = tool.status, False
+        if update.get("kind") != "other":  # a request for permission may know less than the call
+            tool.kind = text(update.get("kind")) or tool.kind
         tool.status = text(update.get("status")) or tool.status
         tool.title = text(update.get("title")) or tool.title
         tool.subject = first_text(map(table(update.get("rawInput")).get, _SUBJECTS)) or tool.subject

@@ -8,6 +8,7 @@ from loopd.providers.engine import Call
 
 class OpenCode(AcpEngine):
     executable, arguments = "opencode", ("acp",)
+    takes_messages = True  # a second prompt reaches the model after the tool, and cancels nothing
 
     def how_to_log_in(self) -> str:
         return "Run `opencode auth login`"

@@ -5,6 +5,7 @@ It offers the agent no files and no terminal, so the agent's own tools do all th
 
 import asyncio
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -17,10 +18,14 @@ from loopd.providers.acp.activity import TurnActivity
 from loopd.providers.acp.job import ClientJob
 from loopd.providers.acp.process import AgentProcess
 from loopd.providers.acp.report import emit
+from loopd.providers.acp.results import HINT
 from loopd.providers.acp.usage import UsageMeter
+from loopd.providers.inbox import Inbox
 from loopd.providers.jsonlines import Fields, table, text
 
-_CANCEL_SECONDS = 2
+START_SECONDS = 120  # a launcher such as npx may download the agent first
+_CANCEL_SECONDS = 1
+_INBOX_SECONDS = 0.1
 _MOST_REFUSALS = 5
 _AFTER_REFUSAL = (
     "That tool was refused, because you may only read and search. Go on without it, and end with "
@@ -38,10 +43,11 @@ class AcpClient:
     def __init__(self, job: ClientJob, agent: AgentProcess) -> None:
         self._job, self._agent = job, agent
         self._connection = Connection(self._handle, agent)
-        self._activity, self._meter = TurnActivity(job.role), UsageMeter()
+        self._activity, self._meter = TurnActivity(job.role), UsageMeter(job)
+        self._inbox = Inbox(job.inbox)
         self._stage = "start"
         self._session_id = ""
-        self._can_continue = self._is_cancelled = False
+        self._can_continue = self._is_cancelled = self._is_over_budget = False
 
     async def work(self, prompt: str) -> Fields:
         """Return the fields of the result, from which the engine tells how the call ended."""
@@ -56,7 +62,12 @@ class AcpClient:
             await self._agent.close()
             result = {"exit_code": self._agent.exit_code}
         self._activity.end_turn()
-        return {"stage": self._stage, **result}
+        return {
+            "stage": self._stage,
+            "time": time.time(),
+            "over_budget": self._is_over_budget,
+            **result,
+        }
 
     async def cancel(self) -> None:
         self._is_cancelled = True
@@ -97,7 +108,11 @@ class AcpClient:
             client_capabilities=schema.ClientCapabilities(),
             client_info=schema.Implementation(name="loopd", version="1"),
         )
-        reply = await self._request("initialize", _json(request))
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                reply = await self._request("initialize", _json(request))
+        except TimeoutError:
+            raise ProtocolError(f"it has not answered in {START_SECONDS}s. {HINT}") from None
         if reply.get("protocolVersion") != PROTOCOL_VERSION:
             raise ProtocolError(
                 f"it speaks version {reply.get('protocolVersion')} of the Agent Client Protocol, "
@@ -107,34 +122,54 @@ class AcpClient:
 
     async def _converse(self, prompt: str) -> Fields:
         self._stage, activity = "prompt", self._activity
-        reply = await self._prompt(prompt)
+        reply = await self._take_turn(prompt)
         # Some agents end the turn at a refusal, without asking the model again.
         for _ in range(_MOST_REFUSALS):
             if not (activity.was_refused and reply.get("stopReason") in ("end_turn", "cancelled")):
                 break
             activity.was_refused = False
-            reply = await self._prompt(_AFTER_REFUSAL)
+            reply = await self._take_turn(_AFTER_REFUSAL)
         return {
             "stop_reason": reply.get("stopReason"),
             "answered": activity.has_answered,
             "text": activity.last_message,
         }
 
-    async def _prompt(self, prompt: str) -> Fields:
+    async def _take_turn(self, prompt: str) -> Fields:
+        """Send a prompt, and the user's messages that come meanwhile. Return the last reply."""
         if self._is_cancelled:
             return {"stopReason": "cancelled"}
+        prompts = [asyncio.create_task(self._prompt(prompt))]
+        while not all(each.done() for each in prompts):
+            running = [each for each in prompts if not each.done()]
+            await asyncio.wait(running, timeout=_INBOX_SECONDS if self._job.inbox else None)
+            has_failed = any(each.done() and each.exception() for each in prompts)
+            # Before the first answer, a message could overtake the task.
+            if self._activity.has_answered and not (has_failed or self._is_cancelled):
+                for message in self._inbox.take():
+                    emit("notice", text="the user's message is passed on")
+                    prompts.append(asyncio.create_task(self._prompt(message.text, message.number)))
+        errors = [error for each in prompts if (error := each.exception())]
+        self._meter.add_replies([each.result() for each in prompts if not each.exception()])
+        self._activity.end_turn()
+        if errors:
+            raise errors[0]
+        return prompts[-1].result()
+
+    async def _prompt(self, prompt: str, message_number: int | None = None) -> Fields:
         block = schema.TextContentBlock(type="text", text=prompt)
         request = schema.PromptRequest(session_id=self._session_id, prompt=[block])
         reply = await self._request("session_prompt", _json(request))
-        self._meter.add_reply(reply)
-        self._activity.end_turn()
+        # A message that is cut off may not have reached the model, so the next coder gets it too.
+        if message_number and reply.get("stopReason") == "end_turn" and not self._is_cancelled:
+            emit("heard", number=message_number)
         return reply
 
     async def _request(self, method: str, params: Fields) -> Fields:
         return table(await self._connection.send_request(AGENT_METHODS[method], params))
 
     async def _handle(self, method: str, params: object, is_notification: bool) -> Fields | None:
-        """Take a message of the agent's. This never waits, so messages stay in their order."""
+        """Take a message of the agent's. Nothing here suspends, so they stay in their order."""
         self._activity.heartbeat()
         if method == CLIENT_METHODS["session_request_permission"]:
             option = None if self._is_cancelled else self._activity.decide(table(params))
@@ -144,19 +179,25 @@ class AcpClient:
             raise RequestError.method_not_found(method)
         # Before the prompt, updates are the replay of a loaded session.
         if method == CLIENT_METHODS["session_update"] and self._stage == "prompt":
-            self._add_update(table(params))
+            await self._add_update(table(params))
         return None
 
-    def _add_update(self, params: Fields) -> None:
-        if params.get("sessionId") != self._session_id:
-            return
+    async def _add_update(self, params: Fields) -> None:
         update = table(params.get("update"))
+        kind = update.get("sessionUpdate")
+        is_a_subagents = params.get("sessionId") != self._session_id
+        if is_a_subagents and kind not in ("tool_call", "tool_call_update"):
+            return
         self._activity.add_update(update)
         # Until the model has answered once, the session may not contain the prompt.
         if self._can_continue and self._activity.has_answered:
             self._can_continue = False
             emit("conversation", id=self._session_id)
         self._meter.add_update(update)
+        # Only a call of a tool shows that the model is not about to finish.
+        if kind == "tool_call" and not self._is_cancelled and self._meter.exceeds_budget():
+            self._is_over_budget = True
+            await self.cancel()
 
 
 def _json(request: BaseModel) -> Fields:

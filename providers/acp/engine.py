@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from loopd.providers import agent_files, jsonlines, own_program
+from loopd.providers import agent_files, jsonlines, own_program, prices
 from loopd.providers.acp import job, results, usage
 from loopd.providers.engine import Adapter, Call, Command, Engine, Outcome, Role, Transcript
-from loopd.providers.jsonlines import Fields, text
+from loopd.providers.jsonlines import Fields, number, text
 
 _CLIENT = [sys.executable, "-I", "-m", "loopd.providers.acp"]
 _PLACEHOLDER = re.compile(r"\{(cwd|run_dir|model|effort)\}")
@@ -86,10 +86,14 @@ class AcpEngine(Engine):
         client_job = job.ClientJob(
             role=call.role,
             cwd=cwd,
-            folders=tuple(folder for folder in (call.cwd, call.exchange) if folder != cwd),
+            # An agent may load settings from the top of these too, so the code is one level down.
+            folders=(call.exchange,) if call.role == "coder" else (call.cwd.parent, call.exchange),
             model=None if "model" in placed else call.model,
             effort=None if "effort" in placed else call.effort,
             conversation=call.conversation,
+            budget=call.budget,
+            rates=prices.rates_for(call.model, self.adapter) if call.budget.usd else None,
+            inbox=call.inbox,
         )
         return Command(
             [*_CLIENT, *agent],
@@ -101,17 +105,20 @@ class AcpEngine(Engine):
 
     def outcome(self, transcript: Transcript) -> Outcome:
         last: dict[str, Fields] = {}
-        denials = []
+        denials, heard = [], []
         for event in map(jsonlines.parse, transcript.stdout()):
             last[text(event.get("type"))] = event
             if event.get("type") == "denied":
                 denials.append(text(event.get("text")))
+            elif event.get("type") == "heard":
+                heard.append(int(number(event.get("number")) or 0))
         return replace(
             self.classify(last.get("result"), transcript),
             usage=usage.of_call(last.get("usage", {}), transcript.billed),
             model=text(last.get("model", {}).get("id")) or None,
             conversation=text(last.get("conversation", {}).get("id")) or None,
             denials=tuple(denials),
+            heard=tuple(heard),
         )
 
     def classify(self, result: Fields | None, transcript: Transcript) -> Outcome:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from loopd.providers.engine import Role
+from loopd.providers.engine import Budget, Rates, Role
 from loopd.statemachine.records import Record
 
 VARIABLE = "LOOPD_ACP_JOB"
@@ -18,3 +18,7 @@ class ClientJob(Record):
     """The model to select in the session. None if the agent's command has done that."""
     effort: str | None = None
     conversation: str | None = None
+    budget: Budget = Budget()
+    rates: Rates | None = None
+    """For a budget in dollars, the prices that apply if the agent reports no cost."""
+    inbox: Path | None = None

@@ -9,7 +9,8 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from subprocess import PIPE
+from dataclasses import dataclass
+from subprocess import PIPE, Popen
 
 from loopd.providers import jsonlines
 from loopd.providers.acp.report import emit
@@ -20,19 +21,25 @@ _EXIT_SECONDS = 2
 _POLL_SECONDS = 0.2
 
 
+@dataclass
 class AgentProcess:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdin and process.stdout
-        self._process, self._input, self._output = process, process.stdin, process.stdout
+    _process: Popen[bytes]
+    _input: asyncio.WriteTransport
+    _output: asyncio.StreamReader
+    _output_pipe: asyncio.ReadTransport
 
     @classmethod
     async def start(cls, argv: Sequence[str]) -> "AgentProcess":
-        start = asyncio.create_subprocess_exec
-        return cls(await start(*argv, stdin=PIPE, stdout=PIPE, limit=MAX_LINE_BYTES))
+        process, loop = Popen(argv, stdin=PIPE, stdout=PIPE), asyncio.get_running_loop()
+        output = asyncio.StreamReader(limit=MAX_LINE_BYTES)
+        input, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        reading = asyncio.StreamReaderProtocol(output)
+        pipe, _ = await loop.connect_read_pipe(lambda: reading, process.stdout)
+        return cls(process, input, output, pipe)
 
     @property
     def exit_code(self) -> int | None:
-        return self._process.returncode
+        return self._process.poll()
 
     async def send(self, message: Fields) -> None:
         """Queue a message. Waiting for an agent that does not read would hide its exit."""
@@ -54,8 +61,9 @@ class AgentProcess:
         self._input.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(_EXIT_SECONDS):
-                while self.exit_code is None:  # wait() would also wait for the pipes
+                while self.exit_code is None:
                     await asyncio.sleep(0.01)
+        self._output_pipe.close()
 
     async def _read_line(self) -> bytes:
         is_overlong = False

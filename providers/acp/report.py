@@ -8,6 +8,7 @@ LineType = Literal[
     "model",
     "said",
     "notice",
+    "heard",
     "tool",
     "tool_error",
     "denied",

@@ -4,12 +4,15 @@ import json
 import re
 from dataclasses import replace
 
+from loopd.common.text import seconds_in
 from loopd.providers import jsonlines
 from loopd.providers.api import failures
 from loopd.providers.engine import Outcome, Transcript, unfinished
-from loopd.providers.jsonlines import Fields, first_text, table, text
+from loopd.providers.jsonlines import Fields, first_text, number, table, text
 
+HINT = "Check that its command turns the Agent Client Protocol on, as `--acp` or `acp` may."
 _STATUS_OF_CODE = {-32000: 401, -32003: 429, -32004: 503}
+_BAD_REQUESTS = (-32600, -32601, -32602, -32700)
 # Most agents pass a server's error on as an internal error, with a text. That is no model's text.
 _STATUS_IN_TEXT = re.compile(
     r"(?:^|\b(?:status|code|http|error)\w*\W{1,4})([45]\d\d)\b(?![.:]\d)", re.IGNORECASE
@@ -18,7 +21,10 @@ _STATUS_OF_WORDS = {
     r"rate.?limit|usage limit|too many requests|resource.exhausted": 429,
     r"quota|insufficient (credit|balance|funds)": 402,
     r"unauthori[sz]ed|unauthenticated|authentication|api.?key|(log|logged|sign) ?in\b": 401,
+    r"model.{0,80}(not found|not exist|not supported)|(invalid|unknown) model|\bpolicy\b": 400,
+    r"overloaded|unavailable|timed? ?out|econn|enotfound|eai_again|connect|fetch failed": 503,
 }
+_DELAY = re.compile(r"(?:retry|again|resets?) (?:in|after) ((?:\d{1,6}(?:\.\d+)?[hms])+)\b", re.I)
 _STOPS = {
     "refusal": "the model refused the task",
     "max_tokens": "the model's reply was cut at its limit of tokens. Raise that in the agent's "
@@ -31,10 +37,12 @@ _STOPS = {
 def classify(result: Fields | None, transcript: Transcript) -> Outcome:
     if result is None:
         return unfinished(transcript)
+    if result.get("over_budget"):
+        return Outcome("budget", "the budget ran out")
     if "stop_reason" in result:
         return _of_turn(result)
     if "error" in result:
-        outcome = of_error(table(result["error"]))
+        outcome = _of_error(result)
     elif "problem" in result:
         outcome = Outcome("fatal", text(result["problem"]))
     else:
@@ -45,18 +53,24 @@ def classify(result: Fields | None, transcript: Transcript) -> Outcome:
     return outcome
 
 
-def of_error(error: Fields) -> Outcome:
+def _of_error(result: Fields) -> Outcome:
     """Classify a JSON-RPC error."""
+    error = table(result["error"])
     code, data = error.get("code"), table(error.get("data"))
     details = first_text([error.get("data"), data.get("details"), data.get("message")])
     message = text(error.get("message"))
     if details not in message:
         message += f": {details}"
     status = _status(code, data, details, message)
-    failure = failures.classify({"message": message}, status or 200)
-    is_our_request = status is None and code in (-32600, -32601, -32602, -32700)
+    # With no sign of a server, a bad request or a session that cannot open would fail again.
+    if status is None and (code in _BAD_REQUESTS or result.get("stage") != "prompt"):
+        return Outcome("fatal", f"{message}. {HINT}" if result.get("stage") == "start" else message)
+    kind = failures.classify({"message": message}, status or 200).kind
     retry_at = jsonlines.moment(data.get("resetsAt"))
-    return Outcome("fatal" if is_our_request else failure.kind, message, retry_at=retry_at)
+    delay, now = _DELAY.search(message), number(result.get("time"))
+    if delay and now and not retry_at:
+        retry_at = jsonlines.moment(now + (seconds_in(delay[1].lower()) or 0))
+    return Outcome(kind, message, retry_at=retry_at if kind == "limit" else None)
 
 
 def _status(code: object, data: Fields, details: str, message: str) -> int | None:
@@ -89,11 +103,12 @@ def _of_turn(result: Fields) -> Outcome:
 
 def _of_exit(result: Fields, transcript: Transcript) -> Outcome:
     code, stage = result.get("exit_code"), result.get("stage")
+    code = code if isinstance(code, int) else None
     kind = unfinished(replace(transcript, exit_code=code), had_started=stage == "prompt").kind
     how = "closed its output" if code is None else f"exited with code {code}"
     if code is not None and code < 0:
         how = "was killed"
     when = "in the middle of its turn" if stage == "prompt" else "before it had opened a session"
     if stage == "start" and kind == "fatal":
-        when += ". Check that its command starts it with the Agent Client Protocol, as `--acp` may"
+        when += f". {HINT}"
     return Outcome(kind, f"it {how} {when}\n{transcript.complaint()}")

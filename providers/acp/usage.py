@@ -1,7 +1,9 @@
 """Adds up what an agent says of its tokens and cost, in any of the ways that agents say it."""
 
+from loopd.providers import prices
+from loopd.providers.acp.job import ClientJob
 from loopd.providers.acp.report import emit
-from loopd.providers.engine import Usage
+from loopd.providers.engine import Adapter, Usage
 from loopd.providers.jsonlines import Fields, number, table
 
 _PARTS = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens", "thoughtTokens")
@@ -10,7 +12,10 @@ _PARTS = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"
 class UsageMeter:
     """Prints the counts whenever they change, so that a call that is killed has them too."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: ClientJob) -> None:
+        self._job = job
+        # A loaded session's totals include its past, so the budget counts from the first of them.
+        self._past = None if job.conversation else Usage()
         self._requests, self._turns, self._session = Usage(), Usage(), Usage()
         self._cost: float | None = None
 
@@ -26,14 +31,24 @@ class UsageMeter:
                     self._cost = number(cost.get("amount")) or self._cost
                 if update.get("cumulativeUsage"):
                     self._session = tokens_in(update["cumulativeUsage"])
+                if self._past is None and (self._cost or self._session.tokens):
+                    self._past = self._session.replace(cost_usd=self._cost)
             case "agent_message_chunk":
                 self._requests += tokens_in(table(update.get("_meta")).get("usage"))
         if self._counts() != before:
             emit("usage", **self._counts())
 
-    def add_reply(self, reply: Fields) -> None:
-        self._turns += tokens_in(reply.get("usage"))
+    def add_replies(self, replies: list[Fields]) -> None:
+        """Count the replies to overlapping prompts. Those that share a turn repeat its usage."""
+        for usage in {tokens_in(reply.get("usage")) for reply in replies}:
+            self._turns += usage
         emit("usage", **self._counts())
+
+    def exceeds_budget(self) -> bool:
+        budget, spent = self._job.budget, of_call(self._counts(), self._past or Usage())
+        spent = prices.with_cost(spent, None, Adapter(rates=self._job.rates))
+        pairs = ((spent.cost_usd, budget.usd), (spent.tokens, budget.tokens))
+        return any(used is not None and left is not None and used >= left for used, left in pairs)
 
     def _counts(self) -> Fields:
         # An agent may count the same tokens in both ways, and either may be incomplete.
@@ -61,7 +76,11 @@ def tokens_in(value: object) -> Usage:
 
 def of_call(line: Fields, billed: Usage) -> Usage:
     """Return a call's own usage from its last `usage` line. `billed` is its session's so far."""
-    call, session = (Usage.model_validate(table(line.get(key))) for key in ("call", "session"))
+    call, session = _usage(table(line.get("call"))), _usage(table(line.get("session")))
     cost = Usage(cost_usd=session.cost_usd).since(billed).cost_usd
     tokens = session.replace(cost_usd=None).since(billed) if session.tokens else call
     return tokens.replace(cost_usd=cost)
+
+
+def _usage(fields: Fields) -> Usage:
+    return Usage.model_validate({name: number(fields.get(name)) for name in Usage.model_fields})

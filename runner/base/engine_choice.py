@@ -162,6 +162,10 @@ def program_in_container(config: Config, name: str, engine: Engine, role: Role) 
 def _outdated(config: Config, name: str, engine: Engine, role: Role) -> str | None:
     if not engine.runs_in_container:
         return versions.outdated(engine)
+    client = engine.client()
+    if client and engine_program.find(config.sandbox, client, role) is None:
+        image = config.sandbox.image
+        return f"loopd with its `acp` extra for `python3` in the image {image}. Install it there"
     return versions.outdated(engine, program_in_container(config, name, engine, role).version)
 
 

@@ -1,7 +1,10 @@
 """Whole runs with an agent that speaks the Agent Client Protocol."""
 
-from support import acp_script
-from support.acp_script import APPROVAL, shell, tokens
+import pytest
+
+from support import acp_script, sandboxes
+from support.acp_script import APPROVAL, cost, shell, tokens, update
+from support.project import WAIT_FOR_RELEASE, wait_until
 
 
 def use_agent(project, script, **adapter):
@@ -35,3 +38,26 @@ def test_an_agent_codes_and_its_reviewer_is_confined(project, sandbox):
     assert project.show("app.txt") == "two"
     assert (project.control / "worked").read_text().split() == ["code"]
     assert "execute: echo two > app.txt" in project.loopd("logs", "job").out
+
+
+@pytest.mark.parametrize("kind", sandboxes.KINDS)
+def test_after_a_reboot_its_session_is_loaded_in_the_sandbox(project, kind):
+    earlier = [update("token_usage", usage=tokens(70, 7)), cost(0.5)]
+    waiting = shell(f"CONTROL={project.control}; {WAIT_FOR_RELEASE}")
+    use_agent(project, {"coder": [[*earlier, *waiting]]})
+    project.configure(engines={"coder": {"name": "mine"}, "reviewer": {"name": "scripted"}})
+    sandboxes.turn_on(project, kind)
+    project.run_until_waiting()
+    (log,) = project.home.glob("runs/*/steps/002/stdout.0.log")
+    wait_until(lambda: '"busy"' in log.read_text())
+    project.reboot()
+
+    later = [update("token_usage", usage=tokens(10, 1)), cost(0.75)]
+    script = {
+        "session/new": [[["exit", 1]]],
+        "session/load": [earlier],
+        "coder": [[*shell("echo two > app.txt"), *later]],
+    }
+    acp_script.command(project.control, script)
+    run = project.resume()
+    assert (project.show("app.txt"), run["tokens"], run["cost_usd"]) == ("two", 88, 0.75)

@@ -69,6 +69,16 @@ STREAMS = {
         [{"event": "result", "error": "code 429, retry in 2h", "timestamp": 9,
           "denied_actions": [{"action": "B"}]}],
     ),
+    "acp": (
+        [
+            {"type": "usage", "call": {"tokens": 9}, "session": {"cost_usd": 0.5}},
+            {"type": "result", "stop_reason": "end_turn", "answered": True, "text": "Done."},
+        ],
+        [
+            {"type": "result", "exit_code": 1},
+            {"type": "result", "time": 9, "error": {"code": 429, "message": "retry in 2h"}},
+        ],
+    ),
     "anthropic": (
         [
             {"type": "conversation", "id": "s"},
