@@ -34,6 +34,7 @@ COMMANDS = {
     "eval": ("eval", "Compare configurations on tasks from your own history."),
     "resume": ("resume", "Continue runs that were killed, paused or blocked."),
     "tell": ("tell", "Give a run guidance, also while it works."),
+    "attach": ("attach", "Pause a run, and work in its coder's own conversation."),
     "pause": ("stop", "Pause a run, to be resumed later."),
     "cancel": ("stop", "End a run permanently, and keep its work."),
     "fork": ("resume", "Start a new run from a point in another's history."),

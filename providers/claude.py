@@ -26,6 +26,8 @@ from loopd.providers.engine import (
 from loopd.providers.jsonlines import Fields, number, table, tables, text
 from loopd.statemachine.results import Usage
 
+# Without the partial messages, a model that thinks would look idle.
+_PRINT_MODE = "-p --output-format stream-json --verbose --include-partial-messages"
 # Plan mode and a bare tool list are not enough: both still run the repository's hooks and MCP
 # servers. --restricted ignores its settings, and confines reads to the working folders.
 _READ_ONLY = "--restricted --tools Read,Grep,Glob --permission-mode dontAsk --strict-mcp-config"
@@ -89,6 +91,7 @@ class Claude(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ("low", "medium", "high", "xhigh", "max")
     reports = "cost"
+    has_interactive_mode = True
     account = ("ANTHROPIC_BASE_URL", "CLAUDE_CONFIG_DIR")
 
     def how_to_log_in(self) -> str:
@@ -99,7 +102,11 @@ class Claude(Engine):
 
     def sandbox_needs(self, call: Call) -> SandboxNeeds:
         assert call.home is not None
-        return claude_sandbox.needs(self._settings(call.role, call.user_checkouts), call.home)
+        settings = self._settings(call.role, call.user_checkouts)
+        needs = claude_sandbox.needs(settings, call.home)
+        if call.interactive:
+            return claude_sandbox.without_dialogs(needs, settings, call.cwd, call.exchange)
+        return needs
 
     def minimum_version(self) -> str:
         # --restricted needs 2.1.248. Until this one, a resumed conversation's cost began at zero.
@@ -128,8 +135,7 @@ class Claude(Engine):
     def command(self, call: Call) -> Command:
         self.check_server(call.role, call.user_checkouts)
         settings = self._settings(call.role, call.user_checkouts)
-        argv = [self.program(call.role), "-p", "--output-format", "stream-json", "--verbose"]
-        argv.append("--include-partial-messages")  # or a model that thinks would look idle
+        argv = [self.program(call.role), *([] if call.interactive else _PRINT_MODE.split())]
         if call.role == "reviewer":
             argv += _READ_ONLY.split()
         else:

@@ -66,6 +66,24 @@ def needs(settings: ClaudeSettings, home: Path) -> SandboxNeeds:
     return own | _provider(settings, home)
 
 
+def without_dialogs(needs: SandboxNeeds, settings: ClaudeSettings, *folders: Path) -> SandboxNeeds:
+    """Answer what a new home asks on a terminal, as print mode has done for the coder."""
+    key = settings.env.get("ANTHROPIC_API_KEY")
+    answers: dict[str, Fields] = {
+        ".claude.json": {
+            "hasCompletedOnboarding": True,
+            "projects": {str(folder): {"hasTrustDialogAccepted": True} for folder in folders},
+            "customApiKeyResponses": {"approved": [key[-20:]] if key else [], "rejected": []},
+        },
+        "settings.json": {"skipDangerousModePermissionPrompt": True},
+    }
+    files = {
+        name: json.dumps(json.loads(str(needs.files.get(name, "{}"))) | fields)
+        for name, fields in answers.items()
+    }
+    return needs | SandboxNeeds(files=files)
+
+
 def for_cli(settings: ClaudeSettings, cwd: Path, home: Path) -> Fields:
     """Return the settings for `--settings`, without what works only outside."""
     outside = settings.for_cli(cwd, follows_links=False)

@@ -68,6 +68,7 @@ class Codex(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ("low", "medium", "high", "xhigh", "max", "ultra", "persistent")
     reports = "tokens"
+    has_interactive_mode = True
     account = ("CODEX_HOME",)
 
     def how_to_log_in(self) -> str:
@@ -112,7 +113,7 @@ class Codex(Engine):
     def command(self, call: Call) -> Command:
         config = self._config()
         config.check_server(call.role)
-        argv = [self.program(call.role), "exec", "--json"]
+        argv = [self.program(call.role), *([] if call.interactive else ["exec", "--json"])]
         # Otherwise it waits for a lost network for ever. loopd has its own retries.
         settings: Fields = {"features.unbounded_connection_retries": False}
         env, cwd = self._environment(call, config), None
@@ -139,6 +140,8 @@ class Codex(Engine):
             argv += ["--output-schema", str(schema)]
         if call.conversation:
             argv += ["resume", call.conversation]
+        if call.interactive:  # with any `-c`, it does not hand its work to the user's daemon
+            return Command(argv, env)
         return Command([*argv, "-"], env, cwd, _LAST_LINES, _BUSY_LINES)
 
     def outcome(self, transcript: Transcript) -> Outcome:

@@ -138,6 +138,8 @@ class Call:
     """Whether bubblewrap can start in that sandbox, if the engine has asked for that."""
     inbox: Path | None = None
     """For a coder that `takes_messages`, the folder in which they appear as `NUMBER.md`."""
+    interactive: bool = False
+    """Whether a person wants its CLI on a terminal. There is then no prompt, and no outcome."""
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,8 @@ class Engine(ABC):
 
     takes_messages = False
     """Whether its command reads `Call.inbox`. Otherwise a message ends the step."""
+    has_interactive_mode = False
+    """Whether its command heeds `Call.interactive`. Otherwise `loopd attach` opens a shell."""
     runs_in_container = False
     """Whether loopd has found its program for a container, so that this machine needs none."""
 

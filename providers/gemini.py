@@ -73,6 +73,7 @@ class Gemini(Engine):
     capabilities = {"coder": CODER, "reviewer": READ_ONLY}
     efforts = ()
     reports = "tokens"
+    has_interactive_mode = True
     account = ("GOOGLE_GEMINI_BASE_URL", "GEMINI_CLI_HOME")
 
     def how_to_log_in(self) -> str:
@@ -128,7 +129,8 @@ class Gemini(Engine):
         model = call.model
         if call.role == "reviewer":
             model = model or servers.last_value(self.adapter.args, "--model", "-m")
-        argv = [self.program(call.role), "--output-format=stream-json", "--skip-trust"]
+        headless = [] if call.interactive else ["--output-format=stream-json"]
+        argv = [self.program(call.role), *headless, "--skip-trust"]
         options = {
             "--include-directories": call.exchange,
             "--model": model,

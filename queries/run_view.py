@@ -168,6 +168,8 @@ class RunView:
     settled_questions: list[SettledQuestionView] | None
     pending_messages: int
     """The messages from `loopd tell` with which no agent has finished a step."""
+    attached: str | None
+    """Who works in its workspace through `loopd attach`."""
 
     @property
     def is_merged(self) -> bool:
@@ -212,7 +214,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         round=row.round,
         reason=why.reason,
         detail=why.detail or None,
-        next=why.next,
+        next=None if row.attached else why.next,
         unchecked=[name for name in row.unchecked.split(",") if name],
         repo=row.repo,
         worktree=row.worktree if has_branch else None,
@@ -256,6 +258,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         escalation=None,
         settled_questions=None,
         pending_messages=row.pending_messages,
+        attached=row.attached,
     )
 
 

@@ -24,6 +24,7 @@ from loopd.storage import chain, clock, locks, messages, outbox, projection, sto
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
+from loopd.storage.rows import ATTACHED
 from loopd.storage.tables import UNFINISHED, journal, runs
 
 _log = get_logger(__name__)
@@ -81,7 +82,7 @@ class Journal:
         previous: Mapping[str, Any] | None = None,
     ) -> None:
         """`previous` is the row's owner, epoch and seq before the claim, unless the run is new."""
-        self.database, self.run, self._lock, self._previous = database, run, lock, previous
+        self.database, self.run, self.lock, self._previous = database, run, lock, previous
         self.epoch: int = previous["epoch"] + 1 if previous else 1
 
     @classmethod
@@ -100,8 +101,18 @@ class Journal:
         return cls(database, lock, run)
 
     @classmethod
-    def claim(cls, database: Database, run_id: str, seconds: float = locks.CLAIM_SECONDS) -> Self:
-        """Become a run's owner and load it. Wait `seconds` for a present owner to leave."""
+    def claim(
+        cls,
+        database: Database,
+        run_id: str,
+        seconds: float = locks.CLAIM_SECONDS,
+        *,
+        attached: bool = False,
+    ) -> Self:
+        """Become a run's owner and load it. Wait `seconds` for a present owner to leave.
+
+        With `attached`, others are told that a person works in it.
+        """
         _require_free_in_original(database.home, run_id)
         lock = _lock_run(database, run_id, seconds)
         this_run = runs.c.id == run_id
@@ -109,7 +120,7 @@ class Journal:
             take = (
                 update(runs)
                 .where(this_run)
-                .values(epoch=runs.c.epoch + 1, **_this_process(database))
+                .values(epoch=runs.c.epoch + 1, **_this_process(database, attached=attached))
             )
             with database.writing(exclusive=False) as connection:
                 owner = select(*runs.c["epoch", "seq", "owner", "worker"]).where(this_run)
@@ -117,7 +128,7 @@ class Journal:
                     connection.execute(owner.with_for_update(key_share=True)).mappings().first()
                 )
                 if previous and Liveness(database.home).is_on_other_host(previous["worker"]):
-                    raise _owned(run_id, previous["owner"])
+                    raise owned_error(run_id, previous["owner"])
                 connection.execute(take)
             return cls(database, lock, _load(database, run_id), dict(previous or {}))
         except BaseException:
@@ -173,7 +184,7 @@ class Journal:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._lock:
+        with self.lock:
             try:
                 self._release()
             except DatabaseUnavailable:
@@ -266,7 +277,7 @@ def _lock_run(database: Database, run_id: str, seconds: float) -> BinaryIO:
         return lock
     with database.reading() as connection:
         owner = connection.scalar(select(runs.c.owner).where(runs.c.id == run_id))
-    raise _owned(run_id, owner)
+    raise owned_error(run_id, owner)
 
 
 def _require_free_in_original(home: Home, run_id: str) -> None:
@@ -280,15 +291,20 @@ def _require_free_in_original(home: Home, run_id: str) -> None:
         )
 
 
-def _owned(run_id: str, owner: str | None) -> OwnedError:
+def owned_error(run_id: str, owner: str | None) -> OwnedError:
+    if owner and owner.endswith(ATTACHED):
+        return OwnedError(
+            f"{owner.removesuffix(ATTACHED)} is attached to run {run_id}. Leave that session first."
+        )
     return OwnedError(
         f"run {run_id} is being driven by {owner or 'another process'}. "
         f"Watch it with `loopd logs {run_id} -f`, or stop it with `loopd pause {run_id}`."
     )
 
 
-def _this_process(database: Database) -> dict[str, object]:
-    return {"owner": f"{user()} (pid {os.getpid()})", "worker": database.worker}
+def _this_process(database: Database, *, attached: bool = False) -> dict[str, object]:
+    owner = f"{user()} (pid {os.getpid()}){ATTACHED if attached else ''}"
+    return {"owner": owner, "worker": database.worker}
 
 
 def _branch_taken(run: Run) -> BranchTaken:

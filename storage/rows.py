@@ -17,6 +17,8 @@ from loopd.storage import clock
 
 RefusalReason = Literal["usage_limit", "outage", "login", "no_worker"]
 BatchLimit = Literal["--at", "--until", "--budget-usd"]
+# The end of `owner`, for `loopd attach`.
+ATTACHED = ", attached"
 
 
 class BatchRow(NamedTuple):
@@ -211,6 +213,12 @@ class RunRow(StoredRun):
     plan_file: str | None
     prerequisites: tuple[Prerequisite, ...] = ()
     """Its parents and members, while it is queued or has not begun."""
+
+    @property
+    def attached(self) -> str | None:
+        """The person and the process, if `loopd attach` holds it."""
+        owner = self.owner if self.owned and self.owner else ""
+        return owner.removesuffix(ATTACHED) if owner.endswith(ATTACHED) else None
 
     def batch_limits(self, *, for_agent: bool = False) -> list[BatchLimit]:
         """Return the limits of its batch that hold it now. `for_agent`: its next step is paid.

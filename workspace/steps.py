@@ -66,6 +66,8 @@ class Job:
     sandbox: Sandbox = HOST
     launcher: Sequence[str] = ()
     """A command that stays outside the sandbox, and starts it from its further arguments."""
+    ends_with: int | None = None
+    """The pid of the process that launches it, if it must not outlive that."""
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ def format_run(run: RunView) -> str:
         ("docs", DOCS_SKIPPED if run.docs_skipped else None),
         ("spent", format_usage(run.tokens, run.cost_usd)),
         ("owner", run.owner),
+        ("attached", run.attached and f"{run.attached}; nothing else works in it meanwhile"),
         ("pr text", run.pr_description),
         ("plan", run.plan),
         ("review", run.review),
@@ -92,6 +93,8 @@ def _table_row(run: RunView, show_host: bool) -> TableRow:
     if run.detail:
         notes.append(one_line(": ".join(filter(None, (run.reason, run.detail))), 140))
     notes.append(format_messages(run))
+    if run.attached:
+        notes.append(f"attached: {run.attached}")
     if run.issue_url:
         notes.append(f"issue: {run.issue_url}")
     if run.pr_url:

@@ -26,6 +26,24 @@ HALT_SECONDS = 15
 SHOWN_BYTES = 512 * 1024
 
 
+def environment(
+    home: Home, run: Run, job: Job, slot: int, extra_env: Mapping[str, str | None]
+) -> dict[str, str]:
+    """Return all the variables of a job. In `extra_env`, None removes one."""
+    env: dict[str, str | None] = {
+        **job.sandbox.inherit(step_environment(home.root)),
+        "PWD": job.cwd,
+        "LOOPD_RUN_ID": run.id,
+        "LOOPD_REPO": str(home.checkout(run.created.repo)),
+        "LOOPD_PHASE": run.state,
+        "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
+        "LOOPD_SLOT": str(slot),
+        **extra_env,
+        **processes.marker(home.mark(run.id), "step"),
+    }
+    return {name: value for name, value in env.items() if value is not None}
+
+
 class StepProcess:
     def __init__(self, home: Home, run_id: str) -> None:
         self._home, self._run_id, self._lock = home, run_id, home.step_lock(run_id)
@@ -51,17 +69,7 @@ class StepProcess:
     def launch(self, run: Run, job: Job, extra_env: Mapping[str, str | None]) -> None:
         """Start the supervisor. It inherits the step's and the slot's locks, which outlive us."""
         assert self._slot is not None
-        env: dict[str, str | None] = {
-            **job.sandbox.inherit(step_environment(self._home.root)),
-            "PWD": job.cwd,
-            "LOOPD_RUN_ID": run.id,
-            "LOOPD_REPO": str(self._home.checkout(run.created.repo)),
-            "LOOPD_PHASE": run.state,
-            "LOOPD_SCOPE": run.progress.scope.label if run.progress.scope else None,
-            "LOOPD_SLOT": str(self._slot[0]),
-            **extra_env,
-            **processes.marker(self._home.mark(run.id), "step"),
-        }
+        env = environment(self._home, run, job, self._slot[0], extra_env)
         lock = locks.acquire(self._lock)
         if lock is None:
             raise OwnedError(f"another process has started a step of run {run.id}")
@@ -69,10 +77,7 @@ class StepProcess:
         _log.debug("run %s starts step %d in %s: %s", run.id, run.steps, job.cwd, commands)
         with lock:
             self._supervisor = steps.launch(
-                self._home.step(run.id, run.steps),
-                job,
-                {name: value for name, value in env.items() if value is not None},
-                [lock, self._slot[1]],
+                self._home.step(run.id, run.steps), job, env, [lock, self._slot[1]]
             )
 
     def follow(

@@ -102,7 +102,7 @@ def _in_runs_sandbox(
 def _programs(engine: Engine, call: Call, command: Command) -> list[tuple[Engine, list[str]]]:
     """Return each program that a command starts, with its part of the command."""
     client = engine.client()
-    if client is None:
+    if client is None or call.interactive:
         return [(engine, command.argv)]
     own = client.command(call).argv
     return [(client, own), (engine, command.argv[len(own) :])]

@@ -3,6 +3,7 @@
 Steps and git commands alike pass through `Sandbox.wrap`, and nothing else knows the kind.
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,8 @@ class Access:
     """The folder that appears as /tmp. With None, that is in memory."""
     nesting: bool = False
     """Whether it starts bubblewrap itself. That works only if `Sandbox.can_nest` says so."""
+    terminal: Path | None = None
+    """A pseudo-terminal that becomes a step's own. It is never the user's."""
 
 
 class Wrapped(NamedTuple):
@@ -121,6 +124,14 @@ class Sandbox(ABC):
     def with_access(self, **changes: object) -> Self:
         return replace(self, access=replace(self.access, **changes))  # type: ignore[arg-type]
 
+    def _on_terminal(self, commands: Commands) -> Commands:
+        """Return commands of the host, so that they run on the terminal if there is one."""
+        terminal = self.access.terminal
+        if terminal is None:
+            return commands
+        entry = Path(__file__).with_name("terminal_entry.py")
+        return [[sys.executable, "-I", "-S", str(entry), str(terminal), *each] for each in commands]
+
 
 @dataclass(frozen=True)
 class Host(Sandbox):
@@ -132,7 +143,7 @@ class Host(Sandbox):
     def wrap(
         self, commands: Commands, cwd: Path, env: Mapping[str, str], step: Path | None = None
     ) -> Wrapped:
-        return Wrapped(commands, env)
+        return Wrapped(self._on_terminal(commands), env)
 
     def problem(self) -> None:
         return None

@@ -31,6 +31,9 @@ _ROOTS_SECRETS = (
 _ISOLATED = "--unshare-all --unshare-user --cap-drop ALL --new-session --as-pid-1".split()
 _TRIAL = (*_ISOLATED, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
 _TRIAL_SECONDS = 20
+_TERMINAL = "/dev/console"
+# The first process leads a new session, which gets the first terminal that it opens.
+_TAKE_TERMINAL = f"exec <>{_TERMINAL} >&0 2>&0"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Bubblewrap(Sandbox):
         if step is None:  # a supervisor gives the processes time to end, and then kills them all
             options.append("--die-with-parent")
         script = inside.script(access, commands, marks=step is not None)
+        if access.terminal:
+            options += ("--dev-bind", str(access.terminal), _TERMINAL)
+            script = f"{_TAKE_TERMINAL}\n{script}"
         argv = [_program() or "bwrap", *options, "/bin/sh", "-c", script]
         env = inside.environment(access, env)
         if access.network:

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import secrets
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,8 @@ _ISOLATED = """
     --ipc=private --init=false --entrypoint=/bin/sh
     """.split()
 _WRITABLE = "rw,exec,mode=1777"
+# Docker cannot do without keys that detach. Its own would hold back each Ctrl-P.
+_UNUSED = "ctrl-^,ctrl-^"
 _TMP = Path("/tmp")
 # Podman may first have to copy the image, to give its files other owners.
 _TRIAL_SECONDS = 600
@@ -77,6 +80,8 @@ class Container(Sandbox):
             "usage": step and str(records.folder(step) / records.USAGE),
             "note": str(note),
         }
+        if access.terminal and step:
+            details |= self._for_terminal(client, name, str(details["script"]), step)
         env = {name: value for name, value in env.items() if name != "PATH"}
         return proxied.command(
             "container",
@@ -112,6 +117,20 @@ class Container(Sandbox):
             return _has_overlays(container_client.find(), self.image, cache.parent)
         except ContainerError:
             return False
+
+    def _for_terminal(
+        self, client: ContainerClient, name: str, script: str, step: Path
+    ) -> dict[str, str]:
+        """Have `exec` run the script, since the first process needs its input for other things."""
+        saved = f"{INPUT_FOLDER}/script"
+        waiting = (
+            f"{{ export -p; printf %s {shlex.quote(script)}; }} > {saved} && "
+            f": > {inside.MARKS}/ready && sleep {2**31 - 1}"
+        )
+        options = ("--interactive", "--tty", f"--detach-keys={'' if client.is_podman else _UNUSED}")
+        [enter] = self._on_terminal([[client.program, "exec", *options, name, "/bin/sh", saved]])
+        ready = records.marks_folder(step) / "ready"
+        return {"script": waiting, "enter": shlex.join(enter), "ready": str(ready)}
 
     def _home(self, note: Path) -> str:
         home = self.access.home

@@ -38,7 +38,7 @@ class Landlock(Sandbox):
             "write": [*DEVICES.split(), *map(str, access.write)],
         }
         enter = [sys.executable, "-I", landlock_entry.__file__, json.dumps(rules)]
-        return Wrapped([[*enter, *command] for command in commands], env)
+        return Wrapped(self._on_terminal([[*enter, *command] for command in commands]), env)
 
     def problem(self) -> str | None:
         return None if is_available() else "this system has no Landlock (Linux 6.2 or later)"

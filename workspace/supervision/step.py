@@ -88,7 +88,8 @@ class Supervisor:
         self.stopping = True
 
     def _must_stop(self) -> bool:
-        return self.stopping or stopping.is_requested(self.folder)
+        is_orphaned = self.job.get("ends_with") not in (None, os.getppid())
+        return self.stopping or is_orphaned or stopping.is_requested(self.folder)
 
     def _run_commands(self) -> str:
         """Run the commands until one fails, and return why the last one ended."""

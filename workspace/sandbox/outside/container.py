@@ -48,10 +48,11 @@ def for_client(env: Mapping[str, str]) -> dict[str, str]:
 def run(job: "dict[str, Any]", env: dict[str, str], proxy: Proxy) -> int:
     os.makedirs(os.path.dirname(job["note"]), exist_ok=True)
     os.close(os.open(job["note"], os.O_WRONLY | os.O_CREAT, 0o600))
-    container = _Container(job)
+    container, entered = _Container(job), None
     try:
         container.connect(proxy)
         container.begin(env)
+        entered = container.enter() if "enter" in job else None
     except BaseException:
         container.end()
         raise
@@ -59,7 +60,7 @@ def run(job: "dict[str, Any]", env: dict[str, str], proxy: Proxy) -> int:
         code = container.wait()
     if code >= 0 and code != _CLIENT_HAS_FAILED and not container.is_ending:
         _remove_note(job["argv"][0], job["note"])
-    return code
+    return code if entered is None else entered
 
 
 def _remove_note(podman: str, note: str) -> None:
@@ -110,6 +111,16 @@ class _Container:
                 pipe.write(os.fsencode(f"eval {line}\n"))
                 shutil.copyfileobj(data, pipe)
         self._has_begun = True
+
+    def enter(self) -> int | None:
+        """Run the commands on their terminal, and then end. Return their code, if they have run."""
+        while self._is_running() and not os.path.exists(self._job["ready"]):
+            time.sleep(0.01)
+        if not self._is_running():
+            return None
+        code = subprocess.call(shlex.split(self._job["enter"]), env=self._env, cwd="/")
+        self.end()
+        return code
 
     def end(self) -> None:
         """Close its input. The descriptor stays valid, since a signal may come at any time."""
