@@ -4,7 +4,10 @@ JOBS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 3)))
 BIN := .venv/bin
 FOLDERS := cli api scheduler runner queries config providers workspace storage statemachine common
 # The agent CLIs that the tests start against the model stand-in.
-AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 \
+	opencode-ai@1.19.5 @qwen-code/qwen-code@0.24.4
+# Qwen Code needs a recent Node, and OpenCode would download ripgrep.
+AGENT_TOOLS := nodejs=22 ripgrep
 FORGES := gh=2.102.0 glab=1.91.0 gitea=1.25.5
 GIT := git=2.56
 LLAMA ?= $(CURDIR)/.venv/llama
@@ -12,7 +15,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # Without bytecode, each test process would compile loopd and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-as-user test-all lint format agents forges newest-git crashes soak power-cuts chaos bench \
+.PHONY: demo test test-as-user test-all lint format agents agent-tools forges newest-git crashes soak power-cuts chaos bench \
 	bench-workers eval-check screenshots promises stored-release docs newest-python small-model
 
 demo: .venv/installed
@@ -35,9 +38,12 @@ format: .venv/dev
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
-# Needs npm. Without it, the tests that start a real agent CLI are skipped.
-agents:
+# Needs npm and micromamba. Without it, the tests that start a real agent CLI are skipped.
+agents: agent-tools
 	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
+
+agent-tools:
+	micromamba create -y -q -p $(CURDIR)/.venv/agents/tools -c conda-forge --override-channels $(AGENT_TOOLS)
 
 # Needs micromamba. Without it, the tests use the gh, glab and gitea on PATH, or are skipped.
 forges: | .venv/tree
