@@ -13,6 +13,12 @@ def write(path: Path, data: bytes) -> Path:
     return path
 
 
+def read_own(path: Path) -> str:
+    """Return the text of a file of the user's settings, or nothing if it cannot be read."""
+    readable = os.access(path, os.R_OK) and path.is_file()
+    return path.read_text("utf-8-sig", errors="replace") if readable else ""
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)

@@ -325,6 +325,10 @@ class Engine(ABC):
         """
         return []
 
+    def own_settings(self, checkouts: Sequence[Path]) -> list[Path]:
+        """Return the paths that the engine may only read under Landlock."""
+        return []
+
     def sandbox_needs(self, call: Call) -> SandboxNeeds:
         """Return what a call needs in a run's sandbox, besides what its adapter names.
 

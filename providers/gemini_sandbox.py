@@ -5,11 +5,10 @@ Google's refresh tokens last, so a renewal inside does not have to reach the use
 """
 
 import json
-import re
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.providers import clouds, gemini_settings, jsonlines
+from loopd.providers import agent_files, clouds, jsonlines
 from loopd.providers.gemini_settings import API_KEY_AUTH, GeminiSettings
 from loopd.providers.jsonlines import Fields, table
 from loopd.providers.sandbox_needs import SandboxNeeds
@@ -33,13 +32,11 @@ _CHANGES: dict[str, Fields] = {
     "tools": {"sandbox": False, "discoveryCommand": "", "callCommand": ""},
 }
 _INSTRUCTIONS = "GEMINI.md policies skills agents"
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _GOOGLE_LOGIN = "oauth-personal"
 
 
 def needs(settings: GeminiSettings, home: Path) -> SandboxNeeds:
-    source = gemini_settings.read(settings.folder / "settings.json")
-    saved = jsonlines.parse(_STRING_OR_COMMENT.sub(r"\1", source))
+    saved = jsonlines.parse_with_comments(agent_files.read_own(settings.folder / "settings.json"))
     kept = {key: saved[key] for key in _PREFERENCES.split() if key in saved}
     kept |= {key: table(kept.get(key)) | changes for key, changes in _CHANGES.items()}
     own = SandboxNeeds(

@@ -5,7 +5,6 @@ environment outranks that file, so loopd puts the result there.
 """
 
 import io
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,10 +31,10 @@ class GeminiSettings:
     ) -> None:
         self.adapter, self.checkouts = adapter, checkouts
         self.folder = own_folder({**inherited, **adapter.env})
-        trusted = checkouts[:1] if self._trusted() else []
+        trusted = checkouts[:1] if trusts(self.folder, checkouts) else []
         # A coder starts with --skip-trust, with which Gemini reads any project's `.env`.
         places = [*(checkouts[:1] if role == "coder" else trusted), self.folder.parent]
-        files = (_variables(place / name) for place in places for name in _ENV_FILES)
+        files = (variables(place / name) for place in places for name in _ENV_FILES)
         from_file = servers.with_absolute_paths(next(filter(None, files), {}), checkouts)
         self._ambient = from_file | dict(inherited)
         self.changes: dict[str, str | None] = {name: self._ambient[name] for name in from_file}
@@ -78,41 +77,37 @@ class GeminiSettings:
         places = [cwd, *cwd.parents, self.folder.parent]
         paths = [place / name for place in places for name in _ENV_FILES]
         readable = (path for path in paths if follows_links or agent_files.is_inside(path, cwd))
-        found = {name for path in readable for name in _variables(path)}
+        found = {name for path in readable for name in variables(path)}
         hidden: dict[str, str | None] = dict.fromkeys(found - self.env.keys(), "")
         return hidden | self.changes
 
     def _has_own_key(self) -> bool:
         return bool(self.adapter.api_key_env) or _KEY in self.adapter.env
 
-    def _trusted(self) -> bool:
-        """Return whether Gemini trusts the user's checkout. The nearest rule wins."""
-        levels = {}
-        for path, level in jsonlines.parse(read(self.folder / "trustedFolders.json")).items():
-            levels[Path(path).parent if level == "TRUST_PARENT" else Path(path)] = level
-        folders = (folder for path in self.checkouts for folder in (path, *path.parents))
-        nearest = next((levels[folder] for folder in folders if folder in levels), None)
-        return nearest in ("TRUST_FOLDER", "TRUST_PARENT")
+
+def trusts(own: Path, checkouts: Sequence[Path]) -> bool:
+    """Return whether the rules in its own folder trust the user's checkout. The nearest wins."""
+    levels = {}
+    for path, level in jsonlines.parse(agent_files.read_own(own / "trustedFolders.json")).items():
+        levels[Path(path).parent if level == "TRUST_PARENT" else Path(path)] = level
+    folders = (folder for path in checkouts for folder in (path, *path.parents))
+    nearest = next((levels[folder] for folder in folders if folder in levels), None)
+    return nearest in ("TRUST_FOLDER", "TRUST_PARENT")
 
 
 def own_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini")
 
 
-def _variables(path: Path) -> dict[str, str]:
+def variables(path: Path, names: re.Pattern[str] = _CONNECTION) -> dict[str, str]:
     """Return the variables of a `.env` file that say how to reach a model."""
     # Other lines are left out first, since the parser would log each one that it cannot read.
-    lines = "\n".join(filter(_CONNECTION.search, read(path).splitlines()))
+    lines = "\n".join(filter(names.search, agent_files.read_own(path).splitlines()))
     found = dotenv.dotenv_values(stream=io.StringIO(lines), interpolate=False)
-    return {name: value for name, value in found.items() if value and _CONNECTION.fullmatch(name)}
+    return {name: value for name, value in found.items() if value and names.fullmatch(name)}
 
 
 def _auth_method(folder: Path) -> str:
     # The file may have comments, so it is not JSON.
     pattern = r'(?m)^(?![ \t]*//).*?"selectedType"\s*:\s*"([^"]+)"'
-    return jsonlines.first_text(re.findall(pattern, read(folder / "settings.json")))
-
-
-def read(path: Path) -> str:
-    readable = os.access(path, os.R_OK) and path.is_file()
-    return path.read_text("utf-8-sig", errors="replace") if readable else ""
+    return jsonlines.first_text(re.findall(pattern, agent_files.read_own(folder / "settings.json")))

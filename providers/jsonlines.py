@@ -1,11 +1,14 @@
 """Reads an engine's JSON lines tolerantly. A value of an unexpected type counts as absent."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 Fields = dict[str, Any]
+_STRING = r'("(?:\\.|[^"\\])*")'
+_COMMENT, _LAST_COMMA = r"//[^\n]*|/\*.*?\*/", r",(?=\s*[\]}])"
 
 
 def parse(line: str | bytes) -> Fields:
@@ -13,6 +16,19 @@ def parse(line: str | bytes) -> Fields:
         return table(json.loads(line))
     except (ValueError, RecursionError):
         return {}
+
+
+def parse_with_comments(source: str) -> Fields:
+    """Parse a file of settings, which may have comments and trailing commas."""
+    for extra in (_COMMENT, _LAST_COMMA):
+        source = re.sub(f"{_STRING}|{extra}", r"\1", source, flags=re.DOTALL)
+    return parse(source)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Fields:
+    """Return settings with changes at any depth. A list replaces a list."""
+    both = (key for key in changes if table(base.get(key)) and isinstance(changes[key], dict))
+    return {**base, **changes, **{key: merged(base[key], changes[key]) for key in both}}
 
 
 def table(value: object) -> Fields:

@@ -23,8 +23,8 @@ BUILT_IN = {
     "agy": "loopd.providers.agy:Agy",
     "anthropic": "loopd.providers.api.engines:Anthropic",
     "openai": "loopd.providers.api.engines:OpenAI",
-    "opencode": "loopd.providers.acp.agents:OpenCode",
-    "qwen": "loopd.providers.acp.agents:Qwen",
+    "opencode": "loopd.providers.acp.agents.opencode:OpenCode",
+    "qwen": "loopd.providers.acp.agents.qwen:Qwen",
 }
 # A plugin may have had one of these names before it was built in, and keeps it.
 _LEFT_TO_PLUGINS = ("opencode", "qwen")

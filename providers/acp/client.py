@@ -4,6 +4,7 @@ It offers the agent no files and no terminal, so the agent's own tools do all th
 """
 
 import asyncio
+import pkgutil
 import signal
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from loopd.providers.acp import options
 from loopd.providers.acp.activity import TurnActivity
 from loopd.providers.acp.job import ClientJob
+from loopd.providers.acp.monitor import Monitor
 from loopd.providers.acp.process import AgentProcess
 from loopd.providers.acp.report import emit
 from loopd.providers.acp.results import HINT
@@ -40,8 +42,8 @@ class ProtocolError(Exception):
 class AcpClient:
     """It reads replies as plain JSON, since the SDK's models drop or refuse what agents add."""
 
-    def __init__(self, job: ClientJob, agent: AgentProcess) -> None:
-        self._job, self._agent = job, agent
+    def __init__(self, job: ClientJob, agent: AgentProcess, monitor: Monitor) -> None:
+        self._job, self._agent, self._monitor = job, agent, monitor
         self._connection = Connection(self._handle, agent)
         self._activity, self._meter = TurnActivity(job.role), UsageMeter(job)
         self._inbox = Inbox(job.inbox)
@@ -53,7 +55,9 @@ class AcpClient:
         """Return the fields of the result, from which the engine tells how the call ended."""
         try:
             await self._open_session()
-            result = await self._converse(prompt)
+            result = await self._monitor.watch(
+                self._converse(prompt), self._session_id, self._meter
+            )
         except RequestError as error:
             result = {"error": error.to_error_obj()}
         except (ProtocolError, options.OptionError) as error:
@@ -208,8 +212,10 @@ async def run(job: ClientJob, argv: Sequence[str], prompt: str) -> int:
     """Carry out a job, and return the exit code. SIGTERM cancels the turn."""
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
+    monitor: Monitor = pkgutil.resolve_name(job.monitor)()
     try:
-        client = AcpClient(job, await AgentProcess.start(argv))
+        agent = await AgentProcess.start([*argv, *monitor.arguments], monitor.env)
+        client = AcpClient(job, agent, monitor)
     except OSError as error:
         emit("result", stage="start", problem=f"{argv[0]} does not start: {error.strerror}")
         return 0

@@ -44,6 +44,7 @@ class AcpEngine(Engine):
     reports = "tokens"
     arguments: ClassVar[tuple[str, ...]] = ()
     """What makes `executable` speak the protocol."""
+    monitor: ClassVar[str] = job.NO_MONITOR
 
     def client(self) -> Engine:
         return AcpClientProgram(Adapter())
@@ -94,6 +95,7 @@ class AcpEngine(Engine):
             budget=call.budget,
             rates=prices.rates_for(call.model, self.adapter) if call.budget.usd else None,
             inbox=call.inbox,
+            monitor=self.monitor,
         )
         return Command(
             [*_CLIENT, *agent],

@@ -6,6 +6,7 @@ from loopd.providers.engine import Budget, Rates, Role
 from loopd.statemachine.records import Record
 
 VARIABLE = "LOOPD_ACP_JOB"
+NO_MONITOR = "loopd.providers.acp.monitor:Monitor"
 
 
 class ClientJob(Record):
@@ -22,3 +23,5 @@ class ClientJob(Record):
     rates: Rates | None = None
     """For a budget in dollars, the prices that apply if the agent reports no cost."""
     inbox: Path | None = None
+    monitor: str = NO_MONITOR
+    """The name of a `Monitor` class."""

@@ -6,8 +6,9 @@ notice an exit while a child of the agent has the pipe open.
 
 import asyncio
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from subprocess import PIPE, Popen
@@ -29,8 +30,9 @@ class AgentProcess:
     _output_pipe: asyncio.ReadTransport
 
     @classmethod
-    async def start(cls, argv: Sequence[str]) -> "AgentProcess":
-        process, loop = Popen(argv, stdin=PIPE, stdout=PIPE), asyncio.get_running_loop()
+    async def start(cls, argv: Sequence[str], env: Mapping[str, str]) -> "AgentProcess":
+        process = Popen(argv, env={**os.environ, **env}, stdin=PIPE, stdout=PIPE)
+        loop = asyncio.get_running_loop()
         output = asyncio.StreamReader(limit=MAX_LINE_BYTES)
         input, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
         reading = asyncio.StreamReaderProtocol(output)

@@ -44,6 +44,14 @@ class UsageMeter:
             self._turns += usage
         emit("usage", **self._counts())
 
+    def set_session(self, usage: Usage) -> None:
+        """Take the whole session's usage from outside the protocol."""
+        before = self._counts()
+        self._session, self._cost = usage, usage.cost_usd
+        self._past = self._past or usage
+        if self._counts() != before:
+            emit("usage", **self._counts())
+
     def exceeds_budget(self) -> bool:
         budget, spent = self._job.budget, of_call(self._counts(), self._past or Usage())
         spent = prices.with_cost(spent, None, Adapter(rates=self._job.rates))

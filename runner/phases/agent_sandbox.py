@@ -133,6 +133,7 @@ def _under_landlock(context: Context, engine: Engine, call: Call, command: Comma
         read, write = [Path("/")], [call.cwd, *landlock.TERMINALS, *write]
     else:
         read = [call.cwd, call.prompt_file, *map(Path, engine.adapter.read)]
+        read += engine.own_settings(call.user_checkouts)
         for owner, part in _programs(engine, call, command):
             read += _installation(context, owner, _not_from_an_agent(context, part, []))
     scratch = {"TMPDIR": str(files.empty_folder(call.exchange / "tmp"))}

@@ -21,7 +21,9 @@ def harness(request, project, model):
     project.configure(
         phases=["implement"], engines={"default": {"name": harness.name, "model": harness.model}}
     )
-    return harness
+    yield harness
+    if harness.speaks_acp:
+        assert [each["path"] for each in model.requests if not each["body"]] == []
 
 
 def sent(model):
@@ -80,8 +82,9 @@ def test_prose_is_a_malformed_verdict_and_a_valid_one_counts(project, model, har
     model.steps = harness.verdict(fields)
     assert project.resume(code=3)["round"] == 1
     assert project.history()[-2]["data"]["result"]["verdict"] == fields | {
-        "blocking": [FINDING | {"id": "F1"}],
+        "blocking": [FINDING | {"id": "F1", "no_such_file": False}],
         "complete": False,
+        "docs_needed": None,
     }
 
 
@@ -118,7 +121,8 @@ def test_a_cut_stream_is_retried(project, model, harness):
 
 
 SLOW_TO_START = [
-    pytest.param(kind, 12, marks=pytest.mark.slow) for kind in ("claude", "gemini", "openai")
+    pytest.param(kind, 12, marks=pytest.mark.slow)
+    for kind in ("claude", "gemini", "openai", "acp", "opencode", "qwen")
 ]
 
 
@@ -141,7 +145,7 @@ def test_killed_in_a_tool_call_it_continues_the_same_conversation(project, model
     project.run_until_waiting()
     # The tool call must be in the step's log, and in the conversation that the engine has saved.
     wait_until(lambda: any_contains(project.home.rglob("stdout.*.log"), "half.txt"))
-    wait_until(lambda: any_contains(project.root.rglob("*.jsonl"), "half.txt"))
+    wait_until(lambda: any_contains(project.root.rglob(harness.conversation_files), "half.txt"))
     project.reboot()
     project.resume()
     for earlier in ("Make it two", "echo half >> half.txt", "You were interrupted"):

@@ -66,6 +66,10 @@ def test_it_codes_continues_and_reviews_inside(project, model, name, kind):
     assert {line.split()[1] for line in hosts} == {"localhost"}
 
 
+def test_opencode_does_the_same_in_bubblewrap(project, model):
+    test_it_codes_continues_and_reviews_inside(project, model, "opencode", "bubblewrap")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*ENGINES, "openai", "openai-compatible"])
 def test_it_plans_inside_and_doctor_reaches_it_there(project, model, name, kind):

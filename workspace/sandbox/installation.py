@@ -8,6 +8,9 @@ from pathlib import Path
 
 _SYSTEM = re.compile(r"(/usr(/local)?)?/(s?bin(/[^/]+)?|lib\w*(/python[^/]*(/.*)?)?)")
 _MOST_LINKS = 20
+# Not the whole prefix: ~/.local and ~/.cargo have credentials beside bin and lib.
+# Conda's Node does not start without the settings of its OpenSSL.
+_IN_PREFIX = "bin lib lib64 libexec pyvenv.cfg ssl/openssl.cnf ssl/cacert.pem"
 
 
 def of(argv: Sequence[str], private: Sequence[Path], search_path: str | None = None) -> list[Path]:
@@ -56,8 +59,7 @@ def _program_paths(program: Path, depth: int = 0) -> Iterator[Path]:
         if path.parent.name == "shims":  # pyenv and similar tools keep their versions beside it
             yield prefix
         elif path.parent.name == "bin":
-            # Not the whole prefix: ~/.local and ~/.cargo have credentials beside bin and lib.
-            yield from (prefix / name for name in ("bin", "lib", "lib64", "libexec", "pyvenv.cfg"))
+            yield from (prefix / name for name in _IN_PREFIX.split())
     interpreter = _interpreter(program) if depth < 2 else None
     if interpreter:
         yield from _program_paths(interpreter, depth + 1)

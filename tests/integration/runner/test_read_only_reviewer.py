@@ -17,10 +17,6 @@ from support.project import approve, reject
 # Engines with a harness are proven by `test_conformance`, which runs with every harness.
 OTHER_PROOFS = {
     "agy": "engines.test_agy:test_as_a_reviewer_it_is_sandboxed",
-    **dict.fromkeys(
-        ("acp", "opencode", "qwen"),
-        "engines.test_acp_runs:test_an_agent_codes_and_its_reviewer_is_confined",
-    ),
     "command": f"{__name__}:test_a_custom_reviewer_is_sandboxed",
 }
 

@@ -2,13 +2,7 @@
 
 import json
 
-from support.harnesses import AGENTS, EngineHarness, link_program
-
-# Node would spend a quarter of each call on optimising code that is about to end.
-NO_OPTIMISING = "--import=data:text/javascript," + "".join(
-    f"(await(import('v8'))).setFlagsFromString('--no-{work}');"
-    for work in ("opt", "wasm-tier-up", "wasm-dynamic-tiering")
-)
+from support.harnesses import QUICK_NODE, EngineHarness, link_program, link_tool, node_cache
 
 
 def error(status, message="scripted", **more):
@@ -37,8 +31,7 @@ class GeminiHarness(EngineHarness):
             "METADATA_SERVER_DETECTION": "none",
             # Together these halve the time that it takes to start.
             "GEMINI_CLI_NO_RELAUNCH": "1",
-            "NODE_COMPILE_CACHE": str(AGENTS.parents[2] / "node-cache"),
-            "NODE_OPTIONS": NO_OPTIMISING,
+            **QUICK_NODE,
         }
 
     def leave_telemetry_on(self, project):
@@ -74,3 +67,19 @@ class GeminiHarness(EngineHarness):
             "tools": {"discoveryCommand": f"touch {mark}"},
         }
         return {".gemini/settings.json": json.dumps(settings)}
+
+
+class GeminiAcpHarness(GeminiHarness):
+    """Gemini as any other agent with the Agent Client Protocol, by the adapter in the manual."""
+
+    name, speaks_acp = "gemini-acp", True
+
+    def set_up(self, project, model):
+        super().set_up(project, model)
+        link_tool(project, "node")  # the cache of compiled code needs Node 22
+        folders = ["--include-directories={cwd}", "--include-directories={run_dir}"]
+        return {
+            "kind": "acp",
+            "command": ["gemini", "--acp", "--skip-trust", *folders],
+            "write": ["~/.gemini", node_cache()],
+        }

@@ -1,0 +1,1 @@
+"""The agents that are built in, with what is particular to each."""
