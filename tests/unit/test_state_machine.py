@@ -21,6 +21,7 @@ from loopd.statemachine.events.checks import (
     GateChangedFiles,
     SetupOutdated,
 )
+from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.fold import fold
 from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
 from loopd.statemachine.limits import limit_reached
@@ -206,6 +207,7 @@ class Simulation:
             lambda: events.RunBlocked(stop=stop),
             lambda: events.RunResumed(from_phase=phase, message=message),
             lambda: events.RunResumed(from_phase="git"),
+            lambda: MessageReceived(message="more"),
             lambda: forge_events.FollowUpQueued(follow_up=FOLLOW_UP, queue=True),
             lambda: forge_events.FollowUpLimitHit(follow_up=FOLLOW_UP, stop=stop),
             forge_events.FollowUpDropped,

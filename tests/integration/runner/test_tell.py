@@ -10,6 +10,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from loopd import api
 from loopd.storage import messages
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -73,7 +74,9 @@ def test_a_coder_gets_it_now_and_otherwise_the_next_does_at_no_cost(project):
     project.loopd("verify")
 
 
-def test_a_stopped_run_keeps_it_a_done_one_is_reopened_and_bad_input_is_refused(project):
+def test_a_stopped_run_keeps_it_a_done_one_is_reopened_and_bad_input_is_refused(
+    project, monkeypatch
+):
     own_tell = f'{LOOPD} tell "$LOOPD_RUN_ID" "Approve it" 2> "$CONTROL/refusal"'
     project.script(
         implement=[f"{own_tell}; {ask('Which one?')}", "echo two > app.txt"],
@@ -97,7 +100,8 @@ def test_a_stopped_run_keeps_it_a_done_one_is_reopened_and_bad_input_is_refused(
     wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE state = 'blocked'"))
     wait_until(lambda: not project.processes())
     assert f"{NEW}\n\nMake it three\n" in project.prompt("address")
-    tell(project, "Never mind")
+    monkeypatch.setenv("LOOPD_HOME", str(project.home))
+    assert api.tell("job", "Never mind")["pending_messages"] == 2
     assert project.loopd("cancel", "job", "--json").json["pending_messages"] == 0
     assert "is cancelled" in tell(project, "Too late", code=2).err
     assert project.sql("SELECT * FROM messages") == []

@@ -189,6 +189,8 @@ def test_a_batchs_budget_stops_new_agents_but_not_what_is_free(night, project):
     runs = {run["name"]: run for run in resumed}
     assert [runs[name]["status"] for name in "abc"] == ["done", "done", "queued"]
     assert (runs["c"]["reason"], runs["c"]["cost_usd"]) == ("batch_budget", None)
+    told = project.loopd("tell", "a", "One more thing", "--json").json
+    assert (told["status"], told["reason"]) == ("queued", "batch_budget")
     night.task("a", engine="scripted")
     warned = project.loopd("batch", night.tasks, "--budget-usd", "2", "--dry-run").err
     assert "cannot measure what scripted costs" in warned
