@@ -23,6 +23,7 @@ LONGEST = (
     "test_integrate.py",
     "test_batch_integration.py",
     "test_state_machine.py",
+    "test_agents_together.py",
 )
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
