@@ -153,7 +153,16 @@ class GiteaRepository:
         pull = self.pull_info(number)
         if pull["draft"]:
             self.api("PATCH", f"pulls/{number}", title=pull["title"])
-        wait_until(lambda: self.api("GET", f"pulls/{number}")["mergeable"])
+
+        def is_mergeable():
+            return self.api("GET", f"pulls/{number}")["mergeable"]
+
+        try:
+            wait_until(is_mergeable, seconds=20)
+        except AssertionError:
+            # On a busy machine Gitea's own check can stay out of date. A new base repeats it.
+            self.push(pull["base"], {"unrelated.txt": "\n"})
+            wait_until(is_mergeable)
         self.api("POST", f"pulls/{number}/merge", Do="squash" if squash else "merge")
 
     def close_pull(self, number):

@@ -14,12 +14,20 @@ from loopd.workspace.sandbox import inside
 RECORD = 'echo "$LOOPD_PHASE $(env | grep -o "^G.*_TOKEN" | sort | xargs)" >> "$CONTROL/tokens"'
 
 
-def withheld(issue=None, adoption=None, **config):
-    return sandboxing.withheld(Config(**config), SimpleNamespace(issue=issue, adoption=adoption))
+def withheld(issue=None, adoption=None, stands_in_for=(), **config):
+    run = SimpleNamespace(issue=issue, adoption=adoption, stands_in_for=stands_in_for)
+    return sandboxing.withheld(Config(**config), run)
 
 
 @pytest.mark.parametrize(
-    "use", [{"publish": "gitea"}, {"follow": True}, {"issue": True}, {"adoption": True}]
+    "use",
+    [
+        {"publish": "gitea"},
+        {"follow": True},
+        {"issue": True},
+        {"adoption": True},
+        {"stands_in_for": ("/repo",)},
+    ],
 )
 def test_tokens_are_withheld_only_where_a_run_reads_from_a_forge(use):
     assert {"GH_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN"} <= set(
