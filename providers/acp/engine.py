@@ -45,6 +45,12 @@ class AcpEngine(Engine):
     arguments: ClassVar[tuple[str, ...]] = ()
     """What makes `executable` speak the protocol."""
     monitor: ClassVar[str] = job.NO_MONITOR
+    resume_flag: ClassVar[str | None] = None
+    """What opens a conversation in the interactive mode of `executable`, if it has one."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        super().__init__(adapter)
+        self.has_interactive_mode = bool(self.resume_flag and not adapter.command)
 
     def client(self) -> Engine:
         return AcpClientProgram(Adapter())
@@ -71,7 +77,8 @@ class AcpEngine(Engine):
 
     def agent_command(self, call: Call) -> list[str]:
         """Return the agent's command. The session selects a model that this has no place for."""
-        own = self._own_command(call.role) or [self.program(call.role), *self.arguments]
+        mode = () if call.interactive else self.arguments
+        own = self._own_command(call.role) or [self.program(call.role), *mode]
         return [*own, *(self.adapter.args if call.role == "coder" else [])]
 
     def agent_environment(self, call: Call) -> dict[str, str | None]:
@@ -83,6 +90,9 @@ class AcpEngine(Engine):
         values["effort"] = call.effort
         agent = [_PLACEHOLDER.sub(lambda match: str(values[match[1]] or ""), w) for w in words]
         placed = _PLACEHOLDER.findall(" ".join(words))
+        if call.interactive:
+            resume = [f"{self.resume_flag}={call.conversation}"] if call.conversation else []
+            return Command([*agent, *resume], self.agent_environment(call))
         cwd = call.cwd if call.role == "coder" else _empty_folder(call)
         client_job = job.ClientJob(
             role=call.role,

@@ -234,7 +234,6 @@ class Attachment:
     def _clean_up(self) -> None:
         """Do what follows a coder's step, but leave the files for the resume to adopt."""
         context, workspace = self._context, self._context.workspace
-        workspace.git_dir.secure()
         cleanup.end_processes(context)
         engine_home.clear_all(context.run_folder / sandboxing.ENGINE_HOMES)
         if not context.run.step:

@@ -19,6 +19,7 @@ _FOR_ANY_ROLE = {"agent": {"title": {"disable": True}}, "snapshot": False, "auto
 
 class OpenCode(AcpEngine):
     executable, arguments = "opencode", ("acp",)
+    resume_flag = "--session"
     monitor = "loopd.providers.acp.agents.opencode_monitor:OpenCodeMonitor"
     takes_messages = True  # a second prompt reaches the model after the tool, and cancels nothing
     account = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "XDG_DATA_HOME")
@@ -45,6 +46,11 @@ class OpenCode(AcpEngine):
     def sandbox_needs(self, call: Call) -> SandboxNeeds:
         assert call.home is not None
         return opencode_sandbox.needs(self._settings(call), call.home)
+
+    def agent_command(self, call: Call) -> list[str]:
+        # Given a model with no provider, its interactive mode would not open the session.
+        names_model = call.interactive and "/" in (call.model or "")
+        return [*super().agent_command(call), *(["--model={model}"] if names_model else [])]
 
     def agent_environment(self, call: Call) -> dict[str, str | None]:
         self.check_server(call.role, call.user_checkouts)

@@ -43,6 +43,7 @@ _MODEL_ID = re.compile(r"^\$runtime\|[\w-]+\||\([\w-]+\)$")
 
 class Qwen(AcpEngine):
     executable, arguments = "qwen", ("--acp", "--approval-mode=default")
+    resume_flag = "--resume"
     monitor = "loopd.providers.acp.agents.qwen_monitor:QwenMonitor"
     account = ("QWEN_HOME", "OPENAI_BASE_URL")
 
