@@ -18,6 +18,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import decision, failures, handoff, referral, step_outcome, work_item
+from loopd.runner.driver.checkpoints import Checkpoints
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
@@ -64,8 +65,7 @@ class Driver:
         self._has_fetched = not (journal.run.steps or journal.run.remote_tips)
         self._has_workspace = False
         self._confirmed_phase: str | None = journal.run.state
-        # For a portable run, the commit that is known to be on the remote.
-        self._pushed_commit = journal.run.progress.newest if journal.run.seq > 1 else None
+        self._checkpoints = Checkpoints(journal)
 
     @property
     def run(self) -> Run:
@@ -178,7 +178,7 @@ class Driver:
 
     def _start_step(self, engine: EngineSelection | None) -> None:
         # A fork has inherited commits that it has not pushed under its own name yet.
-        self._push_checkpoint(self.run.progress.newest, self.control.should_stop_now)
+        self._checkpoints.push(self.context, self.run.progress.newest, self.control.should_stop_now)
         cleanup.end_processes(self.context)
         folder = files.empty_folder(self.context.step_folder)
         self.context.selection = engine
@@ -275,28 +275,12 @@ class Driver:
     def _stop_after(self, error: GitError | InputError) -> None:
         """Stop the run. A finished step stays open, so that a resume collects its work."""
         cleanup.end_processes(self.context)
-        work = self._save_work_of_open_step()
+        work = self._checkpoints.save_open_step(self.context)
         request = self.control.read_request() if isinstance(error, GitStopped) else None
         if request:
             self._honour(request, work)
             return
         self._record(events.RunBlocked(stop=failures.stop_for(error), work=work))
-
-    def _save_work_of_open_step(self) -> Work | None:
-        """Return the coder's work so far. What cannot be pushed stays out of the journal."""
-        work = changes.save_open_step(self.context)
-        if work:
-            try:
-                self._push_checkpoint(work.draft or work.head, give_up=lambda: True)
-            except GitError:
-                return None
-        return work
-
-    def _push_checkpoint(self, commit: str, give_up: Callable[[], bool]) -> None:
-        """Push a portable run's commit, so that another host can continue from it."""
-        if self.run.portable and commit not in (self._pushed_commit, self.run.created.base):
-            handoff.push_checkpoint(self.context, self.journal.epoch, commit, give_up)
-            self._pushed_commit = commit
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:
         """Journal an event, after all that must be true once it is journaled."""
@@ -304,7 +288,9 @@ class Driver:
         dest = next_state(self.run, event)
         work = event.work if isinstance(event, events.WorkEvent) else None
         if work:
-            self._push_checkpoint(work.draft or work.head, self.control.should_stop_now)
+            self._checkpoints.push(
+                self.context, work.draft or work.head, self.control.should_stop_now
+            )
         if dest in STOPPED and not self.run.stopped:
             with suppress(OSError):  # in an outage
                 cleanup.before_stopping(self.context)
