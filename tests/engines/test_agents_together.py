@@ -42,8 +42,10 @@ def test_claude_starts_a_run_that_opencode_codes_through_a_crash_and_a_message(p
 
     def reply():
         """Do what the conversation asks and has not had, whenever the message may arrive."""
-        conversation = json.dumps(model.requests[-1]["body"])
-        if "echo two" not in conversation:
+        *earlier, conversation = [
+            json.dumps(each["body"]) for each in model.requests if each["body"]
+        ]
+        if not earlier:
             return opencode.shell(first_task)[0]
         if MESSAGE in conversation and "echo three" not in conversation:
             return opencode.shell("echo three >> app.txt")[0]
@@ -62,10 +64,12 @@ def test_claude_starts_a_run_that_opencode_codes_through_a_crash_and_a_message(p
     os.kill(owner, signal.SIGKILL)
     wait_until(lambda: project.status()["status"] == "interrupted")
     before = events(project)
-    assert project.resume("--detach")["step_alive"]
+    resumed = project.fork("resume", "job")
+    wait_until(lambda: "attached to the implement step" in resumed.log.read_text())
     project.loopd("tell", "job", MESSAGE)
+    wait_until(lambda: "message is passed on" in resumed.log.read_text())
     project.release()
-    wait_until(lambda: not project.processes())
+    assert resumed.wait() == 0
 
     run = project.status()
     assert (run["status"], project.show("app.txt")) == ("done", "one\ntwo\nthree")

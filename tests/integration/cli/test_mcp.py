@@ -1,7 +1,8 @@
 """`loopd mcp`, through the SDK's client."""
 
 import json
-import shlex
+import subprocess
+import sys
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
@@ -10,7 +11,9 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from loopd.cli.mcp import pages
+from loopd.cli.mcp.permissions import Permissions
 from loopd.common.errors import InputError
+from loopd.storage.home import Home
 from support.project import LOOPD, WAIT_FOR_RELEASE, wait_until
 
 SECRET = "correct-horse-battery"
@@ -49,16 +52,16 @@ class Session:
 
 
 @contextmanager
-def connected(project, *command):
-    from mcp import Client, StdioServerParameters  # slow to load, and every worker collects this
+def connected(server):
+    from mcp import Client  # slow to load, and every worker collects this file
 
-    program, *args = command or (LOOPD, "mcp")
-    server = StdioServerParameters(command=program, args=args, env=project.env, cwd=project.repo)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as it:
         yield Session(portal, it)
 
 
 def test_a_client_starts_follows_and_stops_a_run_and_gets_nothing_more(project):
+    from mcp import StdioServerParameters
+
     project.env["MY_TOKEN"] = SECRET
     output = "seq 9000; echo $MY_TOKEN; seq 9000 > app.txt; printf '\\377\\n' >> app.txt"
     project.script(implement=output, gate=WAIT_FOR_RELEASE)
@@ -66,7 +69,8 @@ def test_a_client_starts_follows_and_stops_a_run_and_gets_nothing_more(project):
     other = project.repo / "vendored"
     project.git("clone", "-q", ".", str(other))
 
-    with connected(project) as session:
+    server = StdioServerParameters(command=LOOPD, args=["mcp"], env=project.env, cwd=project.repo)
+    with connected(server) as session:
         tools = session.portal.call(session.client.list_tools).tools
         assert {tool.name for tool in tools if tool.annotations.read_only_hint} == READERS
         assert all(tool.output_schema and tool.description for tool in tools)
@@ -114,13 +118,22 @@ def test_a_client_starts_follows_and_stops_a_run_and_gets_nothing_more(project):
     wait_until(lambda: not project.processes())
 
 
-def test_an_agent_inside_a_run_can_only_read_even_if_it_hides_its_variables(project):
-    # As Codex does, the agent gives the server none of the variables that mark a step.
-    server = f"env -u LOOPD_MARK_k3v9x2qa {shlex.quote(LOOPD)} mcp; true"
-    with connected(project, "env", "LOOPD_MARK_k3v9x2qa=step", "sh", "-c", server) as session:
+def test_an_agent_inside_a_run_can_only_read(tmp_path, monkeypatch):
+    from loopd.cli.mcp.server import ToolServer
+
+    monkeypatch.setenv("LOOPD_MARK_k3v9x2qa", "step")
+    monkeypatch.chdir(tmp_path)
+    home = Home(tmp_path / "state")
+    with connected(ToolServer(home, Permissions.of_this_process(home, []))) as session:
         assert session.call("list_runs") == {"runs": []}
         for tool in ("start_run", "tell_run", "pause_run", "cancel_run"):
             assert "inside a loopd run" in session.error(tool, run="job")
+
+
+def test_a_run_is_found_above_an_agent_that_passes_on_no_variables():
+    check = "from loopd.workspace import processes; exit(not processes.is_inside_a_run())"
+    agent = ["/bin/sh", "-c", 'env -i "$@"; exit', "sh", sys.executable, "-c", check]
+    assert subprocess.call(agent, env={"LOOPD_MARK_k3v9x2qa": "step"}) == 0
 
 
 def test_pages_are_bounded_and_add_up_to_the_text(monkeypatch):

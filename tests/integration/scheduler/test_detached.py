@@ -34,7 +34,7 @@ def test_a_detached_run_survives_its_terminal_and_a_usage_limit_and_notifies(pro
     run = project.status()
     assert (command.returncode, run["status"]) == (0, "running")
     assert printed.startswith(f"run {run['id']} job")
-    assert "is being driven by" in project.loopd("resume", "job", "--detach", code=5).err
+    assert "is being driven by" in project.loopd("resume", "job", code=5).err
     project.release()
     wait_until(lambda: project.sql("SELECT state FROM runs") == [("waiting",)])
     clock.write_text(str(100 * 365 * 86400))
