@@ -7,6 +7,10 @@ import sys
 
 # Searching the SDK's models for garbage while they load only costs time.
 gc.disable()
+import pydantic  # noqa: E402
+
+# The SDK has hundreds of models, of which the client uses a few.
+pydantic.BaseModel.model_config["defer_build"] = True
 from loopd.providers.acp import client, job  # noqa: E402
 
 gc.freeze()

@@ -44,6 +44,8 @@ class AcpEngine(Engine):
     reports = "tokens"
     arguments: ClassVar[tuple[str, ...]] = ()
     """What makes `executable` speak the protocol."""
+    selects_effort: ClassVar[bool] = True
+    """Whether the session selects the effort, unless the agent's command has a place for it."""
     monitor: ClassVar[str] = job.NO_MONITOR
     resume_flag: ClassVar[str | None] = None
     """What opens a conversation in the interactive mode of `executable`, if it has one."""
@@ -100,7 +102,7 @@ class AcpEngine(Engine):
             # An agent may load settings from the top of these too, so the code is one level down.
             folders=(call.exchange,) if call.role == "coder" else (call.cwd.parent, call.exchange),
             model=None if "model" in placed else call.model,
-            effort=None if "effort" in placed else call.effort,
+            effort=call.effort if self.selects_effort and "effort" not in placed else None,
             conversation=call.conversation,
             budget=call.budget,
             rates=prices.rates_for(call.model, self.adapter) if call.budget.usd else None,

@@ -45,6 +45,8 @@ class Qwen(AcpEngine):
     executable, arguments = "qwen", ("--acp", "--approval-mode=default")
     resume_flag = "--resume"
     monitor = "loopd.providers.acp.agents.qwen_monitor:QwenMonitor"
+    # A session offers an effort for few models, but its settings take one for any.
+    efforts, selects_effort = ("low", "medium", "high", "xhigh", "max"), False
     account = ("QWEN_HOME", "OPENAI_BASE_URL")
 
     def minimum_version(self) -> str:
@@ -95,6 +97,8 @@ class Qwen(AcpEngine):
                 (settings.folder / "extensions").mkdir(parents=True, exist_ok=True)
         content = merged(_FOR_ANY_ROLE, settings.overrides)
         content = merged(content, _FOR_REVIEWER if call.role == "reviewer" else {})
+        if call.effort:
+            content = merged(content, {"model": {"reasoningEffort": call.effort}})
         file = agent_files.write(call.state / "qwen-settings.json", json.dumps(content).encode())
         return {
             **super().agent_environment(call),

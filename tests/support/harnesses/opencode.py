@@ -4,7 +4,7 @@ import json
 import time
 
 from loopd.providers.acp.agents.opencode_sandbox import NOTHING_TO_INSTALL
-from support.harnesses import EngineHarness, link_program, link_tool
+from support.harnesses import AGENTS, EngineHarness, link_program, link_tool
 from support.harnesses.api import error, tool
 
 OFFLINE = {
@@ -47,12 +47,16 @@ class OpenCodeHarness(EngineHarness):
 
     def set_up(self, project, model):
         link_program(project, "opencode")
+        # Each loopd command asks for its version, which takes it half as long as a whole call.
+        program, launcher = (AGENTS / "opencode").resolve(), project.root / "bin/quick-opencode"
+        launcher.write_text(f'#!/bin/sh\n[ "$1" = --version ] || exec {program} "$@"\n')
+        launcher.chmod(0o755)
         link_tool(project, "rg")
         project.env |= {"FAKE_KEY": "dummy", "npm_config_offline": "true", **OFFLINE, **QUICK}
         own = {"opencode.json": json.dumps(settings(model.url)), **NOTHING_TO_INSTALL}
         project.write(own, project.root / "home/.config/opencode")
         project.write({"home/.cache/opencode/models.json": "{}"}, project.root)
-        return {"variables": ["BUN_JSC_*"]}
+        return {"executable": str(launcher), "read": [str(program)], "variables": ["BUN_JSC_*"]}
 
     def leave_telemetry_on(self, project):
         project.env = {name: value for name, value in project.env.items() if name not in OFFLINE}

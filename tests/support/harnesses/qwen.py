@@ -16,7 +16,7 @@ SETTINGS = {
 
 class QwenHarness(EngineHarness):
     name, model, knows_reset_time = "qwen", "gpt-6.2-sol", False
-    speaks_acp = True
+    effort, speaks_acp = "high", True
 
     def set_up(self, project, model):
         link_program(project, "qwen")
