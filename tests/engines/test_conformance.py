@@ -129,7 +129,7 @@ SLOW_TO_START = [
 @pytest.mark.parametrize(("harness", "idle"), [("codex", 4), *SLOW_TO_START], indirect=["harness"])
 def test_a_silent_command_is_not_idle_but_a_silent_server_is(project, model, harness, idle):
     project.configure(idle_timeout=f"{idle}s", retries=0)
-    command = f"sleep {idle + 1}; echo $((6 * 7000))"
+    command = f"true; sleep {idle + 1}; echo $((6 * 7000))"  # Qwen refuses a leading sleep
     # The last reply is for the probe, without which the silence would count as an outage.
     model.steps = [*harness.shell(command), DONE | {"stall": 90}, DONE]
     process = project.fork("run", "-t", "x", "-n", "job", "-y")
