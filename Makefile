@@ -39,8 +39,11 @@ format: .venv/dev
 	$(BIN)/ruff format .
 
 # Needs npm and micromamba. Without it, the tests that start a real agent CLI are skipped.
+# Two need their install scripts. One starts its CLI, so they get no home or variable of the user's.
 agents: agent-tools
-	npm install --silent --no-audit --no-fund --no-package-lock --no-save --prefix .venv/agents $(AGENTS)
+	npm install --silent --no-audit --no-fund --no-package-lock --no-save --ignore-scripts --prefix .venv/agents $(AGENTS)
+	env -i PATH="$$PATH" HOME=$(CURDIR)/.venv/agents/home npm rebuild --silent --offline --no-update-notifier \
+		--prefix .venv/agents @anthropic-ai/claude-code opencode-ai
 
 agent-tools:
 	micromamba create -y -q -p $(CURDIR)/.venv/agents/tools -c conda-forge --override-channels $(AGENT_TOOLS)
