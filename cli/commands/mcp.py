@@ -1,7 +1,6 @@
 """`loopd mcp`."""
 
 import signal
-from importlib.util import find_spec
 
 import click
 
@@ -30,13 +29,14 @@ def mcp(repos: tuple[str, ...]) -> None:
       codex mcp add loopd -- loopd mcp
       loopd mcp --repo ~/src/api --repo ~/src/web
     """
-    if not find_spec("mcp"):
+    try:
+        from loopd.cli.mcp.server import ToolServer
+    except ImportError:  # another package may have installed an older SDK
         raise InputError(
             "the MCP server needs the `mcp` extra. Install loopd with it, as in "
             "`pipx install --force '.[mcp]'`."
-        )
+        ) from None
     from loopd.cli.mcp.permissions import Permissions
-    from loopd.cli.mcp.server import ToolServer
 
     home = Home()
     server = ToolServer(home, Permissions.of_this_process(home, repos))

@@ -28,7 +28,7 @@ class Permissions:
         if not places:
             with suppress(InputError):
                 allowed.append(Repository.find(".").address)
-        # `loopd attach` opens an agent in a workspace, and no step is running then.
+        # A coder may have written a workspace's config, whoever has opened an agent there.
         in_a_workspace = any(repo.startswith(f"{home.root}/worktrees/") for repo in allowed)
         return cls(tuple(dict.fromkeys(allowed)), in_a_workspace or processes.is_inside_a_run())
 

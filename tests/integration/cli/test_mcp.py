@@ -10,6 +10,7 @@ from itertools import product
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from loopd.cli.commands.mcp import mcp
 from loopd.cli.mcp import pages
 from loopd.cli.mcp.permissions import Permissions
 from loopd.common.errors import InputError
@@ -134,6 +135,13 @@ def test_a_run_is_found_above_an_agent_that_passes_on_no_variables():
     check = "from loopd.workspace import processes; exit(not processes.is_inside_a_run())"
     agent = ["/bin/sh", "-c", 'env -i "$@"; exit', "sh", sys.executable, "-c", check]
     assert subprocess.call(agent, env={"LOOPD_MARK_k3v9x2qa": "step"}) == 0
+
+
+def test_an_older_sdk_counts_as_a_missing_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "loopd.cli.mcp.server", raising=False)
+    monkeypatch.setitem(sys.modules, "mcp.server.mcpserver", None)
+    with pytest.raises(InputError, match="the `mcp` extra"):
+        mcp.callback(())
 
 
 def test_pages_are_bounded_and_add_up_to_the_text(monkeypatch):
