@@ -33,6 +33,7 @@ _AFTER_REFUSAL = (
     "That tool was refused, because you may only read and search. Go on without it, and end with "
     "the answer that you were asked for."
 )
+_NO_USAGE = "warning: the agent has reported no tokens, so the budget does not count this step"
 
 
 class ProtocolError(Exception):
@@ -66,6 +67,8 @@ class AcpClient:
             await self._agent.close()
             result = {"exit_code": self._agent.exit_code}
         self._activity.end_turn()
+        if "stop_reason" in result and self._meter.is_budget_unmeasured():
+            emit("notice", text=_NO_USAGE)
         return {
             "stage": self._stage,
             "time": time.time(),

@@ -58,6 +58,11 @@ class UsageMeter:
         pairs = ((spent.cost_usd, budget.usd), (spent.tokens, budget.tokens))
         return any(used is not None and left is not None and used >= left for used, left in pairs)
 
+    def is_budget_unmeasured(self) -> bool:
+        """Return whether there is a budget that nothing in the agent's reports counts against."""
+        budget, spent = self._job.budget, of_call(self._counts(), Usage())
+        return not spent.tokens and bool(budget.tokens or (budget.usd and not spent.cost_usd))
+
     def _counts(self) -> Fields:
         # An agent may count the same tokens in both ways, and either may be incomplete.
         call = max(self._requests, self._turns, key=lambda usage: usage.tokens or 0)

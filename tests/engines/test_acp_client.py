@@ -213,7 +213,11 @@ def test_the_budget_cancels_a_turn_at_its_next_tool(call):
     rates = {"rates": {"input": 2, "output": 2}}
     done = call(spending, tool("1"), *cancelled, budget=Budget(usd=1), adapter=rates)
     assert (done.outcome.kind, done.outcome.conversation) == ("budget", "s1")
-    assert call(spending, DONE, budget=Budget(tokens=1)).outcome.kind == "finished"
+    finishing = call(spending, DONE, budget=Budget(tokens=1))
+    assert (finishing.outcome.kind, finishing.shown) == ("finished", ["Done."])
+    assert call(cost(0.5), DONE, budget=Budget(usd=1)).shown == ["Done."]
+    assert "reported no tokens" in call(budget=Budget(usd=1)).shown[-1]
+    assert "reported no tokens" in call(cost(0.5), DONE, budget=Budget(tokens=1)).shown[-1]
     loaded = call(cost(9), cost(9.5), tool("1"), DONE, budget=Budget(usd=1), conversation="s1")
     assert loaded.outcome.kind == "finished"
 
