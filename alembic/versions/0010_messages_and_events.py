@@ -38,6 +38,10 @@ _NUMBER_STORED_ENTRIES = """INSERT INTO positions (number, run_id, seq)
 
 
 def upgrade() -> None:
+    # The strongest lock on `runs` comes first, or this could deadlock with a worker's claim.
+    op.add_column(
+        "runs", sa.Column("unheard_messages", sa.Integer, nullable=False, server_default="0")
+    )
     op.create_table(
         "messages",
         sa.Column("id", sa.Integer, primary_key=True),
@@ -47,9 +51,6 @@ def upgrade() -> None:
         sa.Column("secrets_file", sa.Text),
     )
     op.create_index("messages_by_run", "messages", ["run_id"])
-    op.add_column(
-        "runs", sa.Column("unheard_messages", sa.Integer, nullable=False, server_default="0")
-    )
     _order_the_journal()
 
 

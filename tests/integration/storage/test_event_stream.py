@@ -5,14 +5,15 @@ import select
 import signal
 import subprocess
 import tracemalloc
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 from alembic import command
 from alembic.config import Config as AlembicConfig
-from sqlalchemy import create_engine
+from sqlalchemy import NullPool, create_engine
 
 from loopd import api
 from loopd.common.errors import InputError
@@ -27,6 +28,7 @@ from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.journal import Journal
 from support import damage, postgres_server
+from support.project import wait_until
 
 MIGRATIONS = Path(__file__).parents[3] / "alembic"
 FIELDS = ["id", "name", "repo", "worktree", "branch", "base", "base_tree", "base_branch"]
@@ -57,6 +59,17 @@ def append(home, *runs):
                 frozen_inputs=FrozenInputs(task="t"),
             )
             Journal.create(database, created, Secrets()).__exit__()
+
+
+@contextmanager
+def before_the_stream(home):
+    """Yield a transaction in a new database with the last schema that had no positions."""
+    url = home.url.replace("://", "+psycopg://") if home.url else f"sqlite:///{home.database}"
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        config = AlembicConfig(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0009")
+        yield connection
 
 
 def names(entries):
@@ -184,19 +197,27 @@ def test_stored_entries_are_ordered_by_time_but_never_against_their_run(project)
     url = project.server.new_database("empty") if hasattr(project, "server") else None
     home = Home(project.home, url=url)
     home.create()
-    address = url.replace("://", "+psycopg://") if url else f"sqlite:///{home.database}"
-    engine = create_engine(address)
-    with engine.begin() as connection:
-        config = AlembicConfig(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, "0009")
+    with before_the_stream(home) as connection:
         if url:
             connection.exec_driver_sql("ALTER TABLE journal DROP CONSTRAINT journal_run_id_fkey")
         for run, seq, at in (("b", 1, 1), ("b", 2, 4), ("b", 3, 2), ("a", 1, 3), ("a", 2, 5)):
             values = f"'{run}', {seq}, '{at}', '', '', '', '', '', '', '{at:064}'"
             connection.exec_driver_sql(f"INSERT INTO journal VALUES ({values})")
-    engine.dispose()
     assert names(read(home)) == ["b1", "a1", "b2", "b3", "a2"]
+
+
+@pytest.mark.team
+def test_the_upgrade_waits_for_an_older_worker_that_is_claiming_a_run(project):
+    home = Home(project.home, url=project.server.new_database("empty"))
+    with before_the_stream(home):
+        pass
+    with ThreadPoolExecutor() as pool, psycopg.connect(home.url) as worker:
+        worker.execute("SELECT epoch FROM runs FOR NO KEY UPDATE")
+        upgrade = pool.submit(Database, home)
+        waiting = "SELECT 1 FROM pg_locks WHERE relation = 'runs'::regclass AND NOT granted"
+        wait_until(lambda: upgrade.done() or worker.execute(waiting).rowcount)
+        worker.execute("UPDATE runs SET epoch = epoch + 1")
+    upgrade.result().close()
 
 
 def test_memory_does_not_grow_with_the_journal(project, home):
