@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from loopd.common.redaction import without_database_login
-from loopd.providers import servers
+from loopd.providers import programs, servers
 from loopd.providers.sandbox_needs import CredentialCommand, SandboxNeeds
 from loopd.statemachine.pipeline import Budget
 from loopd.statemachine.results import Usage
@@ -210,25 +210,6 @@ def unfinished(transcript: Transcript, *, had_started: bool = False) -> Outcome:
     return Outcome("fault" if transient else "fatal", message)
 
 
-def _script_problem(path: Path) -> str | None:
-    """Return why a script cannot be executed, with the fix, or None.
-
-    The system would say only that there is no such file, or that its format is wrong.
-    """
-    try:
-        with path.open("rb") as file:
-            first_line = file.readline(256)
-    except OSError:
-        return None
-    if first_line.startswith(b"\xef\xbb\xbf#!"):
-        return "starts with a BOM. Save it as UTF-8 without one"
-    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
-        return "has Windows line endings. Save it with LF"
-    if not first_line.startswith(b"#!") and first_line.isascii() and b"\0" not in first_line:
-        return "names no interpreter. Start it with a line such as #!/bin/sh"
-    return None
-
-
 class Engine(ABC):
     """An engine builds a command line and parses the output. It starts no process itself."""
 
@@ -289,7 +270,7 @@ class Engine(ABC):
             elif " -" in program:
                 fix = 'Give each argument its own quotes, as in ["my-agent", "--yes"]'
             return f"the program {program!r}, which is not installed or not executable. {fix}"
-        problem = found and _script_problem(Path(found))
+        problem = found and programs.script_problem(Path(found))
         if problem:
             return f"the script {program!r}, which {problem}"
         if key and not self.environment().get(key):

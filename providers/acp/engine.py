@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from loopd.providers import agent_files, jsonlines, own_program, prices
+from loopd.providers import agent_files, jsonlines, prices, programs
 from loopd.providers.acp import job, results, usage
 from loopd.providers.engine import Adapter, Call, Command, Engine, Outcome, Role, Transcript
 from loopd.providers.jsonlines import Fields, number, text
@@ -29,13 +29,13 @@ class AcpClientProgram(Engine):
         raise NotImplementedError
 
     def version(self) -> list[str]:
-        return own_program.sdk_version("agent-client-protocol", "loopd.providers.acp")
+        return programs.sdk_version("agent-client-protocol", "loopd.providers.acp")
 
     def minimum_version(self) -> str:
         return "1.2.0"  # as in pyproject.toml
 
     def installation(self) -> list[Path]:
-        return own_program.installation()
+        return programs.own_installation()
 
 
 class AcpEngine(Engine):

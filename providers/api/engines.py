@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, get_args, get_type_hints
 
 from loopd.common.redaction import SHORTEST_SECRET
-from loopd.providers import jsonlines, own_program, servers
+from loopd.providers import jsonlines, programs, servers
 from loopd.providers.api import job
 from loopd.providers.engine import (
     CODER,
@@ -58,13 +58,13 @@ class _ApiEngine(Engine):
         return None
 
     def version(self) -> list[str]:
-        return own_program.sdk_version(self.sdk)
+        return programs.sdk_version(self.sdk)
 
     def program(self, role: Role) -> str:
         return sys.executable
 
     def installation(self) -> list[Path]:
-        return own_program.installation()
+        return programs.own_installation()
 
     def sandbox_needs(self, call: Call) -> SandboxNeeds:
         """Its key comes with its job. The variables are the SDK's other settings."""
