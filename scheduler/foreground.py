@@ -20,7 +20,7 @@ from loopd.scheduler.notifications import delivery
 from loopd.statemachine.events import RunBlocked
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, RUNNING, WAITING
-from loopd.storage import batches, locks, reserve, run_queries, stop_requests
+from loopd.storage import batches, chain, locks, reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
 
@@ -112,6 +112,10 @@ def _wait_and_drive(database: Database, run: Run, observer: Observer) -> None:
     while _waits(run):
         blocked = _wait(database, run, observer)
         if run_queries.find(database.home, run.id).seq != run.seq:
+            with database.reading() as connection:
+                earlier, run = run, chain.load(connection, run.id)
+            if _has_only_new_messages(earlier, run):
+                continue
             return
         with Journal.claim(database, run.id) as journal:
             if journal.run.seq != run.seq:
@@ -124,6 +128,12 @@ def _wait_and_drive(database: Database, run: Run, observer: Observer) -> None:
                 with suppress(OutageError):
                     wake(journal, observer)
             run = journal.run
+
+
+def _has_only_new_messages(earlier: Run, run: Run) -> bool:
+    """Return whether nobody has taken the run. Even a resume that is refused journals messages."""
+    messages = run.progress.guidance_told - len(earlier.progress.guidance)
+    return messages == run.seq - earlier.seq
 
 
 def _wait(database: Database, run: Run, observer: Observer) -> RunBlocked | None:
