@@ -312,7 +312,7 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             progress = stages.proposed(progress.finishing(phase), result.proposal, result.response)
             progress = progress.replace(guidance_seen=run.step_guidance)
         case results.Coded():
-            progress = work.coded(run, result).replace(guidance_seen=run.step_guidance)
+            progress = work.coded(run, result).replace(guidance_seen=work.guidance_seen(run))
             refusals = 0 if result.refusal is None else failures.refusals + 1
             failures = failures.replace(refusals=refusals, protected=bool(progress.violations))
         case results.Gated():

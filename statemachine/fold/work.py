@@ -78,6 +78,16 @@ def coded(run: Run, result: results.Coded) -> Progress:
     )
 
 
+def guidance_seen(run: Run) -> int:
+    """Return how much of the guidance is dealt with, once the coder at work has finished.
+
+    A phase such as `docs` does only its own part, so a message stays for `implement` or `address`.
+    """
+    has_one_part = run.kind != "address" and run.state != IMPLEMENT
+    stays = has_one_part and run.progress.unheard_messages
+    return run.progress.guidance_seen if stays else run.step_guidance
+
+
 def _with_account(run: Run, progress: Progress, result: results.Coded) -> Progress:
     """Apply what a coder says of the change. A new account of the whole replaces all before it."""
     summaries, notes = progress.summaries, progress.check_notes

@@ -242,6 +242,31 @@ def test_a_planner_gets_it_and_an_approved_plan_spends_no_round(project):
     assert f"{NEW}\n\nAdd tests\n" in project.prompt("plan", 3)
 
 
+def test_it_outlasts_a_wait_and_a_refused_resume_and_the_docs_agent_does_not_settle_it(project):
+    project.script(
+        implement=[
+            answer('{"retry_at": "2099-01-01T00:00:00Z"}') + "; exit 75",
+            "echo 2 > app.txt",
+        ],
+        docs=[WAIT_ONCE, "true"],
+    )
+    project.configure(phases=["implement", "review", "address", "docs"], gate=None)
+    project.with_database()
+    process = project.fork("run", "-t", "Make it two", "-n", "job", "-y")
+    wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE state = 'waiting'"))
+    tell(project, "Be brief")
+    project.loopd("resume", "job", "--waive", "F9", code=2)
+    project.sql("DELETE FROM holds")  # ends the usage limit
+    project.wait_for_step(process)
+    assert f"{NEW}\n\nBe brief\n" in project.prompt("implement", 2)
+
+    tell(project, "Use the helper")
+    finish(process)
+    assert project.calls()[2:] == ["review", "docs", "docs", "address", "review"]
+    for phase, number in (("docs", 2), ("address", 1), ("review", 2)):
+        assert f"{NEW}\n\nUse the helper\n" in project.prompt(phase, number)
+
+
 def test_the_api_agent_takes_it_in_mid_turn(project, model):
     harness = harnesses.load("openai-compatible").attach(project, model)
     engines = {"default": {"name": harness.name, "model": harness.model}}
