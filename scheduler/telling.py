@@ -23,8 +23,8 @@ def tell(
 ) -> bool:
     """Give a run a message, and return whether that has reopened it."""
     state = store_message(database, run_id, message)
-    if state != DONE:
-        return False
+    if state != DONE or run_queries.find(database.home, run_id).attached:
+        return False  # `attach` offers to resume the run when its user leaves
     try:
         _reopen(database, run_id, Overrides(keeps_batch_budget=True, warn=warn))
     except LoopdError as error:

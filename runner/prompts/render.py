@@ -29,6 +29,7 @@ from loopd.runner.prompts import (
     requests,
     rules,
     task_files,
+    weakening,
 )
 from loopd.runner.prompts.project_rules import ProjectRules
 from loopd.statemachine.progress import Round
@@ -286,6 +287,7 @@ class Prompt:
                 "## Tests and checks that the change may weaken\n\nloopd found these in the diff. "
                 f"Block the change unless the task justifies each.\n\n{bullets(self.weakened)}"
             )
+        notes.append(weakening.protected_note(self.context))
         if self.binaries:
             notes.append(
                 "## New binary files\n\nThe diff does not show what is in these. Block the change "

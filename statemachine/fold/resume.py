@@ -9,7 +9,7 @@ from loopd.statemachine.states import ADDRESS, BLOCKED, PLAN, PREPARE
 
 _ANSWERED = "\nThe user answered: "
 _WROTE = "\nThe user, who may not have seen that, wrote: "
-_NO_ANSWER = "(No answer. Decide for yourself, and say what you assumed.)"
+_NO_ANSWER = "(No answer here. If you were given none directly, decide, and say what you assumed.)"
 
 
 def resumed(run: Run, event: events.RunResumed) -> Run:

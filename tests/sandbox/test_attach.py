@@ -60,6 +60,8 @@ def test_a_shell_has_a_working_terminal_of_its_own_and_its_edits_are_checked(pro
 
 
 def test_nothing_else_works_in_the_run_until_a_killed_attach_has_left_no_process(project):
+    project.configure(protect=["app.txt"])
+    project.script(implement="echo new > new.txt")
     project.run()
     user = shell(project)
     run = project.status()
@@ -67,7 +69,8 @@ def test_nothing_else_works_in_the_run_until_a_killed_attach_has_left_no_process
     assert f"pid {user.process.pid}" in run["attached"]
     assert "attached" in project.loopd("status").out
     assert "is attached to run" in project.loopd("resume", "job", "--message", "Go", code=5).err
-    project.loopd("clean", "job", code=None)
+    assert "another process is using it" in project.loopd("clean", "-y", code=None).text
+    assert "keeps the message" in project.loopd("tell", "job", "Be brief").out
     second = Attached(project)
     assert second.wait() == 5
 
@@ -78,6 +81,9 @@ def test_nothing_else_works_in_the_run_until_a_killed_attach_has_left_no_process
     assert project.status()["attached"] is None
     assert project.resume()["status"] == "done"
     assert project.show("app.txt") == "three"
+    assert "Be brief" in project.prompt("address")
+    assert "## Protected files" not in project.prompt("review", 1)
+    assert "- app.txt" in project.prompt("review", 2).partition("## Protected files")[2]
 
 
 def test_leaving_restores_the_terminal_and_asks_and_a_cancel_ends_the_session(project):
