@@ -110,9 +110,13 @@ class AcpClient:
         await options.select(self._connection, self._session_id, session, self._job)
 
     async def _initialize(self) -> Fields:
+        # An agent sends these updates only to a client that asks for them.
+        updates = schema.ClientSessionCapabilities(
+            notices=schema.NoticeCapabilities(), token_usage=schema.TokenUsageCapabilities()
+        )
         request = schema.InitializeRequest(
             protocol_version=PROTOCOL_VERSION,
-            client_capabilities=schema.ClientCapabilities(),
+            client_capabilities=schema.ClientCapabilities(session=updates),
             client_info=schema.Implementation(name="loopd", version="1"),
         )
         try:

@@ -16,7 +16,7 @@ class UsageMeter:
         self._job = job
         # A loaded session's totals include its past, so the budget counts from the first of them.
         self._past = None if job.conversation else Usage()
-        self._requests, self._turns, self._session = Usage(), Usage(), Usage()
+        self._requests = self._chunks = self._turns = self._session = Usage()
         self._cost: float | None = None
 
     def add_update(self, update: Fields) -> None:
@@ -34,7 +34,7 @@ class UsageMeter:
                 if self._past is None and (self._cost or self._session.tokens):
                     self._past = self._session.replace(cost_usd=self._cost)
             case "agent_message_chunk":
-                self._requests += tokens_in(table(update.get("_meta")).get("usage"))
+                self._chunks += tokens_in(table(update.get("_meta")).get("usage"))
         if self._counts() != before:
             emit("usage", **self._counts())
 
@@ -64,8 +64,8 @@ class UsageMeter:
         return not spent.tokens and bool(budget.tokens or (budget.usd and not spent.cost_usd))
 
     def _counts(self) -> Fields:
-        # An agent may count the same tokens in both ways, and either may be incomplete.
-        call = max(self._requests, self._turns, key=lambda usage: usage.tokens or 0)
+        # An agent may count the same tokens in several ways, and each may be incomplete.
+        call = max(self._requests, self._chunks, self._turns, key=lambda usage: usage.tokens or 0)
         session = self._session.replace(cost_usd=self._cost)
         return {"call": call.model_dump(), "session": session.model_dump()}
 

@@ -193,6 +193,10 @@ def test_usage_is_counted_once_however_it_is_reported(call):
     reply = ["result", {"usage": tokens(10, 1)}]
     assert call(DONE, reply, cost(0)).outcome.usage == Usage.of(input=10, output=1)
     assert call(chunk, chunk, DONE, reply).outcome.usage == Usage.of(input=20, output=2)
+    both = call(chunk, update("token_usage", usage=tokens(10, 1)), DONE)
+    assert both.outcome.usage == Usage.of(input=10, output=1)
+    asked_for = both.sent("initialize")[0]["clientCapabilities"]["session"]
+    assert asked_for == {"notices": {}, "tokenUsage": {}}
     total = update("usage_update", cumulativeUsage=tokens(30, 3))
     done = call(chunk, total, cost(5, "credits"), DONE, billed=Usage.of(input=20, output=2))
     assert done.outcome.usage == Usage.of(input=10, output=1)
