@@ -1,10 +1,8 @@
 """The dashboard's routes, its error pages and its server."""
 
 import socket
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 from urllib.parse import parse_qs
 
 import uvicorn
@@ -16,21 +14,20 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from loopd.cli.ui import actions, overview, run_page, stats_page, timeline
 from loopd.cli.ui.guard import AccessGuard
-from loopd.cli.ui.rendering import TemplateContext, render
+from loopd.cli.ui.rendering import render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger, report_unexpected
 from loopd.queries.live import LiveRuns
 from loopd.runner.operations import issue_sync
-from loopd.storage import damage, run_queries
+from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
-Page = Callable[[LiveRuns, Mapping[str, str]], TemplateContext]
-STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 MAX_FORM_BYTES = 1 << 20
 
 logger = get_logger(__name__)
@@ -54,27 +51,19 @@ def serve(database: Database, listener: socket.socket, token: str) -> None:
 
 
 def _create_app(live_runs: LiveRuns) -> Starlette:
-    def endpoint(template: str, page: Page) -> Callable[[Request], Response]:
-        def show(request: Request) -> Response:
-            params = {**request.query_params, **request.path_params}
-            params["known"] = request.headers.get("x-known", "")
-            context = page(live_runs, params)
-            context["warning"] = damage.warning(live_runs.database.home) or context.get("warning")
-            return HTMLResponse(render(template, query=dict(request.query_params), **context))
-
-        return show
-
     routes = [
-        Route("/", endpoint("overview.html", overview.page)),
-        Route("/runs/{run:path}", endpoint("run.html", run_page.page)),
+        *overview.ROUTES,
+        *run_page.ROUTES,
+        *timeline.ROUTES,
+        *stats_page.ROUTES,
         Route("/runs/{run}/{action}", partial(_handle_action, live_runs), methods=["POST"]),
-        Route("/batches/{batch:path}", endpoint("batch.html", timeline.page)),
-        Route("/stats", endpoint("stats.html", stats_page.page)),
-        Route("/static/{name}", _static),
+        Mount("/static", StaticFiles(packages=[("loopd.cli.ui", "static")])),
     ]
     handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _expected_error)
     catch_all = Middleware(BaseHTTPMiddleware, partial(_catch_unexpected, live_runs.database.home))
-    return Starlette(routes=routes, middleware=[catch_all], exception_handlers=handlers)
+    app = Starlette(routes=routes, middleware=[catch_all], exception_handlers=handlers)
+    app.state.live_runs = live_runs
+    return app
 
 
 async def _handle_action(live_runs: LiveRuns, request: Request) -> Response:
@@ -101,13 +90,6 @@ async def _handle_action(live_runs: LiveRuns, request: Request) -> Response:
         return RedirectResponse(f"/runs/{run_id}", 303, background=tell_issue)
 
     return await run_in_threadpool(act)
-
-
-def _static(request: Request) -> Response:
-    name = request.path_params["name"]
-    if name not in STATIC:
-        raise HTTPException(404)
-    return Response((files(__package__) / "static" / name).read_bytes(), media_type=STATIC[name])
 
 
 def _expected_error(request: Request, error: Exception) -> Response:

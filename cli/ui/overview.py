@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from loopd.cli.ui.rendering import TemplateContext, page_number
+from loopd.cli.ui.routing import page_route
 from loopd.common.errors import InputError
 from loopd.queries import run_view, wait_reasons
 from loopd.queries.live import LiveRuns
@@ -121,3 +122,6 @@ def _upcoming_schedules(database: Database) -> list[UpcomingSchedule]:
         triggers = schedules.history(database, schedule.name, limit=1)
         upcoming.append(UpcomingSchedule(schedule, next_time, triggers[0] if triggers else None))
     return sorted(upcoming, key=lambda item: (item.next is None, item.next or ""))
+
+
+ROUTES = [page_route("/", "overview.html", page)]

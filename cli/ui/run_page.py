@@ -7,6 +7,7 @@ from zlib import crc32
 from loopd.cli.terminal.event_text import describe_event
 from loopd.cli.ui import actions, diagram, run_diff
 from loopd.cli.ui.rendering import TemplateContext
+from loopd.cli.ui.routing import page_route
 from loopd.common.front_matter import without_front_matter
 from loopd.queries import branch_status, run_view, stats, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
@@ -142,3 +143,6 @@ def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[G
         output = result.tail or "\n".join(live_runs.tail(row, step, host, GATE_LINES))
         cards.append(GateCard(entry, step.step, result, output))
     return cards
+
+
+ROUTES = [page_route("/runs/{run:path}", "run.html", page)]

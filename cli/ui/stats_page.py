@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from loopd.cli import options
 from loopd.cli.ui.rendering import TemplateContext
+from loopd.cli.ui.routing import page_route
 from loopd.queries import stats
 from loopd.queries.live import LiveRuns
 from loopd.storage import run_queries
@@ -55,3 +56,6 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
 def _sum_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
+
+
+ROUTES = [page_route("/stats", "stats.html", page)]

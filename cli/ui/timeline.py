@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from loopd.cli.ui.rendering import TemplateContext, page_number
+from loopd.cli.ui.routing import page_route
 from loopd.queries import wait_reasons
 from loopd.queries.live import LiveRuns, LiveView, RunHistory
 from loopd.scheduler import incidents, red_bases
@@ -164,3 +165,6 @@ def _marks(entries: list[Entry]) -> Iterator[tuple[str, str]]:
         description = incidents.describe(entry)
         if description and not isinstance(entry.event, events.RunStarted):
             yield entry.at, description
+
+
+ROUTES = [page_route("/batches/{batch:path}", "batch.html", page)]

@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 from support.prerequisites import require
 from support.project import wait_until
 
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
 _OFFLINE_FLAGS = (
     "disable-gpu disable-quic no-first-run disable-background-networking disable-sync "
     "disable-component-update"
@@ -27,6 +28,16 @@ def chromium(playwright):
     require(program, "Chromium")
     flags = [f"--{flag}" for flag in _OFFLINE_FLAGS.split()]
     return closing(playwright.chromium.launch(executable_path=program, args=flags))
+
+
+def wait_for_title(page, text):
+    """Advance the page's fake clock until a refresh has put the text in its title."""
+
+    def advance_and_check():
+        page.clock.fast_forward(60_000)
+        return text in page.title()
+
+    wait_until(advance_and_check)
 
 
 class Client:

@@ -1,52 +1,11 @@
 """`loopd ui`, in a real headless Chromium."""
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from support import plugin_example
-from support.browser import chromium, dashboard
+from support.browser import HOSTILE, dashboard, wait_for_title
 from support.night import limit_once, wait_for_release
-from support.project import WAIT_FOR_RELEASE, approve, reject, wait_until
-
-HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    """Yield a browser page. Any console error, dialog or external request fails the test."""
-    problems = []
-
-    def on_console(message):
-        if message.type == "error":
-            problems.append(message.text)
-
-    def on_dialog(dialog):
-        problems.append(dialog.message)
-        dialog.dismiss()
-
-    def on_request(request):
-        if "//127.0.0.1:" not in request.url:
-            problems.append(request.url)
-
-    with sync_playwright() as playwright, chromium(playwright) as browser:
-        page = browser.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("dialog", on_dialog)
-        page.on("request", on_request)
-        yield page
-        assert problems == []
-
-
-def wait_for_title(page, text):
-    """Advance the page's fake clock until a refresh has put the text in its title."""
-
-    def advance_and_check():
-        page.clock.fast_forward(60_000)
-        return text in page.title()
-
-    wait_until(advance_and_check)
+from support.project import WAIT_FOR_RELEASE, approve, reject
 
 
 def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
