@@ -3,32 +3,27 @@
 import socket
 from contextlib import suppress
 from functools import partial
-from urllib.parse import parse_qs
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.background import BackgroundTask
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from loopd.cli.ui import actions, overview, run_page, stats_page, timeline
+from loopd.cli.ui import overview, run_page, stats_page, timeline
+from loopd.cli.ui.actions import runs
+from loopd.cli.ui.forms import Submissions
 from loopd.cli.ui.guard import AccessGuard
 from loopd.cli.ui.rendering import render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger, report_unexpected
 from loopd.queries.live import LiveRuns
-from loopd.runner.operations import issue_sync
-from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-
-MAX_FORM_BYTES = 1 << 20
 
 logger = get_logger(__name__)
 
@@ -56,40 +51,15 @@ def _create_app(live_runs: LiveRuns) -> Starlette:
         *run_page.ROUTES,
         *timeline.ROUTES,
         *stats_page.ROUTES,
-        Route("/runs/{run}/{action}", partial(_handle_action, live_runs), methods=["POST"]),
+        *runs.ROUTES,
         Mount("/static", StaticFiles(packages=[("loopd.cli.ui", "static")])),
     ]
     handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _expected_error)
     catch_all = Middleware(BaseHTTPMiddleware, partial(_catch_unexpected, live_runs.database.home))
     app = Starlette(routes=routes, middleware=[catch_all], exception_handlers=handlers)
     app.state.live_runs = live_runs
+    app.state.submissions = Submissions()
     return app
-
-
-async def _handle_action(live_runs: LiveRuns, request: Request) -> Response:
-    action = actions.BY_NAME.get(request.path_params["action"])
-    if not action:
-        raise HTTPException(404)
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_FORM_BYTES:
-            raise HTTPException(413, "The form is over a megabyte. Refer to a file instead.")
-    form = parse_qs(body.decode(errors="replace"))
-
-    def act() -> Response:
-        run_id = run_queries.find(live_runs.database.home, request.path_params["run"]).id
-        try:
-            action(live_runs.database, run_id, form)
-        except LoopdError as error:  # show the page again, with what the user typed
-            page = run_page.page(live_runs, {"run": run_id}) | {"error": str(error), "typed": form}
-            status = 400 if error.exit_code == InputError.exit_code else 409
-            return HTMLResponse(render("run.html", query={}, **page), status)
-        home = live_runs.database.home
-        tell_issue = BackgroundTask(issue_sync.update_comments, home, [run_id], logger.warning)
-        return RedirectResponse(f"/runs/{run_id}", 303, background=tell_issue)
-
-    return await run_in_threadpool(act)
 
 
 def _expected_error(request: Request, error: Exception) -> Response:

@@ -66,7 +66,9 @@ async function refresh(main) {
       continue;
     }
     lastServedHtml.set(fresh.id, fresh.innerHTML);
-    swap(old, fresh);
+    // A part that updates itself cancels this.
+    const event = new CustomEvent("live:swap", { detail: fresh, bubbles: true, cancelable: true });
+    if (old !== fresh && old.dispatchEvent(event)) swap(old, fresh);
   }
   document.title = page.title;
   const known = page.querySelector("main").dataset.known ?? "";

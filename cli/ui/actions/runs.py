@@ -1,10 +1,12 @@
 """Carries out the dashboard's buttons, as `resume --queue`, `pause` and `cancel` do."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from loopd.cli.ui.forms import Form, Outcome
+from loopd.cli.ui.routing import action_route
 from loopd.common.errors import InputError
 from loopd.config.loader import Flags
 from loopd.runner.base.observer import Observer
@@ -13,8 +15,6 @@ from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import foreground
 from loopd.storage import run_queries
 from loopd.storage.database import Database
-
-Form = Mapping[str, Sequence[str]]
 
 
 class FormField(NamedTuple):
@@ -44,15 +44,16 @@ def suggested_fields(remedy: str) -> dict[str, str]:
     return {name: values[name] for name in FIELDS if name in values}
 
 
-def resume(database: Database, run_id: str, form: Form) -> None:
-    texts = {name: _first_value(form, name) for name in FIELDS}
+def resume(database: Database, form: Form) -> Outcome:
+    run_id = run_queries.find(database.home, form.params["run"]).id
+    texts = {name: form.text(name) for name in FIELDS}
     values = {name: _parse_field(name, text) for name, text in texts.items() if text}
     changes = Overrides(
-        message=_first_value(form, "message").replace("\r\n", "\n") or None,
+        message=form.text("message") or None,
         from_phase=values.pop("from", None),
         onto=values.pop("onto", None),
-        allow=tuple(form.get("allow", ())),
-        waive=tuple(form.get("waive", ())),
+        allow=form.all("allow"),
+        waive=form.all("waive"),
         flags=Flags(**values),
     )
     before = run_queries.find(database.home, run_id)
@@ -61,21 +62,19 @@ def resume(database: Database, run_id: str, form: Form) -> None:
     if run_queries.find(database.home, run_id).seq == before.seq:
         hint = " Describe the further change in the message." if before.state == "done" else ""
         raise InputError(f"this run is {before.state}, so nothing was queued.{hint}")
+    return Outcome("The run is queued.", runs=(run_id,))
 
 
-def pause(database: Database, run_id: str, form: Form) -> None:
+def pause(database: Database, form: Form) -> Outcome:
+    run_id = run_queries.find(database.home, form.params["run"]).id
     stop.stop_run(database, run_id, "pause_now" if "now" in form else "pause", Observer())
+    return Outcome("The run pauses.", runs=(run_id,))
 
 
-def cancel(database: Database, run_id: str, form: Form) -> None:
+def cancel(database: Database, form: Form) -> Outcome:
+    run_id = run_queries.find(database.home, form.params["run"]).id
     stop.stop_run(database, run_id, "cancel", Observer())
-
-
-BY_NAME = {action.__name__: action for action in (resume, pause, cancel)}
-
-
-def _first_value(form: Form, name: str) -> str:
-    return form.get(name, [""])[0].strip()
+    return Outcome("The run is cancelled.", runs=(run_id,))
 
 
 def _parse_field(name: str, text: str) -> Any:
@@ -83,3 +82,9 @@ def _parse_field(name: str, text: str) -> Any:
         return FIELDS[name].parse(text)
     except ValueError:
         raise InputError(f"“{FIELDS[name].label}” takes a number, not {text!r}.") from None
+
+
+ROUTES = [
+    action_route(f"/runs/{{run}}/{action.__name__}", action, page="/runs/{run}")
+    for action in (resume, pause, cancel)
+]
