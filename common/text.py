@@ -9,6 +9,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 _SIZE = re.compile(r"(?P<amount>\d{1,15}(?:\.\d+)?)\s*(?:(?P<prefix>[KMGT])(?P<binary>I)?)?B?")
+_NO_CAUSE = re.compile(
+    r"\s|\W*$|Node\.js v\d|For more information|note: run with|.*A complete log of"
+)
+_SHORT_FAILURE = 100
 
 
 def plain(text: str) -> str:
@@ -110,6 +114,20 @@ def one_line(text: str, width: int = 200) -> str:
     """Collapse all white space, and cut the text to `width` characters."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def cause_first(text: str) -> str:
+    """Repeat the last line of a long failure in its first, which is all that a list shows.
+
+    A program prints why it fails last. The frames of a stack trace and its footer are passed over.
+    """
+    first, *output = text.splitlines() or [""]
+    causes = [line for line in output if not _NO_CAUSE.match(line)]
+    if not causes or len(text) <= _SHORT_FAILURE:
+        return text
+    heading = one_line(first, 60)
+    kept = output if heading == first else [first, *output]
+    return "\n".join([f"{heading.rstrip(':.')}: {one_line(causes[-1], 240)}", *kept])
 
 
 def shorten(text: str, most: int) -> str:

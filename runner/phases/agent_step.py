@@ -7,7 +7,7 @@ from pathlib import Path
 
 from loopd.common import backoff
 from loopd.common.markdown import ITEM
-from loopd.common.text import duration, one_line, plain, shorten
+from loopd.common.text import cause_first, duration, one_line, plain, shorten
 from loopd.config import base_copy, sandboxing
 from loopd.providers import prices, registry
 from loopd.providers.engine import Call, Outcome, Role, Transcript
@@ -225,7 +225,7 @@ def _failure(context: Context, exit: Exit, outcome: Outcome) -> StepEnded:
     detail = {
         "timeout": f"{name} did not finish within `timeout` ({duration(config.timeout)})",
         "idle": f"{name} printed nothing for `idle_timeout` ({duration(config.idle_timeout)})",
-    }.get(exit.ended, f"{name} failed: {outcome.text}")
+    }.get(exit.ended, f"{name} failed: {cause_first(outcome.text)}")
     if outcome.kind == "too_large":
         detail += "\nThe input is too large for the model. Split the task, or choose another model."
     elif outcome.kind == "fatal" and exit.ended == "exited":

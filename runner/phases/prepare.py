@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from loopd.common.text import cause_first
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.gate_commands import GateCommand
@@ -80,7 +81,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     command = shown(context.config.setup[len(exit.codes) - 1])
     how = "timed out" if exit.ended == "timeout" else f"failed with exit code {exit.code}"
     detail = f"`{command}` {how}\n{output.excerpt(context.step_folder, head=0, tail=15)}"
-    return StepFailed(stop=Stop(reason="setup_failed", detail=detail.strip()))
+    return StepFailed(stop=Stop(reason="setup_failed", detail=cause_first(detail.strip())))
 
 
 def _check_out(context: Context) -> None:
