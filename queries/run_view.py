@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from loopd.common.digest import file_digest
 from loopd.common.urls import is_url
@@ -25,8 +24,6 @@ from loopd.statemachine.kinds import (
 from loopd.statemachine.states import RunStatus
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
-
-Section = Literal["needs_you", "done", "under_way", "not_started", "cancelled"]
 
 _EXIT_CODES: dict[RunStatus, int] = {"done": 0, "interrupted": 1, "blocked": 3, "running": 5}
 
@@ -264,21 +261,6 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
 
 def members_of(row: RunRow) -> list[MemberView]:
     return [MemberView(**member) for member in json.loads(row.members or "[]")]
-
-
-def section(row: RunRow) -> Section:
-    """Return the run's section in the report and on the dashboard."""
-    if row.pull_needs_user:
-        return "needs_you"
-    if row.status in states.ENDED:
-        return "done" if row.status == states.DONE else "cancelled"
-    if row.status == states.QUEUED and not row.phase:
-        return "not_started"
-    wait_reason = wait_reasons.explain(row)
-    if row.status in (states.BLOCKED, states.PAUSED) or (wait_reason and wait_reason.next):
-        return "needs_you"
-    continues = row.status == states.RUNNING or row.has_daemon or row.has_foreground
-    return "under_way" if continues else "needs_you"
 
 
 def repo_named(location: str) -> str:

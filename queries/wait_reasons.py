@@ -50,6 +50,23 @@ def explain(row: RunRow) -> Explanation | None:
     return Explanation(None, "it waits for a free worker")
 
 
+def is_stranded(row: RunRow) -> bool:
+    """Return whether a run that has not begun never will, until a person sees to it.
+
+    A missing daemon has one warning for all runs, and a stopped parent is itself the run to see to.
+    """
+    if any(each.id in row.parents and each.state == states.CANCELLED for each in row.prerequisites):
+        return True
+    if not row.managed or dependency(row):
+        return False
+    limit = of_batch(row)
+    if limit:
+        return not (limit.until or (row.active_batch and row.active_batch.recurs))
+    if row.refusal:
+        return not row.refusal.until
+    return row.reason == "login" and row.logged_out
+
+
 def on_its_host(row: RunRow, command: str) -> str:
     """Return a command that works only on the run's host, with a comment if that is remote."""
     if row.elsewhere and not row.portable:
@@ -137,7 +154,7 @@ def reached(batch: BatchRow) -> dict[str, Explanation]:
 
 
 def _explain_limit(batch: BatchRow, limit: BatchLimit) -> Explanation:
-    later = f"; it continues when {batch.schedule} next runs" if batch.schedule else ""
+    later = f"; it continues when {batch.schedule} next runs" if batch.recurs else ""
     if limit == "--at":
         detail = f"its batch starts at {clock.local(batch.opens_at or '')}"
         return Explanation("window_closed", detail, until=batch.opens_at)

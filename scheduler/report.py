@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
@@ -11,8 +12,8 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, duration, listing, one_line, shorten
 from loopd.config import repos
-from loopd.queries import branch_status, outages, run_view, verify, wait_reasons
-from loopd.queries.run_view import Section
+from loopd.queries import branch_status, memberships, outages, verify, wait_reasons
+from loopd.queries.sections import Section, of_view
 from loopd.runner.prompts import accounts, outcomes, pull_request, weakening
 from loopd.scheduler import red_bases, report_integrations
 from loopd.scheduler.incidents import incidents
@@ -56,11 +57,13 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         (row for row in rows.values() if row.id in listed), key=lambda row: row.created_at
     )
     repos.refresh_clones(home, (row.repo for row in ordered))
-    merging = report_integrations.find(home, ordered)
+    merging = memberships.integrations_of(home, ordered)
+    places = memberships.of_runs(ordered, merging)
     on_red_base: list[Run] = []
-    runs = report_integrations.with_memberships(
-        [_report_run(database, row, on_red_base) for row in ordered], merging
-    )
+    runs = [
+        replace(_report_run(database, row, on_red_base), integration=places.get(row.id))
+        for row in ordered
+    ]
     _add_overlaps(runs)
     by_id = {run.id: run for run in runs}
     integrations = [by_id.get(row.id) or _report_run(database, row, []) for row in merging]
@@ -127,10 +130,7 @@ def summary_of(run: Run) -> str:
 
 
 def _section(row: RunRow, run: ReportedRun) -> Section:
-    is_stale = run.edited and run.status == states.DONE
-    if run.damage or is_stale:
-        return "needs_you"
-    return "done" if run.status == states.DONE and run.is_merged else run_view.section(row)
+    return "needs_you" if run.damage else of_view(row, run)
 
 
 def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from loopd.queries.memberships import Membership
 from loopd.queries.outages import OutageView
-from loopd.queries.run_view import RunView, Section
-from loopd.statemachine.kinds import MemberStatus
+from loopd.queries.run_view import RunView
+from loopd.queries.sections import Section
 from loopd.storage.schedules import Trigger
 
 
@@ -15,17 +16,6 @@ class Overlap:
     id: str
     name: str
     files: list[str]
-
-
-@dataclass(frozen=True)
-class Membership:
-    """The integration that a run belongs to, and what has become of the run there."""
-
-    id: str
-    name: str
-    status: MemberStatus
-    reason: str | None
-    next: str | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class ReportedRun(RunView):
     @property
     def is_integrated(self) -> bool:
         """Whether an integration lands it, so that nobody should merge it by itself."""
-        return self.integration is not None and self.integration.status != "left_out"
+        return self.integration is not None and self.integration.is_carried
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class BatchRow(NamedTuple):
     created_at: str
     ended_at: str | None
     host: str
+    recurs: bool
+    """Its schedule is there and not paused, so a later batch will carry its runs over."""
     spent: float | None
 
     def reached_limits(self) -> list[BatchLimit]:

@@ -20,6 +20,7 @@ _NEWEST_FIRST = "ORDER BY created_at DESC"
 _MAX_LIMIT = 2**62
 # These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
+_NOT_SCRATCH = "repo NOT LIKE ? ESCAPE '!'"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
@@ -35,6 +36,7 @@ _HAS_WATCHED_ISSUE = """issue_url > '' AND host = ? AND NOT cleaned
     AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS
         (SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq))"""
 _BATCHES = """SELECT *,
+    EXISTS (SELECT 1 FROM schedules WHERE schedules.name = schedule AND NOT paused) AS recurs,
     (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
         WHERE members.batch = batches.id) AS spent
     FROM batches"""
@@ -92,6 +94,36 @@ def newest(
 
 def unfinished(home: Home) -> list[RunRow]:
     return _with_prerequisites(home, _unfinished(home))
+
+
+def active(home: Home) -> list[RunRow]:
+    """Return the unfinished runs that are neither blocked nor paused."""
+    where = f"({_UNFINISHED}) AND state NOT IN ('blocked', 'paused')"
+    return _with_prerequisites(home, _run_rows(home, select(home, f"{_RUNS} WHERE {where}")))
+
+
+def last_changed(
+    home: Home, state: str, limit: int, *, skip: int = 0, only_unmerged: bool = False
+) -> list[RunRow]:
+    """Return the runs in a state, the last changed first, without those of evaluations.
+
+    `only_unmerged` leaves out those that have no change, or whose pull request has ended.
+    """
+    where = f"state = ? AND {_NOT_SCRATCH}"
+    if only_unmerged:
+        where += """ AND product IN ('branch', 'integration') AND head != base
+            AND coalesce(pr_state, 'open') = 'open'"""
+    query = f"{_RUNS} WHERE {where} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
+    rows = select(home, query, [state, _scratch_pattern(home), limit, skip])
+    return _with_prerequisites(home, _run_rows(home, rows))
+
+
+def count_stopped(home: Home) -> int:
+    """Return how many runs are blocked or paused, without those of evaluations."""
+    query = (
+        f"SELECT count(*) AS n FROM runs WHERE state IN ('blocked', 'paused') AND {_NOT_SCRATCH}"
+    )
+    return sum(row["n"] for row in select(home, query, [_scratch_pattern(home)]))
 
 
 def pending(home: Home) -> list[RunRow]:
@@ -168,7 +200,15 @@ def count_states(home: Home, batch: str) -> dict[str, int]:
 
 
 def repos(home: Home) -> list[str]:
-    return [row["repo"] for row in select(home, "SELECT DISTINCT repo FROM runs ORDER BY repo")]
+    """Return the repositories that have runs, without those that stand in for one in `eval`."""
+    # DISTINCT would read the index's entry of every run.
+    query = f"""WITH RECURSIVE found(repo) AS (
+            SELECT min(repo) FROM runs WHERE {_NOT_SCRATCH}
+            UNION ALL
+            SELECT (SELECT min(repo) FROM runs WHERE repo > found.repo AND {_NOT_SCRATCH})
+            FROM found WHERE found.repo IS NOT NULL)
+        SELECT repo FROM found WHERE repo IS NOT NULL"""
+    return [row["repo"] for row in select(home, query, [_scratch_pattern(home)] * 2)]
 
 
 def names(home: Home, table: NamedTable, start: str) -> list[tuple[str, str]]:
@@ -193,6 +233,10 @@ def heads_on_urls(home: Home) -> dict[str, str]:
 
 def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
+
+
+def _scratch_pattern(home: Home) -> str:
+    return f"{_escape_like(str(home.scratch_repository('')))}/%"
 
 
 def _escape_like(text: str) -> str:

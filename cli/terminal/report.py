@@ -20,7 +20,8 @@ from loopd.common.text import (
     shorten,
 )
 from loopd.common.urls import is_web_url
-from loopd.queries.run_view import MemberView, Section
+from loopd.queries.run_view import MemberView
+from loopd.queries.sections import Section, awaits_merge
 from loopd.scheduler.report_model import Report, ReportedRun
 from loopd.statemachine import states
 from loopd.storage import clock
@@ -150,7 +151,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         count(run.round, "round") if run.round else "",
         run_summary.format_usage(run.tokens, run.cost_usd),
     )
-    may_merge = not (run.is_merged or run.edited or run.damage or run.open_pull_url)
+    may_merge = awaits_merge(run) and not (run.damage or run.open_pull_url)
     result = (run.plan or run.review) if done and not run.branch else None
     texts = {
         "damaged": _limited_lines(run.damage),

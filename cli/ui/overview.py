@@ -9,7 +9,7 @@ from functools import partial
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.cli.ui.routing import page_route
 from loopd.common.errors import InputError
-from loopd.queries import run_view, wait_reasons
+from loopd.queries import sections, wait_reasons
 from loopd.queries.live import LiveRuns
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import states
@@ -105,7 +105,7 @@ def _grouped(rows: list[RunRow]) -> dict[str, list[RunRow]]:
     """Group runs by section. The queue is in starting order, and "needs you" is newest first."""
     groups: dict[str, list[RunRow]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (-row.priority, row.created_at)):
-        name = "running" if row.status == states.RUNNING else run_view.section(row)
+        name = "running" if row.status == states.RUNNING else sections.of_row(row)
         groups[name if name in SECTIONS else "queue"].append(row)
     groups["needs_you"].sort(key=lambda row: row.updated_at, reverse=True)
     return groups
