@@ -1,8 +1,12 @@
 """The one source of the time of day."""
 
 import os
-from datetime import UTC, datetime, timedelta
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
+
+# The dashboard sets it for a request. None is this machine's zone.
+reader_zone = ContextVar[tzinfo | None]("reader_zone", default=None)
 
 
 def now() -> datetime:
@@ -18,5 +22,5 @@ def stamp(moment: datetime | None = None) -> str:
 
 
 def local(time: str) -> str:
-    """Format a stored time for a person, in the local time zone."""
-    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    """Format a stored time for a person, in their time zone."""
+    return f"{datetime.fromisoformat(time).astimezone(reader_zone.get()):%Y-%m-%d %H:%M:%S %Z}"

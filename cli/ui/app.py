@@ -18,6 +18,7 @@ from loopd.cli.ui import overview, run_page, stats_page, timeline
 from loopd.cli.ui.actions import runs
 from loopd.cli.ui.forms import Submissions
 from loopd.cli.ui.guard import AccessGuard
+from loopd.cli.ui.reader_zone import ReaderZone
 from loopd.cli.ui.rendering import render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger, report_unexpected
@@ -56,7 +57,9 @@ def _create_app(live_runs: LiveRuns) -> Starlette:
     ]
     handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _expected_error)
     catch_all = Middleware(BaseHTTPMiddleware, partial(_catch_unexpected, live_runs.database.home))
-    app = Starlette(routes=routes, middleware=[catch_all], exception_handlers=handlers)
+    app = Starlette(
+        routes=routes, middleware=[Middleware(ReaderZone), catch_all], exception_handlers=handlers
+    )
     app.state.live_runs = live_runs
     app.state.submissions = Submissions()
     return app

@@ -22,6 +22,11 @@ def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
+def add_filters(**filters: Callable[..., object]) -> None:
+    """Give all templates these filters. A page's module calls this when it is imported."""
+    _TEMPLATES.filters.update(filters)
+
+
 def page_number(params: Mapping[str, str]) -> int:
     text = params.get("page", "")
     return max(int(text), 1) if text.isdecimal() and len(text) < 9 else 1
@@ -33,14 +38,21 @@ def _as_text(value: object) -> object:
     return "" if value is None else value
 
 
-def _short_time(stamp: str, seconds: bool = False) -> str:
-    """Format a time, with a weekday or a date only if it is not today."""
-    then, now = datetime.fromisoformat(stamp).astimezone(), clock.now().astimezone()
+def short_time(stamp: str, seconds: bool = False) -> str:
+    """Format a time in the reader's zone, with a weekday or a date only if it is not today."""
+    zone = clock.reader_zone.get()
+    then, now = datetime.fromisoformat(stamp).astimezone(zone), clock.now().astimezone(zone)
     days = abs((then.date() - now.date()).days)
     time = f"{then:%H:%M:%S}" if seconds else f"{then:%H:%M}"
+    if zone is None:
+        time += f" {then:%Z}"
     if days == 0:
         return time
     return f"{then:%a} {time}" if days < 6 else f"{then:%Y-%m-%d} {time}"
+
+
+def _now() -> datetime:
+    return clock.now().astimezone(clock.reader_zone.get())
 
 
 def _query_string(query: Mapping[str, str], **changes: object) -> str:
@@ -69,7 +81,7 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
     "missing_checks": missing_checks,
     "about_tests": about_tests,
-    "short_time": _short_time,
+    "short_time": short_time,
     "one_line": one_line,
     "scope": run_summary.format_scope,
     "escalation": run_summary.format_escalation,
@@ -80,3 +92,4 @@ _FILTERS: dict[str, Callable[..., object]] = {
 }
 _TEMPLATES.filters.update(_FILTERS)
 _TEMPLATES.tests["web_url"] = is_web_url
+_TEMPLATES.globals["now"] = _now
