@@ -62,7 +62,7 @@ def copy_run(project):
                 copies.append(link)
                 run = fold(run, link.entry())
             columns = {"id": run_id, "epoch": 1, "batch": batch}
-            member = {"batch": batch, "run_id": run_id, "cost_before": 0}
+            member = {"batch": batch, "run_id": run_id}
             connection.execute(insert(tables.runs), projection.summary(run) | columns)
             connection.execute(insert(tables.journal), [link._asdict() for link in copies])
             connection.execute(insert(tables.members), member)

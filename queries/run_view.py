@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from loopd.common.cost import Cost
 from loopd.common.digest import file_digest
 from loopd.common.urls import is_url
 from loopd.queries import edits, merge_command, wait_reasons
@@ -167,6 +168,12 @@ class RunView:
     """The messages from `loopd tell` with which no agent has finished a step."""
     attached: str | None
     """Who works in its workspace through `loopd attach`."""
+    unpriced_calls: int
+    """The agents' calls that `cost_usd` leaves out, since their cost is unknown."""
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
 
     @property
     def is_merged(self) -> bool:
@@ -256,6 +263,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         settled_questions=None,
         pending_messages=row.pending_messages,
         attached=row.attached,
+        unpriced_calls=row.unpriced_calls,
     )
 
 

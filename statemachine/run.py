@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Self
 
+from loopd.common.cost import Cost
 from loopd.common.urls import is_url
 from loopd.statemachine.event_parts import ConfigFile, QueueEntry, Stop
 from loopd.statemachine.events import RunCreated, StepStarted
@@ -119,6 +120,8 @@ class Run(Record):
     """Why the reviewer's previous answer in this phase was malformed."""
     failures: FailureCounts = FailureCounts()
     usage: Usage = Usage()
+    unpriced_calls: int = 0
+    """The agents' calls that `usage` has no cost for."""
     seconds: float = 0
 
     seq: int = 0
@@ -213,6 +216,10 @@ class Run(Record):
     def last_round(self) -> int:
         """The number of the round in which a rejection blocks the run."""
         return self.uncounted_rounds + self.pipeline.max_rounds
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.usage.cost_usd, self.unpriced_calls)
 
     @property
     def budget_left(self) -> Budget:

@@ -50,11 +50,14 @@ def set_limits(
 
 
 def add_runs(connection: Connection, batch_id: str, run_ids: Sequence[str]) -> None:
-    """Put runs into a batch. From now on its limits apply, and it pays for what they spend."""
+    """Put runs into a batch. From now on its limits apply, and it pays for their new steps."""
     chosen = runs.c.id.in_(run_ids)
-    entering = select(literal(batch_id), runs.c.id, func.coalesce(runs.c.cost_usd, 0)).where(chosen)
-    connection.execute(insert(members).from_select(list(members.c), entering))
+    # This comes first, since its lock keeps the runs' owners from appending.
     connection.execute(update(runs).where(chosen).values(batch=batch_id))
+    earlier = select(func.count()).where(members.c.run_id == runs.c.id).scalar_subquery()
+    joining = select(literal(batch_id), runs.c.id, earlier, runs.c.seq).where(chosen)
+    columns = ["batch", "run_id", "number", "seq_before"]
+    connection.execute(insert(members).from_select(columns, joining))
 
 
 def runs_to_carry_over(connection: Connection, schedule: str) -> list[str]:

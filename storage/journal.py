@@ -15,12 +15,13 @@ from loopd.common.errors import DatabaseUnavailable, LoopdError, OwnedError
 from loopd.common.log import get_logger
 from loopd.common.redaction import Secrets
 from loopd.common.text import plain
+from loopd.statemachine import charges
 from loopd.statemachine.events import Entry, Event, RunCreated
 from loopd.statemachine.fold import fold
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED, DONE, PAUSED, QUEUED
-from loopd.storage import chain, clock, locks, messages, outbox, projection, stop_requests
+from loopd.storage import chain, clock, locks, messages, outbox, projection, spending, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.liveness import Liveness
@@ -147,12 +148,15 @@ class Journal:
         expected = {"run": run.id, "last_seq": self.run.seq, "my_epoch": self.epoch}
         changes = projection.changes(self.run, run)
         fulfilled = _FULFILLED_REQUESTS.get(dest, ()) if dest != entry.source else ()
+        call = charges.charge(self.run, entry.event)
         try:
             with self.database.writing(exclusive=False) as connection:
                 if self.database.change(connection, _ADVANCE, changes | expected) != 1:
                     raise self._taken_over()
                 self.database.change(connection, _APPEND, row._asdict())
                 outbox.add_for_entry(connection, self.run, entry)
+                if call and run.queue_entry:
+                    spending.charge_batch(connection, run.id, call)
                 if message_id is not None:
                     messages.delete_one(connection, message_id)
                 if dest == DONE and entry.source != DONE:

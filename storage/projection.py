@@ -25,12 +25,12 @@ _NO_QUEUE_ENTRY = QueueEntry()
 
 def summary(run: Run) -> dict[str, Any]:
     """Return the columns of `runs` that follow from the journal."""
-    return _facts(run) | _text(run) | {"findings": _findings(run)}
+    return _facts(run) | _derived(run) | {"findings": _findings(run)}
 
 
 def changes(before: Run, run: Run) -> dict[str, Any]:
     """Return the columns that differ. SQLite rewrites the index of each column that is set."""
-    old, new = _facts(before) | _text(before), _facts(run) | _text(run)
+    old, new = _facts(before) | _derived(before), _facts(run) | _derived(run)
     changed = {column: value for column, value in new.items() if value != old[column]}
     was, now = before.progress, run.progress
     if (was.stages, was.rounds) != (now.stages, now.rounds):  # listing them is slow in a long run
@@ -51,7 +51,7 @@ def wrong_fact(row: Mapping[Any, Any], run: Run) -> str | None:
 
 def rebuild_text(database: Database, run: Run) -> None:
     """Rewrite the row's derived text if it differs, as when another release has worded it."""
-    text = _text(run) | {"findings": _findings(run)}
+    text = _derived(run) | {"findings": _findings(run)}
     same_entry = (runs.c.id == run.id) & (runs.c.seq == run.seq)  # its owner may have appended
     with database.reading() as connection:
         stored = connection.execute(select(*runs.c[*text]).where(same_entry)).mappings().first()
@@ -103,6 +103,10 @@ def _facts(run: Run) -> dict[str, Any]:
         "mobile": run.portable,
         "unheard_messages": run.progress.unheard_messages,
     }
+
+
+def _derived(run: Run) -> dict[str, Any]:
+    return _text(run) | {"unpriced_calls": run.unpriced_calls}
 
 
 def _text(run: Run) -> dict[str, str | None]:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from loopd.common.cost import Cost
 from loopd.statemachine.kinds import (
     BRANCH_PRODUCTS,
     ChecksState,
@@ -38,6 +39,12 @@ class BatchRow(NamedTuple):
     recurs: bool
     """Its schedule is there and not paused, so a later batch will carry its runs over."""
     spent: float | None
+    unpriced_calls: int = 0
+
+    @property
+    def cost(self) -> Cost:
+        # The database adds in binary, where ten times 0.1 is less than a budget of 1.
+        return Cost() + Cost(self.spent, self.unpriced_calls)
 
     def reached_limits(self) -> list[BatchLimit]:
         reached: list[BatchLimit] = []
@@ -45,7 +52,7 @@ class BatchRow(NamedTuple):
             reached.append("--at")
         if self.closes_at and clock.stamp() >= self.closes_at:
             reached.append("--until")
-        if self.budget_usd and (self.spent or 0) >= self.budget_usd:
+        if self.budget_usd and (self.cost.usd or 0) >= self.budget_usd:
             reached.append("--budget-usd")
         return reached
 
@@ -109,6 +116,7 @@ class StoredRun:
     head: str
     tokens: int | None
     cost_usd: float | None
+    unpriced_calls: int
     wake_at: str | None
     description: str | None
     created_at: str
@@ -162,6 +170,10 @@ class StoredRun:
     """Something on its host is unavailable for another reason."""
     host_outage: str | None
     """What is unavailable, if all runs on its host need it."""
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
 
     @property
     def has_branch(self) -> bool:

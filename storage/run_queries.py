@@ -37,8 +37,9 @@ _HAS_WATCHED_ISSUE = """issue_url > '' AND host = ? AND NOT cleaned
         (SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq))"""
 _BATCHES = """SELECT *,
     EXISTS (SELECT 1 FROM schedules WHERE schedules.name = schedule AND NOT paused) AS recurs,
-    (SELECT sum(cost_usd - cost_before) FROM members JOIN runs ON runs.id = run_id
-        WHERE members.batch = batches.id) AS spent
+    (SELECT sum(cost_usd) FROM members WHERE batch = batches.id) AS spent,
+    (SELECT coalesce(sum(unpriced_calls), 0) FROM members WHERE batch = batches.id)
+        AS unpriced_calls
     FROM batches"""
 
 

@@ -17,6 +17,8 @@ from sqlalchemy import (
 
 metadata = MetaData()
 UNFINISHED = text("state NOT IN ('done', 'cancelled')")
+# SQLite uses a partial index only for a query that has this very text.
+_MERGEABLE = text("NOT cleaned AND coalesce(pr_state, 'open') = 'open'")
 
 # The fold of each journal, kept for quick listing, and the run's owner.
 runs = Table(
@@ -76,6 +78,12 @@ runs = Table(
     Column("pr_note", Text),
     Column("tests_proven", Boolean),
     Column("unheard_messages", Integer, nullable=False, server_default="0"),
+    Column("unpriced_calls", Integer, nullable=False, server_default="0"),
+    Index("runs_by_change", "state", "updated_at"),
+    Index(
+        "runs_to_merge", "state", "updated_at", sqlite_where=_MERGEABLE, postgresql_where=_MERGEABLE
+    ),
+    Index("runs_by_product", "product", "updated_at"),
     Index("runs_by_issue", "issue_url"),
     Index("runs_by_pr_state", "pr_state"),
     Index("runs_by_age", "created_at"),
@@ -195,17 +203,23 @@ batches = Table(
     Column("ended_at", Text),
     # Here and in `notices`: the host that must handle it. If it is empty, any host may.
     Column("host", Text, nullable=False, server_default=""),
+    Index("batches_by_age", "created_at"),
     Index("batches_by_end", "ended_at"),
     Index("batches_by_schedule", "schedule"),
 )
 
-# A run that is carried over is in several batches, and each pays only for what it adds.
+# A run that is carried over is in several batches, and each pays for the steps that begin in it.
 members = Table(
     "members",
     metadata,
     Column("batch", Text, ForeignKey("batches.id"), primary_key=True),
     Column("run_id", Text, ForeignKey("runs.id"), primary_key=True),
-    Column("cost_before", Float, nullable=False),
+    # How many batches the run had been in, and the last entry of its journal, when it joined.
+    Column("number", Integer, nullable=False, server_default="0"),
+    Column("seq_before", Integer, nullable=False, server_default="0"),
+    Column("cost_usd", Float),
+    Column("unpriced_calls", Integer, nullable=False, server_default="0"),
+    Index("members_by_run", "run_id"),
 )
 
 schedules = Table(

@@ -57,7 +57,7 @@ def results(results: EvalResults) -> str:
         _totals_table(results.configs),
         _differing_tasks(results),
         *(_comparison(each, totals) for each in results.comparisons),
-        *map(_paragraph, [*_left_out(results), *results.notes]),
+        *map(_paragraph, [*left_out(results), *results.notes]),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -104,15 +104,15 @@ def _comparison(comparison: ConfigComparison, totals: dict[str, ConfigTotals]) -
     own, baseline = totals[comparison.config], totals[comparison.baseline]
     heading = f"{own.config} against {baseline.config}, on {count(own.tasks, 'task')}:"
     lines = [
-        f"Solved: {_difference(comparison.solved)}",
-        f"False done: {_difference(comparison.false_done)}",
-        f"For each task: {_cost_difference(own, baseline)}, and {_time_difference(own, baseline)}.",
+        f"Solved: {difference(comparison.solved)}",
+        f"False done: {difference(comparison.false_done)}",
+        f"For each task: {cost_difference(own, baseline)}, and {time_difference(own, baseline)}.",
     ]
     indented = (_paragraph(line, indent="  ") for line in lines)
     return "\n".join([screen.styled(screen.safe(heading), bold=True), *indented])
 
 
-def _difference(difference: PairedDifference) -> str:
+def difference(difference: PairedDifference) -> str:
     net = difference.more - difference.fewer
     size = f"{abs(net)} {'more' if net > 0 else 'fewer'}" if net else "as many"
     interval = f"95% interval {_points(difference.low)} to {_points(difference.high)}"
@@ -131,7 +131,7 @@ def _points(share: float) -> str:
     return f"{points:+}" if share else "0"
 
 
-def _cost_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
+def cost_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
     if own.cost_usd is None or baseline.cost_usd is None:
         return "the cost is not known"
     unpriced = own.unpriced_calls + baseline.unpriced_calls
@@ -143,7 +143,7 @@ def _cost_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
     return f"it costs {dollars(abs(extra))} {'more' if extra > 0 else 'less'}{share}{apart}"
 
 
-def _time_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
+def time_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
     extra = round((own.seconds - baseline.seconds) / own.tasks, 1)
     if not extra:
         return "it takes as long"
@@ -154,7 +154,7 @@ def _is_partial(totals: ConfigTotals) -> bool:
     return totals.cost_usd is not None and totals.unpriced_calls > 0
 
 
-def _left_out(results: EvalResults) -> Iterator[str]:
+def left_out(results: EvalResults) -> Iterator[str]:
     """Yield what the table does not have: tasks with no score, and calls with no price."""
     uncounted = [task for task in results.tasks if not task.counted]
     causes = dict.fromkeys(

@@ -64,6 +64,7 @@ class Driver:
         self._just_synced = False
         self._has_fetched = not (journal.run.steps or journal.run.remote_tips)
         self._has_workspace = False
+        self._inherited_step = journal.run.step
         self._confirmed_phase: str | None = journal.run.state
         self._checkpoints = Checkpoints(journal)
 
@@ -209,6 +210,7 @@ class Driver:
         event = self.diagnosis.conclude(
             step, exit, partial(step_outcome.conclude, context, step)
         ).replace(artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts))
+        event = event.replace(recovered=step == self._inherited_step)
         agent = step.replace(model=event.model or step.model).actor
         self.selector.record_availability(step, event)
         event = self.selector.with_fallback(context, step, event)

@@ -116,6 +116,7 @@ def launch(context: Context, prompt: Prompt) -> Launch:
             instead_of=selection.instead_of,
             escalated=selection.escalated,
             model=call.model,
+            effort=call.effort,
             continues=call.conversation,
             consults=selection.role == "consultant",
         ),

@@ -100,6 +100,7 @@ class StepStarted(Event):
     """Why the first choice was skipped."""
     escalated: bool = False
     model: str | None = None
+    effort: str | None = None
     continues: str | None = None
     """The id of the conversation that the step picks up."""
     baseline: bool = False
@@ -144,6 +145,8 @@ class StepEnded(WorkEvent):
     """A check is green without them, so they cannot be why a later one is red."""
     heard: tuple[int, ...] = ()
     """The numbers of the user's messages that the engine has taken in mid-turn."""
+    recovered: bool = False
+    """The owner that journals this has not started the step."""
 
     def as_failure(self, stop: Stop, *, transient: bool = False) -> "StepFailed":
         """Return a failure in place of this outcome. It keeps the work and the cost."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from loopd.storage import chain
+from loopd.storage import chain, spending
 from loopd.storage.damage import salvage
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -78,6 +78,9 @@ def rebuild(new: Home, damaged: Path, backup: Path | None) -> dict[str, int]:
         for table, rowid, *_ in target.execute("PRAGMA foreign_key_check").fetchall():
             target.execute(f'DELETE FROM "{table}" WHERE rowid = ?', [rowid])
         target.execute("COMMIT")
+    # The rows of `members` may be older than the journals, or newer.
+    with closing(Database(new)) as database, database.writing() as connection:
+        spending.recount(connection)
     return shortened
 
 

@@ -67,9 +67,13 @@ def replace_lost_batches(target: sqlite3.Connection) -> None:
         SELECT batch, batch, '', min(created_at), min(created_at) FROM runs
         WHERE batch IS NOT NULL GROUP BY batch"""
     )
+    # It pays for all that the run's other batches have not.
     target.execute(
-        """INSERT OR IGNORE INTO members (batch, run_id, cost_before)
-        SELECT batch, id, 0 FROM runs WHERE batch IS NOT NULL"""
+        """INSERT OR IGNORE INTO members (batch, run_id, number, cost_usd, unpriced_calls)
+        SELECT runs.batch, id, coalesce(max(number) + 1, 0),
+            runs.cost_usd - total(members.cost_usd),
+            runs.unpriced_calls - coalesce(sum(members.unpriced_calls), 0)
+        FROM runs LEFT JOIN members ON run_id = id WHERE runs.batch IS NOT NULL GROUP BY id"""
     )
 
 

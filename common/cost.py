@@ -1,0 +1,65 @@
+"""A sum of money that may be unknown or partial, and the one way to show it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from loopd.common.text import count, dollars
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What some agent calls have cost. `Cost()` is that of no call at all."""
+
+    usd: float | None = None
+    """The sum of the calls that have a price, or None if none has."""
+    unpriced_calls: int = 0
+
+    @classmethod
+    def of_call(cls, usd: float | None) -> Self:
+        return cls(None, 1) if usd is None else cls(usd)
+
+    @classmethod
+    def sum(cls, costs: Iterable["Cost"]) -> "Cost":
+        return sum(costs, cls())
+
+    def __add__(self, other: "Cost") -> "Cost":
+        unpriced_calls = self.unpriced_calls + other.unpriced_calls
+        if self.usd is None and other.usd is None:
+            return Cost(None, unpriced_calls)
+        return Cost(round((self.usd or 0) + (other.usd or 0), 8), unpriced_calls)
+
+    def __bool__(self) -> bool:
+        """Return whether there was any call."""
+        return self.usd is not None or self.unpriced_calls > 0
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether nothing is known of it. A free call says nothing about those with no price."""
+        return self.unpriced_calls > 0 and not self.usd
+
+    @property
+    def is_partial(self) -> bool:
+        return self.unpriced_calls > 0 and bool(self.usd)
+
+    def __str__(self) -> str:
+        """Return `$1.20`, or `$1.20+` if it is partial, or `unknown`, or `-` for no call."""
+        if self.is_unknown:
+            return "unknown"
+        if self.usd is None:
+            return "-"
+        return dollars(self.usd) + ("+" if self.is_partial else "")
+
+    @property
+    def phrase(self) -> str:
+        """The cost for a place with no heading, such as a list of facts. Empty for no call."""
+        if self.is_unknown:
+            return "cost unknown"
+        return str(self) if self else ""
+
+    @property
+    def note(self) -> str:
+        """What the `+` stands for, if there is one."""
+        if not self.is_partial:
+            return ""
+        return f"without {count(self.unpriced_calls, 'call')} of unknown cost"

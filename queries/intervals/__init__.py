@@ -1,0 +1,79 @@
+"""The one account of a run's time and money, which all views read."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from loopd.queries.intervals import incidents, timing
+from loopd.queries.intervals.incidents import summary
+from loopd.queries.intervals.model import Account, Incident, Interval, StepTotal
+from loopd.queries.intervals.timing import Present
+from loopd.statemachine import states
+from loopd.statemachine.events import Entry
+from loopd.storage import batch_members, chain, clock, run_queries, step_records
+from loopd.storage.batch_members import BatchMembership
+from loopd.storage.database import Database
+from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
+from loopd.storage.step_records import RawEntry
+from loopd.workspace import steps
+
+__all__ = [
+    "Account",
+    "Incident",
+    "Interval",
+    "Present",
+    "StepTotal",
+    "derive",
+    "of_batch",
+    "of_run",
+    "summary",
+]
+
+
+def of_run(home: Home, row: RunRow, entries: Sequence[Entry]) -> Account:
+    """Return a run's account up to now, given its journal as far as that is valid."""
+    raw = [RawEntry.of_entry(entry) for entry in entries]
+    batches = batch_members.of_run(home, row.id) if row.batch else []
+    return derive(raw, batches, _present(home, row, raw))
+
+
+def of_batch(database: Database, batch: str) -> dict[str, Account]:
+    """Return the part of each run's account that falls in a batch. This replays no journal."""
+    home, accounts = database.home, {}
+    batches = batch_members.of_batch(home, batch)
+    rows = run_queries.newest(home, batch=batch)
+    with database.reading() as connection:
+        for row in rows:
+            raw = step_records.parse(chain.read_rows(connection, row.id))
+            with suppress(*step_records.MALFORMED):  # `verify` reports it
+                account = derive(raw, batches.get(row.id, []), _present(home, row, raw))
+                accounts[row.id] = account.in_batch(batch)
+    return accounts
+
+
+def derive(
+    entries: Sequence[RawEntry], batches: Sequence[BatchMembership], present: Present
+) -> Account:
+    """Return the account of a journal. This reads nothing else."""
+    if not entries:
+        return Account([], [])
+    intervals = timing.divide(entries, step_records.read(entries, batches), batches, present)
+    return Account(intervals, list(incidents.find(entries, intervals, batches)))
+
+
+def _present(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> Present:
+    if entries and entries[-1].seq < row.seq:  # nothing is known of the time after the damage
+        return Present(entries[-1].at)
+    is_interrupted = row.status == states.INTERRUPTED
+    return Present(clock.stamp(), is_interrupted, _unjournaled_seconds(home, row, entries))
+
+
+def _unjournaled_seconds(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> float | None:
+    """Return how long the open step has run, if it has ended and nobody has collected it."""
+    if row.state in states.ENDED or row.owned or row.step_alive or row.elsewhere:
+        return None
+    records = step_records.read(entries)
+    if records and records[-1].end_seq is None:
+        with suppress(OSError, ValueError, KeyError):
+            return steps.read_exit(home.step(row.id, records[-1].number)).seconds
+    return None

@@ -1,0 +1,122 @@
+"""Reads a run's steps from its journal. It takes raw JSON, which is far quicker than a replay."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from loopd.common.cost import Cost
+from loopd.statemachine import charges, events
+from loopd.statemachine.events import checks, merges, questions  # noqa: F401 (fills EVENTS)
+from loopd.storage.batch_members import BatchMembership, batch_at
+
+STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
+# What reading a damaged entry may raise.
+MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
+_ABANDONS = {kind.type for kind in charges.ABANDONS_STEP}
+# These may be large, and say nothing about time or money.
+_BULKY = {"artifacts", "frozen_inputs", "inherited", "pipeline", "plan", "result", "work"}
+
+
+class RawEntry(NamedTuple):
+    """A journal entry with its event as unvalidated JSON. An old one may lack newer keys."""
+
+    seq: int
+    at: str
+    event: str
+    source: str
+    dest: str
+    data: Mapping[str, Any]
+
+    @classmethod
+    def of_entry(cls, entry: events.Entry) -> Self:
+        data = entry.event.model_dump(exclude=_BULKY)
+        return cls(entry.seq, entry.at, entry.event.type, entry.source, entry.dest, data)
+
+
+@dataclass(frozen=True, slots=True)
+class StepRecord:
+    number: int
+    phase: str
+    batch: str | None
+    """The batch that it began in, which pays for it."""
+    engine: str | None
+    model: str | None
+    effort: str | None
+    start_seq: int
+    end_seq: int | None
+    """The entry that ends it. Until there is one, it has no time and no cost."""
+    outcome: str | None
+    """The type of that entry's event."""
+    seconds: float
+    """How long its commands ran, as its supervisor measured it."""
+    tokens: int | None
+    cost: Cost
+
+
+def parse(rows: Iterable[Any]) -> list[RawEntry]:
+    """Return the entries in a run's rows of the table `journal`, up to any that is not JSON."""
+    entries = []
+    with suppress(ValueError):
+        for row in rows:
+            data = json.loads(row.data)
+            entries.append(RawEntry(row.seq, row.at, row.event, row.from_state, row.to_state, data))
+    return entries
+
+
+def read(
+    entries: Sequence[RawEntry], memberships: Sequence[BatchMembership] = ()
+) -> list[StepRecord]:
+    """Return the steps, by their numbers."""
+    starts: dict[int, RawEntry] = {}
+    ends: dict[int, RawEntry] = {}
+    in_flight = None
+    for entry in entries:
+        if entry.event == events.StepStarted.type:
+            in_flight = entry.data["step"]
+            starts[in_flight] = entry
+        elif in_flight is not None and (entry.event in STEP_ENDS or entry.event in _ABANDONS):
+            ends[in_flight] = entry
+            in_flight = None
+    # A step that was cut short may not have reported its model. It gets the name that other steps
+    # reported for the same requested model.
+    reported = {
+        _requested(starts[number]): end.data["model"]
+        for number, end in ends.items()
+        if end.data.get("model")
+    }
+    return [
+        _record(start, ends.get(number), reported, batch_at(memberships, start.seq))
+        for number, start in starts.items()
+    ]
+
+
+def _requested(start: RawEntry) -> tuple[str | None, str | None]:
+    return start.data["engine"], start.data["model"]
+
+
+def _record(
+    start: RawEntry,
+    end: RawEntry | None,
+    reported: Mapping[tuple[str | None, str | None], str],
+    batch: str | None,
+) -> StepRecord:
+    engine, requested = _requested(start)
+    outcome = end.data if end else {}
+    usage = outcome.get("usage", {})
+    usd = usage.get("cost_usd")
+    return StepRecord(
+        number=start.data["step"],
+        phase=start.data["phase"],
+        batch=batch,
+        engine=engine,
+        model=outcome.get("model") or reported.get((engine, requested), requested),
+        effort=start.data.get("effort"),
+        start_seq=start.seq,
+        end_seq=end.seq if end else None,
+        outcome=end.event if end else None,
+        seconds=float(outcome.get("seconds", 0)),
+        tokens=usage.get("tokens"),
+        cost=Cost.of_call(None if usd is None else float(usd)) if engine and end else Cost(),
+    )
