@@ -4,11 +4,10 @@ import os
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 
-from loopd.common.errors import InputError, LoopdError
+from loopd.common.errors import LoopdError
 from loopd.common.redaction import Secrets
-from loopd.config import repos
 from loopd.config.snapshot import Inputs
-from loopd.queries import entry_json
+from loopd.queries import changes, entry_json
 from loopd.statemachine.run import Run
 from loopd.storage import chain
 from loopd.storage.database import Database
@@ -32,13 +31,7 @@ def diff(
     secrets = secrets_of(database.home, run)
     masked = False
     ends = (run.created.base, run.progress.newest)
-    repository = repos.with_commits(database.home, run)
-    if not repository:
-        where = f"only on {run.host}" if run.host else f"not in {run.created.repo}"
-        raise InputError(
-            f"the commits of run {run_id} are {where}. Run `loopd diff` where they are."
-        )
-    repository.require_present()
+    repository = changes.repository_of(database.home, run)
     with tempfile.TemporaryFile() as file:
         repository.git("diff-tree", "-M", git_option, *ends, into=file)
         file.seek(0)

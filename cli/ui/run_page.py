@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from loopd.cli.terminal.event_text import describe_event
-from loopd.cli.ui import actions, diagram, run_diff
+from loopd.cli.ui import actions, diagram
+from loopd.cli.ui.diff import viewer
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
 from loopd.common.front_matter import without_front_matter
@@ -70,17 +71,17 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     }
     context |= _log_context(live_runs, row, history, params.get("step", ""))
     if is_stale and history.run:
-        context |= _journal_context(live_runs, row, history, history.run)
+        for part in PARTS:
+            context |= part(live_runs, row, history, params)
     return context
 
 
 def _journal_context(
-    live_runs: LiveRuns, row: RunRow, history: RunHistory, run: Run
+    live_runs: LiveRuns, row: RunRow, history: RunHistory, params: Mapping[str, str]
 ) -> TemplateContext:
-    """Return the variables that change only with the journal."""
-    database = live_runs.database
+    database, run = live_runs.database, history.run
+    assert run
     suggested = actions.suggested_fields(row.remedy)
-    changed, diff_notes = run_diff.read_diff(database, run.id)
     parents = run_queries.by_id(database.home, row.parents)
     entries = history.entries[-MAX_ENTRIES:]
     return {
@@ -95,8 +96,6 @@ def _journal_context(
         "rounds": list(_round_cards(run)),
         "gates": _gate_cards(live_runs, row, history),
         "costs": [line for line in stats.gather(database, run=run.id).lines if line.calls],
-        "changed": changed,
-        "diff_notes": diff_notes,
     }
 
 
@@ -145,4 +144,9 @@ def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[G
     return cards
 
 
-ROUTES = [page_route("/runs/{run:path}", "run.html", page)]
+# Each returns variables that change only with the page's version. The journal is readable.
+PARTS = (
+    _journal_context,
+    viewer.context,
+)
+ROUTES = [*viewer.ROUTES, page_route("/runs/{run:path}", "run.html", page)]

@@ -52,7 +52,7 @@ def test_it_shows_no_secret_and_no_file_from_outside_the_runs_folder(project):
     assert project.run(code=3)["reason"] == "unsafe_commit"
     run, client = project.resume("--allow", "app.txt"), Client(project)
     html = client.request("/runs/job?step=2").text
-    assert "+***" in html
+    assert "<code>***</code>" in html
     assert "very-secret" not in html
     assert "ghp_k" not in html.partition('id="diff"')[2]
     project.write({"private.txt": "for my eyes\n"}, project.root)
@@ -120,14 +120,14 @@ def test_a_refused_resume_keeps_the_message_and_a_good_one_overrules_and_allows(
 
 def test_a_diff_hides_no_code_and_shows_each_full_path(project):
     project.script(
-        implement=r"mkdir 'x b'; printf 'a\033]0;evil()\007\n%01010d\n' 1 > 'x b/y'; mv app.txt z"
+        implement=r"mkdir 'x b'; printf 'a\033]0;evil()\007\n%02010d\n' 1 > 'x b/y'; mv app.txt z"
     )
     project.run()
     html = Client(project).request("/runs/job").text
-    assert "+a&lt;U+001B&gt;]0;evil()" in html
-    assert "0 [… 11 more]" in html
-    assert "<code>x b/y</code>" in html
-    assert "<code>z</code>" in html
+    assert "&lt;U+001B&gt;</span>]0;evil()" in html
+    assert "[… 10 more]" in html
+    assert ">x b/y</code>" in html
+    assert "app.txt →</span> z</code>" in html
 
 
 def test_a_queued_run_shows_why_it_waits_at_once_and_can_be_started_early(project, night):
