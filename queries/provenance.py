@@ -19,8 +19,9 @@ from loopd.queries.provenance_model import (
     TracedMergeView,
     WaiverView,
 )
-from loopd.statemachine import events, results
+from loopd.statemachine import events, feedback, results
 from loopd.statemachine.events import Entry
+from loopd.statemachine.events.forge import ChangesRequested
 from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.run import Run
 from loopd.storage import run_queries
@@ -94,9 +95,9 @@ def _summarize(database: Database, git: Git, commit: str, match: CommitMatch) ->
         unchecked=list(run.pipeline.unchecked),
         human_edits=list(_human_edits(git, replay, len(entries))),
         guidance=[
-            GuidanceView(entry.actor, entry.at, entry.event.message)
+            GuidanceView(entry.actor, entry.at, text)
             for entry in entries
-            if isinstance(entry.event, events.RunResumed | MessageReceived) and entry.event.message
+            for text in _guidance(entry.event)
         ],
         waivers=list(_waivers(run)),
         allowed=[AllowedPathView(by, path) for path, by in progress.allowed_by.items()],
@@ -129,6 +130,13 @@ def _members(database: Database, git: Git, run: Run) -> Iterator[TracedMemberVie
         match = member.head and commit_search.find_member(database, git, member.id, member.head)
         approved = _is_approved(match) if match else False
         yield TracedMemberView(member.id, member.name, member.status, member.head, approved)
+
+
+def _guidance(event: events.Event) -> Iterator[str]:
+    if isinstance(event, events.RunResumed | MessageReceived) and event.message:
+        yield event.message
+    if isinstance(event, ChangesRequested):
+        yield from map(feedback.with_place, event.feedback.comments)
 
 
 def _last_reviews(run: Run) -> Iterator[ReviewView]:

@@ -11,7 +11,8 @@ from loopd.workspace.sandbox import Sandbox, SandboxUnavailable
 from loopd.workspace.sandbox.git_calls import GitSandbox
 
 _ENTRIES_WITH_A_CONFIG = (
-    "SELECT data FROM journal WHERE run_id = ? AND event IN ('run_created', 'run_resumed') "
+    "SELECT data FROM journal WHERE run_id = ? AND event IN "
+    "('run_created', 'run_resumed', 'changes_requested') "
     "ORDER BY seq DESC"
 )
 

@@ -1,4 +1,4 @@
-"""Follows the feedback on a run's pull request: each comment's number, and its answer."""
+"""Follows the feedback on a run's change: each comment's number, and its answer."""
 
 import re
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class NumberedComment:
     comment: ReviewComment
     answer: str | None
     is_delivered: bool
-    """The work for it has been pushed, and its answer posted."""
+    """The run has been done since. On a forge, the work is pushed and the answer posted."""
 
 
 def numbered(progress: Progress) -> list[NumberedComment]:
@@ -45,20 +45,36 @@ def numbered(progress: Progress) -> list[NumberedComment]:
     return found
 
 
+def last_request(progress: Progress) -> Feedback | None:
+    """Return the user's latest request for changes that has not come through a forge."""
+    return next((each for each in reversed(progress.feedback) if each.head), None)
+
+
+def place(comment: ReviewComment) -> str:
+    """Return where a comment is, as in "app.py:3-5", or "" if it is on the whole change."""
+    lines = "-".join(str(line) for line in (comment.start_line, comment.line) if line)
+    return f"{comment.path}:{lines}" if comment.path and lines else comment.path or ""
+
+
+def with_place(comment: ReviewComment) -> str:
+    return f"A comment on {place(comment) or 'the whole change'}: {comment.body}"
+
+
 def _includes(labels: str, number: int) -> bool:
     """Return whether labels such as "C1, C3 to C5" name the comment with this number."""
     spans = re.findall(r"C(\d{1,6})(?:(?: ?- ?| to )C(\d{1,6}))?", labels)
     return any(int(first) <= number <= int(last or first) for first, last in spans)
 
 
-def answered(progress: Progress, result: Coded) -> Progress:
+def answered(progress: Progress, result: Coded, given: int | None = None) -> Progress:
     """Return the progress with the coder's answers, of which a later one replaces an earlier.
 
-    Its summary stands in for any that it has not written.
+    Its summary stands in for any that it has not written. It has seen only the first `given`
+    items of the feedback, so what has come during its step stays open.
     """
     feedback, first = list(progress.feedback), _START.search(result.replies)
     replies = result.replies[first.start() :] if first else result.replies  # without any heading
-    for index in range(progress.feedback_delivered, len(feedback)):
+    for index in range(progress.feedback_delivered, len(feedback[:given])):
         earlier = feedback[index].answer
         if earlier is None and not first:
             answer = replies or result.summary

@@ -1,6 +1,6 @@
 """What a run keeps of its issue, its pull request and what people have said there."""
 
-from loopd.statemachine.kinds import ChecksState, PullState, ReviewState
+from loopd.statemachine.kinds import ChecksState, DiffSide, PullState, ReviewState
 from loopd.statemachine.records import MaskedText, Record
 
 
@@ -44,10 +44,20 @@ class ReviewComment(Record):
     url: str = ""
     path: MaskedText | None = None
     line: int | None = None
+    """The last line that it is on."""
     code: MaskedText = ""
     thread: str | None = None
     earlier: MaskedText = ""
     """What trusted people and loopd have said before in its thread."""
+    is_local: bool = False
+    """The user has given it to loopd directly, so no forge has it. Only then is the rest set."""
+    start_line: int | None = None
+    """The first line, if it is on several."""
+    base: str = ""
+    commit: str = ""
+    """The two ends of the diff that it was written on."""
+    side: DiffSide = "new"
+    """Whether its lines are those of `base` or of `commit`."""
 
 
 class FailedCheck(Record):
@@ -64,6 +74,8 @@ class Feedback(Record):
     checks: tuple[FailedCheck, ...] = ()
     answer: MaskedText | None = None
     """What the coder has written about it. None until it has."""
+    head: str = ""
+    """For the user's own request for changes, the run's newest commit at that time."""
 
 
 class FollowUp(Record):

@@ -109,8 +109,8 @@ def has_message(run: Run, phase: str) -> bool:
 def repairable(run: Run, phase: str) -> bool:
     """A red check, a refused commit or a changed protected file needs the coder first.
 
-    So does feedback from the pull request, and a message about a change that is empty, since
-    there is nothing to review.
+    So do comments and a forge's failed checks, and a message about a change that is empty,
+    since there is nothing to review.
     """
     progress = run.progress
     red = any(

@@ -23,6 +23,8 @@ CheckState = Literal["pending", "passed", "failed"]
 ChecksState = Literal["none", CheckState]
 ReviewState = Literal["none", "approved", "changes_requested"]
 
+DiffSide = Literal["old", "new"]
+
 FindingStatus = Literal["open", "fixed", "rebutted", "waived"]
 
 # Why a run is blocked, waiting or still queued. These are released, so they are only added to.

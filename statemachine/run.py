@@ -113,6 +113,8 @@ class Run(Record):
     step_started_at: str = ""
     step_guidance: int = 0
     """How many of the user's messages that step was given."""
+    step_feedback: int = 0
+    """How much of the feedback it was given."""
     is_answered: bool = False
     """A message has answered the question that it is blocked on."""
     conversation: Conversation | None = None

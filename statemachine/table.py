@@ -22,6 +22,7 @@ from loopd.statemachine.events.checks import (
     SetupOutdated,
 )
 from loopd.statemachine.events.escalation import RunEscalated
+from loopd.statemachine.events.forge import ChangesRequested
 from loopd.statemachine.events.merges import (
     AgentDenied,
     BranchFetched,
@@ -132,6 +133,8 @@ TABLE = (
     Transition(events.RunCancelled, (QUEUED, WORKING, *SUSPENDED), CANCELLED),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), QUEUED, guards.queues),
     Transition(events.RunResumed, (QUEUED, WORKING, *SUSPENDED, DONE), NEXT),
+    Transition(ChangesRequested, (QUEUED, WORKING, *SUSPENDED, DONE), QUEUED, guards.queues),
+    Transition(ChangesRequested, (QUEUED, WORKING, *SUSPENDED, DONE), NEXT),
     Transition(MessageReceived, (QUEUED, *SUSPENDED, DONE), SAME),
     Transition(MessageReceived, (WORKING,), NEXT),
     Transition(forge_events.PullRequestRead, (QUEUED, *STOPPED), SAME),

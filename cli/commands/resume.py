@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from loopd.cli.terminal.signals import pause_on_signals
 from loopd.common.errors import InputError, LoopdError
 from loopd.config.loader import Flags
 from loopd.runner.operations import batch_resume
+from loopd.runner.operations.change_request import DraftComment
 from loopd.runner.operations.fork import fork_run
 from loopd.runner.operations.overrides import Overrides
 from loopd.scheduler import detached, foreground
@@ -66,6 +68,14 @@ change_options = options.combined(
 )
 @click.option("--blocked", is_flag=True, help="With --batch: also retry its blocked runs.")
 @change_options
+@click.option(
+    "--comment",
+    "comments",
+    nargs=2,
+    multiple=True,
+    metavar="PLACE TEXT",
+    help="Ask for a change at FILE, FILE:LINE or FILE:FIRST-LAST, or with . in the whole.",
+)
 @click.option("--now", is_flag=True, help="Do not wait for a limit to end, or for the `after` run.")
 @options.detach
 @options.queue
@@ -75,6 +85,7 @@ def resume(
     everything: bool,
     batch: str | None,
     blocked: bool,
+    comments: tuple[tuple[str, str], ...],
     now: bool,
     detach: bool,
     queue: bool,
@@ -94,6 +105,7 @@ def resume(
       loopd resume k3v9x2qa
       loopd resume request-tracing --max-rounds 5
       loopd resume k3v9 --message "Keep the old flag working"
+      loopd resume k3v9 --comment src/app.py:12-14 "Close the file on an error too"
       loopd resume k3v9 --update
       loopd resume k3v9 --onto main
       loopd resume k3v9 --engine reviewer=codex
@@ -107,7 +119,7 @@ def resume(
         raise InputError("name the runs to resume, or give --all or --batch. See `loopd status`.")
     options.refuse_both(queue=queue, detach=detach)
     home = Home()
-    overrides = _overrides(yes, **override_options)
+    overrides = replace(_overrides(yes, **override_options), comments=_drafts(comments, runs))
     if batch is not None:
         database = Database(home)
         batch = run_queries.find_batch(home, batch).id
@@ -190,6 +202,14 @@ def fork(
     if draft.event.interactive:
         options.require_terminal()
     foreground_run.launch(draft, quiet=quiet, as_json=as_json, no_wait=no_wait)
+
+
+def _drafts(
+    comments: tuple[tuple[str, str], ...], runs: tuple[str, ...]
+) -> tuple[DraftComment, ...]:
+    if comments and len(runs) != 1:
+        raise InputError("--comment is about one run's change. Name only that run.")
+    return tuple(DraftComment.at(place, text) for place, text in comments)
 
 
 def _interrupted(home: Home) -> list[RunRow]:

@@ -19,7 +19,8 @@ def post(context: Context, url: str, head: str) -> tuple[str, ...]:
     A forge that refuses one, as in a locked conversation, does not keep the run from being done.
     """
     run = context.run
-    pending = [each for each in feedback.numbered(run.progress) if not each.is_delivered]
+    on_forge = (each for each in feedback.numbered(run.progress) if not each.comment.is_local)
+    pending = [each for each in on_forge if not each.is_delivered]
     forge = upstream.forge_of(context.git, context.config) if pending else None
     if forge is None:
         return ()

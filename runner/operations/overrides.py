@@ -16,9 +16,11 @@ from loopd.config.snapshot import Inputs
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.git import publish, rebase
-from loopd.runner.operations import create, preflight
+from loopd.runner.operations import change_request, create, preflight
+from loopd.runner.operations.change_request import DraftComment
 from loopd.statemachine import findings
 from loopd.statemachine.events import RunResumed
+from loopd.statemachine.events.forge import ChangesRequested
 from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.records import storable
@@ -45,6 +47,7 @@ class Overrides:
     waive: tuple[str, ...] = ()
     onto: str | None = None
     update: bool = False
+    comments: tuple[DraftComment, ...] = ()
     keeps_batch_budget: bool = False
     """Whether a run that is queued stays bound by a budget that its batch has spent."""
     warn: Callable[[str], None] = logger.warning
@@ -53,7 +56,7 @@ class Overrides:
     @property
     def reopens(self) -> bool:
         """Whether these changes give a run that is done more to do."""
-        return bool(self.message or self.from_phase or self.config or self.onto)
+        return bool(self.message or self.from_phase or self.config or self.onto or self.comments)
 
 
 def resume_event(
@@ -75,12 +78,16 @@ def resume_event(
         update=changes.update,
         interactive=changes.interactive,
     )
+    if changes.comments:
+        event = _with_comments(context, event, changes.comments)
     if changes.update and changes.onto is not None:
         raise InputError("--update stays on the run's branch, and --onto leaves it. Give only one.")
     if changes.update:
         rebase.require_commits(context)
     if changes.onto is not None:
-        has_message = bool(changes.message or context.run.progress.unheard_messages)
+        has_message = bool(
+            changes.message or changes.comments or context.run.progress.unheard_messages
+        )
         rebase.check(context, changes.onto, more_to_do=has_message)
     inputs = None
     if changes.config or changes.flags.given():
@@ -95,6 +102,16 @@ def resume_event(
             context.run.replace(pipeline=event.pipeline or context.run.pipeline), changes.from_phase
         )
     return event, inputs
+
+
+def _with_comments(
+    context: Context, event: RunResumed, drafts: tuple[DraftComment, ...]
+) -> ChangesRequested:
+    """Return the event as a request for changes. Its comments also answer an open question."""
+    run = context.run
+    if run.stop.reason == "needs_input" and not (run.is_answered or event.message):
+        event = event.replace(message="See the newest comments on the change.")
+    return ChangesRequested(**dict(event), feedback=change_request.to_feedback(context, drafts))
 
 
 def _finding_ids(run: Run, given: tuple[str, ...]) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ def resume_run(
     _require_reachable(context, changes, reopens=reopens, queue=queue)
     receive_messages(journal, context, observer)
     run = journal.run
-    if run.state == states.DONE or changes.config or changes.onto:
+    if run.state == states.DONE or changes.config or changes.onto or changes.comments:
         _fetch(context)
     event, inputs = overrides.resume_event(
         context, changes, here=not (queue and (elsewhere or run.portable))

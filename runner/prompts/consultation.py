@@ -53,7 +53,7 @@ def rules(run: Run, call: Call) -> list[str]:
     if run.progress.rounds:
         background.append(f"The reviewers' findings are in {call.exchange / exchange.FINDINGS}.")
     if run.progress.feedback:
-        background.append(f"The pull request's feedback is in {call.exchange / exchange.FEEDBACK}.")
+        background.append(f"The feedback on the change is in {call.exchange / exchange.FEEDBACK}.")
     return [
         "That is the code from before this run. The coder's work so far is in "
         f"{call.exchange / exchange.DIFF}. It settles nothing, and nor does a plan or a review.",

@@ -9,7 +9,7 @@ from loopd.runner.base.context import Context
 from loopd.runner.git import conflicts
 from loopd.runner.merges import involved
 from loopd.runner.prompts import exchange
-from loopd.statemachine import merge_guards
+from loopd.statemachine import feedback, merge_guards
 from loopd.statemachine.merges import Addition
 from loopd.statemachine.run import Run
 
@@ -44,7 +44,8 @@ def task(context: Context, *, reviewing: bool) -> str | None:
     if reviewing:
         return _review(context)
     if opened:
-        return f"{_INTEGRATION} Resolve the conflicts that are described above, and do no more."
+        rest = "then deal with the feedback" if progress.open_feedback else "and do no more"
+        return f"{_INTEGRATION} Resolve the conflicts that are described above, {rest}."
     if integration.repair:
         return _repair(context)
     return paragraphs(
@@ -159,10 +160,13 @@ def _repair(context: Context) -> str:
 def _review(context: Context) -> str:
     run = context.run
     written = run.progress.unreviewed
+    purpose = "to make them fit together"
+    if run.progress.feedback:
+        purpose += " or for the feedback below"
     return paragraphs(
         [
             f"{_INTEGRATION} Do not review those changes again. The diff has only what was written "
-            "to make them fit together, one part after the other:",
+            f"{purpose}, one part after the other:",
             bullets([describe(run, each) for each in written], len(written)),
             "For a conflict, it goes from the files with conflict marks to the result. "
             f"{_WITHOUT_MARKS} Judge whether each part is right, keeps all that the tasks below "
@@ -176,10 +180,15 @@ def _tasks(runs: Iterable[Run]) -> str:
     listed = list(runs)
     room = max(ITEM, 2 * SECTION // max(len(listed), 1))
     return paragraphs(
-        f"### The task of {run.created.name}\n\n"
-        + fenced(shorten(paragraphs([run.frozen_inputs.task, *run.progress.guidance]), room))
+        f"### The task of {run.created.name}\n\n{fenced(shorten(_whole_task(run), room))}"
         for run in listed
     )
+
+
+def _whole_task(run: Run) -> str:
+    """Return the task with what people have added to it since, which a merge must keep too."""
+    comments = [feedback.with_place(each.comment) for each in feedback.numbered(run.progress)]
+    return paragraphs([run.frozen_inputs.task, *run.progress.guidance, *comments])
 
 
 def _way_out(run: Run) -> str | None:

@@ -1,7 +1,7 @@
-"""The events of following a pull request. Each docstring's first line goes into the manual."""
+"""The events of feedback and pull requests. Each docstring's first line goes into the manual."""
 
 from loopd.statemachine.events import Event, RunBlocked, RunResumed
-from loopd.statemachine.forge_parts import FollowUp, PullStatus
+from loopd.statemachine.forge_parts import Feedback, FollowUp, PullStatus
 
 
 class PullRequestRead(Event):
@@ -41,6 +41,13 @@ class FollowUpDropped(Event):
     """A follow-up that has not begun is no longer needed, so the run is done again."""
 
     type = "follow_up_dropped"
+
+
+class ChangesRequested(RunResumed):
+    """The run is resumed with the user's comments on its change, from `--comment` or `loopd ui`."""
+
+    type = "changes_requested"
+    feedback: Feedback
 
 
 ForgeEvent = (

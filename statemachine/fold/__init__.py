@@ -216,6 +216,7 @@ def _step_started(run: Run, event: events.StepStarted) -> Run:
         steps=event.step,
         step=event,
         step_guidance=len(progress.guidance),
+        step_feedback=len(progress.feedback),
         progress=progress,
         may_be_pushed=run.may_be_pushed or run.kind == "git",
     )

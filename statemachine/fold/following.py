@@ -1,7 +1,8 @@
-"""The fold's part for following a pull request."""
+"""The fold's part for following a pull request, and for the user's own comments."""
 
 from loopd.statemachine.events import RunResumed
 from loopd.statemachine.events.forge import (
+    ChangesRequested,
     FollowUpDropped,
     FollowUpLimitHit,
     FollowUpQueued,
@@ -46,11 +47,16 @@ def resumed_plainly(run: Run, event: RunResumed) -> Run:
     if run.state in (BLOCKED, DONE) and run.stop.reason != "login":
         following = following.replace(count=0)
     run = resumed(run.replace(following=following), event)
-    return _begun(run, following.postponed) if following.postponed else run
+    if following.postponed:
+        run = _begun(run, following.postponed)
+    if not isinstance(event, ChangesRequested):
+        return run
+    progress = run.progress.replace(feedback=(*run.progress.feedback, event.feedback))
+    return run.replace(progress=progress, following=run.following.replace(count=0))
 
 
 def delivered(run: Run, result: Delivered) -> Run:
-    """Note that the pull request has the run's work, and the answers to its comments."""
+    """Note that the run's work is delivered, and with it the answers to its comments."""
     if result.tree is None:
         return run
     answered = len(run.progress.feedback) - len(run.progress.open_feedback)

@@ -69,7 +69,7 @@ def coded(run: Run, result: results.Coded) -> Progress:
     guided = has_comments or progress.guidance_seen < run.step_guidance
     approved = [phase for phase in progress.judged if progress.is_approved(phase) and not guided]
     return (
-        feedback.answered(progress, result)
+        feedback.answered(progress, result, run.step_feedback)
         .answered(answer)
         .replace(
             gates={phase: gate for phase, gate in progress.gates.items() if gate.passed},

@@ -210,6 +210,9 @@ class Simulation:
             lambda: MessageReceived(message="more"),
             lambda: forge_events.FollowUpQueued(follow_up=FOLLOW_UP, queue=True),
             lambda: forge_events.FollowUpLimitHit(follow_up=FOLLOW_UP, stop=stop),
+            lambda: forge_events.ChangesRequested(
+                feedback=FOLLOW_UP.feedback, queue=rng.random() < 0.5
+            ),
             forge_events.FollowUpDropped,
             events.PhaseSkipped,
             events.WorktreeLost,

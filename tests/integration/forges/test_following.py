@@ -144,6 +144,13 @@ def test_trusted_comments_go_into_one_round_and_each_is_answered(project, gitea)
     assert (run["status"], run["pr"]["review"]) == ("done", "changes_requested")
     assert project.loopd("verify", "job").code == 0
 
+    # The forge has no thread for a comment that the user gives to loopd, and gets no answer to it.
+    said = gitea.comments_on_pull(pull)
+    run = project.resume("--comment", "app.txt:1", "Between us")
+    assert (run["status"], run["head"]) == ("done", gitea.tip(BRANCH))
+    assert "### C4, from" in project.prompt("address", 3)
+    assert gitea.comments_on_pull(pull) == said
+
 
 def test_follow_ups_in_a_row_are_limited_and_only_a_person_starts_the_count_anew(project, gitea):
     pull = publish(project, gitea, max_follow_ups=1)

@@ -27,6 +27,7 @@ REJECTION = {
     "blocking": [{"file": "greeting.txt", "line": 1, "issue": "Every user is called Ann."}],
 }
 NIT = {"file": "README.md", "line": 1, "issue": "It does not mention the name."}
+REPLIES = r"""; printf 'C1: Done.\nC2: Yes.\n' > "$LOOPD_RUN_DIR/replies.md" """
 
 
 def asks(question):
@@ -55,6 +56,7 @@ def play(project):
             writes("Hello, NAME.", "F1: fixed, by a placeholder for the first name."),
             writes("Hello, SURNAME.", "It greets the user by their surname."),
             writes("Welcome, SURNAME.", "I kept the new word and the surname."),
+            writes("Welcome, TITLE SURNAME.", "It greets by title and surname.") + REPLIES,
         ],
         review=[
             answer(json.dumps(REJECTION)),
@@ -72,6 +74,10 @@ def play(project):
     project.resume("--message", "Use the surname after all.")
     project.commit({"greeting.txt": "Welcome.\n"})
     project.resume("--onto", "main")
+    project.resume(
+        *("--comment", "greeting.txt:1", "Put their title first."),
+        *("--comment", ".", "Is there only one greeting?"),
+    )
     return [
         "implement",
         "implement-answered-in-the-same-conversation",
@@ -85,12 +91,16 @@ def play(project):
         "review-reopened",
         "address-conflict",
         "review-conflict",
+        "address-comments",
+        "review-comments",
     ]
 
 
 def without_what_varies(prompt, project, run_id):
     prompt = prompt.replace(str(project.home), "$LOOPD_HOME").replace(run_id, "RUN")
     prompt = re.sub(r"\b[0-9a-f]{40}\b", "COMMIT", prompt)
+    prompt = re.sub(r"(?<=commit )[0-9a-f]{10}\b", "COMMIT", prompt)
+    prompt = re.sub(r"(?<=, from )[^\s,]+@[^\s,]+", "USER", prompt)
     prompt = re.sub(r"(?m)^index [0-9a-f.]+", "index BLOBS", prompt)
     return re.sub(r"(?m)(exit \d+ in) .*$", r"\1 TIME", prompt)
 
