@@ -205,7 +205,7 @@ def _reviews(run: Run) -> str:
     parts = []
     for round in filter(None, map(run.progress.latest, run.pipeline.names("review"))):
         review = round.review
-        since = _since_review(run) if review.tree != run.progress.tree else ""
+        since = since_review(run) if review.tree != run.progress.tree else ""
         outcome = "approved" if review.verdict.approved else "was **overruled** on"
         parts += [
             f"`{round.phase}`: {review.reviewer} {outcome} the tree {review.tree} in round "
@@ -245,7 +245,7 @@ def _closed_finding(tracked: findings.TrackedFinding) -> str:
     return line
 
 
-def _since_review(run: Run) -> str:
+def since_review(run: Run) -> str:
     if run.pipeline.is_integration:
         return " No agent has written anything since."
     if run.base_has_moved:

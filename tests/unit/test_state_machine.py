@@ -248,7 +248,7 @@ class Simulation:
 
 def _is_about_a_worktree(event):
     return (
-        isinstance(event, SetupOutdated | forge_events.ForgeEvent)
+        isinstance(event, SetupOutdated | forge_events.ForgeEvent | forge_events.ChangesRequested)
         or getattr(event, "work", None)
         or isinstance(getattr(event, "result", None), Gated)
     )
