@@ -4,7 +4,7 @@
 it. `fold` applies that recorded state and never chooses again, so old runs outlive a new table.
 """
 
-from loopd.statemachine import docs_phase, events, findings, results
+from loopd.statemachine import charges, docs_phase, events, findings, results
 from loopd.statemachine.event_parts import RunBase, Stop
 from loopd.statemachine.events import Entry, Event
 from loopd.statemachine.events.checks import (
@@ -86,6 +86,7 @@ def apply_event(run: Run | None, event: Event) -> Run:
     """Return the run with all that the event says, but still in its old state."""
     if run is None:
         return _created(event)
+    run = charges.with_unpriced_calls(run, event)
     if isinstance(event, events.WorkEvent) and event.work:
         run = run.replace(progress=work.with_work(run.progress, event.work, event))
     if isinstance(event, MergeEvent):
