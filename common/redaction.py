@@ -18,6 +18,13 @@ _KEY_SHAPE = re.compile(
     r"|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})",
     re.ASCII,
 )
+_UNFINISHED_SHAPE = re.compile(
+    r"(?:\b(?:sk-|gh[pousr]_|github_pat_|glpat-|AIza|xox[abprs]-|AKIA)[\w-]{0,512}"
+    r"|://[^\s/:@]{0,256}:[^\s/\"']{1,512})$",
+    re.ASCII,
+)
+# A shorter start of a secret tells nothing, and is often the end of a number.
+_SHORTEST_START = 3
 
 
 def without_database_login(environment: Mapping[str, str]) -> dict[str, str]:
@@ -76,6 +83,16 @@ class Secrets:
             value: data.find(value.encode(errors="surrogateescape")) for value in self._values
         }
         return {value: data.count(b"\n", 0, at) + 1 for value, at in places.items() if at >= 0}
+
+    def mask_unfinished(self, text: str) -> str:
+        """Mask a text that is still being written, and so may end in the start of a secret."""
+        text = _UNFINISHED_SHAPE.sub(MASK, self.mask(text))
+        for value in self._values:
+            start = self.mask(value[:-1])  # it may contain a shorter secret
+            for length in range(min(len(start), len(text)), _SHORTEST_START - 1, -1):
+                if text.endswith(start[:length]):
+                    return text[:-length] + MASK
+        return text
 
     def mask(self, text: str) -> str:
         for value in self._values:

@@ -13,7 +13,7 @@ from loopd.statemachine import states
 from loopd.storage import integration_queries, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
-from loopd.workspace import remotes
+from loopd.workspace import refs, remotes
 from loopd.workspace.git import Git
 from loopd.workspace.merging.landing import Landing, trial_merge
 from loopd.workspace.repository import Repository
@@ -40,6 +40,22 @@ def detailed_view(home: Home, row: RunRow) -> RunView:
         escalation=escalation.of_run(home, row.id),
         settled_questions=consultations.of_run(home, row.id),
     )
+
+
+def fingerprint(home: Home, row: RunRow) -> str:
+    """Return the commits that `detailed_view` compares, with one git command."""
+    repository = repos.at(home, row.repo)
+    if not (row.has_branch and row.phase and repository.root.is_dir()):
+        return ""
+    commits = ""
+    with suppress(LoopdError):
+        name = trunk(home, row)
+        patterns = [f"refs/heads/{row.branch}", f"refs/heads/{name}", f"refs/remotes/{name}"]
+        patterns += [f"refs/remotes/*/{name}", "refs/remotes/*/HEAD"]
+        # The branch may track one of another name.
+        fields = "--format=%(objectname) %(upstream:track)"
+        commits = repository.git("for-each-ref", fields, *patterns)
+    return f"{commits} {edits.can_be_edited(row) and refs.head_of(Path(row.worktree))}"
 
 
 def trunk(home: Home, row: RunRow) -> str:
@@ -145,8 +161,8 @@ def _integrations_with(home: Home, git: Git, row: RunRow, tip: str) -> set[tuple
         if member.status not in ("merged", "repaired") or tip == row.base:
             continue
         # The user may have added commits to the branch, which `clean` may have deleted since.
-        refs = (f"refs/loopd/{integration.id}/merged", f"refs/heads/{integration.branch}")
-        heads = {git.commit_of(name) for name in (integration.head, *refs)}
+        names = (f"refs/loopd/{integration.id}/merged", f"refs/heads/{integration.branch}")
+        heads = {git.commit_of(name) for name in (integration.head, *names)}
         ranges |= {
             (integration.base, head) for head in heads if head and git.is_ancestor(tip, head)
         }

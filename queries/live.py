@@ -99,12 +99,13 @@ class LiveRuns:
             return []
         lines = deque[str](maxlen=max_lines)
         parser = registry.OutputParser(step.adapter)
-        # An unfinished line is left out, since it may end in half a secret that is not masked.
         ended = (folder / "exit.json").exists()
         for stream in ("stderr", "stdout"):
             reader = output.LogReader(folder, stream)
             for line in reader.lines(final=ended, newest=max_lines * _BYTES_PER_LINE):
-                lines.extend(parser.describe(line))
+                lines.extend(parser.describe(output.last_drawing(line) if "\r" in line else line))
+            if "\r" in reader.unfinished:  # a progress bar. Any other line will have an end soon
+                lines.append(secrets.mask_unfinished(plain(output.last_drawing(reader.unfinished))))
         return [secrets.mask(plain(line))[:_BYTES_PER_LINE] for line in lines]
 
     def _replay(self, run_id: str, last_hash: str) -> RunHistory:

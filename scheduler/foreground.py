@@ -23,6 +23,7 @@ from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, RUNNING, W
 from loopd.storage import batches, chain, locks, reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.journal import Journal, user
+from loopd.storage.rows import RunRow
 
 POLL_SECONDS = 0.25
 
@@ -64,6 +65,16 @@ def enqueue(
     batch = run_queries.find(database.home, run_id).batch
     if batch:
         batches.reopen(database, batch)
+
+
+def lifted_limits(rows: Sequence[RunRow]) -> list[str]:
+    """Return a warning for each limit of their batches that these queued runs now ignore."""
+    exempt = {key for row in rows for key in (row.exempt_from or "").split(",")}
+    return [
+        f"the {limit} of batch {batch} no longer applies to the queued runs."
+        for batch, _, limit in sorted(key.partition(":") for key in exempt)
+        if any(row.batch == batch for row in rows)
+    ]
 
 
 def stop_batch(database: Database, batch: str, kind: stop_requests.StopKind) -> list[LoopdError]:

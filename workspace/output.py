@@ -35,11 +35,23 @@ class LogReader:
                 yield f"[… {skipped:,} bytes left out …]"
             lines = self._read(path, begin - start, end - begin)
             if skipped:
-                next(lines, None)  # it starts in the middle, perhaps of a secret
+                yield from self._after_first_drawing(next(lines, None))
             yield from lines
         if final and self._partial:
             yield self._partial.decode(errors="replace")
             self._partial = b""
+
+    @property
+    def unfinished(self) -> str:
+        """The line that has no end yet, after `lines(final=False)`."""
+        return self._partial.decode(errors="replace")
+
+    def _after_first_drawing(self, line: str | None) -> Iterator[str]:
+        """Drop the start of a line that was entered in the middle, perhaps of a secret."""
+        if line is None:
+            self._partial = self._partial[max(self._partial.find(b"\r"), 0) :]
+        elif "\r" in line.rstrip("\r"):
+            yield line.partition("\r")[2]
 
     def _spans(self) -> list[tuple[Path, int, int]]:
         spans = []
@@ -63,6 +75,11 @@ class LogReader:
                 first, *others = chunk.split(b"\n")
                 *whole, self._partial = (self._partial + first)[:MAX_LINE_LENGTH], *others
                 yield from (line.decode(errors="replace") for line in whole)
+
+
+def last_drawing(line: str) -> str:
+    """Return what a terminal shows of a line that a progress bar has drawn again and again."""
+    return next((part for part in reversed(line.split("\r")) if plain(part).strip()), "")
 
 
 def excerpt(folder: Path, stream: str = "stdout", *, head: int = 20, tail: int = 120) -> str:

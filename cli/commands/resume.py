@@ -258,10 +258,8 @@ def _enqueue(
     ]
     code = _report_errors(foreground.run_all(jobs, at_once=1), single)
     rows = [run_queries.find(database.home, id) for id in ids]
-    exempt = {key for row in rows for key in (row.exempt_from or "").split(",")}
-    for batch, _, limit in sorted(key.partition(":") for key in exempt):
-        if any(row.batch == batch for row in rows):
-            screen.warn(f"the {limit} of batch {batch} no longer applies to the queued runs.")
+    for warning in foreground.lifted_limits(rows):
+        screen.warn(warning)
     return code
 
 

@@ -27,7 +27,7 @@ DEFAULT_PORT = 7557
 def ui(port: int | None, as_json: bool) -> None:
     """Serve the dashboard on 127.0.0.1, until Ctrl-C.
 
-    It prints a link with a token. Anyone with the link can resume, pause and cancel your runs.
+    It prints a link with a token. Anyone with the link can queue tasks and steer your runs.
 
     \b
     Examples:

@@ -9,7 +9,7 @@ from typing import Self
 from loopd.common.errors import InputError
 from loopd.common.urls import is_url
 from loopd.config import repos
-from loopd.statemachine.plans.parser import InvalidPlan, parse_plan
+from loopd.runner.base import plans
 from loopd.storage.home import Home
 from loopd.workspace import processes
 from loopd.workspace.repository import Repository
@@ -55,13 +55,11 @@ class Permissions:
 
 def refuse_commands(task: str) -> None:
     """Raise if the task is a plan with commands, which loopd would run as they are written."""
-    with suppress(InvalidPlan):  # only a planner gets such a text
-        plan = parse_plan(task, warnings=[])
-        if plan and any(scope.commands for scope in plan.scopes):
-            raise InputError(
-                "the task is a plan whose Verification has commands, and no tool takes a command. "
-                "Write each Verification in prose, or have the user start it: loopd run -f FILE"
-            )
+    if plans.has_commands(task):
+        raise InputError(
+            "the task is a plan whose Verification has commands, and no tool takes a command. "
+            "Write each Verification in prose, or have the user start it: loopd run -f FILE"
+        )
 
 
 def _folder(place: str) -> str | None:

@@ -11,11 +11,11 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
-from starlette.routing import Mount
+from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
 from loopd.cli.ui import overview, run_page, stats_page, timeline
-from loopd.cli.ui.actions import runs
+from loopd.cli.ui.actions import integrate, new_task, runs
 from loopd.cli.ui.forms import Submissions
 from loopd.cli.ui.guard import AccessGuard
 from loopd.cli.ui.reader_zone import ReaderZone
@@ -46,19 +46,24 @@ def serve(database: Database, listener: socket.socket, token: str) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _create_app(live_runs: LiveRuns) -> Starlette:
-    routes = [
+def routes() -> list[BaseRoute]:
+    return [
         *overview.ROUTES,
         *run_page.ROUTES,
         *timeline.ROUTES,
         *stats_page.ROUTES,
         *runs.ROUTES,
+        *new_task.ROUTES,
+        *integrate.ROUTES,
         Mount("/static", StaticFiles(packages=[("loopd.cli.ui", "static")])),
     ]
+
+
+def _create_app(live_runs: LiveRuns) -> Starlette:
     handlers = dict.fromkeys((LoopdError, OSError, HTTPException), _expected_error)
     catch_all = Middleware(BaseHTTPMiddleware, partial(_catch_unexpected, live_runs.database.home))
     app = Starlette(
-        routes=routes, middleware=[Middleware(ReaderZone), catch_all], exception_handlers=handlers
+        routes=routes(), middleware=[Middleware(ReaderZone), catch_all], exception_handlers=handlers
     )
     app.state.live_runs = live_runs
     app.state.submissions = Submissions()

@@ -66,6 +66,8 @@ class Outcome:
     runs: tuple[str, ...] = ()
     """The runs whose issues are to be told."""
     warnings: tuple[str, ...] = ()
+    action: str = ""
+    """The path that the form was sent to."""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
 
@@ -86,7 +88,7 @@ class Submissions:
         with lock:
             outcome = self._outcomes.get(key) if "shown" in form else None
             if outcome is None:
-                outcome = replace(action(), warnings=tuple(form.warnings))
+                outcome = replace(action(), warnings=tuple(form.warnings), action=path)
                 self._remember(key, outcome)
         return outcome
 

@@ -20,7 +20,10 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_NO_TOKEN = "Open the link that `loopd ui` has printed. It prints a new one each time it starts.\n"
+_NO_TOKEN = (
+    "Open the link that `loopd ui` has printed. It prints a new one each time it starts.\n"
+    "If you have sent a form, nothing was done. Its page still has what you typed.\n"
+)
 
 
 class AccessGuard:

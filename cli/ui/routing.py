@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from urllib.parse import parse_qs, quote
+from urllib.parse import parse_qs, parse_qsl, quote
 
 from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
@@ -62,7 +62,8 @@ def page_route(path: str, template: str, page: Page) -> Route:
 def action_route(path: str, action: Action, *, page: str) -> Route:
     """Return the route of a form. `page` is the path of the page that shows it, as `/runs/{run}`.
 
-    If the action raises a `LoopdError`, that page is shown again, with `refusal` and `typed`.
+    If the action raises a `LoopdError`, that page is shown again, with `refusal` and `typed`,
+    and with the query string in the form's field `page_query`.
     """
 
     def respond(request: Request, form: Form) -> Response:
@@ -111,7 +112,6 @@ async def _read_fields(request: Request) -> dict[str, list[str]]:
 def _refusal(request: Request, page: str, form: Form, error: LoopdError) -> Response:
     pages = (route for route in request.app.routes if isinstance(route, PageRoute))
     route = next(route for route in pages if route.path_format == page)
-    query = {name: form.text(name) for name in form.all("query")}
+    query = dict(parse_qsl(form.text("page_query").removeprefix("?")))
     status = 400 if error.exit_code == InputError.exit_code else 409
-    message = str(error)
-    return route.respond(request, query, status, refusal=message, error=message, typed=form.fields)
+    return route.respond(request, query, status, refusal=str(error), typed=form.fields)

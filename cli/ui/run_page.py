@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from loopd.cli.terminal.event_text import describe_event
-from loopd.cli.ui import actions, diagram
+from loopd.cli.ui import diagram
+from loopd.cli.ui.actions import controls
 from loopd.cli.ui.diff import viewer
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
@@ -57,6 +58,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     # Why a run waits can change without an entry, as when a daemon starts.
     wait_reason = crc32(ascii(wait_reasons.explain(row)).encode())
     version = f"{row.seq}-{row.status}-{request and request.kind}-{wait_reason}"
+    version += f"-{controls.version(home, row)}"
     is_stale = params.get("known") != version
     view = branch_status.detailed_view(home, row) if is_stale else run_view.views(home, [row])[0]
     context: TemplateContext = {
@@ -64,8 +66,6 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
         "version": version,
         "warning": wait_reasons.missing_daemon(home),
         "request": request,
-        "error": None,
-        "typed": {},
         "damaged": history.run is None or history.run.seq < row.seq,
         "state": None,
     }
@@ -81,7 +81,6 @@ def _journal_context(
 ) -> TemplateContext:
     database, run = live_runs.database, history.run
     assert run
-    suggested = actions.suggested_fields(row.remedy)
     parents = run_queries.by_id(database.home, row.parents)
     entries = history.entries[-MAX_ENTRIES:]
     return {
@@ -89,8 +88,6 @@ def _journal_context(
         "task": without_front_matter(run.frozen_inputs.task).strip(),
         "batch": row.batch and run_queries.find_batch(database.home, row.batch),
         "parents": {id: parents[id].name if id in parents else id for id in row.parents},
-        "fields": {name: (actions.FIELDS[name].label, value) for name, value in suggested.items()},
-        "waivable": findings.waivable(run.progress) if run.pipeline.product != "review" else {},
         "diagram": diagram.draw(run, history.entries),
         "journal": [(entry, describe_event(entry.event)) for entry in entries],
         "rounds": list(_round_cards(run)),
@@ -147,6 +144,7 @@ def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[G
 # Each returns variables that change only with the page's version. The journal is readable.
 PARTS = (
     _journal_context,
+    controls.context,
     viewer.context,
 )
 ROUTES = [*viewer.ROUTES, page_route("/runs/{run:path}", "run.html", page)]

@@ -39,6 +39,15 @@ def of_task(task: str, source: str) -> Plan | None:
         raise InputError(f"{source} is not a valid plan:\n{error}\n{advice}") from None
 
 
+def has_commands(task: str) -> bool:
+    """Return whether a task is a plan with commands, which would run as they are written."""
+    try:
+        plan = parse_plan(task, warnings=[])
+    except InvalidPlan:  # only a planner gets such a text
+        return False
+    return bool(plan and any(scope.commands for scope in plan.scopes))
+
+
 def task_warnings(task: str, source: str) -> list[str]:
     """Return warnings about a task that will run as it is written, without the planner."""
     problems: list[Problem] = []

@@ -1,90 +1,111 @@
-"""Carries out the dashboard's buttons, as `resume --queue`, `pause` and `cancel` do."""
+"""Carries out the buttons of a run: `resume --queue`, `tell`, `pause` and `cancel`."""
 
-import shlex
-from collections.abc import Callable
-from itertools import pairwise
-from typing import Any, NamedTuple
-
+from loopd.cli.ui.actions import resume_options
 from loopd.cli.ui.forms import Form, Outcome
 from loopd.cli.ui.routing import action_route
 from loopd.common.errors import InputError
-from loopd.config.loader import Flags
 from loopd.runner.base.observer import Observer
 from loopd.runner.operations import stop
 from loopd.runner.operations.overrides import Overrides
-from loopd.scheduler import foreground
+from loopd.runner.operations.resume import next_block
+from loopd.scheduler import foreground, telling
+from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.database import Database
-
-
-class FormField(NamedTuple):
-    label: str
-    parse: Callable[[str], Any] = str
-
-
-# The options of `resume` that a stopped run may need.
-FIELDS = {
-    "max_rounds": FormField("Total rounds", int),
-    "max_scopes": FormField("Total scopes", int),
-    "budget_usd": FormField("Budget in dollars", float),
-    "budget_tokens": FormField("Budget in tokens", int),
-    "budget_time": FormField("Budget in time"),
-    "from": FormField("Start again from"),
-    "onto": FormField("Rebase onto"),
-}
-
-
-def suggested_fields(remedy: str) -> dict[str, str]:
-    """Return the fields that a stopped run needs to continue, each with a sufficient value."""
-    try:
-        words = shlex.split(remedy)
-    except ValueError:
-        return {}
-    values = {flag[2:].replace("-", "_"): value for flag, value in pairwise(words)}
-    return {name: values[name] for name in FIELDS if name in values}
+from loopd.storage.rows import RunRow
+from loopd.storage.stop_requests import StopKind
 
 
 def resume(database: Database, form: Form) -> Outcome:
-    run_id = run_queries.find(database.home, form.params["run"]).id
-    texts = {name: form.text(name) for name in FIELDS}
-    values = {name: _parse_field(name, text) for name, text in texts.items() if text}
-    changes = Overrides(
-        message=form.text("message") or None,
-        from_phase=values.pop("from", None),
-        onto=values.pop("onto", None),
-        allow=form.all("allow"),
-        waive=form.all("waive"),
-        flags=Flags(**values),
-    )
-    before = run_queries.find(database.home, run_id)
-    now = "now" in form
-    foreground.enqueue(database, run_id, changes, now=now, ignore_after=now)
-    if run_queries.find(database.home, run_id).seq == before.seq:
-        hint = " Describe the further change in the message." if before.state == "done" else ""
-        raise InputError(f"this run is {before.state}, so nothing was queued.{hint}")
-    return Outcome("The run is queued.", runs=(run_id,))
+    row = _run_of(database, form)
+    form.require_unchanged(row)
+    changes = resume_options.overrides(row, form)
+    if "decide" in form and changes.message:
+        raise InputError("you have typed an answer. Send it, or clear it to let the agent decide.")
+    if row.state == states.BLOCKED and "decide" not in form:
+        _require_a_way_on(database, row, changes)
+    _enqueue(database, row, changes, form)
+    if "decide" in form:
+        return Outcome("The run was queued, and its agent will decide.", runs=(row.id,))
+    given = {"your message": changes.message, "the changed config": changes.config}
+    extras = " and ".join(name for name, value in given.items() if value)
+    return Outcome(f"The run was queued{f', with {extras}' if extras else ''}.", runs=(row.id,))
+
+
+def update(database: Database, form: Form) -> Outcome:
+    row = _run_of(database, form)
+    form.require_unchanged(row)
+    _enqueue(database, row, Overrides(update=True, warn=form.warn), form)
+    return Outcome("The run was queued, to merge its base and be checked again.", runs=(row.id,))
+
+
+def tell(database: Database, form: Form) -> Outcome:
+    row = _run_of(database, form)
+    form.require_not_ended_since(row)
+    if telling.tell(database, row.id, form.text("message"), form.warn):
+        return Outcome("The run was reopened with your message.", runs=(row.id,))
+    if row.status == states.RUNNING:
+        return Outcome("Your message was sent. A coder at work gets it, or else the next one.")
+    return Outcome("Your message was stored. The run keeps it until it goes on.")
 
 
 def pause(database: Database, form: Form) -> Outcome:
-    run_id = run_queries.find(database.home, form.params["run"]).id
-    stop.stop_run(database, run_id, "pause_now" if "now" in form else "pause", Observer())
-    return Outcome("The run pauses.", runs=(run_id,))
+    row = _stop(database, form, "pause_now" if "now" in form else "pause")
+    if row.state == states.PAUSED:
+        return Outcome("The run was paused.", runs=(row.id,))
+    if row.state in (states.BLOCKED, *states.ENDED):
+        return Outcome(f"The run had stopped already: it was {row.state}.")
+    return Outcome("The run was asked to pause, and starts no further step.", runs=(row.id,))
 
 
 def cancel(database: Database, form: Form) -> Outcome:
-    run_id = run_queries.find(database.home, form.params["run"]).id
-    stop.stop_run(database, run_id, "cancel", Observer())
-    return Outcome("The run is cancelled.", runs=(run_id,))
+    row = _stop(database, form, "cancel")
+    if row.state == states.DONE:
+        raise InputError("this run is done, so there is nothing to cancel.")
+    if row.state == states.CANCELLED:
+        return Outcome("The run was cancelled.", runs=(row.id,))
+    return Outcome("The run was asked to end, and starts no further step.", runs=(row.id,))
 
 
-def _parse_field(name: str, text: str) -> Any:
-    try:
-        return FIELDS[name].parse(text)
-    except ValueError:
-        raise InputError(f"“{FIELDS[name].label}” takes a number, not {text!r}.") from None
+def _run_of(database: Database, form: Form) -> RunRow:
+    return run_queries.find(database.home, form.params["run"])
+
+
+def _stop(database: Database, form: Form, kind: StopKind) -> RunRow:
+    row = _run_of(database, form)
+    form.require_not_ended_since(row)
+    stop.stop_run(database, row.id, kind, Observer())
+    return run_queries.find(database.home, row.id)
+
+
+def _require_a_way_on(database: Database, row: RunRow, changes: Overrides) -> None:
+    """Raise if a blocked run's question is not answered, or its limit is not raised."""
+    block = next_block(database, row.id, changes)
+    if block and block.reason == "needs_input":
+        raise InputError("the answer is empty. Type one, or press “Let the agent decide”.")
+    if block and resume_options.suggested(block.remedy).keys() & resume_options.LIMITS:
+        raise InputError(f"the run would stop again at once, so raise its limit: {block.detail}")
+
+
+def _enqueue(database: Database, row: RunRow, changes: Overrides, form: Form) -> None:
+    now = "now" in form
+    foreground.enqueue(database, row.id, changes, now=now, ignore_after=now)
+    after = run_queries.find(database.home, row.id)
+    if after.seq == row.seq:
+        raise InputError(" ".join([_why_not_queued(row), *form.warnings]))
+    for warning in foreground.lifted_limits([after]):
+        form.warn(warning)
+
+
+def _why_not_queued(row: RunRow) -> str:
+    if row.state != states.DONE:
+        return f"this run is {row.state}, so nothing was queued."
+    if row.members:
+        return "neither the base nor a member has anything new, so nothing was queued."
+    return "this run is done and has nothing new to work on, so nothing was queued."
 
 
 ROUTES = [
     action_route(f"/runs/{{run}}/{action.__name__}", action, page="/runs/{run}")
-    for action in (resume, pause, cancel)
+    for action in (resume, update, tell, pause, cancel)
 ]
