@@ -29,6 +29,16 @@ class Cost:
             return Cost(None, unpriced_calls)
         return Cost(round((self.usd or 0) + (other.usd or 0), 8), unpriced_calls)
 
+    def times(self, factor: float) -> "Cost":
+        """Return a share of the cost, which is as incomplete as the whole."""
+        return Cost(None if self.usd is None else self.usd * factor, self.unpriced_calls)
+
+    def per(self, number: int) -> "Cost":
+        """Return the mean for each of so many things, if there are any."""
+        if not number:
+            return Cost()
+        return Cost(None if self.usd is None else round(self.usd / number, 6), self.unpriced_calls)
+
     def __bool__(self) -> bool:
         """Return whether there was any call."""
         return self.usd is not None or self.unpriced_calls > 0

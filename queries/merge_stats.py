@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from loopd.common.cost import Cost
 from loopd.queries.run_view import members_of
 from loopd.statemachine import states
 from loopd.statemachine.kinds import Product, PullState
@@ -29,6 +30,11 @@ class MergeStats:
     unpriced_calls: int
 
     @property
+    def cost(self) -> Cost:
+        """The cost of a merged change."""
+        return Cost(self.cost_per_merged_change, self.unpriced_calls) if self.merged else Cost()
+
+    @property
     def delivered(self) -> int:
         return self.merged + self.closed + self.open
 
@@ -45,18 +51,6 @@ class MergeFacts(NamedTuple):
 
 
 @dataclass
-class RunCost:
-    usd: float | None = None
-    unpriced_calls: int = 0
-
-    def add(self, call_usd: float | None) -> None:
-        if call_usd is None:
-            self.unpriced_calls += 1
-        else:
-            self.usd = (self.usd or 0) + call_usd
-
-
-@dataclass
 class _Change:
     key: str
     """Runs on the same pull request are one change."""
@@ -66,7 +60,7 @@ class _Change:
 
 
 class MergeCounter:
-    def __init__(self, costs: Mapping[MergeFacts, RunCost], integrations: Sequence[RunRow]) -> None:
+    def __init__(self, costs: Mapping[MergeFacts, Cost], integrations: Sequence[RunRow]) -> None:
         """`costs` has the selected runs. Any integration decides for its members."""
         self._costs = {run.id: cost for run, cost in costs.items()}
         tasks = [run for run in costs if run.product == "branch"]
@@ -84,7 +78,7 @@ class MergeCounter:
             run.id: changes[run.id]
             for run in tasks
             if changes[run.id].pulls
-            or (run.state in _STOPPED_SHORT and run.repo in publishing and costs[run] != RunCost())
+            or (run.state in _STOPPED_SHORT and run.repo in publishing and costs[run])
         }
 
     def of(self, run_ids: Iterable[str]) -> MergeStats:
@@ -98,8 +92,7 @@ class MergeCounter:
             next((state for state in _FURTHEST_FIRST if state in found), None)
             for found in pulls.values()
         )
-        costs = [(self._costs.get(id, RunCost()), part) for id, part in parts.items()]
-        known = [cost.usd * part for cost, part in costs if cost.usd is not None]
+        cost = Cost.sum(self._costs.get(id, Cost()).times(part) for id, part in parts.items())
         merged, delivered = outcomes["merged"], len(pulls) - outcomes[None]
         return MergeStats(
             merged=merged,
@@ -107,8 +100,8 @@ class MergeCounter:
             open=outcomes["open"],
             undelivered=outcomes[None],
             merged_share=round(merged / delivered, 4) if delivered else None,
-            cost_per_merged_change=round(sum(known) / merged, 6) if known and merged else None,
-            unpriced_calls=sum(cost.unpriced_calls for cost, _ in costs),
+            cost_per_merged_change=cost.per(merged).usd,
+            unpriced_calls=cost.unpriced_calls,
         )
 
 

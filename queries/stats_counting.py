@@ -2,42 +2,33 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Row
-
-from loopd.queries.merge_stats import RunCost
+from loopd.common.cost import Cost
 from loopd.statemachine import events, states
 from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.events.questions import QuestionReferred
 from loopd.statemachine.kinds import FindingStatus
-from loopd.storage import chain
+from loopd.storage import step_records
+from loopd.storage.batch_members import BatchMembership, batch_at
+from loopd.storage.step_records import RawEntry, StepRecord
 
-_STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
 _SCOPE_ENDS = (events.ScopeCompleted.type, events.PlanAccepted.type)
-StoredEntry = Row[*tuple[Any, ...]] | chain.JournalRow
 _STOP_REASONS = {events.UsageLimitHit.type: "usage_limit", events.WorktreeLost.type: "git_failed"}
 
 
 class GroupKey(NamedTuple):
     engine: str | None
     model: str | None
+    effort: str | None
     phase: str
-
-
-class _RawEntry(NamedTuple):
-    """A journal entry with its event as unvalidated JSON."""
-
-    event: str
-    from_state: str
-    to_state: str
-    data: dict[str, Any]
 
 
 class _Contribution(NamedTuple):
     key: GroupKey
+    is_selected: bool
     approved: bool | None = None
     """None for code or a plan, which later verdicts judge."""
 
@@ -45,12 +36,10 @@ class _Contribution(NamedTuple):
 @dataclass
 class GroupTotals:
     runs: set[str] = field(default_factory=set)
-    calls: int = 0
-    unpriced_calls: int = 0
+    steps: list[StepRecord] = field(default_factory=list)
     verdicts: int = 0
     malformed: int = 0
     escalated: int = 0
-    usage: dict[str, float] = field(default_factory=dict)
     rounds: list[int | None] = field(default_factory=list)
     """For each piece of judged work, the round of its approval, or None if it had none."""
     stops: Counter[str] = field(default_factory=Counter)
@@ -61,9 +50,17 @@ class RunCounter:
     """Adds one run to the totals. It reads raw JSON, which is many times faster than a replay."""
 
     def __init__(
-        self, totals: dict[GroupKey, GroupTotals], run_id: str, findings: str | None
+        self,
+        totals: dict[GroupKey, GroupTotals],
+        run_id: str,
+        findings: str | None,
+        memberships: Sequence[BatchMembership] = (),
+        batch: str | None = None,
     ) -> None:
-        self.cost = RunCost()
+        """With `batch`, it counts only what the run has done in that one."""
+        self._memberships, self._batch = memberships, batch
+        self._is_selected = True
+        """Whether the entry at hand is one to count."""
         self._totals = totals
         self._run_id = run_id
         self._finding_statuses: dict[str, FindingStatus] = {
@@ -73,66 +70,64 @@ class RunCounter:
         self._latest_by_phase: dict[str, GroupKey] = {}
         self._latest_coder: GroupKey | None = None
 
-    def count(self, rows: Iterable[StoredEntry], *, is_task: bool) -> None:
-        entries = [
-            _RawEntry(row.event, row.from_state, row.to_state, json.loads(row.data)) for row in rows
-        ]
-        step_ends = dict(_step_ends(entries))
-        for index, entry in enumerate(entries):
-            if index in step_ends:
-                self._count_step(step_ends[index], entry)
+    def count(self, entries: Sequence[RawEntry], *, is_task: bool) -> Cost:
+        """Count the run, and return what it has cost in all batches."""
+        steps = step_records.read(entries, self._memberships)
+        by_end = {step.end_seq: step for step in steps}
+        for entry in entries:
+            step = by_end.get(entry.seq)
+            batch = step.batch if step else batch_at(self._memberships, entry.seq)
+            self._is_selected = self._batch in (None, batch)
+            if step:
+                self._count_step(step, entry)
             if _is_stop(entry):
                 self._count_stop(entry)
             if entry.event == RunEscalated.type:
                 self._count_escalation()
             if not is_task:  # the approval of a merge is not that of a task
                 self._contributions.clear()
-            if entry.event in _SCOPE_ENDS or entry.to_state == states.DONE:
+            if entry.event in _SCOPE_ENDS or entry.dest == states.DONE:
                 self._count_rounds()
         self._count_rounds()
+        return Cost.sum(step.cost for step in steps if step.engine)
 
-    def _join_group(self, key: GroupKey) -> GroupTotals:
-        """Count this run in a group, and return the group's totals."""
-        self._totals[key].runs.add(self._run_id)
-        return self._totals[key]
+    def _join_group(self, key: GroupKey, *, is_selected: bool) -> GroupTotals:
+        """Count this run in a group, and return its totals. Those of other batches are dropped."""
+        group = self._totals[key] if is_selected else GroupTotals()
+        group.runs.add(self._run_id)
+        return group
 
-    def _count_step(self, key: GroupKey, entry: _RawEntry) -> None:
+    def _count_step(self, step: StepRecord, entry: RawEntry) -> None:
+        key = GroupKey(step.engine, step.model, step.effort, step.phase)
         self._latest_by_phase[key.phase] = key
-        group = self._join_group(key)
-        result, usage = entry.data.get("result", {}), entry.data["usage"]
-        group.calls += 1
-        if usage["cost_usd"] is None:
-            group.unpriced_calls += 1
-        if key.engine:
-            self.cost.add(usage["cost_usd"])
+        group = self._join_group(key, is_selected=self._is_selected)
+        group.steps.append(step)
+        result = entry.data.get("result", {})
         if entry.event == events.VerdictMalformed.type:
             group.malformed += 1
-        for name, value in (usage | {"seconds": entry.data["seconds"]}).items():
-            if value is not None:
-                group.usage[name] = group.usage.get(name, 0) + value
         if result.get("kind") == "review":
             blocking = result["verdict"]["blocking"]
             group.verdicts += 1
-            self._contributions.append(_Contribution(key, approved=not blocking))
+            self._contributions.append(_Contribution(key, self._is_selected, approved=not blocking))
             for finding in blocking:
                 # A finding may be repeated in later rounds, and counts only once.
                 status = self._finding_statuses.pop(finding["id"], None)
                 if status:
                     group.findings[status] += 1
         elif result.get("kind") in ("code", "plan"):
-            self._contributions.append(_Contribution(key))
+            self._contributions.append(_Contribution(key, self._is_selected))
         if result.get("kind") == "code" or entry.event == events.QuestionAsked.type:
             self._latest_coder = key
 
     def _count_escalation(self) -> None:
         """Count it against the latest coder. No coder before it gets credit for an approval."""
         if self._latest_coder:
-            self._join_group(self._latest_coder).escalated += 1
+            self._join_group(self._latest_coder, is_selected=self._is_selected).escalated += 1
         verdicts = [each for each in self._contributions if each.approved is not None]
         self._count_rounds(only_authors=True)
         self._contributions = verdicts
 
-    def _count_stop(self, entry: _RawEntry) -> None:
+    def _count_stop(self, entry: RawEntry) -> None:
         """Count a stop against the latest step of its phase, or else against the latest phase."""
         reason = entry.data.get("stop", {}).get("reason")
         reason = reason or _STOP_REASONS.get(entry.event, entry.event)
@@ -140,13 +135,13 @@ class RunCounter:
             entry.event == QuestionReferred.type and self._latest_coder
         ):  # it is the coder's question
             key = self._latest_coder
-        elif entry.from_state in self._latest_by_phase:
-            key = self._latest_by_phase[entry.from_state]
+        elif entry.source in self._latest_by_phase:
+            key = self._latest_by_phase[entry.source]
         elif self._latest_by_phase:
             key = list(self._latest_by_phase.values())[-1]
         else:
-            key = GroupKey(None, None, entry.from_state)
-        self._join_group(key).stops[reason] += 1
+            key = GroupKey(None, None, None, entry.source)
+        self._join_group(key, is_selected=self._is_selected).stops[reason] += 1
 
     def _count_rounds(self, *, only_authors: bool = False) -> None:
         """Record, at the end of a scope, how many rounds each contributor needed for approval."""
@@ -156,14 +151,15 @@ class RunCounter:
             own = contributions[keys.index(key) :]
             verdicts = _verdicts_on_first(own)
             if verdicts and not (only_authors and own[0].approved is not None):
-                self._join_group(key).rounds.append(_first_unanimous_round(verdicts))
+                group = self._join_group(key, is_selected=own[0].is_selected)
+                group.rounds.append(_first_unanimous_round(verdicts))
 
 
-def _is_stop(entry: _RawEntry) -> bool:
+def _is_stop(entry: RawEntry) -> bool:
     """Return whether a phase ended with the run blocked, or waiting for more than its turn."""
     return (
-        entry.to_state in (states.BLOCKED, states.WAITING)
-        and entry.from_state not in states.STATUSES
+        entry.dest in (states.BLOCKED, states.WAITING)
+        and entry.source not in states.STATUSES
         and (entry.event != events.RunDeferred.type or entry.data["stop"]["reason"] == "outage")
     )
 
@@ -176,7 +172,7 @@ def _verdicts_on_first(contributions: list[_Contribution]) -> list[list[bool]]:
     first = contributions[0]
     is_author = first.approved is None
     by_phase = defaultdict(list)
-    for key, approved in contributions:
+    for key, _, approved in contributions:
         if approved is None:
             continue
         same_subject = (key.phase == states.PLAN_REVIEW) == (first.key.phase == states.PLAN)
@@ -194,24 +190,3 @@ def _first_unanimous_round(verdicts: list[list[bool]]) -> int | None:
         if all(of_reviewer[:number][-1] for of_reviewer in verdicts):
             return number
     return None
-
-
-def _step_ends(entries: list[_RawEntry]) -> Iterator[tuple[int, GroupKey]]:
-    """Yield the index and the group of each entry that ends a step.
-
-    A step that was cut short may not have reported its model. It gets the name that other steps
-    reported for the same requested model.
-    """
-    started = None
-    ends = []
-    for index, entry in enumerate(entries):
-        if entry.event == events.StepStarted.type:
-            started = entry.data
-        elif started and entry.event in _STEP_ENDS:
-            key = GroupKey(started["engine"], entry.data["model"], started["phase"])
-            ends.append((index, key, started["model"]))
-            started = None
-    reported = {(key.engine, requested): key.model for _, key, requested in ends if key.model}
-    for index, key, requested in ends:
-        model = key.model or reported.get((key.engine, requested), requested)
-        yield index, key._replace(model=model)

@@ -10,20 +10,19 @@ from itertools import takewhile
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.common.text import count, dollars, duration, listing, one_line, shorten
+from loopd.common.text import count, listing, one_line, shorten
 from loopd.config import repos
-from loopd.queries import branch_status, memberships, outages, verify, wait_reasons
+from loopd.queries import branch_status, intervals, memberships, outages, verify, wait_reasons
 from loopd.queries.sections import Section, of_view
 from loopd.runner.prompts import accounts, outcomes, pull_request, weakening
-from loopd.scheduler import red_bases, report_integrations
-from loopd.scheduler.incidents import incidents
-from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun, Totals
+from loopd.scheduler import red_bases, report_integrations, report_totals
+from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
 from loopd.statemachine.progress import Flake
 from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
-from loopd.storage import chain, clock, damage, outbox, run_queries, schedules
+from loopd.storage import batch_members, chain, clock, damage, outbox, run_queries, schedules
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import BatchRow, RunRow
@@ -59,14 +58,11 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     repos.refresh_clones(home, (row.repo for row in ordered))
     merging = memberships.integrations_of(home, ordered)
     places = memberships.of_runs(ordered, merging)
-    on_red_base: list[Run] = []
-    runs = [
-        replace(_report_run(database, row, on_red_base), integration=places.get(row.id))
-        for row in ordered
-    ]
+    reader = _RunReader(database, batch)
+    runs = [replace(reader.read(row), integration=places.get(row.id)) for row in ordered]
     _add_overlaps(runs)
     by_id = {run.id: run for run in runs}
-    integrations = [by_id.get(row.id) or _report_run(database, row, []) for row in merging]
+    integrations = [by_id.get(row.id) or _RunReader(database).read(row) for row in merging]
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         sections[_section(row, run)].append(run)
@@ -91,12 +87,12 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
             triggers = schedules.history(database, since=start)
         warnings.extend(_warnings(database, start, triggers, set(rows) if since else None))
     damaged = damage.warning(home)
-    totals = _totals(runs)
-    red = red_bases.warnings(on_red_base, found.id if found else None)
+    totals = report_totals.of(runs, reader.accounts)
+    red = red_bases.warnings(reader.on_red_base, found.id if found else None)
     return Report(
         created_at=clock.stamp(),
         since=since,
-        batch=found and ReportedBatch(found.id, found.name, found.budget_usd, found.closes_at),
+        batch=found and _reported_batch(home, found),
         headline="; ".join(filter(None, headlines)) or "no runs",
         integrations=integrations,
         warnings=list(filter(None, [damaged, *warnings, *red])),
@@ -108,7 +104,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         cancelled=sections["cancelled"],
         firings=triggers[::-1],
         totals=totals,
-        spent=_spent(totals),
+        spent=report_totals.describe(totals),
         outages=overlapping,
     )
 
@@ -133,6 +129,11 @@ def _section(row: RunRow, run: ReportedRun) -> Section:
     return "needs_you" if run.damage else of_view(row, run)
 
 
+def _reported_batch(home: Home, batch: BatchRow) -> ReportedBatch:
+    links = batch_members.links(home, batch.id)
+    return ReportedBatch(batch.id, batch.name, batch.budget_usd, batch.closes_at, *links)
+
+
 def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Trigger]:
     """Return the batch's trigger, and the later ones that made no batch, newest first.
 
@@ -144,36 +145,56 @@ def _triggers_of_batch(database: Database, batch: BatchRow) -> list[schedules.Tr
     return list(takewhile(lambda each: each.batch in (None, batch.id), later))[::-1]
 
 
-def _report_run(database: Database, row: RunRow, on_red_base: list[Run]) -> ReportedRun:
-    """Return the run's part of the report, and add the run to the list if its base is red."""
-    with database.reading() as connection:
-        history = chain.valid_prefix(connection, row.id)
-    entries = [entry for entry, _ in history]
-    run = history[-1][1] if history else None
-    steps = [entry for entry in entries if isinstance(entry.event, events.StepStarted)]
-    changed, weakened = _change(database.home, run) if run else ([], ())
-    if run and run.progress.red_on_base:
-        on_red_base.append(run)
-    return ReportedRun(
-        **vars(branch_status.detailed_view(database.home, row)),
-        summary=summary_of(run) if run else "",
-        files=[file.path for file in changed],
-        added=sum(file.added for file in changed),
-        removed=sum(file.removed for file in changed),
-        weakened=list(weakened),
-        overlaps=[],
-        overruled=pull_request.overrulings(run) if run else [],
-        base_branch=row.base_branch,
-        output=_failed_gate_output(run) if run else "",
-        incidents=incidents(entries),
-        started_at=steps[0].at if steps else None,
-        seconds=round(run.seconds, 3) if run else 0,
-        agent_calls=sum(bool(getattr(step.event, "engine", None)) for step in steps),
-        damage=[found.problem for found in verify.verify_run(database, row.id).problems],
-        flaky=list(dict.fromkeys(map(_described, run.progress.check_notes.flaky))) if run else [],
-        repairs=accounts.repair_lines(run) if run else [],
-        binaries=list(diffs.new_binaries(changed)),
-    )
+class _RunReader:
+    """Makes each run's part of the report, and keeps what the report as a whole needs of it."""
+
+    def __init__(self, database: Database, batch: str | None = None) -> None:
+        self._database, self._batch = database, batch
+        self.on_red_base: list[Run] = []
+        self.accounts: list[intervals.Account] = []
+        """For a batch, only the parts that fall in it."""
+
+    def read(self, row: RunRow) -> ReportedRun:
+        home = self._database.home
+        with self._database.reading() as connection:
+            history = chain.valid_prefix(connection, row.id)
+        entries = [entry for entry, _ in history]
+        run = history[-1][1] if history else None
+        whole = intervals.of_run(home, row, entries)
+        share = whole.in_batch(self._batch) if self._batch else whole
+        self.accounts.append(share)
+        was_elsewhere = self._batch and (row.batch != self._batch or share != whole)
+        changed, weakened = _change(home, run) if run else ([], ())
+        if run and run.progress.red_on_base:
+            self.on_red_base.append(run)
+        return ReportedRun(
+            **vars(branch_status.detailed_view(home, row)),
+            summary=summary_of(run) if run else "",
+            files=[file.path for file in changed],
+            added=sum(file.added for file in changed),
+            removed=sum(file.removed for file in changed),
+            weakened=list(weakened),
+            overlaps=[],
+            overruled=pull_request.overrulings(run) if run else [],
+            base_branch=row.base_branch,
+            output=_failed_gate_output(run) if run else "",
+            incidents=[*intervals.summary(share), *_start_warnings(entries)],
+            started_at=whole.started_at,
+            seconds=whole.total.seconds,
+            agent_calls=whole.total.agent_calls,
+            in_batch=report_totals.share(share) if was_elsewhere else None,
+            damage=[found.problem for found in verify.verify_run(self._database, row.id).problems],
+            flaky=list(dict.fromkeys(map(_described, run.progress.check_notes.flaky)))
+            if run
+            else [],
+            repairs=accounts.repair_lines(run) if run else [],
+            binaries=list(diffs.new_binaries(changed)),
+        )
+
+
+def _start_warnings(entries: list[events.Entry]) -> list[str]:
+    starts = (entry.event for entry in entries if isinstance(entry.event, events.RunStarted))
+    return list(dict.fromkeys(start.warning for start in starts if start.warning))
 
 
 def _failed_gate_output(run: Run) -> str:
@@ -287,22 +308,6 @@ def _overdue(database: Database) -> Iterator[str]:
                 )
 
 
-def _totals(runs: list[ReportedRun]) -> Totals:
-    tokens = [run.tokens for run in runs if run.tokens is not None]
-    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
-    return Totals(
-        runs=len(runs),
-        verified=sum(not run.damage for run in runs),
-        agent_calls=sum(run.agent_calls for run in runs),
-        seconds=round(sum(run.seconds for run in runs), 6),
-        tokens=sum(tokens) if tokens else None,
-        cost_usd=round(sum(costs), 6) if costs else None,
-        unpriced=sum(run.cost_usd is None and run.agent_calls > 0 for run in runs),
-        started_at=min((run.started_at for run in runs if run.started_at), default=None),
-        ended_at=max((run.updated_at for run in runs if run.started_at), default=None),
-    )
-
-
 def _headline(sections: dict[Section, list[ReportedRun]], without: set[str]) -> str:
     order: tuple[Section, ...] = ("done", *(name for name in SECTIONS if name != "done"))
     parts = []
@@ -312,22 +317,3 @@ def _headline(sections: dict[Section, list[ReportedRun]], without: set[str]) -> 
         if number:
             parts.append(f"{number:,} {singular if number == 1 else plural}")
     return ", ".join(parts)
-
-
-def _spent(totals: Totals) -> str:
-    if not (totals.started_at and totals.ended_at):
-        return "Nothing has run."
-    elapsed = datetime.fromisoformat(totals.ended_at) - datetime.fromisoformat(totals.started_at)
-    parts = [
-        f"{duration(totals.seconds)} of work in {duration(elapsed.total_seconds())}",
-        count(totals.agent_calls, "agent call"),
-    ]
-    if totals.tokens is not None:
-        parts.append(count(totals.tokens, "token"))
-    if totals.cost_usd is None:
-        parts.append("cost unknown")
-    else:
-        parts.append(dollars(totals.cost_usd))
-        if totals.unpriced:
-            parts.append(f"without {count(totals.unpriced, 'run')} of unknown cost")
-    return ", ".join(parts) + "."

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from loopd.common.cost import Cost
 from loopd.queries.memberships import Membership
 from loopd.queries.outages import OutageView
 from loopd.queries.run_view import RunView
 from loopd.queries.sections import Section
+from loopd.storage.batch_members import BatchLink
 from loopd.storage.schedules import Trigger
 
 
@@ -16,6 +18,21 @@ class Overlap:
     id: str
     name: str
     files: list[str]
+
+
+@dataclass(frozen=True)
+class BatchShare:
+    """The part of a run's work that was done in the report's batch."""
+
+    seconds: float
+    agent_calls: int
+    tokens: int | None
+    cost_usd: float | None
+    unpriced_calls: int
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,8 @@ class ReportedRun(RunView):
     binaries: list[str]
     repairs: list[str]
     """What the coder has repaired beyond the task."""
+    in_batch: BatchShare | None = None
+    """In a batch's report, set if the run has also been in another."""
     integration: Membership | None = None
 
     @property
@@ -53,6 +72,8 @@ class ReportedBatch:
     name: str
     budget_usd: float | None
     closes_at: str | None
+    carried_from: list[BatchLink]
+    carried_to: list[BatchLink]
 
 
 @dataclass(frozen=True)
@@ -64,8 +85,14 @@ class Totals:
     tokens: int | None
     cost_usd: float | None
     unpriced: int
+    """The runs for which no call has a cost."""
+    unpriced_calls: int
     started_at: str | None
     ended_at: str | None
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
 
 
 @dataclass(frozen=True)

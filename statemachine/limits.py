@@ -227,7 +227,7 @@ def _budget(run: Run) -> Stop | None:
         return None
     budget, cost, tokens = run.pipeline.budget, run.usage.cost_usd or 0, run.usage.tokens or 0
     if budget.usd is not None and cost >= budget.usd:
-        detail = f"{dollars(cost)} is spent, of a budget of {dollars(budget.usd)}"
+        detail = f"{run.cost} is spent, of a budget of {dollars(budget.usd)}"
         remedy = f"--budget-usd {math.ceil(cost * 2)}"
     elif budget.tokens is not None and tokens >= budget.tokens:
         detail = f"{tokens:,} tokens are spent, of a budget of {budget.tokens:,}"

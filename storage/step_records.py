@@ -54,6 +54,16 @@ class StepRecord:
     tokens: int | None
     cost: Cost
 
+    @property
+    def engine_and_model(self) -> str:
+        return engine_name(self.engine, self.model, self.effort)
+
+
+def engine_name(engine: str | None, model: str | None, effort: str | None) -> str:
+    """Return who has done a step, as in `claude/opus, high effort`."""
+    name = "/".join(filter(None, (engine, model))) or "loopd"
+    return f"{name}, {effort} effort" if effort else name
+
 
 def parse(rows: Iterable[Any]) -> list[RawEntry]:
     """Return the entries in a run's rows of the table `journal`, up to any that is not JSON."""

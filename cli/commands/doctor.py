@@ -10,6 +10,7 @@ import click
 from loopd.cli import options
 from loopd.cli.terminal import questions, run_summary, screen
 from loopd.cli.terminal.signals import pause_on_signals
+from loopd.common.cost import Cost
 from loopd.common.errors import InputError
 from loopd.common.text import one_line
 from loopd.config import loader, sandbox_table
@@ -135,10 +136,11 @@ def compat(
         )
     roles = compat_checks.roles(results)
     usage = sum((result.usage for result in results), Usage())
+    cost = Cost.sum(result.cost for result in results)
     words = {True: "yes", False: "no", None: "unknown"}
     lines = [
         *((role, words[fits]) for role, fits in roles.items()),
-        ("spent", run_summary.format_usage(usage.tokens, usage.cost_usd)),
+        ("spent", run_summary.format_usage(usage.tokens, cost)),
     ]
     subject = screen.safe("/".join(filter(None, (engine, selection.model))))
     screen.echo(f"\n{subject}\n{screen.fields(lines)}", err=as_json)
@@ -159,6 +161,7 @@ def compat(
                 "roles": roles,
                 "tasks": tasks,
                 "confined": compat_checks.is_sandboxed(values),
+                "unpriced_calls": cost.unpriced_calls,
             }
             | usage.model_dump(include={"tokens", "cost_usd"})
         )

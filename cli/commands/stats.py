@@ -8,6 +8,7 @@ import click
 from loopd.cli import completion, options
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
+from loopd.common.cost import Cost
 from loopd.common.text import count
 from loopd.queries import run_view
 from loopd.queries.merge_stats import MergeStats
@@ -24,14 +25,14 @@ FOUND: blocking findings. FIXED: those that the coder then fixed."""
 @click.option("--since", metavar="TIME", help="Only runs updated within this time, such as 30d.")
 @click.option("--repo", metavar="PATH|URL", help="Only the runs in this repository.")
 @click.option(
-    "--batch", metavar="ID", help="Only the runs of this batch.", shell_complete=completion.batches
+    "--batch", metavar="ID", help="Only the steps of this batch.", shell_complete=completion.batches
 )
 @click.option("--merges", "only_merges", is_flag=True, help="Only the share merged and its cost.")
 @screen.json_option
 def stats(
     since: str | None, repo: str | None, batch: str | None, only_merges: bool, as_json: bool
 ) -> None:
-    """Show what each engine and model has cost in each phase, and what it has achieved.
+    """Show what each engine, model and effort has cost in each phase, and what it has achieved.
 
     \b
     Examples:
@@ -68,7 +69,7 @@ def _phase_table(lines: list[StatsLine]) -> str:
             formatting.compact(line.rounds_to_approval),
             formatting.span(line.seconds),
             formatting.compact(line.tokens),
-            _format_cost(line, line.cost_usd),
+            str(line.cost),
         ]
 
     titles = ["ENGINE, PHASE", "RUNS", "FIRST", "ROUNDS", "TIME", "TOKENS", "COST"]
@@ -79,10 +80,10 @@ def _reviewer_table(lines: list[StatsLine]) -> str:
     def cells(line: StatsLine) -> list[str]:
         return [
             f"{line.verdicts:,}",
-            _format_cost(line, line.cost_per_verdict),
+            str(line.verdict_cost),
             f"{line.findings.total:,}",
             f"{line.findings.fixed:,}",
-            _format_cost(line, line.cost_per_fixed_finding),
+            str(line.fix_cost),
         ]
 
     titles = ["REVIEWER", "VERDICTS", "COST EACH", "FOUND", "FIXED", "COST OF A FIX"]
@@ -104,20 +105,20 @@ def _merge_summary(merges: MergeStats, lines: list[StatsLine]) -> str:
     share = f"{formatting.merged_share(merges)}; {merges.open:,} open, {merges.closed:,} closed"
     text = [f"Changes merged: {share}."]
     if merges.merged:
-        cost = "unknown" if merges.cost_per_merged_change is None else formatting.merge_cost(merges)
+        cost = merges.cost or "unknown"
         text.append(f"Cost of a merged change: {cost}. It includes the work that is not merged.")
     if merges.undelivered:
         text.append(
             f"Blocked or cancelled with no pull request: {count(merges.undelivered, 'run')}."
         )
-    if merges.unpriced_calls and merges.cost_per_merged_change is not None:
-        text.append(f"+: without {count(merges.unpriced_calls, 'call')} of unknown cost.")
+    if merges.cost.is_partial:
+        text.append(f"+: {merges.cost.note}.")
     return "\n\n".join(filter(None, ["\n".join(text), _coder_table(lines)]))
 
 
 def _coder_table(lines: list[StatsLine]) -> str:
     def cells(line: StatsLine) -> list[str]:
-        return [formatting.merged_share(line.merges), formatting.merge_cost(line.merges)]
+        return [formatting.merged_share(line.merges), str(line.merges.cost)]
 
     coders = first_coders(lines)
     titles = ["CODER", "MERGED", "COST OF A MERGED CHANGE"]
@@ -140,13 +141,7 @@ def _grouped_table(
 
 def _footnotes(lines: list[StatsLine]) -> str:
     notes = [_LEGEND]
-    unpriced = sum(line.unpriced_calls for line in lines if line.cost_usd is not None)
-    if unpriced:
-        notes.append(f"+: without {count(unpriced, 'call')} of unknown cost.")
+    partial = Cost.sum(line.cost for line in lines if line.cost.is_partial)
+    if partial:
+        notes.append(f"+: {partial.note}.")
     return screen.styled("\n".join(notes), dim=True)
-
-
-def _format_cost(line: StatsLine, cost: float | None) -> str:
-    """Format a cost, with a `+` if it leaves out calls of unknown cost."""
-    is_incomplete = cost is not None and line.unpriced_calls
-    return formatting.money(cost) + ("+" if is_incomplete else "")

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from loopd.cli.terminal import run_progress, run_summary, screen
+from loopd.cli.terminal import run_progress, screen
 from loopd.cli.terminal.event_text import describe_event
+from loopd.common.cost import Cost
 from loopd.common.text import duration, one_line
 from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
@@ -112,7 +113,7 @@ class BatchProgress(EventLog):
             return
         cpu_before = time.thread_time()
         runs = run_view.views(self._home, run_queries.newest(self._home, batch=self._batch))
-        totals = _format_totals(runs)
+        totals = _format_totals(runs, run_queries.find_batch(self._home, self._batch).cost)
         cpu_seconds = time.thread_time() - cpu_before
         self._next_refresh = time.monotonic() + cpu_seconds / MAX_REFRESH_CPU_SHARE
         if self._footer:
@@ -128,15 +129,14 @@ class BatchProgress(EventLog):
             self._footer.close()
 
 
-def _format_totals(runs: list[run_view.RunView]) -> str:
+def _format_totals(runs: list[run_view.RunView], cost: Cost) -> str:
     counts = Counter(run.status for run in runs)
     parts = [f"{counts[states.DONE]} of {len(runs)} done"]
     for status in states.STATUSES:
         if counts[status] and status != states.DONE:
             parts.append(f"{counts[status]} {status}")
-    costs = [run.cost_usd for run in runs if run.cost_usd is not None]
-    if costs:
-        parts.append(run_summary.format_usage(None, sum(costs)))
+    if cost.usd is not None:
+        parts.append(cost.phrase)
     wake_times = [run.wake_at for run in runs if run.wake_at]
     if wake_times:
         parts.append(f"next at {clock.local(min(wake_times))}")

@@ -5,7 +5,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from loopd.cli.terminal import formatting, screen
+from loopd.cli.terminal import screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.text import count, dollars, duration, listing
 from loopd.scheduler.evaluation import commits
@@ -75,7 +75,7 @@ def _totals_table(configs: list[ConfigTotals]) -> str:
             f"{each.solved} of {each.tasks}",
             str(each.false_done),
             str(each.blocked),
-            formatting.money(each.cost_usd) + ("+" if _is_partial(each) else ""),
+            str(each.cost),
             duration(each.seconds),
         )
         for each in configs
@@ -132,7 +132,8 @@ def _points(share: float) -> str:
 
 
 def cost_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
-    if own.cost_usd is None or baseline.cost_usd is None:
+    is_unknown = own.cost.is_unknown or baseline.cost.is_unknown
+    if is_unknown or own.cost_usd is None or baseline.cost_usd is None:
         return "the cost is not known"
     unpriced = own.unpriced_calls + baseline.unpriced_calls
     apart = f", apart from {count(unpriced, 'call')} with no known price" if unpriced else ""
@@ -150,10 +151,6 @@ def time_difference(own: ConfigTotals, baseline: ConfigTotals) -> str:
     return f"it takes {duration(abs(extra))} {'more' if extra > 0 else 'less'}"
 
 
-def _is_partial(totals: ConfigTotals) -> bool:
-    return totals.cost_usd is not None and totals.unpriced_calls > 0
-
-
 def left_out(results: EvalResults) -> Iterator[str]:
     """Yield what the table does not have: tasks with no score, and calls with no price."""
     uncounted = [task for task in results.tasks if not task.counted]
@@ -164,14 +161,14 @@ def left_out(results: EvalResults) -> Iterator[str]:
         if attempt.solved is None
     )
     if uncounted:
-        spent = (
-            f" All the runs have cost {dollars(results.spent_usd)}." if results.spent_usd else ""
-        )
+        spent = f" All the runs have cost {results.cost}." if results.spent_usd else ""
         yield (
             f"The table leaves out {len(uncounted)} of {count(len(results.tasks), 'task')}, for "
             f"which not every configuration has a result ({', '.join(causes)}).{spent}"
         )
-    if any(map(_is_partial, results.configs)):
+    if any(each.cost.is_partial for each in results.configs) or (
+        uncounted and results.cost.is_partial
+    ):
         yield "A cost with + leaves out the calls that have no known price."
 
 

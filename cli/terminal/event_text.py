@@ -5,7 +5,7 @@ from pathlib import PurePath
 from loopd.cli.terminal import forge_text, merge_text
 from loopd.cli.terminal.run_summary import DOCS_SKIPPED
 from loopd.common.text import count, duration, listing
-from loopd.statemachine import events, results
+from loopd.statemachine import events, feedback, results
 from loopd.statemachine.event_parts import RunBase
 from loopd.statemachine.events import Event
 from loopd.statemachine.events.checks import (
@@ -15,7 +15,7 @@ from loopd.statemachine.events.checks import (
     SetupOutdated,
 )
 from loopd.statemachine.events.escalation import RunEscalated
-from loopd.statemachine.events.forge import ForgeEvent
+from loopd.statemachine.events.forge import ChangesRequested, ForgeEvent
 from loopd.statemachine.events.merges import (
     AgentDenied,
     BranchFetched,
@@ -263,7 +263,10 @@ def _rewritten_suffix(rewritten: tuple[str, ...]) -> str:
 
 
 def _describe_resume(event: events.RunResumed) -> str:
+    comments = event.feedback.comments if isinstance(event, ChangesRequested) else ()
+    places = [feedback.place(comment) or "the whole change" for comment in comments]
     options = {
+        "comments": places and listing(places),
         "from": event.from_phase,
         "allow": ", ".join(event.allow),
         "waive": ", ".join(event.waive),

@@ -33,6 +33,7 @@ _REVIEWS = {"approved": "approved", "changes_requested": "changes requested"}
 
 
 def money(amount: float | None) -> str:
+    """Format a budget. What is spent is a `Cost`, which formats itself."""
     return UNKNOWN if amount is None else dollars(amount)
 
 
@@ -45,9 +46,7 @@ def merged_share(merges: "MergeStats") -> str:
 
 
 def merge_cost(merges: "MergeStats") -> str:
-    """Format the cost of a merged change, with a `+` if it leaves out calls of unknown cost."""
-    cost = merges.cost_per_merged_change
-    return money(cost) + ("+" if cost is not None and merges.unpriced_calls else "")
+    return str(merges.cost)
 
 
 def compact(number: float | None) -> str:

@@ -149,7 +149,7 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
     spent = (
         duration(run.seconds) if has_started else "",
         count(run.round, "round") if run.round else "",
-        run_summary.format_usage(run.tokens, run.cost_usd),
+        run_summary.format_usage(run.tokens, run.cost),
     )
     may_merge = awaits_merge(run) and not (run.damage or run.open_pull_url)
     result = (run.plan or run.review) if done and not run.branch else None
@@ -187,10 +187,21 @@ def _fields(run: ReportedRun, names: Mapping[str, str]) -> list[ReportField]:
         "overlaps": _limited_lines(overlaps),
         "incidents": "\n".join(run.incidents),
         "spent": ", ".join(part for part in spent if part),
+        "of that": _share(run),
     }
     return [
         ReportField(label, text, label in _CODE_LABELS) for label, text in texts.items() if text
     ]
+
+
+def _share(run: ReportedRun) -> str | None:
+    share = run.in_batch
+    if share is None or run.started_at is None:
+        return None
+    if not (share.seconds or share.agent_calls):
+        return "nothing in this batch"
+    parts = (duration(share.seconds), run_summary.format_usage(share.tokens, share.cost))
+    return f"in this batch, {', '.join(filter(None, parts))}"
 
 
 def _next_command(run: ReportedRun) -> str | None:
@@ -240,6 +251,9 @@ def _summary_sections(report: Report) -> Iterator[tuple[str, list[str]]]:
     """Yield the title and the lines of each section that follows the runs."""
     if report.outages:
         yield "Outages", [one_line(str(outage), 500) for outage in report.outages]
+    carried = list(_carried_over(report))
+    if carried:
+        yield "Carried over", carried
     if report.firings:
         triggers = [
             f"{trigger.schedule} at {clock.local(trigger.slot)}: {trigger.outcome}: "
@@ -251,6 +265,21 @@ def _summary_sections(report: Report) -> Iterator[tuple[str, list[str]]]:
     if totals.runs:
         verified = f"{totals.verified:,} of {count(totals.runs, 'run')} pass `loopd verify`."
         yield "Time and cost", [report.spent, verified]
+
+
+def _carried_over(report: Report) -> Iterator[str]:
+    """Yield a line for each batch that the report's batch has taken runs from, or left them to."""
+    if report.batch is None:
+        return
+    runs = (run for section in TITLES for run in getattr(report, section))
+    names = {run.id: run.name for run in runs}
+    for word, links in (("From", report.batch.carried_from), ("To", report.batch.carried_to)):
+        for link in links:
+            yield (
+                f"{word} the batch of {clock.local(link.created_at)}: "
+                f"{listing([names.get(id, id) for id in link.runs])}. "
+                f"See `loopd report --batch {link.id}`."
+            )
 
 
 def _limited_lines(items: list[str]) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from loopd.cli.terminal import formatting, screen
 from loopd.cli.terminal.tables import TableRow, format_table
+from loopd.common.cost import Cost
 from loopd.common.text import (
     about_tests,
     count,
-    dollars,
     listing,
     missing_checks,
     network_advice,
@@ -53,7 +53,7 @@ def format_run(run: RunView) -> str:
         ("consulted", format_settled_questions(run)),
         ("findings", _format_findings(run)),
         ("docs", DOCS_SKIPPED if run.docs_skipped else None),
-        ("spent", format_usage(run.tokens, run.cost_usd)),
+        ("spent", format_usage(run.tokens, run.cost)),
         ("owner", run.owner),
         ("attached", run.attached and f"{run.attached}; nothing else works in it meanwhile"),
         ("pr text", run.pr_description),
@@ -211,13 +211,11 @@ def branch_command(run: RunView) -> str | None:
     return f'loopd resume {run.id} --message "..."' if run.pr_needs_you else None
 
 
-def format_usage(tokens: int | None, cost: float | None) -> str:
-    parts = []
-    if tokens is not None:
-        parts.append(f"{tokens:,} tokens")
-    if cost is not None:
-        parts.append(dollars(cost))
-    return ", ".join(parts)
+def format_usage(tokens: int | None, cost: Cost) -> str:
+    parts = ["" if tokens is None else f"{tokens:,} tokens", cost.phrase]
+    if cost.is_partial:
+        parts[-1] += f" ({cost.note})"
+    return ", ".join(filter(None, parts))
 
 
 def _format_findings(run: RunView) -> str:

@@ -93,7 +93,7 @@ class _ChangeLog:
 def _summary(run: LiveView) -> str:
     parts = [run.name, run.status, formatting.position(run)]
     if run.cost_usd is not None:
-        parts.append(formatting.money(run.cost_usd))
+        parts.append(run.cost.phrase)
     if run.wake_at:
         parts.append(f"until {clock.local(run.wake_at)}")
     parts.append(run.activity or formatting.pull_summary(run.pr, run.pr_note))

@@ -137,7 +137,7 @@ def _table(runs: list[LiveView], columns: int) -> list[str]:
             screen.styled(run.status, screen.COLOURS.get(run.status)),
             one_line(screen.safe(formatting.position(run)), 20),
             "" if run.status in states.ENDED else formatting.since(run.since),
-            "" if run.cost_usd is None else formatting.money(run.cost_usd),
+            str(run.cost or ""),
         ]
         if show_host:
             cells.append(one_line(screen.safe(run.host or ""), 20))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loopd.common.cost import Cost
 from loopd.common.errors import InputError
 from loopd.common.text import count
 from loopd.config import loader
@@ -69,6 +70,7 @@ class CompatResult:
     """None if the model could not be reached, which says nothing about it."""
     detail: str
     usage: Usage
+    cost: Cost
 
 
 def run_sample_tasks(values: Values, observer: Observer) -> Iterator[CompatResult]:
@@ -189,7 +191,7 @@ def _result(role: AgentRole, task: str, run: Run, *, passed: bool) -> CompatResu
             f"{verdict.verdict}: {verdict.blocking[0] if verdict.blocking else verdict.summary}"
         )
     unreachable = run.stop.reason in _UNREACHABLE or run.failures.transient_errors
-    return CompatResult(role, task, None if unreachable else passed, detail, run.usage)
+    return CompatResult(role, task, None if unreachable else passed, detail, run.usage, run.cost)
 
 
 def _read_only(command: list[str]) -> list[str]:

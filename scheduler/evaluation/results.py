@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from loopd.common.cost import Cost
 from loopd.common.text import listing
 from loopd.queries import run_view
 from loopd.scheduler.evaluation import records
@@ -36,6 +37,10 @@ class TaskAttempt:
     seconds: float = 0
     failure: str | None = None
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
+
 
 @dataclass(frozen=True)
 class TaskResults:
@@ -61,6 +66,10 @@ class ConfigTotals:
     unpriced_calls: int
     sandboxed: bool
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.cost_usd, self.unpriced_calls)
+
 
 @dataclass(frozen=True)
 class ConfigComparison:
@@ -82,6 +91,11 @@ class EvalResults:
     spent_usd: float | None
     """What all its runs have cost, also those that are not counted."""
     notes: list[str]
+    unpriced_calls: int = 0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.spent_usd, self.unpriced_calls)
 
 
 def of(home: Home, evaluation: Evaluation) -> EvalResults:
@@ -98,6 +112,7 @@ def of(home: Home, evaluation: Evaluation) -> EvalResults:
         for number, config in enumerate(evaluation.configs)
     }
     baseline, *others = evaluation.configs
+    spent = Cost.sum(row.cost for row in rows.values())
     return EvalResults(
         id=evaluation.id if evaluation.runs else None,
         runs=len(evaluation.tasks) * len(evaluation.configs),
@@ -105,7 +120,8 @@ def of(home: Home, evaluation: Evaluation) -> EvalResults:
         passed_over=[each.model_dump() for each in evaluation.passed_over],
         configs=[_totals(evaluation, config, column) for config, column in columns.items()],
         comparisons=[_compare(columns, each, baseline) for each in others if columns[each]],
-        spent_usd=_sum([row.cost_usd for row in rows.values()]),
+        spent_usd=spent.usd,
+        unpriced_calls=spent.unpriced_calls,
         notes=[*filter(None, [sandbox_note(evaluation.unsandboxed)]), _OTHER_NAMES],
     )
 
@@ -131,7 +147,12 @@ def _task(
 def _attempt(config: str, row: RunRow, score: Score | None) -> TaskAttempt:
     if score is None:
         return TaskAttempt(
-            config, row.id, row.status, run_view.view(row).reason, cost_usd=row.cost_usd
+            config,
+            row.id,
+            row.status,
+            run_view.view(row).reason,
+            cost_usd=row.cost_usd,
+            unpriced_calls=row.unpriced_calls,
         )
     return TaskAttempt(
         config,
@@ -148,15 +169,16 @@ def _attempt(config: str, row: RunRow, score: Score | None) -> TaskAttempt:
 
 
 def _totals(evaluation: Evaluation, config: str, attempts: list[TaskAttempt]) -> ConfigTotals:
+    cost = Cost.sum(each.cost for each in attempts)
     return ConfigTotals(
         config=config,
         tasks=len(attempts),
         solved=sum(bool(each.solved) for each in attempts),
         false_done=sum(bool(each.false_done) for each in attempts),
         blocked=sum(each.status == "blocked" for each in attempts),
-        cost_usd=_sum([each.cost_usd for each in attempts]),
+        cost_usd=cost.usd,
         seconds=round(sum(each.seconds for each in attempts), 3),
-        unpriced_calls=sum(each.unpriced_calls for each in attempts),
+        unpriced_calls=cost.unpriced_calls,
         sandboxed=config not in evaluation.unsandboxed,
     )
 
@@ -173,8 +195,3 @@ def _compare(
             [(bool(a.false_done), bool(b.false_done)) for a, b in pairs]
         ),
     )
-
-
-def _sum(costs: list[float | None]) -> float | None:
-    known = [cost for cost in costs if cost is not None]
-    return round(sum(known), 8) if known else None

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from loopd.common.errors import Interrupted, LoopdError
 from loopd.config.snapshot import Inputs
-from loopd.queries import stats
 from loopd.runner.base.observer import Observer
 from loopd.scheduler.evaluation import records
 from loopd.scheduler.evaluation.real_tests import RealTests
@@ -94,9 +93,7 @@ def _score(database: Database, tests: RealTests, task: EvalTask, row: RunRow) ->
         reason=row.reason if row.state == states.BLOCKED else None,
         solved=not failure,
         cost_usd=run.usage.cost_usd,
-        unpriced_calls=sum(
-            each.unpriced_calls for each in stats.gather(database, run=row.id).lines
-        ),
+        unpriced_calls=run.unpriced_calls,
         seconds=round(run.seconds, 3),
         failure=failure,
     )

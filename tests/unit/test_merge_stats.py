@@ -3,7 +3,8 @@
 import json
 from types import SimpleNamespace
 
-from loopd.queries.merge_stats import MergeCounter, MergeFacts, MergeStats, RunCost
+from loopd.common.cost import Cost
+from loopd.queries.merge_stats import MergeCounter, MergeFacts, MergeStats
 
 
 def run(id, pull=None, state="done", repo="shop", product="branch", url=None):
@@ -17,7 +18,7 @@ def integration(id, pull, **statuses):
 
 
 def stats(dollars, *integrations, only=None):
-    costs = {run: RunCost(usd, int(usd is None)) for run, usd in dollars.items()}
+    costs = {run: Cost.of_call(usd) for run, usd in dollars.items()}
     return MergeCounter(costs, integrations).of(only or [run.id for run in costs])
 
 
