@@ -130,6 +130,16 @@ def cause_first(text: str) -> str:
     return "\n".join([f"{heading.rstrip(':.')}: {one_line(causes[-1], 240)}", *kept])
 
 
+def first_and_last(text: str, width: int = 400) -> str:
+    """Return a failure in one line. Of a long one, that has only its first and its last line."""
+    if len(text) <= width:
+        return one_line(text, width)
+    first, *output = text.splitlines()
+    causes = [one_line(line, 240) for line in output if not _NO_CAUSE.match(line)]
+    last = f" … {causes[-1]}" if causes and not first.endswith(causes[-1]) else ""
+    return one_line(first, width) + last
+
+
 def shorten(text: str, most: int) -> str:
     """Cut the middle out of a long text, since the first error and the summary are at its ends."""
     if len(text) <= most:

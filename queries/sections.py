@@ -27,9 +27,11 @@ def of_row(row: RunRow) -> Section:
 
 def of_view(row: RunRow, view: RunView) -> Section:
     """Return the run's section, given what git says of its branch."""
-    if view.status == states.DONE and view.edited:
-        return "needs_you"
-    return "done" if view.status == states.DONE and view.is_merged else of_row(row)
+    if view.status != states.DONE:
+        return of_row(row)
+    if view.is_merged:
+        return "done"
+    return "needs_you" if view.edited else of_row(row)
 
 
 def awaits_merge(view: RunView) -> bool:

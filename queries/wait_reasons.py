@@ -161,7 +161,7 @@ def _explain_limit(batch: BatchRow, limit: BatchLimit) -> Explanation:
     if limit == "--until":
         detail = f"its batch's time ended at {clock.local(batch.closes_at or '')}{later}"
         return Explanation("window_closed", detail)
-    spent, budget = dollars(batch.spent or 0), dollars(batch.budget_usd or 0)
+    spent, budget = batch.cost, dollars(batch.budget_usd or 0)
     return Explanation("batch_budget", f"its batch has spent {spent}, of {budget}{later}")
 
 

@@ -50,7 +50,7 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     if since:
         rows |= {row.id: row for row in run_queries.pending(home) if row.status not in _STOPPED}
     # An evaluation's runs have nothing to merge, and a blocked one is only a result.
-    evaluated = [row for row in rows.values() if not batch and home.is_scratch(row.repo)]
+    evaluated = [row for row in rows.values() if not batch and row.is_evaluated]
     listed = rows.keys() - {row.id for row in evaluated}
     ordered = sorted(
         (row for row in rows.values() if row.id in listed), key=lambda row: row.created_at
@@ -269,7 +269,7 @@ def _warnings(
         yield missing_daemon
     latest_triggers = {each.schedule: each for each in reversed(triggers)}
     for last in latest_triggers.values():
-        if last.outcome in ("failed", "missed"):
+        if last.has_failed:
             yield (
                 f"{last.schedule} {last.outcome} at {clock.local(last.slot)}: "
                 f"{last.detail}\nTo run it now: loopd schedule trigger {last.schedule}"

@@ -180,6 +180,11 @@ class StoredRun:
         return self.product in BRANCH_PRODUCTS
 
     @property
+    def is_evaluated(self) -> bool:
+        """It is a run of `loopd eval`. Its repository may be in the home from before a restore."""
+        return self.repo.endswith(f"/scratch/{self.id}")
+
+    @property
     def pending_messages(self) -> int:
         """The messages from `loopd tell` with which no agent has finished a step."""
         return 0 if self.state == "cancelled" else self.stored_messages + self.unheard_messages

@@ -20,7 +20,9 @@ _NEWEST_FIRST = "ORDER BY created_at DESC"
 _MAX_LIMIT = 2**62
 # These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
-_NOT_SCRATCH = "repo NOT LIKE ? ESCAPE '!'"
+# Takes `_SCRATCH` as its value. See `StoredRun.is_evaluated`.
+_NOT_EVALUATED = "repo NOT LIKE ? || id"
+_SCRATCH = "%/scratch/"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
@@ -104,27 +106,41 @@ def active(home: Home) -> list[RunRow]:
 
 
 def last_changed(
-    home: Home, state: str, limit: int, *, skip: int = 0, only_unmerged: bool = False
+    home: Home, state: str, limit: int | None, *, without: Collection[str] = ()
 ) -> list[RunRow]:
-    """Return the runs in a state, the last changed first, without those of evaluations.
-
-    `only_unmerged` leaves out those that have no change, or whose pull request has ended.
-    """
-    where = f"state = ? AND {_NOT_SCRATCH}"
-    if only_unmerged:
-        where += """ AND product IN ('branch', 'integration') AND head != base
-            AND coalesce(pr_state, 'open') = 'open'"""
-    query = f"{_RUNS} WHERE {where} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
-    rows = select(home, query, [state, _scratch_pattern(home), limit, skip])
+    """Return the runs in a state, the last changed first, without those of evaluations."""
+    query = f"{_RUNS} WHERE state = ? AND {_NOT_EVALUATED} ORDER BY updated_at DESC LIMIT ?"
+    most = limit + len(without) if limit else _MAX_LIMIT
+    found = select(home, query, [state, _SCRATCH, most])
+    rows = islice((row for row in found if row["id"] not in without), limit)
     return _with_prerequisites(home, _run_rows(home, rows))
+
+
+def maybe_unmerged(home: Home, limit: int, skip: int) -> tuple[list[RunRow], bool]:
+    """Return a page of the done runs that only git can tell from merged ones, and if more follow.
+
+    Cleaning counts as a change and most cleaned runs are merged, so those would crowd out the rest.
+    They are therefore taken from the same page of all done runs, by age.
+    """
+    has_change = f"product IN ('branch', 'integration') AND head != base AND {_NOT_EVALUATED}"
+    no_ended_pull = "coalesce(pr_state, 'open') = 'open'"
+    values = [_SCRATCH, limit + 1, skip]
+    kept = f"""{_RUNS} WHERE state = 'done' AND NOT cleaned AND {no_ended_pull} AND {has_change}
+        ORDER BY updated_at DESC LIMIT ? OFFSET ?"""
+    by_age = f"SELECT id FROM runs WHERE state = 'done' {_NEWEST_FIRST} LIMIT ? OFFSET ?"
+    cleaned = f"""{_RUNS} WHERE cleaned AND {no_ended_pull} AND {has_change}
+        AND id IN ({by_age}) {_NEWEST_FIRST}"""
+    found = [*islice(select(home, kept, values), limit), *select(home, cleaned, values)]
+    has_more = bool(list(select(home, by_age, [1, skip + limit])))
+    return list(_run_rows(home, found, with_plan=False)), has_more
 
 
 def count_stopped(home: Home) -> int:
     """Return how many runs are blocked or paused, without those of evaluations."""
     query = (
-        f"SELECT count(*) AS n FROM runs WHERE state IN ('blocked', 'paused') AND {_NOT_SCRATCH}"
+        f"SELECT count(*) AS n FROM runs WHERE state IN ('blocked', 'paused') AND {_NOT_EVALUATED}"
     )
-    return sum(row["n"] for row in select(home, query, [_scratch_pattern(home)]))
+    return sum(row["n"] for row in select(home, query, [_SCRATCH]))
 
 
 def pending(home: Home) -> list[RunRow]:
@@ -204,12 +220,12 @@ def repos(home: Home) -> list[str]:
     """Return the repositories that have runs, without those that stand in for one in `eval`."""
     # DISTINCT would read the index's entry of every run.
     query = f"""WITH RECURSIVE found(repo) AS (
-            SELECT min(repo) FROM runs WHERE {_NOT_SCRATCH}
+            SELECT min(repo) FROM runs WHERE {_NOT_EVALUATED}
             UNION ALL
-            SELECT (SELECT min(repo) FROM runs WHERE repo > found.repo AND {_NOT_SCRATCH})
+            SELECT (SELECT min(repo) FROM runs WHERE repo > found.repo AND {_NOT_EVALUATED})
             FROM found WHERE found.repo IS NOT NULL)
         SELECT repo FROM found WHERE repo IS NOT NULL"""
-    return [row["repo"] for row in select(home, query, [_scratch_pattern(home)] * 2)]
+    return [row["repo"] for row in select(home, query, [_SCRATCH] * 2)]
 
 
 def names(home: Home, table: NamedTable, start: str) -> list[tuple[str, str]]:
@@ -234,10 +250,6 @@ def heads_on_urls(home: Home) -> dict[str, str]:
 
 def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
-
-
-def _scratch_pattern(home: Home) -> str:
-    return f"{_escape_like(str(home.scratch_repository('')))}/%"
 
 
 def _escape_like(text: str) -> str:

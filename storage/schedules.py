@@ -56,6 +56,10 @@ class Trigger:
     detail: str
     batch: str | None = None
 
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in ("failed", "missed")
+
 
 def add(database: Database, schedule: Schedule) -> None:
     try:

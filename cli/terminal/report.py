@@ -211,11 +211,7 @@ def _next_command(run: ReportedRun) -> str | None:
         return run.next
     if run.is_merged or run.pr_needs_you:
         return run_summary.branch_command(run)
-    if run.integration:
-        return run.integration.next
-    if run.members and run.standing and run.standing.behind:  # it can no longer be fast-forwarded
-        return f"loopd resume {run.id}"
-    return run_summary.branch_command(run)
+    return run_summary.command_before_merge(run, run.integration)
 
 
 def _membership(run: ReportedRun) -> str | None:

@@ -16,6 +16,7 @@ from loopd.common.text import (
     one_line,
 )
 from loopd.common.urls import is_url
+from loopd.queries.memberships import Membership
 from loopd.queries.run_view import MemberView, RunView
 from loopd.statemachine import states
 from loopd.storage import clock
@@ -209,6 +210,15 @@ def branch_command(run: RunView) -> str | None:
             return f"loopd resume {run.id}"
         return shlex.join(["loopd", "resume", run.id, "--onto", status.trunk])
     return f'loopd resume {run.id} --message "..."' if run.pr_needs_you else None
+
+
+def command_before_merge(run: RunView, place: Membership | None) -> str | None:
+    """Return the command that a done run needs before it can be merged, if there is one."""
+    if place:
+        return place.next
+    if run.members and run.standing and run.standing.behind:  # it can no longer be fast-forwarded
+        return f"loopd resume {run.id}"
+    return branch_command(run)
 
 
 def format_usage(tokens: int | None, cost: Cost) -> str:

@@ -34,7 +34,7 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     night.release("first")
     expect(live).to_contain_text("scripted: writing")
     night.release("second")
-    expect(page.get_by_role("region", name="Finished")).to_contain_text("live")
+    expect(page.get_by_role("region", name="Ready to merge")).to_contain_text("live")
     assert page.evaluate("window.neverReloaded")
 
     page.keyboard.press("/")
