@@ -1,6 +1,6 @@
 """Sends the user's comments to a run as one request for changes, and queues it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loopd.common.errors import InputError, LoopdError, OwnedError
 from loopd.runner.operations.change_request import DraftComment, unsent
@@ -10,14 +10,16 @@ from loopd.storage import chain
 from loopd.storage.database import Database
 
 
-def request_changes(database: Database, run_id: str, drafts: Sequence[DraftComment]) -> None:
+def request_changes(
+    database: Database, run_id: str, drafts: Sequence[DraftComment], warn: Callable[[str], None]
+) -> None:
     """Do what `resume --queue --comment` does. Comments that the run has are not sent again."""
     if not drafts:
         raise InputError("there is no comment to send. Write one first.")
     new = unsent_drafts(database, run_id, drafts)
     if not new:
         return
-    changes = Overrides(comments=tuple(new))
+    changes = Overrides(comments=tuple(new), warn=warn)
     try:
         foreground.enqueue(database, run_id, changes, now=False, ignore_after=False)
     except LoopdError as error:

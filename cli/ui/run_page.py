@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from loopd.cli.terminal.event_text import describe_event
-from loopd.cli.ui import diagram
+from loopd.cli.ui import comments, diagram
 from loopd.cli.ui.actions import controls
 from loopd.cli.ui.diff import viewer
 from loopd.cli.ui.rendering import TemplateContext
@@ -146,5 +146,6 @@ PARTS = (
     _journal_context,
     controls.context,
     viewer.context,
+    comments.context,
 )
 ROUTES = [*viewer.ROUTES, page_route("/runs/{run:path}", "run.html", page)]

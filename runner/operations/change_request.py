@@ -3,18 +3,18 @@
 import re
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from loopd.common.errors import InputError
 from loopd.common.markdown import SECTION
 from loopd.common.text import one_line
-from loopd.config import repos
 from loopd.queries import branch_status
+from loopd.queries.changes import Changes
 from loopd.runner.base.context import Context
-from loopd.runner.git.excerpts import Excerpts
+from loopd.runner.git import excerpts
+from loopd.runner.git.excerpts import DiffPlace
 from loopd.statemachine.forge_parts import Feedback, ReviewComment
-from loopd.statemachine.kinds import DiffSide
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import CANCELLED
@@ -27,19 +27,14 @@ _PLACE = re.compile(r"(?P<path>.*?)(?::(?P<first>\d{1,9})(?:-(?P<last>\d{1,9}))?
 
 
 @dataclass(frozen=True)
-class DraftComment:
-    """A comment that is not sent yet. The fields are those of `ReviewComment`."""
+class DraftComment(DiffPlace):
+    """A comment that is not sent yet. Without `base` and `commit`, it is on the run's diff."""
 
     body: str
-    path: str | None = None
-    line: int | None = None
-    start_line: int | None = None
-    side: DiffSide = "new"
-    base: str = ""
-    commit: str = ""
-    """Without these two, it is on the run's diff as that is now."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """A run takes each id only once, so a request may be repeated."""
+    code: str | None = None
+    """Its lines, if the caller has read them from a store that the run does not have."""
 
     @classmethod
     def at(cls, place: str, body: str) -> Self:
@@ -50,8 +45,8 @@ class DraftComment:
         assert match is not None
         first, last = (int(number) if number else None for number in match.group("first", "last"))
         if last is None:
-            return cls(body, match["path"], first)
-        return cls(body, match["path"], last, first)
+            return cls(body, path=match["path"], line=first)
+        return cls(body, path=match["path"], start_line=first, line=last)
 
     @property
     def place(self) -> str:
@@ -95,25 +90,19 @@ def to_feedback(context: Context, drafts: Sequence[DraftComment]) -> Feedback:
         raise InputError(f"one request takes at most {MAX_COMMENTS} comments. Join some of them.")
     if len(unsent(run, drafts)) < len(drafts):
         raise InputError("some of these comments have been sent already.")
-    excerpts = None
-    if any(draft.path is not None for draft in drafts):
-        repository = repos.with_commits(home, run)
-        if not repository:
-            where = f"only on {run.host}" if run.host else f"not in {run.created.repo}"
-            raise InputError(f"the commits of run {run.id} are {where}. Comment where they are.")
-        repository.require_present()
-        excerpts = Excerpts(repository.git, context.secrets)
+    is_on_files = any(draft.path is not None for draft in drafts)
+    changes = Changes.of(home, run, context.secrets) if is_on_files else None
     comments = []
     for draft in drafts:
         try:
-            comments.append(_comment(run, draft, excerpts))
+            comments.append(_comment(run, draft, changes))
         except InputError as error:
             place = context.secrets.mask(draft.place)
             raise InputError(f"the comment on {place} cannot be sent: {error}") from None
     return Feedback(comments=tuple(comments), head=run.progress.newest).masked(context.secrets)
 
 
-def _comment(run: Run, draft: DraftComment, excerpts: Excerpts | None) -> ReviewComment:
+def _comment(run: Run, draft: DraftComment, changes: Changes | None) -> ReviewComment:
     # PostgreSQL's text cannot contain a NUL.
     body = storable(draft.body).replace("\0", "").replace("\r\n", "\n").strip("\n").rstrip()
     if not body:
@@ -128,14 +117,19 @@ def _comment(run: Run, draft: DraftComment, excerpts: Excerpts | None) -> Review
         base=run.created.base,
         commit=run.progress.newest,
     )
-    if draft.path is None or excerpts is None:
+    if draft.path is None or changes is None:
         return comment
-    comment = comment.replace(
+    # New lines need no old side, and that of a narrowed diff may never have been stored.
+    has_base = draft.base and (draft.side == "old" or excerpts.exists(changes, draft.base))
+    draft = replace(
+        draft, base=draft.base if has_base else comment.base, commit=draft.commit or comment.commit
+    )
+    return comment.replace(
         path=draft.path,
         line=draft.line,
         start_line=None if draft.start_line == draft.line else draft.start_line,
         side=draft.side,
-        base=draft.base or comment.base,
-        commit=draft.commit or comment.commit,
+        base=draft.base,
+        commit=draft.commit,
+        code=excerpts.read(changes, draft) if draft.code is None else draft.code,
     )
-    return comment.replace(code=excerpts.of(comment))

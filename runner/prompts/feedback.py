@@ -106,7 +106,7 @@ def _about_code(comment: ReviewComment) -> str:
     if comment.side == "old":
         return (
             "It is on the old side of the diff, which has what the change removes or replaces. "
-            f"`>` marks its lines, as they were before, in commit {comment.base[:10]}:"
+            "`>` marks its lines, with the numbers that they had before:"
         )
     return f"`>` marks its lines, as the user saw them in commit {comment.commit[:10]}:"
 

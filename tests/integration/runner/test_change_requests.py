@@ -4,9 +4,9 @@ import pytest
 
 from loopd.common.errors import InputError
 from loopd.common.redaction import Secrets
-from loopd.runner.git.excerpts import Excerpts
+from loopd.queries.changes import Changes
+from loopd.runner.git import excerpts
 from loopd.runner.operations.change_request import DraftComment
-from loopd.statemachine.forge_parts import ReviewComment
 from loopd.workspace.git import Git
 from support.integration import Landing, statuses
 from support.project import WAIT_FOR_RELEASE, approve, reject
@@ -120,28 +120,29 @@ def test_the_code_of_a_comment_is_read_from_the_commit_and_the_side_that_it_was_
     odd = f"\n a\rb\f{SECRET}\r\n{'x' * 1005}"
     commit = project.commit({"new.txt": numbers, f"{SECRET} [1].txt": odd})
     project.commit({"new.txt": "later\n"})
-    excerpts = Excerpts(Git(project.repo, project.env), Secrets({"A_TOKEN": SECRET}))
+    changes = Changes(project.repo, Git(project.repo, project.env), Secrets({"A_TOKEN": SECRET}))
 
     def code(path, line=None, **more):
         fields = {"base": base, "commit": commit, "path": path, "line": line} | more
-        return excerpts.of(ReviewComment(id="1", author="a", body="b", **fields))
+        return excerpts.read(changes, excerpts.DiffPlace(**fields))
 
     assert code("new.txt", 1) == "> 1 | 1\n  2 | 2\n  3 | 3\n  4 | 4"
     assert code("new.txt", 1, side="old").startswith("> 1 | gone\n  2 | 1")
     assert code("app.txt", 1, side="old") == "> 1 | one"
     assert code("app.txt") == code("dir/a") == ""
     assert code("*** [1].txt", 2) == f"  1 |\n> 2 |  a\rb\f***\n  3 | {'x' * 1000} [… 5 more]"
-    for path in ("app.txt", "dir", "dir/", "", "*.txt", "../x", "a\0b"):
-        with pytest.raises(InputError, match="has no such file"):
+    for path in ("dir", "dir/", "", "*.txt", "../x", "a\0b"):
+        with pytest.raises(InputError, match="no such file"):
             code(path, 1)
     for error, wrong in (
+        ("is deleted", {"path": "app.txt", "line": 1}),
         ("has 9 lines", {"line": 0}),
         ("comes after its last", {"line": 1, "start_line": 2}),
         ("has no commit", {"commit": "0" * 40}),
         ("has no commit", {"base": "--help"}),
     ):
         with pytest.raises(InputError, match=error):
-            code("new.txt", **wrong)
+            code(**({"path": "new.txt"} | wrong))
 
 
 @pytest.mark.parametrize(
