@@ -15,4 +15,4 @@ def absence(home: Home, row: RunRow | None = None) -> str | None:
         where = f" on {row.host}"
     elif home.shared and liveness.daemons:
         where = " on this host"
-    return f"No daemon is alive{where}, so what you queue waits until one starts."
+    return f"No daemon is alive{where} to take it."

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import threading
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from loopd.statemachine import states
 from loopd.storage.rows import RunRow
 
 MAX_REMEMBERED = 1000
+# A later repeat is no double click, and the first outcome may no longer be true.
+REPEAT_SECONDS = 60
 
 
 class OutdatedForm(LoopdError):
@@ -69,6 +72,7 @@ class Outcome:
     action: str = ""
     """The path that the form was sent to."""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+    at: float = field(default_factory=time.monotonic)
 
 
 class Submissions:
@@ -90,6 +94,8 @@ class Submissions:
             if outcome is None:
                 outcome = replace(action(), warnings=tuple(form.warnings), action=path)
                 self._remember(key, outcome)
+            elif time.monotonic() - outcome.at > REPEAT_SECONDS:
+                raise OutdatedForm("this form has been sent before, so nothing was done again.")
         return outcome
 
     def outcome(self, id: str) -> Outcome | None:

@@ -112,6 +112,7 @@ def test_a_refused_resume_keeps_the_message_and_a_good_one_overrules_and_allows(
     assert client.request("/runs/job/resume", {"allow": "README.md"}).status == 303
     project.loopd("serve", "--until-idle")
     assert 'name="waive" value="F1"' in client.request("/runs/job").text
+    assert "raise its limit" in client.request("/runs/job/resume", {"message": "Go on"}).text
     client.request("/runs/job/resume", {"waive": "F1"})
     project.loopd("serve", "--until-idle")
     assert project.status()["status"] == "done"

@@ -59,12 +59,16 @@ def test_every_route_is_guarded_and_no_get_changes_anything(project, night):
 def test_a_task_is_queued_once_with_the_config_of_a_known_repository_only(project, night):
     other, unknown = night.second_repo("other"), night.second_repo("unknown")
     project.loopd("run", "-t", "x", "--repo", other, "--queue")
+    scratch = night.second_repo(project.home / "scratch" / "of-eval")
+    project.loopd("run", "-t", "x", "--repo", scratch, "-n", "scored", "--queue")
+    project.loopd("cancel", "scored")
     project.write({"loopd.toml": "not a config"})  # of the folder that the dashboard is started in
     client = Client(project)
     html = client.request("/new").text
     assert "No daemon is alive" in html
     for typed, refusal in (
         ({"repo": unknown}, "Choose one of the listed repositories"),
+        ({"repo": scratch}, "Choose one of the listed repositories"),
         ({"repo": f"{other}/../unknown"}, "Choose one of the listed repositories"),
         ({"task": plans.queue("touch smuggled")}, "this form takes no command"),
         ({"base": "--upload-pack=x"}, "--upload-pack=x"),
@@ -84,7 +88,9 @@ def test_a_task_is_queued_once_with_the_config_of_a_known_repository_only(projec
         assert "The task was queued." in page.words
         assert "front matter sets nothing" in page.words
     runs = project.loopd("status", "--all", "--json").json
-    assert [(run["repo"], run["status"]) for run in runs] == [(other, "queued")] * 2
+    assert [(run["repo"], run["status"]) for run in runs[:1]] == [(other, "queued")]
+    assert len(runs) == 3
+    assert "nothing to merge" in client.request("/integrate?run=scored").text
     night.serve()
     assert night.runs()["add-a-file"]["status"] == "done"
     assert not list(project.root.rglob("smuggled"))
@@ -129,6 +135,7 @@ def test_a_form_is_valid_once_and_for_the_state_that_it_was_shown_for(project):
 def test_the_page_follows_git_and_updates_a_run(project, night):
     project.configure(phases=["implement"])
     night.task("job")
+    night.task("child", after="job")
     night.batch()
     client = Client(project)
     html = client.request("/runs/job").text
@@ -141,7 +148,7 @@ def test_the_page_follows_git_and_updates_a_run(project, night):
     project.commit({"other.txt": "new\n"})
     html = refreshed()
     assert "It is 1 commit behind main" in html
-    assert "No daemon is alive, so what you queue" in html
+    assert "No daemon is alive to take it" in html
     assert "to merge its base" in press(client, html, "update").words
     project.daemons.append(night.daemon())
     night.wait_for(job="done")
@@ -152,7 +159,11 @@ def test_the_page_follows_git_and_updates_a_run(project, night):
     project.commit({"hand.txt": "mine\n"}, project.home / "worktrees" / project.status()["id"])
     assert "was queued" in press(client, refreshed(), "take-in").words
     night.wait_for(job="done")
-    assert "hand.txt" in project.files()
+    child = client.request("/runs/child").text
+    assert "which has changed since" in child
+    press(client, child, "update")
+    night.wait_for(child="done")
+    assert "hand.txt" in project.files("loopd/child")
 
 
 def test_a_night_is_integrated_corrected_and_integrated_again(project, night):
