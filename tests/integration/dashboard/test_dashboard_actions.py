@@ -12,6 +12,7 @@ from support.browser import HOSTILE, Client
 from support.consulting import ask
 from support.html_forms import press
 from support.project import WAIT_FOR_RELEASE, wait_until
+from support.team import queue
 
 
 def version(html):
@@ -226,3 +227,19 @@ def test_progress_that_is_drawn_with_cr_shows_its_last_state_and_no_half_secret(
         assert "step 9999" not in html
     project.release()
     run.wait()
+
+
+@pytest.mark.team
+def test_the_daemon_that_counts_is_on_the_host_of_the_run(project):
+    other = project.host("other")
+    queue(other)
+    other.loopd("pause", "job")
+    project.serve()
+    client = Client(project)
+    html = client.request("/runs/job").text
+    assert "No daemon is alive on other to take it" in html
+    assert "knows no repository on this host" in client.request("/new").text
+    other.serve()
+    html = client.request("/runs/job", **{"X-Known": version(html)}).text
+    assert 'id="resume"' in html
+    assert "No daemon" not in html
