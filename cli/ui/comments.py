@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from loopd.cli.ui.diff import subject
 from loopd.cli.ui.diff.model import path_of
-from loopd.cli.ui.forms import Form, Outcome
+from loopd.cli.ui.forms import Confirmation, Form
 from loopd.cli.ui.rendering import TemplateContext, add_filters
 from loopd.cli.ui.routing import action_route
 from loopd.common.errors import InputError
@@ -56,14 +56,14 @@ def context(
     }
 
 
-def send(database: Database, form: Form) -> Outcome:
+def send(database: Database, form: Form) -> Confirmation:
     row = run_queries.find(database.home, form.params["run"])
     drafts = _drafts(database, row, form)
     if unsent_drafts(database, row.id, drafts):  # a repeat is no error, though the run has moved on
         form.require_unchanged(row)
     request_changes(database, row.id, drafts, form.warn)
     sent = count(len(drafts), "comment")
-    return Outcome(f"The run is queued with {sent} for its coder.", runs=(row.id,))
+    return Confirmation(f"The run is queued with {sent} for its coder.", runs=(row.id,))
 
 
 def _drafts(database: Database, row: RunRow, form: Form) -> list[DraftComment]:

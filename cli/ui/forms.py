@@ -60,7 +60,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Confirmation:
     """What an action has done."""
 
     message: str
@@ -79,11 +79,11 @@ class Submissions:
     """Carries out each form once. A repeat, as from a double click, gets the first outcome."""
 
     def __init__(self) -> None:
-        self._outcomes = OrderedDict[str, Outcome]()
+        self._outcomes = OrderedDict[str, Confirmation]()
         self._locks = defaultdict[str, threading.Lock](threading.Lock)
         self._guard = threading.Lock()
 
-    def carry_out(self, path: str, form: Form, action: Callable[[], Outcome]) -> Outcome:
+    def carry_out(self, path: str, form: Form, action: Callable[[], Confirmation]) -> Confirmation:
         # `shown` tells a repeat from the same request on a later page.
         content = ascii((path, sorted(form.fields.items())))
         key = hashlib.sha256(content.encode()).hexdigest()
@@ -98,11 +98,11 @@ class Submissions:
                 raise OutdatedForm("this form has been sent before, so nothing was done again.")
         return outcome
 
-    def outcome(self, id: str) -> Outcome | None:
+    def outcome(self, id: str) -> Confirmation | None:
         with self._guard:
             return next((each for each in self._outcomes.values() if each.id == id), None)
 
-    def _remember(self, key: str, outcome: Outcome) -> None:
+    def _remember(self, key: str, outcome: Confirmation) -> None:
         with self._guard:
             self._outcomes[key] = outcome
             if len(self._outcomes) > MAX_REMEMBERED:

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from loopd.cli.ui.forms import Form, Outcome, Submissions
+from loopd.cli.ui.forms import Confirmation, Form, Submissions
 from loopd.cli.ui.rendering import TemplateContext, render
 from loopd.common.errors import InputError, LoopdError
 from loopd.common.log import get_logger
@@ -24,7 +24,7 @@ from loopd.storage.database import Database
 MAX_FORM_BYTES = 1 << 20
 
 Page = Callable[[LiveRuns, Mapping[str, str]], TemplateContext | Response]
-Action = Callable[[Database, Form], Outcome]
+Action = Callable[[Database, Form], Confirmation]
 
 logger = get_logger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from loopd.cli.ui.actions.new_task import enqueue, newest_run
-from loopd.cli.ui.forms import Form, Outcome
+from loopd.cli.ui.forms import Confirmation, Form
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import action_route, page_route
 from loopd.common.errors import InputError, LoopdError
@@ -54,7 +54,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
         return context | {"problem": str(error)}
 
 
-def queue_integration(database: Database, form: Form) -> Outcome:
+def queue_integration(database: Database, form: Form) -> Confirmation:
     ids = _ids(",".join(form.all("run")))
     draft = _draft(database.home, ids, onto=form.text("onto"), name=form.text("name"))
     return enqueue(database, draft, form, "The integration was queued.")

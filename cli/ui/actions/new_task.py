@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from loopd.cli.ui.forms import Form, Outcome
+from loopd.cli.ui.forms import Confirmation, Form
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import action_route, page_route
 from loopd.common.errors import InputError
@@ -24,7 +24,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     return {"repos": repo_queries.known(home), "newest": newest_run(home)}
 
 
-def queue_task(database: Database, form: Form) -> Outcome:
+def queue_task(database: Database, form: Form) -> Confirmation:
     repo, task = form.text("repo"), form.text("task")
     if repo not in repo_queries.known(database.home):
         raise InputError(
@@ -53,13 +53,13 @@ def queue_task(database: Database, form: Form) -> Outcome:
     return enqueue(database, draft, form, "The task was queued.")
 
 
-def enqueue(database: Database, draft: RunDraft, form: Form, message: str) -> Outcome:
+def enqueue(database: Database, draft: RunDraft, form: Form, message: str) -> Confirmation:
     """Create a run in the queue, and lead to its page."""
     with database.writing() as connection:
         run = draft.enqueue(connection, user())
     for warning in (*draft.notes, *draft.warnings):
         form.warn(draft.secrets.mask(warning))
-    return Outcome(message, location=f"/runs/{run.id}")
+    return Confirmation(message, location=f"/runs/{run.id}")
 
 
 def newest_run(home: Home) -> str:

@@ -1,7 +1,7 @@
 """Carries out the buttons of a run: `resume --queue`, `tell`, `pause` and `cancel`."""
 
 from loopd.cli.ui.actions import resume_options
-from loopd.cli.ui.forms import Form, Outcome
+from loopd.cli.ui.forms import Confirmation, Form
 from loopd.cli.ui.routing import action_route
 from loopd.common.errors import InputError
 from loopd.runner.base.observer import Observer
@@ -16,7 +16,7 @@ from loopd.storage.rows import RunRow
 from loopd.storage.stop_requests import StopKind
 
 
-def resume(database: Database, form: Form) -> Outcome:
+def resume(database: Database, form: Form) -> Confirmation:
     row = _run_of(database, form)
     form.require_unchanged(row)
     changes = resume_options.overrides(row, form)
@@ -26,45 +26,49 @@ def resume(database: Database, form: Form) -> Outcome:
         _require_a_way_on(database, row, changes)
     _enqueue(database, row, changes, form)
     if "decide" in form:
-        return Outcome("The run was queued, and its agent will decide.", runs=(row.id,))
+        return Confirmation("The run was queued, and its agent will decide.", runs=(row.id,))
     given = {"your message": changes.message, "the changed config": changes.config}
     extras = " and ".join(name for name, value in given.items() if value)
-    return Outcome(f"The run was queued{f', with {extras}' if extras else ''}.", runs=(row.id,))
+    return Confirmation(
+        f"The run was queued{f', with {extras}' if extras else ''}.", runs=(row.id,)
+    )
 
 
-def update(database: Database, form: Form) -> Outcome:
+def update(database: Database, form: Form) -> Confirmation:
     row = _run_of(database, form)
     form.require_unchanged(row)
     _enqueue(database, row, Overrides(update=True, warn=form.warn), form)
-    return Outcome("The run was queued, to merge its base and be checked again.", runs=(row.id,))
+    return Confirmation(
+        "The run was queued, to merge its base and be checked again.", runs=(row.id,)
+    )
 
 
-def tell(database: Database, form: Form) -> Outcome:
+def tell(database: Database, form: Form) -> Confirmation:
     row = _run_of(database, form)
     form.require_not_ended_since(row)
     if telling.tell(database, row.id, form.text("message"), form.warn):
-        return Outcome("The run was reopened with your message.", runs=(row.id,))
+        return Confirmation("The run was reopened with your message.", runs=(row.id,))
     if row.status == states.RUNNING:
-        return Outcome("Your message was sent. A coder at work gets it, or else the next one.")
-    return Outcome("Your message was stored. The run keeps it until it goes on.")
+        return Confirmation("Your message was sent. A coder at work gets it, or else the next one.")
+    return Confirmation("Your message was stored. The run keeps it until it goes on.")
 
 
-def pause(database: Database, form: Form) -> Outcome:
+def pause(database: Database, form: Form) -> Confirmation:
     row = _stop(database, form, "pause_now" if "now" in form else "pause")
     if row.state == states.PAUSED:
-        return Outcome("The run was paused.", runs=(row.id,))
+        return Confirmation("The run was paused.", runs=(row.id,))
     if row.state in (states.BLOCKED, *states.ENDED):
-        return Outcome(f"The run had stopped already: it was {row.state}.")
-    return Outcome("The run was asked to pause, and starts no further step.", runs=(row.id,))
+        return Confirmation(f"The run had stopped already: it was {row.state}.")
+    return Confirmation("The run was asked to pause, and starts no further step.", runs=(row.id,))
 
 
-def cancel(database: Database, form: Form) -> Outcome:
+def cancel(database: Database, form: Form) -> Confirmation:
     row = _stop(database, form, "cancel")
     if row.state == states.DONE:
         raise InputError("this run is done, so there is nothing to cancel.")
     if row.state == states.CANCELLED:
-        return Outcome("The run was cancelled.", runs=(row.id,))
-    return Outcome("The run was asked to end, and starts no further step.", runs=(row.id,))
+        return Confirmation("The run was cancelled.", runs=(row.id,))
+    return Confirmation("The run was asked to end, and starts no further step.", runs=(row.id,))
 
 
 def _run_of(database: Database, form: Form) -> RunRow:
