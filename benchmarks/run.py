@@ -17,6 +17,7 @@ NAMES = (
     "integration",
     "sandbox",
     "growth",
+    "run_page",
 )
 
 
