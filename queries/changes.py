@@ -21,7 +21,8 @@ from loopd.workspace.repository import Repository
 MAX_FILE_BYTES = 20_000_000
 SYMLINK, SUBMODULE, EXECUTABLE = "120000", "160000", "100755"
 _GIT_SECONDS = 60
-_SIGN = re.compile(rb"^(?:@@ -(\d+)(?:,\d+)? \+(\d+)|[-+ ])", re.MULTILINE)
+_SMALL_BYTES = 200_000
+_SIGN = re.compile(rb"^(?:@@ -(\d+)(,0)?\S* \+(\d+)(,0)?|[-+ ])", re.MULTILINE)
 
 
 class Version(NamedTuple):
@@ -90,7 +91,8 @@ class Changes:
             return []
         if version.mode == SUBMODULE:
             return [f"Subproject commit {version.id}\n"]
-        return _lines(self, version.id)
+        read = _small_file if version.size < _SMALL_BYTES else _large_file
+        return read(self, version.id)
 
     def code(self, commit: str, path: str, first: int, last: int) -> list[str]:
         """Return the masked lines from `first` to `last`, or none if there is no such file."""
@@ -100,10 +102,10 @@ class Changes:
         facts, _, name = listed.partition("\0")[0].partition("\t")
         if name != path:
             return []
-        _, kind, id, size = facts.split()
+        mode, kind, id, size = facts.split()
         if kind != "blob" or int(size) > MAX_FILE_BYTES:
             return []
-        lines = _lines(self, id)[max(first, 1) - 1 : max(last, 0)]
+        lines = self.lines(Version(mode, id, int(size)))[max(first, 1) - 1 : max(last, 0)]
         return [self.secrets.mask(without_ending(line)) for line in lines]
 
 
@@ -172,14 +174,16 @@ def _sizes(git: Git, ids: list[str]) -> dict[str, int]:
 def _edits(changes: Changes, old: str, new: str) -> tuple[Edit, ...]:
     options = "--text --no-ext-diff --no-textconv --no-color --diff-algorithm=myers --unified=3"
     git = changes.git.with_settings("diff.suppressBlankEmpty=false")
-    patch = _output(git, "diff", *options.split(), old, new)
+    patch = _output(git, "diff", *options.split(), old, new, "--")
     edits: list[Edit] = []
     at_old = at_new = 0
     is_open = False
-    for sign in _SIGN.finditer(patch, patch.find(b"\n@@") % (len(patch) + 1)):
+    for sign in _SIGN.finditer(patch, len(patch.partition(b"\n@@")[0])):
         if sign[1]:
-            # A start is 0 only in an empty file.
-            at_old, at_new, is_open = max(int(sign[1]) - 1, 0), max(int(sign[2]) - 1, 0), False
+            # For a side without lines, git gives the line before the hunk.
+            at_old = int(sign[1]) if sign[2] else int(sign[1]) - 1
+            at_new = int(sign[3]) if sign[4] else int(sign[3]) - 1
+            is_open = False
         elif sign[0] == b" ":
             at_old, at_new, is_open = at_old + 1, at_new + 1, False
         else:
@@ -193,10 +197,13 @@ def _edits(changes: Changes, old: str, new: str) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
-@lru_cache(maxsize=16)
 def _lines(changes: Changes, id: str) -> list[str]:
     text = _output(changes.git, "cat-file", "blob", id).decode(errors="surrogateescape")
     return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+_small_file = lru_cache(maxsize=256)(_lines)
+_large_file = lru_cache(maxsize=4)(_lines)
 
 
 def _output(git: Git, *args: str) -> bytes:

@@ -61,7 +61,7 @@ class Lexer:
 _lexer = Lexer()
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=64)
 def colours(changes: Changes, path: str, version: Version) -> Sequence[Sequence[Span]]:
     """Return the spans of each line. The last lines may be missing.
 

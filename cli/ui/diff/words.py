@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from loopd.cli.ui.diff.syntax import Span
 
-_WORD = re.compile(r"\w+|\s+|.")
+_WORD = re.compile(r"\w+| {2}|.")
 # Comparing takes quadratic time, so these bound it.
 _MAX_WORDS = 200
 _CANDIDATES = 8

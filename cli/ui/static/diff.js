@@ -56,7 +56,28 @@ const loopdDiff = (() => {
     }
   }
 
+  // The browser remembers a viewed file for as long as its content is the same.
+  const viewedKey = () => `viewed:${byId("diff").dataset.run}`;
+  const viewedMarks = () => new Set(localStorage.getItem(viewedKey())?.split(" "));
+  const markOf = (file) => `${file.id}:${contentOf(file)}`;
+
+  function addViewedBox(file) {
+    const box = Object.assign(document.createElement("input"), { type: "checkbox", checked: viewedMarks().has(markOf(file)) });
+    const label = Object.assign(document.createElement("label"), { className: "viewed" });
+    label.append(box, "Viewed");
+    file.querySelector("summary").append(label);
+    if (box.checked && !file.querySelector(".annotations")) file.open = false;
+    box.onchange = () => {
+      const marks = viewedMarks();
+      marks[box.checked ? "add" : "delete"](markOf(file));
+      localStorage.setItem(viewedKey(), [...marks].join(" "));
+      file.open = !box.checked;
+      updateList();
+    };
+  }
+
   function prepare(file) {
+    if (!file.querySelector(".viewed")) addViewedBox(file);
     const link = file.querySelector(".load");
     if (link) {
       // Reserve about the room that it will take, or all files would be in view at once.
@@ -143,11 +164,9 @@ const loopdDiff = (() => {
     if (!file) return null;
     file.open = true;
     await loadFile(file);
-    const gap = !lineIn(file, side, number) && [...file.querySelectorAll(".gap")].find((each) => {
-      const [first, last] = each.dataset[`${side}Lines`].split("-").map(Number);
-      return first <= number && number <= last;
-    });
-    if (gap) {
+    for (const gap of file.querySelectorAll(".gap")) {
+      const [first, last] = gap.dataset[`${side}Lines`].split("-").map(Number);
+      if (number < first || number > last || lineIn(file, side, number)) continue;
       const address = new URL(gap.querySelector("a").href);
       address.searchParams.delete("show");
       address.searchParams.set("line", `${side}-${number}`);
@@ -175,10 +194,12 @@ const loopdDiff = (() => {
     if (byId("fold-all")) byId("fold-all").textContent = allFiles().some((file) => file.open) ? "Fold all" : "Unfold all";
   }
 
-  function filterList() {
+  function updateList() {
     const wanted = byId("file-filter").value.trim().toLowerCase();
     for (const link of byId("file-links").querySelectorAll("a")) {
-      link.hidden = !byId(link.hash.slice(1)).querySelector(".path").textContent.toLowerCase().includes(wanted);
+      const file = byId(link.hash.slice(1));
+      link.hidden = !file.querySelector(".path").textContent.toLowerCase().includes(wanted);
+      link.toggleAttribute("data-viewed", file.querySelector(".viewed input").checked);
     }
   }
 
@@ -213,7 +234,7 @@ const loopdDiff = (() => {
     for (const file of files.reverse()) {
       const old = byId(file.id);
       if (old?.dataset.key !== file.dataset.key) {
-        if (old) file.open = old.open || file.querySelectorAll(".annotations > *").length > old.querySelectorAll(".annotations > *").length;
+        if (old) file.open = old.open || (file.open && old.querySelector(".viewed input").checked) || file.querySelectorAll(".annotations > *").length > old.querySelectorAll(".annotations > *").length;
         old?.remove();
         next.before(file);
         prepare(file);
@@ -222,7 +243,7 @@ const loopdDiff = (() => {
     }
     byId("file-links").scrollTop = scrollTop;
     if (focused && !focused.isConnected) (byId(focused.id) ?? byId(focusedFile)?.querySelector("summary"))?.focus({ preventScroll: true });
-    filterList();
+    updateList();
     showControls();
     markCurrentFile();
   }
@@ -286,7 +307,7 @@ const loopdDiff = (() => {
   addEventListener("keydown", (event) => {
     const step = { "]": 1, "[": -1 }[event.key];
     const isShortcut = event.metaKey || (event.ctrlKey && !event.altKey); // AltGr is Ctrl and Alt
-    if (!step || isShortcut || event.target.matches("input, textarea, select")) return;
+    if (!step || isShortcut || event.target.matches("input:not([type=checkbox]), textarea, select")) return;
     const files = allFiles();
     const current = document.activeElement.closest(".file") ?? files.findLast((file) => file.getBoundingClientRect().top < 16);
     const file = files[files.indexOf(current) + step];
@@ -300,6 +321,7 @@ const loopdDiff = (() => {
     // Later, so that every other script is listening.
     setTimeout(() => {
       allFiles().forEach(prepare);
+      updateList();
       followHash();
     });
     showControls();
@@ -308,7 +330,7 @@ const loopdDiff = (() => {
       showControls();
       loadThoseInView();
     }, true);
-    byId("file-filter").addEventListener("input", filterList);
+    byId("file-filter").addEventListener("input", updateList);
     byId("file-filter").addEventListener("keydown", ({ key }) => key === "Enter" && byId("file-links").querySelector("a:not([hidden])")?.click());
     addEventListener("hashchange", followHash);
     addEventListener("scroll", markCurrentFile, { passive: true });
