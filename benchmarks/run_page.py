@@ -43,16 +43,18 @@ def measure(folder):
         server = project.spawn("ui", "--port", "0")
         try:
             get = log_in(server)
-            get("first")  # compiles the templates, and starts the lexer
+            get("/runs/first")  # compiles the templates, and starts the lexer
             for name in sorted(first_visits, reverse=turn % 2):
                 began = time.perf_counter()
-                get(name)
+                get(f"/runs/{name}")
                 first_visits[name].append(time.perf_counter() - began)
             if turn == 0:
-                html = get("many")
+                html = get("/runs/many")
                 assert html.count('<details class="file') == MANY
                 assert f"+{MANY * FUNCTIONS}<" in html
-                warm = medians(partial(get, "few"), partial(get, "many"), times=31)
+                warm = medians(partial(get, "/runs/few"), partial(get, "/runs/many"), times=31)
+                links = iter(re.findall(r'class="load" href="([^"]+)"', html))
+                (one_file,) = medians(lambda: get(next(links)), times=31)  # noqa: B023
         finally:
             server.terminate()
             server.wait()
@@ -64,16 +66,21 @@ def measure(folder):
             many / few,
             3,
         )
+    yield Measurement(
+        "One more of its files, which the browser loads as it comes into view, uncached",
+        f"{one_file * 1000:.0f} ms, against {warm[0] * 1000:.0f} ms for the small page",
+        one_file / warm[0],
+    )
 
 
 def log_in(server):
-    """Return a function that fetches the page of a run."""
+    """Return a function that fetches a page."""
     link = wait_until(lambda: re.search(r"(http://[^/]+)\S+", server.log.read_text()))
     browser = build_opener(ProxyHandler({}), HTTPCookieProcessor(CookieJar()))
     browser.open(link[0]).close()
 
-    def get(name):
-        with browser.open(f"{link[1]}/runs/{name}") as response:
+    def get(path):
+        with browser.open(link[1] + path) as response:
             return response.read().decode()
 
     return get

@@ -95,8 +95,8 @@ def test_a_reader_opens_files_and_context_and_keeps_their_place_through_a_new_ro
     read.evaluate("code => code.scrollIntoView({ block: 'center' })")
     place = read.bounding_box()["y"]
 
-    project.script(implement="seq 50 > a.txt; seq 9 > d.txt; { seq 1000 1030; seq 2 400; } > e.txt")
-    project.resume("-m", "Add more")
+    project.script(address="seq 50 > a.txt; seq 9 > d.txt; { seq 1000 1030; seq 2 400; } > e.txt")
+    project.resume("--message", "Add more")
     expect(page.locator("#diff-title")).to_contain_text("5 files")
     expect(last.locator(".line")).to_have_count(430)
     wait_until(lambda: abs(read.bounding_box()["y"] - place) < 2, seconds=30)
