@@ -165,7 +165,8 @@ function begin(file, place, key = crypto.randomUUID()) {
 function beginOnLines({ side, lines }, isExtension) {
   const [first, last] = [lines[0], lines.at(-1)];
   const place = { side, start_line: numberOn(side, first), line: numberOn(side, last), code: codeOf(last) };
-  begin(last.closest(".file"), place, isExtension && drafts.get(newest)?.isOpen ? newest : undefined);
+  const extended = isExtension && drafts.get(newest);
+  begin(last.closest(".file"), place, extended?.isOpen && extended.line ? newest : undefined);
 }
 
 // Open the draft's file, and load its line, which may be among the unchanged ones.
