@@ -30,6 +30,8 @@ PAGES = (
     "/",
     "/?status=needs_you",
     "/batches/nightly",
+    "/batches/eval",
+    "/integrate?run=invoice-numbers&run=stock-alerts",
     "/runs/nightly-integration",
     "/runs/fix-pagination",
     "/runs/upgrade-sqlalchemy",
@@ -130,7 +132,7 @@ def simulate_night(project, speed):
     night.set_clock(START)
     add_tasks(night, sample_shop.TASKS)
     source = ("--batch", night.tasks)
-    limits = ("--until", "07:00", "--budget-usd", "60", "--jobs", "3", "--integrate")
+    limits = ("--until", "07:00", "--budget-usd", "80", "--jobs", "3", "--integrate")
     project.loopd("schedule", "add", "nightly", "--cron", "0 22 * * 1-5", *source, *limits)
     project.loopd("schedule", "add", "dependencies", "--cron", "0 6 * * 6", *source)
 
@@ -174,7 +176,7 @@ def parse_arguments():
     option("folder", type=Path, help="where the screenshots go")
     option("--keep", type=Path, metavar="DIR", help="keep the night here, or use the one that is")
     option("--page", action="append", metavar="PATH", help="take only this page; repeatable")
-    option("--speed", type=float, default=300, help="of the clock; lower it on a busy machine")
+    option("--speed", type=float, default=200, help="of the clock; lower it on a busy machine")
     option("--stay", action="store_true", help="print the link, and serve until Ctrl-C")
     return parser.parse_args()
 
