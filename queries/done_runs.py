@@ -61,6 +61,7 @@ class _Commits(NamedTuple):
 class _Comparison(NamedTuple):
     run: DoneRun
     commits: _Commits
+    workspace_head: str | None
     at: float
 
 
@@ -110,14 +111,16 @@ class DoneRuns:
             due.sort(key=lambda row: _urgency(known.get(row.id), commits[row.id]))
             for row in due[:MAX_COMPARISONS]:
                 known.pop(row.id, None)
-                known[row.id] = _Comparison(self._ask_git(row), commits[row.id], time.monotonic())
+                known[row.id] = self._ask_git(row, commits[row.id])
             for oldest in list(known)[:-_MAX_REMEMBERED]:
                 del known[oldest]
             return {row.id: known[row.id].run for row in rows if row.id in known}
 
-    def _ask_git(self, row: RunRow) -> DoneRun:
+    def _ask_git(self, row: RunRow, commits: _Commits) -> _Comparison:
+        workspace_head = refs.head_of(Path(row.worktree))
         view = branch_status.detailed_view(self._home, row)
-        return DoneRun(row, view, _size(self._home, row) if sections.awaits_merge(view) else None)
+        size = _size(self._home, row) if sections.awaits_merge(view) else None
+        return _Comparison(DoneRun(row, view, size), commits, workspace_head, time.monotonic())
 
     def _commits(self, rows: Iterable[RunRow]) -> dict[str, _Commits]:
         """Return where each run's branch and trunk are, with one git command per repository."""
@@ -131,8 +134,7 @@ class DoneRuns:
             tips = refs.resolve(self._home.checkout(repo), list(wanted))
             for row in runs:
                 tip, *trunks = (tips.get(name) for name in names[row.id])
-                workspace = None if row.cleaned else refs.head_of(Path(row.worktree))
-                commits[row.id] = _Commits(_has_branch(row, tip), (tip, workspace, *trunks))
+                commits[row.id] = _Commits(_has_branch(row, tip), (tip, *trunks))
         return commits
 
     def _refs(self, row: RunRow) -> list[str]:
@@ -162,7 +164,10 @@ def _version(row: RunRow) -> tuple[object, ...]:
 def _is_outdated(last: _Comparison | None, commits: _Commits) -> bool:
     if last is None or last.commits != commits:
         return True
-    return not last.run.view.is_merged and time.monotonic() - last.at > RECHECK_SECONDS
+    if last.run.view.is_merged:
+        return False
+    has_moved = refs.head_of(Path(last.run.row.worktree)) != last.workspace_head
+    return has_moved or time.monotonic() - last.at > RECHECK_SECONDS
 
 
 def _urgency(last: _Comparison | None, commits: _Commits) -> int:

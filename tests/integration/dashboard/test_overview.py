@@ -4,8 +4,9 @@ import re
 from html import unescape
 
 import pytest
+from playwright.sync_api import expect
 
-from support.browser import Client
+from support.browser import Client, dashboard, wait_for_title
 from support.integration import Landing
 
 SECTIONS = ("to-merge", "needs-you", "at-work", "finished")
@@ -88,6 +89,7 @@ def test_it_offers_the_integration_and_what_that_does_not_carry_until_they_are_m
     assert "To merge" not in offered["all"]
 
     project.commit({"mine.txt": "by hand\n"}, project.home / "worktrees" / runs["alone"]["id"])
+    assert list(overview(client)[1]) == ["alone"]
     project.git("merge", "-q", "loopd/all")
     offered, needed, _, finished = overview(client)
     assert (offered, set(finished)) == ({}, {"all", "first", "second"})
@@ -183,3 +185,28 @@ def test_the_runs_of_an_evaluation_are_neither_offered_nor_need_the_user(project
     html = client.request("/").text
     assert "<title>Runs" in html
     assert "scratch" not in html
+
+
+def test_runs_are_chosen_by_keyboard_on_a_phone_and_stay_chosen_through_a_refresh(
+    project, night, page
+):
+    for name in "ab":
+        night.task(name)
+    runs = night.batch()
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.clock.install()
+    page.goto(dashboard(project))
+    box = page.get_by_role("checkbox", name="Choose a")
+    box.press("Space")
+    project.commit({"later.txt": "main moves on\n"})
+    project.loopd("run", "-t", "x", "-n", "held", "--queue")
+    project.loopd("pause", "held")
+    wait_for_title(page, "(1)")
+    expect(page.get_by_role("region", name="Ready to merge")).to_contain_text("1 commit behind")
+    expect(box).to_be_checked()
+    expect(box).to_be_focused()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("checkbox", name="Choose b").click()  # the row's link does not cover it
+    page.get_by_role("button", name="Integrate the chosen runs").press("Enter")
+    expect(page).to_have_url(re.compile(r"/integrate\?"))
+    assert set(re.findall(r"run=(\w+)", page.url)) == {run["id"] for run in runs.values()}
