@@ -45,10 +45,6 @@ def merged_share(merges: "MergeStats") -> str:
     return f"{merges.merged:,} of {merges.delivered:,} ({share(merges.merged_share)})"
 
 
-def merge_cost(merges: "MergeStats") -> str:
-    return str(merges.cost)
-
-
 def compact(number: float | None) -> str:
     """Format a number with three digits and a unit, as in `1.25M`."""
     if number is None:

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
-from loopd.cli.ui import comments, overview, run_page, stats_page, timeline
+from loopd.cli.ui import batches, comments, overview, run_page, stats_page
 from loopd.cli.ui.actions import integrate, new_task, runs
 from loopd.cli.ui.forms import Submissions
 from loopd.cli.ui.guard import AccessGuard
@@ -50,7 +50,7 @@ def routes() -> list[BaseRoute]:
     return [
         *overview.ROUTES,
         *run_page.ROUTES,
-        *timeline.ROUTES,
+        *batches.ROUTES,
         *stats_page.ROUTES,
         *runs.ROUTES,
         *comments.ROUTES,

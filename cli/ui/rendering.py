@@ -86,7 +86,6 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "scope": run_summary.format_scope,
     "escalation": run_summary.format_escalation,
     "pull_words": run_summary.pull_words,
-    "merge_cost": formatting.merge_cost,
     "shorten": shorten,
     "branch_status": run_summary.format_branch_status,
 }

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from loopd.cli.terminal.event_text import describe_event
-from loopd.cli.ui import comments, diagram
+from loopd.cli.ui import comments, diagram, run_costs
 from loopd.cli.ui.actions import controls
 from loopd.cli.ui.diff import viewer
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
 from loopd.common.front_matter import without_front_matter
-from loopd.queries import branch_status, run_view, stats, wait_reasons
+from loopd.queries import branch_status, run_view, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
 from loopd.statemachine import events, findings, results
 from loopd.statemachine.events import Entry
@@ -92,7 +92,6 @@ def _journal_context(
         "journal": [(entry, describe_event(entry.event)) for entry in entries],
         "rounds": list(_round_cards(run)),
         "gates": _gate_cards(live_runs, row, history),
-        "costs": [line for line in stats.gather(database, run=run.id).lines if line.calls],
     }
 
 
@@ -145,6 +144,7 @@ def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[G
 PARTS = (
     _journal_context,
     controls.context,
+    run_costs.context,
     viewer.context,
     comments.context,
 )

@@ -78,7 +78,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         page.locator("#theme").press("Enter")
     assert len(colours) == 2
-    expect(page.locator(".lane rect.waiting title")).to_contain_text("usage_limit")
+    expect(page.locator(".lane rect.waiting title")).to_contain_text("a usage limit")
 
     page.get_by_role("link", name="limited").click()
     expect(page.locator("#head")).to_contain_text("It continues in")
