@@ -142,6 +142,9 @@ def test_changed_words_are_marked_only_in_lines_that_are_alike():
     assert [removed[0][start:end] for start, end, _ in old[0]] == ["count"]
     assert [added[1][start:end].strip() for start, end, _ in new[1]] == ["net", "amount"]
     assert old[1] == new[0] == new[2] == []
+    # Where words repeat so often that comparing them would be slow, all between the ends is marked.
+    repeated = words.changed(["(" + "+-" * 99 + ")"], ["(-" + "++--" * 49 + "+)"])
+    assert repeated == ([[(1, 199, "word")]], [[(1, 199, "word")]])
 
 
 def test_endings_encodings_invisible_characters_and_secrets(trees):

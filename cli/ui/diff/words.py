@@ -1,6 +1,7 @@
 """Finds the words that differ between removed lines and the lines that replace them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -8,8 +9,9 @@ from itertools import accumulate
 from loopd.cli.ui.diff.syntax import Span
 
 _WORD = re.compile(r"\w+| {2}|.")
-# Comparing takes quadratic time, so these bound it.
-_MAX_WORDS = 200
+# These bound the time of a comparison, which is cubic where many words repeat.
+_MAX_WORDS = 400
+_MAX_MATCHES = 1000
 _CANDIDATES = 8
 # In lines that have less in common, marks would only be noise.
 _MIN_LIKENESS = 0.5
@@ -25,11 +27,26 @@ def changed(
         old = [_WORD.findall(line) for line in removed]
         new = [_WORD.findall(line) for line in added]
         for i, j in _pairs(old, new):
-            opcodes = SequenceMatcher(None, old[i], new[j], autojunk=False).get_opcodes()
-            differing = [opcode for opcode in opcodes if opcode[0] != "equal"]
-            old_marks[i] = _spans(old[i], [opcode[1:3] for opcode in differing])
-            new_marks[j] = _spans(new[j], [opcode[3:5] for opcode in differing])
+            differing = _differences(old[i], new[j])
+            old_marks[i] = _spans(old[i], [ends[:2] for ends in differing])
+            new_marks[j] = _spans(new[j], [ends[2:] for ends in differing])
     return old_marks, new_marks
+
+
+def _differences(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+    """Return the start and the end of each difference, in the old words and in the new."""
+    counts = Counter(old)
+    if sum(counts[word] for word in new) > _MAX_MATCHES:
+        start = _common_start(old, new)
+        end = _common_start(old[start:][::-1], new[start:][::-1])
+        return [(start, len(old) - end, start, len(new) - end)]
+    opcodes = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return [opcode[1:] for opcode in opcodes if opcode[0] != "equal"]
+
+
+def _common_start(old: list[str], new: list[str]) -> int:
+    differing = (at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(old), len(new)))
 
 
 def _pairs(old: list[list[str]], new: list[list[str]]) -> Iterator[tuple[int, int]]:
