@@ -18,6 +18,7 @@ NAMES = (
     "sandbox",
     "growth",
     "run_page",
+    "overview",
 )
 
 

@@ -102,5 +102,6 @@ def test_a_reader_opens_files_and_context_and_keeps_their_place_through_a_new_ro
     wait_until(lambda: abs(read.bounding_box()["y"] - place) < 2, seconds=30)
     expect(lock.locator(".line").first).to_be_visible()
     expect(edited).to_contain_text("line 180")
+    expect(page.get_by_role("navigation", name="On this page")).to_be_visible()
     expect(viewed.get_by_label("Viewed")).not_to_be_checked()
     expect(page.locator("#diff")).to_have_attribute("data-new", project.status()["head"])
