@@ -34,6 +34,7 @@ def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
             },
             **dict.fromkeys(("running", "rebooted"), "interrupted"),  # their owners are long dead
         }
+        assert runs["done"]["unpriced_calls"] == 2  # an upgrade counts them
         for name, then in expected.items():
             for now, finding in zip(runs[name]["findings"], then["run"]["findings"], strict=True):
                 assert finding.items() <= now.items()  # a finding may gain keys, as a run may
