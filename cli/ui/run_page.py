@@ -1,47 +1,23 @@
 """The dashboard page of one run."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from zlib import crc32
 
 from loopd.cli.terminal.event_text import describe_event
 from loopd.cli.ui import comments, diagram, run_costs
 from loopd.cli.ui.actions import controls
 from loopd.cli.ui.diff import viewer
+from loopd.cli.ui.notes import page as notes
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
 from loopd.common.front_matter import without_front_matter
 from loopd.queries import branch_status, run_view, wait_reasons
 from loopd.queries.live import LiveRuns, RunHistory
-from loopd.statemachine import events, findings, results
-from loopd.statemachine.events import Entry
-from loopd.statemachine.kinds import FindingStatus
-from loopd.statemachine.plans.model import Scope
-from loopd.statemachine.progress import Round
-from loopd.statemachine.run import Run
 from loopd.storage import run_queries, stop_requests
 from loopd.storage.rows import RunRow
 
 LOG_LINES = 400
-GATE_LINES = 40
 MAX_ENTRIES = 500
-MAX_GATES = 20
-
-
-@dataclass(frozen=True)
-class RoundCard:
-    scope: Scope | None
-    round: Round
-    statuses: dict[str | None, FindingStatus]
-    """The current status of each finding, by its id."""
-
-
-@dataclass(frozen=True)
-class GateCard:
-    entry: Entry
-    step: int
-    result: results.Gated
-    output: str
 
 
 def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
@@ -90,8 +66,6 @@ def _journal_context(
         "parents": {id: parents[id].name if id in parents else id for id in row.parents},
         "diagram": diagram.draw(run, history.entries),
         "journal": [(entry, describe_event(entry.event)) for entry in entries],
-        "rounds": list(_round_cards(run)),
-        "gates": _gate_cards(live_runs, row, history),
     }
 
 
@@ -112,34 +86,6 @@ def _log_context(
     }
 
 
-def _round_cards(run: Run) -> Iterator[RoundCard]:
-    progress = run.progress
-    stages = [(stage.scope, stage.rounds) for stage in progress.stages]
-    stages.append((progress.scope, progress.rounds))
-    for scope, rounds in stages:
-        statuses = {item.finding.id: item.status for item in findings.track_findings(rounds)}
-        for round in rounds:
-            yield RoundCard(scope, round, statuses)
-
-
-def _gate_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[GateCard]:
-    """Return the gates that ran a command, newest first."""
-    steps = iter(history.steps())
-    gates = []
-    for entry in history.entries:
-        match entry.event:
-            case events.StepStarted():
-                step, host = next(steps)
-            case events.PhaseCompleted(result=results.Gated() as result) if result.receipts:
-                gates.append((entry, step, host, result))
-    cards = []
-    for entry, step, host, result in reversed(gates[-MAX_GATES:]):
-        # The journal has only a failed gate's output.
-        output = result.tail or "\n".join(live_runs.tail(row, step, host, GATE_LINES))
-        cards.append(GateCard(entry, step.step, result, output))
-    return cards
-
-
 # Each returns variables that change only with the page's version. The journal is readable.
 PARTS = (
     _journal_context,
@@ -147,5 +93,6 @@ PARTS = (
     run_costs.context,
     viewer.context,
     comments.context,
+    notes.context,
 )
 ROUTES = [*viewer.ROUTES, page_route("/runs/{run:path}", "run.html", page)]

@@ -40,7 +40,7 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
     page.get_by_role("region", name="Needs you").get_by_role("link").press("Enter")
-    for part in ("task", "findings", "diff"):
+    for part in ("task", "note-F1", "diff"):
         expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
     expect(page.locator("#diff")).to_contain_text("<b>bold.txt")
     expect(page.locator("#gates")).to_contain_text("3 passed")
@@ -54,7 +54,7 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     page.evaluate("window.neverReloaded = true")
     project.release()
     expect(page.get_by_role("heading", level=1)).to_have_text("blocked done")
-    expect(page.locator("#findings")).to_contain_text("fixed")
+    expect(page.locator("#note-F1")).to_contain_text("fixed")
     expect(page.locator(".node.current text")).to_have_text("done")
     assert page.evaluate("window.neverReloaded")
     assert "Keep the old flag\nworking" in project.prompt("address")

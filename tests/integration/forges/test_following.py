@@ -1,5 +1,6 @@
 """`loopd sync` on pull requests of the real Gitea. A push there is slow, so stories are long."""
 
+from support.browser import Client
 from support.project import approve, reject, wait_until
 
 BRANCH = "loopd/job"
@@ -136,6 +137,10 @@ def test_trusted_comments_go_into_one_round_and_each_is_answered(project, gitea)
     assert len(replies) == 3
     for answer in ("> Both done.", "with ***.", "> The task says so."):
         assert sum(answer in reply for reply in replies) == 1
+    page = Client(project).request("/runs/job?range=asked").text
+    at_its_line = page.partition('data-line="1"')[2].partition('data-line="2"')[0]
+    assert 'data-range="asked"' in page and "The task says so." in page
+    assert "Say more" in at_its_line and "Both done." in at_its_line
 
     # Its own are known by their ids, even without the marker.
     [own, *_] = [c for c in gitea.api("GET", f"issues/{pull}/comments") if "<!--" in c["body"]]
