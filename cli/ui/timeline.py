@@ -123,5 +123,6 @@ def _bar(interval: Interval, pipeline: Pipeline | None, scale: TimeScale) -> Tim
 
 
 def _is_worth_a_row(bar: TimelineBar) -> bool:
-    """Leave out the moments between any two steps."""
-    return bar.interval.kind not in ("overhead", "queue") or bar.interval.seconds >= 2
+    """Leave out the usual moments between two steps, and before the first."""
+    least_seconds = {"overhead": 5 * _MINUTE, "queue": 2}.get(bar.interval.kind, 0)
+    return bar.interval.cause is not None or bar.interval.seconds >= least_seconds
