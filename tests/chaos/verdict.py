@@ -1,9 +1,12 @@
 """Prints what happened in a night, and lists its misses."""
 
+import json
 from collections import Counter
 
 from chaos import measures
 from loopd.common.text import one_line
+from support import figures
+from support.journal_counts import CountedRun
 
 COLUMNS = "{:>6}  {:<36}  {:>7}  {:>9}  {:>8}  {:>11}"
 
@@ -19,6 +22,7 @@ def judge(world, groups, began):
     print()
     misses += _judge_runs(world, runs)
     misses += _judge_calls(world, played, runs, began)
+    misses += _judge_figures(world, runs)
     verified = world.loopd("verify")
     print(f"verify: exit {verified.returncode}")
     if verified.returncode:
@@ -85,3 +89,14 @@ def _judge_calls(world, groups, runs, began):
             print(f"  not counted: {text}, but {excuse}")
         else:
             yield text
+
+
+def _judge_figures(world, runs):
+    counted = [
+        CountedRun(run["id"], json.loads(world.loopd("history", run["id"], "--json").stdout))
+        for run in runs
+    ]
+    with world.dashboard() as get:
+        number, wrong = figures.check(get, counted)
+    print(f"figures on the dashboard: {number} compared with the journals, {len(wrong)} wrong")
+    return wrong

@@ -1,11 +1,13 @@
 """All that a night needs: the disks, the repository, its remote, the model and the daemon."""
 
 import json
+import re
 import sqlite3
 import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from typing import NamedTuple
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psycopg
 
@@ -15,7 +17,7 @@ from chaos.model import Model
 from chaos.remote import Remote
 from chaos.service import ManagedDaemon, pids_cgroup
 from support.postgres_server import Postgres
-from support.project import WITHOUT_DOCS, toml
+from support.project import WITHOUT_DOCS, toml, wait_until
 
 # Like a real gate, it needs processes and room on the disk.
 GATE = "mkdir -p build && sleep 0.5 && cat *.txt > build/all"
@@ -124,6 +126,23 @@ class World(ExitStack):
         listed = self.loopd("status", "--all", "--json")
         assert listed.returncode == 0, listed.stderr
         return json.loads(listed.stdout)
+
+    @contextmanager
+    def dashboard(self):
+        """Start `loopd ui`, and yield a function that returns the HTML of a path."""
+        log = self.root / "ui.log"
+        command = [self.installation.loopd, "ui", "--port", "0"]
+        with (
+            log.open("w") as output,
+            subprocess.Popen(command, env=self.env, stdout=output, stderr=output) as server,
+        ):
+            try:
+                link = wait_until(lambda: re.search(r"(http://\S+)/\?\S+", log.read_text()))
+                browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+                browser.open(link[0]).close()
+                yield lambda path: browser.open(link[1] + path).read().decode()
+            finally:
+                server.terminate()
 
     def is_published(self, run):
         """Return whether the remote has the run's last commit, with the file of its task."""
