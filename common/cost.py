@@ -21,13 +21,14 @@ class Cost:
 
     @classmethod
     def sum(cls, costs: Iterable["Cost"]) -> "Cost":
-        return sum(costs, cls())
+        parts = list(costs)
+        known = [cost.usd for cost in parts if cost.usd is not None]
+        return cls(
+            round(sum(known), 8) if known else None, sum(cost.unpriced_calls for cost in parts)
+        )
 
     def __add__(self, other: "Cost") -> "Cost":
-        unpriced_calls = self.unpriced_calls + other.unpriced_calls
-        if self.usd is None and other.usd is None:
-            return Cost(None, unpriced_calls)
-        return Cost(round((self.usd or 0) + (other.usd or 0), 8), unpriced_calls)
+        return Cost.sum((self, other))
 
     def times(self, factor: float) -> "Cost":
         """Return a share of the cost, which is as incomplete as the whole."""

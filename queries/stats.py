@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
+from operator import itemgetter
 from statistics import mean
 from typing import NamedTuple
 
@@ -158,7 +159,7 @@ def _all_journals(
         filters.append(runs.c.id.in_(select(members.c.run_id).where(members.c.batch == batch)))
     runs_query = select(*runs.c[*MergeFacts._fields], runs.c.findings).where(*filters)
     journal_query = (
-        select(*journal.c["run_id", "seq", "at", "event", "from_state", "to_state", "data"])
+        select(*journal.c[:8])
         .where(journal.c.run_id.in_(select(runs.c.id).where(*filters)))
         .where(journal.c.event != events.RunCreated.type)
         .order_by(journal.c.run_id, journal.c.seq)
@@ -166,7 +167,7 @@ def _all_journals(
     with database.reading() as connection:
         found = {row.id: row for row in connection.execute(runs_query)}
         rows = connection.execute(journal_query.execution_options(yield_per=2000))
-        for run_id, run_rows in groupby(rows, lambda row: row.run_id):
+        for run_id, run_rows in groupby(rows, itemgetter(0)):
             *facts, findings = found[run_id]
             yield _RunJournal(MergeFacts(*facts), findings, step_records.parse(run_rows))
 

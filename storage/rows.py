@@ -44,7 +44,7 @@ class BatchRow(NamedTuple):
     @property
     def cost(self) -> Cost:
         # The database adds in binary, where ten times 0.1 is less than a budget of 1.
-        return Cost() + Cost(self.spent, self.unpriced_calls)
+        return Cost(self.spent and round(self.spent, 8), self.unpriced_calls)
 
     def reached_limits(self) -> list[BatchLimit]:
         reached: list[BatchLimit] = []

@@ -39,7 +39,7 @@ _MEMBERS = text("""SELECT run_id, batch, created_at, coalesce(nullif(seq_before,
     FROM members JOIN batches ON batches.id = batch
     ORDER BY run_id, batch = (SELECT runs.batch FROM runs WHERE runs.id = run_id),
         number, created_at""")
-_ENTRIES = text("""SELECT run_id, seq, at, event, from_state, to_state, data FROM journal
+_ENTRIES = text("""SELECT run_id, seq, at, event, from_state, to_state, actor, data FROM journal
     WHERE event != 'run_created' ORDER BY run_id, seq""")
 _SET_MEMBER = text("""UPDATE members SET number = :number, seq_before = :seq_before,
     cost_usd = :usd, unpriced_calls = :unpriced WHERE batch = :batch AND run_id = :run""")

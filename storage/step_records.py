@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from loopd.common.cost import Cost
@@ -14,6 +13,7 @@ from loopd.storage.batch_members import BatchMembership, batch_at
 STEP_ENDS = {name for name, kind in events.EVENTS.items() if issubclass(kind, events.StepEnded)}
 # What reading a damaged entry may raise.
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
+_NO_CALL = Cost()
 _ABANDONS = {kind.type for kind in charges.ABANDONS_STEP}
 # These may be large, and say nothing about time or money.
 _BULKY = {"artifacts", "frozen_inputs", "inherited", "pipeline", "plan", "result", "work"}
@@ -35,8 +35,7 @@ class RawEntry(NamedTuple):
         return cls(entry.seq, entry.at, entry.event.type, entry.source, entry.dest, data)
 
 
-@dataclass(frozen=True, slots=True)
-class StepRecord:
+class StepRecord(NamedTuple):
     number: int
     phase: str
     batch: str | None
@@ -65,13 +64,16 @@ def engine_name(engine: str | None, model: str | None, effort: str | None) -> st
     return f"{name}, {effort} effort" if effort else name
 
 
-def parse(rows: Iterable[Any]) -> list[RawEntry]:
-    """Return the entries in a run's rows of the table `journal`, up to any that is not JSON."""
+def parse(rows: Iterable[Sequence[Any]]) -> list[RawEntry]:
+    """Return the entries in a run's rows of the table `journal`, up to any that is not JSON.
+
+    The rows must have that table's columns up to `data`, in its order.
+    """
     entries = []
     with suppress(ValueError):
-        for row in rows:
-            data = json.loads(row.data)
-            entries.append(RawEntry(row.seq, row.at, row.event, row.from_state, row.to_state, data))
+        # Unpacking is much quicker than asking a row for each column by its name.
+        for _, seq, at, event, source, dest, _, data, *_ in rows:
+            entries.append(RawEntry(seq, at, event, source, dest, json.loads(data)))
     return entries
 
 
@@ -128,5 +130,5 @@ def _record(
         outcome=end.event if end else None,
         seconds=float(outcome.get("seconds", 0)),
         tokens=usage.get("tokens"),
-        cost=Cost.of_call(None if usd is None else float(usd)) if engine and end else Cost(),
+        cost=Cost.of_call(None if usd is None else float(usd)) if engine and end else _NO_CALL,
     )

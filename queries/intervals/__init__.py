@@ -9,10 +9,11 @@ from loopd.queries.intervals.model import Account, Incident, Interval, StepTotal
 from loopd.queries.intervals.timing import Present
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry
-from loopd.storage import batch_members, chain, clock, run_queries, step_records
+from loopd.storage import batch_members, chain, clock, outage_queries, run_queries, step_records
 from loopd.storage.batch_members import BatchMembership
 from loopd.storage.database import Database
 from loopd.storage.home import Home
+from loopd.storage.outage_queries import Outage
 from loopd.storage.rows import RunRow
 from loopd.storage.step_records import RawEntry
 from loopd.workspace import steps
@@ -65,7 +66,15 @@ def _present(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> Present:
     if entries and entries[-1].seq < row.seq:  # nothing is known of the time after the damage
         return Present(entries[-1].at)
     is_interrupted = row.status == states.INTERRUPTED
-    return Present(clock.stamp(), is_interrupted, _unjournaled_seconds(home, row, entries))
+    step_seconds = _unjournaled_seconds(home, row, entries)
+    return Present(clock.stamp(), is_interrupted, step_seconds, _outages(home, row, entries))
+
+
+def _outages(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> list[Outage]:
+    """Return the outages since the run first had to wait for one."""
+    first = next((entry.at for entry in entries if entry.data.get("resource")), None)
+    found = outage_queries.since(home, first) if first else []
+    return [outage for outage in found if outage.host == row.host]
 
 
 def _unjournaled_seconds(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> float | None:

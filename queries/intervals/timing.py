@@ -16,6 +16,7 @@ from loopd.statemachine.events.forge import PullRequestChanged, PullRequestRead
 from loopd.statemachine.events.messages import MessageReceived
 from loopd.storage import clock
 from loopd.storage.batch_members import BatchMembership
+from loopd.storage.outage_queries import Outage
 from loopd.storage.step_records import RawEntry, StepRecord
 
 # These say nothing about what the run is doing, unless they change its state.
@@ -28,13 +29,15 @@ _UNTIL_THE_NEXT_BATCH = ("window_closed", "batch_budget")
 
 
 class Present(NamedTuple):
-    """What the journal cannot say about a run that has not ended."""
+    """What the journal cannot say about a run."""
 
     now: str
     is_interrupted: bool = False
     """Its loopd process has died."""
     step_seconds: float | None = None
     """How long its open step has run, if that has ended and no process has journaled it."""
+    outages: Sequence[Outage] = ()
+    """Those on its host. The journal has only when the run continued, which may be much later."""
 
 
 class _Join(NamedTuple):
@@ -140,7 +143,7 @@ def _by_state(
         elif entry.event in _TAKEOVERS or not is_working(entry.source):
             has_new_owner = True
         if not is_working(entry.dest):
-            yield from _not_at_work(entry, end, joins)
+            yield from _not_at_work(entry, end, joins, present.outages)
         elif _had_no_process(entry, following, present, has_new_owner=has_new_owner):
             yield Interval("outage", entry.at, end, entry.dest, None, "no_process")
         else:
@@ -172,7 +175,9 @@ def _had_no_process(
     return bool(following.data.get("recovered")) and not has_new_owner
 
 
-def _not_at_work(entry: RawEntry, end: str, joins: Sequence[_Join]) -> Iterator[Interval]:
+def _not_at_work(
+    entry: RawEntry, end: str, joins: Sequence[_Join], outages: Sequence[Outage]
+) -> Iterator[Interval]:
     """Yield why the run stands still. Once the cause of a wait is over, it is in the queue."""
     stop = entry.data.get("stop", {})
     is_limit = entry.event == events.UsageLimitHit.type
@@ -184,6 +189,10 @@ def _not_at_work(entry: RawEntry, end: str, joins: Sequence[_Join]) -> Iterator[
         over = entry.data["wake_at"]
     elif kind == "wait" and cause in _UNTIL_THE_NEXT_BATCH:
         over = next((join.at for join in joins[1:] if join.at > entry.at), end)
+    elif entry.data.get("resource"):
+        own = (each for each in outages if each.resource == entry.data["resource"])
+        ends = [each.until or end for each in own if each.since < end]
+        over = max((until for until in ends if until > entry.at), default=end)
     over = min(max(over, entry.at), end)
     yield Interval(kind, entry.at, over, entry.dest, None, cause, detail)
     yield Interval("queue", over, end, states.QUEUED, None)

@@ -17,7 +17,7 @@ from loopd.statemachine.forge_parts import PullStatus
 from loopd.statemachine.pipeline import FrozenInputs
 from loopd.statemachine.table import next_state
 from loopd.statemachine.verdict import Verdict
-from loopd.storage import batches, clock
+from loopd.storage import batches, clock, outages
 from loopd.storage.journal import Journal
 
 _PIPELINE = pipeline_of(Config(phases=["implement", "review", "address"]))
@@ -33,7 +33,7 @@ _MOVES = {
     "killed_agent": (_seconds, _prices),
     "dead_daemon": (_seconds, _prices, _seconds, _flags, _flags),
     "usage_limit": (_seconds, _seconds),
-    "outage": (_seconds,),
+    "outage": (_seconds, _seconds),
     "next_night": (_seconds, _seconds),
     "lost_host": (_seconds,),
     "pause": (_seconds,),
@@ -151,11 +151,15 @@ class Life:
         self.spend("queue", queue)
         self.write(events.RunResumed())
 
-    def outage(self, seconds):
-        self.write(events.RunDeferred(stop=Stop(reason="outage"), resource="disk"))
+    def outage(self, seconds, queue):
+        disk = f"disk{next(_IDS)}"
+        outages.record(self.database, outages.new(disk, "a disk", "it is full", "outage"))
+        self.write(events.RunDeferred(stop=Stop(reason="outage"), resource=disk))
         self.spend("outage", seconds)
         self.write(PullRequestRead(status=PullStatus()))  # this ends no wait
-        self.spend("outage", seconds)
+        self.spend("outage", 1)
+        outages.end(self.database, disk)
+        self.spend("queue", queue)
         self.write(events.RunResumed())
 
     def next_night(self, day, queue):

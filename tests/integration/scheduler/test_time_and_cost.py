@@ -108,6 +108,10 @@ def test_a_dead_daemon_a_usage_limit_and_killed_agents_are_each_what_they_were(
     [outage] = [each for each in found.intervals if each.kind == "outage"]
     assert outage.start == last.start == found.incidents[-1].at
     assert [each.step for each in found.incidents] == [2, 3, None]
+    recovered = project.sql(
+        """SELECT from_state FROM journal WHERE data LIKE '%"recovered":true%'"""
+    )
+    assert recovered == [("implement",)]
     [reported] = project.loopd("report", "--json").json["done"]
     assert [re.sub(r"\d+[hm]\d+.", "T", line) for line in reported["incidents"]] == [
         "waited T for a usage limit",

@@ -66,6 +66,7 @@ def test_the_intervals_cover_a_life_once_whatever_the_clock_does(
 @given(plot=plots)
 @example(plot=[PREPARED, ("dead_daemon", 6, 1.3, 51, True, False), ("usage_limit", 30, 67)])
 @example(plot=[PREPARED, ("dead_daemon", 6, 0.1, 51, False, True), ("lost_host", 9)])
+@example(plot=[("outage", 20, 35), ("killed_agent", 1, None), ("killed_agent", 1, None)])
 def test_each_second_is_given_to_what_really_took_it(database, monkeypatch, plot):
     life = Life(database, monkeypatch).play(plot)
     account, _ = account_of(life)
