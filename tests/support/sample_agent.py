@@ -176,4 +176,4 @@ else:
     minutes = {"planner": plan, "reviewer": review, "coder": code}[role]()
     is_priced = not ("unpriced" in scenario and role == "coder")
     cost = round(minutes * DOLLARS_PER_MINUTE[sys.argv[1]], 2) if is_priced else None
-    print(json.dumps({"tokens": round(minutes * 21_000), "cost": cost}))
+    print(json.dumps({"tokens": round(minutes * 21_000), "cost": cost, "text": task or "Done."}))

@@ -132,7 +132,7 @@ def simulate_night(project, speed):
     night.set_clock(START)
     add_tasks(night, sample_shop.TASKS)
     source = ("--batch", night.tasks)
-    limits = ("--until", "07:00", "--budget-usd", "80", "--jobs", "3", "--integrate")
+    limits = ("--until", "07:00", "--budget-usd", "80", "--jobs", "4", "--integrate")
     project.loopd("schedule", "add", "nightly", "--cron", "0 22 * * 1-5", *source, *limits)
     project.loopd("schedule", "add", "dependencies", "--cron", "0 6 * * 6", *source)
 

@@ -22,7 +22,7 @@ class Scripted(Engine):
         if "error" in result:
             return Outcome("fatal", result["error"])
         usage = Usage(tokens=result["tokens"], cost_usd=result["cost"])
-        return Outcome("finished", "Done.", transcript.result_file, usage)
+        return Outcome("finished", result["text"], transcript.result_file, usage)
 
     def describe(self, line):
         return [] if line.startswith("{") else [line]
