@@ -57,7 +57,9 @@ def is_stranded(row: RunRow) -> bool:
     """
     if any(each.id in row.parents and each.state == states.CANCELLED for each in row.prerequisites):
         return True
-    if not row.managed or dependency(row):
+    if not row.managed:  # no daemon takes it
+        return not row.has_foreground
+    if dependency(row):
         return False
     limit = of_batch(row)
     if limit:

@@ -187,6 +187,14 @@ def test_the_runs_of_an_evaluation_are_neither_offered_nor_need_the_user(project
     assert "scratch" not in html
 
 
+def test_a_queued_run_that_no_daemon_takes_needs_the_user(project):
+    project.loopd("run", "-t", "x", "-n", "job", "--queue")
+    client = Client(project)
+    assert list(overview(client)[2]) == ["job"]
+    project.sql("UPDATE runs SET managed = 0")
+    assert "Next: loopd resume" in overview(client)[1]["job"]
+
+
 def test_runs_are_chosen_by_keyboard_on_a_phone_and_stay_chosen_through_a_refresh(
     project, night, page
 ):
