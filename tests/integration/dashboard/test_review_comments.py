@@ -51,7 +51,8 @@ def test_drafts_outlast_reloads_restarts_and_commits_and_reach_the_coder_once(pr
     # With the keyboard, in a file that loads when it is opened. The draft is left half typed.
     page.locator('.file[data-path^="long"] > summary').press("Enter")
     expect(page.locator(".number[tabindex='0']")).to_have_count(2)
-    for key in ("Tab", "Tab", "ArrowDown", "Shift+ArrowDown", "Enter"):
+    page.locator('.file[data-path^="long"] > summary :is(button, input)').last.focus()
+    for key in ("Tab", "ArrowDown", "Shift+ArrowDown", "Enter"):
         page.keyboard.press(key)
     page.keyboard.type("Too lo")
     page.reload()
@@ -99,6 +100,7 @@ def test_drafts_outlast_reloads_restarts_and_commits_and_reach_the_coder_once(pr
     assert all(text in ranged for text in ("on app.txt:3-5", f"Use words {HOSTILE}"))
     assert all(text in removed for text in ("old side", ">  7 | line 7", "Why is it gone?"))
     assert all(text in loaded for text in ("on long <b>.txt:2-3", "> 3 | 3", "Too long"))
+    expect(page.locator("#diff")).to_contain_text("It was stale.")
 
 
 def test_a_phone_comments_by_touch_and_keeps_its_drafts_while_the_run_works(project, browser):
@@ -127,6 +129,25 @@ def test_a_phone_comments_by_touch_and_keeps_its_drafts_while_the_run_works(proj
         ("app.txt", 3, 4),
         ("long <b>.txt", None, None),
     ]
+
+
+def test_a_narrowed_range_takes_comments_though_git_has_not_stored_its_old_side(project, page):
+    run = done_run(project)
+    project.commit({"app.txt": f"from main\n{NUMBERED}"})
+    project.script(address="sed -i 's/line 30/thirty/' app.txt")
+    project.resume("--update", "--message", "Thirty too")
+    page.goto(dashboard(project).replace("/?", f"/runs/{run['id']}?range=asked&"))
+    for side in ("old", "new"):
+        line(page, 30, side).locator(".number").click()
+        page.keyboard.type(f"On the {side} side")
+    page.locator("#send-comments").click()
+    expect(page.locator("#outcome")).to_contain_text("2 comments")
+
+    old, new = project.history()[-1]["data"]["feedback"]["comments"]
+    assert "> 30 | line 30\n" in old["code"]
+    assert "> 30 | thirty\n" in new["code"]
+    for side in ("old", "new"):
+        expect(page.locator("#diff")).to_contain_text(f"On the {side} side")
 
 
 def test_the_form_needs_no_script_and_refuses_what_it_cannot_send_whole(project):
