@@ -4,8 +4,6 @@ It is a process of its own because a lexer's regular expression can take for eve
 and no thread can be interrupted there.
 """
 
-# mypy: disable-error-code="import-untyped"
-
 import json
 import re
 import signal
