@@ -54,7 +54,7 @@ def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
     page.evaluate("window.neverReloaded = true")
     project.release()
     expect(page.get_by_role("heading", level=1)).to_have_text("blocked done")
-    expect(page.locator("#note-F1")).to_contain_text("fixed")
+    expect(page.locator("#evidence")).to_contain_text("F1 fixed")
     expect(page.locator(".node.current text")).to_have_text("done")
     assert page.evaluate("window.neverReloaded")
     assert "Keep the old flag\nworking" in project.prompt("address")
