@@ -47,8 +47,7 @@ class Placer:
     """The mark for a line that the diff's commit does not have."""
 
     def place(self, threads: Sequence[Thread]) -> list[Annotation]:
-        given = [self._chosen(thread) for thread in threads]
-        options = [self._spellings(place) if place else [] for place in given]
+        options = [self._options(thread) for thread in threads]
         files = lines.read(self.git, (each[:2] for listed in options for each in listed))
         found = [next((each for each in listed if each[:2] in files), None) for listed in options]
         wanted: dict[tuple[str, str], set[str]] = {}
@@ -62,10 +61,10 @@ class Placer:
             for thread, place, listed in zip(threads, found, options, strict=True)
         ]
 
-    def _chosen(self, thread: Thread) -> Place | None:
-        """Return where it was raised on the shown commit, or else where it was raised last."""
-        exact = [place for place in thread.places if place.commit == self.shown.new]
-        return (exact or thread.places)[-1] if thread.places else None
+    def _options(self, thread: Thread) -> list[Place]:
+        """Return where it was raised: first on the shown commit, and then from the latest back."""
+        places = sorted(thread.places[::-1], key=lambda place: place.commit != self.shown.new)
+        return [each for place in places for each in self._spellings(place)]
 
     def _ends(self, place: Place) -> tuple[str, str]:
         return place.commit, self.shown.old if place.side == "old" else self.shown.new
