@@ -63,8 +63,8 @@ class Placer:
 
     def _options(self, thread: Thread) -> list[Place]:
         """Return where it was raised: first on the shown commit, and then from the latest back."""
-        places = sorted(thread.places[::-1], key=lambda place: place.commit != self.shown.new)
-        return [each for place in places for each in self._spellings(place)]
+        places = sorted(thread.places, key=lambda place: place.commit == self.shown.new)
+        return [each for place in reversed(places) for each in self._spellings(place)]
 
     def _ends(self, place: Place) -> tuple[str, str]:
         return place.commit, self.shown.old if place.side == "old" else self.shown.new
