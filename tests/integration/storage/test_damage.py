@@ -38,7 +38,7 @@ def test_a_zeroed_page_of_one_runs_journal_hides_no_other_run(project):
 
     with closing(Database(Home(project.home))) as database:
         live_runs = LiveRuns(database)
-        assert overview.page(live_runs, {})["counts"]["finished"] == 3
+        assert overview.page(live_runs, {})["offer_count"] == 3
         assert len(live_runs.history(run_queries.find(database.home, broken)).entries) < 6
 
     forget(Home(project.home))
