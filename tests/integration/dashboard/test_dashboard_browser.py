@@ -80,7 +80,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     assert len(colours) == 2
     expect(page.locator(".lane rect.waiting title")).to_contain_text("a usage limit")
 
-    page.get_by_role("link", name="limited").click()
+    page.get_by_role("link", name="limited").last.click()
     expect(page.locator("#head")).to_contain_text("It continues in")
     page.get_by_label("Message").press_sequentially("half a thou")
     project.loopd("pause", "limited")
