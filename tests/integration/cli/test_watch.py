@@ -69,7 +69,7 @@ def test_on_a_terminal_it_fits_80_columns_counts_down_and_leaves_the_screen_as_i
 
 def live_view(**values):
     """Return a view with None in each field that the test does not name."""
-    defaults = {field.name: None for field in fields(LiveView)}
+    defaults = {field.name: None for field in fields(LiveView)} | {"unpriced_calls": 0}
     return LiveView(**defaults | {"name": "n", "since": "2020-01-01T00:00:00+00:00"} | values)
 
 
