@@ -25,7 +25,7 @@ _SMALL_BYTES = 200_000
 _SIGN = re.compile(rb"^(?:@@ -(\d+)(,0)?\S* \+(\d+)(,0)?|[-+ ])", re.MULTILINE)
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """A file on one side of a change."""
 
     mode: str
@@ -39,14 +39,14 @@ class FileChange:
     old_path: str
     status: str
     """Git's letter: A, D, M, R or T."""
-    old: Version | None
-    new: Version | None
+    old: FileVersion | None
+    new: FileVersion | None
     added: int
     removed: int
     is_binary: bool
 
     @property
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[FileVersion]:
         return [version for version in (self.old, self.new) if version]
 
     @property
@@ -85,7 +85,7 @@ class Changes:
             return () if old.id == new.id else _edits(self, old.id, new.id)
         return (Edit(0, len(self.lines(old)), 0, len(self.lines(new))),)
 
-    def lines(self, version: Version | None) -> list[str]:
+    def lines(self, version: FileVersion | None) -> list[str]:
         """Return a file's lines with their endings. They are not masked."""
         if not version:
             return []
@@ -105,7 +105,7 @@ class Changes:
         mode, kind, id, size = facts.split()
         if kind != "blob" or int(size) > MAX_FILE_BYTES:
             return []
-        lines = self.lines(Version(mode, id, int(size)))[max(first, 1) - 1 : max(last, 0)]
+        lines = self.lines(FileVersion(mode, id, int(size)))[max(first, 1) - 1 : max(last, 0)]
         return [self.secrets.mask(without_ending(line)) for line in lines]
 
 
@@ -144,7 +144,7 @@ def _files(changes: Changes, old: str, new: str) -> tuple[FileChange, ...]:
     files = []
     for (path, old_path, status, ends), (added, removed) in zip(entries, counts, strict=True):
         before, after = (
-            Version(mode, id, sizes.get(id, 0)) if id.strip("0") else None
+            FileVersion(mode, id, sizes.get(id, 0)) if id.strip("0") else None
             for mode, id in zip(ends[:2], ends[2:], strict=True)
         )
         is_binary = added == "-"

@@ -151,7 +151,7 @@ class _RunReader:
     def __init__(self, database: Database, batch: str | None = None) -> None:
         self._database, self._batch = database, batch
         self.on_red_base: list[Run] = []
-        self.accounts: list[intervals.Account] = []
+        self.accounts: list[intervals.RunAccount] = []
         """For a batch, only the parts that fall in it."""
 
     def read(self, row: RunRow) -> ReportedRun:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from loopd.common.text import count, duration
-from loopd.queries.intervals import Account
+from loopd.queries.intervals import RunAccount
 from loopd.scheduler.report_model import BatchShare, ReportedRun, Totals
 
 
-def of(runs: Sequence[ReportedRun], accounts: Sequence[Account]) -> Totals:
-    account = Account.joined(accounts)
+def of(runs: Sequence[ReportedRun], accounts: Sequence[RunAccount]) -> Totals:
+    account = RunAccount.joined(accounts)
     total = account.total
     return Totals(
         runs=len(runs),
@@ -25,7 +25,7 @@ def of(runs: Sequence[ReportedRun], accounts: Sequence[Account]) -> Totals:
     )
 
 
-def share(account: Account) -> BatchShare:
+def share(account: RunAccount) -> BatchShare:
     total = account.total
     cost = total.cost
     return BatchShare(total.seconds, total.agent_calls, total.tokens, cost.usd, cost.unpriced_calls)

@@ -8,7 +8,7 @@ from loopd.cli.ui import timeline
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.timeline import TimelineLane, TimeScale
 from loopd.queries import intervals
-from loopd.queries.intervals import Account, StepTotal
+from loopd.queries.intervals import RunAccount, StepTotal
 from loopd.queries.live import LiveRuns, RunHistory
 from loopd.storage import batch_members
 from loopd.storage.batch_members import BatchMembership
@@ -26,7 +26,7 @@ class PhaseTotal:
 
 @dataclass(frozen=True)
 class CostCard:
-    account: Account
+    account: RunAccount
     phases: list[PhaseTotal]
     batches: list[BatchMembership]
     scale: TimeScale | None
@@ -52,7 +52,7 @@ def context(
     return {"costs": CostCard(account, phases, batch_members.of_run(home, row.id), scale, lane)}
 
 
-def _scale(account: Account) -> TimeScale | None:
+def _scale(account: RunAccount) -> TimeScale | None:
     """Leave out the hours before the first step and after the last, which would dwarf the work."""
     if account.started_at is None:
         return None

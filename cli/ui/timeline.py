@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from loopd.queries.intervals import Account, Incident, Interval
+from loopd.queries.intervals import Incident, Interval, RunAccount
 from loopd.statemachine import states
 from loopd.statemachine.pipeline import Pipeline
 from loopd.storage import clock
@@ -88,7 +88,7 @@ class TimelineLane(NamedTuple):
     """What the list below the lane has, in the order of time."""
 
 
-def lane(account: Account, pipeline: Pipeline | None, scale: TimeScale) -> TimelineLane:
+def lane(account: RunAccount, pipeline: Pipeline | None, scale: TimeScale) -> TimelineLane:
     bars = [
         _bar(interval, pipeline, scale)
         for interval in account.intervals

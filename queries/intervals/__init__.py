@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from loopd.queries.intervals import incidents, timing
 from loopd.queries.intervals.incidents import summary
-from loopd.queries.intervals.model import Account, Incident, Interval, StepTotal
+from loopd.queries.intervals.model import Incident, Interval, RunAccount, StepTotal
 from loopd.queries.intervals.timing import Present
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry
@@ -19,10 +19,10 @@ from loopd.storage.step_records import RawEntry
 from loopd.workspace import steps
 
 __all__ = [
-    "Account",
     "Incident",
     "Interval",
     "Present",
+    "RunAccount",
     "StepTotal",
     "derive",
     "of_batch",
@@ -31,14 +31,14 @@ __all__ = [
 ]
 
 
-def of_run(home: Home, row: RunRow, entries: Sequence[Entry]) -> Account:
+def of_run(home: Home, row: RunRow, entries: Sequence[Entry]) -> RunAccount:
     """Return a run's account up to now, given its journal as far as that is valid."""
     raw = [RawEntry.of_entry(entry) for entry in entries]
     batches = batch_members.of_run(home, row.id) if row.batch else []
     return derive(raw, batches, _present(home, row, raw))
 
 
-def of_batch(database: Database, batch: str) -> dict[str, Account]:
+def of_batch(database: Database, batch: str) -> dict[str, RunAccount]:
     """Return the part of each run's account that falls in a batch. This replays no journal."""
     home, accounts = database.home, {}
     batches = batch_members.of_batch(home, batch)
@@ -54,12 +54,12 @@ def of_batch(database: Database, batch: str) -> dict[str, Account]:
 
 def derive(
     entries: Sequence[RawEntry], batches: Sequence[BatchMembership], present: Present
-) -> Account:
+) -> RunAccount:
     """Return the account of a journal. This reads nothing else."""
     if not entries:
-        return Account([], [])
+        return RunAccount([], [])
     intervals = timing.divide(entries, step_records.read(entries, batches), batches, present)
-    return Account(intervals, list(incidents.find(entries, intervals, batches)))
+    return RunAccount(intervals, list(incidents.find(entries, intervals, batches)))
 
 
 def _present(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> Present:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from loopd.common.text import duration
-from loopd.queries.intervals.model import Account, Incident, Interval
+from loopd.queries.intervals.model import Incident, Interval, RunAccount
 from loopd.queries.intervals.timing import RESUMES, is_retried, is_working
 from loopd.statemachine import events, states
 from loopd.storage.batch_members import BatchMembership, batch_at
@@ -34,7 +34,7 @@ def find(
             yield Incident(entry.at, text, batch_at(memberships, entry.seq))
 
 
-def summary(account: Account) -> list[str]:
+def summary(account: RunAccount) -> list[str]:
     """Return a line for each cause of waiting, and then one for each kind of incident.
 
     A wait that goes on is left out, since the run's status tells of it.

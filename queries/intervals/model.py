@@ -99,7 +99,7 @@ class StepTotal:
 
 
 @dataclass(frozen=True)
-class Account:
+class RunAccount:
     """Where a run's time and money have gone."""
 
     intervals: list[Interval]
@@ -107,7 +107,7 @@ class Account:
     incidents: list[Incident]
 
     @classmethod
-    def joined(cls, accounts: Iterable["Account"]) -> Self:
+    def joined(cls, accounts: Iterable["RunAccount"]) -> Self:
         """Return the accounts of several runs as one, to add them up."""
         parts = list(accounts)
         return cls(
@@ -137,8 +137,8 @@ class Account:
     def seconds_in(self, kind: IntervalKind) -> float:
         return sum(each.seconds for each in self.intervals if each.kind == kind)
 
-    def in_batch(self, batch: str) -> "Account":
-        return Account(
+    def in_batch(self, batch: str) -> "RunAccount":
+        return RunAccount(
             [interval for interval in self.intervals if interval.batch == batch],
             [incident for incident in self.incidents if incident.batch == batch],
         )

@@ -10,7 +10,7 @@ import pytest
 
 from loopd.cli.ui.diff import files, model, patch, syntax, text, words
 from loopd.cli.ui.diff.model import Annotation, DiffRange, Subject
-from loopd.cli.ui.diff.patch import Gap, PatchBuilder, Selection
+from loopd.cli.ui.diff.patch import Gap, LineSelection, PatchBuilder
 from loopd.common.redaction import Secrets
 from loopd.queries.changes import Changes
 from loopd.workspace.git import Git
@@ -75,12 +75,12 @@ def test_opening_every_gap_gives_both_versions_once_with_gits_counts(trees, monk
         for part in builder.build(selection).parts:
             if isinstance(part, Gap):
                 asked = range(0) if part.changed else part.rows
-                yield from opened(builder, Selection(part.rows, asked))
+                yield from opened(builder, LineSelection(part.rows, asked))
             else:
                 yield from part
 
     for file in trees.changes.files(trees.write(before), trees.write(after)):
-        lines = list(opened(PatchBuilder(trees.changes, file, ()), Selection()))
+        lines = list(opened(PatchBuilder(trees.changes, file, ()), LineSelection()))
         for side, version in (("old", before), ("new", after)):
             shown = [(getattr(x, side), words_of(x.code)) for x in lines if getattr(x, side)]
             assert shown == list(enumerate(version[file.path].splitlines(), start=1))
@@ -96,7 +96,7 @@ def test_a_huge_file_comes_in_pages_and_a_line_with_a_note_is_always_shown(trees
         Annotation("a.txt", "new", None, "on the file"),
     ]
     builder = trees.builder(numbered(100), numbered(3000), "a.txt", notes)
-    built = builder.build(Selection())
+    built = builder.build(LineSelection())
     lines = lines_of(built)
     assert len(lines) == patch.PAGE_ROWS + 2 * 7
     placed = {line.new: line.notes for line in lines if line.notes}
@@ -104,16 +104,16 @@ def test_a_huge_file_comes_in_pages_and_a_line_with_a_note_is_always_shown(trees
     assert built.notes == ["past the end", "on the file"]
     left = sum(part.changed for part in built.parts if isinstance(part, Gap))
     assert left + sum(line.kind == "added" for line in lines) == 2900
-    assert 20 in [line.old for line in lines_of(builder.build(Selection(line=("old", 20))))]
-    assert builder.build(Selection(range(9000, 9999), range(5, 1))).parts == []
+    assert 20 in [line.old for line in lines_of(builder.build(LineSelection(line=("old", 20))))]
+    assert builder.build(LineSelection(range(9000, 9999), range(5, 1))).parts == []
 
-    wide = trees.builder("", numbered(900, "x" * 1000), "wide.txt").build(Selection())
+    wide = trees.builder("", numbered(900, "x" * 1000), "wide.txt").build(LineSelection())
     assert 150 < len(lines_of(wide)) < 200
 
 
 def test_colours_are_right_in_a_hunk_that_starts_inside_a_string(trees):
     code = 'def f():\n    """\n' + "    if prose\n" * 20 + '    for {}\n    """\n    return 1\n'
-    built = trees.builder(code.format("one"), code.format("two")).build(Selection())
+    built = trees.builder(code.format("one"), code.format("two")).build(LineSelection())
     assert built.parts[0].heading == "def f():"
     lines = [line.code for line in lines_of(built)]
     assert lines[0] == '<span class="s">    if prose</span>'
@@ -149,7 +149,7 @@ def test_changed_words_are_marked_only_in_lines_that_are_alike():
 
 def test_endings_encodings_invisible_characters_and_secrets(trees):
     after = "same\r\ncaf\udce9 \u202e\u200b\rx\nkey = 'very-secret\x1b[0m-token'\n<b>"
-    built = trees.builder("same\n", after).build(Selection())
+    built = trees.builder("same\n", after).build(LineSelection())
     assert [(words_of(line.code), line.ending) for line in lines_of(built)] == [
         ("same", ""),
         ("same", "CRLF"),
@@ -158,7 +158,7 @@ def test_endings_encodings_invisible_characters_and_secrets(trees):
         ("<b>", "No newline at the end"),
     ]
     assert "not UTF-8" in built.remarks[0]
-    windows = trees.builder("a\r\n", "b\r\n").build(Selection())
+    windows = trees.builder("a\r\n", "b\r\n").build(LineSelection())
     assert windows.remarks == ["Its lines end in CRLF."]
     assert not any(line.ending for line in lines_of(windows))
     assert words_of(text.html("x" * 2005, [(1990, 2005, "s")])).endswith("x [… 5 more]")
@@ -192,7 +192,7 @@ def test_each_kind_of_change_is_named(trees):
     assert len(cards["to/here"].annotations) == 1
     assert model.path_of(cards[odd].data_path) == odd
     shown = {
-        path: lines_of(PatchBuilder(trees.changes, cards[path].change, ()).build(Selection()))
+        path: lines_of(PatchBuilder(trees.changes, cards[path].change, ()).build(LineSelection()))
         for path in ("link", "vendor")
     }
     assert [(line.code, line.ending) for line in shown["link"]] == [("tool", "")]
@@ -217,5 +217,5 @@ def test_only_the_bases_attributes_fold_a_file_and_none_hides_it(trees):
     folded = {path for path, card in cards.items() if card.is_folded}
     assert folded == {"api/v1/client.py", "uv.lock", "bundle.js", "long.txt"}
     assert cards["evil.py"].change.added == 1
-    built = PatchBuilder(trees.changes, cards[".gitattributes"].change, ()).build(Selection())
+    built = PatchBuilder(trees.changes, cards[".gitattributes"].change, ()).build(LineSelection())
     assert len(lines_of(built)) == 3

@@ -12,7 +12,7 @@ from loopd.cli.ui.batches.standing import BatchStanding
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.cli.ui.timeline import TimelineLane, TimeScale
 from loopd.queries import intervals, memberships, outages, sections, wait_reasons
-from loopd.queries.intervals import Account
+from loopd.queries.intervals import RunAccount
 from loopd.queries.live import LiveRuns, LiveView
 from loopd.scheduler import red_bases
 from loopd.statemachine import states
@@ -23,12 +23,12 @@ from loopd.storage.rows import BatchRow, RunRow
 
 PER_PAGE = 100
 MAX_NEEDING_YOU = 25
-_UNREADABLE = Account([], [])
+_UNREADABLE = RunAccount([], [])
 
 
 class RunInBatch(NamedTuple):
     run: LiveView
-    account: Account
+    account: RunAccount
     """Only what falls in this batch."""
     lane: TimelineLane
     incidents: list[str]
@@ -43,7 +43,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext | Re
     rows = run_queries.newest(home, batch=batch.id)[::-1]
     accounts = dict.fromkeys((row.id for row in rows), _UNREADABLE)
     accounts |= intervals.of_batch(live_runs.database, batch.id)
-    whole = Account.joined(accounts.values())
+    whole = RunAccount.joined(accounts.values())
     scale = _scale(batch, whole)
     number = page_number(params)
     by_start = sorted(rows, key=lambda row: accounts[row.id].started_at or "never")
@@ -73,7 +73,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext | Re
     }
 
 
-def _scale(batch: BatchRow, account: Account) -> TimeScale:
+def _scale(batch: BatchRow, account: RunAccount) -> TimeScale:
     """Begin with the first step. Work that was resumed long after the batch is left out."""
     first = account.started_at or batch.created_at
     last = max(batch.ended_at or clock.stamp(), first)
@@ -85,7 +85,10 @@ def _scale(batch: BatchRow, account: Account) -> TimeScale:
 
 
 def _members(
-    live_runs: LiveRuns, rows: Sequence[RunRow], accounts: Mapping[str, Account], scale: TimeScale
+    live_runs: LiveRuns,
+    rows: Sequence[RunRow],
+    accounts: Mapping[str, RunAccount],
+    scale: TimeScale,
 ) -> Iterator[RunInBatch]:
     for row, view in zip(rows, live_runs.views(rows), strict=True):
         account = accounts[row.id]
@@ -95,7 +98,7 @@ def _members(
 
 
 def _with_baseline(
-    live_runs: LiveRuns, rows: Sequence[RunRow], accounts: Mapping[str, Account]
+    live_runs: LiveRuns, rows: Sequence[RunRow], accounts: Mapping[str, RunAccount]
 ) -> Iterator[Run]:
     """Yield the runs that may have met a red base, without a replay of all the others."""
     for row in rows:

@@ -12,7 +12,14 @@ from markupsafe import Markup
 from loopd.cli.ui.diff import syntax, text, words
 from loopd.cli.ui.diff.model import Annotation, Side
 from loopd.cli.ui.diff.rows import Kind, Row, Rows, overlap
-from loopd.queries.changes import SUBMODULE, SYMLINK, Changes, FileChange, Version, without_ending
+from loopd.queries.changes import (
+    SUBMODULE,
+    SYMLINK,
+    Changes,
+    FileChange,
+    FileVersion,
+    without_ending,
+)
 
 PAGE_ROWS = 1000
 # A page of long lines has fewer rows.
@@ -23,7 +30,7 @@ _HEADING_REACH = 300
 
 
 @dataclass(frozen=True)
-class Selection:
+class LineSelection:
     """The part of a file that a request asks for."""
 
     window: range = range(sys.maxsize)
@@ -34,7 +41,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Line:
+class DiffLine:
     kind: Kind
     old: int | None
     new: int | None
@@ -59,7 +66,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Patch:
-    parts: list[Gap | list[Line]]
+    parts: list[Gap | list[DiffLine]]
     """The lines of a list are all unchanged, or one replacement."""
     notes: list[object]
     """Those that stand at no line of the file."""
@@ -69,7 +76,7 @@ class Patch:
 class _Text:
     """One version of a file."""
 
-    def __init__(self, changes: Changes, path: str, version: Version | None) -> None:
+    def __init__(self, changes: Changes, path: str, version: FileVersion | None) -> None:
         self._changes, self._path, self._version = changes, path, version
         self._is_file = bool(version and version.mode not in (SYMLINK, SUBMODULE))
         self.lines = changes.lines(version)
@@ -109,7 +116,7 @@ class PatchBuilder:
         crlfs = self._old.crlfs + self._new.crlfs
         self._is_all_crlf = 0 < crlfs == self._old.newlines + self._new.newlines
 
-    def build(self, selection: Selection) -> Patch:
+    def build(self, selection: LineSelection) -> Patch:
         window = overlap(selection.window, range(self._rows.count))
         wanted = self._rows.index_of(*selection.line) if selection.line else None
         pinned = [index for index in (*self._notes, wanted) if index is not None]
@@ -129,7 +136,7 @@ class PatchBuilder:
                 return count
         return PAGE_ROWS
 
-    def _parts(self, window: range, shown: list[int]) -> Iterator[Gap | list[Line]]:
+    def _parts(self, window: range, shown: list[int]) -> Iterator[Gap | list[DiffLine]]:
         position = window.start
         # Neighbours are equally far from their places in the list.
         groups = groupby(
@@ -144,7 +151,7 @@ class PatchBuilder:
         if position < window.stop:
             yield self._gap(range(position, window.stop))
 
-    def _lines(self, indexes: list[int]) -> Iterator[Line]:
+    def _lines(self, indexes: list[int]) -> Iterator[DiffLine]:
         rows = [self._rows[index] for index in indexes]
         sources = [self._source(row) for row in rows]
         texts = [version.masked(at) for version, at in sources]
@@ -154,7 +161,7 @@ class PatchBuilder:
         for index, row, (version, at), masked, marks in zip(
             indexes, rows, sources, texts, old_marks + new_marks, strict=True
         ):
-            yield Line(
+            yield DiffLine(
                 row.kind,
                 None if row.kind == "added" else row.old + 1,
                 None if row.kind == "removed" else row.new + 1,

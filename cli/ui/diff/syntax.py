@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from loopd.queries.changes import Changes, Version, without_ending
+from loopd.queries.changes import Changes, FileVersion, without_ending
 
 # Only the start of a larger file is coloured.
 MAX_CHARACTERS = 500_000
@@ -62,7 +62,7 @@ _lexer = Lexer()
 
 
 @lru_cache(maxsize=64)
-def colours(changes: Changes, path: str, version: Version) -> Sequence[Sequence[Span]]:
+def colours(changes: Changes, path: str, version: FileVersion) -> Sequence[Sequence[Span]]:
     """Return the spans of each line. The last lines may be missing.
 
     The whole file is read, since a hunk may start inside a string or a comment.

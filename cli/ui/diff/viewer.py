@@ -8,7 +8,7 @@ from itertools import groupby
 from loopd.cli.ui.diff import files, subject
 from loopd.cli.ui.diff.files import FileCard
 from loopd.cli.ui.diff.model import DiffRange, Subject
-from loopd.cli.ui.diff.patch import Patch, PatchBuilder, Selection
+from loopd.cli.ui.diff.patch import LineSelection, Patch, PatchBuilder
 from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
 from loopd.common.errors import InputError, LoopdError
@@ -60,7 +60,7 @@ def context(
         changes = Changes.of(live_runs.database.home, run, history.secrets)
         with subject.opened(changes, history, params.get("range", "")) as shown:
             cards = files.cards(shown, run.created.base)
-            patches = {card.id: _patch(shown, card, Selection()) for card in _first(cards)}
+            patches = {card.id: _patch(shown, card, LineSelection()) for card in _first(cards)}
             return {**shown.context, "diff": Diff(shown.range, cards, patches, files.strays(shown))}
     except LoopdError as error:
         whole = DiffRange(run.created.base, run.progress.newest)
@@ -102,16 +102,16 @@ def _first(cards: list[FileCard]) -> Iterator[FileCard]:
             yield card
 
 
-def _patch(shown: Subject, card: FileCard, selection: Selection) -> Patch:
+def _patch(shown: Subject, card: FileCard, selection: LineSelection) -> Patch:
     return PatchBuilder(shown.changes, card.change, card.annotations).build(selection)
 
 
-def _selection(params: Mapping[str, str]) -> Selection:
+def _selection(params: Mapping[str, str]) -> LineSelection:
     window, asked = (_ROWS.fullmatch(params.get(name, "")) for name in ("rows", "show"))
     line = _LINE.fullmatch(params.get("line", ""))
-    return Selection(
-        range(int(window[1]), int(window[2])) if window else Selection.window,
-        range(int(asked[1]), int(asked[2])) if asked else Selection.asked,
+    return LineSelection(
+        range(int(window[1]), int(window[2])) if window else LineSelection.window,
+        range(int(asked[1]), int(asked[2])) if asked else LineSelection.asked,
         ("old" if line[1] == "old" else "new", int(line[2])) if line else None,
     )
 
