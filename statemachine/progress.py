@@ -226,7 +226,7 @@ class Progress(Record):
 
     @property
     def unheard_messages(self) -> int:
-        """How much of the guidance up to the last `loopd tell` no agent has acted on yet."""
+        """How much of the guidance up to the last message for the coder is not acted on yet."""
         return max(self.guidance_told - self.guidance_seen, 0)
 
     @property

@@ -25,7 +25,7 @@ from loopd.statemachine.kinds import BRANCH_PRODUCTS
 from loopd.statemachine.pipeline import Pipeline
 from loopd.statemachine.records import storable
 from loopd.statemachine.run import Run
-from loopd.statemachine.states import PLAN, PLAN_REVIEW, PREPARE
+from loopd.statemachine.states import DONE, PLAN, PLAN_REVIEW, PREPARE
 from loopd.storage.journal import user
 
 logger = get_logger(__name__)
@@ -68,8 +68,10 @@ def resume_event(
     """
     if changes.message is not None and not changes.message.strip():
         raise InputError("the message is empty. Give some guidance, or leave --message out.")
+    reopens_a_change = context.run.state == DONE and context.run.pipeline.has_branch
     event = RunResumed(
         message=storable(changes.message) if changes.message else None,
+        for_coder=reopens_a_change and bool(changes.message) and not changes.from_phase,
         from_phase=changes.from_phase,
         allow=tuple(storable(path).removeprefix("./") for path in changes.allow),
         waive=_finding_ids(context.run, changes.waive),

@@ -298,6 +298,8 @@ class RunResumed(Event):
 
     type = "run_resumed"
     message: MaskedText | None = None
+    for_coder: bool = False
+    """The message asks for a change, so it goes to the coder even if a review is due."""
     from_phase: str | None = None
     allow: tuple[MaskedPath, ...] = ()
     waive: tuple[str, ...] = ()

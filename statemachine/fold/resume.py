@@ -77,6 +77,8 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         rebase_onto=event.onto or progress.rebase_onto,
         wants_update=not progress.integration and (event.update or progress.wants_update),
     )
+    if event.for_coder:
+        progress = progress.replace(guidance_told=len(progress.guidance))
     if event.config_file:
         run = run.replace(refused_hosts=(), unneeded_hosts=())
     elif event.message:

@@ -108,3 +108,15 @@ def test_a_fork_onto_another_base_makes_one_branch(project):
     assert fork.json["branch"] == "loopd/job-fork"
     assert (project.show("app.txt", "loopd/job-fork"), project.calls()) == ("two", ["implement"])
     assert "new.txt" in project.files("loopd/job-fork")
+
+
+def test_a_message_to_a_done_run_reaches_the_coder_though_a_review_is_due(project):
+    project.configure(phases=["implement", "review", "address"])
+    project.script(address="echo more >> more.txt")
+    project.run()
+    project.commit({"other.txt": "new\n"})
+    run = project.resume("--onto", "main", "--message", "Add more")
+    assert project.show("more.txt", run["branch"]) == "more"
+    project.write({"mine.txt": "by hand\n"}, Path(run["worktree"]))
+    run = project.resume("--message", "And more")
+    assert project.show("more.txt", run["branch"]) == "more\nmore"
