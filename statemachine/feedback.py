@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from loopd.common.text import count, listing
 from loopd.statemachine.forge_parts import Feedback, FollowUp, ReviewComment
@@ -43,6 +44,12 @@ def numbered(progress: Progress) -> list[NumberedComment]:
             is_delivered = index < progress.feedback_delivered
             found.append(NumberedComment(f"C{number}", comment, answer or None, is_delivered))
     return found
+
+
+def split_answers(replies: str) -> list[str]:
+    """Cut a coder's replies before each answer. Joined, the parts are the text again."""
+    starts = (match.start() for match in _START.finditer(replies))
+    return [replies[start:end] for start, end in pairwise((0, *starts, len(replies)))]
 
 
 def last_request(progress: Progress) -> Feedback | None:

@@ -41,6 +41,8 @@ class DraftComment(DiffPlace):
         """Return a comment on FILE, FILE:LINE, FILE:FIRST-LAST, or with "." on the whole change."""
         if place == ".":
             return cls(body)
+        if not place.strip():
+            raise InputError('a comment needs a place: FILE, FILE:LINE, or "." for the whole.')
         match = _PLACE.fullmatch(place.removeprefix("./"))
         assert match is not None
         first, last = (int(number) if number else None for number in match.group("first", "last"))

@@ -1,8 +1,8 @@
 """`implement`, `address`, `docs` and custom agent phases: a coder works, and loopd commits."""
 
 from loopd.common.errors import InputError
-from loopd.common.markdown import SECTION, paragraphs
-from loopd.common.text import listing, one_line
+from loopd.common.markdown import ITEM, SECTION, paragraphs
+from loopd.common.text import listing, one_line, shorten
 from loopd.providers.engine import Outcome
 from loopd.runner.base import commit_messages, examples, plans
 from loopd.runner.base.context import Context, Launch
@@ -10,7 +10,7 @@ from loopd.runner.git import changes, large_files, recovery
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, coder_account
 from loopd.runner.prompts import accounts, exchange
-from loopd.statemachine import guards
+from loopd.statemachine import feedback, guards
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
     PhaseCompleted,
@@ -26,6 +26,8 @@ from loopd.workspace.steps import Exit
 from loopd.workspace.workspace import Status
 
 RESPONSES = exchange.RESPONSE.format("*")
+MAX_FILE_BYTES = 1 << 20
+MAX_TEXT = SECTION // 2
 
 
 def build(context: Context) -> Launch:
@@ -60,8 +62,8 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
         refusal = paragraphs([work.withheld.problem, refusal])
     result = Coded(
         summary=outcome.text,
-        response=examples.without_copied_answers(_read_masked(context, RESPONSES)),
-        replies=examples.without_copied_answers(_read_masked(context, exchange.REPLIES)),
+        response=_response(context),
+        replies=_replies(context),
         refusal=refusal and agent_step.clip(context, refusal),
         split=_split(context),
     )
@@ -147,14 +149,30 @@ def _no_change(context: Context, work: Work, outcome: Outcome, result: Coded) ->
     return StepFailed(stop=Stop(reason="no_change", detail="\n".join(lines)))
 
 
-def _read_masked(context: Context, pattern: str) -> str:
-    return agent_step.clip(context, _read(context, pattern), SECTION // 2)
+def _response(context: Context) -> str:
+    """Return the answers to the findings. The more there are, the more room they get."""
+    rounds = context.run.progress.rounds
+    findings = len(rounds[-1].review.verdict.blocking) if rounds else 0
+    text = _read_masked(context, RESPONSES, max(MAX_TEXT, ITEM * findings))
+    return examples.without_copied_answers(text)
+
+
+def _replies(context: Context) -> str:
+    """Return the answers to the comments. Each is shortened alone, so it displaces no other."""
+    comments = sum(not each.is_delivered for each in feedback.numbered(context.run.progress))
+    text = _read_masked(context, exchange.REPLIES, MAX_FILE_BYTES)
+    text = "".join(shorten(answer, MAX_TEXT) for answer in feedback.split_answers(text))
+    return examples.without_copied_answers(shorten(text, MAX_TEXT * (comments + 1)))
+
+
+def _read_masked(context: Context, pattern: str, most: int = MAX_TEXT) -> str:
+    return agent_step.clip(context, _read(context, pattern), most)
 
 
 def _read(context: Context, pattern: str) -> str:
     """Return what the coder wrote into its exchange folder under this name."""
     paths = sorted(exchange.folder(context, "coder").glob(pattern))
-    data = b"\n".join(files.read_left_by_agent(path, 1 << 20) or b"" for path in paths)
+    data = b"\n".join(files.read_left_by_agent(path, MAX_FILE_BYTES) or b"" for path in paths)
     try:
         return textfile.decode(data, pattern)
     except InputError:

@@ -186,7 +186,8 @@ def one_pull_request(project):
 def fixed_by_hand_while_main_moved(project):
     published(project, "github")
     project.configure(squash=None)
-    project.script(implement="echo two > two.txt", address=f"{BUSY}; echo both > app.txt")
+    reply = 'echo "C1: One is too few." > "$LOOPD_RUN_DIR/replies.md"'
+    project.script(implement="echo two > two.txt", address=f"{BUSY}; echo both > app.txt; {reply}")
     worktree = Path(project.run()["worktree"])
     project.commit({"fix.txt": "by hand\n"}, worktree)
     project.write({"app.txt": "not even committed\n"}, worktree)
@@ -197,6 +198,10 @@ def fixed_by_hand_while_main_moved(project):
 def both_branches(project):
     assert project.show("app.txt") == "not even committed"
     assert project.show("fix.txt", "loopd/job-on-main") == "by hand"
+    assert project.events().count("changes_requested") == 1
+    last_prompt = project.prompt("address", project.calls().count("address"))
+    assert all(said in last_prompt for said in ("> 1 | two", "Why two?"))
+    assert project.sql("SELECT 1 FROM journal WHERE CAST(data AS text) LIKE '%One is too few.%'")
     return one_pull_request(project)
 
 
@@ -213,11 +218,14 @@ def tree_on_the_remote(project):
 
 
 def repeat_until_journaled(project, command):
-    resumed = project.sql("SELECT 1 FROM journal WHERE event = 'run_resumed'")
+    resumed = project.sql(
+        "SELECT 1 FROM journal WHERE event IN ('run_resumed', 'changes_requested')"
+    )
     return command[:2] if resumed else command
 
 
 URL = "https://git.localhost/team/app.git"
+REQUEST = ("resume", "job", "--comment", "two.txt:1", "Why two?")
 SERVE = ("serve", "--until-idle")
 SCENARIOS = [
     Scenario(
@@ -279,7 +287,7 @@ SCENARIOS = [
     Scenario(
         "reopen onto",
         fixed_by_hand_while_main_moved,
-        ("resume", "job", "--message", "One more change", "--onto", "main"),
+        (*REQUEST, "--message", "One more change", "--onto", "main"),
         result=both_branches,
         next_command=repeat_until_journaled,
         effects=("git push", "forge PATCH", "forge POST"),

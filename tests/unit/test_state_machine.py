@@ -353,3 +353,15 @@ def test_replay_applies_the_recorded_state_and_does_not_decide_again():
     run = Simulation(PIPELINES[0]).run
     assert next_state(run, events.RunStarted()) == "prepare"
     assert fold(run, Entry(2, "", events.RunStarted(), "queued", "docs", "", "")).state == "docs"
+
+
+def test_a_request_for_changes_starts_the_count_of_follow_ups_anew_even_in_the_queue():
+    def count_after(event):
+        simulation = Simulation(PIPELINES[0])
+        run = simulation.run
+        simulation.run = run.replace(following=run.following.replace(count=2))
+        simulation.apply(event)
+        return simulation.run.following.count
+
+    assert count_after(events.RunResumed(queue=True)) == 2
+    assert count_after(forge_events.ChangesRequested(feedback=FOLLOW_UP.feedback, queue=True)) == 0

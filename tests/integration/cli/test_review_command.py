@@ -39,6 +39,8 @@ def test_only_what_the_judge_upholds_counts_and_nothing_is_touched(feature):
     blocking, _, dropped = result.out.partition("not upheld")
     assert "- F2 a.txt: A \\<script>" in blocking and "Imagined" not in blocking
     assert "Imagined" in dropped
+    [(run,)] = feature.sql("SELECT id FROM runs")
+    assert "has no coder" in feature.loopd("resume", run, "--comment", ".", "Fix it", code=2).err
     assert [feature.git(*query) for query in git_queries] == before
     feature.loopd("verify")
 

@@ -1,5 +1,7 @@
 """A request for changes, through `resume --comment`. The dashboard sends the same one."""
 
+import json
+
 import pytest
 
 from loopd.common.errors import InputError
@@ -9,7 +11,7 @@ from loopd.runner.git import excerpts
 from loopd.runner.operations.change_request import DraftComment
 from loopd.workspace.git import Git
 from support.integration import Landing, statuses
-from support.project import WAIT_FOR_RELEASE, approve, reject
+from support.project import WAIT_FOR_RELEASE, answer, approve, reject
 
 SECRET = "hunter2-hunter2"
 
@@ -18,6 +20,7 @@ def replies(text):
     return f'printf "{text}" > "$LOOPD_RUN_DIR/replies.md"'
 
 
+@pytest.mark.each_database
 def test_comments_reopen_a_run_with_no_forge_and_are_answered_and_reviewed(project):
     project.env["DEPLOY_TOKEN"] = SECRET
     project.configure(clean_check=False, max_rounds=1)
@@ -28,6 +31,7 @@ def test_comments_reopen_a_run_with_no_forge_and_are_answered_and_reviewed(proje
     for place, text, error in (
         ("app.txt:21", "x", "on app.txt:21 cannot be sent: that file has 20 lines"),
         ("app.txt:1", " ", "it is empty"),
+        ("", "x", "needs a place"),
     ):
         good = ("--comment", ".", "Fine")
         assert error in project.loopd("resume", "job", *good, "--comment", place, text, code=2).err
@@ -45,6 +49,8 @@ def test_comments_reopen_a_run_with_no_forge_and_are_answered_and_reviewed(proje
     assert SECRET not in str(project.sql("SELECT data FROM journal"))
 
     project.script(address="echo No change is needed.")
+    project.loopd("clean", "--older-than", "1ms", "-y")
+    assert project.status()["cleaned"]
     assert project.resume("--comment", ".", "Sure?")["status"] == "done"
     assert project.calls()[6:] == ["address", "review"]
     new, earlier = project.prompt("address", 2).split("## Earlier comments on the change")
@@ -54,6 +60,42 @@ def test_comments_reopen_a_run_with_no_forge_and_are_answered_and_reviewed(proje
 
     project.git("merge", "-q", "loopd/job")
     assert "is merged" in project.loopd("resume", "job", "--comment", ".", "More", code=2).err
+
+
+def test_a_paused_run_takes_many_comments_and_no_answer_displaces_another(project):
+    numbers = range(1, 41)
+    findings = [{"issue": f"Fault {number}"} for number in numbers]
+    project.configure(phases=["implement", "review", "address"], clean_check=False)
+    project.script(
+        review=answer(json.dumps({"verdict": "CHANGES_REQUESTED", "blocking": findings}))
+    )
+    project.script(address=WAIT_FOR_RELEASE)
+    process = project.run_until_waiting()
+    project.loopd("pause", "job", "--now")
+    process.wait()
+    assert project.status()["status"] == "paused"
+
+    def answers(letter):
+        return "".join(
+            f"{letter}{each}: Fixed.{' So.' * 100} End {letter}{each}.\n" for each in numbers
+        )
+
+    endless = f"C1: {'Very long. ' * 50_000}\n"
+    files = {
+        "replies.md": endless + answers("C").partition("\n")[2],
+        "response-round-1.md": answers("F"),
+    }
+    project.write(files, project.control)
+    project.script(
+        address='cp "$CONTROL"/*.md "$LOOPD_RUN_DIR"; echo 3 > app.txt', review=approve()
+    )
+    comments = (word for number in numbers for word in ("--comment", "app.txt:1", f"Why {number}?"))
+    assert project.resume(*comments)["status"] == "done"
+    prompt = project.prompt("review", 2)
+    assert [number for number in numbers if f"End C{number}." not in prompt] == [1]
+    journal = str(project.history())
+    assert all(f"End F{number}." in journal for number in numbers)
+    assert journal.count("Very long.") < 2500
 
 
 def test_a_coder_that_was_at_work_before_a_comment_came_does_not_answer_it(project):

@@ -152,6 +152,7 @@ def test_a_message_that_comes_with_an_edit_has_the_edited_plan_revised(project):
     project.write({"task.md": "Do it."})
     run = project.loopd("plan", "task.md", "-n", "job", "--max-rounds", "1", "--json", code=3).json
     Path(run["plan"]).write_text(queue("echo mine"))
+    assert "makes a plan" in project.loopd("resume", "job", "--comment", ".", "More", code=2).err
     project.resume("--message", "Add two more.")
     assert "echo mine" in project.prompt("plan", 2) and "Add two more." in project.prompt("plan", 2)
     assert (project.repo / "task.md").read_text() == THREE
