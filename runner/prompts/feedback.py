@@ -105,8 +105,9 @@ def _about_code(comment: ReviewComment) -> str:
         return "The diff up to that line:"
     if comment.side == "old":
         return (
-            "It is on the old side of the diff, which has what the change removes or replaces. "
-            "`>` marks its lines, with the numbers that they had before:"
+            f"It is on the old side of a diff that ends at commit {comment.commit[:10]}, so on "
+            "earlier code, which may be the base's or the coder's. `>` marks its lines, with the "
+            "numbers that they had then:"
         )
     return f"`>` marks its lines, as the user saw them in commit {comment.commit[:10]}:"
 

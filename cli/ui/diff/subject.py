@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from loopd.cli.ui.diff import text
 from loopd.cli.ui.diff.model import DiffRange, Subject
 from loopd.cli.ui.notes import ranges, revisions, start, threads
 from loopd.cli.ui.notes.placing import Placer
@@ -45,7 +44,7 @@ def opened(changes: Changes, history: RunHistory, key: str) -> Iterator[Subject]
             changes.git,
             shown,
             {file.path: file.old_path for file in changes.files(shown.old, shown.new)},
-            readable=lambda line: text.html(text.masked(line, changes.secrets)),
+            changes.secrets,
             gone="outdated" if chosen.end == replayed.newest else "not in this version",
         )
         context = {

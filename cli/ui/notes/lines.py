@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loopd.queries.changes import MAX_FILE_BYTES
 from loopd.workspace.git import Git
 
-_LARGEST_FILE = 4 << 20
 _BLOBS = re.compile(rb"index (\w+)\.\.(\w+)")
 _HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 
@@ -102,7 +102,7 @@ def read(git: Git, files: Iterable[tuple[str, str]]) -> dict[tuple[str, str], li
             if not header:  # "NAME missing"
                 continue
             size = int(header[2])
-            content = file.read(size) if size <= _LARGEST_FILE else b""
+            content = file.read(size) if size <= MAX_FILE_BYTES else b""
             file.seek(size - len(content) + 1, os.SEEK_CUR)
             if header[1] == b"blob":
                 found[each] = _split(content)

@@ -5,13 +5,17 @@ It calls git a few times for each commit that was reviewed, however many finding
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from loopd.cli.ui.diff.model import Annotation, DiffRange
+from loopd.cli.ui.diff.text import html, masked, spelled_out
 from loopd.cli.ui.notes import lines
 from loopd.cli.ui.notes.threads import Place, Thread
+from loopd.common.redaction import Secrets
+from loopd.statemachine.records import storable
 from loopd.workspace.git import Git
 
 _CONTEXT = 2
@@ -41,8 +45,7 @@ class Placer:
     shown: DiffRange
     old_paths: dict[str, str]
     """The old path of each file in the diff, by its path."""
-    readable: Callable[[str], str]
-    """Masks a line of code."""
+    secrets: Secrets
     gone: str
     """The mark for a line that the diff's commit does not have."""
 
@@ -61,6 +64,13 @@ class Placer:
             for thread, place, listed in zip(threads, found, options, strict=True)
         ]
 
+    @cached_property
+    def _real_paths(self) -> dict[str, str]:
+        """The diff's paths by their form in the journal, which is masked and valid UTF-8."""
+        paths = [*self.old_paths.values(), *self.old_paths]
+        journaled = {storable(self.secrets.mask(path)): path for path in paths}
+        return journaled | {path: path for path in paths}
+
     def _options(self, thread: Thread) -> list[Place]:
         """Return where it was raised: first on the shown commit, and then from the latest back."""
         places = sorted(thread.places, key=lambda place: place.commit == self.shown.new)
@@ -71,6 +81,7 @@ class Placer:
 
     def _spellings(self, place: Place) -> list[Place]:
         """Return the places that may be meant, likeliest first. A reviewer words paths loosely."""
+        place = place._replace(path=self._real_paths.get(place.path, place.path))
         suffix = re.search(r"(?::|#L)(\d{1,9})[\d:L-]*$", place.path)
         bare = place.path[: suffix.start()] if suffix else place.path
         bare = posixpath.normpath("/" + bare.strip("`'\" ")).lstrip("/")
@@ -86,7 +97,7 @@ class Placer:
     def _at(
         self, thread: Thread, place: Place, code: list[str], later: lines.FileEdits
     ) -> Annotation:
-        path, where = later.path or place.path, _where(place)
+        path, where = later.path or place.path, spelled_out(masked(_where(place), self.secrets))
         is_listed = path in self.old_paths or path in self.old_paths.values()
         if place.line is None:
             note = PlacedThread(thread, "" if is_listed else where)
@@ -115,20 +126,23 @@ class Placer:
             path, "new", None, PlacedThread(thread, note.where, mark, self._quoted(thread))
         )
 
+    def _readable(self, line: str) -> str:
+        return html(masked(line, self.secrets))
+
     def _excerpt(self, place: Place, code: list[str]) -> tuple[CodeLine, ...]:
         assert place.line is not None
         first = place.first_line or place.line
         start = max(first - _CONTEXT, place.line - _MOST_LINES, 1)
         numbered = enumerate(code[start - 1 : place.line + _CONTEXT], start)
         return tuple(
-            CodeLine(number, self.readable(text), first <= number <= place.line)
+            CodeLine(number, self._readable(text), first <= number <= place.line)
             for number, text in numbered
         )
 
     def _quoted(self, thread: Thread) -> tuple[CodeLine, ...]:
         texts = [text for text in thread.quoted.splitlines() if not text.startswith("@@")]
         return tuple(
-            CodeLine(None, self.readable(text), thread.is_from_a_forge and number == len(texts))
+            CodeLine(None, self._readable(text), thread.is_from_a_forge and number == len(texts))
             for number, text in enumerate(texts, start=1)
         )
 

@@ -16,6 +16,7 @@ from loopd.statemachine.run import Run
 from loopd.statemachine.verdict import Finding
 
 MAX_NITS = 200
+_NO_ANSWER = "(It has written no answer to this one.)"
 
 
 class Place(NamedTuple):
@@ -68,9 +69,12 @@ def of(revisions: Revisions) -> list[Thread]:
 
 
 def own_answer(round: Round, id: str | None) -> str:
-    """Return what the coder's response says of one finding, or else all of it."""
+    """Return what the coder's response says of one finding, or "" if it speaks only of others."""
     ids = tuple(each.id for each in round.review.verdict.blocking if each.id)
-    said = answers.read(round.answer or "", ids).get(id or "")
+    found = answers.read(round.answer or "", ids)
+    said = found.get(id or "")
+    if found and not said:
+        return ""
     return (said and said.text) or round.answer or ""
 
 
@@ -92,7 +96,7 @@ def _finding(
         posts.append(_by_reviewer(run, scope, round, text))
         places += _place(round, raised)
         if round.answer and id not in round.waived:
-            posts.append(_by_coder(own_answer(round, id)))
+            posts.append(_by_coder(own_answer(round, id) or _NO_ANSWER))
     outcome = tracked.outcome
     if tracked.status == "waived":
         by = [waiver.by for waiver in run.progress.waivers if waiver.finding.id == id]
@@ -142,15 +146,20 @@ def _comments(revisions: Revisions) -> Iterator[Thread]:
     progress = revisions.run.progress
     indexes = (index for index, each in enumerate(progress.feedback) for _ in each.comments)
     for index, numbered in zip(indexes, feedback.numbered(progress), strict=True):
-        comment, is_answered = numbered.comment, progress.feedback[index].answer is not None
+        comment = numbered.comment
         posts = [Post(comment.author, "" if comment.is_local else "on the forge", comment.body)]
         if numbered.answer:
+            tone, outcome = "fixed", "answered"
             posts.append(_by_coder(numbered.answer))
+        elif progress.feedback[index].answer is None:
+            tone, outcome = "open", "not answered yet"
+        else:
+            tone, outcome = "rebutted", "no answer"
         yield Thread(
             numbered.label,
             "comment",
-            tone="fixed" if is_answered else "open",
-            outcome="answered" if is_answered else "not answered yet",
+            tone=tone,
+            outcome=outcome,
             posts=tuple(posts),
             places=_comments_place(revisions, index, numbered),
             url=comment.url,

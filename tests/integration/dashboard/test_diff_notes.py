@@ -1,12 +1,14 @@
 """What stands in and beside the diff of a run's page: ranges, findings, comments and evidence."""
 
 import json
+import os
 import re
+import sys
 
 from playwright.sync_api import expect
 
 from support import plans
-from support.browser import HOSTILE, dashboard
+from support.browser import HOSTILE, Client, dashboard
 from support.integration import KEEP_BOTH, Landing
 from support.project import answer, approve, wait_until
 
@@ -101,7 +103,7 @@ def test_findings_follow_their_lines_and_none_vanishes(project, page):
         "F2": ["fixed", "outdated", "src/old.txt:10", "ten <b>", HOSTILE, "Fixed, in capitals."],
         "F3": ["open", kept, "I disagree, it is fast.", "Raised again"],
         "F4": ["rebutted", "other.txt:1", "untouched"],
-        "F6": ["no such file"],
+        "F6": ["no such file", "no answer to this one"],
         "F7": ["no such line"],
         "F1": ["security, round 1"],
     }.items():
@@ -199,11 +201,12 @@ def test_a_conflict_with_the_base_is_not_shown_as_the_coders_in_a_run_or_its_for
 
 
 def test_sent_comments_stand_at_their_lines_with_the_answers(project, page):
-    project.commit({"code.txt": CODE})
+    latin = os.fsdecode(b"caf\xe9.txt") if sys.platform == "linux" else "cafe.txt"
+    project.commit({"code.txt": CODE, latin: "a\nb\n", "hunter2-hunter2.txt": "a\nb\n"})
     project.configure(phases=["implement", "address"], clean_check=False)
     project.env["DEPLOY_TOKEN"] = "hunter2-hunter2"
     project.script(
-        implement="sed -i 's/line 20/twenty/' code.txt",
+        implement="sed -i 's/line 20/twenty/; s/^a$/c/' code.txt caf* hunter*",
         address="sed -i 's/twenty/20/; 1i top' code.txt; "
         'printf "C1: In digits now.\\nC2: They stay." > "$LOOPD_RUN_DIR/replies.md"',
     )
@@ -212,6 +215,8 @@ def test_sent_comments_stand_at_their_lines_with_the_answers(project, page):
         ("code.txt:20", HOSTILE),
         ("code.txt:30-31", "And these?"),
         (".", "hunter2-hunter2"),
+        (f"{latin}:2", f"{'Long. ' * 1000}The middle.{' Long.' * 1000}"),
+        ("hunter2-hunter2.txt:1", "Why?"),
     ]
     project.resume(*(word for comment in comments for word in ("--comment", *comment)))
     visit(page, project)
@@ -223,11 +228,15 @@ def test_sent_comments_stand_at_their_lines_with_the_answers(project, page):
     for text in ("answered", "outdated", "twenty", HOSTILE, "In digits now."):
         expect(page.locator("#note-C1")).to_contain_text(text)
     expect(page.locator("#note-C2")).to_contain_text("lines 31 to 32")
+    assert [place_of(page, id)[1] for id in ("C4", "C5")] == ["b", "c"]
+    expect(page.locator("#note-C4")).to_contain_text("The middle.")
+    expect(page.locator("#note-C5 .badge")).to_have_text("no answer")
     assert "hunter2" not in page.content()
     assert (evidence(page)["gate"], evidence(page)["review"]) == ("none", "none")
     narrow(page, "Since you last asked for changes")
     assert changed_lines(page) == ["+top", "-twenty", "+20"]
     assert place_of(page, "C1") == ["code.txt", "twenty"]
+    assert "hunter2" not in page.content()
 
     project.repo.rename(project.root / "moved")
     page.reload()
@@ -300,3 +309,16 @@ def test_the_evidence_names_what_is_doubtful_and_each_output_can_be_read(project
     page.reload()
     expect(page.locator("#evidence")).to_contain_text("unfinished work")
     assert {evidence(page)[key] for key in ("gate", "tests", "review")} == {"out of date"}
+
+
+def test_the_evidence_says_that_the_base_was_red_and_what_was_repaired(project):
+    project.configure(phases=["implement", "gate", "address"], clean_check=False)
+    project.script(
+        gate="cat needed.txt",
+        address='touch needed.txt; echo "Added <needed>" > "$LOOPD_RUN_DIR/repairs.md"',
+    )
+    project.run()
+    page = Client(project).request("/runs/job").text
+    item = page.partition('data-evidence="base"')[2].partition("</li>")[0]
+    for text in ("already red on the base", "Added &lt;needed&gt;", "#gate-text-"):
+        assert text in item

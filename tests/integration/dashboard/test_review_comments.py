@@ -98,9 +98,12 @@ def test_drafts_outlast_reloads_restarts_and_commits_and_reach_the_coder_once(pr
     assert f"in commit {run['head'][:10]}" in ranged
     assert "  2 | line 2\n> 3 | line 3\n> 4 | line 4\n> 5 | five\n" in ranged
     assert all(text in ranged for text in ("on app.txt:3-5", f"Use words {HOSTILE}"))
-    assert all(text in removed for text in ("old side", ">  7 | line 7", "Why is it gone?"))
+    assert all(
+        text in removed
+        for text in ("old side", run["head"][:10], ">  7 | line 7", "Why is it gone?")
+    )
     assert all(text in loaded for text in ("on long <b>.txt:2-3", "> 3 | 3", "Too long"))
-    expect(page.locator("#diff")).to_contain_text("It was stale.")
+    expect(line(page, 7, "old").locator("#note-C3")).to_contain_text("It was stale.")
 
 
 def test_a_phone_comments_by_touch_and_keeps_its_drafts_while_the_run_works(project, browser):
