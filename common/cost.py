@@ -30,6 +30,11 @@ class Cost:
     def __add__(self, other: "Cost") -> "Cost":
         return Cost.sum((self, other))
 
+    def without(self, part: "Cost") -> "Cost":
+        """Return what is left once a part of these calls is taken out."""
+        usd = round((self.usd or 0) - (part.usd or 0), 8)
+        return Cost(usd if usd > 0 else None, max(self.unpriced_calls - part.unpriced_calls, 0))
+
     def times(self, factor: float) -> "Cost":
         """Return a share of the cost, which is as incomplete as the whole."""
         return Cost(None if self.usd is None else self.usd * factor, self.unpriced_calls)

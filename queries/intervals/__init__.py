@@ -1,11 +1,12 @@
 """The one account of a run's time and money, which all views read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from loopd.queries.intervals import incidents, timing
 from loopd.queries.intervals.incidents import summary
-from loopd.queries.intervals.model import Incident, Interval, RunAccount, StepTotal
+from loopd.queries.intervals.model import Incident, Interval, RunAccount, StepTotal, UnreadSpending
 from loopd.queries.intervals.timing import Present
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry
@@ -35,7 +36,7 @@ def of_run(home: Home, row: RunRow, entries: Sequence[Entry]) -> RunAccount:
     """Return a run's account up to now, given its journal as far as that is valid."""
     raw = [RawEntry.of_entry(entry) for entry in entries]
     batches = batch_members.of_run(home, row.id) if row.batch else []
-    return derive(raw, batches, _present(home, row, raw))
+    return _account(home, row, raw, batches)
 
 
 def of_batch(database: Database, batch: str) -> dict[str, RunAccount]:
@@ -46,9 +47,11 @@ def of_batch(database: Database, batch: str) -> dict[str, RunAccount]:
     with database.reading() as connection:
         for row in rows:
             raw = step_records.parse(chain.read_rows(connection, row.id))
-            with suppress(*step_records.MALFORMED):  # `verify` reports it
-                account = derive(raw, batches.get(row.id, []), _present(home, row, raw))
-                accounts[row.id] = account.in_batch(batch)
+            try:
+                account = _account(home, row, raw, batches.get(row.id, []))
+            except step_records.MALFORMED:  # `verify` reports it
+                account = _account(home, row, [], batches.get(row.id, []))
+            accounts[row.id] = account.in_batch(batch)
     return accounts
 
 
@@ -62,9 +65,30 @@ def derive(
     return RunAccount(intervals, list(incidents.find(entries, intervals, batches)))
 
 
+def _account(
+    home: Home, row: RunRow, entries: Sequence[RawEntry], batches: Sequence[BatchMembership]
+) -> RunAccount:
+    if len(entries) >= row.seq:
+        return derive(entries, batches, _present(home, row, entries))
+    # The journal is damaged. Nothing is known of the time after that, but the money is.
+    read = derive(entries, batches, Present(entries[-1].at if entries else ""))
+    intervals = [replace(interval, is_open=False) for interval in read.intervals]
+    return RunAccount(intervals, read.incidents, list(_unread(row, batches, read)))
+
+
+def _unread(
+    row: RunRow, batches: Sequence[BatchMembership], read: RunAccount
+) -> Iterator[UnreadSpending]:
+    """Yield what each batch has paid beyond the readable steps. Tokens are not kept by batch."""
+    tokens = max((row.tokens or 0) - (read.total.tokens or 0), 0)
+    if not batches:
+        yield UnreadSpending(None, tokens, row.cost.without(read.total.cost))
+    for each in batches:
+        cost = each.cost.without(read.in_batch(each.batch).total.cost)
+        yield UnreadSpending(each.batch, tokens if each is batches[-1] else 0, cost)
+
+
 def _present(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> Present:
-    if entries and entries[-1].seq < row.seq:  # nothing is known of the time after the damage
-        return Present(entries[-1].at)
     is_interrupted = row.status == states.INTERRUPTED
     step_seconds = _unjournaled_seconds(home, row, entries)
     return Present(clock.stamp(), is_interrupted, step_seconds, _outages(home, row, entries))

@@ -1,7 +1,7 @@
 """The parts of a run's account: its intervals, its incidents, and their totals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, Self
 
@@ -99,12 +99,22 @@ class StepTotal:
 
 
 @dataclass(frozen=True)
+class UnreadSpending:
+    """What a run has spent after the damage to its journal, as the database's totals have it."""
+
+    batch: str | None
+    tokens: int
+    cost: Cost
+
+
+@dataclass(frozen=True)
 class RunAccount:
     """Where a run's time and money have gone."""
 
     intervals: list[Interval]
     """In order. Each begins where the one before it ends."""
     incidents: list[Incident]
+    unread: list[UnreadSpending] = field(default_factory=list)
 
     @classmethod
     def joined(cls, accounts: Iterable["RunAccount"]) -> Self:
@@ -113,6 +123,7 @@ class RunAccount:
         return cls(
             [interval for part in parts for interval in part.intervals],
             [incident for part in parts for incident in part.incidents],
+            [spent for part in parts for spent in part.unread],
         )
 
     @property
@@ -121,7 +132,11 @@ class RunAccount:
 
     @property
     def total(self) -> StepTotal:
-        return StepTotal.of(self.steps)
+        total = StepTotal.of(self.steps)
+        for spent in self.unread:
+            tokens = (total.tokens or 0) + spent.tokens if spent.tokens else total.tokens
+            total = replace(total, tokens=tokens, cost=total.cost + spent.cost)
+        return total
 
     @property
     def started_at(self) -> str | None:
@@ -141,4 +156,5 @@ class RunAccount:
         return RunAccount(
             [interval for interval in self.intervals if interval.batch == batch],
             [incident for incident in self.incidents if incident.batch == batch],
+            [spent for spent in self.unread if spent.batch == batch],
         )

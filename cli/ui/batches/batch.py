@@ -23,7 +23,6 @@ from loopd.storage.rows import BatchRow, RunRow
 
 PER_PAGE = 100
 MAX_NEEDING_YOU = 25
-_UNREADABLE = RunAccount([], [])
 
 
 class RunInBatch(NamedTuple):
@@ -41,8 +40,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext | Re
     if standing.is_evaluation and params.get("view") != "timeline":
         return RedirectResponse(f"/evals/{batch.id}", 303)
     rows = run_queries.newest(home, batch=batch.id)[::-1]
-    accounts = dict.fromkeys((row.id for row in rows), _UNREADABLE)
-    accounts |= intervals.of_batch(live_runs.database, batch.id)
+    accounts = intervals.of_batch(live_runs.database, batch.id)
     whole = RunAccount.joined(accounts.values())
     scale = _scale(batch, whole)
     number = page_number(params)

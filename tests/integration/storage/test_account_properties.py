@@ -100,6 +100,26 @@ def test_the_batches_add_up_to_what_was_spent(database, monkeypatch, plot, jumps
         assert [link.id for link in batch_members.links(home, later).carried_from] == [earlier]
 
 
+@pytest.mark.parametrize("damage", ["{", "{}"])
+def test_a_damaged_journal_hides_no_money(database, monkeypatch, damage):
+    plot = [PREPARED, ("killed_agent", 1, 0.5), ("killed_agent", 1, None), ("next_night", 1, 1)]
+    life, home = Life(database, monkeypatch).play([*plot, ("step", 1, 2)]), database.home
+    whole, entries = account_of(life)
+    with database.writing() as connection:
+        connection.execute(text("DROP TRIGGER journal_guards_update"))
+    for entry in reversed(entries):
+        with database.writing() as connection:
+            change = text("UPDATE journal SET data = :data WHERE seq = :seq")
+            connection.execute(change, {"data": damage, "seq": entry.seq})
+        account, _ = account_of(life)
+        assert account.total.cost == whole.total.cost == Cost(2.5, 1)
+        assert not any(each.is_open for each in account.intervals)
+    for batch in life.batches:
+        spent = run_queries.find_batch(home, batch).cost
+        assert account.in_batch(batch).total.cost == spent
+        assert intervals.of_batch(database, batch)[life.id].total.cost == spent
+
+
 @pytest.mark.each_database
 def test_a_recount_gives_what_was_stored_along_the_way(database, monkeypatch):
     night = [("step", 1, 0.25), ("usage_limit", 1, 1), ("next_night", 1, 1)]
