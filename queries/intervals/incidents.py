@@ -10,7 +10,7 @@ from loopd.statemachine import events, states
 from loopd.storage.batch_members import BatchMembership, batch_at
 from loopd.storage.step_records import RawEntry
 
-_TAKEN_OVER = "was taken over after its loopd process had ended"
+_TAKEN_OVER = "lost its loopd process, and was taken over"
 
 
 def find(

@@ -117,6 +117,6 @@ def test_a_dead_daemon_a_usage_limit_and_killed_agents_are_each_what_they_were(
         "waited T for a usage limit",
         "waited T for a loopd process to take it over",
         "implement failed, and was tried again (2 times)",
-        "was taken over after its loopd process had ended",
+        "lost its loopd process, and was taken over",
     ]
     assert reported["seconds"] == found.total.seconds
