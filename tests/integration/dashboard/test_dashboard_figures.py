@@ -107,6 +107,8 @@ def test_each_figure_is_true_after_a_killed_daemon_and_a_carry_over(project, nig
     assert re.search(r"waiting for a usage limit: \dm\d\ds.* in the queue: 2\dm", waits)
     rows = re.findall(r'<tr data-phase="implement" data-engine="acme"', get("/stats?since=all"))
     assert len(rows) == 2
+    money = get("/stats?since=all").partition("Where the money goes")[2].partition("</section>")[0]
+    assert re.search(r"scripted ?implement ?unknown", words(money))
 
     # Without the script, times name their zone. With it they are the reader's, also in the ticks.
     assert re.search(r"Tue 02:0\d UTC", get("/batches"))
@@ -136,7 +138,7 @@ def test_every_batch_is_reached_and_says_what_holds_it(project, night):
     night.task("two")
     red = night.batch(code=3)["one"]["batch"]
     late = night.batch("--queue", "--until", "23:00")["one"]["batch"]
-    early = night.batch("--queue", "--at", "03:00")["one"]["batch"]
+    early = night.batch("--queue", "--at", "03:00", "--budget-usd", "2")["one"]["batch"]
     night.set_clock("2030-03-04T23:30:00Z")
     client = Client(project, prelude=two_to_a_page)
 
@@ -152,6 +154,7 @@ def test_every_batch_is_reached_and_says_what_holds_it(project, night):
     assert "2 runs met that" in html
     assert "Needs you 2" in words(html)
     assert "Its time ended at 23:00 UTC" in get(f"/batches/{late}")
+    assert "$2.00budget, all of it left" in words(get(f"/batches/{early}"))
     assert "It starts at 22:00, in 3h" in get(f"/batches/{early}", "America/New_York|-300")
     assert "batch starts at 2030-03-04 22:00:00 EST" in get("/runs/one", "America/New_York|0")
     assert "It starts at 08:30" in get(f"/batches/{early}", "No/Such_Zone|330")
