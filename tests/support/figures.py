@@ -5,6 +5,7 @@ A figure is an element with `data-figure`. The elements around it say what it is
 
 import re
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from html.parser import HTMLParser
 
@@ -15,7 +16,7 @@ _NARROWING = ("step", "phase", "engine", "model", "effort", "reason")
 _IDLE = ("queue", "wait", "outage", "stopped", "overhead", UNDIVIDED)
 _STATES = ("done", "blocked", "cancelled", "paused", "waiting", "queued")
 _AT_WORK = ("running", "interrupted")
-_JUDGED = ("code", "review")
+_JUDGED = ("code", "plan", "review")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _THOUSANDS = {"k": 1e3, "M": 1e6, "B": 1e9}
 
@@ -127,6 +128,9 @@ def _compare(figure, all_runs, asked):
     if name in ("judged", "first-round", "rounds"):
         expected = _approval_figures(runs, steps)[name]
         return text == expected, expected
+    if name == "findings":
+        expected = f"{_findings(runs, steps) / _count('verdicts', runs, steps, scope):.2f}"
+        return text == expected, expected
     count = _count(name, runs, steps, scope)
     return _is_number(text, count), count
 
@@ -147,21 +151,51 @@ def _count(name, runs, steps, scope):
     }[name]
 
 
-def _approval_figures(runs, steps):
-    """Return how soon the work of these steps was approved, in runs with one reviewer and scope."""
-    rounds = []
+def _findings(runs, steps):
+    """Return how many blocking findings these steps were the first to raise."""
+    raised_by = {}
     for run in runs:
-        own = [step for step in steps if step.run == run.id and step.result.get("kind") in _JUDGED]
-        later = [step.result for step in run.steps if own and step["step"] >= own[0]["step"]]
-        approvals = [not each["verdict"]["blocking"] for each in later if "verdict" in each]
-        if approvals:
-            rounds.append(approvals.index(True) + 1 if any(approvals) else None)
+        for step in run.steps:
+            for finding in step.result.get("verdict", {}).get("blocking", ()):
+                raised_by.setdefault((run.id, finding["id"]), step)
+    return sum(step in steps for step in raised_by.values())
+
+
+def _approval_figures(runs, steps):
+    """Return how soon the work of these steps was approved, in runs with no escalation."""
+    rounds = []
+    for scope in (scope for run in runs for scope in run.scopes()):
+        judged = [step for step in scope if step.result.get("kind") in _JUDGED]
+        first = next((step for step in judged if step in steps), None)
+        verdicts = _verdicts_on(judged[judged.index(first) :]) if first else []
+        if verdicts:
+            rounds.append(_round_of_approval(verdicts))
     approved = list(filter(None, rounds))
     return {
         "judged": str(len(rounds)),
         "first-round": f"{rounds.count(1) / len(rounds):.0%}" if rounds else "-",
         "rounds": f"{sum(approved) / len(approved):.3g}" if approved else "-",
     }
+
+
+def _verdicts_on(steps):
+    """Return a list of approvals for each reviewer that judges the first of the steps."""
+    first, by_phase = steps[0], defaultdict(list)
+    for step in steps:
+        if "verdict" in step.result:
+            by_phase[step["phase"]].append(not step.result["verdict"]["blocking"])
+    of_plan = by_phase.pop("plan_review", [])
+    if first["phase"] in ("plan", "plan_review"):
+        return [of_plan] if of_plan else []
+    return [by_phase[first["phase"]]] if "verdict" in first.result else list(by_phase.values())
+
+
+def _round_of_approval(verdicts):
+    """A reviewer that has had fewer rounds than another stands by its last verdict."""
+    for number in range(max(map(len, verdicts))):
+        if all(own[min(number, len(own) - 1)] for own in verdicts):
+            return number + 1
+    return None
 
 
 def _stop(entry):

@@ -1,12 +1,15 @@
 """Counts time and money from the output of `loopd history --json`, with none of loopd's code."""
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 
 # No journal has the end of an outage, after which a run that waited for it is in the queue.
 UNDIVIDED = "outage, then queue"
 _AT_REST = ("queued", "waiting", "blocked", "paused", "done", "cancelled")
+_SCOPE_ENDS = ("scope_completed", "plan_accepted")
 _REMARKS = ("pull_request_read", "pull_request_changed", "message_received", "run_cleaned")
 
 
@@ -64,6 +67,14 @@ class CountedRun:
         for step in steps:
             step.model = step.model or answered.get((step["engine"], step["model"]), step["model"])
         return steps
+
+    def scopes(self):
+        """Return the steps of each piece of work that is approved by itself. A merge is none."""
+        if self.history[0]["data"]["pipeline"].get("product") == "integration":
+            return []
+        ends = [e["seq"] for e in self.history if e["event"] in _SCOPE_ENDS or e["to"] == "done"]
+        by_scope = groupby(self.steps, lambda step: bisect_left(ends, step.start["seq"]))
+        return [list(steps) for _, steps in by_scope]
 
     def idle_seconds(self, now):
         """Return the seconds in which no step ran, by the dashboard's names for them."""
