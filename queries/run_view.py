@@ -16,6 +16,7 @@ from loopd.statemachine.kinds import (
     NO_SUCH_FILE,
     ChecksState,
     FindingStatus,
+    IssueState,
     MemberStatus,
     Product,
     PullState,
@@ -153,6 +154,8 @@ class RunView:
     merge_command: str | None
     """For a done integration, the command that merges it into its base branch."""
     issue_url: str | None
+    issue_state: IssueState | None
+    """What the forge said of the issue when it was last read."""
     pr: PullView | None
     pr_note: str | None
     """What loopd has seen on the pull request, and leaves to a person."""
@@ -254,6 +257,7 @@ def view(row: RunRow, *, edited: bool = False, standing: BranchStatus | None = N
         members=members_of(row),
         merge_command=merge_command.of(row),
         issue_url=row.issue_url,
+        issue_state=row.issue_state,
         pr=PullView(row.pr_state, row.pr_checks, row.pr_review) if row.pr_state else None,
         pr_note=row.pr_note,
         docs_skipped=None,

@@ -18,6 +18,7 @@ READER_KINDS: tuple[PhaseKind, ...] = ("plan", "consult", *REVIEWER_KINDS)
 
 MemberStatus = Literal["pending", "merged", "repaired", "left_out"]
 
+IssueState = Literal["open", "closed", "gone"]
 PullState = Literal["open", "closed", "merged"]
 CheckState = Literal["pending", "passed", "failed"]
 ChecksState = Literal["none", CheckState]

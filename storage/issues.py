@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from sqlalchemy import insert, select, update
 
+from loopd.statemachine.kinds import IssueState
 from loopd.storage import chain, clock
 from loopd.storage.database import Database
 from loopd.storage.stop_requests import StopRequest
-from loopd.storage.tables import issues, requests
+from loopd.storage.tables import issues, requests, runs
 
 # How long other hosts wait for the one that is posting a run's first comment.
 _POSTING = timedelta(minutes=2)
@@ -31,6 +32,7 @@ class IssueRecord:
     withdrawal: str | None = None
     poster: str | None = None
     posting_since: str | None = None
+    state: IssueState | None = None
 
 
 def load(database: Database, run_id: str) -> IssueRecord:
@@ -53,6 +55,13 @@ def load(database: Database, run_id: str) -> IssueRecord:
 def change(database: Database, run_id: str, **values: object) -> None:
     with database.writing(exclusive=False) as connection:
         connection.execute(update(issues).where(issues.c.run_id == run_id).values(values))
+
+
+def record_state(database: Database, url: str, state: IssueState) -> None:
+    """Store what the forge has said of an issue, for each run that the issue has had."""
+    of_issue = issues.c.run_id.in_(select(runs.c.id).where(runs.c.issue_url == url))
+    with database.writing() as connection:
+        connection.execute(update(issues).where(of_issue).values(state=state))
 
 
 def withdraw(database: Database, run_id: str, reason: str, request: StopRequest) -> None:

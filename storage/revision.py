@@ -8,7 +8,7 @@ from loopd.storage import damage
 from loopd.storage.home import Home
 
 # Revisions are numbered, so that they can be compared without loading Alembic.
-REVISION = "0011"
+REVISION = "0012"
 BUSY_SECONDS = 60
 
 

@@ -8,6 +8,7 @@ from loopd.common.cost import Cost
 from loopd.statemachine.kinds import (
     BRANCH_PRODUCTS,
     ChecksState,
+    IssueState,
     Product,
     PullState,
     ReviewState,
@@ -162,6 +163,8 @@ class StoredRun:
     """Those from `loopd tell` that are not journaled yet."""
     withdrawal: str | None
     """Why its issue has stopped it, such as that the issue was closed."""
+    issue_state: IssueState | None
+    """What the forge said of its issue when that was last read."""
     limited_until: str | None
     """When the last usage limit on its host ends."""
     logged_out: bool

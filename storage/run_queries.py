@@ -26,6 +26,7 @@ _SCRATCH = "%/scratch/"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
+    (SELECT issues.state FROM issues WHERE issues.run_id = runs.id) AS issue_state,
     (SELECT count(*) FROM messages WHERE messages.run_id = runs.id) AS stored_messages,
     (SELECT max(until) {_HOLDS}) AS limited_until,
     EXISTS (SELECT 1 {_HOLDS} AND holds.reason = 'login') AS logged_out,

@@ -265,6 +265,8 @@ issues = Table(
     # The host that is adding the comment.
     Column("poster", Text),
     Column("posting_since", Text),
+    # Whether the issue was open, closed or gone when it was last read.
+    Column("state", Text),
 )
 
 # Triggers. The key lets only one of several daemons trigger a slot. Rows outlive their schedule.

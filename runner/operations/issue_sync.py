@@ -14,6 +14,7 @@ from loopd.runner.operations import resume, stop
 from loopd.runner.operations.issue_comment import IssueComment, load_context, runs_of
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
+from loopd.statemachine.kinds import IssueState
 from loopd.storage import batches, clock, issues, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -134,6 +135,10 @@ class _IssuePass:
             if issue is None and not self._is_known_to_be_unlisted():
                 issue = self._fetch()
                 self._withdraw(self._why_withdrawn(issue))
+            elif issue:
+                self._note_state(issue)
+        elif not _is_outdated(self._database, row, record):  # or else its comment's update reads it
+            self._fetch()
         if issue is None:
             yield from self._stop(observer)
             yield from self._sentences(self.update_comment())
@@ -181,12 +186,21 @@ class _IssuePass:
         return [f"its comment on issue #{self._record.number} was updated"] if is_updated else []
 
     def _fetch(self) -> Issue | None:
-        """Return the issue, or None if it is gone."""
+        """Return the issue, or None if it is gone, and store its state."""
         try:
-            return self._forge.issue(self._record.number)
+            issue = self._forge.issue(self._record.number)
         except ForgeNotFound:
             self._forge.open_pulls()  # raises if it is the whole repository that is out of sight
-            return None
+            issue = None
+        self._note_state(issue)
+        return issue
+
+    def _note_state(self, issue: Issue | None) -> None:
+        state: IssueState = "gone"
+        if issue:
+            state = "open" if issue.is_open else "closed"
+        if state != self._record.state:
+            issues.record_state(self._database, self._row.issue_url or "", state)
 
     def _is_known_to_be_unlisted(self) -> bool:
         """Return whether there is nothing to learn of an issue that its label's list lacks."""
