@@ -31,6 +31,16 @@ class CurrentMember:
         return self.run.updated_at > self.integration.updated_at
 
     @property
+    def is_given_back(self) -> bool:
+        """Whether the integration will land nothing, since its pull request was closed."""
+        return self.integration.pr_state == "closed"
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether merging the integration lands the run as it is now."""
+        return self.is_included and not (self.has_changed or self.is_given_back)
+
+    @property
     def is_reopened(self) -> bool:
         """Whether the integration has the run's earlier work, and the run is not done again yet."""
         return self.is_included and self.run.state not in states.ENDED

@@ -100,6 +100,10 @@ class DoneRuns:
                 found.to_merge.append(run._replace(left_out_of=places.get(row.id)))
         return found
 
+    def has_branch(self, row: RunRow) -> bool:
+        """Return whether the run's work can still be merged from somewhere."""
+        return self._commits([row])[row.id].has_branch
+
     def _compare(self, rows: list[RunRow], commits: dict[str, _Commits]) -> dict[str, DoneRun]:
         """Return each run's latest comparison, after renewing those that need it most."""
         with self._lock:
@@ -149,7 +153,6 @@ class DoneRuns:
 
 
 def _has_branch(row: RunRow, tip: str | None) -> bool:
-    """Return whether the run's work can still be merged from somewhere."""
     if row.pr_state == "open":
         return True
     if row.cleaned:  # a later run may have taken the name
@@ -158,7 +161,7 @@ def _has_branch(row: RunRow, tip: str | None) -> bool:
 
 
 def _version(row: RunRow) -> tuple[object, ...]:
-    return row.hash, row.pending_messages, row.attached
+    return row.hash, row.pending_messages, row.attached, row.issue_state
 
 
 def _is_outdated(last: _Comparison | None, commits: _Commits) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopd.queries import run_view
+from loopd.queries.current_members import CurrentMember
 from loopd.queries.run_view import MemberView
 from loopd.statemachine import states
 from loopd.statemachine.kinds import MemberStatus
@@ -63,11 +64,8 @@ def of_runs(rows: Sequence[RunRow], integrations: Sequence[RunRow]) -> dict[str,
 def _place(run: RunRow, integration: RunRow, member: MemberView) -> Membership:
     """Return the run's place in the integration, as far as that still holds."""
     place = Membership(integration.id, integration.name, member.status, member.reason, member.next)
-    has_changed = (
-        member.head != run.head if member.head else run.updated_at > integration.updated_at
-    )
     is_settled = member.status == "left_out" or integration.status == states.DONE
-    if is_settled and has_changed and run.status == states.DONE:
+    if is_settled and CurrentMember(integration, member, run).has_changed:
         resume = f"loopd resume {integration.id}"
         place = replace(place, status="left_out", reason="it has changed since", next=resume)
     return place

@@ -12,6 +12,7 @@ from loopd.cli.ui.rendering import TemplateContext
 from loopd.common.errors import LoopdError
 from loopd.config import repos
 from loopd.queries import branch_status, current_members, daemons
+from loopd.queries.done_runs import DoneRuns
 from loopd.queries.live import LiveRuns, RunHistory
 from loopd.statemachine import findings, states
 from loopd.statemachine.run import Run
@@ -41,9 +42,10 @@ def version(home: Home, row: RunRow) -> int:
         daemons.absence(home, row),
         row.pending_messages,
         row.attached,
+        row.issue_state,
         resume_options.changed_config(row),
         branch_status.fingerprint(home, row),
-        sorted((other.id, other.seq, other.status) for other in related),
+        sorted((other.id, other.seq, other.status, other.issue_state) for other in related),
     )
     return crc32(ascii(facts).encode())
 
@@ -69,6 +71,7 @@ def context(
         "controls": controls,
         "no_daemon": daemons.absence(home, row),
         "members": list(zip(members, views, strict=True)),
+        "has_branch": not members or DoneRuns(home).has_branch(row),
         "memberships": current_members.of_member(home, row),
     }
 

@@ -74,7 +74,8 @@ def _draft(home: Home, ids: Sequence[str], *, onto: str, name: str = "") -> RunD
 
 
 def _integration_with_all(home: Home, rows: Sequence[RunRow]) -> RunRow | None:
-    found = (each.integration for each in current_members.of_member(home, rows[0]))
+    places = current_members.of_member(home, rows[0])
+    found = (each.integration for each in places if not each.is_given_back)
     return next((each for each in found if {row.id for row in rows} <= {*each.member_ids}), None)
 
 

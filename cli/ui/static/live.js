@@ -28,6 +28,7 @@ function setUpThemeButton() {
 }
 
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+const defaultIndex = (select) => select.querySelector("option[selected]")?.index ?? 0;
 
 // Replace a part of the page, and keep what the user has typed, opened, scrolled to or focused.
 function swap(old, fresh) {
@@ -42,6 +43,7 @@ function swap(old, fresh) {
     if (before === document.activeElement.closest("summary")?.parentNode)
       restore.push(() => after.querySelector("summary").focus({ preventScroll: true }));
     if (before.matches("input, textarea") && before.value !== before.defaultValue) after.value = before.value;
+    if (before.matches("select") && before.selectedIndex !== defaultIndex(before)) after.value = before.value;
     if (before.matches("input")) after.checked = before.checked;
     restore.push(() => {
       after.scrollTo(scrollLeft, follows ? after.scrollHeight : scrollTop);
