@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import closing
+from html import unescape
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
@@ -38,6 +39,11 @@ def wait_for_title(page, text):
         return text in page.title()
 
     wait_until(advance_and_check)
+
+
+def text_of(html):
+    """Return the words of a piece of HTML, with single spaces between them."""
+    return " ".join(unescape(re.sub("<.*?>", "", html)).split())
 
 
 class Client:

@@ -8,11 +8,11 @@ import pytest
 from loopd.cli.ui import app
 from loopd.cli.ui.guard import HEADERS
 from support import plans
-from support.browser import HOSTILE, Client
+from support.browser import HOSTILE, Client, text_of
 from support.consulting import ask
 from support.html_forms import press
 from support.project import WAIT_FOR_RELEASE, wait_until
-from support.team import queue
+from support.team import on_a_remote, on_remote, queue
 
 
 def version(html):
@@ -95,6 +95,28 @@ def test_a_task_is_queued_once_with_the_config_of_a_known_repository_only(projec
     night.serve()
     assert night.runs()["add-a-file"]["status"] == "done"
     assert not list(project.root.rglob("smuggled"))
+
+
+def test_a_task_on_a_url_gets_the_config_that_is_there_now(project):
+    project.configure(phases=["implement"], clean_check=False)
+    url = on_a_remote(project)
+    project.with_database()
+    queue(project, "--repo", url)
+    project.loopd("cancel", "job")
+    project.configure(phases=["implement", "gate"])
+    on_a_remote(project)
+    project.write({"loopd.toml": "not a config"})
+    client = Client(project)
+    html = client.request("/new").text
+    assert "The task was queued" in press(client, html, "queue", task="Far").words
+    project.loopd("serve", "--until-idle")
+    assert project.calls() == ["implement", "gate"]
+    assert on_remote(project, "show", f"{project.status('far')['branch']}:app.txt") == "two"
+    assert "Ready to merge 1 far" in text_of(client.request("/").text)
+
+    project.remote.rename(project.root / "away")
+    refused = press(client, client.request("/new").text, "queue", task="Keep me")
+    assert (refused.status, "Keep me</textarea>" in refused.text) == (400, True)
 
 
 def test_a_form_is_valid_once_and_for_the_state_that_it_was_shown_for(project):

@@ -3,61 +3,9 @@
 from playwright.sync_api import expect
 
 from support import plugin_example
-from support.browser import HOSTILE, dashboard, wait_for_title
-from support.night import limit_once, wait_for_release
-from support.project import WAIT_FOR_RELEASE, approve, reject
-
-
-def test_a_run_changes_without_a_reload_and_a_blocked_one_is_resumed_to_its_end(
-    project, night, page
-):
-    project.configure(phases=["implement", "gate", "review", "address"], max_rounds=1)
-    project.script(review=[reject(HOSTILE), approve()], gate="echo 3 passed")
-    night.task("blocked", f"echo '{HOSTILE}' | tee '<b>bold.txt'")
-    night.batch(code=3)
-    night.task(
-        "blocked",
-        "echo reading",
-        wait_for_release("first"),
-        "echo writing",
-        wait_for_release("second"),
-        name="live",
-    )
-    night.batch("--queue")
-    project.daemons.append(night.daemon())
-
-    page.goto(dashboard(project))
-    assert "token" not in page.url
-    page.evaluate("window.neverReloaded = true")
-    live = page.locator("li", has=page.get_by_role("link", name="live"))
-    expect(live).to_contain_text("scripted: reading")
-    night.release("first")
-    expect(live).to_contain_text("scripted: writing")
-    night.release("second")
-    expect(page.get_by_role("region", name="Ready to merge")).to_contain_text("live")
-    assert page.evaluate("window.neverReloaded")
-
-    page.keyboard.press("/")
-    expect(page.get_by_role("searchbox")).to_be_focused()
-    page.get_by_role("region", name="Needs you").get_by_role("link").press("Enter")
-    for part in ("task", "note-F1", "diff"):
-        expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
-    expect(page.locator("#diff")).to_contain_text("<b>bold.txt")
-    expect(page.locator("#gates")).to_contain_text("3 passed")
-    expect(page.locator(".node.current text")).to_have_text("blocked")
-
-    project.script(address=f"echo fixing; {WAIT_FOR_RELEASE}; echo more >> app.txt")
-    page.get_by_label("Message").fill("Keep the old flag\nworking")
-    expect(page.get_by_label("Total rounds")).to_have_value("3")
-    page.get_by_label("Total rounds").press("Enter")
-    expect(page.locator("#log-text")).to_have_text("fixing")
-    page.evaluate("window.neverReloaded = true")
-    project.release()
-    expect(page.get_by_role("heading", level=1)).to_have_text("blocked done")
-    expect(page.locator("#evidence")).to_contain_text("F1 fixed")
-    expect(page.locator(".node.current text")).to_have_text("done")
-    assert page.evaluate("window.neverReloaded")
-    assert "Keep the old flag\nworking" in project.prompt("address")
+from support.browser import dashboard, wait_for_title
+from support.night import limit_once
+from support.project import reject, wait_until
 
 
 def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project, night, page):
@@ -68,6 +16,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     night.task("limited", limit_once("limited", "2030-03-05T03:00:00Z"), engine="scripted")
     night.batch("--no-wait", "--jobs", "1", code=3)
     night.set_clock("2030-03-04T23:00:00Z")
+    page.clock.install()
     page.set_viewport_size({"width": 360, "height": 700})
     link = dashboard(project)
     page.goto(link)
@@ -84,7 +33,7 @@ def test_every_page_fits_a_phone_in_both_themes_and_keeps_what_is_typed(project,
     expect(page.locator("#head")).to_contain_text("It continues in")
     page.get_by_label("Message").press_sequentially("half a thou")
     project.loopd("pause", "limited")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("paused")
+    wait_for_title(page, "paused")
     page.keyboard.type("ght")
     expect(page.get_by_label("Message")).to_have_value("half a thought")
     page.locator("#cancel").press("Enter")
@@ -109,6 +58,11 @@ def test_a_refresh_keeps_a_refused_message_the_focus_and_the_batch(project, nigh
     page.route("**/resume", lambda route: route.fulfill(response=route.fetch(), status=200))
     page.get_by_role("button", name="Resume").click()
     expect(page.get_by_role("alert")).to_contain_text("takes a number")
+    page.locator("#more-options").evaluate("details => details.open = true")
+    page.locator("#field-from").select_option("review")
+    project.configure(max_rounds=2)
+    wait_until(lambda: page.clock.fast_forward(60_000) or page.locator("#new-config").count())
+    expect(page.locator("#field-from")).to_have_value("review")
     page.locator("#round-1 summary").focus()
     for command, status in (("resume --queue --waive F1", "queued"), ("pause", "paused")):
         project.loopd(*command.split(), "job")

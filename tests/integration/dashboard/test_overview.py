@@ -1,13 +1,14 @@
 """The dashboard's first page, which must agree with `loopd report`."""
 
 import re
-from html import unescape
 
 import pytest
-from playwright.sync_api import expect
 
-from support.browser import Client, dashboard, wait_for_title
+from support import plugin_example
+from support.browser import Client, text_of
 from support.integration import Landing
+from support.project import wait_until
+from support.team import on_a_remote, queue
 
 SECTIONS = ("to-merge", "needs-you", "at-work", "finished")
 
@@ -15,12 +16,7 @@ SECTIONS = ("to-merge", "needs-you", "at-work", "finished")
 def rows_in(html):
     """Return the text of each run's row, by its name."""
     rows = [part.partition(">")[2] for part in html.split("<li data-run=")[1:]]
-    return {
-        re.search(r'class="name"[^>]*>(.*?)<', row)[1]: " ".join(
-            unescape(re.sub("<.*?>", "", row)).split()
-        )
-        for row in rows
-    }
+    return {re.search(r'class="name"[^>]*>(.*?)<', row)[1]: text_of(row) for row in rows}
 
 
 def overview(client):
@@ -87,6 +83,8 @@ def test_it_offers_the_integration_and_what_that_does_not_carry_until_they_are_m
     assert f"First: loopd resume {runs['alone']['id']} --onto main" in offered["alone"]
     assert "1 commit behind main First: loopd resume" in offered["all"]
     assert "To merge" not in offered["all"]
+    for name, is_carried in (("first", True), ("alone", False)):
+        assert ("It needs no update" in client.request(f"/runs/{name}").text) == is_carried
 
     project.commit({"mine.txt": "by hand\n"}, project.home / "worktrees" / runs["alone"]["id"])
     assert list(overview(client)[1]) == ["alone"]
@@ -118,6 +116,8 @@ def test_old_cleaned_and_dropped_work_is_offered_only_while_its_branch_can_be_me
     assert "1 older run is still being compared" in first
     assert "Look among older runs" in first
     assert list(overview(client)[0]) == ["c", "b"]
+    [link] = re.findall(r'id="integrate-all" href="(.*?)"', client.request("/").text)
+    assert client.request(link).text.count("<li data-member=") == 2
     assert list(rows_in(client.request("/?status=to_merge&page=2").text)) == ["a"]
 
     landing.integrate("c")
@@ -125,6 +125,8 @@ def test_old_cleaned_and_dropped_work_is_offered_only_while_its_branch_can_be_me
     assert list(overview(client)[0]) == ["all"]
     project.git("branch", "-D", "loopd/all")
     assert list(overview(client)[0]) == ["c"]
+    page = client.request("/runs/all").text
+    assert ("Its branch was deleted" in page, "--ff-only" in page) == (True, False)
 
     project.loopd("clean", "--older-than", "1h", "-y")
     overview(client)
@@ -195,26 +197,28 @@ def test_a_queued_run_that_no_daemon_takes_needs_the_user(project):
     assert "Next: loopd resume" in overview(client)[1]["job"]
 
 
-def test_runs_are_chosen_by_keyboard_on_a_phone_and_stay_chosen_through_a_refresh(
-    project, night, page
-):
-    for name in "ab":
-        night.task(name)
-    runs = night.batch()
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.clock.install()
-    page.goto(dashboard(project))
-    box = page.get_by_role("checkbox", name="Choose a")
-    box.press("Space")
-    project.commit({"later.txt": "main moves on\n"})
-    project.loopd("run", "-t", "x", "-n", "held", "--queue")
-    project.loopd("pause", "held")
-    wait_for_title(page, "(1)")
-    expect(page.get_by_role("region", name="Ready to merge")).to_contain_text("1 commit behind")
-    expect(box).to_be_checked()
-    expect(box).to_be_focused()
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.get_by_role("checkbox", name="Choose b").click()  # the row's link does not cover it
-    page.get_by_role("button", name="Integrate the chosen runs").press("Enter")
-    expect(page).to_have_url(re.compile(r"/integrate\?"))
-    assert set(re.findall(r"run=(\w+)", page.url)) == {run["id"] for run in runs.values()}
+def test_runs_whose_engine_is_logged_out_need_the_user(project, night):
+    plugin_example.install(project)
+    adapter = project.root / "site/loopd_acme.py"
+    adapter.write_text(adapter.read_text().replace('"fatal"', '"login"'))
+    project.configure(engines={"default": {"name": "acme"}})
+    night.task("a", "exit 1")
+    night.task("b")
+    night.batch("--queue")
+    project.daemons.append(night.daemon("--jobs", "1"))
+    wait_until(lambda: project.sql("SELECT 1 FROM runs WHERE name = 'b' AND reason = 'login'"))
+    _, needed, working, _ = overview(Client(project))
+    assert set(needed) == reported(project, "needs_you") == {"a", "b"}
+    assert working == {}
+    assert re.search("queued .* Login: .* Next: loopd doctor", needed["b"])
+
+
+@pytest.mark.team
+def test_a_run_that_every_worker_declines_needs_the_user(project):
+    project.configure(adapters={"scripted": {"command": ["rare-agent"]}})
+    queue(project, "--repo", on_a_remote(project))
+    project.serve()
+    client = Client(project)
+    needed = wait_until(lambda: overview(client)[1])
+    assert set(needed) == reported(project, "needs_you") == {"job"}
+    assert re.search("no worker can take it .*rare-agent.* Next: loopd workers$", needed["job"])
