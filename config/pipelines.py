@@ -59,10 +59,13 @@ def pipeline_of(config: Config, product: Product = "branch", *, scoped: bool = F
     has_commands = bool(config.setup) or any(phase.kind == "gate" for phase in phases)
     repairs, has_coder = states.ADDRESS in config.phases, product in BRANCH_PRODUCTS
     has_gate = any(phase.kind == "gate" and not phase.bare for phase in phases)
+    # These hold for a whole run, and each step's supervisor sees only its own processes.
+    has_limits = config.limits.memory or config.limits.processes
     return Pipeline(
         phases=phases,
         clean_check=(config.clean_check or is_integration) and has_commands,
         proves_tests=config.prove_tests and has_gate and product == "branch",
+        parallel_checks=config.parallel_checks and not has_limits,
         product=product,
         repairs=repairs,
         escalates=has_coder and repairs and _is_configured(config, ESCALATION),

@@ -130,33 +130,37 @@ class RunSandbox:
 
     def in_workspace(self, workspace: Path, *, fills_cache: bool = False) -> Sandbox:
         """Return the sandbox for a step in the workspace. All such steps share a home folder."""
-        return self._for_step(workspace, self._home_folder("home", fills_cache=fills_cache))
+        return self._for_step(workspace, self._home_folder("home", fills_cache=fills_cache), "tmp")
 
     def in_fresh_checkout(self, checkout: Path, *, fills_cache: bool = False) -> Sandbox:
         """Return the sandbox for a check that nothing of the run's earlier steps may reach."""
         files.remove(self._folder / "fresh-home")
-        return self._for_step(checkout, self._home_folder("fresh-home", fills_cache=fills_cache))
+        home = self._home_folder("fresh-home", fills_cache=fills_cache)
+        return self._for_step(checkout, home, "tmp-fresh")
 
-    def for_reader(self) -> Sandbox:
+    def for_reader(self, suffix: str) -> Sandbox:
         """Return the sandbox for a reviewer or a planner, which gets nothing that setup needs."""
-        return self._with_tmp(self.common.with_access(write=(), network=Network()))
+        sandbox = self.common.with_access(write=(), network=Network())
+        return self._with_tmp(sandbox, f"tmp-reader{suffix}")
 
     def clear_step(self) -> None:
         """Remove what only lasts for a step."""
-        for name in ("tmp", "fresh-home", "fresh-home-work"):
-            files.remove(self._folder / name)
+        for pattern in ("tmp*", "fresh-home*"):
+            for path in self._folder.glob(pattern):
+                files.remove(path)
 
-    def _for_step(self, checkout: Path, home: HomeFolder) -> Sandbox:
+    def _for_step(self, checkout: Path, home: HomeFolder, tmp: str) -> Sandbox:
         if not self.is_on:
             return self.common
         excludes = self._folder.with_name(EXCLUDES_FILE)
         sandbox = borrowed.lend(self.common, self._source).allowing(
             read=[excludes], write=[checkout]
         )
-        return self._with_tmp(sandbox.with_access(home=home))
+        return self._with_tmp(sandbox.with_access(home=home), tmp)
 
-    def _with_tmp(self, sandbox: Sandbox) -> Sandbox:
-        return sandbox.with_access(tmp=files.empty_folder(self._folder / "tmp"))
+    def _with_tmp(self, sandbox: Sandbox, name: str) -> Sandbox:
+        """Give it a /tmp. Steps that run side by side each have their own."""
+        return sandbox.with_access(tmp=files.empty_folder(self._folder / name))
 
     def _home_folder(self, name: str, *, fills_cache: bool) -> HomeFolder:
         if fills_cache and self.common.can_share(self._cache):

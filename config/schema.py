@@ -243,6 +243,8 @@ class Config(Table):
     """The folder in which setup and the gates run, relative to the repository's top."""
     clean_check: bool = Field(True, strict=True)
     """Before `done`, run setup and the gates in a fresh checkout of the final commit."""
+    parallel_checks: bool = Field(True, strict=True)
+    """Run the reviewers of a round side by side, and the clean check beside them."""
     prove_tests: bool = Field(False, strict=True)
     """Before a review, run the gate on the base plus only the change's test files."""
     test_paths: Patterns = TEST_PATHS

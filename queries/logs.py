@@ -1,5 +1,6 @@
 """Reads what a run's steps have printed, with its secrets masked."""
 
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from loopd.providers import registry
 from loopd.queries import history, run_view
 from loopd.statemachine.events import HostChanged, RunCreated, StepStarted
 from loopd.statemachine.states import QUEUED, RUNNING
-from loopd.storage import chain, log_tails, run_queries
+from loopd.storage import chain, log_tails, run_queries, step_records
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.workspace import output
@@ -93,7 +94,14 @@ class _LogSource(ABC):
             return False
         with self.database.reading() as connection:
             later = chain.read_rows(connection, self.run_id, after=self.seq)
-        return not any(row.event in _RELEVANT_EVENTS for row in later)
+        return not any(self._is_ended_by(row) for row in later)
+
+    def _is_ended_by(self, row: chain.JournalRow) -> bool:
+        """Return whether the entry is the step's outcome, or can only come after that."""
+        data = json.loads(row.data) if row.hash == row.digest() else {}
+        if row.event in step_records.STEP_ENDS:
+            return data.get("step") == self.step.step
+        return row.event in _RELEVANT_EVENTS and not data.get("is_side")
 
     @abstractmethod
     def folder(self) -> str | None: ...

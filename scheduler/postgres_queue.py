@@ -121,7 +121,7 @@ class PostgresQueue(Queue):
         _, run = history[-1]
         step_process = StepProcess(self._home, run_id)
         has_moved = run.host != self._home.host
-        if has_moved or (run.stopped and (run.step or step_process.is_alive)):
+        if has_moved or (run.stopped and (run.open_steps or step_process.is_alive)):
             step_process.ask_to_stop()
             with suppress(LoopdError):
                 handoff.abandon(Context(self._home, run))

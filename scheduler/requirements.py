@@ -73,7 +73,7 @@ class RequirementsCache:
                     self._working_engines.add(engine.name)
         if not has_step_here:
             # After a move the step is done again, which needs its engine.
-            context.run = run.replace(step=None)
+            context.run = run.replace(step=None, side_steps=())
         return Requirements(
             seq=run.seq,
             needs=needs.of_next_step(context),

@@ -52,7 +52,8 @@ class Worker(Observer):
         if self.shutdown == "detach":
             raise _Detached
         if self.shutdown == "stop":
-            steps.ask_to_stop(self._home.step(run.id, run.steps))
+            for step in run.open_steps:
+                steps.ask_to_stop(self._home.step(run.id, step.step))
         self._observer.activity(run, lines)
 
     def reason_to_defer(self, run: Run) -> Stop | None:

@@ -46,6 +46,11 @@ def idle(run: Run, event: Event) -> bool:
     return run.step is None
 
 
+def ends_side_step(run: Run, event: Event) -> bool:
+    """The outcome is of a phase whose turn has not come, so the run stays where it is."""
+    return isinstance(event, events.StepEnded) and event.is_out_of_turn
+
+
 def queues(run: Run, event: Event) -> bool:
     """A resume puts the run in the queue: on request, or since only there it gets its base."""
     return run.needs_base or (isinstance(event, events.RunResumed) and event.queue)

@@ -1,5 +1,6 @@
 """What a run is to do: its frozen inputs, its phases and its limits."""
 
+import math
 from functools import cache
 from typing import Annotated
 
@@ -37,6 +38,13 @@ class Budget(Record):
     tokens: int | None = None
     seconds: float | None = None
 
+    def divided(self, shares: int) -> "Budget":
+        """Return the part for one of so many agents that run at the same time."""
+        return self.replace(
+            usd=self.usd and self.usd / shares,
+            tokens=self.tokens and math.ceil(self.tokens / shares),
+        )
+
 
 class Pipeline(Record):
     phases: tuple[Phase, ...]
@@ -56,6 +64,7 @@ class Pipeline(Record):
     notifies: bool = False
     clean_check: bool = True
     proves_tests: bool = False
+    parallel_checks: bool = False
     escalates: bool = False
     """Whether the run has an engine in `engines.escalation`."""
     consults: bool = False

@@ -44,6 +44,15 @@ class LastSetup(Record):
     slot: int | None
 
 
+class SideStep(Record):
+    """A step that has begun before its phase's turn, and has no outcome yet."""
+
+    start: StepStarted
+    started_at: str = ""
+    guidance: int
+    """How many of the user's messages it was given."""
+
+
 class Following(Record):
     """What loopd has done about its pull request."""
 
@@ -115,6 +124,9 @@ class Run(Record):
     """How many of the user's messages that step was given."""
     step_feedback: int = 0
     """How much of the feedback it was given."""
+    side_steps: tuple[SideStep, ...] = ()
+    side_tries: tuple[str, ...] = ()
+    """The phases that have had a side step in this round. After a failure they wait their turn."""
     is_answered: bool = False
     """A message has answered the question that it is blocked on."""
     conversation: Conversation | None = None
@@ -137,6 +149,42 @@ class Run(Record):
         while given < len(self.progress.guidance) and given + 1 in numbers:
             given += 1
         return self if given == self.step_guidance else self.replace(step_guidance=given)
+
+    def as_if_in(self, phase: str) -> Self:
+        """Return the run as that phase sees it, with its side step as the one in flight."""
+        own = next((each for each in self.side_steps if each.start.phase == phase), None)
+        if own is None and phase == self.state:
+            return self
+        others = [each for each in self.side_steps if each != own]
+        if self.step:
+            at, guidance = self.step_started_at, self.step_guidance
+            others.insert(0, SideStep(start=self.step, started_at=at, guidance=guidance))
+        run = self.replace(step=None, side_steps=tuple(others))
+        if phase != self.state:
+            run = run.replace(
+                state=phase,
+                phase=phase,
+                conversation=None,
+                verdict_problem=None,
+                failures=FailureCounts(red_gates=self.failures.red_gates),
+            )
+        if own is None:
+            return run
+        return run.replace(
+            step=own.start, step_started_at=own.started_at, step_guidance=own.guidance
+        )
+
+    @property
+    def side_starts(self) -> list[StepStarted]:
+        return [each.start for each in self.side_steps]
+
+    @property
+    def open_steps(self) -> list[StepStarted]:
+        """The step in flight and the side steps."""
+        return [*filter(None, [self.step]), *self.side_starts]
+
+    def side_step(self, number: int | None) -> SideStep | None:
+        return next((each for each in self.side_steps if each.start.step == number), None)
 
     @property
     def id(self) -> str:

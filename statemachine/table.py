@@ -20,6 +20,7 @@ from loopd.statemachine.events.checks import (
     CheckFailedOnce,
     GateChangedFiles,
     SetupOutdated,
+    SideStepDropped,
 )
 from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.events.forge import ChangesRequested
@@ -88,6 +89,8 @@ class Transition:
 TABLE = (
     Transition(events.RunStarted, (QUEUED,), NEXT),
     Transition(events.StepStarted, (WORKING,), SAME),
+    Transition(SideStepDropped, (WORKING,), SAME),
+    Transition(events.PhaseCompleted, (WORKING,), SAME, guards.ends_side_step),
     Transition(events.PhaseCompleted, (LAST,), DONE, guards.proven),
     Transition(events.PhaseCompleted, (CODER,), NEXT, merge_guards.gives_up),
     Transition(events.PhaseCompleted, (CODER,), SAME, guards.at_a_limit),

@@ -30,7 +30,7 @@ _PAYER = (
 )
 _CHARGE = update(members).where(_OF_RUN, members.c.batch == _PAYER.scalar_subquery())
 _ADD_PRICE = _CHARGE.values(cost_usd=func.coalesce(members.c.cost_usd, 0) + bindparam("usd"))
-_ADD_UNPRICED = _CHARGE.values(unpriced_calls=members.c.unpriced_calls + 1)
+_ADD_UNPRICED = _CHARGE.values(unpriced_calls=members.c.unpriced_calls + bindparam("calls"))
 
 # A migration runs these, so they name their columns and do not follow `tables.py`.
 # Where `seq_before` was never stored, the time says it: a run joins a batch as that is created.
@@ -49,7 +49,7 @@ _SET_RUN = text("UPDATE runs SET unpriced_calls = :unpriced WHERE id = :run")
 def charge_batch(connection: Connection, run_id: str, call: Cost) -> None:
     """Add the cost of a run's latest step to the batch in which that step began."""
     if call.usd is None:
-        connection.execute(_ADD_UNPRICED, {"run": run_id})
+        connection.execute(_ADD_UNPRICED, {"run": run_id, "calls": call.unpriced_calls})
     else:
         connection.execute(_ADD_PRICE, {"run": run_id, "usd": call.usd})
 

@@ -83,14 +83,20 @@ def read(
     """Return the steps, by their numbers."""
     starts: dict[int, RawEntry] = {}
     ends: dict[int, RawEntry] = {}
-    in_flight = None
+    open_steps: list[int] = []
     for entry in entries:
         if entry.event == events.StepStarted.type:
-            in_flight = entry.data["step"]
-            starts[in_flight] = entry
-        elif in_flight is not None and (entry.event in STEP_ENDS or entry.event in _ABANDONS):
-            ends[in_flight] = entry
-            in_flight = None
+            number = entry.data["step"]
+            starts[number] = entry
+            # Any that is still open before a step of the run's own phase was voided by a resume.
+            open_steps = [*open_steps, number] if entry.data.get("is_side") else [number]
+        elif entry.event in _ABANDONS:
+            ends |= dict.fromkeys(open_steps, entry)
+            open_steps = []
+        elif open_steps and entry.event in STEP_ENDS:
+            number = entry.data.get("step") or open_steps[0]
+            ends[number] = entry
+            open_steps = [each for each in open_steps if each != number]
     # A step that was cut short may not have reported its model. It gets the name that other steps
     # reported for the same requested model.
     reported = {

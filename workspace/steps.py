@@ -154,13 +154,18 @@ def was_launched(folder: Path) -> bool:
     return (folder / "job.json").exists()
 
 
+def has_ended(folder: Path) -> bool:
+    """Return whether the supervisor has written the exit record, which is the last that it does."""
+    return (folder / "exit.json").exists()
+
+
 def was_asked_to_stop(folder: Path) -> bool:
     """Return whether `ask_to_stop` was called for the step."""
     return stopping.is_requested(str(folder))
 
 
 def read_exit(folder: Path) -> Exit:
-    """Return the step's exit record. Call this only once the step's lock is free."""
+    """Return the step's exit record. Call this only once it has ended, or its lock is free."""
     path = folder / "exit.json"
     try:
         record = json.loads(path.read_bytes())

@@ -13,6 +13,7 @@ from loopd.statemachine.events.checks import (
     CheckFailedOnce,
     GateChangedFiles,
     SetupOutdated,
+    SideStepDropped,
 )
 from loopd.statemachine.events.escalation import RunEscalated
 from loopd.statemachine.events.forge import ChangesRequested, ForgeEvent
@@ -61,7 +62,7 @@ def _describe_other(event: Event) -> str:
             return _describe_step_start(event)
         case events.StepEnded():
             return (
-                _describe_step_end(event)
+                (_describe_out_of_turn if event.is_out_of_turn else _describe_step_end)(event)
                 + _left_out_suffix(event.work)
                 + _reverted_suffix(event.set_aside)
                 + _refused_suffix(event)
@@ -124,6 +125,7 @@ def _describe_rebase(event: events.BranchMoved) -> str:
 def _describe_step_start(event: events.StepStarted) -> str:
     parts = [
         f"step {event.step}",
+        event.is_side and f"{event.phase} runs beside it",
         event.engine and event.actor,
         event.escalated and "as the escalation",
         event.instead_of and f"since {event.instead_of}",
@@ -133,6 +135,12 @@ def _describe_step_start(event: events.StepStarted) -> str:
         event.probes and f"on {event.probes[:10]}",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def _describe_out_of_turn(event: events.StepEnded) -> str:
+    if isinstance(event, SideStepDropped):
+        return f"{event.phase} is left for its turn: {event.detail}"
+    return f"{event.phase}: {_describe_step_end(event)}"
 
 
 def _describe_step_end(event: events.StepEnded) -> str:

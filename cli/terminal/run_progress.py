@@ -45,7 +45,7 @@ class RunProgress(Observer):
         event = entry.event
         description = describe_event(event)
         self._clear_status()
-        if isinstance(event, events.StepStarted):
+        if isinstance(event, events.StepStarted) and not event.is_side:
             self._step_started = time.monotonic()
             self._last_line = ""
         if entry.source != entry.dest:
@@ -55,7 +55,8 @@ class RunProgress(Observer):
             return
         elif isinstance(event, events.StepStarted):
             tries_tests = event.proof and event.proof.needs_step
-            if event.engine or tries_tests or run.kind in ("gate", "clean_check", "bisect"):
+            is_check = event.is_side or run.kind in ("gate", "clean_check", "bisect")
+            if event.engine or tries_tests or is_check:
                 self._print_event(screen.styled(position(run), "cyan"), description)
         else:
             self._print_event(position(run), description or event.type.removeprefix("run_"))

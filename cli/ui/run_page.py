@@ -72,12 +72,13 @@ def _journal_context(
 def _log_context(
     live_runs: LiveRuns, row: RunRow, history: RunHistory, requested: str
 ) -> TemplateContext:
-    """Return the log of the requested step, or else of the newest step that runs a command."""
+    """Return the log of the requested step, or of the one in flight, or else of the newest."""
     steps = [(step, host) for step, host in history.steps() if step.phase not in ("git", "deliver")]
     if not steps:
         return {"steps": [], "step": None, "log": [], "log_host": ""}
     by_number = {str(step.step): (step, host) for step, host in steps}
-    step, host = by_number.get(requested, steps[-1])
+    in_flight = str(history.run.step.step) if history.run and history.run.step else ""
+    step, host = by_number.get(requested) or by_number.get(in_flight, steps[-1])
     return {
         "steps": [step for step, _ in steps],
         "step": step,

@@ -101,12 +101,13 @@ def _outages(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> list[Outag
     return [outage for outage in found if outage.host == row.host]
 
 
-def _unjournaled_seconds(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> float | None:
-    """Return how long the open step has run, if it has ended and nobody has collected it."""
+def _unjournaled_seconds(home: Home, row: RunRow, entries: Sequence[RawEntry]) -> dict[int, float]:
+    """Return how long each open step has run, if they have ended and nobody has collected them."""
+    seconds: dict[int, float] = {}
     if row.state in states.ENDED or row.owned or row.step_alive or row.elsewhere:
-        return None
-    records = step_records.read(entries)
-    if records and records[-1].end_seq is None:
-        with suppress(OSError, ValueError, KeyError):
-            return steps.read_exit(home.step(row.id, records[-1].number)).seconds
-    return None
+        return seconds
+    for record in step_records.read(entries):
+        if record.end_seq is None:
+            with suppress(OSError, ValueError, KeyError):
+                seconds[record.number] = steps.read_exit(home.step(row.id, record.number)).seconds
+    return seconds

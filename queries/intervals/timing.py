@@ -4,7 +4,7 @@ The states in the journal divide all of it. The steps are then laid over that di
 long as its supervisor has measured, since a step's end may be journaled long after it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import accumulate
@@ -34,8 +34,8 @@ class Present(NamedTuple):
     now: str
     is_interrupted: bool = False
     """Its loopd process has died."""
-    step_seconds: float | None = None
-    """How long its open step has run, if that has ended and no process has journaled it."""
+    step_seconds: Mapping[int, float] = {}
+    """By its number, how long each open step has run that has ended with nobody to journal it."""
     outages: Sequence[Outage] = ()
     """Those on its host. The journal has only when the run continued, which may be much later."""
 
@@ -67,6 +67,7 @@ def divide(
         else _open_step(step, by_seq[step.start_seq].at, entries, present)
         for step in steps
     ]
+    work = list(_one_after_another(work))
     intervals = _merged(sorted([*work, *_outside(by_state, work)], key=_span))
     if intervals and entries[-1].dest not in states.ENDED:
         last = intervals[-1]
@@ -99,9 +100,17 @@ def _open_step(
         each.at for each in entries if each.seq > step.start_seq and each.dest in states.STOPPED
     )
     end = next(stops, present.now)
-    if present.step_seconds is not None:
-        end = min(end, _after(start, present.step_seconds))
+    if step.number in present.step_seconds:
+        end = min(end, _after(start, present.step_seconds[step.number]))
     return Interval("step", start, end, step.phase, step.batch, step=step)
+
+
+def _one_after_another(work: Sequence[Interval]) -> Iterator[Interval]:
+    """Give time in which several steps ran to the one that began first. Each record stays whole."""
+    covered = ""
+    for step in work:
+        yield replace(step, start=max(step.start, covered), end=max(step.end, covered))
+        covered = max(covered, step.end)
 
 
 def _joins(entries: Sequence[RawEntry], memberships: Sequence[BatchMembership]) -> list[_Join]:

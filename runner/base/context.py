@@ -1,6 +1,7 @@
 """A run with its config, repository and folders: what each phase works with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,8 @@ class Context:
         """Raises if another host has taken the run. Call it before changing the remote."""
         self.selection: EngineSelection | None = None
         """The engine for the next step, once the driver has chosen it."""
+        self.budget_shares = 1
+        """How many agents are being started together."""
         self.slot: int | None = None
         """The run's `LOOPD_SLOT`, once the driver has taken one."""
         self.secrets = self.inputs.secrets(self.repository.root)
@@ -68,6 +71,23 @@ class Context:
         if checkout == self.fresh_checkout:
             return self.sandbox.in_fresh_checkout(checkout)
         return self.sandbox.in_workspace(checkout)
+
+    @contextmanager
+    def in_phase(self, phase: str) -> Iterator[None]:
+        """Show the run as that phase sees it, which for a side step is not the run's own."""
+        run = self.run
+        self.run = run.as_if_in(phase)
+        try:
+            yield
+        finally:
+            self.run = run
+
+    @property
+    def reviewer_suffix(self) -> str:
+        """What sets apart the folders of a reviewer that may run beside the first one."""
+        pipeline = self.run.pipeline
+        is_further = pipeline.parallel_checks and self.run.state in pipeline.names("review")[1:]
+        return f"-{self.run.state}" if is_further else ""
 
     def complete_secrets(self) -> None:
         """Read the secrets in the user's checkout, if that was away at first and is back."""

@@ -177,7 +177,8 @@ def _run(context: Context, process: StepProcess, observer: Observer, phase: str)
     # As in a run, the gate finds the home folder that setup has left.
     sandbox = context.sandbox.in_workspace(context.fresh_checkout)
     job = replace(fresh_checkout.job(context, commands), sandbox=sandbox)
-    process.launch(context.run, context.limited(job), {})
+    with process.launching():
+        process.launch(context.run, context.limited(job), {})
     exit = process.follow(step, show, must_stop=lambda: observer.request is not None)
     cleanup.end_processes(context)
     if exit.breach:

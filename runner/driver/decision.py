@@ -1,7 +1,7 @@
 """Chooses what the driver does next. Nothing here has an effect: `loop.py` carries it out."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.driver import referral
@@ -15,6 +15,11 @@ from loopd.statemachine.limits import limit_reached
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import QUEUED
 from loopd.storage.stop_requests import StopRequest
+
+
+class PlannedStep(NamedTuple):
+    phase: str
+    engine: EngineSelection | None
 
 
 class Facts(Protocol):
@@ -56,6 +61,9 @@ class Facts(Protocol):
         A step without an agent gives None.
         """
 
+    def side_steps(self) -> list[PlannedStep]:
+        """Return the steps that can start beside this phase's, and whose engines are available."""
+
     def phase_is_confirmed(self) -> bool:
         """Return whether the user has said yes to the phase that the run is in."""
 
@@ -65,6 +73,11 @@ class FinishStep:
     """Wait for the step in flight, and journal its outcome."""
 
     step: StepStarted
+
+
+@dataclass(frozen=True)
+class CollectSideSteps:
+    """Journal the outcomes of the side steps, since the run has turned to something else."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +113,8 @@ class AskAboutPlan:
 
 
 @dataclass(frozen=True)
-class RecordMilestone:
-    """Journal that a scope is complete, or what has become of a plan."""
-
-    event: Event
-
-
-@dataclass(frozen=True)
 class RecordEvent:
-    """Journal an event that needs no other work, such as a limit that stops the run."""
+    """Journal an event that needs no other work, such as a limit or the end of a scope."""
 
     event: Event
 
@@ -120,20 +126,20 @@ class AskAboutPhase:
 
 @dataclass(frozen=True)
 class StartStep:
-    """Journal the next step, and launch it."""
+    """Journal and launch the phase's step, the side steps, or both."""
 
-    engine: EngineSelection | None
+    planned: tuple[PlannedStep, ...]
 
 
 Action = (
     FinishStep
+    | CollectSideSteps
     | HonourRequest
     | LeaveQueue
     | SyncFiles
     | FetchBranch
     | Rebase
     | AskAboutPlan
-    | RecordMilestone
     | RecordEvent
     | AskAboutPhase
     | StartStep
@@ -142,15 +148,20 @@ Action = (
 
 def next_action(run: Run, facts: Facts) -> Action:
     """Return the next action for a run that is not stopped. The first rule that applies wins."""
-    if run.step:  # a request to stop waits until the step has its outcome
-        return LeaveQueue() if run.state == QUEUED else FinishStep(run.step)
-    request = facts.stop_request()
+    # A request to stop waits until each open step has its outcome.
+    if run.open_steps and run.state == QUEUED:
+        return LeaveQueue()
+    if run.step:
+        return FinishStep(run.step)
+    request = None if run.side_steps else facts.stop_request()
     if request:
         return HonourRequest(request)
     if run.state == QUEUED:
         return LeaveQueue()
     if docs_phase.may_be_skipped(run) and not facts.has_nits_about_docs():
         return RecordEvent(events.PhaseSkipped(by_reviewers=True))
+    if run.side_steps:
+        return CollectSideSteps()
     outage = facts.outage()
     if outage:
         return RecordEvent(outage)
@@ -185,7 +196,7 @@ def _plan_action(run: Run, facts: Facts) -> Action | None:
         return None
     if run.interactive and not isinstance(milestone, events.ScopeCompleted):
         return AskAboutPlan()
-    return RecordMilestone(milestone)
+    return RecordEvent(milestone)
 
 
 def _step_action(run: Run, facts: Facts) -> Action:
@@ -200,11 +211,12 @@ def _step_action(run: Run, facts: Facts) -> Action:
     if reason:
         return RecordEvent(_deferral(run, reason))
     engine = facts.engine()
-    if isinstance(engine, Event):
-        return RecordEvent(engine)
+    if isinstance(engine, Event):  # the other reviewers need not wait for this one's engine
+        others = tuple(step for step in facts.side_steps() if step.engine)
+        return StartStep(others) if others else RecordEvent(engine)
     if run.interactive and _is_asked_about(run) and not facts.phase_is_confirmed():
         return AskAboutPhase()
-    return StartStep(engine)
+    return StartStep((PlannedStep(run.state, engine), *facts.side_steps()))
 
 
 def _deferral(run: Run, reason: Stop) -> Event:
@@ -223,10 +235,10 @@ def describe(action: Action) -> str:
     """Return a short name for the log."""
     name = type(action).__name__
     match action:
-        case RecordEvent(event) | RecordMilestone(event):
+        case RecordEvent(event):
             return f"{name} {event.type}"
         case HonourRequest(request):
             return f"{name} {request.kind}"
-        case StartStep(EngineSelection() as engine):
-            return f"{name} with {engine.name}"
+        case StartStep(planned) if any(step.engine for step in planned):
+            return f"{name} with {', '.join(step.engine.name for step in planned if step.engine)}"
     return name

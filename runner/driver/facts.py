@@ -1,18 +1,22 @@
 """Reads the facts that `decision.next_action` asks for, from the database, git and the disk."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
+from loopd.common.errors import InputError
 from loopd.config.schema import matching
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver.control import Control
+from loopd.runner.driver.decision import PlannedStep
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.git import named_files, rebase, setup_state
 from loopd.runner.outages import needs
 from loopd.runner.prompts import outcomes
+from loopd.statemachine import side_steps
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Event
 from loopd.storage.outage_queries import Outage
@@ -31,6 +35,7 @@ class CurrentFacts:
     just_synced: bool
     has_fetched: bool
     confirmed_phase: str | None
+    unbuildable: Container[str]
 
     def stop_request(self) -> StopRequest | None:
         return self.control.read_request()
@@ -68,6 +73,15 @@ class CurrentFacts:
 
     def engine(self) -> EngineSelection | Event | None:
         return self.selector.choose(self.context)
+
+    def side_steps(self) -> list[PlannedStep]:
+        planned = []
+        for phase in side_steps.candidates(self.context.run):
+            with self.context.in_phase(phase.name), suppress(InputError):
+                engine = self.selector.choose(self.context)
+                if not (isinstance(engine, Event) or phase.name in self.unbuildable):
+                    planned.append(PlannedStep(phase.name, engine))
+        return planned
 
     def phase_is_confirmed(self) -> bool:
         return self.confirmed_phase == self.context.run.state

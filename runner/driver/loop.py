@@ -1,4 +1,4 @@
-"""The driver: the only code that launches, journals, retries and recovers.
+"""The driver: the only code that journals, retries and recovers.
 
 It asks `decision.next_action` what to do, does that, and asks again. Every effect is a step:
 journal the intent, act, journal the outcome. A step that is in flight is finished in the same way
@@ -7,7 +7,6 @@ whether this process started it or one that has died, so recovery is the ordinar
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import assert_never
 
 from loopd.common.errors import DatabaseUnavailable, InputError, OwnedError
@@ -15,22 +14,21 @@ from loopd.common.log import get_logger
 from loopd.config import sandboxing
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
-from loopd.runner.base.engine_choice import EngineSelection
 from loopd.runner.base.observer import Observer
 from loopd.runner.driver import decision, failures, handoff, referral, step_outcome, work_item
 from loopd.runner.driver.checkpoints import Checkpoints
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
-from loopd.runner.driver.log_tail import LogTail
 from loopd.runner.driver.messages import receive_messages
 from loopd.runner.driver.step_process import StepProcess
+from loopd.runner.driver.steps import StepRunner
 from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery
 from loopd.runner.outages import diagnosis, needs, probing
 from loopd.runner.outages.diagnosis import Diagnosis
-from loopd.runner.phases import PHASES
 from loopd.statemachine import events
 from loopd.statemachine.events import Event
+from loopd.statemachine.events.checks import SideStepDropped
 from loopd.statemachine.results import Work
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
@@ -40,7 +38,7 @@ from loopd.storage.journal import Journal, user
 from loopd.storage.messages import MessageWaiting
 from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
-from loopd.workspace import files, processes
+from loopd.workspace import processes
 from loopd.workspace.git import GitError, GitStopped
 
 _log = get_logger(__name__)
@@ -64,7 +62,7 @@ class Driver:
         self._just_synced = False
         self._has_fetched = not (journal.run.steps or journal.run.remote_tips)
         self._has_workspace = False
-        self._inherited_step = journal.run.step
+        self._inherited_steps = journal.run.open_steps
         self._confirmed_phase: str | None = journal.run.state
         self._checkpoints = Checkpoints(journal)
 
@@ -114,9 +112,10 @@ class Driver:
                 just_synced,
                 self._has_fetched,
                 self._confirmed_phase,
+                self._steps.unbuildable,
             )
             with self.diagnosis.checking_git_failures(may_retry=may_retry):
-                if not self.run.step:
+                if not self.run.open_steps:
                     self._take_workspace()
                 action = decision.next_action(self.run, facts)
                 name = decision.describe(action)
@@ -130,7 +129,7 @@ class Driver:
         at_once, self._probe_at_once = self._probe_at_once, False
         database, context = self.journal.database, self.context
         active = outages.active(database)
-        if not active or self.run.step or self.control.should_stop():
+        if not active or self.run.open_steps or self.control.should_stop():
             return active
         return probing.refresh(database, context, needs.of_next_step(context), now=at_once)
 
@@ -154,6 +153,8 @@ class Driver:
         match action:
             case decision.FinishStep(step):
                 self._finish_step(step)
+            case decision.CollectSideSteps():
+                self._collect(self.run.side_starts)
             case decision.HonourRequest(request):
                 self._honour(request)
             case decision.LeaveQueue():
@@ -166,58 +167,49 @@ class Driver:
                 self._record(rebase.replay_onto_new_base(self.context))
             case decision.AskAboutPlan():
                 self._ask_about_plan()
-            case decision.RecordMilestone(event):
-                self._record_milestone(event)
             case decision.RecordEvent(event):
-                self._record(event)
+                self._record_decided(event)
             case decision.AskAboutPhase():
                 self._ask_about_phase()
-            case decision.StartStep(engine):
-                self._start_step(engine)
+            case decision.StartStep(planned):
+                self._start_steps(planned)
             case _:
                 assert_never(action)
 
-    def _start_step(self, engine: EngineSelection | None) -> None:
+    def _start_steps(self, planned: Sequence[decision.PlannedStep]) -> None:
         # A fork has inherited commits that it has not pushed under its own name yet.
         self._checkpoints.push(self.context, self.run.progress.newest, self.control.should_stop_now)
-        cleanup.end_processes(self.context)
-        folder = files.empty_folder(self.context.step_folder)
-        self.context.selection = engine
-        self.diagnosis.note_programs()
-        launch = PHASES[self.run.kind].build(self.context)
-        self.diagnosis.require_repository()
-        self._record(launch.intent.replace(artifacts=self.step_process.artifacts(folder)))
-        if launch.job:
-            self.step_process.launch(self.run, self.context.limited(launch.job), launch.env)
+        self._steps.start(planned, self._record)
 
     def _finish_step(self, step: events.StepStarted) -> None:
-        context, tail = self.context, LogTail(self.journal.database, self.run.id, step.step)
-
-        def show(lines: Sequence[str]) -> None:
-            context.complete_secrets()
-            masked = [context.secrets.mask(line) for line in lines]
-            self.observer.activity(self.run, masked)
-            tail.add(masked)
-            self.diagnosis.look_during_step()
-            if self.control.poll_messages():
-                receive_messages(self.journal, context, self.observer)
-
-        exit = self.step_process.follow(step, show, self.control.should_stop_now)
-        tail.save()
-        cleanup.end_processes(context)
+        context = self.context
+        exit = self._steps.follow(step)
         self._take_workspace()
         receive_messages(self.journal, context, self.observer)
-        event = self.diagnosis.conclude(
-            step, exit, partial(step_outcome.conclude, context, step)
-        ).replace(artifacts=self.step_process.artifacts(context.step_folder, known=step.artifacts))
-        event = event.replace(recovered=step == self._inherited_step)
-        agent = step.replace(model=event.model or step.model).actor
-        self.selector.record_availability(step, event)
-        event = self.selector.with_fallback(context, step, event)
-        self._record(event, DRIVER if isinstance(event, events.StepInterrupted) else agent)
-        cleanup.after_step(context)
+        event = self._steps.conclude(step, exit)
+        if self.run.side_steps and next_state(self.run, event) in STOPPED:
+            self._collect(self.run.side_starts)
+        self._record_outcome(step, event)
         if isinstance(event, events.StepFailed) and event.transient and not self.run.stopped:
             self.control.back_off(self.run.failures.transient_errors, context.config.retry_delay)
+
+    def _collect(self, side_steps: Sequence[events.StepStarted]) -> None:
+        """Journal what these side steps have found. A check is stopped, and an agent awaited."""
+        for step in side_steps:
+            if step.engine is None:
+                self._steps.ask_to_stop(step)
+        for step in side_steps:
+            exit = self._steps.follow(step)
+            self._take_workspace()
+            self._record_outcome(step, step_outcome.out_of_turn(self._steps.conclude(step, exit)))
+
+    def _record_outcome(self, step: events.StepStarted, event: events.StepEnded) -> None:
+        is_ours = isinstance(event, events.StepInterrupted | SideStepDropped)
+        agent = step.replace(model=event.model or step.model).actor
+        event = event.replace(recovered=step in self._inherited_steps)
+        self._record(event, DRIVER if is_ours else agent)
+        self._inherited_steps = []  # the first outcome shows when this owner took over
+        cleanup.after_step(self.context)
 
     def _take_workspace(self) -> None:
         """Repair the workspace if need be, the first time that no step is running in it."""
@@ -242,7 +234,7 @@ class Driver:
             self._record(fetched)
         self._has_fetched, self._just_synced = True, fetched is None
 
-    def _record_milestone(self, event: Event) -> None:
+    def _record_decided(self, event: Event) -> None:
         if isinstance(event, events.PlanAccepted) and event.edited:
             self._record(plans.save_edit(self.context, event), user())
         else:
@@ -323,15 +315,12 @@ class Driver:
         elif not self.step_process.is_alive:
             cleanup.end_processes(context)
             created_just_now = self.run.seq == 1 and not self.run.queue_entry
-            if not (created_just_now or self.run.step or self.control.read_request()):
+            if not (created_just_now or self.run.open_steps or self.control.read_request()):
                 handoff.fetch(context)
 
     def _resume(self, event: events.RunResumed, actor: str) -> None:
-        if self.run.step and event.voids(self.run.step) and not self.run.stopped:
-            self.step_process.ask_to_stop()
-            if self.run.state == QUEUED:
-                self._advance()  # leaves the queue
-            self._advance()  # finishes the step
+        if any(map(event.voids, self.run.open_steps)) and not self.run.stopped:
+            self._end_steps(event)
         if event.frozen_inputs:
             self._use_context(self.run.replace(frozen_inputs=event.frozen_inputs))
         self._record(event, actor)
@@ -340,6 +329,17 @@ class Driver:
         if self.step_process.is_alive and not event.queue:
             self.observer.note(f"attached to the {self.run.state} step, which is still running")
 
+    def _end_steps(self, resumed: events.RunResumed) -> None:
+        """Stop the open steps that a resume makes pointless, and journal their outcomes."""
+        voided = list(filter(resumed.voids, self.run.open_steps))
+        for step in voided:
+            self._steps.ask_to_stop(step)
+        if self.run.state == QUEUED:
+            self._advance()  # leaves the queue
+        self._collect(list(filter(resumed.voids, self.run.side_starts)))
+        if self.run.step in voided:
+            self._advance()  # finishes the step
+
     def _use_context(self, run: Run) -> None:
         context = Context(self.journal.database.home, run)
         context.workspace.give_up = self.control.should_stop_now
@@ -347,6 +347,15 @@ class Driver:
             context.confirm = self.journal.confirm
         self.context = context
         self.diagnosis = Diagnosis(self.journal.database, context)
+        self._steps = StepRunner(
+            self.journal,
+            context,
+            self.observer,
+            self.control,
+            self.selector,
+            self.step_process,
+            self.diagnosis,
+        )
 
     @contextmanager
     def _stopping_the_step_if_cut_off(self) -> Iterator[None]:

@@ -6,12 +6,17 @@ from loopd.runner.git import changes
 from loopd.runner.phases import PHASES, agent_step, prove_tests
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import (
+    PhaseCompleted,
     StepEnded,
     StepFailed,
     StepInterrupted,
     StepStarted,
+    UsageLimitHit,
+    VerdictMalformed,
     WorktreeLost,
 )
+from loopd.statemachine.events.checks import CheckFailedOnce, SideStepDropped
+from loopd.statemachine.results import Gated, Reviewed
 from loopd.workspace import steps
 from loopd.workspace.steps import Exit
 
@@ -35,6 +40,29 @@ def conclude(context: Context, step: StepStarted, exit: Exit) -> StepEnded:
     if step.proof and isinstance(event, StepFailed):
         event = prove_tests.instead_of(context, event)
     return event.replace(seconds=exit.seconds, set_aside=changes.keep_set_aside(context))
+
+
+def out_of_turn(event: StepEnded) -> StepEnded:
+    """Return the event for a side step whose phase the run has not entered.
+
+    A verdict or a green check is kept. Any other outcome is left for the phase's turn to repeat.
+    """
+    event = event.replace(is_out_of_turn=True)
+    result = event.result if isinstance(event, PhaseCompleted | CheckFailedOnce) else None
+    if isinstance(result, Reviewed) or (isinstance(result, Gated) and result.passed):
+        return event
+    if isinstance(result, Gated):
+        detail = result.failure
+    elif isinstance(event, StepFailed):
+        detail = event.stop.detail
+    elif isinstance(event, VerdictMalformed):
+        detail = f"no valid verdict: {event.problem}"
+    elif isinstance(event, StepInterrupted | UsageLimitHit):
+        detail = event.detail
+    else:
+        detail = "the workspace is gone"
+    kept = {name: getattr(event, name) for name in StepEnded.model_fields}
+    return SideStepDropped(detail=detail, **kept).replace(fallback=None, conversation=None)
 
 
 def _workspace_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:

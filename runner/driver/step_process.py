@@ -1,8 +1,9 @@
-"""The step in flight: starts its supervisor, follows it, and lists the files that it leaves."""
+"""Starts the supervisor of a step, follows it, and lists the files that it leaves."""
 
 import subprocess
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -48,7 +49,8 @@ class StepProcess:
     def __init__(self, home: Home, run_id: str) -> None:
         self._home, self._run_id, self._lock = home, run_id, home.step_lock(run_id)
         self._slot: tuple[int, BinaryIO] | None = None
-        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._supervisors: dict[int, subprocess.Popen[bytes]] = {}
+        self._held: BinaryIO | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -59,6 +61,7 @@ class StepProcess:
 
     @property
     def is_alive(self) -> bool:
+        """Whether any step of the run has a supervisor."""
         return locks.is_held(self._lock)
 
     def take_slot(self, preferred: int | None = None) -> int:
@@ -66,47 +69,60 @@ class StepProcess:
         self._slot = self._slot or locks.take_slot(self._home, preferred)
         return self._slot[0]
 
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        """Let the supervisors that are launched in the block share the run's one step lock."""
+        try:
+            yield
+        finally:
+            if self._held:
+                self._held.close()
+            self._held = None
+
     def launch(self, run: Run, job: Job, extra_env: Mapping[str, str | None]) -> None:
         """Start the supervisor. It inherits the step's and the slot's locks, which outlive us."""
         assert self._slot is not None
         env = environment(self._home, run, job, self._slot[0], extra_env)
-        lock = locks.acquire(self._lock)
-        if lock is None:
+        self._held = self._held or locks.acquire(self._lock)
+        if self._held is None:
             raise OwnedError(f"another process has started a step of run {run.id}")
         commands = "; ".join(map(command_line, job.commands))
         _log.debug("run %s starts step %d in %s: %s", run.id, run.steps, job.cwd, commands)
-        with lock:
-            self._supervisor = steps.launch(
-                self._home.step(run.id, run.steps), job, env, [lock, self._slot[1]]
-            )
+        folder = self._home.step(run.id, run.steps)
+        self._supervisors[run.steps] = steps.launch(folder, job, env, [self._held, self._slot[1]])
 
     def follow(
         self,
         step: StepStarted,
         show: Callable[[Sequence[str]], None],
         must_stop: Callable[[], bool],
+        *,
+        is_alone: bool = True,
     ) -> Exit:
         """Show the step's output until its supervisor has ended, and return how the step ended.
 
         The lock is tested first and the exit record read second, or an end could be missed.
+        Side steps hold the same lock, so beside them the exit record also tells of the end.
         """
         folder = self._home.step(self._run_id, step.step)
+        supervisor = self._supervisors.pop(step.step, None)
         reader = output.LogReader(folder)
         parser = registry.OutputParser(step.adapter)
         alive, next_poll = True, time.monotonic()
         while alive:
-            alive = self.is_alive
+            alive = self.is_alive and (is_alone or not steps.has_ended(folder))
             if not alive or time.monotonic() >= next_poll:
                 lines = list(reader.lines(final=not alive, newest=SHOWN_BYTES))[-1000:]
                 show([text for line in lines for text in parser.describe(line)])
                 if alive and must_stop():
-                    steps.ask_to_stop(folder)
+                    self.ask_to_stop()
                 next_poll = time.monotonic() + POLL_SECONDS
-            if alive:
-                self._wait()
-        if self._supervisor:
-            self._supervisor.wait()
-            self._supervisor = None
+            if alive and supervisor and supervisor.poll() is None:
+                processes.exits_within(supervisor, POLL_SECONDS)
+            elif alive:
+                time.sleep(POLL_SECONDS)
+        if supervisor:
+            supervisor.wait()
         folder.mkdir(parents=True, exist_ok=True)
         exit = steps.read_exit(folder)
         if exit.ended == "lost":
@@ -115,11 +131,12 @@ class StepProcess:
         return exit
 
     def ask_to_stop(self) -> None:
-        """Ask the newest step to stop. This works without the journal, which may be damaged."""
-        folders = (f for f in self._home.run(self._run_id).glob("steps/*") if f.name.isdecimal())
-        newest = max(folders, key=lambda f: int(f.name), default=None)
-        if newest and self.is_alive:
-            steps.ask_to_stop(newest)
+        """Ask each running step to stop. This works without the journal, which may be damaged."""
+        if not self.is_alive:
+            return
+        for folder in self._home.run(self._run_id).glob("steps/*"):
+            if steps.was_launched(folder) and not steps.has_ended(folder):
+                steps.ask_to_stop(folder)
 
     def halt(self) -> None:
         """Stop the step, and wait while its supervisor ends all that it has started."""
@@ -141,9 +158,3 @@ class StepProcess:
         }
         files.sync(*new.values())
         return {name: files.sha256(path) for name, path in new.items()}
-
-    def _wait(self) -> None:
-        if self._supervisor:
-            processes.exits_within(self._supervisor, POLL_SECONDS)
-        else:
-            time.sleep(POLL_SECONDS)

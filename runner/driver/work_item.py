@@ -92,8 +92,10 @@ def update(context: Context, event: Event, dest: str) -> str | None:
 
 def _notes_on_result(context: Context, event: Event) -> Iterator[_Note]:
     active_plan = context.run.progress.active_plan
-    step = f"step {context.step_number}"
-    phase = f"`{context.run.state}`"
+    if not isinstance(event, PhaseCompleted):
+        return
+    step = f"step {event.step or context.step_number}"
+    phase = f"`{event.phase or context.run.state}`"
     if active_plan and active_plan.plan.scopes:
         phase += (
             f" of scope {active_plan.scope.label}" if active_plan.scope else " of the whole plan"

@@ -53,7 +53,7 @@ class _Reader:
 
     def read(self) -> Reading:
         run = self._run
-        if not self._context.config.follow or run.step:
+        if not self._context.config.follow or run.open_steps:
             return self._reading
         if run.state == DONE or run.following.postponed:
             self._read_for_delivered_run()

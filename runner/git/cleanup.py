@@ -19,7 +19,9 @@ def end_processes(context: Context) -> None:
 
 
 def after_step(context: Context) -> None:
-    """Remove the folders that last for one step."""
+    """Remove the folders that last for one step, unless an open one still needs them."""
+    if context.run.open_steps:
+        return
     files.remove(context.fresh_checkout)
     context.sandbox.clear_step()
     engine_home.clear_all(context.run_folder / sandboxing.ENGINE_HOMES)
@@ -29,8 +31,7 @@ def before_stopping(context: Context) -> None:
     """Leave nothing half made. Errors are ignored, since a run must always be able to stop."""
     end_processes(context)
     context.workspace.remove_unfinished()
-    if not context.run.step:
-        after_step(context)
+    after_step(context)
     if not context.workspace.exists:
         with suppress(GitError):
             context.workspace.remove_link()

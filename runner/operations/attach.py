@@ -236,8 +236,7 @@ class Attachment:
         context, workspace = self._context, self._context.workspace
         cleanup.end_processes(context)
         engine_home.clear_all(context.run_folder / sandboxing.ENGINE_HOMES)
-        if not context.run.step:
-            cleanup.after_step(context)
+        cleanup.after_step(context)
         if workspace.exists and workspace.git_dir.is_ours:
             workspace.settings.restore()
             context.settings_swap.undo()

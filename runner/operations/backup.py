@@ -172,15 +172,16 @@ def _add_run(writer: ArchiveWriter, home: Home, run: Run) -> None:
     An open step counts as ended only if its files cannot have changed while they were copied.
     """
     folder, name = home.run(run.id), f"runs/{run.id}"
-    exit_record = home.step(run.id, run.steps) / "exit.json"
+    exit_record = home.step(run.id, run.step.step if run.step else run.steps) / "exit.json"
     has_ended = run.step is not None and exit_record.exists()
     has_coders_result = has_ended and run.kind in CODER_KINDS
     is_needed = has_coders_result or (run.conversation is not None and not run.step)
     unsaved_work.save(writer, home, run, even_if_none=is_needed and run.checked_out)
     # A sandbox's folder has caches, and during a step a copy of the engine's login.
     left_out = {folder / part for part in (*_REPRODUCIBLE, sandboxing.FOLDER)}
-    if run.step:  # with its list of sessions, a restored home would end the original's processes
-        left_out |= {exit_record, exit_record.with_name(SESSIONS_FILE)}
+    # With a step's list of sessions, a restored home would end the original's processes.
+    for step in run.open_steps:
+        left_out |= {home.step(run.id, step.step) / each for each in ("exit.json", SESSIONS_FILE)}
 
     def is_left_out(path: Path) -> bool:
         is_step = path.parent == folder / "steps" and path.name.isdecimal()

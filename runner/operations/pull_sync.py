@@ -244,7 +244,7 @@ class _Sync:
             start = "The coder has a question" if asks else "loopd needs a person"
             command = f"loopd resume {run.id} {run.stop.remedy}".strip()
             text = f"{start}:\n\n{posts.quoted(context, run.stop.detail)}\n\n"
-            needs_command = run.step or run.stop.reason == "budget"
+            needs_command = run.open_steps or run.stop.reason == "budget"
             how = "Run" if needs_command else "Comment here to have it continue, or run"
             text += f"{how} `{command}`."
             subject = f"{run.steps} {run.stop.reason}"

@@ -10,7 +10,8 @@ from loopd.common.redaction import Secrets
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.operations import unsaved_work
 from loopd.runner.operations.backup_archive import BackupManifest
-from loopd.statemachine.events import StepInterrupted
+from loopd.statemachine.events import StepEnded, StepInterrupted
+from loopd.statemachine.events.checks import SideStepDropped
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import Run
 from loopd.statemachine.states import ENDED, QUEUED
@@ -95,16 +96,21 @@ def _reopen_step(home: Home, staged: Database, run: Run, *, keep_result: bool) -
 
     A check's or a reviewer's result holds only for the very files that it ran on.
     """
-    if run.step is None:
-        return
-    exit_record = home.step(run.id, run.steps) / "exit.json"
-    if run.kind in CODER_KINDS:
+    if run.step and run.kind in CODER_KINDS:
+        exit_record = home.step(run.id, run.step.step) / "exit.json"
         if exit_record.exists() and not keep_result:
             exit_record.rename(exit_record.with_name("exit-before-restore.json"))
-    elif not (run.stopped or run.state == QUEUED):
-        event = StepInterrupted(detail="the run was restored from a backup")
+    elif run.open_steps and not (run.stopped or run.state == QUEUED):
+        detail = "the run was restored from a backup"
+        ends: list[StepEnded] = [
+            SideStepDropped(detail=detail, step=each.step, phase=each.phase, is_out_of_turn=True)
+            for each in run.side_starts
+        ]
+        if run.step:
+            ends.append(StepInterrupted(detail=detail))
         with Journal.claim(staged, run.id) as journal:
-            journal.append(event, next_state(run, event), user(), Secrets())
+            for event in ends:
+                journal.append(event, next_state(journal.run, event), user(), Secrets())
 
 
 def _restore_workspace(

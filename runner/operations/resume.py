@@ -161,10 +161,11 @@ def _may_have_edits(context: Context) -> bool:
 
 def _queue_on_other_host(journal: Journal, event: RunResumed, observer: Observer) -> None:
     run = journal.run
-    if run.step and event.voids(run.step):
+    voided = next(filter(event.voids, run.open_steps), None)
+    if voided:
         # That host would take the step's work for the user's edits.
         raise InputError(
-            f"that change ends the {run.step.phase} step, which is still open on {run.host}. Give "
+            f"that change ends the {voided.phase} step, which is still open on {run.host}. Give "
             f"it there, or after that step: loopd resume {run.id} --queue"
         )
     record_without_driving(journal, event, observer, user())

@@ -83,7 +83,11 @@ def carry_out(database: Database, run_id: str, request: StopRequest, observer: O
         try:
             Driver(journal, observer).drive()
         except LoopdError:
-            if request.kind != "cancel" or journal.run.stop.reason != "fault" or journal.run.step:
+            if (
+                request.kind != "cancel"
+                or journal.run.stop.reason != "fault"
+                or journal.run.open_steps
+            ):
                 raise
             # An error that prevents driving the run must not prevent cancelling it.
             record_without_driving(journal, RunCancelled(), observer, request.actor)

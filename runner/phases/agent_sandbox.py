@@ -18,7 +18,8 @@ from loopd.workspace.steps import Job
 
 def home_of(context: Context, role: Role, kind: str | None) -> Path | None:
     """Return the folder that replaces the user's own for an engine, if the run has a sandbox."""
-    folder = context.run_folder / sandboxing.ENGINE_HOMES / f"{role}-{kind}"
+    suffix = "" if role == "coder" else context.reviewer_suffix
+    folder = context.run_folder / sandboxing.ENGINE_HOMES / f"{role}-{kind}{suffix}"
     return folder if context.sandbox.is_on else None
 
 
@@ -73,7 +74,7 @@ def _in_runs_sandbox(
     if call.role == "coder":
         sandbox = context.sandbox.in_workspace(call.cwd)
     else:
-        sandbox = context.sandbox.for_reader().allowing(read=[call.cwd])
+        sandbox = context.sandbox.for_reader(context.reviewer_suffix).allowing(read=[call.cwd])
     sandbox = sandbox.allowing(
         read=[call.prompt_file, *filter(None, [call.inbox]), *needs.read],
         write=[call.exchange, call.state, call.home, *map(Path, engine.adapter.write)],

@@ -45,7 +45,8 @@ PLAN_SCHEMA = {
 
 def state_of(context: Context, role: Role) -> Path:
     """Return the folder in which an engine keeps its conversations for this run."""
-    return context.run_folder / "engines" / role
+    suffix = "" if role == "coder" else context.reviewer_suffix
+    return context.run_folder / "engines" / f"{role}{suffix}"
 
 
 def prompt_for(context: Context, phase: Phase) -> Prompt:
@@ -74,7 +75,7 @@ def prompt_for(context: Context, phase: Phase) -> Prompt:
         else None,
         schema=schemas.get(selection.role),
         wanted="answer" if consults or selection.role == "planner" else "verdict",
-        budget=context.run.budget_left,
+        budget=context.run.budget_left.divided(context.budget_shares),
         home=agent_sandbox.home_of(context, role, selection.kind),
         inbox=context.inbox if role == "coder" and selection.engine.takes_messages else None,
     )

@@ -17,11 +17,14 @@ from loopd.workspace.steps import Exit
 def launch(context: Context, prompt: Prompt, commit: str | None = None) -> Launch:
     """Return the step in which an agent reads a commit, by default the branch's."""
     export = export_of(context)
-    export.update(commit or prompt.project_rules.commit_to_export)
+    fingerprint = _of_other_readers(context)
+    if fingerprint is None:
+        export.update(commit or prompt.project_rules.commit_to_export)
+        files.sync_filesystem(export.path)  # or a power cut would look like the reviewer's change
     prompt.project_rules.write_files()
-    files.sync_filesystem(export.path)  # or a power cut would look like the reviewer's change
     ready = agent_step.launch(context, prompt)
-    return Launch(ready.intent.replace(fingerprint=export.fingerprint()), ready.job, ready.env)
+    intent = ready.intent.replace(fingerprint=fingerprint or export.fingerprint())
+    return Launch(intent, ready.job, ready.env)
 
 
 def conclude(
@@ -31,7 +34,8 @@ def conclude(
     outcome = agent_step.read_outcome(context, exit)
     event = _check_nothing_changed(context, exit)
     if event is None:
-        export_of(context).mark_intact()
+        if _of_other_readers(context) is None:
+            export_of(context).mark_intact()
         event = agent_step.failure(context, exit, outcome) or interpret(context, outcome)
     return agent_step.with_usage(event, outcome)
 
@@ -40,6 +44,11 @@ def export_of(context: Context) -> Export:
     workspace = context.workspace
     git = workspace.git if context.run.checked_out else workspace.repository_git
     return Export(workspace.source, git, workspace.path, context.run_folder / "review")
+
+
+def _of_other_readers(context: Context) -> str | None:
+    """Return the export's fingerprint, if a reviewer beside this one is using it."""
+    return next((step.fingerprint for step in context.run.side_starts if step.engine), None)
 
 
 def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:

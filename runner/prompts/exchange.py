@@ -31,7 +31,8 @@ RESPONSE = "response-round-{}.md"
 
 
 def folder(context: Context, role: Role) -> Path:
-    return context.run_folder / ("exchange" if role == "coder" else "review/exchange")
+    name = "exchange" if role == "coder" else f"review/exchange{context.reviewer_suffix}"
+    return context.run_folder / name
 
 
 def logs_folder(context: Context) -> Path:

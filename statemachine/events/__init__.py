@@ -115,6 +115,8 @@ class StepStarted(Event):
     moves_to: str | None = None
     """For a merge step, the commit that it puts the branch at."""
     consults: bool = False
+    is_side: bool = False
+    """It starts before its phase's turn, beside another step."""
 
     @property
     def actor(self) -> str:
@@ -128,8 +130,13 @@ class WorkEvent(Event):
 
 
 class StepEnded(WorkEvent):
-    """The outcome of the step in flight."""
+    """The outcome of a step."""
 
+    step: int | None = None
+    phase: str | None = None
+    """Both as in `StepStarted`. If they are missing, it is the step in flight."""
+    is_out_of_turn: bool = False
+    """It ends a side step whose phase the run has not entered."""
     seconds: float = 0
     usage: Usage = Usage()
     model: str | None = None

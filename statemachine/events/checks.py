@@ -1,4 +1,4 @@
-"""The events of setup and the checks. Each docstring's first line goes into the manual."""
+"""The events of setup, checks and side steps. Each docstring's first line goes into the manual."""
 
 from loopd.statemachine.events import Event, StepEnded
 from loopd.statemachine.records import MaskedText
@@ -40,3 +40,10 @@ class BaselineChecked(StepEnded):
     passed: bool | None
     """None if it could not be tried."""
     failure: Gated | None = None
+
+
+class SideStepDropped(StepEnded):
+    """A step that ran beside a reviewer has ended before its turn, with no result to keep."""
+
+    type = "side_step_dropped"
+    detail: MaskedText

@@ -25,6 +25,7 @@ from loopd.statemachine.fold import (
     merges,
     questions,
     resume,
+    side_steps,
     stages,
     work,
 )
@@ -61,9 +62,9 @@ def fold(run: Run | None, entry: Entry) -> Run:
         conversation = run.conversation if _keeps_coder(run, entry.dest) else None
         run = run.replace(phase=entry.dest, conversation=conversation, verdict_problem=None)
     still_waits = isinstance(entry.event, events.RunDeferred | PullRequestRead | MessageReceived)
-    if isinstance(entry.event, events.StepStarted):
+    if isinstance(entry.event, events.StepStarted) and not entry.event.is_side:
         run = run.replace(step_started_at=entry.at)
-    return run.replace(
+    run = run.replace(
         state=entry.dest,
         awaited=run.awaited if still_waits else None,
         stop=run.stop if entry.dest in SUSPENDED or still_waits else _NO_STOP,
@@ -73,6 +74,7 @@ def fold(run: Run | None, entry: Entry) -> Run:
         created_at=run.created_at or entry.at,
         updated_at=run.updated_at if isinstance(entry.event, _NO_WORK) else entry.at,
     )
+    return side_steps.after(run, entry)
 
 
 def _keeps_coder(run: Run, dest: str) -> bool:
@@ -86,6 +88,9 @@ def apply_event(run: Run | None, event: Event) -> Run:
     """Return the run with all that the event says, but still in its old state."""
     if run is None:
         return _created(event)
+    side = run.side_step(event.step) if isinstance(event, events.StepEnded) else None
+    if side:
+        return side_steps.collected(run, apply_event(run.as_if_in(side.start.phase), event), side)
     run = charges.with_unpriced_calls(run, event)
     if isinstance(event, events.WorkEvent) and event.work:
         run = run.replace(progress=work.with_work(run.progress, event.work, event))
@@ -103,6 +108,8 @@ def apply_event(run: Run | None, event: Event) -> Run:
 
 def _apply_other(run: Run, event: Event) -> Run:
     match event:
+        case events.StepStarted(is_side=True):
+            return side_steps.started(run, event)
         case events.StepStarted():
             return _step_started(run, event)
         case events.StepEnded():
@@ -178,6 +185,7 @@ def _host_changed(run: Run, event: events.HostChanged) -> Run:
     return run.replace(
         created=run.created.replace(host=event.host, worktree=event.worktree),
         step=None,
+        side_steps=(),
         checked_out=False,
         prepared=False,
         leftovers=(),

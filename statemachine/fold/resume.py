@@ -47,7 +47,7 @@ def _unblocked(run: Run) -> Run:
 
 def _with_overrides(run: Run, event: events.RunResumed) -> Run:
     pipeline, progress = event.pipeline or run.pipeline, run.progress
-    if run.stopped and not run.step:
+    if run.stopped and not run.open_steps:
         # The `copy` files may have changed. If they have not, the clean check is reused.
         # An integration's red one stays, since another would count as a failed repair.
         kept = {
@@ -99,6 +99,8 @@ def _with_overrides(run: Run, event: events.RunResumed) -> Run:
         prepared=run.prepared and not event.new_setup and event.from_phase != PREPARE,
         progress=progress,
         step=None if run.step and event.voids(run.step) else run.step,
+        side_steps=tuple(each for each in run.side_steps if not event.voids(each.start)),
+        side_tries=(),
     )
     return _rewound(run, event.from_phase) if event.from_phase in pipeline.names() else run
 

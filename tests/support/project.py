@@ -146,6 +146,7 @@ class Project:
             phases=WITHOUT_DOCS,
             gate=[[str(self.agent_script)]],
             retry_delay="10ms",
+            parallel_checks=False,  # the scripts go by the order of their calls
             engines={"default": {"name": "scripted"}},
             adapters={
                 "scripted": {"command": [str(self.agent_script)], "write": [str(self.control)]}

@@ -41,6 +41,7 @@ NOTHING_IN_THE_WAY = {
     "plan_milestone": None,
     "reason_to_defer": None,
     "engine": None,
+    "side_steps": [],
     "phase_is_confirmed": True,
 }
 
@@ -84,7 +85,7 @@ def test_each_rule_wins_over_all_those_after_it():
         ("files_are_synced", False, decision.SyncFiles()),
         ("can_rebase", True, decision.Rebase()),
         ("why_setup_is_outdated", "why", decision.RecordEvent(SetupOutdated(detail="why"))),
-        ("plan_milestone", SCOPE_DONE, decision.RecordMilestone(SCOPE_DONE)),
+        ("plan_milestone", SCOPE_DONE, decision.RecordEvent(SCOPE_DONE)),
         (
             "reason_to_defer",
             WINDOW_CLOSED,
@@ -96,7 +97,7 @@ def test_each_rule_wins_over_all_those_after_it():
     for first, (_, _, action) in enumerate(rules):
         answers = {"can_rebase": False} | {name: answer for name, answer, _ in rules[first:]}
         assert choose(run, **answers) == action
-    assert choose(run, can_rebase=False) == decision.StartStep(None)
+    assert choose(run, can_rebase=False) == decision.StartStep(((run.state, None),))
 
     over_budget = choose(run.replace(seconds=2), can_rebase=False, reason_to_defer=WINDOW_CLOSED)
     assert over_budget.event.stop.reason == "budget"
@@ -104,7 +105,7 @@ def test_each_rule_wins_over_all_those_after_it():
 
 @pytest.mark.parametrize(
     ("interactive", "action"),
-    [(True, decision.AskAboutPlan()), (False, decision.RecordMilestone(PLAN_ACCEPTED))],
+    [(True, decision.AskAboutPlan()), (False, decision.RecordEvent(PLAN_ACCEPTED))],
 )
 def test_only_an_interactive_run_asks_about_its_plan(interactive, action):
     assert choose(READY.replace(interactive=interactive), plan_milestone=PLAN_ACCEPTED) == action
@@ -112,4 +113,6 @@ def test_only_an_interactive_run_asks_about_its_plan(interactive, action):
 
 def test_a_run_that_has_no_worktree_yet_neither_misses_it_nor_asks():
     new = READY.replace(state="prepare", checked_out=False, interactive=True)
-    assert choose(new, workspace_exists=False, phase_is_confirmed=False) == decision.StartStep(None)
+    assert choose(new, workspace_exists=False, phase_is_confirmed=False) == decision.StartStep(
+        ((new.state, None),)
+    )

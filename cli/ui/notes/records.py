@@ -70,11 +70,11 @@ def _is_covered(response: str, answers: list[str]) -> bool:
 
 def check_cards(live_runs: LiveRuns, row: RunRow, history: RunHistory) -> list[CheckCard]:
     """Return the steps in which a check ran a command, newest first."""
-    steps, checks = iter(history.steps()), []
+    steps, checks = {step.step: (step, host) for step, host in history.steps()}, []
     step, host = None, ""
     for entry in history.entries:
-        if isinstance(entry.event, StepStarted):
-            step, host = next(steps)
+        if isinstance(entry.event, StepStarted | events.StepEnded) and entry.event.step:
+            step, host = steps[entry.event.step]
         outcome = _outcome(step, entry.event) if step else None
         if step and outcome:
             checks.append((step, host, entry.at, outcome))
