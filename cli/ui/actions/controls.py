@@ -67,12 +67,16 @@ def context(
     )
     members = current_members.of_integration(home, row)
     views = live_runs.views([each.run for each in members])
+    memberships = current_members.of_member(home, row)
+    has_branch = DoneRuns(home).has_branch
+    newest = memberships[0] if memberships else None
     return {
         "controls": controls,
         "no_daemon": daemons.absence(home, row),
         "members": list(zip(members, views, strict=True)),
-        "has_branch": not members or DoneRuns(home).has_branch(row),
-        "memberships": current_members.of_member(home, row),
+        "has_branch": not members or has_branch(row),
+        "memberships": memberships,
+        "is_carried": bool(newest and newest.is_carried and has_branch(newest.integration)),
     }
 
 

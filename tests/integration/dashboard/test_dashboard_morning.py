@@ -46,11 +46,15 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
 
         def advance_and_check():
             page.clock.fast_forward(10_000)
-            return text in part.inner_text()
+            return any(text in each for each in part.all_inner_texts())
 
         page.evaluate("window.neverReloaded = true")
         wait_until(advance_and_check)
         assert page.evaluate("window.neverReloaded")
+
+    def finishes(name):
+        night.wait_for(**{name: "done"})  # much cheaper than refreshing all along
+        follows(title, f"{name} done")
 
     def open_tab(name):
         page.get_by_role("link", name=name, exact=True).press("Enter")
@@ -96,7 +100,7 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
     page.get_by_label("Total rounds").press("Enter")
     expect(outcome).to_contain_text("queued")
     project.daemons.append(night.daemon("--jobs", "1"))
-    follows(title, "strict done")
+    finishes("strict")
     expect(page.locator("#evidence")).to_contain_text("F1 fixed")
     expect(page.locator(".node.current text")).to_have_text("done")
     assert "Keep the old flag\nworking" in project.prompt("address")
@@ -111,14 +115,14 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
     page.keyboard.type("Name it better")
     page.get_by_role("button", name="Send the request").click()
     expect(outcome).to_contain_text("1 comment")
-    follows(title, "clash done")
+    finishes("clash")
     follows(page.locator("#diff"), "Renamed.")
     assert "> 1 | mine" in project.prompt("address", 2)
     project.commit({"app.txt": "theirs\n"})
     follows(page.locator("#controls"), "in conflict with it in app.txt")
     page.get_by_role("button", name="Update").click()
     expect(outcome).to_contain_text("to merge its base")
-    follows(title, "clash done")
+    finishes("clash")
 
     # A new task, whose output the pages follow. What is chosen meanwhile stays chosen.
     open_tab("New task")
@@ -127,13 +131,16 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
     page.get_by_label("Name").fill("late")
     page.get_by_role("button", name="Queue the task").dblclick()
     expect(outcome).to_contain_text("The task was queued")
-    follows(page.locator("#log"), "\nreading")
+    night.wait_until_in("a")
+    follows(page.locator("#log-text"), "reading")
     open_tab("Runs")
     box = page.get_by_role("checkbox", name="Choose asks")
     box.press("Space")
     night.release("a")
+    night.wait_until_in("b")
     follows(page.get_by_role("region", name="Still at work"), "scripted: writing")
     night.release("b")
+    night.wait_for(late="done")
     follows(to_merge, "late")
     expect(box).to_be_checked()
     expect(box).to_be_focused()
@@ -144,6 +151,7 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
     expect(page.locator("#preview > li")).to_have_count(4)
     page.get_by_role("button", name="Queue the integration").press("Enter")
     expect(outcome).to_contain_text("The integration was queued")
+    finishes("integration")
     follows(page.locator("#members"), "4 of 4 members")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 

@@ -84,7 +84,7 @@ def test_it_offers_the_integration_and_what_that_does_not_carry_until_they_are_m
     assert "1 commit behind main First: loopd resume" in offered["all"]
     assert "To merge" not in offered["all"]
     for name, is_carried in (("first", True), ("alone", False)):
-        assert ("It needs no update" in client.request(f"/runs/{name}").text) == is_carried
+        assert (". It needs no update" in client.request(f"/runs/{name}").text) == is_carried
 
     project.commit({"mine.txt": "by hand\n"}, project.home / "worktrees" / runs["alone"]["id"])
     assert list(overview(client)[1]) == ["alone"]
@@ -127,6 +127,8 @@ def test_old_cleaned_and_dropped_work_is_offered_only_while_its_branch_can_be_me
     assert list(overview(client)[0]) == ["c"]
     page = client.request("/runs/all").text
     assert ("Its branch was deleted" in page, "--ff-only" in page) == (True, False)
+    project.commit({"later.txt": "main moves on\n"})
+    assert "It needs no update" not in client.request("/runs/c").text
 
     project.loopd("clean", "--older-than", "1h", "-y")
     overview(client)
