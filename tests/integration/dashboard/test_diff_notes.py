@@ -11,6 +11,7 @@ from support import plans
 from support.browser import HOSTILE, Client, dashboard
 from support.integration import KEEP_BOTH, Landing
 from support.project import answer, approve, wait_until
+from support.run_page import RunPage
 
 CODE = "".join(f"line {number}\n" for number in range(1, 41))
 
@@ -25,10 +26,8 @@ def verdict(blocking=(), nits=()):
     return answer(json.dumps({"verdict": word, "blocking": listed(blocking), "nits": listed(nits)}))
 
 
-def visit(page, project, run="job"):
-    link = dashboard(project)
-    page.goto(link)
-    page.goto(f"{link.partition('?')[0]}runs/{run}")
+def visit(page, project):
+    page.goto(dashboard(project).replace("/?", "/runs/job?"))
 
 
 def narrow(page, label):
@@ -130,7 +129,7 @@ def test_findings_follow_their_lines_and_none_vanishes(project, page):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_a_range_leaves_out_what_the_base_has_brought_in(project, page):
+def test_a_range_leaves_out_what_the_base_has_brought_in(project):
     project.commit({"code.txt": CODE})
     project.configure(squash=True, phases=["implement", "review", "address"], clean_check=False)
     project.script(
@@ -142,11 +141,11 @@ def test_a_range_leaves_out_what_the_base_has_brought_in(project, page):
     project.commit({"code.txt": f"from main\n{CODE}", "main.txt": "main\n"})
     project.resume("--update", "--message", "Thirty too")
     objects = project.git("count-objects")
-    visit(page, project)
-    assert place_of(page, "N1") == ["code.txt", "twenty"]
-    narrow(page, "Since you last asked for changes")
-    assert changed_lines(page) == ["-line 30", "+thirty"]
-    expect(page.locator("#diff")).to_contain_text("its changes are left out")
+    page = RunPage(project)
+    assert page.place_of("N1") == ["code.txt", "twenty"]
+    page.narrow("Since you last asked for changes")
+    assert page.changed_lines() == ["-line 30", "+thirty"]
+    assert "its changes are left out" in page.text("diff")
     assert project.git("count-objects") == objects
 
     project.commit({"later.txt": "main again\n"})
@@ -155,52 +154,51 @@ def test_a_range_leaves_out_what_the_base_has_brought_in(project, page):
     wait_until(lambda: project.calls().count("address") == 2 and not project.status()["owner"])
     run = project.resume("--onto", "main")
     page.reload()
-    assert changed_lines(page) == ["-line 5", "+five"]
+    assert page.changed_lines() == ["-line 5", "+five"]
     project.commit({"hand.txt": "by hand\n"}, project.root / run["worktree"])
     project.resume()
     page.reload()
-    assert changed_lines(page) == ["-line 5", "+five", "+by hand"]
-    expect(page.locator("#diff")).to_contain_text("changes that a person has made")
+    assert page.changed_lines() == ["-line 5", "+five", "+by hand"]
+    assert "changes that a person has made" in page.text("diff")
     whole = ["-line 5", "+five", "-line 20", "+twenty", "-line 30", "+thirty", "+by hand"]
 
-    page.goto(page.url.replace("range=asked", f"range={first['head']}"))
-    page.reload()
-    expect(page.locator("#diff")).to_contain_text("has no such range")
-    assert changed_lines(page) == whole
+    page.open(f"/runs/job?range={first['head']}")
+    assert "has no such range" in page.text("diff")
+    assert page.changed_lines() == whole
     for ref in project.git(
         "for-each-ref", "--format=%(refname)", "--contains", first["head"]
     ).split():
         project.git("update-ref", "-d", ref)
     project.git("gc", "-q", "--prune=now")
-    narrow(page, "Round 1")
-    expect(page.locator("#diff")).to_contain_text("no longer in the repository")
-    assert changed_lines(page) == whole
-    expect(page.locator("#note-N1")).to_contain_text("code.txt:20")
+    page.narrow("Round 1")
+    assert "no longer in the repository" in page.text("diff")
+    assert page.changed_lines() == whole
+    assert "code.txt:20" in page.text("note-N1")
 
 
-def test_a_conflict_with_the_base_is_not_shown_as_the_coders_in_a_run_or_its_fork(project, page):
+def test_a_conflict_with_the_base_is_not_shown_as_the_coders_in_a_run_or_its_fork(project):
     project.configure(phases=["implement", "review", "address"], clean_check=False)
     project.script(address='echo Which? > "$LOOPD_RUN_DIR/question.md"')
     project.run()
     project.commit({"app.txt": "three\n", "main.txt": "from main\n"})
     project.resume("--update", code=3)
-    visit(page, project)
-    assert "+two" in changed_lines(page) and "+from main" not in changed_lines(page)
+    page = RunPage(project)
+    assert "+two" in page.changed_lines() and "+from main" not in page.changed_lines()
 
     project.script(address="echo five > app.txt")
     project.resume("--message", "Add them up")
     project.loopd("fork", "job", "--at", str(len(project.history())), "-n", "copy")
     for run in ("job", "copy"):
-        page.goto(f"{page.url.partition('/runs/')[0]}/runs/{run}")
-        expect(page.locator("#range-asked")).to_have_count(0)  # an answer asks for no change
-        narrow(page, "Round 1")
-        assert changed_lines(page) == ["-one", "+two"]
-        narrow(page, "Round 2")
-        assert [line for line in changed_lines(page) if line[0] == "+"] == ["+five"]
-        expect(page.locator("#diff")).to_contain_text("They conflict in app.txt")
+        page.open(f"/runs/{run}")
+        assert page.find("range-asked") is None  # an answer asks for no change
+        page.narrow("Round 1")
+        assert page.changed_lines() == ["-one", "+two"]
+        page.narrow("Round 2")
+        assert [line for line in page.changed_lines() if line[0] == "+"] == ["+five"]
+        assert "They conflict in app.txt" in page.text("diff")
 
 
-def test_sent_comments_stand_at_their_lines_with_the_answers(project, page):
+def test_sent_comments_stand_at_their_lines_with_the_answers(project):
     latin = os.fsdecode(b"caf\xe9.txt") if sys.platform == "linux" else "cafe.txt"
     project.commit({"code.txt": CODE, latin: "a\nb\n", "hunter2-hunter2.txt": "a\nb\n"})
     project.configure(phases=["implement", "address"], clean_check=False)
@@ -219,31 +217,31 @@ def test_sent_comments_stand_at_their_lines_with_the_answers(project, page):
         ("hunter2-hunter2.txt:1", "Why?"),
     ]
     project.resume(*(word for comment in comments for word in ("--comment", *comment)))
-    visit(page, project)
-    assert [place_of(page, id) for id in ("C1", "C2", "C3")] == [
+    page = RunPage(project)
+    assert [page.place_of(id) for id in ("C1", "C2", "C3")] == [
         ["code.txt", None],
         ["code.txt", "line 31"],
         [None, None],
     ]
     for text in ("answered", "outdated", "twenty", HOSTILE, "In digits now."):
-        expect(page.locator("#note-C1")).to_contain_text(text)
-    expect(page.locator("#note-C2")).to_contain_text("lines 31 to 32")
-    assert [place_of(page, id)[1] for id in ("C4", "C5")] == ["b", "c"]
-    expect(page.locator("#note-C4")).to_contain_text("The middle.")
-    expect(page.locator("#note-C5 .badge")).to_have_text("no answer")
-    assert "hunter2" not in page.content()
-    assert (evidence(page)["gate"], evidence(page)["review"]) == ("none", "none")
-    narrow(page, "Since you last asked for changes")
-    assert changed_lines(page) == ["+top", "-twenty", "+20"]
-    assert place_of(page, "C1") == ["code.txt", "twenty"]
-    assert "hunter2" not in page.content()
+        assert text in page.text("note-C1")
+    assert "lines 31 to 32" in page.text("note-C2")
+    assert [page.place_of(id)[1] for id in ("C4", "C5")] == ["b", "c"]
+    assert "The middle." in page.text("note-C4")
+    assert "no answer" in page.text("note-C5")
+    assert "hunter2" not in page.html
+    assert (page.evidence()["gate"], page.evidence()["review"]) == ("none", "none")
+    page.narrow("Since you last asked for changes")
+    assert page.changed_lines() == ["+top", "-twenty", "+20"]
+    assert page.place_of("C1") == ["code.txt", "twenty"]
+    assert "hunter2" not in page.html
 
     project.repo.rename(project.root / "moved")
     page.reload()
-    expect(page.locator("#findings #note-C2")).to_contain_text("They stay.")
+    assert "They stay." in page.text("findings")
 
 
-def test_each_scope_is_a_range_and_keeps_its_findings_and_evidence(project, page):
+def test_each_scope_is_a_range_and_keeps_its_findings_and_evidence(project):
     project.configure(clean_check=False)
     plans.stage(project, plans.queue(None, None))
     project.script(
@@ -252,30 +250,31 @@ def test_each_scope_is_a_range_and_keeps_its_findings_and_evidence(project, page
         address="echo more >> scope-1.txt",
     )
     project.run("--plan")
-    visit(page, project)
-    assert place_of(page, "F2") == ["scope-1.txt", "1"]
-    expect(page.locator("#findings")).to_contain_text("The plan is vague.")
+    page = RunPage(project)
+    assert page.text("to-F2") == ("F2 dropped after a change")
+    assert page.place_of("F2") == ["scope-1.txt", "1"]
+    assert "The plan is vague." in page.text("findings")
     for label, lines in {
         "Scope 2": ["+2"],
         "Scope 1, round 2": ["+more"],
         "Scope 1": ["+1", "+more"],
     }.items():
-        narrow(page, label)
-        assert changed_lines(page) == lines
-        assert evidence(page).items() >= {"gate": "green", "review": "approved"}.items()
+        page.narrow(label)
+        assert page.changed_lines() == lines
+        assert page.evidence().items() >= {"gate": "green", "review": "approved"}.items()
 
 
-def test_an_integration_is_narrowed_to_what_loopd_did_not_merge_alone(night, page):
+def test_an_integration_is_narrowed_to_what_loopd_did_not_merge_alone(night):
     landing = Landing(night)
     landing.task("a", "echo a > app.txt")
     landing.task("b", "echo b > app.txt; echo b > b.txt")
     landing.work()
     night.project.script(address=KEEP_BOTH)
     landing.integrate("a", "b")
-    visit(page, night.project, "all")
-    assert "gate" not in evidence(page) and evidence(page)["clean_check"] == "green"
-    narrow(page, "The conflicts with loopd/b, in app.txt")
-    assert [line[:3] for line in changed_lines(page)] == ["-<<", "-==", "->>"]
+    page = RunPage(night.project, "all")
+    assert "gate" not in page.evidence() and page.evidence()["clean_check"] == "green"
+    page.narrow("The conflicts with loopd/b, in app.txt")
+    assert [line[:3] for line in page.changed_lines()] == ["-<<", "-==", "->>"]
 
 
 def test_the_evidence_names_what_is_doubtful_and_each_output_can_be_read(project, page):
