@@ -89,7 +89,7 @@ $(LLAMA)/converter: | .venv/dev
 	micromamba create -y -q -p $(LLAMA) -c conda-forge --override-channels 'llama.cpp=*=cpu*'
 	$(BIN)/python -m pip install --quiet --target $@ gguf huggingface_hub
 
-bench: .venv/bench
+bench: .venv/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 bench-workers: .venv/dev
@@ -123,8 +123,3 @@ docs: .venv/dev
 .venv/dev: pyproject.toml constraints.txt | .venv/tree
 	$(PIP) -e '.[dev]'
 	touch $@ .venv/installed
-
-# DBOS is only a baseline, so neither the tests nor CI install it.
-.venv/bench: .venv/dev
-	$(PIP) dbos
-	touch $@

@@ -1,33 +1,26 @@
-"""Measures loopd beside its baselines: `make bench`, or `make bench ARGS="status appends"`."""
+"""Measures loopd beside its baselines: `make bench`, or `make bench ARGS="batch status"`.
+
+Each file of this folder that defines `measure` is a benchmark.
+"""
 
 import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
-NAMES = (
-    "status",
-    "resuming",
-    "appends",
-    "steps",
-    "crowd",
-    "idle",
-    "large_repository",
-    "imports",
-    "integration",
-    "sandbox",
-    "growth",
-    "run_page",
-    "overview",
-)
+
+def benchmarks():
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return [file.stem for file in files if "\ndef measure(folder" in file.read_text()]
 
 
 def main(names):
-    unknown = set(names) - set(NAMES)
+    known = benchmarks()
+    unknown = set(names) - set(known)
     if unknown:
-        sys.exit(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(NAMES)}")
+        sys.exit(f"there is no benchmark {min(unknown)}. Choose from: {', '.join(known)}")
     missed = False
-    for name in names or NAMES:
+    for name in names or known:
         with tempfile.TemporaryDirectory(prefix="loopd-bench-") as folder:
             for measurement in import_module(name).measure(Path(folder)):
                 print(measurement, flush=True)
