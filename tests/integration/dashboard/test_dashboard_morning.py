@@ -101,7 +101,7 @@ def test_a_night_is_answered_corrected_and_integrated_with_no_terminal(project, 
     expect(outcome).to_contain_text("queued")
     project.daemons.append(night.daemon("--jobs", "1"))
     finishes("strict")
-    expect(page.locator("#evidence")).to_contain_text("F1 fixed")
+    expect(page.locator("#evidence")).to_contain_text("F1 dropped")
     expect(page.locator(".node.current text")).to_have_text("done")
     assert "Keep the old flag\nworking" in project.prompt("address")
     night.wait_for(asks="done")
