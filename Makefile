@@ -97,7 +97,7 @@ bench-workers: .venv/dev
 
 screenshots: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m support.sample_night .venv/screenshots $(ARGS)
-	cp .venv/screenshots/batches-nightly-light-1280.png docs/night.png
+	cp .venv/screenshots/night.png docs/night.png
 
 promises: .venv/dev
 	PYTHONPATH=tests $(BIN)/python -m compat.surface

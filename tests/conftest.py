@@ -18,6 +18,7 @@ from support.team import Team
 
 LONGEST = (
     "test_crash_matrix.py",
+    "test_dashboard_morning.py",
     "test_following.py",
     "test_issue_to_merge.py",
     "test_integrate.py",

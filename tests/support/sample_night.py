@@ -197,6 +197,7 @@ def main():
             simulate_night(project, args.speed)
         link = dashboard(project)
         screenshots.take(link, args.page or PAGES, args.folder, follow_links=not args.page)
+        screenshots.take_timeline(link, "/batches/nightly", args.folder / "night.png")
         if args.stay:
             print(" ".join(f"{name}={value}" for name, value in project.env.items()))
             print(link, flush=True)

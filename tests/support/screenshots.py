@@ -34,6 +34,17 @@ def take(link, paths, folder, *, follow_links):
                         pending.append(href)
 
 
+def take_timeline(link, path, file):
+    """Save a batch's page down to the end of its timeline, as the README shows it."""
+    with sync_playwright() as playwright, chromium(playwright) as browser:
+        page = browser.new_page(viewport={"width": WIDTHS[0], "height": 800})
+        page.goto(link)
+        page.goto(urljoin(link, path))
+        box = page.locator(".timeline").bounding_box()
+        clip = {"x": 0, "y": 0, "width": WIDTHS[0], "height": box["y"] + box["height"] + 20}
+        page.screenshot(path=file, full_page=True, clip=clip)
+
+
 def _save(page, file, width):
     size = "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
     needed, height = page.evaluate(size)
