@@ -10,7 +10,8 @@ from loopd.config.schema import Config
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import database_outage, resources
 from loopd.scheduler import foreground
-from loopd.scheduler.dispatcher import Dispatcher, Outlook
+from loopd.scheduler.backlog import Outlook
+from loopd.scheduler.dispatcher import Dispatcher
 from loopd.scheduler.errors import is_transient
 from loopd.scheduler.forges.poller import ForgePoller
 from loopd.scheduler.notifications import delivery

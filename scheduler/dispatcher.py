@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TypeVar
 
 from loopd.common.errors import DatabaseUnavailable
 from loopd.common.log import get_logger
@@ -14,6 +14,7 @@ from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import needs
 from loopd.scheduler import queues
+from loopd.scheduler.backlog import Backlog, Outlook, start_order
 from loopd.scheduler.errors import report_error
 from loopd.scheduler.requirements import Requirements, RequirementsCache
 from loopd.scheduler.retries import Retries
@@ -30,11 +31,8 @@ from loopd.storage.workers import Refusal
 logger = get_logger(__name__)
 
 DEFAULT_JOBS = 4
-
-# When a run will make progress. `busy`: now, or very soon. `later`: at a known time, or
-# after an outage. `other_hosts`: if another host takes it.
-# `login` and `stuck`: not without a person.
-Outlook = Literal["busy", "later", "other_hosts", "login", "stuck"]
+_NO_ROOM = "it waits for a free worker"
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -68,40 +66,40 @@ class Dispatcher:
         self._candidates: dict[str, _Candidate] = {}
         self._deferred: dict[str, str] = {}
         """Why each run was not started in this tick, for the debug log."""
+        self._backlog = Backlog(database.home, jobs)
+        self._causes: dict[str, str] = {}
+        """Why a run waits, if that also holds for the others of its batch and repository."""
         self._stalled: dict[str, int] = {}
         """The runs that cannot start although their rows allow it, so that none waits for them."""
 
     def tick(self) -> set[Outlook]:
         """Start the runs that can start, end the batches that are over, and return the outlooks."""
         self._reap()
-        home = self._database.home
         # Read the batches before their runs, or a new batch could look empty.
         unfinished_batches = batches.unfinished(self._database)
         declined_before = self.declined
         deferred_before = self._deferred
         # Limits count the runs of all dispatchers, so only one chooses at a time.
-        with locks.wait_for(home.lock("dispatch")):
-            rows = sorted(run_queries.to_dispatch(home, self._stalled), key=_start_order)
+        with locks.wait_for(self._database.home.lock("dispatch")):
             self._waiting.refresh()
-            self.declined = {}
-            self._deferred = {}
-            self._candidates = {}
-            outlooks: dict[str, Outlook] = {}
-            for row in filter(self._is_responsible_for, rows):
-                outlooks[row.id] = self._consider(row)
+            circumstances = (set(unfinished_batches), self._waiting.outages, self._stalled)
+            ids = self._backlog.runs_to_read(circumstances)
+            rows, outlooks = self._read(ids)
+            if ids is not None and not self._is_enough(rows, outlooks):
+                ids = None
+                rows, outlooks = self._read(None)
+            if ids is None:
+                self._backlog.replace(rows, outlooks, self._causes)
             due = [candidate.row for candidate in self._candidates.values()]
-            self.queue.sweep(rows, due, self.workers)
+            self.queue.sweep(rows if ids is None else None, due, self.workers)
             self._start_candidates({row.id: row for row in rows})
         self._log_changes(declined_before, deferred_before)
-        self.requirements.keep_only({row.id for row in rows})
-        for batch in unfinished_batches:
-            members = [row for row in rows if row.batch == batch]
-            all_stuck = all(outlooks.get(row.id) == "stuck" for row in members)
-            if all_stuck and self._batch in (None, batch):
-                self._end_batch(batch, members)
-        found = set(outlooks.values())
+        found = self._backlog.outlooks()
         stalled_before = self._stalled
-        self._stalled = {row.id: row.seq for row in rows if _is_stalled(row, outlooks.get(row.id))}
+        if ids is None:
+            self.requirements.keep_only({row.id for row in rows})
+            self._end_batches(unfinished_batches, rows, outlooks)
+            self._stalled = _stalled_among(rows, outlooks)
         if self.workers or self._stalled != stalled_before:
             found.add("busy")
         return found
@@ -119,6 +117,29 @@ class Dispatcher:
             if worker.error:  # no later tick will report it
                 self._observer.note(f"{run_id}: {report_error(worker.error, self._database.home)}")
 
+    def _read(self, ids: Set[str] | None) -> tuple[list[RunRow], dict[str, Outlook]]:
+        """Read and consider these pending runs, or all of them."""
+        rows = run_queries.to_dispatch(self._database.home, self._stalled, ids)
+        rows.sort(key=start_order)
+        self.declined = _of_unread(self.declined, ids)
+        self._deferred = _of_unread(self._deferred, ids)
+        self._candidates = {}
+        self._causes = {}
+        outlooks: dict[str, Outlook] = {}
+        for row in rows:
+            if self._is_responsible_for(row):
+                outlooks[row.id] = self._consider(row)
+            elif row.batch:
+                self._causes[row.id] = "it is another dispatcher's"
+        return rows, outlooks
+
+    def _is_enough(self, rows: list[RunRow], outlooks: Mapping[str, Outlook]) -> bool:
+        """Note these runs in the backlog, and return whether the others need not be read."""
+        known = {row.id: self._stalled[row.id] for row in rows if row.id in self._stalled}
+        if _stalled_among(rows, outlooks) != known:
+            return False
+        return self._backlog.update(rows, outlooks, self._causes)
+
     def _is_responsible_for(self, row: RunRow) -> bool:
         if row.elsewhere and not row.any_host:
             return False
@@ -130,13 +151,13 @@ class Dispatcher:
         if row.id in self.workers or row.owned or row.state in states.ENDED:
             return "busy"
         if _needs_a_person(row) or self._retries.has_given_up(row.id, row.seq):
-            self._deferred[row.id] = "it needs a person"
+            self._deferred[row.id] = self._causes[row.id] = "it needs a person"
             return "stuck"
         # An interrupted run is taken in spite of any limit, to collect its step. It then stops.
         interrupted = row.status == states.INTERRUPTED or row.step_alive
         wait = None if interrupted else wait_reasons.in_queue(row)
         if wait:
-            self._deferred[row.id] = wait.detail
+            self._deferred[row.id] = self._causes[row.id] = wait.detail
             return "later" if _ends_by_itself(wait, row) else "stuck"
         repeated_error = self._retries.repeated_error(row.id)
         if row.elsewhere and repeated_error:
@@ -179,6 +200,8 @@ class Dispatcher:
             self._deferred[row.id] = f"it has begun on {row.host}, which may still continue it"
         else:
             self._candidates[row.id] = candidate
+            if not candidate.must_wait:
+                self._causes[row.id] = _NO_ROOM
         return "busy"
 
     def _may_start(self, candidate: _Candidate) -> bool:
@@ -191,6 +214,7 @@ class Dispatcher:
             self.declined[row.id] = Refusal(outage.reason, detail, outage.until)
         if outage.is_stale:  # its probe is under way
             return "busy"
+        self._causes[row.id] = detail
         self._waiting.record_wait(row, requirements, outage)
         return "login" if outage.reason == "login" else "later"
 
@@ -206,7 +230,7 @@ class Dispatcher:
                 self._handle_error(candidate.row, error)
                 self.wakeup.set()
                 break  # it may be an outage, which the next tick will know of
-        self._deferred |= dict.fromkeys(self._candidates, "it waits for a free worker")
+        self._deferred |= dict.fromkeys(self._candidates, _NO_ROOM)
 
     def _choose(self, rows: Mapping[str, RunRow], taken: Set[str]) -> list[str]:
         """Return the candidates for which there is room, best first."""
@@ -259,13 +283,19 @@ class Dispatcher:
             if reason != deferred.get(run_id) and run_id not in self.declined:
                 logger.debug("%s is deferred: %s", run_id, reason)
 
-    def _end_batch(self, batch: str, unfinished: list[RunRow]) -> None:
-        """End a batch in which no run can continue, unless the user has paused all that is left."""
-        if {row.state for row in unfinished} == {states.PAUSED}:
-            return
-        ended = batches.end(self._database, batch)
-        if ended:
-            self._observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
+    def _end_batches(
+        self, unfinished: list[str], rows: list[RunRow], outlooks: Mapping[str, Outlook]
+    ) -> None:
+        """End each batch in which no run can continue, unless the user has paused all the rest."""
+        for batch in unfinished:
+            members = [row for row in rows if row.batch == batch]
+            all_stuck = all(outlooks.get(row.id) == "stuck" for row in members)
+            all_paused = {row.state for row in members} == {states.PAUSED}
+            if all_paused or not (all_stuck and self._batch in (None, batch)):
+                continue
+            ended = batches.end(self._database, batch)
+            if ended:
+                self._observer.note(f"batch {batch} has ended: loopd report --batch {batch}")
 
 
 def _is_active(row: RunRow) -> bool:
@@ -279,6 +309,14 @@ def _ends_by_itself(wait: wait_reasons.Explanation, row: RunRow) -> bool:
         return True
     # Outside a batch, a command in another terminal may be driving a parent.
     return not row.batch and any(parent.attended for parent in row.prerequisites)
+
+
+def _of_unread(by_run: Mapping[str, _T], read: Set[str] | None) -> dict[str, _T]:
+    return {} if read is None else {id: value for id, value in by_run.items() if id not in read}
+
+
+def _stalled_among(rows: list[RunRow], outlooks: Mapping[str, Outlook]) -> dict[str, int]:
+    return {row.id: row.seq for row in rows if _is_stalled(row, outlooks.get(row.id))}
 
 
 def _is_stalled(row: RunRow, outlook: Outlook | None) -> bool:
@@ -303,8 +341,3 @@ def _concurrency_limits(row: RunRow) -> dict[object, int | None]:
 def _needs_a_person(row: RunRow) -> bool:
     """Return whether the run waits for a person. After a login it continues by itself."""
     return row.state in (states.PAUSED, states.BLOCKED) and row.reason != "login"
-
-
-def _start_order(row: RunRow) -> tuple[object, ...]:
-    """Sort interrupted runs first, then by priority, and among equals those that have begun."""
-    return (row.status != states.INTERRUPTED, -row.priority, not row.phase, row.created_at)

@@ -25,6 +25,8 @@ _CLOCK_SKEW = timedelta(minutes=1)
 # A new daemon looks this far back for runs that were stopped while no loopd was on its host.
 _MAX_DOWNTIME = timedelta(days=14)
 _MAX_REAP_INTERVAL_SECONDS = 30
+# For more runs, one query for all jobs is quicker than one for each run.
+_MAX_LOOKUPS = 50
 
 
 class PostgresQueue(Queue):
@@ -36,7 +38,7 @@ class PostgresQueue(Queue):
         self._reaped_at = clock.stamp(clock.now() - _MAX_DOWNTIME)
 
     def sweep(
-        self, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+        self, pending: Sequence[RunRow] | None, due: Sequence[RunRow], driven: Collection[str]
     ) -> None:
         """Delete the jobs that are over, and add one for each due run that has none."""
         self._reap_stray_steps()
@@ -69,18 +71,26 @@ class PostgresQueue(Queue):
         return self._heartbeat.can_detect_dead_workers
 
     def _find_changes(
-        self, jobs: Jobs, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+        self,
+        jobs: Jobs,
+        pending: Sequence[RunRow] | None,
+        due: Sequence[RunRow],
+        driven: Collection[str],
     ) -> tuple[list[Job], list[RunRow]]:
         """Return the jobs that are over, and the due runs that have no other job."""
-        all_jobs = jobs.find()
-        pending_ids = {row.id for row in pending}
+        if pending is None and len(due) <= _MAX_LOOKUPS:
+            of_due = (job for row in due for job in jobs.find(run_id=row.id))
+            all_jobs = [*jobs.find("doing"), *of_due]
+        else:
+            all_jobs = jobs.find()
+        pending_ids = {row.id for row in pending or ()}
         workers = Liveness(self._home).processes
         shortest_timeout = min((worker.timeout or 0 for worker in workers.values()), default=0)
         stalled = {job.id for job in jobs.stalled(shortest_timeout)}
 
         def is_over(job: Job) -> bool:
             if job.status == "todo":
-                return job.queue not in pending_ids
+                return pending is not None and job.queue not in pending_ids
             worker = workers.get(job.worker_id or 0)
             if worker is None:
                 return True

@@ -11,9 +11,12 @@ Chooser = Callable[[Set[str]], list[str]]
 
 class Queue:
     def sweep(
-        self, pending: Sequence[RunRow], due: Sequence[RunRow], driven: Collection[str]
+        self, pending: Sequence[RunRow] | None, due: Sequence[RunRow], driven: Collection[str]
     ) -> None:
-        """Update the queue in each tick. `due` could start now; this process drives `driven`."""
+        """Update the queue in each tick. `due` could start now; this process drives `driven`.
+
+        `pending` is None if the tick has not read all pending runs.
+        """
 
     def take(self, choose: Chooser) -> str | None:
         """Take the next run to start and return its id, or None if there is none."""

@@ -34,7 +34,8 @@ _RUNS = f"""SELECT *,
     (SELECT min(holds.detail) {_HOLDS} AND substr(login, 1, {len(HOST_WIDE)}) = '{HOST_WIDE}')
         AS host_outage
     FROM runs"""
-_PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND (managed OR state = 'waiting')"
+_IN_QUEUE = "(managed OR state = 'waiting')"
+_PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND {_IN_QUEUE}"
 _HAS_WATCHED_ISSUE = """issue_url > '' AND host = ? AND NOT cleaned
     AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS
         (SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq))"""
@@ -149,13 +150,34 @@ def pending(home: Home) -> list[RunRow]:
     return _with_prerequisites(home, _run_rows(home, select(home, _PENDING)))
 
 
-def to_dispatch(home: Home, stalled: Mapping[str, int] | None = None) -> list[RunRow]:
+def to_dispatch(
+    home: Home, stalled: Mapping[str, int] | None = None, among: Collection[str] | None = None
+) -> list[RunRow]:
     """Return the pending runs without `plan_file`, which is only shown and costs a disk access.
 
     `stalled` is what a dispatcher knows beyond the rows. See `prerequisites.attach`.
     """
-    rows = _run_rows(home, select(home, _PENDING), with_plan=False)
-    return _with_prerequisites(home, rows, stalled)
+    if among is None:
+        found = select(home, _PENDING)
+    else:
+        # Without the ranges of `_UNFINISHED`, so that the database goes by the ids.
+        where = f"""id IN ({", ".join("?" * len(among)) or "NULL"}) AND {_IN_QUEUE}
+            AND state NOT IN ('done', 'cancelled')"""
+        found = select(home, f"{_RUNS} WHERE {where}", list(among))
+    return _with_prerequisites(home, _run_rows(home, found, with_plan=False), stalled)
+
+
+def with_owner(home: Home) -> set[str]:
+    """Return the ids of the runs that a process owns, or owned when it died."""
+    return {row["id"] for row in select(home, "SELECT id FROM runs WHERE owner IS NOT NULL")}
+
+
+def stopped_or_queued_since(home: Home, since: str) -> dict[str, int]:
+    """Return the last entry's number of each such run that has changed since a time."""
+    wanted = [*states.STOPPED, states.QUEUED]
+    where = f"state IN ({', '.join('?' * len(wanted))}) AND updated_at >= ?"
+    rows = select(home, f"SELECT id, seq FROM runs WHERE {where}", [*wanted, since])
+    return {row["id"]: row["seq"] for row in rows}
 
 
 def integrations(home: Home, *, schedule: str | None = None, since: str = "") -> list[RunRow]:

@@ -19,6 +19,7 @@ metadata = MetaData()
 UNFINISHED = text("state NOT IN ('done', 'cancelled')")
 # SQLite uses a partial index only for a query that has this very text.
 _MERGEABLE = text("NOT cleaned AND coalesce(pr_state, 'open') = 'open'")
+_OWNED = text("owner IS NOT NULL")
 
 # The fold of each journal, kept for quick listing, and the run's owner.
 runs = Table(
@@ -83,6 +84,7 @@ runs = Table(
     Index(
         "runs_to_merge", "state", "updated_at", sqlite_where=_MERGEABLE, postgresql_where=_MERGEABLE
     ),
+    Index("runs_by_owner", "owner", sqlite_where=_OWNED, postgresql_where=_OWNED),
     Index("runs_by_product", "product", "updated_at"),
     Index("runs_by_issue", "issue_url"),
     Index("runs_by_pr_state", "pr_state"),

@@ -100,13 +100,17 @@ class BatchProgress(EventLog):
         self._next_refresh = 0.0
 
     def entry(self, entry: Entry, run: Run) -> None:
-        self._steps[run.id] = _StepActivity(run, time.monotonic())
+        if run.stopped:
+            self._steps.pop(run.id, None)
+        else:
+            self._steps[run.id] = _StepActivity(run, time.monotonic())
         super().entry(entry, run)
 
     def activity(self, run: Run, lines: Sequence[str]) -> None:
         lines = [line for line in lines if line.strip()]
-        if lines:
-            self._steps[run.id] = replace(self._steps[run.id], last_line=lines[-1])
+        step = self._steps.get(run.id)
+        if lines and step:
+            self._steps[run.id] = replace(step, last_line=lines[-1])
 
     def refresh(self) -> None:
         if time.monotonic() < self._next_refresh:
@@ -118,7 +122,7 @@ class BatchProgress(EventLog):
         self._next_refresh = time.monotonic() + cpu_seconds / MAX_REFRESH_CPU_SHARE
         if self._footer:
             running = [run.id for run in reversed(runs) if run.status == states.RUNNING]
-            lines = [self._steps[id].status_line() for id in running if id in self._steps]
+            lines = [step.status_line() for step in map(self._steps.get, running) if step]
             self._footer.show([screen.styled(line, "cyan") for line in (*lines, totals)])
         elif totals != self._totals and not self._quiet:
             self.note(totals)

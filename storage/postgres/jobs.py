@@ -35,8 +35,9 @@ class Jobs:
     def prune(self, silent_seconds: float) -> list[int]:
         return _run_sync(self._manager.prune_stalled_workers(silent_seconds))
 
-    def find(self, status: str | None = None) -> list[Job]:
-        return list(_run_sync(self._manager.list_jobs_async(task=TASK, status=status)))
+    def find(self, status: str | None = None, run_id: str | None = None) -> list[Job]:
+        found = self._manager.list_jobs_async(task=TASK, status=status, queue=run_id)
+        return list(_run_sync(found))
 
     def stalled(self, silent_seconds: float) -> list[Job]:
         return list(
