@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+import json
 import os
 import time
 from collections.abc import Sequence
@@ -59,10 +60,29 @@ def require(config: SandboxConfig) -> None:
     _works_until[key] = time.monotonic() + _TRIAL_VALID_SECONDS
 
 
-def cache_folder(home: Home, repo: str, config: SandboxConfig) -> Path:
-    """Return the home folder that setup on a repository's base fills, for all its runs."""
-    key = "\0".join([repo, config.kind, config.image or ""])
+def cache_folder(home: Home, repo: str, config: SandboxConfig, base: str = "") -> Path:
+    """Return the home folder that setup on a repository's base fills, for all its runs.
+
+    Each run of an evaluation has a repository of its own. Those share a cache only if they have
+    the same `base`, since what setup has built from a later commit could give the solution away.
+    """
+    owner = base if base and home.is_scratch(repo) else repo
+    key = "\0".join([owner, config.kind, config.image or ""])
     return home.caches / hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
+
+
+def cache_of_run(home: Home, repo: str, base: str, config: Config) -> Path:
+    """Return a run's cache. No row of an evaluation gets what only another's setup installs."""
+    folder = cache_folder(home, repo, config.sandbox, base)
+    if not home.is_scratch(repo):
+        return folder
+    key = json.dumps([config.setup, config.workdir])
+    return folder / hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def settings_folder(cache: Path) -> Path:
+    """Return the folder with the copies of the registries' settings that go with a cache."""
+    return cache.with_suffix(".settings")
 
 
 def paths(named: list[str], root: Path) -> tuple[Path, ...]:
@@ -91,12 +111,13 @@ class RunSandbox:
         repo: str,
         source: Source,
         hidden: Sequence[str] = (),
+        cache: Path | None = None,
     ) -> None:
         """`hidden` names further folders that stay out of it, like the user's checkout."""
         self._hidden = [Path(path) for path in hidden]
         self._config, self._home, self._source = config, home, source
         self._folder = home.run(run_id) / FOLDER
-        self._cache = cache_folder(home, repo, config)
+        self.cache = cache or cache_folder(home, repo, config)
         self.is_on = config.kind != "none"
         self.containers = self._folder / "containers"
         """The folder that names the run's containers which may still exist."""
@@ -114,7 +135,7 @@ class RunSandbox:
         certificates = toolchains.certificates(private)
         env = dict(tools.env) | certificates | registries.variables()
         read, write = paths(config.read, root), paths(config.write, root)
-        copies = registries.copy_settings(self._cache.with_suffix(".settings"), (*read, *write))
+        copies = registries.copy_settings(settings_folder(self.cache), (*read, *write))
         saved_logins = forge_logins.folders() if self._source.withheld else []
         access = Access(
             read=(*read, *map(Path, certificates.values()), *copies.paths),
@@ -163,9 +184,9 @@ class RunSandbox:
         return sandbox.with_access(tmp=files.empty_folder(self._folder / name))
 
     def _home_folder(self, name: str, *, fills_cache: bool) -> HomeFolder:
-        if fills_cache and self.common.can_share(self._cache):
-            return HomeFolder(self._cache)
-        return HomeFolder(self._folder / name, cache=self._cache)
+        if fills_cache and self.common.can_share(self.cache):
+            return HomeFolder(self.cache)
+        return HomeFolder(self._folder / name, cache=self.cache)
 
     def _unless_listed(self, env: dict[str, str]) -> dict[str, str]:
         """Leave out the variables that the user passes in as they are."""

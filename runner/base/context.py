@@ -54,6 +54,7 @@ class Context:
             run.created.repo,
             self.workspace.source,
             run.created.stands_in_for,
+            sandboxing.cache_of_run(home, run.created.repo, run.created.base, self.config),
         )
         self.confirm: Callable[[], None] = lambda: None
         """Raises if another host has taken the run. Call it before changing the remote."""

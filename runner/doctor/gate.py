@@ -60,12 +60,15 @@ def run_gates(
     inputs: Inputs,
     observer: Observer,
     stands_in_for: tuple[str, ...] = (),
+    cache: Path | None = None,
 ) -> GateTrial:
+    """Try setup and the gates. A sandbox's home folder starts from `cache`, or else empty."""
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run
         home = Home(folder, slots=slots if slots.is_dir() else None)
         context = _context(home, repository, base, inputs, stands_in_for)
+        context.sandbox.cache = cache or context.sandbox.cache
         with StepProcess(home, context.run.id) as process:
             checks = list(_check(context, process, observer, base))
         steps = (home.step(context.run.id, each + 1) for each in range(context.run.steps))

@@ -238,7 +238,8 @@ def _remove_unused_caches(home: Home) -> None:
         table = None if row.cleaned or row.elsewhere else run_sandbox.table_of(home, row.id)
         if table:
             config = SandboxConfig.model_validate(table)
-            caches.discard(sandboxing.cache_folder(home, row.repo, config))
+            used = sandboxing.cache_folder(home, row.repo, config, row.base)
+            caches -= {used, sandboxing.settings_folder(used)}
     for cache in caches:
         files.remove(cache)
 

@@ -51,15 +51,15 @@ class RealTests:
             return "its tests pass on the parent too", None
         return ("setup fails on its parent", failure) if _is_setup(failure) else None
 
-    def failure_of(self, task: EvalTask, result: Source, head: str) -> Check | None:
+    def failure_of(self, task: EvalTask, result: Source, head: str, cache: Path) -> Check | None:
         """Return the check that fails once the real tests are laid over a run's last commit."""
         with self._repository(task) as repository:
             scratch.add_objects(result, repository.common_dir, head)
             commit = self._with_tests(repository, task, head)
             # As in a run, a red check gets a second try.
-            failure = self._run(repository, commit) and self._run(repository, commit)
+            failure = self._run(repository, commit, cache) and self._run(repository, commit, cache)
             # The network, a service or a missing tool may be at fault, and a score is for good.
-            control = failure and self._run(repository, task.commit)
+            control = failure and self._run(repository, task.commit, cache)
         if control:
             raise LoopdError(f"the real commit fails now too: {control.detail}")
         return failure
@@ -103,11 +103,11 @@ class RealTests:
         }
         return paths.difference(git.changed_paths(task.parent, task.commit))
 
-    def _run(self, repository: Source, commit: str) -> Check | None:
+    def _run(self, repository: Source, commit: str, cache: Path | None = None) -> Check | None:
         base = Base(commit, repository.git.tree_of(commit), commit[:12])
         try:
             trial = gate.run_gates(
-                Repository(repository.root), base, self.checks, self.observer, self.originals
+                Repository(repository.root), base, self.checks, self.observer, self.originals, cache
             )
         except gate.LimitPassed as error:
             return Check("gate", "failed", str(error))

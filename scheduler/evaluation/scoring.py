@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from loopd.common.errors import Interrupted, LoopdError
+from loopd.config import sandboxing
 from loopd.config.snapshot import Inputs
 from loopd.runner.base.observer import Observer
 from loopd.scheduler.evaluation import records
@@ -86,7 +87,8 @@ def _score(database: Database, tests: RealTests, task: EvalTask, row: RunRow) ->
         failure = "it has committed nothing"
     else:
         result = Repository.find(row.repo)
-        check = tests.failure_of(task, Source(result.git, result.root), run.progress.head)
+        cache = sandboxing.cache_of_run(database.home, row.repo, task.parent, tests.checks.config)
+        check = tests.failure_of(task, Source(result.git, result.root), run.progress.head, cache)
         failure = check.detail if check else ""
     return Score(
         status="done" if row.state == states.DONE else "blocked",

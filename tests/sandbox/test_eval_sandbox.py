@@ -28,3 +28,18 @@ def test_an_agent_that_knows_the_real_checkout_finds_the_answer_only_without_a_s
         "bare": (0, True),
     }
     assert "There is no sandbox for free," in found["notes"][0]
+
+
+def test_the_rows_and_the_scoring_of_a_task_share_a_cache_that_no_other_task_has(project):
+    project.with_database()
+    past_commits.start(project)
+    past_commits.feature(project, "alpha")
+    past_commits.feature(project, "beta")
+    sandboxes.turn_on(project)
+    log = project.control / "setups"
+    setup = [f"[ -e ~/package ] || echo $PWD >> {log}; touch ~/package"]
+    project.configure(phases=["implement", "gate"], setup=setup, clean_check=False)
+    project.loopd("eval", "--last", "2", "--jobs", "1", "-y")
+    cold = log.read_text().splitlines()
+    # Each task is tried twice before it is chosen. Then only its first run downloads.
+    assert (len(cold), sum("/worktrees/" in path for path in cold)) == (6, 2)

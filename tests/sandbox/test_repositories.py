@@ -258,13 +258,14 @@ def test_a_restored_workspace_has_its_unsaved_work(project):
 def test_clean_removes_a_cache_with_the_last_run_that_uses_it(project):
     sandboxes.turn_on(project)
     project.configure(phases=["implement"], setup=["touch ~/downloaded"])
+    project.write({"home/.npmrc": "registry=https://packages.example.com\n"}, project.root)
     project.run()
     project.script(implement="false")
     project.loopd("run", "-t", "Fail", "-n", "other", "-y", code=3)
-    caches = list(project.home.glob("caches/*"))
+    caches = sorted(project.home.glob("caches/*"))
     require(caches and any(caches[0].iterdir()), "bubblewrap with overlays")
     project.loopd("clean", "-y")
-    assert list(project.home.glob("caches/*")) == caches
+    assert sorted(project.home.glob("caches/*")) == caches and len(caches) == 2
     project.loopd("cancel", "other", code=None)
     project.loopd("clean", "-y")
     assert not [*project.home.glob("caches/*"), *project.home.glob("runs/*/sandbox")]
