@@ -85,6 +85,11 @@ class Home:
         return self.root / "caches"
 
     @property
+    def base_checks(self) -> Path:
+        """Names the recent steps that have checked a base, for other runs to find."""
+        return self.root / "base-checks"
+
+    @property
     def evaluations(self) -> Path:
         return self.root / "evaluations"
 

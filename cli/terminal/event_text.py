@@ -131,6 +131,7 @@ def _describe_step_start(event: events.StepStarted) -> str:
         event.instead_of and f"since {event.instead_of}",
         event.continues and "continuing its conversation",
         event.baseline and "on the base commit, for comparison",
+        event.shared_base and str(event.shared_base),
         event.proof and event.proof.outcome == "untried" and "on the base plus the test files",
         event.probes and f"on {event.probes[:10]}",
     ]

@@ -13,6 +13,8 @@ def heading(log: StepLog) -> str:
     text = f"── step {step.step}: {step.phase}"
     if step.engine:
         text += f" ({step.actor})"
+    elif step.shared_base:
+        text += f" on the base commit, {step.shared_base}"
     elif step.baseline:
         text += " on the base commit"
     elif step.proof and step.proof.needs_step:

@@ -24,6 +24,21 @@ def setup_commands(context: Context) -> list[PhaseCommand]:
     return [PhaseCommand(PREPARE, GateCommand(command)) for command in context.config.setup]
 
 
+def project_gates(context: Context) -> list[str]:
+    phases = context.run.pipeline.phases
+    return [phase.name for phase in phases if phase.kind == "gate" and not phase.bare]
+
+
+def project_commands(context: Context) -> list[PhaseCommand]:
+    """Return setup and the project's gates. A plan's own commands would be red on the base."""
+    gates = [
+        PhaseCommand(gate, GateCommand(command))
+        for gate in project_gates(context)
+        for command in context.config.gate_commands(gate)
+    ]
+    return [*setup_commands(context), *gates]
+
+
 def make(
     context: Context,
     commit: str,

@@ -1,7 +1,7 @@
 """`gate` and custom gates: the project's own checks, on exactly the committed tree."""
 
 from loopd.config.schema import argv
-from loopd.runner.base import fresh_checkout, gate_commands
+from loopd.runner.base import fresh_checkout, gate_commands, shared_bases
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.fresh_checkout import PhaseCommand
 from loopd.runner.base.gate_commands import GateCommand
@@ -50,14 +50,21 @@ def _build_baseline(context: Context) -> Launch:
 
     It has a checkout of its own: what the base builds could make the workspace's gate pass.
     """
-    phase = context.run.state
+    phase, base = context.run.state, context.run.created.base
+    intent = shared_bases.intent(context, base, [phase], context.run.progress.gates[phase])
+    if intent.shared_base:
+        return Launch(intent)
     gate = [PhaseCommand(phase, GateCommand(each)) for each in context.config.gate_commands(phase)]
-    fresh_checkout.make(context, context.run.created.base)
+    fresh_checkout.make(context, base)
     job = fresh_checkout.job(context, [*fresh_checkout.setup_commands(context), *gate])
-    return Launch(context.intent().replace(baseline=True), job)
+    return Launch(intent, job)
 
 
 def _conclude_baseline(context: Context, exit: Exit) -> StepEnded:
+    shared = context.run.step and context.run.step.shared_base
+    if shared:
+        red = shared.red.get(context.run.state)
+        return BaselineChecked(passed=red is None, failure=red)
     if exit.interrupted:
         return StepInterrupted()
     reached_the_gate = len(exit.codes) > len(context.config.setup)

@@ -10,10 +10,8 @@ from dataclasses import replace
 
 from loopd.common.errors import InputError
 from loopd.config.schema import matching
-from loopd.runner.base import fresh_checkout
+from loopd.runner.base import fresh_checkout, shared_bases
 from loopd.runner.base.context import Context, Launch
-from loopd.runner.base.fresh_checkout import PhaseCommand
-from loopd.runner.base.gate_commands import GateCommand
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import agent_step, check_result
 from loopd.statemachine.events import PhaseCompleted, StepEnded, StepFailed, StepInterrupted
@@ -32,21 +30,31 @@ _SHORTEST_TIMEOUT = 600
 def build(context: Context) -> Launch:
     run = context.run
     proof, job = Proof(tree=run.progress.tree, base=run.review_base), None
+    intent = context.intent()
     try:
         proof, tests = _known(context, proof)
-        if proof.needs_step:
-            job = _job(context, proof.base, tests if proof.outcome == "untried" else [])
+        if proof.outcome == "untried":
+            job = _job(context, proof.base, tests)
+        elif proof.outcome == "red":
+            gates = fresh_checkout.project_gates(context)
+            intent = shared_bases.intent(context, proof.base, gates, proof)
+            job = None if intent.shared_base else _job(context, proof.base, [])
     except GitStopped:
         raise
     except (GitError, InputError, OSError) as error:
         proof = proof.unknown(agent_step.clip(context, str(error)))
-    return Launch(context.intent().replace(proof=proof, baseline=proof.outcome == "red"), job)
+    return Launch(intent.replace(proof=proof, baseline=proof.outcome == "red"), job)
 
 
 def conclude(context: Context, exit: Exit) -> StepEnded:
     proof = _at_start(context)
     if not proof.needs_step:
         return PhaseCompleted(result=proof)
+    shared = context.run.step and context.run.step.shared_base
+    if shared:
+        baselines = dict.fromkeys(shared.green, True) | dict.fromkeys(shared.red, False)
+        proof = proof.replace(baselines=proof.baselines | baselines, base_failures=shared.red)
+        return PhaseCompleted(result=_with_base_result(context, proof))
     if exit.interrupted:
         return StepInterrupted()
     return PhaseCompleted(result=_with_base_result(context, _after(context, proof, exit)))
@@ -73,7 +81,7 @@ def _known(context: Context, proof: Proof) -> tuple[Proof, list[TreeChange]]:
     proof = proof.replace(
         files=printable([each.path for each in tests if not each.is_deletion][:_MOST_FILES]),
         tests=hashlib.sha256(json.dumps(tests).encode()).hexdigest(),
-        inputs=fresh_checkout.inputs(context, proof.base, _commands(context)),
+        inputs=fresh_checkout.inputs(context, proof.base, fresh_checkout.project_commands(context)),
     )
     if earlier and earlier.inputs == proof.inputs:
         proof = proof.replace(baselines=earlier.baselines)
@@ -100,7 +108,7 @@ def _job(context: Context, base: str, tests: list[TreeChange]) -> Job:
     fresh_checkout.make(context, base, changes=tests)
     if not (context.fresh_checkout / (config.workdir or "")).is_dir():
         raise InputError(f"the base has no folder {config.workdir}")
-    job = fresh_checkout.job(context, _commands(context))
+    job = fresh_checkout.job(context, fresh_checkout.project_commands(context))
     # The test of an endless loop hangs without the fix. Setup and the gates are in `run.seconds`.
     enough = max(3 * context.run.seconds, _SHORTEST_TIMEOUT)
     return replace(job, timeout=min(job.timeout, enough))
@@ -108,9 +116,9 @@ def _job(context: Context, base: str, tests: list[TreeChange]) -> Job:
 
 def _after(context: Context, proof: Proof, exit: Exit) -> Proof:
     """Return the proof with what the step has found, with the test files or on the base alone."""
-    commands, on_base = _commands(context), proof.outcome == "red"
+    commands, on_base = fresh_checkout.project_commands(context), proof.outcome == "red"
     if exit.succeeded and on_base:
-        return proof.replace(baselines=dict.fromkeys(_gates(context), True))
+        return proof.replace(baselines=dict.fromkeys(fresh_checkout.project_gates(context), True))
     if exit.succeeded:
         return proof.replace(outcome="green")
     result = check_result.of(context, [each.command for each in commands], exit)
@@ -133,22 +141,7 @@ def _with_base_result(context: Context, proof: Proof) -> Proof:
 
 def _passes_on_base(context: Context, proof: Proof) -> bool | None:
     """Return whether all the gates pass on the base alone, or None if that is not known."""
-    results = [proof.baselines.get(gate) for gate in _gates(context)]
+    results = [proof.baselines.get(gate) for gate in fresh_checkout.project_gates(context)]
     if False in results:
         return False
     return None if None in results else True
-
-
-def _gates(context: Context) -> list[str]:
-    phases = context.run.pipeline.phases
-    return [phase.name for phase in phases if phase.kind == "gate" and not phase.bare]
-
-
-def _commands(context: Context) -> list[PhaseCommand]:
-    """Return setup and the project's gates. A plan's own commands would be red with any tests."""
-    gates = [
-        PhaseCommand(gate, GateCommand(command))
-        for gate in _gates(context)
-        for command in context.config.gate_commands(gate)
-    ]
-    return [*fresh_checkout.setup_commands(context), *gates]

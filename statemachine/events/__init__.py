@@ -15,6 +15,7 @@ from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.progress import Conflict, Progress
 from loopd.statemachine.records import MaskedTable, MaskedText, Record
 from loopd.statemachine.results import Conversation, PhaseResult, Proof, Usage, Work
+from loopd.statemachine.shared_base import SharedBaseResult
 from loopd.statemachine.states import PREPARE
 
 EVENTS: dict[str, type["Event"]] = {}
@@ -104,10 +105,12 @@ class StepStarted(Event):
     continues: str | None = None
     """The id of the conversation that the step picks up."""
     baseline: bool = False
+    shared_base: SharedBaseResult | None = None
+    """Another run's check of the base. The step takes its result, and runs nothing."""
     proof: Proof | None = None
     """For `prove_tests`, what is known before the step."""
     fingerprint: str | None = None
-    """A digest of the files that a reviewer must leave alone, or of a clean check's inputs."""
+    """A digest of the files that a reviewer must leave alone, or of a check's inputs."""
     slot: int | None = None
     """For setup, its `LOOPD_SLOT`."""
     probes: str | None = None
