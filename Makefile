@@ -10,6 +10,7 @@ AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini
 AGENT_TOOLS := nodejs=22 ripgrep
 FORGES := gh=2.102.0 glab=1.91.0 gitea=1.25.5
 GIT := git=2.56
+PACKAGE_MANAGERS := $(CURDIR)/.venv/package-managers
 LLAMA ?= $(CURDIR)/.venv/llama
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Without bytecode, each test process would compile loopd and the tests again.
@@ -89,8 +90,15 @@ $(LLAMA)/converter: | .venv/dev
 	micromamba create -y -q -p $(LLAMA) -c conda-forge --override-channels 'llama.cpp=*=cpu*'
 	$(BIN)/python -m pip install --quiet --target $@ gguf huggingface_hub
 
-bench: .venv/dev
-	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
+# Needs npm, and clones two projects: see benchmarks/warm_setup.py.
+bench: .venv/dev $(PACKAGE_MANAGERS)/installed
+	PATH="$$PATH:$(PACKAGE_MANAGERS)/bin" PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ARGS)
+
+$(PACKAGE_MANAGERS)/installed: | .venv/dev
+	mkdir -p $(@D)
+	command -v uv || $(PIP) --target $(@D) uv==0.14.0
+	command -v pnpm || npm install --silent --no-audit --no-fund --ignore-scripts --global --prefix $(@D) pnpm@10.33.0
+	touch $@
 
 bench-workers: .venv/dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/workers.py $(ARGS)
