@@ -73,6 +73,8 @@ class RunProgress(Observer):
         if run.step and run.step.engine:
             self._print_details(lines)
         status = f"{position(run)} · {duration(int(time.monotonic() - self._step_started))}"
+        if run.side_steps:
+            status += f" · beside it: {', '.join(step.phase for step in run.side_starts)}"
         if self._footer:
             parts = filter(None, (status, _clean_line(self._last_line, 500).strip()))
             self._footer.show([f"{self._elapsed()}  {' · '.join(parts)}"])

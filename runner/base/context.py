@@ -86,6 +86,8 @@ class Context:
     @property
     def reviewer_suffix(self) -> str:
         """What sets apart the folders of a reviewer that may run beside the first one."""
+        if self.run.step:  # a resume may have changed the pipeline since it began
+            return self.run.step.folder_suffix
         pipeline = self.run.pipeline
         is_further = pipeline.parallel_checks and self.run.state in pipeline.names("review")[1:]
         return f"-{self.run.state}" if is_further else ""

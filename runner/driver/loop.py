@@ -5,22 +5,22 @@ journal the intent, act, journal the outcome. A step that is in flight is finish
 whether this process started it or one that has died, so recovery is the ordinary path.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from typing import assert_never
 
-from loopd.common.errors import DatabaseUnavailable, InputError, OwnedError
+from loopd.common.errors import InputError
 from loopd.common.log import get_logger
 from loopd.config import sandboxing
 from loopd.runner.base import plans
 from loopd.runner.base.context import Context
 from loopd.runner.base.observer import Observer
-from loopd.runner.driver import decision, failures, handoff, referral, step_outcome, work_item
+from loopd.runner.driver import decision, failures, ownership
 from loopd.runner.driver.checkpoints import Checkpoints
 from loopd.runner.driver.control import Control
 from loopd.runner.driver.facts import CurrentFacts
 from loopd.runner.driver.fallback import EngineSelector
 from loopd.runner.driver.messages import receive_messages
+from loopd.runner.driver.recorder import Recorder
 from loopd.runner.driver.step_process import StepProcess
 from loopd.runner.driver.steps import StepRunner
 from loopd.runner.git import base, changes, cleanup, leftovers, pushed, rebase, recovery
@@ -35,10 +35,8 @@ from loopd.statemachine.states import BLOCKED, ENDED, PAUSED, QUEUED, STOPPED
 from loopd.statemachine.table import next_state
 from loopd.storage import outages
 from loopd.storage.journal import Journal, user
-from loopd.storage.messages import MessageWaiting
 from loopd.storage.outage_queries import Outage
 from loopd.storage.stop_requests import StopRequest
-from loopd.workspace import processes
 from loopd.workspace.git import GitError, GitStopped
 
 _log = get_logger(__name__)
@@ -65,6 +63,7 @@ class Driver:
         self._inherited_steps = journal.run.open_steps
         self._confirmed_phase: str | None = journal.run.state
         self._checkpoints = Checkpoints(journal)
+        self._recorder = Recorder(journal, observer, self.control, self._checkpoints)
 
     @property
     def run(self) -> Run:
@@ -77,10 +76,13 @@ class Driver:
         before_steps: Callable[[], None] = lambda: None,
     ) -> Run:
         """Advance the run until it stops."""
-        with self.step_process, self._stopping_the_step_if_cut_off():
+        if_cut_off = ownership.stopping_steps_if_cut_off(lambda: self.context, self.observer)
+        with self.step_process, if_cut_off:
             self._probe_at_once = actor != SCHEDULER
             with self.diagnosis.naming_outages():
-                self._take_over()
+                moved = ownership.take_over(self.context, self.control, self.step_process)
+                if moved:
+                    self._record(moved)
             if resumed:
                 self._resume(resumed, actor)
                 if resumed.queue:
@@ -201,7 +203,7 @@ class Driver:
         for step in side_steps:
             exit = self._steps.follow(step)
             self._take_workspace()
-            self._record_outcome(step, step_outcome.out_of_turn(self._steps.conclude(step, exit)))
+            self._record_outcome(step, self._steps.conclude(step, exit, is_in_turn=False))
 
     def _record_outcome(self, step: events.StepStarted, event: events.StepEnded) -> None:
         is_ours = isinstance(event, events.StepInterrupted | SideStepDropped)
@@ -277,46 +279,14 @@ class Driver:
         self._record(events.RunBlocked(stop=failures.stop_for(error), work=work))
 
     def _record(self, event: Event, actor: str = DRIVER) -> None:
-        """Journal an event, after all that must be true once it is journaled."""
-        event = referral.instead_of(self.run, event)
-        dest = next_state(self.run, event)
-        work = event.work if isinstance(event, events.WorkEvent) else None
-        if work:
-            self._checkpoints.push(
-                self.context, work.draft or work.head, self.control.should_stop_now
-            )
-        if dest in STOPPED and not self.run.stopped:
-            with suppress(OSError):  # in an outage
-                cleanup.before_stopping(self.context)
-        warning = work_item.update(self.context, event, dest)
-        if warning:
-            self.observer.note(warning)
-        try:
-            entry = self.journal.append(event, dest, actor, self.context.secrets)
-        except MessageWaiting:  # with it, the same event leads to the coder
-            receive_messages(self.journal, self.context, self.observer)
-            self._record(event, actor)
-            return
+        """Journal an event, and tell the observer."""
+        entry = self._recorder.append(self.context, event, actor)
         self.context.run = self.run
         if self.run.kind == "git" and self.run.may_be_pushed:  # the next push must not be refused
             self._has_fetched = False
         self._transient_errors = 0
-        self._is_deferred = isinstance(event, events.RunDeferred)
+        self._is_deferred = isinstance(entry.event, events.RunDeferred)
         self.observer.entry(entry, self.run)
-
-    def _take_over(self) -> None:
-        """Deal with what the previous owner has left, on this host or on another."""
-        context = self.context
-        # A dead owner's `git commit` may still be in a slow hook.
-        mark, timeout = context.workspace.mark, context.commit_timeout
-        processes.wait_for_git(mark, timeout, self.control.should_stop_now)
-        if context.is_elsewhere:
-            self._record(handoff.take_over(context))
-        elif not self.step_process.is_alive:
-            cleanup.end_processes(context)
-            created_just_now = self.run.seq == 1 and not self.run.queue_entry
-            if not (created_just_now or self.run.open_steps or self.control.read_request()):
-                handoff.fetch(context)
 
     def _resume(self, event: events.RunResumed, actor: str) -> None:
         if any(map(event.voids, self.run.open_steps)) and not self.run.stopped:
@@ -356,17 +326,3 @@ class Driver:
             self.step_process,
             self.diagnosis,
         )
-
-    @contextmanager
-    def _stopping_the_step_if_cut_off(self) -> Iterator[None]:
-        """Stop the step if the run is taken over, or if the user gives up during an outage."""
-        try:
-            yield
-        except OwnedError:
-            if self.context.home.shared:
-                handoff.abandon(self.context)
-            raise
-        except DatabaseUnavailable:
-            if self.observer.request:
-                self.step_process.ask_to_stop()
-            raise

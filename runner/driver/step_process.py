@@ -23,6 +23,8 @@ _log = get_logger(__name__)
 
 POLL_SECONDS = 0.1
 HALT_SECONDS = 15
+# In a step's folder. It tells of that step's supervisor alone, where the run's lock tells of any.
+OWN_LOCK = "supervisor.lock"
 # The observer is shown at most this much of the newest output at each poll.
 SHOWN_BYTES = 512 * 1024
 
@@ -89,7 +91,9 @@ class StepProcess:
         commands = "; ".join(map(command_line, job.commands))
         _log.debug("run %s starts step %d in %s: %s", run.id, run.steps, job.cwd, commands)
         folder = self._home.step(run.id, run.steps)
-        self._supervisors[run.steps] = steps.launch(folder, job, env, [self._held, self._slot[1]])
+        with locks.wait_for(folder / OWN_LOCK) as own:
+            held = [self._held, self._slot[1], own]
+            self._supervisors[run.steps] = steps.launch(folder, job, env, held)
 
     def follow(
         self,
@@ -102,7 +106,7 @@ class StepProcess:
         """Show the step's output until its supervisor has ended, and return how the step ended.
 
         The lock is tested first and the exit record read second, or an end could be missed.
-        Side steps hold the same lock, so beside them the exit record also tells of the end.
+        Side steps hold the run's lock too, so beside them only the step's own lock counts.
         """
         folder = self._home.step(self._run_id, step.step)
         supervisor = self._supervisors.pop(step.step, None)
@@ -110,7 +114,7 @@ class StepProcess:
         parser = registry.OutputParser(step.adapter)
         alive, next_poll = True, time.monotonic()
         while alive:
-            alive = self.is_alive and (is_alone or not steps.has_ended(folder))
+            alive = self.is_alive if is_alone else locks.is_held(folder / OWN_LOCK)
             if not alive or time.monotonic() >= next_poll:
                 lines = list(reader.lines(final=not alive, newest=SHOWN_BYTES))[-1000:]
                 show([text for line in lines for text in parser.describe(line)])

@@ -45,6 +45,8 @@ class StepRunner:
     def start(self, planned: Sequence[PlannedStep], record: Callable[[Event], None]) -> None:
         """Build, journal and launch each step. Their agents share what is left of the budget."""
         context, state = self._context, self._journal.run.state
+        if context.run.kind != "review":  # the next round may try them again
+            self.unbuildable.clear()
         cleanup.end_processes(context)
         self._diagnosis.note_programs()
         context.budget_shares = max(sum(step.engine is not None for step in planned), 1)
@@ -84,12 +86,17 @@ class StepRunner:
         if steps.was_launched(folder) and not steps.has_ended(folder):
             steps.ask_to_stop(folder)
 
-    def conclude(self, step: StepStarted, exit: Exit) -> StepEnded:
-        """Return the event of a step that has ended, and record if its engine has refused it."""
+    def conclude(self, step: StepStarted, exit: Exit, *, is_in_turn: bool = True) -> StepEnded:
+        """Return the event of a step that has ended, and record if its engine has refused it.
+
+        A refusal out of turn is not recorded. It comes again in the phase's turn, which notifies.
+        """
         context = self._context
         with context.in_phase(step.phase):
             conclude = partial(step_outcome.conclude, context, step)
             event = self._diagnosis.conclude(step, exit, conclude)
+            if not is_in_turn:
+                event = step_outcome.out_of_turn(event)
             artifacts = self._process.artifacts(context.step_folder, known=step.artifacts)
             self._selector.record_availability(step, event)
             event = self._selector.with_fallback(context, step, event)

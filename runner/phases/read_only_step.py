@@ -1,5 +1,6 @@
 """What all read-only steps share: the export that they read, and the proof that they only read."""
 
+import tempfile
 from collections.abc import Callable
 
 from loopd.providers.engine import Outcome
@@ -23,7 +24,9 @@ def launch(context: Context, prompt: Prompt, commit: str | None = None) -> Launc
         files.sync_filesystem(export.path)  # or a power cut would look like the reviewer's change
     prompt.project_rules.write_files()
     ready = agent_step.launch(context, prompt)
-    intent = ready.intent.replace(fingerprint=fingerprint or export.fingerprint())
+    intent = ready.intent.replace(
+        fingerprint=fingerprint or export.fingerprint(), folder_suffix=context.reviewer_suffix
+    )
     return Launch(intent, ready.job, ready.env)
 
 
@@ -65,6 +68,7 @@ def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
             changes.undo_changes(context, exit, exit.ended_ns)
         if context.aside.exists():
             intact = False
+            _void_other_readers(context)
         elif _differs_from_journal(context):
             return StepInterrupted(detail="the code was changed by hand after it had been read")
     if intact:
@@ -77,6 +81,13 @@ def _check_nothing_changed(context: Context, exit: Exit) -> StepEnded | None:
     if context.aside.exists():
         detail += f". The changed files were moved to {context.aside}"
     return StepFailed(stop=Stop(reason="reviewer_wrote", detail=detail))
+
+
+def _void_other_readers(context: Context) -> None:
+    """Change the export's fingerprint. Any of them may have made what has just been undone."""
+    export = export_of(context).path
+    if _of_other_readers(context) and export.is_dir():
+        tempfile.mkdtemp(prefix=".void-", dir=export)
 
 
 def _has_draft(context: Context) -> bool:

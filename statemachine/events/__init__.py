@@ -120,6 +120,8 @@ class StepStarted(Event):
     consults: bool = False
     is_side: bool = False
     """It starts before its phase's turn, beside another step."""
+    folder_suffix: str = ""
+    """What sets its folders apart from those of the round's first reviewer."""
 
     @property
     def actor(self) -> str:

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import threading
 
 import pytest
 
 from support import containers, plugin_example, sandboxes
+from support.fake_model import FakeModel
 from support.plans import THREE
 from support.project import approve
 
@@ -197,3 +199,34 @@ def test_a_cli_is_taken_from_the_image_or_else_from_this_machine(project, model)
     model.steps = [*harness.shell("echo two > app.txt"), DONE]
     project.run()
     assert project.show("app.txt") == "two"
+
+
+@pytest.mark.slow
+def test_claude_and_codex_review_side_by_side_in_bubblewrap(project, model):
+    other = project.closing.enter_context(FakeModel([]))
+    claude = sandboxes.with_engine(project, model, "claude")
+    codex = sandboxes.with_engine(project, other, "codex")
+    reviewers = {"review": claude, "security": codex}
+    project.configure(
+        parallel_checks=None,
+        phases=["implement", "gate", *reviewers],
+        engines={"default": {"name": "scripted"}}
+        | {phase: {"name": each.name, "model": each.model} for phase, each in reviewers.items()},
+    )
+    both_have_asked = threading.Barrier(2, timeout=120)
+
+    def reply_together(harness):
+        steps = iter([*harness.read("app.txt"), *harness.verdict(APPROVED)])
+
+        def next_step():
+            both_have_asked.wait()
+            return next(steps)
+
+        return next_step
+
+    model.next_step, other.next_step = reply_together(claude), reply_together(codex)
+    project.script(implement="echo the-new-words > app.txt")
+    run = project.run()
+    assert run["tokens"] == 2 * (claude.tokens_per_reply + codex.tokens_per_reply)
+    assert all("the-new-words" in sent(each)[-1] for each in (model, other))
+    assert project.events().count("step_started") == 7

@@ -1,9 +1,11 @@
 """`parallel_checks`: a round's reviewers side by side, and the clean check beside them."""
 
 import json
+import shutil
 
 import pytest
 
+from support import harnesses
 from support.night import limit_once
 from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
 
@@ -186,3 +188,116 @@ def test_which_steps_wait_for_their_turn(project, config, side_steps):
     project.run()
     started = (json.loads(data) for [data] in project.sql("SELECT data FROM journal"))
     assert [each["phase"] for each in started if each.get("is_side")] == side_steps
+
+
+def test_a_new_file_in_the_workspace_voids_the_verdict_of_the_reviewer_that_made_it(project):
+    project.script(
+        review=f"{after_the_end_of(5)}; {approve()}",
+        security=f'echo x > "$(echo "$LOOPD_HOME"/worktrees/*)/new.txt"; {approve()}',
+    )
+    assert project.run(code=3)["reason"] == "reviewer_wrote"
+    assert ("security", "side_step_dropped") in steps(project)
+
+
+def test_a_supervisor_that_is_killed_alone_is_noticed_while_the_others_run(project):
+    hold = WAIT_FOR_RELEASE.partition("; ")[2]
+    project.script(
+        review=[f"{after_the_end_of(7)}; {WAIT_FOR_RELEASE}; {approve()}", approve()],
+        security=f"{hold}; {approve()}",
+    )
+    process = project.run_until_waiting()
+    [supervisor] = (
+        each
+        for each in project.processes()
+        if any(part.endswith("steps/004") for part in each.cmdline())
+    )
+    supervisor.kill()
+    wait_until(lambda: "step_interrupted" in project.events(), seconds=30)
+    project.release()
+    assert process.wait() == 0
+    assert count_calls(project) == {"review": 2, "security": 1, "api-compat": 1}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{"parallel_checks": False}, {"phases": ["implement", "gate", "security", "review"]}],
+)
+def test_a_new_config_does_not_give_a_running_reviewer_the_verdict_of_another(project, config):
+    project.configure(phases=["implement", "gate", "review", "security"])
+    project.script(
+        review=f"{after_the_end_of(5)}; {WAIT_FOR_RELEASE}; {approve()}", security=reject()
+    )
+    project.crash_while_waiting()
+    project.release()
+    project.configure(**config)
+    run = project.resume("--config", "loopd.toml", code=3)
+    assert [each["phase"] for each in run["findings"]] == ["security"]
+    assert count_calls(project) == {"review": 1, "security": 1, "api-compat": 0}
+
+
+def test_a_login_that_is_lost_out_of_turn_is_still_notified(project, model):
+    model.steps = harnesses.load("anthropic").attach(project, model).login_failure() * 2
+    project.configure(
+        notify=[{"command": ["true"]}],
+        engines={"default": {"name": "scripted"}, "security": {"name": "anthropic"}},
+    )
+    project.script(review=[answer("Hm."), approve()])
+    assert project.run(code=3)["reason"] == "login"
+    assert ("security", "side_step_dropped") in steps(project)
+    assert project.sql("SELECT kind FROM notices") == [("login",)]
+
+
+def test_the_reviewers_share_what_is_left_of_the_budget(project, model):
+    harness = harnesses.load("anthropic").attach(project, model)
+    project.configure(engines={"coder": {"name": "scripted"}, "reviewer": {"name": "anthropic"}})
+    # Its first reply uses up a reviewer's third of the budget.
+    verdict = {"text": json.dumps({"verdict": "APPROVED", "summary": "Fine."})}
+    model.steps = [{"tool": "read_file", "input": {"path": "app.txt"}}] * 3 + [verdict] * 3
+    run = project.run("--budget-tokens", "3000", code=3)
+    assert (run["reason"], run["tokens"]) == ("budget", 3 * harness.tokens_per_reply)
+    assert project.resume("--budget-tokens", "30000")["status"] == "done"
+    project.loopd("verify")
+
+
+def test_a_fork_and_a_backup_from_the_middle_of_a_round_are_finished(project):
+    project.script(review=f"{after_the_end_of(5)}; {WAIT_FOR_RELEASE}; {approve()}")
+    process = project.run_until_waiting()
+    wait_until(lambda: project.events().count("step_started") == 7)
+    process.kill()
+    process.wait()
+    seq, archive = str(len(project.history())), project.root / "backup.tar.gz"
+    project.loopd("backup", archive)
+    project.reboot()
+    project.release()
+    project.script(review=approve())
+    assert project.loopd("fork", "job", "--at", seq, "--json").json["status"] == "done"
+    project.git("branch", "-D", "loopd/job-fork")
+    shutil.rmtree(project.home)
+    project.loopd("restore", archive)
+    assert project.resume()["status"] == "done"
+    project.loopd("verify")
+
+
+@pytest.mark.parametrize("command", ["cancel", "--from", "--onto", "serve"])
+def test_what_follows_a_crash_in_the_middle_of_a_round(project, command):
+    hold = WAIT_FOR_RELEASE.partition("; ")[2]
+    project.script(
+        review=[f"{wait_for('security', 'check')}; {WAIT_FOR_RELEASE}; {approve()}", approve()],
+        security=[f"{arrive()}; {hold}; {approve()}", approve()],
+        gate=f'if {IS_CLEAN_CHECK} && mkdir "$CONTROL/hung"; then {arrive("check")}; {hold}; fi',
+    )
+    project.crash_while_waiting()
+    if command == "cancel":
+        project.loopd("cancel", "job")
+    elif command == "serve":
+        project.resume("--queue")
+        project.release()
+        project.loopd("serve", "--until-idle")
+        assert count_calls(project) == dict.fromkeys(REVIEWERS, 1)
+    else:
+        project.commit({"other.txt": "on main\n"})
+        project.resume(command, "gate" if command == "--from" else "main")
+    assert project.status()["status"] == ("cancelled" if command == "cancel" else "done")
+    assert not project.processes()
+    assert len(steps(project)) == project.events().count("step_started")
+    project.loopd("verify")
