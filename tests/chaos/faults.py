@@ -127,8 +127,14 @@ def kill_loopd(world, fault):
 def kill_all(world, fault):
     with world.daemon.held():
         commands = world.daemon.kill_everything()
-        # A supervisor's command line has the folder of its step.
-        fault.lost_runs = set(re.findall(r"/runs/(\w+)/steps/", "\n".join(commands)))
+        # A supervisor's command line has the folder of its step. A lost clean check is no
+        # excuse for the reviewer beside it, so only steps with a prompt count.
+        lost = re.findall(r"/runs/(\w+)/steps/(\d+)", "\n".join(commands))
+        fault.lost_runs = {
+            run
+            for run, step in lost
+            if (world.home / f"runs/{run}/steps/{step}/prompt.md").exists()
+        }
         yield
 
 

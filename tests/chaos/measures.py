@@ -55,7 +55,8 @@ def slowest_run(group, journal):
 
 
 def _completed_steps(journal):
-    return (entry for entry in journal if entry.event == "phase_completed")
+    """Leave out a clean check that ends out of turn, since the run has not gone on with it."""
+    return (each for each in journal if each.event == "phase_completed" and not each.is_out_of_turn)
 
 
 def repeats(turns, faults, run_ids):

@@ -21,7 +21,7 @@ from support.project import WITHOUT_DOCS, toml, wait_until
 
 # Like a real gate, it needs processes and room on the disk.
 GATE = "mkdir -p build && sleep 0.5 && cat *.txt > build/all"
-JOURNAL = "SELECT run_id, at, event, from_state, to_state FROM journal ORDER BY at"
+JOURNAL = "SELECT run_id, at, event, from_state, to_state, data FROM journal ORDER BY at"
 
 
 class JournalEntry(NamedTuple):
@@ -30,6 +30,8 @@ class JournalEntry(NamedTuple):
     event: str
     source: str
     dest: str
+    is_out_of_turn: bool = False
+    """It ends a side step, and so says nothing of the phase `source`."""
 
 
 class World(ExitStack):
@@ -155,8 +157,13 @@ class World(ExitStack):
         """Return the entries of all runs, as they were when the database last answered."""
         with suppress(sqlite3.Error, psycopg.Error), closing(self._connect()) as connection:
             self._journal = [
-                JournalEntry(run, datetime.fromisoformat(at).timestamp(), *rest)
-                for run, at, *rest in connection.execute(JOURNAL)
+                JournalEntry(
+                    run,
+                    datetime.fromisoformat(at).timestamp(),
+                    *rest,
+                    json.loads(data).get("is_out_of_turn", False),
+                )
+                for run, at, *rest, data in connection.execute(JOURNAL)
             ]
         return self._journal
 

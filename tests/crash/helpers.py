@@ -1,5 +1,6 @@
 """What the crash tests share: scripts, runs that will be killed, and checks of how they end."""
 
+import json
 from collections import Counter
 
 import psutil
@@ -18,6 +19,7 @@ BACKGROUND_PROCESS = (
 )
 # With one of these, `git gc` would never repack or prune the pack that it names.
 KEEP_FILES = ".git/objects/pack/*.keep"
+REVIEWERS = ("review", "security")
 # The calls of a run in which nothing is done twice. The last is the clean check.
 UNDISTURBED = ["implement", "gate", "review", "gate"]
 
@@ -41,6 +43,12 @@ def arrange_two_rounds(project, busy):
         address=f"echo three > app.txt; {busy}; echo fix > fix.txt",
         docs=f"echo '# Docs' > README.md; {busy}",
     )
+
+
+def add_second_reviewer(project):
+    """Have `security` do as `review` does. `parallel_checks` then runs them side by side."""
+    project.configure(phases=["implement", "gate", *REVIEWERS, "address", "docs", "git"])
+    project.script(security=(project.control / "review.last.sh").read_text().strip())
 
 
 def start(project, args, prelude=None):
@@ -69,15 +77,41 @@ def next_command(project, command=RUN):
     return ("resume", "job") if has_run(project) else command
 
 
-def phase_in_flight(project):
-    """Return the phase of a step that has started and has no exit record, if there is one."""
+def journaled(project):
+    """Return the event and the data of each journal entry of the run."""
     if not has_run(project):
-        return None
-    [(run_id, phase)] = project.sql("SELECT id, phase FROM runs WHERE name = 'job'")
-    steps = sorted((project.home / "runs" / run_id).glob("steps/*"))
-    if steps and (steps[-1] / "job.json").exists() and not (steps[-1] / "exit.json").exists():
-        return phase
-    return None
+        return []
+    rows = project.sql(
+        "SELECT event, CAST(data AS text) FROM journal JOIN runs ON id = run_id "
+        "WHERE name = 'job' ORDER BY journal.seq"
+    )
+    return [(event, json.loads(data)) for event, data in rows]
+
+
+def running_steps(project):
+    """Return the phase of each open step that was launched and has no exit record, by number."""
+    open_steps = {}
+    for event, data in journaled(project):
+        if event == "step_started":
+            open_steps[data["step"]] = data["phase"]
+        elif "usage" in data:
+            open_steps.pop(data["step"], None)
+    if not open_steps:
+        return {}
+    [(run_id,)] = project.sql("SELECT id FROM runs WHERE name = 'job'")
+    folders = {number: project.home / f"runs/{run_id}/steps/{number:03}" for number in open_steps}
+    return {
+        number: open_steps[number]
+        for number, folder in folders.items()
+        if (folder / "job.json").exists() and not (folder / "exit.json").exists()
+    }
+
+
+def needless_checks(project):
+    """Return how many clean checks beside a reviewer were dropped, or were of an earlier tree."""
+    ends = [data for _, data in journaled(project) if data.get("is_out_of_turn")]
+    trees = [end.get("result", {}).get("tree") for end in ends if end["phase"] == "clean_check"]
+    return sum(tree != project.git("rev-parse", "loopd/job^{tree}") for tree in trees)
 
 
 def calls_in(phase):

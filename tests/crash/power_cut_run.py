@@ -6,11 +6,11 @@ The checks use only loopd's commands, git, and what the scripts have recorded.
 import subprocess
 from collections import Counter
 
-from crash.helpers import RUN
+from crash.helpers import REVIEWERS, RUN, add_second_reviewer
 from support.project import approve, reject
 
 CODERS = ("implement", "address", "docs")
-AGENTS = (*CODERS, "review")
+AGENTS = (*CODERS, *REVIEWERS)
 # A file of several pages can be written back in part.
 LINES = 4000
 LONG_TEXT = "".join(f"{number}\n" for number in range(1, LINES + 1))
@@ -98,6 +98,12 @@ class PowerCutRun:
         self.files |= {"app.txt": "three\n", "repair.txt": "repair\n", "fix.txt": LONG_TEXT}
         self.calls.update(address=2, review=1)
 
+    def with_side_steps(self):
+        """Add a reviewer, which runs beside the first. Call this after the others."""
+        add_second_reviewer(self.machine)
+        self.machine.configure(parallel_checks=True)
+        self.calls["security"] = self.calls["review"]
+
     def start(self):
         """Start the run in the background. All that the user had before is safe on the disk."""
         self.users_own = self._read_users_own()
@@ -116,9 +122,10 @@ class PowerCutRun:
         """Cut the power, and check the user's repository before loopd can repair anything."""
         self.machine.cut_power(survivors, **options)
         in_flight = self._agent_in_flight()
-        self.may_repeat[in_flight] += 1
-        if in_flight == "docs":
-            self.may_repeat["review"] += 1  # what a lost step has changed keeps no approval
+        if in_flight in CODERS:
+            self.may_repeat[in_flight] += 1
+        if in_flight in ("docs", *REVIEWERS):  # what a lost `docs` has changed keeps no approval
+            self.may_repeat.update(REVIEWERS)
         self._check_repository("after the cut")
 
     def repeated_calls(self):

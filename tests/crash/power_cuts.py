@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crash.helpers import RUN
-from crash.power_cut_run import AGENTS, PowerCutRun
+from crash.power_cut_run import PowerCutRun
 from loopd.runner.driver.step_outcome import MAX_INTERRUPTIONS
 from support import disk
 from support.disk import Survivors
@@ -48,14 +48,20 @@ class Result:
     repeated: Counter = field(default_factory=Counter)
     failure: str = ""
 
+    @property
+    def has_side_steps(self):
+        return self.number % 2 == 0
 
-def new_run(machine):
+
+def new_run(machine, side_steps):
     run = PowerCutRun(machine)
     run.with_own_commit()
     run.with_repair_and_rejection()
     run.with_docs()
+    if side_steps:
+        run.with_side_steps()
     # The scripts alone are so quick that hardly any cut would fall inside a step.
-    for phase in ("prepare", *AGENTS):
+    for phase in ("prepare", *run.calls):
         script = machine.control / f"{phase}.last.sh"
         script.write_text(f"sleep 0.02; {script.read_text()}sleep 0.06\n")
     return run
@@ -69,10 +75,10 @@ def wait_for_calls(machine, process, number):
         time.sleep(0.003)
 
 
-def measure_gaps(folder):
+def measure_gaps(folder, side_steps):
     """Return the seconds from an undisturbed run's start to each next call, and on to its end."""
     with running_machine(folder) as machine:
-        run = new_run(machine)
+        run = new_run(machine, side_steps)
         process = run.start()
         times = [time.monotonic()]
         while process.poll() is None:
@@ -100,7 +106,7 @@ def choose_moments(rng, gaps):
 
 
 def cut_and_resume(machine, result, rng, moments, same_boot):
-    run = new_run(machine)
+    run = new_run(machine, result.has_side_steps)
     process = run.start()
     for calls, seconds in moments:
         survivors = rng.choice(list(Survivors))
@@ -125,7 +131,8 @@ def play(root, args, number, gaps):
     rng = random.Random(f"{args.seed}-{number}")
     try:
         with running_machine(folder) as machine:
-            cut_and_resume(machine, result, rng, choose_moments(rng, gaps), args.same_boot)
+            moments = choose_moments(rng, gaps[result.has_side_steps])
+            cut_and_resume(machine, result, rng, moments, args.same_boot)
     except Exception as error:
         (folder / "failure.txt").write_text(traceback.format_exc())
         result.failure = f"{type(error).__name__}: {error}".strip()
@@ -172,7 +179,7 @@ def main():
         return f"This needs {disk.REQUIREMENT} ({disk.obstacle()})"
     root = Path(tempfile.mkdtemp(prefix="loopd-power-cuts-"))
     began = time.monotonic()
-    gaps = measure_gaps(root / "undisturbed")
+    gaps = {each: measure_gaps(root / f"undisturbed-{each}", each) for each in (False, True)}
     numbers = itertools.count() if args.run is None else iter([args.run])
     results = []
 

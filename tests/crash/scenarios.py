@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crash import helpers, merge_scenarios
-from crash.tripwire import BUSY
+from crash.tripwire import BUSY, HELD
 from support.consulting import ask, settle
 from support.fake_forge import FakeForge
 from support.night import Night
@@ -42,6 +42,8 @@ class Scenario:
     postgres: bool = False
     loses_the_host: bool = False
     """After a kill of everything, the home is deleted too."""
+    has_side_steps: bool = False
+    """Each step's script must then contain `HELD`."""
 
 
 def two_rounds(project):
@@ -52,6 +54,30 @@ def two_rounds(project):
 
 def tree_after_two_rounds(project):
     assert project.sql("SELECT round FROM runs") == [(2,)]
+    return helpers.delivered_tree(project)
+
+
+def side_by_side(project):
+    """Script a round of three reviewers, whose second has to be asked again.
+
+    That one's side step gets its turn. The third's is collected, and the clean check is stopped.
+    """
+    reviewers = ["review", "security", "api-compat"]
+    project.configure(parallel_checks=True, phases=["implement", "gate", *reviewers])
+    is_asked_again = 'grep -q "not a valid verdict" "$CONTROL/prompt.security.$n"'
+    project.script(
+        implement=f"{BUSY}; echo two > app.txt",
+        gate=HELD.format("clean_check"),
+        **{name: f"{HELD.format(name)}; {approve()}" for name in ("review", "api-compat")},
+        security=f"{HELD.format('security')}; "
+        f"if {is_asked_again}; then {approve()}; else {answer('Hm.')}; fi",
+    )
+
+
+def tree_with_three_approvals(project):
+    ends = [data for event, data in helpers.journaled(project) if event == "phase_completed"]
+    approvals = sorted(end["phase"] for end in ends if "verdict" in end["result"])
+    assert approvals == ["api-compat", "review", "security"]
     return helpers.delivered_tree(project)
 
 
@@ -240,6 +266,16 @@ SCENARIOS = [
         screened,
         result=screened_history,
         effects=("git index-pack", "git reset"),
+    ),
+    # From the start of the round until the second reviewer's verdict.
+    Scenario(
+        "side steps",
+        side_by_side,
+        result=tree_with_three_approvals,
+        stages=(3, 4, 5),
+        effects=("stop",),
+        sample=SMALL_SAMPLE,
+        has_side_steps=True,
     ),
     # The step with the test files, and the one on the base alone.
     Scenario("prove tests", proving, result=tree_with_proven_tests, stages=(3, 4)),

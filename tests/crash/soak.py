@@ -22,14 +22,19 @@ from loopd.runner.driver.step_outcome import MAX_INTERRUPTIONS
 from support import forking
 from support.project import Project
 
-CONDITIONS = ("plain", "slow hook", "slow checkout", "slow hook and slow checkout")
+SLOW = ("plain", "slow hook", "slow checkout", "slow hook and slow checkout")
+CONDITIONS = [each + steps for each in SLOW for steps in (" with side steps", "")]
+SIDE_BY_SIDE = (*helpers.REVIEWERS, "clean_check")
 # The longest that loopd lives between kills, in seconds. A whole run takes a few times this.
 LONGEST_LIFE = 1.2
 
 
-def new_project(folder, condition):
+def new_project(folder, condition, *, side_steps=True):
     project = Project(folder)
     helpers.arrange_two_rounds(project, "sleep 0.1")
+    if "side steps" in condition:
+        helpers.add_second_reviewer(project)
+        project.configure(parallel_checks=side_steps)
     if "checkout" in condition:
         project.commit({".gitattributes": "*.txt filter=slow\n"})
         project.git("config", "filter.slow.smudge", "sleep 0.08; cat")
@@ -57,17 +62,17 @@ def kill_until_done(folder, condition, rng, expected):
             if helpers.has_run(project):
                 [(state,)] = project.sql("SELECT state FROM runs")
             victims = rng.choice(["loopd alone", "everything"])
-            if Counter(lost.values())[state] >= MAX_INTERRUPTIONS - 1:
+            at_risk = [state, *(SIDE_BY_SIDE if state in SIDE_BY_SIDE else ())]
+            if max(Counter(lost.values())[phase] for phase in at_risk) >= MAX_INTERRUPTIONS - 1:
                 victims = "loopd alone"  # one more lost step would rightly block the run
             if victims == "everything":
                 project.reboot()
-                phase = helpers.phase_in_flight(project)
-                if phase:
-                    lost[max(project.home.glob("runs/*/steps/*"))] = phase
+                lost |= helpers.running_steps(project)
             kills[victims, state] += 1
         may_repeat = [call for phase in lost.values() for call in helpers.calls_in(phase)]
+        may_repeat += helpers.calls_in("clean_check") * helpers.needless_checks(project)
         if has_lost_docs_with_changes(project):  # an approval does not outlast that
-            may_repeat.append("review")
+            may_repeat += helpers.REVIEWERS
         helpers.check(project, expected, may_repeat)
     finally:
         project.reboot()
@@ -90,7 +95,8 @@ def main():
     began = time.monotonic()
     expected, kills, runs, failures = {}, [], [], []
     for number, condition in enumerate(CONDITIONS):
-        project = new_project(root / f"undisturbed-{number}", condition)
+        # One step at a time, the run makes only the calls that are needed.
+        project = new_project(root / f"undisturbed-{number}", condition, side_steps=False)
         assert helpers.complete(project, helpers.RUN) == 0
         expected[condition] = helpers.outcome(project)
 

@@ -9,6 +9,7 @@ on SQLite.
 
 import shutil
 import signal
+from collections import Counter
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Matrix:
         assert code == scenario.code, (project.root / "output.log").read_text()
         self.points = tripwire.passed()
         self.calls_of_steps = tripwire.calls_of_steps()
-        self.outcome = helpers.outcome(project, scenario.result)
+        facts, calls = helpers.outcome(project, scenario.result)
+        self.outcome = facts, calls - Counter(gate=helpers.needless_checks(project))
         self.entries = count_entries(project)
         project.closing.close()
 
@@ -51,14 +53,14 @@ class Matrix:
 
     def cases(self):
         points = self.points_to_kill_at()
-        if self.scenario.loses_the_host:
-            # The run is then prepared again, which shifts the later points.
-            cases = [KillCase(True, [point]) for point in points]
-        else:
-            cases = [KillCase(True, kills) for kills in one_of_each_stage(points)]
+        # A lost host prepares the run again, and a resume finds side steps ended or lost. Both
+        # shift the later points.
+        is_one_kill = self.scenario.loses_the_host or self.scenario.has_side_steps
+        cases = [KillCase(True, kills) for kills in grouped(points, is_one_kill=is_one_kill)]
         # Outside a step loopd has no child process, so the two kinds of kill are the same.
         in_steps = [point for point in points if point.in_step]
-        return cases + [KillCase(False, kills) for kills in one_of_each_stage(in_steps)]
+        of_loopd = grouped(in_steps, is_one_kill=self.scenario.has_side_steps)
+        return cases + [KillCase(False, kills) for kills in of_loopd]
 
     def sampled_cases(self):
         """Return every case that kills right after a known effect, and a sample of the rest."""
@@ -86,6 +88,8 @@ class Matrix:
                 lost += lose_the_host(project)
         code = helpers.complete(project, scenario.next_command(project, scenario.command))
         assert code == scenario.code
+        if scenario.has_side_steps:
+            lost += ["gate"] * helpers.needless_checks(project)
         helpers.check(project, self.outcome, lost, scenario.result)
 
     def _kill_at(self, project, point):
@@ -120,8 +124,14 @@ class Matrix:
 
     def _calls_cut_short(self, project, point, repeated):
         """Return the calls that the step in flight has made. A spare one could hide a repeat."""
-        if not helpers.phase_in_flight(project):
+        running = helpers.running_steps(project)
+        if not running:
             return []
+        if self.scenario.has_side_steps:  # each makes one call, and only the newest may not have
+            started = [*running.values()]
+            if len(project.calls()) < len(list(project.home.glob("runs/*/steps/*/job.json"))):
+                started.pop()
+            return ["gate" if phase == "clean_check" else phase for phase in started]
         step = sum(other < point and other.name == MIDDLE for other in self.points)
         earlier = self.calls_before + repeated + sum(map(len, self.calls_of_steps[:step]))
         return self.calls_of_steps[step][: len(project.calls()) - earlier]
@@ -141,7 +151,10 @@ def lose_the_host(project):
     return ["prepare", *(call for state in in_flight for call in helpers.calls_in(state))]
 
 
-def one_of_each_stage(points):
+def grouped(points, *, is_one_kill):
+    """Return the kills of each case: one point, or else one of each stage."""
+    if is_one_kill:
+        return [[point] for point in points]
     stages = [list(stage) for _, stage in groupby(points, lambda point: point.stage)]
     return [[point for point in row if point] for row in zip_longest(*stages)]
 

@@ -1,8 +1,8 @@
 """Runs inside loopd's process, records each point that a run passes, and kills loopd at one.
 
 There is no list of points. They lie around each database write, each git command that is not known
-to be read-only, each replacement of a user's file, each change on a forge and each launch of a
-step. A new effect is therefore covered without a change here.
+to be read-only, each replacement of a user's file, each change on a forge and each launch or stop
+of a step. A new effect is therefore covered without a change here.
 
 Each thread numbers its own points, because threads interleave differently from run to run.
 """
@@ -20,6 +20,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from loopd.runner.driver.step_process import StepProcess
 from loopd.storage import log_tails, raw_sql
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -38,6 +39,8 @@ READ_ONLY = (
 ).split()
 # Every step's script has this in the middle of its work. A sandboxed agent may write in $CONTROL.
 BUSY = 'true > "$CONTROL/busy"; while [ -e "$CONTROL/wait" ]; do sleep 0.01; done'
+# A side step also waits until loopd follows it, so that it is running at the same points each time.
+HELD = BUSY + '; while [ -e "$CONTROL/hold.{}" ]; do sleep 0.01; done'
 # These writes are only for display, and a timer decides when they happen, so they are no points.
 TIMED_WRITES = {log_tails.save.__code__, Registration.publish.__code__}
 DAEMON_THREADS = ("worker", "notifications")
@@ -76,7 +79,7 @@ class Tripwire:
         self.repo = project.repo.resolve()
         self.fatal = fatal
         self.counts = Counter()
-        self.supervisor = None
+        self.supervisors = {}
         # Lists, since an append is atomic.
         self._writes_begun, self._writes_ended = [], []
         self._known_counts = {}
@@ -94,13 +97,13 @@ class Tripwire:
         return [self._calls()[start:end] for start, end in pairwise([*starts, None])]
 
     def release_step(self):
-        (self.control / "wait").unlink(missing_ok=True)
+        for path in (self.control / "wait", *self.control.glob("hold.*")):
+            path.unlink(missing_ok=True)
 
     def __call__(self):
         writing = Database.writing
         run_git = Git._run
         replace = os.replace
-        launch = steps.launch
 
         @contextmanager
         def watched_writing(database, **options):
@@ -125,24 +128,41 @@ class Tripwire:
             with self._around("file"):
                 return replace(source, target)
 
-        def watched_launch(*args):
-            (self.control / "busy").unlink(missing_ok=True)
-            (self.control / "wait").touch()
-            with (self.control / "launches").open("a") as launches:
-                print(len(self._calls()), file=launches)
-            with self._around("launch"):
-                self.supervisor = launch(*args)
-            wait_until((self.control / "busy").exists)
-            self._pass(MIDDLE)
-            self.release_step()
-            return self.supervisor
-
         Database.writing = watched_writing
         Git._run = watched_git
         for kind in (ProgramForge, Gitea):
             kind._api = partialmethod(watched_forge, kind._api)
         os.replace = watched_replace
-        steps.launch = watched_launch
+        self._watch_steps()
+
+    def _watch_steps(self):
+        launch, ask_to_stop, follow = steps.launch, steps.ask_to_stop, StepProcess.follow
+
+        def watched_launch(folder, job, env, *rest):
+            (self.control / "busy").unlink(missing_ok=True)
+            (self.control / "wait").touch()
+            (self.control / f"hold.{env['LOOPD_PHASE']}").touch()
+            with (self.control / "launches").open("a") as launches:
+                print(len(self._calls()), file=launches)
+            with self._around("launch"):
+                self.supervisors[folder] = launch(folder, job, env, *rest)
+            wait_until((self.control / "busy").exists)
+            self._pass(MIDDLE)
+            (self.control / "wait").unlink()
+            return self.supervisors[folder]
+
+        def watched_stop(folder):
+            with self._around("stop"):
+                ask_to_stop(folder)
+                if folder in self.supervisors:
+                    self.supervisors[folder].wait()
+
+        def watched_follow(process, step, *rest, **options):
+            (self.control / f"hold.{step.phase}").unlink(missing_ok=True)
+            return follow(process, step, *rest, **options)
+
+        steps.launch, steps.ask_to_stop = watched_launch, watched_stop
+        StepProcess.follow = watched_follow
 
     def _calls(self):
         path = self.control / "calls"
@@ -168,7 +188,7 @@ class Tripwire:
         if thread not in DAEMON_THREADS:
             # `run` drives in the main thread, and `resume` in a pool while the main thread waits.
             thread = MERGING if self._count(COUNT_MERGING) else "command"
-        in_step = self.supervisor is not None and self.supervisor.poll() is None
+        in_step = any(each.poll() is None for each in list(self.supervisors.values()))
         point = Point(stage, thread, self.counts[stage, thread], name, in_step)
         self.counts[stage, thread] += 1
         with (self.control / "points").open("a") as points:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, takewhile
 
 # No journal has the end of an outage, after which a run that waited for it is in the queue.
 UNDIVIDED = "outage, then queue"
@@ -55,14 +55,20 @@ class CountedRun:
         return [batch for _, batch in self.joins if batch]
 
     def _steps(self):
-        steps = []
+        steps, open_steps = [], {}
         for entry in self.history:
-            is_end = "usage" in entry["data"] or entry["event"] in ("run_cancelled", "host_changed")
+            data, ended = entry["data"], []
             if entry["event"] == "step_started":
                 batch = [batch for at, batch in self.joins if at <= moment(entry["at"])][-1]
                 steps.append(CountedStep(self.id, batch, entry))
-            elif is_end and steps and not steps[-1].end:
-                steps[-1].end, steps[-1].model = entry, entry["data"].get("model")
+                open_steps = (open_steps if data.get("is_side") else {}) | {data["step"]: steps[-1]}
+            elif entry["event"] in ("run_cancelled", "host_changed"):
+                ended = list(open_steps)
+            elif "usage" in data and open_steps:  # an older outcome has no number
+                ended = [data.get("step") or min(open_steps)]
+            for number in ended:
+                step = open_steps.pop(number)
+                step.end, step.model = entry, data.get("model")
         answered = {(step["engine"], step["model"]): step.model for step in steps if step.model}
         for step in steps:
             step.model = step.model or answered.get((step["engine"], step["model"]), step["model"])
@@ -117,11 +123,13 @@ class CountedRun:
         return "wait", max(min(over), start)
 
     def _work_between(self, start, end, now):
-        total = 0
+        """Return the seconds in which any step ran. Side steps overlap."""
+        total, covered = 0, start
         for step in self.steps:
             began = moment(step.start["at"])
             ended = min(began + step.seconds, moment(step.end["at"])) if step.end else now
-            total += max(min(ended, end) - max(began, start), 0)
+            total += max(min(ended, end) - max(began, covered), 0)
+            covered = max(covered, ended)
         return total
 
 
@@ -131,4 +139,8 @@ def _has_lost_its_owner(entries, following):
         return False
     if following["event"] == "run_resumed":
         return not entries[-1]["data"].get("recovered")
-    return bool(following["data"].get("recovered")) and entries[-1]["event"] == "step_started"
+    since = list(takewhile(lambda entry: entry["event"] != "step_started", reversed(entries)))
+    has_same_owner = all(
+        "usage" in each["data"] or each["event"] == "phase_skipped" for each in since
+    )
+    return bool(following["data"].get("recovered")) and has_same_owner

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
-from loopd.statemachine import events, guards, table
+from loopd.statemachine import events, guards, side_steps, table
 from loopd.statemachine.event_parts import Stop
 from loopd.statemachine.events import Entry
 from loopd.statemachine.events import forge as forge_events
@@ -20,6 +20,7 @@ from loopd.statemachine.events.checks import (
     CheckFailedOnce,
     GateChangedFiles,
     SetupOutdated,
+    SideStepDropped,
 )
 from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.fold import fold
@@ -100,11 +101,14 @@ class Simulation:
         self.gates = {}
         self.approvals = {}
         self.scopes = []
+        self.last_event = created
 
     def apply(self, event):
         source = self.run.state
         dest = next_state(self.run, event)
         self.run = fold(self.run, Entry(self.run.seq + 1, "", event, source, dest, "", ""))
+        self.last_event = event
+        source = getattr(event, "phase", None) or source
         work = getattr(event, "work", None)
         if work:
             self.tree = work.tree
@@ -141,6 +145,11 @@ class Simulation:
         run = self.run
         if run.state == "queued":
             return events.RunStarted()
+        is_starting = isinstance(self.last_event, events.StepStarted)
+        for phase in side_steps.candidates(run) if is_starting else ():
+            return events.StepStarted(step=run.steps + 1, phase=phase.name, is_side=True)
+        if run.step is None and run.side_steps:
+            return self.out_of_turn(run.side_starts[0], self.tree, is_good=True)
         if run.step is None and run.state == "next_scope":
             return events.ScopeCompleted(label=run.progress.scope.label, title="")
         if run.step is None and run.state == "plan_review" and run.progress.is_approved(run.state):
@@ -163,6 +172,16 @@ class Simulation:
             **dict.fromkeys(("git", "deliver"), Delivered(tree=self.tree)),
         }
         return events.PhaseCompleted(result=results[run.kind])
+
+    def out_of_turn(self, step, tree, *, is_good):
+        """Return the outcome of a side step that is collected. A red check is dropped."""
+        own = {"step": step.step, "phase": step.phase, "is_out_of_turn": True}
+        if step.phase != "clean_check":
+            result = Reviewed(tree=tree, head=tree, verdict=APPROVAL if is_good else REJECTION)
+            return events.PhaseCompleted(result=result, **own)
+        if is_good:
+            return events.PhaseCompleted(result=Gated(tree=tree, passed=True, inputs=tree), **own)
+        return SideStepDropped(detail="red", **own)
 
     def random_event(self, rng):
         """Return any event at all, whether or not it makes sense in this state."""
@@ -218,6 +237,12 @@ class Simulation:
             events.WorktreeLost,
             events.RunPaused,
         ]
+        for step in self.run.side_starts:
+            own = {"step": step.step, "phase": step.phase, "is_out_of_turn": True}
+            makers += 3 * [
+                partial(self.out_of_turn, step, judged, is_good=rng.random() < 0.5),
+                partial(SideStepDropped, detail="it failed", **own),
+            ]
         return rng.choice(makers)()
 
     def random_walk(self, rng, length=80):
@@ -263,6 +288,7 @@ def test_done_needs_a_green_gate_and_an_approval_of_the_final_tree(pipeline, rng
     simulation = Simulation(pipeline)
     for run in simulation.random_walk(rng):
         assert run.progress.tree == simulation.tree
+        assert len({step.phase for step in run.open_steps}) == len(run.open_steps)
 
 
 @settings(max_examples=200)
@@ -286,7 +312,7 @@ def test_every_stopped_run_can_be_cancelled_or_finished(pipeline, rng):
         if (
             simulation.run.progress.has_unfinished_work
             and not simulation.run.stopped
-            and not simulation.run.step
+            and not simulation.run.open_steps
         ):
             simulation.apply(events.ChangesAdopted(work=simulation.work(simulation.tree)))
         simulation.apply(simulation.remedy() if simulation.run.stopped else simulation.good_event())
@@ -297,14 +323,17 @@ def test_the_walks_reach_every_state_and_catch_a_missing_guard(monkeypatch):
     def walk():
         pairs = itertools.product(PIPELINES, range(60))
         return {
-            run.state
+            state
             for pipeline, seed in pairs
             for run in Simulation(pipeline).random_walk(random.Random(seed))
+            for state in (run.state, run.step and run.step.is_side and f"side {run.state}")
         }
 
     assert walk() >= {
         "done",
         "clean_check",
+        "side clean_check",
+        "side security",
         *SUSPENDED,
         *(name for p in PIPELINES for name in p.names()),
     }
