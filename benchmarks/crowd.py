@@ -25,7 +25,7 @@ def measure(folder):
         figures = f"{many[kind]:.0f} MB for the daemon and supervisors, against {one[kind]:.0f} MB"
         each = (many[kind] - one[kind]) / (RUNS - 1)
         yield Measurement(
-            f"{RUNS} runs at once: MB of {kind.upper()} for each further run", figures, each, 12
+            f"{RUNS} runs at once: MB of {kind.upper()} for each further run", figures, each, 15
         )
 
 

@@ -1,5 +1,6 @@
 """Finds what can be merged among the done runs, with few enough git commands for a live page."""
 
+import json
 import threading
 import time
 from collections import defaultdict
@@ -17,6 +18,7 @@ from loopd.queries import branch_status, memberships, sections
 from loopd.queries.memberships import Membership
 from loopd.queries.run_view import RunView
 from loopd.statemachine import states
+from loopd.storage import run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 from loopd.workspace import refs
@@ -183,6 +185,10 @@ def _urgency(last: _Comparison | None, commits: _Commits) -> int:
 
 
 def _size(home: Home, row: RunRow) -> ChangeSize | None:
+    with suppress(LoopdError, ValueError, KeyError, TypeError):  # an older run has no summary
+        delivery = json.loads(run_queries.last_event_in(home, row.id, states.GIT) or "")
+        change = delivery["result"]["change"]
+        return ChangeSize(change["files"], change["added"], change["removed"])
     with suppress(LoopdError):  # its commits are on another host
         git = repos.at(home, row.repo).git
         lines = git("diff-tree", "-r", "--numstat", "--find-renames", row.base, row.head)

@@ -1,24 +1,24 @@
 """Gathers the morning report, as the JSON document from which its other forms are made."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import takewhile
-from pathlib import Path
 
 from loopd.common.errors import InputError
 from loopd.common.text import count, listing, one_line, shorten
 from loopd.config import repos
 from loopd.queries import branch_status, intervals, memberships, outages, verify, wait_reasons
 from loopd.queries.sections import Section, of_view
-from loopd.runner.prompts import accounts, outcomes, pull_request, weakening
+from loopd.runner.git import change_summary
+from loopd.runner.prompts import accounts, outcomes, pull_request
 from loopd.scheduler import red_bases, report_integrations, report_totals
 from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
+from loopd.statemachine.change_summary import ChangeSummary
 from loopd.statemachine.progress import Flake
 from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
@@ -26,7 +26,6 @@ from loopd.storage import batch_members, chain, clock, damage, outbox, run_queri
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import BatchRow, RunRow
-from loopd.workspace import diffs
 from loopd.workspace.git import GitError
 
 # The words for one run and for several, in the headline.
@@ -164,16 +163,16 @@ class _RunReader:
         share = whole.in_batch(self._batch) if self._batch else whole
         self.accounts.append(share)
         was_elsewhere = self._batch and (row.batch != self._batch or share != whole)
-        changed, weakened = _change(home, run) if run else ([], ())
+        change = _change(home, run) if run else None
         if run and run.progress.red_on_base:
             self.on_red_base.append(run)
         return ReportedRun(
             **vars(branch_status.detailed_view(home, row)),
             summary=summary_of(run) if run else "",
-            files=[file.path for file in changed],
-            added=sum(file.added for file in changed),
-            removed=sum(file.removed for file in changed),
-            weakened=list(weakened),
+            files=list(change.paths) if change else [],
+            added=change.added if change else 0,
+            removed=change.removed if change else 0,
+            weakened=list(change.weakened) if change else [],
             overlaps=[],
             overruled=pull_request.overrulings(run) if run else [],
             base_branch=row.base_branch,
@@ -188,7 +187,7 @@ class _RunReader:
             if run
             else [],
             repairs=accounts.repair_lines(run) if run else [],
-            binaries=list(diffs.new_binaries(changed)),
+            binaries=list(change.binaries) if change else [],
         )
 
 
@@ -211,17 +210,14 @@ def _last_lines(gate: Gated) -> str:
     return "\n".join(one_line(line) for line in gate.tail.splitlines()[-6:])
 
 
-def _change(home: Home, run: Run) -> tuple[list[diffs.ChangedFile], tuple[str, ...]]:
-    """Return the changed files and what they may weaken, if the repository is on this host."""
+def _change(home: Home, run: Run) -> ChangeSummary | None:
+    """Return the summary of the run's change, if the repository is on this host."""
     has_changes = run.pipeline.has_branch and run.progress.tree != run.created.base_tree
     repository = repos.with_commits(home, run) if has_changes else None
     if repository:
-        git = repository.git
-        with suppress(GitError), tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "change.diff")
-            changed = diffs.read(diffs.save(git, run.created.base, run.progress.head, path))
-            return changed, weakening.signs(git, run, changed)
-    return [], ()
+        with suppress(GitError):
+            return change_summary.current(repository.git, run, home.run(run.id))
+    return None
 
 
 def _add_overlaps(runs: list[ReportedRun]) -> None:

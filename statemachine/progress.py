@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from loopd.statemachine.change_summary import ChangeSummary
 from loopd.statemachine.consultation import Consultation
 from loopd.statemachine.event_parts import CoderAttempt, Escalation, EscalationRequest
 from loopd.statemachine.forge_parts import Feedback
@@ -105,6 +106,8 @@ class Progress(Record):
     withheld: Withheld | None = None
     blank: tuple[MaskedText, ...] = ()
     """Files of a lost step that have no content."""
+    change: ChangeSummary | None = None
+    """The latest summary, which may be for an earlier tree or base."""
     settled: str | None = None
     """The newest commit that a reviewer has judged or the user has made. It is never rewritten."""
     active_plan: Annotated[ActivePlan | None, Field(alias="agenda")] = None

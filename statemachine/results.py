@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from loopd.statemachine.change_summary import ChangeSummary
 from loopd.statemachine.masked_paths import MaskedPath
 from loopd.statemachine.plans.model import Plan
 from loopd.statemachine.records import MaskedText, Record
@@ -89,6 +90,7 @@ class Work(Record):
     """It comes from a step that was lost, so its files may be incomplete."""
     blank: tuple[MaskedText, ...] = ()
     """New files of that step that have no content, and that git has no version of."""
+    change: ChangeSummary | None = None
 
 
 class Proposal(Record):
@@ -272,6 +274,7 @@ class Delivered(Record):
     """The binary files that the change adds."""
     comments: tuple[str, ...] = ()
     """The keys of loopd's own replies on the pull request."""
+    change: ChangeSummary | None = None
 
 
 PhaseResult = Annotated[

@@ -1,5 +1,6 @@
 """Writes a change as a diff, and finds in it the tests that were deleted or skipped."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -61,6 +62,9 @@ class ChangedFile:
     skips: list[str] = field(default_factory=list)
 
     def add_line(self, line: str) -> None:
+        if self.in_hunks:
+            self._add_code(line)
+            return
         if line.startswith("deleted file mode"):
             self.deleted = True
         blobs = _BLOBS.match(line)
@@ -69,7 +73,9 @@ class ChangedFile:
         self.is_new |= line.startswith("new file mode")
         self.is_binary |= line.startswith("Binary files ")
         self.in_hunks |= line.startswith("@@")
-        if line[:1] not in "+-" or not self.in_hunks:
+
+    def _add_code(self, line: str) -> None:
+        if line[0] not in "+-":
             return
         adding, code = line[0] == "+", line[1:]
         if adding:
@@ -93,6 +99,13 @@ def read(path: Path) -> list[ChangedFile]:
         elif changed and line:
             changed[-1].add_line(line)
     return changed
+
+
+def paths(git: Git, old: str, new: str) -> list[str]:
+    """Return the paths that `read` would find in the diff, without comparing any lines."""
+    listed = git("diff-tree", "-r", "--name-only", "--find-renames", old, new)
+    text = os.fsencode(listed).decode(errors="replace")
+    return [line.removeprefix('"').removesuffix('"') for line in text.split("\n") if line]
 
 
 def index(changed: list[ChangedFile]) -> str:

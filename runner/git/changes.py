@@ -10,7 +10,15 @@ from loopd.common.redaction import MASK
 from loopd.config.schema import matching
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context
-from loopd.runner.git import base, large_files, merge_commits, recovery, screening, signing
+from loopd.runner.git import (
+    base,
+    change_summary,
+    large_files,
+    merge_commits,
+    recovery,
+    screening,
+    signing,
+)
 from loopd.runner.git.paths import named_in_journal, printable
 from loopd.statemachine import limits
 from loopd.statemachine.events import ChangesAdopted
@@ -84,6 +92,7 @@ def _describe(context: Context, head: str, draft: str | None, by_coder: bool) ->
         draft=draft,
         docs_only=docs_only,
         protected=_still_changed(context, protected, draft or tree),
+        change=change_summary.to_record(git, context.run, tree),
     )
 
 

@@ -3,7 +3,7 @@
 from loopd.runner.base import commit_messages
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.forge import replies
-from loopd.runner.git import changes, publish, screening, squash
+from loopd.runner.git import change_summary, changes, publish, screening, squash
 from loopd.runner.git.pulls import PublishError
 from loopd.runner.prompts import exchange
 from loopd.runner.prompts.pull_request import describe
@@ -85,11 +85,14 @@ def _deliver(context: Context, head: str) -> Delivered:
         workspace.repository_git, run.created.base, tree, context.step_folder / exchange.DIFF
     )
     changed = diffs.read(diff)
-    text = context.secrets.mask(describe(context.home, workspace.repository_git, run, changed))
+    git = workspace.repository_git
+    change = change_summary.summarize(git, run, tree, changed)
+    text = context.secrets.mask(describe(context.home, git, run, changed, change.weakened))
     result = Delivered(
         tree=tree,
         description=str(files.write(context.step_folder / "pull-request.md", text)),
-        binaries=diffs.new_binaries(changed),
+        binaries=change.binaries,
+        change=change,
     )
     # The last gate and approval come after the last commit, so this anchors them in git too.
     message = commit_messages.with_trailers(context, "Ready")

@@ -1,6 +1,7 @@
 """Formats a run's result as Markdown: a pull request's description, or a review's report."""
 
 import re
+from collections.abc import Sequence
 
 from loopd.common import titles
 from loopd.common.markdown import ITEM, SECTION, bullets, paragraphs
@@ -13,7 +14,6 @@ from loopd.runner.prompts import (
     merges,
     outcomes,
     proof,
-    weakening,
 )
 from loopd.statemachine import docs_phase, findings
 from loopd.statemachine.masked_paths import stands_for
@@ -30,13 +30,14 @@ from loopd.workspace.git import Git
 _TAG = re.compile(r"(?P<code>(?P<ticks>`{3,})[^`]*(?P=ticks)|`[^`\n]+`)|<(?=[A-Za-z/!?])")
 
 
-def describe(home: Home, git: Git, run: Run, changed: list[diffs.ChangedFile]) -> str:
+def describe(
+    home: Home, git: Git, run: Run, changed: list[diffs.ChangedFile], weakened: Sequence[str]
+) -> str:
     """Return the description of the run's pull request."""
     progress = run.progress
     created = run.created
     latest = list(filter(None, map(progress.latest, run.pipeline.names("review"))))
     ignored = sorted({path for round in latest for path in round.review.uncommitted})
-    weakened = weakening.signs(git, run, changed)
     parts = {
         "Task": _task(home, run),
         "Members": _members(run),

@@ -338,11 +338,12 @@ def _completed(run: Run, result: results.PhaseResult) -> Run:
             if progress.docs_skipped and phase in docs_phase.reviews_before(run):
                 progress = progress.replace(docs_skipped=False)
         case results.Delivered():
+            change = result.change or progress.change
             if result.pushed:
                 progress = merges.made_permanent(progress)
                 run = run.replace(remote_tips=run.remote_tips | {run.remote_branch: result.pushed})
             run = run.replace(
-                progress=progress.replace(settled=progress.head),
+                progress=progress.replace(settled=progress.head, change=change),
                 description=result.description,
                 delivered=run.delivered or result.tree is not None,
             )

@@ -39,6 +39,7 @@ def with_work(progress: Progress, work: Work, event: Event) -> Progress:
         draft=work.draft,
         withheld=work.withheld,
         blank=work.blank,
+        change=work.change or progress.change,
         settled=work.head if by_hand else progress.settled,
         protected=work.protected,
         refusal=progress.refusal if work.draft or work.withheld else None,
