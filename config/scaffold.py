@@ -29,6 +29,10 @@ _KEYS: dict[str, tuple[str, object]] = {
         "Tell the reviewer whether the new tests fail without the change. It runs the gate again.",
         True,
     ),
+    "auto_clean": (
+        "The daemon removes the workspace and logs of a run that is merged or ended this long ago.",
+        "7d",
+    ),
     "preset": ("work-item, or a folder of prompts and settings.", "work-item"),
     "base_branch": ("Where runs start. The default is your checkout's HEAD.", "main"),
     "remote": ("Where runs are published, and where bases are fetched from.", "origin"),

@@ -78,6 +78,16 @@ def _check_memory(size: int) -> int:
     return size
 
 
+def _age(value: object) -> float | None:
+    if value is False:
+        return None
+    try:
+        # A bare 7 would be seconds, where its writer may mean days.
+        return parse_duration(value if isinstance(value, str) and not value.isdigit() else None)
+    except ValueError:
+        raise ValueError('should be a time with a unit, such as "7d" or "12h"; or false') from None
+
+
 def _sandbox_kind(kind: object) -> object:
     if kind in ("docker", "podman"):
         raise ValueError('should be "container", which uses Podman or Docker, with an `image`')
@@ -303,6 +313,8 @@ class Config(Table):
     """Squash the commits into one when the run is first done, before any push."""
     notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
+    auto_clean: Annotated[float | None, BeforeValidator(_age)] = None
+    """The daemon [cleans](../guides/disk-space.md) runs that are merged, or ended this long ago."""
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
     limits: LimitsConfig = LimitsConfig()

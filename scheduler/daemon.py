@@ -11,6 +11,7 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.outages import database_outage, resources
 from loopd.scheduler import foreground
 from loopd.scheduler.backlog import Outlook
+from loopd.scheduler.cleaner import Cleaner
 from loopd.scheduler.dispatcher import Dispatcher
 from loopd.scheduler.errors import is_transient
 from loopd.scheduler.forges.poller import ForgePoller
@@ -46,6 +47,7 @@ class Daemon:
         self._schedules = SchedulePoller(database, observer, self._dispatcher.queue)
         self._forges = ForgePoller(database, observer, self._dispatcher.wakeup.set, batch)
         self._registration = None if batch else Registration(database, jobs)
+        self._cleaner = None if batch else Cleaner(database, observer)
         self._delivery: threading.Thread | None = None
         self._outage: Outage | None = None
         self._is_reading = False
@@ -61,11 +63,15 @@ class Daemon:
         with locks.wait_for(self._database.home.daemon_lock(), shared=True):
             try:
                 self._loop({"busy", "later"} if until_idle else None)
+                if self._cleaner:
+                    self._cleaner.finish(give_up=lambda: bool(self.shutdown))
             finally:
                 mode = self.shutdown or "detach"
                 self._dispatcher.end_probes()
                 self._forges.stop()
                 self._dispatcher.stop_workers(mode, SHUTDOWN_SECONDS)
+                if self._cleaner:
+                    self._cleaner.stop()
                 if self._registration:
                     keep_runs = mode == "detach" and bool(self._dispatcher.workers)
                     self._registration.unregister(keep_runs=keep_runs)
@@ -158,6 +164,8 @@ class Daemon:
             engines = self._dispatcher.requirements.engines()
             self._registration.publish(engines, self._dispatcher.declined)
         self._start_delivery()
+        if self._cleaner:
+            self._cleaner.tick()
         return outlooks
 
     def _start_delivery(self) -> None:

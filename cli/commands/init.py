@@ -17,6 +17,7 @@ from loopd.workspace.repository import Repository
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 
 PROTECTED = ["/loopd.toml", "/.loop/"]
+RECOMMENDED = {"prove_tests": True, "auto_clean": "7d"}
 
 
 @click.command()
@@ -33,7 +34,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
 
     It reads the project's Justfile, Makefile, package scripts, CI workflows, tox, nox and
     pre-commit settings and manifests, and says where each command came from. It runs none.
-    Where bubblewrap works, it turns the sandbox on. It also turns on `prove_tests`.
+    Where bubblewrap works, it turns the sandbox on. It also sets `prove_tests` and `auto_clean`.
 
     \b
     Examples:
@@ -62,8 +63,7 @@ def init(repo: str, preset: str | None, source: Path | None, as_json: bool) -> N
     users = loader.of_user(root)
     sandbox, about_sandbox = _sandbox(loader.merged(users, known))
     values = loader.merged(sandbox, values)
-    if "prove_tests" not in users | known:
-        values["prove_tests"] = True
+    values |= {key: value for key, value in RECOMMENDED.items() if key not in users | known}
     with path.open("x", encoding="utf-8") as file:
         file.write(scaffold.render(values, left_out, guess))
 

@@ -10,7 +10,7 @@ from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import notifiers
 from loopd.runner.base.observer import Observer
-from loopd.runner.doctor import engines, host, learn
+from loopd.runner.doctor import disk, engines, host, learn
 from loopd.runner.doctor.check import Check
 from loopd.runner.doctor.gate import check_gates
 from loopd.runner.doctor.learn import Offer
@@ -68,6 +68,8 @@ def run_checks(
         yield Check.from_message("config", "failed", error)
         return
     yield Check("config", "ok", " ".join(["The config and the prompts are valid.", *notes]))
+    if database:
+        yield disk.check_home(database.home, config)
     unused = None if config_file else loader.unused_file_note(root, Path(repo).expanduser())
     if unused:
         yield Check.from_message("config", "warning", unused)

@@ -1,18 +1,18 @@
 """Frees the disk space of finished runs. Their journals and the refs to their commits stay."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopd.common.errors import LoopdError, OwnedError
 from loopd.common.redaction import Secrets
-from loopd.config import repos, sandboxing
-from loopd.config.schema import SandboxConfig
-from loopd.queries import branch_status, history, run_sandbox, run_view
+from loopd.config import repos
+from loopd.queries import branch_status, disk_usage, history
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
+from loopd.runner.operations import unused_caches
 from loopd.statemachine import states
 from loopd.statemachine.events import RunCleaned
 from loopd.statemachine.table import next_state
@@ -50,6 +50,9 @@ class CleanDecision:
     is_merged: bool = False
 
 
+Decider = Callable[[Home, RunRow, list[RunRow]], CleanDecision]
+
+
 def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[CleanDecision]:
     """Yield a decision for each finished run that has something to remove, oldest first."""
     rows = run_queries.newest(home)
@@ -57,12 +60,22 @@ def find_cleanable(home: Home, *, merged: bool, before: str | None) -> Iterator[
     unfinished = [row for row in rows if row.state not in states.ENDED]
     for row in reversed(rows):
         if row.state in states.ENDED and (before is None or row.updated_at < before):
-            decision = _decide(home, row, unfinished)
+            decision = decide(home, row, unfinished)
             if (decision.paths or decision.merged_tip) and (decision.is_merged or not merged):
                 yield decision
 
 
 def clean_run(database: Database, preview: CleanDecision) -> CleanDecision:
+    """Remove a run's files and the caches that no run needs, and return what was done."""
+    decision = remove_run(database, preview, decide, user())
+    if not decision.kept:
+        unused_caches.remove(database.home)
+    return decision
+
+
+def remove_run(
+    database: Database, preview: CleanDecision, decider: Decider, actor: str
+) -> CleanDecision:
     """Remove a run's files, and return what was done.
 
     The decision is made again under the run's lock, since the user may have resumed or edited it.
@@ -76,15 +89,12 @@ def clean_run(database: Database, preview: CleanDecision) -> CleanDecision:
     except OwnedError:
         return CleanDecision(preview.row, kept=_IN_USE)
     with journal:
-        rows = run_queries.newest(home, repo=preview.row.repo)
-        unfinished = [row for row in rows if row.state not in states.ENDED]
-        decision = _decide(home, run_queries.find(home, run_id), unfinished)
+        decision = decider(home, run_queries.find(home, run_id), run_queries.unfinished(home))
         if decision.kept:
             return decision
         event = RunCleaned(branch_deleted=decision.merged_tip is not None)
-        journal.append(event, next_state(journal.run, event), user(), Secrets())
+        journal.append(event, next_state(journal.run, event), actor, Secrets())
         _remove(home, decision)
-        _remove_unused_caches(home)
         if home.shared:
             log_tails.drop(database, run_id)
     return decision
@@ -105,27 +115,32 @@ def _clean_local_remains(database: Database, preview: CleanDecision) -> CleanDec
     return preview
 
 
-def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
-    """Return what can be removed of a run, without removing anything."""
+def decide(
+    home: Home, row: RunRow, unfinished: list[RunRow], spared: tuple[str, ...] = ()
+) -> CleanDecision:
+    """Return what can be removed of a run, without removing anything.
+
+    `spared` has patterns for further files in the run's folder that are to stay.
+    """
     if row.state not in states.ENDED:
         return CleanDecision(row, kept="it is not finished")
     workspace = Path(row.worktree)
     folder = home.run(row.id)
     if row.elsewhere:
-        remains = list(filter(Path.exists, (home.workspace(row.id), folder)))
-        is_merged = bool(remains) and _is_merged(home, row)
-        return CleanDecision(row, None, remains, sum(map(_size, remains)), is_merged=is_merged)
-    keep = {path for pattern in _KEPT_FILES for path in folder.glob(pattern)}
+        records = _contents_except(folder, _matches(folder, spared)) if spared else [folder]
+        remains = list(filter(Path.exists, (home.workspace(row.id), *records)))
+        is_merged = bool(remains) and has_merged(home, row)
+        return CleanDecision(row, None, remains, disk_usage.size(*remains), is_merged=is_merged)
     paths = [
-        *filter(os.path.lexists, (workspace, _trash(workspace))),
-        *_contents_except(folder, keep),
+        *_contents_except(folder, _matches(folder, (*_KEPT_FILES, *spared))),
         *_unused_scratch_repository(home, row),
+        *filter(os.path.lexists, (workspace, trash_of(workspace))),
     ]
     repository = repos.at(home, row.repo)
     tip = repository.git.commit_of(f"refs/heads/{row.branch}") if repository.root.is_dir() else None
     if not (paths or tip):
         return CleanDecision(row)
-    is_merged = _is_merged(home, row)
+    is_merged = has_merged(home, row)
     merged_tip = None
     try:
         kept = _reason_to_keep(home, row, repository)
@@ -133,7 +148,7 @@ def _decide(home: Home, row: RunRow, unfinished: list[RunRow]) -> CleanDecision:
             merged_tip = tip
     except LoopdError as error:
         kept = str(error)
-    return CleanDecision(row, kept, paths, sum(map(_size, paths)), merged_tip, is_merged)
+    return CleanDecision(row, kept, paths, disk_usage.size(*paths), merged_tip, is_merged)
 
 
 def _unused_scratch_repository(home: Home, row: RunRow) -> list[Path]:
@@ -152,7 +167,7 @@ def _awaits_a_score(home: Home, row: RunRow) -> bool:
     return is_wanted and not home.score_file(row.batch, row.id).exists()
 
 
-def _is_merged(home: Home, row: RunRow) -> bool:
+def has_merged(home: Home, row: RunRow) -> bool:
     standing = branch_status.detailed_view(home, row).standing
     return standing is not None and standing.merged
 
@@ -187,23 +202,28 @@ def _reason_to_keep(home: Home, row: RunRow, repository: Repository) -> str | No
     return None
 
 
+def dependent_of(row: RunRow, unfinished: list[RunRow]) -> RunRow | None:
+    """Return an unfinished run that builds on this one, merges it, or has its branch's name."""
+    for other in unfinished:
+        if other.repo == row.repo and (
+            row.id in (*other.parents, *other.member_ids)
+            or row.branch in (other.branch, other.base_branch)
+        ):
+            return other
+    return None
+
+
 def _can_delete_branch(row: RunRow, repository: Repository, unfinished: list[RunRow]) -> bool:
     """Return whether the branch is still this run's, and nothing else needs it.
 
     A later run may have taken the name, and an unfinished one may build on the branch or merge it.
     """
     branch = row.branch
-    needed = any(
-        row.id in (*other.parents, *(member.id for member in run_view.members_of(other)))
-        or branch in (other.branch, other.base_branch)
-        for other in unfinished
-        if other.repo == row.repo
-    )
     other_checkouts = [
         path for path in repository.checkouts_of(branch) if path != Path(row.worktree)
     ]
     contains_the_work = repository.git.is_ancestor(row.head, f"refs/heads/{branch}")
-    if needed or other_checkouts or not contains_the_work:
+    if dependent_of(row, unfinished) or other_checkouts or not contains_the_work:
         return False
     return not Source(repository.git, repository.root).is_being_rebased(branch)
 
@@ -212,12 +232,12 @@ def _remove(home: Home, decision: CleanDecision) -> None:
     """Delete the run's workspace and files, and its branch if that is merged.
 
     The workspace is renamed first, because a half-deleted one would look like uncommitted work
-    after a crash.
+    after a crash. It is deleted last, and so shows that a crash has left something.
     """
     row = decision.row
     repository = repos.at(home, row.repo)
     workspace = Path(row.worktree)
-    trash = _trash(workspace)
+    trash = trash_of(workspace)
     if workspace.exists():
         files.remove(trash)
         workspace.rename(trash)
@@ -231,21 +251,12 @@ def _remove(home: Home, decision: CleanDecision) -> None:
         files.remove(path)
 
 
-def _remove_unused_caches(home: Home) -> None:
-    """Delete each sandbox's cache that only cleaned runs have used."""
-    caches = set(home.caches.glob("[!.]*"))
-    for row in run_queries.newest(home) if caches else ():
-        table = None if row.cleaned or row.elsewhere else run_sandbox.table_of(home, row.id)
-        if table:
-            config = SandboxConfig.model_validate(table)
-            used = sandboxing.cache_folder(home, row.repo, config, row.base)
-            caches -= {used, sandboxing.settings_folder(used)}
-    for cache in caches:
-        files.remove(cache)
-
-
-def _trash(workspace: Path) -> Path:
+def trash_of(workspace: Path) -> Path:
     return workspace.with_name(f"{workspace.name}.removed")
+
+
+def _matches(folder: Path, patterns: tuple[str, ...]) -> set[Path]:
+    return {path for pattern in patterns for path in folder.glob(pattern)}
 
 
 def _contents_except(folder: Path, keep: set[Path]) -> Iterator[Path]:
@@ -256,12 +267,3 @@ def _contents_except(folder: Path, keep: set[Path]) -> Iterator[Path]:
             yield from _contents_except(path, keep)
         elif path not in keep:
             yield path
-
-
-def _size(path: Path) -> int:
-    size = 0
-    with suppress(OSError):
-        size = path.lstat().st_blocks * 512
-        if path.is_dir() and not path.is_symlink():
-            size += sum(map(_size, path.iterdir()))
-    return size

@@ -70,6 +70,8 @@ def test_nothing_else_works_in_the_run_until_a_killed_attach_has_left_no_process
     assert "attached" in project.loopd("status").out
     assert "is attached to run" in project.loopd("resume", "job", "--message", "Go", code=5).err
     assert "another process is using it" in project.loopd("clean", "-y", code=None).text
+    project.configure(auto_clean="1ms")
+    assert "another process is using it" in project.loopd("serve", "--until-idle").out
     assert "keeps the message" in project.loopd("tell", "job", "Be brief").out
     second = Attached(project)
     assert second.wait() == 5

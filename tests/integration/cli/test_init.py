@@ -21,7 +21,7 @@ def test_init_writes_a_config_that_works_and_overwrites_none(project):
     written = tomllib.loads(init(project, FILES)[1])
     assert written["gate"] == ["CI=true npm test", "CI=true npx tsc --noEmit"]
     assert written["setup"] == ["npm ci"]
-    assert written["prove_tests"] is True
+    assert (written["prove_tests"], written["auto_clean"]) == (True, "7d")
     project.write({"home/.config/loopd/config.toml": own}, project.root)
     project.env["XDG_CONFIG_HOME"] = str(project.root / "home/.config")
     assert "npm test" in project.loopd("run", "-t", "x", "--dry-run", "-e", "scripted").out

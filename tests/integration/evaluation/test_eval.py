@@ -111,7 +111,8 @@ def test_only_the_real_change_is_solved_and_the_repository_is_untouched(project)
     assert not report["needs_you"] + report["done"]
     assert f"loopd eval {found['id']}" in report["warnings"][0]
     project.loopd("cancel", "--batch", found["id"])
-    project.loopd("clean", "-y")
+    project.configure(auto_clean="1ms")
+    project.loopd("serve", "--until-idle")
     assert not list((project.home / "scratch").iterdir())
     project.loopd("backup", project.root / "backup.tar.gz")
     project.env["LOOPD_HOME"] = str(project.root / "restored")

@@ -124,7 +124,8 @@ def test_the_daemon_gives_the_coder_the_end_of_a_log_and_answers_in_the_thread(p
 
         forge.limit_rate()
         assert "forge" not in project.loopd("status").text
-        project.loopd("serve", "--until-idle")
+        project.configure(auto_clean="1ms")
+        assert "is open, and is followed" in project.loopd("serve", "--until-idle").out
         assert "the forge is unavailable" in project.loopd("status").text
 
         project.loopd("clean", "-y")
