@@ -1,5 +1,6 @@
 """`loopd demo`."""
 
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -13,15 +14,16 @@ from loopd.cli.terminal import final_output, screen
 from loopd.common.errors import LoopdError
 from loopd.storage import run_queries
 from loopd.storage.home import Home
+from loopd.storage.rows import RunRow
 
 
 @click.command()
 @screen.json_option
 def demo(as_json: bool) -> None:
-    """Watch a whole run on a sample project. It needs no key and no network.
+    """Watch a whole run, and then a small night, on a sample project.
 
-    The agent is a script, not a model. The workspace, the commits, the gate, the journal and the
-    `kill -9` in the middle are real.
+    It needs no key and no network, since the agent is a script, not a model. The workspaces, the
+    commits, the gate, the journal, the `kill -9` in the middle and the integration are real.
 
     \b
     Example:
@@ -36,6 +38,16 @@ def demo(as_json: bool) -> None:
 
     shell.comment("The agent in this demo is a script, not a model. Everything else is real.")
     shell.comment(f"The task: {sample.TASK}")
+    run_id = _run_with_a_kill(home, shell, repo)
+    integration = _night(home, shell, repo)
+    shell.comment(f"Look around: loopd report, loopd history {run_id}, loopd diff {integration.id}")
+    shell.comment("Then, in a repository of your own: loopd init")
+    if as_json:
+        final_output.finish(home, [run_id], as_json=True)
+
+
+def _run_with_a_kill(home: Home, shell: "DemoShell", repo: Path) -> str:
+    folder = repo.parent
     first = shell.start("run", "--repo", str(repo), "--name", "demo", "--task", sample.TASK, "-y")
     try:
         while not (folder / sample.WORKING_FILE).exists():
@@ -57,12 +69,16 @@ def demo(as_json: bool) -> None:
         (folder / sample.RELEASE_FILE).touch()
     shell.wait(second, "resume")
     shell.run("verify", run_id)
-    shell.comment(
-        f"Inspect the run: loopd history {run_id}, loopd diff {run_id}, loopd logs {run_id}"
-    )
-    shell.comment("Then, in a repository of your own: loopd init")
-    if as_json:
-        final_output.finish(home, [run_id], as_json=True)
+    return run_id
+
+
+def _night(home: Home, shell: "DemoShell", repo: Path) -> RunRow:
+    """Run the night's batch, and return its integration."""
+    shell.comment("Now a small night: three tasks at once, each adding a line to one changelog.")
+    shell.comment("Each is gated and reviewed. Then loopd merges them, and checks the result.")
+    shell.run("batch", str(sample.write_tasks(repo.parent, repo)), "--integrate")
+    rows = run_queries.newest(home, repo=str(repo))
+    return next(row for row in rows if row.product == "integration")
 
 
 class DemoShell:
@@ -75,8 +91,8 @@ class DemoShell:
         screen.echo(f"\n{screen.styled(f'# {text}', 'magenta', bold=True)}", err=self._err)
 
     def start(self, *args: str) -> subprocess.Popen[bytes]:
-        arguments = args[1] if len(args) == 2 else "…"
-        screen.echo(screen.styled(f"$ loopd {args[0]} {arguments}", bold=True), err=self._err)
+        shown = (f"…/{Path(arg).name}" if arg.startswith("/") else shlex.quote(arg) for arg in args)
+        screen.echo(screen.styled(f"$ loopd {' '.join(shown)}", bold=True), err=self._err)
         command = [sys.executable, "-P", "-m", "loopd.cli", *args]
         return subprocess.Popen(command, stdout=sys.stderr if self._err else None)
 

@@ -23,6 +23,21 @@ TEST = """
     def test_median_of_an_{}_count(self):
         self.assertEqual(stats.median({}), {})
 """
+# The night's functions: what each returns, and what that is for [1, 1, 4].
+NIGHT = {
+    "mode": ("max(values, key=values.count)", 1),
+    "spread": ("max(values) - min(values)", 3),
+    "midrange": ("(max(values) + min(values)) / 2", 2.5),
+}
+MODULE_TEST = """import unittest
+
+from {name} import {name}
+
+
+class Test(unittest.TestCase):
+    def test_{name}(self):
+        self.assertEqual({name}([1, 1, 4]), {expected})
+"""
 
 
 def log_action(text: str) -> None:
@@ -35,7 +50,25 @@ def append(name: str, text: str) -> None:
         file.write(text)
 
 
+def function_of_the_night() -> str | None:
+    """Return the function that the task asks for, if it is one of the night's tasks."""
+    task = Path(os.environ["LOOPD_RUN_DIR"], "task.md").read_text()
+    return next((name for name in NIGHT if f"{name}()" in task), None)
+
+
+def add_module(name: str) -> None:
+    log_action(f"Adding {name}(), a test and a line in the changelog.")
+    expression, expected = NIGHT[name]
+    append(f"{name}.py", f"def {name}(values):\n    return {expression}\n")
+    append(f"test_{name}.py", MODULE_TEST.format(name=name, expected=expected))
+    append("CHANGELOG.md", f"- Add `{name}(values)`.\n")
+
+
 def implement() -> None:
+    name = function_of_the_night()
+    if name:
+        add_module(name)
+        return
     log_action("Adding median() and a test.")
     append("stats.py", FIRST_TRY)
     append("test_stats.py", TEST.format("odd", [9, 1, 5], 5))
@@ -47,7 +80,9 @@ def review() -> None:
         "verdict": "APPROVED",
         "summary": "Both cases are right and tested.",
     }
-    if FIRST_TRY in Path("stats.py").read_text():
+    if function_of_the_night():
+        verdict |= {"summary": "It is right and tested.", "docs_needed": False}
+    elif FIRST_TRY in Path("stats.py").read_text():
         finding = {"file": "stats.py", "line": 7, "issue": "median([1, 2, 3, 4]) gives 3, not 2.5."}
         verdict = {
             "verdict": "CHANGES_REQUESTED",

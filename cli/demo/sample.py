@@ -4,7 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from loopd.workspace import samples
+from loopd.cli.demo.agent import NIGHT
+from loopd.workspace import files, samples
 from loopd.workspace.sandbox import landlock
 
 TASK = "Add median() to stats.py"
@@ -14,6 +15,7 @@ RELEASE_FILE = "agent-may-finish"
 
 _FILES = {
     "README.md": "# stats\n\n- `mean(values)`: the average.\n",
+    "CHANGELOG.md": "# Changes\n\n- Add `mean(values)`.\n",
     "stats.py": "def mean(values):\n    return sum(values) / len(values)\n",
     "test_stats.py": (
         "import unittest\n\nimport stats\n\n\nclass StatsTest(unittest.TestCase):\n"
@@ -24,6 +26,14 @@ _FILES = {
 
 def create(folder: Path) -> Path:
     return samples.create(folder / "stats", {**_FILES, "loopd.toml": _config(folder)})
+
+
+def write_tasks(folder: Path, repo: Path) -> Path:
+    """Write the night's tasks, and return their folder."""
+    front_matter = f"---\nrepo: {json.dumps(str(repo), ensure_ascii=False)}\n---\n"
+    for name in NIGHT:
+        files.write(folder / "night" / f"{name}.md", f"{front_matter}Add {name}()\n")
+    return folder / "night"
 
 
 def _config(folder: Path) -> str:

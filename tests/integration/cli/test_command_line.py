@@ -121,7 +121,7 @@ def test_status_loads_no_heavy_library(project):
 
 
 @pytest.mark.slow
-def test_the_demo_survives_a_real_kill(project):
+def test_the_demo_survives_a_real_kill_and_integrates_a_night(project):
     shutil.rmtree(project.repo)
     result = project.loopd("demo", "--json", cwd=project.root)
     assert (result.json["status"], result.json["round"]) == ("done", 2)
@@ -133,3 +133,9 @@ def test_the_demo_survives_a_real_kill(project):
         "attached",
     ):
         assert part in result.err
+    [night] = [
+        run for run in project.loopd("status", "--json", cwd=project.root).json if run["members"]
+    ]
+    assert [member["status"] for member in night["members"]] == ["merged"] * 3
+    changelog = project.git("show", f"{night['branch']}:CHANGELOG.md", cwd=night["repo"])
+    assert changelog.count("- Add") == 4
