@@ -17,7 +17,17 @@ def checks(project, *args, code):
 
 def test_a_healthy_set_up_passes_and_leaves_no_trace(claude, model):
     found = checks(claude, "--gate", code=0)
-    names = ["git", "database", "config", "claude", "claude login", "repository", "setup", "gate"]
+    names = [
+        "git",
+        "database",
+        "config",
+        "disk",
+        "claude",
+        "claude login",
+        "repository",
+        "setup",
+        "gate",
+    ]
     assert [name for name, status in found if status == "ok" and name != "sandbox"] == names
     assert "Claude Code" in found["claude", "ok"]
     assert claude.calls() == ["gate"]
