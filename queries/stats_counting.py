@@ -73,12 +73,13 @@ class RunCounter:
     def count(self, entries: Sequence[RawEntry], *, is_task: bool) -> Cost:
         """Count the run, and return what it has cost in all batches."""
         steps = step_records.read(entries, self._memberships)
-        by_end = {step.end_seq: step for step in steps}
+        by_end = defaultdict(list)  # a cancel or a takeover ends all that are open
+        for step in steps:
+            by_end[step.end_seq].append(step)
         for entry in entries:
-            step = by_end.get(entry.seq)
-            batch = step.batch if step else batch_at(self._memberships, entry.seq)
-            self._is_selected = self._batch in (None, batch)
-            if step:
+            self._is_selected = self._batch in (None, batch_at(self._memberships, entry.seq))
+            for step in by_end.get(entry.seq, ()):
+                self._is_selected = self._batch in (None, step.batch)
                 self._count_step(step, entry)
             if _is_stop(entry):
                 self._count_stop(entry)
