@@ -7,7 +7,6 @@ which imports only the standard library.
 """
 
 import gc
-import importlib
 import os
 import sys
 
@@ -15,7 +14,7 @@ if __name__ == "__main__":
     # Without `site`, Python cannot find the package under its full name.
     sys.path.append(os.path.dirname(__file__))
     gc.disable()  # imports leave no garbage
-    outside = importlib.import_module("outside.main")
+    outside = __import__("outside.main").main  # importlib is slow to load
     gc.freeze()
     gc.enable()
-    sys.exit(outside.main(sys.argv[1]))
+    os._exit(outside.main(sys.argv[1]))  # loopd would wait while Python frees its modules

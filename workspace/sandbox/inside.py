@@ -3,7 +3,7 @@
 import os
 import pwd
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,29 +25,53 @@ class Mount(NamedTuple):
 
 
 def mounts(access: Access, *, system: Sequence[Path] = ()) -> list[Mount]:
-    """Return what to mount, outer folders first. Each path is the same inside as on the host."""
-    modes: dict[Path, Literal["hidden", "read", "write"]] = {}
-    links: dict[Path, Path] = {}
-    named = (("read", (*system, *access.tools, *access.read)), ("write", access.write))
-    for mode, paths in named:
-        for path in filter(os.path.exists, paths):
-            real = Path(os.path.realpath(path))
+    """Return what to mount, outer folders first. Each path is the same inside as on the host.
+
+    This runs for each git command, so it works on strings, which are much quicker than `Path`.
+    """
+    modes: dict[str, Literal["hidden", "read", "write"]] = {}
+    links: dict[str, str] = {}
+    asked_for = set()
+    for mode, paths, is_asked_for in (
+        ("read", (*system, *access.tools), False),
+        ("read", access.read, True),
+        ("write", access.write, True),
+    ):
+        for path, real in _existing(paths):
             modes[real] = "write" if mode == "write" else "read"
             if real != path:
                 links[path] = real
-    asked_for = {Path(os.path.realpath(path)) for path in (*access.read, *access.write)}
-    for path in filter(os.path.exists, access.hidden):
-        real = Path(os.path.realpath(path))
+            if is_asked_for:
+                asked_for.add(real)
+    for _, real in _existing(access.hidden):
         if real not in asked_for:
             modes[real] = "hidden"
-    found: dict[Path, Mount] = {}
-    for path in sorted({*modes, *links}, key=lambda path: (len(path.parts), path)):
-        around = next((found[each].mode for each in path.parents if each in found), "hidden")
+    found: dict[str, Mount] = {}
+    for path in sorted({*modes, *links}, key=_outer_first):
+        around = next((found[each].mode for each in _parents(path) if each in found), "hidden")
         if path in modes and modes[path] != around:
-            found[path] = Mount(path, modes[path])
+            found[path] = Mount(Path(path), modes[path])
         elif path not in modes and around == "hidden":
-            found[path] = Mount(path, "link", links[path])
+            found[path] = Mount(Path(path), "link", Path(links[path]))
     return list(found.values())
+
+
+def _existing(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    """Yield each path that exists, with its real path."""
+    for path in filter(os.path.exists, map(str, paths)):
+        yield path, os.path.realpath(path)
+
+
+def _outer_first(path: str) -> tuple[int, list[str]]:
+    parts = path.rstrip("/").split("/")
+    return len(parts), parts
+
+
+def _parents(path: str) -> Iterator[str]:
+    """Yield the folders around an absolute path, the nearest first."""
+    while path.strip("/"):
+        path = path.rpartition("/")[0]
+        yield path or "/"
 
 
 def environment(access: Access, env: Mapping[str, str]) -> dict[str, str]:
@@ -89,19 +113,18 @@ def passwd(step: Path) -> Path:
 
 def _in_users_home(access: Access) -> list[Path]:
     """Return the outermost mounted paths in the user's home, which tools look for under `~`."""
-    home = Path.home()
+    home = {str(Path.home())}
+    hidden = set(map(str, access.hidden)) - home
     paths = {
         path
-        for path in (*access.tools, *access.read, *access.write)
-        if home in path.parents
-        and path.exists()
-        and not _is_below(path, set(access.hidden) - {home})
+        for path in map(str, (*access.tools, *access.read, *access.write))
+        if _is_below(path, home) and os.access(path, os.F_OK) and not _is_below(path, hidden)
     }
-    return sorted(path for path in paths if not _is_below(path, paths))
+    return sorted(Path(path) for path in paths if not _is_below(path, paths))
 
 
-def _is_below(path: Path, folders: Iterable[Path]) -> bool:
-    return not set(folders).isdisjoint(path.parents)
+def _is_below(path: str, folders: set[str]) -> bool:
+    return not folders.isdisjoint(_parents(path))
 
 
 def _link_into_home(name: Path, path: Path, *, replaces: bool = False) -> str:

@@ -32,12 +32,15 @@ class Landlock(Sandbox):
     def wrap(
         self, commands: Commands, cwd: Path, env: Mapping[str, str], step: Path | None = None
     ) -> Wrapped:
+        import landlock
+
         access = self.access
         rules = {
             "read": [*SYSTEM.split(), *map(str, (*access.tools, *access.read))],
             "write": [*DEVICES.split(), *map(str, access.write)],
+            "libraries": [str(Path(landlock.__file__).parents[1])],
         }
-        enter = [sys.executable, "-I", landlock_entry.__file__, json.dumps(rules)]
+        enter = [sys.executable, "-I", "-S", landlock_entry.__file__, json.dumps(rules)]
         return Wrapped(self._on_terminal([[*enter, *command] for command in commands]), env)
 
     def problem(self) -> str | None:

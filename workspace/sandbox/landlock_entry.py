@@ -1,24 +1,27 @@
 """Enters Landlock, and starts a command.
 
-python -I landlock_entry.py RULES_AS_JSON COMMAND...
+python -I -S landlock_entry.py RULES_AS_JSON COMMAND...
+
+It starts for every reviewer, so it does without `site` and pathlib.
 """
 
+import gc
 import json
 import os
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 
 def _enter(rules: dict[str, list[str]]) -> None:
+    sys.path += rules["libraries"]
     from landlock import FSAccess, Ruleset
 
     ruleset = Ruleset()
     reading = FSAccess.EXECUTE | FSAccess.READ_FILE | FSAccess.READ_DIR
     for paths, rights in ((rules["read"], reading), (rules["write"], FSAccess.all())):
         for path in filter(os.path.exists, paths):
-            usable = FSAccess.all() if Path(path).is_dir() else FSAccess.all_file()
+            usable = FSAccess.all() if os.path.isdir(path) else FSAccess.all_file()  # noqa: PTH112
             ruleset.allow(path, rules=rights & usable)
     ruleset.apply()
 
@@ -45,4 +48,5 @@ def main(rules: str, *argv: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # imports leave no garbage
     main(*sys.argv[1:])

@@ -32,7 +32,7 @@ def run(tmp_path):
     require(landlock.is_available(), "Landlock")
 
     def run(*argv):
-        script = landlock.Landlock().wrap([argv], tmp_path, {}).commands[0][2:]
+        script = landlock.Landlock().wrap([argv], tmp_path, {}).commands[0][3:]
         command = [sys.executable, "-I", "-c", WITHOUT_IMPORTS, *script]
         env = {"PATH": "/usr/bin:/bin"}
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

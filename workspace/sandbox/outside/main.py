@@ -1,6 +1,5 @@
 """Starts the sandbox, serves its connections, and ends with its exit code."""
 
-import importlib
 import json
 import os
 import signal
@@ -19,7 +18,8 @@ def main(job_as_json: str) -> int:
     # The sandbox is told to end too, and keeps its network until it has.
     signal.signal(signal.SIGTERM, lambda *_: None)
     try:
-        code: int = importlib.import_module(f".{job['kind']}", __package__).run(job, env, proxy)
+        kind = __import__(f"{__package__}.{job['kind']}", fromlist=["run"])
+        code: int = kind.run(job, env, proxy)
     except OSError as error:
         os.write(2, os.fsencode(f"the sandbox cannot start: {error}\n"))
         return CANNOT_START
