@@ -206,10 +206,8 @@ class Git:
         # A file on disk takes longer to make, but a hook or an agent's filter may print any amount.
         is_query = is_git and not self.sandbox and _only_reads(tuple(command[1:]))
         error_file = file_in_memory if is_query else tempfile.TemporaryFile
-        with _as_file(stdin) as source, file_in_memory() as out, error_file() as err:
+        with _as_descriptor(stdin) as source, file_in_memory() as out, error_file() as err:
             fcntl.fcntl(err, fcntl.F_SETFL, os.O_APPEND)  # a hook's `> /dev/stderr` opens it anew
-            # A buffered file may not pass on a `seek`, and it is the descriptor that git gets.
-            os.lseek(source.fileno(), 0, os.SEEK_SET)
             started = time.monotonic()
             process = subprocess.Popen(
                 argv,
@@ -269,14 +267,22 @@ class Git:
 
 
 @contextmanager
-def _as_file(stdin: Input) -> Iterator[IO[bytes]]:
-    if not isinstance(stdin, str):
-        yield stdin
-        return
-    with file_in_memory() as file:
-        file.write(os.fsencode(stdin))
-        file.flush()
-        yield file
+def _as_descriptor(stdin: Input) -> Iterator[int]:
+    if stdin == "":
+        yield subprocess.DEVNULL
+    elif isinstance(stdin, str):
+        with file_in_memory() as file:
+            file.write(os.fsencode(stdin))
+            file.flush()
+            yield _rewound(file)
+    else:
+        yield _rewound(stdin)
+
+
+def _rewound(file: IO[bytes]) -> int:
+    """Return a file's descriptor, at its start. A buffered file may not pass on a `seek`."""
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    return file.fileno()
 
 
 def file_in_memory() -> IO[bytes]:

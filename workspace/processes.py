@@ -55,11 +55,11 @@ def is_inside_a_run() -> bool:
 def wait_for_git(run_id: str, seconds: float, give_up: Callable[[], bool]) -> None:
     """Wait for the git commands and hooks that a dead owner left, and then kill any that remain."""
     clock = RunningClock()
-    while any(map(_is_git, _marked_processes(run_id, "git"))):
-        if clock.now() > seconds or give_up():
-            break
+    while left := _marked_processes(run_id, "git"):
+        if not any(map(_is_git, left)) or clock.now() > seconds or give_up():
+            end_survivors(run_id, "git")
+            return
         time.sleep(0.05)
-    end_survivors(run_id, "git")
 
 
 def end_survivors(run_id: str, role: ProcessRole | None = None) -> None:

@@ -12,8 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
-
 from loopd.common.errors import InputError
 from loopd.common.log import get_logger
 from loopd.workspace import files
@@ -174,6 +172,8 @@ def _decode_with_encoding(data: bytes, source: str) -> tuple[str, str]:
     if b"\0" not in data:  # UTF-16 without a BOM can be valid UTF-8 too, but then it has NULs
         with suppress(UnicodeDecodeError):
             return data.decode(), "utf_8"
+    import charset_normalizer  # slow to import, and few files need it
+
     match = charset_normalizer.from_bytes(
         data, cp_isolation=list(_ENCODINGS), threshold=0.5, preemptive_behaviour=False
     ).best()

@@ -67,7 +67,7 @@ def fetch_base(
         )
         tip = (fallback, commit) if commit else None
         warning = f"{remote} could not be fetched, so the base may be old: {one_line(str(error))}"
-    return at(git, *(tip or _local_tip(context, fallback))), warning
+    return (at(git, *tip) if tip else _local_base(context, fallback)), warning
 
 
 def fetch_trunk(context: Context) -> tuple[RunBase, str | None]:
@@ -79,11 +79,11 @@ def fetch_trunk(context: Context) -> tuple[RunBase, str | None]:
 def known_trunk(context: Context) -> RunBase:
     """Return what `fetch_trunk` would for a new run, if the remote had not moved since a fetch."""
     git, name = context.git, context.run.created.base_branch
-    _, local = _local_tip(context, name)
+    local = _local_base(context, name)
     fetched = git.commit_of(f"refs/remotes/{context.config.remote}/{name}")
-    if fetched and (_follows_the_remote(context) or git.is_ancestor(local, fetched)):
+    if fetched and (_follows_the_remote(context) or git.is_ancestor(local.base, fetched)):
         return at(git, name, fetched)
-    return at(git, name, local)
+    return local.replace(base_branch=name)
 
 
 def refs_of(context: Context, branch: str) -> list[str]:
@@ -196,10 +196,10 @@ def _trunks_remote(context: Context) -> str:
         return config.remote
 
 
-def _local_tip(context: Context, branch: str) -> tuple[str, str]:
+def _local_base(context: Context, branch: str) -> RunBase:
     try:
         context.repository.require_present()
         base = context.repository.base(branch, context.config.remote)
     except InputError as error:
         raise GitError(str(error)) from None
-    return base.branch, base.commit
+    return RunBase(base=base.commit, base_tree=base.tree, base_branch=base.branch)
