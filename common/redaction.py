@@ -9,19 +9,18 @@ DATABASE_URL = "LOOPD_DATABASE_URL"
 SHORTEST_SECRET = 8
 _PLACEHOLDERS = ("password", "postgres", "changeme")
 
-_SECRET_NAME = re.compile(r"(^|_)(API)?(KEY|TOKEN|SECRET|PASSWD|CREDENTIALS?)$|PASSWORD$", re.I)
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/\"']{1,512})@")
-_PASSWORD_OPTION = re.compile(r"[?&]password=([^&]+)")
-_ESCAPE = re.compile(r"%([0-7][0-9a-fA-F])")
-_KEY_SHAPE = re.compile(
-    r"\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
-    r"|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})",
-    re.ASCII,
+# The patterns are compiled on first use, since that would slow the start of `status`.
+_SECRET_NAME = r"(?i)(^|_)(API)?(KEY|TOKEN|SECRET|PASSWD|CREDENTIALS?)$|PASSWORD$"
+_URL_PASSWORD = r"(://[^\s/:@]{0,256}:)([^\s/\"']{1,512})@"
+_PASSWORD_OPTION = r"[?&]password=([^&]+)"
+_ESCAPE = r"%([0-7][0-9a-fA-F])"
+_KEY_SHAPE = (
+    r"(?a)\b(?:sk-(?=[\w-]{0,200}\d)[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}"
+    r"|glpat-[\w-]{20,}|AIza[\w-]{30,}|xox[abprs]-[\w-]{20,}|AKIA[0-9A-Z]{16})"
 )
-_UNFINISHED_SHAPE = re.compile(
-    r"(?:\b(?:sk-|gh[pousr]_|github_pat_|glpat-|AIza|xox[abprs]-|AKIA)[\w-]{0,512}"
-    r"|://[^\s/:@]{0,256}:[^\s/\"']{1,512})$",
-    re.ASCII,
+_UNFINISHED_SHAPE = (
+    r"(?a)(?:\b(?:sk-|gh[pousr]_|github_pat_|glpat-|AIza|xox[abprs]-|AKIA)[\w-]{0,512}"
+    r"|://[^\s/:@]{0,256}:[^\s/\"']{1,512})$"
 )
 # A shorter start of a secret tells nothing, and is often the end of a number.
 _SHORTEST_START = 3
@@ -34,19 +33,19 @@ def without_database_login(environment: Mapping[str, str]) -> dict[str, str]:
     """
     public = dict(environment)
     url = public.pop(DATABASE_URL, "")
-    if url and not (_URL_PASSWORD.search(url) or _PASSWORD_OPTION.search(url)):
+    if url and not (re.search(_URL_PASSWORD, url) or re.search(_PASSWORD_OPTION, url)):
         public.pop("PGPASSWORD", None)  # so it is loopd's, and not that of the project's tests
     return public
 
 
 def _secrets_in(name: str, value: str) -> list[str]:
     """Return the secrets in a variable. Output is masked by line, so each line counts as one."""
-    found = [match[2] for match in _URL_PASSWORD.finditer(value)]
+    found = [match[2] for match in re.finditer(_URL_PASSWORD, value)]
     if name == DATABASE_URL:
-        found += _PASSWORD_OPTION.findall(value)
-    found += [_ESCAPE.sub(lambda match: chr(int(match[1], 16)), word) for word in found]
+        found += re.findall(_PASSWORD_OPTION, value)
+    found += [re.sub(_ESCAPE, lambda match: chr(int(match[1], 16)), word) for word in found]
     is_path = value.startswith("/") and not re.search("SECRET|PASSW", name, re.IGNORECASE)
-    if _SECRET_NAME.search(name) and not is_path:
+    if re.search(_SECRET_NAME, name) and not is_path:
         found += [line.strip() for line in value.splitlines()]
     return [word for word in found if len(word) >= SHORTEST_SECRET and word not in _PLACEHOLDERS]
 
@@ -86,7 +85,7 @@ class Secrets:
 
     def mask_unfinished(self, text: str) -> str:
         """Mask a text that is still being written, and so may end in the start of a secret."""
-        text = _UNFINISHED_SHAPE.sub(MASK, self.mask(text))
+        text = re.sub(_UNFINISHED_SHAPE, MASK, self.mask(text))
         for value in self._values:
             start = self.mask(value[:-1])  # it may contain a shorter secret
             for length in range(min(len(start), len(text)), _SHORTEST_START - 1, -1):
@@ -97,4 +96,4 @@ class Secrets:
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)
-        return _KEY_SHAPE.sub(MASK, _URL_PASSWORD.sub(rf"\1{MASK}@", text))
+        return re.sub(_KEY_SHAPE, MASK, re.sub(_URL_PASSWORD, rf"\1{MASK}@", text))

@@ -4,20 +4,19 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\))")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# The patterns are compiled on first use, since that would slow the start of `status`.
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\))"
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
-_SIZE = re.compile(r"(?P<amount>\d{1,15}(?:\.\d+)?)\s*(?:(?P<prefix>[KMGT])(?P<binary>I)?)?B?")
-_NO_CAUSE = re.compile(
-    r"\s|\W*$|Node\.js v\d|For more information|note: run with|.*A complete log of"
-)
+_DURATION = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
+_SIZE = r"(?P<amount>\d{1,15}(?:\.\d+)?)\s*(?:(?P<prefix>[KMGT])(?P<binary>I)?)?B?"
+_NO_CAUSE = r"\s|\W*$|Node\.js v\d|For more information|note: run with|.*A complete log of"
 _SHORT_FAILURE = 100
 
 
 def plain(text: str) -> str:
     """Return the text without colours and other terminal control codes."""
-    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+    return re.sub(_CONTROLS, "", re.sub(_ESCAPES, "", text))
 
 
 def count(number: int, noun: str) -> str:
@@ -71,9 +70,9 @@ def duration(seconds: float) -> str:
 
 def seconds_in(text: str) -> float | None:
     """Return the seconds in a duration such as 1h30m, or None if the text is not one."""
-    if not text or _DURATION.sub("", text):
+    if not text or re.sub(_DURATION, "", text):
         return None
-    return sum(float(amount) * _UNITS[unit] for amount, unit in _DURATION.findall(text))
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_DURATION, text))
 
 
 def parse_duration(value: object) -> float:
@@ -94,7 +93,7 @@ def parse_size(value: object) -> int:
     if isinstance(value, int) and not isinstance(value, bool):
         size = value
     elif isinstance(value, str):
-        match = _SIZE.fullmatch(value.strip().upper())
+        match = re.fullmatch(_SIZE, value.strip().upper())
         if match:
             step = 1024 if match["binary"] else 1000
             size = int(float(match["amount"]) * step ** " KMGT".index(match["prefix"] or " "))
@@ -122,7 +121,7 @@ def cause_first(text: str) -> str:
     A program prints why it fails last. The frames of a stack trace and its footer are passed over.
     """
     first, *output = text.splitlines() or [""]
-    causes = [line for line in output if not _NO_CAUSE.match(line)]
+    causes = [line for line in output if not re.match(_NO_CAUSE, line)]
     if not causes or len(text) <= _SHORT_FAILURE:
         return text
     heading = one_line(first, 60)
@@ -135,7 +134,7 @@ def first_and_last(text: str, width: int = 400) -> str:
     if len(text) <= width:
         return one_line(text, width)
     first, *output = text.splitlines()
-    causes = [one_line(line, 240) for line in output if not _NO_CAUSE.match(line)]
+    causes = [one_line(line, 240) for line in output if not re.match(_NO_CAUSE, line)]
     last = f" … {causes[-1]}" if causes and not first.endswith(causes[-1]) else ""
     return one_line(first, width) + last
 

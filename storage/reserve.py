@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -28,7 +27,7 @@ def refill(home: Home) -> None:
     """Bring the reserve to its full size, if the disk has plenty of room for that."""
     with suppress(OSError):
         missing = shortfall(home)
-        if missing and shutil.disk_usage(home.root).free > missing + 4 * _ROOM_BYTES:
+        if missing and _free_bytes(home) > missing + 4 * _ROOM_BYTES:
             with home.reserve.open("ab") as file:
                 file.write(os.urandom(missing))  # zeros take no room on a compressing filesystem
 
@@ -36,7 +35,7 @@ def refill(home: Home) -> None:
 def is_needed(home: Home) -> bool:
     """Return whether the home's disk has next to no room."""
     try:
-        return shutil.disk_usage(home.root).free < _ROOM_BYTES / 2
+        return _free_bytes(home) < _ROOM_BYTES / 2
     except OSError:
         return False
 
@@ -121,5 +120,11 @@ def _size(path: Path) -> int:
     return 0
 
 
+def _free_bytes(home: Home) -> int:
+    disk = os.statvfs(home.root)  # importing `shutil` would slow the start of `status`
+    return disk.f_bavail * disk.f_frsize
+
+
 def _full_size(home: Home) -> int:
-    return min(_MAX_BYTES, int(shutil.disk_usage(home.root).total * _MAX_SHARE_OF_DISK))
+    disk = os.statvfs(home.root)
+    return min(_MAX_BYTES, int(disk.f_blocks * disk.f_frsize * _MAX_SHARE_OF_DISK))
