@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from loopd.common.redaction import Secrets
 from loopd.config.pipelines import pipeline_of
 from loopd.config.schema import Config
-from loopd.statemachine import events, results
+from loopd.statemachine import events, results, side_steps
 from loopd.statemachine.event_parts import QueueEntry, RunBase, Stop
+from loopd.statemachine.events.checks import SideStepDropped
 from loopd.statemachine.events.forge import PullRequestRead
 from loopd.statemachine.events.messages import MessageReceived
 from loopd.statemachine.forge_parts import PullStatus
@@ -20,7 +21,7 @@ from loopd.statemachine.verdict import Verdict
 from loopd.storage import batches, clock, outages
 from loopd.storage.journal import Journal
 
-_PIPELINE = pipeline_of(Config(phases=["implement", "review", "address"]))
+_PIPELINE = pipeline_of(Config(phases=["implement", "review", "security", "address"]))
 _AGENTS = ("agent", "address", "review")
 _BASE = dict.fromkeys(["base", "base_tree", "base_branch"], "base")
 _IDS = count()
@@ -28,8 +29,10 @@ _IDS = count()
 _seconds = st.integers(0, 90)
 _prices = st.sampled_from([None, None, 0.0, 0.1, 0.25, 1.3])
 _flags = st.booleans()
+ENDINGS = ("in its turn", "collected", "dropped", "after a crash", "lost host")
 _MOVES = {
     "step": (_seconds, _prices),
+    "side_by_side": (_seconds, _prices, _seconds, _prices, st.sampled_from(ENDINGS)),
     "killed_agent": (_seconds, _prices),
     "dead_daemon": (_seconds, _prices, _seconds, _flags, _flags),
     "usage_limit": (_seconds, _seconds),
@@ -98,12 +101,44 @@ class Life:
 
     def begin(self, seconds, price):
         """Start a step, let it work, and return the fields that its last event must have."""
-        engine = "acme" if self.run.kind in _AGENTS else None
-        self.write(events.StepStarted(step=self.run.steps + 1, phase=self.run.state, engine=engine))
+        fields = self.start(self.run.state, seconds, price)
         self.spend("step", seconds)
+        return fields
+
+    def start(self, phase, seconds, price):
+        engine = "acme" if self.run.as_if_in(phase).kind in _AGENTS else None
+        own = {"step": self.run.steps + 1, "phase": phase}
+        self.write(events.StepStarted(**own, engine=engine, is_side=phase != self.run.state))
         if engine:
             self.prices[self.batches[-1]].append(price)
-        return {"seconds": seconds, "usage": results.Usage(cost_usd=price if engine else None)}
+        return own | {"seconds": seconds, "usage": results.Usage(cost_usd=engine and price)}
+
+    def side_by_side(self, seconds, price, side_seconds, side_price, ending):
+        """Go on to the first reviewer, and run the second beside it."""
+        while not self.run.stopped and self.run.state != "review":
+            self.step(1, None)
+        if self.run.stopped or not side_steps.candidates(self.run):
+            return
+        if ending == "lost host":
+            self.start("review", 0, None)
+            self.lost_host(seconds, "security")
+            return
+        first = self.start("review", seconds, price)
+        side = self.start("security", side_seconds, side_price)
+        self.spend("step", max(seconds, side_seconds))
+        if ending == "after a crash":
+            self.spend("outage", 5)
+            self.write(events.RunResumed())
+        self.spend("overhead", 1)
+        if ending in ("collected", "dropped"):
+            self.write(events.StepInterrupted(**first))
+        else:
+            self.complete(recovered=ending == "after a crash", **first)
+        self.spend("overhead", 1)
+        if ending == "dropped":
+            self.write(SideStepDropped(detail="it failed", is_out_of_turn=True, **side))
+        else:
+            self.complete(is_out_of_turn=ending == "collected", **side)
 
     def complete(self, **fields):
         kind, tree = self.run.kind, self.run.progress.tree
@@ -169,8 +204,8 @@ class Life:
         self.spend("queue", queue)
         self.write(events.RunResumed())
 
-    def lost_host(self, seconds):
-        self.begin(0, None)
+    def lost_host(self, seconds, phase=None):
+        self.start(phase or self.run.state, 0, None)
         self.spend("outage", seconds)
         self.write(events.HostChanged(host=self.run.host, worktree=self.id))
         self.spend("overhead", 1)

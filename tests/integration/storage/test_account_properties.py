@@ -17,11 +17,21 @@ from loopd.queries.intervals.model import IntervalKind
 from loopd.storage import batch_members, chain, run_queries, spending
 from loopd.storage.database import Database
 from loopd.storage.home import Home
-from support.generated_life import Life, plots
+from support.generated_life import ENDINGS, Life, plots
 
 quick = settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 clock_jumps = st.lists(st.sampled_from([0, 0, -86400, -20, 20]), max_size=30)
 PREPARED = ("step", 1, None)
+ROUNDS = [
+    move
+    for ending in ENDINGS
+    for move in (
+        ("side_by_side", 4, 0.1, 9, 1.3, ending),
+        ("side_by_side", 9, None, 4, 0.25, ending),
+        PREPARED,
+        PREPARED,
+    )
+]
 
 
 @pytest.fixture
@@ -67,6 +77,7 @@ def test_the_intervals_cover_a_life_once_whatever_the_clock_does(
 @example(plot=[PREPARED, ("dead_daemon", 6, 1.3, 51, True, False), ("usage_limit", 30, 67)])
 @example(plot=[PREPARED, ("dead_daemon", 6, 0.1, 51, False, True), ("lost_host", 9)])
 @example(plot=[("outage", 20, 35), ("killed_agent", 1, None), ("killed_agent", 1, None)])
+@example(plot=ROUNDS)
 def test_each_second_is_given_to_what_really_took_it(database, monkeypatch, plot):
     life = Life(database, monkeypatch).play(plot)
     account, _ = account_of(life)
@@ -83,6 +94,7 @@ def test_each_second_is_given_to_what_really_took_it(database, monkeypatch, plot
 @given(plot=plots, jumps=clock_jumps)
 @example(plot=[PREPARED, ("dead_daemon", 6, 1.3, 51, True, False), ("step", 1, 0.1)], jumps=[])
 @example(plot=[PREPARED, ("lost_host", 1), ("next_night", 1, 1), PREPARED, PREPARED], jumps=[])
+@example(plot=ROUNDS, jumps=[])
 def test_the_batches_add_up_to_what_was_spent(database, monkeypatch, plot, jumps):
     life, home = Life(database, monkeypatch, jumps).play(plot), database.home
     account, _ = account_of(life)
@@ -133,7 +145,7 @@ def test_a_recount_gives_what_was_stored_along_the_way(database, monkeypatch):
     recounted = batch_members.of_run(home, life.id)
     assert recounted[1:] == stored[1:]
     assert [each.cost for each in recounted] == [cost_of(life.prices[id]) for id in life.batches]
-    assert run_queries.find(home, life.id).unpriced_calls == 1
+    assert run_queries.find(home, life.id).unpriced_calls == 2
 
 
 @given(st.lists(st.none() | st.floats(0, 50).map(lambda usd: round(usd, 4)), min_size=1))
