@@ -20,6 +20,7 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.operations import auto_clean, unused_caches
 from loopd.runner.operations.clean import CleanDecision
 from loopd.storage import clock, ended_runs, run_queries
+from loopd.storage.chain import DamagedJournal
 from loopd.storage.database import Database
 from loopd.storage.ended_runs import EndedRun
 from loopd.storage.rows import RunRow
@@ -82,8 +83,10 @@ class CleanPasses:
 
     def _repo_stood_in_for(self, run: EndedRun) -> str:
         """Return the user's repository, for a run of an evaluation."""
-        places = history.last_valid_state(self._database, run.id).created.stands_in_for
-        return places[0] if places else run.repo
+        with suppress(DamagedJournal):
+            places = history.last_valid_state(self._database, run.id).created.stands_in_for
+            return places[0] if places else run.repo
+        return run.repo
 
     def _cutoff(self, repo: str, config_path: str | None) -> str | None:
         """Return the time before which a run counts as old, or None if `auto_clean` is off.
@@ -132,8 +135,10 @@ class CleanPasses:
         if not repository.root.is_dir():
             return {}
         fields = "--format=%(refname) %(objectname)"
-        listed = repository.git.ask("for-each-ref", fields, "refs/heads", "refs/remotes") or ""
-        return dict(line.split(" ") for line in listed.splitlines())
+        with suppress(GitError):  # each run that is due then says why it is kept
+            listed = repository.git("for-each-ref", fields, "refs/heads", "refs/remotes")
+            return dict(line.split(" ") for line in listed.split("\n") if line)
+        return {}
 
     def _clean_run(
         self, run: EndedRun, before: str, unfinished: Callable[[], list[RunRow]]
