@@ -1,44 +1,52 @@
 """Stores a home as this release leaves it, for all later ones to open: `make stored-release`.
 
 A journal's hashes cover its paths, so the home is made, and later unpacked, in a fixed folder.
+There are two archives for a schema. That for PostgreSQL has the database as a dump in plain SQL.
 """
 
 import fcntl
 import json
 import shutil
 import socket
+import subprocess
 import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from loopd.storage.revision import REVISION
-from support import forking, plans
+from support import forking, plans, postgres_server
 from support.project import WAIT_FOR_RELEASE, Project, answer, approve, reject, wait_until
+from support.team import Team
 
 FOLDER = Path("/tmp/loopd-stored-release")
 RELEASES = Path(__file__).with_name("releases")
 ARCHIVED = ("state", "repo", "control", "tasks", "expected.json")
+DUMP = FOLDER / "state/database.sql"
+POSTGRESQL = "-postgresql"
 # While `$CONTROL/later` is missing, a task's lines that start with "$ " say what its coder does.
 CODER = """echo "$LOOPD_RUN_ID $LOOPD_PHASE" >> "$CONTROL/turns"
 echo "$LOOPD_PHASE $LOOPD_SCOPE" >> work.txt
 [ -e "$CONTROL/later" ] || eval "$(sed -n 's/^\\$ //p' "$LOOPD_RUN_DIR/task.md")"
 """
-REVIEWER = f"""if grep -q contested "$LOOPD_RUN_DIR/task.md" && [ ! -e "$CONTROL/later" ]
+REVIEWER = f"""echo "$LOOPD_RUN_ID $LOOPD_PHASE" >> "$CONTROL/verdicts"
+if grep -q slowly "$LOOPD_RUN_DIR/task.md"; then {WAIT_FOR_RELEASE}; fi
+if grep -q contested "$LOOPD_RUN_DIR/task.md" && [ ! -e "$CONTROL/later" ]
 then {reject()}; else {approve()}; fi"""
 LIMIT = """echo '{"retry_at": "2020-01-01T00:00:00Z"}' > $LOOPD_RESULT_FILE; exit 75"""
 
 
 @contextmanager
-def place():
+def place(postgres=None):
     """Yield a project in the fixed folder, which is locked against other test processes."""
     with FOLDER.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.rmtree(FOLDER, ignore_errors=True)
-        project = Project(FOLDER)
+        project = Team(FOLDER, postgres, "empty") if postgres else Project(FOLDER)
         try:
             yield project
         finally:
             project.reboot()
+            project.closing.close()
             shutil.rmtree(FOLDER)
 
 
@@ -47,6 +55,15 @@ def unpack(archive):
         shutil.rmtree(FOLDER / name, ignore_errors=True)
     with tarfile.open(archive) as files:
         files.extractall(FOLDER, filter="tar")
+
+
+def postgres_program(name):
+    return (postgres_server.programs() / "initdb").resolve().with_name(name)
+
+
+def load_dump(project):
+    options = ("--quiet", "--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={DUMP}")
+    subprocess.run([postgres_program("psql"), *options, project.database], check=True)
 
 
 def hide_host_name():
@@ -91,8 +108,12 @@ def create_runs(project):
     project.wait_for_step(start_run("running", f"$ {WAIT_FOR_RELEASE}")).kill()
     project.release()
     wait_until(lambda: not project.processes())
+    leave_side_steps_open(project, start_run)
     start_run("waiting", f"$ {LIMIT}").wait()
     tasks = FOLDER / "tasks"
+    members = {f"{name}.md": f"$ echo {name} > {name}.txt" for name in ("first", "second")}
+    project.write(members, FOLDER / "night")
+    start_loopd("batch", FOLDER / "night", "--integrate").wait()
     project.write({"queued.md": "Add a line."}, tasks)
     start_loopd(
         "schedule", "add", "yearly", "--cron", "0 0 1 1 *", "--tz", "UTC", "--batch", tasks
@@ -102,16 +123,48 @@ def create_runs(project):
     runs = project.loopd("status", "--json").json
     expected = {run["name"]: {"run": run, "history": project.history(run["id"])} for run in runs}
     (FOLDER / "expected.json").write_text(json.dumps(expected))
-    project.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def leave_side_steps_open(project, start_run):
+    """Kill a run's driver during two reviews and a clean check, which then end without it."""
+    for name in ("waiting", "released"):
+        (project.control / name).unlink(missing_ok=True)
+    before = dict(project.config)
+    phases = ["implement", "gate", "review", "security", "address"]
+    project.configure(parallel_checks=True, prove_tests=False, phases=phases)
+    project.configure(phase={"security": {"kind": "review"}})
+    project.script(security=REVIEWER)
+    gates = project.calls().count("gate")
+    process = start_run("reviewing", "Add a line, which is reviewed slowly.")
+    wait_until(lambda: (project.control / "verdicts").read_text().count("security"))
+    wait_until(lambda: project.calls().count("gate") == gates + 2)  # the second is the clean check
+    process.kill()
+    project.release()
+    wait_until(lambda: not project.processes())
+    project.configure(**{"phase": None} | before)
 
 
 def without_owner(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-if __name__ == "__main__":
-    with place() as project, tarfile.open(RELEASES / f"{REVISION}.tar.xz", "x:xz") as archive:
+def store(name, postgres=None):
+    with place(postgres) as project:
+        if postgres:
+            project.write({"host": "stored\n"}, project.home)
         create_runs(project)
-        (project.home / "reserve").unlink()
-        for name in ARCHIVED:
-            archive.add(FOLDER / name, name, filter=without_owner)
+        if postgres:
+            options = ("--no-owner", "--no-privileges", f"--file={DUMP}")
+            subprocess.run([postgres_program("pg_dump"), *options, project.database], check=True)
+        else:
+            project.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        (project.home / "reserve").unlink(missing_ok=True)
+        with tarfile.open(RELEASES / f"{name}.tar.xz", "x:xz") as archive:
+            for folder in ARCHIVED:
+                archive.add(FOLDER / folder, folder, filter=without_owner)
+
+
+if __name__ == "__main__":
+    store(REVISION)
+    with postgres_server.Postgres() as server:
+        store(f"{REVISION}{POSTGRESQL}", server)

@@ -12,6 +12,12 @@ from loopd import api
 from support.generated_docs import DOCS
 from support.project import approve, reject
 
+# The archives have these from schema 0012 on.
+NEWER_RUNS = {
+    "reviewing": "interrupted",
+    **dict.fromkeys(("first", "second", "night-integration"), "done"),
+}
+
 
 def test_nothing_that_was_promised_is_gone_and_nothing_new_is_unrecorded(project):
     promised, current = set(surface.PROMISES.read_text().splitlines()), surface.current(project)
@@ -22,17 +28,22 @@ def test_nothing_that_was_promised_is_gone_and_nothing_new_is_unrecorded(project
 @pytest.mark.parametrize(
     "archive", sorted(stored.RELEASES.glob("*.xz")), ids=lambda path: path.name
 )
-def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
-    with stored.place() as project:
+def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive, request):
+    postgres = request.getfixturevalue("postgres") if stored.POSTGRESQL in archive.name else None
+    with stored.place(postgres) as project:
         stored.unpack(archive)
+        if postgres:
+            stored.load_dump(project)
         expected = json.loads((project.root / "expected.json").read_text())
         runs = {run["name"]: run for run in project.loopd("status", "--json").json}
+        newer = NEWER_RUNS if archive.name >= "0012" else {}
         assert {name: run["status"] for name, run in runs.items()} == {
             **{
                 name: name
                 for name in ("queued", "waiting", "paused", "blocked", "done", "cancelled")
             },
             **dict.fromkeys(("running", "rebooted"), "interrupted"),  # their owners are long dead
+            **newer,
         }
         assert runs["done"]["unpriced_calls"] == 2  # an upgrade counts them
         for name, then in expected.items():
@@ -44,7 +55,9 @@ def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
             )
             for now, entry in zip(project.history(name), then["history"], strict=True):
                 assert entry.items() <= now.items()
-        assert [report["absent"] for report in project.loopd("verify", "--json").json] == [[]] * 8
+        assert [report["absent"] for report in project.loopd("verify", "--json").json] == [
+            []
+        ] * len(runs)
         assert project.loopd("schedule", "list", "--json").json[0]["firings"]
 
         (project.control / "later").touch()
@@ -52,13 +65,29 @@ def test_what_a_release_stored_opens_whole_and_its_runs_resume(archive):
         project.loopd("resume", "blocked", "--max-rounds", "2")
         project.loopd("resume", "done", "--message", "One more line")
         project.loopd("resume", "paused", "running", "rebooted")
+        if newer:
+            resume_newer_runs(project)
         project.loopd("serve", "--until-idle")
         project.loopd("fork", "cancelled", "--at", "4", "-y")
         ended = [run["status"] for run in project.loopd("status", "--json").json]
-        assert sorted(ended) == ["cancelled", *["done"] * 8]
+        assert sorted(ended) == ["cancelled", *["done"] * len(runs)]
         turns = (project.control / "turns").read_text()
         assert [turns.count(runs[name]["id"]) for name in ("running", "rebooted")] == [0, 1]
         project.loopd("verify")
+
+
+def resume_newer_runs(project):
+    """Side steps that have ended are not repeated, and an integration takes a member's new work."""
+    calls = project.calls()
+    project.loopd("resume", "reviewing")
+    assert project.calls() == calls
+    project.script(address="echo more >> first.txt")
+    project.loopd("resume", "first", "--message", "One more line")
+    project.script(address=stored.CODER)
+    night = project.loopd("resume", "night-integration", "--json").json
+    assert [member["status"] for member in night["members"]] == ["merged"] * 2
+    assert project.show("first.txt", night["branch"]) == "first\nmore"
+    assert project.loopd("report", "--batch", "night", "--json").json
 
 
 def test_the_manuals_python_examples_run(project):
