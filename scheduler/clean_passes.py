@@ -26,6 +26,7 @@ from loopd.storage.ended_runs import EndedRun
 from loopd.storage.rows import RunRow
 from loopd.workspace.git import GitError, GitStopped
 
+_KEY = "auto_clean"
 _HOUR = 3600
 _CENTURY = 100 * 365 * 24 * _HOUR
 
@@ -93,12 +94,9 @@ class CleanPasses:
 
         The config is read as it is now, so that turning the key on or off covers finished runs.
         """
-        root = self._home.checkout(repo)
         try:
-            values = loader.from_files(root, None)
-            if config_path and Path(config_path) != root / loader.FILE_NAME and isfile(config_path):
-                values |= loader.from_files(root, Path(config_path))
-            age = loader.validate({"auto_clean": values.get("auto_clean", False)}, repo).auto_clean
+            setting = _setting(self._home.checkout(repo), config_path)
+            age = loader.validate({_KEY: setting}, repo).auto_clean
         except (LoopdError, OSError) as error:
             self.say_once(f"{repo} {config_path}", f"cannot read the config of {repo}: {error}")
             return None
@@ -156,6 +154,15 @@ class CleanPasses:
             self.say_once(run.id, f"keeps {row.id} {row.name}: {decision.kept}")
         elif decision:
             self._observer.note(f"auto_clean removed {_removed(decision)}")
+
+
+def _setting(root: Path, config_path: str | None) -> object:
+    """Return the key's value. A run's `--config` file decides only if it has its own."""
+    if config_path and isfile(config_path):
+        value = loader.from_files(root, Path(config_path)).get(_KEY)
+        if value != loader.of_user(root).get(_KEY):
+            return value
+    return loader.from_files(root, None).get(_KEY, False)
 
 
 def _removed(decision: CleanDecision) -> str:

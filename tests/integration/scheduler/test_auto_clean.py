@@ -100,6 +100,20 @@ def test_a_removal_that_was_killed_is_completed_and_a_later_merge_is_noticed(nig
     project.loopd("verify")
 
 
+def test_a_repository_that_turns_it_off_keeps_a_run_with_another_config(night, project):
+    project.write({"home/.config/loopd/config.toml": 'auto_clean = "7d"\n'}, project.root)
+    config = files.write(project.root / "other.toml", (project.repo / "loopd.toml").read_text())
+    project.configure(auto_clean=False)
+    workspace = Path(project.run("--config", str(config))["worktree"])
+    night.set_clock(NEXT_WEEK)
+    night.serve()
+    assert workspace.exists()
+
+    config.write_text('auto_clean = "1d"\n')
+    night.serve()
+    assert not workspace.exists()
+
+
 def test_a_pass_asks_git_only_once_if_nothing_has_changed(project, monkeypatch):
     project.configure(auto_clean="7d", phases=["implement"])
     project.run()
