@@ -123,10 +123,17 @@ class CleanPasses:
                 return
             tip = tips.get(f"refs/heads/{run.branch}")
             facts = (run.seq, tip, targets, run.updated_at < before)
-            has_remains = not run.cleaned or tip or run.id in with_files
-            if has_remains and self._examined.get(run.id) != facts:
-                self._clean_run(run, before, unfinished)
+            has_files = not run.cleaned or run.id in with_files
+            if (has_files or tip) and self._examined.get(run.id) != facts:
+                row = run_queries.find(self._home, run.id)
+                if has_files or self._has_own_branch(row, tip):
+                    self._clean_run(row, before, unfinished())
                 self._examined[run.id] = facts
+
+    def _has_own_branch(self, row: RunRow, tip: str | None) -> bool:
+        """Return whether a cleaned run's branch is as the run left it, and not one made anew."""
+        git = repos.at(self._home, row.repo).git
+        return tip == row.head and tip != git.commit_of(f"refs/loopd/{row.id}/merged")
 
     def _tips(self, repo: str) -> dict[str, str]:
         repository = repos.at(self._home, repo)
@@ -138,20 +145,17 @@ class CleanPasses:
             return dict(line.split(" ") for line in listed.split("\n") if line)
         return {}
 
-    def _clean_run(
-        self, run: EndedRun, before: str, unfinished: Callable[[], list[RunRow]]
-    ) -> None:
-        row = run_queries.find(self._home, run.id)
+    def _clean_run(self, row: RunRow, before: str, unfinished: list[RunRow]) -> None:
         try:
-            decision = auto_clean.clean_if_due(self._database, row, unfinished(), before)
+            decision = auto_clean.clean_if_due(self._database, row, unfinished, before)
         except DatabaseUnavailable:
             raise
         except (LoopdError, OSError) as error:
             decision = CleanDecision(row, kept=str(error))
-        self._kept.discard(run.id)
+        self._kept.discard(row.id)
         if decision and decision.kept:
-            self._kept.add(run.id)
-            self.say_once(run.id, f"keeps {row.id} {row.name}: {decision.kept}")
+            self._kept.add(row.id)
+            self.say_once(row.id, f"keeps {row.id} {row.name}: {decision.kept}")
         elif decision:
             self._observer.note(f"auto_clean removed {_removed(decision)}")
 

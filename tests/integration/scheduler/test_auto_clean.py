@@ -114,6 +114,17 @@ def test_a_repository_that_turns_it_off_keeps_a_run_with_another_config(night, p
     assert not workspace.exists()
 
 
+def test_a_branch_that_the_user_makes_again_under_a_cleaned_runs_name_stays(night, project):
+    project.configure(auto_clean="7d")
+    project.run()
+    project.git("merge", "-q", "--no-ff", "-m", "Merge", "loopd/job")
+    assert "the branch loopd/job" in night.serve()
+    for start in ("main^2", "main"):
+        project.git("branch", "--force", "loopd/job", start)
+        night.serve()
+        assert project.git("branch", "--list", "loopd/job")
+
+
 def test_a_pass_asks_git_only_once_if_nothing_has_changed(project, monkeypatch):
     project.configure(auto_clean="7d", phases=["implement"])
     project.run()
