@@ -88,18 +88,18 @@ class Dispatcher:
             if ids is not None and not self._is_enough(rows, outlooks):
                 ids = None
                 rows, outlooks = self._read(None)
-            if ids is None:
-                self._backlog.replace(rows, outlooks, self._causes)
             due = [candidate.row for candidate in self._candidates.values()]
             self.queue.sweep(rows if ids is None else None, due, self.workers)
             self._start_candidates({row.id: row for row in rows})
         self._log_changes(declined_before, deferred_before)
-        found = self._backlog.outlooks()
         stalled_before = self._stalled
         if ids is None:
             self.requirements.keep_only({row.id for row in rows})
             self._end_batches(unfinished_batches, rows, outlooks)
             self._stalled = _stalled_among(rows, outlooks)
+            # This is last, so that the tick after one that has failed reads all runs again.
+            self._backlog.replace(rows, outlooks, self._causes)
+        found = self._backlog.outlooks()
         if self.workers or self._stalled != stalled_before:
             found.add("busy")
         return found
@@ -173,9 +173,8 @@ class Dispatcher:
 
     def _handle_error(self, row: RunRow, error: Exception) -> None:
         self._retries.record_failure(row.id, error)
-        if isinstance(
-            error, DatabaseUnavailable
-        ):  # the other runs would meet it too, each after a long wait
+        # The other runs would meet it too, each after a long wait.
+        if isinstance(error, DatabaseUnavailable):
             raise error
 
     def _check_requirements(self, row: RunRow, interrupted_here: bool) -> Outlook:

@@ -4,10 +4,11 @@ from contextlib import closing
 
 import pytest
 
+from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
 from loopd.scheduler import backlog
 from loopd.scheduler.dispatcher import Dispatcher
-from loopd.storage import run_queries
+from loopd.storage import batches, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from support.night import wait_for_release
@@ -94,6 +95,22 @@ def test_a_batch_ends_at_once_when_its_limit_holds_the_runs_that_are_not_read(
     night.set_clock("2030-03-04T23:00:01+00:00")
     ticker.finish_one()
     assert not ticker.dispatcher.workers
+    assert project.sql("SELECT ended_at FROM batches") != [(None,)]
+
+
+def test_a_batch_whose_end_has_met_an_outage_is_ended_by_the_next_tick(
+    night, project, ticker, monkeypatch
+):
+    def fail(*_):
+        raise DatabaseUnavailable("it is away")
+
+    night.batch("--queue", "--at", "22:30", "--until", "23:00")
+    ticker.tick()
+    night.set_clock("2030-03-04T23:00:01+00:00")
+    with monkeypatch.context() as patch, pytest.raises(DatabaseUnavailable):
+        patch.setattr(batches, "end", fail)
+        ticker.tick()
+    assert ticker.tick() == {"stuck"}
     assert project.sql("SELECT ended_at FROM batches") != [(None,)]
 
 
