@@ -10,12 +10,12 @@ from loopd.config.schema import Config
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import database_outage, resources
 from loopd.scheduler import foreground
-from loopd.scheduler.backlog import Outlook
 from loopd.scheduler.cleaner import Cleaner
 from loopd.scheduler.dispatcher import Dispatcher
 from loopd.scheduler.errors import is_transient
 from loopd.scheduler.forges.poller import ForgePoller
 from loopd.scheduler.notifications import delivery
+from loopd.scheduler.pending_index import Outlook
 from loopd.scheduler.schedules.poller import SchedulePoller
 from loopd.scheduler.sleep_inhibitor import SleepInhibitor
 from loopd.scheduler.worker import ShutdownMode

@@ -14,8 +14,8 @@ from loopd.queries import wait_reasons
 from loopd.runner.base.observer import Observer
 from loopd.runner.outages import needs
 from loopd.scheduler import queues
-from loopd.scheduler.backlog import Backlog, Outlook, start_order
 from loopd.scheduler.errors import report_error
+from loopd.scheduler.pending_index import Outlook, PendingIndex, start_order
 from loopd.scheduler.requirements import Requirements, RequirementsCache
 from loopd.scheduler.retries import Retries
 from loopd.scheduler.waiting import CLAIM_SECONDS, WaitingRuns
@@ -66,7 +66,7 @@ class Dispatcher:
         self._candidates: dict[str, _Candidate] = {}
         self._deferred: dict[str, str] = {}
         """Why each run was not started in this tick, for the debug log."""
-        self._backlog = Backlog(database.home, jobs)
+        self._index = PendingIndex(database.home, jobs)
         self._causes: dict[str, str] = {}
         """Why a run waits, if that also holds for the others of its batch and repository."""
         self._stalled: dict[str, int] = {}
@@ -83,7 +83,7 @@ class Dispatcher:
         with locks.wait_for(self._database.home.lock("dispatch")):
             self._waiting.refresh()
             circumstances = (set(unfinished_batches), self._waiting.outages, self._stalled)
-            ids = self._backlog.runs_to_read(circumstances)
+            ids = self._index.runs_to_read(circumstances)
             rows, outlooks = self._read(ids)
             if ids is not None and not self._is_enough(rows, outlooks):
                 ids = None
@@ -98,8 +98,8 @@ class Dispatcher:
             self._end_batches(unfinished_batches, rows, outlooks)
             self._stalled = _stalled_among(rows, outlooks)
             # This is last, so that the tick after one that has failed reads all runs again.
-            self._backlog.replace(rows, outlooks, self._causes)
-        found = self._backlog.outlooks()
+            self._index.replace(rows, outlooks, self._causes)
+        found = self._index.outlooks()
         if self.workers or self._stalled != stalled_before:
             found.add("busy")
         return found
@@ -134,11 +134,11 @@ class Dispatcher:
         return rows, outlooks
 
     def _is_enough(self, rows: list[RunRow], outlooks: Mapping[str, Outlook]) -> bool:
-        """Note these runs in the backlog, and return whether the others need not be read."""
+        """Note these runs in the index, and return whether the others need not be read."""
         known = {row.id: self._stalled[row.id] for row in rows if row.id in self._stalled}
         if _stalled_among(rows, outlooks) != known:
             return False
-        return self._backlog.update(rows, outlooks, self._causes)
+        return self._index.update(rows, outlooks, self._causes)
 
     def _is_responsible_for(self, row: RunRow) -> bool:
         if row.elsewhere and not row.any_host:

@@ -43,7 +43,7 @@ class _Waiting(NamedTuple):
     """A run that has to change before this one can start."""
 
 
-class Backlog:
+class PendingIndex:
     def __init__(self, home: Home, jobs: int) -> None:
         self._home = home
         self._group_size = jobs + _SPARE_RUNS

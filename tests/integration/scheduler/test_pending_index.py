@@ -6,7 +6,7 @@ import pytest
 
 from loopd.common.errors import DatabaseUnavailable
 from loopd.runner.base.observer import Observer
-from loopd.scheduler import backlog
+from loopd.scheduler import pending_index
 from loopd.scheduler.dispatcher import Dispatcher
 from loopd.storage import batches, run_queries
 from loopd.storage.database import Database
@@ -43,9 +43,9 @@ class Ticker:
 
 @pytest.fixture
 def ticker(night, project, monkeypatch):
-    monkeypatch.setattr(backlog, "MIN_RUNS", 5)
-    monkeypatch.setattr(backlog, "FULL_READ_SECONDS_PER_RUN", 1000)
-    monkeypatch.setattr(backlog, "MAX_FULL_READ_SECONDS", 1000)
+    monkeypatch.setattr(pending_index, "MIN_RUNS", 5)
+    monkeypatch.setattr(pending_index, "FULL_READ_SECONDS_PER_RUN", 1000)
+    monkeypatch.setattr(pending_index, "MAX_FULL_READ_SECONDS", 1000)
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     for number in range(FILLERS):
