@@ -11,8 +11,8 @@ from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.cost import Cost
 from loopd.common.text import count
 from loopd.queries import run_view
-from loopd.queries.merge_stats import MergeStats
 from loopd.queries.stats import StatsLine, first_coders, gather
+from loopd.queries.stats.merges import MergeStats
 from loopd.storage import run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home

@@ -22,7 +22,7 @@ from loopd.runner.base.observer import Observer
 from loopd.runner.operations import create, issue_sync, stop
 from loopd.runner.operations.drafts import RunRequest
 from loopd.scheduler import detached, report, telling
-from loopd.scheduler.report_model import Report
+from loopd.scheduler.report.model import Report
 from loopd.statemachine.states import QUEUED, RUNNING, WAITING, RunStatus
 from loopd.storage import reserve, run_queries, stop_requests
 from loopd.storage.database import Database

@@ -9,7 +9,7 @@ from loopd.statemachine import states
 from loopd.storage import clock
 
 if TYPE_CHECKING:  # `status` loads this module
-    from loopd.queries.merge_stats import MergeStats
+    from loopd.queries.stats.merges import MergeStats
 
 UNKNOWN = "-"
 STATUS_ORDER: tuple[states.RunStatus, ...] = (

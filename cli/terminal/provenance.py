@@ -5,7 +5,7 @@ import click
 from loopd.cli.terminal import screen
 from loopd.common.text import duration, listing, missing_checks, one_line
 from loopd.queries.provenance import trace
-from loopd.queries.provenance_model import MatchKind, Provenance, TracedMemberView
+from loopd.queries.provenance.model import MatchKind, Provenance, TracedMemberView
 from loopd.storage import clock
 from loopd.storage.database import Database
 from loopd.storage.home import Home

@@ -22,7 +22,7 @@ from loopd.common.text import (
 from loopd.common.urls import is_web_url
 from loopd.queries.run_view import MemberView
 from loopd.queries.sections import Section, awaits_merge
-from loopd.scheduler.report_model import Report, ReportedRun
+from loopd.scheduler.report.model import Report, ReportedRun
 from loopd.statemachine import states
 from loopd.storage import clock
 

@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 from loopd.common.cost import Cost
-from loopd.queries.merge_stats import MergeCounter, MergeFacts, MergeStats
+from loopd.queries.stats.merges import MergeCounter, MergeFacts, MergeStats
 
 
 def run(id, pull=None, state="done", repo="shop", product="branch", url=None):

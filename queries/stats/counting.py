@@ -132,10 +132,8 @@ class RunCounter:
         """Count a stop against the latest step of its phase, or else against the latest phase."""
         reason = entry.data.get("stop", {}).get("reason")
         reason = reason or _STOP_REASONS.get(entry.event, entry.event)
-        if (
-            entry.event == QuestionReferred.type and self._latest_coder
-        ):  # it is the coder's question
-            key = self._latest_coder
+        if entry.event == QuestionReferred.type and self._latest_coder:
+            key = self._latest_coder  # it is the coder's question
         elif entry.source in self._latest_by_phase:
             key = self._latest_by_phase[entry.source]
         elif self._latest_by_phase:

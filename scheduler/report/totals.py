@@ -5,7 +5,7 @@ from datetime import datetime
 
 from loopd.common.text import count, duration
 from loopd.queries.intervals import RunAccount
-from loopd.scheduler.report_model import BatchShare, ReportedRun, Totals
+from loopd.scheduler.report.model import BatchShare, ReportedRun, Totals
 
 
 def of(runs: Sequence[ReportedRun], accounts: Sequence[RunAccount]) -> Totals:

@@ -13,8 +13,8 @@ from sqlalchemy import ColumnElement, select
 
 from loopd.common.cost import Cost
 from loopd.queries.intervals.model import StepTotal
-from loopd.queries.merge_stats import MergeCounter, MergeFacts, MergeStats
-from loopd.queries.stats_counting import GroupKey, GroupTotals, RunCounter
+from loopd.queries.stats.counting import GroupKey, GroupTotals, RunCounter
+from loopd.queries.stats.merges import MergeCounter, MergeFacts, MergeStats
 from loopd.statemachine import events
 from loopd.storage import batch_members, chain, run_queries, step_records
 from loopd.storage.batch_members import BatchMembership

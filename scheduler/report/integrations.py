@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from loopd.common.text import count
 from loopd.queries.sections import Section
-from loopd.scheduler.report_model import ReportedRun
+from loopd.scheduler.report.model import ReportedRun
 
 
 def headline(integrations: Sequence[ReportedRun], sections: Sequence[Section]) -> str:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from loopd.common.errors import InputError
 from loopd.common.front_matter import without_front_matter
-from loopd.queries import commit_search, verify
-from loopd.queries.commit_search import CommitMatch, ReplayedRun
-from loopd.queries.provenance_model import (
+from loopd.queries import verify
+from loopd.queries.provenance import commit_search
+from loopd.queries.provenance.commit_search import CommitMatch, ReplayedRun
+from loopd.queries.provenance.model import (
     AllowedPathView,
     GateView,
     GuidanceView,

@@ -14,8 +14,9 @@ from loopd.queries import branch_status, intervals, memberships, outages, verify
 from loopd.queries.sections import Section, of_view
 from loopd.runner.git import change_summary
 from loopd.runner.prompts import accounts, outcomes, pull_request
-from loopd.scheduler import red_bases, report_integrations, report_totals
-from loopd.scheduler.report_model import Overlap, Report, ReportedBatch, ReportedRun
+from loopd.scheduler import red_bases
+from loopd.scheduler.report import integrations, totals
+from loopd.scheduler.report.model import Overlap, Report, ReportedBatch, ReportedRun
 from loopd.scheduler.schedules import trigger
 from loopd.statemachine import events, states
 from loopd.statemachine.change_summary import ChangeSummary
@@ -61,12 +62,12 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
     runs = [replace(reader.read(row), integration=places.get(row.id)) for row in ordered]
     _add_overlaps(runs)
     by_id = {run.id: run for run in runs}
-    integrations = [by_id.get(row.id) or _RunReader(database).read(row) for row in merging]
+    integration_runs = [by_id.get(row.id) or _RunReader(database).read(row) for row in merging]
     sections: dict[Section, list[ReportedRun]] = {name: [] for name in SECTIONS}
     for row, run in zip(ordered, runs, strict=True):
         sections[_section(row, run)].append(run)
     headlines = (
-        report_integrations.headline(integrations, list(map(_section, merging, integrations))),
+        integrations.headline(integration_runs, list(map(_section, merging, integration_runs))),
         _headline(sections, {row.id for row in merging}),
     )
     found = run_queries.find_batch(home, batch) if batch else None
@@ -86,14 +87,14 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
             triggers = schedules.history(database, since=start)
         warnings.extend(_warnings(database, start, triggers, set(rows) if since else None))
     damaged = damage.warning(home)
-    totals = report_totals.of(runs, reader.accounts)
+    total = totals.of(runs, reader.accounts)
     red = red_bases.warnings(reader.on_red_base, found.id if found else None)
     return Report(
         created_at=clock.stamp(),
         since=since,
         batch=found and _reported_batch(home, found),
         headline="; ".join(filter(None, headlines)) or "no runs",
-        integrations=integrations,
+        integrations=integration_runs,
         warnings=list(filter(None, [damaged, *warnings, *red])),
         red_bases=red,
         needs_you=sections["needs_you"],
@@ -102,8 +103,8 @@ def gather(database: Database, *, since: str | None = None, batch: str | None = 
         not_started=sections["not_started"],
         cancelled=sections["cancelled"],
         firings=triggers[::-1],
-        totals=totals,
-        spent=report_totals.describe(totals),
+        totals=total,
+        spent=totals.describe(total),
         outages=overlapping,
     )
 
@@ -181,7 +182,7 @@ class _RunReader:
             started_at=whole.started_at,
             seconds=whole.total.seconds,
             agent_calls=whole.total.agent_calls,
-            in_batch=report_totals.share(share) if was_elsewhere else None,
+            in_batch=totals.share(share) if was_elsewhere else None,
             damage=[found.problem for found in verify.verify_run(self._database, row.id).problems],
             flaky=list(dict.fromkeys(map(_described, run.progress.check_notes.flaky)))
             if run

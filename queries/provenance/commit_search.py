@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-from loopd.queries.provenance_model import MatchKind
+from loopd.queries.provenance.model import MatchKind
 from loopd.statemachine import states
 from loopd.statemachine.events import Entry
 from loopd.statemachine.merges import Addition
