@@ -158,7 +158,7 @@ def _integrations_with(home: Home, git: Git, row: RunRow, tip: str) -> set[tuple
     ranges = set()
     for integration in integration_queries.with_member(home, row.id):
         member = next(each for each in run_view.members_of(integration) if each.id == row.id)
-        if member.status not in ("merged", "repaired") or tip == row.base:
+        if not member.is_included or tip == row.base:
             continue
         # The user may have added commits to the branch, which `clean` may have deleted since.
         names = (f"refs/loopd/{integration.id}/merged", f"refs/heads/{integration.branch}")

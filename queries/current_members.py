@@ -19,7 +19,7 @@ class CurrentMember:
 
     @property
     def is_included(self) -> bool:
-        return self.member.status in ("merged", "repaired")
+        return self.member.is_included
 
     @property
     def has_changed(self) -> bool:

@@ -57,6 +57,11 @@ class MemberView:
     summary: str
     head: str | None
 
+    @property
+    def is_included(self) -> bool:
+        """Whether the integration's branch has its work."""
+        return self.status in ("merged", "repaired")
+
 
 @dataclass(frozen=True)
 class BranchStatus:

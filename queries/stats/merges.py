@@ -108,7 +108,7 @@ class MergeCounter:
 def _add_integration(integration: RunRow, changes: Mapping[str, _Change]) -> None:
     """Give the members the integration's pull request, and equal parts of its cost."""
     members = members_of(integration)
-    landing = [member for member in members if member.status in ("merged", "repaired")]
+    landing = [member for member in members if member.is_included]
     bearers = landing or members
     for change in (changes[member.id] for member in bearers if member.id in changes):
         change.parts[integration.id] = 1 / len(bearers)
