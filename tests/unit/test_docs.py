@@ -1,6 +1,7 @@
 import re
 import shlex
 import tomllib
+from itertools import takewhile
 from typing import get_args
 
 import click
@@ -28,14 +29,14 @@ def shell_commands(text):
     return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
 
 
-def unknown_flags(words):
-    """Return the flags that the `loopd` command does not have. An unknown command fails."""
-    command, rest = loopd, words[1:]
+def extra_arguments(words):
+    """Return the arguments that the `loopd` command does not take. An unknown flag fails."""
+    command, rest = loopd, list(takewhile(lambda word: word not in ("<", ">", "|"), words[1:]))
     while isinstance(command, click.Group):
         command = command.get_command(None, rest.pop(0))
         assert command, shlex.join(words)
-    known = {flag for param in command.params for flag in (*param.opts, *param.secondary_opts)}
-    return [word for word in rest if word.startswith("-") and word != "-" and word not in known]
+    _values, extra, _order = command.make_parser(click.Context(command)).parse_args(rest)
+    return extra
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,7 +55,7 @@ def test_a_page_is_current_and_its_links_and_config_examples_work(page):
 def test_the_commands_and_flags_in_a_page_exist(page):
     for words in shell_commands(page.read_text()):
         if words[:1] == ["loopd"]:
-            assert unknown_flags(words) == [], shlex.join(words)
+            assert extra_arguments(words) == [], shlex.join(words)
 
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
