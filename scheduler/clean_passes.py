@@ -17,8 +17,8 @@ from loopd.common.urls import is_url
 from loopd.config import loader, repos
 from loopd.queries import history
 from loopd.runner.base.observer import Observer
-from loopd.runner.operations import auto_clean, unused_caches
-from loopd.runner.operations.clean import CleanDecision
+from loopd.runner.operations.cleaning import auto_clean, unused_caches
+from loopd.runner.operations.cleaning.clean import CleanDecision
 from loopd.storage import clock, ended_runs, run_queries
 from loopd.storage.chain import DamagedJournal
 from loopd.storage.database import Database

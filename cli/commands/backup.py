@@ -8,8 +8,8 @@ import click
 from loopd.cli.terminal import screen
 from loopd.common.errors import InputError
 from loopd.common.text import count, listing
-from loopd.runner.operations import restore as restoring
-from loopd.runner.operations.backup import back_up
+from loopd.runner.operations.backups import restore as restoring
+from loopd.runner.operations.backups.backup import back_up
 from loopd.storage.home import Home
 
 _PG_DUMP = """The journals are in {server}, which this backup lacks. Dump it first, and then

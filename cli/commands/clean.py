@@ -10,7 +10,7 @@ from loopd.cli.terminal import screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import LoopdError
 from loopd.common.text import count
-from loopd.runner.operations.clean import CleanDecision, clean_run, find_cleanable
+from loopd.runner.operations.cleaning.clean import CleanDecision, clean_run, find_cleanable
 from loopd.statemachine.states import RunStatus
 from loopd.storage.database import Database
 from loopd.storage.home import Home

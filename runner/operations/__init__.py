@@ -1,1 +1,1 @@
-"""What a user can do to a run: create, resume, stop, fork and clean."""
+"""What a user can do to a run or a home: create, resume, stop, fork, clean and back up."""

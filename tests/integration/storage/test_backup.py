@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from loopd.runner.operations.backup_archive import FORMAT
+from loopd.runner.operations.backups.backup_archive import FORMAT
 from loopd.storage.revision import REVISION
 from support import damage, plans, postgres_server
 from support.project import LOOPD, WAIT_FOR_RELEASE, answer, approve, wait_until

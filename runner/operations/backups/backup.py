@@ -14,8 +14,8 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.common.urls import is_url
 from loopd.config import sandboxing
-from loopd.runner.operations import backup_archive, unsaved_work
-from loopd.runner.operations.backup_archive import ArchiveWriter, BackupManifest
+from loopd.runner.operations.backups import backup_archive, unsaved_work
+from loopd.runner.operations.backups.backup_archive import ArchiveWriter, BackupManifest
 from loopd.statemachine.kinds import CODER_KINDS
 from loopd.statemachine.run import Run
 from loopd.storage import chain, clock, damage, raw_sql, run_queries

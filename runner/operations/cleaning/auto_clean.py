@@ -8,8 +8,8 @@ from pathlib import Path
 from loopd.config import repos
 from loopd.config.snapshot import Inputs
 from loopd.queries import branch_status, history
-from loopd.runner.operations import clean
-from loopd.runner.operations.clean import CleanDecision
+from loopd.runner.operations.cleaning import clean
+from loopd.runner.operations.cleaning.clean import CleanDecision
 from loopd.statemachine import states
 from loopd.storage import run_queries
 from loopd.storage.database import Database

@@ -8,8 +8,8 @@ from pathlib import Path
 from loopd.common.errors import LoopdError
 from loopd.common.redaction import Secrets
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.operations import unsaved_work
-from loopd.runner.operations.backup_archive import BackupManifest
+from loopd.runner.operations.backups import unsaved_work
+from loopd.runner.operations.backups.backup_archive import BackupManifest
 from loopd.statemachine.events import StepEnded, StepInterrupted
 from loopd.statemachine.events.checks import SideStepDropped
 from loopd.statemachine.kinds import CODER_KINDS

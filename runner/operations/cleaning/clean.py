@@ -12,7 +12,7 @@ from loopd.config import repos
 from loopd.queries import branch_status, disk_usage, history
 from loopd.runner.base.context import Context
 from loopd.runner.driver import handoff
-from loopd.runner.operations import unused_caches
+from loopd.runner.operations.cleaning import unused_caches
 from loopd.statemachine import states
 from loopd.statemachine.events import RunCleaned
 from loopd.statemachine.table import next_state

@@ -11,7 +11,7 @@ from pathlib import Path
 from loopd.config import repos
 from loopd.queries import run_sandbox
 from loopd.runner.base.context import Context
-from loopd.runner.operations.backup_archive import ArchiveWriter
+from loopd.runner.operations.backups.backup_archive import ArchiveWriter
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
 from loopd.workspace import files, links

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from loopd.common.errors import InputError, OwnedError
 from loopd.common.text import count, listing
-from loopd.runner.operations import backup, backup_archive, restored_runs
-from loopd.runner.operations.backup_archive import BackupManifest
+from loopd.runner.operations.backups import backup, backup_archive, restored_runs
+from loopd.runner.operations.backups.backup_archive import BackupManifest
 from loopd.storage import clock, damage, locks, raw_sql
 from loopd.storage.damage import repair, salvage
 from loopd.storage.database import Database

@@ -1,0 +1,1 @@
+"""Frees the disk space of finished runs, for `loopd clean` and for `auto_clean`."""
