@@ -14,7 +14,7 @@ from loopd.runner.doctor import disk, engines, host, learn
 from loopd.runner.doctor.check import Check
 from loopd.runner.doctor.gate import check_gates
 from loopd.runner.doctor.learn import Offer
-from loopd.runner.git import publish
+from loopd.runner.git import publish_checks
 from loopd.runner.operations import preflight, sandbox_warnings
 from loopd.storage import reserve
 from loopd.storage.database import Database
@@ -132,7 +132,7 @@ def _check_project(
 
 def _check_publishing(repository: Repository, config: Config) -> Check:
     try:
-        publish.check(repository, config)
+        publish_checks.check(repository, config)
     except InputError as error:
         return Check.from_message("publish", "failed", error)
     return Check("publish", "ok", f"Runs can be published to {config.remote}.")

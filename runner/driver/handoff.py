@@ -10,7 +10,7 @@ from loopd.config.pipelines import ROLES, engine_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.driver.step_process import StepProcess
-from loopd.runner.git import cleanup, publish, recovery, remote_branch, screening
+from loopd.runner.git import cleanup, publish_checks, recovery, remote_branch, screening
 from loopd.statemachine.events import HostChanged
 from loopd.statemachine.run import Run
 from loopd.storage.home import Home
@@ -87,7 +87,7 @@ def take_over(context: Context) -> HostChanged:
     missing = _missing_copy(context)
     if missing:
         raise InputError(missing)
-    publish.check(context.repository, context.config)
+    publish_checks.check(context.repository, context.config)
     newest = run.progress.newest
     if run.adopted and not context.git.commit_of(newest):  # a clone has no fork's commits
         remote_branch.fetch(context)

@@ -25,7 +25,7 @@ from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import engine_choice, notifiers, other_runs, plans
 from loopd.runner.driver import work_item
-from loopd.runner.git import publish
+from loopd.runner.git import publish_checks
 from loopd.runner.operations import naming, preflight
 from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine.events import RunCreated
@@ -217,9 +217,9 @@ def _check_and_warn(
         )
     if request.product in BRANCH_PRODUCTS and request.online:
         if runs_here:
-            publish.check(repository, config)
+            publish_checks.check(repository, config)
         stacked = bool(queue_entry and queue_entry.after)
-        yield from publish.check_branches(repository, config, event, stacked=stacked)
+        yield from publish_checks.check_branches(repository, config, event, stacked=stacked)
     if queue_entry and not (
         config.base_branch or queue_entry.after or request.integration or request.span
     ):

@@ -15,7 +15,7 @@ from loopd.config.schema import Config
 from loopd.config.snapshot import Inputs
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
-from loopd.runner.git import publish, rebase
+from loopd.runner.git import publish_checks, rebase
 from loopd.runner.operations import change_request, create, preflight
 from loopd.runner.operations.change_request import DraftComment
 from loopd.statemachine import findings
@@ -212,7 +212,7 @@ def _reconfigured(
         and product in BRANCH_PRODUCTS
         and (new.publish, new.remote) != (old.publish, old.remote)
     ):
-        publish.check(context.repository, new)
+        publish_checks.check(context.repository, new)
     _warn_of_ignored_flags(context.run, changes, new, pipeline)
     changed = _effective_flags(changes.flags, new, pipeline)
     if changes.config:

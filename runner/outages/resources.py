@@ -12,7 +12,7 @@ from loopd.config.pipelines import ROLES, engine_phases
 from loopd.runner.base import engine_choice
 from loopd.runner.base.context import Context
 from loopd.runner.base.engine_choice import EngineSelection
-from loopd.runner.git import publish
+from loopd.runner.git import publish_checks
 from loopd.runner.outages import engine_probe, probes
 from loopd.statemachine.pipeline import Phase
 from loopd.storage import reserve
@@ -72,7 +72,7 @@ def repository(context: Context) -> Resource:
 def remote(context: Context) -> Resource:
     """Return the run's remote, together with its forge if the run opens a pull request."""
     key = f"remote:{context.run.created.repo}:{context.config.remote}:{context.config.publish}"
-    return Resource(key, "remote", partial(publish.probe, context))
+    return Resource(key, "remote", partial(publish_checks.probe, context))
 
 
 def programs(context: Context) -> list[Resource]:

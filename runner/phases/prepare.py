@@ -7,7 +7,7 @@ from loopd.common.text import cause_first
 from loopd.config.schema import argv, shown
 from loopd.runner.base.context import Context, Launch
 from loopd.runner.base.gate_commands import GateCommand
-from loopd.runner.git import changes, leftovers, publish
+from loopd.runner.git import changes, leftovers, publish_checks
 from loopd.runner.git.paths import printable
 from loopd.runner.phases import check_result
 from loopd.statemachine import guards
@@ -28,7 +28,7 @@ def build(context: Context) -> Launch:
         workspace.save_ref("start", run.progress.head)  # whatever the user does to the branch
         return Launch(context.intent())
     if run.queue_entry and not run.checked_out:  # the daemon may have other tools and logins
-        publish.check_again(context)
+        publish_checks.check_again(context)
     if run.checked_out:
         _reuse_workspace(context)
     else:
