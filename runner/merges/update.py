@@ -20,7 +20,9 @@ def merge(context: Context) -> BranchMerged:
     """Merge all that is pending, up to the first conflict."""
     builder, progress = Builder(context), context.run.progress
     if progress.wants_update:
-        moved, builder.warning = moved_bases(context)
+        parents = base.parent_tips(context)
+        trunk, builder.warning = base.fetch_trunk(context)
+        moved = moved_bases(context, parents, trunk)
         builder.to_merge += [each for each in moved if each not in builder.to_merge]
     finished = builder.finish_open_merge()
     if finished:
@@ -35,14 +37,12 @@ def merge(context: Context) -> BranchMerged:
     )
 
 
-def moved_bases(context: Context) -> tuple[list[Incoming], str | None]:
-    """Return what `--update` has to merge, and a warning if the remote could not be asked.
+def moved_bases(context: Context, parents: list[base.Parent], trunk: RunBase) -> list[Incoming]:
+    """Return what `--update` has to merge.
 
     A run with parents follows those, until the trunk has them all.
     """
     run, git = context.run, context.git
-    parents = base.parent_tips(context)
-    trunk, warning = base.fetch_trunk(context)
     unmerged = [
         parent
         for parent in parents
@@ -62,7 +62,7 @@ def moved_bases(context: Context) -> tuple[list[Incoming], str | None]:
     if not unmerged:
         name, commit = trunk.base_branch, trunk.base
         sources = [Incoming(kind="base", branch=name, commit=commit, replaces_base=bool(parents))]
-    return [each for each in sources if not git.is_ancestor(each.commit, run.created.base)], warning
+    return [each for each in sources if not git.is_ancestor(each.commit, run.created.base)]
 
 
 def _merge_one(builder: Builder, incoming: Incoming) -> None:

@@ -307,11 +307,11 @@ def _is_behind(context: Context, changes: Overrides) -> bool:
     run, parents = context.run, base.parent_tips(context)
     if any(parent.row.state not in states.STOPPED for parent in parents):
         return True  # it is being updated first
-    trunk, _ = base.fetch_trunk(context)
+    trunk, warning = base.fetch_trunk(context)
     if branch_status.is_merged(context.git, run.created.base, run.progress.head, trunk.base):
         changes.warn(f"{trunk.base_branch} has all of {run.created.name} already.")
         return False
-    moved, warning = update.moved_bases(context)
+    moved = update.moved_bases(context, parents, trunk)
     if not moved:
         note = f"{run.created.name} is up to date with {run.created.base_branch}."
         if parents and not context.git.is_ancestor(trunk.base, run.created.base):
