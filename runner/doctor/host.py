@@ -15,7 +15,7 @@ from loopd.config.schema import SandboxConfig
 from loopd.queries import outages, wait_reasons
 from loopd.runner.doctor.check import Check
 from loopd.statemachine import states
-from loopd.storage import clock, run_queries
+from loopd.storage import clock, damage, run_queries
 from loopd.storage.database import Database
 from loopd.workspace.git import Git
 from loopd.workspace.sandbox import landlock
@@ -76,9 +76,7 @@ def check_storage(database: Database) -> Iterator[Check]:
     with database.writing() as connection:
         integrity = "ok" if home.shared else connection.scalar(text("PRAGMA quick_check(1)"))
     if integrity != "ok":
-        fix = "Restore it from a backup, or move it away to start again. Branches are not affected."
-        yield Check("database", "failed", f"{home.database} is damaged: {integrity}", fix)
-        return
+        raise damage.damaged(home, str(integrity).splitlines()[-1])
     as_host = f", as the host {home.host}" if home.shared else ""
     yield Check("database", "ok", f"{database.name}{as_host}")
     free = shutil.disk_usage(home.root).free

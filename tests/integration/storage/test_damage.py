@@ -101,6 +101,15 @@ def test_verify_finds_damage_that_belongs_to_no_run_and_sees_its_end(project):
     assert "is damaged" not in project.loopd("status").err
 
 
+def test_doctor_names_the_repair_for_damage_that_no_query_meets(project):
+    make_runs(project, "job", flag="--queue")
+    data = bytearray(b"".join(damage.pages(project)))
+    data[36:40] = (7).to_bytes(4)  # the header's count of free pages
+    (project.home / "loopd.db").write_bytes(data)
+    assert "loopd restore BACKUP" in " ".join(project.loopd("doctor", code=1).text.split())
+    assert "is damaged" in project.loopd("status").err
+
+
 @pytest.mark.parametrize("emptied", [False, True])
 def test_a_lost_database_is_named_and_no_command_starts_an_empty_one(project, emptied):
     make_runs(project, "job", flag="--queue")
