@@ -12,7 +12,7 @@ from loopd.runner.base import notifiers
 from loopd.runner.base.observer import Observer
 from loopd.runner.doctor import disk, engines, host, learn
 from loopd.runner.doctor.check import Check
-from loopd.runner.doctor.gate import check_gates
+from loopd.runner.doctor.gate import run_gates
 from loopd.runner.doctor.learn import Offer
 from loopd.runner.git import publish_checks
 from loopd.runner.operations import preflight, sandbox_warnings
@@ -127,7 +127,7 @@ def _check_project(
     if gate and offer:
         yield from learn.try_gates(repository, base, inputs, observer, offer)
     elif gate:
-        yield from check_gates(repository, base, inputs, observer)
+        yield from run_gates(repository, base, inputs, observer).checks
 
 
 def _check_publishing(repository: Repository, config: Config) -> Check:

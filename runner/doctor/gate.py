@@ -47,13 +47,6 @@ class GateTrial(NamedTuple):
     """What the commands have asked a sandbox's proxy for."""
 
 
-def check_gates(
-    repository: Repository, base: Base, inputs: Inputs, observer: Observer
-) -> Iterator[Check]:
-    """Run setup and the gates in a temporary checkout, and yield the results."""
-    yield from run_gates(repository, base, inputs, observer).checks
-
-
 def run_gates(
     repository: Repository,
     base: Base,
@@ -62,7 +55,10 @@ def run_gates(
     stands_in_for: tuple[str, ...] = (),
     cache: Path | None = None,
 ) -> GateTrial:
-    """Try setup and the gates. A sandbox's home folder starts from `cache`, or else empty."""
+    """Run setup and the gates in a temporary checkout.
+
+    A sandbox's home folder starts from `cache`, or else empty.
+    """
     folder = Path(tempfile.mkdtemp(prefix="loopd-trial-"))
     try:
         slots = Home().slots  # shared, so that the gate cannot take the ports of a real run

@@ -30,9 +30,8 @@ def task_of(issue: Issue, comments: Iterable[Comment], trust: Trust, *, by_stran
 def text_of(title: str, body: str, *, by_stranger: bool) -> str:
     """Return a task's start. It opens with a heading, so no part of it can be front matter."""
     body = _with_line_feeds(body)
-    if (
-        by_stranger
-    ):  # the markup first, since an invisible character can keep a line from being code
+    if by_stranger:
+        # The markup goes first, since an invisible character can keep a line from being code.
         title, body = _printed(title), _printed(_without_hidden_markup(body))
     return paragraphs([f"# {one_line(plain(title), 1000)}", body.rstrip()])
 

@@ -35,7 +35,7 @@ def watched(home: Home) -> list[RunRow]:
     return run_queries.with_watched_issue(home)
 
 
-def needs_post(database: Database, row: RunRow) -> bool:
+def _needs_post(database: Database, row: RunRow) -> bool:
     """Return whether the run's comment is out of date. This does not use the network."""
     record = issues.load(database, row.id)
     # An ended run is watched until a pass has found its comment right.
@@ -104,7 +104,7 @@ def update_comments(home: Home, ids: Iterable[str], warn: Callable[[str], None])
     with closing(Database(home)) as database:
         for row in rows:
             try:
-                if needs_post(database, row):
+                if _needs_post(database, row):
                     if row.repo not in forges:
                         forges[row.repo] = forge_for(load_context(database, row.id))
                     _IssuePass(database, row.id, forges[row.repo]).update_comment()
