@@ -278,7 +278,7 @@ def test_a_fork_and_a_backup_from_the_middle_of_a_round_are_finished(project):
     project.loopd("verify")
 
 
-@pytest.mark.parametrize("command", ["cancel", "--from", "--onto", "serve"])
+@pytest.mark.parametrize("command", ["cancel", "--from", "--onto", "--update", "serve", "restore"])
 def test_what_follows_a_crash_in_the_middle_of_a_round(project, command):
     hold = WAIT_FOR_RELEASE.partition("; ")[2]
     project.script(
@@ -293,6 +293,20 @@ def test_what_follows_a_crash_in_the_middle_of_a_round(project, command):
         project.resume("--queue")
         project.release()
         project.loopd("serve", "--until-idle")
+        assert count_calls(project) == dict.fromkeys(REVIEWERS, 1)
+    elif command == "restore":
+        project.resume("--queue")
+        project.loopd("backup", project.root / "backup.tar.gz")
+        project.reboot()
+        shutil.rmtree(project.home)
+        project.loopd("restore", project.root / "backup.tar.gz")
+        project.release()
+        project.resume()
+    elif command == "--update":
+        project.commit({"other.txt": "on main\n"})
+        project.release()
+        project.resume(command)
+        assert "other.txt" in project.files()
         assert count_calls(project) == dict.fromkeys(REVIEWERS, 1)
     else:
         project.commit({"other.txt": "on main\n"})
