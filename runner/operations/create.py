@@ -206,7 +206,7 @@ def _check_and_warn(
             yield warning
     if request.product == "branch" and not (wants_planner(config) or request.only_checks):
         yield from plans.task_warnings(draft.inputs.task, str(request.task_path or "the task"))
-    preflight.check_servers(repository, config, event.pipeline, settings)
+    preflight.check_servers(repository, event.git_dir, config, event.pipeline, settings)
     yield from preflight.warnings(repository, config, event.pipeline)
     if config.workdir and not repository.git.ask(
         "ls-tree", "-d", event.base, "--", str(Path(config.workdir))

@@ -206,7 +206,8 @@ def _reconfigured(
     new = inputs.config
     if here:
         create.require_tools(new, pipeline)
-        preflight.check_servers(context.repository, new, pipeline, source.root)
+        git_dir = context.run.created.git_dir
+        preflight.check_servers(context.repository, git_dir, new, pipeline, source.root)
     if (
         here
         and product in BRANCH_PRODUCTS

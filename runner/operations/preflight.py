@@ -37,13 +37,15 @@ def warnings(repository: Repository, config: Config, pipeline: Pipeline) -> list
     ]
 
 
-def check_servers(repository: Repository, config: Config, pipeline: Pipeline, root: Path) -> None:
+def check_servers(
+    repository: Repository, git_dir: str | None, config: Config, pipeline: Pipeline, root: Path
+) -> None:
     """Raise InputError if an engine would send the code or a credential to the wrong server.
 
-    `root` is the folder that has the project's settings.
+    `git_dir` is the one that the run has recorded, and `root` has the project's settings.
     """
-    common = Path(repository.git.ask("rev-parse", "--git-common-dir") or "")
-    main = [(repository.root / common).resolve().parent] if common.name == ".git" else []
+    common = Path(git_dir or "")
+    main = [common.resolve().parent] if common.name == ".git" else []
     checkouts = list(dict.fromkeys([root, repository.root, *main]))
     for phase in engine_phases(pipeline):
         role = ROLES[phase.kind]
