@@ -19,9 +19,10 @@ from loopd.providers.engine import (
     SandboxNeeds,
     Transcript,
     Usage,
+    finished,
 )
 from loopd.providers.gemini_events import reset_time
-from loopd.providers.jsonlines import Fields, number, table, tables, text
+from loopd.providers.jsonlines import Fields, count, number, table, tables, text
 
 # Its default of five minutes would cut most steps short. loopd has its own timeouts.
 _PRINT_TIMEOUT = "168h"
@@ -175,9 +176,7 @@ def _body(event: Fields) -> Fields:
 def _classify(result: Fields, transcript: Transcript, answered: bool) -> Outcome:
     code = transcript.exit_code
     if result.get("status") == "SUCCESS" and not result.get("error") and not code:
-        message, answer = text(result.get("response")), result.get("structured_output")
-        written = message if answer is None else json.dumps(answer)
-        return Outcome("finished", message, answer=written.encode(errors="replace"))
+        return finished(text(result.get("response")), result.get("structured_output"))
     # Once the agent has answered, the error output may contain text from its tools.
     error = text(result.get("error")) or ("" if answered else transcript.complaint())
     message = error or f"it ended without an answer\n{transcript.complaint()}"
@@ -202,6 +201,6 @@ def _usage(totals: Fields) -> Usage:
     if number(totals.get("input_tokens")) is None:
         return Usage()
     fresh, cached, output = (
-        int(number(totals.get(f"{kind}_tokens")) or 0) for kind in ("input", "cache_read", "output")
+        count(totals.get(f"{kind}_tokens")) for kind in ("input", "cache_read", "output")
     )
     return Usage.of(input=fresh, cached=cached, output=output)

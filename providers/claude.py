@@ -21,6 +21,7 @@ from loopd.providers.engine import (
     Role,
     SandboxNeeds,
     Transcript,
+    finished,
     unfinished,
 )
 from loopd.providers.jsonlines import Fields, number, table, tables, text
@@ -236,9 +237,7 @@ def _classify(stream: _ClaudeStream, transcript: Transcript) -> Outcome:
         message = " ".join(map(str, errors))
     # Failures of the API also come as "success", with is_error beside it.
     if result.get("is_error") is False and result.get("subtype") == "success" and not code:
-        answer = result.get("structured_output")
-        written = message if answer is None else json.dumps(answer)
-        return Outcome("finished", message, answer=written.encode(errors="replace"))
+        return finished(message, result.get("structured_output"))
     if result.get("subtype") == "error_max_structured_output_retries":
         return Outcome("finished", message)
     if text(result.get("terminal_reason")).startswith("aborted"):  # by a signal

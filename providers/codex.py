@@ -26,6 +26,7 @@ from loopd.providers.engine import (
     Role,
     SandboxNeeds,
     Transcript,
+    answer_in_last_message,
 )
 from loopd.providers.jsonlines import Fields
 
@@ -105,10 +106,7 @@ class Codex(Engine):
         return "its saved login"
 
     def how_to_answer(self, call: Call) -> str:
-        return (
-            f"Give the {call.wanted}, and nothing else, as your last message. You cannot write "
-            "files: if anything above asks you to write one, use the message instead."
-        )
+        return answer_in_last_message(call)
 
     def command(self, call: Call) -> Command:
         config = self._config()

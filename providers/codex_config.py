@@ -9,7 +9,7 @@ from pathlib import Path
 from loopd.common.errors import InputError
 from loopd.providers import jsonlines, servers
 from loopd.providers.engine import Adapter, Call, Role
-from loopd.providers.jsonlines import Fields, table, text
+from loopd.providers.jsonlines import Fields, merged, table, text
 
 SYSTEM_FILE = Path("/etc/codex/config.toml")
 # These select the model, its server and the account. None of them grants trust or a tool.
@@ -51,12 +51,12 @@ class UserConfig:
         self.own_files = files[1:]
         self.settings: Fields = {}
         for path in files:
-            self.settings = _merged(self.settings, read(path))
+            self.settings = merged(self.settings, read(path))
         self._from_args = _config_arguments(args)
         # Older versions keep their profiles in config.toml.
         profile = profile or text((self.settings | self._from_args).get("profile"))
         self.settings |= table(table(self.settings.get("profiles")).get(profile))
-        self.settings = _merged(self.settings, self._from_args)
+        self.settings = merged(self.settings, self._from_args)
         self.provider_name = text(self.settings.get("model_provider")) or "openai"
         if "--oss" in args:
             local = servers.last_value(args, "--local-provider")
@@ -203,15 +203,8 @@ def _config_arguments(args: Sequence[str]) -> Fields:
             value = source.strip().strip("\"'")
         for part in reversed(key.strip().split(".")):
             value = {part: value}
-        settings = _merged(settings, value)
+        settings = merged(settings, value)
     return settings
-
-
-def _merged(base: Fields, changes: Fields) -> Fields:
-    return base | {
-        key: _merged(table(base.get(key)), value) if isinstance(value, dict) else value
-        for key, value in changes.items()
-    }
 
 
 def flags(settings: Mapping[str, object]) -> list[str]:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from loopd.providers import agent_files, jsonlines
-from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
-from loopd.providers.jsonlines import Fields, number, table, tables, text
+from loopd.providers.engine import Outcome, Transcript, Usage, finished, unfinished
+from loopd.providers.jsonlines import Fields, count, number, table, tables, text
 
 # A failed turn has only a message. Codex writes its start, and a server's text can only follow.
 _STATUS = r"(unexpected status|exceeded retry limit, last status:) "
@@ -99,7 +99,7 @@ def usage(totals: Fields) -> Usage:
     if number(totals.get("input_tokens")) is None:
         return Usage()
     total_input, cached, written, output = (
-        int(number(totals.get(f"{kind}_tokens")) or 0)
+        count(totals.get(f"{kind}_tokens"))
         for kind in ("input", "cached_input", "cache_write_input", "output")
     )
     fresh = max(total_input - cached - written, 0)
@@ -111,9 +111,7 @@ def classify(stream: CodexStream, transcript: Transcript, now: datetime) -> Outc
     if stream.failure is not None:
         return _failure(stream.failure, now)
     if stream.completed and not code:
-        return Outcome(
-            "finished", stream.last_message, answer=stream.last_message.encode(errors="replace")
-        )
+        return finished(stream.last_message)
     stderr = transcript.complaint()
     if not stream.answered:  # so no agent or tool has written to stderr
         if transcript.conversation and "no rollout found" in stderr:

@@ -1,5 +1,6 @@
 """The interface between loopd and an engine. These names are the public plugin API."""
 
+import json
 import os
 import shutil
 import sys
@@ -199,6 +200,12 @@ class Outcome:
     """The numbers of the inbox's messages that the model was sent before the call ended."""
 
 
+def finished(message: str, structured: object = None) -> Outcome:
+    """Return the outcome of a call whose answer is its structured output, or else its message."""
+    answer = message if structured is None else json.dumps(structured)
+    return Outcome("finished", message, answer=answer.encode(errors="replace"))
+
+
 def unfinished(transcript: Transcript, *, had_started: bool = False) -> Outcome:
     """Return the outcome of a call that printed no result.
 
@@ -208,6 +215,14 @@ def unfinished(transcript: Transcript, *, had_started: bool = False) -> Outcome:
     transient = had_started or code is None or not 0 <= code <= 128
     message = f"it ended without a result\n{transcript.complaint()}"
     return Outcome("fault" if transient else "fatal", message)
+
+
+def answer_in_last_message(call: Call) -> str:
+    """Return `Engine.how_to_answer` for a reviewer that cannot write files."""
+    return (
+        f"Give the {call.wanted}, and nothing else, as your last message. You cannot write "
+        "files: if anything above asks you to write one, use the message instead."
+    )
 
 
 class Engine(ABC):

@@ -26,6 +26,7 @@ from loopd.providers.engine import (
     Role,
     SandboxNeeds,
     Transcript,
+    answer_in_last_message,
 )
 from loopd.providers.gemini_settings import API_KEY_AUTH, GeminiSettings
 
@@ -118,11 +119,7 @@ class Gemini(Engine):
         return "its saved key" if settings.method == API_KEY_AUTH else "its saved login"
 
     def how_to_answer(self, call: Call) -> str:
-        return (
-            f"Give your tools absolute paths. Give the {call.wanted}, and nothing else, as your "
-            "last message. You cannot write files: if anything above asks you to write one, use "
-            "the message instead."
-        )
+        return f"Give your tools absolute paths. {answer_in_last_message(call)}"
 
     def command(self, call: Call) -> Command:
         self.check_server(call.role, call.user_checkouts)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from loopd.common.text import seconds_in
 from loopd.providers import jsonlines
-from loopd.providers.engine import Outcome, Transcript, Usage, unfinished
-from loopd.providers.jsonlines import Fields, number, table, text
+from loopd.providers.engine import Outcome, Transcript, Usage, finished, unfinished
+from loopd.providers.jsonlines import Fields, count, number, table, text
 
 _EXIT_LOGIN, _EXIT_BAD_INPUT = 41, 42
 # After a failed request, the exit code is the HTTP status modulo 256.
@@ -63,7 +63,7 @@ class GeminiStream:
         if number(stats.get("input_tokens")) is None:
             return Usage()
         total, total_input, cached, output = (
-            int(number(stats.get(name)) or 0)
+            count(stats.get(name))
             for name in ("total_tokens", "input_tokens", "cached", "output_tokens")
         )
         return Usage.of(
@@ -89,8 +89,7 @@ def classify(stream: GeminiStream, transcript: Transcript) -> Outcome:
     if not stream.result:
         return _unfinished(stream, transcript)
     if stream.result.get("status") == "success" and not stream.last_error and not code:
-        message = "".join(stream.fragments)
-        return Outcome("finished", message, answer=message.encode(errors="replace"))
+        return finished("".join(stream.fragments))
     error, status = table(stream.result.get("error")), _STATUS_OF_EXIT.get(code or 0, 0)
     message = text(error.get("message")) or stream.last_error or "it reported an error"
     if status in (402, 429) or error.get("type") in _QUOTA_ERRORS:

@@ -54,6 +54,10 @@ def number(value: object) -> float | None:
     return None
 
 
+def count(value: object) -> int:
+    return int(number(value) or 0)
+
+
 def moment(value: object) -> datetime | None:
     """Parse a Unix time or an ISO 8601 time. The latter is local time if it has no offset."""
     seconds = number(value)

@@ -1,4 +1,4 @@
-"""Finds the engines, and is the one target that decides whether an engine may fill a role."""
+"""Finds the engines, and is the one place that decides whether an engine may fill a role."""
 
 import pkgutil
 from collections.abc import Mapping

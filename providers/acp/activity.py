@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from loopd.providers.acp.report import emit
 from loopd.providers.engine import Role
 from loopd.providers.jsonlines import Fields, first_text, table, tables, text
+from loopd.providers.report import emit
 
 _READING = ("read", "search", "think")
 _HEARTBEAT_SECONDS = 0.5

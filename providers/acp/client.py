@@ -19,11 +19,11 @@ from loopd.providers.acp.activity import TurnActivity
 from loopd.providers.acp.job import ClientJob
 from loopd.providers.acp.monitor import Monitor
 from loopd.providers.acp.process import AgentProcess
-from loopd.providers.acp.report import emit
 from loopd.providers.acp.results import HINT
 from loopd.providers.acp.usage import UsageMeter
 from loopd.providers.inbox import Inbox
 from loopd.providers.jsonlines import Fields, table, text
+from loopd.providers.report import emit
 
 START_SECONDS = 120  # a launcher such as npx may download the agent first
 _CANCEL_SECONDS = 1

@@ -9,8 +9,18 @@ from typing import ClassVar
 
 from loopd.providers import agent_files, jsonlines, prices, programs
 from loopd.providers.acp import job, results, usage
-from loopd.providers.engine import Adapter, Call, Command, Engine, Outcome, Role, Transcript
-from loopd.providers.jsonlines import Fields, number, text
+from loopd.providers.engine import (
+    Adapter,
+    Call,
+    Command,
+    Engine,
+    Outcome,
+    Role,
+    Transcript,
+    answer_in_last_message,
+)
+from loopd.providers.jsonlines import text
+from loopd.providers.report import PrintedReport
 
 _CLIENT = [sys.executable, "-I", "-m", "loopd.providers.acp"]
 _PLACEHOLDER = re.compile(r"\{(cwd|run_dir|model|effort)\}")
@@ -73,8 +83,7 @@ class AcpEngine(Engine):
     def how_to_answer(self, call: Call) -> str:
         return (
             f"The code is in {call.cwd}, so give your tools absolute paths. You may only read and "
-            f"search. Give the {call.wanted}, and nothing else, as your last message. You cannot "
-            "write files: if anything above asks you to write one, use the message instead."
+            f"search. {answer_in_last_message(call)}"
         )
 
     def agent_command(self, call: Call) -> list[str]:
@@ -118,26 +127,15 @@ class AcpEngine(Engine):
         )
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        last: dict[str, Fields] = {}
-        denials, heard = [], []
-        for event in map(jsonlines.parse, transcript.stdout()):
-            last[text(event.get("type"))] = event
-            if event.get("type") == "denied":
-                denials.append(text(event.get("text")))
-            elif event.get("type") == "heard":
-                heard.append(int(number(event.get("number")) or 0))
+        report = PrintedReport(transcript.stdout())
         return replace(
-            self.classify(last.get("result"), transcript),
-            usage=usage.of_call(last.get("usage", {}), transcript.billed),
-            model=text(last.get("model", {}).get("id")) or None,
-            conversation=text(last.get("conversation", {}).get("id")) or None,
-            denials=tuple(denials),
-            heard=tuple(heard),
+            results.classify(report.last("result"), transcript),
+            usage=usage.of_call(report.last("usage"), transcript.billed),
+            model=report.id_of("model"),
+            conversation=report.id_of("conversation"),
+            denials=tuple(report.denials),
+            heard=tuple(report.heard),
         )
-
-    def classify(self, result: Fields | None, transcript: Transcript) -> Outcome:
-        """Tell how a call ended from the client's last line, if it has printed that."""
-        return results.classify(result, transcript)
 
     def describe(self, line: str) -> list[str]:
         event = jsonlines.parse(line)

@@ -4,8 +4,8 @@ from acp import AGENT_METHODS, RequestError
 from acp.connection import Connection
 
 from loopd.providers.acp.job import ClientJob
-from loopd.providers.acp.report import emit
 from loopd.providers.jsonlines import Fields, table, tables, text
+from loopd.providers.report import emit
 
 # Agents had this method before the protocol got its options, and many still have only this.
 _SET_MODEL = "session/set_model"

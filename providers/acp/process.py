@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from subprocess import PIPE, Popen
 
 from loopd.providers import jsonlines
-from loopd.providers.acp.report import emit
 from loopd.providers.jsonlines import Fields
+from loopd.providers.report import emit
 
 MAX_LINE_BYTES = 32 * 1024 * 1024
 _EXIT_SECONDS = 2

@@ -7,7 +7,7 @@ from dataclasses import replace
 from loopd.common.text import seconds_in
 from loopd.providers import jsonlines
 from loopd.providers.api import failures
-from loopd.providers.engine import Outcome, Transcript, unfinished
+from loopd.providers.engine import Outcome, Transcript, finished, unfinished
 from loopd.providers.jsonlines import Fields, first_text, number, table, text
 
 HINT = "Check that its command turns the Agent Client Protocol on, as `--acp` or `acp` may."
@@ -34,8 +34,8 @@ _STOPS = {
 }
 
 
-def classify(result: Fields | None, transcript: Transcript) -> Outcome:
-    if result is None:
+def classify(result: Fields, transcript: Transcript) -> Outcome:
+    if not result:
         return unfinished(transcript)
     if result.get("over_budget"):
         return Outcome("budget", "the budget ran out")
@@ -98,7 +98,7 @@ def _of_turn(result: Fields) -> Outcome:
         return Outcome("fault", f"its turn ended early ({reason or 'no reason was given'})")
     if not result.get("answered"):
         return Outcome("fault", "it ended its turn without any answer from the model")
-    return Outcome("finished", message, answer=message.encode(errors="replace"))
+    return finished(message)
 
 
 def _of_exit(result: Fields, transcript: Transcript) -> Outcome:

@@ -2,9 +2,9 @@
 
 from loopd.providers import prices
 from loopd.providers.acp.job import ClientJob
-from loopd.providers.acp.report import emit
 from loopd.providers.engine import Adapter, Usage
-from loopd.providers.jsonlines import Fields, number, table
+from loopd.providers.jsonlines import Fields, count, number, table
+from loopd.providers.report import emit, usage_in
 
 _PARTS = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens", "thoughtTokens")
 
@@ -73,8 +73,8 @@ class UsageMeter:
 def tokens_in(value: object) -> Usage:
     """Return the protocol's counts as loopd's, in which each token is of one kind."""
     counts = table(value)
-    total = int(number(counts.get("totalTokens")) or 0)
-    input, output, cached, written, thought = (int(number(counts.get(n)) or 0) for n in _PARTS)
+    total = count(counts.get("totalTokens"))
+    input, output, cached, written, thought = (count(counts.get(n)) for n in _PARTS)
     if not (input or output):
         return Usage(tokens=total or None)
     # The protocol has the cache in the input and the thoughts in the output. Some agents count them
@@ -89,11 +89,7 @@ def tokens_in(value: object) -> Usage:
 
 def of_call(line: Fields, billed: Usage) -> Usage:
     """Return a call's own usage from its last `usage` line. `billed` is its session's so far."""
-    call, session = _usage(table(line.get("call"))), _usage(table(line.get("session")))
+    call, session = usage_in(line.get("call")), usage_in(line.get("session"))
     cost = Usage(cost_usd=session.cost_usd).since(billed).cost_usd
     tokens = session.replace(cost_usd=None).since(billed) if session.tokens else call
     return tokens.replace(cost_usd=cost)
-
-
-def _usage(fields: Fields) -> Usage:
-    return Usage.model_validate({name: number(fields.get(name)) for name in Usage.model_fields})

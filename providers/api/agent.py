@@ -10,10 +10,10 @@ from loopd.providers.api.conversation import ConversationLog
 from loopd.providers.api.entries import Reply, ToolCall, ToolResult, UserMessage
 from loopd.providers.api.failures import Failure
 from loopd.providers.api.job import AgentJob
-from loopd.providers.api.report import emit
 from loopd.providers.api.tools import Toolbox
 from loopd.providers.engine import Usage
 from loopd.providers.inbox import Inbox
+from loopd.providers.report import emit
 
 RETRIES = 3
 FIRST_PAUSE = 1.0

@@ -20,10 +20,11 @@ from loopd.providers.engine import (
     Role,
     SandboxNeeds,
     Transcript,
-    Usage,
+    finished,
     unfinished,
 )
-from loopd.providers.jsonlines import Fields, number, table, text
+from loopd.providers.jsonlines import Fields, text
+from loopd.providers.report import PrintedReport, usage_in
 
 # A shell's output goes to the model's server, so the shell gets no other provider's key either.
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
@@ -130,19 +131,14 @@ class _ApiEngine(Engine):
         )
 
     def outcome(self, transcript: Transcript) -> Outcome:
-        last: dict[str, Fields] = {}
-        heard: list[int] = []
-        for event in map(jsonlines.parse, transcript.stdout()):
-            last[text(event.get("type"))] = event
-            if event.get("type") == "heard":
-                heard.append(int(number(event.get("number")) or 0))
+        report = PrintedReport(transcript.stdout())
         # This is a running total, so the next call counts any usage that a crash has lost.
-        total = _usage(table(last.get("usage", {}).get("total")))
+        total = usage_in(report.last("usage").get("total"))
         return replace(
-            _outcome(last.get("result"), transcript),
+            _outcome(report.last("result"), transcript),
             usage=total.since(transcript.billed),
-            conversation=text(last.get("conversation", {}).get("id")) or None,
-            heard=tuple(heard),
+            conversation=report.id_of("conversation"),
+            heard=tuple(report.heard),
         )
 
     def describe(self, line: str) -> list[str]:
@@ -215,15 +211,11 @@ def _contains_key(value: str, key: str) -> bool:
     return bool(key) and value.strip() == key
 
 
-def _usage(total: Fields) -> Usage:
-    return Usage.model_validate({name: number(total.get(name)) for name in Usage.model_fields})
-
-
-def _outcome(result: Fields | None, transcript: Transcript) -> Outcome:
-    if result is None:
+def _outcome(result: Fields, transcript: Transcript) -> Outcome:
+    if not result:
         return unfinished(transcript)
     message = text(result.get("text"))
     kind: Any = result.get("kind") if result.get("kind") in _OUTCOME_KINDS else "fatal"
     if kind == "finished":
-        return Outcome("finished", message, answer=message.encode(errors="replace"))
+        return finished(message)
     return Outcome(kind, message, retry_at=jsonlines.moment(result.get("retry_at")))

@@ -13,9 +13,9 @@ import time
 from contextlib import closing, suppress
 
 from loopd.providers.acp.monitor import Monitor
-from loopd.providers.acp.report import emit
 from loopd.providers.engine import Usage
-from loopd.providers.jsonlines import Fields, number, table, tables, text
+from loopd.providers.jsonlines import Fields, count, number, table, tables, text
+from loopd.providers.report import emit
 
 _HOST = "127.0.0.1"
 _TIMEOUT_SECONDS = 10
@@ -86,8 +86,7 @@ def _usage(session: Fields) -> Usage:
     tokens = table(session.get("tokens"))
     counts = tokens | table(tokens.get("cache"))
     input, cached, written, output, reasoning = (
-        int(number(counts.get(name)) or 0)
-        for name in ("input", "read", "write", "output", "reasoning")
+        count(counts.get(name)) for name in ("input", "read", "write", "output", "reasoning")
     )
     usage = Usage.of(input=input, cached=cached, cache_write=written, output=output + reasoning)
     return usage.replace(cost_usd=number(session.get("cost")) or None)

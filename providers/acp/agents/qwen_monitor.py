@@ -10,8 +10,8 @@ from pathlib import Path
 
 from loopd.providers import jsonlines
 from loopd.providers.acp.monitor import Monitor
-from loopd.providers.acp.report import emit
 from loopd.providers.jsonlines import Fields, table, text
+from loopd.providers.report import emit
 
 FOLDER_VARIABLE = "QWEN_RUNTIME_DIR"
 

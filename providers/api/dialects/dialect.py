@@ -15,9 +15,9 @@ import httpx2
 from loopd.providers.api.entries import ConversationMessage, Reply, sendable
 from loopd.providers.api.failures import Failure, classify
 from loopd.providers.api.job import AgentJob
-from loopd.providers.api.report import emit
 from loopd.providers.engine import Usage
-from loopd.providers.jsonlines import Fields, number, table
+from loopd.providers.jsonlines import Fields, count, number, table
+from loopd.providers.report import emit
 
 # A long reply prints nothing until it is whole, which loopd would take for a hung agent.
 HEARTBEAT_SECONDS = 1
@@ -101,10 +101,6 @@ def _read_events(stream: Any) -> Iterator[Fields]:
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
             raise classify(event)
         yield sendable(event)
-
-
-def count(value: object) -> int:
-    return int(number(value) or 0)
 
 
 def openai_usage(usage: Fields, sent: str, received: str) -> Usage:

@@ -7,11 +7,11 @@ from typing import Literal
 
 import anthropic
 
-from loopd.providers.api.dialects.dialect import STREAM_CUT, Dialect, count
+from loopd.providers.api.dialects.dialect import STREAM_CUT, Dialect
 from loopd.providers.api.entries import ConversationMessage, Reply, ToolCall, UserMessage
 from loopd.providers.api.failures import Failure
 from loopd.providers.engine import Usage
-from loopd.providers.jsonlines import Fields, table, text
+from loopd.providers.jsonlines import Fields, count, table, text
 
 # The API demands a limit. Every current model allows this one.
 MAX_TOKENS = 32_000
