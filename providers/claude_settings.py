@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.providers import agent_files, jsonlines, servers
+from loopd.providers import agent_files, arguments, jsonlines, servers
 from loopd.providers.engine import Adapter, Role
 from loopd.providers.jsonlines import Fields, table, text
 
@@ -148,12 +148,12 @@ class ClaudeSettings:
                     n: value for n, value in _variables(layer).items() if _CONNECTION.fullmatch(n)
                 }
                 files[source] = layer | {"env": env}
-        sources = servers.last_value(self.adapter.args, "--setting-sources")
+        sources = arguments.last_value(self.adapter.args, "--setting-sources")
         chosen = [layer for name, layer in files.items() if sources is None or name in sources]
         return [{"env": self.account.get("env")}, *chosen, self.from_args]
 
     def _read_args(self) -> Fields:
-        value = servers.last_value(self.adapter.args, "--settings") or "{}"
+        value = arguments.last_value(self.adapter.args, "--settings") or "{}"
         if value.lstrip().startswith("{"):
             source = value.encode()
         else:

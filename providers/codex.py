@@ -9,11 +9,11 @@ from typing import Any
 
 from loopd.providers import (
     agent_files,
+    arguments,
     codex_config,
     codex_events,
     codex_sandbox,
     jsonlines,
-    servers,
 )
 from loopd.providers.codex_config import UserConfig
 from loopd.providers.engine import (
@@ -180,7 +180,7 @@ class Codex(Engine):
         """Return those of a coder's flags that select the model, for a reviewer."""
         args = self.adapter.args
         flags = ["--oss", f"--local-provider={config.provider_name}"] if "--oss" in args else []
-        model = call.model or servers.last_value(args, "--model", "-m")
+        model = call.model or arguments.last_value(args, "--model", "-m")
         return [*flags, f"--model={model}"] if model else flags
 
     def _readable_paths(self, call: Call) -> dict[str, str]:

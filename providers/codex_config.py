@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopd.common.errors import InputError
-from loopd.providers import jsonlines, servers
+from loopd.providers import arguments, jsonlines, servers
 from loopd.providers.engine import Adapter, Call, Role
 from loopd.providers.jsonlines import Fields, merged, table, text
 
@@ -45,7 +45,7 @@ class UserConfig:
         self.home, self.adapter, self.env = home, adapter, env
         args = adapter.args
         files = [SYSTEM_FILE, *([] if "--ignore-user-config" in args else [home / "config.toml"])]
-        profile = servers.last_value(args, "--profile", "-p")
+        profile = arguments.last_value(args, "--profile", "-p")
         if profile:
             files.append(home / f"{profile}.config.toml")
         self.own_files = files[1:]
@@ -59,7 +59,7 @@ class UserConfig:
         self.settings = merged(self.settings, self._from_args)
         self.provider_name = text(self.settings.get("model_provider")) or "openai"
         if "--oss" in args:
-            local = servers.last_value(args, "--local-provider")
+            local = arguments.last_value(args, "--local-provider")
             self.provider_name = local or text(self.settings.get("oss_provider")) or "ollama"
         self.provider = table(table(self.settings.get("model_providers")).get(self.provider_name))
         self.is_custom = "name" in self.provider
@@ -82,7 +82,7 @@ class UserConfig:
     def check_server(self, role: Role) -> None:
         """Raise InputError if a credential or a reviewer would go to another server."""
         args, url = self.adapter.args, self.adapter.base_url
-        remote = "--cloud" in args or servers.option_values(args, "--remote")
+        remote = "--cloud" in args or arguments.option_values(args, "--remote")
         if remote and role == "reviewer":
             raise InputError(
                 "its `args` move it to another machine, where loopd cannot keep it from writing. "
@@ -195,7 +195,7 @@ def read(path: Path) -> Fields:
 def _config_arguments(args: Sequence[str]) -> Fields:
     """Return the settings that are given as `-c KEY=VALUE`."""
     settings: Fields = {}
-    for argument in servers.option_values(args, "--config", "-c"):
+    for argument in arguments.option_values(args, "--config", "-c"):
         key, _, source = argument.partition("=")
         try:
             value = tomllib.loads(f"value = {source}")["value"]

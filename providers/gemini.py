@@ -10,6 +10,7 @@ from loopd.common.errors import InputError
 from loopd.common.redaction import without_database_login
 from loopd.providers import (
     agent_files,
+    arguments,
     gemini_events,
     gemini_sandbox,
     gemini_settings,
@@ -125,7 +126,7 @@ class Gemini(Engine):
         self.check_server(call.role, call.user_checkouts)
         model = call.model
         if call.role == "reviewer":
-            model = model or servers.last_value(self.adapter.args, "--model", "-m")
+            model = model or arguments.last_value(self.adapter.args, "--model", "-m")
         headless = [] if call.interactive else ["--output-format=stream-json"]
         argv = [self.program(call.role), *headless, "--skip-trust"]
         options = {

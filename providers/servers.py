@@ -42,22 +42,6 @@ def needs_own_key(url: str, credential: str) -> InputError:
     )
 
 
-def option_values(args: Sequence[str], *flags: str) -> list[str]:
-    """Return each value of an option, written as `--flag value`, `--flag=value` or `-fvalue`."""
-    values = []
-    for word, following in zip(args, [*args[1:], ""], strict=False):
-        for flag in flags:
-            if word == flag:
-                values.append(following)
-            elif word.startswith(flag + "=" if flag.startswith("--") else flag):
-                values.append(word.removeprefix(flag).removeprefix("="))
-    return values
-
-
-def last_value(args: Sequence[str], *flags: str) -> str | None:
-    return next(reversed(option_values(args, *flags)), None)
-
-
 def require_checkout(checkouts: Sequence[Path]) -> None:
     """Raise InputError if the user's checkout is gone, since its settings may name the server."""
     if checkouts and not checkouts[0].is_dir():
