@@ -148,7 +148,9 @@ class Container(Sandbox):
 def _options(client: ContainerClient) -> list[str]:
     blank = [f"--env={name}=" for each in _PROXIES for name in (each, each.upper())]
     # The user's containers.conf may have other defaults. A remote client has no --env-host.
-    own = ["--pid=private"] * client.is_podman + ["--env-host=false"] * client.is_local
+    own = ["--pid=private"] if client.is_podman else []
+    if client.is_local:
+        own.append("--env-host=false")
     return [*_ISOLATED, *own, *client.as_user, *blank]
 
 

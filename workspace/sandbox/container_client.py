@@ -48,7 +48,8 @@ class ContainerClient:
         """The options with which a container's files belong to the user."""
         if not self.keeps_user_id:
             return ["--user=0:0"]
-        return [f"--user={os.geteuid()}:{os.getegid()}", *["--userns=keep-id"] * self.is_rootless]
+        user = f"--user={os.geteuid()}:{os.getegid()}"
+        return [user, "--userns=keep-id"] if self.is_rootless else [user]
 
     @property
     def advice(self) -> str:
@@ -147,9 +148,8 @@ def remove_leftovers(notes: Path) -> None:
         with suppress(ContainerError):  # the note stays for the next time
             client = find()
             if client.call("ps", "--all", "--quiet", f"--filter=name={note.name}").strip():
-                client.call(
-                    "rm", "--force", "--volumes", *["--time=0"] * client.is_podman, note.name
-                )
+                at_once = ["--time=0"] if client.is_podman else []
+                client.call("rm", "--force", "--volumes", *at_once, note.name)
             if note.with_suffix(OVERLAY_SUFFIX).exists():
                 client.remove_folder(note.with_suffix(OVERLAY_SUFFIX))
             note.unlink(missing_ok=True)

@@ -16,10 +16,12 @@ PROXY_PORT = 39128
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _OWN_LOOPBACK = "localhost,127.0.0.1,::1"
 
+_Mode = Literal["hidden", "read", "write", "link"]
+
 
 class Mount(NamedTuple):
     path: Path
-    mode: Literal["hidden", "read", "write", "link"]
+    mode: _Mode
     target: Path | None = None
     """For a link, where it leads."""
 
@@ -29,23 +31,14 @@ def mounts(access: Access, *, system: Sequence[Path] = ()) -> list[Mount]:
 
     This runs for each git command, so it works on strings, which are much quicker than `Path`.
     """
-    modes: dict[str, Literal["hidden", "read", "write"]] = {}
-    links: dict[str, str] = {}
-    asked_for = set()
-    for mode, paths, is_asked_for in (
-        ("read", (*system, *access.tools), False),
-        ("read", access.read, True),
-        ("write", access.write, True),
-    ):
-        for path, real in _existing(paths):
-            modes[real] = "write" if mode == "write" else "read"
-            if real != path:
-                links[path] = real
-            if is_asked_for:
-                asked_for.add(real)
-    for _, real in _existing(access.hidden):
-        if real not in asked_for:
-            modes[real] = "hidden"
+    tools = _real_paths((*system, *access.tools))
+    read, write = _real_paths(access.read), _real_paths(access.write)
+    links = {path: real for path, real in (tools | read | write).items() if path != real}
+    modes: dict[str, _Mode] = dict.fromkeys(tools.values(), "read")
+    modes.update(dict.fromkeys(_real_paths(access.hidden).values(), "hidden"))
+    # A path that is asked for by name is not hidden.
+    modes.update(dict.fromkeys(read.values(), "read"))
+    modes.update(dict.fromkeys(write.values(), "write"))
     found: dict[str, Mount] = {}
     for path in sorted({*modes, *links}, key=_outer_first):
         around = next((found[each].mode for each in _parents(path) if each in found), "hidden")
@@ -56,10 +49,9 @@ def mounts(access: Access, *, system: Sequence[Path] = ()) -> list[Mount]:
     return list(found.values())
 
 
-def _existing(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
-    """Yield each path that exists, with its real path."""
-    for path in filter(os.path.exists, map(str, paths)):
-        yield path, os.path.realpath(path)
+def _real_paths(paths: Iterable[Path]) -> dict[str, str]:
+    """Return the real path of each one that exists."""
+    return {path: os.path.realpath(path) for path in filter(os.path.exists, map(str, paths))}
 
 
 def _outer_first(path: str) -> tuple[int, list[str]]:

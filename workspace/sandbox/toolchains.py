@@ -136,10 +136,8 @@ def _installation(folder: Path) -> Iterator[Path]:
     packages = [each for each in (folder, *folder.parents) if each.name == "node_modules"]
     if packages:
         yield packages[-1]
-    elif folder.name == "shims" and os.access(
-        prefix / "versions", os.F_OK
-    ):  # pyenv and its relatives
-        yield prefix
+    elif folder.name == "shims" and os.access(prefix / "versions", os.F_OK):
+        yield prefix  # pyenv and its relatives
     elif folder.name in ("bin", "sbin", "condabin") and prefix != Path("/"):
         is_own = any(os.access(prefix / sign, os.F_OK) for sign in _SIGNS_OF_OWN_FOLDER)
         yield from [prefix] if is_own else (prefix / name for name in _PARTS)

@@ -18,8 +18,11 @@ def main(job_as_json: str) -> int:
     # The sandbox is told to end too, and keeps its network until it has.
     signal.signal(signal.SIGTERM, lambda *_: None)
     try:
-        kind = __import__(f"{__package__}.{job['kind']}", fromlist=["run"])
-        code: int = kind.run(job, env, proxy)
+        if job["kind"] == "container":  # its imports would slow bubblewrap's start
+            from .container import run
+        else:
+            from .bubblewrap import run
+        code = run(job, env, proxy)
     except OSError as error:
         os.write(2, os.fsencode(f"the sandbox cannot start: {error}\n"))
         return CANNOT_START
