@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loopd.workspace import files
 from loopd.workspace.git import Git, GitError
-from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, USUAL_BRANCHES, run_redacted
+from loopd.workspace.remotes import NETWORK_TIMEOUT_SECONDS, USUAL_BRANCHES, refs, run_redacted
 
 REMOTE = "origin"
 _FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules")
@@ -56,11 +56,9 @@ class Fence:
 
     def __init__(self, git: Git, run_id: str) -> None:
         self._git, self._ref = git, f"refs/loopd/{run_id}/fence"
-        network_git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
-        self._last_seen = run_redacted(network_git, "ls-remote", REMOTE, self._ref).partition("\t")[
-            0
-        ]
+        self._last_seen = refs(git, REMOTE, self._ref).get(self._ref)
         if self._last_seen and not git.commit_of(self._last_seen):
+            network_git = replace(git, timeout=NETWORK_TIMEOUT_SECONDS)
             run_redacted(
                 network_git, *_FETCH, "--no-tags", "--refmap=", REMOTE, f"+{self._ref}:{self._ref}"
             )

@@ -139,6 +139,10 @@ class Git:
     def with_env(self, **env: str) -> Self:
         return replace(self, env={**self.env, **env})
 
+    def environment(self) -> dict[str, str]:
+        """Return loopd's variables with this git's own. The withheld ones are among them."""
+        return {**clean_environment(), **self.env}
+
     def __call__(self, *args: str, stdin: Input = "", into: IO[bytes] | None = None) -> str:
         result = self.attempt(*args, stdin=stdin, into=into)
         if result.code != 0:

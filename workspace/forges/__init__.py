@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Literal
 
-from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.forge import Forge, ForgeError
 from loopd.workspace.forges.gitea import Gitea
 from loopd.workspace.forges.github import GitHub
@@ -26,7 +25,7 @@ def connect(kind: Literal["github", "gitlab", "gitea"], git: Git, remote: str) -
         return Gitea(git, remote, address)
     if kind == "gitlab":
         return GitLab(git, remote, address)
-    named = {**clean_environment(), **git.env}.get("GH_REPO", "")
+    named = git.environment().get("GH_REPO", "")
     if not address and named.count("/") == 2:
         # `gh api` would take the repository from HOST/OWNER/REPO, and ask another host for it.
         address = Address(*named.split("/", 1))

@@ -11,8 +11,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from loopd.workspace.environment import clean_environment
-from loopd.workspace.forges import gitea_items as parse
+from loopd.workspace.forges import gitea_json as parse
 from loopd.workspace.forges.forge import (
     MAX_TITLE_LENGTH,
     Forge,
@@ -32,6 +31,7 @@ from loopd.workspace.forges.model import (
     PullRequest,
 )
 from loopd.workspace.forges.remote_urls import Address, address_of_remote
+from loopd.workspace.forges.rest_paths import comments_of, repository_of
 from loopd.workspace.git import Git
 
 # The list of pull requests has no filter for a branch, and a large project has thousands.
@@ -52,7 +52,7 @@ class Gitea(Forge):
             )
         *folders, owner, name = address.path.split("/")
         super().__init__(git, remote, Address(address.host, f"{owner}/{name}"))
-        token = {**clean_environment(), **git.env}.get(TOKEN_VARIABLE, "").strip()
+        token = git.environment().get(TOKEN_VARIABLE, "").strip()
         url = "/".join([address.web_url, *map(quote, folders)])
         self._http = GiteaApi(url, token, git.timeout, git.give_up)
 
@@ -90,7 +90,7 @@ class Gitea(Forge):
         query = {} if "," in label else {"labels": label}
         items = self._http.items(f"{self._root}/issues", state="open", type="issues", **query)
         found = (parse.issue(self._root, item) for item in items)
-        labelled = (one for one in found if label.lower() in map(str.lower, one.labels))
+        labelled = (one for one in found if one.has_label(label))
         return sorted(labelled, key=lambda one: one.number)
 
     def _get_issue(self, number: int) -> Issue | None:
@@ -143,7 +143,7 @@ class Gitea(Forge):
         raise ForgeNotFound(f"{self.target.path} has no pull request {reference}. Check it.")
 
     def comments(self, subject: Issue | PullRequest) -> list[Comment]:
-        found = list(map(parse.comment, self._http.items(f"{_as_issue(subject)}/comments")))
+        found = list(map(parse.comment, self._http.items(comments_of(subject))))
         if isinstance(subject, PullRequest):
             for item in self._http.items(f"{subject.api_path}/reviews"):
                 if item["state"] in ("APPROVED", "REQUEST_CHANGES", "COMMENT"):
@@ -164,18 +164,18 @@ class Gitea(Forge):
             comment = {**parse.place_of(thread), "body": body}
             review = self._api("POST", reviews, event="COMMENT", comments=[comment])
             return str(self._api("GET", f"{reviews}/{review['id']}/comments")[0]["id"])
-        return str(self._api("POST", f"{_as_issue(subject)}/comments", body=body)["id"])
+        return str(self._api("POST", comments_of(subject), body=body)["id"])
 
     def _has_pending_review(self, reviews: str) -> bool:
         pending = (item for item in self._http.items(reviews) if item["state"] == "PENDING")
         return any(parse.author(item).login == self.login for item in pending)
 
     def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
-        issues = _as_issue(subject).rpartition("/")[0]
-        self._api("PATCH", f"{issues}/comments/{quote(comment, safe='')}", body=body)
+        path = f"{repository_of(subject)}/issues/comments/{quote(comment, safe='')}"
+        self._api("PATCH", path, body=body)
 
     def checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
-        root = pull.api_path.rsplit("/", 2)[0]
+        root = repository_of(pull)
         statuses = self._http.items(f"{root}/commits/{quote(commit)}/statuses", sort="highestindex")
         latest = {item["context"]: item for item in sorted(statuses, key=lambda item: item["id"])}
         return [self._check(root, commit, item) for item in latest.values()]
@@ -251,8 +251,3 @@ class Gitea(Forge):
 
     def _api(self, method: str, path: str, **fields: object) -> Any:
         return self._http.call(method, path, **fields)
-
-
-def _as_issue(subject: Issue | PullRequest) -> str:
-    """Return the path of an issue, or of the issue that each pull request also is."""
-    return f"{subject.api_path.rsplit('/', 2)[0]}/issues/{subject.number}"

@@ -24,6 +24,7 @@ from loopd.workspace.forges.model import (
     PullRequest,
 )
 from loopd.workspace.forges.program import ProgramForge, label_filter
+from loopd.workspace.forges.rest_paths import comments_of, repository_of
 
 # Options that not every repository or token allows, by the words with which GitHub refuses them.
 _OPTIONS = {
@@ -89,7 +90,7 @@ class GitHub(ProgramForge):
         path = f"repos/{self.target.path}/issues"
         items = self._list(path, state="open", direction="asc", **label_filter(label))
         issues = [github_json.issue(path, item) for item in items if "pull_request" not in item]
-        return [issue for issue in issues if label.lower() in map(str.lower, issue.labels)]
+        return [issue for issue in issues if issue.has_label(label)]
 
     def _get_issue(self, number: int) -> Issue | None:
         path = f"repos/{self.target.path}/issues"
@@ -107,7 +108,7 @@ class GitHub(ProgramForge):
         return [github_json.pull(path, item) for item in items]
 
     def comments(self, subject: Issue | PullRequest) -> list[Comment]:
-        comments = [github_json.comment(item) for item in self._list(_conversation_of(subject))]
+        comments = [github_json.comment(item) for item in self._list(comments_of(subject))]
         if isinstance(subject, PullRequest):
             comments += self._reviews(subject)
         return sorted(comments, key=lambda comment: comment.created_at)
@@ -123,13 +124,13 @@ class GitHub(ProgramForge):
         if thread:
             path = f"{subject.api_path}/comments/{thread}/replies"
             return github_json.line_id(self._api("POST", path, body=body))
-        return github_json.comment(self._api("POST", _conversation_of(subject), body=body)).id
+        return github_json.comment(self._api("POST", comments_of(subject), body=body)).id
 
     def edit(self, subject: Issue | PullRequest, comment: str, body: str) -> None:
-        self._api("PATCH", f"{_repository_of(subject)}/issues/comments/{comment}", body=body)
+        self._api("PATCH", f"{repository_of(subject)}/issues/comments/{comment}", body=body)
 
     def _get_checks(self, pull: PullRequest, commit: str) -> list[ForgeCheck]:
-        root = _repository_of(pull)
+        root = repository_of(pull)
         runs = self._list_in("check_runs", f"{root}/commits/{commit}/check-runs")
         statuses = self._list_in("statuses", f"{root}/commits/{commit}/status")
         workflows = []
@@ -198,7 +199,7 @@ class GitHub(ProgramForge):
 
     def _graphql_pages(self, subject: Issue | PullRequest, selection: str) -> Iterator[Any]:
         """Yield an issue or a pull request once for each page of its connection `items`."""
-        _, owner, name = _repository_of(subject).split("/")
+        _, owner, name = repository_of(subject).split("/")
         query = (
             "query($owner: String!, $name: String!, $number: Int!, $cursor: String) "
             f"{{ repository(owner: $owner, name: $name) {{ subject: {selection} }} }}"
@@ -221,12 +222,3 @@ def _owner(repository: HostedRepository) -> str:
 
 def _pulls(repository: HostedRepository) -> str:
     return f"repos/{repository.path}/pulls"
-
-
-def _repository_of(subject: Issue | PullRequest) -> str:
-    return subject.api_path.rsplit("/", 2)[0]
-
-
-def _conversation_of(subject: Issue | PullRequest) -> str:
-    """Return the path of the comments on the whole. For those, a pull request is an issue."""
-    return f"{_repository_of(subject)}/issues/{subject.number}/comments"

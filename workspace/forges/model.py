@@ -38,6 +38,10 @@ class Issue:
     updated_at: str
     api_path: str = field(default="", compare=False)
 
+    def has_label(self, name: str) -> bool:
+        """Return whether it has the label, in any case of letters."""
+        return name.lower() in map(str.lower, self.labels)
+
 
 @dataclass(frozen=True)
 class IssueChange:

@@ -16,7 +16,6 @@ from itertools import count
 from typing import IO, Any
 from urllib.parse import unquote, urlencode
 
-from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges import logs, upstream
 from loopd.workspace.forges.forge import (
     Forge,
@@ -173,7 +172,7 @@ class ProgramForge(Forge):
 
     def _failure(self, response: ApiResponse) -> ForgeError:
         status, detail = response.effective_status, response.detail
-        for name, value in {**clean_environment(), **self._git.env}.items():
+        for name, value in self._git.environment().items():
             if "TOKEN" in name and len(value) >= 8:
                 detail = detail.replace(value, "***")
         detail = " ".join(detail.split())[:500].rstrip(".")

@@ -2,7 +2,6 @@
 
 import shlex
 
-from loopd.workspace.environment import clean_environment
 from loopd.workspace.forges.remote_urls import address_of_remote
 from loopd.workspace.git import Git
 
@@ -15,7 +14,7 @@ _PREFERRED = {"gh": ["upstream", "github"], "glab": ["upstream", "gitlab"]}
 
 def chosen(git: Git, program: str, host: str) -> str | None:
     """Return the path of the repository on this host that the user has named, if there is one."""
-    named = {**clean_environment(), **git.env}.get(_VARIABLES[program])
+    named = git.environment().get(_VARIABLES[program])
     if named:
         return _path(named, host)
     ranks = {name: rank for rank, name in enumerate([*_PREFERRED[program], "origin"])}
