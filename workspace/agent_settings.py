@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loopd.workspace import files
 from loopd.workspace.git import Git
-from loopd.workspace.workspace import Workspace
+from loopd.workspace.workspace import Workspace, ignore_pattern
 
 _NAMES = frozenset(
     """
@@ -79,7 +79,7 @@ class SettingsSwap:
         entries = [each for each in git.paths("ls-files", "--stage") if _path_of(each) in paths]
         files.update(self._record, json.dumps([sorted(paths), entries]).encode())
         files.sync(self._record)
-        files.write(self._exclude, "".join(f"/{_escaped(path)}\n" for path in paths))
+        files.write(self._exclude, "".join(f"{ignore_pattern(path)}\n" for path in paths))
         tracked = _listed(path for path in paths if tags.get(path, "M") not in "Mm")
         git("update-index", "--skip-worktree", "-z", "--stdin", stdin=tracked)
         self._set_aside(paths)
@@ -134,7 +134,3 @@ def _path_of(entry: str) -> str:
 
 def _listed(paths: Iterable[str]) -> str:
     return "".join(f"{path}\0" for path in paths)
-
-
-def _escaped(path: str) -> str:
-    return "".join(f"\\{c}" if c in "\\*?[ " else c for c in path).replace("\n", "?")

@@ -5,6 +5,7 @@ Every method looks before it acts, so it can be called again after a crash at an
 
 import math
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -176,11 +177,7 @@ class Workspace:
     def ignore(self, leftovers: Iterable[str]) -> None:
         """Make caches and these paths count as ignored, on top of the user's own excludes."""
         self._leftovers = set(leftovers)
-        escaped = (
-            "".join(f"\\{c}" if c in "\\*?[ " else c for c in path)
-            for path in sorted(self._leftovers)
-        )
-        own = "\n".join(["", *CACHES, *(f"/{path}" for path in escaped), ""])
+        own = "\n".join(["", *CACHES, *map(ignore_pattern, sorted(self._leftovers)), ""])
         files.update(self._excludes, self._users_excludes + os.fsencode(own))
 
     @cached_property
@@ -336,6 +333,12 @@ class Workspace:
             # In a reftable repository and in a linked worktree, a part of the path is a file.
             with suppress(FileNotFoundError, NotADirectoryError):
                 lock.unlink()
+
+
+def ignore_pattern(path: str) -> str:
+    """Return the line that makes git ignore this path. No line can hold a line break as it is."""
+    escaped = re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)
+    return "/" + re.sub(r"[\r\n]", "[[:cntrl:]]", escaped)
 
 
 def _changed_ns(path: Path) -> int:

@@ -92,6 +92,13 @@ def test_the_reviewer_is_told_of_ignored_files_but_not_of_caches(project):
     assert "__pycache__" not in project.prompt("review")
 
 
+def test_a_file_of_setups_with_a_line_break_in_its_name_hides_none_of_the_coders(project):
+    project.configure(setup=[r"""touch "$(printf 'a\nb')" "$(printf 'Icon\r')" 'c [*]'"""])
+    project.script(implement="touch a b Icon Icons")
+    project.run()
+    assert project.files() == ["Icon", "Icons", "README.md", "a", "app.txt", "b"]
+
+
 def test_the_gate_finds_no_stale_bytecode(project):
     project.commit({"a.py": "", "lib/b.py": "", "other/c.py": ""})
     project.script(
