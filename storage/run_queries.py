@@ -17,12 +17,9 @@ from loopd.storage.rows import BatchRow, RunRow, StoredRun
 
 NamedTable = Literal["runs", "batches"]
 _NEWEST_FIRST = "ORDER BY created_at DESC"
-_MAX_LIMIT = 2**62
+MAX_LIMIT = 2**62
 # These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
-# Takes `_SCRATCH` as its value. See `StoredRun.is_evaluated`.
-_NOT_EVALUATED = "repo NOT LIKE ? || id"
-_SCRATCH = "%/scratch/"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
@@ -35,10 +32,7 @@ _RUNS = f"""SELECT *,
         AS host_outage
     FROM runs"""
 _IN_QUEUE = "(managed OR state = 'waiting')"
-_PENDING = f"{_RUNS} WHERE ({_UNFINISHED}) AND {_IN_QUEUE}"
-_HAS_WATCHED_ISSUE = """issue_url > '' AND host = ? AND NOT cleaned
-    AND (state NOT IN ('done', 'cancelled') OR NOT EXISTS
-        (SELECT 1 FROM issues WHERE issues.run_id = runs.id AND shown_seq = runs.seq))"""
+_PENDING = f"({_UNFINISHED}) AND {_IN_QUEUE}"
 _BATCHES = """SELECT *,
     EXISTS (SELECT 1 FROM schedules WHERE schedules.name = schedule AND NOT paused) AS recurs,
     (SELECT sum(cost_usd) FROM members WHERE batch = batches.id) AS spent,
@@ -47,12 +41,42 @@ _BATCHES = """SELECT *,
     FROM batches"""
 
 
+def where(
+    home: Home, clause: str, values: Sequence[object] = (), *, with_plan: bool = True
+) -> Iterator[RunRow]:
+    """Yield the runs that a WHERE clause selects, without `prerequisites`.
+
+    `with_plan` looks for each one's `plan_file`, which costs a disk access.
+    """
+    return _run_rows(home, select(home, f"{_RUNS} WHERE {clause}", values), with_plan=with_plan)
+
+
+def with_prerequisites(
+    home: Home, found: Iterable[RunRow], stalled: Mapping[str, int] | None = None
+) -> list[RunRow]:
+    """Return the runs, each with the parents and members that it may have to wait for."""
+    rows = list(found)
+    known = {row.id: row for row in rows}
+    known |= by_id(home, prerequisites.unknown(rows, known))
+    if prerequisites.needs_ancestors(rows, known):  # one query is quicker than following a chain
+        known = {row.id: row for row in where(home, _UNFINISHED)} | known
+        known |= by_id(home, prerequisites.unknown(known.values(), known))
+    return prerequisites.attach(rows, known, stalled or {})
+
+
+def by_id(home: Home, ids: Collection[str]) -> dict[str, RunRow]:
+    """Return those of these runs that exist, without `plan_file` and `prerequisites`."""
+    if not ids:
+        return {}
+    return {row.id: row for row in where(home, f"id IN ({_marks(ids)})", [*ids], with_plan=False)}
+
+
 def find(home: Home, reference: str) -> RunRow:
     """Return the run with this id, else the newest of this name, else the one with this prefix."""
     row = _look_up(home, _RUNS, reference)
     if row is None:
         raise InputError(f"there is no run {reference!r}. `loopd status --all` lists the runs.")
-    return _with_prerequisites(home, _run_rows(home, [row]))[0]
+    return with_prerequisites(home, _run_rows(home, [row]))[0]
 
 
 def find_batch(home: Home, reference: str) -> BatchRow:
@@ -85,69 +109,30 @@ def newest(
     values = [value for value in filters.values() if value]
     unwanted = [state for state in states.STOPPED if statuses and state not in statuses]
     if unwanted:
-        conditions.append(f"state NOT IN ({', '.join('?' * len(unwanted))})")
+        conditions.append(f"state NOT IN ({_marks(unwanted)})")
         values += unwanted
-    query = f"{_RUNS} WHERE {' AND '.join(conditions)} {_NEWEST_FIRST}"
-    end = min(skip + limit, _MAX_LIMIT) if limit else limit
+    clause = f"{' AND '.join(conditions)} {_NEWEST_FIRST}"
+    end = min(skip + limit, MAX_LIMIT) if limit else limit
     # A status depends on locks too, so the database cannot count the rows that have it.
     if limit and not statuses:
-        query += f" LIMIT {end}"
-    rows = _run_rows(home, select(home, query, values))
-    wanted = (row for row in rows if not statuses or row.status in statuses)
-    return _with_prerequisites(home, islice(wanted, skip, end))
+        clause += f" LIMIT {end}"
+    wanted = (row for row in where(home, clause, values) if not statuses or row.status in statuses)
+    return with_prerequisites(home, islice(wanted, skip, end))
 
 
 def unfinished(home: Home) -> list[RunRow]:
-    return _with_prerequisites(home, _unfinished(home))
+    return with_prerequisites(home, where(home, _UNFINISHED))
 
 
 def active(home: Home) -> list[RunRow]:
     """Return the unfinished runs that are neither blocked nor paused."""
-    where = f"({_UNFINISHED}) AND state NOT IN ('blocked', 'paused')"
-    return _with_prerequisites(home, _run_rows(home, select(home, f"{_RUNS} WHERE {where}")))
-
-
-def last_changed(
-    home: Home, state: str, limit: int | None, *, without: Collection[str] = ()
-) -> list[RunRow]:
-    """Return the runs in a state, the last changed first, without those of evaluations."""
-    query = f"{_RUNS} WHERE state = ? AND {_NOT_EVALUATED} ORDER BY updated_at DESC LIMIT ?"
-    most = limit + len(without) if limit else _MAX_LIMIT
-    found = select(home, query, [state, _SCRATCH, most])
-    rows = islice((row for row in found if row["id"] not in without), limit)
-    return _with_prerequisites(home, _run_rows(home, rows))
-
-
-def maybe_unmerged(home: Home, limit: int, skip: int) -> tuple[list[RunRow], bool]:
-    """Return a page of the done runs that only git can tell from merged ones, and if more follow.
-
-    Cleaning counts as a change and most cleaned runs are merged, so those would crowd out the rest.
-    They are therefore taken from the same page of all done runs, by age.
-    """
-    has_change = f"product IN ('branch', 'integration') AND head != base AND {_NOT_EVALUATED}"
-    no_ended_pull = "coalesce(pr_state, 'open') = 'open'"
-    values = [_SCRATCH, limit + 1, skip]
-    kept = f"""{_RUNS} WHERE state = 'done' AND NOT cleaned AND {no_ended_pull} AND {has_change}
-        ORDER BY updated_at DESC LIMIT ? OFFSET ?"""
-    by_age = f"SELECT id FROM runs WHERE state = 'done' {_NEWEST_FIRST} LIMIT ? OFFSET ?"
-    cleaned = f"""{_RUNS} WHERE cleaned AND {no_ended_pull} AND {has_change}
-        AND id IN ({by_age}) {_NEWEST_FIRST}"""
-    found = [*islice(select(home, kept, values), limit), *select(home, cleaned, values)]
-    has_more = bool(list(select(home, by_age, [1, skip + limit])))
-    return list(_run_rows(home, found, with_plan=False)), has_more
-
-
-def count_stopped(home: Home) -> int:
-    """Return how many runs are blocked or paused, without those of evaluations."""
-    query = (
-        f"SELECT count(*) AS n FROM runs WHERE state IN ('blocked', 'paused') AND {_NOT_EVALUATED}"
-    )
-    return sum(row["n"] for row in select(home, query, [_SCRATCH]))
+    clause = f"({_UNFINISHED}) AND state NOT IN ('blocked', 'paused')"
+    return with_prerequisites(home, where(home, clause))
 
 
 def pending(home: Home) -> list[RunRow]:
     """Return the unfinished runs that came through the queue, and all that are waiting."""
-    return _with_prerequisites(home, _run_rows(home, select(home, _PENDING)))
+    return with_prerequisites(home, where(home, _PENDING))
 
 
 def to_dispatch(
@@ -157,14 +142,13 @@ def to_dispatch(
 
     `stalled` is what a dispatcher knows beyond the rows. See `prerequisites.attach`.
     """
-    if among is None:
-        found = select(home, _PENDING)
-    else:
+    clause = _PENDING
+    if among is not None:
         # Without the ranges of `_UNFINISHED`, so that the database goes by the ids.
-        where = f"""id IN ({", ".join("?" * len(among)) or "NULL"}) AND {_IN_QUEUE}
+        clause = f"""id IN ({_marks(among) or "NULL"}) AND {_IN_QUEUE}
             AND state NOT IN ('done', 'cancelled')"""
-        found = select(home, f"{_RUNS} WHERE {where}", list(among))
-    return _with_prerequisites(home, _run_rows(home, found, with_plan=False), stalled)
+    found = where(home, clause, list(among or ()), with_plan=False)
+    return with_prerequisites(home, found, stalled)
 
 
 def with_owner(home: Home) -> set[str]:
@@ -175,56 +159,23 @@ def with_owner(home: Home) -> set[str]:
 def stopped_or_queued_since(home: Home, since: str) -> dict[str, int]:
     """Return the last entry's number of each such run that has changed since a time."""
     wanted = [*states.STOPPED, states.QUEUED]
-    where = f"state IN ({', '.join('?' * len(wanted))}) AND updated_at >= ?"
-    rows = select(home, f"SELECT id, seq FROM runs WHERE {where}", [*wanted, since])
-    return {row["id"]: row["seq"] for row in rows}
+    query = f"SELECT id, seq FROM runs WHERE state IN ({_marks(wanted)}) AND updated_at >= ?"
+    return {row["id"]: row["seq"] for row in select(home, query, [*wanted, since])}
 
 
 def integrations(home: Home, *, schedule: str | None = None, since: str = "") -> list[RunRow]:
     """Return the integrations that have changed since a time, oldest first."""
-    where, values = "product = 'integration' AND updated_at >= ?", [since]
+    clause, values = "product = 'integration' AND updated_at >= ?", [since]
     if schedule:
-        where += " AND batch IN (SELECT id FROM batches WHERE schedule = ?)"
+        clause += " AND batch IN (SELECT id FROM batches WHERE schedule = ?)"
         values.append(schedule)
-    rows = select(home, f"{_RUNS} WHERE {where} ORDER BY created_at", values)
-    return _with_prerequisites(home, _run_rows(home, rows))
+    return with_prerequisites(home, where(home, f"{clause} ORDER BY created_at", values))
 
 
 def last_event_in(home: Home, run_id: str, state: str) -> str | None:
     """Return the JSON of the last event that happened to a run in this state."""
     query = "SELECT data FROM journal WHERE run_id = ? AND from_state = ? ORDER BY seq DESC LIMIT 1"
     return next((row["data"] for row in select(home, query, [run_id, state])), None)
-
-
-def of_issue(home: Home, url: str) -> list[RunRow]:
-    """Return the runs that an issue has had, oldest first."""
-    rows = select(home, f"{_RUNS} WHERE issue_url = ? ORDER BY created_at", [url])
-    return _with_prerequisites(home, _run_rows(home, rows, with_plan=False))
-
-
-def with_watched_issue(home: Home) -> list[RunRow]:
-    """Return this host's runs with an issue, unless they have ended and its comment says so."""
-    query = f"{_RUNS} WHERE {_HAS_WATCHED_ISSUE} ORDER BY created_at"
-    return list(_run_rows(home, select(home, query, [home.host]), with_plan=False))
-
-
-def with_open_pull(home: Home) -> list[RunRow]:
-    rows = select(home, f"{_RUNS} WHERE pr_state = 'open'")
-    return list(_run_rows(home, rows, with_plan=False))
-
-
-def forge_versions(home: Home) -> set[tuple[str, int]]:
-    """Return what changes with the two lists above, for a daemon that asks every second."""
-    query = f"""SELECT id, seq FROM runs WHERE pr_state = 'open'
-        UNION ALL SELECT id, -seq FROM runs WHERE {_HAS_WATCHED_ISSUE}"""
-    rows = select(home, query, [home.host])
-    return {(row["id"], row["seq"]) for row in rows}
-
-
-def with_pull_that_needs_user(home: Home) -> list[RunRow]:
-    where = "pr_state = 'open' AND (pr_checks = 'failed' OR pr_note IS NOT NULL)"
-    rows = _run_rows(home, select(home, f"{_RUNS} WHERE {where} {_NEWEST_FIRST}"))
-    return [row for row in rows if row.pull_needs_user]
 
 
 def newest_batches(home: Home, limit: int) -> list[BatchRow]:
@@ -239,22 +190,10 @@ def count_states(home: Home, batch: str) -> dict[str, int]:
     return {row["state"]: row["n"] for row in select(home, query, [batch])}
 
 
-def repos(home: Home) -> list[str]:
-    """Return the repositories that have runs, without those that stand in for one in `eval`."""
-    # DISTINCT would read the index's entry of every run.
-    query = f"""WITH RECURSIVE found(repo) AS (
-            SELECT min(repo) FROM runs WHERE {_NOT_EVALUATED}
-            UNION ALL
-            SELECT (SELECT min(repo) FROM runs WHERE repo > found.repo AND {_NOT_EVALUATED})
-            FROM found WHERE found.repo IS NOT NULL)
-        SELECT repo FROM found WHERE repo IS NOT NULL"""
-    return [row["repo"] for row in select(home, query, [_SCRATCH] * 2)]
-
-
 def names(home: Home, table: NamedTable, start: str) -> list[tuple[str, str]]:
     """Return the id and name of the newest rows whose id or name begins with `start`."""
-    where = "id LIKE ? ESCAPE '!' OR name LIKE ? ESCAPE '!'"
-    query = f"SELECT id, name FROM {table} WHERE {where} {_NEWEST_FIRST} LIMIT 200"
+    clause = "id LIKE ? ESCAPE '!' OR name LIKE ? ESCAPE '!'"
+    query = f"SELECT id, name FROM {table} WHERE {clause} {_NEWEST_FIRST} LIMIT 200"
     pattern = f"{_escape_like(start)}%"
     return [(row["id"], row["name"]) for row in select(home, query, [pattern, pattern])]
 
@@ -275,13 +214,17 @@ def has_schedules(home: Home) -> bool:
     return bool(list(select(home, "SELECT 1 FROM schedules WHERE NOT paused LIMIT 1")))
 
 
+def _marks(values: Collection[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
 def _escape_like(text: str) -> str:
     return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
 def _look_up(home: Home, table: str, reference: str) -> RawRow | None:
-    for where in ("id = ?", "name = ?"):
-        for row in select(home, f"{table} WHERE {where} {_NEWEST_FIRST} LIMIT 1", [reference]):
+    for clause in ("id = ?", "name = ?"):
+        for row in select(home, f"{table} WHERE {clause} {_NEWEST_FIRST} LIMIT 1", [reference]):
             return row
     # In a language's sort order, ~ does not come after the letters.
     column = 'id COLLATE "C"' if home.shared else "id"
@@ -291,30 +234,6 @@ def _look_up(home: Home, table: str, reference: str) -> RawRow | None:
         ids = ", ".join(row["id"] for row in rows)
         raise InputError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
     return next(iter(rows), None)
-
-
-def _unfinished(home: Home) -> Iterator[RunRow]:
-    return _run_rows(home, select(home, f"{_RUNS} WHERE {_UNFINISHED}"))
-
-
-def by_id(home: Home, ids: Collection[str]) -> dict[str, RunRow]:
-    """Return those of these runs that exist, without `plan_file` and `prerequisites`."""
-    if not ids:
-        return {}
-    rows = select(home, f"{_RUNS} WHERE id IN ({', '.join('?' * len(ids))})", list(ids))
-    return {row.id: row for row in _run_rows(home, rows, with_plan=False)}
-
-
-def _with_prerequisites(
-    home: Home, found: Iterable[RunRow], stalled: Mapping[str, int] | None = None
-) -> list[RunRow]:
-    rows = list(found)
-    known = {row.id: row for row in rows}
-    known |= by_id(home, prerequisites.unknown(rows, known))
-    if prerequisites.needs_ancestors(rows, known):  # one query is quicker than following a chain
-        known = {row.id: row for row in _unfinished(home)} | known
-        known |= by_id(home, prerequisites.unknown(known.values(), known))
-    return prerequisites.attach(rows, known, stalled or {})
 
 
 def _run_rows(home: Home, rows: Iterable[RawRow], *, with_plan: bool = True) -> Iterator[RunRow]:
@@ -352,13 +271,8 @@ def _stored_run(home: Home, row: RawRow) -> StoredRun:
     if row["host"] == home.host and not row["worktree"].startswith(f"{home.root}/worktrees/"):
         _move_paths(home, row)
     row["portable"] = row.pop("mobile")
-    for flag in (
-        "portable",
-        "managed",
-        "cleaned",
-        "logged_out",
-        "has_outage",
-    ):  # SQLite has only 0 and 1
+    # SQLite has only 0 and 1.
+    for flag in ("portable", "managed", "cleaned", "logged_out", "has_outage"):
         row[flag] = bool(row[flag])
     if row["tests_proven"] is not None:
         row["tests_proven"] = bool(row["tests_proven"])

@@ -10,7 +10,7 @@ from loopd.runner.operations import issue_sync
 from loopd.scheduler.forges import sync as forge_sync
 from loopd.scheduler.forges.sync import ForgePass
 from loopd.scheduler.notifications import delivery
-from loopd.storage import run_queries
+from loopd.storage import forge_queries, run_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
@@ -37,7 +37,7 @@ def sync(runs: tuple[str, ...], as_json: bool) -> None:
         pulls = [row for row in named.values() if row.pr_url]
         issues = [row for row in named.values() if row.issue_url]
     else:
-        pulls = forge_sync.for_this_host(home, run_queries.with_open_pull(home))
+        pulls = forge_sync.for_this_host(home, forge_queries.with_open_pull(home))
         issues = issue_sync.watched(home)
     groups = forge_sync.groups(pulls, issues)
     problems: list[str] = []

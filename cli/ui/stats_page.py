@@ -7,7 +7,7 @@ from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import page_route
 from loopd.queries import stats
 from loopd.queries.live import LiveRuns
-from loopd.storage import run_queries
+from loopd.storage import dashboard_queries
 
 PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "all": "All time"}
 
@@ -16,7 +16,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     home = live_runs.database.home
     period = params["since"] if params.get("since") in PERIODS else "30d"
     since = None if period == "all" else options.ago(period, "since")
-    repos = run_queries.repos(home)
+    repos = dashboard_queries.repos(home)
     repo = params["repo"] if params.get("repo") in repos else None
     found = stats.gather(live_runs.database, since=since, repo=repo)
     lines = found.lines

@@ -9,7 +9,7 @@ from loopd.runner.forge import issue_claims, issue_status, posts
 from loopd.runner.forge.issue_claims import Claim
 from loopd.runner.forge.trust import Trust
 from loopd.statemachine import states
-from loopd.storage import chain, issues, locks, run_queries
+from loopd.storage import chain, forge_queries, issues, locks
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
@@ -22,7 +22,7 @@ _LOCK_SECONDS = 30
 
 def runs_of(home: Home, row: RunRow) -> list[RunRow]:
     """Return the runs of a run's issue, as they are now. The comment is about the last one."""
-    rows = run_queries.of_issue(home, row.issue_url or "")
+    rows = forge_queries.of_issue(home, row.issue_url or "")
     return sorted(rows, key=lambda each: each.state != states.CANCELLED)
 
 

@@ -18,7 +18,7 @@ from loopd.runner.operations import create
 from loopd.runner.operations.drafts import RunDraft, RunRequest
 from loopd.statemachine import states
 from loopd.statemachine.forge_parts import IssueLink
-from loopd.storage import run_queries
+from loopd.storage import forge_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 from loopd.workspace.forges import PullRequest, references
@@ -71,7 +71,7 @@ class Tracker:
 
     def draft(self, issue: Issue, label: str | None = None) -> RunDraft:
         """Return the issue's run, or raise `IssueSkipped`. With no label, the user has named it."""
-        rows = run_queries.of_issue(self._home, issue.url)
+        rows = forge_queries.of_issue(self._home, issue.url)
         self._require_free(issue, rows)
         comments = self.forge.comments(issue)
         claims = [*map(Claim.of, rows), *self._claims_of_other_homes(issue, rows, comments)]

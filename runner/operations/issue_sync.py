@@ -15,7 +15,7 @@ from loopd.runner.operations.issue_comment import IssueComment, load_context, ru
 from loopd.runner.operations.overrides import Overrides
 from loopd.statemachine import states
 from loopd.statemachine.kinds import IssueState
-from loopd.storage import batches, clock, issues, run_queries, stop_requests
+from loopd.storage import batches, clock, forge_queries, issues, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.issues import IssueRecord
@@ -32,7 +32,7 @@ _SAME_VERSION = timedelta(seconds=1)
 
 def watched(home: Home) -> list[RunRow]:
     """Return this host's runs that are unfinished, or have changed since their issue's comment."""
-    return run_queries.with_watched_issue(home)
+    return forge_queries.with_watched_issue(home)
 
 
 def _needs_post(database: Database, row: RunRow) -> bool:

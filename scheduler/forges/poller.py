@@ -13,7 +13,7 @@ from loopd.scheduler.forges import sync
 from loopd.scheduler.forges.sync import ForgePass, Group
 from loopd.scheduler.forges.timers import PullTimers
 from loopd.statemachine import states
-from loopd.storage import clock, run_queries
+from loopd.storage import clock, forge_queries
 from loopd.storage.database import Database
 from loopd.storage.outage_queries import seconds_between
 from loopd.workspace.forges.forge import ForgeUnavailable
@@ -84,7 +84,7 @@ class ForgePoller:
             return False
         self._next_look = time.monotonic() + _LOOK_SECONDS
         home = self._database.home
-        seen = run_queries.forge_versions(home)
+        seen = forge_queries.versions(home)
         idle = [watch for watch in self._watches.values() if not watch.is_reading]
         if seen == self._seen and not any(watch.is_due for watch in idle):
             return False
@@ -111,7 +111,7 @@ class ForgePoller:
         issues = issue_sync.watched(home)
         if self._batch:
             return sync.groups([], (row for row in issues if row.batch == self._batch))
-        return sync.groups(sync.for_this_host(home, run_queries.with_open_pull(home)), issues)
+        return sync.groups(sync.for_this_host(home, forge_queries.with_open_pull(home)), issues)
 
     def _start(self, group: Group, watch: _Watch) -> None:
         """Start a pass in a thread, since a forge may hang."""

@@ -23,7 +23,16 @@ from loopd.statemachine.change_summary import ChangeSummary
 from loopd.statemachine.progress import Flake
 from loopd.statemachine.results import Gated
 from loopd.statemachine.run import Run
-from loopd.storage import batch_members, chain, clock, damage, outbox, run_queries, schedules
+from loopd.storage import (
+    batch_members,
+    chain,
+    clock,
+    damage,
+    forge_queries,
+    outbox,
+    run_queries,
+    schedules,
+)
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import BatchRow, RunRow
@@ -283,7 +292,7 @@ def _warnings(
                 f"{count(len(older), 'run')} stopped before this report's time. "
                 f"To see them: loopd status --status {' --status '.join(_STOPPED)}"
             )
-        pulls = run_queries.with_pull_that_needs_user(database.home)
+        pulls = forge_queries.with_pull_that_needs_user(database.home)
         names = [f"{row.name} ({row.id})" for row in pulls if row.id not in shown]
         if names:
             yield f"These older runs have a pull request that needs you: {listing(names)}."

@@ -7,7 +7,7 @@ from functools import cache
 from loopd.queries import sections
 from loopd.queries.done_runs import DoneRuns, SortedDoneRuns
 from loopd.statemachine import states
-from loopd.storage import run_queries
+from loopd.storage import dashboard_queries, forge_queries, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
 
@@ -33,7 +33,7 @@ def gather(home: Home, max_stopped: int | None = None) -> RunGroups:
     stopped = [
         row
         for state in (states.BLOCKED, states.PAUSED)
-        for row in run_queries.last_changed(home, state, max_stopped)
+        for row in dashboard_queries.last_changed(home, state, max_stopped)
     ]
     stuck, running, queue = [], [], []
     for row in sorted(run_queries.active(home), key=lambda row: (-row.priority, row.created_at)):
@@ -43,7 +43,7 @@ def gather(home: Home, max_stopped: int | None = None) -> RunGroups:
             queue.append(row)
         elif not row.is_evaluated:  # an evaluation's runs are its results
             stuck.append(row)
-    pulls = run_queries.with_pull_that_needs_user(home)
+    pulls = forge_queries.with_pull_that_needs_user(home)
     done, has_older = done_page(home, 1, also=pulls)
     stuck += [run.row for run in done.needs_you]
     stuck += [row for row in done.not_compared if row.pull_needs_user]
@@ -51,13 +51,15 @@ def gather(home: Home, max_stopped: int | None = None) -> RunGroups:
     needs_you = sorted(
         stopped + stuck, key=lambda row: (bool(row.phase), row.updated_at), reverse=True
     )
-    count = len(stuck) + run_queries.count_stopped(home)
+    count = len(stuck) + dashboard_queries.count_stopped(home)
     return RunGroups(done, has_older, needs_you, count, running, queue)
 
 
 def done_page(home: Home, number: int, also: Iterable[RunRow] = ()) -> tuple[SortedDoneRuns, bool]:
     """Sort one page of the done runs that may be unmerged. Also return whether older ones exist."""
-    rows, has_older = run_queries.maybe_unmerged(home, DONE_PER_PAGE, (number - 1) * DONE_PER_PAGE)
+    rows, has_older = dashboard_queries.maybe_unmerged(
+        home, DONE_PER_PAGE, (number - 1) * DONE_PER_PAGE
+    )
     unique = {row.id: row for row in (*rows, *also)}
     return _done_runs(home).sort(list(unique.values())), has_older
 
@@ -70,7 +72,7 @@ def finished(home: Home, groups: RunGroups, limit: int) -> list[RunRow]:
         shown |= {row.id for row in rows}
     shown |= {id for id, place in done.carried_by.items() if place.id in shown}
     ended = [
-        *run_queries.last_changed(home, states.DONE, limit, without=shown),
-        *run_queries.last_changed(home, states.CANCELLED, limit),
+        *dashboard_queries.last_changed(home, states.DONE, limit, without=shown),
+        *dashboard_queries.last_changed(home, states.CANCELLED, limit),
     ]
     return sorted(ended, key=lambda row: row.updated_at, reverse=True)[:limit]

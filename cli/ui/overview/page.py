@@ -11,7 +11,7 @@ from loopd.queries import run_view, wait_reasons
 from loopd.queries.done_runs import SortedDoneRuns
 from loopd.queries.live import LiveRuns, LiveView
 from loopd.statemachine import states
-from loopd.storage import damage, run_queries
+from loopd.storage import damage, dashboard_queries, run_queries
 from loopd.storage.home import Home
 from loopd.storage.rows import BatchRow, RunRow
 
@@ -38,7 +38,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     home = live_runs.database.home
     context: TemplateContext = {
         "filters": FILTERS,
-        "repos": run_queries.repos(home),
+        "repos": dashboard_queries.repos(home),
         "warning": wait_reasons.missing_daemon(home),
     }
     if params.get("status") == "to_merge":

@@ -11,7 +11,7 @@ from loopd.queries import branch_status, history
 from loopd.runner.operations.cleaning import clean
 from loopd.runner.operations.cleaning.clean import CleanDecision
 from loopd.statemachine import states
-from loopd.storage import run_queries
+from loopd.storage import forge_queries
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 from loopd.storage.rows import RunRow
@@ -66,7 +66,7 @@ def _use_on_the_forge(database: Database, row: RunRow, *, is_old: bool) -> str |
         run = history.last_valid_state(database, row.id)
         if Inputs.load(run, home).config.follow:
             return "its pull request is open, and is followed"
-    watched = run_queries.with_watched_issue(home) if row.issue_url and not is_old else []
+    watched = forge_queries.with_watched_issue(home) if row.issue_url and not is_old else []
     if any(each.id == row.id for each in watched):
         return "its issue has not been told the result yet"
     return None
