@@ -18,7 +18,6 @@ _SCRIPT_RUNNERS = {*node.MANAGERS, *"run-s run-p npm-run-all concurrently turbo 
 _WRAPPERS = {"timeout", "nice", "xvfb-run", "dotenv", "nyc"}
 _CONFIG_OPTIONS = "-c --config --config-file --rcfile --configuration --project --settings".split()
 _FOLDER_OPTIONS = "-C --directory --prefix --dir --cwd -w --workspace".split()
-_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|z|da)?sh\b")
 # The usual ways in which a script names its own folder, and the top of the checkout.
 _OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE\S*?)\}?"?\)|\$\{0%/\*\}""")
 _LEADING_VARIABLE = re.compile(r"\$[({]?\w+[)}]?/")
@@ -74,7 +73,7 @@ class GateCalls:
             named = named or next(iter(words), "")
             return self._script(_path(folder, named), folder, is_shell=call.program in _SHELLS)
         path = _path(folder, call.path) if "/" in call.path else ""
-        is_shell = bool(path and _SHELL_SCRIPT.match(self._read(path)))
+        is_shell = bool(path and shell.SHEBANG.match(self._read(path)))
         return self._script(path, folder, is_shell=is_shell)
 
     def _script(self, path: str, folder: str, *, is_shell: bool) -> list[tuple[str, str]]:

@@ -18,11 +18,8 @@ NAMES: dict[Kind, list[str]] = {
     "types": "typecheck type-check check-types types type typing test-types type-tests "
     "mypy pyright".split(),
 }
-# These make an environment of their own for the commands that they run.
-_ISOLATING_RUNNERS = ("tox", "nox", "pre-commit")
 _SELECTING_FLAGS = {"tox": ("-e",), "nox": ("-s", "-e", "--session", "--sessions")}
 _WORKSPACE_FLAGS = {"-r", "--recursive", "--filter", "-F", "--workspaces", "-ws", "workspaces"}
-_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|z|da)?sh\b")
 _MAX_DEPTH = 20
 
 
@@ -82,7 +79,7 @@ class Analyser:
             analysis.add(
                 self.of_task(needed) if needed else Analysis(unknown=[ShellCall(name, [])])
             )
-        launcher = "isolated" if task.runner in _ISOLATING_RUNNERS else None
+        launcher = "isolated" if task.runner in tools.ISOLATING_RUNNERS else None
         for line in task.lines:
             analysis.add(self.of_line(line, launcher))
         kind = _kind_of_task(task, analysis)
@@ -156,7 +153,7 @@ class Analyser:
         if not (by_shell or "/" in path) or path.startswith("/") or ".." in path:
             return []
         text = files.text(self.root / path)
-        if not text or not (by_shell or _SHELL_SCRIPT.match(text)):
+        if not text or not (by_shell or shell.SHEBANG.match(text)):
             return []
         return [DeclaredTask("shell", path, "", path, shell.lines(text))]
 

@@ -25,7 +25,7 @@ class Environment:
     def missing_program(self, choice: Choice) -> str | None:
         """Return a program of the check that is not installed, and that setup will not install."""
         for call in choice.analysis.calls:
-            is_tool = tools.check_of(call) or call.program in ("tox", "nox", "pre-commit")
+            is_tool = tools.check_of(call) or call.program in tools.ISOLATING_RUNNERS
             if call.launcher or not is_tool or shutil.which(call.program):
                 continue
             language = tools.language_of(call)

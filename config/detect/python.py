@@ -23,7 +23,6 @@ _REQUIREMENT = re.compile(r"[A-Za-z][\w.-]*(\[[\w,-]+\])?([<>=~!][\w<>=~!,.*]+)?
 # Programs that are part of Python or of every environment, or that manage environments.
 _NOT_PACKAGES = {"python", "unittest", "pip", "pip3", "venv", "uv", "poetry"}
 _FLAKE8_FILES = (".flake8", "setup.cfg", "tox.ini")
-_RUNNERS = {"tox", "nox", "pre-commit"}
 
 
 class PythonProject:
@@ -121,7 +120,9 @@ class PythonProject:
 
     def _pip_setup(self, calls: list[ShellCall], earlier: list[Candidate]) -> list[ProposedCommand]:
         # tox, nox and pre-commit install the project and its tools themselves.
-        only_runners = all(call.program in _RUNNERS for call in calls) and bool(calls)
+        only_runners = all(call.program in tools.ISOLATING_RUNNERS for call in calls) and bool(
+            calls
+        )
         sources: list[str] = []
         words: list[str] = []
         if not only_runners:
@@ -214,7 +215,7 @@ def packages(calls: list[ShellCall]) -> list[str]:
     for call in calls:
         if call.path.rpartition("/")[2] == "coverage" or call.program == "coverage":
             names.append("coverage")
-        if tools.check_of(call) or call.program in _RUNNERS:
+        if tools.check_of(call) or call.program in tools.ISOLATING_RUNNERS:
             names.append(call.program.replace("py.test", "pytest"))
         if call.program == "pytest" and any(word.startswith("--cov") for word in call.arguments):
             names.append("pytest-cov")

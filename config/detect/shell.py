@@ -4,6 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
+SHEBANG = re.compile(r"#!.*\b(ba|z|da)?sh\b")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _LEADING_VARIABLE = re.compile(r"^\$\{\w+\}(?=\w)")  # as in ${PREFIX}ruff
 _PYTHON = re.compile(r"python[\d.]*")

@@ -35,7 +35,9 @@ _TOOLS: dict[str, tuple[Kind, str]] = {
     for kind, names in kinds.items()
     for name in names.split(", ")
 }
-_PYTHON_PROGRAMS = {"python", "pip", "pip3", "coverage", "tox", "nox", "pre-commit"}
+# These make an environment of their own for the commands that they run.
+ISOLATING_RUNNERS = {"tox", "nox", "pre-commit"}
+_PYTHON_PROGRAMS = {"python", "pip", "pip3", "coverage", *ISOLATING_RUNNERS}
 _REWRITE_UNLESS_CHECKING = {"ruff format", "black", "isort", "oxfmt", "cargo fmt", "mix format"}
 _CHECKING_FLAGS = {"--check", "--check-only", "--diff", "--check-formatted", "-c"}
 _WRITING_FLAGS = {"--fix", "--fix-only", "--write", "--apply", "--apply-unsafe", "--in-place"}
