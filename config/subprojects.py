@@ -53,7 +53,7 @@ def moved_into(folder: Path, values: dict[str, Any], repo: Path) -> dict[str, An
         moved["copy"] = list(map(copied, _as_list(values["copy"])))
     if values.get("preset") not in (None, presets.WORK_ITEM, presets.NONE):
         moved["preset"] = path(values["preset"])
-    for key in values.keys() & {"protect", "docs_paths", "test_paths"}:
+    for key in values.keys() & {"protect", "docs_paths", "test_paths", "union_paths"}:
         patterns = _as_list(values[key])
         moved[key] = [each for pattern in patterns for each in _also_in(folder, pattern)]
     if "phase" in values:

@@ -130,3 +130,11 @@ def test_its_paths_are_found_in_its_folder_and_else_at_the_top(project):
     assert config.adapters["a"].review_command == ["sh", str(folder / "review.sh")]
     protected = ["Makefile", "[api]/Makefile", "[api]/tests/a.py", "[api]/uv.lock"]
     assert matching(config.protect, [*protected, "[api]/tests/new/a.py"]) == protected
+
+
+@pytest.mark.parametrize("key", ["protect", "docs_paths", "test_paths", "union_paths"])
+def test_each_key_of_patterns_applies_in_its_folder_too(project, key):
+    project.write({"api/api.py": ""})
+    config = load(project, "api/loopd.toml", f'{key} = ["notes/news.md"]')
+    paths = ["notes/news.md", "api/notes/news.md"]
+    assert matching(getattr(config, key), [*paths, "web/notes/news.md"]) == paths
