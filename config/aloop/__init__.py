@@ -44,8 +44,7 @@ _INSTEAD = {
     "runsDir": _HOME,
     "quiet": _QUIET,
     "heartbeatMinutes": _QUIET,
-    "hermetic": 'loopd starts no containers. sandbox = { coder = "worktree" } confines a coder\'s '
-    "writes, and a gate's command can start a container itself.",
+    "hermetic": 'Set kind = "container" and an `image` under [sandbox], or kind = "bubblewrap".',
     "judge": _JUDGE,
     "judges": _JUDGE,
 }

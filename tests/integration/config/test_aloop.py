@@ -86,6 +86,7 @@ def test_a_config_is_converted_and_the_rest_is_named_everywhere(project, node):
     ).split()
     assert {item["key"] for item in result.json["left_out"]} == {*named, "odd\nkey = 1"}
     assert all(f"# - {key}: " in text and f"{key}: " in result.err for key in named)
+    assert 'phases.lint.hermetic: Set kind = "container"' in text
     assert "[adapters.mine]" in project.loopd("run", "-t", "x", "--dry-run", code=2).err
     assert "exists" in project.loopd(*FROM, code=2).err
 
