@@ -1,10 +1,8 @@
 """The keys of `loopd.toml`. Each field's docstring goes into the manual."""
 
-import re
 import shlex
 from functools import lru_cache
-from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pathspec import GitIgnoreSpec
 from pydantic import (
@@ -18,9 +16,9 @@ from pydantic import (
 )
 
 from loopd.common.text import parse_duration, parse_size
+from loopd.config import validators
 from loopd.config.test_paths import TEST_PATHS
 from loopd.providers.engine import Adapter
-from loopd.workspace.sandbox.outside import rules
 
 DEFAULT_PHASES = ["implement", "gate", "review", "address", "docs", "git"]
 SandboxKind = Literal["none", "bubblewrap", "container"]
@@ -36,127 +34,21 @@ _INHERITED_KEYS = {
 }
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
-def _command(value: object) -> object:
-    words: list[Any] = value if isinstance(value, list) else [value]
-    if (
-        not words
-        or not all(isinstance(word, str) and "\0" not in word for word in words)
-        or not words[0].strip()
-    ):
-        raise ValueError("should be a shell command, or a list of a program and its arguments")
-    return value
-
-
-def _path_inside_repo(path: str) -> str:
-    parts = PurePosixPath(path).parts
-    if not parts or parts[0] in ("/", ".git") or ".." in parts:
-        raise ValueError("should be a path inside the repository, relative to its top")
-    if any("**" in part and part != "**" for part in parts):
-        raise ValueError("can have ** only as a whole part of a path, as in **/.env")
-    return path
-
-
-def _pattern(pattern: str) -> str:
-    pattern = pattern.removeprefix(".") if pattern.startswith("./") else pattern
-    GitIgnoreSpec.from_lines([pattern])
-    return pattern
-
-
-def _check_stuck_rounds(rounds: int) -> int:
-    if rounds == 1:
-        raise ValueError("should be at least 2, so that the coder gets to answer; or 0")
-    return rounds
-
-
-def _check_memory(size: int) -> int:
-    if size < 1_000_000:
-        raise ValueError('is too little for any program. Give a unit, as in "8GB"')
-    return size
-
-
-def _age(value: object) -> float | None:
-    if value is False:
-        return None
-    try:
-        # A bare 7 would be seconds, where its writer may mean days.
-        return parse_duration(value if isinstance(value, str) and not value.isdigit() else None)
-    except ValueError:
-        raise ValueError('should be a time with a unit, such as "7d" or "12h"; or false') from None
-
-
-def _sandbox_kind(kind: object) -> object:
-    if kind in ("docker", "podman"):
-        raise ValueError('should be "container", which uses Podman or Docker, with an `image`')
-    return kind
-
-
-def _hosts(value: object) -> object:
-    if not isinstance(value, str | list) or value in ("none", "off"):
-        raise ValueError('should list hosts, as in ["example.com"]. [] allows none, and "all" any')
-    return _as_list(value)
-
-
-def _ports(value: object) -> object:
-    ports = value if isinstance(value, list) else [value]
-    if not all(type(port) is int and 0 < port < 65536 for port in ports):
-        raise ValueError("should list numbers from 1 to 65535 with no quotes, as in [5432, 6379]")
-    return ports
-
-
-def _host(entry: str) -> str:
-    host, port = rules.split(entry.strip())
-    name, slash, bits = host.removeprefix("*.").partition("/")
-    is_range = not slash or (bits.isdigit() and name.replace(".", "").isdigit()) or ":" in name
-    if "//" in host or not (rules.is_valid(name) and is_range and 0 < (port or 1) < 65536):
-        raise ValueError(
-            'should list hosts, not URLs: "example.com", "*.example.org", "example.com:8443", '
-            '"10.0.0.5" or "10.0.0.0/8". Or be "all"'
-        )
-    return entry.strip()
-
-
-def _variable(name: object) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*\*?", name, re.ASCII):
-        raise ValueError('should list names such as "DATABASE_URL" or "MYAPP_*", with no values')
-    if name == "LOOPD_DATABASE_URL":
-        raise ValueError("cannot have LOOPD_DATABASE_URL, which would let a step run anything")
-    return name
-
-
-def _path(path: object) -> str:
-    if not isinstance(path, str) or not path.strip() or "\0" in path:
-        raise ValueError("should list paths of files or folders")
-    return path
-
-
-def _notifier(value: object) -> object:
-    if isinstance(value, dict) and value.keys() == {"command"}:
-        _command(value["command"])
-    elif not (isinstance(value, str) and "://" in value):
-        raise ValueError('should list Apprise URLs, or tables such as { command = ["mail", "me"] }')
-    return value
-
-
+_ONE_OR_MORE = BeforeValidator(validators.as_list)
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Bytes = Annotated[int, BeforeValidator(parse_size)]
-ShellCommand = Annotated[str | list[str], BeforeValidator(_command)]
-Commands = Annotated[list[ShellCommand], BeforeValidator(_as_list)]
-Patterns = Annotated[list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(_as_list)]
-Notifier = Annotated[str | dict[str, ShellCommand], BeforeValidator(_notifier)]
+ShellCommand = Annotated[str | list[str], BeforeValidator(validators.command)]
+Commands = Annotated[list[ShellCommand], _ONE_OR_MORE]
+Patterns = Annotated[list[Annotated[str, AfterValidator(validators.pattern)]], _ONE_OR_MORE]
+Paths = Annotated[list[Annotated[str, BeforeValidator(validators.path)]], _ONE_OR_MORE]
+RepoPath = Annotated[str, AfterValidator(validators.path_inside_repo)]
+Notifier = Annotated[str | dict[str, ShellCommand], BeforeValidator(validators.notifier)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[int, Field(ge=1, strict=True)]
 
 
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-
-def _named(value: object) -> object:
-    return {"name": value} if isinstance(value, str) else value
 
 
 class Fallback(Table):
@@ -173,7 +65,7 @@ class EngineConfig(Table):
     effort: str | None = None
     """Checked against the engine's own list."""
     fallback: Annotated[
-        list[Annotated[Fallback, BeforeValidator(_named)]], BeforeValidator(_as_list)
+        list[Annotated[Fallback, BeforeValidator(validators.named)]], _ONE_OR_MORE
     ] = []
     """Used while it is unavailable, or keeps failing: names, or tables of name, model, effort."""
 
@@ -199,7 +91,7 @@ class BudgetConfig(Table):
 
 
 class LimitsConfig(Table):
-    memory: Annotated[Bytes, AfterValidator(_check_memory)] | None = None
+    memory: Annotated[Bytes, AfterValidator(validators.memory)] | None = None
     """The memory of all the processes of a step."""
     processes: Positive | None = None
     """The processes of a step at one time. On Linux each thread counts as one."""
@@ -208,19 +100,21 @@ class LimitsConfig(Table):
 
 
 class SandboxConfig(Table):
-    kind: Annotated[SandboxKind, BeforeValidator(_sandbox_kind)] = "none"
+    kind: Annotated[SandboxKind, BeforeValidator(validators.sandbox_kind)] = "none"
     """The [sandbox](../guides/sandbox.md) for agents, setup, the gates and git's hooks."""
     image: str | None = None
     """For `container`: an image that Podman or Docker has."""
-    network: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(_hosts)] = []
+    network: Annotated[
+        list[Annotated[str, AfterValidator(validators.host)]], BeforeValidator(validators.hosts)
+    ] = []
     """Hosts to allow besides the engine's own, such as `*.example.org`; or `"all"`."""
-    ports: Annotated[list[int], BeforeValidator(_ports)] = []
+    ports: Annotated[list[int], BeforeValidator(validators.ports)] = []
     """Loopback ports of this machine that stay reachable."""
-    env: Annotated[list[Annotated[str, BeforeValidator(_variable)]], BeforeValidator(_as_list)] = []
+    env: Annotated[list[Annotated[str, BeforeValidator(validators.variable)]], _ONE_OR_MORE] = []
     """The names of the variables to pass in, besides a small safe set."""
-    read: Annotated[list[Annotated[str, BeforeValidator(_path)]], BeforeValidator(_as_list)] = []
+    read: Paths = []
     """Further paths to read. They may start with `~`, or be relative to the repository."""
-    write: Annotated[list[Annotated[str, BeforeValidator(_path)]], BeforeValidator(_as_list)] = []
+    write: Paths = []
     """Further paths to read and write."""
     coder: Literal["off", "worktree"] = "off"
     """With no `kind`: `worktree` lets a coder write only there and in its engine's files."""
@@ -243,13 +137,11 @@ class Config(Table):
     """Have the planner turn the task into a [plan](plans.md) first, as `--plan` does."""
     setup: Commands = []
     """Run in each checkout, and after a manifest changes. loopd does not commit what they leave."""
-    copy_: Annotated[
-        list[Annotated[str, AfterValidator(_path_inside_repo)]], BeforeValidator(_as_list)
-    ] = Field([], alias="copy")
+    copy_: Annotated[list[RepoPath], _ONE_OR_MORE] = Field([], alias="copy")
     """Ignored files, folders or globs to copy from your checkout. They are never committed."""
     gate: Commands | None = None
     """Shell strings or argv lists; the exit code decides. `[]` runs without a gate."""
-    workdir: Annotated[str, AfterValidator(_path_inside_repo)] | None = None
+    workdir: RepoPath | None = None
     """The folder in which setup and the gates run, relative to the repository's top."""
     clean_check: bool = Field(True, strict=True)
     """Before `done`, run setup and the gates in a fresh checkout of the final commit."""
@@ -269,7 +161,7 @@ class Config(Table):
     """Files in which a merge keeps both sides, where both have only added lines at one place."""
     max_rounds: Positive = 3
     """Rejections since the last approval before a run blocks: for a plan, and for each scope."""
-    stuck_rounds: Annotated[int, Field(ge=0, strict=True), AfterValidator(_check_stuck_rounds)] = 3
+    stuck_rounds: Annotated[Count, AfterValidator(validators.stuck_rounds)] = 3
     """Verdicts that may raise one finding, or fail to lower the count of findings. 0: no limit."""
     max_scopes: Positive = 20
     """Times that a recurring scope may run before its completion condition is confirmed."""
@@ -307,13 +199,13 @@ class Config(Table):
     """Act on the [pull request's](../guides/publishing.md) checks, comments and conflicts."""
     max_follow_ups: Count = 3
     """Automatic reopenings in a row before the run needs a person."""
-    trusted: Annotated[list[str], BeforeValidator(_as_list)] = []
+    trusted: Annotated[list[str], _ONE_OR_MORE] = []
     """Logins whose comments count, besides those who can write to the repository."""
     squash: bool = Field(False, strict=True)
     """Squash the commits into one when the run is first done, before any push."""
-    notify: Annotated[list[Notifier], BeforeValidator(_as_list)] = []
+    notify: Annotated[list[Notifier], _ONE_OR_MORE] = []
     """Apprise URLs or `{command = [...]}`, for [notifications](overnight.md#notifications)."""
-    auto_clean: Annotated[float | None, BeforeValidator(_age)] = None
+    auto_clean: Annotated[float | None, BeforeValidator(validators.age)] = None
     """The daemon [cleans](../guides/disk-space.md) runs that are merged, or ended this long ago."""
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
