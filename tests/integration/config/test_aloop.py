@@ -62,6 +62,7 @@ def test_a_config_is_converted_and_the_rest_is_named_everywhere(project, node):
         "base_branch": "main",
         "max_rounds": 2,
         "prove_tests": True,
+        "auto_clean": "7d",
         "timeout": "30m",
         "budget": {"usd": 2.5, "time": "90s"},
         "setup": [["npm", "ci"]],
