@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 from support.browser import HOSTILE, Client, dashboard
+from support.html_forms import press
 from support.project import WAIT_FOR_RELEASE, wait_until
 
 NUMBERED = "".join(f"line {number}\n" for number in range(1, 61))
@@ -151,6 +152,15 @@ def test_a_narrowed_range_takes_comments_though_git_has_not_stored_its_old_side(
     assert "> 30 | thirty\n" in new["code"]
     for side in ("old", "new"):
         expect(page.locator("#diff")).to_contain_text(f"On the {side} side")
+
+
+def test_a_refused_request_keeps_the_range_that_was_shown(project):
+    done_run(project)
+    project.script(address="sed -i 's/line 30/thirty/' app.txt")
+    project.resume("--message", "Thirty too")
+    client = Client(project)
+    refused = press(client, client.request("/runs/job?range=asked").text, "send-comments")
+    assert (refused.status, 'data-range="asked"' in refused.text) == (400, True)
 
 
 def test_the_form_needs_no_script_and_refuses_what_it_cannot_send_whole(project):
