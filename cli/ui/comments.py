@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from loopd.cli.ui.diff import subject
 from loopd.cli.ui.diff.model import path_of
 from loopd.cli.ui.forms import Confirmation, Form
-from loopd.cli.ui.rendering import TemplateContext, add_filters
+from loopd.cli.ui.rendering import TemplateContext
 from loopd.cli.ui.routing import action_route
 from loopd.common.errors import InputError
 from loopd.common.text import count
@@ -52,6 +53,7 @@ def context(
     comments = (each.comment for each in feedback.numbered(history.run.progress))
     return {
         "sent_comment_ids": [comment.id for comment in comments if comment.is_local],
+        "why_no_comments": partial(change_request.why_refused, history.run),
         "max_comment_length": change_request.MAX_COMMENT_LENGTH,
     }
 
@@ -94,5 +96,4 @@ def _draft(live_runs: LiveRuns, row: RunRow, posted: PostedDraft) -> DraftCommen
     return draft
 
 
-add_filters(why_no_comments=change_request.why_refused)
 ROUTES = [action_route("/runs/{run}/changes", send, page="/runs/{run}")]

@@ -69,8 +69,6 @@ class Confirmation:
     runs: tuple[str, ...] = ()
     """The runs whose issues are to be told."""
     warnings: tuple[str, ...] = ()
-    action: str = ""
-    """The path that the form was sent to."""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     at: float = field(default_factory=time.monotonic)
 
@@ -92,7 +90,7 @@ class Submissions:
         with lock:
             outcome = self._outcomes.get(key) if "shown" in form else None
             if outcome is None:
-                outcome = replace(action(), warnings=tuple(form.warnings), action=path)
+                outcome = replace(action(), warnings=tuple(form.warnings))
                 self._remember(key, outcome)
             elif time.monotonic() - outcome.at > REPEAT_SECONDS:
                 raise OutdatedForm("this form has been sent before, so nothing was done again.")

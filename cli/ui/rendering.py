@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from loopd.cli.terminal import formatting, run_summary, screen
-from loopd.common.text import about_tests, count, missing_checks, one_line, shorten
+from loopd.common.text import about_tests, count, first_and_last, missing_checks, one_line, shorten
 from loopd.common.urls import is_web_url
 from loopd.statemachine.records import storable
 from loopd.storage import clock
@@ -20,11 +20,6 @@ TemplateContext = dict[str, object]
 
 def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)
-
-
-def add_filters(**filters: Callable[..., object]) -> None:
-    """Give all templates these filters. A page's module calls this when it is imported."""
-    _TEMPLATES.filters.update(filters)
 
 
 def page_number(params: Mapping[str, str]) -> int:
@@ -38,7 +33,13 @@ def _as_text(value: object) -> object:
     return "" if value is None else value
 
 
-def short_time(stamp: str, seconds: bool = False) -> str:
+def _sentence(text: str) -> str:
+    """Capitalise the first letter. Secrets are masked first, since that would alter one."""
+    safe = screen.safe(text)
+    return safe[:1].upper() + safe[1:]
+
+
+def _short_time(stamp: str, seconds: bool = False) -> str:
     """Format a time in the reader's zone, with a weekday or a date only if it is not today."""
     zone = clock.reader_zone.get()
     then, now = datetime.fromisoformat(stamp).astimezone(zone), clock.now().astimezone(zone)
@@ -81,7 +82,9 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "folder": lambda repo: PurePosixPath(repo).name.removesuffix(".git"),
     "missing_checks": missing_checks,
     "about_tests": about_tests,
-    "short_time": short_time,
+    "short_time": _short_time,
+    "sentence": _sentence,
+    "first_and_last": first_and_last,
     "one_line": one_line,
     "scope": run_summary.format_scope,
     "escalation": run_summary.format_escalation,

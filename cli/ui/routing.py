@@ -37,7 +37,7 @@ class PageRoute(Route):
     def respond(
         self, request: Request, query: Mapping[str, str], status: int = 200, **changes: object
     ) -> Response:
-        live_runs = live_runs_of(request)
+        live_runs = _live_runs_of(request)
         home = live_runs.database.home
         params = {**query, **request.path_params, "known": request.headers.get("x-known", "")}
         context = self._page(live_runs, params)
@@ -67,7 +67,7 @@ def action_route(path: str, action: Action, *, page: str) -> Route:
     """
 
     def respond(request: Request, form: Form) -> Response:
-        database = live_runs_of(request).database
+        database = _live_runs_of(request).database
         try:
             outcome = _submissions_of(request).carry_out(
                 path.format_map(form.params), form, partial(action, database, form)
@@ -90,7 +90,7 @@ def action_route(path: str, action: Action, *, page: str) -> Route:
     return Route(path, submit, methods=["POST"])
 
 
-def live_runs_of(request: Request) -> LiveRuns:
+def _live_runs_of(request: Request) -> LiveRuns:
     live_runs: LiveRuns = request.app.state.live_runs
     return live_runs
 

@@ -23,7 +23,7 @@ def resume(database: Database, form: Form) -> Confirmation:
     if "decide" in form and changes.message:
         raise InputError("you have typed an answer. Send it, or clear it to let the agent decide.")
     if row.state == states.BLOCKED and "decide" not in form:
-        _require_a_way_on(database, row, changes)
+        _require_unblocked(database, row, changes)
     _enqueue(database, row, changes, form)
     if "decide" in form:
         return Confirmation("The run was queued, and its agent will decide.", runs=(row.id,))
@@ -82,7 +82,7 @@ def _stop(database: Database, form: Form, kind: StopKind) -> RunRow:
     return run_queries.find(database.home, row.id)
 
 
-def _require_a_way_on(database: Database, row: RunRow, changes: Overrides) -> None:
+def _require_unblocked(database: Database, row: RunRow, changes: Overrides) -> None:
     """Raise if a blocked run's question is not answered, or its limit is not raised."""
     block = next_block(database, row.id, changes)
     if block and block.reason == "needs_input":
