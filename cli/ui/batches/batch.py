@@ -8,7 +8,7 @@ from typing import NamedTuple
 from starlette.responses import RedirectResponse, Response
 
 from loopd.cli.ui import timeline
-from loopd.cli.ui.batches.standing import BatchStanding
+from loopd.cli.ui.batches.summary import BatchSummary
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.cli.ui.timeline import TimelineLane, TimeScale
 from loopd.queries import intervals, memberships, outages, sections, wait_reasons
@@ -36,8 +36,8 @@ class RunInBatch(NamedTuple):
 def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext | Response:
     home = live_runs.database.home
     batch = run_queries.find_batch(home, params["batch"])
-    standing = BatchStanding.of(home, batch)
-    if standing.is_evaluation and params.get("view") != "timeline":
+    summary = BatchSummary(home, batch)
+    if summary.is_evaluation and params.get("view") != "timeline":
         return RedirectResponse(f"/evals/{batch.id}", 303)
     rows = run_queries.newest(home, batch=batch.id)[::-1]
     accounts = intervals.of_batch(live_runs.database, batch.id)
@@ -47,14 +47,14 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext | Re
     by_start = sorted(rows, key=lambda row: accounts[row.id].started_at or "never")
     shown = by_start[(number - 1) * PER_PAGE : number * PER_PAGE]
     # A blocked run of an evaluation is a result.
-    tasks = [] if standing.is_evaluation else rows
+    tasks = [] if summary.is_evaluation else rows
     needing_you = [row for row in tasks if sections.of_row(row) == "needs_you"]
     overlapping = []
     with damage.skipping(home):
         overlapping = outages.since(home, batch.created_at, batch.ended_at)
     return {
         "batch": batch,
-        "standing": standing,
+        "summary": summary,
         "account": whole,
         "counts": Counter(row.status for row in rows),
         "scale": scale,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from loopd.cli.ui.batches.standing import BatchStanding
+from loopd.cli.ui.batches.summary import BatchSummary
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.queries import wait_reasons
 from loopd.queries.live import LiveRuns
@@ -16,7 +16,7 @@ def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
     end = number * PER_PAGE
     newest = run_queries.newest_batches(home, end + 1)
     return {
-        "standings": [BatchStanding.of(home, batch) for batch in newest[end - PER_PAGE : end]],
+        "summaries": [BatchSummary(home, batch) for batch in newest[end - PER_PAGE : end]],
         "page": number,
         "more": len(newest) > end,
         "warning": wait_reasons.missing_daemon(home),

@@ -1,10 +1,11 @@
 """Gathers the overview's variables, for the whole page or for a filtered list."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from loopd.cli.terminal import run_summary
+from loopd.cli.ui.batches.summary import BatchSummary
 from loopd.cli.ui.overview import groups, offers, schedules
 from loopd.cli.ui.rendering import TemplateContext, page_number
 from loopd.queries import run_view, wait_reasons
@@ -13,7 +14,7 @@ from loopd.queries.live import LiveRuns, LiveView
 from loopd.statemachine import states
 from loopd.storage import damage, dashboard_queries, run_queries
 from loopd.storage.home import Home
-from loopd.storage.rows import BatchRow, RunRow
+from loopd.storage.rows import RunRow
 
 PER_PAGE = 25
 MAX_OFFERS = 25
@@ -24,14 +25,6 @@ FILTERS = ("to_merge", "needs_you", "queue", "finished", *states.STATUSES)
 
 # The view of an integration asks git for its merge command.
 _ended_view = lru_cache(maxsize=64)(run_view.view)
-
-
-@dataclass(frozen=True)
-class BatchOverview:
-    batch: BatchRow
-    states: dict[str, int]
-    """How many of its runs are in each state."""
-    is_evaluation: bool
 
 
 def page(live_runs: LiveRuns, params: Mapping[str, str]) -> TemplateContext:
@@ -70,12 +63,7 @@ def _whole(live_runs: LiveRuns) -> TemplateContext:
             "queue": len(found.queue),
         },
         "batches": [
-            BatchOverview(
-                batch,
-                run_queries.count_states(home, batch.id),
-                (home.evaluations / batch.id).is_dir(),
-            )
-            for batch in run_queries.newest_batches(home, MAX_BATCHES)
+            BatchSummary(home, batch) for batch in run_queries.newest_batches(home, MAX_BATCHES)
         ],
         "schedules": upcoming,
         "failed_schedules": failed,

@@ -1,7 +1,6 @@
-"""How a batch stands: its runs by state, what it has carried over, and the limit that holds it."""
+"""Sums a batch up: its runs by state, what it has carried over, and the limit that stops it."""
 
-from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
 
 from loopd.scheduler.evaluation import records
 from loopd.statemachine import states
@@ -14,22 +13,18 @@ from loopd.storage.rows import BatchLimit, BatchRow
 _LIMITS: tuple[BatchLimit, ...] = ("--at", "--budget-usd", "--until")
 
 
-@dataclass(frozen=True)
-class BatchStanding:
-    batch: BatchRow
-    states: dict[str, int]
-    """How many of its runs are in each state."""
-    links: BatchLinks
-    is_evaluation: bool
+class BatchSummary:
+    def __init__(self, home: Home, batch: BatchRow) -> None:
+        self._home, self.batch = home, batch
+        self.states = run_queries.count_states(home, batch.id)
+        """How many of its runs are in each state."""
+        self.is_evaluation = (records.folder(home, batch.id) / "evaluation.json").exists()
 
-    @classmethod
-    def of(cls, home: Home, batch: BatchRow) -> Self:
-        return cls(
-            batch,
-            run_queries.count_states(home, batch.id),
-            batch_members.links(home, batch.id) if batch.schedule else BatchLinks([], []),
-            (records.folder(home, batch.id) / "evaluation.json").exists(),
-        )
+    @cached_property
+    def links(self) -> BatchLinks:
+        if not self.batch.schedule:
+            return BatchLinks([], [])
+        return batch_members.links(self._home, self.batch.id)
 
     @property
     def limit(self) -> BatchLimit | None:
