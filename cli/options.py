@@ -66,15 +66,16 @@ overrides = combined(
 max_scopes = click.option(
     "--max-scopes", type=click.IntRange(1), metavar="N", help="Total repeats of a recurring scope."
 )
+config = click.option(
+    "--config", type=Path, metavar="FILE", help="Use this instead of the repo's loopd.toml."
+)
 # Where a new run works, and under which name.
 run_setup = combined(
     click.option("-n", "--name", help="The run's name. The default is made from the task."),
     click.option(
         "--repo", default=".", metavar="PATH", help="The repository; `run` also takes a git URL."
     ),
-    click.option(
-        "--config", type=Path, metavar="FILE", help="Use this instead of the repo's loopd.toml."
-    ),
+    config,
 )
 JOBS = click.IntRange(1, 10_000)
 queue = click.option("--queue", is_flag=True, help="Queue it for `loopd serve`, and exit.")
@@ -89,6 +90,9 @@ batch_limits = combined(
     click.option("--jobs", type=JOBS, metavar="N", help="How many runs to drive at once."),
     click.option("--until", metavar="HH:MM", help="Start no step after this time."),
     click.option("--budget-usd", type=dollars, metavar="USD", help="Dollars for the whole batch."),
+)
+integrate = click.option(
+    "--integrate", is_flag=True, help="At the end, merge the done runs into one branch."
 )
 dry_run = click.option(
     "--dry-run", is_flag=True, help="Print the pipeline and prompts; create nothing."

@@ -12,6 +12,7 @@ import click
 
 from loopd.cli import options
 from loopd.cli.terminal import final_output, foreground_batch, screen
+from loopd.cli.terminal.foreground_run import member_names
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import InputError
 from loopd.common.text import count, dollars, listing
@@ -54,7 +55,7 @@ class TaskPreview:
 @options.batch_limits
 @options.engines
 @click.option("--at", metavar="HH:MM", help="Start nothing before this time.")
-@click.option("--integrate", is_flag=True, help="At the end, merge the done runs into one branch.")
+@options.integrate
 @options.queue
 @click.option("--dry-run", is_flag=True, help="Check the batch and list it; create nothing.")
 @options.interaction
@@ -198,13 +199,8 @@ def _header(checked: CheckedBatch, title: str) -> str:
 
 
 def _describe_integration(draft: RunDraft) -> str:
-    tasks = count(len(_member_names(draft)), "task")
+    tasks = count(len(member_names(draft.event)), "task")
     return f"{draft.event.name} merges {tasks} onto {draft.event.base_branch}"
-
-
-def _member_names(draft: RunDraft) -> list[str]:
-    integration = draft.event.inherited and draft.event.inherited.integration
-    return [member.name for member in integration.members] if integration else []
 
 
 def _print_dry_run(checked: CheckedBatch, as_json: bool) -> NoReturn:
@@ -236,7 +232,7 @@ def _preview_tasks(checked: CheckedBatch) -> list[TaskPreview]:
             unchecked=list(created.pipeline.unchecked),
             after_all=parents,
             product=created.pipeline.product,
-            members=_member_names(draft),
+            members=member_names(created),
         )
         tasks.append(task)
     return tasks

@@ -9,7 +9,7 @@ from loopd.cli import options
 from loopd.cli.terminal import screen
 from loopd.cli.terminal.tables import TableRow, format_table
 from loopd.common.errors import LoopdError
-from loopd.common.text import count
+from loopd.common.text import count, file_size
 from loopd.runner.operations.cleaning.clean import CleanDecision, clean_run, find_cleanable
 from loopd.statemachine.states import RunStatus
 from loopd.storage.database import Database
@@ -91,7 +91,7 @@ def _format_views(views: list[CleanView], yes: bool) -> str:
     for view in views:
         if view.kept:
             lines.append(screen.safe(f"{view.id} {view.name} is kept: {view.kept}"))
-    size = _format_size(sum(view.bytes for view in removable))
+    size = file_size(sum(view.bytes for view in removable))
     total = f"{size} of {count(len(removable), 'run')}"
     if not removable:
         lines.append("There is nothing to remove.")
@@ -106,13 +106,5 @@ def _table_row(view: CleanView) -> TableRow:
     parts = ["workspace", "logs"] if view.worktree else ["logs"]
     if view.branch:
         parts.append(f"merged {view.branch}")
-    cells = [view.id, view.name, _format_size(view.bytes), ", ".join(parts)]
+    cells = [view.id, view.name, file_size(view.bytes), ", ".join(parts)]
     return TableRow([screen.safe(cell) for cell in cells])
-
-
-def _format_size(size: int) -> str:
-    if size >= 1e9:
-        return f"{size / 1e9:.1f} GB"
-    if size >= 1e6:
-        return f"{size / 1e6:.1f} MB"
-    return f"{size / 1e3:.0f} kB"

@@ -24,9 +24,6 @@ from loopd.workspace.repository import Repository
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "unknown": "yellow"}
 _STATUS_BY_PASSED = {True: "ok", False: "failed", None: "unknown"}
-config_option = click.option(
-    "--config", type=Path, metavar="FILE", help="Use this instead of the repo's loopd.toml."
-)
 
 
 @click.command()
@@ -39,7 +36,7 @@ config_option = click.option(
 @click.option("-y", "--yes", is_flag=True, help="With --learn: write those without asking.")
 @click.option("--notify", is_flag=True, help="Also send a test message to each target in `notify`.")
 @click.option("--repo", default=".", metavar="PATH", help="The repository, if not this one.")
-@config_option
+@options.config
 @screen.json_option
 def doctor(
     gate: bool, learn: bool, yes: bool, notify: bool, repo: str, config: Path | None, as_json: bool
@@ -106,7 +103,7 @@ def _make_offer(
 )
 @click.option("-m", "--model", metavar="NAME", help="The model to try.")
 @click.option("--effort", metavar="LEVEL", help="The model's effort.")
-@config_option
+@options.config
 @screen.json_option
 def compat(
     engine: str, model: str | None, effort: str | None, config: Path | None, as_json: bool

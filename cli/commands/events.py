@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import sys
 import time
 
@@ -47,9 +46,7 @@ def events(run: str | None, follow: bool, after: str | None) -> None:
 
 
 def _sleep(seconds: float) -> None:
-    """Sleep, but raise if the reader goes away. A write would show that only at the next entry."""
+    """Sleep, and then raise if the reader has gone."""
     time.sleep(seconds)
-    output = select.poll()
-    output.register(sys.stdout, select.POLLOUT)
-    if any(flags & (select.POLLERR | select.POLLHUP) for _, flags in output.poll(0)):
+    if screen.is_stdout_closed():
         raise BrokenPipeError

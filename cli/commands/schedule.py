@@ -70,7 +70,7 @@ def schedule() -> None:
 @click.option("--tz", metavar="ZONE", help="Such as Europe/Paris. The default is this machine's.")
 @options.batch_limits
 @options.engines
-@click.option("--integrate", is_flag=True, help="At the end, merge the done runs into one branch.")
+@options.integrate
 @screen.json_option
 def add(
     name: str,

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from loopd.cli import completion
+from loopd.cli import completion, options
 from loopd.cli.terminal import final_output, run_summary, screen
 from loopd.common.errors import InputError
 from loopd.queries import run_view
@@ -16,15 +16,19 @@ from loopd.storage import reserve, run_queries, stop_requests
 from loopd.storage.database import Database
 from loopd.storage.home import Home
 
+_run_or_batch = options.combined(
+    click.argument("run", required=False, shell_complete=completion.runs),
+    click.option(
+        "--batch",
+        metavar="ID",
+        shell_complete=completion.batches,
+        help="Every unfinished run of this batch.",
+    ),
+)
+
 
 @click.command()
-@click.argument("run", required=False, shell_complete=completion.runs)
-@click.option(
-    "--batch",
-    metavar="ID",
-    shell_complete=completion.batches,
-    help="Every unfinished run of this batch.",
-)
+@_run_or_batch
 @click.option("--now", is_flag=True, help="Stop the agent at once, and keep its work.")
 @screen.json_option
 def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
@@ -40,13 +44,7 @@ def pause(run: str | None, batch: str | None, now: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run", required=False, shell_complete=completion.runs)
-@click.option(
-    "--batch",
-    metavar="ID",
-    shell_complete=completion.batches,
-    help="Every unfinished run of this batch.",
-)
+@_run_or_batch
 @screen.json_option
 def cancel(run: str | None, batch: str | None, as_json: bool) -> None:
     """End a run permanently. Its agent stops at once; its branch, workspace and history stay.

@@ -17,7 +17,6 @@ from loopd.runner.base import engine_choice
 from loopd.runner.operations.drafts import RunDraft
 from loopd.scheduler import detached, foreground
 from loopd.statemachine.events import RunCreated
-from loopd.statemachine.integration import Member
 from loopd.statemachine.pipeline import Phase, Pipeline
 from loopd.statemachine.plans.model import Scope
 from loopd.statemachine.states import ADDRESS, PLAN_REVIEW
@@ -92,7 +91,7 @@ def _header(draft: RunDraft, created: RunCreated) -> str:
     fields = [
         ("repo", created.repo),
         _subject(created),
-        ("members", listing([member.name for member in _members(created)], 50)),
+        ("members", listing(member_names(created), 50)),
         ("phases", " ".join(each for each in _usual_phases(pipeline) if each not in skipped)),
         ("linked", listing(list(draft.inputs.linked_files), MAX_FILES)),
         ("left out", listing(draft.inputs.left_out_files)),
@@ -180,9 +179,9 @@ def _usual_phases(pipeline: Pipeline) -> list[str]:
     return [phase.name for phase in pipeline.working_phases if phase.name not in rare]
 
 
-def _members(created: RunCreated) -> tuple[Member, ...]:
+def member_names(created: RunCreated) -> list[str]:
     integration = created.inherited.integration if created.inherited else None
-    return integration.members if integration else ()
+    return [member.name for member in integration.members] if integration else []
 
 
 def _scopes(created: RunCreated) -> tuple[Scope, ...]:

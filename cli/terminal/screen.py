@@ -5,6 +5,7 @@ This module does not import Rich, because every command loads it, and `status` m
 
 import json
 import os
+import select
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -105,6 +106,16 @@ def is_terminal(*, err: bool = False) -> bool:
     """Return whether stdout, or stderr, is a terminal that can move its cursor."""
     output = stream(err)
     return bool(output and output.isatty()) and os.environ.get("TERM") not in ("dumb", "unknown")
+
+
+def is_stdout_closed() -> bool:
+    """Return whether the reader has gone, as after `| head`.
+
+    A failed write would show that too, but the next change may be hours away.
+    """
+    poll = select.poll()
+    poll.register(sys.stdout, 0)
+    return any(event & (select.POLLERR | select.POLLHUP) for _, event in poll.poll(0))
 
 
 def is_background_job(*, err: bool = False) -> bool:

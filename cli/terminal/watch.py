@@ -1,7 +1,5 @@
 """`status --watch`: a table that refreshes itself, or in a pipe one line for each change."""
 
-import select
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,19 +47,9 @@ def _poll(
         except DatabaseUnavailable as error:
             display(runs, str(error))
         all_stopped = runs and all(run.status in _STOPPED for run in runs)
-        if (until_stopped and all_stopped) or _is_stdout_closed():
+        if (until_stopped and all_stopped) or screen.is_stdout_closed():
             return
         time.sleep(REFRESH_SECONDS)
-
-
-def _is_stdout_closed() -> bool:
-    """Return whether the reader has gone, as after `| head`.
-
-    A failed write would show that too, but the next change may be hours away.
-    """
-    poll = select.poll()
-    poll.register(sys.stdout, 0)
-    return any(event & (select.POLLERR | select.POLLHUP) for _, event in poll.poll(0))
 
 
 def _sort_key(run: LiveView) -> tuple[int, int, str]:

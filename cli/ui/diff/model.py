@@ -4,12 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Literal
 from urllib.parse import quote, unquote_to_bytes
 
 from loopd.queries.changes import Changes
-
-Side = Literal["old", "new"]
+from loopd.statemachine.kinds import DiffSide
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class DiffRange:
 @dataclass(frozen=True)
 class Annotation:
     path: str
-    side: Side
+    side: DiffSide
     line: int | None
     """None for the file as a whole."""
     note: object
@@ -41,7 +39,7 @@ class Subject:
     """More variables for the page's templates."""
 
 
-def anchor(path: str, side: Side = "new", line: int | None = None) -> str:
+def anchor(path: str, side: DiffSide = "new", line: int | None = None) -> str:
     """Return the fragment of a URL that leads to a file, or to one of its lines."""
     file = f"file-{sha256(os.fsencode(path)).hexdigest()[:12]}"
     return f"{file}-{side}-{line}" if line else file

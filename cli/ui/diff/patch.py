@@ -10,7 +10,7 @@ from itertools import groupby
 from markupsafe import Markup
 
 from loopd.cli.ui.diff import syntax, text, words
-from loopd.cli.ui.diff.model import Annotation, Side
+from loopd.cli.ui.diff.model import Annotation
 from loopd.cli.ui.diff.rows import Kind, Row, Rows, overlap
 from loopd.queries.changes import (
     SUBMODULE,
@@ -20,6 +20,7 @@ from loopd.queries.changes import (
     FileVersion,
     without_ending,
 )
+from loopd.statemachine.kinds import DiffSide
 
 PAGE_ROWS = 1000
 # A page of long lines has fewer rows.
@@ -36,7 +37,7 @@ class LineSelection:
     window: range = range(sys.maxsize)
     asked: range = range(0)
     """Rows to show although they are in no hunk."""
-    line: tuple[Side, int] | None = None
+    line: tuple[DiffSide, int] | None = None
     """A line to show wherever it is."""
 
 

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from loopd.cli.ui.diff.model import Side
 from loopd.queries.changes import Edit
+from loopd.statemachine.kinds import DiffSide
 
 CONTEXT = 3
 
@@ -42,7 +42,7 @@ class Rows:
             kind, old if kind == "added" else old + step, new if kind == "removed" else new + step
         )
 
-    def index_of(self, side: Side, line: int) -> int | None:
+    def index_of(self, side: DiffSide, line: int) -> int | None:
         for indexes, first in self._stretches:
             step = line - 1 - (first.old if side == "old" else first.new)
             is_on_side = first.kind != ("added" if side == "old" else "removed")
