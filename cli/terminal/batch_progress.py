@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from loopd.cli.terminal import run_progress, screen
 from loopd.cli.terminal.event_text import describe_event
 from loopd.common.cost import Cost
-from loopd.common.text import duration, one_line
+from loopd.common.text import one_line
 from loopd.queries import run_view
 from loopd.runner.base.observer import Observer
 from loopd.scheduler import red_bases
@@ -76,8 +76,8 @@ class _StepActivity:
     last_line: str = ""
 
     def status_line(self) -> str:
-        elapsed = duration(int(time.monotonic() - self.started))
-        parts = (self.run.created.name, run_progress.position(self.run), elapsed, self.last_line)
+        status = run_progress.step_status(self.run, self.started)
+        parts = (self.run.created.name, status, self.last_line)
         return one_line(screen.safe(" · ".join(filter(None, parts))), 500)
 
 

@@ -57,9 +57,9 @@ class RunProgress(Observer):
             tries_tests = event.proof and event.proof.needs_step
             is_check = event.is_side or run.kind in ("gate", "clean_check", "bisect")
             if event.engine or tries_tests or is_check:
-                self._print_event(screen.styled(position(run), "cyan"), description)
+                self._print_event(screen.styled(_position(run), "cyan"), description)
         else:
-            self._print_event(position(run), description or event.type.removeprefix("run_"))
+            self._print_event(_position(run), description or event.type.removeprefix("run_"))
         if isinstance(event, events.PhaseCompleted) and not self._quiet:
             self._print_details(_result_details(event.result))
 
@@ -72,9 +72,7 @@ class RunProgress(Observer):
         # Only an agent's output is printed. A gate's is long, and matters only if it fails.
         if run.step and run.step.engine:
             self._print_details(lines)
-        status = f"{position(run)} · {duration(int(time.monotonic() - self._step_started))}"
-        if run.side_steps:
-            status += f" · beside it: {', '.join(step.phase for step in run.side_starts)}"
+        status = step_status(run, self._step_started)
         if self._footer:
             parts = filter(None, (status, _clean_line(self._last_line, 500).strip()))
             self._footer.show([f"{self._elapsed()}  {' · '.join(parts)}"])
@@ -146,7 +144,14 @@ def _clean_line(text: str, max_length: int) -> str:
     return " " * indent + one_line(screen.safe(text[:8192]), max_length - indent)
 
 
-def position(run: Run) -> str:
+def step_status(run: Run, started: float) -> str:
+    """Return the run's position, the time since `started`, and the phases of its side steps."""
+    status = f"{_position(run)} · {duration(int(time.monotonic() - started))}"
+    beside = ", ".join(step.phase for step in run.side_starts)
+    return f"{status} · beside it: {beside}" if beside else status
+
+
+def _position(run: Run) -> str:
     """Return the phase, the scope and the round, as in `review, scope 2 of 3, round 1`."""
     if run.kind == "opinion":
         return run.state

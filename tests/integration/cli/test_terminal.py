@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 from rich.cells import cell_len
 
-from support.project import WAIT_FOR_RELEASE, wait_until
+from support.project import WAIT_FOR_RELEASE, approve, wait_until
 
 MARKUP = "[red]x[/] :smile:"
 ERASE_LINE = "\x1b[2K"
@@ -127,6 +127,16 @@ def test_the_status_line_is_plain_text_and_is_erased_before_any_log_line(project
     assert set(after_status_lines) == {f"\r{ERASE_LINE}"}
     assert "workspace.git: git commit" in output
     assert "\x1b[?25l" not in output  # a hidden cursor would stay hidden after a kill
+
+
+def test_a_batch_names_the_side_steps_in_the_status_line_of_a_run(project):
+    project.configure(parallel_checks=None)
+    project.script(review=f"{WAIT_FOR_RELEASE}; {approve()}")
+    project.write({"tasks/job.md": "Make it two"}, project.root)
+    terminal = Terminal(project, "batch", project.root / "tasks", "--repo", project.repo)
+    terminal.read_until("beside it: clean_check")
+    project.release()
+    assert re.search(r"job · review, round 1 · \d+s · beside it", terminal.read_to_end())
 
 
 def test_a_closed_terminal_does_not_end_the_run(project):
