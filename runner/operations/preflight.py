@@ -103,7 +103,7 @@ def default_branch_warnings(repository: Repository, branch: str, config: Config)
     if git.commit_of("HEAD") and not git.is_ancestor("HEAD", start):
         yield (
             f"a queued run starts from {start}, which lacks commits that your checkout has. "
-            "To build on those, name their branch with --base-branch or `base_branch`."
+            "To build on those, set `base_branch` to their branch in loopd.toml."
         )
 
 

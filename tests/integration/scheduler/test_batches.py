@@ -253,6 +253,7 @@ def test_a_queued_run_starts_from_the_default_branch_as_it_is_then(night, projec
     mine = project.commit({"mine.txt": "x"})
     queued = project.loopd("run", "-t", "x", "-n", "fresh", "--queue")
     assert "lacks commits that your checkout has" in queued.err
+    assert "set `base_branch` to their branch" in queued.err
     assert "no daemon is alive" in queued.err
     project.loopd("run", "-t", "x", "-n", "named", "--queue", "--base-branch", "mine")
     project.loopd("run", "-t", "x", "-n", "paused", "--queue")
