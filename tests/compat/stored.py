@@ -9,7 +9,6 @@ import json
 import shutil
 import socket
 import subprocess
-import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -53,8 +52,14 @@ def place(postgres=None):
 def unpack(archive):
     for name in ARCHIVED:
         shutil.rmtree(FOLDER / name, ignore_errors=True)
-    with tarfile.open(archive) as files:
-        files.extractall(FOLDER, filter="tar")
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner", "-C", FOLDER], check=True)
+
+
+def pack(archive):
+    """Write the archive. A review's proof needs the files' exact times, which `tarfile` rounds."""
+    options = ("--format=posix", "--owner=0", "--group=0", "--numeric-owner")
+    with archive.open("xb") as file:
+        subprocess.run(["tar", "-cJ", *options, *ARCHIVED], cwd=FOLDER, stdout=file, check=True)
 
 
 def postgres_program(name):
@@ -144,10 +149,6 @@ def leave_side_steps_open(project, start_run):
     project.configure(**{"phase": None} | before)
 
 
-def without_owner(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-
-
 def store(name, postgres=None):
     with place(postgres) as project:
         if postgres:
@@ -159,9 +160,7 @@ def store(name, postgres=None):
         else:
             project.sql("PRAGMA wal_checkpoint(TRUNCATE)")
         (project.home / "reserve").unlink(missing_ok=True)
-        with tarfile.open(RELEASES / f"{name}.tar.xz", "x:xz") as archive:
-            for folder in ARCHIVED:
-                archive.add(FOLDER / folder, folder, filter=without_owner)
+        pack(RELEASES / f"{name}.tar.xz")
 
 
 if __name__ == "__main__":

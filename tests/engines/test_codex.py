@@ -150,8 +150,11 @@ def test_a_reviewer_has_the_users_provider_but_not_its_secrets_even_when_continu
     assert header(last, "authorization") == "Bearer hush-token"
     assert header(last, "x-team") == "hush-team"
     assert " resume " in argv
-    assert "42000" in json.dumps(last["body"])
-    assert "hush" not in argv + json.dumps(last["body"])
+    sent = json.dumps(last["body"])
+    assert "42000" in sent
+    quoted_by_loopd = r"```\nhush-rules\n```"  # Codex itself must load no rules
+    assert quoted_by_loopd in sent
+    assert "hush" not in argv + sent.replace(quoted_by_loopd, "")
 
 
 @pytest.mark.parametrize(

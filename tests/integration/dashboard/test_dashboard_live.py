@@ -54,8 +54,8 @@ def test_a_page_says_why_it_is_out_of_date_and_keeps_what_is_typed(project, brow
         expect(page.get_by_label("Message")).to_have_value("Half a thought")
         page.get_by_role("button", name="Resume").click()
         expect(page.locator("#outcome")).to_contain_text("queued, with your message")
+        expect(page).not_to_have_url(re.compile("did="))  # so the page's scripts have run
         expect(page.get_by_label("Message")).to_have_value("")
-        assert "did=" not in page.url
         page.get_by_role("link", name="New task").click()
         expect(page.get_by_label("Task", exact=True)).to_have_value("A long task")
         assert errors == []

@@ -70,7 +70,8 @@ def test_a_repair_cannot_take_its_member_off_the_branch(landing, project):
     assert "The merge of loopd/b was undone" in member(run, "b")["reason"]
     assert landing.subjects() == [merge_of("a")]
 
-    project.script(address=f"{FIX_CALL}; git commit -qa --amend -m Mine")
+    repair = f"{FIX_CALL}; git commit -qa --amend -m Mine"
+    project.script(address=["true", repair])  # the first call only hears the message
     landing.resume("--message", "Try again")
     assert landing.subjects() == [merge_of("a"), merge_of("b"), "Fix the checks that fail with b"]
 
