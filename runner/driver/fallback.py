@@ -141,9 +141,7 @@ def _with_soonest_end(event: StepEnded, outage: Outage) -> StepEnded:
     own_end = event.wake_at if isinstance(event, events.UsageLimitHit) else None
     if outage.until in (None, own_end):
         return event
-    return _limit_event(outage).replace(
-        **{name: getattr(event, name) for name in StepEnded.model_fields}
-    )
+    return _limit_event(outage).in_place_of(event)
 
 
 def _limit_event(outage: Outage) -> events.UsageLimitHit:

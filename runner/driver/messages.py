@@ -41,9 +41,8 @@ def instead_of(run: Run, event: StepEnded) -> StepEnded:
         return event
     if event.stop.reason not in ("needs_input", "no_change"):
         return event
-    kept = {name: getattr(event, name) for name in StepEnded.model_fields}
     detail = f"it goes on with the user's message, in place of a block: {event.stop.detail}"
-    return StepInterrupted(detail=detail, **kept)
+    return StepInterrupted(detail=detail).in_place_of(event)
 
 
 def is_missed(run: Run) -> bool:

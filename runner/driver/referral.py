@@ -42,8 +42,8 @@ def instead_of(run: Run, event: Event) -> Event:
     why = _why_unavailable(run, event) if run.kind == "consult" else None
     if question is None or why is None:
         return event
-    ended = events.StepEnded.model_fields if isinstance(event, events.StepEnded) else ()
-    return referral(question, why).replace(**{name: getattr(event, name) for name in ended})
+    referred = referral(question, why)
+    return referred.in_place_of(event) if isinstance(event, events.StepEnded) else referred
 
 
 def _why_unavailable(run: Run, event: Event) -> str | None:

@@ -61,8 +61,7 @@ def out_of_turn(event: StepEnded) -> StepEnded:
         detail = event.detail
     else:
         detail = "the workspace is gone"
-    kept = {name: getattr(event, name) for name in StepEnded.model_fields}
-    return SideStepDropped(detail=detail, **kept).replace(conversation=None)
+    return SideStepDropped(detail=detail).in_place_of(event).replace(conversation=None)
 
 
 def _workspace_lost(context: Context, step: StepStarted, exit: Exit) -> StepEnded:

@@ -133,8 +133,7 @@ class Diagnosis:
             cause = self._during_step(exit, server) if _may_come_from_an_outage(event) else None
         if cause is None or isinstance(event, events.WorktreeLost):
             return event
-        kept = {name: getattr(event, name) for name in StepEnded.model_fields}
-        return events.StepInterrupted(**kept, detail=cause, outage=True)
+        return events.StepInterrupted(detail=cause, outage=True).in_place_of(event)
 
     def _remove_half_written_objects(self) -> None:
         """Free the room that a failed git command has taken, which may be all that was left."""

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
@@ -160,10 +160,12 @@ class StepEnded(WorkEvent):
     recovered: bool = False
     """The owner that journals this has not started the step."""
 
+    def in_place_of(self, other: "StepEnded") -> Self:
+        """Return this outcome with the other's work, cost and all else that any outcome has."""
+        return self.replace(**{name: getattr(other, name) for name in StepEnded.model_fields})
+
     def as_failure(self, stop: Stop, *, transient: bool = False) -> "StepFailed":
-        """Return a failure in place of this outcome. It keeps the work and the cost."""
-        kept = {name: getattr(self, name) for name in StepEnded.model_fields}
-        return StepFailed(stop=stop, transient=transient, **kept)
+        return StepFailed(stop=stop, transient=transient).in_place_of(self)
 
 
 class PhaseCompleted(StepEnded):
