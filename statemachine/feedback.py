@@ -52,11 +52,6 @@ def split_answers(replies: str) -> list[str]:
     return [replies[start:end] for start, end in pairwise((0, *starts, len(replies)))]
 
 
-def last_request(progress: Progress) -> Feedback | None:
-    """Return the user's latest request for changes that has not come through a forge."""
-    return next((each for each in reversed(progress.feedback) if each.head), None)
-
-
 def place(comment: ReviewComment) -> str:
     """Return where a comment is, as in "app.py:3-5", or "" if it is on the whole change."""
     lines = "-".join(str(line) for line in (comment.start_line, comment.line) if line)

@@ -20,7 +20,7 @@ def build(context: Context) -> Launch:
     progress = context.run.progress
     digest = inputs(context, progress.tree)
     intent = context.intent().replace(fingerprint=digest)
-    if digest in progress.check_notes.green_clean_checks or not _project_commands(context):
+    if digest in progress.check_notes.green_clean_checks or not _setup_and_gates(context):
         return Launch(intent)
     return Launch(intent, job(context, progress.head))
 
@@ -32,7 +32,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
     earlier = run.progress.check_notes.green_clean_checks.get(digest)
     if earlier:
         return PhaseCompleted(result=earlier.replace(reused=True))
-    if not _project_commands(context):
+    if not _setup_and_gates(context):
         return PhaseCompleted(result=Gated(tree=run.progress.tree, passed=True, inputs=digest))
     if exit.interrupted:
         return StepInterrupted()
@@ -59,19 +59,19 @@ def result(context: Context, commit: str, exit: Exit) -> Gated:
 
 def inputs(context: Context, tree: str) -> str:
     """Return a digest of all that the check of this tree depends on."""
-    return fresh_checkout.inputs(context, tree, _project_commands(context))
+    return fresh_checkout.inputs(context, tree, _setup_and_gates(context))
 
 
 def commands(context: Context, commit: str) -> list[PhaseCommand]:
     """Return the commands of setup and the gates, after one that clones any changed submodules."""
     paths = _changed_submodules(context, commit)
     if not paths:
-        return _project_commands(context)
+        return _setup_and_gates(context)
     top = os.path.relpath(".", context.config.workdir or ".")
     clone = GateCommand(
         ["git", "-C", top, "submodule", "update", "--init", "--recursive", "--", *paths]
     )
-    return [PhaseCommand(PREPARE, clone), *_project_commands(context)]
+    return [PhaseCommand(PREPARE, clone), *_setup_and_gates(context)]
 
 
 def _changed_submodules(context: Context, commit: str) -> list[str]:
@@ -81,7 +81,8 @@ def _changed_submodules(context: Context, commit: str) -> list[str]:
     return [each.path for each in now if each not in before]
 
 
-def _project_commands(context: Context) -> list[PhaseCommand]:
+def _setup_and_gates(context: Context) -> list[PhaseCommand]:
+    """Return their commands, with those of a plan's Verification."""
     gates = [
         PhaseCommand(gate, command)
         for gate in context.run.pipeline.names("gate")

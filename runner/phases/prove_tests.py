@@ -62,7 +62,7 @@ def conclude(context: Context, exit: Exit) -> StepEnded:
 
 def instead_of(context: Context, failure: StepFailed) -> StepEnded:
     """Return the result that takes the place of a failure, such as a limit that was passed."""
-    proof = _at_start(context).unknown(failure.stop.detail.partition("\n")[0].rstrip("."))
+    proof = _at_start(context).unknown(failure.stop.cause.rstrip("."))
     return PhaseCompleted(result=proof, refused_hosts=failure.refused_hosts)
 
 
