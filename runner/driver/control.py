@@ -67,11 +67,8 @@ class Control:
         return self.should_stop() or self.poll_messages()
 
     def back_off(self, errors: int, first: float) -> None:
-        """Wait before the retry that follows so many errors."""
-        self.sleep(backoff.delay(errors - 1, first=first, cap=MAX_RETRY_SECONDS, jitter=True))
-
-    def sleep(self, seconds: float) -> None:
-        """Wait, unless the run is to stop."""
+        """Wait before the retry that follows so many errors, unless the run is to stop."""
+        seconds = backoff.delay(errors - 1, first=first, cap=MAX_RETRY_SECONDS, jitter=True)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self.should_stop():
             time.sleep(0.05)

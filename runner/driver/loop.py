@@ -5,6 +5,7 @@ journal the intent, act, journal the outcome. A step that is in flight is finish
 whether this process started it or one that has died, so recovery is the ordinary path.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
@@ -139,7 +140,7 @@ class Driver:
         """Wait for an outage that has caused the error, or try again, or stop the run."""
         outage = self.diagnosis.of_error(error, may_retry=may_retry)
         if outage and self.step_process.is_alive:
-            self.control.sleep(1)  # its step still has to be followed
+            self._wait_beside_steps()
         elif outage:
             # A finished step stays open, so that its work is collected afterwards.
             self._record(needs.deferral(outage))
@@ -150,6 +151,13 @@ class Driver:
             self._stop_after(error)
         else:
             raise error
+
+    def _wait_beside_steps(self) -> None:
+        """Wait a moment in an outage. Steps are still running, and nothing is following them."""
+        if self.control.should_stop_now():
+            self.step_process.halt()
+        else:
+            time.sleep(1)
 
     def _perform(self, action: decision.Action) -> None:
         match action:

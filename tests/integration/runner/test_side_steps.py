@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import signal
+import time
 
 import pytest
 
@@ -257,6 +259,40 @@ def test_the_reviewers_share_what_is_left_of_the_budget(project, model):
     assert (run["reason"], run["tokens"]) == ("budget", 3 * harness.tokens_per_reply)
     assert project.resume("--budget-tokens", "30000")["status"] == "done"
     project.loopd("verify")
+
+
+def test_a_reviewer_that_needs_more_than_its_part_of_the_dollars_is_called_again(project, model):
+    harnesses.load("anthropic").attach(project, model)
+    adapters = project.config["adapters"]
+    adapters["anthropic"]["rates"] = dict.fromkeys(
+        ["input", "cached", "cache_write", "output"], 1000
+    )
+    project.configure(engines={"default": {"name": "scripted"}, "security": {"name": "anthropic"}})
+    verdict = {"text": json.dumps({"verdict": "APPROVED", "summary": "Fine."})}
+    model.steps = [{"tool": "read_file", "input": {"path": "app.txt"}}, verdict]  # $1.25 each
+    assert project.run("--budget-usd", "3")["cost_usd"] == 2.5
+    ended = [event for phase, event in steps(project) if phase == "security"]
+    assert ended == ["step_interrupted", "phase_completed"]
+    assert count_calls(project) == {"review": 1, "security": 0, "api-compat": 1}
+
+
+def test_ctrl_c_stops_the_others_while_an_outage_keeps_a_finished_reviewer_open(project):
+    verdict = approve(nits=[{"file": "other.txt", "issue": "Odd."}])  # git must look for that file
+    project.script(
+        review=f"{after_the_end_of(7)}; {wait_for('security')}; {WAIT_FOR_RELEASE}; {verdict}",
+        security=[f"{arrive()}; sleep 600", approve()],
+    )
+    process = project.run_until_waiting()
+    away = project.repo.rename(project.root / "away")
+    project.release()
+    wait_until(lambda: any(project.home.glob("runs/*/steps/004/exit.json")))
+    time.sleep(0.5)  # for the driver to stop following that step
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 4
+    assert not project.processes()
+    away.rename(project.repo)
+    assert project.resume()["status"] == "done"
+    assert (count_calls(project)["review"], count_calls(project)["security"]) == (1, 2)
 
 
 def test_a_fork_and_a_backup_from_the_middle_of_a_round_are_finished(project):
