@@ -8,7 +8,7 @@ from loopd.runner.outages.engine_probe import PROMPT
 from support import harnesses, plugin_example
 from support.fake_model import FakeModel
 from support.harnesses.claude import error
-from support.project import wait_until
+from support.project import approve, wait_until
 
 # The server behind the plugin engine, which is down while a file is there. A probe has no phase.
 SERVER = """#!/bin/sh
@@ -88,6 +88,26 @@ def test_a_fallback_takes_over_and_the_first_choice_is_used_again_afterwards(pro
     server.come_back()
     project.run()
     assert server.requests().count("implement") == 2
+
+
+@pytest.mark.parametrize("fallback", [[], ["scripted"]])
+def test_reviewers_side_by_side_spend_no_retry_on_an_outage(project, server, fallback):
+    project.configure(
+        phases=["implement", "review", "security"],
+        parallel_checks=None,
+        retries=0,
+        independent_review=False,
+        engines={"coder": {"name": "scripted"}, "reviewer": {"name": "acme", "fallback": fallback}},
+    )
+    project.script(security=approve())
+    server.go_down()
+    run = project.run("--no-wait", code=0 if fallback else 4)
+    if not fallback:
+        assert run["reason"] == "outage"
+        server.come_back()
+        project.resume()
+    assert "side_step_dropped" in project.events()
+    assert sorted(project.calls()) == ["implement", "review", "security"]
 
 
 def test_a_failure_while_the_probe_passes_is_the_runs_own(project, server):

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from support import harnesses
+from support import harnesses, team
+from support.integration import KEEP_BOTH, Landing
 from support.night import limit_once
 from support.project import WAIT_FOR_RELEASE, answer, approve, reject, wait_until
 
@@ -350,4 +351,35 @@ def test_what_follows_a_crash_in_the_middle_of_a_round(project, command):
     assert project.status()["status"] == ("cancelled" if command == "cancel" else "done")
     assert not project.processes()
     assert len(steps(project)) == project.events().count("step_started")
+    project.loopd("verify")
+
+
+def test_an_integration_has_its_resolution_reviewed_side_by_side(night, project):
+    landing = Landing(night)
+    landing.task("first", "echo uno > app.txt")
+    landing.task("second", "echo dos > app.txt")
+    landing.work()
+    project.configure(phases=["implement", "gate", *REVIEWERS, "address"])
+    meet = f"{arrive()}; {wait_for(*REVIEWERS)}; {approve()}"
+    project.script(address=KEEP_BOTH, **dict.fromkeys(REVIEWERS, meet))
+    assert landing.integrate()["status"] == "done"
+    assert sorted(landing.agent_calls()) == sorted(["address", *REVIEWERS])
+    project.loopd("verify")
+
+
+@pytest.mark.team
+def test_another_host_repeats_the_round_and_the_first_ends_all_its_steps(project):
+    project.script(
+        review=[f"{wait_for('security')}; {WAIT_FOR_RELEASE}", approve()],
+        security=[f"{arrive()}; sleep 600", approve()],
+    )
+    team.queue(project, "--repo", team.on_a_remote(project))
+    late = project.host("late", **team.SHORT_TIMEOUT).serve()
+    team.wait_for_step(project)
+    late.daemon.kill()
+    project.host("other", **team.SHORT_TIMEOUT).loopd("serve", "--until-idle")
+    assert project.status()["status"] == "done"
+    assert team.agents_of(late)
+    late.loopd("serve", "--until-idle")
+    assert not team.agents_of(late)
     project.loopd("verify")
