@@ -26,7 +26,7 @@ def last_changed(
 def maybe_unmerged(home: Home, limit: int, skip: int) -> tuple[list[RunRow], bool]:
     """Return a page of the done runs that only git can tell from merged ones, and if more follow.
 
-    Cleaning counts as a change and most cleaned runs are merged, so those would crowd out the rest.
+    Most cleaned runs are merged, so those would crowd out the rest.
     They are therefore taken from the same page of all done runs, by age.
     """
     has_change = f"product IN ('branch', 'integration') AND head != base AND {_NOT_EVALUATED}"

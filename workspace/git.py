@@ -251,7 +251,7 @@ class Git:
         except FileNotFoundError as error:
             if error.filename != "git":
                 raise
-            raise InputError("git is not on PATH. Install git 2.31 or later.") from None
+            raise InputError("git is not on PATH. Install git 2.38 or later.") from None
 
     def _log_command(self, command: Sequence[str], code: int | None, seconds: float) -> None:
         if _log.isEnabledFor(logging.DEBUG):  # masking reads the whole environment

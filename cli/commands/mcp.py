@@ -18,6 +18,7 @@ from loopd.storage.home import Home
     multiple=True,
     help="Where runs may be started; repeat it for several. The default is the current folder's.",
 )
+@click.option("--json", is_flag=True, expose_value=False, help="Changes nothing here.")
 def mcp(repos: tuple[str, ...]) -> None:
     """Serve the Model Context Protocol on stdio, so that an agent can start and follow runs.
 

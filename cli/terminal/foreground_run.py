@@ -132,7 +132,7 @@ def _describe_engine(draft: RunDraft, phase: Phase) -> str:
     if payer:
         parts.append(f"paid by {payer}")
     if selection.sandboxed and config.sandbox.kind == "none":
-        parts.append("in the sandbox")
+        parts.append("confined by Landlock")
     for fallback in config.choice(phase.name, selection.role).fallback:
         parts.append(f"or else {fallback.name}")
     return ", ".join(filter(None, parts))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from loopd.common.text import duration
 from loopd.queries.intervals.model import Incident, Interval, RunAccount
@@ -21,9 +22,10 @@ def find(
     """Yield the incidents. One that ends a step is placed where that step's work ended."""
     steps = {each.step.end_seq: each for each in intervals if each.step}
     outages = {each.end: each for each in intervals if each.cause == "no_process"}
+    asked_for = _ended_by_a_stop(entries)
     for entry in entries:
         text = _describe(entry)
-        if not text:
+        if not text or entry.seq in asked_for:
             continue
         work = steps.get(entry.seq)
         if work and work.step:
@@ -47,6 +49,19 @@ def summary(account: RunAccount) -> list[str]:
     for text, times in Counter(incident.text for incident in account.incidents).items():
         lines.append(text if times == 1 else f"{text} ({times} times)")
     return lines
+
+
+def _ended_by_a_stop(entries: Sequence[RawEntry]) -> set[int]:
+    """Return the entries at which a step was ended because the run was paused or cancelled."""
+    stops = (events.RunPaused.type, events.RunCancelled.type)
+    in_turn = (entry for entry in entries if not entry.data.get("is_out_of_turn"))
+    return {
+        entry.seq
+        for entry, following in pairwise(in_turn)
+        if entry.event == events.StepInterrupted.type
+        and not (entry.data.get("unexpected") or entry.data.get("outage"))
+        and following.event in stops
+    }
 
 
 def _describe(entry: RawEntry) -> str | None:

@@ -22,6 +22,7 @@ from loopd.workspace.sandbox import landlock
 from loopd.workspace.sandbox.bubblewrap import Bubblewrap
 
 MIN_GIT_VERSION = (2, 31)
+GIT_VERSION_FOR_MERGES = (2, 38)
 LOW_DISK_BYTES = 1 << 30
 RECENT = timedelta(days=1)
 
@@ -31,10 +32,12 @@ def check_git() -> Check:
         version = Git(Path("/"))("--version")
     except LoopdError as error:
         return Check.from_message("git", "failed", error)
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_GIT_VERSION:
-        return Check(
-            "git", "failed", version, "Install git {}.{} or later.".format(*MIN_GIT_VERSION)
-        )
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    fix = "Install git {}.{} or later.".format(*GIT_VERSION_FOR_MERGES)
+    if numbers < MIN_GIT_VERSION:
+        return Check("git", "failed", version, fix)
+    if numbers < GIT_VERSION_FOR_MERGES:
+        return Check("git", "warning", f"{version} is too old for `integrate` and `--update`", fix)
     return Check("git", "ok", version)
 
 

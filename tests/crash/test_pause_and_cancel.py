@@ -63,6 +63,7 @@ def test_a_signal_pauses_cleanly(project, number):
     assert "loopd resume" in process.log.read_text()
     project.resume()
     assert project.show("half.txt") == "half"
+    assert project.loopd("report", "--json").json["done"][0]["incidents"] == []
 
 
 def test_a_signal_pauses_a_run_that_sleeps_through_a_limit(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopd.runner.doctor import compat
+from loopd.runner.doctor import compat, host
 from support.harnesses.claude import error
 from support.plans import queue
 from support.project import answer, approve, reject
@@ -34,6 +34,17 @@ def test_a_healthy_set_up_passes_and_leaves_no_trace(claude, model):
     assert claude.git("for-each-ref", "--format=%(refname)") == "refs/heads/main"
     assert claude.loopd("status", "--json").json == []
     assert not list((claude.root / "tmp").glob("loopd-*"))
+
+
+@pytest.mark.parametrize(
+    ("version", "status"), [("2.30.9", "failed"), ("2.37.0", "warning"), ("2.38.0", "ok")]
+)
+def test_an_old_git_is_named_for_what_it_cannot_do(tmp_path, monkeypatch, version, status):
+    (tmp_path / "git").write_text(f"#!/bin/sh\necho git version {version}\n")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    check = host.check_git()
+    assert (check.status, "2.38" in (check.fix or "")) == (status, status != "ok")
 
 
 def test_a_model_that_does_not_exist_fails(claude, model):

@@ -31,6 +31,7 @@ def test_a_page_says_why_it_is_out_of_date_and_keeps_what_is_typed(project, brow
         page.get_by_label("Task", exact=True).fill("A long task")
         page.goto(f"{origin}runs/job")
         page.get_by_label("Message").fill("Half a thought")
+        page.get_by_label("Message").blur()  # as a selection with the mouse would
         page.get_by_role("heading", level=1).select_text()
         project.loopd("pause", "job")
         wait_for("#offline", "paused while text is selected")
