@@ -23,7 +23,7 @@ demo: .venv/installed
 	$(BIN)/loopd demo
 
 test: .venv/dev
-	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+	.ci/in-memory $(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 # Needs root. The tests of containers run only as an ordinary user.
 test-as-user: .venv/dev
