@@ -37,6 +37,7 @@ class GiteaRepository:
         project.git("push", "-q", "origin", "main")
         wait_until(lambda: not self.api("GET", "")["empty"])
         project.env["GITEA_TOKEN"] = self.token
+        project.env["SSL_CERT_DIR"] = str(project.root / "tmp")  # the real ones are slow to load
         project.configure(publish="gitea")
         self.requests.clear()
         return self

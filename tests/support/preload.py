@@ -13,6 +13,7 @@ import pydantic
 
 from loopd import api
 from loopd.cli.main import COMMANDS
+from loopd.cli.ui import rendering
 from loopd.providers import prices, registry
 from loopd.providers.engine import Adapter
 from support.project import Project
@@ -49,6 +50,13 @@ for name in (
     "loopd.storage.postgres.heartbeat",
     "loopd.storage.postgres.backend",
     "sqlalchemy.dialects.postgresql.psycopg",
+    "loopd.cli.ui.app",
+    "anyio._backends._asyncio",
+    "uvicorn.protocols.http.auto",
+    "httpcore2",
+    "httpx2",
+    "tomlkit",
+    "yaml",
 ):
     import_module(name)
 for name, _ in COMMANDS.values():
@@ -57,6 +65,8 @@ for engine in registry.KINDS.values():
     pkgutil.resolve_name(engine)
 for model in models():
     model.model_rebuild()
+for name in rendering._TEMPLATES.list_templates():
+    rendering._TEMPLATES.get_template(name)
 prices.rates_for("any-model", Adapter())
 with tempfile.TemporaryDirectory() as folder:
     use_the_libraries(Project(Path(folder)))
