@@ -364,6 +364,7 @@ SCENARIOS.append(
         (*helpers.RUN, "--repo", URL),
         result=tree_on_the_remote,
         effects=("git push",),
+        shards=8,
         postgres=True,
         loses_the_host=True,
     )
