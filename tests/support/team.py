@@ -3,6 +3,8 @@
 import copy
 import shutil
 import signal
+from collections import defaultdict
+from contextlib import suppress
 
 import psycopg
 
@@ -15,10 +17,31 @@ LONG_TIMEOUT = {"LOOPD_WORKER_TIMEOUT": "10m"}
 NOTE = 'echo "$LOOPD_RUN_ID $LOOPD_PHASE $(cat "$LOOPD_HOME/host")" >> "$CONTROL/notes"'
 
 
-def query(url, statement, values=()):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement.replace("?", "%s"), values or None)
-        return cursor.fetchall() if cursor.description else []
+class Connections:
+    """Runs statements on connections that it keeps, since opening one costs far more."""
+
+    def __init__(self):
+        self._idle = defaultdict(list)
+
+    def query(self, url, statement, values):
+        connection = self._take(url)
+        try:
+            cursor = connection.execute(statement.replace("?", "%s"), values or None)
+            return cursor.fetchall() if cursor.description else []
+        finally:
+            self._idle[url].append(connection)
+
+    def close(self):
+        for idle in self._idle.values():
+            for connection in idle:
+                connection.close()
+
+    def _take(self, url):
+        with suppress(IndexError, psycopg.OperationalError):
+            connection = self._idle[url].pop()
+            connection.execute("")  # the server may have been restarted
+            return connection
+        return psycopg.connect(url, autocommit=True, prepare_threshold=None)
 
 
 class Team(Project):
@@ -31,12 +54,14 @@ class Team(Project):
         self.database = server.new_database(template)
         self.env["LOOPD_DATABASE_URL"] = self.database
         self.closing.callback(server.drop, self.database)
+        self._connections = Connections()
+        self.closing.callback(self._connections.close)
 
     def with_database(self):
         pass
 
     def sql(self, statement, *values):
-        return query(self.database, statement, values)
+        return self._connections.query(self.database, statement, values)
 
     def host(self, name, **env):
         """Return another host. It shares only the database, the repository and the scripts."""
