@@ -32,6 +32,8 @@ _EXIT_CODES: dict[RunStatus, int] = {"done": 0, "interrupted": 1, "blocked": 3, 
 
 @dataclass(frozen=True)
 class FindingView:
+    """A reviewer's finding, and what has become of it."""
+
     id: str
     status: FindingStatus
     phase: str

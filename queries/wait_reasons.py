@@ -172,7 +172,7 @@ def missing_daemon(home: Home) -> str | None:
     liveness = Liveness(home)
     if liveness.has_local_daemon:
         return None
-    unserved = [row for row in run_queries.to_dispatch(home) if _needs_a_daemon(row)]
+    unserved = [row for row in run_queries.active_in_queue(home) if _needs_a_daemon(row)]
     if home.shared and liveness.daemons:
         if all(row.elsewhere for row in unserved):
             return None
@@ -189,4 +189,4 @@ def missing_daemon(home: Home) -> str | None:
 
 def _needs_a_daemon(row: RunRow) -> bool:
     idle = row.status in (states.QUEUED, states.WAITING, states.INTERRUPTED)
-    return bool(row.managed and idle and not (row.has_foreground or row.has_daemon))
+    return idle and not (row.has_foreground or row.has_daemon)

@@ -95,7 +95,8 @@ class RefusalRow(NamedTuple):
     until: str | None
 
 
-@dataclass(frozen=True)
+# Each generated method of such a wide class slows the start of `status`.
+@dataclass(frozen=True, eq=False, repr=False)
 class StoredRun:
     """A row of `runs`, with the facts from other rows that can keep it waiting."""
 
@@ -208,7 +209,7 @@ class StoredRun:
         return [member["id"] for member in json.loads(self.members)] if self.members else []
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RunRow(StoredRun):
     """A stored run, with what is true of its processes and its workers now."""
 

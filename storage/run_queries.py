@@ -20,6 +20,7 @@ _NEWEST_FIRST = "ORDER BY created_at DESC"
 MAX_LIMIT = 2**62
 # These are ranges, so that the index on the state skips the finished runs.
 _UNFINISHED = "state < 'cancelled' OR state > 'done' OR (state > 'cancelled' AND state < 'done')"
+_ACTIVE = f"({_UNFINISHED}) AND state NOT IN ('blocked', 'paused')"
 _HOLDS = "FROM holds WHERE holds.host = runs.host"
 _RUNS = f"""SELECT *,
     (SELECT withdrawal FROM issues WHERE issues.run_id = runs.id) AS withdrawal,
@@ -126,8 +127,12 @@ def unfinished(home: Home) -> list[RunRow]:
 
 def active(home: Home) -> list[RunRow]:
     """Return the unfinished runs that are neither blocked nor paused."""
-    clause = f"({_UNFINISHED}) AND state NOT IN ('blocked', 'paused')"
-    return with_prerequisites(home, where(home, clause))
+    return with_prerequisites(home, where(home, _ACTIVE))
+
+
+def active_in_queue(home: Home) -> Iterator[RunRow]:
+    """Yield the active runs that came through the queue, with no `plan_file` or `prerequisites`."""
+    return where(home, f"{_ACTIVE} AND managed", with_plan=False)
 
 
 def pending(home: Home) -> list[RunRow]:
@@ -301,6 +306,6 @@ def _with_status(
         return run, states.QUEUED, False
     # The owner may have finished since the row was read.
     latest = _stored_run(home, next(select(home, f"{_RUNS} WHERE id = ?", [run.id])))
-    if latest != run:
+    if vars(latest) != vars(run):
         return _with_status(home, latest, Liveness(home))
     return run, states.INTERRUPTED, False

@@ -16,7 +16,8 @@ def inside(root: Path, name: str | Path) -> Path | None:
     It may not exist, and may itself be a link.
     """
     path = root / name
-    is_inside = Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(root))
+    top, parent = (os.path.realpath(each).rstrip("/") + "/" for each in (root, path.parent))
+    is_inside = parent.startswith(top)
     return path if is_inside and path.name != ".." else None
 
 
