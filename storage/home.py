@@ -90,6 +90,11 @@ class Home:
         return self.root / "base-checks"
 
     @property
+    def imported_packs(self) -> Path:
+        """Names the small packs that imports have added to each repository."""
+        return self.root / "imported-packs"
+
+    @property
     def evaluations(self) -> Path:
         return self.root / "evaluations"
 

@@ -16,10 +16,11 @@ _PACK_HEADER_BYTES = 12
 
 
 @contextmanager
-def importing(source: Source, run_id: str, commits: NewCommits) -> Iterator[None]:
+def importing(source: Source, run_id: str, commits: NewCommits) -> Iterator[list[Path]]:
     """Copy the commits' objects, checked and synced. Point a ref at them inside the block.
 
-    Until the block ends, a `.keep` file protects them from a `git gc` of the user's.
+    It yields the new packs. Until the block ends, a `.keep` file protects them from a `git gc` of
+    the user's.
     """
     kept: list[Path] = []
     try:
@@ -31,7 +32,7 @@ def importing(source: Source, run_id: str, commits: NewCommits) -> Iterator[None
             except GitError:  # a `git gc` may have removed a file from under it
                 if attempt == _ATTEMPTS:
                     raise
-        yield
+        yield [keep.with_suffix(".pack") for keep in kept]
     finally:
         for keep in kept:
             keep.unlink(missing_ok=True)

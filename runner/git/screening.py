@@ -8,8 +8,9 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from loopd.common.markdown import bullets
 from loopd.runner.base.context import Context
@@ -17,9 +18,11 @@ from loopd.runner.git import unsafe_files
 from loopd.runner.git.paths import printable
 from loopd.runner.git.unsafe_files import FileProblem
 from loopd.statemachine.results import Withheld
+from loopd.storage import locks
 from loopd.workspace import imports, new_commits
 from loopd.workspace.checkout import lfs
 from loopd.workspace.git import GitError
+from loopd.workspace.imported_packs import ImportedPacks
 from loopd.workspace.new_commits import NewCommits, Version
 
 
@@ -147,8 +150,24 @@ def importing(context: Context, found: Inspection) -> Iterator[None]:
     assert found.is_safe
     workspace = context.workspace
     lfs.carry_back(workspace.source, workspace.git_dir.path, found.lfs_files)
-    with imports.importing(workspace.source, context.run.id, found.commits):
+    with imports.importing(workspace.source, context.run.id, found.commits) as packs:
         yield
+    _combine_packs(context, packs)
+
+
+def _combine_packs(context: Context, new: list[Path]) -> None:
+    """Note an import's packs, and combine the small ones once there are many."""
+    packs = ImportedPacks(context.workspace.source, context.home.imported_packs)
+    for pack in new:
+        packs.note(pack)
+    if not packs.are_many():
+        return
+    # A `git gc` may remove a pack meanwhile. The next import then tries again.
+    with suppress(GitError, OSError):
+        lock = locks.acquire(context.home.lock(f"{packs.key}.packs"), seconds=0)
+        if lock:
+            with lock:
+                packs.combine()
 
 
 def keep_if_safe(context: Context, name: str, commit: str) -> bool:

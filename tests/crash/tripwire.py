@@ -33,7 +33,7 @@ from support.project import wait_until
 
 READ_ONLY = (
     "cat-file config diff diff-index diff-tree for-each-ref grep log ls-files ls-remote ls-tree "
-    "pack-objects merge-base patch-id rev-list rev-parse status var "
+    "pack-objects merge-base patch-id rev-list rev-parse show-index status var "
     # These only add objects, which nothing refers to yet.
     "commit-tree hash-object merge-file merge-tree mktree write-tree"
 ).split()
