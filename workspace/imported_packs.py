@@ -5,6 +5,8 @@
 
 import hashlib
 import os
+import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,16 @@ from loopd.workspace.checkout.source import Source
 COMBINE_AT = 12
 # A larger pack is left as it is, so that combining stays quick.
 _SMALL_BYTES = 1 << 20
+# On a full disk, git would leave its temporary file there.
+_ROOM_BYTES = 100 * _SMALL_BYTES
+# A gc, maintenance or repack is at work, or an index names the packs. Each also combines them.
+_IN_GITS_USE = (
+    "gc.pid",
+    "objects/maintenance.lock",
+    "objects/pack/.tmp-*",
+    "objects/pack/multi-pack-index*",
+)
+_SPECIAL_SUFFIXES = (".keep", ".bitmap", ".mtimes", ".promisor")
 
 
 class ImportedPacks:
@@ -36,23 +48,34 @@ class ImportedPacks:
     def combine(self) -> None:
         """Replace them with one pack, which is on disk before any goes. Do it under a lock."""
         noted = self._noted()
-        # A multi-pack index must not lose a pack, and `git maintenance` then combines them.
-        is_indexed = any(self._folder.glob("multi-pack-index*"))
-        old = [] if is_indexed else list(filter(_is_removable, noted))
-        new = self._pack_again(old) if len(old) > 1 else old
-        for pack in set(old) - set(new):
+        for pack in noted:  # first, so that a failure is not repeated at each import
+            (self._notes / pack.name).unlink(missing_ok=True)
+        old = list(filter(_is_removable, noted))
+        has_room = shutil.disk_usage(self._folder).free > _ROOM_BYTES
+        if not old or not has_room or self._must_keep_packs():
+            return
+        new = self._pack_again(old)
+        if self._must_keep_packs():
+            return
+        for pack in filter(_is_removable, set(old) - set(new)):
             for suffix in (".pack", ".idx", ".rev"):
                 pack.with_suffix(suffix).unlink(missing_ok=True)
-        for pack in noted:
-            (self._notes / pack.name).unlink(missing_ok=True)
         for pack in new:
             self.note(pack)
+
+    def _must_keep_packs(self) -> bool:
+        """Return whether the user forbids deleting packs, or git relies on those that it lists."""
+        is_precious = "extensions.preciousobjects" in dict(self._source.settings)
+        return is_precious or any(any(self._source.common_dir.glob(sign)) for sign in _IN_GITS_USE)
 
     def _noted(self) -> list[Path]:
         return [self._folder / note.name for note in self._notes.glob("*.pack")]
 
     def _pack_again(self, packs: list[Path]) -> list[Path]:
         """Write all their objects anew. That gives one pack, unless the user limits the size."""
+        for pack in packs:  # a multi-pack index that is begun now prefers the newest copy
+            older = min(pack.stat().st_mtime, time.time() - 2)
+            os.utime(pack, (older, older))
         objects = "".join(f"{name}\n" for pack in packs for name in self._objects_in(pack))
         names = self._source.git("pack-objects", "-q", str(self._folder / "pack"), stdin=objects)
         new = [self._folder / f"pack-{name}.pack" for name in names.split()]
@@ -69,4 +92,4 @@ class ImportedPacks:
 def _is_removable(pack: Path) -> bool:
     """Return whether it is still whole, and no file beside it gives it a further meaning."""
     is_whole = pack.exists() and pack.with_suffix(".idx").exists()
-    return is_whole and not any(pack.with_suffix(each).exists() for each in (".keep", ".bitmap"))
+    return is_whole and not any(pack.with_suffix(each).exists() for each in _SPECIAL_SUFFIXES)

@@ -21,7 +21,7 @@ from loopd.statemachine.results import Withheld
 from loopd.storage import locks
 from loopd.workspace import imports, new_commits
 from loopd.workspace.checkout import lfs
-from loopd.workspace.git import GitError
+from loopd.workspace.git import GitError, on_failure
 from loopd.workspace.imported_packs import ImportedPacks
 from loopd.workspace.new_commits import NewCommits, Version
 
@@ -160,11 +160,9 @@ def _combine_packs(context: Context, new: list[Path]) -> None:
     packs = ImportedPacks(context.workspace.source, context.home.imported_packs)
     for pack in new:
         packs.note(pack)
-    if not packs.are_many():
-        return
-    # A `git gc` may remove a pack meanwhile. The next import then tries again.
-    with suppress(GitError, OSError):
-        lock = locks.acquire(context.home.lock(f"{packs.key}.packs"), seconds=0)
+    # The run needs none of this, so a failure is no outage.
+    with on_failure(None), suppress(GitError, OSError):
+        lock = packs.are_many() and locks.acquire(context.home.lock(f"{packs.key}.packs"), 0)
         if lock:
             with lock:
                 packs.combine()

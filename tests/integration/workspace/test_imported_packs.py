@@ -48,9 +48,10 @@ def test_a_long_run_leaves_few_packs_and_the_users_own_as_it_was(project):
     project.loopd("verify")
 
 
-def test_a_pack_that_is_kept_stays_and_one_that_is_gone_is_forgotten(project, imported):
+@pytest.mark.parametrize("suffix", [".keep", ".promisor"])
+def test_a_special_pack_stays_and_one_that_is_gone_is_forgotten(project, imported, suffix):
     kept, *_ = packs_of(project)
-    kept.with_suffix(".keep").touch()
+    kept.with_suffix(suffix).touch()
     before = objects_of(project)
     imported.combine()
     assert len(packs_of(project) - {kept}) == 1 and kept.exists()
@@ -64,12 +65,31 @@ def test_a_pack_that_is_kept_stays_and_one_that_is_gone_is_forgotten(project, im
     assert not list(project.root.glob("notes/*/*"))
 
 
-def test_a_multi_pack_index_keeps_its_packs(project, imported):
-    project.git("multi-pack-index", "write")
+def test_precious_objects_are_left_as_they_are(project, imported):
+    project.git("config", "core.repositoryFormatVersion", "1")
+    project.git("config", "extensions.preciousObjects", "true")
     before = packs_of(project)
     imported.combine()
     assert packs_of(project) == before
-    project.git("multi-pack-index", "verify")
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda project: project.git("multi-pack-index", "write"),
+        lambda project: (project.repo / ".git/gc.pid").touch(),
+        lambda project: [pack.with_suffix(".keep").touch() for pack in packs_of(project)],
+    ],
+    ids=["an index", "a gc", "keep files"],
+)
+def test_no_pack_goes_that_git_has_begun_to_rely_on(project, imported, monkeypatch, meanwhile):
+    old = packs_of(project)
+    monkeypatch.setattr(files, "sync", lambda *_: meanwhile(project))
+    imported.combine()
+    [new] = packs_of(project) - old
+    assert old < packs_of(project)
+    assert all(int(pack.stat().st_mtime) < int(new.stat().st_mtime) for pack in old)
+    project.git("fsck", "--full")
 
 
 def test_no_pack_goes_before_the_new_one_is_on_disk_and_a_repeat_loses_nothing(
@@ -86,7 +106,8 @@ def test_no_pack_goes_before_the_new_one_is_on_disk_and_a_repeat_loses_nothing(
     [new] = packs_of(project) - old
     assert old < packs_of(project)
 
-    imported.note(new)  # so the same objects are in two packs, and the result may be one of them
+    for pack in (*old, new):  # so each object is in two packs, and the result may be one of them
+        imported.note(pack)
     imported.combine()
     assert len(packs_of(project)) == 1
     assert objects_of(project) == before
