@@ -78,7 +78,7 @@ def project(tmp_path, request):
         # A killed daemon may have had git or a notifier running. Those end by themselves.
         with suppress(AssertionError):
             wait_until(lambda: not project.processes(), seconds=10)
-    leaked = [process.cmdline() for process in project.processes()]
+    leaked = project.command_lines()
     project.reboot()
     project.closing.close()
     assert not leaked

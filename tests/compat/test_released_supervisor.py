@@ -28,7 +28,7 @@ def upgraded(project):
     old = project.fork("run", "-t", "Go", "-n", "job", "-y", prelude=use_the_released_supervisor)
     project.wait_for_step(old).kill()
     old.wait()
-    assert any(str(ARCHIVE) in process.cmdline() for process in project.processes())
+    assert any(str(ARCHIVE) in words for words in project.command_lines().values())
     assert project.status()["step_alive"]
     return project
 

@@ -289,7 +289,8 @@ def test_a_problem_says_what_the_image_lacks(box, monkeypatch):
 
 def test_no_container_is_left_after_a_killed_supervisor_or_a_kill_of_everything(project):
     def supervisor():
-        return next(each for each in project.processes() if "supervisor.py" in str(each.cmdline()))
+        lines = project.command_lines().items()
+        return next(each for each, words in lines if "supervisor.py" in str(words))
 
     sandboxes.turn_on(project, "container")
     project.configure(phases=["implement"])

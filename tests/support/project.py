@@ -325,6 +325,14 @@ class Project:
                     found.append(psutil.Process(pid))
         return found
 
+    def command_lines(self):
+        """Return the command line of each of those processes that has not ended meanwhile."""
+        found = {}
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                found[process] = process.cmdline()
+        return found
+
     def reboot(self):
         """Kill everything at one instant: all are frozen first, so none sees another die."""
         frozen = set()

@@ -211,8 +211,8 @@ def test_a_supervisor_that_is_killed_alone_is_noticed_while_the_others_run(proje
     process = project.run_until_waiting()
     [supervisor] = (
         each
-        for each in project.processes()
-        if any(part.endswith("steps/004") for part in each.cmdline())
+        for each, words in project.command_lines().items()
+        if any(word.endswith("steps/004") for word in words)
     )
     supervisor.kill()
     wait_until(lambda: "step_interrupted" in project.events(), seconds=30)

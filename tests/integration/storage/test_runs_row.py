@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from loopd.statemachine import fold
 from loopd.statemachine.event_parts import Stop
+from loopd.statemachine.fold import steps
 from loopd.storage import chain, projection
 from loopd.storage.database import Database
 from loopd.storage.home import Home
@@ -28,7 +28,7 @@ def test_each_state_of_a_real_run_keeps_its_row_current(project):
 
 
 def reword_a_message():
-    fold._KEEPS_DISAPPEARING = Stop(reason="git_failed", detail="worded as a later release would")
+    steps._KEEPS_DISAPPEARING = Stop(reason="git_failed", detail="worded as a later release would")
 
 
 @pytest.mark.each_database
