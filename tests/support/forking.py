@@ -36,7 +36,7 @@ class Background:
     returncode = property(poll)
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        connection.wait([self._process.sentinel], timeout)  # `join` would poll without the lock
         code = self.poll()
         if code is None:
             raise subprocess.TimeoutExpired("loopd", timeout)

@@ -207,9 +207,9 @@ class Project:
         for name, path in streams.items():
             path.write_bytes(stdin if name == "stdin" else b"")
         process = self._start(args, cwd=cwd or self.repo, **streams)
-        process.join()
+        exit_code = forking.finish(process)
         out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
-        result = CommandResult(process.exitcode, out, err)
+        result = CommandResult(exit_code, out, err)
         assert "Traceback" not in result.err, result.err
         assert not self.unexpected_errors()
         assert code in (None, result.code), f"exit {result.code}\n{result.text}"
