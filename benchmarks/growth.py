@@ -6,8 +6,10 @@ that start-up hides nothing. Linear growth then gives about 10, and quadratic gr
 
 import json
 import resource
+import statistics
 import sys
 from functools import partial
+from itertools import product
 from multiprocessing.util import Finalize
 
 from measuring import Measurement
@@ -19,6 +21,7 @@ from support.project import Project
 
 # Above 10, since the usual job's figure is a small difference between two noisy ones.
 TARGET = 15
+TURNS = 3
 # A smaller difference than these is noise.
 NOISE_FLOOR = {"s": 0.05, "MB": 2}
 
@@ -76,9 +79,11 @@ JOBS = (
 def measure(folder):
     for title, job, size, noun in JOBS:
         sizes = (1, size, 10 * size)
-        costs = [cost(folder / f"{job.__name__}-{n}", job, n) for n in sizes]
+        costs = {n: [] for n in sizes}
+        for turn, n in product(range(TURNS), sizes):
+            costs[n].append(cost(folder / f"{job.__name__}-{n}-{turn}", job, n))
         for name, unit in (("processor time", "s"), ("peak memory", "MB")):
-            one, usual, large = (found[unit] for found in costs)
+            one, usual, large = (statistics.median(each[unit] for each in costs[n]) for n in sizes)
             # The first of the job's units is in `one`, so the remainders are not exactly tenfold.
             scale = 10 * (size - 1) / (10 * size - 1)
             yield Measurement(
